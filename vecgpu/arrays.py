@@ -1,0 +1,188 @@
+"""Where results live, and how arrays cross between NumPy, torch and CuPy."""
+
+from __future__ import annotations
+
+import importlib
+import re
+import sys
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from vecgpu.batch import AnyArray
+from vecgpu.errors import FallbackWarning
+
+OUTPUTS = ("numpy", "torch", "cupy")
+INSTALL_CUPY = "Install cupy-cuda12x or cupy-cuda13x, whichever `nvidia-smi` shows"
+
+# With copy=False, an engine's few buffers are converted once. Some calls make one-off arrays.
+_MAX_KEPT = 1024
+
+Converter = Callable[[AnyArray], Any]
+
+
+@dataclass(frozen=True)
+class Placement:
+    output: str = "numpy"
+    gpu: int | None = None
+
+    @property
+    def device(self) -> Any:
+        name = "cpu" if self.gpu is None else f"cuda:{self.gpu}"
+        return sys.modules["torch"].device(name) if self.output == "torch" else name
+
+    @property
+    def reward_dtype(self) -> np.dtype[Any]:
+        return np.dtype(np.float64 if self.output == "numpy" else np.float32)
+
+
+def resolve_placement(device: Any, output: str | None, allow_gpu: bool = True) -> Placement:
+    """`allow_gpu` is for "auto" alone."""
+    if output not in (None, *OUTPUTS):
+        raise ValueError(f"output must be one of {OUTPUTS}, not {output!r}")
+    output = output or ("numpy" if device is None else "torch")
+    name = str(device) if device is not None else "cuda" if output == "cupy" else "cpu"
+    match = re.fullmatch(r"auto|cpu(?::0)?|cuda(?::(\d+))?", name)
+    if not match:
+        raise ValueError(f'device must be "cpu", "cuda", "cuda:N", "auto" or None, not {device!r}')
+    if output == "torch":
+        _require("torch", 'Install torch, or pass output="numpy"')
+    if name == "auto":
+        name = "cuda" if output == "cupy" or (allow_gpu and _has_usable_gpu(output)) else "cpu"
+    if name.startswith("cuda"):
+        return Placement(output, _gpu_index(output, None if match[1] is None else int(match[1])))
+    if output == "cupy":
+        raise ValueError('output="cupy" needs a CUDA device, and device is "cpu"')
+    return Placement(output)
+
+
+def require_cupy() -> ModuleType:
+    return _require("cupy", INSTALL_CUPY)
+
+
+def _require(name: str, fix: str) -> ModuleType:
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise ImportError(f"This device or output needs {name}: {error}. {fix}.") from error
+
+
+def _has_usable_gpu(output: str) -> bool:
+    try:
+        _gpu_index(output, None)
+    except (ImportError, RuntimeError):
+        return False
+    try:
+        require_cupy()
+    except ImportError as error:
+        warnings.warn(f'device="auto" uses the CPU. {error}', FallbackWarning, stacklevel=4)
+        return False
+    return True
+
+
+def _gpu_index(output: str, index: int | None) -> int:
+    if output == "torch":
+        torch = sys.modules["torch"]
+        if not torch.cuda.is_available():
+            cause = (
+                "it finds no NVIDIA GPU or driver"
+                if torch.version.cuda
+                else "it is a CPU-only build"
+            )
+            raise RuntimeError(f'torch cannot use CUDA: {cause}. Pass device="cpu" or "auto".')
+        count, current = torch.cuda.device_count(), torch.cuda.current_device()
+    else:
+        runtime = require_cupy().cuda.runtime
+        try:
+            count, current = runtime.getDeviceCount(), runtime.getDevice()
+        except Exception as error:
+            raise RuntimeError(
+                f"CuPy cannot use CUDA, as it finds no NVIDIA GPU or driver ({error}). "
+                'Pass device="cpu" or "auto".'
+            ) from error
+    if index is not None and index >= count:
+        raise RuntimeError(f"There is no cuda:{index}: this machine has {count} CUDA device(s)")
+    return int(current if index is None else index)
+
+
+def is_tensor(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def is_cupy(value: object) -> bool:
+    cupy = sys.modules.get("cupy")
+    return cupy is not None and isinstance(value, cupy.ndarray)
+
+
+def detached(tensor: Any) -> Any:
+    """A tensor that NumPy and CuPy can take: they lack bfloat16 and the float8 types."""
+    is_exotic = tensor.is_floating_point() and str(tensor.dtype)[6:] not in np.sctypeDict
+    return tensor.detach().float() if is_exotic else tensor.detach()
+
+
+def to_numpy(value: Any) -> np.ndarray[Any, Any]:
+    """Any array-like on any device as a NumPy array, a view where that is possible."""
+    if type(value) is np.ndarray:
+        return value
+    if is_tensor(value):
+        value = detached(value).numpy(force=True)
+    elif is_cupy(value):
+        value = value.get()
+    elif isinstance(value, list | tuple) and value and not isinstance(value[0], int | float):
+        value = [item if np.isscalar(item) else to_numpy(item) for item in value]
+    return np.asarray(value)
+
+
+def converter(placement: Placement, from_device: bool, copy: bool) -> Converter:
+    """Turns an engine's array into what the caller gets. Object arrays stay in NumPy."""
+    moves = from_device != (placement.gpu is not None and placement.output != "numpy")
+    export = _transfer(placement) if moves else _view(placement.output, from_device)
+    if placement.output == "numpy" and not from_device:
+        return np.ndarray.copy if copy else export
+    # A view of a host engine's buffer would be overwritten. A device engine's is already fresh.
+    must_copy = copy and not moves and not from_device
+    kept: dict[int, tuple[AnyArray, Any]] = {}
+
+    def convert(array: AnyArray) -> Any:
+        if array.dtype.hasobject:
+            return array.copy()
+        if copy:
+            return export(array.copy() if must_copy else array)
+        if id(array) not in kept:
+            if len(kept) >= _MAX_KEPT:
+                kept.clear()
+            kept[id(array)] = array, export(array)
+        elif moves:
+            kept[id(array)][1][...] = export(array)
+        return kept[id(array)][1]
+
+    return convert
+
+
+def _view(output: str, on_device: bool) -> Converter:
+    if output != "torch":
+        return lambda array: array
+    from_dlpack = sys.modules["torch"].from_dlpack
+    # The kernel ran on torch's own stream, so there is nothing to order.
+    stream = -1 if on_device else None
+    return lambda array: from_dlpack(array.__dlpack__(stream=stream))
+
+
+def _transfer(placement: Placement) -> Converter:
+    if placement.output == "numpy":
+        return to_numpy
+    if placement.output == "torch":
+        view, device = _view("torch", on_device=False), placement.device
+        return lambda array: view(array).to(device)
+    cupy = require_cupy()
+
+    def upload(array: AnyArray) -> Any:
+        with cupy.cuda.Device(placement.gpu):
+            return cupy.asarray(array)
+
+    return upload

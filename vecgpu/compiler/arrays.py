@@ -1,0 +1,252 @@
+"""Arrays from array-likes, broadcasting, and ufuncs over whole arrays."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from vecgpu.compiler import storage, ufuncs
+from vecgpu.compiler.casts import as_element, as_operand, astype, is_python_number
+from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.forms import cases_of, forced
+from vecgpu.compiler.ir import BOOL, FLOAT64, SMALL_ARRAY, Atom
+from vecgpu.compiler.storage import Index, atom_of, element
+from vecgpu.compiler.trace import Trace
+from vecgpu.compiler.values import (
+    Array,
+    List,
+    Shape,
+    Value,
+    describe,
+    dtype_of,
+    is_number,
+    kind_of,
+    number,
+)
+
+DType = np.dtype[Any]
+
+
+def is_sequence(value: Value) -> bool:
+    return isinstance(value, tuple | List | range)
+
+
+def items_of(trace: Trace, value: Value) -> tuple[Value, ...]:
+    """The items of a tuple, list or range whose length is known."""
+    items = trace.contents(value) if isinstance(value, List) else value
+    if not isinstance(items, tuple | range):
+        raise Refusal("This list's length is not known at compile time", "Use a NumPy array")
+    if type(items) is not tuple and isinstance(items, tuple):
+        return tuple(trace.outside.adopt(item, trace.outside.owner_of(value)) for item in items)
+    return tuple(map(forced, items))
+
+
+def new_array(trace: Trace, value: Value, dtype: DType | None = None) -> Value:
+    """`np.array(value, dtype)`: a union of arrays if the dtype is decided at run time."""
+
+    def convert(case: Value, chosen: DType) -> Value:
+        if is_sequence(case):
+            return _from_sequence(trace, case, chosen)
+        if isinstance(case, Array):
+            return cast_array(trace, case, chosen)
+        atom = (
+            as_operand(trace, case, chosen) if is_number(case) else as_element(trace, case, chosen)
+        )
+        return storage.in_variables(trace.flow, chosen, (), [atom])
+
+    def discover(case: Value) -> Value:
+        return trace.dispatch(convert, case, _dtype(trace, case) if dtype is None else dtype)
+
+    return trace.dispatch(discover, value)
+
+
+def cast_array(trace: Trace, array: Array, dtype: DType) -> Array:
+    return storage.build(
+        trace, dtype, array.shape, lambda index: astype(trace, element(trace, array, index), dtype)
+    )
+
+
+def with_arrays(trace: Trace, function: Callable[..., Value], *values: Value) -> Value:
+    """Call `function` on `np.asarray` of each value."""
+    return trace.dispatch(function, *(as_array(trace, value) for value in values))
+
+
+def as_array(trace: Trace, value: Value) -> Value:
+    value = trace.narrowed(value)
+    if all(isinstance(case, Array) for _, case in cases_of(value, trace.flow)):
+        return value
+    return trace.dispatch(lambda x: x if isinstance(x, Array) else new_array(trace, x), value)
+
+
+def _dtype(trace: Trace, value: Value) -> Value:
+    if isinstance(value, Array):
+        return value.dtype
+    if is_number(value):
+        return dtype_of(kind_of(value))
+    if isinstance(value, enum.IntEnum):
+        return dtype_of(int)
+    if value is None:
+        trace.fault(TypeError, "None cannot be an element of a kernel's array")
+    if not is_sequence(value):
+        raise Refusal(f"An array cannot be made from {describe(value)}")
+    found = [trace.dispatch(partial(_dtype, trace), item) for item in items_of(trace, value)]
+    # The dtypes that are certain come first, and often settle those that are not.
+    found.sort(key=lambda dtype: not isinstance(dtype, np.dtype))
+    result = found[0] if found else FLOAT64
+    for dtype in found[1:]:
+        result = trace.dispatch(np.promote_types, result, dtype)
+    return result
+
+
+def _from_sequence(trace: Trace, sequence: Value, dtype: DType) -> Array:
+    def convert(item: Value) -> Value:
+        if is_sequence(item):
+            return _from_sequence(trace, item, dtype)
+        if isinstance(item, Array) and item.shape:
+            return item if item.dtype == dtype else cast_array(trace, item, dtype)
+        return number(as_element(trace, item, dtype))
+
+    rows = [trace.narrowed(trace.dispatch(convert, item)) for item in items_of(trace, sequence)]
+    if not all(isinstance(row, Array) or is_number(row) for row in rows):
+        raise Refusal("The shape of this array is not known at compile time")
+    shapes = {shape_of(row) for row in rows} or {()}
+    if len(shapes) > 1:
+        trace.throw(
+            ValueError, "setting an array element with a sequence: the rows differ in shape"
+        )
+    return joined(trace, dtype, (len(rows), *shapes.pop()), rows)
+
+
+def joined(trace: Trace, dtype: DType, shape: Shape, parts: list[Value]) -> Array:
+    """A new array holding the elements of `parts` (numbers or arrays), one after another."""
+    if np.prod(shape) <= SMALL_ARRAY:
+        atoms = [
+            trace.cast(read(trace, part, index), dtype)
+            for part in parts
+            for index in np.ndindex(shape_of(part))
+        ]
+        return storage.in_variables(trace.flow, dtype, shape, atoms)
+    result = storage.in_memory(dtype, shape)
+    memory, offset = result.buffer.memory, 0
+    assert memory is not None
+    for part in parts:
+        if isinstance(part, Array):
+            storage.copy_into_memory(trace, part, memory, offset)
+        else:
+            trace.store(memory, offset, trace.cast(atom_of(part), dtype))
+        offset += part.size if isinstance(part, Array) else 1
+    return result
+
+
+def shape_of(value: Value) -> Shape:
+    return value.shape if isinstance(value, Array) else ()
+
+
+def read(trace: Trace, value: Value, index: Index) -> Atom:
+    """One element of a number or array, broadcast to the index's dimensions."""
+    if not isinstance(value, Array):
+        return atom_of(value)
+    own = index[len(index) - len(value.shape) :]
+    return element(
+        trace, value, [0 if n == 1 else i for n, i in zip(value.shape, own, strict=True)]
+    )
+
+
+def broadcast_shape(trace: Trace, *values: Value) -> Shape:
+    shape: Shape = trace.python(np.broadcast_shapes, *map(shape_of, values))
+    return shape
+
+
+def array_or_scalar(
+    trace: Trace, dtype: DType, shape: Shape, value_at: Callable[[Index], Atom]
+) -> Value:
+    """A new array; but a scalar in place of one with no dimensions, as ufuncs return."""
+    storage.check_dtype(dtype)
+    return (
+        storage.build(trace, dtype, shape, value_at) if shape else number(value_at(()), dtype.type)
+    )
+
+
+def with_operands(trace: Trace, function: Callable[..., Value], *values: Value) -> Value:
+    """Call `function` with numbers as they are, and everything else as arrays."""
+
+    def convert(*cases: Value) -> Value:
+        for case in cases:
+            if case is None:
+                trace.throw(TypeError, "unsupported operand: None")
+        ready = [x if is_number(x) or isinstance(x, Array) else new_array(trace, x) for x in cases]
+        return trace.dispatch(function, *ready)
+
+    return trace.dispatch(convert, *values)
+
+
+def operand_type(value: Value) -> ufuncs.OperandType:
+    if isinstance(value, Array):
+        return value.dtype
+    kind = kind_of(value)
+    return BOOL if kind is bool else kind if is_python_number(value) else dtype_of(kind)
+
+
+def reader(trace: Trace, value: Value, dtype: DType) -> Callable[[Index], Atom]:
+    """Reads a broadcast operand in a loop's dtype."""
+    storage.check_dtype(dtype)
+    if isinstance(value, Array):
+        return lambda index: trace.cast(read(trace, value, index), dtype)
+    atom = as_operand(trace, value, dtype)
+    return lambda index: atom
+
+
+def call_ufunc(
+    trace: Trace, ufunc: np.ufunc, *values: Value, rule: ufuncs.Rule | None = None
+) -> Value:
+    def run(*operands: Value) -> Value:
+        *inputs, output = ufuncs.loop_dtypes(trace, ufunc, [operand_type(x) for x in operands])
+        readers = [reader(trace, x, dtype) for x, dtype in zip(operands, inputs, strict=True)]
+
+        def value_at(index: Index) -> Atom:
+            atoms = [read_at(index) for read_at in readers]
+            return rule(trace, *atoms) if rule else ufuncs.apply(trace, ufunc, atoms)
+
+        return array_or_scalar(trace, output, broadcast_shape(trace, *operands), value_at)
+
+    return with_operands(trace, run, *values)
+
+
+def assign(trace: Trace, target: Array, value: Value) -> None:
+    """`target[...] = value`."""
+
+    def run(case: Value) -> None:
+        if is_sequence(case):
+            case = _from_sequence(trace, case, target.dtype)
+        if not isinstance(case, Array):
+            atom = as_element(trace, case, target.dtype)
+            storage.write(trace, target, lambda index: atom)
+            return
+        if case.shape and not target.shape:
+            raise Refusal("An array cannot be stored as one element", "Index it first")
+        trace.python(np.broadcast_to, np.broadcast_to(0, case.shape), target.shape)
+        # A copy, in case the two overlap. Writing also makes a twin of the target stale.
+        overlaps = case.buffer is target.buffer or case.buffer in target.buffer.twins
+        needs_copy = overlaps or case.dtype != target.dtype
+        source = cast_array(trace, case, target.dtype) if needs_copy else case
+        storage.write(trace, target, partial(read, trace, source))
+
+    trace.dispatch(run, value)
+
+
+def fold(trace: Trace, ufunc: np.ufunc, array: Array, start: Atom, unroll: bool = True) -> Atom:
+    """Combine `start` with every element in turn, in `start`'s dtype."""
+
+    def combined(total: Atom, index: Index) -> Atom:
+        item = trace.cast(element(trace, array, index), start.dtype)
+        return ufuncs.RULES[ufunc](trace, total, item)
+
+    if unroll and array.size <= SMALL_ARRAY:
+        return reduce(combined, np.ndindex(array.shape), start)
+    total = trace.copy(start)
+    storage.indices(trace, array.shape, lambda i: trace.move(total, combined(total, i)), False)
+    return total

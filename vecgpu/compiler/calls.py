@@ -1,0 +1,211 @@
+"""Calls: library functions come from tables, and Python functions are inlined."""
+
+from __future__ import annotations
+
+import ast
+import enum
+import inspect
+from functools import partial
+from types import FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from vecgpu.compiler import statements, storage
+from vecgpu.compiler.arrays import items_of
+from vecgpu.compiler.diagnostics import Location, Refusal, TooLarge
+from vecgpu.compiler.ir import SMALL_ARRAY
+from vecgpu.compiler.library import table
+from vecgpu.compiler.operators import EQ, operate, template, truth
+from vecgpu.compiler.scopes import Closure, Scope, assigned_names
+from vecgpu.compiler.source import Definition, definition_of
+from vecgpu.compiler.trace import Case, Label, Trace
+from vecgpu.compiler.values import (
+    GENERATOR,
+    Array,
+    List,
+    Method,
+    Owner,
+    Raised,
+    Value,
+    describe,
+    is_plain,
+)
+
+MAX_CALL_DEPTH = 16
+
+Keywords = dict[str, Value]
+
+
+class _NotKnown(Exception):
+    pass
+
+
+def call(trace: Trace, callee: Value, args: list[Value], kwargs: Keywords) -> Value:
+    return trace.dispatch(lambda case: _call(trace, case, args, kwargs), callee)
+
+
+def _call(trace: Trace, callee: Value, args: list[Value], kwargs: Keywords) -> Value:
+    outside = trace.outside
+    if isinstance(callee, Method):
+        return call(trace, callee.function, [callee.receiver, *args], kwargs)
+    if isinstance(callee, Closure):
+        scope = callee.scope
+        return _inline(
+            trace, scope.function, callee.definition, scope, callee.defaults, args, kwargs
+        )
+    if draw := table.global_draw(callee):
+        outside.require_consent(
+            f"`{draw.name}` draws from each copy's own stream, not from a generator that they "
+            "share: the distribution is the same, but the numbers differ"
+        )
+        outside.global_generators.add(draw.generator)
+        return call(trace, draw.substitute, [GENERATOR, *args], kwargs)
+    entry = callee if isinstance(callee, table.Entry) else table.lookup(callee)
+    if len(args) <= table.pure_inputs(callee) and "out" not in kwargs:
+        try:
+            known_args = [_concrete(trace, arg) for arg in args]
+            known_kwargs = {name: _concrete(trace, arg) for name, arg in kwargs.items()}
+        except _NotKnown:
+            pass
+        else:
+            return _fresh(trace, trace.python(callee, *known_args, **known_kwargs))
+    if entry:
+        try:
+            entry.signature.bind(trace, *args, **kwargs)
+        except TypeError as error:
+            raise Refusal(f"Kernels cannot call `{entry.name}` in this way: {error}") from None
+        return entry.function(trace, *args, **kwargs)
+    if isinstance(callee, type) and issubclass(callee, BaseException):
+        return Raised(callee, ", ".join(map(template, args)))
+    if isinstance(callee, enum.EnumMeta) and len(args) == 1 and not issubclass(callee, enum.Flag):
+        return _enum_member(trace, callee, args[0])
+    if isinstance(callee, MethodType):
+        receiver = outside.adopt(callee.__self__, outside.owner_of(callee))
+        return call(trace, callee.__func__, [receiver, *args], kwargs)
+    if isinstance(callee, FunctionType) and not table.is_library(callee.__module__ or ""):
+        definition = definition_of(callee)
+        return _inline(trace, callee, definition, None, _defaults(trace, callee), args, kwargs)
+    if callee is None:
+        trace.throw(TypeError, "'NoneType' object is not callable")
+    name = getattr(callee, "__qualname__", getattr(callee, "__name__", None))
+    what = f"`{name}`" if name else describe(callee)
+    when = " with arguments that change at run time" if table.pure_inputs(callee) > 0 else ""
+    raise Refusal(f"Kernels cannot call {what}{when}", "Use what docs/kernels.md lists")
+
+
+def _concrete(trace: Trace, value: Value) -> Any:
+    value = trace.narrowed(value)
+    if is_plain(value):
+        return value
+    if type(value) is tuple:
+        return tuple(_concrete(trace, item) for item in value)
+    if isinstance(value, List) and type(trace.contents(value)) is tuple:
+        return [_concrete(trace, item) for item in items_of(trace, value)]
+    data = storage.known_data(trace, value) if isinstance(value, Array) else None
+    if data is None:
+        raise _NotKnown
+    return data
+
+
+def _fresh(trace: Trace, result: Any) -> Value:
+    if type(result) is np.ndarray:
+        if result.size <= SMALL_ARRAY:
+            return storage.in_variables(trace.flow, result.dtype, result.shape, result.flat)
+        storage.check_dtype(result.dtype)
+        table_view = storage.over(trace.outside.table(result.flatten()), result.shape)
+        return storage.copied(trace, table_view)
+    if type(result) in (tuple, list):
+        items = tuple(_fresh(trace, item) for item in result)
+        return items if type(result) is tuple else trace.new_list(items)
+    if not is_plain(result):
+        raise Refusal(f"This call returns {describe(result)}, which kernels do not have")
+    return result
+
+
+def _enum_member(trace: Trace, cls: Any, value: Value) -> Value:
+    def is_value(member: enum.Enum) -> Value:
+        return truth(trace, operate(trace, EQ, value, member.value))
+
+    cases: list[Case] = [(partial(is_value, member), partial(cls, member)) for member in cls]
+    return trace.switch(cases, lambda: trace.throw(ValueError, f"not a valid {cls.__name__}"))
+
+
+def _defaults(trace: Trace, function: FunctionType) -> Keywords:
+    parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
+    return {
+        p.name: trace.outside.adopt(p.default, Owner(f"the default of `{p.name}`", shared=True))
+        for p in parameters
+        if p.default is not p.empty
+    }
+
+
+def _inline(
+    trace: Trace,
+    function: FunctionType,
+    definition: Definition,
+    parent: Scope | None,
+    defaults: Keywords,
+    args: list[Value],
+    kwargs: Keywords,
+) -> Value:
+    if len(trace.stack) >= MAX_CALL_DEPTH:
+        raise TooLarge(f"Calls are nested deeper than the limit of {MAX_CALL_DEPTH}", "Use a loop")
+    name = getattr(definition, "name", "<lambda>")
+    body = definition.body
+    block: list[ast.stmt] = (
+        body if isinstance(body, list) else [ast.copy_location(ast.Return(body), body)]
+    )
+    scope = Scope(function, assigned_names([definition.args, *block]), parent)
+    if parent is None and args:
+        scope.receiver = args[0]
+    bound = _bound_arguments(trace, name, definition.args, defaults, args, kwargs)
+    trace.flow.slots.update({(scope, key): value for key, value in bound.items()})
+
+    def run(label: Label) -> None:
+        scope.exit = label
+        if any(isinstance(node, ast.Yield | ast.YieldFrom) for node in ast.walk(definition)):
+            raise Refusal("Kernels cannot run generators", stack=tuple(trace.stack))
+        statements.execute(trace, scope, block)
+        scope.close(trace)
+
+    trace.stack.append(Location(function.__code__.co_filename, definition.lineno, name))
+    try:
+        return trace.region(run)
+    finally:
+        trace.stack.pop()
+
+
+def _bound_arguments(
+    trace: Trace,
+    name: str,
+    spec: ast.arguments,
+    defaults: Keywords,
+    args: list[Value],
+    kwargs: Keywords,
+) -> Keywords:
+    parameter = inspect.Parameter
+    groups: list[tuple[list[Any], Any]] = [
+        (spec.posonlyargs, parameter.POSITIONAL_ONLY),
+        (spec.args, parameter.POSITIONAL_OR_KEYWORD),
+        ([spec.vararg], parameter.VAR_POSITIONAL),
+        (spec.kwonlyargs, parameter.KEYWORD_ONLY),
+        ([spec.kwarg], parameter.VAR_KEYWORD),
+    ]
+    signature = inspect.Signature(
+        [
+            parameter(arg.arg, kind, default=defaults.get(arg.arg, parameter.empty))
+            for group, kind in groups
+            for arg in group
+            if arg
+        ]
+    )
+    try:
+        bound = signature.bind(*args, **kwargs)
+    except TypeError as error:
+        raise Refusal(f"`{name}` is called with the wrong arguments: {error}") from None
+    bound.apply_defaults()
+    values = dict(bound.arguments)
+    if spec.kwarg:
+        values[spec.kwarg.arg] = trace.new_dict(values[spec.kwarg.arg])
+    return values

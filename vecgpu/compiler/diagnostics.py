@@ -1,0 +1,66 @@
+"""Where in the user's source something happened, and how to say so."""
+
+from __future__ import annotations
+
+import linecache
+from dataclasses import dataclass
+
+RUN_AS_PYTHON = 'pass vectorization_mode="sync" to run this env as Python'
+
+
+@dataclass(frozen=True)
+class Location:
+    file: str
+    line: int
+    function: str
+
+    def __str__(self) -> str:
+        header = f'  File "{self.file}", line {self.line}, in {self.function}'
+        text = linecache.getline(self.file, self.line).strip()
+        return f"{header}\n    {text}" if text else header
+
+
+Stack = tuple[Location, ...]
+
+
+class Refusal(Exception):
+    """The code is outside the subset. The interpreter fills in the stack on the way out."""
+
+    def __init__(self, reason: str, fix: str = "", stack: Stack = ()) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.fix = fix
+        self.stack = stack
+
+    def explain(self, title: str) -> str:
+        way_out = f"{self.fix}, or {RUN_AS_PYTHON}" if self.fix else "P" + RUN_AS_PYTHON[1:]
+        lines = [f"{title} cannot be compiled", *map(str, self.stack)]
+        return "\n".join([*lines, f"{self.reason}. {way_out}."])
+
+
+class TooLarge(Refusal):
+    """A limit on size was passed, so trying another way would only take longer."""
+
+
+@dataclass(frozen=True)
+class FaultSite:
+    """An exception that the kernel can report."""
+
+    kind: type[BaseException]
+    message: str
+    stack: Stack
+
+    def exception(self, copy: int, step: int) -> BaseException:
+        where = f"in copy {copy} of the vector env, after {step} steps of its episode"
+        text = "\n".join([f"{self.message} ({where})".lstrip(), *map(str, self.stack)])
+        try:
+            return self.kind(_Verbatim(text))
+        except Exception:  # a user's class with its own constructor
+            return RuntimeError(f"{self.kind.__name__}: {text}")
+
+
+class _Verbatim(str):
+    """KeyError shows its argument's repr, which would fold the lines into one."""
+
+    def __repr__(self) -> str:
+        return str(self)

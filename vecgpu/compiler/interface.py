@@ -1,0 +1,173 @@
+"""The ends of a call: actions and seeds come in; observations, rewards, flags and infos go out."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from vecgpu.batch import Leaf, Path, leaves_of, nest, path_name
+from vecgpu.compiler import arrays, storage
+from vecgpu.compiler.casts import require_number, to_float
+from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.forms import cases_of, children
+from vecgpu.compiler.ir import BOOL, FLOAT64, INT64, Memory
+from vecgpu.compiler.iteration import unpacked
+from vecgpu.compiler.operators import truth
+from vecgpu.compiler.subscripts import get_item
+from vecgpu.compiler.trace import Trace
+from vecgpu.compiler.values import (
+    Array,
+    Dict,
+    Entries,
+    Value,
+    describe,
+    dtype_of,
+    is_kernel_dtype,
+    is_number,
+    kind_of,
+    number,
+)
+
+HAS_SEED = Memory("argument", "has_seed", BOOL)
+SEED = Memory("argument", "seed", INT64)
+HAS_OPTIONS = Memory("argument", "has_options", BOOL)
+REWARD = Memory("result", "reward", FLOAT64)
+TERMINATED = Memory("result", "terminated", BOOL)
+TRUNCATED = Memory("result", "truncated", BOOL)
+
+# For each info key, its column; None for a nested dict.
+InfoSchema = dict[Path, Memory | None]
+
+
+def columns_for(role: Any, space: spaces.Space[Any]) -> list[Memory]:
+    leaves = leaves_of(space)
+    for leaf in leaves:
+        if not leaf.is_numeric or not is_kernel_dtype(leaf.dtype):
+            raise Refusal(f"Kernels do not support {leaf.space} as an {role} space")
+    return [Memory(role, leaf.path, leaf.dtype, leaf.shape) for leaf in leaves]
+
+
+def mask_for(path: Path) -> Memory:
+    return Memory("info", ("mask", path), BOOL)
+
+
+def read_action(trace: Trace, space: spaces.Space[Any]) -> Value:
+    def read(column: Memory) -> Value:
+        if not column.shape:
+            return number(trace.load(column))
+        return storage.copied(trace, storage.over(column, column.shape))
+
+    return nest(space, map(read, columns_for("action", space)), trace.new_dict)
+
+
+def read_seed(trace: Trace) -> Value:
+    has_seed, seed = trace.load(HAS_SEED), number(trace.load(SEED), int)
+    return trace.branch(has_seed, lambda: seed, lambda: None)
+
+
+def read_options(trace: Trace) -> Value:
+    """None, or the empty dict that is left of options that hold only a `reset_mask`."""
+    return trace.branch(trace.load(HAS_OPTIONS), lambda: trace.new_dict({}), lambda: None)
+
+
+def split_result(trace: Trace, result: Value, names: list[str]) -> tuple[Value, ...]:
+    def split(case: Value) -> tuple[Value, ...]:
+        parts = unpacked(trace, case) if arrays.is_sequence(case) else ()
+        if len(parts) != len(names):
+            trace.throw(ValueError, f"Gymnasium's API returns ({', '.join(names)}) here")
+        return parts
+
+    parts: tuple[Value, ...] = trace.dispatch(split, result)
+    return parts
+
+
+def write_observation(trace: Trace, space: spaces.Space[Any], observation: Value) -> None:
+    def write(leaf: Leaf, column: Memory, array: Array) -> None:
+        name = leaf.name("the observation")
+        if array.shape != leaf.shape:
+            trace.throw(
+                ValueError, f"{name} has shape {array.shape}, but its space has {leaf.shape}"
+            )
+        if not np.can_cast(array.dtype, leaf.dtype, "same_kind"):
+            trace.throw(
+                TypeError, f"{name} has dtype {array.dtype}, but its space has {leaf.dtype}"
+            )
+        storage.copy_into_memory(trace, array, column)
+
+    for leaf, column in zip(leaves_of(space), columns_for("observation", space), strict=True):
+        value = observation
+        for key in leaf.path:
+            value = get_item(trace, value, key)
+        arrays.with_arrays(trace, partial(write, leaf, column), value)
+
+
+def write_outcome(trace: Trace, reward: Value, terminated: Value, truncated: Value) -> None:
+    def as_float(case: Value) -> Value:
+        if isinstance(case, Array) and case.size == 1:
+            case = number(storage.element(trace, case, [0] * len(case.shape)))
+        return to_float(trace, require_number(trace, case))
+
+    trace.store(REWARD, 0, storage.atom_of(trace.dispatch(as_float, reward)))
+    trace.store(TERMINATED, 0, truth(trace, terminated))
+    trace.store(TRUNCATED, 0, truth(trace, truncated))
+
+
+def widen_schema(trace: Trace, schema: InfoSchema, info: Value, path: Path = ()) -> None:
+    """Make room for every key that this info can have."""
+    for _, case in cases_of(info, trace.flow):
+        if case is None and not path:
+            continue
+        known = schema.get(path)
+        if isinstance(case, Dict):
+            if known:
+                raise _misfit(path, "is sometimes a dict and sometimes not")
+            schema.update({path: None} if path else {})
+            for _, entries in cases_of(trace.contents(case), trace.flow):
+                for key, value in zip(entries.keys, children(entries, trace.flow), strict=True):
+                    widen_schema(trace, schema, value, (*path, key))
+            continue
+        if not path or not (is_number(case) or isinstance(case, Array)):
+            raise _misfit(path, f"can be {describe(case)}")
+        dtype = case.dtype if isinstance(case, Array) else dtype_of(kind_of(case))
+        shape = arrays.shape_of(case)
+        if path in schema and (not known or known.shape != shape):
+            raise _misfit(path, "does not keep one shape")
+        schema[path] = Memory(
+            "info", path, np.promote_types(dtype, known.dtype) if known else dtype, shape
+        )
+
+
+def _misfit(path: Path, problem: str) -> Refusal:
+    name = path_name("info", path)
+    return Refusal(
+        f"`{name}` {problem}, and a kernel's info is a dict of numbers and fixed-shape arrays",
+        "Report a number or a NumPy array, or leave the key out",
+    )
+
+
+def write_info(trace: Trace, schema: InfoSchema, info: Value, path: Path = ()) -> None:
+    def write(case: Value) -> None:
+        if isinstance(case, Dict):
+            trace.dispatch(write_entries, trace.contents(case))
+        elif column := schema.get(path):
+            arrays.with_arrays(trace, lambda x: storage.copy_into_memory(trace, x, column), case)
+        else:
+            write_entries(Entries((), ()))
+
+    def write_entries(entries: Entries) -> None:
+        reported = dict(zip(entries.keys, children(entries, trace.flow), strict=True))
+        for child in [other for other in schema if other[:-1] == path]:
+            trace.store(mask_for(child), 0, np.bool_(child[-1] in reported))
+            column = schema[child]
+            blank = _zeros(trace, column) if column and child[-1] not in reported else None
+            write_info(trace, schema, reported.get(child[-1], blank), child)
+
+    trace.dispatch(write, info)
+
+
+def _zeros(trace: Trace, column: Memory) -> Array:
+    zero = storage.in_variables(trace.flow, column.dtype, (), [column.dtype.type(0)])
+    return Array(zero.buffer, column.shape, (0,) * len(column.shape))

@@ -1,0 +1,192 @@
+"""A small typed IR: scalar variables, flat memories and structured control flow.
+
+Variables are visible in the whole function and start at zero. Each is assigned once, except
+those that "copy" assigns: they carry values across joins and around loops.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+BOOL = np.dtype(np.bool_)
+UINT8 = np.dtype(np.uint8)
+INT64 = np.dtype(np.int64)
+UINT64 = np.dtype(np.uint64)
+FLOAT32 = np.dtype(np.float32)
+FLOAT64 = np.dtype(np.float64)
+
+# Arrays up to this size live in variables, larger ones in memory.
+SMALL_ARRAY = 32
+
+
+@dataclass(eq=False)
+class Var:
+    dtype: np.dtype[Any]
+
+
+Atom = Var | np.generic
+
+Role = Literal["state", "table", "action", "observation", "info", "argument", "result", "local"]
+
+
+@dataclass(frozen=True)
+class Memory:
+    """One copy's part of a buffer, addressed by a flat index. All copies share a "table"."""
+
+    role: Role
+    key: Hashable
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...] = ()
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(eq=False)
+class Compute:
+    """`target = op(*args)`. No op traps or has an effect, whatever its arguments."""
+
+    target: Var
+    op: str
+    args: tuple[Atom, ...]
+
+
+@dataclass(eq=False)
+class Draw:
+    """A call that advances or reseeds the copy's generator."""
+
+    target: Var | None
+    op: str
+    args: tuple[Atom, ...]
+
+
+@dataclass(eq=False)
+class Load:
+    target: Var
+    memory: Memory
+    index: Atom
+
+
+@dataclass(eq=False)
+class Store:
+    memory: Memory
+    index: Atom
+    value: Atom
+    # After if-conversion: the lanes that store.
+    mask: Atom = np.True_
+
+
+@dataclass(eq=False)
+class Fault:
+    """Ends the call. The code indexes the program's table of faults."""
+
+    code: int
+
+
+@dataclass(eq=False)
+class If:
+    condition: Var
+    body: list[Statement] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class For:
+    """Runs its body for each index below a fixed count."""
+
+    index: Var
+    count: int
+    body: list[Statement] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Block:
+    """A jump to a block continues after it."""
+
+    body: list[Statement] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Loop:
+    """A jump to a loop restarts it. Its body always ends in a jump or a fault."""
+
+    body: list[Statement] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Jump:
+    """Runs its body, which sets the variables that the destination expects, and jumps."""
+
+    destination: Block | Loop
+    body: list[Statement] = field(default_factory=list)
+
+
+Nested = If | For | Block | Loop | Jump
+Statement = Compute | Draw | Load | Store | Fault | Nested
+
+
+def walk(body: list[Statement]) -> Iterator[Statement]:
+    pending = body[::-1]
+    while pending:
+        statement = pending.pop()
+        yield statement
+        if isinstance(statement, Nested):
+            pending += statement.body[::-1]
+
+
+def memories(body: list[Statement]) -> list[Memory]:
+    return list({s.memory: None for s in walk(body) if isinstance(s, Load | Store)})
+
+
+def reads(statement: Statement) -> list[Var]:
+    atoms: tuple[Atom, ...] = ()
+    match statement:
+        case Compute() | Draw():
+            atoms = statement.args
+        case Load():
+            atoms = (statement.index,)
+        case Store():
+            atoms = (statement.index, statement.value, statement.mask)
+        case If():
+            atoms = (statement.condition,)
+    return [atom for atom in atoms if isinstance(atom, Var)]
+
+
+def without_dead_code(body: list[Statement]) -> list[Statement]:
+    """Drop the computations and local arrays that no effect depends on."""
+    producers: dict[Var | Memory, list[Statement]] = {}
+    pending: list[Statement] = []
+    for statement in walk(body):
+        if isinstance(statement, Compute | Load):
+            producers.setdefault(statement.target, []).append(statement)
+        elif isinstance(statement, Store) and statement.memory.role == "local":
+            producers.setdefault(statement.memory, []).append(statement)
+        else:
+            pending.append(statement)
+    live = set(pending)
+    while pending:
+        statement = pending.pop()
+        needs: list[Var | Memory] = [*reads(statement)]
+        if isinstance(statement, Load):
+            needs.append(statement.memory)
+        for need in needs:
+            found = producers.pop(need, [])
+            live.update(found)
+            pending += found
+    return _keep(body, live)
+
+
+def _keep(body: list[Statement], live: set[Statement]) -> list[Statement]:
+    for statement in body:
+        if isinstance(statement, Nested):
+            statement.body = _keep(statement.body, live)
+    return [
+        statement
+        for statement in body
+        if statement in live and (not isinstance(statement, If | For) or statement.body)
+    ]

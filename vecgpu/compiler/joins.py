@@ -1,0 +1,186 @@
+"""Where paths meet: fresh variables for whatever differs, and the moves that fill them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from vecgpu.compiler import ir, storage
+from vecgpu.compiler.flow import Edge, Flow
+from vecgpu.compiler.forms import Aliases, Form, Variant, cases_of, cell_of, children, signature
+from vecgpu.compiler.ir import BOOL, Atom, Var
+from vecgpu.compiler.values import (
+    MISSING,
+    Array,
+    Cell,
+    Dict,
+    Entries,
+    List,
+    Scalar,
+    Union,
+    Unusable,
+    Value,
+    dtype_of,
+    same,
+)
+
+if TYPE_CHECKING:
+    from vecgpu.compiler.trace import Trace
+
+MAX_VARIANTS = 64
+
+_RESULT = "result"
+ABSENT = object()
+
+
+def join(trace: Trace, edges: list[Edge]) -> tuple[Flow, Value]:
+    """The flow after a join, and the value that the paths bring to it."""
+    if len(edges) == 1:
+        return edges[0].flow, edges[0].value
+    merged = Flow(facts=dict(edges[0].flow.facts))
+    for edge in edges:
+        edge.flow.slots[_RESULT] = edge.value
+        merged.slots.update(edge.flow.slots)
+        merged.stale.update(edge.flow.stale)
+        merged.facts = dict(merged.facts.items() & edge.flow.facts.items())
+    forms: dict[Hashable, Form] = {}
+    for key in differing(merged, edges):
+        found = [(slot(trace, edge.flow, key), edge.flow) for edge in edges]
+        found = [(value, flow) for value, flow in found if value is not ABSENT]
+        if not all(same(value, found[0][0]) for value, _ in found):
+            forms[key] = Form()
+            for value, flow in found:
+                forms[key].absorb(value, flow)
+    aliases = Aliases(born_before=math.inf)
+    aliases.update(forms)
+    targets = Targets(trace, forms, aliases, merged)
+    for edge in edges:
+        targets.fill(edge)
+    return merged, merged.slots.pop(_RESULT)
+
+
+def differing(reference: Flow, edges: list[Edge]) -> list[Hashable]:
+    keys = {
+        key: None
+        for edge in edges
+        for key, value in reference.slots.items()
+        if edge.flow.slots.get(key, ABSENT) is not value
+    }
+    return list(keys)
+
+
+def slot(trace: Trace, flow: Flow, key: Hashable) -> Value:
+    """A slot's value on a path that may never have set it."""
+    if key in flow.slots:
+        return flow.slots[key]
+    if not isinstance(key, tuple):
+        return ABSENT
+    namespace, name = key
+    return trace.outside.attribute(name) if namespace is trace.outside.attributes else MISSING
+
+
+class Targets:
+    """Sets the slots of `flow` to new values that can hold anything that the forms cover."""
+
+    def __init__(
+        self, trace: Trace, forms: dict[Hashable, Form], aliases: Aliases, flow: Flow
+    ) -> None:
+        self._trace = trace
+        self._forms = forms
+        self._flow = flow
+        self._values: dict[Variant, Value] = {}
+        self._guards: dict[Variant, Var] = {}
+        self._elements: dict[Variant, tuple[Var, ...]] = {}
+        for key, form in forms.items():
+            flow.slots[key] = self._create(form)
+        copies = {v: cell_of(value) for v, value in self._values.items() if v.varies}
+        aliases.apply({v: cell for v, cell in copies.items() if isinstance(cell, Cell)}, flow)
+
+    def fill(self, edge: Edge, in_parallel: bool = False) -> None:
+        """Emit one path's moves. Around a loop the sources are targets too, so all read first."""
+        trace = self._trace
+        self._writes: list[ir.Statement] = []
+        self._in_parallel = in_parallel
+        current, trace.flow = trace.flow, Flow(edge.flow.slots, edge.flow.facts)
+        with trace.inside(edge.moves):
+            for key, form in self._forms.items():
+                value = slot(trace, edge.flow, key)
+                if value is not ABSENT:
+                    self._assign(form, value, self._writes)
+        edge.moves += self._writes
+        trace.flow = current
+
+    def _create(self, form: Form) -> Value:
+        variants = list(form.variants.values())
+        if len(variants) > MAX_VARIANTS:
+            return Unusable(f"This value can have more than {MAX_VARIANTS} types or layouts")
+        for variant in variants:
+            self._values[variant] = self._create_variant(variant)
+        if len(variants) == 1:
+            return self._values[variants[0]]
+        self._guards.update({variant: Var(BOOL) for variant in variants})
+        return Union(tuple((self._guards[v], self._values[v]) for v in variants))
+
+    def _create_variant(self, variant: Variant) -> Value:
+        if not variant.varies:
+            return variant.only
+        family, detail = variant.signature
+        if family == "number":
+            return Scalar(Var(dtype_of(detail)), detail)
+        if family == "array":
+            array, self._elements[variant] = storage.placeholder(self._flow, *detail)
+            return array
+        parts = tuple(self._create(part) for part in variant.parts)
+        if family == "tuple":
+            return parts
+        if family == "entries":
+            return Entries(detail, parts)
+        cell = List() if family == "list" else Dict()
+        self._flow.slots[cell] = parts[0]
+        return cell
+
+    def _assign(self, form: Form, value: Value, writes: list[ir.Statement]) -> None:
+        if len(form.variants) > MAX_VARIANTS:
+            return
+        trace = self._trace
+        cases = cases_of(value, trace.flow)
+        for variant in form.variants.values():
+            matching = [case for case in cases if signature(case[1]) == variant.signature]
+            if variant in self._guards:
+                self._move(self._guards[variant], trace.any(*(g for g, _ in matching)), writes)
+            for guard, case in matching if variant.varies else ():
+                if len(matching) > 1:
+                    guarded = ir.If(trace.copy(guard))
+                    self._assign_variant(variant, case, guarded.body)
+                    writes.append(guarded)
+                else:
+                    self._assign_variant(variant, case, writes)
+
+    def _assign_variant(self, variant: Variant, value: Value, writes: list[ir.Statement]) -> None:
+        target = self._values[variant]
+        if isinstance(target, Scalar):
+            self._move(target.var, storage.atom_of(value), writes)
+        elif isinstance(target, Array):
+            self._assign_array(variant, value, writes)
+        else:
+            for form, part in zip(variant.parts, children(value, self._trace.flow), strict=True):
+                self._assign(form, part, writes)
+
+    def _assign_array(self, variant: Variant, value: Array, writes: list[ir.Statement]) -> None:
+        trace, target = self._trace, self._values[variant]
+        if target.buffer.memory is None:
+            for var, index in zip(self._elements[variant], np.ndindex(target.shape), strict=True):
+                self._move(var, storage.element(trace, value, index), writes)
+        elif value != target:
+            source = storage.copied(trace, value) if self._in_parallel else value
+            with trace.inside(writes):
+                storage.copy_into_memory(trace, source, target.buffer.memory)
+
+    def _move(self, target: Var, source: Atom, writes: list[ir.Statement]) -> None:
+        if source is not target:
+            if self._in_parallel and isinstance(source, Var):
+                source = self._trace.copy(source)
+            writes.append(ir.Compute(target, "copy", (source,)))

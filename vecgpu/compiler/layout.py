@@ -1,0 +1,172 @@
+"""How an attribute is stored in columns, and how Python values go in and out of them.
+
+All the types that an attribute takes share one column of numbers if they have one shape, so
+that users see one live array. Tag columns record which type a copy has now.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from vecgpu.batch import EXACT_IN_FLOAT
+from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.flow import NO_FLOW
+from vecgpu.compiler.forms import Form, Signature, Variant, children, signature
+from vecgpu.compiler.ir import UINT8, Memory
+from vecgpu.compiler.joins import MAX_VARIANTS
+from vecgpu.compiler.values import Shape, Symbolic, Unusable, describe, dtype_of
+
+Rows = Mapping[Memory, np.ndarray[Any, Any]]
+
+
+@dataclass(frozen=True)
+class Case:
+    signature: Signature
+    column: Memory | None = None
+    offset: int = 0
+    parts: tuple[Slot, ...] = ()
+
+
+@dataclass(frozen=True)
+class Slot:
+    cases: tuple[Case, ...]
+    tag: Memory | None
+    # The one column that holds all its numbers, if there is one.
+    payload: Memory | None
+
+    def index_of(self, wanted: Signature) -> int:
+        return [case.signature for case in self.cases].index(wanted)
+
+    def fraction_case(self, case: Case) -> int | None:
+        """The float case that takes over if a user writes a fraction where this integer is."""
+        if (
+            _number_kind(case) not in ("i", "u", "b")
+            or not case.column
+            or case.column.dtype.kind != "f"
+        ):
+            return None
+        floats = [at for at, other in enumerate(self.cases) if _number_kind(other) == "f"]
+        return max(floats, key=lambda at: dtype_of(self.cases[at].signature.detail), default=None)
+
+
+def _number_kind(case: Case) -> str:
+    return dtype_of(case.signature.detail).kind if case.signature.family == "number" else ""
+
+
+def lay_out(name: str, form: Form) -> Slot:
+    return _slot(name, (name,), form, None, 0)
+
+
+def columns(slot: Slot) -> Iterator[Memory]:
+    if slot.tag:
+        yield slot.tag
+    for case in slot.cases:
+        if case.column:
+            yield case.column
+        for part in case.parts:
+            yield from columns(part)
+
+
+def _slot(name: str, path: tuple[Any, ...], form: Form, column: Memory | None, offset: int) -> Slot:
+    variants = list(form.variants.values())
+    _check(name, variants)
+    if column is None and (block := _uniform(variants)):
+        column = Memory("state", path, np.result_type(*block[1]), block[0])
+    cases = []
+    for index, variant in enumerate(variants):
+        family, own = variant.signature.family, column
+        if family in ("number", "array") and own is None:
+            shape, dtypes = _uniform([variant]) or ((), [])
+            own = Memory("state", (*path, index), dtypes[0], shape)
+        parts, start = [], offset
+        for at, part in enumerate(variant.parts):
+            parts.append(_slot(name, (*path, index, at), part, column, start))
+            if column and (block := _uniform(list(part.variants.values()))):
+                start += int(np.prod(block[0]))
+        holds_numbers = family in ("number", "array")
+        cases.append(Case(variant.signature, own if holds_numbers else None, offset, tuple(parts)))
+    tag = Memory("state", (*path, "tag"), UINT8) if len(cases) > 1 else None
+    return Slot(tuple(cases), tag, column)
+
+
+def _check(name: str, variants: list[Variant]) -> None:
+    if len(variants) > MAX_VARIANTS:
+        raise Refusal(f"`self.{name}` has more than {MAX_VARIANTS} types or layouts")
+    for variant in variants:
+        family, detail = variant.signature
+        if family == "constant" and isinstance(detail[1], Unusable):
+            raise Refusal(detail[1].reason)
+        if family == "object" or (family == "constant" and isinstance(detail[1], Symbolic)):
+            raise Refusal(
+                f"`self.{name}` changes, or differs between copies, and holds "
+                f"{describe(variant.only)}",
+                "Keep state in numbers, arrays, and tuples, lists or dicts of those",
+            )
+        if family == "list" and len(variant.parts[0].variants) > 1:
+            raise Refusal(
+                f"`self.{name}` grows or shrinks, and kernel state has a fixed size",
+                "Use a NumPy array and a count",
+            )
+
+
+def _uniform(variants: list[Variant]) -> tuple[Shape, list[np.dtype[Any]]] | None:
+    """The one shape that these have as arrays, and the dtypes in them."""
+    shapes, dtypes = set(), []
+    for variant in variants:
+        family, detail = variant.signature
+        if family in ("number", "array"):
+            dtypes.append(dtype_of(detail) if family == "number" else detail[0])
+            shapes.add(() if family == "number" else detail[1])
+        elif family != "constant":
+            blocks = [_uniform(list(part.variants.values())) for part in variant.parts]
+            found = [block for block in blocks if block]
+            if family in ("dict", "entries") or len(found) < len(blocks):
+                return None
+            if len({shape for shape, _ in found}) != 1:
+                return None
+            shapes.add(found[0][0] if family == "list" else (len(found), *found[0][0]))
+            dtypes += [dtype for _, inner in found for dtype in inner]
+    return (shapes.pop(), dtypes) if len(shapes) == 1 else None
+
+
+def unpack(slot: Slot, rows: Rows, row: int) -> Any:
+    """One copy's value as a Python object. `rows` have the shape (copies, column size)."""
+    case = slot.cases[rows[slot.tag][row, 0] if slot.tag else 0]
+    family, detail = case.signature
+    if case.column and family == "number":
+        stored = rows[case.column][row, case.offset]
+        instead = slot.fraction_case(case)
+        if instead is not None and stored != np.trunc(stored):
+            detail = slot.cases[instead].signature.detail
+        return detail(stored)
+    if case.column:
+        dtype, shape = detail
+        end = case.offset + int(np.prod(shape))
+        return rows[case.column][row, case.offset : end].astype(dtype).reshape(shape)
+    if family == "constant":
+        return detail[1]
+    parts = tuple(unpack(part, rows, row) for part in case.parts)
+    if family == "entries":
+        return dict(zip(detail, parts, strict=True))
+    if family == "tuple":
+        return parts
+    return list(parts[0]) if family == "list" else parts[0]
+
+
+def pack(slot: Slot, value: Any, rows: Rows, row: int) -> None:
+    index = slot.index_of(signature(value))
+    case = slot.cases[index]
+    if slot.tag:
+        rows[slot.tag][row, 0] = index
+    if case.column:
+        flat = np.ravel(np.int64(value) if type(value) is int else value)
+        is_rounded = case.column.dtype.kind == "f" and flat.dtype.kind in "iu"
+        if is_rounded and np.abs(flat).max(initial=0) > EXACT_IN_FLOAT:
+            raise OverflowError(f"{value} is too large for a kernel's state to hold exactly")
+        rows[case.column][row, case.offset : case.offset + flat.size] = flat
+    for part, item in zip(case.parts, children(value, NO_FLOW), strict=True):
+        pack(part, item, rows, row)

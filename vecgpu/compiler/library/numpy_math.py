@@ -1,0 +1,106 @@
+"""NumPy: functions that work element by element."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from vecgpu.compiler import arrays, storage, ufuncs
+from vecgpu.compiler.arrays import as_array, call_ufunc, with_arrays, with_operands
+from vecgpu.compiler.casts import is_python_number
+from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.ir import BOOL, Atom
+from vecgpu.compiler.library.numpy_arrays import ARRAY_LIKE, known
+from vecgpu.compiler.library.table import implements, method, pure
+from vecgpu.compiler.storage import Index
+from vecgpu.compiler.trace import Trace
+from vecgpu.compiler.values import Array, Value, kind_of
+
+pure(np.clip, inputs=3)
+pure(np.round, np.around, inputs=2)
+
+
+def _ufunc(ufunc: np.ufunc, trace: Trace, *operands: Value) -> Value:
+    if len(operands) != ufunc.nin:
+        raise Refusal(f"In a kernel, `np.{ufunc.__name__}` takes its {ufunc.nin} inputs only")
+    return call_ufunc(trace, ufunc, *operands)
+
+
+for _function in ufuncs.RULES:
+    implements(_function)(partial(_ufunc, _function))
+
+
+def _result_type(*operands: Value) -> arrays.DType:
+    samples = [kind_of(x)(0) if is_python_number(x) else arrays.operand_type(x) for x in operands]
+    return np.result_type(*samples)
+
+
+@implements(np.clip)
+def _clip(trace: Trace, a: Value, a_min: Value, a_max: Value) -> Value:
+    def limited(array: Array, low: Value, high: Value) -> Value:
+        if array.dtype.kind in "iu":
+            # NumPy ignores Python bounds that the dtype cannot pass.
+            limits = np.iinfo(array.dtype)
+            low = None if type(low) is int and low <= limits.min else low
+            high = None if type(high) is int and high >= limits.max else high
+        if low is None and high is None:
+            return call_ufunc(trace, np.positive, array)
+        if low is None or high is None:
+            ufunc, bound = (np.minimum, high) if low is None else (np.maximum, low)
+            return call_ufunc(trace, ufunc, array, bound)
+        return with_operands(trace, between, array, low, high)
+
+    def between(*operands: Value) -> Value:
+        dtype = _result_type(*operands)
+        readers = [arrays.reader(trace, operand, dtype) for operand in operands]
+
+        def value_at(index: Index) -> Atom:
+            x, low, high = (read_at(index) for read_at in readers)
+            x = trace.select(trace.any(trace.op("lt", x, low), trace.is_nan(low)), low, x)
+            return trace.select(trace.any(trace.op("lt", high, x), trace.is_nan(high)), high, x)
+
+        return arrays.array_or_scalar(
+            trace, dtype, arrays.broadcast_shape(trace, *operands), value_at
+        )
+
+    return trace.dispatch(limited, as_array(trace, a), a_min, a_max)
+
+
+@method("clip", *ARRAY_LIKE)
+def _clip_method(trace: Trace, a: Value, min: Value = None, max: Value = None) -> Value:
+    return _clip(trace, a, min, max)
+
+
+@implements(np.where)
+def _where(trace: Trace, condition: Value, x: Value, y: Value, /) -> Value:
+    def run(*operands: Value) -> Value:
+        dtype = _result_type(*operands[1:])
+        test = arrays.reader(trace, operands[0], BOOL)
+        chosen, other = (arrays.reader(trace, as_array(trace, v), dtype) for v in operands[1:])
+        shape = arrays.broadcast_shape(trace, *operands)
+        return storage.build(
+            trace, dtype, shape, lambda i: trace.select(test(i), chosen(i), other(i))
+        )
+
+    return with_operands(trace, run, condition, x, y)
+
+
+@implements(np.round, np.around)
+@method("round", *ARRAY_LIKE)
+def _round(trace: Trace, a: Value, decimals: Value = 0) -> Value:
+    digits = known(trace, decimals, "The number of decimals")
+
+    def run(array: Array) -> Value:
+        if array.dtype.kind in "iu" and digits >= 0:
+            return call_ufunc(trace, np.positive, array)
+        if array.dtype.kind != "f" or abs(digits) > 22:
+            raise Refusal(f"Kernels cannot round {array.dtype} to {digits} decimals")
+        if digits == 0:
+            return call_ufunc(trace, np.rint, array)
+        scale, unscale = (np.multiply, np.divide) if digits > 0 else (np.divide, np.multiply)
+        factor = 10.0 ** abs(digits)
+        rounded = call_ufunc(trace, np.rint, call_ufunc(trace, scale, array, factor))
+        return call_ufunc(trace, unscale, rounded, factor)
+
+    return with_arrays(trace, run, a)

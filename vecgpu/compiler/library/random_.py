@@ -1,0 +1,180 @@
+"""`self.np_random`: NumPy's `Generator`, draw for draw."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+import gymnasium
+import numpy as np
+
+from vecgpu.compiler import arrays, ir, storage
+from vecgpu.compiler.arrays import DType, as_array, new_array
+from vecgpu.compiler.casts import to_index, to_int
+from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.ir import FLOAT32, FLOAT64, INT64, UINT64, Atom, Var
+from vecgpu.compiler.library.numpy_arrays import known, known_dtype, known_shape
+from vecgpu.compiler.library.table import implements, method
+from vecgpu.compiler.storage import Index, atom_of
+from vecgpu.compiler.subscripts import get_item
+from vecgpu.compiler.trace import Trace
+from vecgpu.compiler.values import Array, Shape, Value, is_number, kind_of, number
+
+Generator = np.random.Generator
+
+
+def _draw(trace: Trace, op: str, dtype: DType, *args: Atom) -> Var:
+    target = Var(dtype)
+    trace.emit(ir.Draw(target, op, args))
+    return target
+
+
+def _shape(trace: Trace, size: Value, *parameters: Value) -> Shape | None:
+    """The shape to draw; None for a scalar."""
+    broadcast = arrays.broadcast_shape(trace, *parameters)
+    if size is None:
+        return broadcast or None
+    shape = known_shape(trace, size)
+    trace.python(np.broadcast_to, np.broadcast_to(0, broadcast), shape)
+    return shape
+
+
+def _sample(
+    trace: Trace, dtype: DType, shape: Shape | None, draw: Callable[[Index], Atom], kind: type
+) -> Value:
+    return number(draw(()), kind) if shape is None else storage.build(trace, dtype, shape, draw)
+
+
+def reseed(generator: Generator, seed: int | None) -> None:
+    """Restart a generator as Gymnasium seeds one."""
+    if seed is not None:
+        generator.bit_generator.state = np.random.PCG64(seed).state
+
+
+@implements(reseed)
+def _reseed(trace: Trace, generator: Value, seed: Value, error: type = ValueError) -> None:
+    def run(case: Value) -> None:
+        if case is not None:
+            value = atom_of(to_index(trace, case))
+            trace.throw_if(trace.op("lt", value, 0), error, "a seed must not be negative")
+            trace.emit(ir.Draw(None, "seed", (value,)))
+
+    trace.dispatch(run, seed)
+
+
+@implements(gymnasium.Env.reset)
+def _reset(trace: Trace, env: Value, *, seed: Value = None, options: Value = None) -> None:
+    def run(case: Value) -> None:
+        if case is not None and kind_of(case) is not int:
+            trace.throw(gymnasium.error.Error, "Seed must be a python integer")
+        _reseed(trace, None, case, gymnasium.error.Error)
+
+    if env is not trace.outside.env:
+        raise Refusal("This resets another env")
+    trace.dispatch(run, seed)
+
+
+@method("random", Generator)
+def _random(trace: Trace, generator: Value, size: Value = None, dtype: Value = float) -> Value:
+    chosen = known_dtype(trace, dtype)
+    if chosen not in (FLOAT32, FLOAT64):
+        trace.throw(TypeError, f"Unsupported dtype {chosen} for random")
+
+    def draw(index: Index) -> Atom:
+        return _draw(trace, "unit_float" if chosen == FLOAT32 else "unit", chosen)
+
+    shape = _shape(trace, size)
+    if shape is None:
+        return number(trace.cast(draw(()), FLOAT64), float)
+    return storage.build(trace, chosen, shape, draw)
+
+
+@method("uniform", Generator)
+def _uniform(
+    trace: Trace, generator: Value, low: Value = 0.0, high: Value = 1.0, size: Value = None
+) -> Value:
+    def run(start: Array, end: Array) -> Value:
+        span = as_array(trace, arrays.call_ufunc(trace, np.subtract, end, start))
+
+        def reject(test: Callable[[Atom], Atom], kind: type, message: str, index: Index) -> None:
+            trace.throw_if(test(storage.element(trace, span, index)), kind, message)
+
+        for problem in (
+            (lambda x: trace.negate(trace.is_finite(x)), OverflowError, "the range is not finite"),
+            (lambda x: trace.op("lt", trace.op("copysign", 1, x), 0), ValueError, "high - low < 0"),
+        ):
+            storage.indices(trace, span.shape, partial(reject, *problem))
+
+        def draw(index: Index) -> Atom:
+            scaled = trace.op("mul", arrays.read(trace, span, index), _draw(trace, "unit", FLOAT64))
+            return trace.op("add", arrays.read(trace, start, index), scaled)
+
+        return _sample(trace, FLOAT64, _shape(trace, size, start, end), draw, float)
+
+    return trace.dispatch(run, new_array(trace, low, FLOAT64), new_array(trace, high, FLOAT64))
+
+
+@method("integers", Generator)
+def _integers(
+    trace: Trace,
+    generator: Value,
+    low: Value,
+    high: Value = None,
+    size: Value = None,
+    dtype: Value = np.int64,
+    endpoint: Value = False,
+) -> Value:
+    chosen, is_closed = known_dtype(trace, dtype), known(trace, endpoint, "`endpoint`")
+    if chosen.kind not in "iu" or chosen == UINT64:
+        raise Refusal(f"Kernels cannot draw integers of dtype {chosen}", "Use `.astype`")
+    limits = np.iinfo(chosen)
+
+    def run(start: Value, end: Value) -> Value:
+        shape = _shape(trace, size, start, end)
+        # NumPy cuts narrow integers from one 32-bit draw, for as long as the call lasts.
+        spare = (trace.copy(np.uint64(0)),) if chosen.itemsize < 4 else ()
+
+        def bounds(index: Index) -> tuple[Atom, Atom]:
+            first, last = (
+                atom_of(to_int(trace, number(arrays.read(trace, x, index)))) for x in (start, end)
+            )
+            is_empty = trace.op("lt" if is_closed else "le", last, first)
+            last = last if is_closed else trace.op("sub", last, 1)
+            misfit = trace.any(trace.op("lt", first, limits.min), trace.op("lt", limits.max, last))
+            trace.throw_if(is_empty, ValueError, "low >= high")
+            trace.throw_if(misfit, ValueError, f"low or high is out of bounds for {chosen}")
+            return first, last
+
+        def draw(index: Index) -> Atom:
+            first, last = bounds(index)
+            span = trace.cast(trace.op("sub", last, first), UINT64)
+            offset = _draw(
+                trace, f"up_to<{limits.bits}>" if spare else "up_to", UINT64, span, *spare
+            )
+            return trace.cast(trace.op("add", first, trace.cast(offset, INT64)), chosen)
+
+        if shape and 0 not in shape:
+            storage.indices(trace, arrays.broadcast_shape(trace, start, end), bounds)
+        return _sample(trace, chosen, shape, draw, int if dtype is int else chosen.type)
+
+    def ordered(first: Value, second: Value) -> Value:
+        return arrays.with_operands(
+            trace, run, *((0, first) if second is None else (first, second))
+        )
+
+    return trace.dispatch(ordered, low, high)
+
+
+@method("choice", Generator)
+def _choice(trace: Trace, generator: Value, a: Value) -> Value:
+    def run(case: Value) -> Value:
+        if is_number(case):
+            return to_int(trace, _integers(trace, generator, to_index(trace, case)))
+        return arrays.with_arrays(trace, pick, case)
+
+    def pick(options: Array) -> Value:
+        if len(options.shape) != 1:
+            raise Refusal("In a kernel, `choice` takes a number or one row of numbers")
+        return get_item(trace, options, _integers(trace, generator, options.size))
+
+    return trace.dispatch(run, a)

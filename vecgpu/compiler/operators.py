@@ -1,0 +1,256 @@
+"""Operators, comparisons and truth, for every kind of value."""
+
+from __future__ import annotations
+
+import ast
+import enum
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from vecgpu.compiler import arrays, python_numbers, ufuncs
+from vecgpu.compiler.casts import is_python_number
+from vecgpu.compiler.diagnostics import Refusal, TooLarge
+from vecgpu.compiler.forms import cases_of
+from vecgpu.compiler.ir import BOOL, Atom
+from vecgpu.compiler.storage import atom_of, element
+from vecgpu.compiler.trace import Trace
+from vecgpu.compiler.values import (
+    GENERATOR,
+    Array,
+    Dict,
+    List,
+    Symbolic,
+    Text,
+    Union,
+    Value,
+    describe,
+    is_number,
+    is_plain,
+    kind_of,
+    number,
+)
+
+MAX_ITEMS = 4096
+
+Operator = tuple[Callable[..., Any], np.ufunc]
+
+OPERATORS: dict[type[ast.AST], Operator] = {
+    ast.Add: (operator.add, np.add),
+    ast.Sub: (operator.sub, np.subtract),
+    ast.Mult: (operator.mul, np.multiply),
+    ast.Div: (operator.truediv, np.divide),
+    ast.FloorDiv: (operator.floordiv, np.floor_divide),
+    ast.Mod: (operator.mod, np.remainder),
+    ast.Pow: (operator.pow, np.power),
+    ast.BitAnd: (operator.and_, np.bitwise_and),
+    ast.BitOr: (operator.or_, np.bitwise_or),
+    ast.BitXor: (operator.xor, np.bitwise_xor),
+    ast.LShift: (operator.lshift, np.left_shift),
+    ast.RShift: (operator.rshift, np.right_shift),
+    ast.USub: (operator.neg, np.negative),
+    ast.UAdd: (operator.pos, np.positive),
+    ast.Invert: (operator.invert, np.invert),
+    ast.Lt: (operator.lt, np.less),
+    ast.LtE: (operator.le, np.less_equal),
+    ast.Gt: (operator.gt, np.greater),
+    ast.GtE: (operator.ge, np.greater_equal),
+    ast.Eq: (operator.eq, np.equal),
+    ast.NotEq: (operator.ne, np.not_equal),
+}
+ADD, SUB, MUL, POW = (OPERATORS[node] for node in (ast.Add, ast.Sub, ast.Mult, ast.Pow))
+DIV, FLOOR_DIV, MOD = (OPERATORS[node] for node in (ast.Div, ast.FloorDiv, ast.Mod))
+EQ, NE, LT, GT = (OPERATORS[node] for node in (ast.Eq, ast.NotEq, ast.Lt, ast.Gt))
+ABS: Operator = (abs, np.absolute)
+
+
+def operate(trace: Trace, op: Operator, *operands: Value) -> Value:
+    if isinstance(operands[0], Text) or isinstance(operands[-1], Text):
+        return text("".join(map(template, operands)))
+    return trace.dispatch(partial(_operate, trace, op), *operands)
+
+
+def _operate(trace: Trace, op: Operator, *operands: Value) -> Value:
+    function, ufunc = op
+    if all(map(is_plain, operands)):
+        _limit_size(op, operands)
+        return trace.python(function, *operands)
+    if all(is_python_number(x) or isinstance(x, enum.IntEnum) for x in operands):
+        operands = tuple(int(x) if isinstance(x, enum.IntEnum) else x for x in operands)
+        trace.python(function, *(kind_of(x)(1) for x in operands))
+        return python_numbers.arithmetic(trace, ufunc, *operands)
+    if isinstance(operands[0], str) and function is operator.mod:
+        return text(operands[0])
+    if any(
+        x is None or (isinstance(x, str | enum.Enum) and not isinstance(x, int)) for x in operands
+    ):
+        return _with_non_number(trace, op, operands)
+    has_array = any(isinstance(x, Array) for x in operands)
+    if not has_array and not all(is_number(x) or isinstance(x, enum.IntEnum) for x in operands):
+        return _on_containers(trace, op, operands)
+    if op is POW and not has_array:
+        return arrays.call_ufunc(trace, ufunc, *operands, rule=ufuncs.scalar_power)
+    if (
+        op is POW
+        and isinstance(operands[0], Array)
+        and type(operands[1]) is int
+        and operands[1] == 2
+    ):
+        return arrays.call_ufunc(trace, np.square, operands[0])
+    return arrays.call_ufunc(trace, ufunc, *operands)
+
+
+def _limit_size(op: Operator, operands: tuple[Value, ...]) -> None:
+    """Refuse what would take Python a long time to work out at compile time."""
+    ints = [abs(x) for x in operands if isinstance(x, int)]
+    is_huge = False
+    if op[1] in (np.power, np.left_shift) and len(ints) == 2:
+        is_huge = ints[0] > 1 - (op is not POW) and operands[1] > MAX_ITEMS
+    elif op is MUL and len(ints) == 1:
+        is_huge = any(isinstance(x, tuple | str) and len(x) * ints[0] > MAX_ITEMS for x in operands)
+    if is_huge:
+        raise TooLarge(f"This constant exceeds the limit of {MAX_ITEMS:,} bits or items")
+
+
+def _with_non_number(trace: Trace, op: Operator, operands: tuple[Value, ...]) -> Value:
+    is_simple = all(isinstance(x, Symbolic | tuple) or is_plain(x) for x in operands)
+    if op in (EQ, NE) and is_simple and not any(isinstance(x, Array) for x in operands):
+        return op[0](*(kind_of(x)(1) if is_number(x) else x for x in operands))
+    if op not in (EQ, NE) and any(x is None for x in operands):
+        trace.throw(TypeError, f"unsupported operand for {op[0].__name__}: None")
+    raise _unsupported(op, operands)
+
+
+def _on_containers(trace: Trace, op: Operator, operands: tuple[Value, ...]) -> Value:
+    first, last = operands[0], operands[-1]
+    sequences = [x for x in operands if isinstance(x, tuple | List)]
+    alike = len(sequences) == 2 and isinstance(first, List) == isinstance(last, List)
+    if op in (EQ, NE) and len(sequences) == 2:
+        equal = _items_equal(trace, first, last) if alike else np.False_
+        return number(equal if op is EQ else trace.negate(equal), bool)
+    if op in (EQ, NE) and sequences and any(map(is_python_number, operands)):
+        return op is NE
+    if op is ADD and alike:
+        items = arrays.items_of(trace, first) + arrays.items_of(trace, last)
+    elif op is MUL and len(sequences) == 1 and any(type(x) is int for x in operands):
+        count = last if sequences[0] is first else first
+        items = arrays.items_of(trace, sequences[0])
+        _limit_size(op, (items, count))
+        items *= count
+    else:
+        raise _unsupported(op, operands)
+    return trace.new_list(items) if isinstance(sequences[0], List) else items
+
+
+def _items_equal(trace: Trace, a: Value, b: Value) -> Atom:
+    left, right = arrays.items_of(trace, a), arrays.items_of(trace, b)
+    if len(left) != len(right) and isinstance(a, List):
+        return np.False_
+    pairs = zip(left, right, strict=False)
+    differs = [(partial(_differs, trace, x, y), lambda: False) for x, y in pairs]
+    return atom_of(trace.switch(differs, lambda: len(left) == len(right)))
+
+
+def _differs(trace: Trace, a: Value, b: Value) -> Atom:
+    return trace.negate(matches(trace, a, b))
+
+
+def matches(trace: Trace, a: Value, b: Value) -> Atom:
+    """Equality as containers test it: identity is tried first."""
+
+    def compare(x: Value, y: Value) -> Value:
+        if x is y and not is_number(x):
+            return True
+        if is_number(x) and is_number(y):
+            both_nan = trace.all(*(truth(trace, operate(trace, NE, z, z)) for z in (x, y)))
+            trace.fault_if(both_nan, ValueError, "a kernel cannot tell one NaN object from another")
+        return number(truth(trace, operate(trace, EQ, x, y)), bool)
+
+    return atom_of(trace.dispatch(compare, a, b))
+
+
+def _unsupported(op: Operator, operands: tuple[Value, ...]) -> Refusal:
+    name = op[0].__name__.strip("_")
+    return Refusal(f"Kernels cannot apply `{name}` to {' and '.join(map(describe, operands))}")
+
+
+def operate_in_place(trace: Trace, op: Operator, target: Value, operand: Value) -> Value:
+    def run(case: Value) -> Value:
+        if isinstance(case, List) and op in (ADD, MUL):
+            if op is ADD and isinstance(operand, Array):
+                raise Refusal("Adding an array to a list is ambiguous", "Use `.extend` or arrays")
+            more = trace.new_list(operand) if type(operand) is tuple else operand
+            trace.set_contents(case, arrays.items_of(trace, operate(trace, op, case, more)))
+            return case
+        result = operate(trace, op, case, operand)
+        if isinstance(case, Array):
+            trace.dispatch(partial(_store_result, trace, case), result)
+            return case
+        return result
+
+    if not any(isinstance(case, List | Array) for _, case in cases_of(target, trace.flow)):
+        return operate(trace, op, target, operand)
+    return trace.dispatch(run, target)
+
+
+def _store_result(trace: Trace, target: Array, result: Value) -> None:
+    result = arrays.as_array(trace, result)
+    if not np.can_cast(result.dtype, target.dtype, "same_kind"):
+        trace.throw(TypeError, f"Cannot cast ufunc output from {result.dtype} to {target.dtype}")
+    if result.shape != target.shape:
+        trace.throw(ValueError, f"an output of shape {target.shape} cannot hold {result.shape}")
+    arrays.assign(trace, target, result)
+
+
+def identical(trace: Trace, a: Value, b: Value) -> Atom:
+    """`a is b`."""
+    a, b = trace.narrowed(a), trace.narrowed(b)
+    if isinstance(b, Union):
+        a, b = b, a
+    if isinstance(a, Union):
+        return trace.any(*(trace.all(guard, identical(trace, x, b)) for guard, x in a.cases))
+    if kind_of(a) is not kind_of(b):
+        return np.False_
+    if kind_of(a) in (bool, np.bool_):
+        return trace.op("eq", atom_of(a), atom_of(b))
+    if isinstance(a, Symbolic | int | float | np.generic | str | tuple) and not isinstance(
+        a, enum.Enum
+    ):
+        raise Refusal(f"`is` on {describe(a)} cannot be decided in a kernel", "Use `==`")
+    return np.bool_(a is b)
+
+
+def truth(trace: Trace, value: Value) -> Atom:
+    return atom_of(trace.dispatch(lambda case: number(_truth(trace, case), bool), value))
+
+
+def _truth(trace: Trace, value: Value) -> Atom:
+    if type(value) is tuple or is_plain(value):
+        return np.bool_(bool(value))
+    if is_number(value):
+        return trace.cast(atom_of(value), BOOL)
+    if isinstance(value, Array):
+        if value.size != 1:
+            trace.throw(ValueError, "The truth value of an array of several elements is ambiguous")
+        return trace.cast(element(trace, value, [0] * len(value.shape)), BOOL)
+    if isinstance(value, List | Dict):
+        filled = trace.dispatch(lambda x: bool(getattr(x, "keys", x)), trace.contents(value))
+        return atom_of(filled)
+    has_opinion = hasattr(type(value), "__bool__") or hasattr(type(value), "__len__")
+    if value is not GENERATOR and (isinstance(value, Symbolic) or has_opinion):
+        raise Refusal(f"Kernels cannot test the truth of {describe(value)}")
+    return np.True_
+
+
+def text(content: str) -> Text:
+    return Text("A string built at run time can only be printed, logged or raised", content)
+
+
+def template(value: Value, source: str = "...") -> str:
+    """How a value appears in a message. Run-time parts show as their source in braces."""
+    if isinstance(value, Text):
+        return value.template
+    return str(value) if is_plain(value) else f"{{{source}}}"

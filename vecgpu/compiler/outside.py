@@ -1,0 +1,195 @@
+"""The objects that exist before `reset` or `step` runs, and what relying on them implies."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Hashable
+from functools import partial
+from types import ModuleType
+from typing import Any, Protocol
+
+import gymnasium
+import numpy as np
+
+from vecgpu.compiler import watches
+from vecgpu.compiler.diagnostics import Location, Refusal, Stack
+from vecgpu.compiler.flow import Namespace
+from vecgpu.compiler.ir import Memory
+from vecgpu.compiler.library import table
+from vecgpu.compiler.values import (
+    MISSING,
+    Buffer,
+    Dict,
+    Entries,
+    Lazy,
+    List,
+    Owner,
+    Value,
+    is_kernel_dtype,
+    is_plain,
+    whole,
+)
+from vecgpu.compiler.watches import Watch
+
+CONSENT = 'Pass vectorization_mode="kernel" to accept that'
+
+
+class Subject(Protocol):
+    """The copies of an env, as the compiler needs to see them."""
+
+    @property
+    def env(self) -> gymnasium.Env[Any, Any]:
+        """One copy, unwrapped."""
+
+    def values(self, name: str) -> list[Any]:
+        """An attribute of each distinct instance; `MISSING` where it is not set."""
+
+    def differs(self, name: str) -> bool: ...
+
+    def is_shared(self, thing: object) -> bool:
+        """Whether code outside the env can reach this object."""
+
+    def has_alias(self, name: str) -> bool:
+        """Whether any part of an attribute is also reached in another way."""
+
+
+class BecomesState(Exception):
+    """An attribute taken for a constant is not one. Tracing starts again."""
+
+    def __init__(self, names: list[str], stack: Stack = ()) -> None:
+        self.names = names
+        self.stack = stack
+
+
+class Outside:
+    def __init__(self, subject: Subject, has_consent: bool) -> None:
+        self.subject = subject
+        self.env = subject.env
+        self.attributes = Namespace()
+        self.stack: list[Location] = []
+        # Watched values that the kernel reads from state, by `Watch.identity`.
+        self.parameters: dict[Hashable, Value] = {}
+
+        self.constants: dict[str, Any] = {}
+        self.tables: dict[Memory, np.ndarray[Any, Any]] = {}
+        self.watches: dict[Hashable, Watch] = {}
+        self.notes: dict[str, None] = {}
+        self.global_generators: set[str] = set()
+        self.random_bindings: dict[Hashable, Watch] = {}
+        self.inexact = False
+
+        self._has_consent = has_consent
+        self._adopted: dict[int, tuple[object, Value]] = {}
+        self._owners: dict[int, Owner] = {}
+
+    def note(self, change: str) -> None:
+        """Record a way in which the kernel departs from the Python."""
+        where = f"{self.stack[-1].file}:{self.stack[-1].line}: " if self.stack else ""
+        self.notes[where + change] = None
+
+    def require_consent(self, change: str) -> None:
+        if not self._has_consent:
+            raise Refusal(f"In a kernel, {change}", CONSENT, tuple(self.stack))
+        self.note(change)
+
+    def attribute(self, name: str) -> Value:
+        """An attribute of the instance that is not state."""
+        value = vars(self.env).get(name, MISSING)
+        if name not in self.constants:
+            self._check_one_object(name, value)
+            if self.subject.differs(name):
+                raise BecomesState([name])
+            self.constants[name] = value
+        return self.adopt(value, Owner(f"`self.{name}`", attribute=name))
+
+    def _check_one_object(self, name: str, first: object) -> None:
+        others = [x for x in self.subject.values(name) if x is not first]
+        if any(map(self.subject.is_shared, [first, *others] if others else [])):
+            self.require_consent(
+                f"later changes to the separate objects in each copy's `self.{name}` go unseen"
+            )
+
+    def member(self, holder: object, name: str) -> Value:
+        """An attribute of an object other than the env."""
+        owner = self.owner_of(holder)
+        description = f"`{getattr(holder, '__name__', type(holder).__name__)}.{name}`"
+        is_library = isinstance(holder, ModuleType) and table.is_library(holder.__name__)
+        if owner.shared or is_library:
+            return self.read(getattr, holder, name, description, watched=not is_library)
+        return self.adopt(getattr(holder, name), Owner(description))
+
+    def watch_absence(self, holder: object, name: str) -> None:
+        """The caller could add an attribute that hides the class's."""
+        if hasattr(holder, "__dict__") and not callable(getattr(type(holder), name, None)):
+            self._watch_whole(watches.keys_of, vars(holder), self.owner_of(holder), 2)
+
+    def read(
+        self,
+        get: Callable[[Any, Any], Any],
+        holder: object,
+        key: Hashable,
+        description: str,
+        watched: bool = True,
+    ) -> Value:
+        """A value that the caller can rebind between steps."""
+        value = get(holder, key)
+        watch = Watch(get, holder, key, value, description, tuple(self.stack))
+        if table.global_draw(value):
+            self.random_bindings[watch.identity] = watch
+        elif watched and not isinstance(value, ModuleType) and not table.lookup(value):
+            self.watches.setdefault(watch.identity, watch)
+        if watch.identity in self.parameters:
+            return self.parameters[watch.identity]
+        return self.adopt(value, Owner(description, shared=True))
+
+    def owner_of(self, thing: object) -> Owner:
+        if isinstance(thing, type | ModuleType):
+            return Owner(repr(thing), shared=True)
+        return self._owners.get(id(thing), Owner(repr(type(thing))))
+
+    def adopt(self, thing: Any, owner: Owner) -> Value:
+        """The value that stands for a Python object."""
+        if thing is MISSING or is_plain(thing):
+            return thing
+        if id(thing) not in self._adopted:
+            if owner.shared or self.subject.is_shared(thing):
+                owner = Owner(f"{owner.description}, which the caller can reach", shared=True)
+            self._adopted[id(thing)] = thing, self._convert(thing, owner)
+        return self._adopted[id(thing)][1]
+
+    def table(self, data: np.ndarray[Any, Any]) -> Memory:
+        memory = Memory("table", len(self.tables), data.dtype, (data.size,))
+        self.tables[memory] = data
+        return memory
+
+    def _convert(self, thing: Any, owner: Owner) -> Value:
+        if type(thing) is tuple:
+            return tuple(self.adopt(item, owner) for item in thing)
+        if type(thing) is np.ndarray and is_kernel_dtype(thing.dtype):
+            self._watch_whole(watches.bytes_of, thing, owner, thing.nbytes / 512)
+            data = thing.flatten()
+            return whole(Buffer(data.dtype, data.size, self.table(data), owner, data), thing.shape)
+        if type(thing) is list:
+            self._watch_whole(watches.keys_of, thing, owner, 0)
+            return List(owner, tuple(self._item(thing, at, owner) for at in range(len(thing))))
+        if type(thing) is dict and all(map(is_plain, thing)):
+            self._watch_whole(watches.keys_of, thing, owner, len(thing) / 4)
+            items = tuple(self._item(thing, key, owner) for key in thing)
+            return Dict(owner, Entries(tuple(thing), items))
+        self._owners[id(thing)] = owner
+        return thing
+
+    def _item(self, container: Any, key: Hashable, owner: Owner) -> Lazy:
+        if owner.shared:
+            return Lazy(partial(self.read, operator.getitem, container, key, owner.description))
+        return Lazy(partial(self.adopt, container[key], owner))
+
+    def _watch_whole(
+        self, get: Callable[[Any, Any], Any], thing: object, owner: Owner, cost: float
+    ) -> None:
+        if owner.shared:
+            snapshot = get(thing, None)
+            watch = Watch(
+                get, thing, None, snapshot, owner.description, tuple(self.stack), 2 + cost
+            )
+            self.watches[watch.identity] = watch

@@ -1,0 +1,144 @@
+"""IR to C++. One text serves the CPU and CUDA; the runtime headers give it its meaning.
+
+Nothing that a user wrote reaches the text, except numbers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from vecgpu.compiler import ir
+from vecgpu.compiler.ir import FLOAT64, Atom, Memory, Var
+
+
+def c_type(dtype: np.dtype[Any]) -> str:
+    return "bool" if dtype.kind == "b" else f"{dtype.kind}{8 * dtype.itemsize}"
+
+
+def literal(value: np.generic) -> str:
+    item = value.item()
+    if isinstance(item, bool):
+        return str(item).lower()
+    if isinstance(item, int):
+        return f"{item % 2**64}ull" if abs(item) >= 2**31 else str(item)
+    # As bits: NVRTC has no name for an infinity or a NaN.
+    return item.hex() if np.isfinite(item) else f"bit_cast<f64>({np.float64(item).view('u8')}ull)"
+
+
+def print_body(body: list[ir.Statement], buffers: Mapping[Memory, str], lanes: bool) -> str:
+    """A function's body. It sees `b`, the buffers, and `i`, the (first) copy's index."""
+    return _Printer(buffers, lanes).function(body)
+
+
+class _Printer:
+    def __init__(self, buffers: Mapping[Memory, str], lanes: bool) -> None:
+        self._buffers = buffers
+        self._lanes = lanes
+        self._names: dict[object, str] = {}
+        self._declarations: list[str] = []
+        self._lines: list[str] = []
+
+    def function(self, body: list[ir.Statement]) -> str:
+        self._block(body, 1)
+        return "\n".join([*self._declarations, *self._lines])
+
+    def _block(self, body: list[ir.Statement], depth: int) -> None:
+        def line(text: str) -> None:
+            self._lines.append("  " * depth + text)
+
+        for statement in body:
+            match statement:
+                case ir.If() | ir.For():
+                    line(self._header(statement) + " {")
+                    self._block(statement.body, depth + 1)
+                    line("}")
+                case ir.Block():
+                    self._block(statement.body, depth)
+                    line(f"{self._label(statement)}:;")
+                case ir.Loop():
+                    line(f"{self._label(statement)}: {{")
+                    self._block(statement.body, depth + 1)
+                    line("}")
+                case ir.Jump():
+                    self._block(statement.body, depth)
+                    line(f"goto {self._label(statement.destination)};")
+                case _:
+                    line(self._simple(statement) + ";")
+
+    def _header(self, statement: ir.If | ir.For) -> str:
+        if isinstance(statement, ir.If):
+            return f"if (any({self._atom(statement.condition)}))"
+        index = self._atom(statement.index)
+        return f"for ({index} = 0; {index} < {statement.count}; ++{index})"
+
+    def _simple(self, statement: ir.Compute | ir.Draw | ir.Load | ir.Store | ir.Fault) -> str:
+        if isinstance(statement, ir.Fault):
+            return f"return {statement.code}"
+        if isinstance(statement, ir.Store):
+            return self._store(statement)
+        if isinstance(statement, ir.Load):
+            value = f"convert<{_scalar_type(statement.target.dtype)}>({self._load(statement)})"
+        elif isinstance(statement, ir.Draw):
+            value = f"generator(b, i).{statement.op}({self._list(statement.args)})"
+        elif statement.op == "copy":
+            value = self._atom(statement.args[0])
+        elif statement.op == "cast":
+            value = f"convert<{_scalar_type(statement.target.dtype)}>({self._list(statement.args)})"
+        else:
+            value = f"op::{statement.op}({self._list(statement.args)})"
+        return value if statement.target is None else f"{self._atom(statement.target)} = {value}"
+
+    def _load(self, load: ir.Load) -> str:
+        if load.memory.role == "argument":
+            return str(load.memory.key)
+        if load.memory.role == "local":
+            return self._local(load)
+        if load.memory.role == "table":
+            return f"look_up(b.{self._buffers[load.memory]}, {self._atom(load.index)})"
+        return f"{self._place(load)}.{'load_lanes' if self._lanes else 'load'}()"
+
+    def _store(self, store: ir.Store) -> str:
+        value = self._atom(store.value)
+        if store.memory.role == "result":
+            return f"outcome.{store.memory.key} = {value}"
+        if store.memory.role == "local":
+            return f"{self._local(store)} = {value}"
+        mask = f", {self._atom(store.mask)}" if isinstance(store.mask, Var) else ""
+        return f"{self._place(store)}.store({value}{mask})"
+
+    def _place(self, access: ir.Load | ir.Store) -> str:
+        memory = access.memory
+        layout = {"state": "state", "action": "action"}.get(memory.role, "output")
+        index = self._atom(access.index) if isinstance(access.index, Var) else int(access.index)
+        return f"{layout}<{memory.size}>(b, b.{self._buffers[memory]}, i, {index})"
+
+    def _local(self, access: ir.Load | ir.Store) -> str:
+        memory = access.memory
+        if memory not in self._names:
+            name = self._names[memory] = f"a{len(self._names)}"
+            self._declarations.append(f"  {_scalar_type(memory.dtype)} {name}[{memory.size}];")
+        return f"{self._names[memory]}[{self._atom(access.index)}]"
+
+    def _label(self, statement: ir.Block | ir.Loop) -> str:
+        return self._names.setdefault(statement, f"label{len(self._names)}")
+
+    def _list(self, atoms: tuple[Atom, ...]) -> str:
+        return ", ".join(map(self._atom, atoms))
+
+    def _atom(self, atom: Atom) -> str:
+        scalar = _scalar_type(atom.dtype)
+        kind = f"Pack<{scalar}>" if self._lanes else scalar
+        if not isinstance(atom, Var):
+            return f"{kind}({literal(atom)})"
+        if atom not in self._names:
+            name = self._names[atom] = f"v{len(self._names)}"
+            self._declarations.append(f"  {kind} {name} = 0;")
+        return self._names[atom]
+
+
+def _scalar_type(dtype: np.dtype[Any]) -> str:
+    """`real` is float64, unless the precision is "float32"."""
+    return "real" if dtype == FLOAT64 else c_type(dtype)

@@ -1,0 +1,279 @@
+"""Compiles an env: traces `reset` and `step` until the types of its state are stable."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from vecgpu.compiler import attributes, calls, interface, ir, layout, library
+from vecgpu.compiler.diagnostics import FaultSite, Location, Refusal, Stack, TooLarge
+from vecgpu.compiler.forms import Variant
+from vecgpu.compiler.ir import Memory
+from vecgpu.compiler.outside import BecomesState, Outside, Subject
+from vecgpu.compiler.state import Loader, Phase, StateTypes, store_state
+from vecgpu.compiler.storage import MAX_LOCAL_BYTES
+from vecgpu.compiler.trace import Trace, Unreachable, alias_refusal
+from vecgpu.compiler.values import Cell, Value
+from vecgpu.compiler.watches import Watch, split_by_cost
+from vecgpu.errors import CompileError
+
+MAX_PASSES = 24
+
+library.load()
+
+
+@dataclass
+class Program:
+    reset: list[ir.Statement]
+    step: list[ir.Statement]
+    types: StateTypes
+    slots: dict[str, layout.Slot]
+    actions: list[Memory]
+    observations: list[Memory]
+    info: interface.InfoSchema
+    faults: list[FaultSite]
+    # Checked before each step, and before each reset.
+    step_watches: list[Watch]
+    reset_watches: list[Watch]
+    parameters: dict[str, Watch]
+    # Its constants, tables, notes and so on.
+    outside: Outside
+    # State attributes that may be one object with something else.
+    linked: set[str]
+    local_bytes: int
+    takes_empty_options: bool
+
+    @property
+    def state_columns(self) -> list[Memory]:
+        return list(dict.fromkeys(c for slot in self.slots.values() for c in layout.columns(slot)))
+
+    @property
+    def info_columns(self) -> list[Memory]:
+        masks = [interface.mask_for(path) for path in self.info]
+        return [*masks, *filter(None, self.info.values())]
+
+
+@dataclass
+class Request:
+    subject: Subject
+    has_consent: bool
+    types: StateTypes = field(default_factory=StateTypes)
+    is_running: bool = False
+    # Watched numbers to read from state, by its name for them, so that they may change freely.
+    parameters: dict[str, Watch] = field(default_factory=dict)
+
+
+def compile_env(request: Request) -> Program:
+    try:
+        return _compile(request, takes_empty_options=True)
+    except CompileError:
+        pass  # The cause may be in code that only options reach, and that can run as Python.
+    return _compile(request, takes_empty_options=False)
+
+
+def _compile(request: Request, takes_empty_options: bool) -> Program:
+    types = request.types.copy()
+    while True:
+        compiler = _Compiler(request, types.copy(), takes_empty_options)
+        try:
+            with np.errstate(all="ignore"):
+                return compiler.run()
+        except BecomesState as promotion:
+            if not types.stored.forms.keys().isdisjoint(promotion.names):
+                raise compiler.error(alias_refusal(promotion.stack)) from None
+            for name in promotion.names:
+                subject = request.subject
+                types.admit(name, subject.values(name), request.is_running, subject.has_alias(name))
+        except Refusal as refusal:
+            raise compiler.error(refusal) from None
+        except RecursionError:
+            raise compiler.error(TooLarge("The code is nested too deeply")) from None
+        except Exception as bug:
+            raise compiler.error(Refusal(f"The compiler failed: {bug!r:.200}")) from bug
+
+
+def location_of(function: Any) -> Stack:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return (Location(code.co_filename, code.co_firstlineno, code.co_name),) if code else ()
+
+
+class _Compiler:
+    def __init__(self, request: Request, types: StateTypes, takes_empty_options: bool) -> None:
+        self._request = request
+        self._takes_empty_options = takes_empty_options
+        self._types = types
+        self._env = request.subject.env
+        self._outside = Outside(request.subject, request.has_consent)
+        self._info: interface.InfoSchema = {}
+        self._method = "step"
+        self._changed_at: dict[Hashable, Stack] = {}
+
+    def error(self, refusal: Refusal) -> CompileError:
+        cls = type(self._env)
+        stack = refusal.stack or location_of(getattr(cls, self._method))
+        refusal.stack = tuple(at for at in stack if not at.file.startswith(_OWN_FOLDER))
+        return CompileError(refusal.explain(f"{cls.__name__}.{self._method}"))
+
+    def run(self) -> Program:
+        if inspect.isfunction(type(self._env).__setattr__):
+            raise Refusal(
+                "The env defines `__setattr__`", stack=location_of(type(self._env).__setattr__)
+            )
+        for _ in range(MAX_PASSES):
+            self._faults: dict[FaultSite, int] = {}
+            self._unset_reads: dict[str, Stack] = {}
+            self._slots = self._lay_out()
+            reset = self._trace("reset", self._types.stored)
+            step = reset and self._trace("step", self._types.running)
+            if reset and step:
+                return self._program(reset, step)
+        raise Refusal("The types or sizes of the state keep changing from step to step")
+
+    def _lay_out(self) -> dict[str, layout.Slot]:
+        slots = {}
+        for name, form in self._types.stored.forms.items():
+            try:
+                slots[str(name)] = layout.lay_out(str(name), form)
+            except Refusal as refusal:
+                refusal.stack = self._changed_at.get(name) or location_of(type(self._env).__init__)
+                raise
+        return slots
+
+    def _trace(self, method: str, phase: Phase) -> list[ir.Statement] | None:
+        """The method's IR, or None if it showed that the state or the info needs more room."""
+        self._method, outside = method, self._outside
+        trace = Trace(outside, self._faults)
+        loaded, cells = self._load(trace, phase)
+        try:
+            results = self._call(trace, method)
+            self._unset_reads |= trace.unset_reads
+            values = {
+                key[1]: value
+                for key, value in trace.flow.slots.items()
+                if isinstance(key, tuple) and key[0] is outside.attributes
+            }
+            if values.keys() - loaded.keys():
+                raise BecomesState([name for name in values if name not in loaded])
+            if self._widen(trace, values, results[-1], cells):
+                return None
+            outside.stack[:] = location_of(getattr(type(self._env), method))
+            interface.write_observation(trace, self._env.observation_space, results[0])
+            if method == "step":
+                interface.write_outcome(trace, *results[1:4])
+            interface.write_info(trace, self._info, results[-1])
+            changed = [
+                (self._slots[name], value)
+                for name, value in values.items()
+                if value is not loaded[name] or not trace.mutated.isdisjoint(cells[name])
+            ]
+            store_state(trace, changed)
+        except Unreachable:
+            raise self._never_returns(trace) from None
+        finally:
+            outside.stack.clear()
+        return ir.without_dead_code(trace.block)
+
+    def _load(self, trace: Trace, phase: Phase) -> tuple[dict[str, Value], dict[str, set[Cell]]]:
+        values, cells = {}, {}
+        copies: dict[Variant, Cell] = {}
+        for name, slot in self._slots.items():
+            loader = Loader(trace)
+            values[name] = loader.load(slot, phase.forms[name])
+            trace.flow.slots[self._outside.attributes, name] = values[name]
+            cells[name] = set(loader.cells.values())
+            copies |= loader.cells
+        phase.aliases.apply(copies, trace.flow)
+        self._outside.parameters = {
+            w.identity: values[n] for n, w in self._request.parameters.items()
+        }
+        return values, cells
+
+    def _call(self, trace: Trace, method: str) -> tuple[Value, ...]:
+        function = attributes.get_attribute(trace, self._env, method)
+        if method == "reset":
+            seed = interface.read_seed(trace)
+            options = interface.read_options(trace) if self._takes_empty_options else None
+            result = calls.call(trace, function, [], {"seed": seed, "options": options})
+            names = ["observation", "info"]
+        else:
+            result = calls.call(
+                trace, function, [interface.read_action(trace, self._env.action_space)], {}
+            )
+            names = ["observation", "reward", "terminated", "truncated", "info"]
+        return interface.split_result(trace, result, names)
+
+    def _widen(
+        self, trace: Trace, values: dict[str, Value], info: Value, cells: dict[str, set[Cell]]
+    ) -> bool:
+        info_before, widened = dict(self._info), False
+        interface.widen_schema(trace, self._info, info)
+        for name in values:
+            writes = [trace.last_change.get(key) for key in (*cells[name], name)]
+            self._changed_at[name] = next(filter(None, writes), self._changed_at.get(name, ()))
+        for phase in (self._types.stored, self._types.running):
+            for name, value in values.items():
+                widened |= phase.form(name).absorb(value, trace.flow)
+            widened |= phase.aliases.update(phase.forms)
+            for written_at in phase.aliases.stale.values():
+                raise alias_refusal(written_at)
+        return widened or info_before != self._info
+
+    def _never_returns(self, trace: Trace) -> Refusal:
+        if not trace.raised:
+            return Refusal("It never returns")
+        site = trace.raised[-1]
+        return Refusal(
+            f"It always fails, as here with {site.kind.__name__}: {site.message}",
+            "Correct that",
+            site.stack,
+        )
+
+    def _program(self, reset: list[ir.Statement], step: list[ir.Statement]) -> Program:
+        outside, env = self._outside, self._env
+        for name, stack in self._unset_reads.items():
+            if name not in self._slots:
+                raise Refusal(f"`self.{name}` is never set", "Check its spelling", stack)
+        cheap, costly = split_by_cost(list(outside.watches.values()))
+        for watch in costly[:1]:
+            outside.stack[:] = watch.stack
+            outside.require_consent(
+                f"a change to {watch.description} is seen only at the next `reset`, since "
+                "rechecking so much data at every step would be slow"
+            )
+        local_bytes = max(_local_bytes(reset), _local_bytes(step))
+        if local_bytes > MAX_LOCAL_BYTES:
+            raise TooLarge(f"Its temporary arrays exceed the limit of {MAX_LOCAL_BYTES:,} bytes")
+        related = {variant for variant, _ in self._types.stored.aliases.pairs}
+        linked = {
+            str(name)
+            for name, form in self._types.stored.forms.items()
+            if any(related.intersection(part.variants.values()) for part in form.walk())
+        }
+        return Program(
+            reset=reset,
+            step=step,
+            types=self._types,
+            slots=self._slots,
+            actions=interface.columns_for("action", env.action_space),
+            observations=interface.columns_for("observation", env.observation_space),
+            info=self._info,
+            faults=list(self._faults),
+            step_watches=cheap,
+            reset_watches=costly,
+            parameters=self._request.parameters,
+            outside=outside,
+            linked=linked,
+            local_bytes=local_bytes,
+            takes_empty_options=self._takes_empty_options,
+        )
+
+
+_OWN_FOLDER = library.__path__[0]
+
+
+def _local_bytes(body: list[ir.Statement]) -> int:
+    return sum(m.size * m.dtype.itemsize for m in ir.memories(body) if m.role == "local")

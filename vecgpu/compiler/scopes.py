@@ -1,0 +1,94 @@
+"""Names: locals, enclosing functions, globals and builtins."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import operator
+from dataclasses import dataclass
+from types import CellType, FunctionType
+
+from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.flow import Namespace
+from vecgpu.compiler.source import Definition
+from vecgpu.compiler.trace import Label, Trace
+from vecgpu.compiler.values import MISSING, Symbolic, Union, Value
+
+_EMPTY_CELL = CellType()
+_OWN_SCOPE = ast.Lambda | ast.FunctionDef | ast.ListComp | ast.GeneratorExp | ast.DictComp
+
+
+class Scope(Namespace):
+    """One inlined call, or one comprehension within it."""
+
+    def __init__(self, function: FunctionType, names: set[str], parent: Scope | None) -> None:
+        super().__init__()
+        self.function = function
+        self.names = names
+        self.parent = parent
+        self.receiver: Value = parent.receiver if parent else None
+        self.is_captured = False
+        self.exit: Label | None = None
+        self.loops: list[tuple[Label, Label]] = []
+        self.handling: list[Value] = []
+
+    def close(self, trace: Trace) -> None:
+        """Forget the locals, so that joins do not carry them."""
+        if not self.is_captured:
+            for name in self.names:
+                trace.flow.slots.pop((self, name), None)
+
+
+@dataclass(frozen=True, eq=False)
+class Closure(Symbolic):
+    """A function defined within compiled code."""
+
+    definition: Definition
+    scope: Scope
+    defaults: dict[str, Value]
+
+
+def assigned_names(nodes: list[ast.AST]) -> set[str]:
+    names = set()
+    while nodes:
+        node = nodes.pop()
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+            names.add(node.id)
+        elif isinstance(node, ast.arg):
+            names.add(node.arg)
+        elif isinstance(node, ast.FunctionDef | ast.ExceptHandler) and node.name:
+            names.add(node.name)
+        if not isinstance(node, _OWN_SCOPE):
+            nodes += ast.iter_child_nodes(node)
+    return names
+
+
+def load_name(trace: Trace, scope: Scope, name: str) -> Value:
+    holder: Scope | None = scope
+    while holder is not None and name not in holder.names:
+        holder = holder.parent
+    if holder is not None:
+        value = trace.flow.slots.get((holder, name), MISSING)
+        message = f"local variable '{name}' is read before it is assigned"
+        return when_set(trace, value, lambda: trace.throw(UnboundLocalError, message))
+
+    function, outside = scope.function, trace.outside
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+    if name in cells and cells[name] != _EMPTY_CELL:
+        return outside.read(getattr, cells[name], "cell_contents", f"`{name}`")
+    if name not in cells and name in function.__globals__:
+        return outside.read(operator.getitem, function.__globals__, name, f"the global `{name}`")
+    if name not in cells and hasattr(builtins, name):
+        return getattr(builtins, name)
+    raise Refusal(f"The name `{name}` is not defined", "Check its spelling")
+
+
+def when_set(trace: Trace, value: Value, otherwise: Value) -> Value:
+    """A slot's value, or `otherwise()` where it is not set."""
+    value = trace.narrowed(value)
+    if not isinstance(value, Union):
+        return otherwise() if value is MISSING else value
+    for guard, case in value.cases:
+        if case is MISSING:
+            return trace.branch(guard, otherwise, lambda: trace.narrowed(value))
+    return value

@@ -1,0 +1,199 @@
+"""The env's state: which types it takes, loading it as a call starts and storing it at the end."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from vecgpu.batch import EXACT_IN_FLOAT
+from vecgpu.compiler import storage
+from vecgpu.compiler.flow import NO_FLOW
+from vecgpu.compiler.forms import Aliases, Form, Variant, children, signature
+from vecgpu.compiler.ir import SMALL_ARRAY, Atom, Memory
+from vecgpu.compiler.layout import Case, Slot, columns
+from vecgpu.compiler.trace import Trace
+from vecgpu.compiler.values import (
+    Array,
+    Cell,
+    Dict,
+    Entries,
+    List,
+    Owner,
+    Union,
+    Value,
+    dtype_of,
+    number,
+)
+
+
+@dataclass
+class Phase:
+    """What the state can be at one point of an env's life."""
+
+    forms: dict[Hashable, Form] = field(default_factory=dict)
+    aliases: Aliases = field(default_factory=lambda: Aliases(born_before=0))
+    # Attributes whose Python values had aliases when they were stored.
+    aliased: set[str] = field(default_factory=set)
+
+    def form(self, name: str) -> Form:
+        return self.forms.setdefault(name, Form(always_varies=True))
+
+    def copy(self) -> Phase:
+        phase = Phase({name: form.copy() for name, form in self.forms.items()})
+        phase.aliased = set(self.aliased)
+        for name in self.aliased:
+            other = Cell(Owner(f"an object that `self.{name}` shares with another name"))
+            variants = (v for form in phase.forms[name].walk() for v in form.variants.values())
+            phase.aliases.pairs.update((variant, other) for variant in variants)
+        return phase
+
+
+@dataclass
+class StateTypes:
+    """`reset` may start from anything `stored`. `step` starts only from what is `running`."""
+
+    stored: Phase = field(default_factory=Phase)
+    running: Phase = field(default_factory=Phase)
+
+    def copy(self) -> StateTypes:
+        return StateTypes(self.stored.copy(), self.running.copy())
+
+    def admit(self, name: str, values: Iterable[Any], is_running: bool, is_aliased: bool) -> bool:
+        """Make room for Python values. Says whether the kernel must be compiled again."""
+        widened = False
+        values = list(values)
+        for phase in (self.stored, self.running) if is_running else (self.stored,):
+            form = phase.form(name)
+            widened |= sum(form.absorb(value, NO_FLOW) for value in values) > 0
+            widened |= is_aliased and name not in phase.aliased
+            phase.aliased |= {name} if is_aliased else set()
+        return widened
+
+
+class Loader:
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+        self.cells: dict[Variant, Cell] = {}
+
+    def load(self, slot: Slot, form: Form) -> Value:
+        """The value in a slot, which is one of the form's variants."""
+        trace = self._trace
+        variants = {slot.index_of(key): variant for key, variant in form.variants.items()}
+        values = {at: self._case(slot.cases[at], variant) for at, variant in variants.items()}
+        if len(values) == 1:
+            return values.popitem()[1]
+        assert slot.tag is not None
+        tag = trace.cast(trace.load(slot.tag), dtype_of(int))
+        guards = {at: trace.op("eq", tag, at) for at in values}
+        for at in values:
+            case, instead = slot.cases[at], slot.fraction_case(slot.cases[at])
+            if instead in guards and instead is not None and case.column:
+                stored = trace.load(case.column, case.offset)
+                has_fraction = trace.all(
+                    guards[at], trace.op("ne", trace.op("trunc", stored), stored)
+                )
+                guards[at] = trace.all(guards[at], trace.negate(has_fraction))
+                guards[instead] = trace.any(guards[instead], has_fraction)
+        return Union(tuple((trace.copy(guards[at]), values[at]) for at in values))
+
+    def _case(self, case: Case, variant: Variant) -> Value:
+        trace, (family, detail) = self._trace, case.signature
+        if family == "constant":
+            return detail[1]
+        if case.column and family == "number":
+            return number(
+                trace.cast(trace.load(case.column, case.offset), dtype_of(detail)), detail
+            )
+        if case.column:
+            value: Value = self._array(case.column, case.offset, *detail)
+        else:
+            parts = tuple(map(self.load, case.parts, variant.parts))
+            if family in ("tuple", "entries"):
+                return parts if family == "tuple" else Entries(detail, parts)
+            value = List() if family == "list" else Dict()
+            trace.flow.slots[value] = parts[0]
+        self.cells[variant] = value.buffer if isinstance(value, Array) else value
+        return value
+
+    def _array(self, column: Memory, offset: int, dtype: np.dtype[Any], shape: Any) -> Array:
+        trace, home = self._trace, storage.over(column, shape, offset)
+        if home.size > SMALL_ARRAY and dtype == column.dtype:
+            return home
+        return storage.build(
+            trace,
+            dtype,
+            shape,
+            lambda index: trace.cast(storage.element(trace, home, index), dtype),
+        )
+
+
+def store_state(trace: Trace, values: list[tuple[Slot, Value]]) -> None:
+    """Write attributes back. Large arrays may be views of one another's columns, so all are
+    set aside before any is overwritten."""
+    asides: dict[Case, Array] = {}
+
+    def set_aside(case: Case, value: Value) -> None:
+        if _is_elsewhere_in_state(case, value):
+            aside = asides.setdefault(case, storage.in_memory(value.dtype, value.shape))
+            storage.fill(trace, aside, partial(storage.element, trace, value))
+
+    def write(case: Case, value: Value) -> None:
+        assert case.column is not None
+        if not _is_at_home(case, value):
+            _write(
+                trace,
+                case.column,
+                case.offset,
+                asides[case] if _is_elsewhere_in_state(case, value) else value,
+            )
+
+    for slot, value in values:
+        if any(column.size > SMALL_ARRAY for column in columns(slot)):
+            _visit(trace, slot, value, set_aside, with_tags=False)
+    for slot, value in values:
+        _visit(trace, slot, value, write, with_tags=True)
+
+
+def _is_at_home(case: Case, value: Value) -> bool:
+    is_home = isinstance(value, Array) and value.buffer.memory == case.column
+    return is_home and value.contiguous and value.offset == case.offset
+
+
+def _is_elsewhere_in_state(case: Case, value: Value) -> bool:
+    memory = value.buffer.memory if isinstance(value, Array) else None
+    return memory is not None and memory.role == "state" and not _is_at_home(case, value)
+
+
+def _visit(
+    trace: Trace, slot: Slot, value: Value, leaf: Callable[[Case, Value], None], with_tags: bool
+) -> None:
+    def run(chosen: Value) -> None:
+        index = slot.index_of(signature(chosen))
+        case = slot.cases[index]
+        if slot.tag and with_tags:
+            trace.store(slot.tag, 0, np.uint8(index))
+        if case.column:
+            leaf(case, chosen)
+        for part, item in zip(case.parts, children(chosen, trace.flow), strict=True):
+            _visit(trace, part, item, leaf, with_tags)
+
+    trace.dispatch(run, value)
+
+
+def _write(trace: Trace, column: Memory, offset: int, value: Value) -> None:
+    def converted(atom: Atom) -> Atom:
+        if column.dtype.kind == "f" and atom.dtype.kind in "iu" and atom.dtype.itemsize == 8:
+            low = -EXACT_IN_FLOAT if atom.dtype.kind == "i" else 0
+            message = "state that mixes ints with floats holds ints only up to 2**53"
+            trace.fault_if(trace.outside_range(atom, low, EXACT_IN_FLOAT), OverflowError, message)
+        return trace.cast(atom, column.dtype)
+
+    if not isinstance(value, Array):
+        trace.store(column, offset, converted(storage.atom_of(value)))
+        return
+    target = storage.over(column, value.shape, offset)
+    storage.fill(trace, target, lambda index: converted(storage.element(trace, value, index)))

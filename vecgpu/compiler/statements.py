@@ -1,0 +1,284 @@
+"""Executes statement nodes."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from functools import partial
+from typing import NoReturn
+
+from vecgpu.compiler import attributes, calls, expressions, subscripts
+from vecgpu.compiler.diagnostics import Refusal, TooLarge
+from vecgpu.compiler.iteration import sequence_of, unpacked
+from vecgpu.compiler.loops import Checkpoint, loop_forever
+from vecgpu.compiler.operators import MAX_ITEMS, operate_in_place, template
+from vecgpu.compiler.scopes import Scope
+from vecgpu.compiler.storage import atom_of
+from vecgpu.compiler.trace import Label, Trace
+from vecgpu.compiler.values import Raised, Sequence, Value, is_plain, number
+
+# Nested loops are unrolled while the product of their lengths stays within this.
+UNROLL_BUDGET = 32
+PEELED_WHILE_ROUNDS = 4
+MAX_WHILE_ROUNDS = 10_000_000
+ENDLESS = f"`while` loops ran for more than {MAX_WHILE_ROUNDS:,} rounds in one call"
+
+
+def execute(trace: Trace, scope: Scope, block: list[ast.stmt]) -> None:
+    for node in block:
+        with expressions.located(trace, node):
+            trace.count_statement()
+            _execute(trace, scope, node)
+
+
+def _execute(trace: Trace, scope: Scope, node: ast.stmt) -> None:
+    value_of = partial(expressions.evaluate, trace, scope)
+    match node:
+        case ast.Expr():
+            value_of(node.value)
+        case ast.Assign():
+            value = value_of(node.value)
+            for target in node.targets:
+                assign(trace, scope, target, value)
+        case ast.AnnAssign():
+            if node.value:
+                assign(trace, scope, node.target, value_of(node.value))
+        case ast.AugAssign():
+            _augment(trace, scope, node)
+        case ast.Return():
+            value = value_of(node.value) if node.value else None
+            scope.close(trace)
+            assert scope.exit is not None
+            trace.jump(scope.exit, value)
+        case ast.If():
+            test = expressions.condition(trace, scope, node.test)
+            run = partial(execute, trace, scope)
+            trace.branch(test, partial(run, node.body), partial(run, node.orelse))
+        case ast.For():
+            trace.dispatch(
+                lambda x: _for(trace, scope, node, sequence_of(trace, x)), value_of(node.iter)
+            )
+        case ast.While():
+            _with_else(trace, scope, node, partial(_while, trace, scope, node))
+        case ast.Break() | ast.Continue():
+            trace.jump(scope.loops[-1][isinstance(node, ast.Continue)])
+        case ast.Assert():
+            if __debug__:
+                failed = trace.negate(expressions.condition(trace, scope, node.test))
+                trace.leave_if(failed, partial(_fail_assertion, trace, scope, node))
+        case ast.Raise():
+            _raise(trace, scope, node)
+        case ast.Try() if not node.finalbody:
+            _try(trace, scope, node)
+        case ast.FunctionDef() if not node.decorator_list:
+            trace.flow.slots[scope, node.name] = expressions.closure(trace, scope, node)
+        case ast.Pass():
+            pass
+        case ast.Global() | ast.Nonlocal():
+            raise Refusal(
+                f"`{node.names[0]}` is not one copy's own state",
+                "Keep it in an attribute of the env",
+            )
+        case ast.Import() | ast.ImportFrom():
+            raise Refusal("Kernels cannot import", "Move the import to the top of the file")
+        case _:
+            raise Refusal(f"Kernels do not support this statement ({type(node).__name__})")
+
+
+def assign(trace: Trace, scope: Scope, target: ast.expr, value: Value) -> None:
+    value_of = partial(expressions.evaluate, trace, scope)
+    match target:
+        case ast.Name():
+            trace.flow.slots[scope, target.id] = value
+        case ast.Attribute():
+            attributes.set_attribute(trace, value_of(target.value), target.attr, value)
+        case ast.Subscript():
+            subscripts.set_item(trace, value_of(target.value), value_of(target.slice), value)
+        case ast.Tuple() | ast.List() if not any(isinstance(x, ast.Starred) for x in target.elts):
+            items = unpacked(trace, value)
+            if len(items) != len(target.elts):
+                trace.throw(
+                    ValueError, f"cannot unpack {len(items)} values into {len(target.elts)}"
+                )
+            for part, item in zip(target.elts, items, strict=True):
+                assign(trace, scope, part, item)
+        case _:
+            raise Refusal("Kernels do not support `*` in an assignment", "Use a slice")
+
+
+def _augment(trace: Trace, scope: Scope, node: ast.AugAssign) -> None:
+    value_of = partial(expressions.evaluate, trace, scope)
+    op, target = expressions.operator_of(node.op), node.target
+
+    def updated(old: Value) -> Value:
+        return operate_in_place(trace, op, old, value_of(node.value))
+
+    if isinstance(target, ast.Name):
+        assign(trace, scope, target, updated(value_of(target)))
+        return
+    holder = value_of(target.value)
+    if isinstance(target, ast.Attribute):
+        old = attributes.get_attribute(trace, holder, target.attr)
+        attributes.set_attribute(trace, holder, target.attr, updated(old))
+    else:
+        key = value_of(target.slice)
+        subscripts.set_item(trace, holder, key, updated(subscripts.get_item(trace, holder, key)))
+
+
+# Loops
+
+
+def _with_else(
+    trace: Trace, scope: Scope, node: ast.For | ast.While, rounds: Callable[[Label, Label], None]
+) -> None:
+    """`rounds` gets the labels for `break` and for running out."""
+
+    def whole_loop(broken: Label) -> None:
+        trace.region(partial(rounds, broken))
+        execute(trace, scope, node.orelse)
+
+    trace.region(whole_loop)
+
+
+def _round(trace: Trace, scope: Scope, body: list[ast.stmt], broken: Label, copies: int) -> None:
+    def run(continued: Label) -> None:
+        scope.loops.append((broken, continued))
+        trace.unrolled *= copies
+        try:
+            execute(trace, scope, body)
+        finally:
+            scope.loops.pop()
+            trace.unrolled //= copies
+
+    trace.region(run)
+
+
+def _for(trace: Trace, scope: Scope, node: ast.For, sequence: Sequence) -> None:
+    length = sequence.length
+
+    def one_round(at: Value, broken: Label, copies: int) -> None:
+        assign(trace, scope, node.target, sequence.item(at))
+        _round(trace, scope, node.body, broken, copies)
+        sequence.verify()
+
+    def unrolled(broken: Label, finished: Label) -> None:
+        assert isinstance(length, int)
+        for at in range(length):
+            one_round(at, broken, length)
+
+    def at_run_time(broken: Label, finished: Label) -> None:
+        def body() -> None:
+            at = trace.flow.slots[scope, node]
+            trace.leave_if(trace.op("le", atom_of(length), at.var), partial(trace.jump, finished))
+            trace.flow.slots[scope, node] = number(trace.op("add", at.var, 1), int)
+            one_round(at, broken, 1)
+
+        trace.flow.slots[scope, node] = number(trace.copy(atom_of(0)), int)
+        loop_forever(trace, body)
+
+    if not isinstance(length, int) or length * trace.unrolled > max(UNROLL_BUDGET, trace.unrolled):
+        checkpoint = Checkpoint(trace)
+        try:
+            _with_else(trace, scope, node, at_run_time)
+            del trace.flow.slots[scope, node]
+            return
+        except Refusal as refusal:
+            # The body may need to know which round it is in, to build a list, say.
+            if isinstance(refusal, TooLarge) or not isinstance(length, int) or length > MAX_ITEMS:
+                raise
+            checkpoint.restore()
+    _with_else(trace, scope, node, unrolled)
+
+
+def _while(trace: Trace, scope: Scope, node: ast.While, broken: Label, finished: Label) -> None:
+    def must_go_on() -> bool:
+        test = expressions.condition(trace, scope, node.test)
+        is_certain = trace.known(test)
+        trace.leave_if(trace.negate(test), partial(trace.jump, finished))
+        return bool(is_certain)
+
+    def body() -> None:
+        rounds = trace.op("add", trace.copy(trace.while_rounds), 1)
+        trace.move(trace.while_rounds, rounds)
+        trace.fault_if(trace.op("lt", MAX_WHILE_ROUNDS, rounds), RuntimeError, ENDLESS)
+        _round(trace, scope, node.body, broken, 1)
+        must_go_on()
+
+    # Rounds that are certain to run are peeled: what they rebind then has no alias after the loop.
+    to_peel = (
+        0 if isinstance(node.test, ast.Constant) else PEELED_WHILE_ROUNDS // trace.unrolled + 1
+    )
+    while must_go_on() and to_peel:
+        _round(trace, scope, node.body, broken, PEELED_WHILE_ROUNDS)
+        to_peel -= 1
+    loop_forever(trace, body)
+
+
+# Exceptions
+
+
+def _fail_assertion(trace: Trace, scope: Scope, node: ast.Assert) -> NoReturn:
+    message = _message(trace, scope, node.msg) if node.msg else ""
+    trace.throw(AssertionError, message)
+
+
+def _message(trace: Trace, scope: Scope, node: ast.expr) -> str:
+    """A message's text. Where it cannot be worked out, its source will do."""
+    checkpoint = Checkpoint(trace)
+    try:
+        return template(expressions.evaluate(trace, scope, node), ast.unparse(node))
+    except Refusal:
+        if trace.handlers:
+            raise
+        checkpoint.restore()
+        return ast.unparse(node)
+
+
+def _raise(trace: Trace, scope: Scope, node: ast.Raise) -> None:
+    def throw(raised: Value) -> None:
+        if isinstance(raised, type):
+            raised = calls.call(trace, raised, [], {})
+        if not isinstance(raised, Raised):
+            raise Refusal("Kernels can raise only an exception that they construct")
+        trace.throw(raised.kind, raised.message)
+
+    if isinstance(node.exc, ast.Call):
+        kind = expressions.evaluate(trace, scope, node.exc.func)
+        if isinstance(kind, type) and issubclass(kind, BaseException):
+            trace.throw(kind, ", ".join(_message(trace, scope, arg) for arg in node.exc.args))
+    if node.exc is None and not scope.handling:
+        raise Refusal("A bare `raise` must be in an `except` block")
+    trace.dispatch(
+        throw, expressions.evaluate(trace, scope, node.exc) if node.exc else scope.handling[-1]
+    )
+
+
+def _try(trace: Trace, scope: Scope, node: ast.Try) -> None:
+    caught = [
+        expressions.evaluate(trace, scope, handler.type) if handler.type else BaseException
+        for handler in node.handlers
+    ]
+    if not is_plain(tuple(caught)):
+        raise Refusal("An `except` clause must name exception classes")
+
+    def guarded(finished: Label, thrown: Label) -> None:
+        trace.handlers.append((tuple(caught), thrown))
+        try:
+            execute(trace, scope, node.body)
+        finally:
+            trace.handlers.pop()
+        execute(trace, scope, node.orelse)
+        trace.jump(finished)
+
+    def handle(raised: Raised) -> None:
+        clauses = zip(node.handlers, caught, strict=True)
+        handler = next(handler for handler, kinds in clauses if issubclass(raised.kind, kinds))
+        if handler.name:
+            trace.flow.slots[scope, handler.name] = raised
+        scope.handling.append(raised)
+        try:
+            execute(trace, scope, handler.body)
+        finally:
+            scope.handling.pop()
+
+    trace.region(lambda finished: trace.dispatch(handle, trace.region(partial(guarded, finished))))

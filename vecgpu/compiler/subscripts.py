@@ -1,0 +1,264 @@
+"""`container[key]`, for reading and writing, and `key in container`."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from functools import partial
+
+import numpy as np
+from gymnasium import spaces
+
+from vecgpu.compiler import arrays, attributes, calls, storage
+from vecgpu.compiler.casts import as_element, to_index
+from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.forms import forced
+from vecgpu.compiler.ir import SMALL_ARRAY, Atom, Var
+from vecgpu.compiler.operators import EQ, matches, operate, truth
+from vecgpu.compiler.storage import atom_of
+from vecgpu.compiler.trace import Case, Trace
+from vecgpu.compiler.values import (
+    Array,
+    Dict,
+    Entries,
+    List,
+    Scalar,
+    Union,
+    Value,
+    describe,
+    is_number,
+    is_plain,
+    kind_of,
+    number,
+)
+
+
+def get_item(trace: Trace, container: Value, key: Value) -> Value:
+    def run(case: Value, at: Value) -> Value:
+        if isinstance(case, Array):
+            return _array_item(trace, case, at)
+        if isinstance(case, Dict):
+            return lookup(trace, case, at, partial(_key_error, trace, at))
+        if is_plain(case) and is_plain(at):
+            return trace.python(lambda: case[at])
+        if arrays.is_sequence(case):
+            return _sequence_item(trace, case, at)
+        if type(case) in (spaces.Dict, spaces.Tuple):
+            return get_item(trace, trace.outside.member(case, "spaces"), at)
+        if case is None or is_number(case):
+            kind = IndexError if issubclass(kind_of(case), np.generic) else TypeError
+            trace.throw(kind, f"'{kind_of(case).__name__}' object is not subscriptable")
+        raise Refusal(f"Kernels cannot index {describe(case)}")
+
+    return trace.dispatch(run, container, key)
+
+
+def set_item(trace: Trace, container: Value, key: Value, value: Value) -> None:
+    def run(case: Value, at: Value) -> None:
+        if isinstance(case, Array):
+            _set_array_item(trace, case, at, value)
+        elif isinstance(case, Dict):
+            trace.dispatch(partial(_set_entry, trace, case, at, value), trace.contents(case))
+        elif isinstance(case, List) and not isinstance(at, slice):
+            _set_list_item(trace, case, at, value)
+        elif case is None or is_number(case) or isinstance(case, tuple):
+            trace.throw(TypeError, f"'{kind_of(case).__name__}' does not support item assignment")
+        else:
+            raise Refusal(f"Kernels cannot make this assignment to {describe(case)}")
+
+    trace.dispatch(run, container, key)
+
+
+def contains(trace: Trace, container: Value, item: Value) -> Atom:
+    def run(case: Value, wanted: Value) -> Value:
+        if is_plain(case) and is_plain(wanted):
+            return trace.python(lambda: wanted in case)
+        if isinstance(case, Dict):
+            return lookup(trace, case, wanted, lambda: False, found=lambda value: True)
+        if isinstance(case, Array):
+            equal = arrays.as_array(trace, operate(trace, EQ, case, wanted))
+            return number(arrays.fold(trace, np.logical_or, equal, np.False_), bool)
+        if isinstance(case, spaces.Space):
+            test = attributes.get_attribute(trace, case, "contains")
+            return number(truth(trace, calls.call(trace, test, [wanted], {})), bool)
+        if case is None:
+            trace.throw(TypeError, "argument of type 'NoneType' is not iterable")
+        if not arrays.is_sequence(case) and not isinstance(case, frozenset):
+            raise Refusal(f"Kernels cannot search {describe(case)}")
+        members = case if isinstance(case, frozenset) else arrays.items_of(trace, case)
+        tests: list[Case] = [(partial(matches, trace, x, wanted), lambda: True) for x in members]
+        return trace.switch(tests, lambda: False)
+
+    return atom_of(trace.dispatch(run, container, item))
+
+
+def checked_index(trace: Trace, key: Value, length: int) -> int | Var:
+    """An index within bounds, counted from the end if it is negative."""
+    index = to_index(trace, key)
+    message = f"index out of range for a length of {length}"
+    if not isinstance(index, Scalar):
+        if not -length <= index < length:
+            trace.throw(IndexError, f"{message}: {index}")
+        return index % length
+    if not length:
+        trace.throw(IndexError, message)
+    at = index.var
+    trace.throw_if(trace.outside_range(at, -length, length - 1), IndexError, message)
+    wrapped = trace.select(trace.op("lt", at, 0), trace.op("add", at, length), at)
+    assert isinstance(wrapped, Var)
+    return wrapped
+
+
+# Tuples and lists
+
+
+def _sequence_item(trace: Trace, sequence: Value, key: Value) -> Value:
+    items = trace.contents(sequence) if isinstance(sequence, List) else sequence
+    if type(items) is not tuple or isinstance(key, slice):
+        items = arrays.items_of(trace, sequence)
+    if isinstance(key, slice):
+        part = trace.python(items.__getitem__, key)
+        return trace.new_list(part) if isinstance(sequence, List) else part
+    at = checked_index(trace, key, len(items))
+    return forced(items[at]) if isinstance(at, int) else choose(trace, at, items)
+
+
+def choose(trace: Trace, at: Var, items: tuple[Value, ...]) -> Value:
+    """`items[at]`, for an index within bounds."""
+    items = tuple(map(forced, items))
+    kinds = {kind_of(item) for item in items}
+    if len(kinds) == 1 and is_number(items[0]):
+        atoms = [atom_of(item) for item in items]
+        if len(items) > SMALL_ARRAY and is_plain(items):
+            return number(trace.load(trace.outside.table(np.array(atoms)), at), kinds.pop())
+        return number(storage.pick(trace, at, atoms), kinds.pop())
+    guards = [trace.op("eq", at, k) for k in range(len(items))]
+    if len(items) > 1 and all(isinstance(item, List | Dict) for item in items):
+        # Left unmerged, so that `rows[i][j] = x` writes to the row itself.
+        return Union(
+            tuple((g, x) for g, x in zip(guards, items, strict=True) if isinstance(g, Var))
+        )
+    cases: list[Case] = [
+        (partial(guards.__getitem__, k), partial(items.__getitem__, k))
+        for k in range(len(items) - 1)
+    ]
+    return trace.switch(cases, lambda: items[-1])
+
+
+def _set_list_item(trace: Trace, cell: List, key: Value, value: Value) -> None:
+    items = list(arrays.items_of(trace, cell))
+    at = checked_index(trace, key, len(items))
+    if isinstance(at, int):
+        items[at] = value
+    else:
+        items = [either(trace, trace.op("eq", at, k), value, old) for k, old in enumerate(items)]
+    trace.set_contents(cell, tuple(items))
+
+
+def either(trace: Trace, condition: Atom, chosen: Value, other: Value) -> Value:
+    if is_number(chosen) and kind_of(chosen) is kind_of(other):
+        return number(trace.select(condition, atom_of(chosen), atom_of(other)), kind_of(chosen))
+    return trace.branch(condition, lambda: chosen, lambda: other)
+
+
+# Dicts
+
+
+def lookup(trace: Trace, cell: Dict, key: Value, absent: Value, found: Value = forced) -> Value:
+    """`found(cell[key])`, or `absent()`."""
+
+    def run(entries: Entries, wanted: Value) -> Value:
+        if is_plain(wanted):
+            table = dict(zip(entries.keys, entries.values, strict=True))
+            return found(table[wanted]) if wanted in table else absent()
+        cases = [
+            (partial(_is_key, trace, candidate, wanted), partial(found, value))
+            for candidate, value in zip(entries.keys, entries.values, strict=True)
+        ]
+        return trace.switch(cases, absent)
+
+    return trace.dispatch(run, trace.contents(cell), key)
+
+
+def _is_key(trace: Trace, candidate: Hashable, wanted: Value) -> Atom:
+    if isinstance(wanted, Array | List | Dict):
+        trace.throw(TypeError, f"unhashable type: '{kind_of(wanted).__name__}'")
+    if isinstance(candidate, tuple) != isinstance(wanted, tuple):
+        return np.False_
+    return truth(trace, operate(trace, EQ, candidate, wanted))
+
+
+def _key_error(trace: Trace, key: Value) -> None:
+    trace.throw(KeyError, repr(key) if is_plain(key) else "the key is not in the dict")
+
+
+def _set_entry(trace: Trace, cell: Dict, key: Value, value: Value, entries: Entries) -> None:
+    if not is_plain(key):
+        raise Refusal("A dict's keys must be known at compile time", "Use a NumPy array")
+    updated = dict(zip(entries.keys, entries.values, strict=True)) | {key: value}
+    trace.set_contents(cell, Entries(tuple(updated), tuple(updated.values())))
+
+
+# Arrays
+
+
+def _array_item(trace: Trace, array: Array, key: Value) -> Value:
+    view, is_element = _view(trace, array, key)
+    return number(storage.element(trace, view, ()), array.dtype.type) if is_element else view
+
+
+def _set_array_item(trace: Trace, array: Array, key: Value, value: Value) -> None:
+    view, is_element = _view(trace, array, key)
+    if not is_element:
+        arrays.assign(trace, view, value)
+        return
+
+    def convert(case: Value) -> Value:
+        if arrays.is_sequence(case):
+            raise Refusal("A sequence cannot be stored as one element")
+        return number(as_element(trace, case, array.dtype))
+
+    atom = atom_of(trace.dispatch(convert, value))
+    storage.write(trace, view, lambda index: atom)
+
+
+def _view(trace: Trace, array: Array, key: Value) -> tuple[Array, bool]:
+    """Basic indexing. Also says whether NumPy would return a scalar."""
+    keys = list(key) if type(key) is tuple else [key]
+    ndim = len(array.shape)
+    used = sum(k is not None and k is not ... for k in keys)
+    if used > ndim:
+        trace.throw(IndexError, f"too many indices for an array of shape {array.shape}")
+    dots = [at for at, k in enumerate(keys) if k is ...]
+    rest = dots[0] if dots else len(keys)
+    keys[rest : rest + 1] = [slice(None)] * (ndim - used)
+
+    shape: list[int] = []
+    strides: list[int] = []
+    starts: list[int | Var] = []
+    for k in keys:
+        axis = len(starts)
+        if k is None:
+            shape.append(1)
+            strides.append(0)
+        elif isinstance(k, slice):
+            taken = trace.python(range(array.shape[axis]).__getitem__, k)
+            starts.append(taken.start if taken else 0)
+            shape.append(len(taken))
+            strides.append(taken.step * array.strides[axis])
+        else:
+            whole = trace.dispatch(partial(_array_index, trace), k)
+            starts.append(checked_index(trace, whole, array.shape[axis]))
+    offset = storage.position(trace, array, starts)
+    return Array(array.buffer, tuple(shape), tuple(strides), offset), not shape and not dots
+
+
+def _array_index(trace: Trace, key: Value) -> Value:
+    kind = kind_of(key)
+    if issubclass(kind, float | np.floating):
+        trace.throw(IndexError, "only integers and slices are valid indices, not floats")
+    if kind is bool or not issubclass(kind, int | np.integer):
+        raise Refusal(
+            f"Kernels index arrays with integers and constant slices, not with {describe(key)}",
+            "Use a loop or `np.where`",
+        )
+    return to_index(trace, key)

@@ -1,0 +1,250 @@
+"""One pass over `reset` or `step`: the state along the current path, and how paths fork."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NoReturn
+
+import numpy as np
+
+from vecgpu.compiler import ir
+from vecgpu.compiler.builder import Builder
+from vecgpu.compiler.diagnostics import FaultSite, Refusal, Stack, TooLarge
+from vecgpu.compiler.flow import Edge, Flow
+from vecgpu.compiler.ir import Atom, Var
+from vecgpu.compiler.joins import join
+from vecgpu.compiler.outside import BecomesState, Outside
+from vecgpu.compiler.values import Cell, Dict, Entries, List, Raised, Union, Unusable, Value
+
+MAX_UNROLLED = 50_000
+
+Case = tuple[Callable[[], Atom], Callable[[], Value]]
+
+
+class Unreachable(Exception):
+    """The current path has jumped or faulted, so nothing more runs on it."""
+
+
+@dataclass(eq=False)
+class Label:
+    destination: ir.Block | ir.Loop
+    edges: list[Edge] = field(default_factory=list)
+
+
+class Trace(Builder):
+    def __init__(self, outside: Outside, faults: dict[FaultSite, int]) -> None:
+        super().__init__()
+        self.outside = outside
+        self.faults = faults
+        self.flow = Flow()
+        self.stack = outside.stack
+        self.handlers: list[tuple[Any, Label]] = []
+        self.open_labels: list[Label] = []
+        self.raised: list[FaultSite] = []
+        self.mutated: set[Cell] = set()
+        self.last_change: dict[Hashable, Stack] = {}
+        self.unset_reads: dict[str, Stack] = {}
+        self.statements_run = 0
+        self.unrolled = 1
+        self.loop_depth = 0
+        self.while_rounds = self.copy(np.int64(0))
+
+    def count_statement(self) -> None:
+        self.statements_run += 1
+        if self.statements_run > MAX_UNROLLED:
+            raise TooLarge(f"Unrolled, the code exceeds the limit of {MAX_UNROLLED:,} statements")
+
+    # Paths
+
+    def known(self, condition: Atom) -> bool | None:
+        """The condition's value, if this path has settled it."""
+        if not isinstance(condition, Var):
+            return bool(condition)
+        if condition in self.negations:
+            opposite = self.known(self.negations[condition])
+            return None if opposite is None else not opposite
+        return self.flow.facts.get(condition)
+
+    def assume(self, condition: Var, truth: bool) -> None:
+        if condition in self.negations:
+            self.assume(self.negations[condition], not truth)
+        self.flow.facts[condition] = truth
+
+    def region(self, body: Callable[[Label], Value]) -> Value:
+        """Run `body`, then continue from wherever it ends or jumps to the label that it gets."""
+        label = Label(ir.Block())
+        self.emit(label.destination)
+        self.open_labels.append(label)
+        try:
+            with self.inside(label.destination.body):
+                self.jump(label, body(label))
+        except Unreachable:
+            pass
+        finally:
+            self.open_labels.pop()
+        if not label.edges:
+            raise Unreachable
+        self.flow, value = join(self, label.edges)
+        return value
+
+    def jump(self, label: Label, value: Value = None) -> NoReturn:
+        statement = ir.Jump(label.destination)
+        self.emit(statement)
+        label.edges.append(Edge(statement.body, self.flow, value))
+        raise Unreachable
+
+    def leave_if(self, condition: Atom, leave: Callable[[], NoReturn]) -> None:
+        """Fork a path that ends in `leave`; the current one goes on with the condition false."""
+        known = self.known(condition)
+        if known:
+            leave()
+        if known is False:
+            return
+        assert isinstance(condition, Var)
+        statement = ir.If(condition)
+        self.emit(statement)
+        staying, self.flow = self.flow, self.flow.copy()
+        self.assume(condition, True)
+        try:
+            with self.inside(statement.body):
+                leave()
+        except Unreachable:
+            self.flow = staying
+            self.assume(condition, False)
+
+    def switch(self, cases: Iterable[Case], otherwise: Callable[[], Value]) -> Value:
+        """The value of the first case whose condition holds."""
+
+        def body(label: Label) -> Value:
+            def take(action: Callable[[], Value]) -> NoReturn:
+                self.jump(label, action())
+
+            for condition, action in cases:
+                self.leave_if(condition(), partial(take, action))
+            return otherwise()
+
+        return self.region(body)
+
+    def branch(
+        self, condition: Atom, then: Callable[[], Value], otherwise: Callable[[], Value]
+    ) -> Value:
+        known = self.known(condition)
+        if known is not None:
+            return then() if known else otherwise()
+        return self.switch([(lambda: condition, then)], otherwise)
+
+    def narrowed(self, value: Value) -> Value:
+        """A union without the cases that this path has ruled out."""
+        if not isinstance(value, Union):
+            return value
+        possible = [case for case in value.cases if self.known(case[0]) is not False]
+        for guard, case in possible:
+            if self.known(guard) or len(possible) == 1:
+                return case
+        return Union(tuple(possible)) if 0 < len(possible) < len(value.cases) else value
+
+    def dispatch(self, function: Callable[..., Value], *args: Value) -> Value:
+        """Call `function` once for each combination of types that its arguments can have."""
+        args = tuple(map(self.narrowed, args))
+        for position, arg in enumerate(args):
+            if isinstance(arg, Unusable):
+                raise Refusal(arg.reason)
+            if isinstance(arg, Union):
+                return self._fork(function, args, position)
+        return function(*args)
+
+    def _fork(self, function: Callable[..., Value], args: tuple[Value, ...], at: int) -> Value:
+        cases = args[at].cases
+
+        def take(chosen: int) -> Value:
+            for index, (guard, _) in enumerate(cases):
+                self.assume(guard, index == chosen)
+            return self.dispatch(function, *args[:at], cases[chosen][1], *args[at + 1 :])
+
+        def guard_of(index: int) -> Atom:
+            guard: Var = cases[index][0]
+            return guard
+
+        last = len(cases) - 1
+        earlier = [(partial(guard_of, index), partial(take, index)) for index in range(last)]
+        return self.switch(earlier, partial(take, last))
+
+    # Exceptions
+
+    def throw(self, kind: type[BaseException], message: str) -> NoReturn:
+        """Raise what Python would raise here."""
+        for caught, label in reversed(self.handlers):
+            if issubclass(kind, caught):
+                self.jump(label, Raised(kind, message))
+        self.fault(kind, message)
+
+    def fault(self, kind: type[BaseException], message: str) -> NoReturn:
+        """Stop the copy. Python might have gone on, so the env's handlers do not see it."""
+        site = FaultSite(kind, message, tuple(self.stack))
+        self.raised.append(site)
+        self.emit(ir.Fault(self.faults.setdefault(site, len(self.faults) + 1)))
+        raise Unreachable
+
+    def throw_if(self, condition: Atom, kind: type[BaseException], message: str) -> None:
+        self.leave_if(condition, lambda: self.throw(kind, message))
+
+    def fault_if(self, condition: Atom, kind: type[BaseException], message: str) -> None:
+        self.leave_if(condition, lambda: self.fault(kind, message))
+
+    def python(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Call a pure function now. What it raises, the kernel raises."""
+        try:
+            return function(*args, **kwargs)
+        except Exception as error:
+            kind, message = type(error), str(error)
+        self.throw(kind, message)
+
+    # Cells
+
+    def new_list(self, items: Iterable[Value]) -> List:
+        cell = List()
+        self.flow.slots[cell] = tuple(items)
+        return cell
+
+    def new_dict(self, entries: dict[Hashable, Value]) -> Dict:
+        cell = Dict()
+        self.flow.slots[cell] = Entries(tuple(entries), tuple(entries.values()))
+        return cell
+
+    def check_fresh(self, cell: Cell) -> None:
+        if cell in self.flow.stale:
+            raise alias_refusal(self.flow.stale[cell])
+
+    def contents(self, cell: Cell) -> Value:
+        self.check_fresh(cell)
+        return self.narrowed(self.flow.contents(cell))
+
+    def will_write(self, cell: Cell) -> None:
+        self.check_fresh(cell)
+        if cell.owner and cell.owner.attribute:
+            raise BecomesState([cell.owner.attribute], tuple(self.stack))
+        for target in (cell, *cell.twins):
+            if target.owner:
+                raise Refusal(
+                    f"This may write in place to {target.owner.description}, "
+                    "and so to more than this copy's own state",
+                    "Write to a `.copy()` of it",
+                )
+        self.mutated.add(cell)
+        self.last_change[cell] = tuple(self.stack)
+        self.flow.stale.update(dict.fromkeys(cell.twins, self.last_change[cell]))
+
+    def set_contents(self, cell: Cell, contents: Value) -> None:
+        self.will_write(cell)
+        self.flow.slots[cell] = contents
+
+
+def alias_refusal(written_at: Stack) -> Refusal:
+    return Refusal(
+        "This writes in place to an object that, on some paths or since an earlier call, has "
+        "a second name that is used later",
+        "Give that name a `.copy()`",
+        written_at,
+    )

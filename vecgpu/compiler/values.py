@@ -1,0 +1,255 @@
+"""What an expression evaluates to at compile time.
+
+A value is a plain Python object if it is known and immutable, a plain tuple of values, or an
+instance of a class below. Lists, dicts and arrays are cells, so that aliases stay exact.
+"""
+
+from __future__ import annotations
+
+import enum
+import itertools
+import math
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from vecgpu.compiler.ir import BOOL, FLOAT64, INT64, Atom, Memory, Var
+
+Value = Any
+Shape = tuple[int, ...]
+
+PYTHON_DTYPES: dict[type, np.dtype[Any]] = {bool: BOOL, int: INT64, float: FLOAT64}
+_NUMPY_KINDS = frozenset(np.dtype(code).type for code in "?bhilqBHILQfd")
+_PLAIN_TYPES = (type(None), bool, int, float, str, bytes, range, slice, type(...))
+
+clock = itertools.count()
+
+
+class Marker(enum.Enum):
+    MISSING = "an unset name"
+    GENERATOR = "the env's generator"
+
+
+MISSING = Marker.MISSING
+GENERATOR = Marker.GENERATOR
+
+
+class Symbolic:
+    """A value that is not simply the Python object that it stands for."""
+
+
+@dataclass(frozen=True)
+class Scalar(Symbolic):
+    """A run-time number. `kind` is its Python type: `float`, `np.float32` and so on."""
+
+    var: Var
+    kind: type
+
+
+@dataclass(frozen=True, eq=False)
+class Union(Symbolic):
+    """A value whose type is decided at run time. Exactly one guard is true."""
+
+    cases: tuple[tuple[Var, Value], ...]
+
+
+@dataclass(frozen=True)
+class Unusable(Symbolic):
+    """A value that a kernel cannot represent, which matters only if it is used."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class Text(Unusable):
+    """A string with run-time parts: good for an error message or a dropped `print`."""
+
+    template: str
+
+
+@dataclass(frozen=True)
+class Raised(Symbolic):
+    """An exception object."""
+
+    kind: type[BaseException]
+    message: str
+
+
+@dataclass(frozen=True)
+class Owner:
+    """How the code reached an object that existed before the call.
+
+    `attribute` is set if only that attribute of the env leads to it, and `shared` if the
+    caller can reach it too.
+    """
+
+    description: str
+    attribute: str | None = None
+    shared: bool = False
+
+
+class Cell(Symbolic):
+    """A mutable object. Its contents are in the trace's flow, or `initial` if it has an owner.
+
+    Where paths join with different cells, they are copied into a new one, and become its
+    twins. Writing a cell makes its twins stale, and reading a stale cell is refused.
+    """
+
+    def __init__(self, owner: Owner | None = None, initial: Value = None) -> None:
+        self.born = -1 if owner else next(clock)
+        self.owner = owner
+        self.initial = initial
+        self.twins: set[Cell] = set()
+
+
+class List(Cell):
+    """Contents: a tuple."""
+
+
+class Dict(Cell):
+    """Contents: `Entries`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Entries(Symbolic):
+    keys: tuple[Hashable, ...]
+    values: tuple[Value, ...]
+
+
+class Buffer(Cell):
+    """An array's elements: a tuple of contents if small, otherwise in `memory`."""
+
+    def __init__(
+        self,
+        dtype: np.dtype[Any],
+        size: int,
+        memory: Memory | None = None,
+        owner: Owner | None = None,
+        initial: Value = None,
+    ) -> None:
+        super().__init__(owner, initial)
+        self.dtype = dtype
+        self.size = size
+        self.memory = memory
+
+
+@dataclass(frozen=True)
+class Array(Symbolic):
+    """A view of a buffer. Strides and offset count elements."""
+
+    buffer: Buffer
+    shape: Shape
+    strides: Shape
+    offset: int | Var = 0
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.buffer.dtype
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def contiguous(self) -> bool:
+        steps = zip(self.shape, self.strides, dense_strides(self.shape), strict=True)
+        return all(length <= 1 or found == dense for length, found, dense in steps)
+
+
+@dataclass(frozen=True)
+class Sequence(Symbolic):
+    """Something to iterate over, such as a run-time `range`. `item` takes a Python `int`."""
+
+    length: int | Scalar
+    item: Callable[[int | Scalar], Value]
+    # Refuses if the container has been resized since `length` was taken.
+    verify: Callable[[], object] = lambda: None
+
+
+class Iterator(Cell):
+    """The result of `zip` and its like. It goes stale once consumed."""
+
+    def __init__(self, sequence: Sequence) -> None:
+        super().__init__()
+        self.sequence = sequence
+
+
+@dataclass(frozen=True, eq=False)
+class Lazy(Symbolic):
+    """An item of an outside container, looked at only if the code uses it."""
+
+    get: Callable[[], Value]
+
+
+@dataclass(frozen=True, eq=False)
+class Method(Symbolic):
+    function: Value
+    receiver: Value
+
+
+def dense_strides(shape: Shape) -> Shape:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def whole(buffer: Buffer, shape: Shape) -> Array:
+    return Array(buffer, shape, dense_strides(shape))
+
+
+def is_number(value: Value) -> bool:
+    """Whether this is a known or run-time number of a type that kernels have."""
+    return isinstance(value, Scalar) or type(value) in PYTHON_DTYPES or type(value) in _NUMPY_KINDS
+
+
+def is_kernel_dtype(dtype: np.dtype[Any]) -> bool:
+    return dtype.type in _NUMPY_KINDS and dtype.isnative
+
+
+def is_plain(value: Value) -> bool:
+    """Whether this is known, immutable data, on which Python's operators run no user code."""
+    if type(value) in (tuple, frozenset):
+        return all(map(is_plain, value))
+    if isinstance(value, enum.Enum):
+        return not isinstance(value, Marker)
+    return type(value) in _PLAIN_TYPES or isinstance(value, np.number | np.bool_ | np.dtype | type)
+
+
+def kind_of(value: Value) -> type:
+    """What `type(value)` would be in Python."""
+    if isinstance(value, Scalar):
+        return value.kind
+    if value is GENERATOR:
+        return np.random.Generator
+    stands_for: dict[type, type] = {Array: np.ndarray, List: list, Dict: dict, Text: str}
+    return stands_for.get(type(value), type(value))
+
+
+def dtype_of(kind: type) -> np.dtype[Any]:
+    return PYTHON_DTYPES[kind] if kind in PYTHON_DTYPES else np.dtype(kind)
+
+
+def number(atom: Atom, kind: type | None = None) -> Value:
+    """The value of type `kind` that an atom holds; a NumPy scalar by default."""
+    kind = kind or atom.dtype.type
+    return Scalar(atom, kind) if isinstance(atom, Var) else kind(atom)
+
+
+def same(a: Value, b: Value) -> bool:
+    """Whether two values are interchangeable. Zeros of different sign are not."""
+    if a is b:
+        return True
+    if type(a) is not type(b):
+        return False
+    if type(a) is tuple:
+        return len(a) == len(b) and all(map(same, a, b))
+    if isinstance(a, float | np.floating):
+        return float(a).hex() == float(b).hex()
+    comparable = int | str | bytes | np.generic | Scalar | Array | Unusable
+    return isinstance(a, comparable) and bool(a == b)
+
+
+def describe(value: Value) -> str:
+    if isinstance(value, Marker):
+        return value.value
+    return "None" if value is None else f"a value of type `{kind_of(value).__name__}`"

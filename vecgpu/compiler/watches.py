@@ -1,0 +1,94 @@
+"""Values outside the env that a kernel relies on, and a quick test that none has changed."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+from vecgpu.compiler.diagnostics import Stack
+from vecgpu.compiler.values import MISSING, same
+
+# What may be rechecked at every step. One unit takes about 50 ns.
+BUDGET = 256
+
+
+@dataclass(eq=False)
+class Watch:
+    """Holds while `get(holder, key)` gives `value`."""
+
+    get: Callable[[Any, Any], Any]
+    holder: Any
+    key: Hashable
+    value: Any
+    description: str
+    stack: Stack
+    cost: float = 1
+
+    @property
+    def identity(self) -> Hashable:
+        return self.get, id(self.holder), self.key
+
+    def current(self) -> Any:
+        try:
+            return self.get(self.holder, self.key)
+        except (LookupError, AttributeError, ValueError):
+            return MISSING
+
+
+def keys_of(container: Any, _: object) -> object:
+    return tuple(container) if isinstance(container, dict) else len(container)
+
+
+def bytes_of(array: Any, _: object) -> object:
+    return array.shape, array.tobytes()
+
+
+class WatchList:
+    def __init__(self, watches: list[Watch]) -> None:
+        self.watches = watches
+        self.index()
+
+    def index(self) -> None:
+        """Call this after changing a watch's value."""
+        self._snapshots = [w for w in self.watches if w.get in (keys_of, bytes_of)]
+        # Parallel lists let `map` do the whole comparison in C.
+        self._bindings: list[tuple[Any, list[Any], list[Any], list[Any]]] = [
+            (get, [w.holder for w in group], [w.key for w in group], [w.value for w in group])
+            for get in (getattr, operator.getitem)
+            if (group := [w for w in self.watches if w.get is get])
+        ]
+
+    def look_unchanged(self) -> bool:
+        try:
+            for get, holders, keys, values in self._bindings:
+                if not all(map(operator.is_, map(get, holders, keys), values)):
+                    return False
+        except (LookupError, AttributeError, ValueError):
+            return False
+        snapshots = self._snapshots
+        return not snapshots or all(w.get(w.holder, None) == w.value for w in snapshots)
+
+    def changed(self) -> list[Watch]:
+        """The watches that no longer hold. One that was rebound to an equal value still does."""
+        changed = []
+        for watch in self.watches:
+            value = watch.current()
+            if same(value, watch.value):
+                watch.value = value
+            else:
+                changed.append(watch)
+        self.index()
+        return changed
+
+
+def split_by_cost(watches: list[Watch]) -> tuple[list[Watch], list[Watch]]:
+    """Those that fit the budget of a step, cheapest first, and the rest."""
+    ordered = sorted(watches, key=lambda watch: watch.cost)
+    spent = 0.0
+    for count, watch in enumerate(ordered):
+        spent += watch.cost
+        if spent > BUDGET:
+            return ordered[:count], ordered[count:]
+    return ordered, []

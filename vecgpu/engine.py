@@ -1,0 +1,92 @@
+"""What `VecEnv` needs from whatever runs the copies."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.error import ResetNeeded
+from gymnasium.vector import AutoresetMode
+
+from vecgpu.actions import ActionReader
+from vecgpu.arrays import Placement
+from vecgpu.batch import AnyArray, Batch, Fields, Mask
+from vecgpu.seeds import Seeds
+
+
+@dataclass(frozen=True)
+class Settings:
+    num_envs: int
+    autoreset_mode: AutoresetMode
+    placement: Placement
+    copy: bool = True
+    precision: str = "float64"
+    num_workers: int | None = None
+    observation_mode: Any = "same"
+
+
+class Engine(ABC):
+    """An engine on the host refills one batch. One on CUDA also honours `copy` itself."""
+
+    mode: str
+    is_on_device = False
+
+    def __init__(
+        self, settings: Settings, observation_space: Space[Any], action_space: Space[Any], env: Any
+    ) -> None:
+        self.settings = settings
+        self.observation_space = observation_space
+        self.action_space = action_space
+        self.batched_observation_space: Space[Any] | None = None
+        self.metadata: dict[str, Any] = dict(env.metadata)
+        self.render_mode: str | None = env.render_mode
+        self.actions = ActionReader(action_space, settings.num_envs)
+        # False before the first reset and after a fault.
+        self.is_ready = False
+
+    @abstractmethod
+    def reset(self, seeds: Seeds, mask: Mask | None, options: dict[str, Any] | None) -> Batch: ...
+
+    @abstractmethod
+    def step(self, actions: Any) -> Batch:
+        """Bad actions raise before any copy moves."""
+
+    @abstractmethod
+    def info_fields(self) -> Fields:
+        """Every info key that is known so far."""
+
+    @abstractmethod
+    def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]: ...
+
+    @abstractmethod
+    def set_attr(self, name: str, values: list[Any]) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def render(self) -> Any:
+        return self.call("render", (), {})
+
+    def synchronize(self) -> None:  # noqa: B027
+        """Wait for the device, and raise what went wrong there."""
+
+    def state_arrays(self) -> dict[str, AnyArray]:
+        raise AttributeError(
+            f'`state_arrays` needs a kernel, and this env runs in "{self.mode}" mode. '
+            "Use `get_attr` and `set_attr`."
+        )
+
+
+def still_ended(index: int) -> ResetNeeded:
+    return ResetNeeded(
+        f"The episode of copy {index} has ended, and autoreset is disabled. "
+        'Call reset(options={"reset_mask": terminations | truncations}) before the next step.'
+    )
+
+
+def check_none_ended(ended: Mask) -> None:
+    if ended.any():
+        raise still_ended(int(np.argmax(ended)))

@@ -1,0 +1,23 @@
+"""The errors and warnings that vecgpu adds to Python's and Gymnasium's."""
+
+from __future__ import annotations
+
+
+class CompileError(Exception):
+    """An env cannot become a kernel. The message gives the line, the reason and a way out."""
+
+
+class FallbackWarning(UserWarning):
+    """The default mode runs an env as Python, or on the CPU, and says why."""
+
+
+def blame_copy(error: BaseException, index: int) -> None:
+    """Add the copy's index to an env's own exception, keeping its type and traceback."""
+    label = f"in copy {index} of the vector env"
+    if not error.args:
+        error.args = (label,)
+    elif error.args == (str(error),):
+        error.args = (f"{error} ({label})",)
+    if label not in str(error):
+        # Its arguments are data that a handler may read. `add_note` needs Python 3.11.
+        vars(error).setdefault("__notes__", []).append(label)

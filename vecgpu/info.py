@@ -1,0 +1,185 @@
+"""Infos as the caller sees them: a nested dict with masks, a space and a struct."""
+
+from __future__ import annotations
+
+import functools
+import keyword
+import re
+from collections import namedtuple
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from vecgpu.arrays import Converter
+from vecgpu.batch import AnyArray, Batch, Field, Fields, Final, Path, nest, path_name, per_copy
+
+
+class InfoFormat:
+    """Dense infos have every key at every step. Sparse ones look like Gymnasium's."""
+
+    def __init__(
+        self,
+        observation_space: spaces.Space[Any],
+        convert: Converter,
+        is_dense: bool,
+        declared: spaces.Dict | None,
+    ) -> None:
+        self._observation_space = observation_space
+        self._convert = convert
+        self._is_dense = is_dense
+        self._declared = declared
+
+    def as_dict(self, batch: Batch) -> dict[str, Any]:
+        infos = self._nested(batch.info, batch.terminations)
+        final = batch.final
+        if final is not None and (self._is_dense or np.count_nonzero(self._host(final.mask))):
+            infos["final_obs"] = self._final_observations(final)
+            infos["final_info"] = self._nested(final.info, final.mask)
+            infos["_final_obs"] = self._convert(final.mask)
+            infos["_final_info"] = self._convert(final.mask)
+        return infos
+
+    def as_struct(self, batch: Batch) -> tuple[Any, ...]:
+        return self._struct(self._fields(batch.info, batch.terminations), ())
+
+    def space(self, fields: Fields, path: Path = ()) -> spaces.Dict:
+        if self._declared is not None:
+            return self._declared
+        return spaces.Dict(
+            {
+                key: self.space(fields, (*path, key)) if values is None else _box(values)
+                for key, values in _numeric_children(fields, path)
+            }
+        )
+
+    def _host(self, array: AnyArray) -> AnyArray:
+        return array if type(array) is np.ndarray else self._convert(array)
+
+    def _fields(self, fields: Fields, like: AnyArray) -> Fields:
+        return (
+            fields if self._declared is None else dict(_project(self._declared, fields, like, ()))
+        )
+
+    def _nested(self, fields: Fields, like: AnyArray) -> dict[Any, Any]:
+        dicts: dict[Path, dict[Any, Any]] = {(): {}}
+        for path, (mask, values) in self._fields(fields, like).items():
+            if self._is_dense or np.count_nonzero(self._host(mask)):
+                parent, key = dicts[path[:-1]], path[-1]
+                parent[key] = (
+                    dicts.setdefault(path, {}) if values is None else self._convert(values)
+                )
+                parent[f"_{key}"] = self._convert(mask)
+        return dicts[()]
+
+    def _final_observations(self, final: Final) -> Any:
+        space = self._observation_space
+        if self._is_dense:
+            return nest(space, (self.observation_leaf(leaf) for leaf in final.observations))
+        ended = np.flatnonzero(self._host(final.mask))
+        rows = [self._host(leaf)[ended] for leaf in final.observations]
+        result = np.full(len(final.mask), None, object)
+        for index, observation in zip(ended, per_copy(space, rows, len(ended)), strict=True):
+            result[index] = observation
+        return result
+
+    def observation_leaf(self, leaf: AnyArray) -> Any:
+        """Gymnasium batches Text, Graph and their like as tuples."""
+        return tuple(leaf) if leaf.dtype.hasobject else self._convert(leaf)
+
+    def _struct(self, fields: Fields, path: Path) -> tuple[Any, ...]:
+        children = list(_numeric_children(fields, path))
+        names: list[str] = []
+        for key, _ in children:
+            name = re.sub(r"\W", "_", str(key))
+            name = name if name[:1].isalpha() and not keyword.iskeyword(name) else f"key_{name}"
+            while name in names:
+                name += "_"
+            names.append(name)
+        values = [
+            self._struct(fields, (*path, key)) if column is None else self._convert(column)
+            for key, column in children
+        ]
+        return make_struct(tuple(names), tuple(values))
+
+
+def make_struct(names: tuple[str, ...], values: tuple[Any, ...]) -> tuple[Any, ...]:
+    struct: tuple[Any, ...] = _struct_type(names)(*values)
+    return struct
+
+
+@functools.cache
+def _struct_type(names: tuple[str, ...]) -> Any:
+    def reduce(struct: tuple[Any, ...]) -> tuple[Any, ...]:
+        # No other process has this class, so a pickle rebuilds it from the names.
+        return make_struct, (names, tuple(struct))
+
+    return type(
+        "InfoStruct", (namedtuple("InfoStruct", names),), {"__slots__": (), "__reduce__": reduce}
+    )
+
+
+def check_info_space(space: Any) -> None:
+    if not isinstance(space, spaces.Dict):
+        raise TypeError(f'info_space must be a spaces.Dict or "auto", not {space!r}')
+    for part in space.spaces.values():
+        if isinstance(part, spaces.Dict):
+            check_info_space(part)
+        elif part.shape is None or part.dtype is None or part.dtype.kind not in "biuf":
+            raise TypeError(f"info_space holds Dicts and numeric spaces, not {part!r}")
+
+
+def _numeric_children(fields: Fields, path: Path) -> Iterator[tuple[Any, AnyArray | None]]:
+    for child, (_, values) in fields.items():
+        if child[:-1] == path and (values is None or not values.dtype.hasobject):
+            yield child[-1], values
+
+
+def _box(values: AnyArray) -> spaces.Box:
+    dtype, low, high = values.dtype, 0, 1
+    if dtype.kind == "f":
+        return spaces.Box(-np.inf, np.inf, values.shape[1:], dtype)
+    if dtype.kind != "b":
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    return spaces.Box(low, high, values.shape[1:], dtype)
+
+
+def _project(
+    space: spaces.Dict, fields: Fields, like: AnyArray, path: Path
+) -> Iterator[tuple[Path, Field]]:
+    """The declared keys, with their declared dtypes, and no others."""
+    for key, part in space.spaces.items():
+        child = (*path, key)
+        mask, values = fields.get(child) or Field(np.zeros_like(like))
+        if isinstance(part, spaces.Dict):
+            if values is not None:
+                raise _misfit(child, "is not a dict", part)
+            yield child, Field(mask)
+            yield from _project(part, fields, like, child)
+        elif child not in fields:
+            yield (
+                child,
+                Field(
+                    mask, np.zeros_like(like, part.dtype, shape=(len(like), *(part.shape or ())))
+                ),
+            )
+        else:
+            yield child, Field(mask, _as_declared(child, values, part))
+
+
+def _as_declared(path: Path, values: AnyArray, space: Any) -> AnyArray:
+    if values is None or values.dtype.hasobject or values.shape[1:] != space.shape:
+        raise _misfit(path, f"does not always hold numbers of shape {space.shape}", space)
+    if values.dtype == space.dtype:
+        return values
+    with np.errstate(invalid="ignore"):
+        cast = values.astype(space.dtype)
+    if space.dtype.kind != "f" and (cast != values).any():
+        raise _misfit(path, f"has a value that {space.dtype} cannot hold", space)
+    return cast
+
+
+def _misfit(path: Path, problem: str, space: spaces.Space[Any]) -> ValueError:
+    name = path_name("info", path)
+    return ValueError(f"{name} {problem}, but info_space says {space}. Correct info_space.")

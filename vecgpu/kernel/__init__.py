@@ -1,0 +1,1 @@
+"""The kernel engine: a compiled env, on the CPU or on CUDA."""

@@ -1,0 +1,75 @@
+"""C++ text to a loaded library, with the machine's own compiler."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from vecgpu.compiler.diagnostics import RUN_AS_PYTHON
+from vecgpu.errors import CompileError
+from vecgpu.kernel import cache
+
+FLAGS = (
+    *("-std=c++17", "-O2", "-ftree-vectorize", "-w", "-fno-exceptions", "-fno-rtti"),
+    *("-shared", "-fPIC", "-fvisibility=hidden", "-pthread"),
+    "-march=native" if platform.machine().lower() in ("x86_64", "amd64") else "-mcpu=native",
+    # Python rounds after every operation, and calls `pow` even for a square.
+    *("-ffp-contract=off", "-fno-builtin", "-fno-math-errno", "-fno-trapping-math"),
+)
+
+
+class NoCompiler(CompileError):
+    pass
+
+
+def load_library(text: str) -> ctypes.CDLL:
+    command = _compiler()
+    key = cache.key_for(text, _fingerprint(command), *FLAGS)
+    return ctypes.CDLL(str(cache.find(key) or cache.add(key, _compile(command, text))))
+
+
+def _compiler() -> tuple[str, ...]:
+    chosen = shlex.split(os.environ.get("CXX", ""))
+    for name in chosen[:1] or ("c++", "g++", "clang++"):
+        if path := shutil.which(name):
+            return (path, *chosen[1:])
+    raise _no_compiler(f"CXX names {chosen[0]}, which is missing" if chosen else "none is on PATH")
+
+
+def _no_compiler(cause: str) -> NoCompiler:
+    return NoCompiler(
+        f"Kernels for the CPU need a C++ compiler, and {cause}. "
+        f"Install g++ or clang++, or set CXX, or {RUN_AS_PYTHON}."
+    )
+
+
+@functools.cache
+def _fingerprint(command: tuple[str, ...]) -> str:
+    """The compiler's predefined macros name its version and this CPU's model and features."""
+    run = _run([*command, *FLAGS, "-dM", "-E", "-x", "c++", "-"], "")
+    if run.returncode:
+        raise _no_compiler(f"{command[0]} does not work: {run.stderr.strip()[-300:]}")
+    return "\n".join([*command, *sorted(run.stdout.splitlines())])
+
+
+def _compile(command: tuple[str, ...], text: str) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        library = Path(folder, "kernel.so")
+        run = _run([*command, *FLAGS, "-x", "c++", "-", "-o", str(library), "-lm"], text)
+        if run.returncode:
+            raise CompileError(
+                f"{command[0]} rejected the generated code. Try another compiler with CXX, "
+                f"or {RUN_AS_PYTHON}.\n{run.stderr[:4000]}"
+            )
+        return library.read_bytes()
+
+
+def _run(command: list[str], text: str) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(command, input=text, capture_output=True, text=True, check=False)

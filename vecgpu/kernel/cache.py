@@ -1,0 +1,54 @@
+"""The per-user cache on disk. Any number of processes may share it, and damage it."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import hashlib
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import platformdirs
+
+
+def key_for(*parts: str) -> str:
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:32]
+
+
+def directory() -> Path:
+    """`VECGPU_CACHE_DIR` or the user's cache; a temporary folder if that cannot be written."""
+    path = Path(os.environ.get("VECGPU_CACHE_DIR") or platformdirs.user_cache_dir("vecgpu"))
+    try:
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError:
+        return _temporary_directory()
+    return path if os.access(path, os.W_OK) else _temporary_directory()
+
+
+def find(key: str) -> Path | None:
+    """An entry's name ends in the hash of its contents, which shows up a damaged one."""
+    for path in directory().glob(f"{key}-*"):
+        if path.is_file() and path.name == _name(key, path.read_bytes()):
+            return path
+    return None
+
+
+def add(key: str, contents: bytes) -> Path:
+    path = directory() / _name(key, contents)
+    with tempfile.NamedTemporaryFile(dir=path.parent, prefix="partial", delete=False) as file:
+        file.write(contents)
+    os.replace(file.name, path)
+    return path
+
+
+def _name(key: str, contents: bytes) -> str:
+    return f"{key}-{hashlib.sha256(contents).hexdigest()[:16]}"
+
+
+@functools.cache
+def _temporary_directory() -> Path:
+    path = tempfile.mkdtemp(prefix="vecgpu-")
+    atexit.register(shutil.rmtree, path, ignore_errors=True)
+    return Path(path)

@@ -1,0 +1,212 @@
+"""Runs a kernel beside the plain Python env, and finds the first difference."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import io
+import logging
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from gymnasium.vector.utils import batch_space
+from gymnasium.wrappers import TimeLimit
+
+from vecgpu.arrays import to_numpy
+from vecgpu.batch import Batch, Fields, leaves_of, path_name
+from vecgpu.compiler.statements import ENDLESS
+from vecgpu.compiler.values import MISSING
+from vecgpu.kernel import transfer
+from vecgpu.kernel.copies import time_limit_of
+from vecgpu.kernel.machine import Machine
+from vecgpu.kernel.streams import OwnStream, first_stream
+from vecgpu.pool.sync import SyncEngine
+from vecgpu.recipe import Env, Recipe
+
+# More than one set of lanes, and some left over.
+COPIES = 11
+
+
+class Difference(Exception):
+    pass
+
+
+def first_difference(machine: Machine, envs: list[Env], steps: int, time_limit: int) -> str | None:
+    """`machine` is a throw-away one whose copies start as `envs` do."""
+    with _quietly():
+        try:
+            _Duel(machine, envs, time_limit).run(steps)
+        except Difference as difference:
+            return str(difference)
+    return None
+
+
+class _Duel:
+    def __init__(self, machine: Machine, envs: list[Env], time_limit: int) -> None:
+        self._machine = machine
+        self._envs = dict(enumerate(TimeLimit(env, time_limit) for env in envs))
+        machine.set_time_limit(time_limit_of(self._envs[0]))
+        wrapped: list[Env] = [OwnStream(env, machine.program) for env in self._envs.values()]
+        space = machine.program.outside.env.observation_space
+        settings = replace(machine.settings, observation_mode=(space, space))
+        self._python = SyncEngine(Recipe(None, (), {}, built=wrapped), settings)
+        self._when = ""
+        self._has_drifted = False
+
+        precision = machine.settings.precision
+        is_rough = machine.program.outside.inexact or machine.device.is_cuda
+        self._tolerance = 1e-5 if is_rough else 0.0 if precision == "exact" else 1e-9
+        if precision == "float32":
+            self._tolerance = 1e-3
+
+    def run(self, steps: int) -> None:
+        machine, python = self._machine, self._python
+        actions = batch_space(copy.deepcopy(python.action_space), len(self._envs))
+        actions.seed(0)
+        is_running = False
+        for step in range(steps):
+            if not is_running:
+                seed = step * len(self._envs)
+                stream = first_stream(machine.program, seed)
+                self._when = f"at reset(seed={seed})"
+                is_running = self._both(
+                    machine.reset, (seed, None, False, stream), python.reset, (seed, None, None)
+                )
+                continue
+            self._when = f"at step {step}"
+            action = (actions.sample(),)
+            is_running = self._both(machine.step, action, python.step, action)
+
+    def _both(
+        self,
+        kernel: Callable[..., Batch],
+        kernel_args: Any,
+        python: Callable[..., Batch],
+        python_args: Any,
+    ) -> bool:
+        """Make one call on each side. Says whether they can go on without a reset."""
+        ours = self._attempt(kernel, kernel_args)
+        if isinstance(ours, Exception) and ENDLESS in str(ours):
+            return False  # Python would never come back
+        theirs = self._attempt(python, python_args)
+        if isinstance(ours, Exception) or isinstance(theirs, Exception):
+            self._compare_faults(ours, theirs)
+            transfer.gather(self._machine, self._envs)
+            return False
+        self._has_drifted = False
+        self._compare_batches(ours, theirs, is_step=kernel == self._machine.step)
+        self._compare_state()
+        if self._has_drifted:
+            # Rounding grows in an unstable system, so each step is judged from the same state.
+            transfer.gather(self._machine, self._envs)
+        return True
+
+    def _attempt(self, call: Callable[..., Batch], args: Any) -> Batch | Exception:
+        try:
+            batch = call(*args)
+            self._machine.synchronize()
+        except Exception as error:
+            return error
+        return batch
+
+    def _compare_faults(self, ours: Batch | Exception, theirs: Batch | Exception) -> None:
+        if isinstance(ours, Exception) and isinstance(theirs, Exception):
+            return  # on CUDA the first to fault need not be the same copy
+        sides = [
+            f"raises {type(x).__name__}: {x}" if isinstance(x, Exception) else "goes on"
+            for x in (ours, theirs)
+        ]
+        raise Difference(f"{self._when}, the kernel {sides[0]}\nbut Python {sides[1]}")
+
+    def _compare_batches(self, ours: Batch, theirs: Batch, is_step: bool) -> None:
+        self._compare_outputs("", ours.observations, theirs.observations, ours.info, theirs.info)
+        for name in ("rewards", "terminations", "truncations") if is_step else ():
+            self._compare_rows(name, getattr(ours, name), getattr(theirs, name))
+        if ours.final and theirs.final:
+            self._compare_outputs(
+                "final ",
+                ours.final.observations,
+                theirs.final.observations,
+                ours.final.info,
+                theirs.final.info,
+            )
+
+    def _compare_outputs(
+        self, prefix: str, ours: Any, theirs: Any, our_info: Fields, their_info: Fields
+    ) -> None:
+        leaves = leaves_of(self._python.observation_space)
+        for leaf, our_rows, their_rows in zip(leaves, ours, theirs, strict=True):
+            self._compare_rows(leaf.name(prefix + "observation"), our_rows, their_rows)
+        nobody = np.zeros(len(self._envs), bool)
+        for path in {**our_info, **their_info}:
+            name, fields = (
+                path_name(prefix + "info", path),
+                (our_info.get(path), their_info.get(path)),
+            )
+            self._compare_rows(
+                f"the presence of {name}", *(field.mask if field else nobody for field in fields)
+            )
+            if fields[0] and fields[1] and fields[0].values is not None:
+                self._compare_rows(name, fields[0].values, fields[1].values)
+
+    def _compare_rows(self, name: str, ours: Any, theirs: Any) -> None:
+        ours = to_numpy(ours)
+        if not np.array_equal(ours, theirs):
+            for index, pair in enumerate(zip(ours, theirs, strict=True)):
+                self._compare(name, index, *pair, typed=False)
+
+    def _compare_state(self) -> None:
+        for name in transfer.attribute_names(self._machine):
+            for index, ours in enumerate(transfer.read_values(self._machine, name, slice(None))):
+                theirs = vars(self._envs[index].unwrapped).get(name, MISSING)
+                self._compare(f"self.{name}", index, ours, theirs, typed=True)
+
+    def _compare(self, name: str, index: int, ours: Any, theirs: Any, typed: bool) -> None:
+        if not self._is_close(ours, theirs, typed):
+            raise Difference(
+                f"{self._when}, {name} of copy {index} is {ours!r} in the kernel "
+                f"but {theirs!r} in Python"
+            )
+
+    def _is_close(self, ours: Any, theirs: Any, typed: bool) -> bool:
+        if typed and (type(ours), getattr(ours, "dtype", None)) != (
+            type(theirs),
+            getattr(theirs, "dtype", None),
+        ):
+            return False
+        if isinstance(ours, Mapping):
+            return list(ours) == list(theirs) and all(
+                self._is_close(ours[k], theirs[k], typed) for k in ours
+            )
+        if isinstance(ours, list | tuple):
+            return len(ours) == len(theirs) and all(
+                map(self._is_close, ours, theirs, [typed] * len(ours))
+            )
+        a, b = np.asarray(ours), np.asarray(theirs)
+        if a.shape != b.shape or a.dtype.kind != "f":
+            return np.array_equal(a, b)
+        if np.array_equal(a, b, equal_nan=True):
+            return True
+        self._has_drifted = True
+        tolerance = self._tolerance and max(self._tolerance, 8 * float(np.finfo(a.dtype).eps))
+        return np.allclose(a, b, rtol=tolerance, atol=tolerance, equal_nan=True)
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """Drop what the kernel drops."""
+    level = logging.root.manager.disable
+    logging.disable()
+    try:
+        with (
+            warnings.catch_warnings(),
+            np.errstate(all="ignore"),
+            contextlib.redirect_stdout(io.StringIO()),
+        ):
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(level)

@@ -1,0 +1,209 @@
+"""The "kernel" engine: keeps a machine in step with the env's Python side.
+
+Whatever only Python can do runs on gathered instances, whose state is then scattered back. If
+that, or the caller, changes something that the kernel took as fixed, it is compiled again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from vecgpu.batch import AnyArray, Batch, Field, Fields, Mask
+from vecgpu.compiler.values import MISSING
+from vecgpu.engine import Engine, Settings
+from vecgpu.kernel import streams, transfer
+from vecgpu.kernel.copies import Copies
+from vecgpu.kernel.machine import Machine
+from vecgpu.kernel.objects import clone, is_atomic
+from vecgpu.kernel.source import ELAPSED, STATUS, Code
+from vecgpu.kernel.upkeep import Upkeep
+from vecgpu.limits import check_host_memory
+from vecgpu.pool.recorder import Recorder
+from vecgpu.pool.sync import call_each, for_each, observation_spaces, reset_each
+from vecgpu.recipe import LEAST_INSTANCE_BYTES, Env, Recipe
+from vecgpu.seeds import Seeds, seed_of, selected
+
+_LARGEST_SEED = 2**63 - 1
+
+
+class KernelEngine(Engine):
+    mode = "kernel"
+
+    def __init__(self, recipe: Recipe, settings: Settings, has_consent: bool) -> None:
+        self._copies = copies = Copies(recipe, settings.num_envs)
+        mode = settings.observation_mode
+        # One instance stands for all only if they are alike, and then so are their spaces.
+        mode = "same" if mode == "different" and copies.template is not None else mode
+        single, batched = observation_spaces(copies.distinct, mode)
+        super().__init__(settings, single, copies.env.action_space, copies.distinct[0])
+        self.batched_observation_space = batched
+        self.is_on_device = settings.placement.gpu is not None
+        self.upkeep = Upkeep(copies, settings, has_consent)
+        self._has_reset = False
+
+    def reset(self, seeds: Seeds, mask: Mask | None, options: dict[str, Any] | None) -> Batch:
+        self.synchronize()
+        self.upkeep.refresh(at_reset=True)
+        machine = self.upkeep.machine
+        stream = streams.first_stream(machine.program, seeds)
+        is_compiled = options is None or (
+            type(options) is dict and not options and machine.program.takes_empty_options
+        )
+        if is_compiled and _largest(seeds, self.settings.num_envs) <= _LARGEST_SEED:
+            self.is_ready = False
+            batch = machine.reset(seeds, mask, options is not None, stream)
+        else:
+            batch = self._reset_in_python(seeds, mask, options, stream)
+        self.is_ready = self._has_reset = self.upkeep.is_running = True
+        return batch
+
+    def step(self, actions: Any) -> Batch:
+        upkeep = self.upkeep
+        if not upkeep.step_watches.look_unchanged():
+            self.synchronize()
+            upkeep.refresh(at_reset=False)
+        try:
+            return upkeep.machine.step(actions)
+        except BaseException:
+            self.is_ready = not upkeep.machine.is_faulted
+            raise
+
+    def synchronize(self) -> None:
+        try:
+            self.upkeep.machine.synchronize()
+        finally:
+            self.is_ready &= not self.upkeep.machine.is_faulted
+
+    def info_fields(self) -> Fields:
+        return self.upkeep.machine.batch.info
+
+    def state_arrays(self) -> dict[str, AnyArray]:
+        machine = self.upkeep.machine
+        payloads = {
+            name: machine.program.slots[name].payload for name in transfer.attribute_names(machine)
+        }
+        return {name: machine.store.view(column) for name, column in payloads.items() if column}
+
+    def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        self.synchronize()
+        machine, copies = self.upkeep.machine, self._copies
+        if name in transfer.attribute_names(machine):
+            values = transfer.read_values(machine, name, slice(None))
+            if not any(value is MISSING for value in values):
+                transfer.freeze(*values)
+                return tuple(values)
+        elif not copies.own and _is_plain_attribute(copies.distinct[0], name):
+            return (copies.distinct[0].get_wrapper_attr(name),) * copies.num_envs
+        copies.share([args, kwargs])
+        with self._in_python(range(copies.num_envs)) as instances:
+            results = call_each(instances.items(), name, args, kwargs)
+        return (
+            tuple(self._detached(result) for result in results)
+            if name in vars(copies.env)
+            else results
+        )
+
+    def set_attr(self, name: str, values: list[Any]) -> None:
+        self.synchronize()
+        if name in self.upkeep.machine.program.slots or any(x is not values[0] for x in values):
+            values = [value if is_atomic(value) else clone(value, {}) for value in values]
+        else:
+            self._copies.share(values[:1])
+        with self._in_python(range(len(values))) as instances:
+            for_each(
+                instances.items(), lambda index, env: env.set_wrapper_attr(name, values[index])
+            )
+
+    def close(self) -> None:
+        try:
+            self.synchronize()
+        finally:
+            self._copies.close()
+
+    def _detached(self, value: Any) -> Any:
+        """An attribute as a read-only copy: the kernel would not see a change to the original."""
+        if self._copies.is_shared(value) or not isinstance(value, list | dict | np.ndarray):
+            return value
+        twin = clone(value, {})
+        transfer.freeze(twin)
+        return twin
+
+    @contextmanager
+    def _in_python(self, indices: Any) -> Iterator[dict[int, Env]]:
+        """Instances for some copies. If the body raises, the copies stay as they were."""
+        check_host_memory(len(indices), LEAST_INSTANCE_BYTES)
+        instances = {index: self._copies.instance(index) for index in indices}
+        transfer.gather(self.upkeep.machine, instances, self._has_reset)
+        transfer.protect_links(self.upkeep.machine, instances.values())
+        try:
+            yield instances
+            self.upkeep.scatter(instances)
+        except BaseException:
+            self.upkeep.restore_constants(instances.values())
+            raise
+
+    def _reset_in_python(
+        self, seeds: Seeds, mask: Mask | None, options: dict[str, Any] | None, stream: int | None
+    ) -> Batch:
+        count = self.settings.num_envs
+        indices = selected(mask, count)
+        recorder = Recorder(self.observation_space, count)
+        program = self.upkeep.machine.program
+        self._copies.share([options])
+        with self._in_python(indices) as instances:
+            wrapped = [
+                (i, streams.OwnStream(env, program, seed_of(stream, i)))
+                for i, env in instances.items()
+            ]
+            reset_each(recorder, wrapped, seeds, options)
+            self.upkeep.is_running = True
+
+        machine = self.upkeep.machine
+        machine.store.write({STATUS: np.full((1, 1), Code.RUNNING, np.uint8)}, indices)
+        machine.store.write({ELAPSED: np.zeros((1, 1), np.int64)}, indices)
+        machine.is_faulted = False
+        return _batch_from(machine, recorder, indices)
+
+
+def _batch_from(machine: Machine, recorder: Recorder, indices: list[int]) -> Batch:
+    """The batch after a reset in Python. Its infos may have keys that the kernel lacks."""
+    device, batch = machine.device, machine.batch.without_final()
+
+    def uploaded(array: Any) -> Any:
+        return array if array is None or array.dtype.hasobject else device.upload(array)
+
+    with device.active():
+        rows = device.upload(np.array(indices))
+        for last, new in zip(batch.observations, recorder.observations, strict=True):
+            last[rows] = device.upload(new[indices])
+        if machine.settings.copy:
+            batch.observations = [last.copy() for last in batch.observations]
+        info: Fields = {}
+        for path, (mask, values) in batch.info.items():
+            blank = None if values is None else np.zeros(values.shape, values.dtype)
+            info[path] = Field(np.zeros(mask.shape, bool), blank)
+        for path, field in recorder.infos.fields.items():
+            known = info.get(path, field).values
+            if (
+                known is not None
+                and field.values is not None
+                and np.can_cast(field.values.dtype, known.dtype)
+            ):
+                field = Field(field.mask, field.values.astype(known.dtype))
+            info[path] = field
+        batch.info = {path: Field(*map(uploaded, field)) for path, field in info.items()}
+    return batch
+
+
+def _largest(seeds: Seeds, num_envs: int) -> int:
+    return max(seed or 0 for seed in seeds) if isinstance(seeds, list) else (seeds or 0) + num_envs
+
+
+def _is_plain_attribute(env: Env, name: str) -> bool:
+    value = vars(env.unwrapped).get(name, MISSING)
+    is_hidden = name.startswith("_") or hasattr(type(env), name)
+    return value is not MISSING and not is_hidden and is_atomic(value) and not callable(value)

@@ -1,0 +1,151 @@
+"""Everything that constructing an env can touch, found from its code without running it.
+
+That answers two questions: does every construction give the same env, and which of its
+objects can the caller still reach?
+"""
+
+from __future__ import annotations
+
+import builtins
+import dis
+import enum
+import functools
+import logging
+import operator
+from collections.abc import Iterable
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from vecgpu.compiler.library.table import is_library
+from vecgpu.compiler.values import is_plain
+from vecgpu.kernel.objects import owner_of_memory, parts_of
+
+# Their functions give the same results for the same arguments, and keep no state.
+_TRUSTED = (
+    *("builtins", "math", "numpy", "abc", "collections", "copy", "dataclasses", "enum"),
+    *("functools", "itertools", "numbers", "operator", "_operator", "typing", "warnings"),
+    *("gymnasium.spaces", "gymnasium.logger", "gymnasium.error", "gymnasium.utils.ezpickle"),
+)
+_UNTRUSTED_BUILTINS = {"open", "input", "id", "hash", "exec", "eval", "__import__", "globals"}
+_UNTRUSTED_OPCODES = {"STORE_GLOBAL", "DELETE_GLOBAL", "IMPORT_NAME"}
+_ALWAYS_RUN = {"__init__", "__new__", "__call__", "__post_init__", "__setattr__", "__getattr__"}
+_DRAWS = {"sample", "np_random"}
+_DATA = (list, tuple, set, frozenset, dict, np.ndarray, gymnasium.Space)
+
+
+class Reach:
+    def __init__(self) -> None:
+        self.objects: dict[int, Any] = {}
+        self.is_understood = True
+        self._names = set(_ALWAYS_RUN)
+        self._namespaces: list[Any] = []
+        self._cells: list[CellType] = []
+        self._seen: dict[int, Any] = {}
+
+    def add(self, roots: Iterable[Any], allowed: Iterable[Any] = ()) -> None:
+        """`allowed` are functions whose effects the caller covers in another way."""
+        self._seen.update({id(function): function for function in allowed})
+        pending = list(roots)
+        while pending:
+            while pending:
+                thing = pending.pop()
+                if id(thing) not in self._seen:
+                    self._seen[id(thing)] = thing
+                    pending += self._visit(thing)
+            pending = [value for value in self._members() if id(value) not in self._seen]
+        self.is_understood &= self._names.isdisjoint(_DRAWS)
+
+    def snapshot(self) -> list[Any]:
+        """Compare two of these with `is_unchanged`."""
+        contents = [
+            x.tobytes() if isinstance(x, np.ndarray) else parts_of(x) for x in self.objects.values()
+        ]
+        return [self._members(), [cell.cell_contents for cell in self._cells], *contents]
+
+    def is_unchanged(self, before: list[Any]) -> bool:
+        return all(
+            a == b if isinstance(a, bytes) else len(a) == len(b) and all(map(operator.is_, a, b))
+            for a, b in zip(before, self.snapshot(), strict=True)
+        )
+
+    def _members(self) -> list[Any]:
+        found = []
+        for holder in self._namespaces:
+            members = vars(holder)
+            found += [members[name] for name in sorted(self._names & members.keys())]
+            # NumPy imports `random` only when it is first named.
+            self.is_understood &= holder is not np or "random" not in self._names
+        return found
+
+    def _visit(self, thing: Any) -> list[Any]:
+        """What else a thing leads to."""
+        if isinstance(thing, ModuleType):
+            self._namespaces.append(thing)
+            self.is_understood &= _is_trusted(thing.__name__) or not is_library(thing.__name__)
+            return []
+        if isinstance(thing, type):
+            if _is_trusted(thing.__module__) or issubclass(thing, enum.Enum):
+                return []
+            is_python = any(
+                isinstance(x, FunctionType) for x in vars(thing).values()
+            ) or "__dict__" in dir(thing)
+            self.is_understood &= is_python and not is_library(thing.__module__)
+            self._namespaces.append(thing)
+            return [*thing.__bases__, type(thing)]
+        if is_plain(thing) or isinstance(thing, logging.Logger):
+            return []
+        if isinstance(thing, FunctionType):
+            return [] if _is_trusted(thing.__module__ or "") else self._visit_function(thing)
+        if isinstance(thing, MethodType):
+            return [thing.__func__, thing.__self__]
+        if isinstance(thing, staticmethod | classmethod):
+            return [thing.__func__]
+        if isinstance(thing, property):
+            return [thing.fget, thing.fset]
+        if isinstance(thing, functools.partial):
+            return [thing.func, *thing.args, *thing.keywords.values()]
+        if _is_trusted_builtin(thing):
+            return []
+        self.objects[id(thing)] = thing
+        self.objects[id(owner_of_memory(thing))] = owner_of_memory(thing)
+        if isinstance(thing, _DATA):
+            return [type(thing), *parts_of(thing)]
+        self.is_understood &= hasattr(thing, "__dict__") and not is_library(type(thing).__module__)
+        return [type(thing), *getattr(thing, "__dict__", {}).values()]
+
+    def _visit_function(self, function: FunctionType) -> list[Any]:
+        if is_library(function.__module__ or ""):
+            self.is_understood = False
+            return []
+        cells = [cell for cell in function.__closure__ or () if cell != CellType()]
+        self._cells += cells
+        found = [cell.cell_contents for cell in cells]
+        found += [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+        codes = [function.__code__]
+        for code in codes:
+            codes += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+            # Strings too, for `getattr`.
+            self._names.update(code.co_names, (x for x in code.co_consts if isinstance(x, str)))
+            for instruction in dis.get_instructions(code):
+                self.is_understood &= instruction.opname not in _UNTRUSTED_OPCODES
+                if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+                    name = instruction.argval
+                    found.append(function.__globals__.get(name, getattr(builtins, name, None)))
+        return found
+
+
+def _is_trusted(module: str) -> bool:
+    is_listed = any(module == name or module.startswith(name + ".") for name in _TRUSTED)
+    return is_listed and not module.startswith("numpy.random")
+
+
+def _is_trusted_builtin(thing: Any) -> bool:
+    if not callable(thing) or not isinstance(getattr(thing, "__self__", None), ModuleType | None):
+        return False
+    if isinstance(thing, np.ufunc):
+        return True
+    is_named = getattr(thing, "__name__", "open") not in _UNTRUSTED_BUILTINS
+    return is_named and _is_trusted(getattr(thing, "__module__", None) or "")

@@ -1,0 +1,151 @@
+"""A program's complete C++ text, and the arguments that its entry points take."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import itertools
+from dataclasses import dataclass
+from importlib import resources
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode
+
+from vecgpu.actions import bounds_of
+from vecgpu.batch import leaves_of
+from vecgpu.compiler.ir import BOOL, FLOAT32, FLOAT64, INT64, SMALL_ARRAY, UINT8, UINT64, Memory
+from vecgpu.compiler.lanes import if_converted
+from vecgpu.compiler.printer import c_type, literal, print_body
+from vecgpu.compiler.program import Program
+from vecgpu.compiler.statements import ENDLESS
+
+
+class Code(enum.IntEnum):
+    """Numbers that the host and the runtime headers share. The headers call them `kRunning`..."""
+
+    RUNNING = 0
+    ENDED = 1
+    FROZEN = 2
+    NO_SEED = -1
+    LISTED_SEEDS = -2
+    SKIPPED = -3
+    BAD_ACTION = 0xFFFFFE
+    RESET_NEEDED = 0xFFFFFF
+
+
+AUTORESET_CODES = {mode: code for code, mode in enumerate(AutoresetMode)}
+
+STATUS = Memory("state", "status", UINT8)
+ELAPSED = Memory("state", "elapsed", INT64)
+GENERATORS = Memory("state", "generators", UINT64, (6,))
+
+# Every launch's own arguments, before the env's columns.
+SCALARS = (
+    *("count", "pitch", "time_limit", "autoreset", "narrow_rewards", "entropy"),
+    *("first_seed", "first_stream", "has_options"),
+)
+CPU_SCALARS = ("max_threads", "step_ns", "reset_ns")
+CUDA_SCALARS = ("wide_actions",)
+POINTERS: dict[str, np.dtype[Any]] = {
+    "status": UINT8,
+    "elapsed": INT64,
+    "generators": UINT64,
+    "seeds": INT64,
+    "rewards": FLOAT64,
+    "terminations": BOOL,
+    "truncations": BOOL,
+    "final_mask": BOOL,
+}
+
+
+@dataclass(frozen=True)
+class Source:
+    text: str
+    arguments: tuple[str, ...]
+    names: dict[Memory, str]
+
+
+def storage_dtype(memory: Memory, precision: str) -> np.dtype[Any]:
+    is_narrowed = precision == "float32" and memory.role in ("state", "table")
+    return FLOAT32 if is_narrowed and memory.dtype == FLOAT64 else memory.dtype
+
+
+def generate(program: Program, precision: str, cuda: bool) -> Source:
+    outputs = [*program.observations, *program.info_columns]
+    columns = [*program.state_columns, *program.outside.tables, *program.actions, *outputs]
+    names = {column: f"{column.role}{at}" for at, column in enumerate(columns)}
+
+    types = dict.fromkeys((*SCALARS, *(CUDA_SCALARS if cuda else CPU_SCALARS)), "i64")
+    types |= {name: f"{c_type(dtype)}*" for name, dtype in POINTERS.items()}
+    types |= {"fault_claim": "u32*", "fault_record": "u64"} if cuda else {}
+    for column, name in names.items():
+        prefixes = {"observation": ("", "final_", "last_"), "info": ("", "final_")}
+        for prefix in prefixes.get(column.role, ("",)):
+            types[prefix + name] = f"{c_type(storage_dtype(column, precision))}*"
+
+    lanes = None if cuda else if_converted(program.step)
+    definitions = {
+        "VG_REAL": "float" if precision == "float32" else "double",
+        "VG_EXACT": int(precision == "exact"),
+        "VG_HAS_LANES": int(lanes is not None),
+        "VG_LARGEST_SPLIT_COLUMN": "(1ll << 62)" if cuda else SMALL_ARRAY,
+        "VG_ARGUMENTS(X)": " ".join(f"X({kind}, {name})" for name, kind in types.items()),
+        "VG_OBSERVATIONS(X)": " ".join(f"X({names[c]}, {c.size})" for c in program.observations),
+        "VG_INFOS(X)": " ".join(f"X({names[c]}, {c.size})" for c in program.info_columns),
+    } | ({"VG_CUDA": 1} if cuda else {})
+
+    functions = {
+        "int env_reset(const Buffers& b, i64 i, bool has_seed, i64 seed, bool has_options)": (
+            print_body(program.reset, names, lanes=False) + "\n  return 0;"
+        ),
+        "int env_step(const Buffers& b, i64 i, Outcome& outcome)": (
+            print_body(program.step, names, lanes=False) + "\n  return 0;"
+        ),
+        "bool action_is_valid(const Buffers& b, i64 i)": _action_test(program, names),
+        "bool is_endless(int code)": _endless_test(program),
+    }
+    if lanes is not None:
+        header = "void env_step_lanes(const Buffers& b, i64 i, Mask active, LaneOutcome& outcome)"
+        functions[header] = print_body(lanes, names, lanes=True)
+
+    constants = {**Code.__members__, **{mode.name: code for mode, code in AUTORESET_CODES.items()}}
+    parts = [
+        *(f"#define {name} {value}" for name, value in definitions.items()),
+        *map(
+            _header,
+            ["scalar.h", *([] if cuda else ["lanes.h"]), "functions.h", "buffers.h", "random.h"],
+        ),
+        "namespace vg {",
+        *(f"constexpr int k{n.title().replace('_', '')} = {int(v)};" for n, v in constants.items()),
+        *(f"\nVG_INLINE {header} {{\n{body}\n}}" for header, body in functions.items()),
+        "\n}  // namespace vg",
+        *map(_header, ["episode.h", "cuda.h" if cuda else "cpu.h"]),
+    ]
+    return Source("\n".join(parts), tuple(types), names)
+
+
+@functools.cache
+def _header(name: str) -> str:
+    return resources.files("vecgpu.kernel").joinpath("runtime", name).read_text()
+
+
+def _action_test(program: Program, names: dict[Memory, str]) -> str:
+    lines = ["  bool valid = true;"]
+    for leaf, column in zip(
+        leaves_of(program.outside.env.action_space), program.actions, strict=True
+    ):
+        low, high = (bound.astype(leaf.dtype).flat for bound in bounds_of(leaf))
+        start = 0
+        for bounds, run in itertools.groupby(zip(low, high, strict=True)):
+            end = start + len(list(run))
+            limits = ", ".join(f"{c_type(leaf.dtype)}({literal(bound)})" for bound in bounds)
+            test = f"action<{column.size}>(b, b.{names[column]}, i, k).within({limits})"
+            lines.append(f"  for (i64 k = {start}; k < {end}; ++k) valid &= {test};")
+            start = end
+    return "\n".join([*lines, "  return valid;"])
+
+
+def _endless_test(program: Program) -> str:
+    codes = [code for code, site in enumerate(program.faults, 1) if site.message == ENDLESS]
+    return "  return " + " || ".join([*(f"code == {code}" for code in codes), "false"]) + ";"

@@ -1,0 +1,68 @@
+"""For an env that uses global generators: its Python side draws as its kernel does."""
+
+from __future__ import annotations
+
+import operator
+import random
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from vecgpu.compiler.library import table
+from vecgpu.compiler.program import Program
+from vecgpu.compiler.watches import Watch
+from vecgpu.recipe import Env
+from vecgpu.seeds import Seeds
+
+
+def first_stream(program: Program, seeds: Seeds) -> int | None:
+    """Where the streams of unseeded copies restart; None if the env uses no global generator.
+
+    It comes from the generator that the env uses, so that seeding that one still repeats a run.
+    """
+    generators = program.outside.global_generators
+    if not generators:
+        return None
+    if isinstance(seeds, int) or (isinstance(seeds, list) and None not in seeds):
+        return 0
+    if "numpy.random" in generators:
+        return int(np.random.randint(2**62))
+    return random.getrandbits(62) if "random" in generators else secrets.randbits(62)
+
+
+class OwnStream(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """`fallback_seed` restarts the stream if a reset brings no seed."""
+
+    def __init__(self, env: Env, program: Program, fallback_seed: int | None = None) -> None:
+        super().__init__(env)
+        self._bindings = list(program.outside.random_bindings.values())
+        self._uses_globals = bool(program.outside.global_generators)
+        self._fallback_seed = fallback_seed
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        if self._uses_globals:
+            gymnasium.Env.reset(self.unwrapped, seed=self._fallback_seed if seed is None else seed)
+        with self._patched():
+            return self.env.reset(seed=seed, options=options)
+
+    def step(self, action: Any) -> Any:
+        with self._patched():
+            return self.env.step(action)
+
+    @contextmanager
+    def _patched(self) -> Iterator[None]:
+        with ExitStack() as undo:
+            for binding in self._bindings:
+                put: Callable[..., None] = setattr if binding.get is getattr else operator.setitem
+                put(binding.holder, binding.key, self._substitute(binding))
+                undo.callback(put, binding.holder, binding.key, binding.value)
+            yield
+
+    def _substitute(self, binding: Watch) -> Callable[..., Any]:
+        draw = table.global_draw(binding.value)
+        assert draw is not None
+        return lambda *args, **kwargs: draw.substitute(self.unwrapped.np_random, *args, **kwargs)

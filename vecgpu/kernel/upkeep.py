@@ -1,0 +1,226 @@
+"""Compiles an env's machine, and again whenever something that it relies on has changed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from gymnasium.vector import AutoresetMode
+
+from vecgpu.compiler.program import Program, Request, compile_env
+from vecgpu.compiler.state import StateTypes
+from vecgpu.compiler.values import MISSING, is_number
+from vecgpu.compiler.watches import Watch, WatchList
+from vecgpu.engine import Settings
+from vecgpu.errors import CompileError
+from vecgpu.kernel import cache, transfer
+from vecgpu.kernel.compare import COPIES, first_difference
+from vecgpu.kernel.copies import Copies, refusal, time_limits_in
+from vecgpu.kernel.cpu import CpuMachine
+from vecgpu.kernel.cuda import CudaMachine
+from vecgpu.kernel.machine import Machine
+from vecgpu.kernel.objects import clone, equal, is_atomic
+from vecgpu.recipe import Env
+
+_TRIAL_STEPS = 24
+_TRIAL_TIME_LIMIT = 9
+
+
+class Upkeep:
+    machine: Machine
+    step_watches: WatchList
+
+    def __init__(self, copies: Copies, settings: Settings, has_consent: bool) -> None:
+        self._copies = copies
+        self._settings = settings
+        self._has_consent = has_consent
+        self.is_running = False
+
+        if not has_consent and any(copies.is_shared(env.unwrapped) for env in copies.distinct):
+            reason = "The caller can reach this env object, and in a kernel changes to it go unseen"
+            raise refusal(copies.env, reason, 'Pass vectorization_mode="kernel" to accept that')
+        limit = copies.time_limit()
+        episodes = transfer.episode_rows(list(copies.own.values())) if copies.own else {}
+        self._install(self._build(StateTypes(), {}, previous=None))
+        self.machine.set_time_limit(limit)
+        self.machine.store.write(episodes, list(copies.own))
+
+    def refresh(self, at_reset: bool) -> None:
+        """Take in the caller's changes to watched values."""
+        lists = [self.step_watches, *([self._reset_watches] if at_reset else [])]
+        changed = [
+            watch
+            for watches in lists
+            if not watches.look_unchanged()
+            for watch in watches.changed()
+        ]
+        if not changed:
+            return
+        known = {watch.identity: name for name, watch in self.machine.program.parameters.items()}
+        numbers = {w.identity: w for w in changed if is_number(w.current())}
+        names = {
+            key: known.get(key, f"<{len(self.machine.program.slots) + at}>")
+            for at, key in enumerate(numbers)
+        }
+        types, is_widened = self.machine.program.types.copy(), False
+        for key, watch in numbers.items():
+            is_widened |= types.admit(names[key], [watch.current()], True, False)
+        if is_widened or len(numbers) < len(changed):
+            gone = {watch.identity for watch in changed}
+            kept = {
+                name: watch
+                for name, watch in self.machine.program.parameters.items()
+                if watch.identity not in gone
+            }
+            promoted = kept | {names[key]: watch for key, watch in numbers.items()}
+            self._install(self._first_built((types, promoted), (self.machine.program.types, kept)))
+            return
+        for key, watch in numbers.items():
+            self.machine.store.write(
+                transfer.packed(self.machine, names[key], [watch.current()]), slice(None)
+            )
+            watch.value = watch.current()
+        for watches in lists:
+            watches.index()
+
+    def scatter(self, instances: transfer.Instances) -> None:
+        """Take in whatever Python code has done to gathered instances."""
+        copies, envs = self._copies, list(instances.values())
+        limit, episodes = copies.time_limit(), transfer.episode_rows(envs)
+        names = transfer.attribute_names(self.machine)
+        aliased = set().union(*(copies.aliased_names(env, names) for env in envs))
+        types, is_outdated = self.machine.program.types.copy(), False
+        for name in names:
+            values = [vars(env.unwrapped).get(name, MISSING) for env in envs]
+            is_outdated |= types.admit(name, values, self.is_running, name in aliased)
+        changed = [name for name in self._constants if not self._holds(name, envs)]
+        machine = self.machine
+        if is_outdated or changed:
+            # A number that has changed once may well change again, so it becomes state if it can.
+            promoted = types.copy()
+            for name in changed:
+                if all(map(is_number, copies.values(name))):
+                    promoted.admit(name, copies.values(name), self.is_running, False)
+            machine = self._first_built(
+                (promoted, self.machine.program.parameters),
+                (types, self.machine.program.parameters),
+            )
+        rows = transfer.rows_of(machine, envs, transfer.attribute_names(machine))
+        self._install(machine)
+        machine.store.write(rows | episodes, list(instances))
+        machine.set_time_limit(limit)
+
+    def restore_constants(self, envs: Iterable[Env]) -> None:
+        for env in envs:
+            for layer in time_limits_in(env):
+                layer._max_episode_steps = self.machine.time_limit
+            for name, value in self._constants.items():
+                if self._holds(name, [env]):
+                    continue
+                if value is MISSING:
+                    del vars(env.unwrapped)[name]
+                else:
+                    vars(env.unwrapped)[name] = clone(value, dict(self._copies.shared))
+
+    def _holds(self, name: str, envs: list[Env]) -> bool:
+        value, is_shared = self._constants[name], self._copies.is_shared
+        found = (vars(env.unwrapped).get(name, MISSING) for env in envs)
+        return all(x is value or equal(value, x, by_identity=is_shared) for x in found)
+
+    def _first_built(self, *attempts: tuple[StateTypes, dict[str, Watch]]) -> Machine:
+        for attempt in attempts[:-1]:
+            try:
+                return self._build(*attempt, self.machine)
+            except CompileError:
+                continue
+        return self._build(*attempts[-1], self.machine)
+
+    def _build(
+        self, types: StateTypes, parameters: dict[str, Watch], previous: Machine | None
+    ) -> Machine:
+        """A new machine with every copy's state in it. The current one is left as it is."""
+        copies = self._copies
+        program = compile_env(
+            Request(copies, self._has_consent, types, self.is_running, parameters)
+        )
+        machine = _new_machine(program, self._settings, previous)
+        for name in program.slots.keys() - machine.kept_slots:
+            if previous and name in previous.program.slots:
+                values = transfer.read_values(previous, name, slice(None))
+                machine.store.write(transfer.packed(machine, name, values), slice(None))
+            elif name.isidentifier():
+                self._load_from_instances(machine, name)
+        self._try_out(machine)
+        return machine
+
+    def _load_from_instances(self, machine: Machine, name: str) -> None:
+        template, own = self._copies.template, self._copies.own
+        try:
+            if template is not None:
+                machine.store.write(transfer.rows_of(machine, [template], [name]), slice(None))
+            machine.store.write(transfer.rows_of(machine, list(own.values()), [name]), list(own))
+        except OverflowError as error:
+            raise refusal(
+                self._copies.env, f"`self.{name}` does not fit in 64 bits: {error}"
+            ) from None
+
+    def _install(self, machine: Machine) -> None:
+        if machine is getattr(self, "machine", None):
+            return
+        program = machine.program
+        _write_parameters(machine)
+        self.machine = machine
+        self.step_watches = WatchList(program.step_watches)
+        self._reset_watches = WatchList(program.reset_watches)
+        shared = self._copies.shared
+        self._constants: dict[str, Any] = {
+            name: value if is_atomic(value) else clone(value, dict(shared))
+            for name, value in program.outside.constants.items()
+            if name not in program.slots
+        }
+
+    def _try_out(self, machine: Machine) -> None:
+        """End a first compile with a short run against the Python class."""
+        key = cache.key_for("tried", machine.source.text)
+        if cache.find(key):
+            return
+        # In float32 a threshold may well fall on the other side, and that would prove nothing.
+        precision = self._settings.precision.replace("float32", "float64")
+        settings = replace(self._settings, precision=precision)
+        difference = self.compare(machine.program, settings, _TRIAL_STEPS, _TRIAL_TIME_LIMIT)
+        if difference:
+            fix = "" if precision == "exact" else 'If rounding is the cause, pass precision="exact"'
+            env = self._copies.env
+            raise refusal(
+                env, f"The kernel does not match the Python: {difference}", fix, type(env).step
+            )
+        cache.add(key, b"")
+
+    def compare(
+        self, program: Program, settings: Settings, steps: int, time_limit: int
+    ) -> str | None:
+        """The first difference between a program and clones of the copies, if there is one."""
+        is_same_step = settings.autoreset_mode is AutoresetMode.SAME_STEP
+        mode = AutoresetMode.SAME_STEP if is_same_step else AutoresetMode.NEXT_STEP
+        machine = _new_machine(
+            program, replace(settings, num_envs=COPIES, autoreset_mode=mode, copy=False)
+        )
+        envs = self._copies.sample(COPIES)
+        rows = transfer.rows_of(machine, envs, transfer.attribute_names(machine))
+        machine.store.write(rows, slice(None))
+        machine.store.write(transfer.episode_rows(envs), slice(None))
+        _write_parameters(machine)
+        transfer.gather_generators(machine, dict(enumerate(envs)))
+        return first_difference(machine, envs, steps, time_limit)
+
+
+def _new_machine(program: Program, settings: Settings, previous: Machine | None = None) -> Machine:
+    return (CpuMachine if settings.placement.gpu is None else CudaMachine)(
+        program, settings, previous
+    )
+
+
+def _write_parameters(machine: Machine) -> None:
+    for name, watch in machine.program.parameters.items():
+        machine.store.write(transfer.packed(machine, name, [watch.current()]), slice(None))

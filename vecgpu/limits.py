@@ -1,0 +1,31 @@
+"""Sizes that are refused before anything is built."""
+
+from __future__ import annotations
+
+import numbers
+import os
+from typing import Any
+
+MAX_ENVS = 2**31 - 1
+
+
+def checked_count(name: str, value: Any) -> int:
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not is_number or not 1 <= value <= MAX_ENVS or value % 1:
+        kind = ValueError if is_number else TypeError
+        raise kind(f"{name} must be a whole number from 1 to {MAX_ENVS:,}, not {value!r}")
+    return int(value)
+
+
+def check_host_memory(num_envs: int, bytes_per_copy: int) -> None:
+    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    check_memory(num_envs, bytes_per_copy, total, "this machine's memory")
+
+
+def check_memory(num_envs: int, bytes_per_copy: int, limit: int, where: str) -> None:
+    if num_envs * bytes_per_copy > limit:
+        raise MemoryError(
+            f"{num_envs:,} copies of {bytes_per_copy:,} bytes need "
+            f"{num_envs * bytes_per_copy / 2**30:,.1f} GiB, and the limit is {where}, "
+            f"{limit / 2**30:,.1f} GiB. Lower num_envs to under {limit // bytes_per_copy:,}."
+        )

@@ -1,0 +1,155 @@
+"""The "vector_entry_point" engine: the env's own vector class, behind vecgpu's API."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode
+
+from vecgpu.arrays import to_numpy
+from vecgpu.batch import Batch, Fields, Mask, flatten, leaves_of, nest
+from vecgpu.engine import Engine, Settings, check_none_ended
+from vecgpu.limits import check_host_memory
+from vecgpu.pool.recorder import Recorder, batch_over, conformed
+from vecgpu.recipe import Recipe, load
+from vecgpu.seeds import Seeds
+
+# Less than any env needs: an observation, a reward, two flags and the spaces' bounds.
+_LEAST_BYTES_PER_COPY = 64
+
+
+def obstacle_to_entry_point(recipe: Recipe, settings: Settings) -> str | None:
+    if recipe.spec is None or recipe.spec.vector_entry_point is None:
+        return "the env has no vector entry point"
+    if recipe.wrappers or recipe.spec.additional_wrappers:
+        return "wrappers need single envs"
+    if settings.observation_mode != "same":
+        return "observation_mode needs single envs"
+    metadata = getattr(load(recipe.spec.vector_entry_point), "metadata", None)
+    return (
+        _obstacle_in(metadata, recipe, settings)
+        if isinstance(metadata, dict) and metadata
+        else None
+    )
+
+
+def _obstacle_in(metadata: dict[str, Any], recipe: Recipe, settings: Settings) -> str | None:
+    own_mode = AutoresetMode(metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+    if own_mode is not settings.autoreset_mode:
+        return (
+            f'its own autoreset mode is "{own_mode.value}", not "{settings.autoreset_mode.value}"'
+        )
+    render_mode = recipe.kwargs.get("render_mode")
+    if render_mode and render_mode not in metadata.get("render_modes", [render_mode]):
+        return f'it has no render mode "{render_mode}"'
+    return None
+
+
+class EntryPointEngine(Engine):
+    mode = "vector_entry_point"
+
+    def __init__(self, recipe: Recipe, settings: Settings) -> None:
+        count = settings.num_envs
+        _refuse(obstacle_to_entry_point(recipe, settings))
+        check_host_memory(count, _LEAST_BYTES_PER_COPY)
+        assert recipe.spec is not None
+        kwargs = {"max_episode_steps": recipe.spec.max_episode_steps, **recipe.kwargs}
+        if kwargs["max_episode_steps"] == -1:
+            _refuse("max_episode_steps=-1 means something else to it")
+        if kwargs["max_episode_steps"] is None:
+            del kwargs["max_episode_steps"]
+        self._envs = envs = load(recipe.spec.vector_entry_point)(num_envs=count, **kwargs)
+        _refuse(_obstacle_in(envs.metadata, recipe, settings))
+        super().__init__(settings, envs.single_observation_space, envs.single_action_space, envs)
+        self.batched_observation_space = envs.observation_space
+
+        self._ended = np.zeros(count, bool)
+        self._current = Recorder(self.observation_space, count)
+        is_same_step = settings.autoreset_mode is AutoresetMode.SAME_STEP
+        self._final = Recorder(self.observation_space, count if is_same_step else 0)
+        self._batch = batch_over(self._current, self._final, settings)
+
+    def reset(self, seeds: Seeds, mask: Mask | None, options: dict[str, Any] | None) -> Batch:
+        if mask is not None and not mask.all():
+            if self.settings.autoreset_mode is not AutoresetMode.DISABLED:
+                _refuse("it may ignore a reset_mask and reset every copy")
+            options = {**(options or {}), "reset_mask": mask}
+        self.is_ready = False
+        self._record(*self._envs.reset(seed=seeds, options=options))
+        self._ended[slice(None) if mask is None else mask] = False
+        self.is_ready = True
+        return self._batch.without_final()
+
+    def step(self, actions: Any) -> Batch:
+        if self.settings.autoreset_mode is AutoresetMode.DISABLED:
+            check_none_ended(self._ended)
+        leaves = self.actions.checked(self.actions.shaped(actions), lambda: self._ended)
+        for leaf, rows in zip(self.actions.leaves, leaves, strict=True):
+            if leaf.is_numeric and self._ended.any():
+                # It may check even the actions that it ignores.
+                rows[self._ended] = (leaf.discrete_bounds() or (0,))[0]
+        self.is_ready = False
+        observations, *outcomes, infos = self._envs.step(nest(self.action_space, iter(leaves)))
+        batch, infos = self._batch, dict(infos)
+        batch.rewards[:], batch.terminations[:], batch.truncations[:] = map(to_numpy, outcomes)
+        ended = batch.final.mask if batch.final else self._ended
+        np.logical_or(batch.terminations, batch.truncations, out=ended)
+        if batch.final:
+            self._record_final(ended, infos)
+        self._record(observations, infos)
+        self.is_ready = True
+        return batch
+
+    def _record(self, observations: Any, infos: dict[str, Any]) -> None:
+        values = flatten(self.observation_space, observations, "The observation")
+        leaves = leaves_of(self.observation_space)
+        for leaf, rows, value in zip(leaves, self._current.observations, values, strict=True):
+            if leaf.is_numeric:
+                rows[...] = conformed(leaf, value, (len(rows),))
+            else:
+                rows[:] = np.fromiter(value, object)
+        self._current.infos.clear()
+        self._current.infos.record_batch(infos)
+
+    def _record_final(self, ended: Mask, infos: dict[str, Any]) -> None:
+        self._final.clear()
+        observations, final_infos = infos.pop("final_obs", None), infos.pop("final_info", {})
+        infos.pop("_final_obs", None)
+        infos.pop("_final_info", None)
+        for index in np.flatnonzero(ended).tolist():
+            self._final.record(index, observations[index], None)
+        self._final.infos.record_batch(final_infos)
+
+    def info_fields(self) -> Fields:
+        return {**self._final.infos.fields, **self._batch.info}
+
+    def render(self) -> Any:
+        return self._envs.render()
+
+    def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        if name in ("np_random", "np_random_seed"):
+            return (getattr(self._envs, name),) * self.settings.num_envs
+        return tuple(self._method("call")(name, *args, **kwargs))
+
+    def set_attr(self, name: str, values: list[Any]) -> None:
+        self._method("set_attr")(name, values)
+
+    def _method(self, name: str) -> Any:
+        if not hasattr(self._envs, name):
+            raise AttributeError(
+                f"{type(self._envs).__name__} has no `{name}`, as it has no separate copies. "
+                'Use vectorization_mode="sync" or "kernel".'
+            )
+        return getattr(self._envs, name)
+
+    def close(self) -> None:
+        self._envs.close()
+
+
+def _refuse(obstacle: str | None) -> None:
+    if obstacle:
+        raise ValueError(
+            f'The "vector_entry_point" mode cannot do this: {obstacle}. '
+            'Use vectorization_mode="sync" or "kernel".'
+        )

@@ -1,0 +1,123 @@
+"""Collects Python envs' info dicts into fixed-shape columns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from vecgpu.arrays import is_cupy, is_tensor, to_numpy
+from vecgpu.batch import EXACT_IN_FLOAT, Field, Fields, Path
+
+_OBJECT = np.dtype(object)
+_SCALAR_DTYPES = {float: np.dtype(float), bool: np.dtype(bool)}
+
+
+class InfoTable:
+    """A key gets a column when it is first seen. A column widens rather than lose a value."""
+
+    def __init__(self, num_envs: int) -> None:
+        self._num_envs = num_envs
+        self.fields: Fields = {}
+
+    def clear(self) -> None:
+        for mask, values in self.fields.values():
+            mask.fill(False)
+            if values is not None:
+                values.fill(None if values.dtype.hasobject else 0)
+
+    def record(self, index: int, info: Any, parent: Path = ()) -> None:
+        if not isinstance(info, Mapping):
+            raise TypeError(f"An info must be a dict or None, not {type(info).__name__}")
+        for key, value in info.items():
+            path = (*parent, key)
+            field = self.fields.get(path)
+            if isinstance(value, dict) and (field is None or field.values is None):
+                field = field or self.fields.setdefault(path, Field(np.zeros(self._num_envs, bool)))
+                self.record(index, value, path)
+            else:
+                if is_tensor(value) or is_cupy(value):
+                    value = to_numpy(value)
+                field = self._column_for(path, field, value)
+                assert field.values is not None
+                field.values[index] = snapshot(value) if field.values.dtype.hasobject else value
+            field.mask[index] = True
+
+    def record_batch(self, infos: Mapping[Any, Any], parent: Path = ()) -> None:
+        """Take infos that a vector env has batched already."""
+        for key, value in infos.items():
+            if isinstance(key, str) and key.startswith("_") and key[1:] in map(str, infos):
+                continue
+            path = (*parent, key)
+            mask = to_numpy(infos.get(f"_{key}", np.ones(self._num_envs, bool)))
+            if isinstance(value, dict):
+                self.fields[path] = Field(mask.copy())
+                self.record_batch(value, path)
+                continue
+            values = to_numpy(value)
+            if values.shape[:1] != (self._num_envs,):
+                values = np.broadcast_to(values, (self._num_envs, *values.shape))
+            self.fields[path] = Field(
+                mask.copy(), values.astype(values.dtype if values.dtype.kind in "biufc" else object)
+            )
+
+    def _column_for(self, path: Path, field: Field | None, value: Any) -> Field:
+        dtype, shape = _layout_of(value)
+        if field is None:
+            values = _blank((self._num_envs, *shape), dtype)
+            return self.fields.setdefault(path, Field(np.zeros(self._num_envs, bool), values))
+        old = field.values
+        if old is not None and (
+            old.dtype.hasobject or (old.dtype, old.shape[1:]) == (dtype, shape)
+        ):
+            return field
+        if old is not None and old.shape[1:] == shape and not dtype.hasobject:
+            common = np.promote_types(old.dtype, dtype)
+            if _holds(common, old) and _holds(common, np.asarray(value)):
+                self.fields[path] = Field(field.mask, old.astype(common, copy=False))
+                return self.fields[path]
+        objects = _blank((self._num_envs,), _OBJECT)
+        for index in np.flatnonzero(field.mask):
+            objects[index] = self._value_at(path, index)
+        for child in [other for other in self.fields if other[: len(path)] == path != other]:
+            del self.fields[child]
+        self.fields[path] = Field(field.mask, objects)
+        return self.fields[path]
+
+    def _value_at(self, path: Path, index: Any) -> Any:
+        values = self.fields[path].values
+        if values is not None:
+            return snapshot(values[index])
+        children = [c for c, field in self.fields.items() if c[:-1] == path and field.mask[index]]
+        return {child[-1]: self._value_at(child, index) for child in children}
+
+
+def snapshot(value: Any) -> Any:
+    """A copy of plain containers, which an env may reuse. Other objects stay as they are."""
+    if type(value) is dict:
+        return {key: snapshot(item) for key, item in value.items()}
+    if type(value) in (list, tuple, set):
+        return type(value)(map(snapshot, value))
+    if is_tensor(value) or is_cupy(value):
+        value = to_numpy(value)
+    return value.copy() if isinstance(value, np.ndarray) else value
+
+
+def _layout_of(value: Any) -> tuple[np.dtype[Any], tuple[int, ...]]:
+    if type(value) in _SCALAR_DTYPES:
+        return _SCALAR_DTYPES[type(value)], ()
+    if type(value) is int and -(2**63) <= value < 2**63:
+        return np.dtype(np.int64), ()
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufc":
+        return value.dtype, value.shape
+    return _OBJECT, ()
+
+
+def _blank(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
+    return np.full(shape, None if dtype.hasobject else 0, dtype)
+
+
+def _holds(dtype: np.dtype[Any], values: np.ndarray[Any, Any]) -> bool:
+    may_round = dtype.kind == "f" and values.dtype.kind in "iu"
+    return not may_round or bool(np.all(np.abs(values) <= EXACT_IN_FLOAT))

@@ -1,0 +1,114 @@
+"""How to construct each copy, from whatever `make_vec` was given as its id."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.envs import registration
+from gymnasium.envs.registration import EnvSpec
+
+from vecgpu.batch import leaves_of
+from vecgpu.limits import check_host_memory, checked_count
+
+# An env object with its spaces takes more than this.
+LEAST_INSTANCE_BYTES = 2000
+
+Env = gymnasium.Env[Any, Any]
+
+
+@dataclass
+class Recipe:
+    """One of `spec` and `factories` is set. A single factory serves every copy."""
+
+    spec: EnvSpec | None
+    factories: Sequence[Callable[..., Env]]
+    kwargs: dict[str, Any]
+    wrappers: Sequence[Callable[[Env], Env]] = ()
+    # Instances that exist already. A constructor may count its calls, so none is made twice.
+    built: list[Env] = field(default_factory=list)
+
+    @property
+    def creators(self) -> list[Any]:
+        """The user's own callables that construct the env."""
+        if self.spec is None:
+            return list(self.factories)
+        return [load(self.spec.entry_point)] if self.spec.entry_point else []
+
+    def instances(self, count: int) -> list[Env]:
+        while len(self.built) < count:
+            self.built.append(self._build(len(self.built)))
+        return self.built[:count]
+
+    def all_instances(self, count: int) -> list[Env]:
+        """One instance for each copy, unless the first shows that they cannot fit in memory."""
+        first = self.instances(1)[0]
+        arrays = [x for x in vars(first.unwrapped).values() if isinstance(x, np.ndarray)]
+        second = vars(self.instances(min(count, 2))[-1].unwrapped).values()
+        others = [x for x in second if isinstance(x, np.ndarray)]
+        own = sum(x.nbytes for x in arrays if not any(np.may_share_memory(x, y) for y in others))
+        observation = sum(
+            math.prod(x.shape) * x.dtype.itemsize for x in leaves_of(first.observation_space)
+        )
+        check_host_memory(count, LEAST_INSTANCE_BYTES + own + observation)
+        return self.instances(count)
+
+    def close(self) -> None:
+        while self.built:
+            self.built.pop().close()
+
+    def parameter_names(self) -> set[str]:
+        names: set[str] = set()
+        for creator in self.creators[:1]:
+            try:
+                names.update(inspect.signature(creator).parameters)
+            except ValueError:  # written in C
+                continue
+        return names
+
+    def _build(self, index: int) -> Env:
+        if self.spec is not None:
+            env = gymnasium.make(self.spec, **self.kwargs)
+        else:
+            kwargs = dict(self.kwargs)
+            limit = kwargs.pop("max_episode_steps", None)
+            kwargs.pop("disable_env_checker", None)
+            env = self.factories[index % len(self.factories)](**kwargs)
+            if not isinstance(env, gymnasium.Env):
+                raise TypeError(f"The factory must return a gymnasium.Env, not {env!r}")
+            if limit not in (None, -1):
+                env = gymnasium.wrappers.TimeLimit(env, limit)
+        for wrapper in self.wrappers:
+            env = wrapper(env)
+        return env
+
+
+def load(entry_point: Any) -> Any:
+    return entry_point if callable(entry_point) else registration.load_env_creator(entry_point)
+
+
+def recipe_for(id: Any, kwargs: dict[str, Any]) -> Recipe:
+    if (
+        kwargs.get("max_episode_steps") not in (None, -1)
+        and type(kwargs["max_episode_steps"]) is not int
+    ):
+        kwargs["max_episode_steps"] = checked_count(
+            "max_episode_steps", kwargs["max_episode_steps"]
+        )
+    if isinstance(id, str | EnvSpec):
+        # `gymnasium.spec` takes neither "module:Id" nor an id without a version.
+        spec = copy.deepcopy(registration._find_spec(id) if isinstance(id, str) else id)
+        return Recipe(replace(spec, kwargs={}), (), {**spec.kwargs, **kwargs})
+    factories = list(id) if isinstance(id, list | tuple) else [id]
+    if not factories or not all(map(callable, factories)):
+        raise TypeError(
+            "id must be a Gymnasium id or EnvSpec, an env class, a function that returns a new "
+            f"env, or a list of those; not {id!r}"
+        )
+    return Recipe(None, factories, kwargs)

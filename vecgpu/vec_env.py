@@ -1,0 +1,206 @@
+"""`VecEnv`: Gymnasium's vector API over any engine."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+from gymnasium import Space, spaces
+from gymnasium.error import (
+    AlreadyPendingCallError,
+    ClosedEnvironmentError,
+    NoAsyncCallError,
+    ResetNeeded,
+)
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+
+from vecgpu.arrays import converter
+from vecgpu.batch import Batch, leaves_of, nest
+from vecgpu.engine import Engine
+from vecgpu.info import InfoFormat
+from vecgpu.seeds import read_seeds, split_options
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+StepResult = tuple[Any, Any, Any, Any, dict[str, Any]]
+
+
+class VecEnv(VectorEnv):
+    """Many copies of an env. `vecgpu.make_vec` makes one.
+
+    It behaves as `gymnasium.vector.SyncVectorEnv` does. Call `reset` before the first step,
+    and again after an env has raised.
+    """
+
+    def __init__(self, engine: Engine, info_space: spaces.Dict | str | None = None) -> None:
+        settings = engine.settings
+        self.num_envs = settings.num_envs
+        self.single_observation_space = engine.observation_space
+        self.single_action_space = engine.action_space
+        self.metadata = {**engine.metadata, "autoreset_mode": settings.autoreset_mode}
+        self.render_mode = engine.render_mode
+
+        self._engine = engine
+        self._convert = converter(settings.placement, engine.is_on_device, settings.copy)
+        self._infos = InfoFormat(
+            engine.observation_space,
+            self._convert,
+            is_dense=settings.placement.output != "numpy" or info_space is not None,
+            declared=info_space if isinstance(info_space, spaces.Dict) else None,
+        )
+        leaves = leaves_of(engine.observation_space)
+        self._is_one_array = len(leaves) == 1 and leaves[0].is_numeric and not leaves[0].path
+        self._leaves_device = engine.is_on_device and settings.placement.output == "numpy"
+        self._has_declared_info = isinstance(info_space, spaces.Dict)
+        self._latest: Batch | None = None
+        self._pending: StepResult | None = None
+
+    # Built on first use: at a million copies their bounds outweigh a kernel's state.
+    @cached_property
+    def observation_space(self) -> Space[Any]:  # type: ignore[override]
+        given = self._engine.batched_observation_space
+        return batch_space(self.single_observation_space, self.num_envs) if given is None else given
+
+    @cached_property
+    def action_space(self) -> Space[Any]:  # type: ignore[override]
+        return batch_space(self.single_action_space, self.num_envs)
+
+    @property
+    def vectorization_mode(self) -> str:
+        """The mode that is really running, such as "kernel" or "sync"."""
+        return self._engine.mode
+
+    @property
+    def autoreset_mode(self) -> AutoresetMode:
+        return self._engine.settings.autoreset_mode
+
+    @property
+    def device(self) -> Any:
+        """A `torch.device` if results are tensors, otherwise "cpu" or "cuda:N"."""
+        return self._engine.settings.placement.device
+
+    @property
+    def info_space(self) -> spaces.Dict:
+        """One copy's numeric info keys. For a Python env, those that were declared or seen."""
+        return self._infos.space(self._engine.info_fields())
+
+    @property
+    def state_arrays(self) -> Mapping[str, Any]:
+        """A kernel's numeric state by attribute name: live arrays with first axis `num_envs`."""
+        return MappingProxyType(self._open_engine().state_arrays())
+
+    @property  # type: ignore[misc]
+    def np_random(self) -> tuple[Any, ...]:  # type: ignore[override]
+        return self.get_attr("np_random")
+
+    @property
+    def np_random_seed(self) -> tuple[Any, ...]:  # type: ignore[override]
+        return self.get_attr("np_random_seed")
+
+    def reset(
+        self, *, seed: Any = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        """Start new episodes: in every copy, or in those that `options["reset_mask"]` marks.
+
+        Copy i is seeded `seed + i`, or `seed[i]`. Without a seed, its stream continues.
+        """
+        engine = self._idle_engine()
+        seeds = read_seeds(seed, self.num_envs)
+        mask, options = split_options(options, self.num_envs)
+        if mask is not None and not engine.is_ready and not mask.all():
+            raise ResetNeeded("Every copy needs a reset first: call reset() without a reset_mask")
+        batch = self._latest = engine.reset(seeds, mask, options)
+        return self._observations(batch), self._infos.as_dict(batch)
+
+    def step(self, actions: Any) -> StepResult:
+        """Step every copy. Bad actions raise `ValueError`, and then no copy has moved."""
+        engine = self._engine
+        if not engine.is_ready or self._pending is not None:
+            self._idle_engine()
+            raise ResetNeeded("Call reset() before the first step, and after an env has raised")
+        batch = self._latest = engine.step(actions)
+        if self._leaves_device:
+            engine.synchronize()
+        convert = self._convert
+        has_info = batch.info or batch.final or self._has_declared_info
+        return (
+            convert(batch.observations[0]) if self._is_one_array else self._observations(batch),
+            convert(batch.rewards),
+            convert(batch.terminations),
+            convert(batch.truncations),
+            self._infos.as_dict(batch) if has_info else {},
+        )
+
+    def step_async(self, actions: Any) -> None:
+        """Begin a step, whose results `step_wait` returns."""
+        self._pending = self.step(actions)
+
+    def step_wait(self) -> StepResult:
+        result, self._pending = self._pending, None
+        if result is None:
+            raise NoAsyncCallError("Call step_async() before step_wait()", "step")
+        return result
+
+    def synchronize(self) -> None:
+        """Wait for the GPU, and raise the first fault that a copy has had there."""
+        self._open_engine().synchronize()
+
+    def info_struct(self) -> tuple[Any, ...]:
+        """The latest numeric infos as a nested namedtuple, zero where a copy reported none."""
+        if self._latest is None:
+            raise ResetNeeded("Call reset() before info_struct()")
+        if self._leaves_device:
+            self.synchronize()
+        return self._infos.as_struct(self._latest)
+
+    def render(self) -> Any:
+        return self._idle_engine().render()
+
+    def call(self, name: str, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """Call a method of every copy, or get an attribute that is not callable."""
+        return self._idle_engine().call(name, args, kwargs)
+
+    def get_attr(self, name: str) -> tuple[Any, ...]:
+        return self.call(name)
+
+    def set_attr(self, name: str, values: Any) -> None:
+        """Set an attribute: a list or tuple gives one value per copy, anything else is for all."""
+        if not isinstance(values, list | tuple):
+            values = [values] * self.num_envs
+        if len(values) != self.num_envs:
+            raise ValueError(
+                "Values must be a list or tuple with length equal to the number of environments. "
+                f"Got `{len(values)}` values for {self.num_envs} environments."
+            )
+        self._idle_engine().set_attr(name, list(values))
+
+    def close_extras(self, **kwargs: Any) -> None:
+        self.closed = True  # even if closing raises a fault from the device
+        try:
+            self._engine.close()
+        finally:
+            self._engine.is_ready = False
+
+    def __enter__(self) -> VecEnv:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _observations(self, batch: Batch) -> Any:
+        leaves = map(self._infos.observation_leaf, batch.observations)
+        return nest(self.single_observation_space, leaves)
+
+    def _open_engine(self) -> Engine:
+        if self.closed:
+            raise ClosedEnvironmentError("This vector env has been closed")
+        return self._engine
+
+    def _idle_engine(self) -> Engine:
+        engine = self._open_engine()
+        if self._pending is not None:
+            raise AlreadyPendingCallError("Call step_wait() to finish the step first", "step")
+        return engine
