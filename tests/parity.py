@@ -50,8 +50,8 @@ def run_side_by_side(ours, theirs, steps, policy=None, seed=0, tolerance=0.0):
     return tuple(ends)
 
 
-def assert_kernel_matches(factory, steps=60, num_envs=11, time_limit=17, tolerance=0.0, **kwargs):
-    """The env compiles, and equals plain Python. 11 copies run both in lanes and alone."""
+def assert_kernel_matches(factory, steps=60, num_envs=19, time_limit=17, tolerance=0.0, **kwargs):
+    """The env compiles, and equals plain Python. 19 copies run both in lanes and alone."""
     mode = kwargs.get("autoreset_mode", AutoresetMode.NEXT_STEP)
     theirs = gym.vector.SyncVectorEnv(
         [lambda: gym.wrappers.TimeLimit(factory(), time_limit)] * num_envs, autoreset_mode=mode

@@ -22,6 +22,10 @@ FLAGGED = Memory("result", "flagged", BOOL)
 MAX_ROUNDS = 64
 # Testing whether any lane enters a branch costs about as much as this many operations.
 WORTH_SKIPPING = 12
+LONGEST_INTERLEAVED = 500
+
+# The lanes on a path are those in which all of these are true.
+Conditions = tuple[Var, ...]
 
 
 class NotVectorisable(Exception):
@@ -31,132 +35,158 @@ class NotVectorisable(Exception):
 def if_converted(body: list[ir.Statement]) -> list[ir.Statement] | None:
     """The masked form, in which `If` asks whether any lane is true; None if there is no gain."""
     try:
-        return ir.without_dead_code(_Converter(body).result)
+        return ir.without_dead_code(_Converter(body).converted())
     except NotVectorisable:
         return None
 
 
+def packs_for(body: list[ir.Statement]) -> int:
+    """A short step is one chain of arithmetic, and a second pack fills the time that it waits.
+    A long one has enough to do, and too few registers."""
+    return 2 if sum(1 for _ in ir.walk(body)) <= LONGEST_INTERLEAVED else 1
+
+
 class _Converter:
     def __init__(self, body: list[ir.Statement]) -> None:
+        self._body = body
         self._out: list[ir.Statement] = []
         self._arrivals: dict[ir.Block | ir.Loop, Var] = {}
+        self._entry_depths: dict[ir.Block | ir.Loop, int] = {}
         self._pending: dict[tuple[Memory, int], tuple[Var, Var]] = {}
+        self._masks: dict[Conditions, Var] = {}
         self._assigned: set[Var] = set()
-        self._escaping = _escaping_loops(body)
-        self._loop_depth = 0
-
-        self._everyone = Var(BOOL)
-        self._out.append(ir.Load(self._everyone, ACTIVE, np.int64(0)))
+        self._escaping = _outliving_a_round(body)
         self._flagged = self._new_mask()
-        self._block(body, self._everyone)
+
+    def converted(self) -> list[ir.Statement]:
+        active = Var(BOOL)
+        self._out.append(ir.Load(active, ACTIVE, np.int64(0)))
+        self._block(self._body, (active,))
         kept = self._op("invert", self._flagged)
         for (memory, index), (value, written) in self._pending.items():
             # Outputs are written on every path, and a flagged copy writes its own later.
-            if memory.role == "state":
-                mask = self._op("bit_and", written, kept)
-                self._out.append(ir.Store(memory, np.int64(index), value, mask))
-            else:
-                self._out.append(ir.Store(memory, np.int64(index), value))
+            mask = self._op("bit_and", written, kept) if memory.role == "state" else np.True_
+            self._out.append(ir.Store(memory, np.int64(index), value, mask))
         self._out.append(ir.Store(FLAGGED, np.int64(0), self._flagged))
-        self.result = self._out
+        return self._out
 
-    def _block(self, body: list[ir.Statement], mask: Var) -> Var | None:
-        """Convert statements for the lanes in `mask`. Returns those that reach the end."""
+    def _block(
+        self, body: list[ir.Statement], path: Conditions, known: int = 0
+    ) -> Conditions | None:
+        """Convert statements, and return the path that reaches their end, if there is one.
+
+        Copies matter only to lanes that meet the first `known` conditions, so they skip those.
+        """
         for statement in body:
-            following = self._statement(statement, mask)
+            following = self._statement(statement, path, known)
             if following is None:
                 return None
-            mask = following
-        return mask
+            path = following
+        return path
 
-    def _statement(self, statement: ir.Statement, mask: Var) -> Var | None:
+    def _statement(
+        self, statement: ir.Statement, path: Conditions, known: int
+    ) -> Conditions | None:
         match statement:
             case ir.Compute(op="copy"):
-                self._assign(statement.target, statement.args[0], mask)
+                skipped = 0 if statement.target in self._escaping else known
+                self._assign(statement.target, statement.args[0], path[skipped:])
             case ir.Compute():
-                self._define(statement, mask)
+                self._define(statement, path)
             case ir.Load() if statement.memory.role == "table":
+                mask = self._mask(path)
                 index = self._op("select", mask, statement.index, np.int64(0), dtype=INT64)
-                self._define(ir.Load(statement.target, statement.memory, index), mask)
+                self._define(ir.Load(statement.target, statement.memory, index), path)
             case ir.Load() if _is_small(statement):
-                self._define(statement, mask)
+                self._define(statement, path)
             case ir.Store() if _is_small(statement):
-                assert not isinstance(statement.index, Var)
-                key = statement.memory, int(statement.index)
-                value, written = self._pending.setdefault(
-                    key, (Var(statement.memory.dtype), Var(BOOL))
-                )
-                self._assign(value, statement.value, mask)
-                self._include(written, mask)
+                self._defer(statement, path)
             case ir.If():
-                return self._if(statement, mask)
+                return self._if(statement, path, known)
             case ir.Block():
                 arrived = self._arrivals[statement] = self._new_mask()
-                self._block(statement.body, mask)
-                return arrived if _leaves(statement) else mask
+                self._entry_depths[statement] = len(path)
+                self._block(statement.body, path)
+                return (*path, arrived) if _leaves(statement) else path
             case ir.Loop():
-                self._loop(statement, mask)
+                self._loop(statement, path)
                 return None
             case ir.Jump():
-                if self._block(statement.body, mask):
-                    self._include(self._arrivals[statement.destination], mask)
+                if self._block(
+                    statement.body, path, self._entry_depths.get(statement.destination, 0)
+                ):
+                    self._include(self._arrivals[statement.destination], path)
                 return None
             case _:
-                if mask is self._everyone:
+                if len(path) == 1:
                     raise NotVectorisable
-                self._include(self._flagged, mask)
+                self._include(self._flagged, path)
                 return None
-        return mask
+        return path
 
-    def _if(self, statement: ir.If, mask: Var) -> Var:
-        taken = self._op("bit_and", mask, statement.condition)
+    def _if(self, statement: ir.If, path: Conditions, known: int) -> Conditions:
+        # A copy, since a jump back in the body may assign the condition.
+        condition = self._op("copy", statement.condition)
+        taken = (*path, condition)
+        mask, masks = self._mask(taken), dict(self._masks)
         outer, self._out = self._out, []
-        falls_through = self._block(statement.body, taken) is not None
-        inner, self._out = self._out, outer
-        if sum(1 for _ in ir.walk(inner)) >= WORTH_SKIPPING:
-            self._out.append(ir.If(taken, inner))
+        falls_through = self._block(statement.body, taken, known) is not None
+        inner, self._out, self._masks = self._out, outer, masks
+        if sum(1 for _ in ir.walk(statement.body)) >= WORTH_SKIPPING:
+            self._out.append(ir.If(mask, inner))
         else:
             self._out += inner
         if falls_through or not _leaves(statement):
-            return mask  # flagged lanes may stay in: their results are discarded
-        return self._op("bit_and", mask, self._op("invert", statement.condition))
+            return path  # flagged lanes may stay in: their results are discarded
+        return (*path, self._op("invert", condition))
 
-    def _loop(self, statement: ir.Loop, mask: Var) -> None:
+    def _loop(self, statement: ir.Loop, path: Conditions) -> None:
         going, rounds = Var(BOOL), Var(INT64)
-        self._out += [_copy(going, mask), _copy(rounds, np.int64(0))]
+        self._out += [_copy(going, self._mask(path)), _copy(rounds, np.int64(0))]
         loop, outer = ir.Loop(), self._out
         self._out = loop.body
-        self._loop_depth += 1
         again = self._arrivals[statement] = self._new_mask()
-        self._block(statement.body, going)
+        self._block(statement.body, (*path, going))
         self._out.append(ir.Compute(rounds, "add", (rounds, np.int64(1))))
-        too_long = self._op("bit_and", again, self._op("lt", np.int64(MAX_ROUNDS), rounds))
-        self._include(self._flagged, too_long)
-        self._out.append(ir.Compute(going, "bit_and", (again, self._op("invert", self._flagged))))
+        self._include(self._flagged, (again, self._op("lt", np.int64(MAX_ROUNDS), rounds)))
+        self._out.append(_copy(going, self._mask((again, self._op("invert", self._flagged)))))
         self._out.append(ir.If(going, [ir.Jump(loop)]))
-        self._loop_depth -= 1
         self._out = outer
         outer.append(loop)
 
-    def _define(self, statement: ir.Compute | ir.Load, mask: Var) -> None:
+    def _defer(self, store: ir.Store, path: Conditions) -> None:
+        assert not isinstance(store.index, Var)
+        blank = Var(store.memory.dtype), Var(BOOL)
+        value, written = self._pending.setdefault((store.memory, int(store.index)), blank)
+        self._assign(value, store.value, path)
+        self._include(written, path)
+
+    def _define(self, statement: ir.Compute | ir.Load, path: Conditions) -> None:
         target = statement.target
         if target not in self._escaping:
             self._out.append(statement)
             return
-        # Lanes that have left the loop keep the value from their last round.
         fresh = Var(target.dtype)
         self._out.append(replace(statement, target=fresh))
-        self._assign(target, fresh, mask)
+        self._assign(target, fresh, path)
 
-    def _assign(self, target: Var, source: Atom, mask: Var) -> None:
-        if target in self._assigned or self._loop_depth:
-            self._out.append(ir.Compute(target, "select", (mask, source, target)))
+    def _assign(self, target: Var, source: Atom, path: Conditions) -> None:
+        # Lanes that have left a loop keep the value from their last round.
+        if path and (target in self._assigned or target in self._escaping):
+            self._out.append(ir.Compute(target, "select", (self._mask(path), source, target)))
         else:
             self._out.append(_copy(target, source))
         self._assigned.add(target)
 
-    def _include(self, lanes: Var, more: Var) -> None:
-        self._out.append(ir.Compute(lanes, "bit_or", (lanes, more)))
+    def _include(self, lanes: Var, path: Conditions) -> None:
+        self._out.append(ir.Compute(lanes, "bit_or", (lanes, self._mask(path))))
+
+    def _mask(self, path: Conditions) -> Var:
+        if len(path) == 1:
+            return path[0]
+        if path not in self._masks:
+            self._masks[path] = self._op("bit_and", self._mask(path[:-1]), path[-1])
+        return self._masks[path]
 
     def _new_mask(self) -> Var:
         mask = Var(BOOL)
@@ -187,13 +217,15 @@ def _leaves(statement: ir.Block | ir.If) -> bool:
     return any(isinstance(s, ir.Jump) and s.destination not in labels for s in inside)
 
 
-def _escaping_loops(body: list[ir.Statement]) -> set[Var]:
-    """Variables that a loop sets and that are read outside it."""
+def _outliving_a_round(body: list[ir.Statement]) -> set[Var]:
+    """Variables that a loop sets, and that its next round or the code after it reads."""
     uses = Counter(var for statement in ir.walk(body) for var in ir.reads(statement))
     escaping = set()
     for loop in (s for s in ir.walk(body) if isinstance(s, ir.Loop)):
         inside = list(ir.walk(loop.body))
         own_uses = Counter(var for statement in inside for var in ir.reads(statement))
         targets = (s.target for s in inside if isinstance(s, ir.Compute | ir.Load))
+        jumps = [s for s in inside if isinstance(s, ir.Jump) and s.destination is loop]
+        escaping |= {s.target for s in ir.walk([*jumps]) if isinstance(s, ir.Compute)}
         escaping |= {var for var in targets if uses[var] > own_uses[var]}
     return escaping

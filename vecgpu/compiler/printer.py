@@ -5,7 +5,7 @@ Nothing that a user wrote reaches the text, except numbers.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -28,15 +28,19 @@ def literal(value: np.generic) -> str:
     return item.hex() if np.isfinite(item) else f"bit_cast<f64>({np.float64(item).view('u8')}ull)"
 
 
-def print_body(body: list[ir.Statement], buffers: Mapping[Memory, str], lanes: bool) -> str:
-    """A function's body. It sees `b`, the buffers, and `i`, the (first) copy's index."""
-    return _Printer(buffers, lanes).function(body)
+def print_body(body: list[ir.Statement], buffers: Mapping[Memory, str], packs: int = 0) -> str:
+    """A function's body. It sees `b`, the buffers, and `i`, the (first) copy's index.
+
+    An if-converted body is printed for a number of packs, their statements interleaved.
+    """
+    return _Printer(buffers, packs).function(body)
 
 
 class _Printer:
-    def __init__(self, buffers: Mapping[Memory, str], lanes: bool) -> None:
+    def __init__(self, buffers: Mapping[Memory, str], packs: int) -> None:
         self._buffers = buffers
-        self._lanes = lanes
+        self._packs = packs
+        self._pack = 0
         self._names: dict[object, str] = {}
         self._declarations: list[str] = []
         self._lines: list[str] = []
@@ -66,11 +70,21 @@ class _Printer:
                     self._block(statement.body, depth)
                     line(f"goto {self._label(statement.destination)};")
                 case _:
-                    line(self._simple(statement) + ";")
+                    line(" ".join(self._simple(statement) + ";" for _ in self._each_pack()))
+
+    def _each_pack(self) -> Iterator[None]:
+        for pack in range(max(self._packs, 1)):
+            self._pack = pack
+            yield
+
+    def _own(self, name: str) -> str:
+        """This pack's one of the function's arguments."""
+        return f"{name}[{self._pack}]" if self._packs else name
 
     def _header(self, statement: ir.If | ir.For) -> str:
         if isinstance(statement, ir.If):
-            return f"if (any({self._atom(statement.condition)}))"
+            tests = [f"any({self._atom(statement.condition)})" for _ in self._each_pack()]
+            return f"if ({' | '.join(tests)})"
         index = self._atom(statement.index)
         return f"for ({index} = 0; {index} < {statement.count}; ++{index})"
 
@@ -93,17 +107,17 @@ class _Printer:
 
     def _load(self, load: ir.Load) -> str:
         if load.memory.role == "argument":
-            return str(load.memory.key)
+            return self._own(str(load.memory.key))
         if load.memory.role == "local":
             return self._local(load)
         if load.memory.role == "table":
             return f"look_up(b.{self._buffers[load.memory]}, {self._atom(load.index)})"
-        return f"{self._place(load)}.{'load_lanes' if self._lanes else 'load'}()"
+        return f"{self._place(load)}.{'load_lanes' if self._packs else 'load'}()"
 
     def _store(self, store: ir.Store) -> str:
         value = self._atom(store.value)
         if store.memory.role == "result":
-            return f"outcome.{store.memory.key} = {value}"
+            return f"{self._own('outcome')}.{store.memory.key} = {value}"
         if store.memory.role == "local":
             return f"{self._local(store)} = {value}"
         mask = f", {self._atom(store.mask)}" if isinstance(store.mask, Var) else ""
@@ -113,7 +127,8 @@ class _Printer:
         memory = access.memory
         layout = {"state": "state", "action": "action"}.get(memory.role, "output")
         index = self._atom(access.index) if isinstance(access.index, Var) else int(access.index)
-        return f"{layout}<{memory.size}>(b, b.{self._buffers[memory]}, i, {index})"
+        copy = f"i + {self._pack} * kLanes" if self._pack else "i"
+        return f"{layout}<{memory.size}>(b, b.{self._buffers[memory]}, {copy}, {index})"
 
     def _local(self, access: ir.Load | ir.Store) -> str:
         memory = access.memory
@@ -130,13 +145,14 @@ class _Printer:
 
     def _atom(self, atom: Atom) -> str:
         scalar = _scalar_type(atom.dtype)
-        kind = f"Pack<{scalar}>" if self._lanes else scalar
+        kind = f"Pack<{scalar}>" if self._packs else scalar
         if not isinstance(atom, Var):
             return f"{kind}({literal(atom)})"
-        if atom not in self._names:
-            name = self._names[atom] = f"v{len(self._names)}"
+        key = atom, self._pack
+        if key not in self._names:
+            name = self._names[key] = f"v{len(self._names)}"
             self._declarations.append(f"  {kind} {name} = 0;")
-        return self._names[atom]
+        return self._names[key]
 
 
 def _scalar_type(dtype: np.dtype[Any]) -> str:

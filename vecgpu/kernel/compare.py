@@ -26,8 +26,8 @@ from vecgpu.kernel.streams import OwnStream, first_stream
 from vecgpu.pool.sync import SyncEngine
 from vecgpu.recipe import Env, Recipe
 
-# More than one set of lanes, and some left over.
-COPIES = 11
+# Enough to fill the lanes, and some left over to run alone.
+COPIES = 19
 
 
 class Difference(Exception):

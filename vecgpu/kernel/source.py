@@ -15,7 +15,7 @@ from gymnasium.vector import AutoresetMode
 from vecgpu.actions import bounds_of
 from vecgpu.batch import leaves_of
 from vecgpu.compiler.ir import BOOL, FLOAT32, FLOAT64, INT64, SMALL_ARRAY, UINT8, UINT64, Memory
-from vecgpu.compiler.lanes import if_converted
+from vecgpu.compiler.lanes import if_converted, packs_for
 from vecgpu.compiler.printer import c_type, literal, print_body
 from vecgpu.compiler.program import Program
 from vecgpu.compiler.statements import ENDLESS
@@ -85,10 +85,11 @@ def generate(program: Program, precision: str, cuda: bool) -> Source:
             types[prefix + name] = f"{c_type(storage_dtype(column, precision))}*"
 
     lanes = None if cuda else if_converted(program.step)
+    packs = 0 if lanes is None else packs_for(lanes)
     definitions = {
         "VG_REAL": "float" if precision == "float32" else "double",
         "VG_EXACT": int(precision == "exact"),
-        "VG_HAS_LANES": int(lanes is not None),
+        "VG_PACKS": packs,
         "VG_LARGEST_SPLIT_COLUMN": "(1ll << 62)" if cuda else SMALL_ARRAY,
         "VG_ARGUMENTS(X)": " ".join(f"X({kind}, {name})" for name, kind in types.items()),
         "VG_OBSERVATIONS(X)": " ".join(f"X({names[c]}, {c.size})" for c in program.observations),
@@ -97,24 +98,32 @@ def generate(program: Program, precision: str, cuda: bool) -> Source:
 
     functions = {
         "int env_reset(const Buffers& b, i64 i, bool has_seed, i64 seed, bool has_options)": (
-            print_body(program.reset, names, lanes=False) + "\n  return 0;"
+            print_body(program.reset, names) + "\n  return 0;"
         ),
         "int env_step(const Buffers& b, i64 i, Outcome& outcome)": (
-            print_body(program.step, names, lanes=False) + "\n  return 0;"
+            print_body(program.step, names) + "\n  return 0;"
         ),
         "bool action_is_valid(const Buffers& b, i64 i)": _action_test(program, names),
         "bool is_endless(int code)": _endless_test(program),
     }
     if lanes is not None:
-        header = "void env_step_lanes(const Buffers& b, i64 i, Mask active, LaneOutcome& outcome)"
-        functions[header] = print_body(lanes, names, lanes=True)
+        header = (
+            "void env_step_lanes(const Buffers& b, i64 i, const Mask* active, LaneOutcome* outcome)"
+        )
+        functions[header] = print_body(lanes, names, packs)
 
     constants = {**Code.__members__, **{mode.name: code for mode, code in AUTORESET_CODES.items()}}
     parts = [
         *(f"#define {name} {value}" for name, value in definitions.items()),
         *map(
             _header,
-            ["scalar.h", *([] if cuda else ["lanes.h"]), "functions.h", "buffers.h", "random.h"],
+            [
+                "scalar.h",
+                *([] if cuda else ["pack.h", "lanes.h"]),
+                "functions.h",
+                "buffers.h",
+                "random.h",
+            ],
         ),
         "namespace vg {",
         *(f"constexpr int k{n.title().replace('_', '')} = {int(v)};" for n, v in constants.items()),

@@ -32,29 +32,37 @@ VG_OUTLINE void report(Job& job, i64 i, int code) {
 
 VG_INLINE bool goes_on(Job& job) { return !__atomic_load_n(&job.abandoned, __ATOMIC_RELAXED); }
 
-#if VG_HAS_LANES
-// Steps a group's running copies in lanes. Sets a bit in `left` for each that it did not step,
-// and in `finals` for each whose same-step record needs attention.
-VG_INLINE void step_lanes(const Buffers& b, i64 first, i64 count, u64& left, u64& finals) {
-  for (i64 at = 0; at + kLanes <= count; at += kLanes) {
-    const i64 i = first + at;
-    const Place<u8, 1> status{b.status + i};
-    const Place<i64, 1> elapsed{b.elapsed + i};
-    const Mask running = op::eq(status.load_lanes(), Pack<u8>(kRunning));
-    LaneOutcome outcome;
-    env_step_lanes(b, i, running, outcome);
+#if VG_PACKS
+// The episode logic for one pack. Clears a bit in `left` for each copy that has moved, and sets
+// one in `finals` for each whose same-step record needs attention.
+VG_INLINE void conclude_lanes(const Buffers& b, i64 i, Mask running, LaneOutcome outcome,
+                              u64& left, u64& finals) {
+  const Place<i64, 1> elapsed{b.elapsed + i};
+  const Mask moved = op::bit_and(running, op::invert(outcome.flagged));
+  const Pack<i64> steps = op::add(elapsed.load_lanes(), convert<i64>(moved));
+  elapsed.store(steps);
+  const Mask ended = op::bit_and(moved, conclude(b, i, outcome, steps));
+  if (b.autoreset == kSameStep) {
+    const Mask had_ended = op::bit_and(moved, read_lanes<1>(b.final_mask + i));
+    finals |= u64(bits_of(op::bit_or(ended, had_ended))) << i % kGroup;
+  } else {
+    static_assert(kRunning == false && kEnded == true);
+    write_lanes<1>(reinterpret_cast<bool*>(b.status + i), op::bit_or(ended, op::invert(running)));
+  }
+  left &= ~(u64(bits_of(moved)) << i % kGroup);
+}
 
-    const Mask moved = op::bit_and(running, op::invert(outcome.flagged));
-    const Pack<i64> steps = op::add(elapsed.load_lanes(), convert<i64>(moved));
-    elapsed.store(steps);
-    Mask ended = op::bit_and(moved, conclude(b, i, outcome, steps));
-    if (b.autoreset == kSameStep) {
-      ended = op::bit_or(ended, op::bit_and(moved, read_lanes<1>(b.final_mask + i)));
-      finals |= u64(bits_of(ended)) << at;
-    } else {
-      status.store(op::select(ended, Pack<u8>(kEnded), status.load_lanes()));
+VG_INLINE void step_lanes(const Buffers& b, i64 first, i64 count, u64& left, u64& finals) {
+  for (i64 i = first; i + VG_PACKS * kLanes <= first + count; i += VG_PACKS * kLanes) {
+    Mask running[VG_PACKS];
+    LaneOutcome outcome[VG_PACKS];
+    VG_UNROLL for (int at = 0; at < VG_PACKS; ++at) {
+      running[at] = op::eq(read_lanes<1>(b.status + i + at * kLanes), Pack<u8>(kRunning));
     }
-    left &= ~(u64(bits_of(moved)) << at);
+    env_step_lanes(b, i, running, outcome);
+    VG_UNROLL for (int at = 0; at < VG_PACKS; ++at) {
+      conclude_lanes(b, i + at * kLanes, running[at], outcome[at], left, finals);
+    }
   }
 }
 #endif
@@ -69,7 +77,7 @@ static void step_range(Job& job, i64 begin, i64 end) {
   for (i64 first = begin; first < end; first += kGroup) {
     const i64 count = end - first < kGroup ? end - first : kGroup;
     u64 left = ~u64(0) >> (kGroup - count), finals = 0;
-#if VG_HAS_LANES
+#if VG_PACKS
     // A local copy, which stores through its pointers cannot change.
     const Buffers b = job.buffers;
     step_lanes(b, first, count, left, finals);

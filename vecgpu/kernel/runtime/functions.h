@@ -24,50 +24,73 @@ template <class F, class T, class... Rest> VG_INLINE F horner(F x, T first, Rest
   return fma(horner(x, rest...), x, F(first));
 }
 
-// An angle as `turns` quarter turns plus a rest within 45 degrees. The low bits of `turns` count.
-template <class F> struct Reduced { F turns, sine, cosine; };
+template <class F> struct SineAndCosine { F sine, cosine; };
 
-// Within about 1 ulp. The coefficients are the minimax ones that fdlibm publishes.
-template <class F> VG_INLINE Reduced<F> reduce(F x, f64) {
-  const F shift = 0x1.8p52, turns = fma(x, F(0x1.45f306dc9c883p-1), shift), k = sub(turns, shift);
-  const F coarse = fma(k, F(-0x1.921fb54442d18p0), x);
-  const F r = fma(k, F(0x1.f1976b7ed8fbcp-110), fma(k, F(-0x1.1a62633145c07p-54), coarse));
+// For angles within 45 degrees. The float64 coefficients are the minimax ones that fdlibm
+// publishes, good to about 1 ulp. The float32 ones are NumPy's, and give its own results.
+template <class F> VG_INLINE SineAndCosine<F> near_zero(F r) {
   const F z = mul(r, r);
-  const F odd = horner(z, -1.66666666666666324348e-01, 8.33333333332248946124e-03,
-                       -1.98412698298579493134e-04, 2.75573137070700676789e-06,
-                       -2.50507602534068634195e-08, 1.58969099521155010221e-10);
-  const F even = horner(z, 1.0, -0.5, 4.16666666666666019037e-02, -1.38888888888741095749e-03,
-                        2.48015872894767294178e-05, -2.75573143513906633035e-07,
-                        2.08757232129817482790e-09, -1.13596475577881948265e-11);
-  return {turns, fma(odd, mul(z, r), r), even};
+  if constexpr (sizeof(typename Element<F>::type) == 4) {
+    const F odd = horner(z, 0.0f, -0x1.555556p-3f, 0x1.11119ap-7f, -0x1.a06bbap-13f, 0x1.7d3bbcp-19f);
+    const F even = horner(z, 1.0f, -0.5f, 0x1.55553cp-5f, -0x1.6c06dcp-10f, 0x1.98e616p-16f);
+    return {copysign(fma(odd, r, r), r), even};
+  } else {
+    // The high terms are summed apart from the low ones, which halves the latency.
+    const F z2 = mul(z, z);
+    const F odd = horner(z2, horner(z, -1.66666666666666324348e-01, 8.33333333332248946124e-03),
+                         horner(z, -1.98412698298579493134e-04, 2.75573137070700676789e-06),
+                         horner(z, -2.50507602534068634195e-08, 1.58969099521155010221e-10));
+    const F even = horner(z2, horner(z, -0.5, 4.16666666666666019037e-02),
+                          horner(z, -1.38888888888741095749e-03, 2.48015872894767294178e-05),
+                          horner(z, -2.75573143513906633035e-07, 2.08757232129817482790e-09),
+                          -1.13596475577881948265e-11);
+    return {copysign(fma(odd, mul(z, r), r), r), fma(even, z, F(1))};
+  }
 }
 
-// NumPy does not use the C library for float32. With its constants, the results are its own.
-template <class F> VG_INLINE Reduced<F> reduce(F x, f32) {
-  const F shift = 0x1.8p23f, turns = fma(x, F(0x1.45f306p-1f), shift), k = sub(turns, shift);
-  const F coarse = fma(k, F(-0x1.921fb0p0f), x);
-  const F r = fma(k, F(-0x1.846988p-48f), fma(k, F(-0x1.5110b4p-22f), coarse));
-  const F z = mul(r, r);
-  const F odd = horner(z, 0.0f, -0x1.555556p-3f, 0x1.11119ap-7f, -0x1.a06bbap-13f, 0x1.7d3bbcp-19f);
-  const F even = horner(z, 1.0f, -0.5f, 0x1.55553cp-5f, -0x1.6c06dcp-10f, 0x1.98e616p-16f);
-  return {turns, fma(odd, r, r), even};
+template <class F> VG_INLINE bool is_near_zero(F x) {
+  return !any(lt(F(typename Element<F>::type(0.75)), abs(x)));
 }
 
+// An angle as a count of quarter turns, which is in the low bits of `turns`, and a rest.
+template <class F> struct Reduced { F turns, rest; };
+
+// A quarter turn is `first + second + third`.
+template <class F, class T>
+VG_INLINE Reduced<F> reduce(F x, T shift, T per_radian, T first, T second, T third) {
+  const F turns = fma(x, F(per_radian), F(shift)), k = sub(F(shift), turns);
+  return {turns, fma(k, F(third), fma(k, F(second), fma(k, F(first), x)))};
+}
+
+template <class F> VG_INLINE Reduced<F> reduce(F x) {
+  if constexpr (sizeof(typename Element<F>::type) == 4) {
+    return reduce(x, 0x1.8p23f, 0x1.45f306p-1f, 0x1.921fb0p0f, 0x1.5110b4p-22f, 0x1.846988p-48f);
+  } else {
+    return reduce(x, 0x1.8p52, 0x1.45f306dc9c883p-1, 0x1.921fb54442d18p0, 0x1.1a62633145c07p-54,
+              -0x1.f1976b7ed8fbcp-110);
+  }
+}
+
+// Large angles go to the C library, from where NumPy's float32 ones do.
 template <class F> VG_INLINE F sin(F x) {
   using T = typename Element<F>::type;
   if constexpr (VG_EXACT && sizeof(T) == 8) return redo_where<LibrarySin>(eq(F(0), F(0)), x, x);
-  const Reduced<F> at = reduce(x, T());
-  const F size = select(has_bit<0>(at.turns), at.cosine, at.sine);
-  const F result = select(eq(x, F(0)), x, select(has_bit<1>(at.turns), neg(size), size));
+  if (is_near_zero(x)) return near_zero(x).sine;
+  const Reduced<F> angle = reduce(x);
+  const SineAndCosine<F> of = near_zero(angle.rest);
+  const F size = select(has_bit<0>(angle.turns), of.cosine, of.sine);
+  const F result = select(eq(x, F(0)), x, select(has_bit<1>(angle.turns), neg(size), size));
   return redo_where<LibrarySin>(lt(F(T(117435.992f)), abs(x)), result, x);
 }
 
 template <class F> VG_INLINE F cos(F x) {
   using T = typename Element<F>::type;
   if constexpr (VG_EXACT && sizeof(T) == 8) return redo_where<LibraryCos>(eq(F(0), F(0)), x, x);
-  const Reduced<F> at = reduce(x, T());
-  const F size = select(has_bit<0>(at.turns), neg(at.sine), at.cosine);
-  const F result = select(has_bit<1>(at.turns), neg(size), size);
+  if (is_near_zero(x)) return near_zero(x).cosine;
+  const Reduced<F> angle = reduce(x);
+  const SineAndCosine<F> of = near_zero(angle.rest);
+  const F size = select(has_bit<0>(angle.turns), neg(of.sine), of.cosine);
+  const F result = select(has_bit<1>(angle.turns), neg(size), size);
   return redo_where<LibraryCos>(lt(F(T(71476.0625f)), abs(x)), result, x);
 }
 
