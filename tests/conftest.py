@@ -1,3 +1,5 @@
+import functools
+import importlib.util
 import os
 
 import pytest
@@ -11,3 +13,26 @@ def private_kernel_cache(tmp_path_factory):
             patch.setenv("VECGPU_CACHE_DIR", str(tmp_path_factory.mktemp("kernels")))
         patch.setenv("SDL_VIDEODRIVER", "dummy")
         yield
+
+
+@pytest.fixture
+def stand_in(monkeypatch):
+    """Replaces CuPy with its stand-in, and gives the pretend driver."""
+    from tests.cuda import stand_in  # it imports torch, which most tests do without
+
+    with stand_in.installed(monkeypatch) as driver:
+        yield driver
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "cuda: runs on a real GPU, and is skipped without one")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not _has_gpu():
+        pytest.skip("needs an NVIDIA GPU that CuPy can use")
+
+
+@functools.cache
+def _has_gpu():
+    return bool(importlib.util.find_spec("cupy")) and importlib.import_module("cupy").is_available()

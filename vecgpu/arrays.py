@@ -6,7 +6,9 @@ import importlib
 import re
 import sys
 import warnings
+from collections import OrderedDict
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
@@ -19,7 +21,7 @@ from vecgpu.errors import FallbackWarning
 OUTPUTS = ("numpy", "torch", "cupy")
 INSTALL_CUPY = "Install cupy-cuda12x or cupy-cuda13x, whichever `nvidia-smi` shows"
 
-# With copy=False, an engine's few buffers are converted once. Some calls make one-off arrays.
+# With copy=False, an engine's few buffers are converted once. Some resets make one-off arrays.
 _MAX_KEPT = 1024
 
 Converter = Callable[[AnyArray], Any]
@@ -132,7 +134,8 @@ def to_numpy(value: Any) -> np.ndarray[Any, Any]:
     if is_tensor(value):
         value = detached(value).numpy(force=True)
     elif is_cupy(value):
-        value = value.get()
+        with value.device:  # `get` waits for the current device's stream
+            value = value.get()
     elif isinstance(value, list | tuple) and value and not isinstance(value[0], int | float):
         value = [item if np.isscalar(item) else to_numpy(item) for item in value]
     return np.asarray(value)
@@ -146,22 +149,29 @@ def converter(placement: Placement, from_device: bool, copy: bool) -> Converter:
         return np.ndarray.copy if copy else export
     # A view of a host engine's buffer would be overwritten. A device engine's is already fresh.
     must_copy = copy and not moves and not from_device
-    kept: dict[int, tuple[AnyArray, Any]] = {}
+    kept: OrderedDict[int, tuple[AnyArray, Any]] = OrderedDict()
 
     def convert(array: AnyArray) -> Any:
         if array.dtype.hasobject:
             return array.copy()
         if copy:
             return export(array.copy() if must_copy else array)
-        if id(array) not in kept:
+        key = id(array)
+        if key not in kept:
             if len(kept) >= _MAX_KEPT:
-                kept.clear()
-            kept[id(array)] = array, export(array)
+                kept.popitem(last=False)
+            kept[key] = array, export(array)
         elif moves:
-            kept[id(array)][1][...] = export(array)
-        return kept[id(array)][1]
+            _refill(kept[key][1], export(array))
+        kept.move_to_end(key)
+        return kept[key][1]
 
     return convert
+
+
+def _refill(target: Any, values: Any) -> None:
+    with target.device if is_cupy(target) else nullcontext():
+        target[...] = values
 
 
 def _view(output: str, on_device: bool) -> Converter:
@@ -183,6 +193,6 @@ def _transfer(placement: Placement) -> Converter:
 
     def upload(array: AnyArray) -> Any:
         with cupy.cuda.Device(placement.gpu):
-            return cupy.asarray(array)
+            return cupy.array(array)
 
     return upload

@@ -83,7 +83,8 @@ def flatten(space: spaces.Space[Any], value: Any, name: str) -> list[Any]:
             )
         parts: Any = space.spaces.items()
     elif isinstance(space, spaces.Tuple):
-        if not hasattr(value, "__len__") or len(value) != len(space.spaces):
+        is_sequence = hasattr(value, "__len__") and getattr(value, "shape", None) != ()
+        if not is_sequence or isinstance(value, Mapping) or len(value) != len(space.spaces):
             raise ValueError(f"{name} must be a tuple of {len(space.spaces)} parts, one per space")
         parts = enumerate(space.spaces)
     else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -69,6 +70,10 @@ class Engine(ABC):
 
     def render(self) -> Any:
         return self.call("render", (), {})
+
+    def active(self) -> AbstractContextManager[object]:
+        """The context for work on this engine's arrays: on CUDA, its device and stream."""
+        return nullcontext()
 
     def synchronize(self) -> None:  # noqa: B027
         """Wait for the device, and raise what went wrong there."""

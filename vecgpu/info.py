@@ -13,7 +13,8 @@ import numpy as np
 from gymnasium import spaces
 
 from vecgpu.arrays import Converter
-from vecgpu.batch import AnyArray, Batch, Field, Fields, Final, Path, nest, path_name, per_copy
+from vecgpu.batch import AnyArray, Batch, Fields, Final, Path, nest, per_copy
+from vecgpu.declared_info import DeclaredInfo
 
 
 class InfoFormat:
@@ -24,7 +25,7 @@ class InfoFormat:
         observation_space: spaces.Space[Any],
         convert: Converter,
         is_dense: bool,
-        declared: spaces.Dict | None,
+        declared: DeclaredInfo | None,
     ) -> None:
         self._observation_space = observation_space
         self._convert = convert
@@ -36,7 +37,7 @@ class InfoFormat:
         final = batch.final
         if final is not None and (self._is_dense or np.count_nonzero(self._host(final.mask))):
             infos["final_obs"] = self._final_observations(final)
-            infos["final_info"] = self._nested(final.info, final.mask)
+            infos["final_info"] = self._nested(final.info, final.mask, is_final=True)
             infos["_final_obs"] = self._convert(final.mask)
             infos["_final_info"] = self._convert(final.mask)
         return infos
@@ -46,7 +47,7 @@ class InfoFormat:
 
     def space(self, fields: Fields, path: Path = ()) -> spaces.Dict:
         if self._declared is not None:
-            return self._declared
+            return self._declared.space
         return spaces.Dict(
             {
                 key: self.space(fields, (*path, key)) if values is None else _box(values)
@@ -57,14 +58,12 @@ class InfoFormat:
     def _host(self, array: AnyArray) -> AnyArray:
         return array if type(array) is np.ndarray else self._convert(array)
 
-    def _fields(self, fields: Fields, like: AnyArray) -> Fields:
-        return (
-            fields if self._declared is None else dict(_project(self._declared, fields, like, ()))
-        )
+    def _fields(self, fields: Fields, like: AnyArray, is_final: bool = False) -> Fields:
+        return fields if self._declared is None else self._declared.project(fields, like, is_final)
 
-    def _nested(self, fields: Fields, like: AnyArray) -> dict[Any, Any]:
+    def _nested(self, fields: Fields, like: AnyArray, is_final: bool = False) -> dict[Any, Any]:
         dicts: dict[Path, dict[Any, Any]] = {(): {}}
-        for path, (mask, values) in self._fields(fields, like).items():
+        for path, (mask, values) in self._fields(fields, like, is_final).items():
             if self._is_dense or np.count_nonzero(self._host(mask)):
                 parent, key = dicts[path[:-1]], path[-1]
                 parent[key] = (
@@ -120,16 +119,6 @@ def _struct_type(names: tuple[str, ...]) -> Any:
     )
 
 
-def check_info_space(space: Any) -> None:
-    if not isinstance(space, spaces.Dict):
-        raise TypeError(f'info_space must be a spaces.Dict or "auto", not {space!r}')
-    for part in space.spaces.values():
-        if isinstance(part, spaces.Dict):
-            check_info_space(part)
-        elif part.shape is None or part.dtype is None or part.dtype.kind not in "biuf":
-            raise TypeError(f"info_space holds Dicts and numeric spaces, not {part!r}")
-
-
 def _numeric_children(fields: Fields, path: Path) -> Iterator[tuple[Any, AnyArray | None]]:
     for child, (_, values) in fields.items():
         if child[:-1] == path and (values is None or not values.dtype.hasobject):
@@ -143,43 +132,3 @@ def _box(values: AnyArray) -> spaces.Box:
     if dtype.kind != "b":
         low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
     return spaces.Box(low, high, values.shape[1:], dtype)
-
-
-def _project(
-    space: spaces.Dict, fields: Fields, like: AnyArray, path: Path
-) -> Iterator[tuple[Path, Field]]:
-    """The declared keys, with their declared dtypes, and no others."""
-    for key, part in space.spaces.items():
-        child = (*path, key)
-        mask, values = fields.get(child) or Field(np.zeros_like(like))
-        if isinstance(part, spaces.Dict):
-            if values is not None:
-                raise _misfit(child, "is not a dict", part)
-            yield child, Field(mask)
-            yield from _project(part, fields, like, child)
-        elif child not in fields:
-            yield (
-                child,
-                Field(
-                    mask, np.zeros_like(like, part.dtype, shape=(len(like), *(part.shape or ())))
-                ),
-            )
-        else:
-            yield child, Field(mask, _as_declared(child, values, part))
-
-
-def _as_declared(path: Path, values: AnyArray, space: Any) -> AnyArray:
-    if values is None or values.dtype.hasobject or values.shape[1:] != space.shape:
-        raise _misfit(path, f"does not always hold numbers of shape {space.shape}", space)
-    if values.dtype == space.dtype:
-        return values
-    with np.errstate(invalid="ignore"):
-        cast = values.astype(space.dtype)
-    if space.dtype.kind != "f" and (cast != values).any():
-        raise _misfit(path, f"has a value that {space.dtype} cannot hold", space)
-    return cast
-
-
-def _misfit(path: Path, problem: str, space: spaces.Space[Any]) -> ValueError:
-    name = path_name("info", path)
-    return ValueError(f"{name} {problem}, but info_space says {space}. Correct info_space.")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import numbers
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -11,9 +13,9 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 
 from vecgpu.arrays import resolve_placement
+from vecgpu.declared_info import check_info_space
 from vecgpu.engine import Engine, Settings
 from vecgpu.errors import CompileError, FallbackWarning
-from vecgpu.info import check_info_space
 from vecgpu.kernel.build import NoCompiler
 from vecgpu.kernel.engine import KernelEngine
 from vecgpu.limits import checked_count
@@ -101,7 +103,9 @@ def make_vec(
         vectorization_mode = recipe.kwargs.pop("vectorization_mode", vectorization_mode)
         vector_kwargs = recipe.kwargs.pop("vector_kwargs", vector_kwargs)
         wrappers = recipe.kwargs.pop("wrappers", wrappers)
-    recipe.wrappers = list(wrappers or ())
+    if callable(wrappers):
+        raise TypeError(f"wrappers must be a list of wrappers. Write wrappers=[{wrappers!r}].")
+    recipe.wrappers = wrappers = list(wrappers or ())
     _add_env_kwargs(recipe, given, kwargs, env_kwargs or {})
     _add_vector_kwargs(given, vector_kwargs or {})
 
@@ -116,14 +120,22 @@ def make_vec(
         used: dict[str, Any] = {
             "num_envs": envs.num_envs if envs.num_envs != 1 else None,
             "wrappers": wrappers,
+            "vectorization_mode": envs.vectorization_mode,
+            "vector_kwargs": _in_gymnasium_terms(settings) | (vector_kwargs or {}),
         }
-        used |= {"vectorization_mode": envs.vectorization_mode, "vector_kwargs": vector_kwargs}
         if mode is None and envs.vectorization_mode == "kernel":
             del used["vectorization_mode"]  # naming it would be consent, and Gymnasium lacks it
         envs.spec = replace(
             recipe.spec, kwargs=recipe.kwargs | {k: v for k, v in used.items() if v}
         )
     return envs
+
+
+def _in_gymnasium_terms(settings: Settings) -> dict[str, Any]:
+    """The `vector_kwargs` that give these settings."""
+    mode = settings.autoreset_mode
+    found: dict[str, Any] = {} if settings.copy else {"copy": False}
+    return found if mode is AutoresetMode.NEXT_STEP else found | {"autoreset_mode": mode.value}
 
 
 def _engine(mode: str | None, recipe: Recipe, settings: Settings) -> Engine:
@@ -139,6 +151,7 @@ def _engine(mode: str | None, recipe: Recipe, settings: Settings) -> Engine:
             raise
         # Its draws differ from the env's own, and installing a compiler must not change results.
         can_use_entry_point &= not isinstance(error, NoCompiler) and settings.precision != "exact"
+        can_use_entry_point |= recipe.spec is not None and recipe.spec.entry_point is None
         chosen = "vector_entry_point" if can_use_entry_point else "sync"
         warnings.warn(f'Running in "{chosen}" mode. {error}', FallbackWarning, stacklevel=3)
     if can_use_entry_point:
@@ -209,8 +222,9 @@ def _settings(num_envs: int, given: dict[str, Any]) -> Settings:
     ):
         if name in given and given[name] not in choices:
             raise ValueError(f"{name} must be one of {choices}, not {given[name]!r}")
-    if "timeout" in given and not given["timeout"] > 0:
-        raise ValueError(f"timeout must be a positive number of seconds, not {given['timeout']!r}")
+    timeout = given.get("timeout", math.inf)
+    if not isinstance(timeout, numbers.Real) or not float(timeout) > 0:
+        raise ValueError(f"timeout must be a positive number of seconds, not {timeout!r}")
     if given.get("info_space", "auto") != "auto":
         check_info_space(given["info_space"])
     precision, device = given.get("precision", "float64"), given.get("device")

@@ -65,7 +65,7 @@ class Recipe:
 
     def parameter_names(self) -> set[str]:
         names: set[str] = set()
-        for creator in self.creators[:1]:
+        for creator in {id(creator): creator for creator in self.creators}.values():
             try:
                 names.update(inspect.signature(creator).parameters)
             except ValueError:  # written in C
@@ -94,13 +94,9 @@ def load(entry_point: Any) -> Any:
 
 
 def recipe_for(id: Any, kwargs: dict[str, Any]) -> Recipe:
-    if (
-        kwargs.get("max_episode_steps") not in (None, -1)
-        and type(kwargs["max_episode_steps"]) is not int
-    ):
-        kwargs["max_episode_steps"] = checked_count(
-            "max_episode_steps", kwargs["max_episode_steps"]
-        )
+    limit = kwargs.get("max_episode_steps")
+    if limit not in (None, -1) and not (type(limit) is int and limit > 0):
+        kwargs["max_episode_steps"] = checked_count("max_episode_steps", limit)
     if isinstance(id, str | EnvSpec):
         # `gymnasium.spec` takes neither "module:Id" nor an id without a version.
         spec = copy.deepcopy(registration._find_spec(id) if isinstance(id, str) else id)

@@ -17,7 +17,8 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from vecgpu.arrays import converter
-from vecgpu.batch import Batch, leaves_of, nest
+from vecgpu.batch import AnyArray, Batch, leaves_of, nest
+from vecgpu.declared_info import DeclaredInfo
 from vecgpu.engine import Engine
 from vecgpu.info import InfoFormat
 from vecgpu.seeds import read_seeds, split_options
@@ -45,16 +46,24 @@ class VecEnv(VectorEnv):
 
         self._engine = engine
         self._convert = converter(settings.placement, engine.is_on_device, settings.copy)
+        declared = DeclaredInfo(info_space, engine) if isinstance(info_space, spaces.Dict) else None
         self._infos = InfoFormat(
             engine.observation_space,
             self._convert,
             is_dense=settings.placement.output != "numpy" or info_space is not None,
-            declared=info_space if isinstance(info_space, spaces.Dict) else None,
+            declared=declared,
         )
         leaves = leaves_of(engine.observation_space)
-        self._is_one_array = len(leaves) == 1 and leaves[0].is_numeric and not leaves[0].path
         self._leaves_device = engine.is_on_device and settings.placement.output == "numpy"
-        self._has_declared_info = isinstance(info_space, spaces.Dict)
+        # A masked reset shows the other copies' observations again. Where such resets are the
+        # rule, the caller gets buffers of its own, which wrappers may transform in place.
+        self._shields = settings.autoreset_mode is AutoresetMode.DISABLED and not (
+            settings.copy or self._leaves_device
+        )
+        self._shown: list[AnyArray] = []
+        is_one_array = len(leaves) == 1 and leaves[0].is_numeric and not leaves[0].path
+        self._is_one_array = is_one_array and not self._shields
+        self._has_declared_info = declared is not None
         self._latest: Batch | None = None
         self._pending: StepResult | None = None
 
@@ -139,6 +148,7 @@ class VecEnv(VectorEnv):
         self._pending = self.step(actions)
 
     def step_wait(self) -> StepResult:
+        self._open_engine()
         result, self._pending = self._pending, None
         if result is None:
             raise NoAsyncCallError("Call step_async() before step_wait()", "step")
@@ -191,8 +201,13 @@ class VecEnv(VectorEnv):
         self.close()
 
     def _observations(self, batch: Batch) -> Any:
-        leaves = map(self._infos.observation_leaf, batch.observations)
-        return nest(self.single_observation_space, leaves)
+        leaves = batch.observations
+        if self._shields:
+            with self._engine.active():
+                for shown, leaf in zip(self._shown, leaves, strict=False):
+                    shown[...] = leaf
+                leaves = self._shown = self._shown or [leaf.copy() for leaf in leaves]
+        return nest(self.single_observation_space, map(self._infos.observation_leaf, leaves))
 
     def _open_engine(self) -> Engine:
         if self.closed:

@@ -9,11 +9,12 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+from gymnasium.error import ResetNeeded
 
 from vecgpu.arrays import Placement, detached, is_cupy, is_tensor, require_cupy, to_numpy
-from vecgpu.batch import AnyArray, Batch
+from vecgpu.batch import AnyArray, Batch, flatten
 from vecgpu.compiler.diagnostics import RUN_AS_PYTHON
-from vecgpu.compiler.ir import Memory
+from vecgpu.compiler.ir import FLOAT64, Memory
 from vecgpu.compiler.program import Program
 from vecgpu.engine import Settings, still_ended
 from vecgpu.errors import CompileError
@@ -23,10 +24,16 @@ from vecgpu.kernel.store import Device
 from vecgpu.limits import check_memory
 
 BLOCK_SIZE = 128
-# Python rounds after every operation, and keeps float32's denormals.
-OPTIONS = ("--std=c++17", "--fmad=false", "--ftz=false")
+# Python rounds after every operation. CuPy appends -ftz=true, which no option here can undo.
+OPTIONS = ("--std=c++17", "--fmad=false")
 MAX_LOCAL_BYTES = 256 << 10
 MAX_ARGUMENTS = 500
+
+_BLOCK_SIZE = np.int64(BLOCK_SIZE)
+_OTHERS_MOVED = "The GPU found this during a step, so the other copies moved: reset them all."
+
+# Memory of machines that were collected during a graph capture, when waiting is illegal.
+_unreleased: list[object] = []
 
 
 class Gpu(Device):
@@ -43,36 +50,68 @@ class Gpu(Device):
         self.cupy = require_cupy()
         self._index = placement.gpu
         self._device = self.cupy.cuda.Device(placement.gpu)
-        self._torch = sys.modules["torch"] if placement.output == "torch" else None
-        self._stream: Any = None
+        self._follows_torch = placement.output == "torch"
+        self._last_stream: Any = None
 
     @contextmanager
-    def active(self) -> Iterator[None]:
+    def active(self) -> Iterator[Any]:
+        """Gives the stream that work goes on."""
         with self._device:
-            stream = self.cupy.cuda.get_current_stream()
-            if self._torch:
-                stream = self.cupy.cuda.Stream.from_external(
-                    self._torch.cuda.current_stream(self._index)
-                )
-            if self._stream is not None:
-                wait_for(stream, self._stream)
-            self._stream = stream
-            with stream:
-                yield
+            outer, stream = self._cupy_stream(), self._current_stream()
+            if self._last_stream is None or _wait_for(stream, self._last_stream):
+                self._last_stream = stream
+            # Leaving `with stream` would undo a caller's own `Stream.use()`.
+            stream.use()
+            try:
+                yield stream
+            finally:
+                outer.use()
+
+    @contextmanager
+    def borrowing(self, values: list[Any]) -> Iterator[Any]:
+        """`active`, for work that reads arrays of the caller's, from either library."""
+        producers = [
+            self._torch_stream() if is_torch else self._cupy_stream()
+            for is_torch in set(map(is_tensor, values)) - {self._follows_torch}
+        ]
+        with self.active() as stream:
+            for producer in producers:
+                _wait_for(stream, producer)
+            yield stream
+            # The caller may overwrite or free them next.
+            for producer in producers:
+                _wait_for(producer, stream)
+
+    def holds(self, value: Any) -> bool:
+        """Whether `take` can have this without the host."""
+        if is_tensor(value):
+            return bool(value.is_cuda)
+        return is_cupy(value) and value.device.id == self._index
+
+    def take(self, value: Any) -> AnyArray:
+        if is_cupy(value):
+            return value
+        # torch exports only from its current device. `borrowing` orders the streams.
+        with sys.modules["torch"].cuda.device(self._index):
+            return self.cupy.from_dlpack(detached(value).cuda(self._index).__dlpack__(stream=-1))
 
     def synchronize(self) -> None:
-        with self.active():
-            self._stream.synchronize()
+        with self.active() as stream:
+            stream.synchronize()
 
-    def drain(self) -> None:
+    def release(self, *memory: object) -> None:
+        """Hold on to memory until no queued kernel can use it."""
         with self._device:
-            self._device.synchronize()
+            if self._current_stream().is_capturing():
+                _unreleased.append(memory)
+            else:
+                self._device.synchronize()
 
     def zeros(self, shape: tuple[int, ...], dtype: Any) -> AnyArray:
         return self.cupy.zeros(shape, dtype)
 
     def upload(self, array: np.ndarray[Any, Any]) -> AnyArray:
-        return self.cupy.asarray(np.ascontiguousarray(array))
+        return self.cupy.array(array, order="C")
 
     def download(self, array: AnyArray) -> np.ndarray[Any, Any]:
         return to_numpy(array)
@@ -81,24 +120,31 @@ class Gpu(Device):
         return False
 
     def check_memory(self, num_envs: int, bytes_per_copy: int) -> None:
-        with self._device:
-            _, total = self.cupy.cuda.runtime.memGetInfo()
-        check_memory(num_envs, bytes_per_copy, total, "the GPU's memory")
+        check_memory(num_envs, bytes_per_copy, self._device.mem_info[1], "the GPU's memory")
 
-    def take(self, value: Any) -> AnyArray:
-        """An array-like as a CuPy array on this GPU if it is on any GPU, else as a NumPy one."""
-        if is_tensor(value) and value.is_cuda:
-            with sys.modules["torch"].cuda.device(self._index):
-                return self.cupy.from_dlpack(detached(value).cuda(self._index))
-        if is_cupy(value) or hasattr(value, "__cuda_array_interface__"):
-            return self.cupy.asarray(value)
-        return to_numpy(value)
+    def max_local_bytes(self) -> int:
+        """CUDA reserves a thread's local memory for every thread that the GPU could run."""
+        sizes = self._device.attributes
+        threads = sizes["MultiProcessorCount"] * sizes["MaxThreadsPerMultiProcessor"]
+        return min(MAX_LOCAL_BYTES, int(self._device.mem_info[1] // 2 // threads))
+
+    def _current_stream(self) -> Any:
+        return self._torch_stream() if self._follows_torch else self._cupy_stream()
+
+    def _cupy_stream(self) -> Any:
+        return self.cupy.cuda.get_current_stream(self._index)
+
+    def _torch_stream(self) -> Any:
+        stream = sys.modules["torch"].cuda.current_stream(self._index)
+        return self.cupy.cuda.Stream.from_external(stream)
 
 
-def wait_for(stream: Any, other: Any) -> None:
-    # A graph cannot wait for work outside it; torch synchronises before it captures one.
-    if stream.ptr != other.ptr and not stream.is_capturing():
-        stream.wait_event(other.record())
+def _wait_for(stream: Any, other: Any) -> bool:
+    """Says whether it did. Nothing can wait across the edge of a graph that is being captured."""
+    if stream.ptr == other.ptr or stream.is_capturing() or other.is_capturing():
+        return False
+    stream.wait_event(other.record())
+    return True
 
 
 class CudaMachine(Machine):
@@ -109,36 +155,44 @@ class CudaMachine(Machine):
     ) -> None:
         device = previous.device if previous else Gpu(settings.placement)
         super().__init__(program, settings, device, previous)
-        cupy = self.device.cupy
+        cupy, count = self.device.cupy, settings.num_envs
+        may_be_wide = any(column.dtype.kind != "f" for column in program.actions)
         with device.active():
-            self._pinned = cupy.cuda.alloc_pinned_memory(3 * 8)
+            pinned = cupy.cuda.alloc_pinned_memory(3 * 8)
             self._claim = cupy.zeros(1, np.uint32)
+            # A captured graph would go on writing to a temporary after CuPy had reused it.
+            self._staged = {
+                (column, dtype): cupy.zeros((count, *column.shape), dtype)
+                for column in program.actions
+                for dtype in {column.dtype, FLOAT64 if may_be_wide else column.dtype}
+            }
         # Code, copy and step. Under unified addressing a kernel writes here directly.
-        self._record = np.frombuffer(self._pinned, np.int64, 3)
+        self._record = np.frombuffer(pinned, np.int64, 3)
         self._record[:] = 0
-        arguments = self.standing_arguments() | {"fault_claim": self._claim}
-        self._arguments = _as_kernel_arguments(arguments) | {
-            "fault_record": np.uint64(self._pinned.ptr)
-        }
-        for column in program.actions:  # a reset reads none, but must pass some
-            with device.active():
-                self._arguments[self.source.names[column]] = cupy.zeros(1, column.dtype)
-        self._grid = (-(-settings.num_envs // BLOCK_SIZE),)
+        self._arguments = _as_kernel_arguments(self.standing_arguments())
+        self._arguments |= {"fault_claim": self._claim, "fault_record": np.uint64(pinned.ptr)}
+        self._arguments |= {self.source.names[c]: self._staged[c, c.dtype] for c in program.actions}
+        self._grid = (-(-count // BLOCK_SIZE),)
+        # With a host result, the transfer is the copy.
+        self._has_fresh_outputs = settings.copy and settings.placement.output != "numpy"
         self.set_time_limit(self.time_limit)
-        # Queued kernels may outlive this object, and must not outlive its memory.
-        weakref.finalize(self, _release, self.device, self._arguments, self._pinned).atexit = False
+        memory = self._arguments, self._staged, pinned
+        weakref.finalize(self, self.device.release, *memory).atexit = False
 
     def _load_code(self) -> None:
-        if self.program.local_bytes > MAX_LOCAL_BYTES or len(self.source.arguments) > MAX_ARGUMENTS:
+        local_bytes, max_local_bytes = self.program.local_bytes, self.device.max_local_bytes()
+        if local_bytes > max_local_bytes or len(self.source.arguments) > MAX_ARGUMENTS:
             raise CompileError(
-                f"On CUDA, an env's temporary arrays are limited to {MAX_LOCAL_BYTES:,} bytes and "
-                f"its buffers to {MAX_ARGUMENTS}; this one has {self.program.local_bytes:,} and "
+                f"On this GPU, an env's temporary arrays are limited to {max_local_bytes:,} bytes "
+                f"and its buffers to {MAX_ARGUMENTS}; this one has {local_bytes:,} and "
                 f'{len(self.source.arguments)}. Pass device="cpu", or {RUN_AS_PYTHON}.'
             )
         # CuPy caches the binary on disk, by its text, options, compiler and GPU model.
         kernel = self.device.cupy.RawKernel
         self._step = kernel(self.source.text, "vg_step", OPTIONS)
         self._reset = kernel(self.source.text, "vg_reset", OPTIONS)
+        with self.device.active():
+            self._step.compile()  # now, as the first step may be captured
 
     def set_time_limit(self, limit: int) -> None:
         super().set_time_limit(limit)
@@ -147,18 +201,17 @@ class CudaMachine(Machine):
     def step(self, actions: Any) -> Batch:
         if self._record[0]:
             self.synchronize()
-        cupy = self.device.cupy
-        producer = cupy.cuda.get_current_stream(self.settings.placement.gpu)
-
-        def take(value: Any) -> AnyArray:
-            if is_cupy(value):
-                wait_for(cupy.cuda.get_current_stream(), producer)
-            return self.device.take(value)
-
-        with self.device.active():
-            return self._launch(
-                self._step, self._action_arguments(self.actions.shaped(actions, take))
-            )
+        device, reader = self.device, self.actions
+        values = flatten(reader.space, actions, "actions")
+        if all(map(device.holds, values)):
+            with device.borrowing(values) as stream:
+                if self._has_fresh_outputs:
+                    _refuse_capture(stream, "copy=False")
+                return self._step_with(reader.shaped(actions, device.take))
+        arrays = reader.checked(reader.shaped(actions), self.ended)
+        with device.active() as stream:
+            _refuse_capture(stream, "actions that are on its GPU")
+            return self._step_with(list(map(device.upload, arrays)))
 
     def synchronize(self) -> None:
         self.device.synchronize()
@@ -170,12 +223,11 @@ class CudaMachine(Machine):
             self._claim.fill(0)
         self.is_faulted = True
         if code == Code.RESET_NEEDED:
-            raise still_ended(index)
+            raise ResetNeeded(f"{still_ended(index)} {_OTHERS_MOVED}")
         if code == Code.BAD_ACTION:
             raise ValueError(
-                f"Copy {index} got an action that is NaN, fractional or out of range for "
-                f"{self.actions.space}, after {step} steps of its episode. Actions on the GPU "
-                "are checked there, so the other copies moved. Call reset()."
+                f"The action for copy {index}, after {step} steps of its episode, is NaN, "
+                f"fractional or out of range for {self.actions.space}. {_OTHERS_MOVED}"
             )
         raise self.fault(code, index, step)
 
@@ -184,34 +236,31 @@ class CudaMachine(Machine):
         self.synchronize()
         return batch
 
-    def _action_arguments(self, arrays: list[AnyArray]) -> Arguments:
-        cupy, columns = self.device.cupy, self.program.actions
-        if not all(map(is_cupy, arrays)):
-            checked = self.actions.checked(list(map(to_numpy, arrays)), self.ended)
-            arrays = list(map(self.device.upload, checked))
-        pairs = list(zip(arrays, columns, strict=True))
+    def _step_with(self, arrays: list[AnyArray]) -> Batch:
+        pairs = list(zip(arrays, self.program.actions, strict=True))
         is_wide = not all(c.dtype.kind == "f" or np.can_cast(x.dtype, c.dtype) for x, c in pairs)
-        arguments = {
-            self.source.names[c]: cupy.ascontiguousarray(x, np.float64 if is_wide else c.dtype)
-            for x, c in pairs
-        }
-        return arguments | {"wide_actions": np.int64(is_wide)}
+        arguments = {"wide_actions": np.int64(is_wide)}
+        for array, column in pairs:
+            dtype = FLOAT64 if is_wide else column.dtype
+            if array.dtype != dtype or not array.flags.c_contiguous:
+                self._staged[column, dtype][...] = array
+                array = self._staged[column, dtype]
+            arguments[self.source.names[column]] = array
+        return self._launch(self._step, arguments)
 
     def _launch(self, kernel: Any, arguments: Arguments) -> Batch:
-        # With a host result, the transfer is the copy.
-        is_fresh = self.settings.copy and self.settings.placement.output != "numpy"
-        outputs = self.new_outputs(self.device.cupy.empty) if is_fresh else {}
+        outputs = self.new_outputs(self.device.cupy.empty) if self._has_fresh_outputs else {}
         values = {**self._arguments, **arguments, **outputs}.values()
         kernel(self._grid, (BLOCK_SIZE,), (*values, _BLOCK_SIZE))
-        return self.batch_of(outputs) if is_fresh else self.batch
-
-
-_BLOCK_SIZE = np.int64(BLOCK_SIZE)
+        return self.batch_of(outputs) if outputs else self.batch
 
 
 def _as_kernel_arguments(arguments: Arguments) -> Arguments:
     return {name: np.int64(x) if isinstance(x, int) else x for name, x in arguments.items()}
 
 
-def _release(device: Gpu, *memory: object) -> None:
-    device.drain()
+def _refuse_capture(stream: Any, need: str) -> None:
+    if stream.is_capturing():
+        raise RuntimeError(
+            f"A step in a CUDA graph needs {need}: replays would use memory that has been freed"
+        )

@@ -26,6 +26,8 @@ def obstacle_to_entry_point(recipe: Recipe, settings: Settings) -> str | None:
         return "wrappers need single envs"
     if settings.observation_mode != "same":
         return "observation_mode needs single envs"
+    if recipe.kwargs.get("max_episode_steps") == -1:
+        return "max_episode_steps=-1 means something else to it"
     metadata = getattr(load(recipe.spec.vector_entry_point), "metadata", None)
     return (
         _obstacle_in(metadata, recipe, settings)
@@ -37,9 +39,7 @@ def obstacle_to_entry_point(recipe: Recipe, settings: Settings) -> str | None:
 def _obstacle_in(metadata: dict[str, Any], recipe: Recipe, settings: Settings) -> str | None:
     own_mode = AutoresetMode(metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
     if own_mode is not settings.autoreset_mode:
-        return (
-            f'its own autoreset mode is "{own_mode.value}", not "{settings.autoreset_mode.value}"'
-        )
+        return f'it needs autoreset_mode="{own_mode.value}", not "{settings.autoreset_mode.value}"'
     render_mode = recipe.kwargs.get("render_mode")
     if render_mode and render_mode not in metadata.get("render_modes", [render_mode]):
         return f'it has no render mode "{render_mode}"'
@@ -54,11 +54,10 @@ class EntryPointEngine(Engine):
         _refuse(obstacle_to_entry_point(recipe, settings))
         check_host_memory(count, _LEAST_BYTES_PER_COPY)
         assert recipe.spec is not None
-        kwargs = {"max_episode_steps": recipe.spec.max_episode_steps, **recipe.kwargs}
-        if kwargs["max_episode_steps"] == -1:
-            _refuse("max_episode_steps=-1 means something else to it")
-        if kwargs["max_episode_steps"] is None:
-            del kwargs["max_episode_steps"]
+        kwargs = dict(recipe.kwargs)
+        kwargs.pop("disable_env_checker", None)
+        if limit := kwargs.pop("max_episode_steps", None) or recipe.spec.max_episode_steps:
+            kwargs["max_episode_steps"] = limit
         self._envs = envs = load(recipe.spec.vector_entry_point)(num_envs=count, **kwargs)
         _refuse(_obstacle_in(envs.metadata, recipe, settings))
         super().__init__(settings, envs.single_observation_space, envs.single_action_space, envs)

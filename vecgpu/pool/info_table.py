@@ -46,21 +46,32 @@ class InfoTable:
 
     def record_batch(self, infos: Mapping[Any, Any], parent: Path = ()) -> None:
         """Take infos that a vector env has batched already."""
+        count = self._num_envs
         for key, value in infos.items():
             if isinstance(key, str) and key.startswith("_") and key[1:] in map(str, infos):
                 continue
             path = (*parent, key)
-            mask = to_numpy(infos.get(f"_{key}", np.ones(self._num_envs, bool)))
+            mask = np.broadcast_to(to_numpy(infos.get(f"_{key}", True)), count).astype(bool)
+            mask &= self.fields[parent].mask if parent else True
+            field = self.fields.get(path)
             if isinstance(value, dict):
-                self.fields[path] = Field(mask.copy())
+                if field is None or field.values is not None:
+                    field = self.fields[path] = Field(mask)
+                field.mask[:] = mask
                 self.record_batch(value, path)
                 continue
-            values = to_numpy(value)
-            if values.shape[:1] != (self._num_envs,):
-                values = np.broadcast_to(values, (self._num_envs, *values.shape))
-            self.fields[path] = Field(
-                mask.copy(), values.astype(values.dtype if values.dtype.kind in "biufc" else object)
-            )
+            values = _as_column(value, count)
+            old = None if field is None else field.values
+            if old is None or (old.dtype, old.shape) != (values.dtype, values.shape):
+                self._drop_children(path)
+                old = _blank(values.shape, values.dtype)
+                self.fields[path] = Field(mask, old)
+            self.fields[path].mask[:] = mask
+            old[mask] = values[mask]
+
+    def _drop_children(self, path: Path) -> None:
+        for child in [other for other in self.fields if other[: len(path)] == path != other]:
+            del self.fields[child]
 
     def _column_for(self, path: Path, field: Field | None, value: Any) -> Field:
         dtype, shape = _layout_of(value)
@@ -80,8 +91,7 @@ class InfoTable:
         objects = _blank((self._num_envs,), _OBJECT)
         for index in np.flatnonzero(field.mask):
             objects[index] = self._value_at(path, index)
-        for child in [other for other in self.fields if other[: len(path)] == path != other]:
-            del self.fields[child]
+        self._drop_children(path)
         self.fields[path] = Field(field.mask, objects)
         return self.fields[path]
 
@@ -102,6 +112,17 @@ def snapshot(value: Any) -> Any:
     if is_tensor(value) or is_cupy(value):
         value = to_numpy(value)
     return value.copy() if isinstance(value, np.ndarray) else value
+
+
+def _as_column(value: Any, count: int) -> np.ndarray[Any, Any]:
+    """One row for each copy. A value that has no such axis is for all of them."""
+    try:
+        values = to_numpy(value)
+    except ValueError:  # ragged
+        values = np.fromiter(value, object)
+    if values.shape[:1] != (count,):
+        values = np.broadcast_to(values, (count, *values.shape))
+    return values if values.dtype.kind in "biufc" else values.astype(object)
 
 
 def _layout_of(value: Any) -> tuple[np.dtype[Any], tuple[int, ...]]:

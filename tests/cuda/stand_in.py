@@ -1,0 +1,58 @@
+"""Puts the stand-in in CuPy's place, and gives torch the little of CUDA that vecgpu asks for."""
+
+import contextlib
+import gc
+import sys
+import weakref
+from types import SimpleNamespace
+
+import torch
+
+from tests.cuda import fake_cupy
+from tests.cuda.fake_driver import DEVICES, Device, Stream, driver
+from vecgpu.kernel import cuda
+
+_torch_streams = [Stream.null]
+
+
+class GpuTensor(torch.Tensor):
+    is_cuda = True
+
+    def cuda(self, device=None):
+        return self
+
+
+@contextlib.contextmanager
+def torch_stream(stream):
+    """As `torch.cuda.stream`: CuPy's current stream does not change."""
+    _torch_streams.append(stream)
+    try:
+        yield stream
+    finally:
+        _torch_streams.pop()
+
+
+@contextlib.contextmanager
+def installed(monkeypatch):
+    finalizers = []
+
+    def finalize(*args):
+        finalizers.append(weakref.finalize(*args))
+        return finalizers[-1]
+
+    driver.restart()
+    monkeypatch.setattr(cuda, "weakref", SimpleNamespace(finalize=finalize))
+    monkeypatch.setitem(sys.modules, "cupy", fake_cupy)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: DEVICES)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: driver.device)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda device=None: _torch_streams[-1])
+    monkeypatch.setattr(torch.cuda, "device", Device)
+    yield driver
+    for finalizer in finalizers:  # a later collection would find the stand-in gone
+        finalizer()
+
+
+def start_counting():
+    gc.collect()  # a machine that is collected later would wait, in the middle of the count
+    driver.forget_accounts()

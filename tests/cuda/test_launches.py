@@ -1,0 +1,182 @@
+"""What a step queues and waits for, as counted by the stand-in."""
+
+import gc
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from gymnasium.error import ResetNeeded
+
+import vecgpu
+from tests.conformance.engines import MODES, each_array
+from tests.conformance.envs import ThreeSteps, Walk
+from tests.cuda import fake_cupy as cupy
+from tests.cuda.envs import Board
+from tests.cuda.fake_driver import Device, Stream
+from tests.cuda.stand_in import GpuTensor, start_counting, torch_stream
+
+pytestmark = pytest.mark.usefixtures("stand_in")
+
+
+def tensor(values):
+    return torch.tensor(values).as_subclass(GpuTensor)
+
+
+def running(env=Walk, **kwargs):
+    envs = vecgpu.make_vec(env, 4, **{"device": "cuda", **kwargs})
+    envs.reset(seed=0)
+    return envs
+
+
+@pytest.mark.parametrize("copy", [True, False])
+@pytest.mark.parametrize("mode", MODES[:2])
+@pytest.mark.parametrize(("output", "give"), [("torch", tensor), ("cupy", cupy.array)])
+def test_a_step_is_one_launch_and_no_waiting(stand_in, output, give, mode, copy):
+    envs = running(output=output, autoreset_mode=mode, copy=copy, max_episode_steps=3)
+    actions = give([1, 0, -1, 1])
+    start_counting()
+    for _ in range(10):
+        envs.step(actions)
+    assert (stand_in.log, stand_in.waits) == ([("vg_step", 0)] * 10, 0)
+
+
+def test_actions_that_need_a_cast_or_an_upload_do_not_wait_either(stand_in):
+    envs = running()
+    start_counting()
+    envs.step(tensor([1.0, 0, 0, 0]))
+    envs.step([1, 0, 0, 0])
+    assert [name for name, _ in stand_in.log] == ["assign", "vg_step", "upload", "vg_step"]
+    assert stand_in.waits == 0
+
+
+def test_tensors_are_the_kernels_own_memory(monkeypatch):
+    envs, actions, addresses = running(), tensor([1, 0, 0, 0]), set()
+    launch = cupy.RawKernel.__call__
+
+    def spy(kernel, grid, block, args):
+        addresses.update(x.data.ptr for x in args if isinstance(x, cupy.ndarray))
+        launch(kernel, grid, block, args)
+
+    monkeypatch.setattr(cupy.RawKernel, "__call__", spy)
+    assert {x.data_ptr() for x in [actions, *each_array(envs.step(actions))]} <= addresses
+
+
+def test_work_follows_torchs_stream_and_each_new_one_waits_for_the_last(stand_in):
+    envs, actions = running(), tensor([0] * 4)
+    start_counting()
+    envs.step(actions)
+    with torch_stream(Stream()) as side:
+        envs.step(actions), envs.step(actions)
+    envs.step(actions)
+    on_side = [("wait", side.ptr), ("vg_step", side.ptr), ("vg_step", side.ptr)]
+    assert stand_in.log == [("vg_step", 0), *on_side, ("wait", 0), ("vg_step", 0)]
+    assert stand_in.waits == 0
+
+
+@pytest.mark.parametrize("output", ["torch", "cupy"])
+def test_the_other_librarys_stream_is_ordered_on_both_sides_of_the_launch(stand_in, output):
+    envs = running(output=output)
+    with torch_stream(Stream()) as torchs, Stream() as cupys:
+        ours, theirs = (torchs, cupys) if output == "torch" else (cupys, torchs)
+        envs.synchronize()
+        actions = cupy.array([0] * 4) if output == "torch" else tensor([0] * 4)
+        start_counting()
+        envs.step(actions)
+    assert stand_in.log == [("wait", ours.ptr), ("vg_step", ours.ptr), ("wait", theirs.ptr)]
+
+
+@pytest.mark.parametrize("copy", [True, False])
+def test_everything_else_is_on_torchs_stream_too(stand_in, copy):
+    declared = spaces.Dict(start=spaces.Box(0, 9, ()), never=spaces.Discrete(2))
+    envs = running(info_space=declared, copy=copy, autoreset_mode="Disabled")
+    start_counting()
+    with torch_stream(Stream()) as side:
+        envs.step([0] * 4), envs.info_struct(), envs.get_attr("x"), envs.set_attr("x", 0.5)
+        envs.reset(options={"x": 1.0, "reset_mask": tensor([True, False, False, True])})
+    assert {pointer for _, pointer in stand_in.log} == {side.ptr}
+
+
+@pytest.mark.parametrize("output", ["numpy", "torch", "cupy"])
+def test_the_callers_device_and_stream_are_left_as_they_were(stand_in, output):
+    on_first_gpu, chosen = cupy.array([1] * 4), Stream()
+    with Device(1):
+        chosen.use()
+    envs = running(device="cuda:1", output=output, copy=False)
+    envs.step(on_first_gpu)
+    assert envs.get_attr("steps") == (1,) * 4
+    assert envs.state_arrays["x"].device.id == 1
+    assert stand_in.device == 0
+    assert cupy.cuda.get_current_stream(1) is chosen
+
+
+def test_a_faulty_copy_freezes_while_the_host_runs_ahead(stand_in):
+    envs = running(ThreeSteps)
+    stand_in.is_behind = True
+    envs.step(tensor([0] * 4))
+    envs.step(tensor([0, 0, 2, 0]))
+    observations, rewards, terminated, _, infos = envs.step(tensor([0, 2, 0, 0]))
+    assert observations.flatten().tolist() == [3, 2, 1, 3]
+    assert rewards.tolist() == [1, 0, 0, 1]
+    assert terminated.tolist() == infos["_count"].tolist() == [True, False, False, True]
+    with pytest.raises(IndexError, match=r"copy 2 .*after 1 steps"):
+        envs.synchronize()
+
+
+RAISERS = {
+    "synchronize": lambda envs: envs.synchronize(),
+    "reset": lambda envs: envs.reset(),
+    "close": lambda envs: envs.close(),
+    "get_attr": lambda envs: envs.get_attr("count"),
+    "set_attr": lambda envs: envs.set_attr("name", 1),
+    "step": lambda envs: envs.step(tensor([0] * 4)),
+}
+
+
+@pytest.mark.parametrize("call", RAISERS)
+def test_a_recorded_fault_is_raised_once_and_then_a_reset_is_needed(call):
+    envs = running(ThreeSteps)
+    envs.step(tensor([0, 2, 0, 0]))
+    with pytest.raises(IndexError, match="copy 1"):
+        RAISERS[call](envs)
+    assert envs.closed == (call == "close")
+    if not envs.closed:
+        with pytest.raises(ResetNeeded):
+            envs.step(tensor([0] * 4))
+        envs.reset()
+        envs.step(tensor([0, 0, 0, 2]))
+        with pytest.raises(IndexError, match="copy 3"):
+            envs.synchronize()
+
+
+def test_a_dropped_env_keeps_its_memory_until_its_kernels_are_done(stand_in):
+    dropped, dropped_in_capture = running()._engine, running()._engine
+    start_counting()
+    with torch_stream(Stream()) as side:
+        side.begin_capture()
+        del dropped_in_capture
+        gc.collect()
+        side.end_capture()
+    assert stand_in.waits == 0
+    del dropped
+    gc.collect()
+    assert stand_in.waits == 1
+
+
+def test_state_that_cannot_fit_on_the_gpu_is_refused():
+    with pytest.raises(MemoryError, match=r"the GPU's memory, 8\.0 GiB"):
+        vecgpu.make_vec("CartPole-v1", 10**9, device="cuda")
+
+
+def test_temporaries_that_cuda_could_not_reserve_are_refused(monkeypatch):
+    monkeypatch.setattr(Device, "mem_info", (1 << 28, 1 << 28))
+    with pytest.raises(vecgpu.CompileError, match=r"temporary arrays are limited to 655 bytes"):
+        vecgpu.make_vec(Board, 4, "kernel", device="cuda")
+
+
+@pytest.mark.parametrize("copy", [True, False])
+def test_a_python_env_can_give_cupy_results_on_any_gpu(copy):
+    envs = running(ThreeSteps, vectorization_mode="sync", device="cuda:1", output="cupy", copy=copy)
+    first, second = (envs.step(cupy.array(np.zeros(4)))[0] for _ in range(2))
+    with Device(1):
+        assert (first.tolist(), second.tolist()) == ([[1 if copy else 2]] * 4, [[2]] * 4)

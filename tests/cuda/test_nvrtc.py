@@ -1,0 +1,72 @@
+"""NVRTC compiles the CUDA text. That needs no GPU, and runs nothing."""
+
+import functools
+import re
+
+import pytest
+
+from tests.cuda.envs import Board, Everything, GridWorld
+from vecgpu.compiler import ir
+from vecgpu.compiler.program import Request, compile_env
+from vecgpu.compiler.state import StateTypes
+from vecgpu.kernel import cuda, source
+from vecgpu.kernel.copies import Copies
+from vecgpu.recipe import recipe_for
+
+CLASSIC = ["CartPole-v1", "Pendulum-v1", "MountainCar-v0", "MountainCarContinuous-v0", "Acrobot-v1"]
+# What CuPy adds to a RawKernel's options.
+CUPYS_OPTIONS = ("-ftz=true", "--device-as-default-execution-space")
+
+
+@functools.cache
+def program_of(env):
+    copies = Copies(recipe_for(env, {}), 4)
+    return compile_env(Request(copies, True, StateTypes(), False, {}))
+
+
+def compiled(env, precision, architecture):
+    """The cubin and the PTX. Unlike `cuda.core`, these bindings take options as CuPy gives them."""
+    nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
+    text = source.generate(program_of(env), precision, cuda=True).text
+    _, program = nvrtc.nvrtcCreateProgram(text.encode(), b"kernel.cu", 0, [], [])
+
+    def read(size, contents):
+        buffer = bytes(size(program)[1])
+        contents(program, buffer)
+        return buffer
+
+    options = [x.encode() for x in (*cuda.OPTIONS, *CUPYS_OPTIONS, f"-arch={architecture}")]
+    (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+    log = read(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog).decode()
+    assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log
+    assert "nvrtc: warning" not in log, "CuPy overrides one of the options"
+    cubin = read(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
+    ptx = read(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX).decode()
+    nvrtc.nvrtcDestroyProgram(program)
+    return cubin, ptx
+
+
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_90", "sm_120"])
+@pytest.mark.parametrize("precision", ["float64", "float32"])
+@pytest.mark.parametrize("env", [*CLASSIC, GridWorld, Board, Everything])
+def test_nvrtc_compiles_both_entry_points(env, precision, architecture):
+    cubin, ptx = compiled(env, precision, architecture)
+    assert cubin.startswith(b"\x7fELF")
+    arguments = source.generate(program_of(env), precision, cuda=True).arguments
+    entries = dict(re.findall(r"\.entry (\w+)\((.*?)\)", ptx, re.DOTALL))
+    assert entries.keys() == {"vg_step", "vg_reset"}
+    for parameters in entries.values():
+        # Every argument is a word, and the block size follows them.
+        assert re.findall(r"\.param \.[ub](\d+)", parameters) == ["64"] * (len(arguments) + 1)
+
+
+def test_one_env_uses_every_operation_and_draw():
+    program = program_of(Everything)
+    statements = list(ir.walk([*program.reset, *program.step]))
+    used = {s.op for s in statements if isinstance(s, ir.Compute | ir.Draw)}
+    header = source._header("scalar.h").partition("namespace op {")[2].partition("namespace op")[0]
+    defined = {*re.findall(r"VG_INLINE \w+ (\w+)\(", header), *re.findall(r"DEFINE\((\w+)", header)}
+    defined |= {*re.findall(r" X\((\w+)\)", source._header("scalar.h")), "sin", "cos", "pow_two"}
+    draws = {"seed", "unit", "unit_float", "up_to", "up_to<8>", "up_to<16>"}
+    # Only the headers call `fma` and `has_bit`, and `name` is a macro's parameter.
+    assert (defined | draws) - used == {"fma", "has_bit", "name"}

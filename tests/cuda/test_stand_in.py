@@ -1,0 +1,110 @@
+"""The stand-in is as strict as CuPy, and is called as the installed CuPy is."""
+
+import inspect
+import re
+
+import numpy as np
+import pytest
+
+from tests.cuda import fake_cupy as fake
+from tests.cuda.fake_driver import Race
+
+pytestmark = pytest.mark.usefixtures("stand_in")
+
+cupy = pytest.importorskip("cupy")
+
+KERNELS = """
+namespace vg {
+extern "C" __global__ void vg_step(long long* out, long long n) { out[threadIdx.x] = n; }
+extern "C" __global__ void vg_reset() {}
+}
+"""
+
+
+def public(holder):
+    return [name for name, _ in vars(holder).items() if not name.startswith("_")]
+
+
+FUNCTIONS = [
+    *("empty", "zeros", "zeros_like", "array", "from_dlpack", "RawKernel", "RawKernel.__call__"),
+    *("ndarray.__dlpack__", "cuda.get_current_stream", "cuda.alloc_pinned_memory"),
+    *("cuda.Device", "cuda.Device.synchronize", "cuda.Stream", "RawKernel.compile"),
+    *(f"ndarray.{name}" for name in public(fake.ndarray)),
+    *(f"cuda.Stream.{name}" for name in public(fake.cuda.Stream) if name != "null"),
+    *(f"cuda.runtime.{name}" for name in public(fake.cuda.runtime)),
+]
+
+
+def parameters(module, path):
+    """Those that may be given by position, the keyword-only ones, and how many are required."""
+    function = module
+    for name in path.split("."):
+        function = getattr(function, name)
+    try:
+        found = inspect.signature(function).parameters.values()
+        parts = [str(p.replace(annotation=p.empty)) for p in found]
+        keywords = [p.name for p in found if p.kind is p.KEYWORD_ONLY]
+        parts.insert(len(parts) - len(keywords), "*")
+    except ValueError:  # Cython puts it in the docstring, with C types
+        inside = re.search(r"\((.*?)\)(?: ->|$)", function.__doc__.splitlines()[0])[1]
+        parts = [part.split()[-1] for part in inside.replace("()", "0").split(", ") if part]
+    parts = [part for part in parts if part != "self" and not part.startswith("**")]
+    end = next((at for at, part in enumerate(parts) if part.startswith("*")), len(parts))
+    names = [part.partition("=")[0] for part in parts]
+    return names[:end], set(names[end:]) - {"*"}, sum("=" not in part for part in parts[:end])
+
+
+@pytest.mark.parametrize("path", FUNCTIONS)
+def test_cupy_accepts_every_call_that_the_stand_in_does(path):
+    ours, our_keywords, our_required = parameters(fake, path)
+    theirs, their_keywords, their_required = parameters(cupy, path)
+    assert ours == theirs[: len(ours)]
+    assert our_keywords <= {*theirs, *their_keywords}
+    assert our_required >= their_required
+
+
+def test_cupy_has_the_stand_ins_attributes():
+    assert set(dir(cupy.cuda.Device)) >= {"id", *public(fake.cuda.Device)}
+    assert set(dir(cupy.ndarray)) >= set(public(fake.zeros(1))) - {"memory"}
+
+
+def test_the_host_and_the_device_do_not_mix():
+    array, host = fake.zeros(3), np.zeros(3)
+    with pytest.raises(TypeError, match="Implicit conversion"):
+        np.asarray(array)
+    with pytest.raises(TypeError, match="Implicit conversion"):
+        host[:] = array
+    with pytest.raises(ValueError, match="non-scalar"):
+        array[...] = host
+    with pytest.raises(TypeError, match="Unsupported"):
+        _ = array != host
+    with pytest.raises(ValueError, match="Unsupported"):
+        fake.array(np.array([None]))
+    with fake.cuda.Device(1), pytest.raises(ValueError, match="another device"):
+        array.fill(1)
+
+
+def test_empty_arrays_hold_garbage():
+    assert fake.empty(3, np.int64).get().all()
+
+
+def test_kernel_arguments_must_be_exactly_right():
+    kernel, out, seven = fake.RawKernel(KERNELS, "vg_step"), fake.zeros(4, np.int64), np.int64(7)
+    wrong = [(out,), (out, seven, seven), (out, np.int32(7)), (out, 7.0), (out, out)]
+    for arguments in [*wrong, (out.get(), seven), (out[::2], seven), (seven, seven)]:
+        with pytest.raises(TypeError):
+            kernel((1,), (2,), arguments)
+    kernel((1,), (3,), (out, seven))
+    assert out.tolist() == [7, 7, 7, 0]
+    with pytest.raises(AssertionError, match="outside an array"):
+        kernel((1,), (5,), (out, seven))
+
+
+def test_a_stream_that_has_not_waited_races():
+    array, side = fake.zeros(3), fake.cuda.Stream()
+    with side:
+        with pytest.raises(Race):
+            array.fill(1)
+        side.wait_event(fake.cuda.Stream.null.record())
+        array.fill(1)
+        assert array.tolist() == [1, 1, 1]
