@@ -47,6 +47,8 @@ class Copies:
             self.own = dict(enumerate(recipe.all_instances(num_envs)))
         for env in recipe.built:
             check_compilable(env)
+            if type(env.unwrapped) is not type(first.unwrapped):
+                raise refusal(first.unwrapped, "The copies are of different classes")
         self.shared = _reach(recipe).objects
         held = [{id(x): x for x in _memory_in(env.unwrapped)} for env in recipe.built[:2]]
         if len(held) == 2:

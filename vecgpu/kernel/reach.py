@@ -82,19 +82,8 @@ class Reach:
 
     def _visit(self, thing: Any) -> list[Any]:
         """What else a thing leads to."""
-        if isinstance(thing, ModuleType):
-            self._namespaces.append(thing)
-            self.is_understood &= _is_trusted(thing.__name__) or not is_library(thing.__name__)
-            return []
-        if isinstance(thing, type):
-            if _is_trusted(thing.__module__) or issubclass(thing, enum.Enum):
-                return []
-            is_python = any(
-                isinstance(x, FunctionType) for x in vars(thing).values()
-            ) or "__dict__" in dir(thing)
-            self.is_understood &= is_python and not is_library(thing.__module__)
-            self._namespaces.append(thing)
-            return [*thing.__bases__, type(thing)]
+        if isinstance(thing, ModuleType | type):
+            return self._visit_namespace(thing)
         if is_plain(thing) or isinstance(thing, logging.Logger):
             return []
         if isinstance(thing, FunctionType):
@@ -115,6 +104,16 @@ class Reach:
             return [type(thing), *parts_of(thing)]
         self.is_understood &= hasattr(thing, "__dict__") and not is_library(type(thing).__module__)
         return [type(thing), *getattr(thing, "__dict__", {}).values()]
+
+    def _visit_namespace(self, thing: ModuleType | type) -> list[Any]:
+        module = thing.__name__ if isinstance(thing, ModuleType) else str(thing.__module__)
+        if isinstance(thing, type) and (_is_trusted(module) or issubclass(thing, enum.Enum)):
+            return []
+        if is_library(module) and not _is_trusted(module):
+            self.is_understood = False
+            return []
+        self._namespaces.append(thing)
+        return [*thing.__bases__, type(thing)] if isinstance(thing, type) else []
 
     def _visit_function(self, function: FunctionType) -> list[Any]:
         if is_library(function.__module__ or ""):
@@ -137,7 +136,9 @@ class Reach:
         return found
 
 
-def _is_trusted(module: str) -> bool:
+def _is_trusted(module: object) -> bool:
+    if not isinstance(module, str):  # a Cython type's `__module__` is a descriptor
+        return False
     is_listed = any(module == name or module.startswith(name + ".") for name in _TRUSTED)
     return is_listed and not module.startswith("numpy.random")
 

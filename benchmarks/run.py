@@ -1,0 +1,132 @@
+"""vecgpu beside Gymnasium, through the public API and with default settings.
+
+The two sides take turns in one process, and each keeps its best time, so that a ratio
+holds even on a machine whose speed wanders.
+"""
+
+import argparse
+import itertools
+import json
+import platform
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+
+import vecgpu
+
+TURN_SECONDS = 0.1
+ACTION_BATCHES = 32
+MILLION = 1_000_000
+
+
+class Case(NamedTuple):
+    env_id: str
+    num_envs: int
+    gymnasium_mode: str
+    target: float | None = None
+
+
+HEADLINE = [
+    Case("CartPole-v1", 16, "vector_entry_point", 4),
+    Case("CartPole-v1", 4096, "vector_entry_point", 4),
+    Case("Pendulum-v1", 4096, "sync", 500),
+]
+OTHERS = [
+    Case("Acrobot-v1", 4096, "sync", 500),
+    Case("MountainCar-v0", 4096, "sync", 500),
+    Case("MountainCarContinuous-v0", 4096, "sync", 500),
+    Case("CartPole-v1", 256, "vector_entry_point"),
+    Case("CartPole-v1", 65536, "vector_entry_point"),
+    Case("CartPole-v1", 2**20, "vector_entry_point"),
+]
+
+
+def stepper(envs: Any, convert: Callable[[Any], Any] = np.asarray) -> Callable[[], float]:
+    """A function that steps with random actions for a while, and returns seconds per step."""
+    envs.reset(seed=0)
+    envs.action_space.seed(0)
+    actions = itertools.cycle([convert(envs.action_space.sample()) for _ in range(ACTION_BATCHES)])
+    wait = getattr(envs, "synchronize", lambda: None)
+    count = 1
+
+    def turn() -> float:
+        nonlocal count
+        started = time.perf_counter()
+        for action in itertools.islice(actions, count):
+            envs.step(action)
+        wait()
+        seconds = (time.perf_counter() - started) / count
+        count = max(1, int(TURN_SECONDS / seconds))
+        return seconds
+
+    # CartPoles start to fall after ten steps or so, and their resets belong in the time.
+    if getattr(envs, "envs", None) is None:
+        for action in itertools.islice(actions, ACTION_BATCHES):
+            envs.step(action)
+    turn()
+    return turn
+
+
+def compare(case: Case, device: str | None, turns: int) -> None:
+    ours = vecgpu.make_vec(case.env_id, case.num_envs, device=device)
+    theirs = gymnasium.make_vec(case.env_id, case.num_envs, case.gymnasium_mode)
+    if device is None:
+        our_turn = stepper(ours)
+    else:
+        import torch
+
+        our_turn = stepper(ours, lambda action: torch.as_tensor(action, device=ours.device))
+    their_turn = stepper(theirs)
+    our_time, their_time = np.min([(our_turn(), their_turn()) for _ in range(turns)], axis=0)
+    ratio = their_time / our_time
+    verdict = ""
+    if case.target and device is None:
+        verdict = f"{case.target}x: {'met' if ratio >= case.target else 'MISSED'}"
+    baseline = "sync" if case.gymnasium_mode == "sync" else "NumPy"
+    print(
+        f"{case.env_id:<25}{case.num_envs:>10,}{case.num_envs / our_time / 1e6:>10.1f} M"
+        f"{case.num_envs / their_time / 1e6:>10.3f} M {baseline:<6}{ratio:>8.1f}x  {verdict}",
+        flush=True,
+    )
+
+
+def start_up() -> None:
+    """In a fresh process, so that only the cache on disk helps."""
+    probe = [sys.executable, str(Path(__file__).with_name("start_up.py")), str(MILLION)]
+    runs = [subprocess.run(probe, capture_output=True, check=True).stdout for _ in range(3)]
+    results = [json.loads(run) for run in runs]
+    seconds, size = (min(result[key] for result in results) for key in ("seconds", "bytes"))
+    print(f"\nA cached make_vec and reset of {MILLION:,} CartPoles:")
+    print(f"  {seconds:.2f} s (under 0.5 s: {'met' if seconds < 0.5 else 'MISSED'})")
+    print(f"  {size:.0f} bytes a copy at the peak (under 250: {'met' if size < 250 else 'MISSED'})")
+
+
+def hardware(device: str | None) -> str:
+    if device and "cuda" in str(vecgpu.make_vec("CartPole-v1", device=device).device):
+        import torch
+
+        return str(torch.cuda.get_device_name())
+    return f"{platform.machine()} CPU"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="the headline rows only")
+    parser.add_argument("--device", help='such as "cuda": torch tensors there, not NumPy')
+    args = parser.parse_args()
+    print(f"Steps per second on {hardware(args.device)}, gymnasium {gymnasium.__version__}")
+    print(f"{'env':<25}{'copies':>10}{'vecgpu':>12}{'Gymnasium':>12}{'':7}{'ratio':>9}  target")
+    for case in HEADLINE if args.quick else HEADLINE + OTHERS:
+        compare(case, args.device, turns=3 if args.quick else 10)
+    if not args.quick and args.device is None:
+        start_up()
+
+
+if __name__ == "__main__":
+    main()

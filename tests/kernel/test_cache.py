@@ -1,0 +1,94 @@
+"""Building kernels: the cache on disk, and the machine's compiler."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+import vecgpu
+from tests.kernel.envs import Base
+from tests.parity import assert_kernel_matches, run_side_by_side
+from vecgpu.kernel import build
+
+SCRIPT = """
+import vecgpu
+envs = vecgpu.make_vec("MountainCar-v0", 20, "kernel")
+envs.reset(seed=0)
+print(envs.step([2] * 20)[0].tolist())
+"""
+
+
+def start(cache):
+    environment = {**os.environ, "VECGPU_CACHE_DIR": str(cache)}
+    command = [sys.executable, "-c", SCRIPT]
+    return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True)
+
+
+def finish(process):
+    output, _ = process.communicate(timeout=300)
+    assert process.returncode == 0
+    return output
+
+
+def test_processes_share_one_cache_and_repair_it(tmp_path):
+    outputs = {finish(process) for process in [start(tmp_path) for _ in range(3)]}
+    assert len(outputs) == 1
+    assert not list(tmp_path.glob("partial*"))
+    for damage in (
+        lambda data: data[: len(data) // 2],
+        lambda data: data[:999] + b"?" + data[1000:],
+    ):
+        for entry in tmp_path.iterdir():
+            entry.write_bytes(damage(entry.read_bytes()))
+        assert finish(start(tmp_path)) in outputs
+
+
+def test_a_cached_kernel_is_not_built_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("VECGPU_CACHE_DIR", str(tmp_path))
+    builds, original = [], build._compile
+    monkeypatch.setattr(build, "_compile", lambda *args: builds.append(1) or original(*args))
+    vecgpu.make_vec(Base, 3, "kernel")
+    vecgpu.make_vec(Base, 500, "kernel", autoreset_mode="SameStep", max_episode_steps=4)
+    assert len(builds) == 1
+    vecgpu.make_vec(Base, 3, "kernel", precision="exact")
+    assert len(builds) == 2
+
+
+def test_a_cache_that_cannot_be_written_still_works(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("VECGPU_CACHE_DIR", str(tmp_path / "file" / "cache"))
+    assert_kernel_matches(Base)
+
+
+def test_nothing_is_written_into_the_installation(tmp_path, monkeypatch):
+    def files():
+        found = os.walk(vecgpu.__path__[0])
+        return {name for folder, _, names in found if "__pycache__" not in folder for name in names}
+
+    monkeypatch.setenv("VECGPU_CACHE_DIR", str(tmp_path / "a folder; with $(odd) 'name'"))
+    before = files()
+    assert_kernel_matches(Base)
+    assert files() == before
+
+
+@pytest.mark.parametrize("variable", ["PATH", "CXX"])
+def test_without_a_compiler_the_default_mode_warns_and_runs_sync(variable, tmp_path, monkeypatch):
+    monkeypatch.delenv("CXX", raising=False)
+    monkeypatch.setenv(variable, str(tmp_path / "nothing"))
+    with pytest.warns(vecgpu.FallbackWarning, match=r"C\+\+ compiler.*Install") as caught:
+        assert vecgpu.make_vec("CartPole-v1", 4).vectorization_mode == "sync"
+    assert len(caught) == 1
+    with pytest.raises(vecgpu.CompileError, match=r"C\+\+ compiler"):
+        vecgpu.make_vec("CartPole-v1", 4, "kernel")
+
+
+@pytest.mark.parametrize("compiler", ["g++ -mno-avx2", "clang++"])
+def test_the_portable_vector_code_gives_the_same_results(compiler, monkeypatch):
+    if not shutil.which(compiler.split()[0]) or os.uname().machine != "x86_64":
+        pytest.skip(f"needs {compiler} on x86-64")
+    usual = vecgpu.make_vec("MountainCarContinuous-v0", 35, max_episode_steps=20)
+    monkeypatch.setenv("CXX", compiler)
+    other = vecgpu.make_vec("MountainCarContinuous-v0", 35, max_episode_steps=20)
+    run_side_by_side(other, usual, 50)

@@ -1,0 +1,199 @@
+"""Values that the caller can still reach, and changes mid-run."""
+
+import sys
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import vecgpu
+from tests.kernel.envs import Base, pair, step_both
+
+GAIN = 1.0
+
+
+class Configured(Base):
+    def __init__(self, config):
+        self.config = config
+
+    def push(self, action):
+        return self.config["gain"] * action + self.config.get("drift", 0.0)
+
+
+def test_the_next_step_sees_a_changed_config_dict():
+    config = {"gain": 1.0}
+    ours, theirs = pair(lambda: Configured(config))
+    for change in ({"gain": 2.5}, {"gain": 3}, {"drift": 0.25}, {"gain": np.float32(0.1)}):
+        config.update(change)
+        step_both(ours, theirs)
+    del config["drift"]
+    step_both(ours, theirs)
+
+
+def test_a_config_passed_as_a_keyword_is_watched():
+    config = {"gain": 1.0}
+    envs = vecgpu.make_vec(Configured, 3, config=config)
+    start, _ = envs.reset(seed=0)
+    config["gain"] = 7.0
+    np.testing.assert_array_equal(envs.step([1, 1, 1])[0], start + 7)
+
+
+def test_a_curriculum_compiles_once_more_and_keeps_state_arrays_live(compilations):
+    config = {"gain": 1.0, "unread": 0}
+    ours, theirs = pair(lambda: Configured(config))
+    x = ours.state_arrays["x"]
+    for level in range(2, 12):
+        config.update(gain=level / 10, unread=level)
+        step_both(ours, theirs, 1)
+    assert len(compilations) == 2
+    np.testing.assert_array_equal(x, theirs.get_attr("x"))
+
+
+def test_a_changed_global(monkeypatch):
+    class Env(Base):
+        def push(self, action):
+            return GAIN * action
+
+    ours, theirs = pair(Env)
+    monkeypatch.setattr(sys.modules[__name__], "GAIN", 4.0)
+    step_both(ours, theirs)
+
+
+def test_a_changed_closure_variable():
+    mode = "slow"
+
+    class Env(Base):
+        def push(self, action):
+            return action * (0.5 if mode == "slow" else 3.0)
+
+    ours, theirs = pair(Env)
+    step_both(ours, theirs)
+    mode = "fast"
+    step_both(ours, theirs)
+
+
+def test_changed_class_attributes_and_methods():
+    class Parent(Base):
+        pushes = [0.0, 1.0]
+
+        def push(self, action):
+            return self.pushes[action]
+
+    class Child(Parent):
+        pass
+
+    ours, theirs = pair(Child)
+    Parent.pushes[1] = 2.0
+    step_both(ours, theirs)
+    Child.pushes = [5.0, 6.0]
+    step_both(ours, theirs)
+    Child.push = Base.push
+    step_both(ours, theirs)
+
+
+@dataclass
+class Physics:
+    gain: float = 1.0
+
+
+@pytest.mark.parametrize("physics", [Physics(), SimpleNamespace(gain=1.0)], ids=type)
+def test_a_changed_field_of_a_config_object(physics):
+    class Env(Base):
+        def __init__(self):
+            self.settings = {"physics": physics}
+
+        def push(self, action):
+            return self.settings["physics"].gain * action
+
+    ours, theirs = pair(Env)
+    physics.gain = 0.125
+    step_both(ours, theirs)
+
+
+class Tabled(Base):
+    def __init__(self, table):
+        self.table = table[::2]
+
+    def push(self, action):
+        return self.table[action]
+
+
+def test_a_small_array_changed_in_place_behind_a_view():
+    table = np.arange(4.0)
+    ours, theirs = pair(lambda: Tabled(table))
+    table *= 0.5
+    step_both(ours, theirs)
+
+
+def test_a_large_shared_array_needs_consent_and_is_then_seen_at_reset():
+    table = np.ones(200_000)
+    with pytest.warns(vecgpu.FallbackWarning, match=r"(?s)self\.table.*next `reset`.*\"kernel\""):
+        assert vecgpu.make_vec(Tabled, 3, table=table).vectorization_mode == "sync"
+    ours, theirs = pair(lambda: Tabled(table), vectorization_mode="kernel")
+    table[:] = 2
+    ours.reset(seed=1), theirs.reset(seed=1)
+    step_both(ours, theirs)
+
+
+def test_a_large_private_array_needs_no_consent():
+    class Env(Tabled):
+        def __init__(self):
+            super().__init__(np.arange(200_000.0))
+
+    step_both(*pair(Env))
+
+
+def test_a_change_that_cannot_compile_raises_and_moves_nothing():
+    config = {"gain": 1.0}
+    ours, theirs = pair(lambda: Configured(config))
+    config["gain"] = 1j
+    with pytest.raises(vecgpu.CompileError, match="in push"):
+        ours.step(np.ones(19, int))
+    config["gain"] = 1.0
+    step_both(ours, theirs)
+
+
+def test_a_number_that_sets_a_shape_is_compiled_in_again():
+    config = {"terms": 2}
+
+    class Env(Base):
+        def push(self, action):
+            return np.full(config["terms"], action).sum()
+
+    ours, theirs = pair(Env)
+    config["terms"] = 5
+    step_both(ours, theirs)
+
+
+@pytest.mark.parametrize("mode", [None, "kernel"])
+def test_writing_to_a_shared_object_is_never_compiled(mode):
+    class Env(Configured):
+        def push(self, action):
+            self.config["steps"] += 1
+            return 1.0
+
+    expectation = (
+        pytest.raises(vecgpu.CompileError) if mode else pytest.warns(vecgpu.FallbackWarning)
+    )
+    with expectation as caught:
+        vecgpu.make_vec(Env, 3, mode, config={"steps": 0})
+    assert 'self.config["steps"] += 1' in str(caught.value if mode else caught[0].message)
+
+
+def test_an_env_that_the_caller_holds_needs_consent():
+    registry = []
+
+    class Env(Base):
+        def __init__(self):
+            registry.append(self)
+
+    with pytest.warns(vecgpu.FallbackWarning, match="can reach this env"):
+        assert vecgpu.make_vec(Env, 5).vectorization_mode == "sync"
+    assert len(registry) == 5
+
+
+def test_separate_config_dicts_need_consent():
+    configs = [{"gain": 1.0}, {"gain": 1.0}]
+    with pytest.warns(vecgpu.FallbackWarning, match="self.config"):
+        vecgpu.make_vec([lambda config=config: Configured(config) for config in configs])

@@ -1,0 +1,205 @@
+"""One instance stands for all copies only if the constructor is known to be deterministic."""
+
+import functools
+import itertools
+import random
+import time
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import vecgpu
+from tests.kernel.envs import Base, pair, step_both
+from tests.parity import assert_kernel_matches, run_side_by_side
+from vecgpu.recipe import Recipe
+
+COPIES = 40
+made = 0
+
+
+class Geared(Base):
+    def __init__(self, gear=1):
+        self.gear = gear
+
+    def push(self, action):
+        return self.gear
+
+
+def gears(factory, **kwargs):
+    """Each copy's gear, as the kernel uses it."""
+    envs = vecgpu.make_vec(factory, COPIES, **kwargs)
+    assert envs.vectorization_mode == "kernel"
+    before, _ = envs.reset(seed=0)
+    used = np.round(envs.step(np.zeros(COPIES, int))[0] - before)[:, 0].tolist()
+    assert list(envs.get_attr("gear")) == used
+    return used
+
+
+# In all of these the first ten copies are alike, so comparing two would not tell.
+TENS = [index // 10 for index in range(COPIES)]
+
+
+def test_a_count_in_a_class_attribute():
+    class Env(Geared):
+        count = 0
+
+        def __init__(self):
+            super().__init__(Env.count // 10)
+            Env.count += 1
+
+    assert gears(Env) == TENS
+    assert Env.count == COPIES
+
+
+def test_a_count_in_a_global():
+    def factory():
+        global made
+        made += 1
+        return Geared((made - 1) // 10)
+
+    assert gears(factory) == TENS
+
+
+def test_a_count_in_a_closure():
+    count = -1
+
+    def factory():
+        nonlocal count
+        count += 1
+        return Geared(count // 10)
+
+    assert gears(factory) == TENS
+
+
+def test_a_count_in_an_iterator_or_a_container():
+    ids, log, tally = itertools.count(), [], np.zeros(1, int)
+
+    def by_array():
+        tally[0] += 1
+        return Geared(int(tally[0] - 1) // 10)
+
+    assert gears(lambda: Geared(next(ids) // 10)) == TENS
+    assert gears(lambda: Geared(log.append(0) or (len(log) - 1) // 10)) == TENS
+    assert gears(by_array) == TENS
+
+
+@pytest.mark.parametrize(
+    ("seed", "draw"),
+    [
+        (np.random.seed, lambda: int(np.random.rand() < 0.1)),
+        (random.seed, lambda: int(random.random() < 0.1)),
+    ],
+)
+def test_draws_from_a_global_generator_are_the_ones_gymnasium_would_get(seed, draw):
+    class Env(Geared):
+        def __init__(self):
+            super().__init__(self.choose())
+
+        def choose(self):
+            return draw()
+
+    seed(0)
+    expected = [draw() for _ in range(COPIES)]
+    assert expected[0] == expected[1] != max(expected)
+    seed(0)
+    assert gears(Env) == expected
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda env: env.np_random.integers(2),
+        lambda env: gym.spaces.Discrete(2).sample(),
+        lambda env: np.random.default_rng().integers(2),
+        lambda env: hash(str(time.perf_counter_ns())) % 2,
+    ],
+)
+def test_unseeded_draws_differ_between_copies(draw):
+    class Env(Geared):
+        def __init__(self):
+            super().__init__(int(draw(self)))
+
+    for _ in range(6):
+        assert set(gears(Env)) == {0, 1}
+
+
+def test_a_generator_seeded_in_the_constructor_goes_on():
+    class Env(Base):
+        def __init__(self):
+            self.reset(seed=7)
+
+    ours, theirs = vecgpu.make_vec(Env, 3, "kernel"), gym.vector.SyncVectorEnv([Env] * 3)
+    np.testing.assert_array_equal(ours.reset()[0], theirs.reset()[0])
+
+
+def test_each_copy_keeps_the_map_that_it_drew():
+    class Env(Base):
+        def __init__(self):
+            self.costs = np.random.rand(8, 8)
+
+        def push(self, action):
+            return self.costs[int(self.x) % 8, action]
+
+    np.random.seed(0)
+    ours = vecgpu.make_vec(Env, 19, precision="exact")
+    np.random.seed(0)
+    run_side_by_side(ours, gym.vector.SyncVectorEnv([Env] * 19), 30)
+
+
+def test_four_pendulums_with_four_gravities():
+    factories = [functools.partial(gym.make, "Pendulum-v1", g=g) for g in (1.62, 3.7, 9.81, 25)]
+    ours = vecgpu.make_vec(factories, precision="exact")
+    assert ours.vectorization_mode == "kernel"
+    run_side_by_side(ours, gym.vector.SyncVectorEnv(factories), 250)
+
+
+def test_factories_of_different_classes_run_as_python():
+    factories = [Base, Geared, Base]
+    with pytest.warns(vecgpu.FallbackWarning, match="different classes"):
+        ours = vecgpu.make_vec(factories)
+    run_side_by_side(ours, gym.vector.SyncVectorEnv(factories), 5)
+
+
+def test_factories_with_different_time_limits_run_as_python():
+    factories = [functools.partial(gym.make, "CartPole-v1", max_episode_steps=n) for n in (2, 3)]
+    with pytest.warns(vecgpu.FallbackWarning, match="different time limits"):
+        ours = vecgpu.make_vec(factories)
+    run_side_by_side(ours, gym.vector.SyncVectorEnv(factories), 9)
+
+
+@pytest.mark.parametrize(
+    "id", ["CartPole-v1", "Acrobot-v1", Geared, lambda: gym.make("Pendulum-v1", g=5.0)]
+)
+def test_a_deterministic_constructor_runs_only_twice(id, monkeypatch):
+    built, build = [], Recipe._build
+    monkeypatch.setattr(Recipe, "_build", lambda *args: built.append(1) or build(*args))
+    assert vecgpu.make_vec(id, 5000).vectorization_mode == "kernel"
+    assert len(built) == 2
+
+
+def test_a_lambda_from_the_constructor_sees_its_own_copy():
+    class Env(Base):
+        def __init__(self):
+            self.double = lambda: 2 * self.x
+
+        def push(self, action):
+            return self.double() % 1
+
+    assert_kernel_matches(Env)
+    ours, theirs = pair(Env)
+    step_both(ours, theirs)
+    assert ours.call("double") == theirs.call("double")
+
+
+def test_state_that_cannot_fit_is_refused_with_the_limit():
+    class Env(Base):
+        def __init__(self):
+            self.board = np.zeros((300, 300))
+
+        def push(self, action):
+            self.board[action, 0] += 1
+            return 1.0
+
+    with pytest.raises(MemoryError, match=r"the limit is this machine's memory, [\d.,]+ GiB"):
+        vecgpu.make_vec(Env, 10**8)

@@ -1,0 +1,103 @@
+"""Results depend neither on threads nor on where in the batch a copy is."""
+
+import multiprocessing
+import os
+import threading
+
+import numpy as np
+import pytest
+
+import vecgpu
+from tests.kernel.envs import Base
+from tests.parity import assert_same, run_side_by_side
+
+
+class Slow(Base):
+    def push(self, action):
+        total = self.x
+        for _ in range(20_000):
+            total = (total * 1.5 + 1) % 7
+        return total
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+def test_the_thread_count_changes_nothing(mode):
+    one, many = (
+        vecgpu.make_vec(
+            "CartPole-v1", 100_003, num_workers=n, autoreset_mode=mode, info_space="auto"
+        )
+        for n in (1, 5)
+    )
+    terminations, _ = run_side_by_side(many, one, 30)
+    assert terminations > 50_000
+
+
+@pytest.mark.parametrize("precision", ["float64", "float32"])
+@pytest.mark.parametrize("env_id", ["CartPole-v1", "Pendulum-v1", "Acrobot-v1"])
+def test_a_copy_in_lanes_equals_the_same_copy_alone(env_id, precision):
+    batch, alone = (vecgpu.make_vec(env_id, n, precision=precision) for n in (32, 3))
+    batch.reset(seed=0), alone.reset(seed=0)
+    batch.action_space.seed(0)
+    for _ in range(600):
+        actions = batch.action_space.sample()
+        assert_same([part[:3] for part in batch.step(actions)[:4]], alone.step(actions[:3])[:4])
+
+
+def threads_during_steps(num_workers):
+    """The most extra threads that another Python thread sees while the kernel runs."""
+    envs = vecgpu.make_vec(Slow, 512, num_workers=num_workers)
+    envs.reset(seed=0)
+    counts, done = [], threading.Event()
+
+    def watch():
+        while not done.wait(0.001):
+            counts.append(len(os.listdir("/proc/self/task")))
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    before = len(os.listdir("/proc/self/task"))
+    for _ in range(12):
+        envs.step(np.zeros(512, int))
+    done.set()
+    watcher.join()
+    return max(counts) - before
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="counts threads in /proc")
+@pytest.mark.parametrize("num_workers", [1, 3])
+def test_num_workers_caps_the_threads_and_python_runs_meanwhile(num_workers):
+    # The kernel's threads exist only within a call, so seeing them shows that it left the GIL.
+    assert threads_during_steps(num_workers) == num_workers - 1
+
+
+def test_the_lowest_faulting_copy_is_reported_whatever_the_threads():
+    class Env(Slow):
+        def push(self, action):
+            assert not (action and self.x > 1e6)
+            return super().push(action)
+
+    envs = vecgpu.make_vec(Env, 512, num_workers=4)
+    envs.reset(seed=0)
+    for _ in range(10):
+        envs.step(np.zeros(512, int))
+    envs.reset(seed=0)
+    envs.state_arrays["x"][[500, 130, 300]] = 1e7
+    with pytest.raises(AssertionError, match="copy 130 "):
+        envs.step(np.ones(512, int))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_threaded_steps_go_on_after_a_fork():
+    envs = vecgpu.make_vec("CartPole-v1", 200_000, num_workers=2)
+    envs.reset(seed=0)
+
+    def steps():
+        return sum(envs.step(np.ones(200_000, int))[0].sum() for _ in range(15))
+
+    steps()
+    context = multiprocessing.get_context("fork")
+    results = context.Queue()
+    child = context.Process(target=lambda: results.put(steps()))
+    child.start()
+    assert results.get(timeout=120) == steps()
+    child.join()

@@ -1,0 +1,25 @@
+"""The examples and the benchmark run, and the example learns."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+
+
+def run(script, *args):
+    command = [sys.executable, str(ROOT / script), *args]
+    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
+def test_ppo_trains_cartpole_on_a_kernel():
+    lines = run("examples/ppo.py").splitlines()
+    assert "in kernel mode" in lines[0]
+    first, last = (float(line.split()[-1]) for line in (lines[1], lines[-1]))
+    assert first < 100
+    assert last >= 475
+
+
+def test_the_benchmark_prints_a_ratio_for_each_headline_row():
+    rows = run("benchmarks/run.py", "--quick").splitlines()[2:]
+    assert [row.split()[0] for row in rows] == ["CartPole-v1", "CartPole-v1", "Pendulum-v1"]
