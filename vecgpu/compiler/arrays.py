@@ -11,7 +11,7 @@ import numpy as np
 
 from vecgpu.compiler import storage, ufuncs
 from vecgpu.compiler.casts import as_element, as_operand, astype, is_python_number
-from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.diagnostics import Refusal, TooLarge
 from vecgpu.compiler.forms import cases_of, forced
 from vecgpu.compiler.ir import BOOL, FLOAT64, SMALL_ARRAY, Atom
 from vecgpu.compiler.storage import Index, atom_of, element
@@ -30,6 +30,8 @@ from vecgpu.compiler.values import (
 
 DType = np.dtype[Any]
 
+MAX_ITEMS = 4096
+
 
 def is_sequence(value: Value) -> bool:
     return isinstance(value, tuple | List | range)
@@ -40,6 +42,8 @@ def items_of(trace: Trace, value: Value) -> tuple[Value, ...]:
     items = trace.contents(value) if isinstance(value, List) else value
     if not isinstance(items, tuple | range):
         raise Refusal("This list's length is not known at compile time", "Use a NumPy array")
+    if isinstance(items, range) and items[MAX_ITEMS:]:
+        raise TooLarge(f"This range exceeds the limit of {MAX_ITEMS:,} items taken one by one")
     if type(items) is not tuple and isinstance(items, tuple):
         return tuple(trace.outside.adopt(item, trace.outside.owner_of(value)) for item in items)
     return tuple(map(forced, items))
@@ -206,9 +210,12 @@ def call_ufunc(
     def run(*operands: Value) -> Value:
         *inputs, output = ufuncs.loop_dtypes(trace, ufunc, [operand_type(x) for x in operands])
         readers = [reader(trace, x, dtype) for x, dtype in zip(operands, inputs, strict=True)]
+        has_many_exponents = ufunc is np.power and np.prod(shape_of(operands[1])) > 1
 
         def value_at(index: Index) -> Atom:
             atoms = [read_at(index) for read_at in readers]
+            if has_many_exponents:
+                return ufuncs.power_by_elements(trace, *atoms)
             return rule(trace, *atoms) if rule else ufuncs.apply(trace, ufunc, atoms)
 
         return array_or_scalar(trace, output, broadcast_shape(trace, *operands), value_at)

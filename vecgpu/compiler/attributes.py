@@ -10,7 +10,6 @@ from functools import partial
 from types import FunctionType, ModuleType
 
 import gymnasium
-import numpy as np
 
 from vecgpu.compiler import calls
 from vecgpu.compiler.diagnostics import Refusal
@@ -18,6 +17,7 @@ from vecgpu.compiler.library import table
 from vecgpu.compiler.scopes import when_set
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import (
+    DESCRIPTIONS,
     GENERATOR,
     MISSING,
     Method,
@@ -81,7 +81,7 @@ def set_attribute(trace: Trace, target: Value, name: str, value: Value) -> None:
 
 def _is_builtin(value: Value) -> bool:
     is_constant = value is None or value is GENERATOR or type(value) in (str, tuple)
-    return is_constant or is_number(value) or isinstance(value, Symbolic | np.dtype)
+    return is_constant or is_number(value) or isinstance(value, (Symbolic, *DESCRIPTIONS))
 
 
 def _absent(trace: Trace, value: Value, name: str) -> Value:
@@ -99,7 +99,7 @@ def _of_builtin(trace: Trace, value: Value, name: str, absent: Callable[[], Valu
     member = table.member(kind, name)
     if member is not None:
         return member.function(trace, value) if member.is_property else Method(member, value)
-    if isinstance(value, str | np.dtype) and hasattr(value, name):
+    if isinstance(value, (str, *DESCRIPTIONS)) and hasattr(value, name):
         found = getattr(value, name)
         if is_plain(found):
             return found
@@ -152,8 +152,8 @@ def _bind(trace: Trace, cls: type, name: str, instance: Value) -> Value:
         return Method(found.__func__, cls if instance is None else type(instance))
     is_function = isinstance(found, FunctionType | staticmethod | property)
     if not is_function and hasattr(type(found), "__get__") and not issubclass(cls, enum.Enum):
-        if name == "__name__" and instance is None:
-            return cls.__name__
+        if instance is None and (name == "__name__" or table.pure_inputs(found) > 0):
+            return getattr(cls, name)
         raise Refusal(f"Kernels cannot use `{cls.__name__}.{name}`")
     value = trace.outside.member(cls, name)
     if instance is None or not isinstance(found, FunctionType | property):

@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 import enum
+import operator
+import warnings
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -34,20 +38,21 @@ def require_number(trace: Trace, value: Value) -> Value:
     """The number that `float(value)` and its like would look at."""
     if isinstance(value, enum.IntEnum):
         return int(value)
-    if isinstance(value, Array) and not value.shape:
-        return number(element(trace, value, ()))
+    if isinstance(value, Array):
+        _ask_numpy(trace, float, value)
+        return number(element(trace, value, [0] * len(value.shape)))
     if is_number(value):
         return value
     if value is None:
         trace.throw(TypeError, "a number is required, not None")
-    if isinstance(value, Array) and value.size != 1:
-        trace.throw(TypeError, f"a number is required, not an array of shape {value.shape}")
-    if isinstance(value, Array):
-        raise Refusal(
-            "NumPy versions disagree on whether an array of one element is a number",
-            "Index it, or call `.item()`",
-        )
     raise Refusal(f"A number is needed here, not {describe(value)}")
+
+
+def _ask_numpy(trace: Trace, convert: Callable[[Any], object], array: Array) -> None:
+    """NumPy's versions disagree on whether an array of one element is a number."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        trace.python(convert, np.broadcast_to(array.dtype.type(0), array.shape))
 
 
 def astype(trace: Trace, atom: Atom, dtype: np.dtype[Any]) -> Atom:
@@ -91,6 +96,8 @@ def to_index(trace: Trace, value: Value) -> int | Scalar:
     """`operator.index(value)`, as a Python int."""
 
     def convert(case: Value) -> Value:
+        if isinstance(case, Array):
+            _ask_numpy(trace, operator.index, case)
         case = require_number(trace, case)
         if issubclass(kind_of(case), float | np.floating | np.bool_):
             name = kind_of(case).__name__
@@ -116,6 +123,11 @@ def as_element(trace: Trace, value: Value, dtype: np.dtype[Any]) -> Atom:
     check_dtype(dtype)
     if value is None and dtype.kind in "fb":
         value = np.nan if dtype.kind == "f" else False
+    if isinstance(value, Array):
+        _ask_numpy(trace, partial(np.zeros(1, dtype).__setitem__, 0), value)
+        if value.size != 1:
+            raise Refusal("An array cannot be stored as one element", "Index it first")
+        return astype(trace, element(trace, value, [0] * len(value.shape)), dtype)
     value = require_number(trace, value)
     if not isinstance(value, Scalar):
         holder = np.zeros(1, dtype)

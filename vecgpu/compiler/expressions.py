@@ -22,7 +22,7 @@ from vecgpu.compiler.storage import atom_of
 from vecgpu.compiler.trace import Label, Trace
 from vecgpu.compiler.values import Dict, Value, is_plain, number
 
-Comprehension = ast.ListComp | ast.GeneratorExp
+Comprehension = ast.ListComp | ast.GeneratorExp | ast.DictComp
 
 
 @contextmanager
@@ -68,7 +68,9 @@ def evaluate(trace: Trace, scope: Scope, node: ast.expr) -> Value:
         case ast.UnaryOp():
             return operate(trace, OPERATORS[type(node.op)], value_of(node.operand))
         case ast.BinOp():
-            return operate(trace, operator_of(node.op), value_of(node.left), value_of(node.right))
+            return operate(
+                trace, OPERATORS[type(node.op)], value_of(node.left), value_of(node.right)
+            )
         case ast.BoolOp():
             return _short_circuit(trace, node.op, [partial(value_of, x) for x in node.values])
         case ast.Compare():
@@ -87,7 +89,9 @@ def evaluate(trace: Trace, scope: Scope, node: ast.expr) -> Value:
         case ast.Lambda():
             return closure(trace, scope, node)
         case ast.ListComp():
-            return trace.new_list(_collect(trace, scope, node))
+            return trace.new_list(collect(trace, scope, node))
+        case ast.DictComp():
+            return trace.new_dict(dict(collect(trace, scope, node)))
     raise Refusal(f"Kernels do not support this expression ({type(node).__name__})")
 
 
@@ -97,12 +101,6 @@ def condition(trace: Trace, scope: Scope, node: ast.expr) -> Atom:
         tests = [partial(_as_bool, trace, scope, value) for value in node.values]
         return atom_of(_short_circuit(trace, node.op, tests))
     return truth(trace, evaluate(trace, scope, node))
-
-
-def operator_of(node: ast.operator) -> operators.Operator:
-    if type(node) not in OPERATORS:
-        raise Refusal("Kernels do not support `@`", "Write the product as a sum")
-    return OPERATORS[type(node)]
 
 
 def closure(trace: Trace, scope: Scope, definition: Definition) -> Closure:
@@ -220,8 +218,10 @@ def _call(trace: Trace, scope: Scope, node: ast.Call) -> Value:
     if nodes and isinstance(nodes[0], ast.GeneratorExp):
         if (callee is any or callee is all) and len(nodes) == 1:
             return _search(trace, scope, nodes[0], stop_at=callee is any)
+        if callee is sum and len(nodes) == 1 and not node.keywords:
+            return _total(trace, scope, nodes[0])
         if table.consumes_whole_iterable(callee):
-            args, nodes = [tuple(_collect(trace, scope, nodes[0]))], nodes[1:]
+            args, nodes = [tuple(collect(trace, scope, nodes[0]))], nodes[1:]
     args += _spread(trace, scope, nodes)
     names = [
         None if k.arg is None else ast.copy_location(ast.Constant(k.arg), k) for k in node.keywords
@@ -260,15 +260,37 @@ def _passes(trace: Trace, scope: Scope, filters: list[ast.expr]) -> bool:
     return True
 
 
-def _collect(trace: Trace, scope: Scope, node: Comprehension) -> list[Value]:
-    items = []
+def collect(trace: Trace, scope: Scope, node: Comprehension) -> list[Value]:
+    """A comprehension's items; for a dict, pairs."""
+    items: list[Value] = []
 
     def visit(inner: Scope, filters: list[ast.expr]) -> None:
-        if _passes(trace, inner, filters):
+        if not _passes(trace, inner, filters):
+            return
+        if isinstance(node, ast.DictComp):
+            items.extend(_entries(trace, inner, [node.key], [node.value]).items())
+        else:
             items.append(evaluate(trace, inner, node.elt))
 
     _comprehend(trace, scope, node, visit)
     return items
+
+
+def _total(trace: Trace, scope: Scope, node: ast.GeneratorExp) -> Value:
+    """`sum` over a generator, whose last filters may depend on run-time values."""
+    total: Value = 0
+
+    def visit(inner: Scope, filters: list[ast.expr]) -> None:
+        nonlocal total
+        test = ast.BoolOp(ast.And(), filters)
+        total = trace.branch(
+            condition(trace, inner, test) if filters else atom_of(True),
+            lambda: calls.call(trace, sum, [(evaluate(trace, inner, node.elt),), total], {}),
+            lambda: total,
+        )
+
+    _comprehend(trace, scope, node, visit)
+    return total
 
 
 def _search(trace: Trace, scope: Scope, node: ast.GeneratorExp, stop_at: bool) -> Value:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from functools import partial
 
 from vecgpu.compiler import arrays
+from vecgpu.compiler.arrays import MAX_ITEMS
 from vecgpu.compiler.diagnostics import Refusal, TooLarge
-from vecgpu.compiler.operators import ADD, MAX_ITEMS, MUL, operate
+from vecgpu.compiler.operators import ADD, MUL, operate
 from vecgpu.compiler.subscripts import choose, get_item
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import (

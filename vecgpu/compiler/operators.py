@@ -12,10 +12,12 @@ from typing import Any
 import numpy as np
 
 from vecgpu.compiler import arrays, python_numbers, ufuncs
+from vecgpu.compiler.arrays import MAX_ITEMS
 from vecgpu.compiler.casts import is_python_number
 from vecgpu.compiler.diagnostics import Refusal, TooLarge
 from vecgpu.compiler.forms import cases_of
 from vecgpu.compiler.ir import BOOL, Atom
+from vecgpu.compiler.products import matrix_product
 from vecgpu.compiler.storage import atom_of, element
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import (
@@ -34,8 +36,6 @@ from vecgpu.compiler.values import (
     number,
 )
 
-MAX_ITEMS = 4096
-
 Operator = tuple[Callable[..., Any], np.ufunc]
 
 OPERATORS: dict[type[ast.AST], Operator] = {
@@ -46,6 +46,7 @@ OPERATORS: dict[type[ast.AST], Operator] = {
     ast.FloorDiv: (operator.floordiv, np.floor_divide),
     ast.Mod: (operator.mod, np.remainder),
     ast.Pow: (operator.pow, np.power),
+    ast.MatMult: (operator.matmul, np.matmul),
     ast.BitAnd: (operator.and_, np.bitwise_and),
     ast.BitOr: (operator.or_, np.bitwise_or),
     ast.BitXor: (operator.xor, np.bitwise_xor),
@@ -89,6 +90,13 @@ def _operate(trace: Trace, op: Operator, *operands: Value) -> Value:
     ):
         return _with_non_number(trace, op, operands)
     has_array = any(isinstance(x, Array) for x in operands)
+    if ufunc is np.matmul and has_array:
+        return matrix_product(trace, *operands)
+    if ufunc is np.matmul:
+        trace.throw(TypeError, "`@` needs an array")
+    # A NumPy scalar treats a list as an array, unless it can repeat it.
+    if op is not MUL and any(issubclass(kind_of(x), np.generic) for x in operands):
+        has_array |= any(map(arrays.is_sequence, operands))
     if not has_array and not all(is_number(x) or isinstance(x, enum.IntEnum) for x in operands):
         return _on_containers(trace, op, operands)
     if op is POW and not has_array:
@@ -133,10 +141,14 @@ def _on_containers(trace: Trace, op: Operator, operands: tuple[Value, ...]) -> V
         return number(equal if op is EQ else trace.negate(equal), bool)
     if op in (EQ, NE) and sequences and any(map(is_python_number, operands)):
         return op is NE
+    if op[1] in ufuncs.COMPARISONS and alike:
+        return _ordered(trace, op, arrays.items_of(trace, first), arrays.items_of(trace, last))
     if op is ADD and alike:
         items = arrays.items_of(trace, first) + arrays.items_of(trace, last)
-    elif op is MUL and len(sequences) == 1 and any(type(x) is int for x in operands):
-        count = last if sequences[0] is first else first
+    elif (
+        op is MUL and len(sequences) == 1 and any(isinstance(x, int | np.integer) for x in operands)
+    ):
+        count = int(last if sequences[0] is first else first)
         items = arrays.items_of(trace, sequences[0])
         _limit_size(op, (items, count))
         items *= count
@@ -152,6 +164,13 @@ def _items_equal(trace: Trace, a: Value, b: Value) -> Atom:
     pairs = zip(left, right, strict=False)
     differs = [(partial(_differs, trace, x, y), lambda: False) for x, y in pairs]
     return atom_of(trace.switch(differs, lambda: len(left) == len(right)))
+
+
+def _ordered(trace: Trace, op: Operator, a: tuple[Value, ...], b: tuple[Value, ...]) -> Value:
+    """The first items that differ decide."""
+    pairs = zip(a, b, strict=False)
+    cases = [(partial(_differs, trace, x, y), partial(operate, trace, op, x, y)) for x, y in pairs]
+    return trace.switch(cases, lambda: op[0](len(a), len(b)))
 
 
 def _differs(trace: Trace, a: Value, b: Value) -> Atom:

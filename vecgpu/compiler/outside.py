@@ -176,6 +176,8 @@ class Outside:
             self._watch_whole(watches.keys_of, thing, owner, len(thing) / 4)
             items = tuple(self._item(thing, key, owner) for key in thing)
             return Dict(owner, Entries(tuple(thing), items))
+        if type(thing) is set:
+            self._watch_whole(watches.keys_of, thing, owner, len(thing) / 4)
         self._owners[id(thing)] = owner
         return thing
 

@@ -111,6 +111,7 @@ class _Compiler:
         self._info: interface.InfoSchema = {}
         self._method = "step"
         self._changed_at: dict[Hashable, Stack] = {}
+        self._last_widened = ""
 
     def error(self, refusal: Refusal) -> CompileError:
         cls = type(self._env)
@@ -131,7 +132,12 @@ class _Compiler:
             step = reset and self._trace("step", self._types.running)
             if reset and step:
                 return self._program(reset, step)
-        raise Refusal("The types or sizes of the state keep changing from step to step")
+        raise Refusal(
+            f"`self.{self._last_widened}` keeps changing its size or layout, and kernel state "
+            "has a fixed size",
+            "Use a NumPy array and a count",
+            self._changed_at.get(self._last_widened, ()),
+        )
 
     def _lay_out(self) -> dict[str, layout.Slot]:
         slots = {}
@@ -216,7 +222,8 @@ class _Compiler:
             self._changed_at[name] = next(filter(None, writes), self._changed_at.get(name, ()))
         for phase in (self._types.stored, self._types.running):
             for name, value in values.items():
-                widened |= phase.form(name).absorb(value, trace.flow)
+                if phase.form(name).absorb(value, trace.flow):
+                    widened, self._last_widened = True, name
             widened |= phase.aliases.update(phase.forms)
             for written_at in phase.aliases.stale.values():
                 raise alias_refusal(written_at)

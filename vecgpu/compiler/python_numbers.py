@@ -6,13 +6,15 @@ import numpy as np
 
 from vecgpu.batch import EXACT_IN_FLOAT
 from vecgpu.compiler import ufuncs
-from vecgpu.compiler.casts import INT_OVERFLOW, to_float
+from vecgpu.compiler.casts import INT_OVERFLOW, to_float, to_int
+from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.ir import FLOAT64, INT64, Atom, Var
 from vecgpu.compiler.storage import atom_of
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import Value, kind_of, number
 
 _MIN, _MAX = -(2**63), 2**63 - 1
+_EXACT_POWERS_OF_TEN = 22
 _BITWISE = (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
 _DIVISIONS = (np.divide, np.floor_divide, np.remainder)
 
@@ -28,6 +30,29 @@ def arithmetic(trace: Trace, ufunc: np.ufunc, *args: Value) -> Value:
         floats = [atom_of(to_float(trace, arg)) for arg in args]
         return number(_on_floats(trace, ufunc, *floats), float)
     return _on_ints(trace, ufunc, *(trace.cast(atom_of(arg), INT64) for arg in args))
+
+
+def rounded(trace: Trace, value: Value, digits: Value) -> Value:
+    """`round(value, digits)`. Python rounds the exact decimal value, so 2.675 gives 2.67."""
+    op, x = trace.op, atom_of(value)
+    if digits is None:
+        return to_int(trace, number(op("rint", x) if x.dtype.kind == "f" else x))
+    if not isinstance(digits, int) or not 0 <= digits <= _EXACT_POWERS_OF_TEN:
+        raise Refusal(
+            f"Kernels round to a constant number of digits, from 0 to {_EXACT_POWERS_OF_TEN}",
+            "Use `np.round`",
+        )
+    if x.dtype.kind != "f":
+        return to_int(trace, value)
+    scaled = op("mul", x, 10.0**digits)
+    # A tie may be the product's doing, and then what the product lost decides.
+    lost, nearest = op("fma", x, 10.0**digits, op("neg", scaled)), op("rint", scaled)
+    is_false_tie = trace.all(
+        op("eq", op("abs", op("sub", scaled, nearest)), 0.5), op("ne", lost, 0)
+    )
+    whole = trace.select(is_false_tie, op("add", scaled, op("copysign", 0.5, lost)), nearest)
+    result = op("copysign", op("div", whole, 10.0**digits), x)
+    return number(trace.select(op("lt", op("abs", scaled), EXACT_IN_FLOAT), result, x), float)
 
 
 def _on_floats(trace: Trace, ufunc: np.ufunc, *args: Atom) -> Atom:

@@ -56,7 +56,7 @@ def assigned_names(nodes: list[ast.AST]) -> set[str]:
             names.add(node.id)
         elif isinstance(node, ast.arg):
             names.add(node.arg)
-        elif isinstance(node, ast.FunctionDef | ast.ExceptHandler) and node.name:
+        elif isinstance(node, ast.FunctionDef | ast.ExceptHandler | ast.MatchAs) and node.name:
             names.add(node.name)
         if not isinstance(node, _OWN_SCOPE):
             nodes += ast.iter_child_nodes(node)

@@ -7,11 +7,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import NoReturn
 
-from vecgpu.compiler import attributes, calls, expressions, subscripts
+from vecgpu.compiler import attributes, calls, expressions, patterns, subscripts
+from vecgpu.compiler.arrays import MAX_ITEMS
 from vecgpu.compiler.diagnostics import Refusal, TooLarge
 from vecgpu.compiler.iteration import sequence_of, unpacked
 from vecgpu.compiler.loops import Checkpoint, loop_forever
-from vecgpu.compiler.operators import MAX_ITEMS, operate_in_place, template
+from vecgpu.compiler.operators import OPERATORS, operate_in_place, template
 from vecgpu.compiler.scopes import Scope
 from vecgpu.compiler.storage import atom_of
 from vecgpu.compiler.trace import Label, Trace
@@ -37,7 +38,11 @@ def _execute(trace: Trace, scope: Scope, node: ast.stmt) -> None:
         case ast.Expr():
             value_of(node.value)
         case ast.Assign():
-            value = value_of(node.value)
+            is_unpacked = len(node.targets) == 1 and isinstance(node.targets[0], ast.Tuple)
+            if is_unpacked and isinstance(node.value, ast.GeneratorExp):
+                value: Value = tuple(expressions.collect(trace, scope, node.value))
+            else:
+                value = value_of(node.value)
             for target in node.targets:
                 assign(trace, scope, target, value)
         case ast.AnnAssign():
@@ -54,6 +59,11 @@ def _execute(trace: Trace, scope: Scope, node: ast.stmt) -> None:
             test = expressions.condition(trace, scope, node.test)
             run = partial(execute, trace, scope)
             trace.branch(test, partial(run, node.body), partial(run, node.orelse))
+        case ast.Match():
+            subject, run = value_of(node.subject), partial(execute, trace, scope)
+            takes = partial(patterns.takes, trace, scope)
+            cases = [(partial(takes, c, subject), partial(run, c.body)) for c in node.cases]
+            trace.switch(cases, lambda: None)
         case ast.For():
             trace.dispatch(
                 lambda x: _for(trace, scope, node, sequence_of(trace, x)), value_of(node.iter)
@@ -94,21 +104,30 @@ def assign(trace: Trace, scope: Scope, target: ast.expr, value: Value) -> None:
             attributes.set_attribute(trace, value_of(target.value), target.attr, value)
         case ast.Subscript():
             subscripts.set_item(trace, value_of(target.value), value_of(target.slice), value)
-        case ast.Tuple() | ast.List() if not any(isinstance(x, ast.Starred) for x in target.elts):
-            items = unpacked(trace, value)
-            if len(items) != len(target.elts):
-                trace.throw(
-                    ValueError, f"cannot unpack {len(items)} values into {len(target.elts)}"
-                )
+        case ast.Tuple() | ast.List():
+            items = trace.dispatch(partial(_shares, trace, target.elts), value)
             for part, item in zip(target.elts, items, strict=True):
                 assign(trace, scope, part, item)
-        case _:
-            raise Refusal("Kernels do not support `*` in an assignment", "Use a slice")
+        case ast.Starred():
+            assign(trace, scope, target.value, value)
+
+
+def _shares(trace: Trace, targets: list[ast.expr], value: Value) -> tuple[Value, ...]:
+    """What each target of an unpacking gets."""
+    items = unpacked(trace, value)
+    spare = len(items) - len(targets)
+    for at, target in enumerate(targets):
+        if isinstance(target, ast.Starred) and spare >= -1:
+            end = at + spare + 1
+            return (*items[:at], trace.new_list(items[at:end]), *items[end:])
+    if spare:
+        trace.throw(ValueError, f"cannot unpack {len(items)} values into {len(targets)}")
+    return items
 
 
 def _augment(trace: Trace, scope: Scope, node: ast.AugAssign) -> None:
     value_of = partial(expressions.evaluate, trace, scope)
-    op, target = expressions.operator_of(node.op), node.target
+    op, target = OPERATORS[type(node.op)], node.target
 
     def updated(old: Value) -> Value:
         return operate_in_place(trace, op, old, value_of(node.value))
@@ -120,9 +139,13 @@ def _augment(trace: Trace, scope: Scope, node: ast.AugAssign) -> None:
     if isinstance(target, ast.Attribute):
         old = attributes.get_attribute(trace, holder, target.attr)
         attributes.set_attribute(trace, holder, target.attr, updated(old))
-    else:
-        key = value_of(target.slice)
+        return
+
+    def update_item(key: Value) -> None:
         subscripts.set_item(trace, holder, key, updated(subscripts.get_item(trace, holder, key)))
+
+    # Key by key, so that one entry's type does not spread to the others.
+    trace.dispatch(update_item, value_of(target.slice))
 
 
 # Loops

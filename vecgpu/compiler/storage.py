@@ -72,6 +72,12 @@ def element(trace: Trace, array: Array, index: Index) -> Atom:
     return pick(trace, at, [atom_of(item) for item in items])
 
 
+def line(trace: Trace, array: Array, axis: int, index: Index) -> Array:
+    """The view along one axis, at an index into the others."""
+    start = position(trace, array, [*index[:axis], 0, *index[axis:]])
+    return Array(array.buffer, (array.shape[axis],), (array.strides[axis],), start)
+
+
 def pick(trace: Trace, at: Var, atoms: Sequence[Atom]) -> Atom:
     result = atoms[-1]
     for k, atom in enumerate(atoms[:-1]):

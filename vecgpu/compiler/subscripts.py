@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from functools import partial
 
 import numpy as np
 from gymnasium import spaces
 
 from vecgpu.compiler import arrays, attributes, calls, storage
-from vecgpu.compiler.casts import as_element, to_index
+from vecgpu.compiler.casts import as_element, as_operand, to_index
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.forms import forced
-from vecgpu.compiler.ir import SMALL_ARRAY, Atom, Var
+from vecgpu.compiler.ir import BOOL, SMALL_ARRAY, Atom, Var
 from vecgpu.compiler.operators import EQ, matches, operate, truth
 from vecgpu.compiler.storage import atom_of
 from vecgpu.compiler.trace import Case, Trace
@@ -40,8 +39,8 @@ def get_item(trace: Trace, container: Value, key: Value) -> Value:
             return lookup(trace, case, at, partial(_key_error, trace, at))
         if is_plain(case) and is_plain(at):
             return trace.python(lambda: case[at])
-        if arrays.is_sequence(case):
-            return _sequence_item(trace, case, at)
+        if arrays.is_sequence(case) or isinstance(case, str):
+            return _sequence_item(trace, tuple(case) if isinstance(case, str) else case, at)
         if type(case) in (spaces.Dict, spaces.Tuple):
             return get_item(trace, trace.outside.member(case, "spaces"), at)
         if case is None or is_number(case):
@@ -70,6 +69,8 @@ def set_item(trace: Trace, container: Value, key: Value, value: Value) -> None:
 
 def contains(trace: Trace, container: Value, item: Value) -> Atom:
     def run(case: Value, wanted: Value) -> Value:
+        if type(case) is set and all(map(is_plain, case)):
+            case = frozenset(case)
         if is_plain(case) and is_plain(wanted):
             return trace.python(lambda: wanted in case)
         if isinstance(case, Dict):
@@ -78,14 +79,18 @@ def contains(trace: Trace, container: Value, item: Value) -> Atom:
             equal = arrays.as_array(trace, operate(trace, EQ, case, wanted))
             return number(arrays.fold(trace, np.logical_or, equal, np.False_), bool)
         if isinstance(case, spaces.Space):
-            test = attributes.get_attribute(trace, case, "contains")
-            return number(truth(trace, calls.call(trace, test, [wanted], {})), bool)
+            method = attributes.get_attribute(trace, case, "contains")
+            return number(truth(trace, calls.call(trace, method, [wanted], {})), bool)
         if case is None:
             trace.throw(TypeError, "argument of type 'NoneType' is not iterable")
-        if not arrays.is_sequence(case) and not isinstance(case, frozenset):
+        if isinstance(case, frozenset):
+            # Sorted, so that the kernel's text does not depend on this process's hashes.
+            members, test = tuple(sorted(case, key=repr)), partial(_is_key, trace)
+        elif arrays.is_sequence(case):
+            members, test = arrays.items_of(trace, case), partial(matches, trace)
+        else:
             raise Refusal(f"Kernels cannot search {describe(case)}")
-        members = case if isinstance(case, frozenset) else arrays.items_of(trace, case)
-        tests: list[Case] = [(partial(matches, trace, x, wanted), lambda: True) for x in members]
+        tests: list[Case] = [(partial(test, x, wanted), lambda: True) for x in members]
         return trace.switch(tests, lambda: False)
 
     return atom_of(trace.dispatch(run, container, item))
@@ -168,6 +173,7 @@ def lookup(trace: Trace, cell: Dict, key: Value, absent: Value, found: Value = f
 
     def run(entries: Entries, wanted: Value) -> Value:
         if is_plain(wanted):
+            trace.python(hash, wanted)
             table = dict(zip(entries.keys, entries.values, strict=True))
             return found(table[wanted]) if wanted in table else absent()
         cases = [
@@ -179,7 +185,7 @@ def lookup(trace: Trace, cell: Dict, key: Value, absent: Value, found: Value = f
     return trace.dispatch(run, trace.contents(cell), key)
 
 
-def _is_key(trace: Trace, candidate: Hashable, wanted: Value) -> Atom:
+def _is_key(trace: Trace, candidate: Value, wanted: Value) -> Atom:
     if isinstance(wanted, Array | List | Dict):
         trace.throw(TypeError, f"unhashable type: '{kind_of(wanted).__name__}'")
     if isinstance(candidate, tuple) != isinstance(wanted, tuple):
@@ -207,6 +213,9 @@ def _array_item(trace: Trace, array: Array, key: Value) -> Value:
 
 
 def _set_array_item(trace: Trace, array: Array, key: Value, value: Value) -> None:
+    if isinstance(key, Array) and key.dtype == BOOL and key.shape == array.shape:
+        trace.dispatch(partial(_set_where, trace, array, key), value)
+        return
     view, is_element = _view(trace, array, key)
     if not is_element:
         arrays.assign(trace, view, value)
@@ -219,6 +228,18 @@ def _set_array_item(trace: Trace, array: Array, key: Value, value: Value) -> Non
 
     atom = atom_of(trace.dispatch(convert, value))
     storage.write(trace, view, lambda index: atom)
+
+
+def _set_where(trace: Trace, array: Array, mask: Array, value: Value) -> None:
+    if not is_number(value):
+        raise Refusal("Through a mask, kernels assign only one number", "Use `np.where`")
+    new = as_operand(trace, value, array.dtype)
+
+    def value_at(index: storage.Index) -> Atom:
+        is_chosen, old = (storage.element(trace, x, index) for x in (mask, array))
+        return trace.select(is_chosen, new, old)
+
+    arrays.assign(trace, array, storage.build(trace, array.dtype, array.shape, value_at))
 
 
 def _view(trace: Trace, array: Array, key: Value) -> tuple[Array, bool]:

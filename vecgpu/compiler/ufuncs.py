@@ -82,16 +82,21 @@ def scalar_power(trace: Trace, base: Atom, exponent: Atom) -> Atom:
     return trace.op("pow", base, exponent)
 
 
-def _power(trace: Trace, base: Atom, exponent: Atom) -> Atom:
-    if base.dtype.kind == "f":
-        if not isinstance(exponent, Var) and exponent == 2:
-            return trace.op("mul", base, base)
-        trace.outside.inexact = True
-        shortcuts = [(0.5, trace.op("sqrt", base)), (-1, trace.op("div", 1, base))]
-        for special, result in shortcuts:
-            if not isinstance(exponent, Var) and exponent == special:
-                return result
+def power_by_elements(trace: Trace, base: Atom, exponent: Atom) -> Atom:
+    trace.outside.inexact |= base.dtype.kind == "f"
     return scalar_power(trace, base, exponent)
+
+
+def _power(trace: Trace, base: Atom, exponent: Atom) -> Atom:
+    """With one exponent for all elements, NumPy takes shortcuts."""
+    if base.dtype.kind != "f":
+        return scalar_power(trace, base, exponent)
+    if not isinstance(exponent, Var) and exponent == 2:
+        return trace.op("mul", base, base)
+    result = power_by_elements(trace, base, exponent)
+    for special, shortcut in [(0.5, trace.op("sqrt", base)), (-1, trace.op("div", 1, base))]:
+        result = trace.select(trace.op("eq", exponent, special), shortcut, result)
+    return result
 
 
 def _maximum(trace: Builder, a: Atom, b: Atom) -> Atom:

@@ -11,6 +11,7 @@ import itertools
 import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from types import UnionType
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,9 @@ Shape = tuple[int, ...]
 
 PYTHON_DTYPES: dict[type, np.dtype[Any]] = {bool: BOOL, int: INT64, float: FLOAT64}
 _NUMPY_KINDS = frozenset(np.dtype(code).type for code in "?bhilqBHILQfd")
-_PLAIN_TYPES = (type(None), bool, int, float, str, bytes, range, slice, type(...))
+_PLAIN_TYPES = (type(None), bool, int, float, str, bytes, range, slice, type(...), UnionType)
+# What NumPy says about a number type.
+DESCRIPTIONS = (np.dtype, np.finfo, np.iinfo)
 
 clock = itertools.count()
 
@@ -212,7 +215,9 @@ def is_plain(value: Value) -> bool:
         return all(map(is_plain, value))
     if isinstance(value, enum.Enum):
         return not isinstance(value, Marker)
-    return type(value) in _PLAIN_TYPES or isinstance(value, np.number | np.bool_ | np.dtype | type)
+    return type(value) in _PLAIN_TYPES or isinstance(
+        value, (np.number, np.bool_, type, *DESCRIPTIONS)
+    )
 
 
 def kind_of(value: Value) -> type:

@@ -38,7 +38,7 @@ class Watch:
 
 
 def keys_of(container: Any, _: object) -> object:
-    return tuple(container) if isinstance(container, dict) else len(container)
+    return tuple(container) if isinstance(container, dict | set) else len(container)
 
 
 def bytes_of(array: Any, _: object) -> object:

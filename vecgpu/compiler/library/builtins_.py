@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from vecgpu.compiler import attributes, casts, operators
+from vecgpu.compiler import attributes, calls, casts, operators, python_numbers
 from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.forms import cases_of
 from vecgpu.compiler.iteration import sequence_of, stepped, unpacked
+from vecgpu.compiler.library import numpy_math
 from vecgpu.compiler.library.table import implements, pure
 from vecgpu.compiler.operators import ADD, FLOOR_DIV, MOD, SUB, operate, truth
-from vecgpu.compiler.storage import atom_of
 from vecgpu.compiler.subscripts import either
 from vecgpu.compiler.trace import Case, Trace
 from vecgpu.compiler.values import (
@@ -24,6 +25,7 @@ from vecgpu.compiler.values import (
     Entries,
     Iterator,
     List,
+    Raised,
     Sequence,
     Symbolic,
     Union,
@@ -70,14 +72,17 @@ def _divmod(trace: Trace, a: Value, b: Value, /) -> Value:
 
 
 @implements(round)
-def _round(trace: Trace, value: Value, /) -> Value:
-    def run(case: Value) -> Value:
+def _round(trace: Trace, number: Value, ndigits: Value = None) -> Value:
+    def run(case: Value, digits: Value) -> Value:
         if isinstance(case, Array) or kind_of(case) is np.bool_:
             trace.throw(TypeError, f"type {kind_of(case).__name__} doesn't define __round__")
-        x = atom_of(casts.require_number(trace, case))
-        return casts.to_int(trace, number(trace.op("rint", x) if x.dtype.kind == "f" else x))
+        case = casts.require_number(trace, case)
+        if digits is None or casts.is_python_number(case):
+            places = digits if digits is None else casts.to_index(trace, digits)
+            return python_numbers.rounded(trace, case, places)
+        return numpy_math.rounded(trace, case, digits)
 
-    return trace.dispatch(run, value)
+    return trace.dispatch(run, number, ndigits)
 
 
 def _extreme(better: operators.Operator, trace: Trace, *args: Value) -> Value:
@@ -97,7 +102,7 @@ implements(max)(partial(_extreme, operators.GT))
 @implements(sum)
 def _sum(trace: Trace, iterable: Value, /, start: Value = 0) -> Value:
     for item in unpacked(trace, iterable):
-        if _SUM_IS_COMPENSATED and kind_of(item) is float:
+        if _SUM_IS_COMPENSATED and any(kind_of(x) is float for _, x in cases_of(item, trace.flow)):
             trace.outside.inexact = True
         start = operate(trace, ADD, start, item)
     return start
@@ -193,6 +198,19 @@ def _zip(trace: Trace, first: Value, /, *others: Value, strict: Value = False) -
     )
 
 
+@implements(map)
+def _map(trace: Trace, function: Value, iterable: Value, /) -> Value:
+    # Another function may have effects, and they would depend on when its items are taken.
+    if not any(function is kind for kind in (bool, int, float, abs, round)):
+        raise Refusal("Kernels map only `bool`, `int`, `float`, `abs` and `round`", "Use a loop")
+    items = _sequence(trace, iterable)
+
+    def converted(at: Value) -> Value:
+        return calls.call(trace, function, [items.item(at)], {})
+
+    return Iterator(Sequence(items.length, converted, items.verify))
+
+
 @implements(reversed)
 def _reversed(trace: Trace, sequence: Value, /) -> Value:
     items = _sequence(trace, sequence)
@@ -203,7 +221,7 @@ def _reversed(trace: Trace, sequence: Value, /) -> Value:
 
 
 def _type_of(value: Value) -> type:
-    kind = kind_of(value)
+    kind = value.kind if isinstance(value, Raised) else kind_of(value)
     if issubclass(kind, Symbolic):
         raise Refusal("Kernels cannot test the type of this value")
     return kind

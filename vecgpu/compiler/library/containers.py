@@ -50,6 +50,17 @@ def _copy(trace: Trace, x: Value) -> Value:
     return trace.dispatch(run, x)
 
 
+@implements(copy.deepcopy)
+def _deepcopy(trace: Trace, x: Value) -> Value:
+    def run(case: Value) -> Value:
+        parts = items_of(trace, case) if isinstance(case, tuple | List) else ()
+        if isinstance(case, Dict) or not all(map(is_number, parts)):
+            raise Refusal("Kernels deep-copy only arrays and flat lists", "Copy each part")
+        return _copy(trace, case)
+
+    return trace.dispatch(run, x)
+
+
 def _dict_from(trace: Trace, entries: Entries) -> Value:
     return trace.new_dict(dict(zip(entries.keys, map(forced, entries.values), strict=True)))
 
@@ -88,6 +99,8 @@ def _update(trace: Trace, cell: Dict, other: Value = (), /, **entries: Value) ->
             pairs = [(key, subscripts.get_item(trace, case, key)) for key in keys_of(trace, case)]
         else:
             pairs = [unpacked(trace, pair) for pair in unpacked(trace, case)]
+        if any(len(pair) != 2 for pair in pairs):
+            trace.throw(ValueError, "a dict is made from pairs")
         for key, value in [*pairs, *entries.items()]:
             subscripts.set_item(trace, cell, key, value)
 

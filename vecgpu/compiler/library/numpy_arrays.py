@@ -31,7 +31,7 @@ from vecgpu.compiler.values import (
 
 ARRAY_LIKE = (np.ndarray, np.generic)
 
-pure(np.arange, np.linspace, np.eye, np.identity, np.dtype)
+pure(np.arange, np.linspace, np.eye, np.identity, np.dtype, np.finfo, np.iinfo)
 
 
 def known(trace: Trace, value: Value, what: str) -> Any:
@@ -79,7 +79,9 @@ def _scalar_type(kind: type, trace: Trace, value: Value = 0, /) -> Value:
 
 
 def _unwrapped(trace: Trace, value: Value) -> Value:
-    return trace.dispatch(lambda x: x if x.shape else number(element(trace, x, ())), value)
+    return trace.dispatch(
+        lambda x: x if x.shape else number(element(trace, x, ()), x.dtype.type), value
+    )
 
 
 for _kind in set(np.sctypeDict.values()):
@@ -171,6 +173,28 @@ method("size", *ARRAY_LIKE, is_property=True)(lambda trace, a: math.prod(arrays.
 method("dtype", *ARRAY_LIKE, is_property=True)(lambda trace, a: as_array(trace, a).dtype)
 
 
+@method("T", *ARRAY_LIKE, is_property=True)
+def _transposed(trace: Trace, a: Value) -> Value:
+    if len(arrays.shape_of(a)) < 2:
+        return a
+    trace.outside.inexact = True  # NumPy sums in memory order, and kernels in index order
+    return Array(a.buffer, a.shape[::-1], a.strides[::-1], a.offset)
+
+
+@implements(np.squeeze)
+@method("squeeze", np.ndarray)
+def _squeeze(trace: Trace, a: Value) -> Value:
+    def run(x: Array) -> Value:
+        kept = [axis for axis, length in enumerate(x.shape) if length != 1]
+        shape, strides = (tuple(part[axis] for axis in kept) for part in (x.shape, x.strides))
+        return Array(x.buffer, shape, strides, x.offset)
+
+    def unless_scalar(case: Value) -> Value:
+        return case if issubclass(kind_of(case), np.generic) else with_arrays(trace, run, case)
+
+    return trace.dispatch(unless_scalar, a)
+
+
 def reshaped(trace: Trace, array: Array, shape: Shape) -> Array:
     shape = trace.python(np.broadcast_to(False, array.shape).reshape, shape).shape
     if not array.contiguous:
@@ -192,7 +216,10 @@ def _reshape(trace: Trace, a: Value, shape: Value, *more: Value) -> Value:
 @implements(np.ravel)
 @method("ravel", *ARRAY_LIKE)
 def _ravel(trace: Trace, a: Value) -> Value:
-    return _reshape(trace, a, -1)
+    def run(array: Array) -> Value:
+        return reshaped(trace, array if array.contiguous else storage.copied(trace, array), (-1,))
+
+    return with_arrays(trace, run, a)
 
 
 @method("flatten", *ARRAY_LIKE)

@@ -8,14 +8,14 @@ import numpy as np
 
 from vecgpu.compiler import arrays, storage, ufuncs
 from vecgpu.compiler.arrays import as_array, call_ufunc, with_arrays, with_operands
-from vecgpu.compiler.casts import is_python_number
+from vecgpu.compiler.casts import is_python_number, to_index
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.ir import BOOL, Atom
 from vecgpu.compiler.library.numpy_arrays import ARRAY_LIKE, known
 from vecgpu.compiler.library.table import implements, method, pure
 from vecgpu.compiler.storage import Index
 from vecgpu.compiler.trace import Trace
-from vecgpu.compiler.values import Array, Value, kind_of
+from vecgpu.compiler.values import Array, Scalar, Value, kind_of, number
 
 pure(np.clip, inputs=3)
 pure(np.round, np.around, inputs=2)
@@ -44,6 +44,10 @@ def _clip(trace: Trace, a: Value, a_min: Value, a_max: Value) -> Value:
             limits = np.iinfo(array.dtype)
             low = None if type(low) is int and low <= limits.min else low
             high = None if type(high) is int and high >= limits.max else high
+            if isinstance(low, Scalar) and low.kind is int:
+                low = number(ufuncs.RULES[np.maximum](trace, low.var, np.int64(limits.min)), int)
+            if isinstance(high, Scalar) and high.kind is int and limits.bits < 64:
+                high = number(ufuncs.RULES[np.minimum](trace, high.var, np.int64(limits.max)), int)
         if low is None and high is None:
             return call_ufunc(trace, np.positive, array)
         if low is None or high is None:
@@ -54,9 +58,15 @@ def _clip(trace: Trace, a: Value, a_min: Value, a_max: Value) -> Value:
     def between(*operands: Value) -> Value:
         dtype = _result_type(*operands)
         readers = [arrays.reader(trace, operand, dtype) for operand in operands]
+        # NumPy's loop for single bounds breaks the tie between 0.0 and -0.0 the other way.
+        has_many_bounds = any(isinstance(x, Array) and x.size > 1 for x in operands[1:])
 
         def value_at(index: Index) -> Atom:
             x, low, high = (read_at(index) for read_at in readers)
+            if has_many_bounds:
+                return ufuncs.RULES[np.minimum](
+                    trace, ufuncs.RULES[np.maximum](trace, x, low), high
+                )
             x = trace.select(trace.any(trace.op("lt", x, low), trace.is_nan(low)), low, x)
             return trace.select(trace.any(trace.op("lt", high, x), trace.is_nan(high)), high, x)
 
@@ -88,8 +98,8 @@ def _where(trace: Trace, condition: Value, x: Value, y: Value, /) -> Value:
 
 @implements(np.round, np.around)
 @method("round", *ARRAY_LIKE)
-def _round(trace: Trace, a: Value, decimals: Value = 0) -> Value:
-    digits = known(trace, decimals, "The number of decimals")
+def rounded(trace: Trace, a: Value, decimals: Value = 0) -> Value:
+    digits = known(trace, to_index(trace, decimals), "The number of decimals")
 
     def run(array: Array) -> Value:
         if array.dtype.kind in "iu" and digits >= 0:
@@ -100,7 +110,7 @@ def _round(trace: Trace, a: Value, decimals: Value = 0) -> Value:
             return call_ufunc(trace, np.rint, array)
         scale, unscale = (np.multiply, np.divide) if digits > 0 else (np.divide, np.multiply)
         factor = 10.0 ** abs(digits)
-        rounded = call_ufunc(trace, np.rint, call_ufunc(trace, scale, array, factor))
-        return call_ufunc(trace, unscale, rounded, factor)
+        whole = call_ufunc(trace, np.rint, call_ufunc(trace, scale, array, factor))
+        return call_ufunc(trace, unscale, whole, factor)
 
     return with_arrays(trace, run, a)

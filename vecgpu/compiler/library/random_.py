@@ -130,7 +130,8 @@ def _integers(
     limits = np.iinfo(chosen)
 
     def run(start: Value, end: Value) -> Value:
-        shape = _shape(trace, size, start, end)
+        is_none_wanted = size is not None and 0 in known_shape(trace, size)
+        shape = _shape(trace, size, *(() if is_none_wanted else (start, end)))
         # NumPy cuts narrow integers from one 32-bit draw, for as long as the call lasts.
         spare = (trace.copy(np.uint64(0)),) if chosen.itemsize < 4 else ()
 

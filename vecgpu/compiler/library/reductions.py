@@ -13,6 +13,7 @@ from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.ir import FLOAT64, SMALL_ARRAY, Atom
 from vecgpu.compiler.library.numpy_arrays import ARRAY_LIKE, known, reshaped
 from vecgpu.compiler.library.table import implements, method, pure
+from vecgpu.compiler.products import matrix_product
 from vecgpu.compiler.storage import Index, atom_of, element
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import Array, Value, number
@@ -38,8 +39,7 @@ def _reduce(reducer: Reducer, trace: Trace, a: Value, axis: Value = None) -> Val
         shape = array.shape[:at] + array.shape[at + 1 :]
 
         def value_at(index: Index) -> Atom:
-            start = storage.position(trace, array, [*index[:at], 0, *index[at:]])
-            line = Array(array.buffer, (array.shape[at],), (array.strides[at],), start)
+            line = storage.line(trace, array, at, index)
             # NumPy adds in pairs only along the axis that it iterates innermost.
             is_outer = any(length > 1 for length in array.shape[at + 1 :])
             return (
@@ -48,7 +48,8 @@ def _reduce(reducer: Reducer, trace: Trace, a: Value, axis: Value = None) -> Val
                 else reducer(trace, line)
             )
 
-        dtype = value_at([0] * len(shape)).dtype
+        sample = storage.in_variables(trace.flow, array.dtype, (1,), [array.dtype.type(0)])
+        dtype = reducer(trace, sample).dtype
         return arrays.array_or_scalar(trace, dtype, shape, value_at)
 
     return with_arrays(trace, run, a)
@@ -168,19 +169,8 @@ def _array_equal(trace: Trace, a1: Value, a2: Value) -> Value:
     return with_arrays(trace, run, a1, a2)
 
 
-@implements(np.dot)
-@method("dot", np.ndarray)
-def _dot(trace: Trace, a: Value, b: Value) -> Value:
-    def run(x: Array, y: Array) -> Value:
-        if len(x.shape) != 1 or len(y.shape) != 1:
-            raise Refusal("In a kernel, `np.dot` takes two vectors")
-        if x.shape != y.shape:
-            trace.throw(ValueError, f"shapes {x.shape} and {y.shape} not aligned")
-        products = call_ufunc(trace, np.multiply, x, y)
-        trace.outside.inexact |= products.dtype.kind == "f"  # BLAS has its own order
-        return number(fold(trace, np.add, products, products.dtype.type(0)))
-
-    return with_arrays(trace, run, a, b)
+implements(np.dot, np.matmul)(matrix_product)
+method("dot", np.ndarray)(matrix_product)
 
 
 @implements(np.linalg.norm)
@@ -193,7 +183,7 @@ def _norm(trace: Trace, x: Value, ord: Value = None) -> Value:
         floats = array if array.dtype.kind == "f" else arrays.cast_array(trace, array, FLOAT64)
         flat = reshaped(trace, floats, (-1,))
         if order in (None, 2):
-            return call_ufunc(trace, np.sqrt, _dot(trace, flat, flat))
+            return call_ufunc(trace, np.sqrt, matrix_product(trace, flat, flat))
         sizes = call_ufunc(trace, np.absolute, flat)
         return number(_REDUCERS["sum" if order == 1 else "max"](trace, sizes))
 

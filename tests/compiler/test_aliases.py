@@ -1,0 +1,125 @@
+"""Two names for one object: exact within a call, and exact or refused across calls."""
+
+import numpy as np
+import pytest
+
+from tests.compiler.toy import Toy, assert_matches, refusal
+
+
+class Views(Toy):
+    size = 3
+
+    def start(self):
+        self.grid = np.zeros((self.size, self.size))
+
+    def bump(self, row):
+        row += 1
+
+    def play(self, a):
+        same, row, column = np.asarray(self.grid), self.grid[a % 3], self.grid[:, 1]
+        element, snapshot = self.grid[0, 0], self.grid.copy()
+        self.bump(row)
+        column *= 0.5
+        same[same > 2] = -1
+        same.reshape(-1)[a] -= 3
+        self.grid.ravel()[0] += 1
+        self.grid.flatten()[1] = 99
+        self.grid[:, 1:].ravel()[0] = 99
+        self.grid[0], self.grid[1] = self.grid[1], self.grid[0]
+        for line in self.grid:
+            line[2] += line[0]
+        return {"change": self.grid - snapshot, "row": row.copy(), "element": element}
+
+
+class ViewsInMemory(Views):
+    size = 7
+
+
+class Lists(Toy):
+    def play(self, a):
+        first = second = [a]
+        second += [2]
+        third = first + []  # noqa: RUF005
+        third[0] = -1
+        rows = [[0, 0]] * 2
+        rows[a % 2][0] = a
+        pair = other = (a,)
+        other += (1,)
+        holder = {"list": first}
+        holder["list"][1] *= a
+        return {"all": np.array([*first, *third, *rows[0], *rows[1], len(pair), len(other)])}
+
+
+class HarmlessAcrossCalls(Toy):
+    def __init__(self):
+        self.home = np.array([1.0, 2.0])
+
+    def start(self):
+        self.position = self.previous = self.home
+
+    def play(self, a):
+        self.previous = self.position
+        self.position = self.position + a
+        self.position[0] *= 0.5
+        return {"moved": self.position - self.previous}
+
+
+@pytest.mark.parametrize("env", [Views, ViewsInMemory, Lists, HarmlessAcrossCalls])
+def test_equals_python(env):
+    assert_matches(env)
+
+
+class SharedByReset(Toy):
+    def start(self):
+        self.position = self.origin = np.zeros(2)
+
+    def play(self, a):
+        self.position += a  # here
+        return {"moved": self.position - self.origin}
+
+
+class SharedByInit(Toy):
+    def __init__(self):
+        self.grid = np.zeros((2, 2))
+        self.row = self.grid[0]
+
+    def play(self, a):
+        self.grid[0, 0] = a  # here
+        return {"x": self.row[0]}
+
+
+class StartOverwritten(Toy):
+    def __init__(self):
+        self.home = [0, 0]
+
+    def start(self):
+        self.position = self.home
+
+    def play(self, a):
+        self.position[0] += a  # here
+
+
+class SharedOnSomePaths(Toy):
+    def start(self):
+        self.left, self.right = np.zeros(2), np.zeros(2)
+
+    def play(self, a):
+        chosen = self.left if a else self.right
+        chosen[0] += 1  # here
+        return {"x": self.left[0]}
+
+
+class RepeatedRows(Toy):
+    def start(self):
+        self.rows = [[0, 0]] * 2
+
+    def play(self, a):
+        self.rows[0][0] = a  # here
+        return {"x": self.rows[1][0]}
+
+
+@pytest.mark.parametrize(
+    "env", [SharedByReset, SharedByInit, StartOverwritten, SharedOnSomePaths, RepeatedRows]
+)
+def test_writing_to_a_lasting_alias_is_refused(env):
+    assert ".copy()" in refusal(env)

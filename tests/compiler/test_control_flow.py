@@ -1,0 +1,279 @@
+"""Branches, loops, exceptions and calls do what they do in Python."""
+
+import enum
+import functools
+import math
+
+import numpy as np
+import pytest
+
+from tests.compiler.toy import Toy, assert_matches, refusal
+
+
+class Branches(Toy):
+    def start(self):
+        self.x = 0
+
+    def sign(self, x):
+        if x > 2:
+            return 1
+        elif x < 0:
+            return -1.5
+        return None
+
+    def play(self, a):
+        self.x += a - 2
+        sign = self.sign(self.x)
+        if sign is None:
+            return {"early": True}
+        if ((twice := 2 * a) > 4 and not 0 < self.x <= 6) or a == 0:
+            self.x //= 2
+        match a:
+            case 0:
+                picked = 10
+            case 1 | 2 if self.x > 3:
+                picked = 20
+            case other:
+                picked = -other
+        match (a % 2, sign):
+            case (0, None) | (1, 1):
+                picked += 1
+            case (odd, -1.5):
+                picked += odd
+        return {"sign": float(sign), "twice": twice, "or": self.x or a, "picked": picked}
+
+
+class Loops(Toy):
+    def play(self, a):
+        total = found = 0
+        for i in range(a):
+            if i == 1:
+                continue
+            for j in range(i, 7, 2):
+                if i * j > 12:
+                    break
+                total += j
+            else:
+                total += 100
+        n, rounds = 3 + 5 * a, 0
+        while n != 1:
+            n = 3 * n + 1 if n % 2 else n // 2
+            rounds += 1
+            if rounds == 100:
+                break
+        else:
+            found = rounds
+        p, q = 0, 1
+        for _ in range(40 + a):
+            p, q = q, p + q
+        while True:
+            a += 3
+            if a > 9:
+                break
+        return {"total": total, "found": found, "fibonacci": p, "a": a, "first": self.first(a)}
+
+    def first(self, a):
+        for k, weight in enumerate((3, 11.5, 7, 12)):
+            if weight > a:
+                return k
+        return -1
+
+
+class TypesInLoops(Toy):
+    def play(self, a):
+        x, best, pair = 1, None, (0, 0)
+        for i in range(a):
+            x = x * np.float32(1.1) if i == 2 else x / 3 if i else x + 1
+            if best is None or i % 3 > best:
+                best = i % 3
+            pair = pair[1], x
+        self.x, self.best, self.pair = x, best, pair
+        return {"x": float(x)}
+
+
+class TooFar(ValueError):
+    pass
+
+
+class Exceptions(Toy):
+    def check(self, a):
+        if a == 4:
+            raise TooFar(f"{a} is too far")
+        assert a != 5
+        return [1, 2, 3][a] / a
+
+    def play(self, a):
+        steps = 0
+        try:
+            try:
+                steps += 1
+                value = self.check(a)
+                steps += 10
+            except (IndexError, KeyError):
+                value = -1.0
+            except ZeroDivisionError:
+                raise
+            else:
+                steps += 100
+        except ValueError as error:
+            value = -2.0 if isinstance(error, TooFar) else -2.5
+        except Exception:
+            value = -3.0
+        for i in range(a):
+            try:
+                steps += math.sqrt(2 - i) > 0
+            except ValueError:
+                break
+        return {"value": value, "steps": steps}
+
+
+def scaled(x, factor=2, *more, offset=0.5, **named):
+    return x * factor + sum(more) + offset + named.get("bonus", 0)
+
+
+def logged(method):
+    @functools.wraps(method)
+    def wrapper(self, *args):
+        self.calls += 1
+        return method(self, *args)
+
+    return wrapper
+
+
+class Parent(Toy):
+    GAIN = 3
+
+    def start(self):
+        self.calls, self._level, self.__secret = 0, 0.0, 1
+
+    @property
+    def level(self):
+        return self._level
+
+    @level.setter
+    def level(self, value):
+        self._level = min(value, 9.0)
+
+    @staticmethod
+    def half(x):
+        return x / 2
+
+    @classmethod
+    def gain(cls):
+        return cls.GAIN
+
+    def play(self, a):
+        self.__secret += a
+        return {"secret": self.__secret}
+
+
+class Calls(Parent):
+    GAIN = 5
+
+    @logged
+    def play(self, a):
+        def shifted(x):
+            return x + shift
+
+        shift = a
+        before = shifted(1)
+        shift = -a
+        self.level += self.half(a)
+        operation = (lambda x: x + 1) if a % 2 else shifted
+        first, *rest = (a, 1, 2)
+        return {
+            **super().play(a),
+            "closure": before * operation(2) + first * len(rest),
+            "arguments": scaled(a) + scaled(a, 3, *rest, offset=1, **{"bonus": self.gain()}),
+            "level": self.level,
+            "calls": self.calls,
+        }
+
+
+class Comprehensions(Toy):
+    def play(self, a):
+        i = 7
+        table = [[i * j + a for i in range(3)] for j in range(3) if j != 1]
+        return {
+            "flat": np.array([x for row in table for x in row]),
+            "any": any(x > 6 for x in table[1]),
+            "all": all(6 // x for x in (a + 7, 0)),
+            "count": sum(1 for x in table[1] if x % 3),
+            "outer": i,
+            **{f"key{k}": k * a for k in range(2)},
+        }
+
+
+class Mode(enum.Enum):
+    IDLE = 0
+    BUSY = 1
+    DONE = 2
+
+
+class Move(enum.IntEnum):
+    LEFT = 0
+    RIGHT = 1
+
+
+class Tags(Toy):
+    NEXT = {"red": "green", "green": "amber", "amber": "red"}
+
+    def start(self):
+        self.light, self.mode = "red", Mode.IDLE
+
+    def play(self, a):
+        if a == Move.RIGHT or self.mode is Mode.DONE:
+            self.light = self.NEXT[self.light]
+        if self.light in ("red", "amber"):
+            self.mode = Mode(a % 3)
+        return {
+            "go": self.light == "green",
+            "mode": self.mode.value,
+            "busy": self.mode == Mode.BUSY,
+            "move": Move(a % 2) + 1,
+            "length": len(self.light.upper()),
+        }
+
+
+@pytest.mark.parametrize(
+    "env", [Branches, Loops, TypesInLoops, Exceptions, Calls, Comprehensions, Tags]
+)
+def test_equals_python(env):
+    assert_matches(env)
+
+
+class Recursive(Toy):
+    def play(self, a):
+        return self.play(a - 1) if a else {}  # here
+
+
+class Generating(Toy):
+    def numbers(self):  # here
+        yield 1
+
+    def play(self, a):
+        return {"sum": sum(self.numbers())}
+
+
+class Filtering(Toy):
+    def play(self, a):
+        return {"count": len([i for i in range(4) if i < a])}  # here
+
+
+class Managed(Toy):
+    def play(self, a):
+        with np.errstate(all="raise"):  # here
+            return {"x": 1 / np.float64(a)}
+
+
+@pytest.mark.parametrize(
+    ("env", "reason"),
+    [
+        (Recursive, "nested deeper"),
+        (Generating, "generators"),
+        (Filtering, "length depend"),
+        (Managed, "this statement"),
+    ],
+)
+def test_what_is_outside_the_subset_is_refused(env, reason):
+    assert reason in refusal(env)
