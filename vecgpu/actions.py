@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
-from vecgpu.arrays import to_numpy
+from vecgpu.arrays import to_numbers, to_numpy
 from vecgpu.batch import AnyArray, Leaf, Mask, flatten, leaves_of
 
 
@@ -47,7 +47,7 @@ class ActionReader:
                 f"but has shape {array.shape}"
             )
         if array.dtype.kind == "O":
-            array = np.array(array.tolist())
+            array = to_numbers(array)
         if array.dtype.kind not in "biuf" or array.shape != expected:
             raise ValueError(f"{leaf.name('actions')} must hold real numbers, not {array.dtype}")
         return array

@@ -81,7 +81,7 @@ def _has_usable_gpu(output: str) -> bool:
     try:
         require_cupy()
     except ImportError as error:
-        warnings.warn(f'device="auto" uses the CPU. {error}', FallbackWarning, stacklevel=4)
+        warnings.warn(f'device="auto" uses the CPU. {error}', FallbackWarning, stacklevel=5)
         return False
     return True
 
@@ -136,9 +136,15 @@ def to_numpy(value: Any) -> np.ndarray[Any, Any]:
     elif is_cupy(value):
         with value.device:  # `get` waits for the current device's stream
             value = value.get()
-    elif isinstance(value, list | tuple) and value and not isinstance(value[0], int | float):
+    elif isinstance(value, list | tuple) and not {int, float}.issuperset(map(type, value)):
         value = [item if np.isscalar(item) else to_numpy(item) for item in value]
     return np.asarray(value)
+
+
+def to_numbers(value: Any) -> np.ndarray[Any, Any]:
+    """`to_numpy`, which also unpacks an object array that holds numbers or arrays."""
+    array = to_numpy(value)
+    return to_numpy(array.tolist()) if array.dtype.hasobject else array
 
 
 def converter(placement: Placement, from_device: bool, copy: bool) -> Converter:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 
 from vecgpu.arrays import to_numpy
-from vecgpu.batch import Batch, Fields, Mask, flatten, leaves_of, nest
+from vecgpu.batch import Batch, Fields, Mask, flatten, leaves_of, nest, per_copy
 from vecgpu.engine import Engine, Settings, check_none_ended
 from vecgpu.limits import check_host_memory
 from vecgpu.pool.recorder import Recorder, batch_over, conformed
@@ -63,6 +64,7 @@ class EntryPointEngine(Engine):
         super().__init__(settings, envs.single_observation_space, envs.single_action_space, envs)
         self.batched_observation_space = envs.observation_space
 
+        self._has_parts = isinstance(self.observation_space, spaces.Dict | spaces.Tuple)
         self._ended = np.zeros(count, bool)
         self._current = Recorder(self.observation_space, count)
         is_same_step = settings.autoreset_mode is AutoresetMode.SAME_STEP
@@ -116,6 +118,15 @@ class EntryPointEngine(Engine):
         observations, final_infos = infos.pop("final_obs", None), infos.pop("final_info", {})
         infos.pop("_final_obs", None)
         infos.pop("_final_info", None)
+        if observations is None and ended.any():
+            raise ValueError(
+                f"{type(self._envs).__name__} ended an episode with same-step autoreset, "
+                'but did not report infos["final_obs"]'
+            )
+        # Gymnasium's own give an object array. Others give a batch, shaped like the observation.
+        if isinstance(observations, dict | tuple) and self._has_parts:
+            leaves = flatten(self.observation_space, observations, 'infos["final_obs"]')
+            observations = list(per_copy(self.observation_space, leaves, len(ended)))
         for index in np.flatnonzero(ended).tolist():
             self._final.record(index, observations[index], None)
         self._final.infos.record_batch(final_infos)

@@ -111,6 +111,8 @@ def snapshot(value: Any) -> Any:
         return type(value)(map(snapshot, value))
     if is_tensor(value) or is_cupy(value):
         value = to_numpy(value)
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        return np.fromiter(map(snapshot, value.flat), object).reshape(value.shape)
     return value.copy() if isinstance(value, np.ndarray) else value
 
 

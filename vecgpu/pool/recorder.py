@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.vector import AutoresetMode
 
-from vecgpu.arrays import to_numpy
+from vecgpu.arrays import to_numbers
 from vecgpu.batch import Batch, Final, Leaf, flatten, leaves_of
 from vecgpu.engine import Settings
 from vecgpu.pool.info_table import InfoTable
@@ -58,7 +58,7 @@ def batch_over(current: Recorder, final: Recorder, settings: Settings) -> Batch:
 
 
 def conformed(leaf: Leaf, value: Any, batch_shape: tuple[int, ...] = ()) -> np.ndarray[Any, Any]:
-    array, name = to_numpy(value), leaf.name("The observation")
+    array, name = to_numbers(value), leaf.name("The observation")
     if array.shape != (*batch_shape, *leaf.shape):
         raise ValueError(
             f"{name} has shape {array.shape}, but its space has {(*batch_shape, *leaf.shape)}"
@@ -70,7 +70,7 @@ def conformed(leaf: Leaf, value: Any, batch_shape: tuple[int, ...] = ()) -> np.n
 
 def one_number(value: Any, name: str) -> Any:
     """A reward or flag that is not a plain number, such as a tensor or an array of length 1."""
-    array = to_numpy(value)
+    array = to_numbers(value)
     if array.size != 1 or array.dtype.kind not in "biufO" or value is None:
         raise ValueError(f"The {name} must be one number, not {value!r}")
     return array.item()

@@ -103,8 +103,14 @@ class SyncEngine(Engine):
         )
 
     def close(self) -> None:
+        failures = []
         for env in self._envs:
-            env.close()
+            try:
+                env.close()
+            except Exception as error:
+                failures.append(error)
+        if failures:
+            raise failures[0]
 
 
 def for_each(envs: Iterable[tuple[int, Env]], action: Callable[[int, Env], Any]) -> tuple[Any, ...]:
