@@ -37,7 +37,8 @@ class Copies:
 
         if recipe.spec is not None and recipe.spec.entry_point is None:
             raise CompileError(
-                f"{recipe.spec.id} has only a vector entry point, and no env to compile."
+                f"{recipe.spec.id} has only a vector entry point, and no env to compile. "
+                'Pass vectorization_mode="vector_entry_point" to run that.'
             )
         first = recipe.instances(1)[0]
         check_compilable(first)

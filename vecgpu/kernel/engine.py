@@ -7,7 +7,7 @@ that, or the caller, changes something that the kernel took as fixed, it is comp
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
@@ -77,6 +77,9 @@ class KernelEngine(Engine):
             self.upkeep.machine.synchronize()
         finally:
             self.is_ready &= not self.upkeep.machine.is_faulted
+
+    def active(self) -> AbstractContextManager[object]:
+        return self.upkeep.machine.device.active()
 
     def info_fields(self) -> Fields:
         return self.upkeep.machine.batch.info
