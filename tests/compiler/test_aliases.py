@@ -118,8 +118,25 @@ class RepeatedRows(Toy):
         return {"x": self.rows[1][0]}
 
 
+class ViewOnlyInCOrder(Toy):
+    def start(self):
+        self.grid = np.zeros((2, 3)).T * 2
+
+    def play(self, a):
+        self.grid.ravel()[0] = a  # here
+        return {"x": self.grid[0, 0]}
+
+
 @pytest.mark.parametrize(
-    "env", [SharedByReset, SharedByInit, StartOverwritten, SharedOnSomePaths, RepeatedRows]
+    "env",
+    [
+        SharedByReset,
+        SharedByInit,
+        StartOverwritten,
+        SharedOnSomePaths,
+        RepeatedRows,
+        ViewOnlyInCOrder,
+    ],
 )
 def test_writing_to_a_lasting_alias_is_refused(env):
     assert ".copy()" in refusal(env)

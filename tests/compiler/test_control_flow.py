@@ -88,7 +88,10 @@ class TypesInLoops(Toy):
                 best = i % 3
             pair = pair[1], x
         self.x, self.best, self.pair = x, best, pair
-        return {"x": float(x)}
+        row = np.ones(3) if a % 2 else np.ones(3, np.float32)
+        for i, item in enumerate(row):
+            row[(i + 1) % 3] += item
+        return {"x": float(x), "row": row.astype(float)}
 
 
 class TooFar(ValueError):
@@ -266,13 +269,27 @@ class Managed(Toy):
             return {"x": 1 / np.float64(a)}
 
 
+class Lenient(enum.Enum):
+    ONLY = 0
+
+    @classmethod
+    def _missing_(cls, value):
+        return cls.ONLY
+
+
+class Defaulting(Toy):
+    def play(self, a):
+        return {"x": Lenient(a).value}  # here
+
+
 @pytest.mark.parametrize(
     ("env", "reason"),
     [
         (Recursive, "nested deeper"),
         (Generating, "generators"),
         (Filtering, "length depend"),
-        (Managed, "this statement"),
+        (Managed, "`with`"),
+        (Defaulting, "_missing_"),
     ],
 )
 def test_what_is_outside_the_subset_is_refused(env, reason):

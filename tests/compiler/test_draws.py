@@ -130,5 +130,14 @@ class Shuffles(Toy):
         return {"x": self.np_random.permutation(3)}  # here
 
 
+class KeepsGenerator(Toy):
+    def start(self):
+        self.rng = self.np_random  # here
+
+
+def test_keeping_the_generator_in_another_attribute_is_refused():
+    assert "keeps the generator" in refusal(KeepsGenerator)
+
+
 def test_a_draw_that_kernels_lack_is_refused():
     assert "permutation" in refusal(Shuffles)

@@ -61,6 +61,7 @@ class Containers(Toy):
         self.window.append(a / 2)
         self.window.pop(0)
         self.window = [*self.window[1:], self.window[0]]
+        self.window[:2] = self.window[1::-1]
         self.cell = (self.cell[1], a)
         self.rows[a % 2][a % 3] += a
         self.stock["wood" if a % 2 else "gold"] += 1

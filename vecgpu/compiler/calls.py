@@ -124,6 +124,9 @@ def _fresh(trace: Trace, result: Any) -> Value:
 
 
 def _enum_member(trace: Trace, cls: Any, value: Value) -> Value:
+    if inspect.getattr_static(cls, "_missing_") is not vars(enum.Enum)["_missing_"]:
+        raise Refusal(f"`{cls.__name__}` defines `_missing_`", "Look the member up in a dict")
+
     def is_value(member: enum.Enum) -> Value:
         return truth(trace, operate(trace, EQ, value, member.value))
 

@@ -18,7 +18,7 @@ from vecgpu.compiler.flow import NO_FLOW
 from vecgpu.compiler.forms import Form, Signature, Variant, children, signature
 from vecgpu.compiler.ir import UINT8, Memory
 from vecgpu.compiler.joins import MAX_VARIANTS
-from vecgpu.compiler.values import Shape, Symbolic, Unusable, describe, dtype_of
+from vecgpu.compiler.values import GENERATOR, Shape, Symbolic, Unusable, describe, dtype_of
 
 Rows = Mapping[Memory, np.ndarray[Any, Any]]
 
@@ -100,6 +100,8 @@ def _check(name: str, variants: list[Variant]) -> None:
         family, detail = variant.signature
         if family == "constant" and isinstance(detail[1], Unusable):
             raise Refusal(detail[1].reason)
+        if family == "constant" and detail[1] is GENERATOR:
+            raise Refusal(f"`self.{name}` keeps the generator", "Draw from `self.np_random` itself")
         if family == "object" or (family == "constant" and isinstance(detail[1], Symbolic)):
             raise Refusal(
                 f"`self.{name}` changes, or differs between copies, and holds "

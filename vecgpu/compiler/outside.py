@@ -77,6 +77,7 @@ class Outside:
         self.global_generators: set[str] = set()
         self.random_bindings: dict[Hashable, Watch] = {}
         self.inexact = False
+        self.has_transposes = False
 
         self._has_consent = has_consent
         self._adopted: dict[int, tuple[object, Value]] = {}
@@ -86,6 +87,17 @@ class Outside:
         """Record a way in which the kernel departs from the Python."""
         where = f"{self.stack[-1].file}:{self.stack[-1].line}: " if self.stack else ""
         self.notes[where + change] = None
+
+    def note_transpose(self) -> None:
+        """NumPy passes an array's memory order on to results, and kernels know only C order.
+
+        It decides how sums round, and whether `reshape` gives a view.
+        """
+        self.has_transposes = self.inexact = True
+
+    def check_order(self, thing: object) -> None:
+        if isinstance(thing, np.ndarray) and not thing.flags.c_contiguous and thing.ndim > 1:
+            self.note_transpose()
 
     def require_consent(self, change: str) -> None:
         if not self._has_consent:
@@ -167,6 +179,7 @@ class Outside:
             return tuple(self.adopt(item, owner) for item in thing)
         if type(thing) is np.ndarray and is_kernel_dtype(thing.dtype):
             self._watch_whole(watches.bytes_of, thing, owner, thing.nbytes / 512)
+            self.check_order(thing)
             data = thing.flatten()
             return whole(Buffer(data.dtype, data.size, self.table(data), owner, data), thing.shape)
         if type(thing) is list:

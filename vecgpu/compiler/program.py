@@ -128,9 +128,10 @@ class _Compiler:
             self._faults: dict[FaultSite, int] = {}
             self._unset_reads: dict[str, Stack] = {}
             self._slots = self._lay_out()
+            had_transposes = self._outside.has_transposes
             reset = self._trace("reset", self._types.stored)
             step = reset and self._trace("step", self._types.running)
-            if reset and step:
+            if reset and step and had_transposes == self._outside.has_transposes:
                 return self._program(reset, step)
         raise Refusal(
             f"`self.{self._last_widened}` keeps changing its size or layout, and kernel state "
@@ -142,6 +143,7 @@ class _Compiler:
     def _lay_out(self) -> dict[str, layout.Slot]:
         slots = {}
         for name, form in self._types.stored.forms.items():
+            self._outside.check_order(vars(self._env).get(str(name)))
             try:
                 slots[str(name)] = layout.lay_out(str(name), form)
             except Refusal as refusal:

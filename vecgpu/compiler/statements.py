@@ -92,7 +92,8 @@ def _execute(trace: Trace, scope: Scope, node: ast.stmt) -> None:
         case ast.Import() | ast.ImportFrom():
             raise Refusal("Kernels cannot import", "Move the import to the top of the file")
         case _:
-            raise Refusal(f"Kernels do not support this statement ({type(node).__name__})")
+            keyword = "finally" if isinstance(node, ast.Try) else ast.unparse(node).split()[0]
+            raise Refusal(f"Kernels do not support `{keyword}` here")
 
 
 def assign(trace: Trace, scope: Scope, target: ast.expr, value: Value) -> None:

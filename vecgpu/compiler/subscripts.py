@@ -57,7 +57,9 @@ def set_item(trace: Trace, container: Value, key: Value, value: Value) -> None:
             _set_array_item(trace, case, at, value)
         elif isinstance(case, Dict):
             trace.dispatch(partial(_set_entry, trace, case, at, value), trace.contents(case))
-        elif isinstance(case, List) and not isinstance(at, slice):
+        elif isinstance(case, List) and isinstance(at, slice):
+            trace.dispatch(partial(_set_list_slice, trace, case, at), value)
+        elif isinstance(case, List):
             _set_list_item(trace, case, at, value)
         elif case is None or is_number(case) or isinstance(case, tuple):
             trace.throw(TypeError, f"'{kind_of(case).__name__}' does not support item assignment")
@@ -156,6 +158,14 @@ def _set_list_item(trace: Trace, cell: List, key: Value, value: Value) -> None:
         items[at] = value
     else:
         items = [either(trace, trace.op("eq", at, k), value, old) for k, old in enumerate(items)]
+    trace.set_contents(cell, tuple(items))
+
+
+def _set_list_slice(trace: Trace, cell: List, span: slice, value: Value) -> None:
+    if not arrays.is_sequence(value):
+        raise Refusal(f"A slice of a list takes a list or a tuple, not {describe(value)}")
+    items = list(arrays.items_of(trace, cell))
+    trace.python(items.__setitem__, span, arrays.items_of(trace, value))
     trace.set_contents(cell, tuple(items))
 
 

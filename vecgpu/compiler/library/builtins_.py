@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import typing
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -13,7 +14,7 @@ from gymnasium import spaces
 from vecgpu.compiler import attributes, calls, casts, operators, python_numbers
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.forms import cases_of
-from vecgpu.compiler.iteration import sequence_of, stepped, unpacked
+from vecgpu.compiler.iteration import known_length, sequence_of, stepped, unpacked
 from vecgpu.compiler.library import numpy_math
 from vecgpu.compiler.library.table import implements, pure
 from vecgpu.compiler.operators import ADD, FLOOR_DIV, MOD, SUB, operate, truth
@@ -167,10 +168,20 @@ def _range(trace: Trace, first: Value, second: Value = None, step: Value = 1, /)
 
 def _sequence(trace: Trace, iterable: Value) -> Sequence:
     iterable = trace.narrowed(iterable)
-    if isinstance(iterable, Union):
-        # Its cases cannot share one way to get an item, so the items are taken now.
-        iterable = unpacked(trace, iterable)
-    return sequence_of(trace, iterable)
+    if not isinstance(iterable, Union):
+        return sequence_of(trace, iterable)
+
+    # Each item is taken when it is due, since the loop may write to the container.
+    def ask(question: Callable[[Sequence], Value]) -> Value:
+        return trace.dispatch(lambda case: question(sequence_of(trace, case)), iterable)
+
+    def verify() -> None:
+        if not isinstance(length, int) or ask(known_length) != length:
+            raise Refusal("The number of items is not known at compile time")
+
+    length = ask(known_length)
+    verify()
+    return Sequence(length, lambda at: ask(lambda items: items.item(at)), verify)
 
 
 @implements(enumerate)

@@ -177,7 +177,7 @@ method("dtype", *ARRAY_LIKE, is_property=True)(lambda trace, a: as_array(trace, 
 def _transposed(trace: Trace, a: Value) -> Value:
     if len(arrays.shape_of(a)) < 2:
         return a
-    trace.outside.inexact = True  # NumPy sums in memory order, and kernels in index order
+    trace.outside.note_transpose()
     return Array(a.buffer, a.shape[::-1], a.strides[::-1], a.offset)
 
 
@@ -197,7 +197,7 @@ def _squeeze(trace: Trace, a: Value) -> Value:
 
 def reshaped(trace: Trace, array: Array, shape: Shape) -> Array:
     shape = trace.python(np.broadcast_to(False, array.shape).reshape, shape).shape
-    if not array.contiguous:
+    if not array.contiguous or (trace.outside.has_transposes and len(array.shape) > 1):
         # NumPy may give a view or a copy here. As twins, the two are exact or refused.
         original, array = array.buffer, storage.copied(trace, array)
         for twin in (original, *original.twins):
