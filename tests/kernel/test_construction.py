@@ -1,9 +1,14 @@
 """One instance stands for all copies only if the constructor is known to be deterministic."""
 
+import argparse
+import enum
 import functools
 import itertools
 import random
 import time
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -203,3 +208,84 @@ def test_state_that_cannot_fit_is_refused_with_the_limit():
 
     with pytest.raises(MemoryError, match=r"the limit is this machine's memory, [\d.,]+ GiB"):
         vecgpu.make_vec(Env, 10**8)
+
+
+def test_a_count_on_a_function():
+    def factory():
+        factory.calls += 1
+        return Geared((factory.calls - 1) // 10)
+
+    factory.calls = 0
+    assert gears(factory) == TENS
+
+
+class Dice:
+    def __next__(self):
+        return int(random.random() < 0.1)
+
+    def __getitem__(self, key):
+        return int(random.random() < 0.1)
+
+
+class Level(enum.Enum):
+    EASY = 0
+
+    def roll(self):
+        return int(random.random() < 0.1)
+
+
+DICE, KINDS = Dice(), (Dice,)
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda: next(DICE),
+        lambda: DICE["gear"],
+        lambda: next(KINDS[0]()),
+        lambda: Level.EASY.roll(),
+    ],
+)
+def test_draws_behind_special_methods_tuples_and_enums_are_found(draw):
+    random.seed(0)
+    expected = [draw() for _ in range(COPIES)]
+    assert expected[0] == expected[1] != max(expected)
+    random.seed(0)
+    assert gears(lambda: Geared(draw())) == expected
+
+
+class Tupled(NamedTuple):
+    gear: int
+
+
+@dataclass(slots=True)
+class Slotted:
+    gear: int
+
+
+@dataclass(frozen=True)
+class Frozen:
+    gear: int
+
+
+@pytest.mark.parametrize("kind", [Tupled, Slotted, Frozen, SimpleNamespace, argparse.Namespace])
+def test_a_config_object_does_not_make_every_copy_be_constructed(kind, monkeypatch):
+    config = kind(gear=3)
+    built, build = [], Recipe._build
+    monkeypatch.setattr(Recipe, "_build", lambda *args: built.append(1) or build(*args))
+    assert gears(lambda: Geared(config.gear + Level.EASY.value)) == [3] * COPIES
+    assert len(built) == 2
+
+
+def test_lambdas_in_containers_and_defaults_see_their_own_copy():
+    class Env(Base):
+        def __init__(self):
+            self.moves = {"near": [lambda: self.x % 1]}
+            self.moves["far"] = lambda env=self: env.x % 3
+
+        def push(self, action):
+            return self.moves["near"][0]() + self.moves["far"]()
+
+    ours, theirs = pair(Env)
+    step_both(ours, theirs)
+    assert ours.call("push", 0) == theirs.call("push", 0)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 from collections.abc import Callable, Iterator
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -28,7 +29,7 @@ def parts_of(thing: Any) -> list[Any]:
         return list(thing)
     if isinstance(thing, np.ndarray):
         return list(thing.flat) if thing.dtype.hasobject else []
-    if callable(thing):
+    if isinstance(thing, type | FunctionType | MethodType):
         return []
     return list(_fields(thing).values())
 
@@ -131,22 +132,44 @@ def clone_env(env: Env, shared: dict[int, Any]) -> Env:
     originals = layers(env)
     twins = [object.__new__(type(layer)) for layer in originals]
     memo = {**shared, **{id(old): new for old, new in zip(originals, twins, strict=True)}}
+    _clone_functions([x for name, x in vars(originals[-1]).items() if name != "spec"], memo)
     for original, twin in zip(originals, twins, strict=True):
         for name, value in vars(original).items():
             # A spec is large, and nothing changes it.
-            vars(twin)[name] = value if name == "spec" else _clone_attribute(value, memo)
+            vars(twin)[name] = value if name == "spec" or is_atomic(value) else clone(value, memo)
     return twins[0]
 
 
-def _clone_attribute(value: Any, memo: dict[int, Any]) -> Any:
-    if not isinstance(value, FunctionType) or not value.__closure__ or id(value) in memo:
-        return value if is_atomic(value) else clone(value, memo)
-    # A lambda from `__init__` must see the new `self`.
-    cells = [
-        c if c == CellType() else CellType(clone(c.cell_contents, memo)) for c in value.__closure__
-    ]
-    twin = FunctionType(
-        value.__code__, value.__globals__, value.__name__, value.__defaults__, tuple(cells)
-    )
-    twin.__kwdefaults__ = value.__kwdefaults__
-    return twin
+def _holds_objects(function: FunctionType) -> bool:
+    defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
+    return bool(function.__closure__) or not is_plain(defaults)
+
+
+def _clone_functions(roots: list[Any], memo: dict[int, Any]) -> None:
+    """`deepcopy` shares functions, but a lambda from `__init__` must see the new `self`."""
+    functions: list[FunctionType] = []
+    cells: list[CellType] = []
+    seen = set()
+    while roots:
+        found, roots = list(mutables_in(*roots)), []
+        for old in found:
+            if id(old) in memo or id(old) in seen:
+                continue
+            seen.add(id(old))
+            if isinstance(old, functools.partial):
+                roots += [old.func, *old.args, *old.keywords.values()]
+            if not isinstance(old, FunctionType) or not _holds_objects(old):
+                continue
+            for cell in old.__closure__ or ():
+                if id(cell) not in memo and cell != CellType():
+                    memo[id(cell)] = CellType()
+                    cells.append(cell)
+                    roots.append(cell.cell_contents)
+            closure = tuple(memo.get(id(cell), cell) for cell in old.__closure__ or ())
+            memo[id(old)] = FunctionType(old.__code__, old.__globals__, old.__name__, None, closure)
+            functions.append(old)
+    for cell in cells:
+        memo[id(cell)].cell_contents = clone(cell.cell_contents, memo)
+    for old in functions:
+        for name in ("__defaults__", "__kwdefaults__", "__dict__"):
+            setattr(memo[id(old)], name, clone(getattr(old, name), memo))

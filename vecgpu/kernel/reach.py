@@ -6,14 +6,26 @@ objects can the caller still reach?
 
 from __future__ import annotations
 
+import argparse
 import builtins
 import dis
 import enum
 import functools
+import gc
+import inspect
 import logging
 import operator
+from collections import deque
 from collections.abc import Iterable
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from types import (
+    CellType,
+    CodeType,
+    FunctionType,
+    MappingProxyType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import Any
 
 import gymnasium
@@ -31,16 +43,20 @@ _TRUSTED = (
 )
 _UNTRUSTED_BUILTINS = {"open", "input", "id", "hash", "exec", "eval", "__import__", "globals"}
 _UNTRUSTED_OPCODES = {"STORE_GLOBAL", "DELETE_GLOBAL", "IMPORT_NAME"}
-_ALWAYS_RUN = {"__init__", "__new__", "__call__", "__post_init__", "__setattr__", "__getattr__"}
+# Python calls special methods without naming them, so all count as run, but for these.
+_NOT_RUN = {"__repr__", "__str__", "__hash__", "__del__", "__init_subclass__"}
 _DRAWS = {"sample", "np_random"}
 _DATA = (list, tuple, set, frozenset, dict, np.ndarray, gymnasium.Space)
+_RECORDS = (SimpleNamespace, argparse.Namespace)
+# Only the garbage collector can list what all of these hold.
+_OPAQUE = (type(functools.cache(len)), deque, MappingProxyType)
 
 
 class Reach:
     def __init__(self) -> None:
         self.objects: dict[int, Any] = {}
         self.is_understood = True
-        self._names = set(_ALWAYS_RUN)
+        self._names = {"__init__", "__new__", "__call__", "__getattr__"}
         self._namespaces: list[Any] = []
         self._cells: list[CellType] = []
         self._seen: dict[int, Any] = {}
@@ -84,7 +100,13 @@ class Reach:
         """What else a thing leads to."""
         if isinstance(thing, ModuleType | type):
             return self._visit_namespace(thing)
-        if is_plain(thing) or isinstance(thing, logging.Logger):
+        if isinstance(thing, enum.Enum):
+            return [type(thing), thing.value]
+        if type(thing) in (tuple, frozenset):
+            return list(thing)
+        if is_plain(thing) or thing is NotImplemented:
+            return []
+        if isinstance(thing, logging.Logger) or _is_field(thing):
             return []
         if isinstance(thing, FunctionType):
             return [] if _is_trusted(thing.__module__ or "") else self._visit_function(thing)
@@ -100,20 +122,28 @@ class Reach:
             return []
         self.objects[id(thing)] = thing
         self.objects[id(owner_of_memory(thing))] = owner_of_memory(thing)
+        if isinstance(thing, _OPAQUE):
+            self.is_understood = False
+            return gc.get_referents(thing)
+        if type(thing) in _RECORDS:
+            return parts_of(thing)
         if isinstance(thing, _DATA):
             return [type(thing), *parts_of(thing)]
-        self.is_understood &= hasattr(thing, "__dict__") and not is_library(type(thing).__module__)
-        return [type(thing), *getattr(thing, "__dict__", {}).values()]
+        is_python = hasattr(thing, "__dict__") or hasattr(thing, "__slots__")
+        self.is_understood &= is_python and not is_library(type(thing).__module__)
+        return [type(thing), *parts_of(thing)]
 
     def _visit_namespace(self, thing: ModuleType | type) -> list[Any]:
         module = thing.__name__ if isinstance(thing, ModuleType) else str(thing.__module__)
-        if isinstance(thing, type) and (_is_trusted(module) or issubclass(thing, enum.Enum)):
+        if isinstance(thing, type) and (_is_trusted(module) or thing in _RECORDS):
             return []
         if is_library(module) and not _is_trusted(module):
             self.is_understood = False
             return []
         self._namespaces.append(thing)
-        return [*thing.__bases__, type(thing)] if isinstance(thing, type) else []
+        if not isinstance(thing, type):
+            return []
+        return [*thing.__bases__, type(thing), *_special_methods(thing)]
 
     def _visit_function(self, function: FunctionType) -> list[Any]:
         if is_library(function.__module__ or ""):
@@ -121,7 +151,8 @@ class Reach:
             return []
         cells = [cell for cell in function.__closure__ or () if cell != CellType()]
         self._cells += cells
-        found = [cell.cell_contents for cell in cells]
+        self.objects |= {id(cell): cell for cell in cells}
+        found = [vars(function), *(cell.cell_contents for cell in cells)]
         found += [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
         codes = [function.__code__]
         for code in codes:
@@ -136,10 +167,26 @@ class Reach:
         return found
 
 
+def _special_methods(cls: type) -> list[Any]:
+    if cls is gymnasium.Env:  # its `__exit__` would lead to `close`, and so to a renderer
+        return []
+    return [
+        member
+        for name, member in vars(cls).items()
+        if name.startswith("__") and name not in _NOT_RUN and isinstance(member, FunctionType)
+    ]
+
+
+def _is_field(thing: Any) -> bool:
+    """Whether this is how a class with slots, or a named tuple, reaches a field."""
+    return inspect.ismemberdescriptor(thing) or type(thing).__name__ == "_tuplegetter"
+
+
 def _is_trusted(module: object) -> bool:
     if not isinstance(module, str):  # a Cython type's `__module__` is a descriptor
         return False
     is_listed = any(module == name or module.startswith(name + ".") for name in _TRUSTED)
+    is_listed |= module.startswith("namedtuple_")  # where a named tuple's `__new__` says it is
     return is_listed and not module.startswith("numpy.random")
 
 
