@@ -1,5 +1,7 @@
 """`state_arrays`, `get_attr`, `set_attr` and `call` on a kernel."""
 
+from types import SimpleNamespace
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -177,3 +179,54 @@ def test_a_reset_option_that_the_env_keeps_lasts():
     results = [e.reset(options={"style": "double", "reset_mask": mask}) for e in (ours, theirs)]
     assert_same(*results)
     step_both(ours, theirs, 60)
+
+
+class Shop(Base):
+    def __init__(self):
+        self.prices = {"apple": 1.0}
+        self.tax = SimpleNamespace(rate=0.5)
+        self.stock = [0, 0]
+
+    def push(self, action):
+        self.stock[action] += 1
+        return self.prices["apple"] * self.tax.rate + self.stock[0] + self.np_random.uniform()
+
+    def price_list(self):
+        return self.prices
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("prices", lambda prices: prices.update(apple=2.0)),
+        ("price_list", lambda prices: prices.update(apple=2.0)),
+        ("tax", lambda tax: setattr(tax, "rate", 0.25)),
+        ("stock", lambda stock: stock.reverse()),
+        ("unwrapped", lambda env: setattr(env, "x", 7.0)),
+        ("np_random", lambda generator: generator.random()),
+    ],
+)
+def test_a_change_to_a_fetched_object_reaches_the_kernel(name, change):
+    ours, theirs = pair(Shop)
+    step_both(ours, theirs)
+    for envs in (ours, theirs):
+        for thing in envs.get_attr(name):
+            change(thing)
+    step_both(ours, theirs)
+
+
+def test_a_fetched_env_that_is_left_alone_does_not_undo_a_write_to_state():
+    ours, _ = pair(Cart)
+    ours.get_attr("unwrapped")
+    ours.state_arrays["x"][:] = 5
+    assert ours.get_attr("x") == (5,) * 19
+
+
+def test_set_attr_of_a_number_makes_no_instance_for_each_copy():
+    ours, theirs = pair(pendulum)
+    for g in (3.0, np.linspace(1, 9, 19).tolist(), 4.5):
+        ours.set_attr("g", g), theirs.set_attr("g", g)
+        step_both(ours, theirs)
+    assert ours.get_attr("g") == theirs.get_attr("g")
+    assert ours.get_attr("dt") == theirs.get_attr("dt")
+    assert len(ours._engine._copies.own) == 1

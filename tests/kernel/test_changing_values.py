@@ -1,5 +1,6 @@
 """Values that the caller can still reach, and changes mid-run."""
 
+import functools
 import sys
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -197,3 +198,64 @@ def test_separate_config_dicts_need_consent():
     configs = [{"gain": 1.0}, {"gain": 1.0}]
     with pytest.warns(vecgpu.FallbackWarning, match="self.config"):
         vecgpu.make_vec([lambda config=config: Configured(config) for config in configs])
+
+
+def test_numbers_that_begin_to_change_at_different_times_are_kept_apart():
+    config = {"a": 1.0, "b": 2.0, "c": 3.0}
+
+    class Env(Base):
+        def push(self, action):
+            return config["a"] + config["b"] / 10 + config["c"] / 100
+
+    ours, theirs = pair(Env)
+    for change in ({"a": 2.0}, {"a": 3.0, "b": 5.0}, {"c": 7.0}):
+        config.update(change)
+        step_both(ours, theirs)
+
+
+def test_a_single_copy_sees_a_dict_inside_a_config_with_slots():
+    @dataclass(slots=True)
+    class Config:
+        physics: dict
+
+    config = Config({"gain": 1.0})
+    ours, theirs = pair(lambda: Configured(config.physics), 1)
+    config.physics["gain"] = 3.0
+    step_both(ours, theirs)
+
+
+def test_a_closure_stays_shared_with_the_caller_after_a_call():
+    gain = 1.0
+
+    class Env(Base):
+        def __init__(self):
+            self.push = lambda action: gain + self.x % 1
+
+    ours, theirs = pair(Env)
+    ours.call("push", 0)
+    gain = 2.0
+    assert ours.call("push", 0) == theirs.call("push", 0)
+    step_both(ours, theirs)
+
+
+def test_a_single_copy_sees_a_change_to_a_cached_result():
+    @functools.lru_cache
+    def load():
+        return {"gain": 1.0}
+
+    ours, theirs = pair(lambda: Configured(load()), 1)
+    load()["gain"] = 3.0
+    step_both(ours, theirs)
+
+
+def test_a_changing_int_may_outgrow_64_bits():
+    config = {"budget": 2}
+
+    class Env(Base):
+        def push(self, action):
+            return float(config["budget"])
+
+    ours, theirs = pair(Env)
+    for budget in (3, 2**70, 4):
+        config["budget"] = budget
+        step_both(ours, theirs)

@@ -6,7 +6,7 @@ that, or the caller, changes something that the kernel took as fixed, it is comp
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
@@ -15,10 +15,10 @@ import numpy as np
 from vecgpu.batch import AnyArray, Batch, Field, Fields, Mask
 from vecgpu.compiler.values import MISSING
 from vecgpu.engine import Engine, Settings
-from vecgpu.kernel import streams, transfer
+from vecgpu.kernel import loans, streams, transfer
 from vecgpu.kernel.copies import Copies
 from vecgpu.kernel.machine import Machine
-from vecgpu.kernel.objects import clone, is_atomic
+from vecgpu.kernel.objects import clone, is_atomic, layers
 from vecgpu.kernel.source import ELAPSED, STATUS, Code
 from vecgpu.kernel.upkeep import Upkeep
 from vecgpu.limits import check_host_memory
@@ -44,9 +44,11 @@ class KernelEngine(Engine):
         self.is_on_device = settings.placement.gpu is not None
         self.upkeep = Upkeep(copies, settings, has_consent)
         self._has_reset = False
+        # Takes in what the caller has done to the results of the latest `call`.
+        self._loan: Callable[[], None] | None = None
 
     def reset(self, seeds: Seeds, mask: Mask | None, options: dict[str, Any] | None) -> Batch:
-        self.synchronize()
+        self._settle()
         self.upkeep.refresh(at_reset=True)
         machine = self.upkeep.machine
         stream = streams.first_stream(machine.program, seeds)
@@ -63,6 +65,8 @@ class KernelEngine(Engine):
 
     def step(self, actions: Any) -> Batch:
         upkeep = self.upkeep
+        if self._loan:
+            self._settle()
         if not upkeep.step_watches.look_unchanged():
             self.synchronize()
             upkeep.refresh(at_reset=False)
@@ -92,26 +96,31 @@ class KernelEngine(Engine):
         return {name: machine.store.view(column) for name, column in payloads.items() if column}
 
     def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-        self.synchronize()
+        self._settle()
         machine, copies = self.upkeep.machine, self._copies
         if name in transfer.attribute_names(machine):
             values = transfer.read_values(machine, name, slice(None))
             if not any(value is MISSING for value in values):
                 transfer.freeze(*values)
+                self._loan = loans.of_values(values, lambda: self.set_attr(name, values))
                 return tuple(values)
-        elif not copies.own and _is_plain_attribute(copies.distinct[0], name):
-            return (copies.distinct[0].get_wrapper_attr(name),) * copies.num_envs
+        elif all(_is_plain_attribute(env, name) for env in copies.distinct):
+            values = [copies.distinct[0].get_wrapper_attr(name)] * copies.num_envs
+            for index, env in copies.own.items():
+                values[index] = env.get_wrapper_attr(name)
+            return tuple(values)
         copies.share([args, kwargs])
         with self._in_python(range(copies.num_envs)) as instances:
             results = call_each(instances.items(), name, args, kwargs)
-        return (
-            tuple(self._detached(result) for result in results)
-            if name in vars(copies.env)
-            else results
-        )
+        if name in vars(copies.env):
+            results = tuple(map(self._detached, results))
+        self._loan = loans.of_instances(results, instances, copies, self.upkeep)
+        return results
 
     def set_attr(self, name: str, values: list[Any]) -> None:
-        self.synchronize()
+        self._settle()
+        if all(map(is_atomic, values)) and self._set_without_instances(name, values):
+            return
         if name in self.upkeep.machine.program.slots or any(x is not values[0] for x in values):
             values = [value if is_atomic(value) else clone(value, {}) for value in values]
         else:
@@ -127,9 +136,30 @@ class KernelEngine(Engine):
         finally:
             self._copies.close()
 
+    def _settle(self) -> None:
+        self.synchronize()
+        loan, self._loan = self._loan, None
+        if loan:
+            loan()
+
+    def _set_without_instances(self, name: str, values: list[Any]) -> bool:
+        """A curriculum sets a number again and again, and an instance for each copy is slow."""
+        copies, first = self._copies, values[0]
+        if not all(_is_plain_attribute(env, name) for env in copies.distinct):
+            return False
+        is_one = all(value is first for value in values)
+        if self.upkeep.write_state(name, [first] if is_one else values):
+            return True
+        if not is_one or name in self.upkeep.machine.program.slots:
+            return False
+        with self._in_python([0]):
+            for env in copies.distinct:
+                vars(env.unwrapped)[name] = first
+        return True
+
     def _detached(self, value: Any) -> Any:
-        """An attribute as a read-only copy: the kernel would not see a change to the original."""
-        if self._copies.is_shared(value) or not isinstance(value, list | dict | np.ndarray):
+        """An array as a read-only copy: the kernel would not see a later write to the original."""
+        if self._copies.is_shared(value) or not isinstance(value, np.ndarray):
             return value
         twin = clone(value, {})
         transfer.freeze(twin)
@@ -146,7 +176,7 @@ class KernelEngine(Engine):
             yield instances
             self.upkeep.scatter(instances)
         except BaseException:
-            self.upkeep.restore_constants(instances.values())
+            self.upkeep.restore_constants(self._copies.distinct)
             raise
 
     def _reset_in_python(
@@ -209,4 +239,6 @@ def _largest(seeds: Seeds, num_envs: int) -> int:
 def _is_plain_attribute(env: Env, name: str) -> bool:
     value = vars(env.unwrapped).get(name, MISSING)
     is_hidden = name.startswith("_") or hasattr(type(env), name)
+    is_hidden |= hasattr(type(env.unwrapped), name)
+    is_hidden |= any(name in vars(wrapper) for wrapper in layers(env)[:-1])
     return value is not MISSING and not is_hidden and is_atomic(value) and not callable(value)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -58,11 +59,9 @@ class Upkeep:
         if not changed:
             return
         known = {watch.identity: name for name, watch in self.machine.program.parameters.items()}
-        numbers = {w.identity: w for w in changed if is_number(w.current())}
-        names = {
-            key: known.get(key, f"<{len(self.machine.program.slots) + at}>")
-            for at, key in enumerate(numbers)
-        }
+        numbers = {w.identity: w for w in changed if _fits_state(w.current())}
+        unused = (f"<{at}>" for at in itertools.count(len(self.machine.program.slots)))
+        names = {key: known.get(key) or next(unused) for key in numbers}
         types, is_widened = self.machine.program.types.copy(), False
         for key, watch in numbers.items():
             is_widened |= types.admit(names[key], [watch.current()], True, False)
@@ -100,7 +99,7 @@ class Upkeep:
             # A number that has changed once may well change again, so it becomes state if it can.
             promoted = types.copy()
             for name in changed:
-                if all(map(is_number, copies.values(name))):
+                if all(map(_fits_state, copies.values(name))):
                     promoted.admit(name, copies.values(name), self.is_running, False)
             machine = self._first_built(
                 (promoted, self.machine.program.parameters),
@@ -110,6 +109,19 @@ class Upkeep:
         self._install(machine)
         machine.store.write(rows | episodes, list(instances))
         machine.set_time_limit(limit)
+
+    def has_changed_constants(self, envs: list[Env]) -> bool:
+        return not all(self._holds(name, envs) for name in self._constants)
+
+    def write_state(self, name: str, values: list[Any]) -> bool:
+        """Write one value for all or one for each, if the kernel takes them as it is."""
+        machine = self.machine
+        if name not in transfer.attribute_names(machine):
+            return False
+        if machine.program.types.copy().admit(name, values, self.is_running, False):
+            return False
+        machine.store.write(transfer.packed(machine, name, values), slice(None))
+        return True
 
     def restore_constants(self, envs: Iterable[Env]) -> None:
         for env in envs:
@@ -213,6 +225,10 @@ class Upkeep:
         _write_parameters(machine)
         transfer.gather_generators(machine, dict(enumerate(envs)))
         return first_difference(machine, envs, steps, time_limit)
+
+
+def _fits_state(value: Any) -> bool:
+    return is_number(value) and (type(value) is not int or -(2**63) <= value < 2**63)
 
 
 def _new_machine(program: Program, settings: Settings, previous: Machine | None = None) -> Machine:
