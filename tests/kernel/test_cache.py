@@ -92,3 +92,13 @@ def test_the_portable_vector_code_gives_the_same_results(compiler, monkeypatch):
     monkeypatch.setenv("CXX", compiler)
     other = vecgpu.make_vec("MountainCarContinuous-v0", 35, max_episode_steps=20)
     run_side_by_side(other, usual, 50)
+
+
+def test_a_cache_that_cannot_hold_a_kernel_is_named_with_the_way_out(monkeypatch):
+    def full(*args):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("vecgpu.kernel.cache.find", lambda key: None)
+    monkeypatch.setattr("vecgpu.kernel.cache.add", full)
+    with pytest.raises(vecgpu.CompileError, match=r"No space left.*Set VECGPU_CACHE_DIR"):
+        vecgpu.make_vec("CartPole-v1", 3, "kernel")

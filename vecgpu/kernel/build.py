@@ -32,7 +32,13 @@ class NoCompiler(CompileError):
 def load_library(text: str) -> ctypes.CDLL:
     command = _compiler()
     key = cache.key_for(text, _fingerprint(command), *FLAGS)
-    return ctypes.CDLL(str(cache.find(key) or cache.add(key, _compile(command, text))))
+    try:
+        return ctypes.CDLL(str(cache.find(key) or cache.add(key, _compile(command, text))))
+    except OSError as error:  # a full disk, or one that is mounted `noexec`
+        raise CompileError(
+            f"The kernel cannot be stored in {cache.directory()} and loaded from there: {error}. "
+            f"Set VECGPU_CACHE_DIR to another folder, or {RUN_AS_PYTHON}."
+        ) from error
 
 
 def _compiler() -> tuple[str, ...]:
