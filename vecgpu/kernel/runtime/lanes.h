@@ -66,8 +66,16 @@ template <int kBit, class T> VG_INLINE Mask has_bit(Pack<T> x)
         [](auto... lane) { return name(lane...); }, x, rest...);                  \
   }
 VG_UNARY_FUNCTIONS(VG_DEFINE) VG_BINARY_FUNCTIONS(VG_DEFINE)
+VG_DEFINE(mul_overflows) VG_DEFINE(power_overflows)
+#undef VG_DEFINE
+
+// Their scalar twins are templates, which would win against a parameter pack.
+#define VG_DEFINE(name)                                                     \
+  template <class T> VG_INLINE Pack<T> name(Pack<T> a, Pack<T> b) {         \
+    return lane_by_lane<T>([](T x, T y) { return name(x, y); }, a, b);      \
+  }
 VG_DEFINE(shift_left) VG_DEFINE(shift_right) VG_DEFINE(quotient) VG_DEFINE(remainder)
-VG_DEFINE(integer_power) VG_DEFINE(mul_overflows) VG_DEFINE(power_overflows)
+VG_DEFINE(integer_power)
 #undef VG_DEFINE
 
 #ifdef VG_X86_BUILTINS
