@@ -230,3 +230,18 @@ def test_set_attr_of_a_number_makes_no_instance_for_each_copy():
     assert ours.get_attr("g") == theirs.get_attr("g")
     assert ours.get_attr("dt") == theirs.get_attr("dt")
     assert len(ours._engine._copies.own) == 1
+
+
+def test_masked_resets_may_give_each_copy_its_own_array():
+    class Env(Cart):
+        def reset(self, *, seed=None, options=None):
+            if options:
+                self.weights = options["weights"]
+            return super().reset(seed=seed)
+
+    ours, theirs = pair(Env)
+    options = {"weights": np.array([2.0, 3.0]), "reset_mask": np.arange(19) < 7}
+    with pytest.warns(UserWarning, match=r"later changes.*self.weights"):
+        ours.reset(options=options)
+    theirs.reset(options=options)
+    step_both(ours, theirs)

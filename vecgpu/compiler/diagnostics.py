@@ -5,7 +5,7 @@ from __future__ import annotations
 import linecache
 from dataclasses import dataclass
 
-RUN_AS_PYTHON = 'pass vectorization_mode="sync" to run this env as Python'
+RUN_AS_PYTHON = 'pass vectorization_mode="sync" or "async" to run this env as Python'
 
 
 @dataclass(frozen=True)

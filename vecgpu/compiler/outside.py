@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import warnings
 from collections.abc import Callable, Hashable
 from functools import partial
 from types import ModuleType
@@ -62,7 +63,7 @@ class BecomesState(Exception):
 
 
 class Outside:
-    def __init__(self, subject: Subject, has_consent: bool) -> None:
+    def __init__(self, subject: Subject, has_consent: bool, is_running: bool) -> None:
         self.subject = subject
         self.env = subject.env
         self.attributes = Namespace()
@@ -80,6 +81,7 @@ class Outside:
         self.has_transposes = False
 
         self._has_consent = has_consent
+        self._is_running = is_running
         self._adopted: dict[int, tuple[object, Value]] = {}
         self._owners: dict[int, Owner] = {}
 
@@ -116,10 +118,14 @@ class Outside:
 
     def _check_one_object(self, name: str, first: object) -> None:
         others = [x for x in self.subject.values(name) if x is not first]
-        if any(map(self.subject.is_shared, [first, *others] if others else [])):
-            self.require_consent(
-                f"later changes to the separate objects in each copy's `self.{name}` go unseen"
-            )
+        if not any(map(self.subject.is_shared, [first, *others] if others else [])):
+            return
+        change = f"later changes to the separate objects in each copy's `self.{name}` go unseen"
+        if self._is_running and not self._has_consent:
+            # As when masked resets hand out goals. It is too late to run Python instead.
+            warnings.warn(f"In a kernel, {change}. {CONSENT}.", stacklevel=1)
+        else:
+            self.require_consent(change)
 
     def member(self, holder: object, name: str) -> Value:
         """An attribute of an object other than the env."""

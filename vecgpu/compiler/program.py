@@ -107,7 +107,7 @@ class _Compiler:
         self._takes_empty_options = takes_empty_options
         self._types = types
         self._env = request.subject.env
-        self._outside = Outside(request.subject, request.has_consent)
+        self._outside = Outside(request.subject, request.has_consent, request.is_running)
         self._info: interface.InfoSchema = {}
         self._method = "step"
         self._changed_at: dict[Hashable, Stack] = {}
