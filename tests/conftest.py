@@ -4,6 +4,8 @@ import os
 
 import pytest
 
+from tests.local_ray import local_ray
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_kernel_cache(tmp_path_factory):
@@ -22,6 +24,12 @@ def stand_in(monkeypatch):
 
     with stand_in.installed(monkeypatch) as driver:
         yield driver
+
+
+@pytest.fixture(scope="session")
+def ray_cluster(tmp_path_factory):
+    with local_ray(tmp_path_factory.mktemp("home")) as ray:
+        yield ray
 
 
 def pytest_configure(config):

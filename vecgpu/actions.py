@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 from gymnasium import Space
+from gymnasium.spaces import Discrete
 
 from vecgpu.arrays import to_numbers, to_numpy
 from vecgpu.batch import AnyArray, Leaf, Mask, flatten, leaves_of
+
+Bounds = tuple[np.ndarray[Any, Any], np.ndarray[Any, Any]]
 
 
 class ActionReader:
@@ -17,6 +21,24 @@ class ActionReader:
         self.space = space
         self.leaves = leaves_of(space)
         self.num_envs = num_envs
+        self._bounds = [bounds_of(leaf) if leaf.is_numeric else None for leaf in self.leaves]
+        whole = [leaf for leaf in self.leaves if leaf.is_numeric and not leaf.path]
+        self._usual = ((num_envs, *whole[0].shape), whole[0].dtype) if whole else None
+        is_discrete = isinstance(space, Discrete)
+        self._range = [int(bound) for bound in bounds_of(whole[0])] if is_discrete else None
+
+    def is_usual(self, actions: Any) -> bool:
+        """Whether this is the one NumPy array that the space asks for, shape and dtype."""
+        return type(actions) is np.ndarray and (actions.shape, actions.dtype) == self._usual
+
+    def read(self, actions: Any, ignored: Callable[[], Mask]) -> list[AnyArray]:
+        """`shaped`, then `checked`."""
+        if self.is_usual(actions) and self._range:
+            # On the few numbers that Python envs come in, this is quicker than NumPy.
+            values = actions.tolist()
+            if self._range[0] <= min(values) and max(values) <= self._range[1]:
+                return [actions.copy()]
+        return self.checked(self.shaped(actions), ignored)
 
     def shaped(
         self, actions: Any, as_array: Callable[[Any], AnyArray] = to_numpy
@@ -27,7 +49,8 @@ class ActionReader:
 
     def checked(self, arrays: list[AnyArray], ignored: Callable[[], Mask]) -> list[AnyArray]:
         """New host arrays in the space's dtypes. `ignored` is called only if a value is bad."""
-        return [_checked(*pair, ignored) for pair in zip(self.leaves, arrays, strict=True)]
+        parts = zip(self.leaves, arrays, self._bounds, strict=True)
+        return [_checked(leaf, x, bounds, ignored) if bounds else x for leaf, x, bounds in parts]
 
     def _shaped(self, leaf: Leaf, value: Any, as_array: Callable[[Any], AnyArray]) -> AnyArray:
         expected = (self.num_envs, *leaf.shape)
@@ -53,7 +76,7 @@ class ActionReader:
         return array
 
 
-def bounds_of(leaf: Leaf) -> tuple[np.ndarray[Any, Any], np.ndarray[Any, Any]]:
+def bounds_of(leaf: Leaf) -> Bounds:
     """The least and greatest action that is let through. A Box's own bounds do not count."""
     if bounds := leaf.discrete_bounds():
         return bounds
@@ -64,17 +87,17 @@ def bounds_of(leaf: Leaf) -> tuple[np.ndarray[Any, Any], np.ndarray[Any, Any]]:
     return np.full(leaf.shape, low, leaf.dtype), np.full(leaf.shape, high, leaf.dtype)
 
 
-def _checked(leaf: Leaf, array: AnyArray, ignored: Callable[[], Mask]) -> AnyArray:
-    if not leaf.is_numeric:
-        return array
-    with np.errstate(invalid="ignore", over="ignore"):
+def _checked(leaf: Leaf, array: AnyArray, bounds: Bounds, ignored: Callable[[], Mask]) -> AnyArray:
+    is_cast = array.dtype != leaf.dtype
+    with np.errstate(invalid="ignore", over="ignore") if is_cast else nullcontext():
         cast = array.astype(leaf.dtype, order="C")
     if leaf.dtype.kind == "f":
         is_bad = cast != cast
     else:
-        low, high = bounds_of(leaf)
-        is_bad = (cast != array) | (cast < low) | (cast > high)
-    if not is_bad.any():
+        is_bad = (cast < bounds[0]) | (cast > bounds[1])
+        if is_cast:
+            is_bad |= cast != array
+    if not np.count_nonzero(is_bad):
         return cast
     culprits = is_bad.reshape(len(array), -1).any(axis=1) & ~ignored()
     if not culprits.any():

@@ -41,6 +41,20 @@ class Placement:
     def reward_dtype(self) -> np.dtype[Any]:
         return np.dtype(np.float64 if self.output == "numpy" else np.float32)
 
+    @property
+    def is_on_gpu(self) -> bool:
+        """Whether the results are. A CUDA kernel can also give NumPy ones."""
+        return self.gpu is not None and self.output != "numpy"
+
+    def holds(self, value: Any) -> bool:
+        """Whether a value is on the results' GPU already, and of their type."""
+        if self.output == "torch" and is_tensor(value):
+            return bool(value.is_cuda and value.device.index == self.gpu)
+        return self.output == "cupy" and is_cupy(value) and value.device.id == self.gpu
+
+    def snapshot(self, value: Any) -> Any:
+        return detached(value).clone() if self.output == "torch" else value.copy()
+
 
 def resolve_placement(device: Any, output: str | None, allow_gpu: bool = True) -> Placement:
     """`allow_gpu` is for "auto" alone."""
@@ -52,7 +66,7 @@ def resolve_placement(device: Any, output: str | None, allow_gpu: bool = True) -
     if not match:
         raise ValueError(f'device must be "cpu", "cuda", "cuda:N", "auto" or None, not {device!r}')
     if output == "torch":
-        _require("torch", 'Install torch, or pass output="numpy"')
+        require("torch", 'Install torch, or pass output="numpy"')
     if name == "auto":
         name = "cuda" if output == "cupy" or (allow_gpu and _has_usable_gpu(output)) else "cpu"
     if name.startswith("cuda"):
@@ -63,14 +77,14 @@ def resolve_placement(device: Any, output: str | None, allow_gpu: bool = True) -
 
 
 def require_cupy() -> ModuleType:
-    return _require("cupy", INSTALL_CUPY)
+    return require("cupy", INSTALL_CUPY)
 
 
-def _require(name: str, fix: str) -> ModuleType:
+def require(name: str, fix: str) -> ModuleType:
     try:
         return importlib.import_module(name)
     except ImportError as error:
-        raise ImportError(f"This device or output needs {name}: {error}. {fix}.") from error
+        raise ImportError(f"This needs {name}: {error}. {fix}.") from error
 
 
 def _has_usable_gpu(output: str) -> bool:
@@ -147,10 +161,12 @@ def to_numbers(value: Any) -> np.ndarray[Any, Any]:
     return to_numpy(array.tolist()) if array.dtype.hasobject else array
 
 
-def converter(placement: Placement, from_device: bool, copy: bool) -> Converter:
+def converter(placement: Placement, from_device: bool, copy: bool, upload: Converter) -> Converter:
     """Turns an engine's array into what the caller gets. Object arrays stay in NumPy."""
-    moves = from_device != (placement.gpu is not None and placement.output != "numpy")
-    export = _transfer(placement) if moves else _view(placement.output, from_device)
+    moves = from_device != placement.is_on_gpu
+    export = (
+        (to_numpy if from_device else upload) if moves else _view(placement.output, from_device)
+    )
     if placement.output == "numpy" and not from_device:
         return np.ndarray.copy if copy else export
     # A view of a host engine's buffer would be overwritten. A device engine's is already fresh.
@@ -187,18 +203,3 @@ def _view(output: str, on_device: bool) -> Converter:
     # The kernel ran on torch's own stream, so there is nothing to order.
     stream = -1 if on_device else None
     return lambda array: from_dlpack(array.__dlpack__(stream=stream))
-
-
-def _transfer(placement: Placement) -> Converter:
-    if placement.output == "numpy":
-        return to_numpy
-    if placement.output == "torch":
-        view, device = _view("torch", on_device=False), placement.device
-        return lambda array: view(array).to(device)
-    cupy = require_cupy()
-
-    def upload(array: AnyArray) -> Any:
-        with cupy.cuda.Device(placement.gpu):
-            return cupy.array(array)
-
-    return upload

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -11,6 +13,7 @@ from gymnasium import spaces
 
 Path = tuple[Hashable, ...]
 Mask = np.ndarray[Any, np.dtype[np.bool_]]
+Layout = tuple[tuple[int, ...], np.dtype[Any]]
 AnyArray = Any  # NumPy or CuPy inside an engine
 
 # Up to here, float64 holds every integer.
@@ -65,7 +68,7 @@ def nest(space: spaces.Space[Any], values: Iterator[Any], make_dict: Any = dict)
 
 def per_copy(space: spaces.Space[Any], leaves: Sequence[Any], count: int) -> Iterable[Any]:
     """Each copy's value, from one batch per leaf."""
-    if not isinstance(space, spaces.Dict | spaces.Tuple):
+    if isinstance(space, _NUMERIC) or not isinstance(space, spaces.Dict | spaces.Tuple):
         rows: Iterable[Any] = leaves[0]
         return rows
     return (nest(space, (leaf[index] for leaf in leaves)) for index in range(count))
@@ -73,6 +76,8 @@ def per_copy(space: spaces.Space[Any], leaves: Sequence[Any], count: int) -> Ite
 
 def flatten(space: spaces.Space[Any], value: Any, name: str) -> list[Any]:
     """One value per leaf. The structure must be the space's."""
+    if isinstance(space, _NUMERIC):  # quicker than asking about the other two, which are ABCs
+        return [value]
     if isinstance(space, spaces.Dict):
         if not isinstance(value, Mapping) or not value.keys() >= space.spaces.keys():
             found = (
@@ -90,6 +95,12 @@ def flatten(space: spaces.Space[Any], value: Any, name: str) -> list[Any]:
     else:
         return [value]
     return [leaf for key, part in parts for leaf in flatten(part, value[key], f"{name}[{key!r}]")]
+
+
+def offsets_of(layouts: Sequence[Layout]) -> list[int]:
+    """Where arrays start in one block of bytes, each on its own cache line; then where it ends."""
+    sizes = (math.prod(shape) * dtype.itemsize for shape, dtype in layouts)
+    return list(itertools.accumulate((-(-size // 64) * 64 for size in sizes), initial=0))
 
 
 class Field(NamedTuple):
@@ -114,6 +125,8 @@ class Batch:
     info: Fields = field(default_factory=dict)
     # Only with same-step autoreset: the copies whose episode ended, and its last step.
     final: Final | None = None
+    # Rows that an env gave on the caller's GPU, and that the host arrays lack: by `id` and row.
+    resident: dict[int, dict[int, Any]] = field(default_factory=dict)
 
     def without_final(self) -> Batch:
         return replace(self, final=None)

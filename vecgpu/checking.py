@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from vecgpu.errors import CompileError
-from vecgpu.kernel.compare import COPIES
-from vecgpu.kernel.engine import KernelEngine
 from vecgpu.make import make_vec
 
 STEPS = 600
@@ -35,6 +33,10 @@ def check(id: Any, **kwargs: Any) -> Report:
     Takes what `make_vec` takes. The report shows why the env does not compile or the first
     difference, and lists what the kernel drops or does in another way.
     """
+    # Imported here, so that workers start without the compiler.
+    from vecgpu.kernel.compare import COPIES
+    from vecgpu.kernel.engine import KernelEngine
+
     count = len(id) if isinstance(id, list | tuple) else COPIES
     if kwargs.get("vectorization_mode", "kernel") != "kernel":
         raise ValueError("check compares a kernel with Python, so it takes no vectorization_mode")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from gymnasium import Space
+from gymnasium import Env, Space
 from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode
 
@@ -27,6 +27,8 @@ class Settings:
     precision: str = "float64"
     num_workers: int | None = None
     observation_mode: Any = "same"
+    start_method: str = "spawn"
+    timeout: float | None = None
 
 
 class Engine(ABC):
@@ -55,6 +57,12 @@ class Engine(ABC):
     def step(self, actions: Any) -> Batch:
         """Bad actions raise before any copy moves."""
 
+    def step_async(self, actions: Any) -> None:
+        self._stepped = self.step(actions)
+
+    def step_wait(self, timeout: float | None) -> Batch:
+        return self._stepped
+
     @abstractmethod
     def info_fields(self) -> Fields:
         """Every info key that is known so far."""
@@ -77,6 +85,12 @@ class Engine(ABC):
 
     def synchronize(self) -> None:  # noqa: B027
         """Wait for the device, and raise what went wrong there."""
+
+    def instances(self) -> list[Env[Any, Any]]:
+        raise AttributeError(
+            f'`envs` needs the "sync" mode, and this env runs in "{self.mode}" mode. '
+            "Use `call`, `get_attr` and `set_attr`."
+        )
 
     def state_arrays(self) -> dict[str, AnyArray]:
         raise AttributeError(

@@ -11,6 +11,10 @@ class FallbackWarning(UserWarning):
     """The default mode runs an env as Python, or on the CPU, and says why."""
 
 
+class WorkerError(RuntimeError):
+    """A worker process or Ray actor died or timed out. `reset()` replaces it."""
+
+
 def blame_copy(error: BaseException, index: int) -> None:
     """Add the copy's index to an env's own exception, keeping its type and traceback."""
     label = f"in copy {index} of the vector env"

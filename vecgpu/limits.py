@@ -17,6 +17,10 @@ def checked_count(name: str, value: Any) -> int:
     return int(value)
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def check_host_memory(num_envs: int, bytes_per_copy: int) -> None:
     total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     check_memory(num_envs, bytes_per_copy, total, "this machine's memory")

@@ -16,19 +16,25 @@ from vecgpu.arrays import resolve_placement
 from vecgpu.declared_info import check_info_space
 from vecgpu.engine import Engine, Settings
 from vecgpu.errors import CompileError, FallbackWarning
-from vecgpu.kernel.build import NoCompiler
-from vecgpu.kernel.engine import KernelEngine
 from vecgpu.limits import checked_count
+from vecgpu.pool.actors import RayEngine
 from vecgpu.pool.entry_point import EntryPointEngine, obstacle_to_entry_point
+from vecgpu.pool.processes import ProcessEngine
 from vecgpu.pool.sync import SyncEngine
 from vecgpu.recipe import Env, Recipe, recipe_for
 from vecgpu.vec_env import VecEnv
 
-MODES = ("kernel", "sync", "vector_entry_point")
+_PYTHON_ENGINES: dict[str, Callable[[Recipe, Settings], Engine]] = {
+    "sync": SyncEngine,
+    "async": ProcessEngine,
+    "ray": RayEngine,
+    "vector_entry_point": EntryPointEngine,
+}
+MODES = ("kernel", *_PYTHON_ENGINES)
 PRECISIONS = ("float64", "exact", "float32")
 START_METHODS = ("spawn", "forkserver", "fork")
 
-# Gymnasium's spellings in `vector_kwargs`, and ours. The rest concern only its own processes.
+# Gymnasium's spellings in `vector_kwargs`, and ours. The last two have no effect here.
 _VECTOR_KWARGS = {
     "autoreset_mode": "autoreset_mode",
     "copy": "copy",
@@ -69,17 +75,18 @@ def make_vec(
 
     Args:
         id: A Gymnasium id or `EnvSpec`, an env class, a factory, or a list of factories.
-        vectorization_mode: "kernel" compiles the env or raises `CompileError`. "sync" and
-            "vector_entry_point" run Python. None compiles if that keeps the env's behaviour,
-            and otherwise runs Python with a `FallbackWarning`.
+        vectorization_mode: "kernel" compiles the env or raises `CompileError`. "sync", "async"
+            (worker processes), "ray" and "vector_entry_point" run Python. None compiles if that
+            keeps the env's behaviour, and otherwise runs Python with a `FallbackWarning`.
         device: None gives NumPy results. "cpu", "cuda", "cuda:1", "auto" or a `torch.device`
             gives torch tensors there.
         output: "numpy", "torch" or "cupy" overrides the type of the results.
         autoreset_mode: As in Gymnasium; next-step by default.
         copy: If false, every step returns the same buffers.
         precision: "float64", "exact" (bit for bit, on the CPU) or "float32".
-        num_workers: The most threads that a CPU kernel may use.
-        start_method, timeout: For worker processes, which none of these modes has.
+        num_workers: The number of workers, or the most threads that a CPU kernel may use.
+        start_method: "spawn" (the default; "forkserver" means the same) or "fork".
+        timeout: Seconds after which a worker that has not answered is a `WorkerError`.
         info_space: A `spaces.Dict` or "auto" puts every info key in every step's infos.
         env_kwargs: Arguments for the env whose names collide with the ones above.
         **kwargs: Arguments for the env, and `max_episode_steps`.
@@ -139,10 +146,12 @@ def _in_gymnasium_terms(settings: Settings) -> dict[str, Any]:
 
 
 def _engine(mode: str | None, recipe: Recipe, settings: Settings) -> Engine:
-    if mode == "vector_entry_point":
-        return EntryPointEngine(recipe, settings)
-    if mode == "sync":
-        return SyncEngine(recipe, settings)
+    if mode in _PYTHON_ENGINES:
+        return _PYTHON_ENGINES[mode](recipe, settings)
+    # Imported here, so that workers start without the compiler.
+    from vecgpu.kernel.build import NoCompiler
+    from vecgpu.kernel.engine import KernelEngine
+
     can_use_entry_point = obstacle_to_entry_point(recipe, settings) is None
     try:
         return KernelEngine(recipe, settings, has_consent=mode == "kernel")
@@ -161,10 +170,8 @@ def _engine(mode: str | None, recipe: Recipe, settings: Settings) -> Engine:
 
 def _mode(mode: Any) -> str | None:
     name = getattr(mode, "value", mode)
-    if name in ("async", "ray"):
-        raise NotImplementedError(f'There is no "{name}" mode yet. Use one of {MODES}.')
     if name not in (None, *MODES):
-        raise ValueError(f"Invalid vectorization mode: {mode!r}, valid modes: {list(MODES)}")
+        raise ValueError(f"vectorization_mode must be None or one of {MODES}, not {mode!r}")
     return None if name is None else str(name)
 
 
@@ -242,4 +249,6 @@ def _settings(num_envs: int, given: dict[str, Any]) -> Settings:
         precision=precision,
         num_workers=None if workers is None else checked_count("num_workers", workers),
         observation_mode=given.get("observation_mode", "same"),
+        start_method=given.get("start_method", "spawn"),
+        timeout=None if timeout == math.inf else float(timeout),
     )

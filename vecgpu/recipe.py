@@ -7,6 +7,7 @@ import inspect
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import gymnasium
@@ -15,6 +16,8 @@ from gymnasium.envs import registration
 from gymnasium.envs.registration import EnvSpec
 
 from vecgpu.batch import leaves_of
+from vecgpu.errors import blame_copy
+from vecgpu.legacy import create_modernised, is_old_style, modernised
 from vecgpu.limits import check_host_memory, checked_count
 
 # An env object with its spaces takes more than this.
@@ -33,6 +36,8 @@ class Recipe:
     wrappers: Sequence[Callable[[Env], Env]] = ()
     # Instances that exist already. A constructor may count its calls, so none is made twice.
     built: list[Env] = field(default_factory=list)
+    # The index of the copy that `built` starts with.
+    first: int = 0
 
     @property
     def creators(self) -> list[Any]:
@@ -43,10 +48,16 @@ class Recipe:
 
     def instances(self, count: int) -> list[Env]:
         while len(self.built) < count:
-            self.built.append(self._build(len(self.built)))
+            index = self.first + len(self.built)
+            try:
+                self.built.append(self._build(index))
+            except Exception as error:
+                if index:  # what stops the very first is not about one copy
+                    blame_copy(error, index)
+                raise
         return self.built[:count]
 
-    def all_instances(self, count: int) -> list[Env]:
+    def all_instances(self, count: int, on_this_machine: int = 0) -> list[Env]:
         """One instance for each copy, unless the first shows that they cannot fit in memory."""
         first = self.instances(1)[0]
         arrays = [x for x in vars(first.unwrapped).values() if isinstance(x, np.ndarray)]
@@ -56,7 +67,7 @@ class Recipe:
         observation = sum(
             math.prod(x.shape) * x.dtype.itemsize for x in leaves_of(first.observation_space)
         )
-        check_host_memory(count, LEAST_INSTANCE_BYTES + own + observation)
+        check_host_memory(on_this_machine or count, LEAST_INSTANCE_BYTES + own + observation)
         return self.instances(count)
 
     def close(self) -> None:
@@ -74,19 +85,22 @@ class Recipe:
 
     def _build(self, index: int) -> Env:
         if self.spec is not None:
-            env = gymnasium.make(self.spec, **self.kwargs)
+            env = gymnasium.make(self._modern_spec(self.spec), **self.kwargs)
         else:
             kwargs = dict(self.kwargs)
             limit = kwargs.pop("max_episode_steps", None)
             kwargs.pop("disable_env_checker", None)
-            env = self.factories[index % len(self.factories)](**kwargs)
-            if not isinstance(env, gymnasium.Env):
-                raise TypeError(f"The factory must return a gymnasium.Env, not {env!r}")
+            env = modernised(self.factories[index % len(self.factories)](**kwargs))
             if limit not in (None, -1):
                 env = gymnasium.wrappers.TimeLimit(env, limit)
         for wrapper in self.wrappers:
             env = wrapper(env)
         return env
+
+    def _modern_spec(self, spec: EnvSpec) -> EnvSpec:
+        creator = spec.entry_point and load(spec.entry_point)
+        is_old = isinstance(creator, type) and is_old_style(creator)
+        return replace(spec, entry_point=partial(create_modernised, creator)) if is_old else spec
 
 
 def load(entry_point: Any) -> Any:

@@ -52,15 +52,16 @@ def split_options(options: Any, num_envs: int) -> tuple[Mask | None, Any]:
     mask = to_numpy(options["reset_mask"])
     if mask.dtype != np.bool_:
         raise TypeError(
-            f"`options['reset_mask']` must have `dtype=np.bool_`, got {mask.dtype}: "
-            "numbers could also mean indices"
+            f"reset_mask must hold bools, not {mask.dtype}: numbers could also mean indices"
         )
     if mask.shape != (num_envs,):
         raise ValueError(
-            f"`options['reset_mask']` must have shape `({num_envs},)`, got {mask.shape}"
+            f"reset_mask needs the shape ({num_envs},), one flag for each copy, not {mask.shape}"
         )
     if not mask.any():
-        raise ValueError("`options['reset_mask']` must contain at least one True value")
+        raise ValueError(
+            "reset_mask must mark at least one copy. Skip the reset if none has ended."
+        )
     return mask, {key: value for key, value in options.items() if key != "reset_mask"}
 
 

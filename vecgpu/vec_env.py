@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from functools import cached_property
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from gymnasium import Space, spaces
+from gymnasium import Env, Space, spaces
 from gymnasium.error import (
     AlreadyPendingCallError,
     ClosedEnvironmentError,
@@ -22,6 +22,7 @@ from vecgpu.declared_info import DeclaredInfo
 from vecgpu.engine import Engine
 from vecgpu.info import InfoFormat
 from vecgpu.seeds import read_seeds, split_options
+from vecgpu.upload import Uploader
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -45,7 +46,9 @@ class VecEnv(VectorEnv):
         self.render_mode = engine.render_mode
 
         self._engine = engine
-        self._convert = converter(settings.placement, engine.is_on_device, settings.copy)
+        upload = Uploader(settings.placement)
+        self._convert = converter(settings.placement, engine.is_on_device, settings.copy, upload)
+        self._upload = upload if settings.placement.is_on_gpu and not engine.is_on_device else None
         declared = DeclaredInfo(info_space, engine) if isinstance(info_space, spaces.Dict) else None
         self._infos = InfoFormat(
             engine.observation_space,
@@ -58,14 +61,14 @@ class VecEnv(VectorEnv):
         # A masked reset shows the other copies' observations again. Where such resets are the
         # rule, the caller gets buffers of its own, which wrappers may transform in place.
         self._shields = settings.autoreset_mode is AutoresetMode.DISABLED and not (
-            settings.copy or self._leaves_device
+            settings.copy or self._leaves_device or self._upload
         )
         self._shown: list[AnyArray] = []
         is_one_array = len(leaves) == 1 and leaves[0].is_numeric and not leaves[0].path
         self._is_one_array = is_one_array and not self._shields
         self._has_declared_info = declared is not None
         self._latest: Batch | None = None
-        self._pending: StepResult | None = None
+        self._is_stepping = False
 
     # Built on first use: at a million copies their bounds outweigh a kernel's state.
     @cached_property
@@ -90,6 +93,11 @@ class VecEnv(VectorEnv):
     def device(self) -> Any:
         """A `torch.device` if results are tensors, otherwise "cpu" or "cuda:N"."""
         return self._engine.settings.placement.device
+
+    @property
+    def envs(self) -> list[Env[Any, Any]]:
+        """The env objects, in "sync" mode."""
+        return self._engine.instances()
 
     @property
     def info_space(self) -> spaces.Dict:
@@ -122,37 +130,31 @@ class VecEnv(VectorEnv):
         if mask is not None and not engine.is_ready and not mask.all():
             raise ResetNeeded("Every copy needs a reset first: call reset() without a reset_mask")
         batch = self._latest = engine.reset(seeds, mask, options)
+        if self._upload:
+            self._upload.send(batch)
         return self._observations(batch), self._infos.as_dict(batch)
 
     def step(self, actions: Any) -> StepResult:
         """Step every copy. Bad actions raise `ValueError`, and then no copy has moved."""
         engine = self._engine
-        if not engine.is_ready or self._pending is not None:
-            self._idle_engine()
-            raise ResetNeeded("Call reset() before the first step, and after an env has raised")
-        batch = self._latest = engine.step(actions)
-        if self._leaves_device:
-            engine.synchronize()
-        convert = self._convert
-        has_info = batch.info or batch.final or self._has_declared_info
-        return (
-            convert(batch.observations[0]) if self._is_one_array else self._observations(batch),
-            convert(batch.rewards),
-            convert(batch.terminations),
-            convert(batch.truncations),
-            self._infos.as_dict(batch) if has_info else {},
-        )
+        if not engine.is_ready or self._is_stepping:
+            self._refuse_step()
+        return self._results(engine.step(actions))
 
     def step_async(self, actions: Any) -> None:
-        """Begin a step, whose results `step_wait` returns."""
-        self._pending = self.step(actions)
+        """Begin a step, whose results `step_wait` returns. Workers run meanwhile."""
+        if not self._engine.is_ready or self._is_stepping:
+            self._refuse_step()
+        self._engine.step_async(actions)
+        self._is_stepping = True
 
-    def step_wait(self) -> StepResult:
-        self._open_engine()
-        result, self._pending = self._pending, None
-        if result is None:
+    def step_wait(self, timeout: float | None = None) -> StepResult:
+        """`timeout` takes the place of `make_vec`'s, for this step."""
+        engine = self._open_engine()
+        if not self._is_stepping:
             raise NoAsyncCallError("Call step_async() before step_wait()", "step")
-        return result
+        self._is_stepping = False
+        return self._results(engine.step_wait(timeout))
 
     def synchronize(self) -> None:
         """Wait for the GPU, and raise the first fault that a copy has had there."""
@@ -162,8 +164,11 @@ class VecEnv(VectorEnv):
         """The latest numeric infos as a nested namedtuple, zero where a copy reported none."""
         if self._latest is None:
             raise ResetNeeded("Call reset() before info_struct()")
+        self._idle_engine()
         if self._leaves_device:
             self.synchronize()
+        elif self._upload:
+            self._upload.send(self._latest)
         return self._infos.as_struct(self._latest)
 
     def render(self) -> Any:
@@ -182,8 +187,8 @@ class VecEnv(VectorEnv):
             values = [values] * self.num_envs
         if len(values) != self.num_envs:
             raise ValueError(
-                "Values must be a list or tuple with length equal to the number of environments. "
-                f"Got `{len(values)}` values for {self.num_envs} environments."
+                f"set_attr got {len(values)} values for {self.num_envs} copies. To give each "
+                "copy the same list, pass [that_list] * num_envs."
             )
         self._idle_engine().set_attr(name, list(values))
 
@@ -199,6 +204,26 @@ class VecEnv(VectorEnv):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _refuse_step(self) -> NoReturn:
+        self._idle_engine()
+        raise ResetNeeded("Call reset() before the first step, and after an env has raised")
+
+    def _results(self, batch: Batch) -> StepResult:
+        self._latest = batch
+        if self._leaves_device:
+            self._engine.synchronize()
+        elif self._upload:
+            self._upload.send(batch)
+        convert = self._convert
+        has_info = batch.info or batch.final or self._has_declared_info
+        return (
+            convert(batch.observations[0]) if self._is_one_array else self._observations(batch),
+            convert(batch.rewards),
+            convert(batch.terminations),
+            convert(batch.truncations),
+            self._infos.as_dict(batch) if has_info else {},
+        )
 
     def _observations(self, batch: Batch) -> Any:
         leaves = batch.observations
@@ -216,6 +241,6 @@ class VecEnv(VectorEnv):
 
     def _idle_engine(self) -> Engine:
         engine = self._open_engine()
-        if self._pending is not None:
+        if self._is_stepping:
             raise AlreadyPendingCallError("Call step_wait() to finish the step first", "step")
         return engine

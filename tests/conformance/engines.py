@@ -66,6 +66,8 @@ CUDA_ENGINES = [
 ]
 ENGINES = [
     Engine("sync", "sync"),
+    Engine("async", "async", keywords={"num_workers": 2}),
+    Engine("ray", "ray", keywords={"num_workers": 2}),
     Engine("entry-point", "vector_entry_point"),
     Engine("cpu", "kernel", keywords={"precision": "exact"}),
     *CUDA_ENGINES,
@@ -80,6 +82,8 @@ def engine_fixture(rows):
     def engine(request):
         if request.param.is_stand_in:
             request.getfixturevalue("stand_in")
+        if request.param.mode == "ray":
+            request.getfixturevalue("ray_cluster")
         engine = replace(request.param, made=[])
         yield engine
         for envs in engine.made:

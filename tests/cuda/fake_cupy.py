@@ -65,7 +65,7 @@ class ndarray:
     def __getitem__(self, key):
         if isinstance(key, ndarray):
             return _computed("take", np.ndarray.__getitem__, self, key)
-        view = self._values[key]
+        view = self._values[(key, ...) if isinstance(key, int) else key]
         assert isinstance(view, np.ndarray) and view.base is not None, "not a plain slice"
         return ndarray(view, self.memory)
 
@@ -104,6 +104,9 @@ class ndarray:
         view = self._values.reshape(*shape)
         assert not view.size or np.may_share_memory(view, self._values), "this would copy"
         return ndarray(view, self.memory)
+
+    def view(self, dtype):
+        return ndarray(self._values.view(dtype), self.memory)
 
     def transpose(self, *axes):
         return ndarray(self._values.transpose(*axes), self.memory)

@@ -20,6 +20,7 @@ from vecgpu.errors import CompileError
 from vecgpu.kernel.machine import NO_TIME_LIMIT
 from vecgpu.kernel.objects import clone_env, equal, layers, mutables_in, owner_of_memory
 from vecgpu.kernel.reach import Reach
+from vecgpu.legacy import OldStyleEnv
 from vecgpu.recipe import Env, Recipe, load
 
 # What these do, the kernel's episode logic does.
@@ -137,6 +138,10 @@ def refusal(env: Env, reason: str, fix: str = "", function: Any = None) -> Compi
 
 
 def check_compilable(env: Env) -> None:
+    if isinstance(env.unwrapped, OldStyleEnv):
+        reason = "Kernels need Gymnasium's API, with `reset(seed, options)` and a five-value `step`"
+        old = type(env.unwrapped.old)
+        raise CompileError(Refusal(reason, stack=location_of(old.step)).explain(old.__name__))
     if env.render_mode == "human":
         reason = 'With render_mode="human" it draws a window at every step'
         raise refusal(

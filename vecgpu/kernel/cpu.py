@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import itertools
 import math
-import os
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,7 @@ from vecgpu.kernel.build import load_library
 from vecgpu.kernel.machine import Arguments, Machine
 from vecgpu.kernel.source import ELAPSED, GENERATORS
 from vecgpu.kernel.store import Device
-from vecgpu.limits import check_host_memory
+from vecgpu.limits import check_host_memory, usable_cores
 
 _CACHE_LINE = 64
 _PAGE = 4096
@@ -60,8 +59,6 @@ class CpuMachine(Machine):
         super().__init__(program, settings, Cpu(), previous)
         count, names = settings.num_envs, self.source.names
         self._staged = [self.device.zeros((count, *c.shape), c.dtype) for c in program.actions]
-        is_one_array = len(self._staged) == 1 and not self.actions.leaves[0].path
-        self._layout = (self._staged[0].shape, self._staged[0].dtype) if is_one_array else None
 
         # All arguments are 8 bytes wide, so an int64 array is the C struct.
         self._struct = np.zeros(len(self.source.arguments), np.int64)
@@ -70,7 +67,7 @@ class CpuMachine(Machine):
         self._set({names[c]: array for c, array in zip(program.actions, self._staged, strict=True)})
         self._set(
             {
-                "max_threads": settings.num_workers or _usable_cores(),
+                "max_threads": settings.num_workers or usable_cores(),
                 "step_ns": 0,
                 "reset_ns": _NANOSECONDS_PER_COPY * count,
             }
@@ -89,7 +86,7 @@ class CpuMachine(Machine):
         self._set({"time_limit": self.time_limit})
 
     def step(self, actions: Any) -> Batch:
-        if type(actions) is np.ndarray and (actions.shape, actions.dtype) == self._layout:
+        if self.actions.is_usual(actions):
             self._staged[0][...] = actions
         else:
             self._stage(self.actions.shaped(actions))
@@ -125,7 +122,3 @@ class CpuMachine(Machine):
         for name, value in arguments.items():
             word = value.ctypes.data if isinstance(value, np.ndarray) else value
             self._struct[self.source.arguments.index(name)] = word
-
-
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -22,8 +22,9 @@ from vecgpu.kernel.objects import clone, is_atomic, layers
 from vecgpu.kernel.source import ELAPSED, STATUS, Code
 from vecgpu.kernel.upkeep import Upkeep
 from vecgpu.limits import check_host_memory
+from vecgpu.pool.episodes import call_each, for_each, reset_each
 from vecgpu.pool.recorder import Recorder
-from vecgpu.pool.sync import call_each, for_each, observation_spaces, reset_each
+from vecgpu.pool.spaces import check_distinct, observation_spaces
 from vecgpu.recipe import LEAST_INSTANCE_BYTES, Env, Recipe
 from vecgpu.seeds import Seeds, seed_of, selected
 
@@ -38,6 +39,7 @@ class KernelEngine(Engine):
         mode = settings.observation_mode
         # One instance stands for all only if they are alike, and then so are their spaces.
         mode = "same" if mode == "different" and copies.template is not None else mode
+        check_distinct(copies.distinct)
         single, batched = observation_spaces(copies.distinct, mode)
         super().__init__(settings, single, copies.env.action_space, copies.distinct[0])
         self.batched_observation_space = batched

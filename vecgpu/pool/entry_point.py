@@ -9,10 +9,12 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 
 from vecgpu.arrays import to_numpy
-from vecgpu.batch import Batch, Fields, Mask, flatten, leaves_of, nest, per_copy
-from vecgpu.engine import Engine, Settings, check_none_ended
+from vecgpu.batch import AnyArray, Batch, Mask, flatten, leaves_of, nest, per_copy
+from vecgpu.engine import Settings
 from vecgpu.limits import check_host_memory
-from vecgpu.pool.recorder import Recorder, batch_over, conformed
+from vecgpu.pool.buffers import new_batch
+from vecgpu.pool.host_engine import HostEngine
+from vecgpu.pool.recorder import Recorder, conformed
 from vecgpu.recipe import Recipe, load
 from vecgpu.seeds import Seeds
 
@@ -47,7 +49,7 @@ def _obstacle_in(metadata: dict[str, Any], recipe: Recipe, settings: Settings) -
     return None
 
 
-class EntryPointEngine(Engine):
+class EntryPointEngine(HostEngine):
     mode = "vector_entry_point"
 
     def __init__(self, recipe: Recipe, settings: Settings) -> None:
@@ -65,42 +67,32 @@ class EntryPointEngine(Engine):
         self.batched_observation_space = envs.observation_space
 
         self._has_parts = isinstance(self.observation_space, spaces.Dict | spaces.Tuple)
-        self._ended = np.zeros(count, bool)
-        self._current = Recorder(self.observation_space, count)
-        is_same_step = settings.autoreset_mode is AutoresetMode.SAME_STEP
-        self._final = Recorder(self.observation_space, count if is_same_step else 0)
-        self._batch = batch_over(self._current, self._final, settings)
+        self._use(new_batch(self.observation_space, settings))
+        self._current = Recorder(self.observation_space, count, self._batch)
+        if self._batch.final:
+            self._final = Recorder(self.observation_space, count, self._batch.final)
 
     def reset(self, seeds: Seeds, mask: Mask | None, options: dict[str, Any] | None) -> Batch:
         if mask is not None and not mask.all():
             if self.settings.autoreset_mode is not AutoresetMode.DISABLED:
                 _refuse("it may ignore a reset_mask and reset every copy")
             options = {**(options or {}), "reset_mask": mask}
-        self.is_ready = False
-        self._record(*self._envs.reset(seed=seeds, options=options))
-        self._ended[slice(None) if mask is None else mask] = False
-        self.is_ready = True
-        return self._batch.without_final()
+        return super().reset(seeds, mask, options)
 
-    def step(self, actions: Any) -> Batch:
-        if self.settings.autoreset_mode is AutoresetMode.DISABLED:
-            check_none_ended(self._ended)
-        leaves = self.actions.checked(self.actions.shaped(actions), lambda: self._ended)
-        for leaf, rows in zip(self.actions.leaves, leaves, strict=True):
+    def _reset(self, seeds: Seeds, mask: Mask | None, options: dict[str, Any] | None) -> None:
+        self._record(*self._envs.reset(seed=seeds, options=options))
+
+    def _begin_step(self, actions: list[AnyArray]) -> None:
+        for leaf, rows in zip(self.actions.leaves, actions, strict=True):
             if leaf.is_numeric and self._ended.any():
                 # It may check even the actions that it ignores.
                 rows[self._ended] = (leaf.discrete_bounds() or (0,))[0]
-        self.is_ready = False
-        observations, *outcomes, infos = self._envs.step(nest(self.action_space, iter(leaves)))
+        observations, *outcomes, infos = self._envs.step(nest(self.action_space, iter(actions)))
         batch, infos = self._batch, dict(infos)
         batch.rewards[:], batch.terminations[:], batch.truncations[:] = map(to_numpy, outcomes)
-        ended = batch.final.mask if batch.final else self._ended
-        np.logical_or(batch.terminations, batch.truncations, out=ended)
         if batch.final:
-            self._record_final(ended, infos)
+            self._record_final(batch.terminations | batch.truncations, infos)
         self._record(observations, infos)
-        self.is_ready = True
-        return batch
 
     def _record(self, observations: Any, infos: dict[str, Any]) -> None:
         values = flatten(self.observation_space, observations, "The observation")
@@ -130,9 +122,6 @@ class EntryPointEngine(Engine):
         for index in np.flatnonzero(ended).tolist():
             self._final.record(index, observations[index], None)
         self._final.infos.record_batch(final_infos)
-
-    def info_fields(self) -> Fields:
-        return {**self._final.infos.fields, **self._batch.info}
 
     def render(self) -> Any:
         return self._envs.render()

@@ -9,6 +9,7 @@ import numpy as np
 
 from vecgpu.arrays import is_cupy, is_tensor, to_numpy
 from vecgpu.batch import EXACT_IN_FLOAT, Field, Fields, Path
+from vecgpu.pool.buffers import blank
 
 _OBJECT = np.dtype(object)
 _SCALAR_DTYPES = {float: np.dtype(float), bool: np.dtype(bool)}
@@ -17,9 +18,9 @@ _SCALAR_DTYPES = {float: np.dtype(float), bool: np.dtype(bool)}
 class InfoTable:
     """A key gets a column when it is first seen. A column widens rather than lose a value."""
 
-    def __init__(self, num_envs: int) -> None:
+    def __init__(self, num_envs: int, fields: Fields) -> None:
         self._num_envs = num_envs
-        self.fields: Fields = {}
+        self.fields = fields
 
     def clear(self) -> None:
         for mask, values in self.fields.values():
@@ -64,10 +65,23 @@ class InfoTable:
             old = None if field is None else field.values
             if old is None or (old.dtype, old.shape) != (values.dtype, values.shape):
                 self._drop_children(path)
-                old = _blank(values.shape, values.dtype)
+                old = blank(values.shape, values.dtype)
                 self.fields[path] = Field(mask, old)
             self.fields[path].mask[:] = mask
             old[mask] = values[mask]
+
+    def merge(self, rows: slice, fields: Fields) -> None:
+        """Take the columns of a table that holds some of the rows."""
+        if not all(_fits(field.values, self.fields.get(path)) for path, field in fields.items()):
+            for index in range(rows.start, rows.stop):
+                self.record(index, _value_at(fields, (), index - rows.start))
+            return
+        for path, (mask, values) in fields.items():
+            self.fields[path].mask[rows] = mask
+            target = self.fields[path].values
+            if values is not None and target is not None:
+                # Objects that a worker no longer reports are not sent again, so may be stale.
+                np.copyto(target[rows], values, where=mask if values.dtype.hasobject else True)
 
     def _drop_children(self, path: Path) -> None:
         for child in [other for other in self.fields if other[: len(path)] == path != other]:
@@ -76,7 +90,7 @@ class InfoTable:
     def _column_for(self, path: Path, field: Field | None, value: Any) -> Field:
         dtype, shape = _layout_of(value)
         if field is None:
-            values = _blank((self._num_envs, *shape), dtype)
+            values = blank((self._num_envs, *shape), dtype)
             return self.fields.setdefault(path, Field(np.zeros(self._num_envs, bool), values))
         old = field.values
         if old is not None and (
@@ -88,25 +102,36 @@ class InfoTable:
             if _holds(common, old) and _holds(common, np.asarray(value)):
                 self.fields[path] = Field(field.mask, old.astype(common, copy=False))
                 return self.fields[path]
-        objects = _blank((self._num_envs,), _OBJECT)
+        objects = blank((self._num_envs,), _OBJECT)
         for index in np.flatnonzero(field.mask):
-            objects[index] = self._value_at(path, index)
+            objects[index] = _value_at(self.fields, path, index)
         self._drop_children(path)
         self.fields[path] = Field(field.mask, objects)
         return self.fields[path]
 
-    def _value_at(self, path: Path, index: Any) -> Any:
-        values = self.fields[path].values
-        if values is not None:
-            return snapshot(values[index])
-        children = [c for c, field in self.fields.items() if c[:-1] == path and field.mask[index]]
-        return {child[-1]: self._value_at(child, index) for child in children}
+
+def _value_at(fields: Fields, path: Path, index: Any) -> Any:
+    values = fields[path].values if path else None
+    if values is not None:
+        return snapshot(values[index])
+    children = [c for c, field in fields.items() if c[:-1] == path and field.mask[index]]
+    return {child[-1]: _value_at(fields, child, index) for child in children}
+
+
+def _fits(values: np.ndarray[Any, Any] | None, field: Field | None) -> bool:
+    if field is None or values is None or field.values is None:
+        return field is not None and values is field.values
+    own = field.values
+    is_alike = (values.shape[1:], values.dtype.hasobject) == (own.shape[1:], own.dtype.hasobject)
+    return is_alike and np.can_cast(values.dtype, own.dtype) and _holds(own.dtype, values)
 
 
 def snapshot(value: Any) -> Any:
     """A copy of plain containers, which an env may reuse. Other objects stay as they are."""
     if type(value) is dict:
         return {key: snapshot(item) for key, item in value.items()}
+    if isinstance(value, tuple) and hasattr(value, "_make"):
+        return value._make(map(snapshot, value))
     if type(value) in (list, tuple, set):
         return type(value)(map(snapshot, value))
     if is_tensor(value) or is_cupy(value):
@@ -135,10 +160,6 @@ def _layout_of(value: Any) -> tuple[np.dtype[Any], tuple[int, ...]]:
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufc":
         return value.dtype, value.shape
     return _OBJECT, ()
-
-
-def _blank(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
-    return np.full(shape, None if dtype.hasobject else 0, dtype)
 
 
 def _holds(dtype: np.dtype[Any], values: np.ndarray[Any, Any]) -> bool:

@@ -7,54 +7,69 @@ from typing import Any
 
 import numpy as np
 from gymnasium import Space
-from gymnasium.vector import AutoresetMode
 
-from vecgpu.arrays import to_numbers
+from vecgpu.arrays import Placement, to_numbers
 from vecgpu.batch import Batch, Final, Leaf, flatten, leaves_of
-from vecgpu.engine import Settings
-from vecgpu.pool.info_table import InfoTable
+from vecgpu.pool.buffers import blank, layouts_for
+from vecgpu.pool.info_table import InfoTable, snapshot
 
 
 class Recorder:
-    """Observations and infos, one row per copy."""
+    """Observations and infos, one row per copy: in the arrays of `target`, or in new ones."""
 
-    def __init__(self, space: Space[Any], num_envs: int) -> None:
+    def __init__(
+        self,
+        space: Space[Any],
+        num_envs: int,
+        target: Batch | Final | None = None,
+        placement: Placement | None = None,
+    ) -> None:
         self._space = space
         self._leaves = leaves_of(space)
-        self.observations = [np.zeros((num_envs, *leaf.shape), leaf.dtype) for leaf in self._leaves]
-        self.infos = InfoTable(num_envs)
+        self._placement = placement
+        fresh = (blank(*layout) for layout in layouts_for(space, num_envs))
+        self.observations = list(target.observations if target else fresh)
+        self.infos = InfoTable(num_envs, target.info if target else {})
+        # As in `Batch`. Used only with a placement.
+        self.resident: dict[int, dict[int, Any]] = {}
         # The usual observation, one array just as the space says, needs no further checks.
-        whole = [leaf for leaf in self._leaves if leaf.is_numeric and not leaf.path]
-        self._layout = (whole[0].shape, whole[0].dtype) if whole else None
+        self.usual_observation: tuple[Any, Any, Any] = None, None, None
+        for leaf, rows in zip(self._leaves, self.observations, strict=True):
+            if leaf.is_numeric and not leaf.path and not placement:
+                self.usual_observation = rows, leaf.shape, leaf.dtype
 
     def record(self, index: int, observation: Any, info: Any) -> None:
-        if (
-            type(observation) is np.ndarray
-            and (observation.shape, observation.dtype) == self._layout
-        ):
-            self.observations[0][index] = observation
+        usual, shape, dtype = self.usual_observation
+        is_array = type(observation) is np.ndarray or isinstance(observation, np.generic)
+        if is_array and observation.dtype == dtype and observation.shape == shape:
+            usual[index] = observation
         else:
             values = flatten(self._space, observation, "The observation")
             for leaf, rows, value in zip(self._leaves, self.observations, values, strict=True):
-                rows[index] = conformed(leaf, value) if leaf.is_numeric else copy.deepcopy(value)
+                if not leaf.is_numeric:
+                    rows[index] = copy.deepcopy(snapshot(value))
+                elif not (
+                    self._placement and self._stays(self._placement, leaf, rows, index, value)
+                ):
+                    rows[index] = conformed(leaf, value)
         if info is not None and (type(info) is not dict or info):
             self.infos.record(index, info)
 
     def clear(self) -> None:
         for rows in self.observations:
             rows.fill(None if rows.dtype.hasobject else 0)
+            self.resident.pop(id(rows), None)
         self.infos.clear()
 
-
-def batch_over(current: Recorder, final: Recorder, settings: Settings) -> Batch:
-    """A batch that shows whatever these record."""
-    count = settings.num_envs
-    rewards = np.zeros(count, settings.placement.reward_dtype)
-    batch = Batch(current.observations, rewards, np.zeros(count, bool), np.zeros(count, bool))
-    batch.info = current.infos.fields
-    if settings.autoreset_mode is AutoresetMode.SAME_STEP:
-        batch.final = Final(np.zeros(count, bool), final.observations, final.infos.fields)
-    return batch
+    def _stays(self, placement: Placement, leaf: Leaf, rows: Any, index: int, value: Any) -> bool:
+        resident = self.resident.setdefault(id(rows), {})
+        resident.pop(index, None)
+        if placement.holds(value):
+            kept = placement.snapshot(value)
+            dtype = np.dtype(str(kept.dtype).removeprefix("torch."))
+            conformed(leaf, np.broadcast_to(np.zeros((), dtype), kept.shape))
+            resident[index] = kept
+        return index in resident
 
 
 def conformed(leaf: Leaf, value: Any, batch_shape: tuple[int, ...] = ()) -> np.ndarray[Any, Any]:

@@ -1,6 +1,9 @@
 """Whatever Gymnasium can vectorise works as Python."""
 
-import copy
+import functools
+import pickle
+import subprocess
+import sys
 from collections import OrderedDict
 
 import gymnasium as gym
@@ -12,19 +15,8 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import vecgpu
 from tests.parity import assert_same, run_side_by_side
+from tests.pool.envs import BOX, Mirror, Reporter, Reuser, Scripted, Word
 
-
-class Word(gym.Space):
-    """A space that Gymnasium knows nothing about."""
-
-    def sample(self, mask=None):
-        return "ab"[self.np_random.integers(2)]
-
-    def __eq__(self, other):
-        return isinstance(other, Word)
-
-
-BOX = spaces.Box(0, 1, (2,))
 SPACES = [
     spaces.Box(-1, 1, (2, 3), np.float16),
     spaces.Box(0, 255, (), np.uint8),
@@ -45,50 +37,25 @@ SPACES = [
 ]
 
 
-class Mirror(gym.Env):
-    def __init__(self, space):
-        self.observation_space, self.action_space = copy.deepcopy(space), space
+@pytest.fixture
+def one_step(make):
+    def step(*scripts, **kwargs):
+        envs = make([functools.partial(Scripted, **script) for script in scripts], **kwargs)
+        envs.reset()
+        return envs.step([0] * len(scripts))
 
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.observation_space.seed(int(self.np_random.integers(99)))
-        return self.observation_space.sample(), {}
-
-    def step(self, action):
-        return action, 1, bool(self.np_random.random() < 0.3), False, {}
+    return step
 
 
-class Scripted(gym.Env):
-    """Returns what it is told to."""
-
-    action_space = spaces.Discrete(2)
-
-    def __init__(self, observation=(0, 0), reward=0, ends=False, info=None, space=BOX):
-        self.observation_space = space
-        self.result = observation, reward, ends, False, info
-
-    def reset(self, *, seed=None, options=None):
-        return self.observation_space.sample(), {}
-
-    def step(self, action):
-        return self.result
-
-
-def one_step(*scripts, **kwargs):
-    factories = [lambda script=script: Scripted(**script) for script in scripts]
-    envs = vecgpu.make_vec(factories, vectorization_mode="sync", **kwargs)
-    envs.reset()
-    return envs.step([0] * len(scripts))
-
-
-def infos_of(*infos, **kwargs):
-    return one_step(*({"info": info} for info in infos), **kwargs)[4]
+@pytest.fixture
+def infos_of(one_step):
+    return lambda *infos, **kwargs: one_step(*({"info": info} for info in infos), **kwargs)[4]
 
 
 @pytest.mark.parametrize("mode", AutoresetMode)
 @pytest.mark.parametrize("space", SPACES, ids=lambda space: type(space).__name__)
-def test_every_space_works_for_observations_and_actions(space, mode):
-    ours = vecgpu.make_vec(Mirror, 3, "sync", space=space, autoreset_mode=mode)
+def test_every_space_works_for_observations_and_actions(make, space, mode):
+    ours = make(Mirror, 3, space=space, autoreset_mode=mode)
     theirs = SyncVectorEnv([lambda: Mirror(space)] * 3, autoreset_mode=mode)
     assert (ours.observation_space, ours.action_space) == (
         theirs.observation_space,
@@ -119,28 +86,26 @@ def test_wrappers_apply_to_each_copy_and_bring_a_fallback():
 
 
 @pytest.mark.parametrize("mode", ["different", (spaces.Box(0, 9, (2, 2)), spaces.Box(0, 9, (2,)))])
-def test_observation_mode_admits_different_bounds(mode):
+def test_observation_mode_admits_different_bounds(make, mode):
     factories = [lambda high=high: Scripted(space=spaces.Box(0, high, (2,))) for high in (1, 2)]
-    ours = vecgpu.make_vec(factories, 2, "sync", {"observation_mode": mode})
+    ours = make(factories, 2, vector_kwargs={"observation_mode": mode})
     theirs = SyncVectorEnv(factories, observation_mode=mode)
     assert ours.observation_space == theirs.observation_space
     assert ours.single_observation_space == theirs.single_observation_space
     with pytest.raises(RuntimeError, match=r"Copy 1 observes.*observation_mode"):
-        vecgpu.make_vec(factories, 2, "sync")
+        make(factories, 2)
 
 
-def test_call_and_render_reach_every_copy():
-    ours, theirs = (
-        make("FrozenLake-v1", 2, "sync", render_mode="ansi")
-        for make in (vecgpu.make_vec, gym.make_vec)
-    )
+def test_call_and_render_reach_every_copy(make):
+    ours = make("FrozenLake-v1", 2, render_mode="ansi")
+    theirs = gym.make_vec("FrozenLake-v1", 2, "sync", render_mode="ansi")
     ours.reset(seed=0), theirs.reset(seed=0)
     assert (ours.render_mode, ours.render()) == ("ansi", theirs.render())
     assert ours.call("step", 1) == theirs.call("step", 1)
     assert [x.random() for x in ours.np_random] == [x.random() for x in theirs.np_random]
-    with pytest.raises(AttributeError, match=r"nothing.*copy 0"):
+    with pytest.raises(AttributeError, match=r"nothing.*copy [01]"):
         ours.get_attr("nothing")
-    with pytest.raises(ValueError, match="`3` values for 2"):
+    with pytest.raises(ValueError, match="3 values for 2"):
         ours.set_attr("s", [1, 2, 3])
 
 
@@ -164,7 +129,7 @@ def test_call_and_render_reach_every_copy():
     ],
     ids=str,
 )
-def test_an_info_widens_rather_than_lose_a_value(values):
+def test_an_info_widens_rather_than_lose_a_value(infos_of, values):
     infos = infos_of(*({"key": value} for value in values))
     assert list(map(plain, infos["key"].tolist())) == list(map(plain, values))
 
@@ -173,12 +138,12 @@ def plain(value):
     return value.item() if isinstance(value, np.generic) else value
 
 
-def test_ragged_arrays_travel_as_objects():
+def test_ragged_arrays_travel_as_objects(infos_of):
     infos = infos_of({"key": np.ones(2)}, {}, {"key": np.zeros(3)})
     assert_same(infos["key"], [np.ones(2), None, np.zeros(3)])
 
 
-def test_missing_infos_are_masked():
+def test_missing_infos_are_masked(infos_of):
     infos = infos_of(None, {"word": "end"}, {"score": 2, "empty": {}})
     assert {key: value.tolist() for key, value in infos.items() if key != "empty"} == {
         **{"word": [None, "end", None], "_word": [False, True, False]},
@@ -186,25 +151,8 @@ def test_missing_infos_are_masked():
     }
 
 
-class Reuser(Scripted):
-    def __init__(self):
-        super().__init__(space=spaces.Sequence(spaces.Discrete(9), stack=True))
-        self.cells, self.info = np.zeros(1, int), {"list": [], "nested": {}}
-
-    def reset(self, *, seed=None, options=None):
-        return self.fill(0), self.info
-
-    def step(self, action):
-        return self.fill(1), 0, action, False, self.info
-
-    def fill(self, value):
-        self.cells[:] = self.info["list"][:] = [value]
-        self.info["nested"]["value"] = value
-        return self.cells
-
-
-def test_an_env_may_reuse_its_containers():
-    envs = vecgpu.make_vec(Reuser, 1, "sync", autoreset_mode=AutoresetMode.SAME_STEP)
+def test_an_env_may_reuse_its_containers(make):
+    envs = make(Reuser, 1, autoreset_mode=AutoresetMode.SAME_STEP)
     first_observations, first_infos = envs.reset()
     infos = envs.step([1])[4]
     assert (infos["final_obs"][0].tolist(), infos["final_info"]["list"][0]) == ([1], [1])
@@ -213,7 +161,7 @@ def test_an_env_may_reuse_its_containers():
     assert (first_observations[0].tolist(), first_infos["list"][0]) == ([0], [0])
 
 
-def test_rewards_and_flags_may_be_arrays_or_tensors():
+def test_rewards_and_flags_may_be_arrays_or_tensors(one_step):
     rewards = np.array([0.5]), torch.tensor(1.5, requires_grad=True), np.float16(2), True
     ends = np.array([True]), torch.tensor(False), 1, None
     result = one_step(*({"reward": r, "ends": e} for r, e in zip(rewards, ends, strict=True)))
@@ -230,7 +178,9 @@ def test_tensors_and_gpu_arrays_become_plain_values_at_any_depth():
     objects[0], objects[1] = grid[0, 0, 0], fake_cupy.array(np.float32(1))
     observation = {1: grid, 2: fake_cupy.array(np.ones(2)), 3: objects}
     info = {7: observation, "list": [grid[0, 0]]}
-    result = one_step(*[{"observation": observation, "info": info, "space": space}] * 2)
+    envs = vecgpu.make_vec(lambda: Scripted(observation, info=info, space=space), 2, "sync")
+    envs.reset()
+    result = envs.step([0, 0])
     ones = {key: np.ones((2, *part.shape), np.float32) for key, part in space.items()}
     assert_same(result[0], ones)
     assert_same(result[4][7][1], ones[1])
@@ -246,21 +196,21 @@ def test_tensors_and_gpu_arrays_become_plain_values_at_any_depth():
         ({"observation": ["a", "b"]}, TypeError, "dtype"),
         ({"reward": np.zeros(2)}, ValueError, "reward must be one number"),
         ({"reward": None}, ValueError, "reward must be one number"),
-        ({"ends": "no"}, ValueError, "terminated flag must be one number"),
+        ({"ends": "no"}, ValueError, "flag must be one number"),
         ({"info": []}, TypeError, "info must be a dict"),
     ],
 )
-def test_a_malformed_result_names_its_copy(script, error, message):
+def test_a_malformed_result_names_its_copy(one_step, script, error, message):
     with pytest.raises(error, match=rf"{message}.*copy 1"):
         one_step({}, script)
 
 
-def test_an_exception_keeps_its_arguments_and_gains_a_note():
+def test_an_exception_keeps_its_arguments_and_gains_a_note(make):
     class Failing(Scripted):
         def step(self, action):
             raise KeyError(("cell", 3))
 
-    envs = vecgpu.make_vec([Scripted, Failing], vectorization_mode="sync")
+    envs = make([Scripted, Failing])
     envs.reset()
     with pytest.raises(KeyError) as caught:
         envs.step([0, 0])
@@ -282,7 +232,90 @@ def test_close_reaches_every_copy_even_if_one_raises():
     assert len(closed) == 3
 
 
-def test_copies_must_share_an_action_space():
+def test_copies_must_share_an_action_space(make):
     factories = [lambda n=n: Mirror(spaces.Discrete(n)) for n in (2, 3)]
     with pytest.raises(RuntimeError, match=r"Copy 1 acts in Discrete\(3\)"):
-        vecgpu.make_vec(factories, 2, "sync", {"observation_mode": "different"})
+        make(factories, 2, vector_kwargs={"observation_mode": "different"})
+
+
+class Learner(gym.Env):
+    """Returns tensors that need gradients, and calls `backward` on the way."""
+
+    observation_space = spaces.Dict({1: spaces.Box(-9, 9, (42, 42, 2)), 2: spaces.Dict({0: BOX})})
+    action_space = spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        self.weight = torch.ones(42, 42, 2, requires_grad=True)
+        return self.observe(), {}
+
+    def step(self, action):
+        loss = (self.weight * int(action)).square().mean()
+        loss.backward()
+        held = np.empty(1, object)
+        held[0] = loss
+        return self.observe(), loss, loss > 9, False, {7: {"loss": loss, "held": held}}
+
+    def observe(self):
+        return {1: self.weight * 2, 2: {0: [0.5, self.weight[0, 0, 0]]}}
+
+
+def test_an_env_may_use_autograd_after_the_caller_has(make):
+    weights = torch.ones(999, 999, requires_grad=True)
+    (weights @ weights).sum().backward()  # starts torch's threads
+    envs = make(Learner, 3, timeout=120)
+    envs.reset()
+    observations, rewards, _, _, infos = envs.step([0, 1, 2])
+    assert_same(observations[1], np.full((3, 42, 42, 2), 2, np.float32))
+    assert_same(observations[2][0], np.array([[0.5, 1]] * 3, np.float32))
+    assert_same(rewards, np.array([0.0, 1, 4]))
+    assert_same(infos[7]["loss"], np.array([0, 1, 4], np.float32))
+    assert [type(held[0]) for held in infos[7]["held"]] == [np.ndarray] * 3
+
+
+def test_infos_that_change_from_step_to_step_are_the_same_from_any_number_of_workers(make):
+    choices = [1, 2.5, True, "word", None, np.ones(2), {"deep": 3}, {"deep": {"deeper": 0.5}}]
+    random = np.random.default_rng(0)
+
+    def value(key, step):
+        # Each key widens in its own time; the last may be anything from the start.
+        return choices[random.integers(min(len(choices), 1 + key * step // 9 + 9 * (key == 3)))]
+
+    scripts = [
+        [{f"k{k}": value(k, step) for k in range(4) if random.random() < 0.6} for step in range(30)]
+        for _ in range(5)
+    ]
+    envs = make([functools.partial(Reporter, script) for script in scripts])
+    envs.reset()
+    for step in range(30):
+        infos = envs.step([0] * 5)[4]
+        for index, script in enumerate(scripts):
+            np.testing.assert_equal(info_of(infos, index), script[step])
+
+
+def info_of(infos, index):
+    keys = [key for key in infos if f"_{key}" in infos and infos[f"_{key}"][index]]
+    return {
+        k: info_of(infos[k], index) if type(infos[k]) is dict else infos[k][index] for k in keys
+    }
+
+
+def test_a_struct_unpickles_in_a_fresh_process(make):
+    envs = make([functools.partial(Reporter, [{"score": k, "end": {"why": 2.5}}]) for k in (3, 4)])
+    envs.reset()
+    envs.step([0, 0])
+    script = "import pickle, sys; s = pickle.load(sys.stdin.buffer); print(s.score, s.end.why)"
+    shown = subprocess.check_output(
+        [sys.executable, "-c", script], input=pickle.dumps(envs.info_struct())
+    )
+    assert shown.decode().strip() == "[3 4] [2.5 2.5]"
+
+
+def test_the_env_objects_are_at_hand_only_in_this_process(make):
+    envs = make("FrozenLake-v1", 2)
+    envs.reset(seed=0)
+    if make.mode == "sync":
+        envs.envs[1].unwrapped.s = 5
+        assert envs.get_attr("s") == (0, 5)
+    else:
+        with pytest.raises(AttributeError, match="Use `call`"):
+            _ = envs.envs

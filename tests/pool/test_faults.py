@@ -1,0 +1,172 @@
+"""Envs that raise, workers that die or hang, and the pool afterwards."""
+
+import os
+import signal
+import threading
+import traceback
+
+import numpy as np
+import psutil
+import pytest
+from gymnasium.error import ResetNeeded
+
+import vecgpu
+from tests.parity import assert_same
+from tests.pool.envs import Moody, NeedsTwoArguments, Tagged, acts
+
+CALM = acts("", "", "", "")
+
+
+def assert_recovers(envs):
+    with pytest.raises(ResetNeeded):
+        envs.step(CALM)
+    envs.reset(seed=0)
+    assert envs.step(CALM)[1].all()
+
+
+@pytest.mark.parametrize(
+    ("act", "error", "message"),
+    [
+        ("raise", LookupError, "no such level"),
+        ("unpicklable", OSError, "the simulator is locked"),
+        ("odd class", NeedsTwoArguments, "jammed with code 7"),
+    ],
+)
+def test_an_exception_keeps_its_type_message_traceback_and_copy(make_pool, act, error, message):
+    envs = make_pool(Moody, 4)
+    pids, _ = envs.reset()
+    with pytest.raises(error, match=f"{message}.*copy 2") as caught:
+        envs.step(acts("", "", act, ""))
+    assert 'envs.py", line' in "".join(traceback.format_exception(caught.value))
+    assert_recovers(envs)
+    assert_same(envs.reset()[0], pids)
+
+
+def test_an_exception_arrives_while_another_worker_is_still_stuck(make_pool):
+    envs = make_pool(Moody, 4)
+    pids, _ = envs.reset()
+    with pytest.raises(LookupError):
+        envs.step(acts("hang", "", "raise", ""))
+    envs.close()
+    _, alive = psutil.wait_procs([p for p in psutil.process_iter() if p.pid in pids], timeout=30)
+    assert not alive
+
+
+def test_a_late_answer_is_not_taken_for_the_next_one(make_pool):
+    envs = make_pool(Moody, 4)
+    envs.reset()
+    with pytest.raises(LookupError):
+        envs.step(acts("dawdle", "", "raise", ""))
+    assert envs.get_attr("gear") == (1,) * 4
+    assert_recovers(envs)
+
+
+@pytest.mark.parametrize(
+    ("act", "message"), [("kill", "SIGKILL"), ("segfault", "SIGSEGV"), ("orphan", "SIGKILL")]
+)
+def test_a_killed_worker_is_named_with_its_signal_and_copies(make_async, act, message):
+    envs = make_async(Moody, 4)
+    envs.reset()
+    with pytest.raises(vecgpu.WorkerError, match=f"copies 2 to 3 was killed by {message}"):
+        envs.step(acts("", "", "", act))
+    assert_recovers(envs)
+
+
+def test_reset_replaces_a_lost_worker_and_sets_its_attributes_again(make_pool):
+    envs = make_pool(Moody, 4)
+    before, _ = envs.reset()
+    envs.set_attr("gear", [1, 2, 3, 4])
+    with pytest.raises(vecgpu.WorkerError, match="copies 2 to 3"):
+        envs.step(acts("", "", "kill", ""))
+    with pytest.raises(vecgpu.WorkerError, match="reset"):
+        envs.get_attr("gear")
+    with pytest.raises(ResetNeeded):
+        envs.reset(options={"reset_mask": np.array([False, False, True, True])})
+    after, _ = envs.reset()
+    assert (before == after).tolist() == [True, True, False, False]
+    assert envs.step(CALM)[1].tolist() == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("first_call", ["step", "reset"])
+def test_a_worker_killed_while_idle(make_pool, first_call):
+    envs = make_pool("CartPole-v1", 4, wrappers=[Tagged])
+    expected, infos = envs.reset(seed=3)
+    victim = psutil.Process(int(infos["pid"][0]))
+    victim.kill()
+    if first_call == "step":
+        with pytest.raises(vecgpu.WorkerError, match="copies 0 to 1"):
+            envs.step([0] * 4)
+    assert_same(envs.reset(seed=3)[0], expected)
+
+
+@pytest.mark.parametrize("act", ["hang", "hang in C"])
+def test_a_hang_times_out(make_pool, act):
+    envs = make_pool(Moody, 4)
+    envs.reset()
+    envs.step_async(acts(act, "", "", ""))
+    with pytest.raises(vecgpu.WorkerError, match=r"copies 0 to 1 did not answer within 1\.5 s"):
+        envs.step_wait(timeout=1.5)
+    assert_recovers(envs)
+
+
+def test_the_timeout_of_make_vec_covers_steps_and_close_returns(make_async):
+    envs = make_async(Moody, 4, timeout=1.5)
+    pids, _ = envs.reset()
+    with pytest.raises(vecgpu.WorkerError, match="did not answer"):
+        envs.step(acts("hang", "", "hang", ""))
+    envs.close()
+    assert not any(map(psutil.pid_exists, pids.tolist()))
+
+
+@pytest.mark.parametrize(
+    ("act", "error", "message"),
+    [
+        ("exit", vecgpu.WorkerError, "SystemExit: 3.*copy 1"),
+        ("unpicklable info", TypeError, "pickled"),
+    ],
+)
+def test_other_mishaps_are_errors_too(make_pool, act, error, message):
+    envs = make_pool(Moody, 4)
+    envs.reset()
+    with pytest.raises(error, match=message):
+        envs.step(acts("", act, "", ""))
+    assert_recovers(envs)
+
+
+def test_what_cannot_be_pickled_is_refused_and_leaves_the_envs_running(make_pool):
+    envs = make_pool(Moody, 4)
+    envs.reset()
+    for call in (
+        lambda: envs.set_attr("gear", threading.Lock()),
+        lambda: envs.reset(options={"lock": threading.Lock()}),
+    ):
+        with pytest.raises(TypeError, match="cannot be pickled"):
+            call()
+    with pytest.raises(AttributeError, match="nothing"):
+        envs.get_attr("nothing")
+    assert envs.step(CALM)[1].tolist() == [1] * 4
+
+
+def test_an_interrupted_step_leaves_a_pool_that_resets(make_async):
+    envs = make_async(Moody, 4)
+    envs.reset()
+    envs.step_async(acts("dawdle", "", "dawdle", ""))
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 0.01)
+            envs.step_wait()
+            signal.pause()
+    finally:
+        signal.signal(signal.SIGALRM, previous)
+    envs.reset()
+    assert envs.step(CALM)[1].all()
+
+
+def test_a_constructor_that_raises_leaves_no_worker():
+    before = set(psutil.Process().children())
+    with pytest.raises(TypeError, match=r"colour.*copy 1"):
+        vecgpu.make_vec([Moody, lambda: Moody(colour="red")], vectorization_mode="async")
+    with pytest.raises(vecgpu.WorkerError, match="exited with status 5"):
+        vecgpu.make_vec(lambda: os._exit(5), 2, "async")
+    assert set(psutil.Process().children()) == before

@@ -1,0 +1,255 @@
+"""How workers start, what they hold, and how they end."""
+
+import gc
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+import threading
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import gymnasium as gym
+import numpy as np
+import psutil
+import pytest
+import torch
+
+import vecgpu
+from tests.parity import assert_same, run_side_by_side
+from tests.pool.envs import Moody, acts
+from vecgpu.limits import usable_cores
+from vecgpu.pool.channel import Channel
+
+ROOT = Path(__file__).parents[2]
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+
+
+def start(tmp_path, script):
+    path = tmp_path / "script.py"
+    path.write_text(textwrap.dedent(script))
+    return subprocess.Popen(
+        [sys.executable, path, tmp_path],
+        env={**os.environ, "PYTHONPATH": str(ROOT)},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    )
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+IN_MAIN = """
+import multiprocessing
+import gymnasium as gym
+import vecgpu
+
+print("started", flush=True)
+
+class Lost(Exception):
+    pass
+
+class Counter(gym.Env):
+    observation_space = gym.spaces.Discrete(99)
+    action_space = gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        return START, {}
+
+    def step(self, action):
+        raise Lost
+
+START = 7
+gym.register("ByClass-v0", Counter)
+gym.register("ByName-v0", "__main__:Counter")
+ids = [Counter, lambda: Counter(), "ByClass-v0", "ByName-v0"]
+for id in [*ids, lambda: gym.make("ByClass-v0"), lambda: gym.make("ByName-v0")]:
+    with vecgpu.make_vec(id, 2, "async") as envs:
+        assert envs.reset()[0].tolist() == [7, 7]
+        try:
+            envs.step([0, 0])
+        except Lost:
+            print("caught")
+assert multiprocessing.get_start_method(allow_none=True) is None
+"""
+
+
+def test_envs_from_a_script_with_no_main_guard(tmp_path):
+    output, errors = start(tmp_path, IN_MAIN).communicate(timeout=300)
+    assert (output.split(), errors) == (["started", *["caught"] * 6], "")
+
+
+def test_envs_from_a_notebook(tmp_path):
+    script = f"""
+        from IPython.core.interactiveshell import InteractiveShell
+        InteractiveShell.instance(ipython_dir={str(tmp_path)!r}).run_cell({IN_MAIN!r}).raise_error()
+    """
+    process = start(tmp_path, script)
+    assert process.communicate(timeout=300)[0].split() == ["started", *["caught"] * 6]
+    assert process.returncode == 0
+
+
+@pytest.mark.parametrize("start_method", ["spawn", "fork"])
+@pytest.mark.parametrize("ending", ["killed", "interrupted", "raises"])
+def test_nothing_outlives_the_caller(tmp_path, ending, start_method):
+    shared_before = set(os.listdir("/dev/shm"))
+    parent = start(
+        tmp_path,
+        f"""
+        import os, sys, time, vecgpu
+        from tests.pool.envs import Moody, acts
+        envs = vecgpu.make_vec(
+            Moody, 2, "async", num_workers=2, start_method={start_method!r}, marks=sys.argv[1]
+        )
+        print(*envs.reset()[0], flush=True)
+        envs.step_async(acts("hang in C", ""))
+        while not os.path.exists(sys.argv[1] + "/go"):
+            time.sleep(0.01)
+        1 / 0 if {ending == "raises"} else envs.step_wait()
+        """,
+    )
+    workers = [psutil.Process(int(pid)) for pid in parent.stdout.readline().split()]
+    wait_until((tmp_path / "hang in C").exists)
+    (tmp_path / "go").touch()
+    if ending == "killed":
+        parent.kill()
+    elif ending == "interrupted":
+        os.killpg(parent.pid, signal.SIGINT)  # as a terminal does
+    _, errors = parent.communicate(timeout=60)
+    wait_until(lambda: all(map(is_gone, workers)))
+    assert len(workers) == 2
+    assert errors.count("Traceback") == (ending != "killed")
+    assert not [
+        name for name in set(os.listdir("/dev/shm")) - shared_before if "plasma" not in name
+    ]
+
+
+def test_closing_reaches_every_env_and_frees_everything(tmp_path):
+    gc.collect()
+    descriptors = psutil.Process().num_fds()
+    envs = vecgpu.make_vec(Moody, 5, "async", marks=tmp_path)
+    pids = envs.reset()[0].tolist()
+    envs.close()
+    assert len(list(tmp_path.glob("closed*"))) == 5
+    assert not any(map(psutil.pid_exists, pids))
+    del envs
+    gc.collect()
+    assert psutil.Process().num_fds() == descriptors
+
+
+def test_a_forgotten_pool_ends_and_its_results_stay_readable():
+    envs = vecgpu.make_vec(Moody, 2, "async", copy=False)
+    pids, _ = envs.reset()
+    del envs
+    gc.collect()
+    assert pids.all()
+    assert not any(map(psutil.pid_exists, pids.tolist()))
+
+
+def test_workers_outlive_the_thread_that_made_them_and_a_fork_of_the_caller():
+    made = []
+    thread = threading.Thread(target=lambda: made.append(vecgpu.make_vec(Moody, 2, "async")))
+    thread.start()
+    thread.join()
+    with made[0] as envs:
+        pids, _ = envs.reset()
+        child = multiprocessing.get_context("fork").Process(target=envs.close)
+        child.start()
+        child.join()
+        assert_same(envs.step([0, 0])[0], pids)
+
+
+def test_workers_never_outnumber_cores_by_default():
+    with vecgpu.make_vec(Moody, 256, "async") as envs:
+        assert len(set(envs.reset()[0].tolist())) == min(256, usable_cores())
+
+
+def test_workers_import_little_and_cap_their_threads(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    with vecgpu.make_vec(Moody, usable_cores(), "async", device="cpu") as envs:
+        modules, environment = envs.call("surroundings")[0]
+    assert not modules & {"torch", "cupy", "pytest", "ray", "vecgpu.compiler"}
+    assert environment["OMP_NUM_THREADS"] == "1"
+    assert "OMP_NUM_THREADS" not in os.environ
+
+
+@pytest.mark.parametrize("start_method", ["spawn", "forkserver", "fork"])
+def test_unseeded_global_draws_differ_between_workers(make_async, start_method):
+    np.random.seed(0)
+    envs = make_async(Moody, 8, start_method=start_method)
+    assert len(set(envs.reset()[1]["draw"].tolist())) == 8
+
+
+@pytest.mark.parametrize("num_workers", [1, 3, 99])
+def test_the_worker_count_changes_nothing(make_async, num_workers):
+    ours = make_async("CartPole-v1", 5, num_workers=num_workers)
+    assert run_side_by_side(ours, gym.make_vec("CartPole-v1", 5, "sync"), 60)[0] > 0
+
+
+def test_a_forked_worker_needs_no_pickling(make_async):
+    lock = threading.Lock()
+    with pytest.raises(TypeError, match="cannot be pickled"):
+        make_async(lambda: lock and Moody(), 2)
+    assert make_async(lambda: lock and Moody(), 2, start_method="fork").reset()[0].all()
+
+
+def test_fork_is_refused_once_cuda_is_initialised(make_async, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    with pytest.raises(RuntimeError, match=r'after CUDA is initialised.*"spawn"'):
+        make_async(Moody, 2, vector_kwargs={"context": "fork"})
+
+
+@pytest.mark.cuda
+def test_after_cupy_has_used_the_gpu_fork_is_refused_and_spawn_works(make_async):
+    pytest.importorskip("cupy").zeros(1)
+    with pytest.raises(RuntimeError, match="after CUDA is initialised"):
+        make_async(Moody, 2, start_method="fork")
+    assert make_async(Moody, 2).reset()[0].all()
+
+
+def test_the_usual_step_pickles_nothing(make_async, monkeypatch):
+    wrappers = [gym.wrappers.RecordEpisodeStatistics]
+    envs = make_async("CartPole-v1", 4, wrappers=wrappers, autoreset_mode="SameStep")
+    envs.reset(seed=0)
+    for _ in range(15):
+        envs.step([1] * 4)
+    sizes, send, receive = [], Channel.send, Channel.receive
+    monkeypatch.setattr(Channel, "send", lambda c, m, d: sizes.append(len(m)) or send(c, m, d))
+    monkeypatch.setattr(
+        Channel, "receive", lambda c: sizes.append(len((got := receive(c))[0])) or got
+    )
+    episodes = sum("final_info" in envs.step([1] * 4)[4] for _ in range(30))
+    assert episodes > 0
+    assert sizes == [0] * 120
+
+
+def test_workers_run_between_step_async_and_step_wait(make_async, tmp_path):
+    envs = make_async(Moody, 2, marks=tmp_path)
+    envs.reset()
+    envs.step_async(acts("", "hang"))
+    wait_until((tmp_path / "hang").exists)
+    with pytest.raises(vecgpu.WorkerError, match="copy 1 did not answer"):
+        envs.step_wait(timeout=0.5)
+
+
+def test_the_ray_mode_does_not_start_ray(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", SimpleNamespace(is_initialized=lambda: False))
+    with pytest.raises(RuntimeError, match=r"Call ray\.init\(\) first"):
+        vecgpu.make_vec(Moody, 2, "ray")

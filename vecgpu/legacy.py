@@ -1,0 +1,173 @@
+"""Envs written for older APIs: four-value steps, resets without a seed or an info, gym's spaces."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import inspect
+import itertools
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+from gymnasium import spaces
+from gymnasium.utils.step_api_compatibility import convert_to_terminated_truncated_step_api
+
+from vecgpu.arrays import require
+from vecgpu.batch import flatten
+
+
+class OldStyleEnv(gymnasium.Env[Any, Any]):
+    """Gymnasium's API over an object that has `reset`, `step` and the two spaces."""
+
+    def __init__(self, old: Any) -> None:
+        self.old = old
+        self.observation_space, self.action_space = _spaces_of(old)
+        metadata = dict(getattr(old, "metadata", {}))
+        self.metadata = {"render_modes": metadata.get("render.modes", []), **metadata}
+        self.render_mode = getattr(old, "render_mode", None)
+        self._takes = {name for name in ("seed", "options") if _accepts(old.reset, name)}
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        super().reset(seed=seed)
+        if options and "options" not in self._takes:
+            raise TypeError(f"{type(self.old).__name__}.reset takes no options")
+        if seed is not None and "seed" not in self._takes:
+            self._seed(seed)
+        given = {"seed": seed, "options": options}
+        kwargs = {name: given[name] for name in self._takes if given[name] is not None}
+        observation, info = reset_result(self.old.reset(**kwargs), self)
+        return observation, _as_dict(info)
+
+    def step(self, action: Any) -> Any:
+        return step_result(self.old.step(action))
+
+    def render(self) -> Any:
+        takes_mode = self.render_mode and _accepts(self.old.render, "mode")
+        return self.old.render(mode=self.render_mode) if takes_mode else self.old.render()
+
+    def close(self) -> None:
+        if hasattr(self.old, "close"):
+            self.old.close()
+
+    def has_wrapper_attr(self, name: str) -> bool:
+        return hasattr(self.old, name) or hasattr(self, name)
+
+    def get_wrapper_attr(self, name: str) -> Any:
+        is_ours = name in ("reset", "step", "render", "observation_space", "action_space")
+        return getattr(self if is_ours or not hasattr(self.old, name) else self.old, name)
+
+    def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
+        if not force and not hasattr(self.old, name):
+            return False
+        holder = self.old
+        while name not in getattr(holder, "__dict__", ()) and hasattr(
+            getattr(holder, "env", None), name
+        ):
+            holder = holder.env  # an old wrapper passes reads on, but not writes
+        setattr(holder, name, value)
+        return True
+
+    def _seed(self, seed: int) -> None:
+        if callable(getattr(self.old, "seed", None)):
+            self.old.seed(seed)
+        elif isinstance(inspect.getattr_static(self.old, "np_random", None), property):
+            self.old.np_random = gymnasium.utils.seeding.np_random(seed)[0]
+        else:
+            warnings.warn(
+                f"{type(self.old).__name__} cannot be seeded: give it a `seed` method, or let "
+                "its `reset` take a seed",
+                stacklevel=2,
+            )
+
+
+def modernised(env: Any) -> gymnasium.Env[Any, Any]:
+    parts = ("reset", "step", "observation_space", "action_space")
+    if not all(hasattr(env, name) for name in parts):
+        raise TypeError(
+            f"The factory must return a gymnasium.Env, or an object with {parts}, not {env!r}"
+        )
+    has_own_spaces = isinstance(env.observation_space, spaces.Space) and isinstance(
+        env.action_space, spaces.Space
+    )
+    cls: Any = type(env)
+    return env if has_own_spaces and not is_old_style(cls) else OldStyleEnv(env)
+
+
+def create_modernised(creator: Any, /, **kwargs: Any) -> gymnasium.Env[Any, Any]:
+    return modernised(creator(**kwargs))
+
+
+@functools.lru_cache(maxsize=256)
+def is_old_style(cls: Any) -> bool:
+    """As far as the class shows. Wrappers such as `TimeLimit` need to be told before it runs."""
+    if not issubclass(cls, gymnasium.Env) or not (
+        _accepts(cls.reset, "seed") and _accepts(cls.reset, "options")
+    ):
+        return True
+    return inspect.isfunction(cls.step) and any(
+        made.opname == "BUILD_TUPLE" and made.arg == 4 and returned.opname == "RETURN_VALUE"
+        for made, returned in itertools.pairwise(dis.get_instructions(cls.step))
+    )
+
+
+def step_result(result: Any) -> tuple[Any, ...]:
+    if not isinstance(result, tuple | list) or len(result) not in (4, 5):
+        found = (
+            f"{len(result)} values" if isinstance(result, tuple | list) else type(result).__name__
+        )
+        raise TypeError(
+            f"step must return (observation, reward, terminated, truncated, info), not {found}"
+        )
+    values = (*result[:-1], _as_dict(result[-1]))
+    if len(values) == 5:
+        return values
+    observation, reward, done, info = values
+    return tuple(
+        convert_to_terminated_truncated_step_api((observation, reward, bool(done), dict(info)))
+    )
+
+
+def reset_result(result: Any, env: gymnasium.Env[Any, Any]) -> tuple[Any, Any]:
+    """The observation and the info, from a `reset` that may return the first alone."""
+    is_pair = isinstance(result, (tuple, list)) and len(result) == 2
+    if not is_pair or not (result[1] is None or isinstance(result[1], (dict, Mapping))):
+        if result is None:
+            raise TypeError("reset must return (observation, info), not None")
+        return result, None
+    space = env.observation_space if result[1] else None
+    if isinstance(space, spaces.Tuple) and len(space) == 2 and isinstance(space[1], spaces.Dict):
+        try:
+            flatten(space, result[0], "")
+        except ValueError:
+            return result, None
+    return result[0], result[1]
+
+
+def _as_dict(info: Any) -> Any:
+    return {} if info is None else info._asdict() if hasattr(info, "_asdict") else info
+
+
+def _accepts(function: Any, name: str) -> bool:
+    try:
+        parameters = inspect.signature(function).parameters
+    except ValueError:  # written in C
+        return True
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    inner = getattr(getattr(function, "__self__", None), "env", None)
+    if takes_any and name not in parameters and hasattr(inner, function.__name__):
+        return _accepts(getattr(inner, function.__name__), name)  # a wrapper passes it on
+    return takes_any or name in parameters
+
+
+def _spaces_of(old: Any) -> tuple[spaces.Space[Any], spaces.Space[Any]]:
+    pair = old.observation_space, old.action_space
+    if all(isinstance(space, spaces.Space) for space in pair):
+        return pair
+    if not any(
+        base.__module__.startswith("gym.") for space in pair for base in type(space).__mro__
+    ):
+        raise TypeError(f"The spaces must be Gymnasium's or gym's, not {pair}")
+    shim = require("shimmy", "Install it to use gym's spaces").GymV21CompatibilityV0(env=old)
+    return shim.observation_space, shim.action_space

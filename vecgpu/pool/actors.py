@@ -1,0 +1,102 @@
+"""The "ray" engine: shards as actors on the caller's Ray cluster."""
+
+from __future__ import annotations
+
+import pickle
+import sys
+from typing import Any
+
+from gymnasium import Space
+
+from vecgpu.arrays import require
+from vecgpu.batch import AnyArray, Layout
+from vecgpu.engine import Settings
+from vecgpu.pool.buffers import blank
+from vecgpu.pool.messages import Failure, dumps
+from vecgpu.pool.shard import Shard
+from vecgpu.pool.sharded import ShardedEngine, Worker
+from vecgpu.recipe import Recipe
+
+
+class _Actor:
+    def __init__(self, paths: list[str]) -> None:
+        sys.path += [path for path in paths if path not in sys.path]
+        self._shard = Shard()
+        self._arrays: list[AnyArray] = []
+
+    def answer(self, request: bytes) -> bytes:
+        """A result, and after a reset or a step this shard's rows and infos."""
+        try:
+            method, args = pickle.loads(request)
+            if method == "attach":
+                self._arrays = [blank(*layout) for layout in args[1]]
+                args = args[0], self._arrays
+            result = getattr(self._shard, method)(*args)
+            has_moved = method in ("reset", "step")
+            return dumps((result, (self._arrays, self._shard.infos()) if has_moved else None))
+        except BaseException as error:  # even `sys.exit` in an env
+            return dumps((Failure.of(error), None))
+
+
+class RayWorker(Worker):
+    def __init__(self, copies: range, ray: Any) -> None:
+        super().__init__(copies)
+        self._ray = ray
+        # Reserving cores could wait for ever on a cluster that a trainer has filled.
+        options = {"num_cpus": 0, "scheduling_strategy": "SPREAD"}
+        self._actor = ray.remote(_Actor).options(**options).remote(list(map(str, sys.path)))
+        self.arrays: list[AnyArray] = []
+        self.reply: Any = None
+
+    def send(self, request: bytes) -> None:
+        self.reply = self._actor.answer.remote(request)
+        self.is_busy = True
+
+    def receive(self) -> Any:
+        try:
+            reply = self._ray.get(self.reply)
+        except self._ray.exceptions.RayError as error:
+            raise self.lose(f"was lost ({type(error).__name__})") from error
+        self.is_busy = False
+        result, moved = pickle.loads(reply)
+        if moved:
+            for array, own in zip(self.arrays, moved[0], strict=True):
+                array[self.rows] = own
+            self.infos = moved[1]
+        return result
+
+    def stop(self) -> None:
+        if self._actor is not None and self._ray.is_initialized():
+            self._ray.kill(self._actor)
+        self._actor = None
+
+
+class RayEngine(ShardedEngine):
+    mode = "ray"
+
+    def __init__(self, recipe: Recipe, settings: Settings) -> None:
+        self._ray = ray = require("ray", "Install it")
+        if not ray.is_initialized():
+            raise RuntimeError('The "ray" mode runs on your Ray cluster. Call ray.init() first.')
+        cores = max(1, int(ray.cluster_resources().get("CPU", 1)))
+        super().__init__(recipe, settings, settings.num_workers or cores)
+
+    def _start(self, copies: range, num_workers: int) -> Worker:
+        return RayWorker(copies, self._ray)
+
+    def _allocate(self, layouts: list[Layout]) -> list[AnyArray]:
+        return [blank(*layout) for layout in layouts]
+
+    def _send_attach(self, worker: Worker, space: Space[Any]) -> None:
+        assert isinstance(worker, RayWorker)
+        worker.arrays = self._arrays
+        layouts = [(array[worker.rows].shape, array.dtype) for array in self._arrays]
+        worker.send(dumps(("attach", (space, layouts))))
+
+    def _send_step(self, actions: list[AnyArray]) -> None:
+        for worker in self._workers:
+            worker.send(dumps(("step", ([leaf[worker.rows] for leaf in actions],))))
+
+    def _answering(self, workers: list[Any], timeout: float | None) -> list[Worker]:
+        ready, _ = self._ray.wait([worker.reply for worker in workers], timeout=timeout)
+        return [worker for worker in workers if worker.reply in ready]

@@ -1,0 +1,45 @@
+"""One end of a socket between the caller and a worker process."""
+
+from __future__ import annotations
+
+import os
+import socket
+import struct
+from collections.abc import Sequence
+
+_LENGTH = struct.Struct("Q")
+_NOTHING, _SOMETHING = b"0", b"1"
+
+
+class Channel:
+    """Carries byte strings, each with at most one descriptor. The usual step sends one byte."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        connection.setblocking(True)  # whatever `socket.setdefaulttimeout` says
+        self.socket = connection
+
+    def send(self, message: bytes = b"", descriptors: Sequence[int] = ()) -> None:
+        if not message:
+            self.socket.send(_NOTHING)
+            return
+        self.socket.send(_SOMETHING)
+        socket.send_fds(self.socket, [_LENGTH.pack(len(message))], descriptors)
+        self.socket.sendall(message)
+
+    def receive(self) -> tuple[bytes | bytearray, list[int]]:
+        """Raises `ConnectionError` if the other end has closed."""
+        if self.socket.recv(1) == _NOTHING:
+            return b"", []
+        header, descriptors, _, _ = socket.recv_fds(self.socket, _LENGTH.size, 1)
+        if len(header) < _LENGTH.size:
+            raise ConnectionError
+        for descriptor in descriptors:
+            os.set_inheritable(descriptor, False)
+        message = bytearray(_LENGTH.unpack(header)[0])
+        rest = memoryview(message)
+        while rest:
+            count = self.socket.recv_into(rest)
+            if not count:
+                raise ConnectionError
+            rest = rest[count:]
+        return message, descriptors

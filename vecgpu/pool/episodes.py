@@ -1,0 +1,185 @@
+"""The loop over Python envs, with its three autoreset modes. Every Python engine runs this one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+
+from vecgpu.arrays import Placement
+from vecgpu.batch import AnyArray, Batch, Mask, per_copy
+from vecgpu.errors import blame_copy
+from vecgpu.legacy import reset_result, step_result
+from vecgpu.pool.recorder import Recorder, one_number
+from vecgpu.recipe import Env
+from vecgpu.seeds import Seeds, seed_of
+
+_PLAIN_NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.bool_})
+
+
+class Episodes:
+    """Fills `batch`, whose first row is copy `first`.
+
+    Tensors that are on the GPU of `placement` already are left there, in `batch.resident`.
+    """
+
+    def __init__(
+        self,
+        envs: list[Env],
+        observation_space: Space[Any],
+        batch: Batch,
+        first: int = 0,
+        placement: Placement | None = None,
+    ) -> None:
+        self._envs = envs
+        self._action_space = envs[0].action_space
+        self._batch = batch
+        self._first = first
+        self._placement = placement
+        self._ended = [False] * len(envs)
+        self._current = Recorder(observation_space, len(envs), batch, placement)
+        self._final = batch.final and Recorder(observation_space, len(envs), batch.final, placement)
+        if self._final:
+            self._final.resident = batch.resident
+        self._current.resident = batch.resident
+        self._has_finals = False
+
+    def reset(self, seeds: Seeds, mask: Mask | None, options: dict[str, Any] | None) -> None:
+        """`seeds` and `mask` are the whole vector env's."""
+        self._current.infos.clear()
+        chosen = [(i, env) for i, env in self._indexed() if mask is None or mask[i]]
+        reset_each(self._current, chosen, seeds, options, self._first)
+        for index, _ in chosen:
+            self._ended[index - self._first] = False
+
+    def step(self, actions: list[AnyArray]) -> None:
+        batch = self._batch
+        self._current.infos.clear()
+        if self._final and self._has_finals:
+            self._final.clear()
+            self._has_finals = False
+        if batch.resident:
+            batch.resident.pop(id(batch.rewards), None)
+        batch.terminations.fill(False)
+        batch.truncations.fill(False)
+        batch.rewards[:] = self._step_each(per_copy(self._action_space, actions, len(self._envs)))
+
+    def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        return call_each(self._indexed(), name, args, kwargs)
+
+    def set_attr(self, name: str, values: list[Any]) -> None:
+        """`values` are these copies' own."""
+        for_each(
+            self._indexed(), lambda i, env: env.set_wrapper_attr(name, values[i - self._first])
+        )
+
+    def _indexed(self) -> Iterable[tuple[int, Env]]:
+        return enumerate(self._envs, self._first)
+
+    def _step_each(self, actions: Iterable[Any]) -> list[Any]:
+        """The rewards. A cheap env takes a few microseconds, so the usual case makes no calls."""
+        record, ended, ndarray = self._current.record, self._ended, np.ndarray
+        rows, shape, dtype = self._current.usual_observation
+        rewards: list[Any] = []
+        row = 0
+        try:
+            for row, (env, action) in enumerate(zip(self._envs, actions, strict=True)):
+                if ended[row]:
+                    record(row, *reset_result(env.reset(), env))
+                    ended[row] = False
+                    rewards.append(0.0)
+                    continue
+                result: Any = env.step(action)
+                if type(result) is not tuple or len(result) != 5:
+                    result = step_result(result)
+                seen, reward, terminated, truncated, info = result
+                rewards.append(reward if type(reward) is float else self._plain_reward(row, reward))
+                if terminated is not False or truncated is not False:
+                    seen, info = self._conclude(
+                        row, _flag(terminated), _flag(truncated), seen, info
+                    )
+                is_usual = type(seen) is ndarray and seen.dtype == dtype and seen.shape == shape
+                if is_usual and type(info) is dict and not info:
+                    rows[row] = seen
+                else:
+                    record(row, seen, info)
+        except (Exception, SystemExit) as error:
+            blame_copy(error, self._first + row)
+            raise
+        return rewards
+
+    def _conclude(self, row: int, terminated: bool, truncated: bool, *last: Any) -> tuple[Any, ...]:
+        """Note the end of an episode, if it is one. Returns the observation and info to show."""
+        if not (terminated or truncated):
+            return last
+        self._batch.terminations[row], self._batch.truncations[row] = terminated, truncated
+        if not self._final:
+            self._ended[row] = True
+            return last
+        self._has_finals = True
+        self._final.record(row, *last)
+        return reset_result(self._envs[row].reset(), self._envs[row])
+
+    def _plain_reward(self, row: int, reward: Any) -> Any:
+        if type(reward) in _PLAIN_NUMBERS:
+            return reward
+        if not (self._placement and self._placement.holds(reward)) or np.prod(reward.shape) != 1:
+            return float(one_number(reward, "reward"))
+        rewards = self._batch.resident.setdefault(id(self._batch.rewards), {})
+        rewards[row] = self._placement.snapshot(reward).reshape(())
+        return 0.0
+
+
+def _flag(value: Any) -> bool:
+    if type(value) in _PLAIN_NUMBERS:
+        return bool(value)
+    return value is not None and bool(one_number(value, "terminated or truncated flag"))
+
+
+def for_each(envs: Iterable[tuple[int, Env]], action: Callable[[int, Env], Any]) -> tuple[Any, ...]:
+    results = []
+    for index, env in envs:
+        try:
+            results.append(action(index, env))
+        except Exception as error:
+            blame_copy(error, index)
+            raise
+    return tuple(results)
+
+
+def call_each(
+    envs: Iterable[tuple[int, Env]], name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[Any, ...]:
+    def call(index: int, env: Env) -> Any:
+        found = env.get_wrapper_attr(name)
+        return found(*args, **kwargs) if callable(found) else found
+
+    return for_each(envs, call)
+
+
+def reset_each(
+    recorder: Recorder,
+    envs: Iterable[tuple[int, Env]],
+    seeds: Seeds,
+    options: dict[str, Any] | None,
+    first: int = 0,
+) -> None:
+    def reset(index: int, env: Env) -> None:
+        result = env.reset(seed=seed_of(seeds, index), options=options)
+        recorder.record(index - first, *reset_result(result, env))
+
+    for_each(envs, reset)
+
+
+def close_each(envs: Iterable[Env]) -> None:
+    """Close them all, and then raise the first failure."""
+    failures = []
+    for env in envs:
+        try:
+            env.close()
+        except Exception as error:
+            failures.append(error)
+    if failures:
+        raise failures[0]

@@ -1,0 +1,133 @@
+"""Starting worker processes, without `multiprocessing` and its global start method."""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import weakref
+from contextlib import suppress
+
+import numpy as np
+
+from vecgpu.pool import worker
+from vecgpu.pool.shard import Plan
+
+# It never imports the caller's `__main__`, so scripts need no main guard.
+_BOOTSTRAP = (
+    "import json, sys; sys.path[:], descriptors = json.loads(sys.argv.pop()); "
+    "from vecgpu.pool.worker import serve; serve(*descriptors)"
+)
+_THREAD_LIMITS = (
+    *("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"),
+    *("NUMEXPR_NUM_THREADS", "NUMBA_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"),
+)
+
+_processes: weakref.WeakSet[Process] = weakref.WeakSet()
+
+
+class Process:
+    """A worker in a session of its own: Ctrl-C reaches only the caller, and ending the worker
+    also ends whatever its envs have started. With a plan, it is forked."""
+
+    def __init__(self, threads: int, plan_to_fork: Plan | None) -> None:
+        if plan_to_fork:
+            _check_fork_is_safe()
+        self.socket, theirs = socket.socketpair()
+        self._lifeline, their_lifeline = socket.socketpair()
+        self._owner = os.getpid()
+        self._popen: subprocess.Popen[bytes] | None = None
+        self._status: int | None = None
+        _processes.add(self)
+        with theirs, their_lifeline:
+            descriptors = theirs.fileno(), their_lifeline.fileno()
+            if plan_to_fork:
+                self.pid = _fork(descriptors, plan_to_fork)
+            else:
+                self._popen = _spawn(descriptors, threads)
+                self.pid = self._popen.pid
+
+    def has_ended(self) -> bool:
+        """It stays a zombie until `end`, so that its id cannot be reused meanwhile."""
+        flags = os.WEXITED | os.WNOHANG | os.WNOWAIT
+        return self._status is not None or os.waitid(os.P_PID, self.pid, flags) is not None
+
+    def end(self) -> int | None:
+        """Its exit status, negative for a signal. Does nothing in a fork of the caller."""
+        if self._status is None and self._owner == os.getpid():
+            for kill in (os.killpg, os.kill):  # a new fork has no group of its own yet
+                with suppress(ProcessLookupError, PermissionError):
+                    kill(self.pid, signal.SIGKILL)
+            if self._popen:
+                self._status = self._popen.wait()
+            else:
+                self._status = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
+            self.disconnect()
+        return self._status
+
+    def disconnect(self) -> None:
+        self.socket.close()
+        self._lifeline.close()
+
+
+def _disconnect_all() -> None:
+    """A fork that kept these open would keep the workers alive after the caller's death."""
+    for process in list(_processes):
+        process.disconnect()
+
+
+os.register_at_fork(after_in_child=_disconnect_all)
+
+
+def _spawn(descriptors: tuple[int, int], threads: int) -> subprocess.Popen[bytes]:
+    paths = [path for path in sys.path if isinstance(path, str)]
+    return subprocess.Popen(
+        [
+            sys.executable,
+            "-u",
+            *["-O"] * sys.flags.optimize,
+            "-c",
+            _BOOTSTRAP,
+            json.dumps([paths, descriptors]),
+        ],
+        env={**dict.fromkeys(_THREAD_LIMITS, str(threads)), **os.environ},
+        stdin=subprocess.DEVNULL,
+        pass_fds=descriptors,
+        start_new_session=True,
+    )
+
+
+def _fork(descriptors: tuple[int, int], plan: Plan) -> int:
+    worker.flush_output()
+    if pid := os.fork():
+        return pid
+    os.setsid()
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    # Otherwise every worker would draw the same numbers. Python reseeds `random` itself.
+    np.random.seed()
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)  # its threads did not come along, and it would wait for them
+        torch.default_generator.seed()
+    worker.serve(*descriptors, plan)
+
+
+def _check_fork_is_safe() -> None:
+    torch = sys.modules.get("torch")
+    if (torch and torch.cuda.is_initialized()) or _driver_is_initialised():
+        raise RuntimeError(
+            'start_method="fork" cannot be used after CUDA is initialised, since CUDA fails in '
+            'a forked process. Leave start_method out, or pass "spawn".'
+        )
+
+
+def _driver_is_initialised() -> bool:
+    """By CuPy, JAX or anything else. Asking does not initialise it."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0)

@@ -1,0 +1,148 @@
+"""The "async" engine: worker processes, with actions and results in shared memory."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import select
+import signal
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+from gymnasium import Space
+
+from vecgpu.batch import AnyArray, Layout
+from vecgpu.engine import Settings
+from vecgpu.errors import WorkerError
+from vecgpu.limits import check_host_memory, usable_cores
+from vecgpu.pool.buffers import layouts_for, map_segment, new_segment
+from vecgpu.pool.channel import Channel
+from vecgpu.pool.launch import Process
+from vecgpu.pool.messages import dumps
+from vecgpu.pool.sharded import ShardedEngine, Worker
+from vecgpu.pool.shared_infos import InfoReader
+from vecgpu.recipe import LEAST_INSTANCE_BYTES, Recipe
+
+# A dead worker's socket closes at once, unless a process that it forked still holds it.
+_LOOK_FOR_DEATHS_EVERY = 0.2
+_HEAD_START_MS = 2
+
+
+class ProcessWorker(Worker):
+    def __init__(self, copies: range, process: Process) -> None:
+        super().__init__(copies)
+        self.process = process
+        self.channel = Channel(process.socket)
+        self.arrays: list[AnyArray] = []
+        # Left true by an interrupt in the middle of a message, after which none makes sense.
+        self.is_torn = False
+        self.poll = select.poll()
+        self.poll.register(process.socket, select.POLLIN)
+        self._reader = InfoReader()
+        self.infos = self._reader.infos
+        self._end = weakref.finalize(self, process.end)
+
+    def send(self, request: bytes, descriptors: Sequence[int] = ()) -> None:
+        self.is_torn = self.is_busy = True
+        try:
+            self.channel.send(request, descriptors)
+        except OSError:
+            raise self._death() from None
+        self.is_torn = False
+
+    def receive(self) -> Any:
+        if self.is_torn:
+            raise self.lose("was interrupted in the middle of a message")
+        self.is_torn = True
+        try:
+            reply, descriptors = self.channel.receive()
+        except OSError:
+            raise self._death() from None
+        self.is_busy = self.is_torn = False
+        if not reply:
+            return None
+        result, news, objects = pickle.loads(reply)
+        if news:
+            self._reader.read(news, descriptors)
+        for at, values in objects.items():
+            self.arrays[at][self.rows] = values
+        return result
+
+    def stop(self) -> None:
+        self._end()
+
+    def _death(self) -> WorkerError:
+        status = self.process.end() or 0
+        if status >= 0:
+            return self.lose(f"exited with status {status}")
+        name = next((s.name for s in signal.Signals if s == -status), "a signal")
+        return self.lose(f"was killed by {name} (signal {-status})")
+
+
+class ProcessEngine(ShardedEngine):
+    mode = "async"
+    is_on_one_machine = True
+
+    def __init__(self, recipe: Recipe, settings: Settings) -> None:
+        check_host_memory(settings.num_envs, LEAST_INSTANCE_BYTES)
+        super().__init__(recipe, settings, settings.num_workers or usable_cores())
+
+    def _start(self, copies: range, num_workers: int) -> Worker:
+        is_forked = self.settings.start_method == "fork"
+        plan = self._plan(copies) if is_forked else None
+        return ProcessWorker(copies, Process(max(1, usable_cores() // num_workers), plan))
+
+    def _build_request(self, copies: range) -> bytes:
+        is_inherited = self.settings.start_method == "fork"
+        return dumps(("build", ())) if is_inherited else super()._build_request(copies)
+
+    def _allocate(self, layouts: list[Layout]) -> list[AnyArray]:
+        self._layouts = layouts + layouts_for(self.action_space, self.settings.num_envs)
+        self._segment = new_segment(self._layouts)
+        self._close_segment = weakref.finalize(self, os.close, self._segment)
+        arrays = map_segment(self._segment, self._layouts)
+        self._actions = arrays[len(layouts) :]
+        return arrays[: len(layouts)]
+
+    def _send_attach(self, worker: Worker, space: Space[Any]) -> None:
+        assert isinstance(worker, ProcessWorker)
+        worker.arrays = self._arrays
+        worker.send(dumps(("attach", (space, self._layouts, len(self._arrays)))), [self._segment])
+
+    def _send_step(self, actions: list[AnyArray]) -> None:
+        objects = {}
+        for at, (shared, given) in enumerate(zip(self._actions, actions, strict=True)):
+            if shared.dtype.hasobject:
+                objects[at] = list(given)
+            else:
+                shared[...] = given
+        for worker in self._workers:
+            own = objects and {at: values[worker.rows] for at, values in objects.items()}
+            worker.send(dumps(("step", (own,))) if own else b"")
+
+    def _answering(self, workers: list[Any], timeout: float | None) -> list[Worker]:
+        # Waking for whichever is first would interrupt the others, so one gets a head start.
+        if workers[0].poll.poll(_HEAD_START_MS):
+            return workers[:1]
+        poll, by_descriptor = select.poll(), {}
+        for worker in workers:
+            if worker.is_torn:
+                return [worker]
+            by_descriptor[worker.channel.socket.fileno()] = worker
+            poll.register(worker.channel.socket, select.POLLIN)
+        seconds = (
+            _LOOK_FOR_DEATHS_EVERY if timeout is None else min(timeout, _LOOK_FOR_DEATHS_EVERY)
+        )
+        if events := poll.poll(1000 * seconds):
+            return [by_descriptor[descriptor] for descriptor, _ in events]
+        dead = [worker for worker in workers if worker.process.has_ended()]
+        for worker in dead:
+            worker.process.end()  # and its children, so that reading fails at once
+        return dead
+
+    def close(self) -> None:
+        try:
+            super().close()
+        finally:
+            self._close_segment()

@@ -1,0 +1,108 @@
+"""Some of the copies, as a worker process or a Ray actor holds them."""
+
+from __future__ import annotations
+
+import pickle
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import gymnasium
+from gymnasium import Space
+from gymnasium.envs.registration import EnvSpec
+
+from vecgpu.batch import AnyArray, Fields, Mask
+from vecgpu.engine import Settings
+from vecgpu.pool.buffers import batch_from
+from vecgpu.pool.episodes import Episodes, close_each
+from vecgpu.pool.mirror import apply_update
+from vecgpu.pool.spaces import check_distinct
+from vecgpu.recipe import Recipe
+from vecgpu.seeds import Seeds
+
+
+@dataclass(frozen=True)
+class Plan:
+    recipe: Recipe
+    settings: Settings
+    copies: range
+    on_this_machine: int
+    mirrored: list[Any]
+    # The caller's registry, sent only if a factory asks for an id that the worker lacks.
+    registry: Sequence[EnvSpec] = ()
+
+
+class Description(NamedTuple):
+    observation_space: Space[Any]
+    action_space: Space[Any]
+    metadata: dict[str, Any]
+    render_mode: str | None
+
+
+class Shard:
+    def __init__(self) -> None:
+        self._recipe = Recipe(None, (), {})
+
+    def build(self, plan: Plan) -> list[Description]:
+        self._plan = plan
+        self.rows = slice(plan.copies.start, plan.copies.stop)
+        self._recipe = replace(plan.recipe, first=plan.copies.start, built=[])
+        with warnings.catch_warnings():
+            if plan.registry:
+                warnings.filterwarnings("ignore", ".*Overriding environment")
+            for spec in plan.registry:
+                gymnasium.registry.setdefault(spec.id, spec)
+            self._recipe.instances(1)
+            if self._recipe.spec:
+                # Gymnasium's checker would say the same of the other copies, and slows each step.
+                self._recipe.spec = replace(self._recipe.spec, disable_env_checker=True)
+            envs = self._recipe.all_instances(len(plan.copies), plan.on_this_machine)
+        check_distinct(envs)
+        # Pickle sends a repeated object once, and an image's bounds are large.
+        first = Description(
+            envs[0].observation_space, envs[0].action_space, envs[0].metadata, envs[0].render_mode
+        )
+        spaces = [(env.observation_space, env.action_space) for env in envs]
+        return [first if own == first[:2] else Description(*own, *first[2:]) for own in spaces]
+
+    def attach(self, observation_space: Space[Any], arrays: Sequence[AnyArray]) -> None:
+        """`arrays` have a row for each of this shard's copies."""
+        self._batch = batch_from(arrays, self._plan.settings)
+        first = self._plan.copies.start
+        self._episodes = Episodes(self._recipe.built, observation_space, self._batch, first)
+
+    def reset(self, seeds: Seeds, mask: Mask | None, options: dict[str, Any] | None) -> None:
+        self._episodes.reset(seeds, mask, options)
+
+    def step(self, actions: list[AnyArray]) -> None:
+        self._episodes.step(actions)
+
+    def infos(self) -> list[Fields]:
+        """The latest infos and, with same-step autoreset, the final ones."""
+        return [self._batch.info, *([self._batch.final.info] if self._batch.final else [])]
+
+    def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        return self._episodes.call(name, args, kwargs)
+
+    def set_attr(self, name: str, values: list[Any]) -> None:
+        self._episodes.set_attr(name, values)
+
+    def update_configs(self, update: bytes) -> None:
+        apply_update(self._plan.mirrored, update)
+
+    def ping(self) -> None:
+        """Answering shows that it is alive."""
+
+    def close(self) -> None:
+        close_each(self._recipe.built)
+
+
+class Deferred:
+    """An entry point that is unpickled only if it is used, since that imports its module."""
+
+    def __init__(self, pickled: bytes) -> None:
+        self._pickled = pickled
+
+    def __call__(self, **kwargs: Any) -> Any:
+        return pickle.loads(self._pickled)(**kwargs)

@@ -1,0 +1,308 @@
+"""One batch, split over workers: what the "async" and "ray" engines share."""
+
+from __future__ import annotations
+
+import operator
+import os
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain, pairwise
+from typing import Any
+
+import gymnasium
+from gymnasium import Space
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.error import UnregisteredEnv
+
+from vecgpu.batch import AnyArray, Batch, Fields, Layout, Mask
+from vecgpu.engine import Settings
+from vecgpu.errors import WorkerError
+from vecgpu.pool.buffers import batch_from, batch_layouts
+from vecgpu.pool.host_engine import HostEngine
+from vecgpu.pool.info_table import InfoTable
+from vecgpu.pool.messages import Failure, dumps
+from vecgpu.pool.mirror import Mirror
+from vecgpu.pool.shard import Deferred, Plan
+from vecgpu.pool.spaces import observation_spaces
+from vecgpu.recipe import Recipe, load
+from vecgpu.seeds import Seeds
+
+# A `timeout` is meant for steps. Starting includes imports, which can take far longer.
+_LEAST_TIME_TO_START = 60.0
+_TIME_TO_FINISH_A_STEP = 2.0
+_TIME_TO_CLOSE = 30.0
+
+_is_busy = operator.attrgetter("is_busy")
+
+
+class Worker(ABC):
+    """The caller's end of one shard. It has at most one request open."""
+
+    def __init__(self, copies: range) -> None:
+        self.copies = copies
+        self.rows = slice(copies.start, copies.stop)
+        self.is_busy = False
+        self.is_lost = False
+        self.infos: list[Fields] = []
+
+    @abstractmethod
+    def send(self, request: bytes) -> None:
+        """A pickled `(method, args)` for the shard."""
+
+    @abstractmethod
+    def receive(self) -> Any:
+        """The shard's result or `Failure`. After a reset or a step, fills its rows and `infos`."""
+
+    @abstractmethod
+    def stop(self) -> None:
+        """End it now."""
+
+    def lose(self, what_happened: str) -> WorkerError:
+        self.stop()
+        self.is_lost, self.is_busy = True, False
+        first, last = self.copies[0], self.copies[-1]
+        copies = f"copy {first}" if first == last else f"copies {first} to {last}"
+        return WorkerError(f"The worker for {copies} {what_happened}. reset() will replace it.")
+
+
+class ShardedEngine(HostEngine):
+    is_on_one_machine = False
+
+    def __init__(self, recipe: Recipe, settings: Settings, num_workers: int) -> None:
+        self.settings = settings
+        self._owner = os.getpid()
+        self._recipe = _resolved(recipe)
+        entry_point = self._recipe.spec and self._recipe.spec.entry_point
+        self._mirror = Mirror(
+            [*recipe.kwargs.values(), entry_point, *recipe.factories, *recipe.wrappers]
+        )
+        self._registry: Sequence[EnvSpec] = ()
+        # For each attribute that was set, each worker's request. A replacement gets them too.
+        self._set_attrs: dict[str, list[bytes]] = {}
+        count = min(num_workers, settings.num_envs)
+        bounds = [at * settings.num_envs // count for at in range(count + 1)]
+        self._workers: list[Worker] = []
+        try:
+            for start, stop in pairwise(bounds):
+                self._workers.append(self._start(range(start, stop), count))
+            described = list(chain.from_iterable(self._build(self._workers)))
+            single, batched = observation_spaces(described, settings.observation_mode)
+            super().__init__(settings, single, described[0].action_space, described[0])
+            self.batched_observation_space = batched
+            self._arrays = self._allocate(batch_layouts(single, settings, settings.num_envs))
+            self._use(batch_from(self._arrays, settings))
+            self._attach(self._workers)
+        except BaseException:
+            self._stop_all()
+            raise
+        final = [self._batch.final.info] if self._batch.final else []
+        self._tables = [
+            InfoTable(settings.num_envs, fields) for fields in [self._batch.info, *final]
+        ]
+
+    @abstractmethod
+    def _start(self, copies: range, num_workers: int) -> Worker: ...
+
+    @abstractmethod
+    def _allocate(self, layouts: list[Layout]) -> list[AnyArray]: ...
+
+    @abstractmethod
+    def _send_attach(self, worker: Worker, space: Space[Any]) -> None: ...
+
+    @abstractmethod
+    def _send_step(self, actions: list[AnyArray]) -> None: ...
+
+    @abstractmethod
+    def _answering(self, workers: list[Worker], timeout: float | None) -> list[Worker]:
+        """Those that have answered or died. It may be empty before the timeout."""
+
+    def reset(self, seeds: Seeds, mask: Mask | None, options: dict[str, Any] | None) -> Batch:
+        dumps(options)  # refused while the envs are still intact
+        return super().reset(seeds, mask, options)
+
+    def _reset(self, seeds: Seeds, mask: Mask | None, options: dict[str, Any] | None) -> None:
+        request = dumps(("reset", (seeds, mask, options)))
+        self._settle()
+        if mask is None or mask.all():
+            self._notice_deaths()
+        if any(worker.is_lost for worker in self._workers):
+            self._replace_lost()
+        self._update_configs()
+        self._ask(self._workers, [request] * len(self._workers))
+        self._merge_infos()
+
+    def _begin_step(self, actions: list[AnyArray]) -> None:
+        self._settle()
+        self._update_configs()
+        self._send_step(actions)
+
+    def _finish_step(self, timeout: float | None) -> None:
+        self._collect(self._workers, self.settings.timeout if timeout is None else timeout)
+        self._merge_infos()
+
+    def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        request = dumps(("call", (name, args, kwargs)))
+        return tuple(chain.from_iterable(self._ask_all([request] * len(self._workers))))
+
+    def set_attr(self, name: str, values: list[Any]) -> None:
+        requests = [dumps(("set_attr", (name, values[worker.rows]))) for worker in self._workers]
+        self._ask_all(requests)
+        self._set_attrs.pop(name, None)
+        self._set_attrs[name] = requests
+
+    def close(self) -> None:
+        """Envs get a moment to close. Then the workers end, whatever they are doing."""
+        try:
+            if os.getpid() != self._owner:
+                return  # a fork of the caller
+            self._settle(_TIME_TO_FINISH_A_STEP)
+            self._tell_all(dumps(("close", ())))
+            results = self._results(self._workers, self.settings.timeout or _TIME_TO_CLOSE)
+            failures = [result for _, result in results if isinstance(result, Failure)]
+        finally:
+            self._stop_all()
+        if failures:
+            raise failures[0].exception()
+
+    def _stop_all(self) -> None:
+        for worker in self._workers:
+            worker.stop()
+
+    def _build(self, workers: list[Worker]) -> list[Any]:
+        timeout = self.settings.timeout and max(self.settings.timeout, _LEAST_TIME_TO_START)
+        try:
+            return self._ask(workers, [self._build_request(w.copies) for w in workers], timeout)
+        except UnregisteredEnv:
+            if self._registry:
+                raise
+        self._registry = list(_portable_registry())
+        self._settle()
+        return self._build(workers)
+
+    def _plan(self, copies: range) -> Plan:
+        neighbours = self.settings.num_envs if self.is_on_one_machine else len(copies)
+        return Plan(
+            self._recipe, self.settings, copies, neighbours, self._mirror.objects, self._registry
+        )
+
+    def _build_request(self, copies: range) -> bytes:
+        return dumps(("build", (self._plan(copies),)))
+
+    def _attach(self, workers: list[Worker]) -> None:
+        for worker in workers:
+            self._send_attach(worker, self.observation_space)
+        self._collect(workers, self.settings.timeout)
+
+    def _update_configs(self) -> None:
+        if update := self._mirror.update():
+            self._tell_all(dumps(("update_configs", (update,))))
+            self._collect([w for w in self._workers if not w.is_lost], self.settings.timeout)
+
+    def _notice_deaths(self) -> None:
+        """A worker may have died since its last answer."""
+        self._tell_all(dumps(("ping", ())))
+        self._settle()
+
+    def _tell_all(self, request: bytes) -> None:
+        for worker in self._workers:
+            if not worker.is_lost:
+                with suppress(WorkerError):
+                    worker.send(request)
+
+    def _replace_lost(self) -> None:
+        lost = [at for at, worker in enumerate(self._workers) if worker.is_lost]
+        fresh: list[Worker] = []
+        try:
+            for at in lost:
+                self._workers[at] = self._start(self._workers[at].copies, len(self._workers))
+                fresh.append(self._workers[at])
+            self._build(fresh)
+            self._attach(fresh)
+            for requests in self._set_attrs.values():
+                self._ask(fresh, [requests[at] for at in lost])
+        except BaseException:
+            for worker in fresh:
+                worker.lose("could not start")
+            raise
+
+    def _ask_all(self, requests: list[bytes]) -> list[Any]:
+        try:
+            self._settle()
+            if any(worker.is_lost for worker in self._workers):
+                raise WorkerError("A worker was lost. reset() will replace it.")
+            self._update_configs()
+            return self._ask(self._workers, requests)
+        finally:
+            self.is_ready &= not any(worker.is_lost for worker in self._workers)
+
+    def _ask(
+        self, workers: list[Worker], requests: list[bytes], timeout: float | None = None
+    ) -> list[Any]:
+        for worker, request in zip(workers, requests, strict=True):
+            worker.send(request)
+        return self._collect(workers, timeout or self.settings.timeout)
+
+    def _collect(self, workers: list[Worker], timeout: float | None) -> list[Any]:
+        """Every worker's result. The first fault raises at once, and the rest stay busy."""
+        results = {}
+        for worker, result in self._results(workers, timeout):
+            if isinstance(result, Failure):
+                raise result.exception()
+            if isinstance(result, WorkerError):
+                raise result
+            results[worker] = result
+        return [results[worker] for worker in workers]
+
+    def _results(
+        self, workers: list[Worker], timeout: float | None
+    ) -> Iterator[tuple[Worker, Any]]:
+        deadline = None if timeout is None else time.monotonic() + timeout
+        while busy := list(filter(_is_busy, workers)):
+            left = None if deadline is None else max(0.0, deadline - time.monotonic())
+            answering = self._answering(busy, left)
+            if not answering and left == 0:
+                late = [(w, w.lose(f"did not answer within {timeout:g} s")) for w in busy]
+                yield from late
+            for worker in answering:
+                try:
+                    result = worker.receive()
+                except WorkerError as error:
+                    result = error
+                yield worker, result
+
+    def _settle(self, timeout: float | None = None) -> None:
+        """Discard the answers that a fault or an interrupt has left unread."""
+        if any(map(_is_busy, self._workers)):
+            list(self._results(self._workers, timeout or self.settings.timeout))
+
+    def _merge_infos(self) -> None:
+        for at, table in enumerate(self._tables):
+            table.clear()
+            for worker in self._workers:
+                if worker.infos[at]:
+                    table.merge(worker.rows, worker.infos[at])
+
+
+def _resolved(recipe: Recipe) -> Recipe:
+    return recipe if recipe.spec is None else replace(recipe, spec=_without_main(recipe.spec))
+
+
+def _without_main(spec: EnvSpec) -> EnvSpec:
+    """A worker's `__main__` is not the caller's, so what is defined there goes by value."""
+
+    def resolved(entry_point: Any) -> Any:
+        return load(entry_point) if str(entry_point).startswith("__main__:") else entry_point
+
+    return replace(spec, entry_point=resolved(spec.entry_point), vector_entry_point=None)
+
+
+def _portable_registry() -> Iterable[EnvSpec]:
+    for spec in map(_without_main, gymnasium.registry.values()):
+        with suppress(TypeError):
+            if callable(spec.entry_point):
+                spec = replace(spec, entry_point=Deferred(dumps(spec.entry_point)))
+            dumps(spec)
+            yield spec

@@ -1,0 +1,144 @@
+"""A worker process: answers the caller's requests until its socket closes."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import pickle
+import select
+import signal
+import socket
+import sys
+import time
+from typing import Any, NoReturn
+
+import numpy as np
+from gymnasium import Space
+
+from vecgpu.batch import AnyArray, Layout
+from vecgpu.pool.buffers import map_segment
+from vecgpu.pool.channel import Channel
+from vecgpu.pool.messages import Failure, dumps
+from vecgpu.pool.shard import Plan, Shard
+from vecgpu.pool.shared_infos import InfoWriter
+
+# Waking from sleep costs more than a cheap step. So a worker whose requests come quickly stays
+# awake this long for the next, yielding its core to anything else that wants it.
+SPIN_SECONDS = 0.001
+
+# Empty, or a pickled result with news of the infos and rows of objects; and descriptors.
+Reply = tuple[bytes, list[int]]
+
+
+def serve(connection: int, lifeline: int, plan: Plan | None = None) -> NoReturn:
+    """A forked worker brings its plan, which then need not be picklable."""
+    try:
+        for descriptor in (connection, lifeline):
+            os.set_inheritable(descriptor, False)
+        _die_with(lifeline)
+        _Server(Channel(socket.socket(fileno=connection)), plan).run()
+    except ConnectionError:
+        pass
+    except BaseException:
+        sys.excepthook(*sys.exc_info())
+    flush_output()
+    os._exit(1)
+
+
+def _die_with(lifeline: int) -> None:
+    """Have Linux kill this process group when the caller's end of the pipe closes.
+
+    That needs no help from Python, so it works on an env that is stuck holding the GIL.
+    """
+    if hasattr(fcntl, "F_SETSIG"):
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+
+def flush_output() -> None:
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        stream.flush()
+
+
+class _Server:
+    def __init__(self, channel: Channel, plan: Plan | None) -> None:
+        self._channel = channel
+        self._inherited_plan = plan
+        self._shard = Shard()
+        self._infos = InfoWriter()
+        self._poll = select.poll()
+        self._poll.register(channel.socket, select.POLLIN)
+        self._is_in_demand = False
+        self._actions: list[AnyArray] = []
+        self._objects: dict[int, AnyArray] = {}
+
+    def run(self) -> NoReturn:
+        while True:
+            self._wait()
+            request, descriptors = self._channel.receive()
+            try:
+                reply, descriptors = self._answer(request, descriptors)
+            except BaseException as error:  # even `sys.exit` in an env
+                reply, descriptors = dumps((Failure.of(error), None, {})), []
+            if request:
+                flush_output()
+            self._channel.send(reply, descriptors)
+            for descriptor in descriptors:
+                os.close(descriptor)
+
+    def _wait(self) -> None:
+        started = time.perf_counter()
+        while self._is_in_demand and time.perf_counter() - started < SPIN_SECONDS:
+            if self._poll.poll(0):
+                return
+            os.sched_yield()
+        self._poll.poll()
+        self._is_in_demand = time.perf_counter() - started < SPIN_SECONDS
+
+    def _answer(self, request: bytes | bytearray, descriptors: list[int]) -> Reply:
+        method, args = pickle.loads(request) if request else ("step", [])
+        if method == "step":
+            self._step(*args)
+            return self._report()
+        if method == "reset":
+            seeds, mask, options = args
+            if mask is None or mask.all():
+                self._infos.forget()  # a fault or an interrupt may have lost the last news
+            self._shard.reset(seeds, mask, options)
+            return self._report()
+        if method == "attach":
+            self._attach(descriptors[0], *args)
+            return b"", []
+        if method == "build" and not args:
+            args = (self._inherited_plan,)
+        return dumps((getattr(self._shard, method)(*args), None, {})), []
+
+    def _attach(
+        self, descriptor: int, space: Space[Any], layouts: list[Layout], count: int
+    ) -> None:
+        """The segment holds `count` arrays of results, and then the actions."""
+        arrays = [array[self._shard.rows] for array in map_segment(descriptor, layouts)]
+        os.close(descriptor)
+        self._shard.attach(space, arrays[:count])
+        self._actions = arrays[count:]
+        self._objects = {at: x for at, x in enumerate(arrays[:count]) if x.dtype.hasobject}
+
+    def _step(self, objects: dict[int, list[Any]] | None = None) -> None:
+        # Copies, since an env may keep its action.
+        actions: list[Any] = list(map(np.ndarray.copy, self._actions))
+        for at, values in objects.items() if objects else ():
+            actions[at] = values
+        self._shard.step(actions)
+
+    def _report(self) -> Reply:
+        """Whatever shared memory cannot say: usually nothing."""
+        news, descriptors = self._infos.write(self._shard.infos())
+        if not news and not self._objects:
+            return b"", []
+        try:
+            return dumps((None, news, self._objects)), descriptors
+        except TypeError:
+            for descriptor in descriptors:
+                os.close(descriptor)
+            raise
