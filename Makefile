@@ -1,13 +1,15 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+WHEELS := .whl
 TORCH := torch==2.13.0
 
 # 12 or 13 if there is an NVIDIA driver, otherwise empty.
 CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: *\(1[23]\).*/\1/p')
 comma := ,
+space := $() $()
 
-.PHONY: run test bench
+.PHONY: run test bench gpu-wheels gpu
 
 run: $(VENV)/installed
 	$(BIN)/python benchmarks/run.py --quick $(if $(CUDA),--device auto)
@@ -15,6 +17,7 @@ run: $(VENV)/installed
 
 bench: $(VENV)/installed
 	$(BIN)/python benchmarks/run.py
+	$(BIN)/python benchmarks/pool.py
 
 test: $(VENV)/installed-dev
 	$(BIN)/ruff check .
@@ -22,11 +25,23 @@ test: $(VENV)/installed-dev
 	$(BIN)/mypy
 	$(BIN)/pytest -n auto
 
+# For a GPU machine with no network, whose own Python has NumPy, torch, CuPy and pytest:
+# run `make gpu-wheels` elsewhere, bring $(WHEELS) along, and run `make gpu` there.
+gpu-wheels:
+	$(PYTHON) -m pip download --quiet --no-deps --dest $(WHEELS) \
+		gymnasium farama-notifications cloudpickle platformdirs typing-extensions
+
+gpu: export PYTHONPATH := $(subst $(space),:,$(CURDIR) $(abspath $(wildcard $(WHEELS)/*.whl)))
+gpu:
+	$(PYTHON) -m pytest -q -m cuda tests/cuda tests/conformance tests/pool/test_uploads.py
+	$(PYTHON) benchmarks/run.py --device cuda
+	$(PYTHON) examples/ppo.py --device cuda
+
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/installed: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet $(TORCH) --editable '.[torch$(if $(CUDA),$(comma)cuda$(CUDA))]'
+	$(BIN)/pip install --quiet $(TORCH) --editable '.[torch,bench$(if $(CUDA),$(comma)cuda$(CUDA))]'
 	touch $@
 
 # The tests read CuPy's signatures even where there is no GPU.

@@ -1,27 +1,18 @@
-"""vecgpu beside Gymnasium, through the public API and with default settings.
-
-The two sides take turns in one process, and each keeps its best time, so that a ratio
-holds even on a machine whose speed wanders.
-"""
+"""Kernels beside Gymnasium, through the public API and with default settings."""
 
 import argparse
-import itertools
 import json
 import platform
 import subprocess
 import sys
-import time
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import gymnasium
-import numpy as np
+from timing import best_times, stepper, verdict
 
 import vecgpu
 
-TURN_SECONDS = 0.1
-ACTION_BATCHES = 32
 MILLION = 1_000_000
 
 
@@ -47,32 +38,6 @@ OTHERS = [
 ]
 
 
-def stepper(envs: Any, convert: Callable[[Any], Any] = np.asarray) -> Callable[[], float]:
-    """A function that steps with random actions for a while, and returns seconds per step."""
-    envs.reset(seed=0)
-    envs.action_space.seed(0)
-    actions = itertools.cycle([convert(envs.action_space.sample()) for _ in range(ACTION_BATCHES)])
-    wait = getattr(envs, "synchronize", lambda: None)
-    count = 1
-
-    def turn() -> float:
-        nonlocal count
-        started = time.perf_counter()
-        for action in itertools.islice(actions, count):
-            envs.step(action)
-        wait()
-        seconds = (time.perf_counter() - started) / count
-        count = max(1, int(TURN_SECONDS / seconds))
-        return seconds
-
-    # CartPoles start to fall after ten steps or so, and their resets belong in the time.
-    if getattr(envs, "envs", None) is None:
-        for action in itertools.islice(actions, ACTION_BATCHES):
-            envs.step(action)
-    turn()
-    return turn
-
-
 def compare(case: Case, device: str | None, turns: int) -> None:
     ours = vecgpu.make_vec(case.env_id, case.num_envs, device=device)
     theirs = gymnasium.make_vec(case.env_id, case.num_envs, case.gymnasium_mode)
@@ -82,16 +47,15 @@ def compare(case: Case, device: str | None, turns: int) -> None:
         import torch
 
         our_turn = stepper(ours, lambda action: torch.as_tensor(action, device=ours.device))
-    their_turn = stepper(theirs)
-    our_time, their_time = np.min([(our_turn(), their_turn()) for _ in range(turns)], axis=0)
+    our_time, their_time = best_times([our_turn, stepper(theirs)], turns)
     ratio = their_time / our_time
-    verdict = ""
-    if case.target and device is None:
-        verdict = f"{case.target}x: {'met' if ratio >= case.target else 'MISSED'}"
+    target = (
+        f"{case.target}x: {verdict(ratio >= case.target)}" if case.target and not device else ""
+    )
     baseline = "sync" if case.gymnasium_mode == "sync" else "NumPy"
     print(
         f"{case.env_id:<25}{case.num_envs:>10,}{case.num_envs / our_time / 1e6:>10.1f} M"
-        f"{case.num_envs / their_time / 1e6:>10.3f} M {baseline:<6}{ratio:>8.1f}x  {verdict}",
+        f"{case.num_envs / their_time / 1e6:>10.3f} M {baseline:<6}{ratio:>8.1f}x  {target}",
         flush=True,
     )
 
@@ -103,8 +67,8 @@ def start_up() -> None:
     results = [json.loads(run) for run in runs]
     seconds, size = (min(result[key] for result in results) for key in ("seconds", "bytes"))
     print(f"\nA cached make_vec and reset of {MILLION:,} CartPoles:")
-    print(f"  {seconds:.2f} s (under 0.5 s: {'met' if seconds < 0.5 else 'MISSED'})")
-    print(f"  {size:.0f} bytes a copy at the peak (under 250: {'met' if size < 250 else 'MISSED'})")
+    print(f"  {seconds:.2f} s (under 0.5 s: {verdict(seconds < 0.5)})")
+    print(f"  {size:.0f} bytes a copy at the peak (under 250: {verdict(size < 250)})")
 
 
 def hardware(device: str | None) -> str:

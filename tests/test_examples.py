@@ -23,3 +23,15 @@ def test_ppo_trains_cartpole_on_a_kernel():
 def test_the_benchmark_prints_a_ratio_for_each_headline_row():
     rows = run("benchmarks/run.py", "--quick").splitlines()[2:]
     assert [row.split()[0] for row in rows] == ["CartPole-v1", "CartPole-v1", "Pendulum-v1"]
+
+
+def test_the_autograd_env_descends_faster_with_a_higher_rate():
+    losses = [float(line.split()[-1]) for line in run("examples/autograd_env.py").splitlines()]
+    assert losses == sorted(losses, reverse=True)
+    assert losses[-1] < 1e-3 < 1 < losses[0]
+
+
+def test_atari_finishes_episodes_in_the_pool():
+    shapes, episodes = run("examples/atari.py").splitlines()
+    assert "(8, 4, 84, 84) uint8" in shapes
+    assert int(episodes.split()[0]) >= 8
