@@ -1,16 +1,17 @@
 """Prints the time and the peak memory per copy that `make_vec` plus `reset` take."""
 
 import json
-import resource
 import sys
 import time
+from pathlib import Path
 
 import vecgpu
 
 
 def peak_bytes() -> int:
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+    # Not `ru_maxrss`, which starts from the size of the parent process.
+    status = Path("/proc/self/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024
 
 
 def main(num_envs: int) -> None:
