@@ -11,11 +11,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
-from gymnasium import spaces
+from gymnasium import spaces, wrappers
 from gymnasium.utils.step_api_compatibility import convert_to_terminated_truncated_step_api
 
 from vecgpu.arrays import require
 from vecgpu.batch import flatten
+
+_ADDED_BY_MAKE = (wrappers.PassiveEnvChecker, wrappers.OrderEnforcing, wrappers.TimeLimit)
 
 
 class OldStyleEnv(gymnasium.Env[Any, Any]):
@@ -82,6 +84,53 @@ class OldStyleEnv(gymnasium.Env[Any, Any]):
             )
 
 
+class _Translator:
+    """Stands in for a wrapper's `reset` or `step`. It stays only if the env's is old-style."""
+
+    def __init__(self, wrapper: Any, name: str) -> None:
+        self._wrapper, self._name = wrapper, name
+        self._is_needed = False
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        wrapper, name, env = self._wrapper, self._name, self._wrapper.env
+        method = getattr(env, name)
+
+        @functools.wraps(method)
+        def once(*args: Any, **kwargs: Any) -> Any:
+            del vars(env)[name]  # the env's calls to itself expect its own style
+            return self._translated(method(*args, **kwargs))
+
+        vars(env).setdefault(name, once)
+        try:
+            result = getattr(type(wrapper), name)(wrapper, *args, **kwargs)
+        finally:
+            if vars(env).get(name) is once:  # the wrapper raised first
+                del vars(env)[name]
+        if not self._is_needed and vars(wrapper).get(name) is self:
+            del vars(wrapper)[name]
+        return result
+
+    def _translated(self, result: Any) -> tuple[Any, ...]:
+        is_step = self._name == "step"
+        *values, info = step_result(result) if is_step else reset_result(result, self._wrapper.env)
+        is_whole = isinstance(result, tuple) and len(result) == len(values) + 1
+        self._is_needed |= not (is_whole and result[-1] is info and isinstance(info, dict))
+        return *values, _as_dict(info)
+
+
+def translate_for_wrappers(env: Any) -> None:
+    """Gymnasium's own choke on four values or `info=None`, which only a call brings to light."""
+    chain = []
+    while isinstance(env, gymnasium.Wrapper):
+        chain.append(env)
+        env = env.env
+    # A wrapper of the user's may be there to do the translating.
+    own = list(itertools.takewhile(lambda x: type(x) in _ADDED_BY_MAKE, reversed(chain)))
+    if any(type(wrapper) is not wrappers.OrderEnforcing for wrapper in own):
+        for name in ("reset", "step"):
+            vars(own[0]).setdefault(name, _Translator(own[0], name))
+
+
 def modernised(env: Any) -> gymnasium.Env[Any, Any]:
     parts = ("reset", "step", "observation_space", "action_space")
     if not all(hasattr(env, name) for name in parts):
@@ -124,6 +173,8 @@ def step_result(result: Any) -> tuple[Any, ...]:
     if len(values) == 5:
         return values
     observation, reward, done, info = values
+    if hasattr(result[-1], "_asdict") and info.get("timeout"):  # rlpyt's word for a time limit
+        return observation, reward, False, bool(done), info
     return tuple(
         convert_to_terminated_truncated_step_api((observation, reward, bool(done), dict(info)))
     )

@@ -10,6 +10,7 @@ from gymnasium.envs.registration import EnvSpec
 
 import vecgpu
 from tests.parity import run_side_by_side
+from tests.pool.envs import Scripted
 
 EnvInfo = namedtuple("EnvInfo", ["steps"])
 
@@ -95,7 +96,12 @@ def test_gyms_own_cartpole_with_its_time_limit(make):
 
 
 @pytest.mark.parametrize(
-    ("info", "flags"), [(None, [True, False]), ({"TimeLimit.truncated": True}, [False, True])]
+    ("info", "flags"),
+    [
+        (None, [True, False]),
+        ({"TimeLimit.truncated": True}, [False, True]),
+        (namedtuple("Info", "timeout")(True), [False, True]),
+    ],
 )
 def test_done_is_split_as_gym_meant_it(info, flags):
     class Env(Plain):
@@ -140,3 +146,45 @@ def test_what_an_old_env_cannot_do_is_said():
 def test_the_default_mode_runs_it_as_python():
     with pytest.warns(vecgpu.FallbackWarning, match=r"(?s)Plain cannot be compiled.*five-value"):
         assert vecgpu.make_vec(Plain, 3).vectorization_mode == "sync"
+
+
+class Disguised(Modern):
+    """Nothing in the class shows that it is old-style."""
+
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=seed)[0], None
+
+    def step(self, action):
+        result = super().step(action)
+        return result[:3] + result[4:]
+
+
+@pytest.mark.parametrize("id", [Disguised, EnvSpec("Old-v0", Disguised)], ids=["class", "spec"])
+def test_old_style_results_pass_through_gymnasiums_wrappers(make, id):
+    assert all(run_side_by_side(make(id, 3, max_episode_steps=4), oracle(max_episode_steps=4), 40))
+
+
+def test_a_registered_env_may_report_no_info(make):
+    envs = make(EnvSpec("Quiet-v0", Scripted), 2, observation=np.zeros(2, np.float32))
+    envs.reset()
+    assert [envs.step([0, 0])[4] for _ in range(3)] == [{}] * 3
+
+
+def test_a_modern_env_is_left_as_it_was():
+    envs = vecgpu.make_vec(Modern, 1, "sync", max_episode_steps=4)
+    envs.reset()
+    envs.step([0])
+    assert not {"reset", "step"} & {*vars(envs.envs[0]), *vars(envs.envs[0].unwrapped)}
+
+
+def test_an_envs_calls_to_itself_are_not_translated():
+    class Env(Disguised):
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            seen, _, _, info = self.step(0)
+            return seen, info
+
+    envs = vecgpu.make_vec(Env, 1, "sync", max_episode_steps=4)
+    envs.reset(seed=0)
+    envs.step([0])
+    assert envs.reset()[1]["steps"] == 1

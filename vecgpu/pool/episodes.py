@@ -11,7 +11,7 @@ from gymnasium import Space
 from vecgpu.arrays import Placement
 from vecgpu.batch import AnyArray, Batch, Mask, per_copy
 from vecgpu.errors import blame_copy
-from vecgpu.legacy import reset_result, step_result
+from vecgpu.legacy import reset_result, step_result, translate_for_wrappers
 from vecgpu.pool.recorder import Recorder, one_number
 from vecgpu.recipe import Env
 from vecgpu.seeds import Seeds, seed_of
@@ -33,6 +33,8 @@ class Episodes:
         first: int = 0,
         placement: Placement | None = None,
     ) -> None:
+        for env in envs:
+            translate_for_wrappers(env)
         self._envs = envs
         self._action_space = envs[0].action_space
         self._batch = batch
