@@ -21,9 +21,12 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def host_memory() -> int:
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
 def check_host_memory(num_envs: int, bytes_per_copy: int) -> None:
-    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    check_memory(num_envs, bytes_per_copy, total, "this machine's memory")
+    check_memory(num_envs, bytes_per_copy, host_memory(), "this machine's memory")
 
 
 def check_memory(num_envs: int, bytes_per_copy: int, limit: int, where: str) -> None:

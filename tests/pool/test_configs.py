@@ -1,5 +1,7 @@
 """Config objects that the caller changes while workers hold copies of them."""
 
+import threading
+import warnings
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -59,3 +61,59 @@ def test_a_replaced_worker_and_its_neighbour_both_get_a_change(make_async):
     config["gear"] = 5
     envs.reset()
     assert envs.step([0, 0])[1].tolist() == [5, 5]
+
+
+class Tally(Scripted):
+    """Counts its steps in its own config."""
+
+    def __init__(self, config):
+        super().__init__()
+        self.config = config
+        config["steps"] = 0
+
+    def step(self, action):
+        self.config["steps"] += 1
+        return (0, 0), self.config["steps"] * self.config.get("gain", 1), False, False, {}
+
+
+@pytest.mark.parametrize("extra", [None, lambda: 0, np.zeros(9999)], ids=["plain", "code", "large"])
+def test_a_change_arrives_and_spares_what_the_env_wrote(make, extra):
+    config = {"gain": 2, "extra": extra}
+    envs = make(Tally, 1, config=config)
+    envs.reset()
+    assert envs.step([0])[1] == 2
+    config["gain"] = 10
+    assert envs.step([0])[1] == 20
+    del config["gain"]
+    assert envs.step([0])[1] == 3
+
+
+def test_what_cannot_be_sent_warns_once_and_holds_nothing_else_back(make_async):
+    config = {"history": []}
+    envs = make_async(Tally, 1, config=config)
+    envs.reset()
+    config.update(lock=threading.Lock(), gain=2)
+    with pytest.warns(UserWarning, match="cannot be pickled"):
+        assert envs.step([0])[1] == 2
+    config["history"].extend(range(99_999))
+    with pytest.warns(UserWarning, match="too large"):
+        envs.step([0])
+    config["history"].append(0)
+    config["gain"] = 3
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert envs.step([0])[1] == 9
+
+
+def test_a_class_that_travels_back_and_forth_stays_as_it_is(make_pool):
+    config = {"gain": 1}
+
+    class Env(Scripted):
+        def gain(self):
+            return config["gain"]
+
+    envs = make_pool(Env, 2)
+    assert type(envs.get_attr("unwrapped")[0]) is Env
+    envs.set_attr("twin", Env())
+    config["gain"] = 2
+    assert (Env().gain(), envs.call("gain")) == (2, (2, 2))

@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+import time
 import traceback
 
 import numpy as np
@@ -170,3 +171,50 @@ def test_a_constructor_that_raises_leaves_no_worker():
     with pytest.raises(vecgpu.WorkerError, match="exited with status 5"):
         vecgpu.make_vec(lambda: os._exit(5), 2, "async")
     assert set(psutil.Process().children()) == before
+
+
+@pytest.mark.parametrize("next_call", ["step", "masked reset"])
+def test_a_death_behind_another_workers_exception_is_not_missed(make_pool, next_call):
+    class Env(Moody):
+        def fail(self):
+            if self.gear == 1:
+                raise LookupError
+            time.sleep(0.5)
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    envs = make_pool(Env, 4)
+    envs.reset()
+    envs.set_attr("gear", [1, 1, 2, 2])
+    with pytest.raises(LookupError):
+        envs.call("fail")
+    with pytest.raises(vecgpu.WorkerError, match="copies 2 to 3"):
+        if next_call == "step":
+            envs.step(CALM)
+        else:
+            envs.reset(options={"reset_mask": np.array([True, False, False, False])})
+    assert_recovers(envs)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.parametrize("start_method", ["spawn", "fork"])
+def test_a_caller_that_ignores_sigchld_still_hears_of_a_death(make_async, start_method):
+    previous = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    try:
+        with make_async(Moody, 4, start_method=start_method) as envs:
+            envs.reset()
+            with pytest.raises(vecgpu.WorkerError, match="copies 2 to 3 has ended"):
+                envs.step(acts("", "", "", "orphan"))
+            assert_recovers(envs)
+    finally:
+        signal.signal(signal.SIGCHLD, previous)
+
+
+def test_a_pool_that_outlives_ray_does_not_start_it_again(ray_cluster, monkeypatch):
+    envs = vecgpu.make_vec(Moody, 2, "ray")
+    envs.reset()
+    monkeypatch.setattr(ray_cluster, "is_initialized", lambda: False)
+    with pytest.raises(vecgpu.WorkerError, match=r"ray\.shutdown"):
+        envs.step([0, 0])
+    with pytest.raises(RuntimeError, match=r"Call ray\.init"):
+        envs.reset()
+    envs.close()

@@ -253,3 +253,73 @@ def test_the_ray_mode_does_not_start_ray(monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", SimpleNamespace(is_initialized=lambda: False))
     with pytest.raises(RuntimeError, match=r"Call ray\.init\(\) first"):
         vecgpu.make_vec(Moody, 2, "ray")
+
+
+def test_workers_find_their_modules_and_directory_after_a_chdir(tmp_path):
+    (tmp_path / "nearby.py").write_text(
+        "import os\nfrom tests.pool.envs import Moody\n"
+        "class Env(Moody):\n    where = staticmethod(os.getcwd)\n"
+    )
+    script = """
+        import os, sys, vecgpu
+        sys.path[0] = ""
+        os.chdir(sys.argv[1])
+        import nearby
+        os.mkdir("run")
+        os.chdir("run")
+        envs = vecgpu.make_vec(nearby.Env, 2, "async", num_workers=2)
+        os.chdir("..")
+        os.kill(envs.reset()[0][0], 9)
+        envs.reset()
+        print(*map(os.path.basename, envs.call("where")))
+    """
+    assert start(tmp_path, script).communicate(timeout=120) == ("run run\n", "")
+
+
+def test_a_dead_worker_does_not_kill_a_caller_that_restored_sigpipe(tmp_path):
+    script = """
+        import os, signal, vecgpu
+        from tests.pool.envs import Moody
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        envs = vecgpu.make_vec(Moody, 1, "async")
+        pid = envs.reset()[0][0]
+        os.kill(pid, 9)
+        os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+        print(envs.reset()[0][0] != pid)
+    """
+    assert start(tmp_path, script).communicate(timeout=120) == ("True\n", "")
+
+
+def test_a_forked_worker_survives_a_closed_stdout(tmp_path):
+    script = """
+        import sys, vecgpu
+        from tests.pool.envs import Moody
+        envs = vecgpu.make_vec(
+            lambda: sys.stdout.close() or Moody(), 1, "async", start_method="fork"
+        )
+        print(envs.reset()[0].all())
+    """
+    assert start(tmp_path, script).communicate(timeout=120)[0] == "True\n"
+
+
+def test_a_fork_of_the_caller_is_told_that_the_pool_is_not_its_own(make_async):
+    envs = make_async(Moody, 2)
+    envs.reset()
+
+    def use():
+        with pytest.raises(vecgpu.WorkerError, match="after forking"):
+            envs.step([0, 0])
+        with pytest.raises(vecgpu.WorkerError, match="after forking"):
+            envs.reset()
+
+    child = multiprocessing.get_context("fork").Process(target=use)
+    child.start()
+    child.join()
+    assert child.exitcode == 0
+    assert envs.step([0, 0])[1].all()
+
+
+def test_more_workers_than_memory_holds_are_refused(make_async, monkeypatch):
+    monkeypatch.setattr("vecgpu.pool.processes.host_memory", lambda: 20 << 20)
+    with pytest.raises(MemoryError, match=r"2 worker processes.*num_workers"):
+        make_async(Moody, 2, num_workers=2)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import pickle
+import math
 import sys
 from typing import Any
 
@@ -12,7 +12,8 @@ from vecgpu.arrays import require
 from vecgpu.batch import AnyArray, Layout
 from vecgpu.engine import Settings
 from vecgpu.pool.buffers import blank
-from vecgpu.pool.messages import Failure, dumps
+from vecgpu.pool.launch import import_paths
+from vecgpu.pool.messages import Failure, dumps, loads
 from vecgpu.pool.shard import Shard
 from vecgpu.pool.sharded import ShardedEngine, Worker
 from vecgpu.recipe import Recipe
@@ -27,7 +28,7 @@ class _Actor:
     def answer(self, request: bytes) -> bytes:
         """A result, and after a reset or a step this shard's rows and infos."""
         try:
-            method, args = pickle.loads(request)
+            method, args = loads(request)
             if method == "attach":
                 self._arrays = [blank(*layout) for layout in args[1]]
                 args = args[0], self._arrays
@@ -44,21 +45,23 @@ class RayWorker(Worker):
         self._ray = ray
         # Reserving cores could wait for ever on a cluster that a trainer has filled.
         options = {"num_cpus": 0, "scheduling_strategy": "SPREAD"}
-        self._actor = ray.remote(_Actor).options(**options).remote(list(map(str, sys.path)))
+        self._actor = ray.remote(_Actor).options(**options).remote(import_paths())
         self.arrays: list[AnyArray] = []
         self.reply: Any = None
 
     def send(self, request: bytes) -> None:
+        self._check_connected()
         self.reply = self._actor.answer.remote(request)
         self.is_busy = True
 
     def receive(self) -> Any:
+        self._check_connected()
         try:
             reply = self._ray.get(self.reply)
         except self._ray.exceptions.RayError as error:
             raise self.lose(f"was lost ({type(error).__name__})") from error
         self.is_busy = False
-        result, moved = pickle.loads(reply)
+        result, moved = loads(reply)
         if moved:
             for array, own in zip(self.arrays, moved[0], strict=True):
                 array[self.rows] = own
@@ -66,9 +69,18 @@ class RayWorker(Worker):
         return result
 
     def stop(self) -> None:
-        if self._actor is not None and self._ray.is_initialized():
+        if self._actor is not None and self.is_connected:
             self._ray.kill(self._actor)
         self._actor = None
+
+    @property
+    def is_connected(self) -> bool:
+        return bool(self._ray.is_initialized())
+
+    def _check_connected(self) -> None:
+        """Any other call would start a new Ray."""
+        if not self.is_connected:
+            raise self.lose("ended with ray.shutdown()")
 
 
 class RayEngine(ShardedEngine):
@@ -76,13 +88,17 @@ class RayEngine(ShardedEngine):
 
     def __init__(self, recipe: Recipe, settings: Settings) -> None:
         self._ray = ray = require("ray", "Install it")
-        if not ray.is_initialized():
-            raise RuntimeError('The "ray" mode runs on your Ray cluster. Call ray.init() first.')
+        self._check_started()
         cores = max(1, int(ray.cluster_resources().get("CPU", 1)))
         super().__init__(recipe, settings, settings.num_workers or cores)
 
     def _start(self, copies: range, num_workers: int) -> Worker:
+        self._check_started()
         return RayWorker(copies, self._ray)
+
+    def _check_started(self) -> None:
+        if not self._ray.is_initialized():
+            raise RuntimeError('The "ray" mode runs on your Ray cluster. Call ray.init() first.')
 
     def _allocate(self, layouts: list[Layout]) -> list[AnyArray]:
         return [blank(*layout) for layout in layouts]
@@ -98,5 +114,8 @@ class RayEngine(ShardedEngine):
             worker.send(dumps(("step", ([leaf[worker.rows] for leaf in actions],))))
 
     def _answering(self, workers: list[Any], timeout: float | None) -> list[Worker]:
+        if not workers[0].is_connected:
+            return workers
+        timeout = None if timeout == math.inf else timeout
         ready, _ = self._ray.wait([worker.reply for worker in workers], timeout=timeout)
         return [worker for worker in workers if worker.reply in ready]

@@ -5,10 +5,13 @@ from __future__ import annotations
 import os
 import socket
 import struct
+from array import array
 from collections.abc import Sequence
 
 _LENGTH = struct.Struct("Q")
 _NOTHING, _SOMETHING = b"0", b"1"
+# Writing to a dead worker must not kill a caller that has restored SIGPIPE.
+_FLAGS = getattr(socket, "MSG_NOSIGNAL", 0)
 
 
 class Channel:
@@ -20,11 +23,12 @@ class Channel:
 
     def send(self, message: bytes = b"", descriptors: Sequence[int] = ()) -> None:
         if not message:
-            self.socket.send(_NOTHING)
+            self.socket.send(_NOTHING, _FLAGS)
             return
-        self.socket.send(_SOMETHING)
-        socket.send_fds(self.socket, [_LENGTH.pack(len(message))], descriptors)
-        self.socket.sendall(message)
+        self.socket.send(_SOMETHING, _FLAGS)
+        rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, array("i", descriptors)
+        self.socket.sendmsg([_LENGTH.pack(len(message))], [rights], _FLAGS)
+        self.socket.sendall(message, _FLAGS)
 
     def receive(self) -> tuple[bytes | bytearray, list[int]]:
         """Raises `ConnectionError` if the other end has closed."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import inspect
 import json
 import os
 import signal
@@ -11,6 +12,8 @@ import subprocess
 import sys
 import weakref
 from contextlib import suppress
+from importlib.machinery import ModuleSpec
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,11 +33,45 @@ _THREAD_LIMITS = (
 _processes: weakref.WeakSet[Process] = weakref.WeakSet()
 
 
+class Surroundings(NamedTuple):
+    """As they were when the pool was made, so that a replacement starts as its neighbours did."""
+
+    directory: str | None
+    paths: list[str]
+    environment: dict[str, str]
+
+    @classmethod
+    def now(cls) -> Surroundings:
+        return cls(
+            os.path.realpath(".") if _has_directory() else None, import_paths(), {**os.environ}
+        )
+
+
+def _has_directory() -> bool:
+    try:
+        return bool(os.getcwd())
+    except FileNotFoundError:  # it has been deleted
+        return False
+
+
+def import_paths() -> list[str]:
+    """`sys.path`, then where modules came from that it no longer leads to, as after a `chdir`."""
+    paths = [path for path in sys.path if isinstance(path, str)]
+    for name, module in list(sys.modules.items()):
+        # Asking a lazy module for an attribute would load it.
+        spec = None if "." in name else inspect.getattr_static(module, "__spec__", None)
+        if isinstance(spec, ModuleSpec) and spec.has_location and spec.origin:
+            stem = os.path.splitext(spec.origin)[0].removesuffix(f"{os.sep}__init__")
+            if os.path.basename(stem) == name:
+                paths.append(os.path.dirname(stem))
+    return list(dict.fromkeys(paths))
+
+
 class Process:
     """A worker in a session of its own: Ctrl-C reaches only the caller, and ending the worker
     also ends whatever its envs have started. With a plan, it is forked."""
 
-    def __init__(self, threads: int, plan_to_fork: Plan | None) -> None:
+    def __init__(self, threads: int, surroundings: Surroundings, plan_to_fork: Plan | None) -> None:
         if plan_to_fork:
             _check_fork_is_safe()
         self.socket, theirs = socket.socketpair()
@@ -48,13 +85,16 @@ class Process:
             if plan_to_fork:
                 self.pid = _fork(descriptors, plan_to_fork)
             else:
-                self._popen = _spawn(descriptors, threads)
+                self._popen = _spawn(descriptors, threads, surroundings)
                 self.pid = self._popen.pid
 
     def has_ended(self) -> bool:
         """It stays a zombie until `end`, so that its id cannot be reused meanwhile."""
         flags = os.WEXITED | os.WNOHANG | os.WNOWAIT
-        return self._status is not None or os.waitid(os.P_PID, self.pid, flags) is not None
+        try:
+            return self._status is not None or os.waitid(os.P_PID, self.pid, flags) is not None
+        except ChildProcessError:  # the caller ignores SIGCHLD, or reaps children itself
+            return True
 
     def end(self) -> int | None:
         """Its exit status, negative for a signal. Does nothing in a fork of the caller."""
@@ -65,13 +105,20 @@ class Process:
             if self._popen:
                 self._status = self._popen.wait()
             else:
-                self._status = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
+                self._status = _wait_for(self.pid)
             self.disconnect()
         return self._status
 
     def disconnect(self) -> None:
         self.socket.close()
         self._lifeline.close()
+
+
+def _wait_for(pid: int) -> int:
+    try:
+        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    except ChildProcessError:  # its status is lost, and `subprocess` then says the same
+        return 0
 
 
 def _disconnect_all() -> None:
@@ -83,8 +130,10 @@ def _disconnect_all() -> None:
 os.register_at_fork(after_in_child=_disconnect_all)
 
 
-def _spawn(descriptors: tuple[int, int], threads: int) -> subprocess.Popen[bytes]:
-    paths = [path for path in sys.path if isinstance(path, str)]
+def _spawn(
+    descriptors: tuple[int, int], threads: int, surroundings: Surroundings
+) -> subprocess.Popen[bytes]:
+    directory, paths, environment = surroundings
     return subprocess.Popen(
         [
             sys.executable,
@@ -94,7 +143,8 @@ def _spawn(descriptors: tuple[int, int], threads: int) -> subprocess.Popen[bytes
             _BOOTSTRAP,
             json.dumps([paths, descriptors]),
         ],
-        env={**dict.fromkeys(_THREAD_LIMITS, str(threads)), **os.environ},
+        env={**dict.fromkeys(_THREAD_LIMITS, str(threads)), **environment},
+        cwd=directory if directory and os.path.isdir(directory) else None,
         stdin=subprocess.DEVNULL,
         pass_fds=descriptors,
         start_new_session=True,
@@ -105,6 +155,14 @@ def _fork(descriptors: tuple[int, int], plan: Plan) -> int:
     worker.flush_output()
     if pid := os.fork():
         return pid
+    try:
+        _become_worker()
+        worker.serve(*descriptors, plan)
+    finally:
+        os._exit(1)  # come what may, it must not go on with the caller's program
+
+
+def _become_worker() -> None:
     os.setsid()
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     # Otherwise every worker would draw the same numbers. Python reseeds `random` itself.
@@ -112,7 +170,6 @@ def _fork(descriptors: tuple[int, int], plan: Plan) -> int:
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)  # its threads did not come along, and it would wait for them
         torch.default_generator.seed()
-    worker.serve(*descriptors, plan)
 
 
 def _check_fork_is_safe() -> None:

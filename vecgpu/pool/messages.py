@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import pickle
 import traceback
 from typing import Any, NamedTuple
@@ -9,6 +10,8 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from vecgpu.errors import WorkerError
+
+_TRAVELLED_CLASSES = getattr(cloudpickle.cloudpickle, "_DYNAMIC_CLASS_TRACKER_BY_CLASS", ())
 
 
 class RemoteTraceback(Exception):
@@ -53,6 +56,24 @@ class Failure(NamedTuple):
         return WorkerError(f"An env raised {self.summary}")
 
 
+class Unpickler(pickle.Unpickler):
+    """Leaves alone the classes that this process has already.
+
+    A class from `__main__` travels by value. cloudpickle would overwrite the original's methods
+    and attributes with the copy's, which see a frozen copy of the globals.
+    """
+
+    def __init__(self, pickled: bytes | bytearray) -> None:
+        super().__init__(io.BytesIO(pickled))
+        self._known = set(_TRAVELLED_CLASSES)
+
+    def find_class(self, module: str, name: str) -> Any:
+        found, known = super().find_class(module, name), self._known
+        if name == "_class_setstate" and module.startswith("cloudpickle"):
+            return lambda cls, state: cls if cls in known else found(cls, state)
+        return found
+
+
 def dumps(value: Any) -> bytes:
     try:
         pickled: bytes = cloudpickle.dumps(value)
@@ -64,6 +85,10 @@ def dumps(value: Any) -> bytes:
     return pickled
 
 
+def loads(pickled: bytes | bytearray) -> Any:
+    return Unpickler(pickled).load()
+
+
 def _try_dumps(value: Any) -> bytes | None:
     try:
         return dumps(value)
@@ -73,6 +98,6 @@ def _try_dumps(value: Any) -> bytes | None:
 
 def _try_loads(pickled: bytes | None) -> Any:
     try:
-        return pickled and pickle.loads(pickled)
+        return pickled and loads(pickled)
     except Exception:
         return None

@@ -6,15 +6,17 @@ import argparse
 import dataclasses
 import io
 import pickle
+import warnings
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 import numpy as np
 from gymnasium import Space
 
-from vecgpu.pool.messages import dumps
+from vecgpu.pool.messages import Unpickler
 
 # They are pickled before every step, to see whether they have changed.
 MAX_ITEMS = 1024
@@ -31,45 +33,115 @@ class Mirror:
         fields = {id(vars(x)) for x in first.values() if hasattr(x, "__dict__")}
         found = [x for key, x in first.items() if key in second and key not in fields]
         self.objects: list[Any] = []
+        self._watches: list[_Watch] = []
         spent = 0
         for thing in found:
-            with suppress(Exception):  # it holds code, so it is no plain config
-                size = len(pickle.dumps(_contents(thing)))
-                if spent + size <= MAX_BYTES:
-                    spent += size
-                    self.objects.append(thing)
-        self._seen = self._pickles()
+            watch = _Watch(thing, len(self.objects))
+            if spent + len(watch.seen) <= MAX_BYTES:
+                spent += len(watch.seen)
+                self.objects.append(thing)
+                self._watches.append(watch)
 
     def update(self) -> bytes | None:
         """The argument for `apply_update`, if anything has changed since the last one."""
-        if not self.objects or (current := self._pickles()) == self._seen:
+        if not self._watches or not (changed := [w for w in self._watches if w.has_changed()]):
             return None
-        pairs = enumerate(zip(current, self._seen, strict=True))
-        changes = {at: _contents(self.objects[at]) for at, (new, old) in pairs if new != old}
         positions = {id(thing): at for at, thing in enumerate(self.objects)}
 
         class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             def persistent_id(self, thing: Any) -> int | None:
                 return positions.get(id(thing))
 
-        file = io.BytesIO()
-        Pickler(file).dump(changes)
-        self._seen = current
-        return file.getvalue()
+        def pickled(value: Any) -> bytes:
+            file = io.BytesIO()
+            Pickler(file).dump(value)
+            return file.getvalue()
 
-    def _pickles(self) -> list[bytes]:
+        fresh = {old.position: _Watch(old.thing, old.position, old.opaque) for old in changed}
+        changes = []
+        for old in changed:
+            for change in fresh[old.position].changes_since(old):
+                try:
+                    pickled(change)
+                except Exception as error:
+                    _warn(f"A change to the env's config cannot be pickled ({error})")
+                else:
+                    changes.append(change)
+        watches = [fresh.get(watch.position, watch) for watch in self._watches]
+        kept = [watch for watch in watches if len(watch.seen) <= 4 * MAX_BYTES]
+        if len(kept) < len(watches):
+            _warn("A list or dict that the env can reach has grown too large to watch for changes")
+        self._watches = kept
+        return pickled(changes)
+
+
+class _Change(NamedTuple):
+    position: int
+    # For a dict or a record, only the keys that changed: an env may have written to the others.
+    contents: Any
+    removed: Sequence[Any] = ()
+
+
+class _Watch:
+    """One object as it was. Of members that are large or hold code, only the identity counts."""
+
+    def __init__(self, thing: Any, position: int, opaque: Container[int] = ()) -> None:
+        self.thing, self.position = thing, position
+        self._contents = _contents(thing)  # keeps the members alive, and so their ids their own
+        self._marks = {
+            key: id(x) if id(x) in opaque else _mark(x) for key, x in _members(self._contents)
+        }
+        self.opaque = {mark for mark in self._marks.values() if isinstance(mark, int)}
+        self.seen = self._pickle()
+
+    def has_changed(self) -> bool:
+        return self._pickle() != self.seen
+
+    def changes_since(self, old: _Watch) -> Iterator[_Change]:
+        if not isinstance(self._contents, dict):
+            yield _Change(self.position, self._contents)
+            return
+        yield _Change(self.position, {}, [key for key in old._marks if key not in self._marks])
+        for key, mark in self._marks.items():
+            if old._marks.get(key) != mark:
+                yield _Change(self.position, {key: self._contents[key]})
+
+    def _pickle(self) -> bytes:
+        contents = _contents(self.thing)
+        if opaque := self.opaque:
+            contents = [(key, id(x) if id(x) in opaque else x) for key, x in _members(contents)]
         try:
-            return [pickle.dumps(_contents(thing)) for thing in self.objects]
-        except Exception:  # one now holds a lambda, say
-            return [dumps(_contents(thing)) for thing in self.objects]
+            return pickle.dumps(contents)
+        except Exception:  # it now holds a lambda, say
+            return b""
+
+
+def _members(contents: Any) -> Iterable[tuple[Any, Any]]:
+    if isinstance(contents, dict):
+        return contents.items()
+    return enumerate(contents) if isinstance(contents, list) else ()
+
+
+def _mark(member: Any) -> bytes | int:
+    """Its pickle, or else its id."""
+    if isinstance(member, np.ndarray) and member.nbytes > MAX_BYTES // 4:
+        return id(member)
+    with suppress(Exception):
+        if len(pickled := pickle.dumps(member)) <= MAX_BYTES // 4:
+            return pickled
+    return id(member)
+
+
+def _warn(problem: str) -> None:
+    warnings.warn(f"{problem}, so the workers keep what they have. Use set_attr.", stacklevel=2)
 
 
 def apply_update(objects: list[Any], update: bytes) -> None:
-    class Unpickler(pickle.Unpickler):
+    class WithObjects(Unpickler):
         def persistent_load(self, position: Any) -> Any:
             return objects[position]
 
-    for at, contents in Unpickler(io.BytesIO(update)).load().items():
+    for at, contents, removed in WithObjects(update).load():
         thing = objects[at]
         if isinstance(thing, np.ndarray):
             thing[...] = np.frombuffer(contents, thing.dtype).reshape(thing.shape)
@@ -77,7 +149,8 @@ def apply_update(objects: list[Any], update: bytes) -> None:
             thing[:] = contents
         else:
             fields = thing if isinstance(thing, dict) else vars(thing)
-            fields.clear()
+            for key in removed:
+                fields.pop(key, None)
             fields.update(contents)
 
 
@@ -92,6 +165,8 @@ def _contents(thing: Any) -> Any:
 def _is_config(thing: Any) -> bool:
     if type(thing) is np.ndarray:
         return not thing.dtype.hasobject and thing.flags.writeable
+    if type(thing) is dict and isinstance(next(iter(thing.values()), None), dataclasses.Field):
+        return False  # a part of a class
     is_record = dataclasses.is_dataclass(thing) and not isinstance(thing, type)
     has_fields = is_record or isinstance(thing, SimpleNamespace | argparse.Namespace)
     return isinstance(thing, list | dict) or (has_fields and hasattr(thing, "__dict__"))

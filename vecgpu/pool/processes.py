@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import pickle
 import select
 import signal
 import weakref
@@ -15,11 +14,11 @@ from gymnasium import Space
 from vecgpu.batch import AnyArray, Layout
 from vecgpu.engine import Settings
 from vecgpu.errors import WorkerError
-from vecgpu.limits import check_host_memory, usable_cores
+from vecgpu.limits import check_host_memory, host_memory, usable_cores
 from vecgpu.pool.buffers import layouts_for, map_segment, new_segment
 from vecgpu.pool.channel import Channel
-from vecgpu.pool.launch import Process
-from vecgpu.pool.messages import dumps
+from vecgpu.pool.launch import Process, Surroundings
+from vecgpu.pool.messages import dumps, loads
 from vecgpu.pool.sharded import ShardedEngine, Worker
 from vecgpu.pool.shared_infos import InfoReader
 from vecgpu.recipe import LEAST_INSTANCE_BYTES, Recipe
@@ -27,6 +26,9 @@ from vecgpu.recipe import LEAST_INSTANCE_BYTES, Recipe
 # A dead worker's socket closes at once, unless a process that it forked still holds it.
 _LOOK_FOR_DEATHS_EVERY = 0.2
 _HEAD_START_MS = 2
+# Less than an interpreter with NumPy and Gymnasium takes.
+_LEAST_WORKER_BYTES = 16 << 20
+_NOT_OURS = "This pool belongs to the process that made it. Call make_vec after forking."
 
 
 class ProcessWorker(Worker):
@@ -62,7 +64,7 @@ class ProcessWorker(Worker):
         self.is_busy = self.is_torn = False
         if not reply:
             return None
-        result, news, objects = pickle.loads(reply)
+        result, news, objects = loads(reply)
         if news:
             self._reader.read(news, descriptors)
         for at, values in objects.items():
@@ -73,8 +75,13 @@ class ProcessWorker(Worker):
         self._end()
 
     def _death(self) -> WorkerError:
-        status = self.process.end() or 0
-        if status >= 0:
+        status = self.process.end()
+        if status is None:
+            self.is_busy = self.is_torn = False
+            return WorkerError(_NOT_OURS)
+        if status == 0:  # or unknown, if the caller ignores SIGCHLD
+            return self.lose("has ended")
+        if status > 0:
             return self.lose(f"exited with status {status}")
         name = next((s.name for s in signal.Signals if s == -status), "a signal")
         return self.lose(f"was killed by {name} (signal {-status})")
@@ -86,12 +93,20 @@ class ProcessEngine(ShardedEngine):
 
     def __init__(self, recipe: Recipe, settings: Settings) -> None:
         check_host_memory(settings.num_envs, LEAST_INSTANCE_BYTES)
-        super().__init__(recipe, settings, settings.num_workers or usable_cores())
+        count = min(settings.num_workers or usable_cores(), settings.num_envs)
+        if count * _LEAST_WORKER_BYTES > host_memory():
+            raise MemoryError(
+                f"{count:,} worker processes do not fit in this machine's memory. Each runs many "
+                f"copies, so leave num_workers out, or pass at most {usable_cores()}, one per core."
+            )
+        self._surroundings = Surroundings.now()
+        super().__init__(recipe, settings, count)
 
     def _start(self, copies: range, num_workers: int) -> Worker:
         is_forked = self.settings.start_method == "fork"
         plan = self._plan(copies) if is_forked else None
-        return ProcessWorker(copies, Process(max(1, usable_cores() // num_workers), plan))
+        threads = max(1, usable_cores() // num_workers)
+        return ProcessWorker(copies, Process(threads, self._surroundings, plan))
 
     def _build_request(self, copies: range) -> bytes:
         is_inherited = self.settings.start_method == "fork"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import pickle
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,6 +15,7 @@ from vecgpu.batch import AnyArray, Fields, Mask
 from vecgpu.engine import Settings
 from vecgpu.pool.buffers import batch_from
 from vecgpu.pool.episodes import Episodes, close_each
+from vecgpu.pool.messages import loads
 from vecgpu.pool.mirror import apply_update
 from vecgpu.pool.spaces import check_distinct
 from vecgpu.recipe import Recipe
@@ -105,4 +105,4 @@ class Deferred:
         self._pickled = pickled
 
     def __call__(self, **kwargs: Any) -> Any:
-        return pickle.loads(self._pickled)(**kwargs)
+        return loads(self._pickled)(**kwargs)

@@ -46,6 +46,7 @@ class Worker(ABC):
         self.rows = slice(copies.start, copies.stop)
         self.is_busy = False
         self.is_lost = False
+        self.obituary = ""
         self.infos: list[Fields] = []
 
     @abstractmethod
@@ -65,7 +66,8 @@ class Worker(ABC):
         self.is_lost, self.is_busy = True, False
         first, last = self.copies[0], self.copies[-1]
         copies = f"copy {first}" if first == last else f"copies {first} to {last}"
-        return WorkerError(f"The worker for {copies} {what_happened}. reset() will replace it.")
+        self.obituary = f"The worker for {copies} {what_happened}. reset() will replace it."
+        return WorkerError(self.obituary)
 
 
 class ShardedEngine(HostEngine):
@@ -128,14 +130,16 @@ class ShardedEngine(HostEngine):
         self._settle()
         if mask is None or mask.all():
             self._notice_deaths()
-        if any(worker.is_lost for worker in self._workers):
             self._replace_lost()
+        self._check_none_lost()  # a mask would leave a replacement's other copies without a reset
         self._update_configs()
         self._ask(self._workers, [request] * len(self._workers))
         self._merge_infos()
 
     def _begin_step(self, actions: list[AnyArray]) -> None:
-        self._settle()
+        if any(map(_is_busy, self._workers)):
+            self._settle()
+            self._check_none_lost()
         self._update_configs()
         self._send_step(actions)
 
@@ -206,6 +210,11 @@ class ShardedEngine(HostEngine):
         self._tell_all(dumps(("ping", ())))
         self._settle()
 
+    def _check_none_lost(self) -> None:
+        for worker in self._workers:
+            if worker.is_lost:
+                raise WorkerError(worker.obituary)
+
     def _tell_all(self, request: bytes) -> None:
         for worker in self._workers:
             if not worker.is_lost:
@@ -214,6 +223,8 @@ class ShardedEngine(HostEngine):
 
     def _replace_lost(self) -> None:
         lost = [at for at, worker in enumerate(self._workers) if worker.is_lost]
+        if not lost:
+            return
         fresh: list[Worker] = []
         try:
             for at in lost:
@@ -231,8 +242,7 @@ class ShardedEngine(HostEngine):
     def _ask_all(self, requests: list[bytes]) -> list[Any]:
         try:
             self._settle()
-            if any(worker.is_lost for worker in self._workers):
-                raise WorkerError("A worker was lost. reset() will replace it.")
+            self._check_none_lost()
             self._update_configs()
             return self._ask(self._workers, requests)
         finally:

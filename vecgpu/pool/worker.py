@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import fcntl
 import os
-import pickle
 import select
 import signal
 import socket
 import sys
 import time
+from contextlib import suppress
 from typing import Any, NoReturn
 
 import numpy as np
@@ -18,7 +18,7 @@ from gymnasium import Space
 from vecgpu.batch import AnyArray, Layout
 from vecgpu.pool.buffers import map_segment
 from vecgpu.pool.channel import Channel
-from vecgpu.pool.messages import Failure, dumps
+from vecgpu.pool.messages import Failure, dumps, loads
 from vecgpu.pool.shard import Plan, Shard
 from vecgpu.pool.shared_infos import InfoWriter
 
@@ -41,8 +41,9 @@ def serve(connection: int, lifeline: int, plan: Plan | None = None) -> NoReturn:
         pass
     except BaseException:
         sys.excepthook(*sys.exc_info())
-    flush_output()
-    os._exit(1)
+    finally:
+        flush_output()
+        os._exit(1)
 
 
 def _die_with(lifeline: int) -> None:
@@ -58,7 +59,8 @@ def _die_with(lifeline: int) -> None:
 
 def flush_output() -> None:
     for stream in filter(None, (sys.stdout, sys.stderr)):
-        stream.flush()
+        with suppress(OSError, ValueError):  # closed, or nobody reads it any more
+            stream.flush()
 
 
 class _Server:
@@ -97,7 +99,7 @@ class _Server:
         self._is_in_demand = time.perf_counter() - started < SPIN_SECONDS
 
     def _answer(self, request: bytes | bytearray, descriptors: list[int]) -> Reply:
-        method, args = pickle.loads(request) if request else ("step", [])
+        method, args = loads(request) if request else ("step", [])
         if method == "step":
             self._step(*args)
             return self._report()
