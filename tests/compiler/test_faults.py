@@ -57,7 +57,7 @@ class Fragile(Toy):
 
 @pytest.fixture(scope="module")
 def envs():
-    with vecgpu.make_vec(Fragile, 11, "kernel") as envs:
+    with vecgpu.make_vec(Fragile, 19, "kernel") as envs:
         yield envs
 
 
@@ -93,10 +93,10 @@ def test_a_fault_names_its_copy_and_line(envs, copy, action, kind, line):
 
 def test_a_bad_index_writes_nowhere_and_reset_recovers(envs):
     with pytest.raises(IndexError):
-        armed(envs).step(np.full(11, 3))
+        armed(envs).step(np.full(19, 3))
     assert not envs.state_arrays["board"].any()
-    assert armed(envs).step(np.full(11, 12))[-1]["x"].tolist() == [1.0] * 11
+    assert armed(envs).step(np.full(19, 12))[-1]["x"].tolist() == [1.0] * 19
 
 
 def test_numpy_ints_wrap(envs):
-    assert armed(envs).step(np.zeros(11, int))[-1]["wrapped"].tolist() == [-(2**63)] * 11
+    assert armed(envs).step(np.zeros(19, int))[-1]["wrapped"].tolist() == [-(2**63)] * 19

@@ -46,6 +46,6 @@ def refusal(env, mode="kernel"):
     return message
 
 
-def only(copy, action, num_envs=11):
+def only(copy, action, num_envs=19):
     """Actions that are zero but for one copy's."""
     return np.where(np.arange(num_envs) == copy, action, 0)

@@ -15,7 +15,7 @@ SOME = np.array([False, True, False, True])
 @pytest.mark.parametrize("copy", [True, False])
 @pytest.mark.parametrize("mode", MODES)
 def test_trajectories_equal_gymnasiums(engine, mode, copy):
-    settings = {"num_envs": 11, "max_episode_steps": 9, "autoreset_mode": mode}
+    settings = {"num_envs": 19, "max_episode_steps": 9, "autoreset_mode": mode}
     ours, theirs = engine.make(Walk, copy=copy, **settings), oracle(Walk, **settings)
     assert min(run_side_by_side(ours, theirs, 40)) > 5
     assert ours.observation_space == theirs.observation_space
