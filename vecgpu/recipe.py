@@ -17,7 +17,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from vecgpu.batch import leaves_of
 from vecgpu.errors import blame_copy
-from vecgpu.legacy import create_modernised, is_old_style, modernised
+from vecgpu.legacy import OldStyleEnv, create_modernised, is_old_style, modernised
 from vecgpu.limits import check_host_memory, checked_count
 
 # An env object with its spaces takes more than this.
@@ -86,6 +86,8 @@ class Recipe:
     def _build(self, index: int) -> Env:
         if self.spec is not None:
             env = gymnasium.make(self._modern_spec(self.spec), **self.kwargs)
+            if env.unwrapped.spec and not isinstance(env.unwrapped, OldStyleEnv):
+                env.unwrapped.spec.entry_point = self.spec.entry_point
         else:
             kwargs = dict(self.kwargs)
             limit = kwargs.pop("max_episode_steps", None)
@@ -99,7 +101,9 @@ class Recipe:
 
     def _modern_spec(self, spec: EnvSpec) -> EnvSpec:
         creator = spec.entry_point and load(spec.entry_point)
-        is_old = isinstance(creator, type) and is_old_style(creator)
+        # What a function returns shows only when it is called.
+        is_function = inspect.isfunction(creator) and not hasattr(creator, "metadata")
+        is_old = is_function or (isinstance(creator, type) and is_old_style(creator))
         return replace(spec, entry_point=partial(create_modernised, creator)) if is_old else spec
 
 

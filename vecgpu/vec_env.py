@@ -153,6 +153,8 @@ class VecEnv(VectorEnv):
         engine = self._open_engine()
         if not self._is_stepping:
             raise NoAsyncCallError("Call step_async() before step_wait()", "step")
+        if timeout is not None and not timeout >= 0:
+            raise ValueError(f"timeout must be a number of seconds, not {timeout!r}")
         self._is_stepping = False
         return self._results(engine.step_wait(timeout))
 

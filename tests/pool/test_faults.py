@@ -13,7 +13,7 @@ from gymnasium.error import ResetNeeded
 
 import vecgpu
 from tests.parity import assert_same
-from tests.pool.envs import Moody, NeedsTwoArguments, Tagged, acts
+from tests.pool.envs import Moody, NeedsTwoArguments, Scripted, Tagged, acts
 
 CALM = acts("", "", "", "")
 
@@ -218,3 +218,28 @@ def test_a_pool_that_outlives_ray_does_not_start_it_again(ray_cluster, monkeypat
     with pytest.raises(RuntimeError, match=r"Call ray\.init"):
         envs.reset()
     envs.close()
+
+
+def test_the_timeout_covers_a_large_request_to_a_frozen_worker(make_async):
+    envs = make_async(Moody, 4, timeout=1.5)
+    os.kill(envs.reset()[0][0], signal.SIGSTOP)
+    with pytest.raises(vecgpu.WorkerError, match="copies 0 to 1 did not take a request"):
+        envs.set_attr("map", np.zeros(10**6))
+    assert_recovers(envs)
+
+
+def test_a_bad_timeout_costs_neither_the_workers_nor_the_step(make_async):
+    envs = make_async(Moody, 4)
+    envs.reset()
+    envs.step_async(CALM)
+    with pytest.raises(ValueError, match="timeout"):
+        envs.step_wait(float("nan"))
+    assert envs.step_wait()[1].all()
+
+
+def test_an_info_that_cannot_be_unpickled_is_explained_and_the_first_reset_works(make_pool):
+    envs = make_pool(lambda: Scripted(info={"cause": NeedsTwoArguments(7, "jammed")}), 2)
+    envs.reset()
+    with pytest.raises(TypeError, match=r"pickle cannot be loaded.*NeedsTwoArguments"):
+        envs.step([0, 0])
+    assert envs.reset()[1] == {}

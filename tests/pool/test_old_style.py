@@ -77,7 +77,7 @@ def oracle(**kwargs):
 @pytest.mark.parametrize(
     "id",
     [Plain, HalfPorted, FourValues, with_gyms_spaces]
-    + [EnvSpec("Old-v0", cls) for cls in (Plain, HalfPorted, FourValues)],
+    + [EnvSpec("Old-v0", cls) for cls in (Plain, HalfPorted, FourValues, with_gyms_spaces)],
     ids=lambda id: getattr(id, "__name__", "registered"),
 )
 def test_an_old_style_env_equals_its_modern_twin(make, id):

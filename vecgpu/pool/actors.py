@@ -13,7 +13,7 @@ from vecgpu.batch import AnyArray, Layout
 from vecgpu.engine import Settings
 from vecgpu.pool.buffers import blank
 from vecgpu.pool.launch import import_paths
-from vecgpu.pool.messages import Failure, dumps, loads
+from vecgpu.pool.messages import Failure, UnreadableMessage, dumps, loads
 from vecgpu.pool.shard import Shard
 from vecgpu.pool.sharded import ShardedEngine, Worker
 from vecgpu.recipe import Recipe
@@ -61,7 +61,10 @@ class RayWorker(Worker):
         except self._ray.exceptions.RayError as error:
             raise self.lose(f"was lost ({type(error).__name__})") from error
         self.is_busy = False
-        result, moved = loads(reply)
+        try:
+            result, moved = loads(reply)
+        except UnreadableMessage as error:
+            return Failure.of(error)
         if moved:
             for array, own in zip(self.arrays, moved[0], strict=True):
                 array[self.rows] = own

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import socket
 import struct
@@ -20,6 +21,11 @@ class Channel:
     def __init__(self, connection: socket.socket) -> None:
         connection.setblocking(True)  # whatever `socket.setdefaulttimeout` says
         self.socket = connection
+
+    def limit_sending(self, seconds: float) -> None:
+        """A message that the other end stops reading for this long raises `BlockingIOError`."""
+        limit = struct.pack("ll", *divmod(math.ceil(min(seconds, 1e9) * 1e6), 10**6))
+        self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, limit)
 
     def send(self, message: bytes = b"", descriptors: Sequence[int] = ()) -> None:
         if not message:

@@ -18,6 +18,10 @@ class RemoteTraceback(Exception):
     """The cause of an exception that a worker raised: its traceback there, as text."""
 
 
+class UnreadableMessage(TypeError):
+    """One process could pickle it, but the other cannot load it."""
+
+
 class Failure(NamedTuple):
     """An exception, in forms that survive even if it cannot be pickled or rebuilt."""
 
@@ -86,7 +90,14 @@ def dumps(value: Any) -> bytes:
 
 
 def loads(pickled: bytes | bytearray) -> Any:
-    return Unpickler(pickled).load()
+    try:
+        return Unpickler(pickled).load()
+    except Exception as error:
+        raise UnreadableMessage(
+            "This cannot pass between processes, as its pickle cannot be loaded: "
+            f"{type(error).__name__}: {error}. Create such objects inside the env and keep them "
+            'there, or use vectorization_mode="sync".'
+        ) from error
 
 
 def _try_dumps(value: Any) -> bytes | None:

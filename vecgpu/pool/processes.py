@@ -18,7 +18,7 @@ from vecgpu.limits import check_host_memory, host_memory, usable_cores
 from vecgpu.pool.buffers import layouts_for, map_segment, new_segment
 from vecgpu.pool.channel import Channel
 from vecgpu.pool.launch import Process, Surroundings
-from vecgpu.pool.messages import dumps, loads
+from vecgpu.pool.messages import Failure, UnreadableMessage, dumps, loads
 from vecgpu.pool.sharded import ShardedEngine, Worker
 from vecgpu.pool.shared_infos import InfoReader
 from vecgpu.recipe import LEAST_INSTANCE_BYTES, Recipe
@@ -49,6 +49,8 @@ class ProcessWorker(Worker):
         self.is_torn = self.is_busy = True
         try:
             self.channel.send(request, descriptors)
+        except BlockingIOError:
+            raise self.lose("did not take a request within the timeout") from None
         except OSError:
             raise self._death() from None
         self.is_torn = False
@@ -64,9 +66,15 @@ class ProcessWorker(Worker):
         self.is_busy = self.is_torn = False
         if not reply:
             return None
-        result, news, objects = loads(reply)
-        if news:
-            self._reader.read(news, descriptors)
+        try:
+            result, news, objects = loads(reply)
+            if news:
+                self._reader.read(news, descriptors)
+        except UnreadableMessage as error:
+            return Failure.of(error)
+        finally:
+            for descriptor in descriptors:
+                os.close(descriptor)
         for at, values in objects.items():
             self.arrays[at][self.rows] = values
         return result
@@ -123,6 +131,8 @@ class ProcessEngine(ShardedEngine):
     def _send_attach(self, worker: Worker, space: Space[Any]) -> None:
         assert isinstance(worker, ProcessWorker)
         worker.arrays = self._arrays
+        if self.settings.timeout:
+            worker.channel.limit_sending(self.settings.timeout)
         worker.send(dumps(("attach", (space, self._layouts, len(self._arrays)))), [self._segment])
 
     def _send_step(self, actions: list[AnyArray]) -> None:

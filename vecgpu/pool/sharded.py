@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import operator
 import os
+import random
 import time
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -13,6 +15,7 @@ from itertools import chain, pairwise
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium import Space
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.error import UnregisteredEnv
@@ -85,6 +88,8 @@ class ShardedEngine(HostEngine):
         # For each attribute that was set, each worker's request. A replacement gets them too.
         self._set_attrs: dict[str, list[bytes]] = {}
         count = min(num_workers, settings.num_envs)
+        if count > 1:
+            _warn_of_generators(recipe.kwargs)
         bounds = [at * settings.num_envs // count for at in range(count + 1)]
         self._workers: list[Worker] = []
         try:
@@ -294,6 +299,16 @@ class ShardedEngine(HostEngine):
             for worker in self._workers:
                 if worker.infos[at]:
                     table.merge(worker.rows, worker.infos[at])
+
+
+def _warn_of_generators(kwargs: dict[str, Any]) -> None:
+    for name, value in kwargs.items():
+        if isinstance(value, np.random.Generator | np.random.RandomState | random.Random):
+            warnings.warn(
+                f"Each worker gets a copy of the generator `{name}`, so all will draw the same "
+                "numbers from it. Use the env's `np_random`, or a list of factories.",
+                stacklevel=2,
+            )
 
 
 def _resolved(recipe: Recipe) -> Recipe:

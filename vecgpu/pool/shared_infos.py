@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -65,7 +64,6 @@ class InfoReader:
         if news.layout:
             keys, layouts = news.layout
             self._shared = map_segment(descriptors[0], layouts)
-            os.close(descriptors[0])
             arrays = iter(self._shared)
             self.infos[:] = [
                 {
