@@ -36,6 +36,16 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "cuda: runs on a real GPU, and is skipped without one")
 
 
+def pytest_collection_modifyitems(items):
+    """Ray goes last: its threads and descriptors stay, and other tests fork or count those."""
+
+    def uses_ray(item):
+        parameters = item.name.partition("[")[2].rstrip("]").split("-")
+        return "ray" in parameters or "ray_cluster" in item.fixturenames
+
+    items.sort(key=uses_ray)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not _has_gpu():
         pytest.skip("needs an NVIDIA GPU that CuPy can use")

@@ -109,7 +109,6 @@ def test_envs_from_a_notebook(tmp_path):
 @pytest.mark.parametrize("start_method", ["spawn", "fork"])
 @pytest.mark.parametrize("ending", ["killed", "interrupted", "raises"])
 def test_nothing_outlives_the_caller(tmp_path, ending, start_method):
-    shared_before = set(os.listdir("/dev/shm"))
     parent = start(
         tmp_path,
         f"""
@@ -127,6 +126,8 @@ def test_nothing_outlives_the_caller(tmp_path, ending, start_method):
     )
     workers = [psutil.Process(int(pid)) for pid in parent.stdout.readline().split()]
     wait_until((tmp_path / "hang in C").exists)
+    mappings = Path(f"/proc/{workers[0].pid}/maps").read_text().splitlines()
+    shared = [line for line in mappings if " rw-s " in line]
     (tmp_path / "go").touch()
     if ending == "killed":
         parent.kill()
@@ -136,9 +137,9 @@ def test_nothing_outlives_the_caller(tmp_path, ending, start_method):
     wait_until(lambda: all(map(is_gone, workers)))
     assert len(workers) == 2
     assert errors.count("Traceback") == (ending != "killed")
-    assert not [
-        name for name in set(os.listdir("/dev/shm")) - shared_before if "plasma" not in name
-    ]
+    # Memory that has no name goes with its last process.
+    assert shared
+    assert all(line.endswith("(deleted)") for line in shared)
 
 
 def test_closing_reaches_every_env_and_frees_everything(tmp_path):
