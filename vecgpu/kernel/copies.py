@@ -18,7 +18,14 @@ from vecgpu.compiler.program import location_of
 from vecgpu.compiler.values import MISSING
 from vecgpu.errors import CompileError
 from vecgpu.kernel.machine import NO_TIME_LIMIT
-from vecgpu.kernel.objects import clone_env, equal, layers, mutables_in, owner_of_memory
+from vecgpu.kernel.objects import (
+    attributes_of,
+    clone_env,
+    equal,
+    layers,
+    mutables_in,
+    owner_of_memory,
+)
 from vecgpu.kernel.reach import Reach
 from vecgpu.legacy import OldStyleEnv
 from vecgpu.recipe import Env, Recipe, load
@@ -157,8 +164,7 @@ def check_compilable(env: Env) -> None:
 
 
 def _memory_in(env: Env) -> list[Any]:
-    held = (value for name, value in vars(env).items() if name != "spec")
-    return [owner_of_memory(thing) for thing in mutables_in(*held)]
+    return [owner_of_memory(thing) for thing in mutables_in(*attributes_of(env).values())]
 
 
 def _reach(recipe: Recipe) -> Reach:
@@ -178,9 +184,7 @@ def _is_deterministic(recipe: Recipe) -> bool:
         return False
     before = reach.snapshot()
     first, second = (env.unwrapped for env in recipe.instances(2))
-    fields = [
-        {name: x for name, x in vars(env).items() if name != "spec"} for env in (first, second)
-    ]
+    fields = [attributes_of(env) for env in (first, second)]
     return (
         reach.is_unchanged(before)
         and first is not second

@@ -13,7 +13,7 @@ import numpy as np
 from vecgpu.compiler.values import MISSING
 from vecgpu.kernel import transfer
 from vecgpu.kernel.copies import Copies
-from vecgpu.kernel.objects import clone, equal, layers, mutables_in
+from vecgpu.kernel.objects import attributes_of, clone, equal, layers, mutables_in
 from vecgpu.kernel.upkeep import Upkeep
 from vecgpu.recipe import Env
 
@@ -60,5 +60,5 @@ def _leads_into(result: Any, env: Env, copies: Copies) -> bool:
     lent = {id(x) for x in mutables_in(result) if not copies.is_shared(x)}
     if isinstance(result, np.ndarray) and result.base is not None:
         lent.add(id(result.base))
-    held = (value for name, value in vars(env.unwrapped).items() if name != "spec")
+    held = attributes_of(env.unwrapped).values()
     return bool(lent) and not lent.isdisjoint(map(id, mutables_in(*held)))

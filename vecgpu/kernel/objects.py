@@ -127,12 +127,17 @@ def clone(thing: Any, memo: dict[int, Any]) -> Any:
         return thing
 
 
+def attributes_of(env: Env) -> dict[str, Any]:
+    """What an env holds, without its spec: that is large, and nothing changes it."""
+    return {name: value for name, value in vars(env).items() if name != "spec"}
+
+
 def clone_env(env: Env, shared: dict[int, Any]) -> Env:
     """A copy that runs no constructor, and keeps the objects in `shared` shared."""
     originals = layers(env)
     twins = [object.__new__(type(layer)) for layer in originals]
     memo = {**shared, **{id(old): new for old, new in zip(originals, twins, strict=True)}}
-    _clone_functions([x for name, x in vars(originals[-1]).items() if name != "spec"], memo)
+    _clone_functions(list(attributes_of(originals[-1]).values()), memo)
     for original, twin in zip(originals, twins, strict=True):
         for name, value in vars(original).items():
             # A spec is large, and nothing changes it.
