@@ -1,8 +1,32 @@
 """Gymnasium's `make_vec`, with numeric envs compiled into CUDA or SIMD kernels."""
 
+import importlib
+import pkgutil
+from typing import Any
+
 from vecgpu.checking import check
 from vecgpu.errors import CompileError, FallbackWarning, WorkerError
 from vecgpu.make import make_vec
 from vecgpu.vec_env import VecEnv
 
+# Run from a clone, this folder hides an installed wheel's, which alone has `adapters` in it.
+__path__ = pkgutil.extend_path(__path__, __name__)
+
+# Loaded on first use, so that a worker starts without them.
+_LAZY = {
+    "ArrayEnv": "vecgpu.array_env",
+    "MultiAgentEnv": "vecgpu.agents.multi_agent_env",
+    "ParallelVecEnv": "vecgpu.agents.parallel_vec_env",
+    "make_parallel_vec": "vecgpu.agents.make",
+    "patch_gymnasium": "vecgpu.patch",
+}
+
 __all__ = ["CompileError", "FallbackWarning", "VecEnv", "WorkerError", "check", "make_vec"]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "wrappers":
+        return importlib.import_module("vecgpu.wrappers")
+    if name in _LAZY:
+        return getattr(importlib.import_module(_LAZY[name]), name)
+    raise AttributeError(f"module 'vecgpu' has no attribute {name!r}")

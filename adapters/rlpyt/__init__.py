@@ -1,0 +1,1 @@
+"""vecgpu for rlpyt."""

@@ -1,0 +1,1 @@
+"""Many agents: PettingZoo's parallel API, batched."""

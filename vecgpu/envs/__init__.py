@@ -1,0 +1,1 @@
+"""The multi-agent envs that come with vecgpu."""

@@ -1,0 +1,1 @@
+"""Vector wrappers that keep results where they are."""
