@@ -3,6 +3,8 @@
 from tests.compiler.oracle import rows
 from vecgpu.compiler.ufuncs import RULES
 
+CALLED_IN = ("test_draws.py", "test_consent.py")
+
 ARITHMETIC = "a + b; a - b; a * b; a / b; a // b; a % b; a ** b"
 BITWISE = "a & b; a | b; a ^ b; a << b; a >> b"
 COMPARISONS = "a < b; a <= b; a > b; a >= b; a == b; a != b"

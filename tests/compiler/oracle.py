@@ -24,7 +24,7 @@ from vecgpu.compiler.library import table
 from vecgpu.compiler.values import Array, Raised, number
 
 PRELUDE = """\
-import copy, math, typing
+import bisect, collections, copy, dataclasses, functools, heapq, itertools, math, operator, typing
 import gymnasium
 import numpy as np
 from gymnasium import spaces

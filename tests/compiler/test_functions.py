@@ -1,20 +1,32 @@
 """Every operator and function against plain Python and NumPy."""
 
 import ast
+import importlib
 import logging
-import random
-import warnings
+from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pytest
+from gymnasium.spaces import Space
 
 from tests.compiler import cases, samples
 from tests.compiler.oracle import NAMES, assert_rows_match
+from vecgpu.compiler import library
 from vecgpu.compiler.library import table
 from vecgpu.compiler.operators import OPERATORS
 from vecgpu.kernel import build
 
-ROWS = [row for group in (*cases.SMALL.values(), *cases.LARGE.values()) for row in group]
+# A `cases*.py` has groups of rows in SMALL and LARGE. CALLED_IN names the test files whose envs
+# call the table entries that no row can.
+HERE = Path(__file__).parent
+CASES = [importlib.import_module(f"{__package__}.{x.stem}") for x in sorted(HERE.glob("cases*.py"))]
+SMALL = {name: rows for x in CASES for name, rows in getattr(x, "SMALL", {}).items()}
+LARGE = {name: rows for x in CASES for name, rows in getattr(x, "LARGE", {}).items()}
+CALLERS = [HERE / name for x in CASES for name in getattr(x, "CALLED_IN", ())]
+ROWS = [row for group in (*SMALL.values(), *LARGE.values()) for row in group]
+
+library.load()
 
 
 @pytest.fixture
@@ -23,14 +35,14 @@ def unoptimised(monkeypatch):
     monkeypatch.setattr(build, "FLAGS", (*build.FLAGS, "-O0", "-Dalways_inline="))
 
 
-@pytest.mark.parametrize("group", cases.SMALL)
+@pytest.mark.parametrize("group", SMALL)
 def test_equals_python_in_lanes_and_alone(group, unoptimised):
-    assert_rows_match(cases.SMALL[group])
+    assert_rows_match(SMALL[group])
 
 
-@pytest.mark.parametrize("group", cases.LARGE)
+@pytest.mark.parametrize("group", LARGE)
 def test_equals_python_outside_the_lanes(group):
-    assert_rows_match(cases.LARGE[group], width=256)
+    assert_rows_match(LARGE[group], width=256)
 
 
 def test_default_precision_is_within_an_ulp():
@@ -46,30 +58,38 @@ def test_every_operator_has_a_row():
     assert not OPERATORS.keys() - used
 
 
+def attributes_in(source):
+    return {node.attr for node in nodes_in(source) if isinstance(node, ast.Attribute)}
+
+
 def test_every_method_has_a_row():
+    """An array's methods need a row whose first operand is one. Others are known by name."""
+    names = set().union(*(attributes_in(file.read_text()) for file in CALLERS))
     used = set()
     for row in ROWS:
-        names = {node.attr for node in nodes_in(row.expression) if isinstance(node, ast.Attribute)}
-        kinds = {"list", "dict", "Generator"}
+        names |= attributes_in(row.expression)
         for _, shape in map(samples.parse, row.operands[:1]):
-            kinds.add("generic" if shape is None else "ndarray")
-        used |= {f"{kind}.{name}" for kind in kinds for name in names}
-    assert not {entry.name for entry in table.MEMBERS.values()} - used
+            kind = np.generic if shape is None else np.ndarray
+            used |= {(kind, name) for name in attributes_in(row.expression)}
+    others = {kind for kind, _ in table.MEMBERS} - {np.generic, np.ndarray}
+    used |= {(kind, name) for kind in others for name in names}
+    assert not {entry.name for key, entry in table.MEMBERS.items() if key not in used}
 
 
 def test_every_function_has_a_row_or_an_env_that_calls_it():
-    files = [Path(__file__).with_name(f"test_{name}.py") for name in ("draws", "consent")]
-    sources = [*(row.expression for row in ROWS), *(file.read_text() for file in files)]
-    names = {**NAMES, "logging": logging, "random": random, "warnings": warnings}
-    names |= {"LOGGER": logging.Logger, "space": NAMES["spaces"].Space}
-    spaces = {name: type(x) for name, x in NAMES.items() if isinstance(x, names["space"])}
+    spaces = {name: type(x) for name, x in NAMES.items() if isinstance(x, Space)}
+    scopes = [({**NAMES, **spaces}, [row.expression for row in ROWS])]
+    for file in CALLERS:
+        names = vars(importlib.import_module(f"{__package__}.{file.stem}"))
+        unbound = {k: type(x) for k, x in names.items() if isinstance(x, Space | logging.Logger)}
+        scopes.append(({**names, **unbound}, [file.read_text()]))
     used = set()
-    for call in (node for node in nodes_in(*sources) if isinstance(node, ast.Call)):
-        try:
-            callee = eval(ast.unparse(call.func), {**names, **spaces})
-        except Exception:  # a method of a local
-            continue
-        used.add(id(callee))
+    for names, sources in scopes:
+        for call in (node for node in nodes_in(*sources) if isinstance(node, ast.Call)):
+            name = ast.unparse(call.func)
+            if all(part.isidentifier() for part in name.split(".")):
+                with suppress(NameError, AttributeError):  # a method of a local
+                    used.add(id(eval(name, names)))
     entries = {**table.FUNCTIONS, **table.GLOBAL_DRAWS}
     missing = {entry.name for key, entry in entries.items() if key not in used}
     # `reset` calls the first two, and the substitutes for `seed` call the third.

@@ -3,17 +3,10 @@
 `load` fills the tables. Each entry takes the trace, then the call's own arguments.
 """
 
+import importlib
+import pkgutil
+
 
 def load() -> None:
-    from vecgpu.compiler.library import (  # noqa: F401
-        builtins_,
-        containers,
-        global_random,
-        math_,
-        numpy_arrays,
-        numpy_math,
-        output,
-        random_,
-        reductions,
-        spaces_,
-    )
+    for module in pkgutil.iter_modules(__path__):
+        importlib.import_module(f"{__name__}.{module.name}")
