@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+from collections import deque
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
@@ -11,25 +12,36 @@ import numpy as np
 
 from vecgpu.compiler.diagnostics import Stack
 from vecgpu.compiler.flow import NO_FLOW, Flow
+from vecgpu.compiler.records import fields_of, is_record
 from vecgpu.compiler.values import (
     Array,
     Cell,
+    Container,
+    Deque,
     Dict,
     Entries,
+    Instance,
     Lazy,
     List,
     Raised,
     Scalar,
+    Set,
+    Symbolic,
     Union,
     Unusable,
     Value,
     is_kernel_dtype,
     is_number,
+    kind_of,
     same,
 )
 
-Family = Literal["number", "array", "tuple", "list", "dict", "entries", "constant", "object"]
+Family = Literal[
+    "number", "array", "tuple", "entries", "constant", "object",
+    "list", "deque", "set", "dict", "instance",
+]  # fmt: skip
 
+_CONTAINERS: dict[type, Family] = {list: "list", set: "set", dict: "dict"}
 _VARIES = object()
 
 
@@ -50,13 +62,15 @@ def signature(value: Value) -> Signature:
         return Signature("array", (value.dtype, value.shape))
     if type(value) is tuple:
         return Signature("tuple", len(value))
-    if type(value) in (List, list):
-        return Signature("list")
-    if type(value) in (Dict, dict):
-        return Signature("dict")
+    if kind_of(value) in _CONTAINERS:
+        return Signature(_CONTAINERS[kind_of(value)])
+    if kind_of(value) is deque:
+        return Signature("deque", value.maxlen)
+    if isinstance(value, Instance) or (not isinstance(value, Symbolic) and is_record(value)):
+        return Signature("instance", kind_of(value))
     if isinstance(value, Entries):
         return Signature("entries", value.keys)
-    if value is None or isinstance(value, str | enum.Enum | np.dtype | Unusable | Raised):
+    if value is None or isinstance(value, str | bytes | enum.Enum | np.dtype | Unusable | Raised):
         return Signature("constant", (type(value), value))
     return Signature("object", id(value))
 
@@ -68,13 +82,34 @@ def children(value: Value, flow: Flow) -> tuple[Value, ...]:
         parts = value
     elif isinstance(value, Entries):
         parts = value.values
-    elif isinstance(value, List | Dict):
+    elif isinstance(value, Container):
         parts = (flow.contents(value),)
-    elif type(value) is list:
+    elif type(value) in (list, deque, set):
         parts = (tuple(value),)
     elif type(value) is dict:
         parts = (Entries(tuple(value), tuple(value.values())),)
+    elif signature(value).family == "instance":
+        parts = children(fields_of(value), flow)
     return tuple(map(forced, parts))
+
+
+def assembled(key: Signature, parts: tuple[Value, ...], flow: Flow) -> Value:
+    """A new value with this signature and these children."""
+    family, detail = key
+    cell: Container
+    match family:
+        case "tuple":
+            return parts
+        case "entries":
+            return Entries(detail, parts)
+        case "deque":
+            cell = Deque(detail)
+        case "instance":
+            cell = Instance(detail)
+        case _:
+            cell = List() if family == "list" else Set() if family == "set" else Dict()
+    flow.slots[cell] = parts[0]
+    return cell
 
 
 def forced(value: Value) -> Value:
@@ -93,7 +128,7 @@ def cases_of(value: Value, flow: Flow) -> list[tuple[Any, Value]]:
 def cell_of(value: Value) -> Cell | None:
     if isinstance(value, Array):
         return value.buffer
-    return value if isinstance(value, List | Dict) else None
+    return value if isinstance(value, Container) else None
 
 
 @dataclass(eq=False)

@@ -10,15 +10,21 @@ import numpy as np
 
 from vecgpu.compiler import ir, storage
 from vecgpu.compiler.flow import Edge, Flow
-from vecgpu.compiler.forms import Aliases, Form, Variant, cases_of, cell_of, children, signature
+from vecgpu.compiler.forms import (
+    Aliases,
+    Form,
+    Variant,
+    assembled,
+    cases_of,
+    cell_of,
+    children,
+    signature,
+)
 from vecgpu.compiler.ir import BOOL, Atom, Var
 from vecgpu.compiler.values import (
     MISSING,
     Array,
     Cell,
-    Dict,
-    Entries,
-    List,
     Scalar,
     Union,
     Unusable,
@@ -134,13 +140,7 @@ class Targets:
             array, self._elements[variant] = storage.placeholder(self._flow, *detail)
             return array
         parts = tuple(self._create(part) for part in variant.parts)
-        if family == "tuple":
-            return parts
-        if family == "entries":
-            return Entries(detail, parts)
-        cell = List() if family == "list" else Dict()
-        self._flow.slots[cell] = parts[0]
-        return cell
+        return assembled(variant.signature, parts, self._flow)
 
     def _assign(self, form: Form, value: Value, writes: list[ir.Statement]) -> None:
         if len(form.variants) > MAX_VARIANTS:

@@ -6,6 +6,7 @@ that users see one live array. Tag columns record which type a copy has now.
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +19,7 @@ from vecgpu.compiler.flow import NO_FLOW
 from vecgpu.compiler.forms import Form, Signature, Variant, children, signature
 from vecgpu.compiler.ir import UINT8, Memory
 from vecgpu.compiler.joins import MAX_VARIANTS
+from vecgpu.compiler.records import new_record
 from vecgpu.compiler.values import GENERATOR, Shape, Symbolic, Unusable, describe, dtype_of
 
 Rows = Mapping[Memory, np.ndarray[Any, Any]]
@@ -126,11 +128,11 @@ def _uniform(variants: list[Variant]) -> tuple[Shape, list[np.dtype[Any]]] | Non
         elif family != "constant":
             blocks = [_uniform(list(part.variants.values())) for part in variant.parts]
             found = [block for block in blocks if block]
-            if family in ("dict", "entries") or len(found) < len(blocks):
+            if family not in ("tuple", "list", "deque") or len(found) < len(blocks):
                 return None
             if len({shape for shape, _ in found}) != 1:
                 return None
-            shapes.add(found[0][0] if family == "list" else (len(found), *found[0][0]))
+            shapes.add(found[0][0] if family != "tuple" else (len(found), *found[0][0]))
             dtypes += [dtype for _, inner in found for dtype in inner]
     return (shapes.pop(), dtypes) if len(shapes) == 1 else None
 
@@ -152,11 +154,20 @@ def unpack(slot: Slot, rows: Rows, row: int) -> Any:
     if family == "constant":
         return detail[1]
     parts = tuple(unpack(part, rows, row) for part in case.parts)
-    if family == "entries":
-        return dict(zip(detail, parts, strict=True))
-    if family == "tuple":
-        return parts
-    return list(parts[0]) if family == "list" else parts[0]
+    match family:
+        case "tuple":
+            return parts
+        case "entries":
+            return dict(zip(detail, parts, strict=True))
+        case "list":
+            return list(parts[0])
+        case "deque":
+            return deque(parts[0], detail)
+        case "set":
+            return set(parts[0])
+        case "instance":
+            return new_record(detail, parts[0])
+    return parts[0]
 
 
 def pack(slot: Slot, value: Any, rows: Rows, row: int) -> None:

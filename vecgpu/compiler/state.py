@@ -12,16 +12,13 @@ import numpy as np
 from vecgpu.batch import EXACT_IN_FLOAT
 from vecgpu.compiler import storage
 from vecgpu.compiler.flow import NO_FLOW
-from vecgpu.compiler.forms import Aliases, Form, Variant, children, signature
+from vecgpu.compiler.forms import Aliases, Form, Variant, assembled, cell_of, children, signature
 from vecgpu.compiler.ir import SMALL_ARRAY, Atom, Memory
 from vecgpu.compiler.layout import Case, Slot, columns
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import (
     Array,
     Cell,
-    Dict,
-    Entries,
-    List,
     Owner,
     Union,
     Value,
@@ -112,11 +109,9 @@ class Loader:
             value: Value = self._array(case.column, case.offset, *detail)
         else:
             parts = tuple(map(self.load, case.parts, variant.parts))
-            if family in ("tuple", "entries"):
-                return parts if family == "tuple" else Entries(detail, parts)
-            value = List() if family == "list" else Dict()
-            trace.flow.slots[value] = parts[0]
-        self.cells[variant] = value.buffer if isinstance(value, Array) else value
+            value = assembled(case.signature, parts, trace.flow)
+        if cell := cell_of(value):
+            self.cells[variant] = cell
         return value
 
     def _array(self, column: Memory, offset: int, dtype: np.dtype[Any], shape: Any) -> Array:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import enum
 import itertools
 import math
+from collections import deque
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from types import UnionType
@@ -16,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.ir import BOOL, FLOAT64, INT64, Atom, Memory, Var
 
 Value = Any
@@ -23,7 +25,8 @@ Shape = tuple[int, ...]
 
 PYTHON_DTYPES: dict[type, np.dtype[Any]] = {bool: BOOL, int: INT64, float: FLOAT64}
 _NUMPY_KINDS = frozenset(np.dtype(code).type for code in "?bhilqBHILQfd")
-_PLAIN_TYPES = (type(None), bool, int, float, str, bytes, range, slice, type(...), UnionType)
+_STRINGS = (str, bytes, np.str_, np.bytes_)
+_PLAIN_TYPES = (type(None), bool, int, float, *_STRINGS, range, slice, type(...), UnionType)
 # What NumPy says about a number type.
 DESCRIPTIONS = (np.dtype, np.finfo, np.iinfo)
 
@@ -107,12 +110,54 @@ class Cell(Symbolic):
         self.twins: set[Cell] = set()
 
 
-class List(Cell):
-    """Contents: a tuple."""
+class Container(Cell):
+    """A cell whose contents are other values. `kind` is its Python type."""
+
+    kind: type
 
 
-class Dict(Cell):
+class List(Container):
+    """Contents: a tuple, a union of tuples, or `Packed`."""
+
+    kind: type = list
+
+
+class Deque(List):
+    kind = deque
+
+    def __init__(
+        self, maxlen: int | None, owner: Owner | None = None, initial: Value = None
+    ) -> None:
+        super().__init__(owner, initial)
+        self.maxlen = maxlen
+
+
+class Set(Container):
+    """Contents: as a list's, in an order that need not be Python's."""
+
+    kind = set
+
+
+class Dict(Container):
     """Contents: `Entries`."""
+
+    kind = dict
+
+
+class Instance(Container):
+    """An object that is just its fields. Contents: `Entries`."""
+
+    def __init__(self, cls: type, owner: Owner | None = None, initial: Value = None) -> None:
+        super().__init__(owner, initial)
+        self.kind = cls
+
+
+class UnknownLength(Refusal):
+    """Tracing can go on only once it has forked on this list's length."""
+
+    def __init__(self, cell: Cell) -> None:
+        super().__init__("This list's length is not known at compile time", "Use a `for` loop")
+        self.cell = cell
 
 
 @dataclass(frozen=True, eq=False)
@@ -222,11 +267,11 @@ def is_plain(value: Value) -> bool:
 
 def kind_of(value: Value) -> type:
     """What `type(value)` would be in Python."""
-    if isinstance(value, Scalar):
+    if isinstance(value, Scalar | Container):
         return value.kind
     if value is GENERATOR:
         return np.random.Generator
-    stands_for: dict[type, type] = {Array: np.ndarray, List: list, Dict: dict, Text: str}
+    stands_for: dict[type, type] = {Array: np.ndarray, Text: str}
     return stands_for.get(type(value), type(value))
 
 
