@@ -86,9 +86,11 @@ struct Generator {
     return u32(drawn);
   }
 
+  VG_INLINE f64 unit_double() const { return f64(i64(next64() >> 11)) * 0x1p-53; }
+
   // Rounding to float32 must not reach 1.
   VG_INLINE real unit() const {
-    const real drawn = real(f64(i64(next64() >> 11)) * 0x1p-53);
+    const real drawn = real(unit_double());
     return sizeof(real) == 4 && drawn == 1 ? real(1 - 0x1p-24) : drawn;
   }
 
@@ -123,6 +125,21 @@ struct Generator {
   VG_INLINE u64 up_to(u64 last) const {
     u64 unused = 0;
     return last >> 32 ? up_to<64>(last, unused) : up_to<32>(last, unused);
+  }
+
+  // The same by masking and rejecting, as shuffles do it. `last` is below 2 ** 32.
+  VG_INLINE i64 masked_up_to(i64 last) const {
+    if (last == 0) return 0;
+    u32 mask = u32(last);
+    VG_UNROLL for (int shift = 1; shift < 32; shift *= 2) mask |= mask >> shift;
+    for (;;) {
+      if (const i64 drawn = next32() & mask; drawn <= last) return drawn;
+    }
+  }
+
+  // One of distributions.h.
+  template <auto kDraw, class... T> VG_INLINE auto sample(T... parameters) const {
+    return kDraw(*this, parameters...);
   }
 };
 

@@ -5,10 +5,12 @@
 #define VG_INLINE __device__ __forceinline__
 #define VG_OUTLINE __device__ __noinline__
 #define VG_UNROLL _Pragma("unroll")
+#define VG_TABLE static __device__ const
 #else
 #define VG_INLINE inline __attribute__((always_inline))
 #define VG_OUTLINE inline __attribute__((noinline))
 #define VG_UNROLL _Pragma("GCC unroll 16")
+#define VG_TABLE static const
 #endif
 
 // The C library's functions. CUDA has them built in.
