@@ -64,6 +64,13 @@ class Draw:
     target: Var | None
     op: str
     args: tuple[Atom, ...]
+    # After if-conversion: the lanes that draw.
+    mask: Atom = np.True_
+
+    @property
+    def may_update_arguments(self) -> bool:
+        """Only an op that is a template, such as `up_to<8>`, takes any by reference."""
+        return "<" in self.op
 
 
 @dataclass(eq=False)
@@ -146,8 +153,10 @@ def memories(body: list[Statement]) -> list[Memory]:
 def reads(statement: Statement) -> list[Var]:
     atoms: tuple[Atom, ...] = ()
     match statement:
-        case Compute() | Draw():
+        case Compute():
             atoms = statement.args
+        case Draw():
+            atoms = (*statement.args, statement.mask)
         case Load():
             atoms = (statement.index,)
         case Store():

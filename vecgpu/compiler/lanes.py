@@ -1,6 +1,6 @@
 """If-conversion: `step` for several copies at once, with masks in place of branches.
 
-A copy that faults, draws a number or touches a large array is flagged instead, and nothing is
+A copy that faults, reseeds or touches a large array is flagged instead, and nothing is
 stored for it. The caller steps such copies again, one by one.
 """
 
@@ -67,6 +67,8 @@ class _Converter:
             # Outputs are written on every path, and a flagged copy writes its own later.
             mask = self._op("bit_and", written, kept) if memory.role == "state" else np.True_
             self._out.append(ir.Store(memory, np.int64(index), value, mask))
+        if any(isinstance(statement, ir.Draw) for statement in ir.walk(self._out)):
+            self._out.append(ir.Draw(None, "take_back", (), self._flagged))
         self._out.append(ir.Store(FLAGGED, np.int64(0), self._flagged))
         return self._out
 
@@ -97,9 +99,13 @@ class _Converter:
                 mask = self._mask(path)
                 index = self._op("select", mask, statement.index, np.int64(0), dtype=INT64)
                 self._define(ir.Load(statement.target, statement.memory, index), path)
-            case ir.Load() if _is_small(statement):
+            case ir.Draw() if statement.target and not statement.may_update_arguments:
+                # A flagged copy's arguments may be nonsense, on which a draw would never end.
+                mask = self._op("bit_and", self._mask(path), self._op("invert", self._flagged))
+                self._define(replace(statement, mask=mask), path)
+            case ir.Load() if _suits_lanes(statement):
                 self._define(statement, path)
-            case ir.Store() if _is_small(statement):
+            case ir.Store() if _suits_lanes(statement):
                 self._defer(statement, path)
             case ir.If():
                 return self._if(statement, path, known)
@@ -161,8 +167,9 @@ class _Converter:
         self._assign(value, store.value, path)
         self._include(written, path)
 
-    def _define(self, statement: ir.Compute | ir.Load, path: Conditions) -> None:
+    def _define(self, statement: ir.Compute | ir.Load | ir.Draw, path: Conditions) -> None:
         target = statement.target
+        assert target is not None
         if target not in self._escaping:
             self._out.append(statement)
             return
@@ -203,11 +210,10 @@ def _copy(target: Var, source: Atom) -> ir.Compute:
     return ir.Compute(target, "copy", (source,))
 
 
-def _is_small(access: ir.Load | ir.Store) -> bool:
+def _suits_lanes(access: ir.Load | ir.Store) -> bool:
     memory = access.memory
-    return (
-        memory.role != "local" and memory.size <= SMALL_ARRAY and not isinstance(access.index, Var)
-    )
+    is_together = memory.role == "local" or (memory.role == "state" and memory.size > SMALL_ARRAY)
+    return not is_together and not isinstance(access.index, Var)
 
 
 def _leaves(statement: ir.Block | ir.If) -> bool:
@@ -224,8 +230,8 @@ def _outliving_a_round(body: list[ir.Statement]) -> set[Var]:
     for loop in (s for s in ir.walk(body) if isinstance(s, ir.Loop)):
         inside = list(ir.walk(loop.body))
         own_uses = Counter(var for statement in inside for var in ir.reads(statement))
-        targets = (s.target for s in inside if isinstance(s, ir.Compute | ir.Load))
+        targets = (s.target for s in inside if isinstance(s, ir.Compute | ir.Load | ir.Draw))
         jumps = [s for s in inside if isinstance(s, ir.Jump) and s.destination is loop]
         escaping |= {s.target for s in ir.walk([*jumps]) if isinstance(s, ir.Compute)}
-        escaping |= {var for var in targets if uses[var] > own_uses[var]}
+        escaping |= {var for var in targets if var and uses[var] > own_uses[var]}
     return escaping

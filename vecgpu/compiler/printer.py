@@ -6,12 +6,12 @@ Nothing that a user wrote reaches the text, except numbers.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from vecgpu.compiler import ir
-from vecgpu.compiler.ir import FLOAT64, Atom, Memory, Var
+from vecgpu.compiler.ir import FLOAT32, FLOAT64, Atom, Memory, Var
 
 
 def c_type(dtype: np.dtype[Any]) -> str:
@@ -53,8 +53,10 @@ class _Printer:
         def line(text: str) -> None:
             self._lines.append("  " * depth + text)
 
-        for statement in body:
+        for statement in _in_fours(body) if self._packs else body:
             match statement:
+                case tuple():
+                    line(" ".join(self._store_four(statement) + ";" for _ in self._each_pack()))
                 case ir.If() | ir.For():
                     line(self._header(statement) + " {")
                     self._block(statement.body, depth + 1)
@@ -93,6 +95,8 @@ class _Printer:
             return f"return {statement.code}"
         if isinstance(statement, ir.Store):
             return self._store(statement)
+        if isinstance(statement, ir.Draw) and self._packs:
+            return self._draw_in_lanes(statement)
         if isinstance(statement, ir.Load):
             value = f"convert<{_scalar_type(statement.target.dtype)}>({self._load(statement)})"
         elif isinstance(statement, ir.Draw):
@@ -104,6 +108,21 @@ class _Printer:
         else:
             value = f"op::{statement.op}({self._list(statement.args)})"
         return value if statement.target is None else f"{self._atom(statement.target)} = {value}"
+
+    def _draw_in_lanes(self, draw: ir.Draw) -> str:
+        key = "draws", self._pack
+        if key not in self._names:
+            self._names[key] = f"draws{self._pack}"
+            self._declarations.append(f"  Draws<Buffers> {self._names[key]}(b, {self._copy()});")
+        if draw.target is None:
+            return f"{self._names[key]}.{draw.op}({self._atom(draw.mask)})"
+        one = f"[](Generator own, const auto... args) {{ return own.{draw.op}(args...); }}"
+        each = f"{self._names[key]}.each<{_scalar_type(draw.target.dtype)}>"
+        return f"{self._atom(draw.target)} = {each}({one}, {self._list((draw.mask, *draw.args))})"
+
+    def _store_four(self, stores: tuple[ir.Store, ...]) -> str:
+        values = self._list(tuple(store.value for store in stores))
+        return f"store_four({self._place(stores[0])}, {values})"
 
     def _load(self, load: ir.Load) -> str:
         if load.memory.role == "argument":
@@ -127,8 +146,10 @@ class _Printer:
         memory = access.memory
         layout = {"state": "state", "action": "action"}.get(memory.role, "output")
         index = self._atom(access.index) if isinstance(access.index, Var) else int(access.index)
-        copy = f"i + {self._pack} * kLanes" if self._pack else "i"
-        return f"{layout}<{memory.size}>(b, b.{self._buffers[memory]}, {copy}, {index})"
+        return f"{layout}<{memory.size}>(b, b.{self._buffers[memory]}, {self._copy()}, {index})"
+
+    def _copy(self) -> str:
+        return f"i + {self._pack} * kLanes" if self._pack else "i"
 
     def _local(self, access: ir.Load | ir.Store) -> str:
         memory = access.memory
@@ -153,6 +174,23 @@ class _Printer:
             name = self._names[key] = f"v{len(self._names)}"
             self._declarations.append(f"  {kind} {name} = 0;")
         return self._names[key]
+
+
+def _in_fours(body: list[ir.Statement]) -> Iterator[ir.Statement | tuple[ir.Store, ...]]:
+    """Stores to neighbouring float32 outputs go four at a time."""
+    at = 0
+    while at < len(body):
+        stores = tuple(s for s in body[at : at + 4] if isinstance(s, ir.Store))
+        is_row = len(stores) == 4 and all(
+            store.memory == stores[0].memory
+            and store.memory.role in ("observation", "info")
+            and store.memory.dtype == FLOAT32
+            and not isinstance(store.mask, Var)
+            and np.int64(offset) + cast(Any, stores[0].index) == store.index
+            for offset, store in enumerate(stores)
+        )
+        yield stores if is_row else body[at]
+        at += 4 if is_row else 1
 
 
 def _scalar_type(dtype: np.dtype[Any]) -> str:

@@ -154,9 +154,55 @@ template <class To, class From> VG_INLINE Pack<To> convert(Pack<From> x) {
   }
 }
 
-template <class T> VG_INLINE Pack<T> look_up(const T* table, Pack<i64> index) {
-  return lane_by_lane<T>([table](i64 at) { return table[at]; }, index);
+template <class T> VG_INLINE Pack<T> look_up(const T* table, Pack<i64> index)
+    VG_RETURN_LANES(T, table[index[lane]])
+
+template <template <class, i64> class Place, i64 kStride, class... T>
+VG_INLINE void store_four(Place<f32, kStride> first, Pack<T>... values) {
+  write_four<kStride>(first.address, convert<f32>(values)...);
 }
+
+// The generators of a pack's copies. They draw one by one, and a copy that is flagged later has
+// its draws taken back.
+template <class Buffers> struct Draws {
+  static constexpr int kWords = 6;
+
+  const Buffers& b;
+  i64 first;
+  bool has_drawn = false;
+  u64 before[kLanes][kWords];
+
+  VG_INLINE Draws(const Buffers& b, i64 first) : b(b), first(first) {}
+
+  template <class T, class Draw, class... Args>
+  VG_INLINE Pack<T> each(Draw draw, Mask mask, Pack<Args>... args) {
+    if (!has_drawn) __builtin_memcpy(before, generator(b, first).words, sizeof before);
+    has_drawn = true;
+    Spilled<T> drawn(T(0));
+    fill(drawn, generator(b, first), draw, bits_of(mask), Spilled<Args>(args)...);
+    VG_RETURN_PARTS(T, drawn.pack.part[p])
+  }
+
+  template <class T, class Generator, class Draw, class... Args>
+  static VG_OUTLINE void fill(Spilled<T>& drawn, Generator first, Draw draw, u32 lanes,
+                              const Spilled<Args>&... args) {
+    for (; lanes; lanes &= lanes - 1) {
+      const int lane = __builtin_ctz(lanes);
+      Generator own = first;
+      own.words += lane * kWords;
+      own.stride = 1;
+      own.entropy += lane;
+      drawn.set(lane, draw(own, args[lane]...));
+    }
+  }
+
+  VG_INLINE void take_back(Mask mask) const {
+    for (u32 lanes = has_drawn ? bits_of(mask) : 0; lanes; lanes &= lanes - 1) {
+      const int lane = __builtin_ctz(lanes);
+      __builtin_memcpy(generator(b, first + lane).words, before[lane], sizeof before[lane]);
+    }
+  }
+};
 
 template <class Function, class T>
 VG_INLINE Pack<T> redo_where(Mask mask, Pack<T> usual, Pack<T> x) {

@@ -80,11 +80,19 @@ template <class T> struct Spilled {
   Pack<T> pack;
 
   VG_INLINE Spilled(Pack<T> value) { VG_EACH_PART(T, pack.part[p] = value.part[p]) }
+
+  // One lane at a time, so that a lane's store is not held up by its neighbour's.
+  typedef typename Lane<T>::type __attribute__((may_alias)) Stored;
+  static constexpr int position(int lane) { return kIsBool<T> ? mask_position(lane) : lane; }
+  VG_INLINE T operator[](int lane) const { return T(reinterpret_cast<const Stored*>(&pack)[position(lane)]); }
+  VG_INLINE void set(int lane, T value) {
+    reinterpret_cast<Stored*>(&pack)[position(lane)] = Pack<T>::widened(value);
+  }
 };
 
 template <class T, class Function, class... Args>
 VG_OUTLINE void fill_lanes(Spilled<T>& result, Function function, const Spilled<Args>&... args) {
-  for (int lane = 0; lane < kLanes; ++lane) result.pack.set(lane, function(args.pack[lane]...));
+  for (int lane = 0; lane < kLanes; ++lane) result.set(lane, function(args[lane]...));
 }
 
 // For what has no vector instruction.
@@ -177,6 +185,25 @@ template <int kPart> VG_INLINE Vector<u64> byte_shifts() {
   return (Vector<u64>{VG_ORDER((0, 1, 2, 3), (0, 1))} + kFirst) * 8;
 }
 
+#ifdef VG_X86_BUILTINS
+typedef char Bytes __attribute__((vector_size(16)));
+typedef u64 Words __attribute__((vector_size(16)));
+
+// Four bytes, each widened to a lane.
+template <class T> VG_INLINE Vector<i64> widened_bytes(u64 word) {
+  const Bytes bytes = Bytes(Words{word});
+  return Vector<i64>(kIsSigned<T> ? __builtin_ia32_pmovsxbq256(bytes) : __builtin_ia32_pmovzxbq256(bytes));
+}
+
+// The low bytes of lanes that are in a mask's order.
+VG_INLINE u64 low_bytes(Vector<i32> lanes) {
+  const Vector<u64> wanted = {0xffff0c08ffff0400, ~u64(0), 0x0c08ffff0400ffff, ~u64(0)};
+  const auto placed = __builtin_ia32_pshufb256(Vector<char>(lanes), Vector<char>(wanted));
+  return (Words(__builtin_ia32_extract128i256(Vector<i64>(placed), 0)) |
+          Words(__builtin_ia32_extract128i256(Vector<i64>(placed), 1)))[0];
+}
+#endif
+
 // Lanes from memory, `kStride` elements apart.
 template <i64 kStride, class T> VG_INLINE Pack<T> read_lanes(const T* first) {
   using Stored = typename Lane<T>::type;
@@ -185,8 +212,13 @@ template <i64 kStride, class T> VG_INLINE Pack<T> read_lanes(const T* first) {
   } else if constexpr (kStride == 1 && sizeof(T) == 1) {
     u64 bytes = 0;
     __builtin_memcpy(&bytes, first, kLanes);
+#ifdef VG_X86_BUILTINS
+    if constexpr (kIsBool<T>) VG_RETURN_MASK(u8, widened_bytes<u8>(bytes >> 32 * p) > 0)
+    else VG_RETURN_PARTS(T, widened_bytes<T>(bytes >> 32 * p))
+#else
     if constexpr (kIsBool<T>) VG_RETURN_MASK(u8, ((bytes + Vector<u64>{}) >> byte_shifts<p>() & 0xff) != 0)
     else VG_RETURN_PARTS(T, wrapped<T>((bytes + Vector<u64>{}) >> byte_shifts<p>()))
+#endif
   } else {
     VG_RETURN_LANES(T, first[lane * kStride])
   }
@@ -196,6 +228,12 @@ template <i64 kStride, class T> VG_INLINE void write_lanes(T* first, Pack<T> val
   using Stored = typename Lane<T>::type;
   if constexpr (kStride == 1 && sizeof(T) == sizeof(Stored)) {
     VG_EACH_PART(T, reinterpret_cast<typename Register<Stored>::unaligned*>(first)[p] = value.part[p])
+#ifdef VG_X86_BUILTINS
+  } else if constexpr (kStride == 1 && sizeof(T) == 1) {
+    const Vector<i32> lanes = as_mask<T>(value.part[0], value.part[kParts<T> - 1]).part[0];
+    const u64 bytes = low_bytes(kIsBool<T> ? lanes & 1 : lanes);
+    __builtin_memcpy(first, &bytes, kLanes);
+#else
   } else if constexpr (kStride == 1 && kIsBool<T>) {
     // Each product spreads four bits over four bytes.
     const u64 bits = bits_of(value);
@@ -207,8 +245,28 @@ template <i64 kStride, class T> VG_INLINE void write_lanes(T* first, Pack<T> val
     u64 bytes = 0;
     VG_UNROLL for (int lane = 0; lane < kLanes / 2; ++lane) bytes |= placed[lane];
     __builtin_memcpy(first, &bytes, kLanes);
+#endif
   } else {
     VG_UNROLL for (int lane = 0; lane < kLanes; ++lane) first[lane * kStride] = value[lane];
+  }
+}
+
+// Four neighbouring elements of each lane's row, by transposing.
+template <i64 kStride>
+VG_INLINE void write_four(f32* first, Pack<f32> a, Pack<f32> b, Pack<f32> c, Pack<f32> d) {
+#define VG_LOW_ONES VG_ORDER((0, 8, 1, 9, 4, 12, 5, 13), (0, 4, 1, 5))
+#define VG_HIGH_ONES VG_ORDER((2, 10, 3, 11, 6, 14, 7, 15), (2, 6, 3, 7))
+  const Vector<i32> w = Vector<i32>(a.part[0]), x = Vector<i32>(b.part[0]);
+  const Vector<i32> y = Vector<i32>(c.part[0]), z = Vector<i32>(d.part[0]);
+  const Vector<i32> wy0 = shuffled<VG_LOW_ONES>(w, y), wy1 = shuffled<VG_HIGH_ONES>(w, y);
+  const Vector<i32> xz0 = shuffled<VG_LOW_ONES>(x, z), xz1 = shuffled<VG_HIGH_ONES>(x, z);
+  const Vector<i32> rows[] = {shuffled<VG_LOW_ONES>(wy0, xz0), shuffled<VG_HIGH_ONES>(wy0, xz0),
+                              shuffled<VG_LOW_ONES>(wy1, xz1), shuffled<VG_HIGH_ONES>(wy1, xz1)};
+#undef VG_LOW_ONES
+#undef VG_HIGH_ONES
+  VG_UNROLL for (int lane = 0; lane < kLanes; ++lane) {
+    const char* row = reinterpret_cast<const char*>(rows + lane % 4) + lane / 4 * 16;
+    __builtin_memcpy(first + lane * kStride, row, 16);
   }
 }
 
