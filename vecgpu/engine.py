@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -72,6 +73,12 @@ class Engine(ABC):
 
     @abstractmethod
     def set_attr(self, name: str, values: list[Any]) -> None: ...
+
+    def apply(self, function: Callable[[int, Any], Any], indices: list[int]) -> tuple[Any, ...]:
+        """`function(index, env)` for these copies, which are distinct and in ascending order."""
+        raise AttributeError(
+            f'The "{self.mode}" mode has no separate env objects to run a function on'
+        )
 
     @abstractmethod
     def close(self) -> None: ...

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, partial
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -16,7 +16,7 @@ from gymnasium.error import (
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from vecgpu.arrays import converter
+from vecgpu.arrays import converter, to_numpy
 from vecgpu.batch import AnyArray, Batch, leaves_of, nest
 from vecgpu.declared_info import DeclaredInfo
 from vecgpu.engine import Engine
@@ -25,7 +25,7 @@ from vecgpu.seeds import read_seeds, split_options
 from vecgpu.upload import Uploader
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Callable, Mapping
 
 StepResult = tuple[Any, Any, Any, Any, dict[str, Any]]
 
@@ -194,6 +194,15 @@ class VecEnv(VectorEnv):
             )
         self._idle_engine().set_attr(name, list(values))
 
+    def apply(self, function: Callable[[Any], Any], indices: Any = None) -> tuple[Any, ...]:
+        """`function(env)` for every copy, or for those at `indices`, wherever the copies run."""
+        engine = self._idle_engine()
+        wanted = _read_indices(indices, engine.settings.num_envs)
+        distinct = sorted(set(wanted))
+        results = engine.apply(partial(_without_index, function), distinct) if wanted else ()
+        by_index = dict(zip(distinct, results, strict=True))
+        return tuple(by_index[index] for index in wanted)
+
     def close_extras(self, **kwargs: Any) -> None:
         self.closed = True  # even if closing raises a fault from the device
         try:
@@ -246,3 +255,18 @@ class VecEnv(VectorEnv):
         if self._is_stepping:
             raise AlreadyPendingCallError("Call step_wait() to finish the step first", "step")
         return engine
+
+
+def _without_index(function: Callable[[Any], Any], index: int, env: Any) -> Any:
+    return function(env)
+
+
+def _read_indices(indices: Any, count: int) -> list[int]:
+    if indices is None:
+        return list(range(count))
+    array = to_numpy(indices).reshape(-1)
+    if array.size and array.dtype.kind not in "iu":
+        raise TypeError(f"indices must be integers, not {array.dtype}")
+    if array.size and not -count <= array.min() <= array.max() < count:
+        raise IndexError(f"There are {count} copies, and indices has {indices}")
+    return [index % count for index in array.tolist()]

@@ -119,6 +119,13 @@ class KernelEngine(Engine):
         self._loan = loans.of_instances(results, instances, copies, self.upkeep)
         return results
 
+    def apply(self, function: Callable[[int, Any], Any], indices: list[int]) -> tuple[Any, ...]:
+        self._settle()
+        with self._in_python(indices) as instances:
+            results = for_each(instances.items(), function)
+        self._loan = loans.of_instances(results, instances, self._copies, self.upkeep)
+        return results
+
     def set_attr(self, name: str, values: list[Any]) -> None:
         self._settle()
         if all(map(is_atomic, values)) and self._set_without_instances(name, values):
