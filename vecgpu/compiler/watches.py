@@ -53,17 +53,16 @@ class WatchList:
     def index(self) -> None:
         """Call this after changing a watch's value."""
         self._snapshots = [w for w in self.watches if w.get in (keys_of, bytes_of)]
-        # Parallel lists let `map` do the whole comparison in C.
-        self._bindings: list[tuple[Any, list[Any], list[Any], list[Any]]] = [
-            (get, [w.holder for w in group], [w.key for w in group], [w.value for w in group])
-            for get in (getattr, operator.getitem)
-            if (group := [w for w in self.watches if w.get is get])
+        self._bindings = [
+            (w.get, w.holder, w.key, w.value)
+            for w in self.watches
+            if w.get in (getattr, operator.getitem)
         ]
 
     def look_unchanged(self) -> bool:
         try:
-            for get, holders, keys, values in self._bindings:
-                if not all(map(operator.is_, map(get, holders, keys), values)):
+            for get, holder, key, value in self._bindings:
+                if get(holder, key) is not value:
                     return False
         except (LookupError, AttributeError, ValueError):
             return False
