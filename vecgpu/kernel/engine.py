@@ -33,6 +33,7 @@ _LARGEST_SEED = 2**63 - 1
 
 class KernelEngine(Engine):
     mode = "kernel"
+    upkeep_class = Upkeep
 
     def __init__(self, recipe: Recipe, settings: Settings, has_consent: bool) -> None:
         self._copies = copies = Copies(recipe, settings.num_envs)
@@ -44,7 +45,7 @@ class KernelEngine(Engine):
         super().__init__(settings, single, copies.env.action_space, copies.distinct[0])
         self.batched_observation_space = batched
         self.is_on_device = settings.placement.gpu is not None
-        self.upkeep = Upkeep(copies, settings, has_consent)
+        self.upkeep = self.upkeep_class(copies, settings, has_consent)
         self._has_reset = False
         # Takes in what the caller has done to the results of the latest `call`.
         self._loan: Callable[[], None] | None = None
