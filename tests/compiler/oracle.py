@@ -50,7 +50,7 @@ class Expressions(gymnasium.Env):
 
     def step(self, action):
         if self.alone:
-            self.np_random.integers(1)  # takes the copy out of the lanes, and uses no bits
+            self.np_random.integers(1, dtype=np.uint8)  # leaves the lanes, and uses no bits
         self.run(self.row, self.np_random)
         return 0, 0.0, False, False, {{}}
 

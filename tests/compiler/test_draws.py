@@ -125,9 +125,9 @@ def test_seeding_the_global_generator_repeats_an_unseeded_run(seeded_globals):
         assert len(set(first_draws(1))) == 4
 
 
-class Shuffles(Toy):
+class Exotic(Toy):
     def play(self, a):
-        return {"x": self.np_random.permutation(3)}  # here
+        return {"x": self.np_random.wald(1, 1)}  # here
 
 
 class KeepsGenerator(Toy):
@@ -140,4 +140,4 @@ def test_keeping_the_generator_in_another_attribute_is_refused():
 
 
 def test_a_draw_that_kernels_lack_is_refused():
-    assert "permutation" in refusal(Shuffles)
+    assert "wald" in refusal(Exotic)

@@ -41,7 +41,7 @@ def test_equals_python_in_lanes_and_alone(group, unoptimised):
 
 
 @pytest.mark.parametrize("group", LARGE)
-def test_equals_python_outside_the_lanes(group):
+def test_equals_python_outside_the_lanes(group, unoptimised):
     assert_rows_match(LARGE[group], width=256)
 
 

@@ -20,6 +20,7 @@ from vecgpu.compiler.values import (
     Array,
     List,
     Shape,
+    UnknownLength,
     Value,
     describe,
     dtype_of,
@@ -41,7 +42,7 @@ def items_of(trace: Trace, value: Value) -> tuple[Value, ...]:
     """The items of a tuple, list or range whose length is known."""
     items = trace.contents(value) if isinstance(value, List) else value
     if not isinstance(items, tuple | range):
-        raise Refusal("This list's length is not known at compile time", "Use a NumPy array")
+        raise UnknownLength(value)
     if isinstance(items, range) and items[MAX_ITEMS:]:
         raise TooLarge(f"This range exceeds the limit of {MAX_ITEMS:,} items taken one by one")
     if type(items) is not tuple and isinstance(items, tuple):
@@ -172,6 +173,13 @@ def array_or_scalar(
     storage.check_dtype(dtype)
     return (
         storage.build(trace, dtype, shape, value_at) if shape else number(value_at(()), dtype.type)
+    )
+
+
+def unwrapped(trace: Trace, value: Value) -> Value:
+    """An array; but its element, if it has no dimensions."""
+    return trace.dispatch(
+        lambda x: x if x.shape else number(element(trace, x, ()), x.dtype.type), value
     )
 
 

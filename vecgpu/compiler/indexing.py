@@ -108,3 +108,15 @@ def _array_index(trace: Trace, key: Value) -> Value:
             "Use a loop or `np.where`",
         )
     return to_index(trace, key)
+
+
+def taken(trace: Trace, array: Array, places: Array, axis: int) -> Array:
+    """`np.take`, for places that are within bounds."""
+    end = axis + len(places.shape)
+
+    def value_at(index: storage.Index) -> Atom:
+        at = storage.element(trace, places, index[axis:end])
+        return storage.element(trace, array, [*index[:axis], at, *index[end:]])
+
+    shape = array.shape[:axis] + places.shape + array.shape[axis + 1 :]
+    return storage.build(trace, array.dtype, shape, value_at)

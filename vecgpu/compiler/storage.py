@@ -134,11 +134,21 @@ def build(
     return array
 
 
+def blank(trace: Trace, dtype: np.dtype[Any], shape: Shape) -> Array:
+    """A new array, every element of which is about to be written."""
+    if math.prod(shape) > SMALL_ARRAY:
+        return in_memory(dtype, shape)
+    return build(trace, dtype, shape, lambda index: dtype.type(0))
+
+
 def copied(trace: Trace, array: Array) -> Array:
     return build(trace, array.dtype, array.shape, lambda index: element(trace, array, index))
 
 
 def copy_into_memory(trace: Trace, array: Array, memory: Memory, offset: int = 0) -> None:
+    if array.buffer.memory == memory and array.contiguous and array.offset == offset:
+        trace.check_fresh(array.buffer)
+        return
     target = over(memory, array.shape, offset)
     fill(trace, target, lambda index: trace.cast(element(trace, array, index), memory.dtype))
 

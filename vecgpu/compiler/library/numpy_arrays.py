@@ -54,18 +54,24 @@ def known_shape(trace: Trace, shape: Value) -> Shape:
     return tuple(known(trace, to_index(trace, n), "An array's shape") for n in lengths)
 
 
-def _optional_dtype(trace: Trace, dtype: Value) -> DType | None:
+def known_axis(trace: Trace, axis: Value, ndim: int) -> int:
+    along = known(trace, axis, "An axis")
+    result: int = trace.python(np.lib.array_utils.normalize_axis_index, along, ndim)
+    return result
+
+
+def optional_dtype(trace: Trace, dtype: Value) -> DType | None:
     return None if dtype is None else known_dtype(trace, dtype)
 
 
 @implements(np.array)
 def _array(trace: Trace, object: Value, dtype: Value = None) -> Value:
-    return new_array(trace, object, _optional_dtype(trace, dtype))
+    return new_array(trace, object, optional_dtype(trace, dtype))
 
 
 @implements(np.asarray)
 def _asarray(trace: Trace, a: Value, dtype: Value = None) -> Value:
-    wanted = _optional_dtype(trace, dtype)
+    wanted = optional_dtype(trace, dtype)
 
     def run(case: Value) -> Value:
         is_ready = isinstance(case, Array) and (wanted is None or case.dtype == wanted)
@@ -75,13 +81,7 @@ def _asarray(trace: Trace, a: Value, dtype: Value = None) -> Value:
 
 
 def _scalar_type(kind: type, trace: Trace, value: Value = 0, /) -> Value:
-    return _unwrapped(trace, new_array(trace, value, np.dtype(kind)))
-
-
-def _unwrapped(trace: Trace, value: Value) -> Value:
-    return trace.dispatch(
-        lambda x: x if x.shape else number(element(trace, x, ()), x.dtype.type), value
-    )
+    return arrays.unwrapped(trace, new_array(trace, value, np.dtype(kind)))
 
 
 for _kind in set(np.sctypeDict.values()):
@@ -140,7 +140,7 @@ def _astype(trace: Trace, a: Value, dtype: Value, *, copy: Value = True) -> Valu
     result = (_array if known(trace, copy, "`copy`") else _asarray)(
         trace, a, known_dtype(trace, dtype)
     )
-    return result if isinstance(a, Array) else _unwrapped(trace, result)
+    return result if isinstance(a, Array) else arrays.unwrapped(trace, result)
 
 
 @method("fill", np.ndarray)
@@ -229,7 +229,7 @@ def _flatten(trace: Trace, a: Value) -> Value:
 
 @implements(np.concatenate)
 def _concatenate(trace: Trace, parts: Value, /, axis: Value = 0, *, dtype: Value = None) -> Value:
-    along, wanted = known(trace, axis, "An axis"), _optional_dtype(trace, dtype)
+    along, wanted = known(trace, axis, "An axis"), optional_dtype(trace, dtype)
 
     def run(*pieces: Array) -> Value:
         blanks = [np.broadcast_to(x.dtype.type(0), x.shape) for x in pieces]

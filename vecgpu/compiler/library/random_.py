@@ -16,20 +16,19 @@ from vecgpu.compiler.ir import FLOAT32, FLOAT64, INT64, UINT64, Atom, Var
 from vecgpu.compiler.library.numpy_arrays import known, known_dtype, known_shape
 from vecgpu.compiler.library.table import implements, method
 from vecgpu.compiler.storage import Index, atom_of
-from vecgpu.compiler.subscripts import get_item
 from vecgpu.compiler.trace import Trace
-from vecgpu.compiler.values import Array, Shape, Value, is_number, kind_of, number
+from vecgpu.compiler.values import Array, Shape, Value, dtype_of, kind_of, number
 
 Generator = np.random.Generator
 
 
-def _draw(trace: Trace, op: str, dtype: DType, *args: Atom) -> Var:
+def drawn(trace: Trace, op: str, dtype: DType, *args: Atom) -> Var:
     target = Var(dtype)
     trace.emit(ir.Draw(target, op, args))
     return target
 
 
-def _shape(trace: Trace, size: Value, *parameters: Value) -> Shape | None:
+def shape_to_draw(trace: Trace, size: Value, *parameters: Value) -> Shape | None:
     """The shape to draw; None for a scalar."""
     broadcast = arrays.broadcast_shape(trace, *parameters)
     if size is None:
@@ -39,10 +38,12 @@ def _shape(trace: Trace, size: Value, *parameters: Value) -> Shape | None:
     return shape
 
 
-def _sample(
+def sampled(
     trace: Trace, dtype: DType, shape: Shape | None, draw: Callable[[Index], Atom], kind: type
 ) -> Value:
-    return number(draw(()), kind) if shape is None else storage.build(trace, dtype, shape, draw)
+    if shape is None:
+        return number(trace.cast(draw(()), dtype_of(kind)), kind)
+    return storage.build(trace, dtype, shape, draw)
 
 
 def reseed(generator: Generator, seed: int | None) -> None:
@@ -81,12 +82,9 @@ def _random(trace: Trace, generator: Value, size: Value = None, dtype: Value = f
         trace.throw(TypeError, f"Unsupported dtype {chosen} for random")
 
     def draw(index: Index) -> Atom:
-        return _draw(trace, "unit_float" if chosen == FLOAT32 else "unit", chosen)
+        return drawn(trace, "unit_float" if chosen == FLOAT32 else "unit", chosen)
 
-    shape = _shape(trace, size)
-    if shape is None:
-        return number(trace.cast(draw(()), FLOAT64), float)
-    return storage.build(trace, chosen, shape, draw)
+    return sampled(trace, chosen, shape_to_draw(trace, size), draw, float)
 
 
 @method("uniform", Generator)
@@ -106,10 +104,10 @@ def _uniform(
             storage.indices(trace, span.shape, partial(reject, *problem))
 
         def draw(index: Index) -> Atom:
-            scaled = trace.op("mul", arrays.read(trace, span, index), _draw(trace, "unit", FLOAT64))
+            scaled = trace.op("mul", arrays.read(trace, span, index), drawn(trace, "unit", FLOAT64))
             return trace.op("add", arrays.read(trace, start, index), scaled)
 
-        return _sample(trace, FLOAT64, _shape(trace, size, start, end), draw, float)
+        return sampled(trace, FLOAT64, shape_to_draw(trace, size, start, end), draw, float)
 
     return trace.dispatch(run, new_array(trace, low, FLOAT64), new_array(trace, high, FLOAT64))
 
@@ -131,7 +129,7 @@ def _integers(
 
     def run(start: Value, end: Value) -> Value:
         is_none_wanted = size is not None and 0 in known_shape(trace, size)
-        shape = _shape(trace, size, *(() if is_none_wanted else (start, end)))
+        shape = shape_to_draw(trace, size, *(() if is_none_wanted else (start, end)))
         # NumPy cuts narrow integers from one 32-bit draw, for as long as the call lasts.
         spare = (trace.copy(np.uint64(0)),) if chosen.itemsize < 4 else ()
 
@@ -149,14 +147,14 @@ def _integers(
         def draw(index: Index) -> Atom:
             first, last = bounds(index)
             span = trace.cast(trace.op("sub", last, first), UINT64)
-            offset = _draw(
+            offset = drawn(
                 trace, f"up_to<{limits.bits}>" if spare else "up_to", UINT64, span, *spare
             )
             return trace.cast(trace.op("add", first, trace.cast(offset, INT64)), chosen)
 
         if shape and 0 not in shape:
             storage.indices(trace, arrays.broadcast_shape(trace, start, end), bounds)
-        return _sample(trace, chosen, shape, draw, int if dtype is int else chosen.type)
+        return sampled(trace, chosen, shape, draw, int if dtype is int else chosen.type)
 
     def ordered(first: Value, second: Value) -> Value:
         return arrays.with_operands(
@@ -164,18 +162,3 @@ def _integers(
         )
 
     return trace.dispatch(ordered, low, high)
-
-
-@method("choice", Generator)
-def _choice(trace: Trace, generator: Value, a: Value) -> Value:
-    def run(case: Value) -> Value:
-        if is_number(case):
-            return to_int(trace, _integers(trace, generator, to_index(trace, case)))
-        return arrays.with_arrays(trace, pick, case)
-
-    def pick(options: Array) -> Value:
-        if len(options.shape) != 1:
-            raise Refusal("In a kernel, `choice` takes a number or one row of numbers")
-        return get_item(trace, options, _integers(trace, generator, options.size))
-
-    return trace.dispatch(run, a)

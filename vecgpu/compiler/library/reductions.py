@@ -15,6 +15,7 @@ from vecgpu.compiler.library.numpy_arrays import ARRAY_LIKE, known, reshaped
 from vecgpu.compiler.library.table import implements, method, pure
 from vecgpu.compiler.products import matrix_product
 from vecgpu.compiler.storage import Index, atom_of, element
+from vecgpu.compiler.sweeps import Register, as_long_as
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import Array, Value, number
 
@@ -113,8 +114,22 @@ def _first(trace: Trace, array: Array) -> Atom:
     return element(trace, array, [0] * len(array.shape))
 
 
+def _first_true(trace: Trace, flat: Array) -> Atom:
+    at, last = Register(trace, 0), flat.size - 1
+
+    def goes_on() -> Atom:
+        is_false = trace.negate(element(trace, flat, [at.get()]))
+        return trace.all(is_false, trace.op("lt", at.get(), last))
+
+    with as_long_as(trace, goes_on):
+        at.add(1)
+    return trace.select(element(trace, flat, [at.get()]), at.get(), 0)
+
+
 def _position_of_extreme(is_max: bool, trace: Trace, array: Array) -> Atom:
     flat = array if len(array.shape) == 1 else reshaped(trace, array, (-1,))
+    if is_max and flat.dtype.kind == "b" and flat.size > SMALL_ARRAY:
+        return _first_true(trace, flat)
     best, position = trace.copy(_first(trace, flat)), trace.copy(np.int64(0))
 
     def consider(index: Index) -> None:

@@ -67,6 +67,16 @@ struct Generator {
 
   VG_INLINE void seed(u64 value) const { start(*this, value); }
 
+  // Swaps streams with a generator whose words are in variables.
+  VG_INLINE void exchange(u64& a, u64& b, u64& c, u64& d, u64& e, u64& f) const {
+    u64* others[] = {&a, &b, &c, &d, &e, &f};
+    VG_UNROLL for (int k = 0; k <= kSeed; ++k) {
+      const u64 own = words[k * stride];
+      words[k * stride] = *others[k];
+      *others[k] = own;
+    }
+  }
+
   VG_INLINE u64 next64() const {
     const Generator& self = *this;
     // An increment is odd, so zero means never seeded. Gymnasium seeds on first use too.

@@ -1,0 +1,249 @@
+"""`self.np_random`: choosing and shuffling, draw for draw as NumPy does."""
+
+from __future__ import annotations
+
+import enum
+import math
+from functools import partial
+
+import numpy as np
+
+from vecgpu.compiler import arrays, storage, subscripts
+from vecgpu.compiler.arrays import with_arrays
+from vecgpu.compiler.builder import Operand
+from vecgpu.compiler.casts import to_index
+from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.indexing import taken
+from vecgpu.compiler.ir import FLOAT32, FLOAT64, INT64, UINT64, Atom, Memory, Var
+from vecgpu.compiler.library.distributions import Constraint, require, tolerance
+from vecgpu.compiler.library.numpy_arrays import known, known_axis, known_shape
+from vecgpu.compiler.library.ordering import leading, running
+from vecgpu.compiler.library.random_ import Generator, drawn
+from vecgpu.compiler.library.table import method
+from vecgpu.compiler.storage import atom_of, element
+from vecgpu.compiler.sweeps import Register, as_long_as, counting, scratch, when
+from vecgpu.compiler.trace import Trace
+from vecgpu.compiler.values import Array, Dict, List, Shape, Value, is_number, kind_of, number
+
+# NumPy samples without replacement in another way from more than this.
+_LARGE_POPULATION = 10_000
+
+_CHANCE = Constraint(
+    "has a NaN or a negative entry", lambda trace, x: trace.negate(trace.op("le", 0, x))
+)
+
+
+def _up_to(trace: Trace, last: Atom) -> Atom:
+    return trace.cast(drawn(trace, "up_to", UINT64, trace.cast(last, UINT64)), INT64)
+
+
+def _shuffled(trace: Trace, order: Memory, count: Operand, is_masked: bool = True) -> None:
+    """Fisher and Yates's shuffle, from the end."""
+    last = trace.op("sub", count, 1)
+    with counting(trace, last) as done:
+        at = trace.op("sub", last, done)
+        other = drawn(trace, "masked_up_to", INT64, at) if is_masked else _up_to(trace, at)
+        first, second = trace.load(order, at), trace.load(order, other)
+        trace.store(order, at, second)
+        trace.store(order, other, first)
+
+
+def _in_order(trace: Trace, count: int) -> Memory:
+    order = scratch(INT64, count)
+    with trace.repeat(count) as at:
+        trace.store(order, at, at)
+    return order
+
+
+def _permutation_of(trace: Trace, count: int) -> Array:
+    order = _in_order(trace, count)
+    _shuffled(trace, order, count)
+    return storage.over(order, (count,))
+
+
+@method("permutation", Generator)
+def _permutation(trace: Trace, generator: Value, x: Value, axis: Value = 0) -> Value:
+    def of_array(array: Array) -> Value:
+        along = known_axis(trace, axis, len(array.shape))
+        return taken(trace, array, _permutation_of(trace, array.shape[along]), along)
+
+    def run(case: Value) -> Value:
+        if not issubclass(kind_of(case), int | np.integer):
+            return with_arrays(trace, of_array, case)
+        count = max(known(trace, to_index(trace, case), "The length of a permutation"), 0)
+        dtype = np.arange(kind_of(case)(0)).dtype
+        return arrays.cast_array(trace, _permutation_of(trace, count), dtype)
+
+    return trace.dispatch(run, x)
+
+
+@method("shuffle", Generator)
+def _shuffle(trace: Trace, generator: Value, x: Value, axis: Value = 0) -> None:
+    def run(case: Value) -> None:
+        if isinstance(case, Array) and case.shape:
+            arrays.assign(trace, case, _permutation(trace, generator, case, axis))
+        elif isinstance(case, List) and known(trace, axis, "An axis") == 0:
+            _shuffle_list(trace, case)
+        else:
+            raise Refusal("Kernels shuffle lists, and arrays of a fixed shape")
+
+    trace.dispatch(run, x)
+
+
+def _shuffle_list(trace: Trace, cell: List) -> None:
+    items = arrays.items_of(trace, cell)
+    order = _permutation_of(trace, len(items))
+    places = [element(trace, order, [at]) for at in range(len(items))]
+    trace.set_contents(cell, tuple(_item(trace, items, at) for at in places))
+
+
+def _item(trace: Trace, items: tuple[Value, ...], at: Atom) -> Value:
+    return subscripts.choose(trace, at, items) if isinstance(at, Var) else items[int(at)]
+
+
+@method("choice", Generator)
+def _choice(
+    trace: Trace,
+    generator: Value,
+    a: Value,
+    size: Value = None,
+    replace: Value = True,
+    p: Value = None,
+    axis: Value = 0,
+    shuffle: Value = True,
+) -> Value:
+    shape = () if size is None else known_shape(trace, size)
+    trace.python(np.broadcast_to, 0, shape)
+    flags = known(trace, (replace, shuffle), "`replace` and `shuffle`")
+
+    def places(count: Atom) -> Array:
+        if math.prod(shape):
+            trace.throw_if(trace.op("le", count, 0), ValueError, "there is nothing to choose from")
+        result: Array = trace.dispatch(partial(_places, trace, count, shape, *flags), p)
+        return result
+
+    def of_array(array: Array) -> Value:
+        if not array.shape:
+            return of_count(number(element(trace, array, ())))
+        along = known_axis(trace, axis, len(array.shape))
+        result = taken(trace, array, places(np.int64(array.shape[along])), along)
+        return result if size is not None else arrays.unwrapped(trace, result)
+
+    def of_count(count: Value) -> Value:
+        if issubclass(kind_of(count), float | np.floating):
+            trace.throw(ValueError, "a must be a sequence or an integer")
+        chosen = places(atom_of(to_index(trace, count)))
+        return chosen if size is not None else number(element(trace, chosen, ()), int)
+
+    def run(case: Value) -> Value:
+        if is_number(case):
+            return of_count(case)
+        objects = _as_objects(trace, case) if arrays.is_sequence(case) else None
+        if objects is None:
+            return with_arrays(trace, of_array, case)
+        if size is not None:
+            raise Refusal("Kernels have no arrays of strings or objects", "Choose their indices")
+        return _item(trace, objects, element(trace, places(np.int64(len(objects))), ()))
+
+    return trace.dispatch(run, a)
+
+
+def _as_objects(trace: Trace, sequence: Value) -> tuple[Value, ...] | None:
+    """The elements of the array that NumPy would make, if they are not numbers."""
+    if isinstance(sequence, range):
+        return None
+    items = arrays.items_of(trace, sequence)
+    if items and all(type(x) in (str, np.str_) for x in items):
+        return tuple(np.array(items))
+    are_objects = all(
+        isinstance(x, enum.Enum | Dict) and not isinstance(x, int | float | str) for x in items
+    )
+    return items if items and are_objects else None
+
+
+def _places(
+    trace: Trace, count: Atom, shape: Shape, replace: bool, shuffle: bool, p: Value
+) -> Value:
+    """Indices into a population."""
+    wanted = math.prod(shape)
+    if not replace:
+        trace.throw_if(trace.op("lt", count, wanted), ValueError, "the population is too small")
+
+    def weighted(chances: Array) -> Array:
+        totals = _checked_totals(trace, chances, count, isinstance(p, Array) and p.dtype == FLOAT32)
+        if replace:
+            return storage.build(trace, INT64, shape, lambda index: _place(trace, totals))
+        return storage.copied(trace, storage.over(_weighted_sample(trace, chances, wanted), shape))
+
+    if p is not None:
+        return trace.dispatch(weighted, arrays.new_array(trace, p, FLOAT64))
+    if replace:
+        return storage.build(
+            trace, INT64, shape, lambda _: _up_to(trace, trace.op("sub", count, 1))
+        )
+    return storage.copied(trace, storage.over(_sample(trace, count, wanted, shuffle), shape))
+
+
+def _checked_totals(trace: Trace, chances: Array, count: Atom, is_narrow: bool) -> Array:
+    if not chances.shape:
+        trace.throw(TypeError, "p has no len()")
+    is_misfit = trace.op("ne", count, chances.size) if len(chances.shape) == 1 else np.True_
+    trace.throw_if(is_misfit if chances.size else np.True_, ValueError, "p must be as long as a")
+    require(trace, "p", chances, _CHANCE)
+    totals = running(np.add, trace, FLOAT64, chances)
+    total = element(trace, totals, [totals.size - 1])
+    allowed = tolerance(trace, total, float(np.finfo(FLOAT32 if is_narrow else FLOAT64).eps) ** 0.5)
+    error = trace.op("abs", trace.op("sub", total, 1))
+    trace.throw_if(trace.op("lt", allowed, error), ValueError, "Probabilities do not sum to 1")
+    return totals
+
+
+def _place(trace: Trace, totals: Array) -> Atom:
+    total, level = element(trace, totals, [totals.size - 1]), drawn(trace, "unit", FLOAT64)
+    return leading(trace, totals, lambda x: trace.op("le", trace.op("div", x, total), level))
+
+
+def _weighted_sample(trace: Trace, chances: Array, wanted: int) -> Memory:
+    """Each round draws as many as are missing, and keeps those that are new."""
+    possible = arrays.as_array(trace, arrays.call_ufunc(trace, np.greater, chances, 0))
+    is_short = trace.op("lt", arrays.fold(trace, np.add, possible, np.int64(0)), wanted)
+    trace.throw_if(is_short, ValueError, "Fewer non-zero entries in p than size")
+    left, sample, found = scratch(FLOAT64, chances.size), scratch(INT64, wanted), Register(trace, 0)
+    storage.copy_into_memory(trace, chances, left)
+
+    def keep(at: Atom) -> None:
+        trace.store(left, at, np.float64(0))
+        trace.store(sample, found.get(), at)
+        found.add(1)
+
+    with as_long_as(trace, lambda: trace.op("lt", found.get(), wanted)):
+        totals = running(np.add, trace, FLOAT64, storage.over(left, chances.shape))
+        with counting(trace, trace.op("sub", wanted, found.get())):
+            at = _place(trace, totals)
+            when(trace, trace.op("lt", 0, trace.load(left, at)), partial(keep, at))
+    return sample
+
+
+def _sample(trace: Trace, count: Atom, wanted: int, shuffle: bool) -> Memory:
+    """Floyd's algorithm."""
+    share = 50 if shuffle else 20
+    is_dense = trace.all(
+        trace.op("lt", _LARGE_POPULATION, count), trace.op("lt", count, wanted * share)
+    )
+    trace.fault_if(
+        is_dense,
+        ValueError,
+        f"a kernel takes at most 1 in {share} of more than {_LARGE_POPULATION:,} items without "
+        "replacement; take a slice of a permutation",
+    )
+    sample = scratch(INT64, wanted)
+    with trace.repeat(wanted) as done:
+        last = trace.op("add", trace.op("sub", count, wanted), done)
+        candidate, is_taken = _up_to(trace, last), Register(trace, np.False_)
+        with counting(trace, done) as earlier:
+            is_same = trace.op("eq", trace.load(sample, earlier), candidate)
+            is_taken.set(trace.any(is_taken.get(), is_same))
+        trace.store(sample, done, trace.select(is_taken.get(), last, candidate))
+    if shuffle:
+        _shuffled(trace, sample, wanted, is_masked=False)
+    return sample
