@@ -12,7 +12,6 @@ import numpy as np
 
 from vecgpu.compiler.diagnostics import Stack
 from vecgpu.compiler.flow import NO_FLOW, Flow
-from vecgpu.compiler.records import fields_of, is_record
 from vecgpu.compiler.values import (
     Array,
     Cell,
@@ -24,14 +23,16 @@ from vecgpu.compiler.values import (
     Lazy,
     List,
     Raised,
+    Resident,
     Scalar,
     Set,
-    Symbolic,
+    Snapshot,
     Union,
     Unusable,
     Value,
     is_kernel_dtype,
     is_number,
+    is_tuple,
     kind_of,
     same,
 )
@@ -60,17 +61,19 @@ def signature(value: Value) -> Signature:
         return Signature("number", type(value))
     if isinstance(value, Array) or (type(value) is np.ndarray and is_kernel_dtype(value.dtype)):
         return Signature("array", (value.dtype, value.shape))
-    if type(value) is tuple:
-        return Signature("tuple", len(value))
+    if is_tuple(value):
+        return Signature("tuple", len(value) if type(value) is tuple else type(value))
     if kind_of(value) in _CONTAINERS:
         return Signature(_CONTAINERS[kind_of(value)])
     if kind_of(value) is deque:
         return Signature("deque", value.maxlen)
-    if isinstance(value, Instance) or (not isinstance(value, Symbolic) and is_record(value)):
+    if isinstance(value, Instance | Snapshot):
         return Signature("instance", kind_of(value))
     if isinstance(value, Entries):
         return Signature("entries", value.keys)
-    if value is None or isinstance(value, str | bytes | enum.Enum | np.dtype | Unusable | Raised):
+    if value is None or isinstance(
+        value, str | bytes | enum.Enum | np.dtype | Unusable | Raised | Resident
+    ):
         return Signature("constant", (type(value), value))
     return Signature("object", id(value))
 
@@ -78,7 +81,7 @@ def signature(value: Value) -> Signature:
 def children(value: Value, flow: Flow) -> tuple[Value, ...]:
     """A container's parts. A list or dict has one: its contents, which may be a union."""
     parts: tuple[Value, ...] = ()
-    if type(value) is tuple:
+    if is_tuple(value):
         parts = value
     elif isinstance(value, Entries):
         parts = value.values
@@ -88,8 +91,8 @@ def children(value: Value, flow: Flow) -> tuple[Value, ...]:
         parts = (tuple(value),)
     elif type(value) is dict:
         parts = (Entries(tuple(value), tuple(value.values())),)
-    elif signature(value).family == "instance":
-        parts = children(fields_of(value), flow)
+    elif isinstance(value, Snapshot):
+        parts = children(value.fields, flow)
     return tuple(map(forced, parts))
 
 
@@ -99,7 +102,7 @@ def assembled(key: Signature, parts: tuple[Value, ...], flow: Flow) -> Value:
     cell: Container
     match family:
         case "tuple":
-            return parts
+            return tuple.__new__(detail, parts) if isinstance(detail, type) else parts
         case "entries":
             return Entries(detail, parts)
         case "deque":

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -16,11 +16,19 @@ import numpy as np
 from vecgpu.batch import EXACT_IN_FLOAT
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.flow import NO_FLOW
-from vecgpu.compiler.forms import Form, Signature, Variant, children, signature
+from vecgpu.compiler.forms import Form, Signature, Variant, assembled, children, signature
 from vecgpu.compiler.ir import UINT8, Memory
 from vecgpu.compiler.joins import MAX_VARIANTS
-from vecgpu.compiler.records import new_record
-from vecgpu.compiler.values import GENERATOR, Shape, Symbolic, Unusable, describe, dtype_of
+from vecgpu.compiler.values import (
+    GENERATOR,
+    Resident,
+    Shape,
+    Snapshot,
+    Symbolic,
+    Unusable,
+    describe,
+    dtype_of,
+)
 
 Rows = Mapping[Memory, np.ndarray[Any, Any]]
 
@@ -31,6 +39,8 @@ class Case:
     column: Memory | None = None
     offset: int = 0
     parts: tuple[Slot, ...] = ()
+    # The value itself, if the tag alone stands for it.
+    only: Any = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -90,7 +100,8 @@ def _slot(name: str, path: tuple[Any, ...], form: Form, column: Memory | None, o
             if column and (block := _uniform(list(part.variants.values()))):
                 start += int(np.prod(block[0]))
         holds_numbers = family in ("number", "array")
-        cases.append(Case(variant.signature, own if holds_numbers else None, offset, tuple(parts)))
+        own = own if holds_numbers else None
+        cases.append(Case(variant.signature, own, offset, tuple(parts), variant.only))
     tag = Memory("state", (*path, "tag"), UINT8) if len(cases) > 1 else None
     return Slot(tuple(cases), tag, column)
 
@@ -104,7 +115,7 @@ def _check(name: str, variants: list[Variant]) -> None:
             raise Refusal(detail[1].reason)
         if family == "constant" and detail[1] is GENERATOR:
             raise Refusal(f"`self.{name}` keeps the generator", "Draw from `self.np_random` itself")
-        if family == "object" or (family == "constant" and isinstance(detail[1], Symbolic)):
+        if isinstance(variant.only, Symbolic) and not isinstance(variant.only, Resident):
             raise Refusal(
                 f"`self.{name}` changes, or differs between copies, and holds "
                 f"{describe(variant.only)}",
@@ -125,7 +136,7 @@ def _uniform(variants: list[Variant]) -> tuple[Shape, list[np.dtype[Any]]] | Non
         if family in ("number", "array"):
             dtypes.append(dtype_of(detail) if family == "number" else detail[0])
             shapes.add(() if family == "number" else detail[1])
-        elif family != "constant":
+        elif family not in ("constant", "object"):
             blocks = [_uniform(list(part.variants.values())) for part in variant.parts]
             found = [block for block in blocks if block]
             if family not in ("tuple", "list", "deque") or len(found) < len(blocks):
@@ -151,12 +162,12 @@ def unpack(slot: Slot, rows: Rows, row: int) -> Any:
         dtype, shape = detail
         end = case.offset + int(np.prod(shape))
         return rows[case.column][row, case.offset : end].astype(dtype).reshape(shape)
-    if family == "constant":
-        return detail[1]
+    if family in ("constant", "object"):
+        return case.only
     parts = tuple(unpack(part, rows, row) for part in case.parts)
     match family:
         case "tuple":
-            return parts
+            return assembled(case.signature, parts, NO_FLOW)
         case "entries":
             return dict(zip(detail, parts, strict=True))
         case "list":
@@ -166,7 +177,7 @@ def unpack(slot: Slot, rows: Rows, row: int) -> Any:
         case "set":
             return set(parts[0])
         case "instance":
-            return new_record(detail, parts[0])
+            return Snapshot(detail, parts[0])
     return parts[0]
 
 

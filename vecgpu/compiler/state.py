@@ -99,8 +99,8 @@ class Loader:
 
     def _case(self, case: Case, variant: Variant) -> Value:
         trace, (family, detail) = self._trace, case.signature
-        if family == "constant":
-            return detail[1]
+        if family in ("constant", "object"):
+            return case.only
         if case.column and family == "number":
             return number(
                 trace.cast(trace.load(case.column, case.offset), dtype_of(detail)), detail

@@ -152,6 +152,22 @@ class Instance(Container):
         self.kind = cls
 
 
+@dataclass
+class Snapshot:
+    """The plain counterpart of an `Instance`, on its way into or out of state."""
+
+    cls: type
+    fields: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Resident(Symbolic):
+    """An object that keeps its place from call to call. Its attributes are state by name."""
+
+    path: str
+    cls: type
+
+
 class UnknownLength(Refusal):
     """Tracing can go on only once it has forked on this list's length."""
 
@@ -254,9 +270,14 @@ def is_kernel_dtype(dtype: np.dtype[Any]) -> bool:
     return dtype.type in _NUMPY_KINDS and dtype.isnative
 
 
+def is_tuple(value: Value) -> bool:
+    """Whether this is a tuple or a named tuple."""
+    return type(value) is tuple or (isinstance(value, tuple) and hasattr(value, "_fields"))
+
+
 def is_plain(value: Value) -> bool:
     """Whether this is known, immutable data, on which Python's operators run no user code."""
-    if type(value) in (tuple, frozenset):
+    if is_tuple(value) or type(value) is frozenset:
         return all(map(is_plain, value))
     if isinstance(value, enum.Enum):
         return not isinstance(value, Marker)
@@ -269,6 +290,8 @@ def kind_of(value: Value) -> type:
     """What `type(value)` would be in Python."""
     if isinstance(value, Scalar | Container):
         return value.kind
+    if isinstance(value, Resident | Snapshot):
+        return value.cls
     if value is GENERATOR:
         return np.random.Generator
     stands_for: dict[type, type] = {Array: np.ndarray, Text: str}
@@ -291,11 +314,11 @@ def same(a: Value, b: Value) -> bool:
         return True
     if type(a) is not type(b):
         return False
-    if type(a) is tuple:
+    if is_tuple(a):
         return len(a) == len(b) and all(map(same, a, b))
     if isinstance(a, float | np.floating):
         return float(a).hex() == float(b).hex()
-    comparable = int | str | bytes | np.generic | Scalar | Array | Unusable
+    comparable = int | str | bytes | np.generic | Scalar | Array | Unusable | Resident
     return isinstance(a, comparable) and bool(a == b)
 
 
