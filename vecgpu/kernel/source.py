@@ -113,6 +113,7 @@ def generate(program: Program, precision: str, cuda: bool) -> Source:
         functions[header] = print_body(lanes, names, packs)
 
     constants = {**Code.__members__, **{mode.name: code for mode, code in AUTORESET_CODES.items()}}
+    constants["AGENTS"] = 0
     parts = [
         *(f"#define {name} {value}" for name, value in definitions.items()),
         *map(
