@@ -52,6 +52,9 @@ class ActionReader:
         parts = zip(self.leaves, arrays, self._bounds, strict=True)
         return [_checked(leaf, x, bounds, ignored) if bounds else x for leaf, x, bounds in parts]
 
+    def check_leaf(self, at: int, array: AnyArray, ignored: Mask) -> None:
+        _checked(self.leaves[at], array, bounds_of(self.leaves[at]), lambda: ignored)
+
     def _shaped(self, leaf: Leaf, value: Any, as_array: Callable[[Any], AnyArray]) -> AnyArray:
         expected = (self.num_envs, *leaf.shape)
         if not leaf.is_numeric:
@@ -87,7 +90,8 @@ def bounds_of(leaf: Leaf) -> Bounds:
     return np.full(leaf.shape, low, leaf.dtype), np.full(leaf.shape, high, leaf.dtype)
 
 
-def _checked(leaf: Leaf, array: AnyArray, bounds: Bounds, ignored: Callable[[], Mask]) -> AnyArray:
+def cast_and_judge(leaf: Leaf, array: AnyArray, bounds: Bounds) -> tuple[AnyArray, Mask]:
+    """A new array in the leaf's dtype, and which of its elements are not actions."""
     is_cast = array.dtype != leaf.dtype
     with np.errstate(invalid="ignore", over="ignore") if is_cast else nullcontext():
         cast = array.astype(leaf.dtype, order="C")
@@ -97,6 +101,11 @@ def _checked(leaf: Leaf, array: AnyArray, bounds: Bounds, ignored: Callable[[], 
         is_bad = (cast < bounds[0]) | (cast > bounds[1])
         if is_cast:
             is_bad |= cast != array
+    return cast, is_bad
+
+
+def _checked(leaf: Leaf, array: AnyArray, bounds: Bounds, ignored: Callable[[], Mask]) -> AnyArray:
+    cast, is_bad = cast_and_judge(leaf, array, bounds)
     if not np.count_nonzero(is_bad):
         return cast
     culprits = is_bad.reshape(len(array), -1).any(axis=1) & ~ignored()

@@ -6,7 +6,7 @@ import functools
 import keyword
 import re
 from collections import namedtuple
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -85,22 +85,26 @@ class InfoFormat:
 
     def observation_leaf(self, leaf: AnyArray) -> Any:
         """Gymnasium batches Text, Graph and their like as tuples."""
-        return tuple(leaf) if leaf.dtype.hasobject else self._convert(leaf)
+        return tuple(leaf) if holds_objects(leaf) else self._convert(leaf)
 
     def _struct(self, fields: Fields, path: Path) -> tuple[Any, ...]:
         children = list(_numeric_children(fields, path))
-        names: list[str] = []
-        for key, _ in children:
-            name = re.sub(r"\W", "_", str(key))
-            name = name if name[:1].isalpha() and not keyword.iskeyword(name) else f"key_{name}"
-            while name in names:
-                name += "_"
-            names.append(name)
         values = [
             self._struct(fields, (*path, key)) if column is None else self._convert(column)
             for key, column in children
         ]
-        return make_struct(tuple(names), tuple(values))
+        return struct_of([key for key, _ in children], values)
+
+
+def struct_of(keys: Iterable[Any], values: Iterable[Any]) -> tuple[Any, ...]:
+    names: dict[str, None] = {}
+    for key in keys:
+        name = re.sub(r"\W", "_", str(key))
+        name = name if name[:1].isalpha() and not keyword.iskeyword(name) else f"key_{name}"
+        while name in names:
+            name += "_"
+        names[name] = None
+    return make_struct(tuple(names), tuple(values))
 
 
 def make_struct(names: tuple[str, ...], values: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -119,9 +123,14 @@ def _struct_type(names: tuple[str, ...]) -> Any:
     )
 
 
+def holds_objects(array: Any) -> bool:
+    """Also for a tensor."""
+    return isinstance(array, np.ndarray) and array.dtype.hasobject
+
+
 def _numeric_children(fields: Fields, path: Path) -> Iterator[tuple[Any, AnyArray | None]]:
     for child, (_, values) in fields.items():
-        if child[:-1] == path and (values is None or not values.dtype.hasobject):
+        if child[:-1] == path and (values is None or not holds_objects(values)):
             yield child[-1], values
 
 

@@ -111,10 +111,14 @@ def load(entry_point: Any) -> Any:
     return entry_point if callable(entry_point) else registration.load_env_creator(entry_point)
 
 
-def recipe_for(id: Any, kwargs: dict[str, Any]) -> Recipe:
+def check_time_limit(kwargs: dict[str, Any]) -> None:
     limit = kwargs.get("max_episode_steps")
     if limit not in (None, -1) and not (type(limit) is int and limit > 0):
         kwargs["max_episode_steps"] = checked_count("max_episode_steps", limit)
+
+
+def recipe_for(id: Any, kwargs: dict[str, Any]) -> Recipe:
+    check_time_limit(kwargs)
     if isinstance(id, str | EnvSpec):
         # `gymnasium.spec` takes neither "module:Id" nor an id without a version.
         spec = copy.deepcopy(registration._find_spec(id) if isinstance(id, str) else id)

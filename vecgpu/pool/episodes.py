@@ -100,7 +100,7 @@ class Episodes:
                 rewards.append(reward if type(reward) is float else self._plain_reward(row, reward))
                 if terminated is not False or truncated is not False:
                     seen, info = self._conclude(
-                        row, _flag(terminated), _flag(truncated), seen, info
+                        row, as_flag(terminated), as_flag(truncated), seen, info
                     )
                 is_usual = type(seen) is ndarray and seen.dtype == dtype and seen.shape == shape
                 if is_usual and type(info) is dict and not info:
@@ -134,7 +134,7 @@ class Episodes:
         return 0.0
 
 
-def _flag(value: Any) -> bool:
+def as_flag(value: Any) -> bool:
     if type(value) in _PLAIN_NUMBERS:
         return bool(value)
     return value is not None and bool(one_number(value, "terminated or truncated flag"))

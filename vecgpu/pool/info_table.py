@@ -73,8 +73,8 @@ class InfoTable:
     def merge(self, rows: slice, fields: Fields) -> None:
         """Take the columns of a table that holds some of the rows."""
         if not all(_fits(field.values, self.fields.get(path)) for path, field in fields.items()):
-            for index in range(rows.start, rows.stop):
-                self.record(index, _value_at(fields, (), index - rows.start))
+            for at, index in enumerate(range(self._num_envs)[rows]):
+                self.record(index, value_at(fields, (), at))
             return
         for path, (mask, values) in fields.items():
             self.fields[path].mask[rows] = mask
@@ -104,18 +104,18 @@ class InfoTable:
                 return self.fields[path]
         objects = blank((self._num_envs,), _OBJECT)
         for index in np.flatnonzero(field.mask):
-            objects[index] = _value_at(self.fields, path, index)
+            objects[index] = value_at(self.fields, path, index)
         self._drop_children(path)
         self.fields[path] = Field(field.mask, objects)
         return self.fields[path]
 
 
-def _value_at(fields: Fields, path: Path, index: Any) -> Any:
+def value_at(fields: Fields, path: Path, index: Any) -> Any:
     values = fields[path].values if path else None
     if values is not None:
         return snapshot(values[index])
     children = [c for c, field in fields.items() if c[:-1] == path and field.mask[index]]
-    return {child[-1]: _value_at(fields, child, index) for child in children}
+    return {child[-1]: value_at(fields, child, index) for child in children}
 
 
 def _fits(values: np.ndarray[Any, Any] | None, field: Field | None) -> bool:

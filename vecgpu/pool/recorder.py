@@ -72,8 +72,13 @@ class Recorder:
         return index in resident
 
 
-def conformed(leaf: Leaf, value: Any, batch_shape: tuple[int, ...] = ()) -> np.ndarray[Any, Any]:
-    array, name = to_numbers(value), leaf.name("The observation")
+def conformed(
+    leaf: Leaf, value: Any, batch_shape: tuple[int, ...] = (), name: str = "The observation"
+) -> np.ndarray[Any, Any]:
+    array = to_numbers(value)
+    if array.shape == (*batch_shape, *leaf.shape) and array.dtype == leaf.dtype:
+        return array
+    name = leaf.name(name)
     if array.shape != (*batch_shape, *leaf.shape):
         raise ValueError(
             f"{name} has shape {array.shape}, but its space has {(*batch_shape, *leaf.shape)}"

@@ -1,0 +1,116 @@
+"""Agents' actions: stacked into rows, and checked against each agent's own space."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from vecgpu.actions import ActionReader, Bounds, bounds_of, cast_and_judge
+from vecgpu.agents.padding import corner
+from vecgpu.agents.roster import Group, Roster
+from vecgpu.arrays import to_numpy
+from vecgpu.batch import AnyArray, Mask, nest
+
+
+class AgentActions:
+    """Arrays here are lists with one array of rows for each leaf of each group."""
+
+    def __init__(self, roster: Roster, num_worlds: int) -> None:
+        self._roster = roster
+        self._num_worlds = num_worlds
+        self.leaves = [(group, at) for group in roster.actions for at in range(len(group.leaves))]
+        # Each has a first axis over the group's members. Discrete padding must be zero.
+        self.bounds = [_member_bounds(group, at) for group, at in self.leaves]
+
+    @cached_property
+    def _readers(self) -> list[ActionReader]:
+        """One for each agent, whose messages name it."""
+        pairs = zip(self._roster.agents, self._roster.action_spaces, strict=True)
+        return [ActionReader(spaces.Dict([pair]), self._num_worlds) for pair in pairs]
+
+    def stacked(
+        self, actions: Any, as_array: Callable[[Any], AnyArray], alive: Callable[[], AnyArray]
+    ) -> list[AnyArray]:
+        """From `{agent: batch}`. An agent that is out in every world may be left out."""
+        roster = self._roster
+        if not isinstance(actions, Mapping):
+            raise ValueError(
+                f"actions must be a dict with a batch for each agent, not {type(actions).__name__}."
+                " To pass one array with a row for each agent, use as_vector_env()."
+            )
+        if actions.keys() != roster.index.keys():
+            actions = self._completed(actions, to_numpy(alive()).reshape(self._num_worlds, -1))
+        own = [reader.shaped(actions, as_array) for reader in self._readers]
+        return [
+            self._stack(group, at, [own[member][at] for member in group.members])
+            for group, at in self.leaves
+        ]
+
+    def checked(self, arrays: list[AnyArray], alive: Mask) -> list[AnyArray]:
+        """New host arrays in the spaces' dtypes. An ignored action that is bad becomes zero."""
+        results = []
+        for (group, at), array, bounds in zip(self.leaves, arrays, self.bounds, strict=True):
+            if bounds is not None:
+                by_member = array.reshape(self._num_worlds, *bounds[0].shape)
+                cast, is_bad = cast_and_judge(group.leaves[at], by_member, bounds)
+                if np.count_nonzero(is_bad):
+                    self._refuse(group, at, by_member, is_bad, alive)
+                    cast[is_bad] = 0
+                array = cast.reshape(array.shape)
+            results.append(array)
+        return results
+
+    def _refuse(self, group: Group, at: int, array: AnyArray, is_bad: Mask, alive: Mask) -> None:
+        """Raises for the first bad action that is not ignored, if there is one."""
+        acts = alive.reshape(self._num_worlds, -1)[:, group.members]
+        culprits = is_bad.reshape(*acts.shape, -1).any(axis=2) & acts
+        for place in np.flatnonzero(culprits.any(axis=0)):
+            own = array[(slice(None), place, *group.corners[at].get(place, ()))]
+            self._readers[group.members[place]].check_leaf(at, own, ~acts[:, place])
+
+    def _completed(self, actions: Mapping[Any, Any], alive: Mask) -> dict[Any, Any]:
+        roster, completed = self._roster, dict(actions)
+        for agent in actions.keys() - roster.index.keys():
+            raise ValueError(f"actions has the key {agent!r}, and the agents are {roster.agents}")
+        for agent, space, acts in zip(roster.agents, roster.action_spaces, alive.T, strict=True):
+            if agent in actions:
+                continue
+            if acts.any():
+                raise ValueError(f"actions lacks {agent!r}, which acts in copy {np.argmax(acts)}")
+            completed[agent] = nest(space, self._blanks(roster.index[agent]))
+        return completed
+
+    def _blanks(self, member: int) -> Iterator[AnyArray]:
+        for leaf in self._readers[member].leaves:
+            yield np.zeros((self._num_worlds, *leaf.shape), leaf.dtype)
+
+    def _stack(self, group: Group, at: int, parts: list[AnyArray]) -> AnyArray:
+        leaf, corners = group.leaves[at], group.corners[at]
+        if not leaf.is_numeric:
+            return [value for world in zip(*parts, strict=True) for value in world]
+        if corners:
+            shape = (self._num_worlds, len(parts), *leaf.shape)
+            rows = np.zeros_like(parts[0], np.result_type(*{x.dtype for x in parts}), shape=shape)
+            for place, part in enumerate(parts):
+                rows[(slice(None), place, *corners.get(place, ()))] = part
+        else:
+            rows = np.stack(parts, axis=1)
+        return rows.reshape(self._num_worlds * len(parts), *leaf.shape)
+
+
+def _member_bounds(group: Group, at: int) -> Bounds | None:
+    leaf = group.leaves[at]
+    if not leaf.is_numeric:
+        return None
+    low, high = (np.zeros((len(group.members), *leaf.shape), leaf.dtype) for _ in range(2))
+    if leaf.discrete_bounds() is None:
+        low[:], high[:] = bounds_of(leaf)
+        return low, high
+    for place, own in enumerate(group.own_leaves):
+        where = (place, *corner(own[at].shape))
+        low[where], high[where] = bounds_of(own[at])
+    return low, high

@@ -1,0 +1,47 @@
+"""What `ParallelVecEnv` needs from whatever runs the worlds."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+
+from vecgpu.agents.actions import AgentActions
+from vecgpu.agents.roster import Roster, space_of
+from vecgpu.arrays import to_numpy
+from vecgpu.batch import AnyArray
+from vecgpu.engine import Engine, Settings
+
+
+class AgentEngine(Engine):
+    """An engine whose copies are worlds, and whose batches have a row for each agent of each.
+
+    Seeds, reset masks, `call` and `set_attr` are by world. A row is `world * num_agents + agent`.
+    Observations and actions are one array for each leaf of each of the roster's groups, with rows
+    for that group's members only. `step` gets such a list, and must check its values.
+
+    An agent's flags are set on the step on which it leaves, which shows its last observation.
+    While it is out, its row is zero. A world ends when nobody is alive. With same-step autoreset,
+    `Batch.final` holds every row whose flags are set, even if its world goes on.
+    """
+
+    # If true, infos have a row for each world instead, and their paths begin with an agent's index.
+    has_infos_by_agent = False
+
+    def __init__(self, settings: Settings, roster: Roster, env: Any) -> None:
+        super().__init__(settings, space_of(roster.observations), space_of(roster.actions), env)
+        self.roster = roster
+        self.agent_actions = AgentActions(roster, settings.num_envs)
+
+    @abstractmethod
+    def alive(self) -> AnyArray:
+        """The rows that act next. It is copied or not as the arrays of a batch are."""
+
+    def as_array(self, value: Any) -> AnyArray:
+        """Any array-like, on any device, as this engine's kind of array. Called when `active`."""
+        return to_numpy(value)
+
+    def state(self) -> AnyArray:
+        """A new array with each world's global state."""
+        return self.as_array(np.stack([to_numpy(state) for state in self.call("state", (), {})]))

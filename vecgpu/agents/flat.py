@@ -1,0 +1,217 @@
+"""The flat view: a `VecEnv` with a row for each agent of each world."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from gymnasium.utils.env_checker import data_equivalence
+
+from vecgpu.actions import bounds_of
+from vecgpu.agents.engine import AgentEngine
+from vecgpu.agents.indicator import Indicator
+from vecgpu.agents.roster import Roster
+from vecgpu.agents.worlds import Worlds
+from vecgpu.arrays import to_numpy
+from vecgpu.batch import AnyArray, Batch, Fields, Mask
+from vecgpu.engine import Engine
+from vecgpu.pool.info_table import InfoTable
+from vecgpu.seeds import Seeds
+from vecgpu.vec_env import VecEnv
+
+
+class FlatVecEnv(VecEnv):
+    """Row `world * num_agents + agent`. `ParallelVecEnv.as_vector_env` makes one.
+
+    A row's episode is its agent's life. It ends, once, when the agent leaves. The row then waits,
+    with zero observation and reward and no flags, until the agent or the world starts again.
+    """
+
+    def __init__(self, worlds: Worlds, agent_indicator: bool) -> None:
+        self._worlds = worlds
+        is_stepping = worlds._is_stepping
+        super().__init__(_Rows(worlds.engine, agent_indicator), worlds.declared_info)
+        self._is_stepping = is_stepping
+        self.num_worlds = worlds.num_envs
+        self.possible_agents = list(worlds.engine.roster.agents)
+
+    @property
+    def alive(self) -> Any:
+        """The rows that act next. The others' actions are ignored, and their steps are no data."""
+        return self._worlds.alive()
+
+    @property
+    def closed(self) -> bool:
+        return self._worlds.closed
+
+    @closed.setter
+    def closed(self, value: bool) -> None:
+        self._worlds.closed = value
+
+    @property
+    def _is_stepping(self) -> bool:
+        return self._worlds._is_stepping
+
+    @_is_stepping.setter
+    def _is_stepping(self, value: bool) -> None:
+        self._worlds._is_stepping = value
+
+    def __del__(self) -> None:
+        """Gymnasium 1.2 would close the worlds, which other views may still use."""
+
+
+class _Rows(Engine):
+    """Shows an `AgentEngine`'s rows as copies. It mostly hands on that engine's own batch."""
+
+    def __init__(self, engine: AgentEngine, agent_indicator: bool) -> None:
+        _check_paddable(engine.roster)
+        self._engine = engine
+        self._agents = len(engine.roster)
+        self._indicator = Indicator(engine) if agent_indicator else None
+        observed = self._indicator.space if self._indicator else engine.observation_space
+        rows = engine.settings.num_envs * self._agents
+        is_ready = engine.is_ready
+        super().__init__(
+            replace(engine.settings, num_envs=rows), observed, engine.action_space, engine
+        )
+        self.is_ready, self.mode, self.is_on_device = is_ready, engine.mode, engine.is_on_device
+        self._infos, self._final_infos = InfoTable(rows, {}), InfoTable(rows, {})
+        # For each leaf in which some agent has fewer choices: its own bounds, and the padded ones.
+        self._narrower: dict[int, list[AnyArray]] = {}
+        pairs = zip(self.actions.leaves, engine.agent_actions.bounds, strict=True)
+        for at, (leaf, own) in enumerate(pairs):
+            if own and any((x != y).any() for x, y in zip(own, bounds_of(leaf), strict=True)):
+                with engine.active():
+                    self._narrower[at] = list(map(engine.as_array, (*own, *bounds_of(leaf))))
+
+    @property
+    def is_ready(self) -> bool:
+        return self._engine.is_ready
+
+    @is_ready.setter
+    def is_ready(self, value: bool) -> None:
+        self._engine.is_ready = value
+
+    def reset(self, seeds: Seeds, mask: Mask | None, options: dict[str, Any] | None) -> Batch:
+        seeds = seeds[:: self._agents] if isinstance(seeds, list) else seeds
+        worlds = None if mask is None else self._worlds_of(mask)
+        return self._shown(self._engine.reset(seeds, worlds, options))
+
+    def step(self, actions: Any) -> Batch:
+        return self._shown(self._engine.step(self._read(actions)))
+
+    def step_async(self, actions: Any) -> None:
+        self._engine.step_async(self._read(actions))
+
+    def step_wait(self, timeout: float | None) -> Batch:
+        return self._shown(self._engine.step_wait(timeout))
+
+    def info_fields(self) -> Fields:
+        if self._engine.has_infos_by_agent:
+            return {**self._final_infos.fields, **self._infos.fields}
+        return self._engine.info_fields()
+
+    def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        return self._repeated(self._engine.call(name, args, kwargs))
+
+    def render(self) -> Any:
+        return self._repeated(self._engine.render())
+
+    def set_attr(self, name: str, values: list[Any]) -> None:
+        for row, value in enumerate(values):
+            first = values[row - row % self._agents]
+            if value is not first and not data_equivalence(value, first, exact=True):
+                raise ValueError(
+                    f"`{name}` belongs to a world, and the rows of world {row // self._agents} "
+                    "were given different values"
+                )
+        self._engine.set_attr(name, values[:: self._agents])
+
+    def close(self) -> None:
+        self._engine.close()
+
+    def active(self) -> AbstractContextManager[object]:
+        return self._engine.active()
+
+    def synchronize(self) -> None:
+        self._engine.synchronize()
+
+    def instances(self) -> list[Any]:
+        return list(self._repeated(self._engine.instances()))
+
+    def state_arrays(self) -> dict[str, AnyArray]:
+        return self._engine.state_arrays()
+
+    def _repeated(self, by_world: Any) -> tuple[Any, ...]:
+        return tuple(value for value in by_world for _ in range(self._agents))
+
+    def _read(self, actions: Any) -> list[AnyArray]:
+        if not self.is_on_device and not self._narrower and self.actions.is_usual(actions):
+            return [actions]
+        with self.active():
+            arrays = self.actions.shaped(actions, self._engine.as_array)
+            for at, (low, high, least, greatest) in self._narrower.items():
+                # A choice that only other agents have means the agent's first, as in SuperSuit.
+                given = arrays[at].reshape(-1, *low.shape)
+                is_padding = (given >= least) & (given <= greatest)
+                is_padding &= (given < low) | (given > high)
+                if given.dtype.kind == "f":
+                    is_padding &= given == np.floor(given)
+                arrays[at] = np.where(is_padding, low, given).reshape(arrays[at].shape)
+        return arrays
+
+    def _worlds_of(self, mask: Mask) -> Mask:
+        """A row that is out waits for its world, so `terminations | truncations` is a fit mask."""
+        marked = mask.reshape(-1, self._agents)
+        with self.active():
+            alive = to_numpy(self._engine.alive()).reshape(marked.shape)
+        goes_on = (alive & ~marked).any(axis=1)
+        for world in np.flatnonzero(goes_on & (alive & marked).any(axis=1)):
+            raise ValueError(
+                f"reset_mask marks some of the agents that are alive in world {world}, and a world "
+                f"resets as a whole. Mark all of its rows, {world * self._agents} to "
+                f"{(world + 1) * self._agents - 1}."
+            )
+        worlds: Mask = marked.any(axis=1) & ~goes_on
+        return worlds
+
+    def _shown(self, batch: Batch) -> Batch:
+        has_own_infos, indicator = self._engine.has_infos_by_agent, self._indicator
+        if not has_own_infos and indicator is None:
+            return batch
+        batch, final = replace(batch), batch.final
+        if has_own_infos:
+            batch.info = self._merged(batch.info, self._infos)
+            final = final and final._replace(info=self._merged(final.info, self._final_infos))
+        if indicator:
+            batch.observations = indicator.marked(batch.observations, "latest")
+            final = final and final._replace(
+                observations=indicator.marked(final.observations, "final")
+            )
+        batch.final = final
+        return batch
+
+    def _merged(self, by_agent: Fields, table: InfoTable) -> Fields:
+        table.clear()
+        own: dict[Any, Fields] = {}
+        for path, field in by_agent.items():
+            if len(path) > 1:
+                own.setdefault(path[0], {})[path[1:]] = field
+        for agent, fields in own.items():
+            table.merge(slice(agent, self.settings.num_envs, self._agents), fields)
+        return table.fields
+
+
+def _check_paddable(roster: Roster) -> None:
+    for verb, groups in (("observes", roster.observations), ("acts in", roster.actions)):
+        if len(groups) > 1:
+            one, other = (
+                f"{roster.agents[g.members[0]]!r} {verb} {g.spaces[0]}" for g in groups[:2]
+            )
+            raise TypeError(
+                f"{one} and {other}. Padding can make up for sizes and bounds, but not for another "
+                "kind of space, dtype or number of axes. Make them alike with a wrapper, or use "
+                "the results by agent."
+            )

@@ -1,0 +1,97 @@
+"""`make_parallel_vec`: chooses an engine for a multi-agent env."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode
+
+from vecgpu.agents.engine import AgentEngine
+from vecgpu.agents.parallel_vec_env import ParallelVecEnv
+from vecgpu.agents.pooled import PooledEngine
+from vecgpu.agents.recipe import WorldRecipe, world_recipe_for
+from vecgpu.arguments import FLOAT64, settle
+from vecgpu.engine import Settings
+from vecgpu.errors import CompileError, FallbackWarning
+from vecgpu.make import PYTHON_ENGINES
+
+
+def make_parallel_vec(
+    id: Any,
+    num_envs: int = 1,
+    vectorization_mode: Any = None,
+    vector_kwargs: dict[str, Any] | None = None,
+    wrappers: Sequence[Callable[[Any], Any]] | None = None,
+    *,
+    device: Any = None,
+    output: str | None = None,
+    autoreset_mode: AutoresetMode | str | None = None,
+    copy: bool | None = None,
+    precision: str = FLOAT64,
+    num_workers: int | None = None,
+    start_method: str | None = None,
+    timeout: float | None = None,
+    info_space: spaces.Dict | str | None = None,
+    env_kwargs: dict[str, Any] | None = None,
+    **kwargs: Any,
+) -> ParallelVecEnv:
+    """Make `num_envs` worlds of a PettingZoo env. The other arguments are `make_vec`'s.
+
+    Args:
+        id: A PettingZoo registry id, a `ParallelEnv` or `vecgpu.MultiAgentEnv` class, a factory,
+            or a list of factories. An AEC env is converted if it is parallelizable.
+        vectorization_mode: "kernel", "sync", "async" or "ray". None compiles if it can, and
+            otherwise runs "sync" with a `FallbackWarning`.
+        wrappers: Functions from one world's `ParallelEnv` to another, such as SuperSuit's.
+        info_space: A `spaces.Dict` of one agent's info keys, which holds for all; or "auto".
+        **kwargs: Arguments for the env, and `max_episode_steps`.
+    """
+    recipe = world_recipe_for(id, kwargs)
+    mode, settings, info_space = settle(
+        recipe,
+        id,
+        num_envs,
+        vectorization_mode,
+        vector_kwargs,
+        wrappers,
+        kwargs,
+        env_kwargs,
+        device=device,
+        output=output,
+        autoreset_mode=autoreset_mode,
+        copy=copy,
+        precision=precision,
+        num_workers=num_workers,
+        start_method=start_method,
+        timeout=timeout,
+        info_space=info_space,
+    )
+    if mode == "vector_entry_point":
+        raise ValueError('PettingZoo envs have no vector entry point. Use "sync" or "async".')
+    if settings.observation_mode != "same":
+        raise ValueError('Worlds must have the same spaces, so observation_mode must be "same"')
+    try:
+        return ParallelVecEnv(_engine(mode, recipe, settings), info_space)
+    except BaseException:
+        recipe.close()
+        raise
+
+
+def _engine(mode: str | None, recipe: WorldRecipe, settings: Settings) -> AgentEngine:
+    if mode in PYTHON_ENGINES:
+        return PooledEngine(PYTHON_ENGINES[mode](recipe, settings))
+    # Imported here, so that workers start without the compiler.
+    from vecgpu.agents.kernels import kernel_engine
+
+    try:
+        return kernel_engine(recipe, settings, has_consent=mode == "kernel")
+    except CompileError as error:
+        if mode == "kernel":
+            raise
+        reason = str(error)
+    engine = _engine("sync", recipe, settings)
+    warnings.warn(f'Running in "sync" mode. {reason}', FallbackWarning, stacklevel=3)
+    return engine

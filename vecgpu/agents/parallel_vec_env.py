@@ -1,0 +1,188 @@
+"""`ParallelVecEnv`: PettingZoo's parallel API, with a batch of worlds in place of each value."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+from gymnasium import Space, spaces
+from gymnasium.vector import AutoresetMode
+from gymnasium.vector.utils import batch_space
+
+from vecgpu.agents.engine import AgentEngine
+from vecgpu.agents.flat import FlatVecEnv
+from vecgpu.agents.views import columns, leaves_by_agent
+from vecgpu.agents.worlds import Worlds
+from vecgpu.batch import flatten, nest
+
+ByAgent = dict[Any, Any]
+StepResult = tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]
+
+
+class ParallelVecEnv:
+    """Many worlds of a multi-agent env. `vecgpu.make_parallel_vec` makes one.
+
+    Every result has every agent, with a first axis of `num_envs`. An agent's flags are set on the
+    step on which it leaves. While it is out, its observation and reward are zero and its action is
+    ignored. A world ends when all its agents are out.
+    """
+
+    def __init__(self, engine: AgentEngine, info_space: spaces.Dict | str | None = None) -> None:
+        self._worlds = Worlds(engine, info_space)
+        self._roster = engine.roster
+        self._batched: dict[tuple[str, Hashable], Space[Any]] = {}
+        self.num_envs = self._worlds.num_envs
+        self.possible_agents = list(self._roster.agents)
+        self.metadata = self._worlds.metadata
+        self.render_mode = self._worlds.render_mode
+
+    def single_observation_space(self, agent: Hashable) -> Space[Any]:
+        return self._roster.observation_spaces[self._index(agent)]
+
+    def single_action_space(self, agent: Hashable) -> Space[Any]:
+        return self._roster.action_spaces[self._index(agent)]
+
+    def observation_space(self, agent: Hashable) -> Space[Any]:
+        """The space of this agent's batch of observations."""
+        return self._batch_of("observation", agent, self.single_observation_space(agent))
+
+    def action_space(self, agent: Hashable) -> Space[Any]:
+        """The space of this agent's batch of actions."""
+        return self._batch_of("action", agent, self.single_action_space(agent))
+
+    @property
+    def alive(self) -> ByAgent:
+        """For each agent, the worlds in which it acts next."""
+        return self._by_agent(self._worlds.alive())
+
+    @property
+    def vectorization_mode(self) -> str:
+        """The mode that is really running, such as "kernel" or "sync"."""
+        return self._worlds.vectorization_mode
+
+    @property
+    def autoreset_mode(self) -> AutoresetMode:
+        return self._worlds.autoreset_mode
+
+    @property
+    def device(self) -> Any:
+        """A `torch.device` if results are tensors, otherwise "cpu" or "cuda:N"."""
+        return self._worlds.device
+
+    @property
+    def closed(self) -> bool:
+        return self._worlds.closed
+
+    @property
+    def envs(self) -> list[Any]:
+        """The `ParallelEnv` objects, in "sync" mode."""
+        return self._worlds.envs
+
+    @property
+    def info_space(self) -> spaces.Dict:
+        """By agent, its numeric info keys in one world."""
+        return self._worlds.info_space
+
+    @property
+    def state_arrays(self) -> Mapping[str, Any]:
+        """A kernel's numeric state by attribute name: live arrays with first axis `num_envs`."""
+        return self._worlds.state_arrays
+
+    def reset(
+        self, seed: Any = None, options: dict[str, Any] | None = None
+    ) -> tuple[ByAgent, ByAgent]:
+        """Start new episodes: in every world, or in those that `options["reset_mask"]` marks.
+
+        World i is seeded `seed + i`, or `seed[i]`. Without a seed, its stream continues.
+        """
+        observations, infos = self._worlds.reset(seed=seed, options=options)
+        return self._observations(observations), infos
+
+    def step(self, actions: Mapping[Any, Any]) -> StepResult:
+        """Step every world. Bad actions raise `ValueError`, and then no world has moved."""
+        return self._results(*self._worlds.step(self._worlds.rows_of(actions)))
+
+    def step_async(self, actions: Mapping[Any, Any]) -> None:
+        """Begin a step, whose results `step_wait` returns. Workers run meanwhile."""
+        self._worlds.step_async(self._worlds.rows_of(actions))
+
+    def step_wait(self, timeout: float | None = None) -> StepResult:
+        return self._results(*self._worlds.step_wait(timeout))
+
+    def state(self) -> Any:
+        """Each world's global state, as its `state` method gives it, in a new array."""
+        return self._worlds.state()
+
+    def as_vector_env(self, agent_indicator: bool = False) -> FlatVecEnv:
+        """These worlds as a `VecEnv`, with row `world * num_agents + agent`.
+
+        Unlike spaces are padded. `agent_indicator` appends a one-hot agent index to observations.
+        It is a view: stepping, resetting or closing either does so to both.
+        """
+        return FlatVecEnv(self._worlds, agent_indicator)
+
+    def info_struct(self) -> tuple[Any, ...]:
+        """The latest numeric infos as a nested namedtuple, with a field for each agent."""
+        return self._worlds.info_struct()
+
+    def synchronize(self) -> None:
+        """Wait for the GPU, and raise the first fault that a world has had there."""
+        self._worlds.synchronize()
+
+    def render(self) -> Any:
+        """One frame for each world."""
+        return self._worlds.render()
+
+    def call(self, name: str, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """Call a method of every world, or get an attribute that is not callable."""
+        return self._worlds.call(name, *args, **kwargs)
+
+    def get_attr(self, name: str) -> tuple[Any, ...]:
+        return self._worlds.get_attr(name)
+
+    def set_attr(self, name: str, values: Any) -> None:
+        """Set an attribute: a list or tuple gives one value per world, anything else is for all."""
+        self._worlds.set_attr(name, values)
+
+    def close(self) -> None:
+        self._worlds.close()
+
+    def __enter__(self) -> ParallelVecEnv:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        name = self.metadata.get("name", "unnamed")
+        return f"ParallelVecEnv({name}, num_envs={self.num_envs}, agents={len(self._roster)})"
+
+    def _index(self, agent: Hashable) -> int:
+        if agent not in self._roster.index:
+            raise KeyError(f"There is no agent {agent!r}. The agents are {self._roster.agents}.")
+        return self._roster.index[agent]
+
+    def _batch_of(self, role: str, agent: Hashable, single: Space[Any]) -> Space[Any]:
+        if (role, agent) not in self._batched:
+            self._batched[role, agent] = batch_space(single, self.num_envs)
+        return self._batched[role, agent]
+
+    def _by_agent(self, rows: Any) -> ByAgent:
+        return dict(zip(self._roster.agents, columns(rows, len(self._roster)), strict=True))
+
+    def _observations(self, rows: Any) -> ByAgent:
+        roster = self._roster
+        leaves = leaves_by_agent(roster, flatten(self._worlds.single_observation_space, rows, ""))
+        parts = zip(roster.agents, roster.observation_spaces, leaves, strict=True)
+        return {agent: nest(space, iter(own)) for agent, space, own in parts}
+
+    def _results(
+        self, observations: Any, rewards: Any, terminations: Any, truncations: Any, infos: ByAgent
+    ) -> StepResult:
+        return (
+            self._observations(observations),
+            self._by_agent(rewards),
+            self._by_agent(terminations),
+            self._by_agent(truncations),
+            infos or {agent: {} for agent in self._roster.agents},
+        )

@@ -1,0 +1,29 @@
+"""Each agent's share of arrays of rows, as views. They may be NumPy, CuPy or torch arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from vecgpu.agents.roster import Roster
+
+
+def columns(rows: Any, count: int) -> list[Any]:
+    """`rows[0::count]`, `rows[1::count]` and so on."""
+    if isinstance(rows, tuple):
+        return [rows[at::count] for at in range(count)]
+    return list(rows.reshape(len(rows) // count, count, *rows.shape[1:]).swapaxes(0, 1))
+
+
+def leaves_by_agent(roster: Roster, leaves: Sequence[Any]) -> list[list[Any]]:
+    """Each agent's observation leaves, without padding, from those of the groups."""
+    result: list[list[Any]] = [[] for _ in roster.agents]
+    remaining = iter(leaves)
+    for group in roster.observations:
+        for corners in group.corners:
+            views = columns(next(remaining), len(group.members))
+            for place, corner in corners.items():
+                views[place] = views[place][(slice(None), *corner)]
+            for member, view in zip(group.members, views, strict=True):
+                result[member].append(view)
+    return result

@@ -1,0 +1,225 @@
+"""A PettingZoo `ParallelEnv` as one Gymnasium env, so that the pool can run it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import Space, spaces
+
+from vecgpu.agents.padding import corner
+from vecgpu.agents.roster import Group, Roster
+from vecgpu.batch import AnyArray, Leaf, flatten, leaves_of, nest
+from vecgpu.pool.episodes import as_flag
+from vecgpu.pool.recorder import conformed, one_number
+
+_RESULTS = ("observations", "rewards", "terminations", "truncations", "infos")
+
+
+class Stack(spaces.Box):
+    """A shape and a dtype. The bounds take no memory, however many worlds there are."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: Any) -> None:
+        Space.__init__(self, shape, dtype)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Stack) and (self.shape, self.dtype) == (other.shape, other.dtype)
+
+
+class WorldSpace(spaces.Tuple):
+    """It brings the roster from a worker, and tells worlds with different agents apart."""
+
+    def __init__(self, roster: Roster, parts: list[Space[Any]]) -> None:
+        super().__init__(parts)
+        self.roster = roster
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, WorldSpace) and self.roster == other.roster)
+
+    def __repr__(self) -> str:
+        return repr(self.roster)
+
+
+class World(gymnasium.Env[Any, Any]):
+    """It observes its agents' rewards, terminations, truncations, presence and observations.
+
+    Its own episode ends when nobody is alive. Its info has each agent's under that one's index.
+    """
+
+    observation_space: WorldSpace
+
+    def __init__(self, env: Any, limit: int | None, like: World | None) -> None:
+        self.env = env
+        self.roster = roster = Roster.of(env, like and like.roster)
+        if like is not None and roster is like.roster:
+            self.observation_space, self.action_space = like.observation_space, like.action_space
+        else:
+            own = [Stack((len(roster),), dtype) for dtype in (float, bool, bool, bool)]
+            self.observation_space = WorldSpace(roster, [*own, *_stacks(roster.observations)])
+            self.action_space = WorldSpace(roster, list(_stacks(roster.actions)))
+        self.metadata = getattr(env, "metadata", {})
+        self.render_mode = getattr(self.unwrapped, "render_mode", None)
+        self._limit = limit
+        self._elapsed = 0
+        self._alive: set[Any] = set()
+
+    @property
+    def unwrapped(self) -> Any:
+        return getattr(self.env, "unwrapped", self.env)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        result = self.env.reset(seed=seed, options=options)
+        observations, infos = _dicts("reset", result, ("observations", "infos"))
+        self._elapsed, self._alive = 0, self._listed()
+        if not self._alive:
+            raise ValueError("`agents` is empty after reset, so the episode can never take a step")
+        return self._shown(self._alive, observations, {}, set(), set(), infos)
+
+    def step(self, action: Any) -> Any:
+        result = self.env.step(self._by_agent(action))
+        observations, rewards, terminations, truncations, infos = _dicts("step", result, _RESULTS)
+        before, listed = self._alive, self._listed()
+        terminated, truncated = _flagged(terminations), _flagged(truncations)
+        # An env may go on listing an agent that is done. To come back, it must be seen.
+        arrived = (listed - before) & observations.keys()
+        self._alive = ((before & listed) | arrived) - terminated - truncated
+        present = before | self._alive
+        terminated |= before - listed - truncated
+        self._elapsed += 1
+        if self._elapsed == self._limit:
+            truncated, self._alive = truncated | present, set()
+        seen, info = self._shown(present, observations, rewards, terminated, truncated, infos)
+        return seen, 0.0, not self._alive, False, info
+
+    def close(self) -> None:
+        self.env.close()
+
+    def get_wrapper_attr(self, name: str) -> Any:
+        return getattr(next((x for x in self._layers() if hasattr(x, name)), self.env), name)
+
+    def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
+        """PettingZoo's wrappers pass reads on, but not writes, and its converters copy some."""
+        holders = [layer for layer in self._layers() if name in getattr(layer, "__dict__", ())]
+        if not holders:
+            holders = [layer for layer in self._layers() if hasattr(layer, name)][-1:]
+        for holder in holders[:1] or [self.unwrapped]:
+            setattr(holder, name, value)
+        return True
+
+    def _layers(self) -> Iterator[Any]:
+        layer = self.env
+        while layer is not None and layer is not self.unwrapped:
+            yield layer
+            own = getattr(layer, "__dict__", {})
+            layer = own.get("env", own.get("aec_env"))
+        yield self.unwrapped
+
+    def _listed(self) -> set[Any]:
+        listed = set(self.env.agents)
+        for agent in listed - self.roster.index.keys():
+            raise ValueError(f"`agents` has {agent!r}, which is not in `possible_agents`")
+        return listed
+
+    def _by_agent(self, arrays: Any) -> dict[Any, Any]:
+        roster, remaining, found = self.roster, iter(arrays), {}
+        for group in roster.actions:
+            stacks = [next(remaining) for _ in group.leaves]
+            for place, member in enumerate(group.members):
+                if roster.agents[member] in self._alive:
+                    own = (
+                        stack[place][corners[place]] if place in corners else stack[place]
+                        for stack, corners in zip(stacks, group.corners, strict=True)
+                    )
+                    found[roster.agents[member]] = nest(group.spaces[place], own)
+        return {
+            agent: found[agent] if agent in found else _idle(roster.action_spaces[at])
+            for agent in self.env.agents
+            for at in [roster.index[agent]]
+        }
+
+    def _shown(
+        self,
+        present: set[Any],
+        observations: Mapping[Any, Any],
+        rewards: Mapping[Any, Any],
+        terminated: set[Any],
+        truncated: set[Any],
+        infos: Mapping[Any, Any],
+    ) -> tuple[tuple[Any, ...], dict[int, Any]]:
+        agents = self.roster.agents
+        for agent in self._alive - observations.keys():
+            raise ValueError(f"{agent!r} is in `agents`, but has no observation")
+        paid = [_reward(rewards.get(a, 0.0), a) if a in present else 0.0 for a in agents]
+        marked = terminated & present, truncated & present, self._alive
+        flags = [np.array([agent in each for agent in agents]) for each in marked]
+        seen = {a: observations[a] for a in present if a in observations}
+        stacks = [x for group in self.roster.observations for x in self._stacked(group, seen)]
+        info = {
+            at: _info(infos[agent], agent)
+            for at, agent in enumerate(agents)
+            if agent in present and infos.get(agent)
+        }
+        return (np.array(paid, float), *flags, *stacks), info
+
+    def _stacked(self, group: Group, seen: dict[Any, Any]) -> list[AnyArray]:
+        count = len(group.members)
+        stacks: list[Any] = [
+            np.zeros((count, *leaf.shape), leaf.dtype) if leaf.is_numeric else [None] * count
+            for leaf in group.leaves
+        ]
+        for place, member in enumerate(group.members):
+            agent = self.roster.agents[member]
+            if agent not in seen:
+                continue
+            name = f"The observation of {agent!r}"
+            values = flatten(group.spaces[place], seen[agent], name)
+            for stack, leaf, value in zip(stacks, group.own_leaves[place], values, strict=True):
+                if leaf.is_numeric:
+                    stack[(place, *corner(leaf.shape))] = conformed(leaf, value, name=name)
+                else:
+                    stack[place] = value
+        return stacks
+
+
+def _stacks(groups: list[Group]) -> Iterator[Space[Any]]:
+    for group in groups:
+        for leaf in group.leaves:
+            shape = (len(group.members), *leaf.shape)
+            yield Stack(shape, leaf.dtype) if leaf.is_numeric else spaces.Sequence(leaf.space)
+
+
+def _dicts(method: str, result: Any, names: tuple[str, ...]) -> list[Mapping[Any, Any]]:
+    is_whole = isinstance(result, tuple | list) and len(result) == len(names)
+    parts = [*result[:-1], result[-1] or {}] if is_whole else [None]
+    if not all(isinstance(part, dict | Mapping) for part in parts):
+        raise TypeError(f"{method} must return ({', '.join(names)}), each a dict by agent")
+    return parts
+
+
+def _flagged(flags: Mapping[Any, Any]) -> set[Any]:
+    return {agent for agent, flag in flags.items() if flag is not False and as_flag(flag)}
+
+
+def _reward(value: Any, agent: Any) -> Any:
+    return value if isinstance(value, float | int) else one_number(value, f"reward of {agent!r}")
+
+
+def _info(value: Any, agent: Any) -> dict[Any, Any]:
+    if not isinstance(value, dict | Mapping):
+        raise TypeError(f"The info of {agent!r} must be a dict, not {type(value).__name__}")
+    return dict(value)
+
+
+def _idle(space: Space[Any]) -> Any:
+    """Some valid action, for an agent that is done and that its env still lists."""
+    return nest(space, map(_idle_leaf, leaves_of(space)))
+
+
+def _idle_leaf(leaf: Leaf) -> Any:
+    space: Any = leaf.space
+    if not leaf.is_numeric:
+        return space.sample()
+    low, high = leaf.discrete_bounds() or (space.low, space.high)
+    return np.clip(np.zeros(leaf.shape, leaf.dtype), low, high)

@@ -1,0 +1,47 @@
+"""The life cycle of a batch of worlds, which the view by agent and the flat view share."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gymnasium import spaces
+from gymnasium.error import ResetNeeded
+
+from vecgpu.agents.engine import AgentEngine
+from vecgpu.agents.infos import AgentInfoFormat
+from vecgpu.arrays import converter
+from vecgpu.upload import Uploader
+from vecgpu.vec_env import VecEnv
+
+
+class Worlds(VecEnv):
+    """A `VecEnv` whose copies are worlds. Its arrays are rows, and its infos are by agent."""
+
+    def __init__(self, engine: AgentEngine, info_space: spaces.Dict | str | None) -> None:
+        super().__init__(engine)
+        self.engine = engine
+        self.declared_info = info_space
+        self._infos = AgentInfoFormat(engine, self._convert, info_space)
+        self._has_declared_info = isinstance(info_space, spaces.Dict)
+
+    def rows_of(self, actions: Any) -> list[Any]:
+        engine = self.engine
+        if not engine.is_ready or self._is_stepping:
+            self._refuse_step()
+        with engine.active():
+            return engine.agent_actions.stacked(actions, engine.as_array, engine.alive)
+
+    def alive(self) -> Any:
+        return self._convert(self._running_engine("alive").alive())
+
+    def state(self) -> Any:
+        engine = self._running_engine("state()")
+        placement = engine.settings.placement
+        if self._leaves_device:
+            engine.synchronize()
+        return converter(placement, engine.is_on_device, True, Uploader(placement))(engine.state())
+
+    def _running_engine(self, wanted: str) -> AgentEngine:
+        if not self._idle_engine().is_ready:
+            raise ResetNeeded(f"Call reset() before {wanted}, and after an env has raised")
+        return self.engine
