@@ -15,7 +15,7 @@ from vecgpu.engine import Settings
 from vecgpu.limits import checked_count
 from vecgpu.recipe import Recipe
 
-MODES = ("kernel", "sync", "async", "ray", "vector_entry_point")
+MODES = ("kernel", "sync", "async", "ray", "vector_entry_point", "array")
 PRECISIONS = ("float64", "exact", "float32")
 START_METHODS = ("spawn", "forkserver", "fork")
 
@@ -62,6 +62,8 @@ def settle(
     recipe.wrappers = list(wrappers or ())
     _add_env_kwargs(recipe, given, kwargs, env_kwargs or {})
     _add_vector_kwargs(given, vector_kwargs or {})
+    if _mode(mode) == "array" and not recipe.is_array_env:
+        raise ValueError('The "array" mode is for subclasses of vecgpu.ArrayEnv')
     return Request(_mode(mode), _settings(_count(num_envs, id), given), given.get("info_space"))
 
 

@@ -121,6 +121,10 @@ def _in_gymnasium_terms(settings: Settings) -> dict[str, Any]:
 
 
 def _engine(mode: str | None, recipe: Recipe, settings: Settings) -> Engine:
+    if recipe.is_array_env:
+        from vecgpu.array_env.engine import ArrayEngine
+
+        return ArrayEngine(recipe, settings, mode)
     if mode in PYTHON_ENGINES:
         return PYTHON_ENGINES[mode](recipe, settings)
     # Imported here, so that workers start without the compiler.

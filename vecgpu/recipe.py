@@ -46,6 +46,10 @@ class Recipe:
             return list(self.factories)
         return [load(self.spec.entry_point)] if self.spec.entry_point else []
 
+    @property
+    def is_array_env(self) -> bool:
+        return any(getattr(getattr(x, "func", x), "_is_array_env", False) for x in self.creators)
+
     def instances(self, count: int) -> list[Env]:
         while len(self.built) < count:
             index = self.first + len(self.built)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
@@ -118,6 +119,12 @@ class _Rows(Engine):
 
     def render(self) -> Any:
         return self._repeated(self._engine.render())
+
+    def apply(self, function: Callable[[int, Any], Any], indices: list[int]) -> tuple[Any, ...]:
+        """Once for each world that has one of these rows."""
+        worlds = sorted({row // self._agents for row in indices})
+        results = dict(zip(worlds, self._engine.apply(function, worlds), strict=True))
+        return tuple(results[row // self._agents] for row in indices)
 
     def set_attr(self, name: str, values: list[Any]) -> None:
         for row, value in enumerate(values):

@@ -81,6 +81,10 @@ def make_parallel_vec(
 
 
 def _engine(mode: str | None, recipe: WorldRecipe, settings: Settings) -> AgentEngine:
+    if recipe.is_array_env:
+        from vecgpu.array_env.agents import ArrayWorlds
+
+        return ArrayWorlds(recipe, settings, mode)
     if mode in PYTHON_ENGINES:
         return PooledEngine(PYTHON_ENGINES[mode](recipe, settings))
     # Imported here, so that workers start without the compiler.

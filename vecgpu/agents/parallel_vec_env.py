@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 from gymnasium import Space, spaces
@@ -143,6 +143,10 @@ class ParallelVecEnv:
     def set_attr(self, name: str, values: Any) -> None:
         """Set an attribute: a list or tuple gives one value per world, anything else is for all."""
         self._worlds.set_attr(name, values)
+
+    def apply(self, function: Callable[[Any], Any], indices: Any = None) -> tuple[Any, ...]:
+        """`function(env)` for every world, or for those at `indices`, wherever they run."""
+        return self._worlds.apply(function, indices)
 
     def close(self) -> None:
         self._worlds.close()

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from vecgpu.agents.engine import AgentEngine
 from vecgpu.agents.roster import Group
-from vecgpu.agents.world import WorldSpace
+from vecgpu.agents.world import World, WorldSpace
 from vecgpu.batch import AnyArray, Batch, Fields, Final, Mask
 from vecgpu.engine import Engine
 from vecgpu.pool.buffers import blank
@@ -72,6 +73,9 @@ class PooledEngine(AgentEngine):
 
     def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         return self._pool.call(name, args, kwargs)
+
+    def apply(self, function: Callable[[int, Any], Any], indices: list[int]) -> tuple[Any, ...]:
+        return self._pool.apply(partial(_on_parallel_env, function), indices)
 
     def set_attr(self, name: str, values: list[Any]) -> None:
         self._pool.set_attr(name, values)
@@ -139,6 +143,10 @@ class PooledEngine(AgentEngine):
             for world, agent in np.argwhere(chosen).tolist() if infos else ():
                 if (agent,) in infos and infos[agent,].mask[world]:
                     self._final_infos.record(world, {agent: value_at(infos, (agent,), world)})
+
+
+def _on_parallel_env(function: Callable[[int, Any], Any], index: int, world: World) -> Any:
+    return function(index, world.env)
 
 
 def _objects(stack: AnyArray, group: Group) -> AnyArray:

@@ -18,16 +18,6 @@ from vecgpu.pool.recorder import conformed, one_number
 _RESULTS = ("observations", "rewards", "terminations", "truncations", "infos")
 
 
-class Stack(spaces.Box):
-    """A shape and a dtype. The bounds take no memory, however many worlds there are."""
-
-    def __init__(self, shape: tuple[int, ...], dtype: Any) -> None:
-        Space.__init__(self, shape, dtype)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Stack) and (self.shape, self.dtype) == (other.shape, other.dtype)
-
-
 class WorldSpace(spaces.Tuple):
     """It brings the roster from a worker, and tells worlds with different agents apart."""
 
@@ -56,7 +46,7 @@ class World(gymnasium.Env[Any, Any]):
         if like is not None and roster is like.roster:
             self.observation_space, self.action_space = like.observation_space, like.action_space
         else:
-            own = [Stack((len(roster),), dtype) for dtype in (float, bool, bool, bool)]
+            own = [_array((len(roster),), dtype) for dtype in (float, bool, bool, bool)]
             self.observation_space = WorldSpace(roster, [*own, *_stacks(roster.observations)])
             self.action_space = WorldSpace(roster, list(_stacks(roster.actions)))
         self.metadata = getattr(env, "metadata", {})
@@ -183,11 +173,16 @@ class World(gymnasium.Env[Any, Any]):
         return stacks
 
 
+def _array(shape: tuple[int, ...], dtype: Any) -> spaces.Box:
+    """The pool reads only a Box's shape and dtype."""
+    return spaces.Box(0, 1, shape, dtype)
+
+
 def _stacks(groups: list[Group]) -> Iterator[Space[Any]]:
     for group in groups:
         for leaf in group.leaves:
             shape = (len(group.members), *leaf.shape)
-            yield Stack(shape, leaf.dtype) if leaf.is_numeric else spaces.Sequence(leaf.space)
+            yield _array(shape, leaf.dtype) if leaf.is_numeric else spaces.Sequence(leaf.space)
 
 
 def _dicts(method: str, result: Any, names: tuple[str, ...]) -> list[Mapping[Any, Any]]:

@@ -71,6 +71,9 @@ class Episodes:
     def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         return call_each(self._indexed(), name, args, kwargs)
 
+    def apply(self, function: Callable[[int, Any], Any], indices: list[int]) -> tuple[Any, ...]:
+        return for_each(((index, self._envs[index - self._first]) for index in indices), function)
+
     def set_attr(self, name: str, values: list[Any]) -> None:
         """`values` are these copies' own."""
         for_each(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -84,6 +84,9 @@ class Shard:
 
     def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         return self._episodes.call(name, args, kwargs)
+
+    def apply(self, function: Callable[[int, Any], Any], indices: list[int]) -> tuple[Any, ...]:
+        return self._episodes.apply(function, indices)
 
     def set_attr(self, name: str, values: list[Any]) -> None:
         self._episodes.set_attr(name, values)

@@ -8,7 +8,7 @@ import random
 import time
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, pairwise
@@ -155,6 +155,11 @@ class ShardedEngine(HostEngine):
     def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         request = dumps(("call", (name, args, kwargs)))
         return tuple(chain.from_iterable(self._ask_all([request] * len(self._workers))))
+
+    def apply(self, function: Callable[[int, Any], Any], indices: list[int]) -> tuple[Any, ...]:
+        shares = [[index for index in indices if index in w.copies] for w in self._workers]
+        requests = [dumps(("apply", (function, share))) for share in shares]
+        return tuple(chain.from_iterable(self._ask_all(requests)))
 
     def set_attr(self, name: str, values: list[Any]) -> None:
         requests = [dumps(("set_attr", (name, values[worker.rows]))) for worker in self._workers]

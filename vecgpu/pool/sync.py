@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from vecgpu.batch import AnyArray, Mask
@@ -35,6 +36,9 @@ class SyncEngine(HostEngine):
 
     def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         return self._episodes.call(name, args, kwargs)
+
+    def apply(self, function: Callable[[int, Any], Any], indices: list[int]) -> tuple[Any, ...]:
+        return self._episodes.apply(function, indices)
 
     def set_attr(self, name: str, values: list[Any]) -> None:
         self._episodes.set_attr(name, values)
