@@ -19,6 +19,7 @@ from vecgpu.compiler.lanes import if_converted, packs_for
 from vecgpu.compiler.printer import c_type, literal, print_body
 from vecgpu.compiler.program import Program
 from vecgpu.compiler.statements import ENDLESS
+from vecgpu.kernel import distributions
 
 
 class Code(enum.IntEnum):
@@ -126,6 +127,7 @@ def generate(program: Program, precision: str, cuda: bool) -> Source:
                 "random.h",
             ],
         ),
+        distributions.text_for(program),
         "namespace vg {",
         *(f"constexpr int k{n.title().replace('_', '')} = {int(v)};" for n, v in constants.items()),
         *(f"\nVG_INLINE {header} {{\n{body}\n}}" for header, body in functions.items()),
