@@ -4,17 +4,14 @@ It has only what vecgpu uses, and refuses what CuPy refuses or silently gets wro
 against it is not verification on a GPU.
 """
 
-import ctypes
-import functools
 import math
-from pathlib import Path
+import weakref
 from types import SimpleNamespace
 
 import numpy as np
 
 from tests.cuda import fake_driver
 from tests.cuda.fake_driver import Device, driver
-from vecgpu.kernel.build import load_library
 
 cuda = SimpleNamespace(
     Device=Device,
@@ -30,17 +27,25 @@ _GARBAGE = 0xA5
 _FENCE = 64
 
 
-class _Memory:
-    def __init__(self, fences=()):
+class _Memory(bytearray):
+    def __init__(self, size=0):
+        super().__init__(bytes([_GARBAGE]) * (size + 2 * _FENCE))
         self.device = Device()
         self.last_use = None, 0
-        self.fences = fences
+
+    def is_fenced(self):
+        return set(self[:_FENCE] + self[-_FENCE:]) == {_GARBAGE}
+
+
+# What has gone out through DLPack, by address: a tensor there is on the GPU.
+exported = weakref.WeakValueDictionary()
 
 
 class ndarray:
     def __init__(self, values, memory):
         self._values, self.memory, self.device = values, memory, memory.device
         self.shape, self.dtype, self.flags = values.shape, values.dtype, values.flags
+        self.ndim, self.size = values.ndim, values.size
         self.data = SimpleNamespace(ptr=values.ctypes.data)
 
     def __array__(self, dtype=None, copy=None):
@@ -51,6 +56,7 @@ class ndarray:
 
     def __dlpack__(self, *, stream=None):
         assert stream == -1, "this would make a stream wait"
+        exported[self.data.ptr] = self.memory
         return self._values.__dlpack__()
 
     def __len__(self):
@@ -81,8 +87,17 @@ class ndarray:
 
         driver.queue("assign", [x for x in (self, key, value) if isinstance(x, ndarray)], assign)
 
-    def any(self):
-        return _computed("any", np.any, self)
+    def any(self, axis=None, out=None):
+        return _computed("any", lambda x: x.any(axis), self, out=out)
+
+    def cumsum(self, axis=None, dtype=None, out=None):
+        return _computed("cumsum", lambda x: x.cumsum(axis, dtype), self, out=out)
+
+    def take(self, indices, axis=None, out=None):
+        return _computed("take", lambda x, at: x.take(at, axis), self, indices, out=out)
+
+    def astype(self, dtype):
+        return _computed("astype", lambda x: x.astype(dtype), self)
 
     def copy(self):
         return _computed("copy", np.copy, self)
@@ -112,15 +127,24 @@ class ndarray:
         return ndarray(self._values.transpose(*axes), self.memory)
 
 
-def _computed(name, function, *arrays):
+def _computed(name, function, *arrays, out=None):
     if not all(isinstance(x, ndarray) for x in arrays):
         raise TypeError("Unsupported type <class 'numpy.ndarray'>")
-    return _holding(name, np.asarray(function(*(x._values for x in arrays))), *arrays)
+
+    def compute():
+        return np.asarray(function(*(x._values for x in arrays)))
+
+    like = compute()
+    out = empty(like.shape, like.dtype) if out is None else out
+    if (out.shape, out.dtype) != (like.shape, like.dtype):
+        raise ValueError("Output shape or dtype mismatch")
+    driver.queue(name, [out, *arrays], lambda: np.copyto(out._values, compute()))
+    return out
 
 
-def _holding(name, values, *sources):
+def _holding(name, values):
     result = empty(values.shape, values.dtype)
-    driver.queue(name, [result, *sources], lambda: np.copyto(result._values, values))
+    driver.queue(name, [result], lambda: np.copyto(result._values, values))
     return result
 
 
@@ -130,9 +154,9 @@ def empty(shape, dtype=float):
         raise ValueError(f"Unsupported dtype {dtype}")
     driver.refuse_in_capture("allocating")
     size = math.prod(np.atleast_1d(shape).astype(int)) * dtype.itemsize
-    raw = np.full(size + 2 * _FENCE, _GARBAGE, np.uint8)
-    values = raw[_FENCE:-_FENCE].view(dtype).reshape(shape)
-    return ndarray(values, _Memory((raw[:_FENCE], raw[-_FENCE:])))
+    memory = _Memory(int(size))
+    values = np.frombuffer(memory, np.uint8)[_FENCE:-_FENCE].view(dtype).reshape(shape)
+    return ndarray(values, memory)
 
 
 def zeros(shape, dtype=float):
@@ -152,53 +176,19 @@ def array(obj, *, order="K"):
     return _holding("upload", values)
 
 
+def concatenate(tup):
+    return _computed("concatenate", lambda *parts: np.concatenate(parts), *tup)
+
+
 def from_dlpack(array):
     producer = SimpleNamespace(__dlpack__=lambda **_: array, __dlpack_device__=lambda: (1, 0))
-    return ndarray(np.from_dlpack(producer), _Memory())
+    values = np.from_dlpack(producer)
+    return ndarray(values, exported.get(values.ctypes.data) or _Memory())
 
 
-class RawKernel:
-    def __init__(self, code, name, options=()):
-        assert type(options) is tuple
-        self._code, self._name = code, name
+def __getattr__(name):
+    if name not in ("RawKernel", "ElementwiseKernel"):
+        raise AttributeError(f"The stand-in for CuPy has no {name}")
+    from tests.cuda import fake_kernels  # it needs this module's arrays
 
-    def compile(self):
-        _library(self._code)
-
-    def __call__(self, grid, block, args):
-        assert type(grid) is type(block) is type(args) is tuple
-        (blocks,), (threads,) = grid, block
-        assert 0 < blocks < 2**31 and 0 < threads <= 1024
-        library = _library(self._code)
-        signature = library[f"{self._name}_signature"]
-        signature.restype = ctypes.c_char_p
-        codes = signature().decode()
-        if len(args) != len(codes):
-            raise TypeError(f"{self._name} takes {len(codes)} arguments, not {len(args)}")
-        words = (ctypes.c_int64 * len(args))(*map(_word, args, codes))
-        arrays = [x for x in args if isinstance(x, ndarray)]
-
-        def run():
-            library[f"{self._name}_launch"](blocks, threads, words)
-            fences = b"".join(fence.tobytes() for x in arrays for fence in x.memory.fences)
-            assert set(fences) <= {_GARBAGE}, "the kernel wrote outside an array"
-
-        driver.queue(self._name, arrays, run)
-
-
-def _word(value, code):
-    if code != "*":
-        if not isinstance(value, np.generic) or value.dtype != np.dtype(code):
-            raise TypeError(f"The parameter is a {np.dtype(code)}, and this is {value!r}")
-        return int(value)
-    if not isinstance(value, ndarray):
-        raise TypeError(f"A pointer needs a cupy.ndarray, not {type(value).__name__}")
-    if not value.flags.c_contiguous:
-        raise TypeError("A RawKernel ignores strides, and this array is not contiguous")
-    return value.data.ptr
-
-
-@functools.cache
-def _library(code):
-    prelude = Path(__file__).with_name("host.h").read_text()
-    return load_library(f"{prelude}\n{code}\nHOST_KERNEL(vg_step) HOST_KERNEL(vg_reset)\n")
+    return getattr(fake_kernels, name)

@@ -10,6 +10,7 @@ import torch
 
 from tests.cuda import fake_cupy
 from tests.cuda.fake_driver import DEVICES, Device, Stream, driver
+from vecgpu import workspace
 from vecgpu.kernel import cuda
 
 _torch_streams = [Stream.null]
@@ -20,6 +21,18 @@ class GpuTensor(torch.Tensor):
 
     def cuda(self, device=None):
         return self
+
+
+def _is_exported(tensor):
+    return tensor.untyped_storage().data_ptr() in fake_cupy.exported
+
+
+def _download(tensor, *, force=False):
+    if _is_exported(tensor):
+        if not force:
+            raise TypeError("can't convert cuda:0 device type tensor to numpy")
+        driver.waits += 1
+    return torch._C.TensorBase.numpy(tensor, force=force)
 
 
 @contextlib.contextmanager
@@ -41,7 +54,11 @@ def installed(monkeypatch):
         return finalizers[-1]
 
     driver.restart()
-    monkeypatch.setattr(cuda, "weakref", SimpleNamespace(finalize=finalize))
+    for module in (cuda, workspace):
+        monkeypatch.setattr(module, "weakref", SimpleNamespace(finalize=finalize))
+    monkeypatch.setattr(torch.Tensor, "is_cuda", property(_is_exported), raising=False)
+    monkeypatch.setattr(torch.Tensor, "cuda", GpuTensor.cuda, raising=False)
+    monkeypatch.setattr(torch.Tensor, "numpy", _download, raising=False)
     monkeypatch.setitem(sys.modules, "cupy", fake_cupy)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: DEVICES)

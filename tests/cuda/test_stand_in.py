@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pytest
+import torch
 
 from tests.cuda import fake_cupy as fake
 from tests.cuda.fake_driver import Race
@@ -29,6 +30,7 @@ FUNCTIONS = [
     *("empty", "zeros", "zeros_like", "array", "from_dlpack", "RawKernel", "RawKernel.__call__"),
     *("ndarray.__dlpack__", "cuda.get_current_stream", "cuda.alloc_pinned_memory"),
     *("cuda.Device", "cuda.Device.synchronize", "cuda.Stream", "RawKernel.compile"),
+    *("ElementwiseKernel", "concatenate"),
     *(f"ndarray.{name}" for name in public(fake.ndarray)),
     *(f"cuda.Stream.{name}" for name in public(fake.cuda.Stream) if name != "null"),
     *(f"cuda.runtime.{name}" for name in public(fake.cuda.runtime)),
@@ -108,3 +110,52 @@ def test_a_stream_that_has_not_waited_races():
         side.wait_event(fake.cuda.Stream.null.record())
         array.fill(1)
         assert array.tolist() == [1, 1, 1]
+
+
+def test_a_raw_kernel_may_have_any_name_and_narrow_scalars():
+    code = """extern "C" __global__ void scale(float* out, float by, int count) {
+      int i = blockIdx.x * blockDim.x + threadIdx.x;
+      if (i < count) out[i] = by * i;
+    }"""
+    out = fake.zeros(4, np.float32)
+    fake.RawKernel(code, "scale")((2,), (2,), (out, np.float32(-0.5), np.int32(3)))
+    assert out.tolist() == [0, -0.5, -1, 0]
+
+
+def test_an_elementwise_kernel_broadcasts_and_follows_strides():
+    kernel = fake.ElementwiseKernel("T x, T y, float64 by", "T z", "z = (x + y) * by + i")
+    x, y = np.arange(12.0).reshape(3, 4), np.arange(3.0)[:, None]
+    found = kernel(fake.array(x)[:, ::-2], fake.array(y), 2).get()
+    np.testing.assert_array_equal(found, (x[:, ::-2] + y) * 2 + np.arange(6).reshape(3, 2))
+
+
+def test_elementwise_arguments_must_be_exactly_right():
+    kernel, x = fake.ElementwiseKernel("T x, int64 k", "T y", "y = x + k"), fake.zeros(4)
+    narrow = fake.zeros(4, np.float32)
+    for arguments in [(x,), (x, x), (x, 1, narrow), (x.get(), 1), (x, [1]), (x, 1, 0.0)]:
+        with pytest.raises(TypeError):
+            kernel(*arguments)
+    for call in (lambda: kernel(x, 1, x[:1]), lambda: kernel(x, 1, size=4)):
+        with pytest.raises(ValueError):
+            call()
+    with pytest.raises(Race):
+        kernel(x[1:], 1, x[:-1])
+    assert kernel(x, 1, x).tolist() == [1] * 4
+
+
+def test_a_raw_index_must_be_inside_its_array():
+    kernel, x = fake.ElementwiseKernel("raw T x", "raw T y", "y[i] = x[i + 1]"), fake.zeros(4)
+    assert kernel(x, size=3).tolist() == [0] * 3
+    with pytest.raises(AssertionError, match="outside"):
+        kernel(x, size=4)
+
+
+def test_a_tensor_over_its_memory_is_on_the_gpu(stand_in):
+    tensor = torch.from_dlpack(fake.zeros(3).__dlpack__(stream=-1))
+    assert tensor.is_cuda and tensor[1:].is_cuda and not torch.zeros(3).is_cuda
+    with pytest.raises(TypeError, match="can't convert"):
+        tensor.numpy()
+    tensor.numpy(force=True)
+    assert stand_in.waits == 1
+    with fake.cuda.Stream(), pytest.raises(Race):
+        fake.from_dlpack(tensor.__dlpack__()).fill(1)

@@ -1,0 +1,101 @@
+"""Arrays and elementwise work in one place: NumPy's on the host, or CuPy's on a GPU."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from vecgpu.arrays import Placement, to_numpy
+from vecgpu.batch import AnyArray
+from vecgpu.fused import elementwise_kernel, fuse
+
+if TYPE_CHECKING:
+    from vecgpu.kernel.cuda import Gpu
+
+Shape = tuple[int, ...]
+
+
+class Workspace:
+    """On a GPU, use it inside `active()`. Only `read` waits."""
+
+    def __init__(self, placement: Placement, fresh_outputs: bool) -> None:
+        self.gpu: Gpu | None = None
+        self.xp: Any = np
+        self._buffers: dict[Hashable, AnyArray] = {}
+        self._has_fresh_outputs = fresh_outputs and placement.gpu is not None
+        if placement.gpu is not None:
+            from vecgpu.kernel import cuda  # it brings the compiler with it
+
+            self.gpu = cuda.Gpu(placement)
+            self.xp = self.gpu.cupy
+            weakref.finalize(self, self.gpu.release, self._buffers).atexit = False
+
+    def active(self) -> AbstractContextManager[Any]:
+        return self.gpu.active() if self.gpu else nullcontext()
+
+    def buffer(self, key: Hashable, shape: Shape, dtype: Any) -> AnyArray:
+        """The same array for the same arguments, zero at first."""
+        key = key, shape, dtype
+        if key not in self._buffers:
+            self._buffers[key] = self.xp.zeros(shape, dtype)
+        return self._buffers[key]
+
+    def output(self, key: Hashable, shape: Shape, dtype: Any) -> AnyArray:
+        """An array to fill for the caller. On the host, it is `converter` that copies."""
+        if self._has_fresh_outputs:
+            return self.xp.empty(shape, dtype)
+        return self.buffer(("output", key), shape, dtype)
+
+    def upload(self, values: Any) -> AnyArray:
+        return self.xp.array(np.asarray(values), order="C")
+
+    def keep(self, values: Any) -> AnyArray:
+        """`upload`, for an array that lasts as long as the workspace."""
+        with self.active():
+            return self._buffers.setdefault(object(), self.upload(values))
+
+    def read(self, array: AnyArray) -> np.ndarray[Any, Any]:
+        with self.active():
+            return np.array(to_numpy(array))
+
+    def write(self, array: AnyArray, values: Any) -> None:
+        with self.active():
+            array[...] = self.upload(np.asarray(values, array.dtype))
+
+    def run(self, function: Callable[..., Any], *inputs: Any, out: Any) -> Any:
+        """Store an elementwise function's results in `out`, from left to right, and return it.
+
+        On a GPU this is one kernel. Inputs broadcast to the outputs, which have one shape.
+        """
+        outputs = out if isinstance(out, tuple) else (out,)
+        values = [x if hasattr(x, "dtype") else np.asarray(x)[()] for x in inputs]
+        if self.gpu:
+            dtypes = (tuple(x.dtype for x in arrays) for arrays in (values, outputs))
+            fuse(self.xp, function, *dtypes)(*values, *outputs)
+        elif outputs is out:
+            for output, result in zip(outputs, function(*values), strict=True):
+                output[...] = result
+        else:
+            out[...] = function(*values)
+        return out
+
+    def kernel(self, name: str, inputs: str, outputs: str, operation: str) -> Any:
+        """A `cupy.ElementwiseKernel`, for work that is not one element at a time."""
+        return elementwise_kernel(self.xp, name, inputs, outputs, operation)
+
+    def refuse_capture(self, stream: Any, reason: str) -> None:
+        if self.gpu and stream.is_capturing():
+            raise RuntimeError(f"This step cannot be captured in a CUDA graph: {reason}")
+
+
+def across(flags: AnyArray, array: AnyArray) -> AnyArray:
+    """Flags for the leading axes of an array, shaped to broadcast against it."""
+    return flags.reshape(flags.shape + (1,) * (array.ndim - flags.ndim))
+
+
+def masked(mask: Any, values: Any) -> Any:
+    return np.where(mask, values, False)  # the zero that widens no dtype
