@@ -253,6 +253,16 @@ def assign(trace: Trace, target: Array, value: Value) -> None:
     trace.dispatch(run, value)
 
 
+def store_result(trace: Trace, target: Value, result: Value) -> None:
+    """Write a ufunc's result to its `out`."""
+    result = as_array(trace, result)
+    if not np.can_cast(result.dtype, target.dtype, "same_kind"):
+        trace.throw(TypeError, f"Cannot cast ufunc output from {result.dtype} to {target.dtype}")
+    if result.shape != target.shape:
+        trace.throw(ValueError, f"an output of shape {target.shape} cannot hold {result.shape}")
+    assign(trace, target, result)
+
+
 def fold(trace: Trace, ufunc: np.ufunc, array: Array, start: Atom, unroll: bool = True) -> Atom:
     """Combine `start` with every element in turn, in `start`'s dtype."""
 
