@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import re
 import sys
@@ -95,7 +96,7 @@ def _has_usable_gpu(output: str) -> bool:
     try:
         require_cupy()
     except ImportError as error:
-        warnings.warn(f'device="auto" uses the CPU. {error}', FallbackWarning, stacklevel=5)
+        warnings.warn(f'device="auto" uses the CPU. {error}', FallbackWarning, stacklevel=6)
         return False
     return True
 
@@ -137,8 +138,12 @@ def is_cupy(value: object) -> bool:
 
 def detached(tensor: Any) -> Any:
     """A tensor that NumPy and CuPy can take: they lack bfloat16 and the float8 types."""
-    is_exotic = tensor.is_floating_point() and str(tensor.dtype)[6:] not in np.sctypeDict
-    return tensor.detach().float() if is_exotic else tensor.detach()
+    return tensor.detach().float() if _is_exotic(tensor.dtype) else tensor.detach()
+
+
+@functools.cache
+def _is_exotic(dtype: Any) -> bool:
+    return dtype.is_floating_point and str(dtype).removeprefix("torch.") not in np.sctypeDict
 
 
 def to_numpy(value: Any) -> np.ndarray[Any, Any]:
@@ -146,7 +151,7 @@ def to_numpy(value: Any) -> np.ndarray[Any, Any]:
     if type(value) is np.ndarray:
         return value
     if is_tensor(value):
-        value = detached(value).numpy(force=True)
+        value = (detached(value) if _is_exotic(value.dtype) else value).numpy(force=True)
     elif is_cupy(value):
         with value.device:  # `get` waits for the current device's stream
             value = value.get()
@@ -161,14 +166,21 @@ def to_numbers(value: Any) -> np.ndarray[Any, Any]:
     return to_numpy(array.tolist()) if array.dtype.hasobject else array
 
 
-def converter(placement: Placement, from_device: bool, copy: bool, upload: Converter) -> Converter:
+def converter(
+    placement: Placement,
+    from_device: bool,
+    copy: bool,
+    upload: Converter,
+    download: Converter = to_numpy,
+    copy_of: Converter = np.ndarray.copy,
+) -> Converter:
     """Turns an engine's array into what the caller gets. Object arrays stay in NumPy."""
     moves = from_device != placement.is_on_gpu
     export = (
-        (to_numpy if from_device else upload) if moves else _view(placement.output, from_device)
+        (download if from_device else upload) if moves else _view(placement.output, from_device)
     )
     if placement.output == "numpy" and not from_device:
-        return np.ndarray.copy if copy else export
+        return copy_of if copy else export
     # A view of a host engine's buffer would be overwritten. A device engine's is already fresh.
     must_copy = copy and not moves and not from_device
     kept: OrderedDict[int, tuple[AnyArray, Any]] = OrderedDict()
@@ -177,7 +189,7 @@ def converter(placement: Placement, from_device: bool, copy: bool, upload: Conve
         if array.dtype.hasobject:
             return array.copy()
         if copy:
-            return export(array.copy() if must_copy else array)
+            return export(copy_of(array) if must_copy else array)
         key = id(array)
         if key not in kept:
             if len(kept) >= _MAX_KEPT:

@@ -83,6 +83,10 @@ class Engine(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def copy_of(self, array: AnyArray) -> AnyArray:
+        """A new array like one of the latest batch's. An engine may have one ready."""
+        return array.copy()
+
     def render(self) -> Any:
         return self.call("render", (), {})
 

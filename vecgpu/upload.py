@@ -1,15 +1,17 @@
-"""Host results to a GPU, all of a step's arrays in one pinned transfer."""
+"""Results to a GPU or from one, all of a step's arrays in one transfer."""
 
 from __future__ import annotations
 
+import math
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from vecgpu.arrays import Placement, require_cupy
+from vecgpu.arrays import Placement, require_cupy, to_numpy
 from vecgpu.batch import AnyArray, Batch, offsets_of
+from vecgpu.engine import Engine
 
 
 class Uploader:
@@ -21,7 +23,7 @@ class Uploader:
 
     def send(self, batch: Batch) -> None:
         resident = batch.resident
-        arrays = list({id(x): x for x in _arrays_of(batch) if not x.dtype.hasobject}.values())
+        arrays = _arrays_of(batch)
         missing = [x for x in arrays if len(resident.get(id(x), ())) < len(x)]
         self._sent = {id(x): (x, y) for x, y in zip(missing, self._upload(missing), strict=True)}
         for array in arrays:
@@ -46,34 +48,67 @@ class Uploader:
         return require_cupy().empty(array.shape, array.dtype)
 
     def _upload(self, arrays: Sequence[AnyArray]) -> list[Any]:
-        offsets = offsets_of([(x.shape, x.dtype) for x in arrays])
-        spans = [slice(start, start + x.nbytes) for x, start in zip(arrays, offsets, strict=False)]
-
-        def pack(into: np.ndarray[Any, Any]) -> None:
-            for array, span in zip(arrays, spans, strict=True):
-                into[span].view(array.dtype).reshape(array.shape)[...] = array
-
+        size = _size_of(arrays)
         # Both libraries keep a pinned block from being reused until its transfer is done.
         if self._placement.output == "torch":
             torch = sys.modules["torch"]
-            pinned = torch.empty(offsets[-1], dtype=torch.uint8, pin_memory=True)
-            pack(pinned.numpy())
+            pinned = torch.empty(size, dtype=torch.uint8, pin_memory=True)
+            _pack(arrays, pinned.numpy())
             block = pinned.to(self._placement.device, non_blocking=True)
             dtypes = [getattr(torch, x.dtype.name) for x in arrays]
         else:
-            cupy, staged = require_cupy(), np.empty(offsets[-1], np.uint8)
-            pack(staged)
+            cupy, staged = require_cupy(), np.empty(size, np.uint8)
+            _pack(arrays, staged)
             with cupy.cuda.Device(self._placement.gpu):
                 block = cupy.array(staged)  # by way of CuPy's own pinned pool
             dtypes = [x.dtype for x in arrays]
-        parts = zip(arrays, spans, dtypes, strict=True)
-        return [block[span].view(dtype).reshape(x.shape) for x, span, dtype in parts]
+        return _views(block, arrays, dtypes)
 
 
-def _arrays_of(batch: Batch) -> Iterator[AnyArray]:
-    yield from (*batch.observations, batch.rewards, batch.terminations, batch.truncations)
+class Downloader:
+    """`send` a batch, and then call this with any of its arrays for a NumPy one of your own."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._sent: dict[int, tuple[AnyArray, Any]] = {}
+
+    def send(self, batch: Batch) -> None:
+        arrays = _arrays_of(batch)
+        with self._engine.active():
+            block = require_cupy().empty(_size_of(arrays), np.uint8)
+            _pack(arrays, block)
+            views = _views(to_numpy(block), arrays, [x.dtype for x in arrays])
+        self._engine.synchronize()  # for a fault
+        self._sent = {id(x): (x, y) for x, y in zip(arrays, views, strict=True)}
+
+    def __call__(self, array: AnyArray) -> Any:
+        return self._sent[id(array)][1].copy() if id(array) in self._sent else to_numpy(array)
+
+
+def _arrays_of(batch: Batch) -> list[AnyArray]:
+    """Each numeric array, once."""
+    arrays = [*batch.observations, batch.rewards, batch.terminations, batch.truncations]
     fields = list(batch.info.values())
     if batch.final:
-        yield from (batch.final.mask, *batch.final.observations)
+        arrays += [batch.final.mask, *batch.final.observations]
         fields += batch.final.info.values()
-    yield from (array for field in fields for array in field if array is not None)
+    arrays += [array for field in fields for array in field if array is not None]
+    return list({id(x): x for x in arrays if not x.dtype.hasobject}.values())
+
+
+def _size_of(arrays: Sequence[AnyArray]) -> int:
+    return offsets_of([(x.shape, x.dtype) for x in arrays])[-1]
+
+
+def _views(block: Any, arrays: Sequence[AnyArray], dtypes: Sequence[Any]) -> list[Any]:
+    """The place of each array in a block of bytes."""
+    starts = offsets_of([(x.shape, x.dtype) for x in arrays])
+    return [
+        block[start : start + math.prod(x.shape) * x.dtype.itemsize].view(dtype).reshape(x.shape)
+        for x, start, dtype in zip(arrays, starts, dtypes, strict=False)
+    ]
+
+
+def _pack(arrays: Sequence[AnyArray], block: AnyArray) -> None:
+    for view, array in zip(_views(block, arrays, [x.dtype for x in arrays]), arrays, strict=True):
+        view[...] = array

@@ -22,7 +22,7 @@ from vecgpu.declared_info import DeclaredInfo
 from vecgpu.engine import Engine
 from vecgpu.info import InfoFormat
 from vecgpu.seeds import read_seeds, split_options
-from vecgpu.upload import Uploader
+from vecgpu.upload import Downloader, Uploader
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
@@ -46,27 +46,33 @@ class VecEnv(VectorEnv):
         self.render_mode = engine.render_mode
 
         self._engine = engine
-        upload = Uploader(settings.placement)
-        self._convert = converter(settings.placement, engine.is_on_device, settings.copy, upload)
-        self._upload = upload if settings.placement.is_on_gpu and not engine.is_on_device else None
+        placement = settings.placement
+        upload, download = Uploader(placement), Downloader(engine)
+        self._convert = converter(
+            placement, engine.is_on_device, settings.copy, upload, download, engine.copy_of
+        )
+        self._leaves_device = engine.is_on_device and not placement.is_on_gpu
+        self._mover: Uploader | Downloader | None = None
+        if engine.is_on_device != placement.is_on_gpu:
+            self._mover = download if self._leaves_device else upload
         declared = DeclaredInfo(info_space, engine) if isinstance(info_space, spaces.Dict) else None
         self._infos = InfoFormat(
             engine.observation_space,
             self._convert,
-            is_dense=settings.placement.output != "numpy" or info_space is not None,
+            is_dense=placement.output != "numpy" or info_space is not None,
             declared=declared,
         )
         leaves = leaves_of(engine.observation_space)
-        self._leaves_device = engine.is_on_device and settings.placement.output == "numpy"
         # A masked reset shows the other copies' observations again. Where such resets are the
         # rule, the caller gets buffers of its own, which wrappers may transform in place.
-        self._shields = settings.autoreset_mode is AutoresetMode.DISABLED and not (
-            settings.copy or self._leaves_device or self._upload
-        )
+        is_disabled = settings.autoreset_mode is AutoresetMode.DISABLED
+        self._shields = is_disabled and not (settings.copy or self._mover)
         self._shown: list[AnyArray] = []
         is_one_array = len(leaves) == 1 and leaves[0].is_numeric and not leaves[0].path
         self._is_one_array = is_one_array and not self._shields
         self._has_declared_info = declared is not None
+        is_converted = settings.copy or engine.is_on_device or placement.output != "numpy"
+        self._is_as_is = self._is_one_array and not is_converted
         self._latest: Batch | None = None
         self._is_stepping = False
 
@@ -130,8 +136,8 @@ class VecEnv(VectorEnv):
         if mask is not None and not engine.is_ready and not mask.all():
             raise ResetNeeded("Every copy needs a reset first: call reset() without a reset_mask")
         batch = self._latest = engine.reset(seeds, mask, options)
-        if self._upload:
-            self._upload.send(batch)
+        if self._mover:
+            self._mover.send(batch)
         return self._observations(batch), self._infos.as_dict(batch)
 
     def step(self, actions: Any) -> StepResult:
@@ -167,10 +173,8 @@ class VecEnv(VectorEnv):
         if self._latest is None:
             raise ResetNeeded("Call reset() before info_struct()")
         self._idle_engine()
-        if self._leaves_device:
-            self.synchronize()
-        elif self._upload:
-            self._upload.send(self._latest)
+        if self._mover:
+            self._mover.send(self._latest)
         return self._infos.as_struct(self._latest)
 
     def render(self) -> Any:
@@ -222,12 +226,12 @@ class VecEnv(VectorEnv):
 
     def _results(self, batch: Batch) -> StepResult:
         self._latest = batch
-        if self._leaves_device:
-            self._engine.synchronize()
-        elif self._upload:
-            self._upload.send(batch)
-        convert = self._convert
         has_info = batch.info or batch.final or self._has_declared_info
+        if self._is_as_is and not has_info:
+            return batch.observations[0], batch.rewards, batch.terminations, batch.truncations, {}
+        if self._mover:
+            self._mover.send(batch)
+        convert = self._convert
         return (
             convert(batch.observations[0]) if self._is_one_array else self._observations(batch),
             convert(batch.rewards),
