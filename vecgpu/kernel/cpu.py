@@ -10,10 +10,13 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
+from vecgpu.arrays import is_tensor, to_numpy
 from vecgpu.batch import AnyArray, Batch
+from vecgpu.compiler.diagnostics import RUN_AS_PYTHON
 from vecgpu.compiler.ir import SMALL_ARRAY, Memory
 from vecgpu.compiler.program import Program
 from vecgpu.engine import Settings, check_none_ended
+from vecgpu.errors import CompileError
 from vecgpu.kernel.build import load_library
 from vecgpu.kernel.machine import Arguments, Machine
 from vecgpu.kernel.source import ELAPSED, GENERATORS
@@ -25,6 +28,8 @@ _PAGE = 4096
 _REFUSED = -1
 # A guess, for the first call. Later ones are timed.
 _NANOSECONDS_PER_COPY = 10
+# From here on, copying an array costs more than telling the kernel where another one is.
+_LARGE_BYTES = 128 << 10
 
 
 class Cpu(Device):
@@ -58,7 +63,26 @@ class CpuMachine(Machine):
     ) -> None:
         super().__init__(program, settings, Cpu(), previous)
         count, names = settings.num_envs, self.source.names
+        if not program.actions:
+            raise CompileError(f"The action space has no numbers in it. To go on, {RUN_AS_PYTHON}.")
         self._staged = [self.device.zeros((count, *c.shape), c.dtype) for c in program.actions]
+
+        # `actions.is_usual`, without the call: at 16 copies each one is a twentieth of a step.
+        first = self._staged[0]
+        self._staged_address = first.ctypes.data
+        self._usual = (first.shape, first.dtype) if self.actions.is_usual(first) else None
+
+        batch = self.batch
+        results = [*batch.observations, batch.rewards, batch.terminations, batch.truncations]
+        self._is_large = any(array.nbytes >= _LARGE_BYTES for array in results + self._staged)
+        self._copied = results if settings.copy else []
+        # The caller's copies of the latest step's results, by the `id` of the original.
+        self.ready_copies: dict[int, AnyArray] = {}
+        # Each row is a `Delivery`, and an empty one ends them.
+        self._deliveries = np.zeros((len(self._copied) + 1, 3), np.int64)
+        for row, array in zip(self._deliveries, self._copied, strict=False):
+            row[1:] = array.ctypes.data, array.nbytes // count
+        self._deliveries_address = ctypes.c_void_p(self._deliveries.ctypes.data)
 
         # All arguments are 8 bytes wide, so an int64 array is the C struct.
         self._struct = np.zeros(len(self.source.arguments), np.int64)
@@ -77,8 +101,8 @@ class CpuMachine(Machine):
     def _load_code(self) -> None:
         library = load_library(self.source.text)
         self._step, self._step_unchecked = library.vg_step, library.vg_step_unchecked
-        self._reset = library.vg_reset
-        for function in (self._step, self._step_unchecked, self._reset):
+        self._step_and_copy, self._reset = library.vg_step_and_copy, library.vg_reset
+        for function in (self._step, self._step_unchecked, self._step_and_copy, self._reset):
             function.restype = ctypes.c_int64
 
     def set_time_limit(self, limit: int) -> None:
@@ -86,11 +110,13 @@ class CpuMachine(Machine):
         self._set({"time_limit": self.time_limit})
 
     def step(self, actions: Any) -> Batch:
-        if self.actions.is_usual(actions):
-            self._staged[0][...] = actions
+        if type(actions) is not np.ndarray or (actions.shape, actions.dtype) != self._usual:
+            actions = self._usual_or_staged(actions)
+        if self._is_large:
+            status = self._step_large(actions)
         else:
-            self._stage(self.actions.shaped(actions))
-        status = self._step(self._address)
+            self._staged[0][...] = actions
+            status = self._step(self._address)
         if status == _REFUSED:
             # The kernel only says that something looks wrong. It may be an ignored action.
             if self.settings.autoreset_mode is AutoresetMode.DISABLED:
@@ -101,14 +127,41 @@ class CpuMachine(Machine):
             raise self._fault(status)
         return self.batch
 
-    def _stage(self, arrays: list[AnyArray]) -> None:
+    def _step_large(self, actions: AnyArray) -> int:
+        """The kernel reads the caller's actions, and its threads make the caller's copies."""
+        staged = self._staged[0]
+        # A view could be of something that the step writes.
+        if not (actions.flags.owndata and actions.flags.c_contiguous):
+            staged[...], actions = actions, staged
+        copies = [np.empty_like(array) for array in self._copied]
+        self._deliveries[:-1, 0] = [array.ctypes.data for array in copies]
+        self.ready_copies = {}
+        name = self.source.names[self.program.actions[0]]
+        try:
+            self._set({name: actions})
+            status: int = self._step_and_copy(self._address, self._deliveries_address)
+        finally:
+            self._set({name: self._staged_address})
+        if status == _REFUSED:
+            staged[...] = actions
+        else:
+            self.ready_copies = dict(zip(map(id, self._copied), copies, strict=True))
+        return status
+
+    def _usual_or_staged(self, actions: Any) -> AnyArray:
+        """The first array of actions. Any others are staged."""
+        if is_tensor(actions) and self.actions.is_usual(array := to_numpy(actions)):
+            return array
+        arrays = self.actions.shaped(actions)
         pairs = zip(arrays, self._staged, strict=True)
         if not all(to.dtype.kind == "f" or np.can_cast(x.dtype, to.dtype) for x, to in pairs):
             arrays = self.actions.checked(arrays, self.ended)
         for array, staged in zip(arrays, self._staged, strict=True):
             staged[...] = array
+        return self._staged[0]
 
     def _launch_reset(self, arguments: Arguments) -> Batch:
+        self.ready_copies = {}
         self._set(arguments)
         if status := self._reset(self._address):
             raise self._fault(status)

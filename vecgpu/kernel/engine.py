@@ -17,6 +17,7 @@ from vecgpu.compiler.values import MISSING
 from vecgpu.engine import Engine, Settings
 from vecgpu.kernel import loans, streams, transfer
 from vecgpu.kernel.copies import Copies
+from vecgpu.kernel.cpu import CpuMachine
 from vecgpu.kernel.machine import Machine
 from vecgpu.kernel.objects import clone, is_atomic, layers
 from vecgpu.kernel.source import ELAPSED, STATUS, Code
@@ -87,6 +88,11 @@ class KernelEngine(Engine):
 
     def active(self) -> AbstractContextManager[object]:
         return self.upkeep.machine.device.active()
+
+    def copy_of(self, array: AnyArray) -> AnyArray:
+        machine = self.upkeep.machine
+        ready = machine.ready_copies.pop(id(array), None) if type(machine) is CpuMachine else None
+        return array.copy() if ready is None else ready
 
     def info_fields(self) -> Fields:
         return self.upkeep.machine.batch.info
