@@ -13,12 +13,15 @@ from collections import deque
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from types import UnionType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.ir import BOOL, FLOAT64, INT64, Atom, Memory, Var
+
+if TYPE_CHECKING:
+    from vecgpu.compiler.packed import Shelf
 
 Value = Any
 Shape = tuple[int, ...]
@@ -76,6 +79,13 @@ class Text(Unusable):
 
 
 @dataclass(frozen=True)
+class Numeral(Symbolic):
+    """`str` of a run-time integer. It can be kept in state, but is otherwise like `Text`."""
+
+    value: int | Scalar
+
+
+@dataclass(frozen=True)
 class Raised(Symbolic):
     """An exception object."""
 
@@ -114,6 +124,8 @@ class Container(Cell):
     """A cell whose contents are other values. `kind` is its Python type."""
 
     kind: type
+    # A proved bound on its length, while a comprehension fills it.
+    limit = math.inf
 
 
 class List(Container):
@@ -139,7 +151,7 @@ class Set(Container):
 
 
 class Dict(Container):
-    """Contents: `Entries`."""
+    """Contents: `Entries`, or `Packed` pairs."""
 
     kind = dict
 
@@ -182,6 +194,16 @@ class Entries(Symbolic):
     values: tuple[Value, ...]
 
 
+@dataclass(frozen=True, eq=False)
+class Packed(Symbolic):
+    """A container's items as rows of a shelf, from `start` on. `length` never exceeds `bound`."""
+
+    shelf: Shelf
+    length: Atom
+    bound: float
+    start: Var | int = 0
+
+
 class Buffer(Cell):
     """An array's elements: a tuple of contents if small, otherwise in `memory`."""
 
@@ -222,6 +244,31 @@ class Array(Symbolic):
         return all(length <= 1 or found == dense for length, found, dense in steps)
 
 
+@dataclass(frozen=True, eq=False)
+class Bounded(Symbolic):
+    """An array whose shape is decided at run time. Only that part of `room` may be touched.
+
+    A window is a slice of fixed width, so it is short only where it passes an end of its array.
+    """
+
+    room: Array
+    lengths: tuple[int | Var, ...]
+    is_window: bool = False
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.room.dtype
+
+
+@dataclass(frozen=True)
+class Span(Symbolic):
+    """A slice with a bound that is decided at run time."""
+
+    start: int | Scalar | None
+    stop: int | Scalar | None
+    step: int | None
+
+
 @dataclass(frozen=True)
 class Sequence(Symbolic):
     """Something to iterate over, such as a run-time `range`. `item` takes a Python `int`."""
@@ -230,12 +277,23 @@ class Sequence(Symbolic):
     item: Callable[[int | Scalar], Value]
     # Refuses if the container has been resized since `length` was taken.
     verify: Callable[[], object] = lambda: None
+    # In its place, for a container that may be resized: whether it still has this item.
+    has: Callable[[int | Scalar], Atom] | None = None
+    # A proved bound on a run-time length.
+    bound: float = math.inf
+
+
+@dataclass(frozen=True, eq=False)
+class Stream(Symbolic):
+    """Items that come one after another, as from a generator. See `iteration.each`."""
+
+    run: Callable[[Callable[[Value], None], Any], None]
 
 
 class Iterator(Cell):
     """The result of `zip` and its like. It goes stale once consumed."""
 
-    def __init__(self, sequence: Sequence) -> None:
+    def __init__(self, sequence: Sequence | Stream) -> None:
         super().__init__()
         self.sequence = sequence
 
@@ -251,6 +309,15 @@ class Lazy(Symbolic):
 class Method(Symbolic):
     function: Value
     receiver: Value
+
+
+_STANDS_FOR: dict[type, type] = {
+    Array: np.ndarray,
+    Bounded: np.ndarray,
+    Span: slice,
+    Text: str,
+    Numeral: str,
+}
 
 
 def dense_strides(shape: Shape) -> Shape:
@@ -294,8 +361,7 @@ def kind_of(value: Value) -> type:
         return value.cls
     if value is GENERATOR:
         return np.random.Generator
-    stands_for: dict[type, type] = {Array: np.ndarray, Text: str}
-    return stands_for.get(type(value), type(value))
+    return _STANDS_FOR.get(type(value), type(value))
 
 
 def dtype_of(kind: type) -> np.dtype[Any]:
