@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from vecgpu.compiler import ir
-from vecgpu.compiler.diagnostics import TooLarge
+from vecgpu.compiler.diagnostics import Location, TooLarge
 from vecgpu.compiler.ir import BOOL, INT64, Atom, Memory, Var
 
 MAX_STATEMENTS = 100_000
@@ -41,6 +41,9 @@ class Builder:
     def __init__(self) -> None:
         self.block: list[ir.Statement] = []
         self.negations: dict[Var, Var] = {}
+        self.definitions: dict[Var, ir.Compute] = {}
+        # The calls that lead to the line that is being traced.
+        self.stack: list[Location] = []
         self._computed: dict[Hashable, Var] = {}
         self._emitted = 0
 
@@ -51,6 +54,7 @@ class Builder:
                 f"The kernel would exceed the limit of {MAX_STATEMENTS:,} operations",
                 "Keep large collections in NumPy arrays, not in lists",
             )
+        statement.origin = self.stack[-1] if self.stack else None
         self.block.append(statement)
 
     @contextmanager
@@ -159,8 +163,9 @@ class Builder:
     def _compute(self, name: str, dtype: np.dtype[Any], args: tuple[Atom, ...]) -> Var:
         key = (name, dtype, *map(_key, args))
         if key not in self._computed:
-            self._computed[key] = Var(dtype)
-            self.emit(ir.Compute(self._computed[key], name, args))
+            target = self._computed[key] = Var(dtype)
+            self.definitions[target] = ir.Compute(target, name, args)
+            self.emit(self.definitions[target])
         return self._computed[key]
 
 

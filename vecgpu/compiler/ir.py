@@ -13,6 +13,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from vecgpu.compiler.diagnostics import Location
+
 BOOL = np.dtype(np.bool_)
 UINT8 = np.dtype(np.uint8)
 INT64 = np.dtype(np.int64)
@@ -48,8 +50,14 @@ class Memory:
         return math.prod(self.shape)
 
 
+class Traced:
+    """A statement, and the line of Python that it came from."""
+
+    origin: Location | None = None
+
+
 @dataclass(eq=False)
-class Compute:
+class Compute(Traced):
     """`target = op(*args)`. No op traps or has an effect, whatever its arguments."""
 
     target: Var
@@ -58,7 +66,7 @@ class Compute:
 
 
 @dataclass(eq=False)
-class Draw:
+class Draw(Traced):
     """A call that advances or reseeds the copy's generator."""
 
     target: Var | None
@@ -69,19 +77,19 @@ class Draw:
 
     @property
     def may_update_arguments(self) -> bool:
-        """Only an op that is a template, such as `up_to<8>`, takes any by reference."""
-        return "<" in self.op
+        """Narrow integers are cut from a store of bits, which goes by reference."""
+        return self.op.startswith("up_to<")
 
 
 @dataclass(eq=False)
-class Load:
+class Load(Traced):
     target: Var
     memory: Memory
     index: Atom
 
 
 @dataclass(eq=False)
-class Store:
+class Store(Traced):
     memory: Memory
     index: Atom
     value: Atom
@@ -90,20 +98,20 @@ class Store:
 
 
 @dataclass(eq=False)
-class Fault:
+class Fault(Traced):
     """Ends the call. The code indexes the program's table of faults."""
 
     code: int
 
 
 @dataclass(eq=False)
-class If:
+class If(Traced):
     condition: Var
     body: list[Statement] = field(default_factory=list)
 
 
 @dataclass(eq=False)
-class For:
+class For(Traced):
     """Runs its body for each index below a fixed count."""
 
     index: Var
@@ -112,21 +120,21 @@ class For:
 
 
 @dataclass(eq=False)
-class Block:
+class Block(Traced):
     """A jump to a block continues after it."""
 
     body: list[Statement] = field(default_factory=list)
 
 
 @dataclass(eq=False)
-class Loop:
+class Loop(Traced):
     """A jump to a loop restarts it. Its body always ends in a jump or a fault."""
 
     body: list[Statement] = field(default_factory=list)
 
 
 @dataclass(eq=False)
-class Jump:
+class Jump(Traced):
     """Runs its body, which sets the variables that the destination expects, and jumps."""
 
     destination: Block | Loop

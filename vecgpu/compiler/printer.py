@@ -1,17 +1,23 @@
 """IR to C++. One text serves the CPU and CUDA; the runtime headers give it its meaning.
 
-Nothing that a user wrote reaches the text, except numbers.
+Nothing that a user wrote reaches the text that is compiled, except numbers.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import linecache
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, cast
 
 import numpy as np
 
 from vecgpu.compiler import ir
+from vecgpu.compiler.diagnostics import Location
 from vecgpu.compiler.ir import FLOAT32, FLOAT64, Atom, Memory, Var
+
+_LABEL = re.compile(r" *(label\d+):;")
 
 
 def c_type(dtype: np.dtype[Any]) -> str:
@@ -28,16 +34,23 @@ def literal(value: np.generic) -> str:
     return item.hex() if np.isfinite(item) else f"bit_cast<f64>({np.float64(item).view('u8')}ull)"
 
 
-def print_body(body: list[ir.Statement], buffers: Mapping[Memory, str], packs: int = 0) -> str:
+def print_body(
+    body: list[ir.Statement],
+    buffers: Mapping[Memory, str],
+    packs: int = 0,
+    is_annotated: bool = False,
+) -> str:
     """A function's body. It sees `b`, the buffers, and `i`, the (first) copy's index.
 
     An if-converted body is printed for a number of packs, their statements interleaved.
     """
-    return _Printer(buffers, packs).function(body)
+    return _Printer(buffers, packs, is_annotated).function(body)
 
 
 class _Printer:
-    def __init__(self, buffers: Mapping[Memory, str], packs: int) -> None:
+    def __init__(self, buffers: Mapping[Memory, str], packs: int, is_annotated: bool) -> None:
+        self._is_annotated = is_annotated
+        self._origin: Location | None = None
         self._buffers = buffers
         self._packs = packs
         self._pack = 0
@@ -47,13 +60,15 @@ class _Printer:
 
     def function(self, body: list[ir.Statement]) -> str:
         self._block(body, 1)
-        return "\n".join([*self._declarations, *self._lines])
+        return "\n".join([*self._declarations, *_without_idle_jumps(self._lines)])
 
     def _block(self, body: list[ir.Statement], depth: int) -> None:
         def line(text: str) -> None:
             self._lines.append("  " * depth + text)
 
         for statement in _in_fours(body) if self._packs else body:
+            if self._is_annotated and not isinstance(statement, tuple | ir.Block | ir.Jump):
+                self._annotate(statement.origin, line)
             match statement:
                 case tuple():
                     line(" ".join(self._store_four(statement) + ";" for _ in self._each_pack()))
@@ -73,6 +88,14 @@ class _Printer:
                     line(f"goto {self._label(statement.destination)};")
                 case _:
                     line(" ".join(self._simple(statement) + ";" for _ in self._each_pack()))
+
+    def _annotate(self, origin: Location | None, line: Callable[[str], None]) -> None:
+        if origin is not None and origin != self._origin:
+            self._origin = origin
+            text = linecache.getline(origin.file, origin.line).strip()
+            comment = f"{os.path.basename(origin.file)}:{origin.line}: {text}"
+            # It must stay one comment, which a backslash at its end would continue.
+            line("// " + "".join(filter(str.isprintable, comment)).rstrip("\\ "))
 
     def _each_pack(self) -> Iterator[None]:
         for pack in range(max(self._packs, 1)):
@@ -174,6 +197,17 @@ class _Printer:
             name = self._names[key] = f"v{len(self._names)}"
             self._declarations.append(f"  {kind} {name} = 0;")
         return self._names[key]
+
+
+def _without_idle_jumps(lines: list[str]) -> list[str]:
+    """Drop each `goto` that leads to the next line, and then the labels that nothing leads to."""
+    kept: list[str] = []
+    for line in lines:
+        if kept and (label := _LABEL.fullmatch(line)) and kept[-1].strip() == f"goto {label[1]};":
+            kept.pop()
+        kept.append(line)
+    used = set(re.findall(r"^ *goto (\w+);", "\n".join(kept), re.MULTILINE))
+    return [line for line in kept if not (label := _LABEL.fullmatch(line)) or label[1] in used]
 
 
 def _in_fours(body: list[ir.Statement]) -> Iterator[ir.Statement | tuple[ir.Store, ...]]:
