@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import importlib.util
 import os
 import platform
 import shlex
@@ -18,6 +19,7 @@ from vecgpu.kernel import cache
 
 FLAGS = (
     *("-std=c++17", "-O2", "-ftree-vectorize", "-w", "-fno-exceptions", "-fno-rtti"),
+    "-fno-threadsafe-statics",  # with those two, nothing needs C++'s own library
     *("-shared", "-fPIC", "-fvisibility=hidden", "-pthread"),
     "-march=native" if platform.machine().lower() in ("x86_64", "amd64") else "-mcpu=native",
     # Python rounds after every operation, and calls `pow` even for a square.
@@ -30,7 +32,7 @@ class NoCompiler(CompileError):
 
 
 def load_library(text: str) -> ctypes.CDLL:
-    command = _compiler()
+    command = find_compiler()
     key = cache.key_for(text, _fingerprint(command), *FLAGS)
     try:
         return ctypes.CDLL(str(cache.find(key) or cache.add(key, _compile(command, text))))
@@ -41,18 +43,21 @@ def load_library(text: str) -> ctypes.CDLL:
         ) from error
 
 
-def _compiler() -> tuple[str, ...]:
+def find_compiler() -> tuple[str, ...]:
     chosen = shlex.split(os.environ.get("CXX", ""))
     for name in chosen[:1] or ("c++", "g++", "clang++"):
         if path := shutil.which(name):
             return (path, *chosen[1:])
+    if not chosen and (zig := importlib.util.find_spec("ziglang")) and zig.origin:
+        return str(Path(zig.origin).with_name("zig")), "cc"
     raise _no_compiler(f"CXX names {chosen[0]}, which is missing" if chosen else "none is on PATH")
 
 
 def _no_compiler(cause: str) -> NoCompiler:
     return NoCompiler(
         f"Kernels for the CPU need a C++ compiler, and {cause}. "
-        f"Install g++ or clang++, or set CXX, or {RUN_AS_PYTHON}."
+        f'Install g++ or clang++, or vecgpu\'s "compiler" extra (pip install ziglang), or set CXX, '
+        f"or {RUN_AS_PYTHON}."
     )
 
 
