@@ -155,7 +155,7 @@ class Machine(ABC):
             "seeds": self.store.arrays[ELAPSED],  # a stand-in: it is read only if it is given
         }
         arguments |= {names.get(c, str(c.key)): array for c, array in self.store.arrays.items()}
-        arguments |= {names[table]: array for table, array in self._tables.items()}
+        arguments |= {names[table]: array for table, array in self.tables.items()}
         last = zip(self.program.observations, self.batch.observations, strict=True)
         return arguments | self.outputs | {"last_" + names[column]: array for column, array in last}
 
@@ -181,7 +181,7 @@ class Machine(ABC):
             self.store.arrays.update({column: previous.store.arrays[column] for column in kept})
         wanted = [STATUS, ELAPSED, GENERATORS, *self.program.state_columns]
         self.store.add(column for column in wanted if column not in kept)
-        self._tables = {
+        self.tables = {
             table: self.device.upload(
                 data.astype(storage_dtype(table, self.settings.precision), copy=False)
             )
