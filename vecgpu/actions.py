@@ -11,18 +11,20 @@ from gymnasium import Space
 from gymnasium.spaces import Discrete
 
 from vecgpu.arrays import to_numbers, to_numpy
-from vecgpu.batch import AnyArray, Leaf, Mask, flatten, leaves_of
+from vecgpu.batch import AnyArray, Leaf, Mask, Path, flatten, leaves_of, path_name
 
 Bounds = tuple[np.ndarray[Any, Any], np.ndarray[Any, Any]]
 
 
 class ActionReader:
-    def __init__(self, space: Space[Any], num_envs: int) -> None:
+    def __init__(self, space: Space[Any], num_envs: int, path: Path = ()) -> None:
+        """`path` is where messages say that these actions are, within the caller's."""
         self.space = space
-        self.leaves = leaves_of(space)
+        self.leaves = leaves_of(space, path)
+        self._name = path_name("actions", path)
         self.num_envs = num_envs
         self._bounds = [bounds_of(leaf) if leaf.is_numeric else None for leaf in self.leaves]
-        whole = [leaf for leaf in self.leaves if leaf.is_numeric and not leaf.path]
+        whole = [leaf for leaf in self.leaves if leaf.is_numeric and leaf.path == path]
         self._usual = ((num_envs, *whole[0].shape), whole[0].dtype) if whole else None
         is_discrete = isinstance(space, Discrete)
         self._range = [int(bound) for bound in bounds_of(whole[0])] if is_discrete else None
@@ -44,7 +46,7 @@ class ActionReader:
         self, actions: Any, as_array: Callable[[Any], AnyArray] = to_numpy
     ) -> list[AnyArray]:
         """One array for each leaf, of the right shape and of any real dtype."""
-        values = flatten(self.space, actions, "actions")
+        values = flatten(self.space, actions, self._name)
         return [self._shaped(*pair, as_array) for pair in zip(self.leaves, values, strict=True)]
 
     def checked(self, arrays: list[AnyArray], ignored: Callable[[], Mask]) -> list[AnyArray]:

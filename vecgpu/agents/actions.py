@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
 from vecgpu.actions import ActionReader, Bounds, bounds_of, cast_and_judge
 from vecgpu.agents.padding import corner
@@ -30,7 +29,7 @@ class AgentActions:
     def _readers(self) -> list[ActionReader]:
         """One for each agent, whose messages name it."""
         pairs = zip(self._roster.agents, self._roster.action_spaces, strict=True)
-        return [ActionReader(spaces.Dict([pair]), self._num_worlds) for pair in pairs]
+        return [ActionReader(space, self._num_worlds, (agent,)) for agent, space in pairs]
 
     def stacked(
         self, actions: Any, as_array: Callable[[Any], AnyArray], alive: Callable[[], AnyArray]
@@ -44,7 +43,10 @@ class AgentActions:
             )
         if actions.keys() != roster.index.keys():
             actions = self._completed(actions, to_numpy(alive()).reshape(self._num_worlds, -1))
-        own = [reader.shaped(actions, as_array) for reader in self._readers]
+        own = [
+            reader.shaped(actions[agent], as_array)
+            for agent, reader in zip(roster.agents, self._readers, strict=True)
+        ]
         return [
             self._stack(group, at, [own[member][at] for member in group.members])
             for group, at in self.leaves
@@ -68,7 +70,7 @@ class AgentActions:
         """Raises for the first bad action that is not ignored, if there is one."""
         acts = alive.reshape(self._num_worlds, -1)[:, group.members]
         culprits = is_bad.reshape(*acts.shape, -1).any(axis=2) & acts
-        for place in np.flatnonzero(culprits.any(axis=0)):
+        for place in np.flatnonzero(culprits.any(axis=0)).tolist():
             own = array[(slice(None), place, *group.corners[at].get(place, ()))]
             self._readers[group.members[place]].check_leaf(at, own, ~acts[:, place])
 

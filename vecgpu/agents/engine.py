@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from vecgpu.agents.actions import AgentActions
 from vecgpu.agents.roster import Roster, space_of
-from vecgpu.arrays import to_numpy
+from vecgpu.arrays import to_numbers, to_numpy
 from vecgpu.batch import AnyArray
 from vecgpu.engine import Engine, Settings
 
@@ -42,6 +43,13 @@ class AgentEngine(Engine):
         """Any array-like, on any device, as this engine's kind of array. Called when `active`."""
         return to_numpy(value)
 
-    def state(self) -> AnyArray:
-        """A new array with each world's global state."""
-        return self.as_array(np.stack([to_numpy(state) for state in self.call("state", (), {})]))
+    def state(self) -> Any:
+        """Each world's global state: a new array, or a dict of them."""
+        states = self.call("state", (), {})
+        with self.active():
+            return self._stacked(states)
+
+    def _stacked(self, states: Sequence[Any]) -> Any:
+        if isinstance(states[0], Mapping):
+            return {key: self._stacked([state[key] for state in states]) for key in states[0]}
+        return self.as_array(np.stack([to_numbers(state) for state in states]))

@@ -11,14 +11,13 @@ import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
 from vecgpu.actions import bounds_of
-from vecgpu.agents.engine import AgentEngine
 from vecgpu.agents.indicator import Indicator
+from vecgpu.agents.infos import RowInfos
 from vecgpu.agents.roster import Roster
 from vecgpu.agents.worlds import Worlds
 from vecgpu.arrays import to_numpy
 from vecgpu.batch import AnyArray, Batch, Fields, Mask
 from vecgpu.engine import Engine
-from vecgpu.pool.info_table import InfoTable
 from vecgpu.seeds import Seeds
 from vecgpu.vec_env import VecEnv
 
@@ -33,7 +32,8 @@ class FlatVecEnv(VecEnv):
     def __init__(self, worlds: Worlds, agent_indicator: bool) -> None:
         self._worlds = worlds
         is_stepping = worlds._is_stepping
-        super().__init__(_Rows(worlds.engine, agent_indicator), worlds.declared_info)
+        self._rows = _Rows(worlds, agent_indicator)
+        super().__init__(self._rows, worlds.declared_info)
         self._is_stepping = is_stepping
         self.num_worlds = worlds.num_envs
         self.possible_agents = list(worlds.engine.roster.agents)
@@ -42,6 +42,19 @@ class FlatVecEnv(VecEnv):
     def alive(self) -> Any:
         """The rows that act next. The others' actions are ignored, and their steps are no data."""
         return self._worlds.alive()
+
+    def reset(
+        self, *, seed: Any = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        """World i gets `seed + i`. From a list with one seed for each row, its first row's."""
+        if np.shape(seed.tolist() if hasattr(seed, "tolist") else seed) == (self.num_worlds,):
+            seed = [own for own in seed for _ in self.possible_agents]
+        return super().reset(seed=seed, options=options)
+
+    def info_struct(self) -> tuple[Any, ...]:
+        latest = self._worlds._latest  # another view may have taken the latest step
+        self._latest = latest and self._rows.shown(latest)
+        return super().info_struct()
 
     @property
     def closed(self) -> bool:
@@ -66,9 +79,10 @@ class FlatVecEnv(VecEnv):
 class _Rows(Engine):
     """Shows an `AgentEngine`'s rows as copies. It mostly hands on that engine's own batch."""
 
-    def __init__(self, engine: AgentEngine, agent_indicator: bool) -> None:
+    def __init__(self, worlds: Worlds, agent_indicator: bool) -> None:
+        self._worlds = worlds
+        self._engine = engine = worlds.engine
         _check_paddable(engine.roster)
-        self._engine = engine
         self._agents = len(engine.roster)
         self._indicator = Indicator(engine) if agent_indicator else None
         observed = self._indicator.space if self._indicator else engine.observation_space
@@ -78,7 +92,7 @@ class _Rows(Engine):
             replace(engine.settings, num_envs=rows), observed, engine.action_space, engine
         )
         self.is_ready, self.mode, self.is_on_device = is_ready, engine.mode, engine.is_on_device
-        self._infos, self._final_infos = InfoTable(rows, {}), InfoTable(rows, {})
+        self._infos, self._final_infos = RowInfos(rows, self._agents), RowInfos(rows, self._agents)
         # For each leaf in which some agent has fewer choices: its own bounds, and the padded ones.
         self._narrower: dict[int, list[AnyArray]] = {}
         pairs = zip(self.actions.leaves, engine.agent_actions.bounds, strict=True)
@@ -98,16 +112,16 @@ class _Rows(Engine):
     def reset(self, seeds: Seeds, mask: Mask | None, options: dict[str, Any] | None) -> Batch:
         seeds = seeds[:: self._agents] if isinstance(seeds, list) else seeds
         worlds = None if mask is None else self._worlds_of(mask)
-        return self._shown(self._engine.reset(seeds, worlds, options))
+        return self.shown(self._engine.reset(seeds, worlds, options))
 
     def step(self, actions: Any) -> Batch:
-        return self._shown(self._engine.step(self._read(actions)))
+        return self.shown(self._engine.step(self._read(actions)))
 
     def step_async(self, actions: Any) -> None:
         self._engine.step_async(self._read(actions))
 
     def step_wait(self, timeout: float | None) -> Batch:
-        return self._shown(self._engine.step_wait(timeout))
+        return self.shown(self._engine.step_wait(timeout))
 
     def info_fields(self) -> Fields:
         if self._engine.has_infos_by_agent:
@@ -184,14 +198,15 @@ class _Rows(Engine):
         worlds: Mask = marked.any(axis=1) & ~goes_on
         return worlds
 
-    def _shown(self, batch: Batch) -> Batch:
+    def shown(self, batch: Batch) -> Batch:
+        self._worlds._latest = batch
         has_own_infos, indicator = self._engine.has_infos_by_agent, self._indicator
         if not has_own_infos and indicator is None:
             return batch
         batch, final = replace(batch), batch.final
         if has_own_infos:
-            batch.info = self._merged(batch.info, self._infos)
-            final = final and final._replace(info=self._merged(final.info, self._final_infos))
+            batch.info = self._infos.merged(batch.info)
+            final = final and final._replace(info=self._final_infos.merged(final.info))
         if indicator:
             batch.observations = indicator.marked(batch.observations, "latest")
             final = final and final._replace(
@@ -199,16 +214,6 @@ class _Rows(Engine):
             )
         batch.final = final
         return batch
-
-    def _merged(self, by_agent: Fields, table: InfoTable) -> Fields:
-        table.clear()
-        own: dict[Any, Fields] = {}
-        for path, field in by_agent.items():
-            if len(path) > 1:
-                own.setdefault(path[0], {})[path[1:]] = field
-        for agent, fields in own.items():
-            table.merge(slice(agent, self.settings.num_envs, self._agents), fields)
-        return table.fields
 
 
 def _check_paddable(roster: Roster) -> None:

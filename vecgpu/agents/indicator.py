@@ -45,7 +45,7 @@ class Indicator:
         """With copy=False, each `role` has its own buffer."""
         engine, given = self._engine, self._given
         is_part = isinstance(given, spaces.Dict | spaces.Tuple)
-        shape = (engine.settings.num_envs, self._count)
+        shape: tuple[int, ...] = (engine.settings.num_envs, self._count)
         shape += (self._count,) if is_part else self.space.shape or ()
         with engine.active():
             if role not in self._buffers or (engine.settings.copy and engine.is_on_device):

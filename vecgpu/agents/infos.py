@@ -1,4 +1,4 @@
-"""Infos by agent, from an engine's infos of either form."""
+"""Infos by agent from an engine's rows, and rows from an engine's infos by agent."""
 
 from __future__ import annotations
 
@@ -6,14 +6,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from gymnasium import spaces
 
 from vecgpu.agents.engine import AgentEngine
+from vecgpu.agents.padding import corner
 from vecgpu.agents.views import columns, leaves_by_agent
 from vecgpu.arrays import Converter, to_numpy
-from vecgpu.batch import AnyArray, Batch, Field, Fields, Final
+from vecgpu.batch import AnyArray, Batch, Field, Fields, Final, Path
 from vecgpu.declared_info import DeclaredInfo
 from vecgpu.info import InfoFormat, struct_of
+from vecgpu.pool.info_table import InfoTable
 
 
 class AgentInfoFormat(InfoFormat):
@@ -27,7 +30,13 @@ class AgentInfoFormat(InfoFormat):
         self._one_agents = info_space if isinstance(info_space, spaces.Dict) else None
         declared = None
         if self._one_agents is not None:
-            each = spaces.Dict([(at, self._one_agents) for at in range(len(self._roster))])
+            if self._one_agents.spaces.keys() == self._roster.index.keys():
+                raise ValueError(
+                    "info_space describes one agent's info, and holds for all. Leave out the "
+                    "agents' names."
+                )
+            indices: Any = range(len(self._roster))
+            each = spaces.Dict([(at, self._one_agents) for at in indices])
             declared = DeclaredInfo(each if engine.has_infos_by_agent else self._one_agents, engine)
         super().__init__(engine.observation_space, convert, is_dense, declared)
         self._formats = [
@@ -61,7 +70,7 @@ class AgentInfoFormat(InfoFormat):
         structs = [own.as_struct(replace(batch, info=info)) for own, info in parts]
         return struct_of(self._roster.agents, structs)
 
-    def space(self, fields: Fields, path: Any = ()) -> spaces.Dict:
+    def space(self, fields: Fields, path: Path = ()) -> spaces.Dict:
         pairs = zip(self._formats, self._by_agent(fields, lambda array: array), strict=True)
         each = [
             own.space(info) if self._one_agents is None else self._one_agents for own, info in pairs
@@ -85,3 +94,41 @@ class AgentInfoFormat(InfoFormat):
                 agent: Any = path[0]
                 result[agent][path[1:]] = Field(*[convert(x) for x in field if x is not None])
         return result
+
+
+class RowInfos(InfoTable):
+    """The other way: infos by agent as rows. Arrays of unlike sizes are padded with zeros."""
+
+    def __init__(self, num_rows: int, num_agents: int) -> None:
+        super().__init__(num_rows, {})
+        self._num_agents = num_agents
+
+    def merged(self, by_agent: Fields) -> Fields:
+        by_key: dict[Path, dict[Any, Field]] = {}
+        for path, field in by_agent.items():
+            if len(path) > 1:
+                by_key.setdefault(path[1:], {})[path[0]] = field
+        self.clear()
+        agents: dict[Any, Fields] = {}
+        for path, fields in by_key.items():
+            for agent, field in self._padded(path, fields).items():
+                agents.setdefault(agent, {})[path] = field
+        for agent, own in agents.items():
+            self.merge(slice(agent, None, self._num_agents), own)
+        return self.fields
+
+    def _padded(self, path: Path, fields: dict[Any, Field]) -> dict[Any, Field]:
+        arrays: list[Any] = [values for _, values in fields.values()]
+        shapes = {() if values is None else values.shape for values in arrays}
+        if len(shapes) == 1 or len(set(map(len, shapes))) > 1:
+            return fields
+        shape = tuple(map(max, *shapes))
+        known = self.fields[path].values if path in self.fields else None
+        if known is not None and known.shape[1:] != shape[1:]:
+            del self.fields[path]  # from before the largest was first reported
+        padded = {}
+        for (agent, (mask, _)), values in zip(fields.items(), arrays, strict=True):
+            whole = np.zeros(shape, values.dtype)
+            whole[corner(values.shape)] = values
+            padded[agent] = Field(mask, whole)
+        return padded

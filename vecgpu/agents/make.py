@@ -71,8 +71,8 @@ def make_parallel_vec(
     )
     if mode == "vector_entry_point":
         raise ValueError('PettingZoo envs have no vector entry point. Use "sync" or "async".')
-    if settings.observation_mode != "same":
-        raise ValueError('Worlds must have the same spaces, so observation_mode must be "same"')
+    if settings.observation_mode not in ("same", "different"):
+        raise ValueError('observation_mode must be "same" or "different" for many agents')
     try:
         return ParallelVecEnv(_engine(mode, recipe, settings), info_space)
     except BaseException:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from vecgpu.batch import AnyArray, Leaf, leaves_of
 _KINDS = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
-def kind_of(space: Space[Any]) -> Hashable:
+def kind_of(space: Space[Any]) -> tuple[Any, ...]:
     """Spaces of one kind can be padded to one space."""
     if isinstance(space, spaces.Dict):
         return dict, *((key, kind_of(part)) for key, part in space.spaces.items())
@@ -25,7 +25,7 @@ def kind_of(space: Space[Any]) -> Hashable:
     return type(space), repr(space)
 
 
-def corner(shape: tuple[int, ...]) -> tuple[slice, ...]:
+def corner(shape: tuple[int, ...]) -> tuple[Any, ...]:
     """Where a value of this shape lies in a padded one."""
     return tuple(map(slice, shape))
 
@@ -36,17 +36,18 @@ def padded(alike: Sequence[Space[Any]], shows_padding: bool) -> Space[Any]:
     if len(alike) == 1:
         return first
     leaves = zip(*map(leaves_of, alike), strict=True)
-    return with_leaves(first, iter([_padded_leaf(own, shows_padding) for own in leaves]))
+    return _with_leaves(first, iter([_padded_leaf(own, shows_padding) for own in leaves]))
 
 
-def with_leaves(space: Space[Any], leaves: Any) -> Space[Any]:
+def _with_leaves(space: Space[Any], leaves: Iterator[Space[Any]]) -> Space[Any]:
     """A space that is arranged as this one, with the next of `leaves` for each of its own."""
     if isinstance(space, spaces.Dict):
-        return spaces.Dict([(key, with_leaves(part, leaves)) for key, part in space.spaces.items()])
+        return spaces.Dict(
+            [(key, _with_leaves(part, leaves)) for key, part in space.spaces.items()]
+        )
     if isinstance(space, spaces.Tuple):
-        return spaces.Tuple([with_leaves(part, leaves) for part in space.spaces])
-    leaf: Space[Any] = next(leaves)
-    return leaf
+        return spaces.Tuple([_with_leaves(part, leaves) for part in space.spaces])
+    return next(leaves)
 
 
 def _padded_leaf(leaves: Sequence[Leaf], shows_padding: bool) -> Space[Any]:
@@ -56,14 +57,17 @@ def _padded_leaf(leaves: Sequence[Leaf], shows_padding: bool) -> Space[Any]:
     shape = tuple(map(max, zip(*(leaf.shape for leaf in leaves), strict=True)))
     if isinstance(space, spaces.MultiBinary):
         return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
-    lows, highs = (np.ma.masked_all((len(leaves), *shape), first.dtype) for _ in range(2))
-    for at, leaf in enumerate(leaves):
-        own = (at, *corner(leaf.shape))
-        lows[own], highs[own] = _bounds(leaf)
+    low, high = np.zeros(shape, first.dtype), np.zeros(shape, first.dtype)
+    holders = np.zeros(shape, int)
+    for leaf in leaves:
+        own, (least, greatest) = corner(leaf.shape), bounds_within(leaf)
+        low[own] = np.where(holders[own], np.minimum(low[own], least), least)
+        high[own] = np.where(holders[own], np.maximum(high[own], greatest), greatest)
+        holders[own] += 1
     if shows_padding:
-        lows, highs = lows.filled(0), highs.filled(0)
-    # An element that nobody has, as when 2x3 and 3x2 make 3x3, is zero.
-    low, high = np.ma.filled(lows.min(0), 0), np.ma.filled(highs.max(0), 0)
+        is_padding, zero = holders < len(leaves), np.zeros((), first.dtype)
+        np.minimum(low, zero, out=low, where=is_padding)
+        np.maximum(high, zero, out=high, where=is_padding)
     dtype: Any = first.dtype
     if isinstance(space, spaces.Discrete):
         return spaces.Discrete(int(high) - int(low) + 1, start=int(low), dtype=dtype)
@@ -72,6 +76,7 @@ def _padded_leaf(leaves: Sequence[Leaf], shows_padding: bool) -> Space[Any]:
     return spaces.Box(low, high, shape, dtype)
 
 
-def _bounds(leaf: Leaf) -> tuple[AnyArray, AnyArray]:
+def bounds_within(leaf: Leaf) -> tuple[AnyArray, AnyArray]:
+    """The least and greatest value that a numeric space contains."""
     box: Any = leaf.space
     return leaf.discrete_bounds() or (box.low, box.high)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
@@ -31,6 +32,8 @@ class ParallelVecEnv:
         self._worlds = Worlds(engine, info_space)
         self._roster = engine.roster
         self._batched: dict[tuple[str, Hashable], Space[Any]] = {}
+        # With copy=False: by role, the arrays that were last split, and their views.
+        self._kept: dict[str, tuple[list[Any], list[Any]]] = {}
         self.num_envs = self._worlds.num_envs
         self.possible_agents = list(self._roster.agents)
         self.metadata = self._worlds.metadata
@@ -53,7 +56,7 @@ class ParallelVecEnv:
     @property
     def alive(self) -> ByAgent:
         """For each agent, the worlds in which it acts next."""
-        return self._by_agent(self._worlds.alive())
+        return self._by_agent("alive", self._worlds.alive())
 
     @property
     def vectorization_mode(self) -> str:
@@ -95,6 +98,11 @@ class ParallelVecEnv:
 
         World i is seeded `seed + i`, or `seed[i]`. Without a seed, its stream continues.
         """
+        if isinstance(options, Mapping) and isinstance(options.get("reset_mask"), Mapping):
+            raise TypeError(
+                "reset_mask needs one flag for each world, not a dict by agent. The worlds that "
+                "have ended are `sum(envs.alive.values()) == 0`."
+            )
         observations, infos = self._worlds.reset(seed=seed, options=options)
         return self._observations(observations), infos
 
@@ -171,12 +179,21 @@ class ParallelVecEnv:
             self._batched[role, agent] = batch_space(single, self.num_envs)
         return self._batched[role, agent]
 
-    def _by_agent(self, rows: Any) -> ByAgent:
-        return dict(zip(self._roster.agents, columns(rows, len(self._roster)), strict=True))
+    def _views(self, role: str, arrays: list[Any], split: Callable[[], list[Any]]) -> list[Any]:
+        if self._worlds.engine.settings.copy:
+            return split()
+        if role not in self._kept or not all(map(operator.is_, arrays, self._kept[role][0])):
+            self._kept[role] = arrays, split()
+        return self._kept[role][1]
+
+    def _by_agent(self, role: str, rows: Any) -> ByAgent:
+        views = self._views(role, [rows], lambda: columns(rows, len(self._roster)))
+        return dict(zip(self._roster.agents, views, strict=True))
 
     def _observations(self, rows: Any) -> ByAgent:
         roster = self._roster
-        leaves = leaves_by_agent(roster, flatten(self._worlds.single_observation_space, rows, ""))
+        arrays = flatten(self._worlds.single_observation_space, rows, "")
+        leaves = self._views("observations", arrays, lambda: leaves_by_agent(roster, arrays))
         parts = zip(roster.agents, roster.observation_spaces, leaves, strict=True)
         return {agent: nest(space, iter(own)) for agent, space, own in parts}
 
@@ -185,8 +202,8 @@ class ParallelVecEnv:
     ) -> StepResult:
         return (
             self._observations(observations),
-            self._by_agent(rewards),
-            self._by_agent(terminations),
-            self._by_agent(truncations),
+            self._by_agent("rewards", rewards),
+            self._by_agent("terminations", terminations),
+            self._by_agent("truncations", truncations),
             infos or {agent: {} for agent in self._roster.agents},
         )

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from vecgpu.agents.engine import AgentEngine
-from vecgpu.agents.roster import Group
+from vecgpu.agents.roster import Group, Roster, widened
 from vecgpu.agents.world import World, WorldSpace
 from vecgpu.batch import AnyArray, Batch, Fields, Final, Mask
 from vecgpu.engine import Engine
@@ -26,7 +26,10 @@ class PooledEngine(AgentEngine):
     def __init__(self, pool: Engine) -> None:
         assert isinstance(pool.observation_space, WorldSpace)
         self._pool = pool
-        super().__init__(pool.settings, pool.observation_space.roster, pool)
+        roster = pool.observation_space.roster
+        if pool.settings.observation_mode == "different":
+            roster = widened(pool.apply(_roster_of, list(range(pool.settings.num_envs))))
+        super().__init__(pool.settings, roster, pool)
         self.mode = pool.mode
         self._count = pool.settings.num_envs
         self._groups = [group for group in self.roster.observations for _ in group.leaves]
@@ -143,6 +146,10 @@ class PooledEngine(AgentEngine):
             for world, agent in np.argwhere(chosen).tolist() if infos else ():
                 if (agent,) in infos and infos[agent,].mask[world]:
                     self._final_infos.record(world, {agent: value_at(infos, (agent,), world)})
+
+
+def _roster_of(index: int, world: World) -> Roster:
+    return world.roster
 
 
 def _on_parallel_env(function: Callable[[int, Any], Any], index: int, world: World) -> Any:

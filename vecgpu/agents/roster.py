@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from gymnasium import Space, spaces
+from gymnasium.spaces.utils import is_space_dtype_shape_equiv
 
 from vecgpu.agents.padding import corner, kind_of, padded
 from vecgpu.batch import leaves_of
+
+# Comparing spaces is slow, and like agents are listed near each other.
+_LOOK_BACK = 8
 
 
 class Group:
@@ -36,7 +40,7 @@ class Group:
 class Roster:
     def __init__(
         self,
-        agents: Iterable[Hashable],
+        agents: Iterable[Any],
         observation_spaces: Iterable[Space[Any]],
         action_spaces: Iterable[Space[Any]],
     ) -> None:
@@ -59,20 +63,22 @@ class Roster:
             )
         agents = list(env.possible_agents)
         parts = agents, [*map(env.observation_space, agents)], [*map(env.action_space, agents)]
-        return known if known is not None and known._parts() == parts else cls(*parts)
+        is_known = known and parts == (known.agents, known.observation_spaces, known.action_spaces)
+        return known if known and is_known else cls(*parts)
 
     def __len__(self) -> int:
         return len(self.agents)
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Roster) and self._parts() == other._parts()
 
-    def __repr__(self) -> str:
-        pairs = zip(self.observation_spaces, self.action_spaces, strict=True)
-        return repr(dict(zip(self.agents, pairs, strict=True)))
-
-    def _parts(self) -> tuple[list[Any], ...]:
-        return self.agents, self.observation_spaces, self.action_spaces
+def widened(rosters: Sequence[Roster]) -> Roster:
+    """For worlds whose observations differ in their bounds: one whose spaces hold them all."""
+    first = rosters[0]
+    by_agent = list(zip(*(roster.observation_spaces for roster in rosters), strict=True))
+    for agent, own in zip(first.agents, by_agent, strict=True):
+        for index, space in enumerate(own):
+            if not is_space_dtype_shape_equiv(space, own[0]):
+                raise RuntimeError(f"{agent!r} observes {space} in copy {index}, not {own[0]}")
+    return Roster(first.agents, [padded(own, False) for own in by_agent], first.action_spaces)
 
 
 def space_of(groups: Sequence[Group]) -> Space[Any]:
@@ -87,7 +93,8 @@ def _shared(given: Iterable[Space[Any]]) -> list[Space[Any]]:
     for space in given:
         if not isinstance(space, Space):
             raise TypeError(f"An agent's spaces must be Gymnasium's, not {space!r}")
-        same = next((x for x in reversed(distinct) if x is space or _is_same(x, space)), None)
+        recent = distinct[-_LOOK_BACK:]
+        same = next((x for x in reversed(recent) if x is space or _is_same(x, space)), None)
         if same is None:
             distinct.append(space)
         result.append(distinct[-1] if same is None else same)
@@ -99,7 +106,7 @@ def _is_same(one: Space[Any], other: Space[Any]) -> bool:
 
 
 def _groups(own: list[Space[Any]], is_observed: bool) -> list[Group]:
-    members: dict[Hashable, list[int]] = {}
+    members: dict[Any, list[int]] = {}
     for at, space in enumerate(own):
         members.setdefault(kind_of(space), []).append(at)
     return [Group(each, [own[at] for at in each], is_observed) for each in members.values()]

@@ -9,7 +9,7 @@ import gymnasium
 import numpy as np
 from gymnasium import Space, spaces
 
-from vecgpu.agents.padding import corner
+from vecgpu.agents.padding import bounds_within, corner
 from vecgpu.agents.roster import Group, Roster
 from vecgpu.batch import AnyArray, Leaf, flatten, leaves_of, nest
 from vecgpu.pool.episodes import as_flag
@@ -18,18 +18,19 @@ from vecgpu.pool.recorder import conformed, one_number
 _RESULTS = ("observations", "rewards", "terminations", "truncations", "infos")
 
 
-class WorldSpace(spaces.Tuple):
+class WorldSpace(spaces.Tuple):  # type: ignore[type-arg]
     """It brings the roster from a worker, and tells worlds with different agents apart."""
 
-    def __init__(self, roster: Roster, parts: list[Space[Any]]) -> None:
+    def __init__(self, parts: list[Space[Any]], roster: Roster, own: list[Space[Any]]) -> None:
         super().__init__(parts)
         self.roster = roster
+        self._by_agent = list(zip(roster.agents, own, strict=True))
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, WorldSpace) and self.roster == other.roster)
+        return isinstance(other, WorldSpace) and self._by_agent == other._by_agent
 
     def __repr__(self) -> str:
-        return repr(self.roster)
+        return repr(dict(self._by_agent))
 
 
 class World(gymnasium.Env[Any, Any]):
@@ -38,17 +39,20 @@ class World(gymnasium.Env[Any, Any]):
     Its own episode ends when nobody is alive. Its info has each agent's under that one's index.
     """
 
+    roster: Roster
     observation_space: WorldSpace
 
     def __init__(self, env: Any, limit: int | None, like: World | None) -> None:
         self.env = env
-        self.roster = roster = Roster.of(env, like and like.roster)
+        self.roster = roster = Roster.of(env, like.roster if like else None)
         if like is not None and roster is like.roster:
             self.observation_space, self.action_space = like.observation_space, like.action_space
         else:
             own = [_array((len(roster),), dtype) for dtype in (float, bool, bool, bool)]
-            self.observation_space = WorldSpace(roster, [*own, *_stacks(roster.observations)])
-            self.action_space = WorldSpace(roster, list(_stacks(roster.actions)))
+            self.observation_space = WorldSpace(
+                [*own, *_stacks(roster.observations)], roster, roster.observation_spaces
+            )
+            self.action_space = WorldSpace([*_stacks(roster.actions)], roster, roster.action_spaces)
         self.metadata = getattr(env, "metadata", {})
         self.render_mode = getattr(self.unwrapped, "render_mode", None)
         self._limit = limit
@@ -75,11 +79,11 @@ class World(gymnasium.Env[Any, Any]):
         # An env may go on listing an agent that is done. To come back, it must be seen.
         arrived = (listed - before) & observations.keys()
         self._alive = ((before & listed) | arrived) - terminated - truncated
-        present = before | self._alive
         terminated |= before - listed - truncated
         self._elapsed += 1
         if self._elapsed == self._limit:
-            truncated, self._alive = truncated | present, set()
+            truncated, self._alive = before, set()
+        present = before | self._alive
         seen, info = self._shown(present, observations, rewards, terminated, truncated, infos)
         return seen, 0.0, not self._alive, False, info
 
@@ -91,10 +95,10 @@ class World(gymnasium.Env[Any, Any]):
 
     def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
         """PettingZoo's wrappers pass reads on, but not writes, and its converters copy some."""
-        holders = [layer for layer in self._layers() if name in getattr(layer, "__dict__", ())]
-        if not holders:
-            holders = [layer for layer in self._layers() if hasattr(layer, name)][-1:]
-        for holder in holders[:1] or [self.unwrapped]:
+        layers = list(self._layers())
+        holders = [layer for layer in layers if name in getattr(layer, "__dict__", ())]
+        holders = [layer for layer in holders if vars(layer)[name] is vars(holders[0])[name]]
+        for holder in holders or [x for x in layers if hasattr(x, name)][-1:] or layers[-1:]:
             setattr(holder, name, value)
         return True
 
@@ -124,9 +128,8 @@ class World(gymnasium.Env[Any, Any]):
                     )
                     found[roster.agents[member]] = nest(group.spaces[place], own)
         return {
-            agent: found[agent] if agent in found else _idle(roster.action_spaces[at])
+            agent: found[agent] if agent in found else _idle(self.env.action_space(agent))
             for agent in self.env.agents
-            for at in [roster.index[agent]]
         }
 
     def _shown(
@@ -187,7 +190,7 @@ def _stacks(groups: list[Group]) -> Iterator[Space[Any]]:
 
 def _dicts(method: str, result: Any, names: tuple[str, ...]) -> list[Mapping[Any, Any]]:
     is_whole = isinstance(result, tuple | list) and len(result) == len(names)
-    parts = [*result[:-1], result[-1] or {}] if is_whole else [None]
+    parts: list[Any] = [*result[:-1], result[-1] or {}] if is_whole else [None]
     if not all(isinstance(part, dict | Mapping) for part in parts):
         raise TypeError(f"{method} must return ({', '.join(names)}), each a dict by agent")
     return parts
@@ -213,8 +216,6 @@ def _idle(space: Space[Any]) -> Any:
 
 
 def _idle_leaf(leaf: Leaf) -> Any:
-    space: Any = leaf.space
     if not leaf.is_numeric:
-        return space.sample()
-    low, high = leaf.discrete_bounds() or (space.low, space.high)
-    return np.clip(np.zeros(leaf.shape, leaf.dtype), low, high)
+        return leaf.space.sample()
+    return np.clip(np.zeros(leaf.shape, leaf.dtype), *bounds_within(leaf))

@@ -9,7 +9,7 @@ from gymnasium.error import ResetNeeded
 
 from vecgpu.agents.engine import AgentEngine
 from vecgpu.agents.infos import AgentInfoFormat
-from vecgpu.arrays import converter
+from vecgpu.arrays import Converter, converter
 from vecgpu.upload import Uploader
 from vecgpu.vec_env import VecEnv
 
@@ -32,16 +32,25 @@ class Worlds(VecEnv):
             return engine.agent_actions.stacked(actions, engine.as_array, engine.alive)
 
     def alive(self) -> Any:
-        return self._convert(self._running_engine("alive").alive())
+        engine = self._running_engine("reading `alive`")
+        with engine.active():
+            return self._convert(engine.alive())
 
     def state(self) -> Any:
-        engine = self._running_engine("state()")
+        engine = self._running_engine("state")
         placement = engine.settings.placement
         if self._leaves_device:
             engine.synchronize()
-        return converter(placement, engine.is_on_device, True, Uploader(placement))(engine.state())
+        convert = converter(placement, engine.is_on_device, True, Uploader(placement))
+        return _converted(engine.state(), convert)
 
     def _running_engine(self, wanted: str) -> AgentEngine:
         if not self._idle_engine().is_ready:
             raise ResetNeeded(f"Call reset() before {wanted}, and after an env has raised")
         return self.engine
+
+
+def _converted(state: Any, convert: Converter) -> Any:
+    if isinstance(state, dict):
+        return {key: _converted(part, convert) for key, part in state.items()}
+    return convert(state)
