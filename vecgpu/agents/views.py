@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from vecgpu.agents.roster import Roster
+from vecgpu.arrays import is_tensor
 
 
 def columns(rows: Any, count: int) -> list[Any]:
     """`rows[0::count]`, `rows[1::count]` and so on."""
-    if isinstance(rows, tuple):
-        return [rows[at::count] for at in range(count)]
-    return list(rows.reshape(len(rows) // count, count, *rows.shape[1:]).swapaxes(0, 1))
+    if is_tensor(rows):  # much quicker than slicing it
+        return list(rows.unflatten(0, (-1, count)).unbind(1))
+    return [rows[at::count] for at in range(count)]
 
 
 def leaves_by_agent(roster: Roster, leaves: Sequence[Any]) -> list[list[Any]]:

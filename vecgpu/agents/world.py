@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from operator import itemgetter
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium import Space, spaces
+from gymnasium.vector.utils import batch_differing_spaces
 
 from vecgpu.agents.padding import bounds_within, corner
 from vecgpu.agents.roster import Group, Roster
@@ -31,6 +33,10 @@ class WorldSpace(spaces.Tuple):  # type: ignore[type-arg]
 
     def __repr__(self) -> str:
         return repr(dict(self._by_agent))
+
+
+# The pool wants this if bounds may differ. Nothing reads the result.
+batch_differing_spaces.register(WorldSpace, itemgetter(0))
 
 
 class World(gymnasium.Env[Any, Any]):

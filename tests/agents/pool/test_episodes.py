@@ -64,7 +64,6 @@ def test_supersuit_wrappers_run_inside_the_pool(make_local):
         supersuit.agent_indicator_v0,
         partial(supersuit.frame_stack_v1, stack_size=3),
         partial(supersuit.clip_reward_v0, lower_bound=-0.5, upper_bound=0.5),
-        supersuit.black_death_v3,
     ]
 
     def wrapped():

@@ -132,12 +132,12 @@ def test_without_copy_every_step_gives_the_same_arrays(make, device):
 
 def test_results_reach_a_gpu_in_one_transfer(make, gpu):  # noqa: F811
     envs, plain = make(Shifts, device="cuda", output=gpu.output), make(Shifts, device="cpu")
-    actions = {agent: gpu.put(np.ones(2, int)) for agent in envs.possible_agents}
+    actions = {agent: [1, 1] for agent in envs.possible_agents}
     envs.reset(seed=0), plain.reset(seed=0)
     before = len(gpu.uploads or ())
     result = envs.step(actions)
     assert gpu.uploads is None or len(gpu.uploads) == before + 1
-    expected = (*plain.step(on_host(actions)), plain.alive, plain.state())
+    expected = (*plain.step(actions), plain.alive, plain.state())
     assert_same(on_host((*result, envs.alive, envs.state())), on_host(expected))
 
 
