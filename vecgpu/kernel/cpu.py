@@ -99,10 +99,10 @@ class CpuMachine(Machine):
         self.set_time_limit(self.time_limit)
 
     def _load_code(self) -> None:
-        library = load_library(self.source.text)
+        self._library = library = load_library(self.source.text)
         self._step, self._step_unchecked = library.vg_step, library.vg_step_unchecked
-        self._step_and_copy, self._reset = library.vg_step_and_copy, library.vg_reset
-        for function in (self._step, self._step_unchecked, self._step_and_copy, self._reset):
+        self._step_and_copy = library.vg_step_and_copy
+        for function in (self._step, self._step_unchecked, self._step_and_copy):
             function.restype = ctypes.c_int64
 
     def set_time_limit(self, limit: int) -> None:
@@ -160,11 +160,17 @@ class CpuMachine(Machine):
             staged[...] = array
         return self._staged[0]
 
+    def launch(self, entry: str, arguments: Arguments) -> None:
+        """Run one of the library's entry points."""
+        self._set(arguments)
+        function = getattr(self._library, entry)
+        function.restype = ctypes.c_int64
+        if status := function(self._address):
+            raise self._fault(status)
+
     def _launch_reset(self, arguments: Arguments) -> Batch:
         self.ready_copies = {}
-        self._set(arguments)
-        if status := self._reset(self._address):
-            raise self._fault(status)
+        self.launch("vg_reset", arguments)
         return self.batch
 
     def _fault(self, status: int) -> BaseException:
