@@ -71,7 +71,7 @@ class AgentActions:
         acts = alive.reshape(self._num_worlds, -1)[:, group.members]
         culprits = is_bad.reshape(*acts.shape, -1).any(axis=2) & acts
         for place in np.flatnonzero(culprits.any(axis=0)).tolist():
-            own = array[(slice(None), place, *group.corners[at].get(place, ()))]
+            own = array[:, place][(..., *group.corners[at].get(place, ()))]
             self._readers[group.members[place]].check_leaf(at, own, ~acts[:, place])
 
     def _completed(self, actions: Mapping[Any, Any], alive: Mask) -> dict[Any, Any]:
@@ -96,9 +96,10 @@ class AgentActions:
             return [value for world in zip(*parts, strict=True) for value in world]
         if corners:
             shape = (self._num_worlds, len(parts), *leaf.shape)
-            rows = np.zeros_like(parts[0], np.result_type(*{x.dtype for x in parts}), shape=shape)
+            dtype = np.result_type(*{part.dtype for part in parts})
+            rows: AnyArray = np.zeros_like(parts[0], dtype, shape=shape)
             for place, part in enumerate(parts):
-                rows[(slice(None), place, *corners.get(place, ()))] = part
+                rows[:, place][(..., *corners.get(place, ()))] = part
         else:
             rows = np.stack(parts, axis=1)
         return rows.reshape(self._num_worlds * len(parts), *leaf.shape)

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
 
 from vecgpu.agents.actions import AgentActions
 from vecgpu.agents.roster import Roster, space_of
-from vecgpu.arrays import to_numbers, to_numpy
+from vecgpu.arrays import Converter, to_numbers, to_numpy
 from vecgpu.batch import AnyArray
 from vecgpu.engine import Engine, Settings
 
@@ -43,11 +44,20 @@ class AgentEngine(Engine):
         """Any array-like, on any device, as this engine's kind of array. Called when `active`."""
         return to_numpy(value)
 
+    def borrowing(self, actions: Any) -> AbstractContextManager[Converter]:
+        """The context in which the caller's actions are read, and how to make them arrays."""
+        return self._on_device() if self.is_on_device else nullcontext(self.as_array)
+
     def state(self) -> Any:
         """Each world's global state: a new array, or a dict of them."""
         states = self.call("state", (), {})
         with self.active():
             return self._stacked(states)
+
+    @contextmanager
+    def _on_device(self) -> Iterator[Converter]:
+        with self.active():
+            yield self.as_array
 
     def _stacked(self, states: Sequence[Any]) -> Any:
         if isinstance(states[0], Mapping):

@@ -94,12 +94,14 @@ class _Rows(Engine):
         self.is_ready, self.mode, self.is_on_device = is_ready, engine.mode, engine.is_on_device
         self._infos, self._final_infos = RowInfos(rows, self._agents), RowInfos(rows, self._agents)
         # For each leaf in which some agent has fewer choices: its own bounds, and the padded ones.
-        self._narrower: dict[int, list[AnyArray]] = {}
+        # They are kept on the host and on the engine's device, as actions may be on either.
+        self._narrower: dict[int, tuple[list[AnyArray], list[AnyArray]]] = {}
         pairs = zip(self.actions.leaves, engine.agent_actions.bounds, strict=True)
         for at, (leaf, own) in enumerate(pairs):
             if own and any((x != y).any() for x, y in zip(own, bounds_of(leaf), strict=True)):
+                bounds = [*own, *bounds_of(leaf)]
                 with engine.active():
-                    self._narrower[at] = list(map(engine.as_array, (*own, *bounds_of(leaf))))
+                    self._narrower[at] = bounds, list(map(engine.as_array, bounds))
 
     @property
     def is_ready(self) -> bool:
@@ -169,11 +171,13 @@ class _Rows(Engine):
         return tuple(value for value in by_world for _ in range(self._agents))
 
     def _read(self, actions: Any) -> list[AnyArray]:
-        if not self.is_on_device and not self._narrower and self.actions.is_usual(actions):
+        if not (self.is_on_device or self._narrower) and self.actions.is_usual(actions):
             return [actions]
-        with self.active():
-            arrays = self.actions.shaped(actions, self._engine.as_array)
-            for at, (low, high, least, greatest) in self._narrower.items():
+        with self._engine.borrowing(actions) as as_array:
+            arrays = self.actions.shaped(actions, as_array)
+            for at, (on_host, on_device) in self._narrower.items():
+                is_on_host = isinstance(arrays[at], np.ndarray)
+                low, high, least, greatest = on_host if is_on_host else on_device
                 # A choice that only other agents have means the agent's first, as in SuperSuit.
                 given = arrays[at].reshape(-1, *low.shape)
                 is_padding = (given >= least) & (given <= greatest)

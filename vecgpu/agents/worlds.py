@@ -28,8 +28,8 @@ class Worlds(VecEnv):
         engine = self.engine
         if not engine.is_ready or self._is_stepping:
             self._refuse_step()
-        with engine.active():
-            return engine.agent_actions.stacked(actions, engine.as_array, engine.alive)
+        with engine.borrowing(actions) as as_array:
+            return engine.agent_actions.stacked(actions, as_array, engine.alive)
 
     def alive(self) -> Any:
         engine = self._running_engine("reading `alive`")
