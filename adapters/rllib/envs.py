@@ -1,0 +1,115 @@
+"""vecgpu's batches, as the lists with an entry for each copy that RLlib reads."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector import VectorWrapper
+from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
+from ray.rllib.env.multi_agent_env import MultiAgentEnv
+from ray.rllib.env.vector.vector_multi_agent_env import VectorMultiAgentEnv
+
+from .._host import split_infos
+
+ALL = "__all__"
+
+Rows = list[dict[Any, Any]]
+
+
+class ListedInfos(VectorWrapper):
+    """Gymnasium's `DictInfoToList` takes neither integer keys nor `_private` ones."""
+
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
+        observations, infos = self.env.reset(seed=seed, options=options)
+        return observations, split_infos(infos, self.num_envs)
+
+    def step(self, actions: Any) -> Any:
+        *results, infos = self.env.step(actions)
+        return *results, split_infos(infos, self.num_envs)
+
+
+class ListedWorlds(VectorMultiAgentEnv):  # type: ignore[misc]
+    """Each world is a dict of the agents that are in it. `worlds` is vecgpu's own batch."""
+
+    def __init__(self, worlds: Any) -> None:
+        self.worlds = worlds
+        self.num_envs = count = worlds.num_envs
+        self.metadata, self.render_mode = worlds.metadata, worlds.render_mode
+        agents = worlds.possible_agents
+        self.single_observation_spaces = {x: worlds.single_observation_space(x) for x in agents}
+        self.single_action_spaces = {x: worlds.single_action_space(x) for x in agents}
+        self.single_observation_space = spaces.Dict(self.single_observation_spaces)
+        self.single_action_space = spaces.Dict(self.single_action_spaces)
+
+        # RLlib asks each copy for its agents and spaces.
+        world = MultiAgentEnv()
+        world.possible_agents = list(agents)
+        world.observation_spaces = self.single_observation_spaces
+        world.action_spaces = self.single_action_spaces
+        self.envs = [world] * count
+
+        self._ignored_actions = {
+            agent: next(iterate(batch_space(space), create_empty_array(space)))
+            for agent, space in self.single_action_spaces.items()
+        }
+        self._alive: dict[Any, Any] = {}
+
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
+        observations, infos = self.worlds.reset(seed=seed, options=options)
+        self._alive = self.worlds.alive
+        return self._observations(observations, self._alive), self._infos(infos, self._alive)
+
+    def step(self, actions: Rows) -> Any:
+        batches = {agent: self._actions(agent, actions) for agent in self._alive}
+        observations, rewards, terminations, truncations, infos = self.worlds.step(batches)
+        acted, self._alive = self._alive, self.worlds.alive
+        present = {agent: acted[agent] | self._alive[agent] for agent in acted}
+        rewards, terminations, truncations = (
+            self._rows({agent: batch.tolist() for agent, batch in result.items()}, present)
+            for result in (rewards, terminations, truncations)
+        )
+        goes_on = np.any(list(self._alive.values()), axis=0).tolist()
+        for is_live, terminated, truncated in zip(goes_on, terminations, truncations, strict=True):
+            terminated[ALL] = not is_live and all(terminated.values())
+            truncated[ALL] = not is_live and not terminated[ALL]
+        observations = self._observations(observations, present)
+        return observations, rewards, terminations, truncations, self._infos(infos, present)
+
+    def render(self) -> Any:
+        return self.worlds.render()
+
+    def call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        return self.worlds.call(name, *args, **kwargs)
+
+    def get_attr(self, name: str) -> Any:
+        return self.worlds.get_attr(name)
+
+    def close_extras(self, **kwargs: Any) -> None:
+        self.worlds.close()
+
+    def _actions(self, agent: Any, actions: Rows) -> Any:
+        space, ignored = self.single_action_spaces[agent], self._ignored_actions[agent]
+        column = [
+            row[agent] if is_alive else ignored
+            for row, is_alive in zip(actions, self._alive[agent].tolist(), strict=True)
+        ]
+        batch: Any = create_empty_array(space, self.num_envs)
+        return concatenate(space, column, batch)
+
+    def _observations(self, batches: Mapping[Any, Any], present: Mapping[Any, Any]) -> Rows:
+        columns = {x: list(iterate(self.worlds.observation_space(x), batches[x])) for x in present}
+        return self._rows(columns, present)
+
+    def _infos(self, infos: Mapping[Any, Any], present: Mapping[Any, Any]) -> Rows:
+        columns = {x: split_infos(infos[x], self.num_envs) for x in present}
+        return self._rows(columns, present)
+
+    def _rows(self, columns: Mapping[Any, Any], present: Mapping[Any, Any]) -> Rows:
+        rows: Rows = [{} for _ in range(self.num_envs)]
+        for agent, mask in present.items():
+            for index in np.flatnonzero(mask).tolist():
+                rows[index][agent] = columns[agent][index]
+        return rows

@@ -1,0 +1,223 @@
+"""RLlib's multi-agent runners store what plain PettingZoo gives."""
+
+import collections
+
+import numpy as np
+import pettingzoo
+import pytest
+import torch
+from gymnasium import spaces
+
+from tests.adapters.rllib_tools import (
+    SEED,
+    configure,
+    in_each_copy,
+    new_config,
+    new_runner,
+)
+from tests.parity import assert_same
+
+pytestmark = pytest.mark.usefixtures("ray_cluster")
+
+
+def shared_policy():
+    return new_config().multi_agent(policies={"all"}, policy_mapping_fn=lambda *_, **__: "all")
+
+
+def policy_each(agents):
+    policies = {str(agent) for agent in agents}
+    return new_config().multi_agent(policies=policies, policy_mapping_fn=lambda x, *_, **__: str(x))
+
+
+def steps_by_agent(chunks):
+    """One episode's stored steps, as (observation, action, reward, next, flags, next info)."""
+    steps = collections.defaultdict(collections.deque)
+    for chunk in chunks:
+        for agent, part in chunk.agent_episodes.items():
+            for at in range(len(part)):
+                flags = (part.is_terminated, part.is_truncated) if at == len(part) - 1 else (0, 0)
+                seen, following = part.get_observations(at), part.get_observations(at + 1)
+                action, reward = part.get_actions(at), part.get_rewards(at)
+                steps[agent].append(
+                    (seen, action, reward, following, flags, part.get_infos(at + 1))
+                )
+    return steps
+
+
+def replay(factory, worlds, first_seed=SEED, shown=lambda observation: observation):
+    """Each world's chunks against a plain env. Returns the last flags of each whole episode."""
+    endings = []
+    for index, chunks in enumerate(worlds):
+        env, seed = factory(), first_seed + index
+        for id in dict.fromkeys(chunk.id_ for chunk in chunks):
+            own = [chunk for chunk in chunks if chunk.id_ == id]
+            stored = steps_by_agent(own)
+            (before, _), seed = env.reset(seed=seed), None
+            for _ in range(own[-1].env_t):
+                steps = {agent: stored[agent].popleft() for agent in env.agents}
+                after, rewards, *flags, infos = env.step({x: steps[x][1] for x in steps})
+                for agent, (seen, _, reward, following, ends, info) in steps.items():
+                    assert_same((seen, following), (shown(before[agent]), shown(after[agent])))
+                    assert (reward, info) == (rewards[agent], infos[agent])
+                    assert ends == (flags[0][agent], flags[1][agent])
+                before = after
+            assert not any(stored.values())
+            assert own[-1].is_done == (not env.agents)
+            if own[-1].is_done:
+                endings.append({agent: step[4] for agent, step in steps.items()})
+    assert endings
+    return endings
+
+
+class Scripted(pettingzoo.ParallelEnv):
+    """`lives` gives each agent's first step, last step, and whether it terminates there."""
+
+    metadata = {"name": "scripted"}
+
+    def __init__(self, lives):
+        self.lives, self.possible_agents = lives, list(lives)
+        self.draws = np.random.default_rng()
+
+    def observation_space(self, agent):
+        return spaces.Box(0, 99, (2,))
+
+    def action_space(self, agent):
+        return spaces.Discrete(3)
+
+    def observe(self, agent):
+        return np.float32([self.time, self.draws.random()])
+
+    def reset(self, seed=None, options=None):
+        if seed is not None:
+            self.draws = np.random.default_rng(seed)
+        self.time = 0
+        self.agents = [agent for agent, life in self.lives.items() if life[0] == 0]
+        return {x: self.observe(x) for x in self.agents}, {x: {} for x in self.agents}
+
+    def step(self, actions):
+        self.time += 1
+        present = {x: life for x, life in self.lives.items() if life[0] <= self.time <= life[1]}
+        self.agents = [x for x, life in present.items() if self.time < life[1]]
+        return (
+            {x: self.observe(x) for x in present},
+            {x: float(actions.get(x, 0)) for x in present},
+            {x: x not in self.agents and life[2] for x, life in present.items()},
+            {x: x not in self.agents and not life[2] for x, life in present.items()},
+            {x: {"time": self.time} if self.time % 2 else {} for x in present},
+        )
+
+
+@pytest.mark.parametrize(
+    ("lives", "ending"),
+    [
+        ({"b": (0, 4, True), "a": (0, 4, False)}, {"b": (True, False), "a": (False, True)}),
+        ({"b": (0, 3, True), "a": (0, 4, False)}, {"a": (False, True)}),
+        ({"b": (0, 2, False), "a": (0, 4, True)}, {"a": (True, False)}),
+        ({0: (0, 5, False), 1: (2, 4, True)}, {0: (False, True)}),
+        ({0: (0, 2, True), 1: (2, 5, False)}, {1: (False, True)}),
+    ],
+    ids=["mixed-ending", "survivor-truncates", "survivor-terminates", "visitor", "handover"],
+)
+def test_episodes_end_with_each_agents_own_flags(lives, ending):
+    config = configure(shared_policy(), Scripted, 3, vectorization_mode="sync", lives=lives)
+    with new_runner(config, worker_index=1) as runner:
+        # Seven steps a call, so that the cuts fall at every place in an episode.
+        worlds = in_each_copy(runner, calls=6, num_timesteps=21)
+    endings = replay(lambda: Scripted(lives), worlds, SEED + 3)
+    assert len(endings) >= 24 and all(each == ending for each in endings)
+
+
+class Tensors(Scripted):
+    def observation_space(self, agent):
+        return spaces.Dict({1: spaces.Dict({5: spaces.Box(0, 99, (2,)), 3: spaces.Box(0, 1)})})
+
+    def observe(self, agent):
+        time, draw = torch.tensor(super().observe(agent), requires_grad=True)
+        return {1: {5: torch.stack([time, draw]), 3: draw[None] / 2}}
+
+
+def test_tensors_in_nested_dicts_with_integer_keys_are_sampled_and_learnt_from():
+    from ray.rllib.connectors.env_to_module import FlattenObservations
+
+    def flat(observation):
+        return torch.cat([observation[1][3], observation[1][5]]).detach().numpy()
+
+    lives = {0: (0, 3, True), 1: (0, 5, False)}
+    config = configure(policy_each(lives), Tensors, 3, vectorization_mode="sync", lives=lives)
+    config.env_runners(env_to_module_connector=lambda *_: FlattenObservations(multi_agent=True))
+    with new_runner(config) as runner:
+        replay(lambda: Tensors(lives), in_each_copy(runner, calls=2, num_timesteps=21), shown=flat)
+
+    config.env_runners(num_env_runners=1).training(train_batch_size_per_learner=150, num_epochs=1)
+    algorithm = config.build_algo()
+    try:
+        losses = algorithm.train()["learners"]
+    finally:
+        algorithm.stop()
+    assert np.isfinite([losses[policy]["total_loss"] for policy in "01"]).all()
+
+
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_unlike_agents_equal_a_replay_in_mpe2(mode):
+    factory = pytest.importorskip("mpe2.simple_speaker_listener_v4").parallel_env
+    config = policy_each(factory().possible_agents)
+    configure(config, factory, 2, vectorization_mode=mode, num_workers=1, max_cycles=4)
+    with new_runner(config) as runner:
+        replay(lambda: factory(max_cycles=4), in_each_copy(runner, calls=2, num_timesteps=14))
+
+
+def test_random_actions_and_whole_episodes_can_be_sampled():
+    lives = {"b": (0, 2, True), "a": (0, 4, False)}
+    config = configure(shared_policy(), Scripted, 2, vectorization_mode="sync", lives=lives)
+    with new_runner(config) as runner:
+        worlds = in_each_copy(runner, calls=1, num_episodes=4, random_actions=True)
+    assert len(replay(lambda: Scripted(lives), worlds)) == 4
+
+
+def written_for_rllib(skipped=None):
+    from ray.rllib.env.multi_agent_env import MultiAgentEnv
+
+    class Native(MultiAgentEnv):
+        """It truncates through "__all__" alone."""
+
+        def __init__(self, config):
+            super().__init__()
+            self.game = game = Scripted(config["lives"])
+            self.possible_agents = agents = game.possible_agents
+            self.observation_spaces = {agent: game.observation_space(agent) for agent in agents}
+            self.action_spaces = {agent: game.action_space(agent) for agent in agents}
+
+        def reset(self, *, seed=None, options=None):
+            return self.game.reset(seed)
+
+        def step(self, actions):
+            observations, rewards, terminations, _, infos = self.game.step(actions)
+            observations.pop(skipped, None)
+            truncations = {"__all__": not self.game.agents}
+            return observations, rewards, terminations | {"__all__": False}, truncations, infos
+
+    return Native
+
+
+@pytest.mark.parametrize("kind", ["class", "registered", "registered-pettingzoo"])
+def test_envs_written_for_rllib_are_taken_as_they_are(kind):
+    from ray.rllib.env.wrappers.pettingzoo_env import ParallelPettingZooEnv
+    from ray.tune import register_env
+
+    register_env("registered", written_for_rllib())
+    register_env("registered-pettingzoo", lambda x: ParallelPettingZooEnv(Scripted(x["lives"])))
+    lives = {"b": (0, 2, True), "a": (0, 4, False), "c": (1, 4, False)}
+    config = shared_policy().environment(env_config={"lives": lives})
+    id = written_for_rllib() if kind == "class" else kind
+    with new_runner(configure(config, id, 2, vectorization_mode="sync")) as runner:
+        replay(lambda: Scripted(lives), in_each_copy(runner, calls=2, num_timesteps=14))
+
+
+def test_an_env_whose_agents_take_turns_is_refused():
+    config = shared_policy().environment(env_config={"lives": dict.fromkeys("ab", (0, 4, True))})
+    configure(config, written_for_rllib(skipped="b"), 2, vectorization_mode="sync")
+    with new_runner(config) as runner, pytest.raises(RuntimeError) as raised:
+        runner.sample(num_timesteps=4)
+    assert "take turns" in str(raised.value.__cause__)
+    with pytest.raises(ValueError, match=r"multi_agent\(\) first"):
+        configure(new_config(), written_for_rllib(), 2)
