@@ -46,7 +46,6 @@ def trainer(algorithm: Any) -> Callable[[], float]:
 
 def compare(batch: int, turns: int) -> None:
     from ray.rllib.algorithms.ppo import PPOConfig
-
     from vecgpu.adapters.rllib import configure
 
     print(f"{'steps per second':<20}{'vecgpu':>10}{'sync':>10}{'ratio':>8}")

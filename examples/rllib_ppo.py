@@ -5,7 +5,6 @@ import math
 import time
 
 from ray.rllib.algorithms.ppo import PPOConfig
-
 from vecgpu.adapters.rllib import configure
 
 BATCH = 4096
