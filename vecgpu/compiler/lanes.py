@@ -35,9 +35,13 @@ class NotVectorisable(Exception):
 def if_converted(body: list[ir.Statement]) -> list[ir.Statement] | None:
     """The masked form, in which `If` asks whether any lane is true; None if there is no gain."""
     try:
-        return ir.without_dead_code(_Converter(body).converted())
+        converter = _Converter(body, can_take_back=False)
+        converted = converter.converted()
     except NotVectorisable:
         return None
+    if converter.flags_after_drawing:
+        converted = _Converter(body, can_take_back=True).converted()
+    return ir.without_dead_code(converted)
 
 
 def packs_for(body: list[ir.Statement]) -> int:
@@ -47,7 +51,7 @@ def packs_for(body: list[ir.Statement]) -> int:
 
 
 class _Converter:
-    def __init__(self, body: list[ir.Statement]) -> None:
+    def __init__(self, body: list[ir.Statement], can_take_back: bool) -> None:
         self._body = body
         self._out: list[ir.Statement] = []
         self._arrivals: dict[ir.Block | ir.Loop, Var] = {}
@@ -57,6 +61,9 @@ class _Converter:
         self._assigned: set[Var] = set()
         self._escaping = _outliving_a_round(body)
         self._flagged = self._new_mask()
+        self._can_take_back = can_take_back
+        self._has_drawn = False
+        self.flags_after_drawing = False
 
     def converted(self) -> list[ir.Statement]:
         active = Var(BOOL)
@@ -67,7 +74,7 @@ class _Converter:
             # Outputs are written on every path, and a flagged copy writes its own later.
             mask = self._op("bit_and", written, kept) if memory.role == "state" else np.True_
             self._out.append(ir.Store(memory, np.int64(index), value, mask))
-        if any(isinstance(statement, ir.Draw) for statement in ir.walk(self._out)):
+        if self._can_take_back:
             self._out.append(ir.Draw(None, "take_back", (), self._flagged))
         self._out.append(ir.Store(FLAGGED, np.int64(0), self._flagged))
         return self._out
@@ -102,7 +109,10 @@ class _Converter:
             case ir.Draw() if statement.target and not statement.may_update_arguments:
                 # A flagged copy's arguments may be nonsense, on which a draw would never end.
                 mask = self._op("bit_and", self._mask(path), self._op("invert", self._flagged))
+                if self._can_take_back:
+                    self._out.append(ir.Draw(None, "remember", (), mask))
                 self._define(replace(statement, mask=mask), path)
+                self._has_drawn = True
             case ir.Load() if _suits_lanes(statement):
                 self._define(statement, path)
             case ir.Store() if _suits_lanes(statement):
@@ -186,6 +196,7 @@ class _Converter:
         self._assigned.add(target)
 
     def _include(self, lanes: Var, path: Conditions) -> None:
+        self.flags_after_drawing |= self._has_drawn and lanes is self._flagged
         self._out.append(ir.Compute(lanes, "bit_or", (lanes, self._mask(path))))
 
     def _mask(self, path: Conditions) -> Var:

@@ -174,13 +174,16 @@ template <class Buffers> struct Draws {
 
   VG_INLINE Draws(const Buffers& b, i64 first) : b(b), first(first) {}
 
-  template <class T, class Draw, class... Args>
-  VG_INLINE Pack<T> each(Draw draw, Mask mask, Pack<Args>... args) {
+  VG_INLINE void remember(Mask) {
     if (!has_drawn) __builtin_memcpy(before, generator(b, first).words, sizeof before);
     has_drawn = true;
+  }
+
+  template <class T, class Draw, class... Args>
+  VG_INLINE Pack<T> each(Draw draw, Mask mask, Pack<Args>... args) const {
     Spilled<T> drawn(T(0));
     fill(drawn, generator(b, first), draw, bits_of(mask), Spilled<Args>(args)...);
-    VG_RETURN_PARTS(T, drawn.pack.part[p])
+    return drawn.gathered();
   }
 
   template <class T, class Generator, class Draw, class... Args>
@@ -190,7 +193,6 @@ template <class Buffers> struct Draws {
       const int lane = __builtin_ctz(lanes);
       Generator own = first;
       own.words += lane * kWords;
-      own.stride = 1;
       own.entropy += lane;
       drawn.set(lane, draw(own, args[lane]...));
     }

@@ -88,6 +88,9 @@ template <class T> struct Spilled {
   VG_INLINE void set(int lane, T value) {
     reinterpret_cast<Stored*>(&pack)[position(lane)] = Pack<T>::widened(value);
   }
+  // Loading a whole register would have to wait until every lane's store had reached the cache.
+  VG_INLINE Pack<T> gathered() const
+      VG_RETURN_LANES(T, T(reinterpret_cast<const volatile Stored*>(&pack)[position(lane)]))
 };
 
 template <class T, class Function, class... Args>
@@ -100,7 +103,7 @@ template <class T, class Function, class... Args>
 VG_INLINE Pack<T> lane_by_lane(Function function, Pack<Args>... args) {
   Spilled<T> spilled(T(0));
   fill_lanes(spilled, function, Spilled<Args>(args)...);
-  VG_RETURN_PARTS(T, spilled.pack.part[p])
+  return spilled.gathered();
 }
 
 template <int... kFrom> VG_INLINE Vector<i32> shuffled(Vector<i32> a, Vector<i32> b) {
