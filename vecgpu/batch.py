@@ -59,6 +59,8 @@ def leaves_of(space: spaces.Space[Any], path: Path = ()) -> list[Leaf]:
 
 def nest(space: spaces.Space[Any], values: Iterator[Any], make_dict: Any = dict) -> Any:
     """Arrange one value per leaf as the space is arranged."""
+    if type(space) in _NUMERIC:  # quicker than asking about the other two, which are ABCs
+        return next(values)
     if isinstance(space, spaces.Dict):
         return make_dict({key: nest(part, values, make_dict) for key, part in space.spaces.items()})
     if isinstance(space, spaces.Tuple):
@@ -76,7 +78,7 @@ def per_copy(space: spaces.Space[Any], leaves: Sequence[Any], count: int) -> Ite
 
 def flatten(space: spaces.Space[Any], value: Any, name: str) -> list[Any]:
     """One value per leaf. The structure must be the space's."""
-    if isinstance(space, _NUMERIC):  # quicker than asking about the other two, which are ABCs
+    if isinstance(space, _NUMERIC):
         return [value]
     if isinstance(space, spaces.Dict):
         if not isinstance(value, Mapping) or not value.keys() >= space.spaces.keys():

@@ -96,7 +96,10 @@ class Recipe:
             kwargs = dict(self.kwargs)
             limit = kwargs.pop("max_episode_steps", None)
             kwargs.pop("disable_env_checker", None)
-            env = modernised(self.factories[index % len(self.factories)](**kwargs))
+            env = self.factories[index % len(self.factories)](**kwargs)
+            if callable(getattr(env, "action_space", None)):
+                raise TypeError(f"{env} is a PettingZoo env. Use make_parallel_vec.")
+            env = modernised(env)
             if limit not in (None, -1):
                 env = gymnasium.wrappers.TimeLimit(env, limit)
         for wrapper in self.wrappers:

@@ -24,6 +24,13 @@ class AgentActions:
         self.leaves = [(group, at) for group in roster.actions for at in range(len(group.leaves))]
         # Each has a first axis over the group's members. Discrete padding must be zero.
         self.bounds = [_member_bounds(group, at) for group, at in self.leaves]
+        first = roster.actions[0]
+        is_one_array = (
+            len(self.leaves) == 1 and first.leaves[0].is_numeric and not first.leaves[0].path
+        )
+        self._shapes = (
+            [(num_worlds, *x[0].shape) for x in first.own_leaves] if is_one_array else None
+        )
 
     @cached_property
     def _readers(self) -> list[ActionReader]:
@@ -43,6 +50,8 @@ class AgentActions:
             )
         if actions.keys() != roster.index.keys():
             actions = self._completed(actions, to_numpy(alive()).reshape(self._num_worlds, -1))
+        if (parts := self._plain(actions, as_array)) is not None:
+            return [self._stack(roster.actions[0], 0, parts)]
         own = [
             reader.shaped(actions[agent], as_array)
             for agent, reader in zip(roster.agents, self._readers, strict=True)
@@ -65,6 +74,14 @@ class AgentActions:
                 array = cast.reshape(array.shape)
             results.append(array)
         return results
+
+    def _plain(self, actions: Any, as_array: Callable[[Any], AnyArray]) -> list[AnyArray] | None:
+        """The usual case, one fit array for each agent, with few calls: there may be a thousand."""
+        given = [actions[agent] for agent in self._roster.agents]
+        if self._shapes is None or [getattr(x, "shape", None) for x in given] != self._shapes:
+            return None
+        parts = list(map(as_array, given))
+        return parts if all(dtype.kind in "biuf" for dtype in {x.dtype for x in parts}) else None
 
     def _refuse(self, group: Group, at: int, array: AnyArray, is_bad: Mask, alive: Mask) -> None:
         """Raises for the first bad action that is not ignored, if there is one."""

@@ -115,3 +115,8 @@ def test_calls_out_of_order_are_refused(make):
     envs.close()
     with pytest.raises(ClosedEnvironmentError):
         envs.step(STAY)
+
+
+def test_make_vec_points_a_pettingzoo_env_here():
+    with pytest.raises(TypeError, match="Use make_parallel_vec"):
+        vecgpu.make_vec(Script, 2, "sync")

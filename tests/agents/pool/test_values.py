@@ -41,6 +41,14 @@ def test_bad_actions_move_no_world(make, actions, message):
     assert envs.get_attr("clock") == (1, 1)
 
 
+@pytest.mark.parametrize("bad", [np.array(["0", "1"]), np.array([1j, 0]), np.array([0, 0.5])])
+def test_one_bad_array_among_like_agents_is_named(make, bad):
+    envs = make(Script)
+    envs.reset()
+    with pytest.raises(ValueError, match=r"actions\['c'\]"):
+        envs.step({"a": np.ones(2, np.uint8), "b": torch.ones(2), "c": bad})
+
+
 @pytest.mark.parametrize("space", [spaces.Discrete(3), spaces.Box(-1, 1, ())])
 def test_an_absent_agents_action_is_not_checked_and_may_be_left_out(make, space):
     envs = make([partial(Script, b_takes_a_break), Script], acted=[space] * 3)
