@@ -1,7 +1,6 @@
 """Building kernels: the cache on disk, and the machine's compiler."""
 
 import os
-import shutil
 import subprocess
 import sys
 
@@ -9,7 +8,7 @@ import pytest
 
 import vecgpu
 from tests.kernel.envs import Base
-from tests.parity import assert_kernel_matches, run_side_by_side
+from tests.parity import assert_kernel_matches
 from vecgpu.kernel import build
 
 SCRIPT = """
@@ -76,22 +75,13 @@ def test_nothing_is_written_into_the_installation(tmp_path, monkeypatch):
 @pytest.mark.parametrize("variable", ["PATH", "CXX"])
 def test_without_a_compiler_the_default_mode_warns_and_runs_sync(variable, tmp_path, monkeypatch):
     monkeypatch.delenv("CXX", raising=False)
+    monkeypatch.setitem(sys.modules, "ziglang", None)
     monkeypatch.setenv(variable, str(tmp_path / "nothing"))
     with pytest.warns(vecgpu.FallbackWarning, match=r"C\+\+ compiler.*Install") as caught:
         assert vecgpu.make_vec("CartPole-v1", 4).vectorization_mode == "sync"
     assert len(caught) == 1
     with pytest.raises(vecgpu.CompileError, match=r"C\+\+ compiler"):
         vecgpu.make_vec("CartPole-v1", 4, "kernel")
-
-
-@pytest.mark.parametrize("compiler", ["g++ -mno-avx2", "clang++"])
-def test_the_portable_vector_code_gives_the_same_results(compiler, monkeypatch):
-    if not shutil.which(compiler.split()[0]) or os.uname().machine != "x86_64":
-        pytest.skip(f"needs {compiler} on x86-64")
-    usual = vecgpu.make_vec("MountainCarContinuous-v0", 35, max_episode_steps=20)
-    monkeypatch.setenv("CXX", compiler)
-    other = vecgpu.make_vec("MountainCarContinuous-v0", 35, max_episode_steps=20)
-    run_side_by_side(other, usual, 50)
 
 
 def test_a_cache_that_cannot_hold_a_kernel_is_named_with_the_way_out(monkeypatch):

@@ -1,0 +1,51 @@
+"""Kernels build with every compiler that users have, and for Arm."""
+
+import importlib.util
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+import vecgpu
+from tests.kernel.test_large_batches import Noisy
+from tests.parity import run_side_by_side
+from vecgpu.kernel import build
+
+ENVS = ["MountainCarContinuous-v0", "CartPole-v1", Noisy]
+
+needs_zig = pytest.mark.skipif(not importlib.util.find_spec("ziglang"), reason="needs ziglang")
+
+
+def make(env):
+    return vecgpu.make_vec(env, 35, "kernel", max_episode_steps=20)
+
+
+@pytest.mark.parametrize("env", ENVS)
+@pytest.mark.parametrize("compiler", ["g++ -mno-avx2", "clang++"])
+def test_the_portable_vector_code_gives_the_same_results(compiler, env, monkeypatch):
+    if not shutil.which(compiler.split()[0]) or "-march=native" not in build.FLAGS:
+        pytest.skip(f"needs {compiler} on x86-64")
+    usual = make(env)
+    monkeypatch.setenv("CXX", compiler)
+    run_side_by_side(make(env), usual, 50)
+
+
+@needs_zig
+def test_the_compiler_extra_serves_a_machine_that_has_none(tmp_path, monkeypatch):
+    usual = make("CartPole-v1")
+    monkeypatch.delenv("CXX", raising=False)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert "ziglang" in build.find_compiler()[0]
+    run_side_by_side(make("CartPole-v1"), usual, 50)
+
+
+@needs_zig
+@pytest.mark.parametrize("target", ["aarch64-linux-gnu", "aarch64-macos"])
+def test_kernels_compile_for_arm(target, tmp_path):
+    flags = [flag for flag in build.FLAGS if "native" not in flag]
+    source, built = tmp_path / "kernel.cpp", tmp_path / "kernel.o"
+    source.write_text(make(Noisy)._engine.upkeep.machine.source.text)
+    zig = [sys.executable, "-m", "ziglang", "cc", "-target", target]
+    subprocess.run([*zig, *flags, "-c", source, "-o", built], check=True)
+    assert b"vg_step" in built.read_bytes()
