@@ -26,7 +26,7 @@ class Workspace:
         self.gpu: Gpu | None = None
         self.xp: Any = np
         self._buffers: dict[Hashable, AnyArray] = {}
-        self._has_fresh_outputs = fresh_outputs and placement.gpu is not None
+        self._has_fresh_outputs = fresh_outputs
         if placement.gpu is not None:
             from vecgpu.kernel import cuda  # it brings the compiler with it
 
@@ -45,18 +45,23 @@ class Workspace:
         return self._buffers[key]
 
     def output(self, key: Hashable, shape: Shape, dtype: Any) -> AnyArray:
-        """An array to fill for the caller. On the host, it is `converter` that copies."""
+        """An array to fill for the caller."""
         if self._has_fresh_outputs:
             return self.xp.empty(shape, dtype)
         return self.buffer(("output", key), shape, dtype)
 
     def upload(self, values: Any) -> AnyArray:
-        return self.xp.array(np.asarray(values), order="C")
+        array = np.asarray(values)
+        return self.xp.array(np.asarray(array, array.dtype.newbyteorder("=")), order="C")
 
     def keep(self, values: Any) -> AnyArray:
         """`upload`, for an array that lasts as long as the workspace."""
         with self.active():
-            return self._buffers.setdefault(object(), self.upload(values))
+            return self.hold(self.upload(values))
+
+    def hold(self, memory: Any) -> Any:
+        """Keep memory until the workspace is gone and no queued kernel can use it."""
+        return self._buffers.setdefault(object(), memory)
 
     def read(self, array: AnyArray) -> np.ndarray[Any, Any]:
         with self.active():

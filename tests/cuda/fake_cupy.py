@@ -9,6 +9,7 @@ import weakref
 from types import SimpleNamespace
 
 import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from tests.cuda import fake_driver
 from tests.cuda.fake_driver import Device, driver
@@ -41,7 +42,7 @@ class _Memory(bytearray):
 exported = weakref.WeakValueDictionary()
 
 
-class ndarray:
+class ndarray(NDArrayOperatorsMixin):
     def __init__(self, values, memory):
         self._values, self.memory, self.device = values, memory, memory.device
         self.shape, self.dtype, self.flags = values.shape, values.dtype, values.flags
@@ -52,7 +53,13 @@ class ndarray:
         raise TypeError("Implicit conversion to a NumPy array is not allowed. Use `.get()`.")
 
     def __array_function__(self, func, types, args, kwargs):
-        return zeros_like(*args, **kwargs) if func is np.zeros_like else NotImplemented
+        if func not in (np.zeros_like, np.where, np.stack, np.concatenate):
+            return NotImplemented
+        return globals()[func.__name__](*args, **kwargs)
+
+    def __array_ufunc__(self, ufunc, method, *inputs, out=(None,)):
+        assert method == "__call__"
+        return _computed(ufunc.__name__, ufunc, *inputs, out=out[0])
 
     def __dlpack__(self, *, stream=None):
         assert stream == -1, "this would make a stream wait"
@@ -64,9 +71,6 @@ class ndarray:
 
     def __bool__(self):
         return bool(self.get())
-
-    def __ne__(self, other):
-        return _computed("not_equal", np.not_equal, self, other)
 
     def __getitem__(self, key):
         if isinstance(key, ndarray):
@@ -127,12 +131,14 @@ class ndarray:
         return ndarray(self._values.transpose(*axes), self.memory)
 
 
-def _computed(name, function, *arrays, out=None):
-    if not all(isinstance(x, ndarray) for x in arrays):
+def _computed(name, function, *values, out=None):
+    if not all(isinstance(x, ndarray | int | float | np.generic) for x in values):
         raise TypeError("Unsupported type <class 'numpy.ndarray'>")
+    arrays = [x for x in values if isinstance(x, ndarray)]
 
     def compute():
-        return np.asarray(function(*(x._values for x in arrays)))
+        with np.errstate(all="ignore"):
+            return np.asarray(function(*(getattr(x, "_values", x) for x in values)))
 
     like = compute()
     out = empty(like.shape, like.dtype) if out is None else out
@@ -178,6 +184,14 @@ def array(obj, *, order="K"):
 
 def concatenate(tup):
     return _computed("concatenate", lambda *parts: np.concatenate(parts), *tup)
+
+
+def stack(tup, axis=0):
+    return _computed("stack", lambda *parts: np.stack(parts, axis), *tup)
+
+
+def where(condition, x, y):
+    return _computed("where", np.where, condition, x, y)
 
 
 def from_dlpack(array):

@@ -30,7 +30,7 @@ FUNCTIONS = [
     *("empty", "zeros", "zeros_like", "array", "from_dlpack", "RawKernel", "RawKernel.__call__"),
     *("ndarray.__dlpack__", "cuda.get_current_stream", "cuda.alloc_pinned_memory"),
     *("cuda.Device", "cuda.Device.synchronize", "cuda.Stream", "RawKernel.compile"),
-    *("ElementwiseKernel", "concatenate"),
+    *("ElementwiseKernel", "concatenate", "stack", "where"),
     *(f"ndarray.{name}" for name in public(fake.ndarray)),
     *(f"cuda.Stream.{name}" for name in public(fake.cuda.Stream) if name != "null"),
     *(f"cuda.runtime.{name}" for name in public(fake.cuda.runtime)),

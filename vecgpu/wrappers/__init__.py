@@ -1,1 +1,19 @@
-"""Vector wrappers that keep results where they are."""
+"""Vector wrappers for NumPy, torch and CuPy results, in every autoreset mode."""
+
+from vecgpu.wrappers.actions import ClipAction, RescaleAction
+from vecgpu.wrappers.episode_statistics import RecordEpisodeStatistics
+from vecgpu.wrappers.flatten import FlattenObservation
+from vecgpu.wrappers.frame_stack import FrameStackObservation
+from vecgpu.wrappers.observations import NormalizeObservation
+from vecgpu.wrappers.rewards import ClipReward, NormalizeReward
+
+__all__ = [
+    "ClipAction",
+    "ClipReward",
+    "FlattenObservation",
+    "FrameStackObservation",
+    "NormalizeObservation",
+    "NormalizeReward",
+    "RecordEpisodeStatistics",
+    "RescaleAction",
+]

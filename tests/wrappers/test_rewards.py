@@ -1,0 +1,115 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import vecgpu
+from tests.conformance.engines import MODES, on_host, oracle
+from tests.conformance.envs import ThreeSteps
+from tests.parity import assert_same
+from tests.wrappers.helpers import Push, assert_runs_alike, run, singly_wrapped
+from vecgpu import wrappers
+
+
+@pytest.mark.parametrize("bounds", [(-0.5, 0.25), (None, 0.1), (0.2, None)], ids=str)
+@pytest.mark.parametrize("mode", MODES)
+def test_clipping_equals_gymnasiums(make, mode, bounds):
+    ours = wrappers.ClipReward(make(Push, autoreset_mode=mode), *bounds)
+    theirs = singly_wrapped(
+        Push, lambda env: gym.wrappers.ClipReward(env, *bounds), autoreset_mode=mode
+    )
+    assert_runs_alike(ours, theirs)
+
+
+def test_normalising_equals_stable_baselines(make):
+    vec_env = pytest.importorskip("stable_baselines3.common.vec_env")
+    theirs = vec_env.VecNormalize(
+        vec_env.DummyVecEnv([lambda: gym.wrappers.TimeLimit(Push(), 7)] * 4),
+        norm_obs=False,
+        clip_reward=np.inf,
+        gamma=0.9,
+    )
+    envs = make(Push, autoreset_mode="SameStep", max_episode_steps=7)
+    ours, actions = wrappers.NormalizeReward(envs, gamma=0.9), np.zeros((4, 2), np.float32)
+    theirs.seed(0), theirs.reset(), ours.reset(seed=0)
+    for _ in range(30):
+        np.testing.assert_allclose(on_host(ours.step(actions)[1]), theirs.step(actions)[1], 1e-5)
+
+
+def test_normalising_equals_gymnasiums_until_an_episode_ends(make):
+    ours = wrappers.NormalizeReward(make("CartPole-v1"))
+    theirs = gym.wrappers.vector.NormalizeReward(oracle("CartPole-v1"))
+    assert_same(*([step.rewards for step in run(envs, 7)] for envs in (ours, theirs)), 1e-5)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_no_return_leaks_into_the_next_episode(make, mode):
+    envs = wrappers.NormalizeReward(make(ThreeSteps, autoreset_mode=mode), gamma=0.5)
+    run(envs, 11 if mode is MODES[0] else 9, gym.spaces.MultiDiscrete([2] * 4))
+    returns = [1, 1.5, 1.75]
+    assert envs.return_rms.count == pytest.approx(36, abs=1e-3)
+    assert envs.return_rms.var == pytest.approx(np.var(returns), rel=1e-3)
+
+
+@pytest.mark.parametrize("copy", [True, False])
+@pytest.mark.parametrize("mode", MODES)
+def test_episode_statistics_are_those_of_the_episodes(make, mode, copy):
+    settings = {"num_envs": 9, "autoreset_mode": mode, "max_episode_steps": 4}
+    ours = wrappers.RecordEpisodeStatistics(make(Push, copy=copy, **settings), buffer_length=5)
+    theirs = singly_wrapped(Push, gym.wrappers.RecordEpisodeStatistics, **settings)
+    returns, lengths = [], []
+    for found, expected in zip(*assert_runs_alike(ours, theirs, 17), strict=True):
+        if found.infos and "episode" in found.infos:
+            assert_same(found.infos["_episode"], expected.ended)
+            assert ((found.infos["episode"]["t"] > 0) == expected.ended).all()
+        if expected.ended is not None and expected.ended.any():
+            episode = expected.infos.get("final_info", expected.infos)["episode"]
+            np.testing.assert_allclose(found.infos["episode"]["r"], episode["r"], 1e-5, 1e-6)
+            assert_same(found.infos["episode"]["l"], episode["l"])
+            returns += [*episode["r"][expected.ended]]
+            lengths += [*episode["l"][expected.ended]]
+    assert ours.episode_count == len(returns)
+    assert ours.length_queue == tuple(lengths[-5:])
+    np.testing.assert_allclose(ours.return_queue, returns[-5:], 1e-5, 1e-6)
+    assert len(ours.time_queue) == 5
+
+
+def test_more_episodes_in_a_step_than_the_buffer_holds_keep_the_last(make):
+    envs = wrappers.RecordEpisodeStatistics(make(Push, 9, max_episode_steps=1), 4)
+    assert envs.return_queue == ()
+    rewards = run(envs, 1)[1].rewards
+    np.testing.assert_allclose(envs.return_queue, rewards[-4:], 1e-6)
+
+
+def test_episode_infos_have_the_envs_own_form():
+    sparse, dense = (
+        wrappers.RecordEpisodeStatistics(vecgpu.make_vec(ThreeSteps, 2, info_space=space), 3, "run")
+        for space in (None, "auto")
+    )
+    for envs, expected in ((sparse, [False] * 3 + [True]), (dense, [True] * 4)):
+        infos = [envs.reset()[1], *(envs.step([0, 0])[4] for _ in range(3))]
+        assert ["run" in each for each in infos] == expected
+        assert list(envs.info_space) == ["count", "run"]
+        assert envs.info_struct().run.l.tolist() == [3, 3]
+        assert envs.info_space["run"]["r"].dtype == infos[-1]["run"]["r"].dtype
+
+
+def test_a_second_recorder_with_the_same_key_is_refused():
+    envs = vecgpu.make_vec(ThreeSteps, 2, info_space="auto")
+    with pytest.raises(ValueError, match="stats_key"):
+        wrappers.RecordEpisodeStatistics(wrappers.RecordEpisodeStatistics(envs)).reset()
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "arguments", "message"),
+    [
+        (wrappers.ClipReward, (), "min_reward, max_reward or both"),
+        (wrappers.ClipReward, (1, -1), "must not be above"),
+        (wrappers.ClipReward, (np.nan,), "one number"),
+        (wrappers.ClipReward, ([0, 1],), "one number"),
+        (wrappers.NormalizeReward, (1.5,), "gamma"),
+        (wrappers.RecordEpisodeStatistics, (0,), "buffer_length"),
+    ],
+)
+def test_bad_arguments_are_refused(wrapper, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        wrapper(vecgpu.make_vec(Push, 2, "sync"), *arguments)

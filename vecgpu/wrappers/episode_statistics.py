@@ -1,0 +1,157 @@
+"""`RecordEpisodeStatistics`."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector import VectorEnv
+
+from vecgpu.batch import AnyArray
+from vecgpu.info import struct_of
+from vecgpu.limits import checked_count
+from vecgpu.vec_env import StepResult
+from vecgpu.workspace import masked
+from vecgpu.wrappers.wrapper import Wrapper
+
+_FIELDS = ("r", "l", "t")
+
+# `ranks` counts the ended rows up to each. Only the last `size` are stored, so no slot has two.
+_REMEMBER = (
+    "remember_episodes",
+    "bool ended, R r, int64 l, R t, raw int64 ranks, raw int64 count",
+    "raw float64 returns, raw int64 lengths, raw float64 times",
+    """
+    if (ended && ranks[ranks.size() - 1] - ranks[i] < returns.size()) {
+      const long long slot = (count[0] + ranks[i] - 1) % returns.size();
+      returns[slot] = r, lengths[slot] = l, times[slot] = t;
+    }
+    """,
+)
+
+
+class RecordEpisodeStatistics(Wrapper):
+    """Adds each ended episode's return, length and seconds to the infos, as `r`, `l` and `t`.
+
+    The last `buffer_length` episodes are also kept, where the results are. Reading them, or
+    `episode_count`, waits for the GPU.
+    """
+
+    def __init__(
+        self, env: VectorEnv, buffer_length: int = 100, stats_key: str = "episode"
+    ) -> None:
+        super().__init__(env, follows_episodes=True)
+        if not isinstance(stats_key, str) or not stats_key.isidentifier() or stats_key[0] == "_":
+            raise ValueError(f'stats_key must be a name such as "episode", not {stats_key!r}')
+        self._key = stats_key
+        self._size = checked_count("buffer_length", buffer_length)
+        keep, real = self._work.keep, self._placement.reward_dtype
+        self._dtypes = real, np.dtype(np.int64), real, np.dtype(bool)
+        kinds = float, np.int64, float
+        self._running = tuple(keep(np.zeros(self.num_envs, kind)) for kind in kinds)
+        self._past = tuple(keep(np.zeros(self._size, kind)) for kind in kinds)
+        self._count = keep(np.zeros(1, np.int64))
+        self._arrays |= zip(("returns", "lengths", "seconds"), self._running, strict=True)
+        self._arrays |= zip(
+            ("past_returns", "past_lengths", "past_seconds"), self._past, strict=True
+        )
+        self._arrays["episode_count"] = self._count
+        self._latest = tuple(keep(np.zeros(self.num_envs, dtype)) for dtype in self._dtypes)
+        self._clock = time.perf_counter()
+
+    @property
+    def episode_count(self) -> int:
+        return int(self._work.read(self._count)[0])
+
+    @property
+    def return_queue(self) -> tuple[float, ...]:
+        return self._queue(self._past[0])
+
+    @property
+    def length_queue(self) -> tuple[int, ...]:
+        return self._queue(self._past[1])
+
+    @property
+    def time_queue(self) -> tuple[float, ...]:
+        return self._queue(self._past[2])
+
+    @property
+    def info_space(self) -> spaces.Dict:
+        real: Any = self._dtypes[0]
+        length = spaces.Box(0, np.iinfo(np.int64).max, (), np.int64)
+        own = spaces.Box(-np.inf, np.inf, (), real), length, spaces.Box(0, np.inf, (), real)
+        episode = spaces.Dict(list(zip(_FIELDS, own, strict=True)))
+        return spaces.Dict([*self.__getattr__("info_space").items(), (self._key, episode)])
+
+    def info_struct(self) -> tuple[Any, ...]:
+        inner = self.__getattr__("info_struct")()
+        episode = struct_of(_FIELDS, map(self._give, self._latest[:3]))
+        return struct_of((*inner._fields, self._key), (*inner, episode))
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._clock = time.perf_counter()
+
+    def _queue(self, ring: AnyArray) -> tuple[Any, ...]:
+        count = self.episode_count
+        slots = np.arange(max(count - self._size, 0), count) % self._size
+        return tuple(self._work.read(ring)[slots].tolist())
+
+    def _before_step(self, actions: Any) -> Any:
+        with self._work.active() as stream:
+            self._work.refuse_capture(stream, "RecordEpisodeStatistics reads the host's clock")
+        return super()._before_step(actions)
+
+    def _after_reset(self, observations: Any, infos: Any) -> tuple[Any, dict[str, Any]]:
+        return observations, self._record(0.0, infos)
+
+    def _after_step(self, result: StepResult) -> StepResult:
+        return *result[:4], self._record(self._take(result[1]), result[4])
+
+    def _record(self, rewards: Any, infos: dict[str, Any]) -> dict[str, Any]:
+        if not isinstance(infos, dict):
+            raise TypeError(f"{self._name} needs infos as a dict. Put DictInfoToList outside it.")
+        if self._key in infos:
+            raise ValueError(
+                f"The infos have {self._key!r} already. Remove the other recorder, or give "
+                "RecordEpisodeStatistics another stats_key."
+            )
+        work, rows, shape = self._work, self._rows, (self.num_envs,)
+        before, self._clock = self._clock, time.perf_counter()
+        latest = tuple(work.output(k, shape, dtype) for k, dtype in enumerate(self._dtypes))
+        inputs = rewards, self._clock - before, rows.acted, rows.ended, rows.starts
+        work.run(_count_episodes, *inputs, *self._running, out=latest + self._running)
+        self._latest = latest
+        *values, ended = latest
+        if work.gpu:
+            ranks = ended.cumsum(out=work.buffer("ranks", shape, np.int64))
+            work.kernel(*_REMEMBER)(ended, *values, ranks, self._count, *self._past)
+            work.run(_add, self._count, ranks[-1:], out=self._count)
+        elif ended.any():
+            self._remember_on_host(values, np.flatnonzero(ended))
+        elif not self._has_dense_infos:
+            return infos
+        episode = dict(zip(_FIELDS, map(self._give, values), strict=True))
+        return {**infos, self._key: episode, f"_{self._key}": self._give(ended)}
+
+    def _remember_on_host(self, values: list[AnyArray], ended: AnyArray) -> None:
+        self._count += len(ended)
+        last = ended[-self._size :]
+        slots = np.arange(self._count[0] - len(last), self._count[0]) % self._size
+        for ring, column in zip(self._past, values, strict=True):
+            ring[slots] = column[last]
+
+
+def _count_episodes(
+    rewards: Any, passed: Any, acted: Any, ended: Any, starts: Any, *running: Any
+) -> tuple[Any, ...]:
+    totals = running[0] + masked(acted, rewards), running[1] + acted, running[2] + passed
+    goes_on = ~starts
+    return *(masked(ended, x) for x in totals), ended, *(masked(goes_on, x) for x in totals)
+
+
+def _add(first: Any, second: Any) -> Any:
+    return first + second

@@ -1,0 +1,91 @@
+"""Wrappers that change rewards."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import VectorEnv
+
+from vecgpu.arrays import to_numpy
+from vecgpu.batch import AnyArray
+from vecgpu.vec_env import StepResult
+from vecgpu.workspace import masked
+from vecgpu.wrappers.moments import Moments, checked_epsilon
+from vecgpu.wrappers.wrapper import Wrapper
+
+
+class NormalizeReward(Wrapper):
+    """Divides rewards by the running standard deviation of the discounted return so far."""
+
+    def __init__(self, env: VectorEnv, gamma: float = 0.99, epsilon: float = 1e-8) -> None:
+        super().__init__(env, follows_episodes=True)
+        if not isinstance(gamma, numbers.Real) or not 0 <= float(gamma) <= 1:
+            raise ValueError(f"gamma must be a number from 0 to 1, not {gamma!r}")
+        self.epsilon: float = checked_epsilon(epsilon)
+        self._settings["gamma"] = float(gamma)
+        self._moments: Moments = Moments(self._work, "returns", (), **self._settings)
+        self._returns: AnyArray = self._work.keep(np.zeros(self.num_envs))
+        self._arrays |= self._moments.arrays | {"returns": self._returns}
+
+    @property
+    def gamma(self) -> float:
+        return float(self._settings["gamma"])
+
+    def _after_reset(self, observations: Any, infos: Any) -> tuple[Any, dict[str, Any]]:
+        self._work.run(_restart, self._rows.starts, self._returns, out=self._returns)
+        return observations, infos
+
+    def _after_step(self, result: StepResult) -> StepResult:
+        work, rows, returns = self._work, self._rows, self._returns
+        rewards = self._take(result[1])
+        work.run(_discount, returns, self.gamma, rewards, out=returns)
+        self._moments.update(returns, rows.acted)
+        scaled = work.output("rewards", rewards.shape, self._placement.reward_dtype)
+        inputs = rewards, self._moments.var, self.epsilon, rows.starts, returns
+        work.run(_scale, *inputs, out=(scaled, returns))
+        return result[0], self._give(scaled), *result[2:]
+
+
+def _restart(starts: Any, returns: Any) -> Any:
+    return np.where(starts, 0.0, returns)
+
+
+def _discount(returns: Any, gamma: Any, rewards: Any) -> Any:
+    return returns * gamma + rewards
+
+
+def _scale(rewards: Any, var: Any, epsilon: Any, starts: Any, returns: Any) -> Any:
+    return rewards / np.sqrt(var + epsilon), _restart(starts, returns)
+
+
+class ClipReward(Wrapper):
+    """Clips rewards to one bound or two. A row that took no real step keeps its zero."""
+
+    def __init__(self, env: VectorEnv, min_reward: Any = None, max_reward: Any = None) -> None:
+        if min_reward is None and max_reward is None:
+            raise ValueError("ClipReward needs min_reward, max_reward or both")
+        low, high = _bound("min_reward", min_reward, -np.inf), _bound("max_reward", max_reward)
+        if low > high:
+            raise ValueError(f"min_reward, {low}, must not be above max_reward, {high}")
+        super().__init__(env, follows_episodes=not low <= 0 <= high)
+        self._bounds = low, high
+
+    def _after_step(self, result: StepResult) -> StepResult:
+        rewards = self._take(result[1])
+        acted = self._rows.acted if self._follows_episodes else True
+        out = self._work.output("rewards", rewards.shape, self._placement.reward_dtype)
+        self._work.run(_clip_rewards, acted, rewards, *self._bounds, out=out)
+        return result[0], self._give(out), *result[2:]
+
+
+def _bound(name: str, value: Any, default: float = np.inf) -> float:
+    array = to_numpy(default if value is None else value)
+    if array.size != 1 or array.dtype.kind not in "iuf" or np.isnan(array).any():
+        raise ValueError(f"{name} must be one number or None, not {value!r}")
+    return float(array.item())
+
+
+def _clip_rewards(acted: Any, rewards: Any, low: Any, high: Any) -> Any:
+    return masked(acted, np.clip(rewards, low, high))

@@ -1,0 +1,65 @@
+"""What the latest step or reset meant for each row, whatever the autoreset mode."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from vecgpu.batch import AnyArray
+from vecgpu.workspace import Workspace
+
+
+class Rows:
+    """A row is a copy, or one agent of a world. Each array has a flag for each row."""
+
+    def __init__(self, work: Workspace, count: int, is_same_step: bool) -> None:
+        self._work = work
+        self._is_same_step = is_same_step
+        flags = tuple(work.keep(np.zeros(count, bool)) for _ in range(6))
+        self._flags = flags
+        # It took a real step, and was not being reset or sitting out.
+        self.acted = flags[0]
+        # That step was its episode's last.
+        self.ended = flags[1]
+        # Its observation is the first of an episode.
+        self.starts = flags[2]
+        # Its observation has not been given before, not even as `final_obs`.
+        self.is_new = flags[3]
+        # Its observation is real, and not the zeros of an agent that is out.
+        self.is_shown = flags[4]
+        # It acts next.
+        self.alive = flags[5]
+
+    def reset(self, mask: AnyArray | None, alive: AnyArray | None) -> None:
+        if mask is None:
+            self._work.run(_mark_reset, True if alive is None else alive, out=self._flags)
+            return
+        inputs = mask, self.is_shown, self.alive, mask if alive is None else alive
+        self._work.run(_mark_masked_reset, *inputs, out=self._flags)
+
+    def step(self, terminated: AnyArray, truncated: AnyArray, alive: AnyArray | None) -> None:
+        function, agents = (_mark_copies, ()) if alive is None else (_mark_agents, (alive,))
+        inputs = terminated, truncated, self._is_same_step, self.alive, *agents
+        self._work.run(function, *inputs, out=self._flags)
+
+
+def _mark_reset(alive: Any) -> Any:
+    return False, False, alive, alive, alive, alive
+
+
+def _mark_masked_reset(mask: Any, is_shown: Any, was_alive: Any, present: Any) -> Any:
+    # A world resets as a whole, which may bring back rows that are not marked, or leave some out.
+    starts = present & (mask | ~was_alive)
+    return False, False, starts, starts, is_shown | starts, starts | (was_alive & ~mask)
+
+
+def _mark_copies(terminated: Any, truncated: Any, is_same_step: Any, acted: Any) -> Any:
+    alive = is_same_step | ~(terminated | truncated)
+    return _mark_agents(terminated, truncated, is_same_step, acted, alive)
+
+
+def _mark_agents(terminated: Any, truncated: Any, is_same_step: Any, acted: Any, alive: Any) -> Any:
+    ended = acted & (terminated | truncated)
+    starts = alive & (ended | ~acted)
+    return acted, ended, starts, alive | (ended & ~is_same_step), alive | ended, alive

@@ -1,0 +1,271 @@
+"""What the wrappers share: a `VecEnv`'s members, where results live, and saved values."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.error import ResetNeeded
+from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
+from gymnasium.vector.utils import batch_space
+
+from vecgpu.arrays import Placement, _view, is_tensor, to_numpy
+from vecgpu.batch import AnyArray
+from vecgpu.seeds import split_options
+from vecgpu.vec_env import StepResult, VecEnv
+from vecgpu.workspace import Workspace
+from vecgpu.wrappers.moments import Moments, Statistics
+from vecgpu.wrappers.rows import Rows
+from vecgpu.wrappers.stored import VERSION, check_version, checked_values
+
+
+class Wrapper(VectorWrapper):
+    """Members that it lacks, such as `device` and `get_attr`, are those of the env inside.
+
+    It never writes to the env's results, which a masked reset may show again.
+    """
+
+    env: Any
+    _moments: Moments | None = None
+
+    def __init__(self, env: VectorEnv, follows_episodes: bool = False) -> None:
+        if not isinstance(env, VectorEnv):
+            raise TypeError(
+                f"{type(self).__name__} wraps a vector env, not {type(env).__name__}. "
+                f"Write {type(self).__name__}(vecgpu.make_vec(...))."
+            )
+        super().__init__(env)
+        placement, copy, self._has_dense_infos = Placement(), True, False
+        if isinstance(base := env.unwrapped, VecEnv):
+            placement, copy = base._engine.settings.placement, base._engine.settings.copy
+            self._has_dense_infos = base._infos._is_dense
+        self._placement = placement if placement.is_on_gpu else Placement(placement.output)
+        self._work = Workspace(self._placement, copy)
+        self._give = _view(placement.output, placement.is_on_gpu)
+        self._follows_episodes = follows_episodes
+        self._has_agents = has_agents(env)
+        self._has_reset = False
+        # What a snapshot holds, and what must be the same where it is loaded.
+        self._arrays: dict[str, AnyArray] = {}
+        self._settings: dict[str, Any] = {}
+        if follows_episodes:
+            mode = getattr(base, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
+            self._rows = Rows(self._work, self.num_envs, mode is AutoresetMode.SAME_STEP)
+            self._arrays |= {"alive": self._rows.alive, "is_shown": self._rows.is_shown}
+
+    def __getattr__(self, name: str) -> Any:
+        if not name.startswith("_") and name != "env":
+            for layer in self._layers():
+                if layer is not self and name in dir(layer):
+                    return getattr(layer, name)
+        raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
+
+    # Built on first use, as a `VecEnv`'s are.
+    @cached_property
+    def observation_space(self) -> Space[Any]:  # type: ignore[override]
+        own = self._single_observation_space
+        return self.env.observation_space if own is None else batch_space(own, self.num_envs)
+
+    @cached_property
+    def action_space(self) -> Space[Any]:  # type: ignore[override]
+        own = self._single_action_space
+        return self.env.action_space if own is None else batch_space(own, self.num_envs)
+
+    def reset(
+        self, *, seed: Any = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        mask, _ = split_options(options, self.num_envs)
+        is_whole = mask is None or mask.all()
+        if not is_whole:
+            self._need_reset()
+        # Gymnasium's vector envs take the mask out of the dict that they are given.
+        given = options if mask is None else {**(options or {}), "reset_mask": mask}
+        result = self.env.reset(seed=seed, options=given)
+        with self._work.active():
+            if self._follows_episodes:
+                self._rows.reset(None if is_whole else self._work.upload(mask), self._alive())
+            self._has_reset = True
+            return self._after_reset(*result)
+
+    def step(self, actions: Any) -> StepResult:
+        return self._stepped(self.env.step(self._before_step(actions)))
+
+    def step_async(self, actions: Any) -> None:
+        self.env.step_async(self._before_step(actions))
+
+    def step_wait(self, timeout: float | None = None) -> StepResult:
+        return self._stepped(self.env.step_wait(timeout))
+
+    @property
+    def update_running_mean(self) -> bool:
+        """Set it to false to freeze the statistics of this wrapper and of those inside it."""
+        return not next(iter(self._all_moments().values())).is_frozen
+
+    @update_running_mean.setter
+    def update_running_mean(self, updates: bool) -> None:
+        for moments in self._all_moments().values():
+            moments.is_frozen = not updates
+
+    @property
+    def obs_rms(self) -> Statistics:
+        return self._statistics_of("observations", "NormalizeObservation")
+
+    @property
+    def return_rms(self) -> Statistics:
+        return self._statistics_of("returns", "NormalizeReward")
+
+    def statistics(self) -> dict[str, Any]:
+        """The statistics of this wrapper and of those inside it, as named NumPy values."""
+        found: dict[str, Any] = {"version": VERSION}
+        for prefix, moments in self._all_moments().items():
+            found |= _prefixed(prefix, moments.read()._asdict() | moments.settings)
+        return found
+
+    def save_statistics(self, path: str | os.PathLike[str]) -> None:
+        statistics = self.statistics()
+        with open(path, "wb") as file:  # given a name, NumPy would add ".npz" to it
+            np.savez(file, **statistics)
+
+    def load_statistics(self, source: Mapping[str, Any] | str | os.PathLike[str]) -> None:
+        """Take what `statistics` or `save_statistics` gave, on any device and number of copies."""
+        saved: Any = source
+        if isinstance(source, str | os.PathLike):
+            with open(source, "rb") as file:
+                try:
+                    saved = dict(np.lib.npyio.NpzFile(file))
+                except Exception as error:  # zipfile and NumPy have many ways to say so
+                    raise ValueError(f"{source} is not a file of statistics: {error}") from error
+        check_version(saved, "statistics", "statistics() or save_statistics()")
+        everything, settings = self._all_moments(), {"version": VERSION}
+        layouts: dict[str, Any] = {}
+        for prefix, moments in everything.items():
+            layouts |= _prefixed(prefix, moments.layouts())
+            settings |= _prefixed(prefix, moments.settings)
+        values = checked_values(saved, layouts, settings)
+        loaded = {
+            prefix: Statistics(*(values[f"{prefix}.{name}"] for name in Statistics._fields))
+            for prefix in everything
+        }
+        for prefix, statistics in loaded.items():
+            statistics.check(prefix)
+        for prefix, statistics in loaded.items():
+            everything[prefix].write(statistics)
+
+    def state_dict(self) -> dict[str, Any]:
+        """A snapshot of this wrapper and of everything inside it."""
+        self._need_reset()
+        inside = self._snapshotted().state_dict()
+        values = {name: self._work.read(array) for name, array in self._arrays.items()}
+        values |= self._settings
+        return {"version": VERSION, "wrapper": self._name, "values": values, "env": inside}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        check_version(state, "snapshot values", "state_dict()")
+        if state.get("wrapper") != self._name:
+            raise ValueError(
+                f"The snapshot has {state.get('wrapper', 'no wrapper')} where this env has "
+                f"{self._name}. Wrap the env as it was wrapped when the snapshot was taken."
+            )
+        values = checked_values(state.get("values", {}), self._arrays, self._settings)
+        self._snapshotted().load_state_dict(state.get("env", {}))
+        for name, array in self._arrays.items():
+            self._work.write(array, values[name])
+        self._has_reset = True
+
+    def __enter__(self) -> Any:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __del__(self) -> None:
+        """Gymnasium 1.2 would close the env, which may outlive its wrapper."""
+
+    def _before_step(self, actions: Any) -> Any:
+        self._need_reset()
+        return actions
+
+    def _after_reset(self, observations: Any, infos: Any) -> tuple[Any, dict[str, Any]]:
+        return observations, infos
+
+    def _after_step(self, result: StepResult) -> StepResult:
+        return result
+
+    def _stepped(self, result: StepResult) -> StepResult:
+        with self._work.active():
+            if self._follows_episodes:
+                self._rows.step(self._take(result[2]), self._take(result[3]), self._alive())
+            return self._after_step(result)
+
+    def _take(self, value: Any) -> AnyArray:
+        """One of the env's results, as an array of the workspace."""
+        gpu = self._work.gpu
+        if gpu and gpu.holds(value):
+            return gpu.take(value)
+        is_expected = is_tensor if self._placement.output == "torch" else _is_numpy
+        if gpu or not is_expected(value):
+            raise TypeError(
+                f"{self._name} needs the env's own {self._placement.output} results, and got "
+                f"{type(value).__name__}. Put wrappers that convert results outside it."
+            )
+        return to_numpy(value)
+
+    def _alive(self) -> AnyArray | None:
+        return self._take(self.env.unwrapped.alive) if self._has_agents else None
+
+    def _need_reset(self) -> None:
+        if self._follows_episodes and not self._has_reset:
+            raise ResetNeeded(
+                f"{self._name} has not seen these episodes start. Call reset() on the wrapped env, "
+                "without a reset_mask."
+            )
+
+    @property
+    def _name(self) -> str:
+        return type(self).__name__
+
+    def _layers(self) -> Iterator[Any]:
+        layer: Any = self
+        while isinstance(layer, VectorWrapper):
+            yield layer
+            layer = layer.env
+        yield layer
+
+    def _snapshotted(self) -> Any:
+        if not isinstance(self.env, Wrapper | VecEnv):
+            raise TypeError(f"{type(self.env).__name__} has no snapshots, so this env has none")
+        return self.env
+
+    def _all_moments(self) -> dict[str, Moments]:
+        found: dict[str, Moments] = {}
+        for layer in self._layers():
+            if isinstance(layer, Wrapper) and layer._moments:
+                name = layer._moments.name
+                while name in found:
+                    name = f"inner_{name}"
+                found[name] = layer._moments
+        if not found:
+            raise AttributeError("This env has no NormalizeObservation or NormalizeReward")
+        return found
+
+    def _statistics_of(self, name: str, wrapper: str) -> Statistics:
+        if name not in self._all_moments():
+            raise AttributeError(f"This env has no {wrapper}")
+        return self._all_moments()[name].read()
+
+
+def has_agents(env: Any) -> bool:
+    """Whether the rows are the agents of `as_vector_env()`."""
+    return hasattr(type(getattr(env, "unwrapped", None)), "alive")
+
+
+def _is_numpy(value: Any) -> bool:
+    return isinstance(value, np.ndarray)
+
+
+def _prefixed(prefix: str, values: Mapping[str, Any]) -> dict[str, Any]:
+    return {f"{prefix}.{name}": value for name, value in values.items()}
