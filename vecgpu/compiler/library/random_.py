@@ -70,8 +70,6 @@ def _reset(trace: Trace, env: Value, *, seed: Value = None, options: Value = Non
             trace.throw(gymnasium.error.Error, "Seed must be a python integer")
         _reseed(trace, None, case, gymnasium.error.Error)
 
-    if env is not trace.outside.env:
-        raise Refusal("This resets another env")
     trace.dispatch(run, seed)
 
 
