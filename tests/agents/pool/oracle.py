@@ -1,5 +1,7 @@
 """Plain PettingZoo envs, one for each world, stepped beside a batch and compared with it."""
 
+from functools import partial
+
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
@@ -12,14 +14,17 @@ def at(batch, world):
     return batch[world]
 
 
-def assert_equal(ours, theirs):
+def assert_equal(ours, theirs, tolerance=0.0):
     """`theirs` is None where zeros are expected."""
     if isinstance(ours, dict):
         assert theirs is None or ours.keys() == theirs.keys()
         for key, part in ours.items():
-            assert_equal(part, theirs and theirs[key])
+            assert_equal(part, theirs and theirs[key], tolerance)
     elif theirs is None:
         assert not np.any(ours)
+    elif tolerance and np.asarray(ours).dtype.kind == "f":
+        assert np.shape(ours) == np.shape(theirs)
+        np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance)
     else:
         assert np.shape(ours) == np.shape(theirs)
         np.testing.assert_array_equal(ours, np.asarray(theirs, np.asarray(ours).dtype))
@@ -34,8 +39,9 @@ def reported(infos, world):
     }
 
 
-def follow(envs, factory, steps, seed=3):
+def follow(envs, factory, steps, seed=3, tolerance=0.0):
     """Returns how many worlds ended."""
+    same = partial(assert_equal, tolerance=tolerance)
     mode, agents = envs.autoreset_mode, envs.possible_agents
     singles = [factory() for _ in range(envs.num_envs)]
     for index, agent in enumerate(agents):
@@ -43,8 +49,8 @@ def follow(envs, factory, steps, seed=3):
 
     def check_shown(world, observations, infos, seen, told):
         for agent in agents:
-            assert_equal(at(observations[agent], world), seen.get(agent))
-            assert_equal(reported(infos[agent], world), told.get(agent, {}))
+            same(at(observations[agent], world), seen.get(agent))
+            same(reported(infos[agent], world), told.get(agent, {}))
             assert on_host(envs.alive[agent])[world] == (agent in singles[world].agents)
 
     shown = on_host(envs.reset(seed=seed))
@@ -62,13 +68,13 @@ def follow(envs, factory, steps, seed=3):
                 (seen, told), expected = single.reset(), [{}, {}, {}]
             for agent in agents:
                 for ours, theirs in zip(numbers, expected, strict=True):
-                    assert_equal(ours[agent][world], theirs.get(agent))
+                    same(ours[agent][world], theirs.get(agent))
                 has_left = numbers[1][agent][world] or numbers[2][agent][world]
                 is_final = "_final_obs" in infos[agent] and infos[agent]["_final_obs"][world]
                 assert is_final == (has_left and mode is AutoresetMode.SAME_STEP)
                 if is_final:
-                    assert_equal(at(infos[agent]["final_obs"], world), seen[agent])
-                    assert_equal(reported(infos[agent]["final_info"], world), told[agent])
+                    same(at(infos[agent]["final_obs"], world), seen[agent])
+                    same(reported(infos[agent]["final_info"], world), told[agent])
                 elif "final_info" in infos[agent]:
                     assert not reported(infos[agent]["final_info"], world)
             if mode is AutoresetMode.SAME_STEP and not single.agents:
@@ -79,5 +85,5 @@ def follow(envs, factory, steps, seed=3):
             shown = on_host(envs.reset(options={"reset_mask": ended}))
             for world in np.flatnonzero(ended):
                 check_shown(world, *shown, *singles[world].reset())
-    assert_equal(on_host(envs.state()), np.stack([single.state() for single in singles]))
+    same(on_host(envs.state()), np.stack([single.state() for single in singles]))
     return endings
