@@ -182,8 +182,8 @@ def array(obj, *, order="K"):
     return _holding("upload", values)
 
 
-def concatenate(tup):
-    return _computed("concatenate", lambda *parts: np.concatenate(parts), *tup)
+def concatenate(tup, axis=0):
+    return _computed("concatenate", lambda *parts: np.concatenate(parts, axis), *tup)
 
 
 def stack(tup, axis=0):

@@ -1,0 +1,27 @@
+"""The conformance suite, less the cases that need Gymnasium's ids or an env for each copy."""
+
+import pytest
+
+from tests.array_env.envs import SingleWalk
+from tests.conformance import test_actions, test_episodes, test_life_cycle, test_results
+
+MODULES = test_actions, test_episodes, test_life_cycle, test_results
+LEFT_OUT = {
+    "test_a_reset_restarts_the_time_limit_and_cancels_an_autoreset",
+    "test_falling_on_the_last_allowed_step_terminates_and_truncates",
+    "test_each_vector_env_reports_its_own_autoreset_mode",
+    "test_the_next_step_sees_a_changed_config",
+    "test_a_fault_names_its_copy_and_line_and_a_reset_recovers",
+    "test_a_fault_in_a_reset_names_its_copy_and_another_reset_recovers",
+    "test_strings_travel_as_object_arrays",
+}
+
+for module in MODULES:
+    cases = {name for name in vars(module) if name.startswith("test_")} - LEFT_OUT
+    globals().update({name: getattr(module, name) for name in sorted(cases)})
+
+
+@pytest.fixture(autouse=True)
+def oracle_draws_as_an_array_env_does(monkeypatch):
+    for module in MODULES:
+        monkeypatch.setattr(module, "Walk", SingleWalk)

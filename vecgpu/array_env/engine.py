@@ -1,0 +1,148 @@
+"""The "array" engine, which runs an `ArrayEnv`."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+from gymnasium.utils.env_checker import data_equivalence
+from gymnasium.vector import AutoresetMode
+
+from vecgpu.array_env.dynamics import Dynamics
+from vecgpu.array_env.episodes import Episodes
+from vecgpu.array_env.intake import Intake
+from vecgpu.arrays import to_numbers, to_numpy
+from vecgpu.batch import AnyArray, Batch, Fields, Mask, flatten
+from vecgpu.engine import Engine, Settings, check_none_ended
+from vecgpu.recipe import Recipe
+from vecgpu.seeds import Seeds
+
+
+class ArrayEngine(Engine):
+    mode = "array"
+
+    def __init__(self, recipe: Recipe, settings: Settings, mode: str | None) -> None:
+        self._dynamics = dynamics = Dynamics(recipe, settings, mode)
+        self._describe(settings, dynamics.env)
+        self._work = dynamics.work
+        self.is_on_device = self._work.gpu is not None
+        self._must_run = settings.autoreset_mode is AutoresetMode.DISABLED
+        self._intake = Intake(self._work, self.action_space, dynamics.lead, self._must_run)
+        self._episodes = Episodes(dynamics, settings)
+
+    def _describe(self, settings: Settings, env: Any) -> None:
+        if env.possible_agents is not None:
+            raise TypeError(f"{self._dynamics.name} has possible_agents. Use make_parallel_vec.")
+        super().__init__(settings, env.observation_space, env.action_space, env)
+
+    def reset(self, seeds: Seeds, mask: Mask | None, options: dict[str, Any] | None) -> Batch:
+        self.synchronize()
+        self.is_ready = False
+        with self.active():
+            self._dynamics.streams.seed(seeds, mask)
+            batch = self._episodes.reset(mask, options)
+        self.is_ready = True
+        return batch
+
+    def step(self, actions: Any) -> Batch:
+        if self._intake.has_fault:
+            self.synchronize()
+        episodes = self._episodes
+        with self.active() as stream:
+            self._work.refuse_capture(stream, "replays would use an ArrayEnv's freed temporaries")
+            if self._must_run and not self.is_on_device:
+                check_none_ended(~episodes.is_running)
+            arrays = self._read_actions(actions)
+            self.is_ready = False
+            batch = episodes.step(arrays)
+        self.is_ready = True
+        return batch
+
+    def _read_actions(self, actions: Any) -> list[AnyArray]:
+        gpu, reader = self._work.gpu, self.actions
+        values = flatten(reader.space, actions, "actions")
+        if gpu and all(map(gpu.holds, values)):
+            with gpu.borrowing(values):
+                return self._take_in(reader.shaped(actions, gpu.take))
+        arrays = reader.read(actions, lambda: ~self._work.read(self._episodes.alive))
+        return self._take_in(list(map(self._work.upload, arrays)) if gpu else arrays)
+
+    def _take_in(self, arrays: list[AnyArray]) -> list[AnyArray]:
+        return self._intake.read(arrays, self._episodes.alive, self._episodes.is_running)
+
+    def active(self) -> AbstractContextManager[Any]:
+        return self._dynamics.active()
+
+    def synchronize(self) -> None:
+        if self._work.gpu:
+            self._work.gpu.synchronize()
+        if self._intake.has_fault:
+            self.is_ready = False
+            raise self._intake.take_fault()
+
+    def info_fields(self) -> Fields:
+        return self._episodes.known_infos
+
+    def state_arrays(self) -> dict[str, AnyArray]:
+        return dict(self._dynamics.state)
+
+    def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        """A name in the state gives each copy's row. Anything else is the one env object's."""
+        self.synchronize()
+        dynamics = self._dynamics
+        if name in dynamics.state:
+            return tuple(self._work.read(dynamics.state[name]))
+        if name == "np_random_seed":
+            return tuple(dynamics.streams.seeds)
+        if name == "render":
+            return self._frames()
+        value = getattr(dynamics.env, name)
+        with self.active():
+            return (value(*args, **kwargs) if callable(value) else value,) * self.settings.num_envs
+
+    def set_attr(self, name: str, values: list[Any]) -> None:
+        self.synchronize()
+        dynamics = self._dynamics
+        if name in dynamics.state:
+            self._set_state(name, to_numbers(values))
+            return
+        if not hasattr(dynamics.env, name):
+            raise AttributeError(
+                f"{dynamics.name} has no `{name}`, and its state has {list(dynamics.state)}"
+                + ("" if dynamics.state else " before the first reset")
+            )
+        if not all(x is values[0] or data_equivalence(x, values[0], exact=True) for x in values):
+            raise ValueError(
+                f"`{name}` belongs to all the copies of {dynamics.name}, and was given different "
+                "values. Keep it in the state, or set it to one array with a row for each copy."
+            )
+        setattr(dynamics.env, name, values[0])
+
+    def close(self) -> None:
+        try:
+            self.synchronize()
+        finally:
+            self._dynamics.env.close()
+
+    def _set_state(self, name: str, values: AnyArray) -> None:
+        own = self._dynamics.state[name]
+        fits = values.shape == own.shape and values.dtype.kind in "biuf"
+        with np.errstate(invalid="ignore"):
+            if not fits or (own.dtype.kind != "f" and (values.astype(own.dtype) != values).any()):
+                raise ValueError(
+                    f"Each copy's `{name}` is {own.dtype} of shape {own.shape[1:]}, and cannot "
+                    f"hold these values, which are {values.dtype} of shape {values.shape[1:]}"
+                )
+        self._work.write(own, values)
+
+    def _frames(self) -> tuple[Any, ...]:
+        count, dynamics = self.settings.num_envs, self._dynamics
+        if self.render_mode is None or not dynamics.state:
+            return (None,) * count
+        with self.active():
+            frames = dynamics.call("render")
+            frames = np.array(to_numpy(frames)) if hasattr(frames, "shape") else frames
+        if frames is not None and len(frames) != count:
+            raise ValueError(f"{dynamics.name}.render gave {len(frames)} frames for {count} copies")
+        return (None,) * count if frames is None else tuple(frames)

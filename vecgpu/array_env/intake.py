@@ -1,0 +1,83 @@
+"""Actions as an `ArrayEnv` gets them: valid, contiguous, and in the space's dtype."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+from gymnasium.error import ResetNeeded
+
+from vecgpu.actions import bounds_of
+from vecgpu.array_env.streams import replaced
+from vecgpu.batch import AnyArray, Leaf, leaves_of
+from vecgpu.engine import still_ended
+from vecgpu.workspace import Shape, Workspace, across
+
+_ENDED, _BAD_ACTION, _CODES = 1, 2, 4
+
+# A fault is one word of pinned host memory, which the host reads without waiting.
+_CHECK = (
+    "check_actions",
+    "A given, T low, T high, T blank, bool is_whole, bool acts, bool is_running, bool must_run, "
+    "int64 per_copy, uint64 record",
+    "T action",
+    f"""
+    const double x = (double)given;
+    const bool is_valid = x >= (double)low && x <= (double)high && (!is_whole || x == floor(x));
+    action = acts && is_valid ? (T)x : blank;
+    const int code = must_run && !is_running ? {_ENDED} : acts && !is_valid ? {_BAD_ACTION} : 0;
+    volatile long long* fault = (long long*)record;
+    if (code && !*fault) *fault = i / per_copy * {_CODES} + code;
+    """,
+)
+
+
+class Intake:
+    def __init__(self, work: Workspace, space: Space[Any], lead: Shape, must_run: bool) -> None:
+        self._work, self._space, self._lead, self._must_run = work, space, lead, must_run
+        self._leaves = leaves_of(space)
+        self._limits = [list(map(work.keep, (*bounds_of(x), _blank(x)))) for x in self._leaves]
+        self._record = np.zeros(1, np.int64)
+        if work.gpu:
+            with work.active():
+                pinned = work.hold(work.xp.cuda.alloc_pinned_memory(8))
+            self._record, self._address = np.frombuffer(pinned, np.int64, 1), np.uint64(pinned.ptr)
+            self._record[0] = 0
+
+    @property
+    def has_fault(self) -> bool:
+        return bool(self._record[0])
+
+    def read(self, arrays: list[AnyArray], acts: AnyArray, is_running: AnyArray) -> list[AnyArray]:
+        """On the host, `arrays` have been checked. An ignored action becomes a harmless one."""
+        work, results = self._work, []
+        for at, (leaf, array) in enumerate(zip(self._leaves, arrays, strict=True)):
+            out = work.buffer(("action", at), self._lead + leaf.shape, leaf.dtype)
+            given = array if array.shape == out.shape else array.reshape(out.shape)
+            if work.gpu:
+                flags = leaf.dtype.kind != "f", across(acts, out), across(is_running, out)
+                where = self._must_run, out.size // len(out), self._address
+                work.kernel(*_CHECK)(given, *self._limits[at], *flags, *where, out)
+            else:
+                work.run(replaced, across(acts, out), given, self._limits[at][2], out=out)
+            results.append(out)
+        return results
+
+    def take_fault(self) -> Exception:
+        index, code = divmod(int(self._record[0]), _CODES)
+        self._record[0] = 0
+        moved = "The GPU found this during a step, so the copies have moved: reset them all."
+        if code == _ENDED:
+            return ResetNeeded(f"{still_ended(index)} {moved}")
+        return ValueError(
+            f"The action for copy {index} is NaN, fractional or out of range for {self._space}. "
+            + moved
+        )
+
+
+def _blank(leaf: Leaf) -> Any:
+    """The action that is nearest to zero."""
+    space = leaf.space
+    low, high = (space.low, space.high) if isinstance(space, spaces.Box) else bounds_of(leaf)
+    return np.clip(np.zeros(leaf.shape, leaf.dtype), low, high).astype(leaf.dtype)
