@@ -12,7 +12,7 @@ BINARY = f"{ARITHMETIC}; {BITWISE}; {COMPARISONS}"
 UNARY = "-a; +a; ~a; not a; abs(a)"
 SCALAR_TYPES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64"
 MATH = """sqrt asin acos atan tanh log2 log10 log1p exp expm1 sinh cosh sin cos tan floor ceil trunc
-    fabs isnan isinf isfinite radians degrees log"""
+    fabs isnan isinf isfinite radians degrees log asinh acosh atanh erf erfc"""
 REDUCTIONS = "sum mean prod min max any all argmin argmax"
 
 

@@ -3,6 +3,7 @@
 One generated env holds many expressions, and each copy evaluates one of them on one sample.
 """
 
+import dataclasses
 import importlib.util
 import itertools
 import tempfile
@@ -17,11 +18,11 @@ import numpy as np
 
 import vecgpu
 from tests.compiler import samples
-from vecgpu.compiler import calls, storage
+from vecgpu.compiler import bounded, calls, storage
 from vecgpu.compiler.forms import children, signature
 from vecgpu.compiler.ir import FLOAT64, INT64, SMALL_ARRAY, Memory
 from vecgpu.compiler.library import table
-from vecgpu.compiler.values import Array, Raised, number
+from vecgpu.compiler.values import Array, Bounded, Raised, number
 
 PRELUDE = """\
 import bisect, collections, copy, dataclasses, functools, heapq, itertools, math, operator, typing
@@ -33,6 +34,12 @@ DISCRETE = spaces.Discrete(5, start=-1)
 BOX = spaces.Box(-1, 2, (2,), np.float32)
 MULTI_DISCRETE = spaces.MultiDiscrete([3, 5], start=[0, -2])
 MULTI_BINARY = spaces.MultiBinary(2)
+
+def put(array, key, value):
+    array[key] = value
+
+def add(array, key, value):
+    array[key] += value
 """
 NAMES = {}
 exec(PRELUDE, NAMES)
@@ -292,7 +299,7 @@ class _Probe:
                 part = detail, value.dtype, value.size
             self._record(trace, [*layout, part], offset + part[2], [*inner, *pending[1:]])
 
-        trace.dispatch(record, pending[0])
+        trace.dispatch(record, bounded.fixed(trace, _loosened(pending[0])))
 
     def decoded(self, outcome, ints, floats):
         if outcome < 0:
@@ -305,6 +312,11 @@ class _Probe:
                 flat += column[offset : offset + size].astype(dtype).tolist()
                 offset += size
         return flat
+
+
+def _loosened(value):
+    """A window is recorded at any length too."""
+    return dataclasses.replace(value, is_window=False) if isinstance(value, Bounded) else value
 
 
 def _read(trace, stored, dtype, index):

@@ -92,5 +92,6 @@ def test_every_function_has_a_row_or_an_env_that_calls_it():
                     used.add(id(eval(name, names)))
     entries = {**table.FUNCTIONS, **table.GLOBAL_DRAWS}
     missing = {entry.name for key, entry in entries.items() if key not in used}
-    # `reset` calls the first two, and the substitutes for `seed` call the third.
-    assert {name.rpartition(".")[2] for name in missing} == {"super", "reset", "reseed"}
+    # `reset` calls the first two, the library the next two, and `np.r_[...]` the last.
+    indirect = {"super", "reset", "reseed", "refuse", "__getitem__"}
+    assert {name.rpartition(".")[2] for name in missing} <= indirect

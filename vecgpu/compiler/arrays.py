@@ -5,16 +5,18 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from vecgpu.compiler import storage, ufuncs
+from vecgpu.compiler import bounded, storage, ufuncs
+from vecgpu.compiler.bounded import AnyArray, Extent, extent_of, room_of
 from vecgpu.compiler.casts import as_element, as_operand, astype, is_python_number
 from vecgpu.compiler.diagnostics import Refusal, TooLarge
 from vecgpu.compiler.forms import cases_of, forced
-from vecgpu.compiler.ir import BOOL, FLOAT64, SMALL_ARRAY, Atom
+from vecgpu.compiler.ir import BOOL, FLOAT64, SMALL_ARRAY, Atom, Var
 from vecgpu.compiler.storage import Index, atom_of, element
+from vecgpu.compiler.sweeps import Register
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import (
     Array,
@@ -30,6 +32,7 @@ from vecgpu.compiler.values import (
 )
 
 DType = np.dtype[Any]
+Some = TypeVar("Some", bound=AnyArray)
 
 MAX_ITEMS = 4096
 
@@ -51,12 +54,17 @@ def items_of(trace: Trace, value: Value) -> tuple[Value, ...]:
 
 
 def new_array(trace: Trace, value: Value, dtype: DType | None = None) -> Value:
-    """`np.array(value, dtype)`: a union of arrays if the dtype is decided at run time."""
+    """`np.array(value, dtype)`: a union of arrays if the dtype or shape is decided at run time."""
+    return new_any_array(trace, bounded.fixed(trace, value), dtype)
+
+
+def new_any_array(trace: Trace, value: Value, dtype: DType | None = None) -> Value:
+    """The same, but a bounded array stays one. So it is with the other `any` functions."""
 
     def convert(case: Value, chosen: DType) -> Value:
         if is_sequence(case):
             return _from_sequence(trace, case, chosen)
-        if isinstance(case, Array):
+        if isinstance(case, AnyArray):
             return cast_array(trace, case, chosen)
         atom = (
             as_operand(trace, case, chosen) if is_number(case) else as_element(trace, case, chosen)
@@ -69,10 +77,11 @@ def new_array(trace: Trace, value: Value, dtype: DType | None = None) -> Value:
     return trace.dispatch(discover, value)
 
 
-def cast_array(trace: Trace, array: Array, dtype: DType) -> Array:
-    return storage.build(
-        trace, dtype, array.shape, lambda index: astype(trace, element(trace, array, index), dtype)
-    )
+def cast_array(trace: Trace, array: Some, dtype: DType) -> Some:
+    def value_at(index: Index) -> Atom:
+        return astype(trace, element(trace, room_of(array), index), dtype)
+
+    return cast(Some, bounded.build(trace, dtype, extent_of(array), value_at))
 
 
 def with_arrays(trace: Trace, function: Callable[..., Value], *values: Value) -> Value:
@@ -80,15 +89,25 @@ def with_arrays(trace: Trace, function: Callable[..., Value], *values: Value) ->
     return trace.dispatch(function, *(as_array(trace, value) for value in values))
 
 
+def with_any_arrays(trace: Trace, function: Callable[..., Value], *values: Value) -> Value:
+    return trace.dispatch(function, *(as_any_array(trace, value) for value in values))
+
+
 def as_array(trace: Trace, value: Value) -> Value:
+    return as_any_array(trace, bounded.fixed(trace, value))
+
+
+def as_any_array(trace: Trace, value: Value) -> Value:
     value = trace.narrowed(value)
-    if all(isinstance(case, Array) for _, case in cases_of(value, trace.flow)):
+    if all(isinstance(case, AnyArray) for _, case in cases_of(value, trace.flow)):
         return value
-    return trace.dispatch(lambda x: x if isinstance(x, Array) else new_array(trace, x), value)
+    return trace.dispatch(
+        lambda x: x if isinstance(x, AnyArray) else new_any_array(trace, x), value
+    )
 
 
 def _dtype(trace: Trace, value: Value) -> Value:
-    if isinstance(value, Array):
+    if isinstance(value, AnyArray):
         return value.dtype
     if is_number(value):
         return dtype_of(kind_of(value))
@@ -115,7 +134,8 @@ def _from_sequence(trace: Trace, sequence: Value, dtype: DType) -> Array:
             return item if item.dtype == dtype else cast_array(trace, item, dtype)
         return number(as_element(trace, item, dtype))
 
-    rows = [trace.narrowed(trace.dispatch(convert, item)) for item in items_of(trace, sequence)]
+    items = (bounded.fixed(trace, item) for item in items_of(trace, sequence))
+    rows = [trace.narrowed(trace.dispatch(convert, item)) for item in items]
     if not all(isinstance(row, Array) or is_number(row) for row in rows):
         raise Refusal("The shape of this array is not known at compile time")
     shapes = {shape_of(row) for row in rows} or {()}
@@ -153,60 +173,68 @@ def shape_of(value: Value) -> Shape:
 
 def read(trace: Trace, value: Value, index: Index) -> Atom:
     """One element of a number or array, broadcast to the index's dimensions."""
-    if not isinstance(value, Array):
+    if not isinstance(value, AnyArray):
         return atom_of(value)
-    own = index[len(index) - len(value.shape) :]
-    return element(
-        trace, value, [0 if n == 1 else i for n, i in zip(value.shape, own, strict=True)]
-    )
+    room = room_of(value)
+    pairs = list(zip(room.shape, index[len(index) - len(room.shape) :], strict=True))
+    # What lies past a bounded array's room is asked for only on paths that never run.
+    if not room.size or any(not isinstance(i, Var) and i >= n > 1 for n, i in pairs):
+        zero: Atom = room.dtype.type(0)
+        return zero
+    return element(trace, room, [0 if n == 1 else i for n, i in pairs])
 
 
-def broadcast_shape(trace: Trace, *values: Value) -> Shape:
-    shape: Shape = trace.python(np.broadcast_shapes, *map(shape_of, values))
-    return shape
+def broadcast(trace: Trace, *values: Value) -> Extent:
+    return bounded.broadcast(trace, *map(extent_of, values))
 
 
 def array_or_scalar(
-    trace: Trace, dtype: DType, shape: Shape, value_at: Callable[[Index], Atom]
+    trace: Trace, dtype: DType, extent: Extent, value_at: Callable[[Index], Atom]
 ) -> Value:
     """A new array; but a scalar in place of one with no dimensions, as ufuncs return."""
     storage.check_dtype(dtype)
-    return (
-        storage.build(trace, dtype, shape, value_at) if shape else number(value_at(()), dtype.type)
-    )
+    if not extent.room:
+        return number(value_at(()), dtype.type)
+    return bounded.build(trace, dtype, extent, value_at)
 
 
 def unwrapped(trace: Trace, value: Value) -> Value:
     """An array; but its element, if it has no dimensions."""
     return trace.dispatch(
-        lambda x: x if x.shape else number(element(trace, x, ()), x.dtype.type), value
+        lambda x: x if room_of(x).shape else number(element(trace, x, ()), x.dtype.type), value
     )
 
 
 def with_operands(trace: Trace, function: Callable[..., Value], *values: Value) -> Value:
-    """Call `function` with numbers as they are, and everything else as arrays."""
+    """Call `function` with numbers as they are, and everything else as any arrays."""
 
     def convert(*cases: Value) -> Value:
         for case in cases:
             if case is None:
                 trace.throw(TypeError, "unsupported operand: None")
-        ready = [x if is_number(x) or isinstance(x, Array) else new_array(trace, x) for x in cases]
+        ready = [x if is_number(x) else as_any_array(trace, x) for x in cases]
         return trace.dispatch(function, *ready)
 
     return trace.dispatch(convert, *values)
 
 
 def operand_type(value: Value) -> ufuncs.OperandType:
-    if isinstance(value, Array):
+    if isinstance(value, AnyArray):
         return value.dtype
     kind = kind_of(value)
     return BOOL if kind is bool else kind if is_python_number(value) else dtype_of(kind)
 
 
+def result_type(*operands: Value) -> DType:
+    return np.result_type(
+        *(kind_of(x)(0) if is_python_number(x) else operand_type(x) for x in operands)
+    )
+
+
 def reader(trace: Trace, value: Value, dtype: DType) -> Callable[[Index], Atom]:
     """Reads a broadcast operand in a loop's dtype."""
     storage.check_dtype(dtype)
-    if isinstance(value, Array):
+    if isinstance(value, AnyArray):
         return lambda index: trace.cast(read(trace, value, index), dtype)
     atom = as_operand(trace, value, dtype)
     return lambda index: atom
@@ -218,7 +246,7 @@ def call_ufunc(
     def run(*operands: Value) -> Value:
         *inputs, output = ufuncs.loop_dtypes(trace, ufunc, [operand_type(x) for x in operands])
         readers = [reader(trace, x, dtype) for x, dtype in zip(operands, inputs, strict=True)]
-        has_many_exponents = ufunc is np.power and np.prod(shape_of(operands[1])) > 1
+        has_many_exponents = ufunc is np.power and np.prod(extent_of(operands[1]).room) > 1
 
         def value_at(index: Index) -> Atom:
             atoms = [read_at(index) for read_at in readers]
@@ -226,52 +254,74 @@ def call_ufunc(
                 return ufuncs.power_by_elements(trace, *atoms)
             return rule(trace, *atoms) if rule else ufuncs.apply(trace, ufunc, atoms)
 
-        return array_or_scalar(trace, output, broadcast_shape(trace, *operands), value_at)
+        return array_or_scalar(trace, output, broadcast(trace, *operands), value_at)
 
     return with_operands(trace, run, *values)
 
 
-def assign(trace: Trace, target: Array, value: Value) -> None:
+def assign(trace: Trace, target: AnyArray, value: Value) -> None:
     """`target[...] = value`."""
 
     def run(case: Value) -> None:
-        if is_sequence(case):
-            case = _from_sequence(trace, case, target.dtype)
-        if not isinstance(case, Array):
-            atom = as_element(trace, case, target.dtype)
-            storage.write(trace, target, lambda index: atom)
-            return
-        if case.shape and not target.shape:
-            raise Refusal("An array cannot be stored as one element", "Index it first")
-        trace.python(np.broadcast_to, np.broadcast_to(0, case.shape), target.shape)
-        # A copy, in case the two overlap. Writing also makes a twin of the target stale.
-        overlaps = case.buffer is target.buffer or case.buffer in target.buffer.twins
-        needs_copy = overlaps or case.dtype != target.dtype
-        source = cast_array(trace, case, target.dtype) if needs_copy else case
-        storage.write(trace, target, partial(read, trace, source))
+        merged, source = storage.merged(target, case)
+        bounded.write(trace, merged, source_for(trace, merged, extent_of(merged), source))
 
     trace.dispatch(run, value)
 
 
-def store_result(trace: Trace, target: Value, result: Value) -> None:
+def source_for(
+    trace: Trace, target: AnyArray, extent: Extent, value: Value, dtype: DType | None = None
+) -> Callable[[Index], Atom]:
+    """Reads a value that is about to be written to a part of the target with this extent."""
+    dtype = target.dtype if dtype is None else dtype
+    while isinstance(value, AnyArray) and _has_spare_axis(extent_of(value), extent):
+        value = bounded.section(trace, value, list(range(1, len(room_of(value).shape))), [0])
+    if is_sequence(value):
+        value = new_any_array(trace, value, dtype)
+    if not isinstance(value, AnyArray):
+        atom = as_element(trace, value, dtype)
+        return lambda index: atom
+    given = extent_of(value)
+    if given.room and not extent.room:
+        raise Refusal("An array cannot be stored as one element", "Index it first")
+    if given.is_fixed and extent.is_fixed:
+        trace.python(np.broadcast_to, np.broadcast_to(0, given.room), extent.room)
+    else:
+        pairs = zip(given.lengths[::-1], extent.lengths[::-1], strict=False)
+        differs = trace.any(*(trace.op("ne", a, b) for a, b in pairs if a != 1))
+        is_misfit = np.True_ if len(given.room) > len(extent.room) else differs
+        trace.fault_if(is_misfit, ValueError, bounded.MISFIT)
+    # A copy, in case the two overlap. Writing also makes a twin of the target stale.
+    ours, theirs = room_of(target).buffer, room_of(value).buffer
+    needs_copy = theirs is ours or theirs in ours.twins or value.dtype != dtype
+    return partial(read, trace, cast_array(trace, value, dtype) if needs_copy else value)
+
+
+def _has_spare_axis(source: Extent, target: Extent) -> bool:
+    return len(source.room) > len(target.room) > 0 and source.lengths[0] == 1
+
+
+def store_result(trace: Trace, target: AnyArray, result: Value) -> None:
     """Write a ufunc's result to its `out`."""
-    result = as_array(trace, result)
+    result = as_any_array(trace, result)
     if not np.can_cast(result.dtype, target.dtype, "same_kind"):
         trace.throw(TypeError, f"Cannot cast ufunc output from {result.dtype} to {target.dtype}")
-    if result.shape != target.shape:
-        trace.throw(ValueError, f"an output of shape {target.shape} cannot hold {result.shape}")
+    found, wanted = extent_of(result), extent_of(target)
+    if len(found.room) > len(wanted.room):
+        trace.throw(ValueError, f"an output of shape {wanted.room} cannot hold {found.room}")
     assign(trace, target, result)
 
 
-def fold(trace: Trace, ufunc: np.ufunc, array: Array, start: Atom, unroll: bool = True) -> Atom:
+def fold(trace: Trace, ufunc: np.ufunc, array: AnyArray, start: Atom) -> Atom:
     """Combine `start` with every element in turn, in `start`'s dtype."""
+    array = storage.merged(array, None)[0]
 
     def combined(total: Atom, index: Index) -> Atom:
-        item = trace.cast(element(trace, array, index), start.dtype)
+        item = trace.cast(element(trace, room_of(array), index), start.dtype)
         return ufuncs.RULES[ufunc](trace, total, item)
 
-    if unroll and array.size <= SMALL_ARRAY:
+    if isinstance(array, Array) and array.size <= SMALL_ARRAY:
         return reduce(combined, np.ndindex(array.shape), start)
-    total = trace.copy(start)
-    storage.indices(trace, array.shape, lambda i: trace.move(total, combined(total, i)), False)
-    return total
+    total = Register(trace, start)
+    bounded.visit(trace, extent_of(array), lambda index: total.set(combined(total.get(), index)))
+    return total.get()

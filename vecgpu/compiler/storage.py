@@ -21,6 +21,7 @@ from vecgpu.compiler.values import (
     clock,
     dtype_of,
     is_kernel_dtype,
+    is_number,
     number,
     whole,
 )
@@ -70,12 +71,6 @@ def element(trace: Trace, array: Array, index: Index) -> Atom:
     if isinstance(at, int):
         return atom_of(items[at])
     return pick(trace, at, [atom_of(item) for item in items])
-
-
-def line(trace: Trace, array: Array, axis: int, index: Index) -> Array:
-    """The view along one axis, at an index into the others."""
-    start = position(trace, array, [*index[:axis], 0, *index[axis:]])
-    return Array(array.buffer, (array.shape[axis],), (array.strides[axis],), start)
 
 
 def pick(trace: Trace, at: Var, atoms: Sequence[Atom]) -> Atom:
@@ -142,14 +137,32 @@ def blank(trace: Trace, dtype: np.dtype[Any], shape: Shape) -> Array:
 
 
 def copied(trace: Trace, array: Array) -> Array:
-    return build(trace, array.dtype, array.shape, lambda index: element(trace, array, index))
+    source = merged(array, None)[0]
+    copy = build(trace, array.dtype, source.shape, lambda index: element(trace, source, index))
+    return whole(copy.buffer, array.shape)
+
+
+def merged(array: Value, other: Value) -> tuple[Value, Value]:
+    """Both, with as few axes as will do, since a loop over three colours cannot be vectorised.
+
+    `other` is a number, None, or an array of the same shape; else nothing changes.
+    """
+    both = [x for x in (array, other) if x is not None and not is_number(x)]
+    if not all(isinstance(x, Array) and x.shape == array.shape for x in both):
+        return array, other
+    while len(both[0].shape) > 1 and all(
+        x.strides[-2] == x.strides[-1] * x.shape[-1] for x in both
+    ):
+        shape = (*both[0].shape[:-2], math.prod(both[0].shape[-2:]))
+        both = [Array(x.buffer, shape, (*x.strides[:-2], x.strides[-1]), x.offset) for x in both]
+    return both[0], both[1] if len(both) > 1 else other
 
 
 def copy_into_memory(trace: Trace, array: Array, memory: Memory, offset: int = 0) -> None:
     if array.buffer.memory == memory and array.contiguous and array.offset == offset:
         trace.check_fresh(array.buffer)
         return
-    target = over(memory, array.shape, offset)
+    target, array = merged(over(memory, array.shape, offset), array)
     fill(trace, target, lambda index: trace.cast(element(trace, array, index), memory.dtype))
 
 
@@ -182,6 +195,13 @@ def placeholder(flow: Flow, dtype: np.dtype[Any], shape: Shape) -> tuple[Array, 
         return in_memory(dtype, shape), ()
     variables = tuple(Var(dtype) for _ in range(math.prod(shape)))
     return in_variables(flow, dtype, shape, variables), variables
+
+
+def of_data(trace: Trace, data: np.ndarray[Any, Any]) -> Array:
+    """Constants, for reading only."""
+    if data.size <= SMALL_ARRAY:
+        return in_variables(trace.flow, data.dtype, data.shape, data.flat)
+    return over(trace.outside.table(data.flatten()), data.shape)
 
 
 def known_data(trace: Trace, array: Array) -> np.ndarray[Any, Any] | None:

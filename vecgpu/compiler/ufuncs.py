@@ -107,6 +107,23 @@ def _minimum(trace: Builder, a: Atom, b: Atom) -> Atom:
     return trace.select(trace.any(trace.op("lt", a, b), trace.is_nan(a)), a, b)
 
 
+def _ignoring_nan(rule: Rule) -> Rule:
+    return lambda trace, a, b: trace.select(
+        trace.is_nan(a), b, trace.select(trace.is_nan(b), a, rule(trace, b, a))
+    )
+
+
+def _heaviside(trace: Builder, x: Atom, at_zero: Atom) -> Atom:
+    step = trace.select(trace.is_nan(x), x, trace.cast(trace.op("lt", 0, x), x.dtype))
+    return trace.select(trace.op("eq", x, 0), at_zero, step)
+
+
+def _log_add_exp(trace: Builder, a: Atom, b: Atom) -> Atom:
+    op = trace.op
+    rest = op("log1p", op("exp", op("neg", op("abs", op("sub", a, b)))))
+    return op("add", _maximum(trace, a, b), trace.select(op("eq", a, b), math.log(2), rest))
+
+
 def _absolute(trace: Builder, x: Atom) -> Atom:
     if x.dtype.kind == "i":
         return trace.select(trace.op("lt", x, 0), trace.op("neg", x), x)
@@ -149,6 +166,10 @@ RULES: dict[np.ufunc, Rule] = {
     np.hypot: _op("hypot"),
     np.maximum: _maximum,
     np.minimum: _minimum,
+    np.fmax: _ignoring_nan(_maximum),
+    np.fmin: _ignoring_nan(_minimum),
+    np.fmod: lambda trace, a, b: trace.op("fmod" if a.dtype.kind == "f" else "remainder", a, b),
+    np.heaviside: _heaviside,
     np.less: _op("lt"),
     np.less_equal: _op("le"),
     np.greater: _swapped("lt"),
@@ -188,6 +209,12 @@ RULES: dict[np.ufunc, Rule] = {
     np.log2: _numpys_own("log2"),
     np.log10: _numpys_own("log10"),
     np.log1p: _numpys_own("log1p"),
+    np.exp2: _numpys_own("exp2"),
+    np.cbrt: _numpys_own("cbrt"),
+    np.arcsinh: _numpys_own("asinh"),
+    np.arccosh: _numpys_own("acosh"),
+    np.arctanh: _numpys_own("atanh"),
+    np.logaddexp: _log_add_exp,
 }
 
 COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)

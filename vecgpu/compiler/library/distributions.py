@@ -119,7 +119,7 @@ def _sample(trace: Trace, name: str, size: Value, given: dict[str, Value]) -> Va
             trace.throw_if(is_wrong, ValueError, "left <= mode <= right and left < right must hold")
 
         if name == "triangular":
-            storage.indices(trace, arrays.broadcast_shape(trace, *parameters), check_order)
+            storage.indices(trace, arrays.broadcast(trace, *parameters).room, check_order)
         return sampled(trace, dtype, shape_to_draw(trace, size, *parameters), draw, kind)
 
     converted = (

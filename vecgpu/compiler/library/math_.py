@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 
 from vecgpu.compiler import ufuncs
 from vecgpu.compiler.casts import require_number, to_float, to_int
@@ -75,6 +75,8 @@ def _scaled(factor: float, trace: Trace, x: Value, /) -> Value:
 
 for _name in ("sqrt", "asin", "acos", "atan", "tanh", "log2", "log10", "log1p"):
     implements(getattr(math, _name))(partial(_unary, _name, False))
+for _name in ("asinh", "acosh", "atanh", "erf", "erfc"):
+    implements(getattr(math, _name))(partial(_unary, _name, False))
 for _name in ("exp", "expm1", "sinh", "cosh"):
     implements(getattr(math, _name))(partial(_unary, _name, True))
 for _name in ("atan2", "fmod", "copysign"):
@@ -113,6 +115,8 @@ def _pow(trace: Trace, x: Value, y: Value, /) -> Value:
 
 
 @implements(math.hypot)
-def _hypot(trace: Trace, x: Value, y: Value, /) -> Value:
+def _hypot(trace: Trace, *coordinates: Value) -> Value:
     trace.outside.inexact = True  # CPython has its own algorithm
-    return number(trace.op("hypot", _double(trace, x), _double(trace, y)), float)
+    first, *others = [_double(trace, x) for x in coordinates or [0]]
+    length = reduce(partial(trace.op, "hypot"), others, first)
+    return number(length if others else trace.op("abs", first), float)

@@ -1,29 +1,38 @@
-"""NumPy: making, converting, reshaping and joining arrays."""
+"""NumPy: making and converting arrays."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from vecgpu.compiler import arrays, storage
-from vecgpu.compiler.arrays import DType, as_array, new_array, with_arrays
-from vecgpu.compiler.casts import as_element, to_float, to_index, to_int
+from vecgpu.compiler import arrays, bounded, slices, storage
+from vecgpu.compiler.arrays import (
+    DType,
+    as_array,
+    new_any_array,
+    new_array,
+    with_any_arrays,
+    with_arrays,
+)
+from vecgpu.compiler.bounded import AnyArray, Extent, extent_of, room_of
+from vecgpu.compiler.casts import as_element, is_python_number, to_float, to_index, to_int
 from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.ir import INT64
 from vecgpu.compiler.iteration import unpacked
 from vecgpu.compiler.library.table import implements, method, pure
 from vecgpu.compiler.operators import truth
 from vecgpu.compiler.storage import element
-from vecgpu.compiler.subscripts import get_item
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import (
     Array,
     Shape,
     Value,
-    dense_strides,
     is_kernel_dtype,
+    is_number,
     is_plain,
     kind_of,
     number,
@@ -31,7 +40,8 @@ from vecgpu.compiler.values import (
 
 ARRAY_LIKE = (np.ndarray, np.generic)
 
-pure(np.arange, np.linspace, np.eye, np.identity, np.dtype, np.finfo, np.iinfo)
+pure(np.arange, np.linspace, np.eye, np.identity, np.dtype, np.finfo, np.iinfo, np.tri)
+pure(np.indices, np.logspace, np.geomspace, np.issubdtype, np.can_cast, np.result_type)
 
 
 def known(trace: Trace, value: Value, what: str) -> Any:
@@ -54,6 +64,23 @@ def known_shape(trace: Trace, shape: Value) -> Shape:
     return tuple(known(trace, to_index(trace, n), "An array's shape") for n in lengths)
 
 
+def extent_for(trace: Trace, shape: Value) -> Extent:
+    """A shape that may have run-time lengths, if it can be shown how large those get."""
+    is_many = isinstance(shape, Array) or arrays.is_sequence(shape)
+    parts = []
+    for given in unpacked(trace, shape) if is_many else [shape]:
+        length = storage.atom_of(to_index(trace, given))
+        trace.throw_if(trace.op("lt", length, 0), ValueError, "negative dimensions are not allowed")
+        most = slices.upper_bound(trace, length)
+        if most == math.inf:
+            raise Refusal(
+                "An array's shape must be known at compile time", "Bound it with `min(n, 100)`"
+            )
+        trace.fault_if(trace.op("lt", int(most), length), OverflowError, "a length wrapped around")
+        parts.append(Extent((int(most),), (slices.simplified(trace, length),), False))
+    return bounded.chained(*parts)
+
+
 def known_axis(trace: Trace, axis: Value, ndim: int) -> int:
     along = known(trace, axis, "An axis")
     result: int = trace.python(np.lib.array_utils.normalize_axis_index, along, ndim)
@@ -65,23 +92,28 @@ def optional_dtype(trace: Trace, dtype: Value) -> DType | None:
 
 
 @implements(np.array)
-def _array(trace: Trace, object: Value, dtype: Value = None) -> Value:
-    return new_array(trace, object, optional_dtype(trace, dtype))
+def _array(trace: Trace, object: Value, dtype: Value = None, *, copy: Value = True) -> Value:
+    wanted = known(trace, copy, "`copy`")
+    if wanted is False:
+        raise Refusal("Kernels do not support `copy=False` here", "Use `np.asarray`")
+    if wanted is None:
+        return _asarray(trace, object, dtype)
+    return new_any_array(trace, object, optional_dtype(trace, dtype))
 
 
-@implements(np.asarray)
+@implements(np.asarray, np.asanyarray)
 def _asarray(trace: Trace, a: Value, dtype: Value = None) -> Value:
     wanted = optional_dtype(trace, dtype)
 
     def run(case: Value) -> Value:
-        is_ready = isinstance(case, Array) and (wanted is None or case.dtype == wanted)
-        return case if is_ready else new_array(trace, case, wanted)
+        is_ready = isinstance(case, AnyArray) and (wanted is None or case.dtype == wanted)
+        return case if is_ready else new_any_array(trace, case, wanted)
 
     return trace.dispatch(run, a)
 
 
 def _scalar_type(kind: type, trace: Trace, value: Value = 0, /) -> Value:
-    return arrays.unwrapped(trace, new_array(trace, value, np.dtype(kind)))
+    return arrays.unwrapped(trace, _asarray(trace, value, kind))
 
 
 for _kind in set(np.sctypeDict.values()):
@@ -91,11 +123,12 @@ for _kind in set(np.sctypeDict.values()):
 
 @implements(np.full)
 def _full(trace: Trace, shape: Value, fill_value: Value, dtype: Value = None) -> Value:
-    lengths = known_shape(trace, shape)
+    extent = extent_for(trace, shape)
 
     def run(fill: Array) -> Value:
-        trace.python(np.broadcast_to, np.broadcast_to(0, fill.shape), lengths)
-        return storage.build(trace, fill.dtype, lengths, partial(arrays.read, trace, fill))
+        result = bounded.within(storage.blank(trace, fill.dtype, extent.room), extent)
+        arrays.assign(trace, result, arrays.unwrapped(trace, fill))
+        return result
 
     def convert(fill: Value) -> Value:
         source = fill if kind_of(fill) is int else as_array(trace, fill)
@@ -110,9 +143,13 @@ def _filled(value: int, trace: Trace, shape: Value, dtype: Value = None) -> Valu
 
 @implements(np.full_like)
 def _full_like(trace: Trace, a: Value, fill_value: Value, dtype: Value = None) -> Value:
-    return with_arrays(
-        trace, lambda x: _full(trace, x.shape, fill_value, x.dtype if dtype is None else dtype), a
-    )
+    def run(model: AnyArray) -> Value:
+        result = _full(
+            trace, room_of(model).shape, fill_value, model.dtype if dtype is None else dtype
+        )
+        return bounded.within(result, extent_of(model))
+
+    return with_any_arrays(trace, run, a)
 
 
 def _filled_like(value: int, trace: Trace, a: Value, dtype: Value = None) -> Value:
@@ -125,14 +162,32 @@ implements(np.zeros_like, np.empty_like)(partial(_filled_like, 0))
 implements(np.ones_like)(partial(_filled_like, 1))
 
 
+@implements(np.arange)
+def arange(trace: Trace, start: Value, stop: Value = None, /, *, dtype: Value = None) -> Value:
+    def run(first: Value, end: Value) -> Value:
+        kinds = [kind_of(x) for x in (first, end)]
+        if not all(issubclass(kind, int | np.signedinteger) for kind in kinds):
+            raise Refusal("With run-time bounds, `np.arange` takes signed integers")
+        low, high = (storage.atom_of(to_index(trace, x)) for x in (first, end))
+        count = number(slices.larger(trace, trace.op("sub", high, low), np.int64(0)), int)
+        width = slices.simplified(trace, trace.op("sub", high, low))
+        extent = extent_for(trace, max(width, 0) if isinstance(width, int) else count)
+        result = bounded.build(trace, INT64, extent, lambda index: trace.op("add", low, index[0]))
+        return _asarray(trace, result, dtype)
+
+    return trace.dispatch(run, *((0, start) if stop is None else (start, stop)))
+
+
 @implements(np.copy)
 def _copy(trace: Trace, a: Value) -> Value:
-    return new_array(trace, a)
+    return new_any_array(trace, a)
 
 
 @method("copy", *ARRAY_LIKE)
 def _copy_method(trace: Trace, a: Value) -> Value:
-    return storage.copied(trace, a) if isinstance(a, Array) else a
+    if isinstance(a, Array):
+        return storage.copied(trace, a)
+    return a if is_number(a) else new_any_array(trace, a)
 
 
 @method("astype", *ARRAY_LIKE)
@@ -140,18 +195,21 @@ def _astype(trace: Trace, a: Value, dtype: Value, *, copy: Value = True) -> Valu
     result = (_array if known(trace, copy, "`copy`") else _asarray)(
         trace, a, known_dtype(trace, dtype)
     )
-    return result if isinstance(a, Array) else arrays.unwrapped(trace, result)
+    return result if isinstance(a, AnyArray) else arrays.unwrapped(trace, result)
 
 
 @method("fill", np.ndarray)
-def _fill(trace: Trace, a: Array, value: Value, /) -> None:
+def _fill(trace: Trace, a: AnyArray, value: Value, /) -> None:
     atom = storage.atom_of(trace.dispatch(lambda x: number(as_element(trace, x, a.dtype)), value))
-    storage.write(trace, a, lambda index: atom)
+    arrays.assign(trace, a, number(atom))
 
 
 @method("item", *ARRAY_LIKE)
 def _item(trace: Trace, a: Value) -> Value:
-    array = as_array(trace, a)
+    return with_arrays(trace, partial(_only_item, trace), a)
+
+
+def _only_item(trace: Trace, array: Array) -> Value:
     if array.size != 1:
         trace.throw(ValueError, "can only convert an array of size 1 to a Python scalar")
     value = number(element(trace, array, [0] * len(array.shape)))
@@ -162,111 +220,54 @@ def _item(trace: Trace, a: Value) -> Value:
 
 @method("tolist", *ARRAY_LIKE)
 def _tolist(trace: Trace, a: Value) -> Value:
-    if not arrays.shape_of(a):
+    if not extent_of(a).room:
         return _item(trace, a)
-    return trace.new_list([_tolist(trace, row) for row in unpacked(trace, a)])
+    return with_arrays(
+        trace, lambda x: trace.new_list([_tolist(trace, row) for row in unpacked(trace, x)]), a
+    )
 
 
-method("shape", *ARRAY_LIKE, is_property=True)(lambda trace, a: arrays.shape_of(a))
-method("ndim", *ARRAY_LIKE, is_property=True)(lambda trace, a: len(arrays.shape_of(a)))
-method("size", *ARRAY_LIKE, is_property=True)(lambda trace, a: math.prod(arrays.shape_of(a)))
-method("dtype", *ARRAY_LIKE, is_property=True)(lambda trace, a: as_array(trace, a).dtype)
+def _measure(name: str, measure: Callable[[Trace, AnyArray], Value]) -> None:
+    def of_any(trace: Trace, a: Value, /) -> Value:
+        return with_any_arrays(trace, partial(measure, trace), a)
+
+    method(name, *ARRAY_LIKE, is_property=True)(of_any)
+    if name != "dtype":
+        implements(getattr(np, name))(of_any)
 
 
-@method("T", *ARRAY_LIKE, is_property=True)
-def _transposed(trace: Trace, a: Value) -> Value:
-    if len(arrays.shape_of(a)) < 2:
-        return a
-    trace.outside.note_transpose()
-    return Array(a.buffer, a.shape[::-1], a.strides[::-1], a.offset)
+_measure("shape", lambda trace, a: bounded.shape_of(a))
+_measure("ndim", lambda trace, a: len(room_of(a).shape))
+_measure("size", lambda trace, a: number(bounded.size_of(trace, a), int))
+_measure("dtype", lambda trace, a: a.dtype)
 
 
-@implements(np.squeeze)
-@method("squeeze", np.ndarray)
-def _squeeze(trace: Trace, a: Value) -> Value:
-    def run(x: Array) -> Value:
-        kept = [axis for axis, length in enumerate(x.shape) if length != 1]
-        shape, strides = (tuple(part[axis] for axis in kept) for part in (x.shape, x.strides))
-        return Array(x.buffer, shape, strides, x.offset)
-
-    def unless_scalar(case: Value) -> Value:
-        return case if issubclass(kind_of(case), np.generic) else with_arrays(trace, run, case)
-
-    return trace.dispatch(unless_scalar, a)
+@implements(np.isscalar)
+def _isscalar(trace: Trace, element: Value) -> Value:
+    return trace.dispatch(lambda x: is_number(x) or issubclass(kind_of(x), str | bytes), element)
 
 
-def reshaped(trace: Trace, array: Array, shape: Shape) -> Array:
-    shape = trace.python(np.broadcast_to(False, array.shape).reshape, shape).shape
-    if not array.contiguous or (trace.outside.has_transposes and len(array.shape) > 1):
-        # NumPy may give a view or a copy here. As twins, the two are exact or refused.
-        original, array = array.buffer, storage.copied(trace, array)
-        for twin in (original, *original.twins):
-            twin.twins.add(array.buffer)
-            array.buffer.twins.add(twin)
-    return Array(array.buffer, shape, dense_strides(shape), array.offset)
+@implements(np.copyto)
+def _copyto(trace: Trace, dst: Value, src: Value) -> None:
+    def run(target: Value, source: Value) -> None:
+        if not isinstance(target, AnyArray):
+            trace.throw(TypeError, "copyto() needs an array to write to")
+        if is_python_number(source):
+            source = new_array(trace, source, np.result_type(target.dtype, kind_of(source)(0)))
+        with_any_arrays(trace, partial(arrays.store_result, trace, target), source)
+
+    trace.dispatch(run, dst, src)
 
 
-@implements(np.reshape)
-@method("reshape", *ARRAY_LIKE)
-def _reshape(trace: Trace, a: Value, shape: Value, *more: Value) -> Value:
-    lengths = known_shape(trace, (shape, *more) if more else shape)
-    return with_arrays(trace, lambda x: reshaped(trace, x, lengths), a)
+def delivered(trace: Trace, result: Value, out: Value) -> Value:
+    """The result of a function that has an `out` parameter."""
 
+    def run(target: Value, case: Value) -> Value:
+        if target is None:
+            return case
+        if not isinstance(target, AnyArray):
+            trace.throw(TypeError, "return arrays must be of ArrayType")
+        arrays.store_result(trace, target, case)
+        return target
 
-@implements(np.ravel)
-@method("ravel", *ARRAY_LIKE)
-def _ravel(trace: Trace, a: Value) -> Value:
-    def run(array: Array) -> Value:
-        return reshaped(trace, array if array.contiguous else storage.copied(trace, array), (-1,))
-
-    return with_arrays(trace, run, a)
-
-
-@method("flatten", *ARRAY_LIKE)
-def _flatten(trace: Trace, a: Value) -> Value:
-    return _ravel(trace, new_array(trace, a))
-
-
-@implements(np.concatenate)
-def _concatenate(trace: Trace, parts: Value, /, axis: Value = 0, *, dtype: Value = None) -> Value:
-    along, wanted = known(trace, axis, "An axis"), optional_dtype(trace, dtype)
-
-    def run(*pieces: Array) -> Value:
-        blanks = [np.broadcast_to(x.dtype.type(0), x.shape) for x in pieces]
-        model = trace.python(np.concatenate, blanks, along, dtype=wanted)
-        if along is None or along % model.ndim == 0:
-            return arrays.joined(trace, model.dtype, model.shape, list(pieces))
-        result, start = _filled(0, trace, model.shape, model.dtype), 0
-        for piece in pieces:
-            span = slice(start, start := start + piece.shape[along])
-            target = get_item(trace, result, (*[slice(None)] * (along % model.ndim), span))
-            arrays.assign(trace, target, piece)
-        return result
-
-    return with_arrays(trace, run, *unpacked(trace, parts))
-
-
-@implements(np.append)
-def _append(trace: Trace, arr: Value, values: Value, axis: Value = None) -> Value:
-    return _concatenate(trace, (arr, values), axis)
-
-
-@implements(np.stack)
-def _stack(trace: Trace, arrays: Value, axis: Value = 0) -> Value:
-    along = known(trace, axis, "An axis")
-
-    def widened(piece: Array) -> Value:
-        shape = trace.python(np.expand_dims, np.broadcast_to(0, piece.shape), along).shape
-        return reshaped(trace, piece, shape)
-
-    pieces = [with_arrays(trace, widened, piece) for piece in unpacked(trace, arrays)]
-    return _concatenate(trace, tuple(pieces), along)
-
-
-@implements(np.hstack)
-def _hstack(trace: Trace, tup: Value) -> Value:
-    def run(*pieces: Array) -> Value:
-        rows = tuple(x if x.shape else reshaped(trace, x, (1,)) for x in pieces)
-        return _concatenate(trace, rows, int(bool(rows) and len(rows[0].shape) > 1))
-
-    return with_arrays(trace, run, *unpacked(trace, tup))
+    return result if out is None else trace.dispatch(run, out, result)

@@ -1,4 +1,4 @@
-"""NumPy: functions that work element by element."""
+"""NumPy: functions that work element by element, and products."""
 
 from __future__ import annotations
 
@@ -6,39 +6,37 @@ from functools import partial
 
 import numpy as np
 
-from vecgpu.compiler import arrays, storage, ufuncs
-from vecgpu.compiler.arrays import as_array, call_ufunc, with_arrays, with_operands
-from vecgpu.compiler.casts import is_python_number, to_index
+from vecgpu.compiler import arrays, bounded, ufuncs
+from vecgpu.compiler.arrays import as_any_array, call_ufunc, with_any_arrays, with_operands
+from vecgpu.compiler.bounded import AnyArray, extent_of
+from vecgpu.compiler.casts import to_index
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.ir import BOOL, Atom
-from vecgpu.compiler.library.numpy_arrays import ARRAY_LIKE, known
+from vecgpu.compiler.library.numpy_arrays import ARRAY_LIKE, delivered, known
+from vecgpu.compiler.library.ordering import nonzero
 from vecgpu.compiler.library.table import implements, method, pure
+from vecgpu.compiler.products import matrix_product
 from vecgpu.compiler.storage import Index
 from vecgpu.compiler.trace import Trace
-from vecgpu.compiler.values import Array, Scalar, Value, kind_of, number
+from vecgpu.compiler.values import Scalar, Value, number
 
 pure(np.clip, inputs=3)
-pure(np.round, np.around, inputs=2)
+pure(np.round, np.around, np.dot, inputs=2)
 
 
-def _ufunc(ufunc: np.ufunc, trace: Trace, *operands: Value) -> Value:
+def _ufunc(ufunc: np.ufunc, trace: Trace, *operands: Value, out: Value = None) -> Value:
     if len(operands) != ufunc.nin:
-        raise Refusal(f"In a kernel, `np.{ufunc.__name__}` takes its {ufunc.nin} inputs only")
-    return call_ufunc(trace, ufunc, *operands)
+        raise Refusal(f"In a kernel, `np.{ufunc.__name__}` takes {ufunc.nin} inputs and `out=`")
+    return delivered(trace, call_ufunc(trace, ufunc, *operands), out)
 
 
 for _function in ufuncs.RULES:
     implements(_function)(partial(_ufunc, _function))
 
 
-def _result_type(*operands: Value) -> arrays.DType:
-    samples = [kind_of(x)(0) if is_python_number(x) else arrays.operand_type(x) for x in operands]
-    return np.result_type(*samples)
-
-
 @implements(np.clip)
-def _clip(trace: Trace, a: Value, a_min: Value, a_max: Value) -> Value:
-    def limited(array: Array, low: Value, high: Value) -> Value:
+def _clip(trace: Trace, a: Value, a_min: Value, a_max: Value, out: Value = None) -> Value:
+    def limited(array: AnyArray, low: Value, high: Value) -> Value:
         if array.dtype.kind in "iu":
             # NumPy ignores Python bounds that the dtype cannot pass.
             limits = np.iinfo(array.dtype)
@@ -56,10 +54,10 @@ def _clip(trace: Trace, a: Value, a_min: Value, a_max: Value) -> Value:
         return with_operands(trace, between, array, low, high)
 
     def between(*operands: Value) -> Value:
-        dtype = _result_type(*operands)
+        dtype = arrays.result_type(*operands)
         readers = [arrays.reader(trace, operand, dtype) for operand in operands]
         # NumPy's loop for single bounds breaks the tie between 0.0 and -0.0 the other way.
-        has_many_bounds = any(isinstance(x, Array) and x.size > 1 for x in operands[1:])
+        has_many_bounds = any(np.prod(extent_of(x).room) > 1 for x in operands[1:])
 
         def value_at(index: Index) -> Atom:
             x, low, high = (read_at(index) for read_at in readers)
@@ -70,30 +68,35 @@ def _clip(trace: Trace, a: Value, a_min: Value, a_max: Value) -> Value:
             x = trace.select(trace.any(trace.op("lt", x, low), trace.is_nan(low)), low, x)
             return trace.select(trace.any(trace.op("lt", high, x), trace.is_nan(high)), high, x)
 
-        return arrays.array_or_scalar(
-            trace, dtype, arrays.broadcast_shape(trace, *operands), value_at
-        )
+        return arrays.array_or_scalar(trace, dtype, arrays.broadcast(trace, *operands), value_at)
 
-    return trace.dispatch(limited, as_array(trace, a), a_min, a_max)
+    return delivered(trace, trace.dispatch(limited, as_any_array(trace, a), a_min, a_max), out)
 
 
 @method("clip", *ARRAY_LIKE)
-def _clip_method(trace: Trace, a: Value, min: Value = None, max: Value = None) -> Value:
-    return _clip(trace, a, min, max)
+def _clip_method(
+    trace: Trace, a: Value, min: Value = None, max: Value = None, out: Value = None
+) -> Value:
+    return _clip(trace, a, min, max, out)
 
 
 @implements(np.where)
-def _where(trace: Trace, condition: Value, x: Value, y: Value, /) -> Value:
+def _where(trace: Trace, condition: Value, /, *choices: Value) -> Value:
+    if not choices:
+        return nonzero(trace, condition)
+    if len(choices) != 2:
+        trace.throw(ValueError, "either both or neither of x and y should be given")
+
     def run(*operands: Value) -> Value:
-        dtype = _result_type(*operands[1:])
+        dtype = arrays.result_type(*operands[1:])
         test = arrays.reader(trace, operands[0], BOOL)
-        chosen, other = (arrays.reader(trace, as_array(trace, v), dtype) for v in operands[1:])
-        shape = arrays.broadcast_shape(trace, *operands)
-        return storage.build(
-            trace, dtype, shape, lambda i: trace.select(test(i), chosen(i), other(i))
+        chosen, other = (arrays.reader(trace, as_any_array(trace, v), dtype) for v in operands[1:])
+        extent = arrays.broadcast(trace, *operands)
+        return bounded.build(
+            trace, dtype, extent, lambda i: trace.select(test(i), chosen(i), other(i))
         )
 
-    return with_operands(trace, run, condition, x, y)
+    return with_operands(trace, run, condition, *choices)
 
 
 @implements(np.round, np.around)
@@ -101,7 +104,7 @@ def _where(trace: Trace, condition: Value, x: Value, y: Value, /) -> Value:
 def rounded(trace: Trace, a: Value, decimals: Value = 0) -> Value:
     digits = known(trace, to_index(trace, decimals), "The number of decimals")
 
-    def run(array: Array) -> Value:
+    def run(array: AnyArray) -> Value:
         if array.dtype.kind in "iu" and digits >= 0:
             return call_ufunc(trace, np.positive, array)
         if array.dtype.kind != "f" or abs(digits) > 22:
@@ -113,4 +116,19 @@ def rounded(trace: Trace, a: Value, decimals: Value = 0) -> Value:
         whole = call_ufunc(trace, np.rint, call_ufunc(trace, scale, array, factor))
         return call_ufunc(trace, unscale, whole, factor)
 
-    return with_arrays(trace, run, a)
+    return with_any_arrays(trace, run, a)
+
+
+implements(np.matmul)(matrix_product)
+
+
+@implements(np.dot)
+@method("dot", np.ndarray)
+def _dot(trace: Trace, a: Value, b: Value) -> Value:
+    def run(x: AnyArray, y: AnyArray) -> Value:
+        if extent_of(x).room and extent_of(y).room:
+            return matrix_product(trace, x, y)
+        trace.outside.inexact = True  # BLAS may turn -0.0 into 0.0
+        return call_ufunc(trace, np.multiply, x, y)
+
+    return with_any_arrays(trace, run, a, b)

@@ -8,7 +8,7 @@ from functools import partial
 import gymnasium
 import numpy as np
 
-from vecgpu.compiler import arrays, ir, storage
+from vecgpu.compiler import arrays, bounded, ir, storage
 from vecgpu.compiler.arrays import DType, as_array, new_array
 from vecgpu.compiler.casts import to_index, to_int
 from vecgpu.compiler.diagnostics import Refusal
@@ -30,7 +30,7 @@ def drawn(trace: Trace, op: str, dtype: DType, *args: Atom) -> Var:
 
 def shape_to_draw(trace: Trace, size: Value, *parameters: Value) -> Shape | None:
     """The shape to draw; None for a scalar."""
-    broadcast = arrays.broadcast_shape(trace, *parameters)
+    broadcast = arrays.broadcast(trace, *parameters).room
     if size is None:
         return broadcast or None
     shape = known_shape(trace, size)
@@ -151,7 +151,7 @@ def _integers(
             return trace.cast(trace.op("add", first, trace.cast(offset, INT64)), chosen)
 
         if shape and 0 not in shape:
-            storage.indices(trace, arrays.broadcast_shape(trace, start, end), bounds)
+            storage.indices(trace, arrays.broadcast(trace, start, end).room, bounds)
         return sampled(trace, chosen, shape, draw, int if dtype is int else chosen.type)
 
     def ordered(first: Value, second: Value) -> Value:
@@ -159,4 +159,4 @@ def _integers(
             trace, run, *((0, first) if second is None else (first, second))
         )
 
-    return trace.dispatch(ordered, low, high)
+    return trace.dispatch(ordered, bounded.fixed(trace, low), bounded.fixed(trace, high))

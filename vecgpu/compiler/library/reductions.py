@@ -7,111 +7,107 @@ from functools import partial
 
 import numpy as np
 
-from vecgpu.compiler import arrays, storage
-from vecgpu.compiler.arrays import call_ufunc, fold, with_arrays
+from vecgpu.compiler import arrays, bounded, indexing, storage
+from vecgpu.compiler.arrays import call_ufunc, fold, with_any_arrays, with_arrays
+from vecgpu.compiler.bounded import AnyArray, extent_of, room_of
 from vecgpu.compiler.diagnostics import Refusal
-from vecgpu.compiler.ir import FLOAT64, SMALL_ARRAY, Atom
-from vecgpu.compiler.library.numpy_arrays import ARRAY_LIKE, known, reshaped
+from vecgpu.compiler.ir import BOOL, FLOAT64, SMALL_ARRAY, Atom
+from vecgpu.compiler.library.numpy_arrays import ARRAY_LIKE, known, optional_dtype
+from vecgpu.compiler.library.numpy_shapes import as_row, constant, viewed
 from vecgpu.compiler.library.table import implements, method, pure
-from vecgpu.compiler.products import matrix_product
+from vecgpu.compiler.pairwise import pairwise_sum
 from vecgpu.compiler.storage import Index, atom_of, element
 from vecgpu.compiler.sweeps import Register, as_long_as
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import Array, Value, number
 
-Reducer = Callable[[Trace, Array], Atom]
+# Reduces a whole array. `in_pairs` says how NumPy would add its floats.
+Reducer = Callable[[Trace, AnyArray, bool], Atom]
 
-_PAIRWISE_BLOCK = 128
-_PAIRWISE_WAYS = 8
 _CAST_BUFFER = 8192
 
-pure(np.linalg.norm, np.sum, np.mean, np.prod, np.min, np.max, np.dot, inputs=2)
+pure(np.sum, np.mean, np.prod, np.min, np.max, np.std, np.var, np.argmin, np.argmax, inputs=2)
 
 
-def _reduce(reducer: Reducer, trace: Trace, a: Value, axis: Value = None) -> Value:
-    along = known(trace, axis, "An axis")
+def reduced(
+    reducer: Reducer, trace: Trace, a: Value, axis: Value = None, *, keepdims: Value = False
+) -> Value:
+    given, keeps = constant(trace, axis, "An axis"), known(trace, keepdims, "`keepdims`")
 
-    def run(array: Array) -> Value:
-        if along is None:
-            return number(reducer(trace, array))
-        if not isinstance(along, int):
-            raise Refusal("Kernels reduce over one axis, or over all")
-        at = trace.python(np.lib.array_utils.normalize_axis_index, along, len(array.shape))
-        shape = array.shape[:at] + array.shape[at + 1 :]
-
-        def value_at(index: Index) -> Atom:
-            line = storage.line(trace, array, at, index)
+    def run(array: AnyArray) -> Value:
+        extent = extent_of(array)
+        every = list(range(len(extent.room)))
+        normalised = partial(np.lib.array_utils.normalize_axis_tuple, given, len(every))
+        axes = every if given is None else sorted(trace.python(normalised))
+        others = [at for at in every if at not in axes]
+        if others:
             # NumPy adds in pairs only along the axis that it iterates innermost.
-            is_outer = any(length > 1 for length in array.shape[at + 1 :])
-            return (
-                _IN_SEQUENCE.get(reducer, reducer)(trace, line)
-                if is_outer
-                else reducer(trace, line)
-            )
+            in_pairs = all(extent.room[at] == 1 for at in others if at > max(axes, default=0))
+            is_ours = len(axes) > 1 or not extent.along(others).is_fixed
+            trace.outside.inexact |= is_ours and array.dtype.kind == "f"
 
-        sample = storage.in_variables(trace.flow, array.dtype, (1,), [array.dtype.type(0)])
-        dtype = reducer(trace, sample).dtype
-        return arrays.array_or_scalar(trace, dtype, shape, value_at)
+            def value_at(index: Index) -> Atom:
+                return reducer(trace, bounded.section(trace, array, axes, index), in_pairs)
 
-    return with_arrays(trace, run, a)
+            sample = storage.in_variables(trace.flow, array.dtype, (1,), [array.dtype.type(0)])
+            dtype = reducer(trace, sample, False).dtype
+            result = bounded.build(trace, dtype, extent.along(others), value_at)
+        else:
+            total = reducer(trace, array, True)
+            if not keeps or not every:
+                return number(total)
+            result = storage.in_variables(trace.flow, total.dtype, (), [total])
+        key = tuple(None if at in axes else slice(None) for at in every)
+        return indexing.get_item(trace, result, key) if keeps else result
+
+    return with_any_arrays(trace, run, a)
 
 
-def _accumulator(array: Array) -> type:
+def as_floats(trace: Trace, array: AnyArray) -> AnyArray:
+    return array if array.dtype.kind == "f" else arrays.cast_array(trace, array, FLOAT64)
+
+
+def _accumulator(array: AnyArray) -> type:
     kind: type = np.zeros(0, array.dtype).sum().dtype.type
     return kind
 
 
-def _running_sum(trace: Trace, array: Array) -> Atom:
-    return fold(trace, np.add, array, _accumulator(array)(0))
+def _sum(trace: Trace, array: AnyArray, in_pairs: bool) -> Atom:
+    if array.dtype.kind != "f" or not in_pairs:
+        return fold(trace, np.add, array, _accumulator(array)(0))
+    room = room_of(array)
+    trace.outside.inexact |= (
+        room.size > _CAST_BUFFER and len(room.shape) > 1 and not (room is array and room.contiguous)
+    )
+    return trace.op("add", 0, pairwise_sum(trace, as_row(trace, array)))
 
 
-def _sum(trace: Trace, array: Array) -> Atom:
-    if array.dtype.kind != "f":
-        return _running_sum(trace, array)
-    if array.size > _CAST_BUFFER and not array.contiguous:
-        trace.outside.inexact = True
-    flat = array if len(array.shape) == 1 else reshaped(trace, array, (-1,))
-    return trace.op("add", 0, _pairwise(trace, flat, 0, flat.size))
+def _per_item(trace: Trace, total: Atom, array: AnyArray, fewer: int = 0) -> Atom:
+    count = trace.op("sub", bounded.size_of(trace, array), fewer)
+    count = trace.select(trace.op("lt", count, 0), 0, count) if fewer else count
+    return trace.op("div", total, trace.cast(count, total.dtype))
 
 
-def _pairwise(trace: Trace, flat: Array, start: int, count: int) -> Atom:
-    if count > _PAIRWISE_BLOCK:
-        half = count // 2 - count // 2 % _PAIRWISE_WAYS
-        left = _pairwise(trace, flat, start, half)
-        return trace.op("add", left, _pairwise(trace, flat, start + half, count - half))
-    rows, total = count // _PAIRWISE_WAYS, flat.dtype.type(-0.0)
-    stride = flat.strides[0]
-    if rows:
-        sums = []
-        for way in range(_PAIRWISE_WAYS):
-            first = storage.position(trace, flat, [start + way])
-            column = Array(flat.buffer, (rows,), (stride * _PAIRWISE_WAYS,), first)
-            sums.append(fold(trace, np.add, column, total, unroll=flat.size <= SMALL_ARRAY))
-        while len(sums) > 1:
-            sums = [trace.op("add", a, b) for a, b in zip(sums[::2], sums[1::2], strict=True)]
-        total = sums[0]
-    for at in range(start + rows * _PAIRWISE_WAYS, start + count):
-        total = trace.op("add", total, element(trace, flat, [at]))
-    result: Atom = total
-    return result
+def _mean(trace: Trace, array: AnyArray, in_pairs: bool) -> Atom:
+    return _per_item(trace, _sum(trace, as_floats(trace, array), in_pairs), array)
 
 
-def _mean_with(add_up: Reducer, trace: Trace, array: Array) -> Atom:
-    floats = array if array.dtype.kind == "f" else arrays.cast_array(trace, array, FLOAT64)
-    return trace.op("div", add_up(trace, floats), array.size)
+def _variance(ddof: int, trace: Trace, array: AnyArray, in_pairs: bool) -> Atom:
+    mean, read = _mean(trace, array, in_pairs), partial(element, trace, room_of(array))
+
+    def square(index: Index) -> Atom:
+        deviation = trace.op("sub", trace.cast(read(index), mean.dtype), mean)
+        return trace.op("mul", deviation, deviation)
+
+    squares = bounded.build(trace, mean.dtype, extent_of(array), square)
+    return _per_item(trace, _sum(trace, squares, in_pairs), array, ddof)
 
 
-_mean = partial(_mean_with, _sum)
-_IN_SEQUENCE: dict[Reducer, Reducer] = {
-    _sum: _running_sum,
-    _mean: partial(_mean_with, _running_sum),
-}
-
-
-def _first(trace: Trace, array: Array) -> Atom:
-    if not array.size:
-        trace.throw(ValueError, "zero-size array to a reduction that has no identity")
-    return element(trace, array, [0] * len(array.shape))
+def first(trace: Trace, array: AnyArray) -> Atom:
+    room = room_of(array)
+    is_empty = trace.op("eq", bounded.size_of(trace, array), 0)
+    trace.throw_if(is_empty, ValueError, "zero-size array to a reduction that has no identity")
+    return element(trace, room, [0] * len(room.shape))
 
 
 def _first_true(trace: Trace, flat: Array) -> Atom:
@@ -126,80 +122,145 @@ def _first_true(trace: Trace, flat: Array) -> Atom:
     return trace.select(element(trace, flat, [at.get()]), at.get(), 0)
 
 
-def _position_of_extreme(is_max: bool, trace: Trace, array: Array) -> Atom:
-    flat = array if len(array.shape) == 1 else reshaped(trace, array, (-1,))
-    if is_max and flat.dtype.kind == "b" and flat.size > SMALL_ARRAY:
+def _position_of_extreme(is_max: bool, trace: Trace, array: AnyArray, in_pairs: bool) -> Atom:
+    flat = as_row(trace, array)
+    if is_max and flat.dtype == BOOL and isinstance(flat, Array) and flat.size > SMALL_ARRAY:
         return _first_true(trace, flat)
-    best, position = trace.copy(_first(trace, flat)), trace.copy(np.int64(0))
+    best, position = Register(trace, first(trace, flat)), Register(trace, 0)
 
     def consider(index: Index) -> None:
-        x, so_far = element(trace, flat, index), trace.copy(best)
+        x, so_far = element(trace, room_of(flat), index), best.get()
         beats = trace.op("lt", so_far, x) if is_max else trace.op("lt", x, so_far)
         wins = trace.any(beats, trace.all(trace.is_nan(x), trace.negate(trace.is_nan(so_far))))
-        trace.move(position, trace.select(wins, index[0], trace.copy(position)))
-        trace.move(best, trace.select(wins, x, so_far))
+        position.set(trace.select(wins, index[0], position.get()))
+        best.set(trace.select(wins, x, so_far))
 
-    storage.indices(trace, flat.shape, consider)
-    return position
+    bounded.visit(trace, extent_of(flat), consider)
+    return position.get()
 
 
-_REDUCERS: dict[str, Reducer] = {
+def _folding(ufunc: np.ufunc, start: Callable[[Trace, AnyArray], Atom]) -> Reducer:
+    return lambda trace, array, in_pairs: fold(trace, ufunc, array, start(trace, array))
+
+
+REDUCERS: dict[str, Reducer] = {
     "sum": _sum,
     "mean": _mean,
-    "prod": lambda trace, a: fold(trace, np.multiply, a, _accumulator(a)(1)),
-    "min": lambda trace, a: fold(trace, np.minimum, a, _first(trace, a)),
-    "max": lambda trace, a: fold(trace, np.maximum, a, _first(trace, a)),
-    "any": lambda trace, a: fold(trace, np.logical_or, a, np.False_),
-    "all": lambda trace, a: fold(trace, np.logical_and, a, np.True_),
+    "prod": _folding(np.multiply, lambda trace, a: _accumulator(a)(1)),
+    "min": _folding(np.minimum, first),
+    "max": _folding(np.maximum, first),
+    "any": _folding(np.logical_or, lambda trace, a: np.False_),
+    "all": _folding(np.logical_and, lambda trace, a: np.True_),
     "argmin": partial(_position_of_extreme, False),
     "argmax": partial(_position_of_extreme, True),
 }
 
-for _name, _reducer in _REDUCERS.items():
-    method(_name, *ARRAY_LIKE)(implements(getattr(np, _name))(partial(_reduce, _reducer)))
-implements(np.amin)(partial(_reduce, _REDUCERS["min"]))
-implements(np.amax)(partial(_reduce, _REDUCERS["max"]))
+
+def _in_dtype(
+    reducer: Reducer,
+    trace: Trace,
+    a: Value,
+    axis: Value = None,
+    dtype: Value = None,
+    *,
+    keepdims: Value = False,
+) -> Value:
+    chosen = optional_dtype(trace, dtype)
+    if chosen is None:
+        return reduced(reducer, trace, a, axis, keepdims=keepdims)
+    if chosen.kind != "f" and reducer not in (_sum, REDUCERS["prod"]):
+        raise Refusal("In a kernel, this reduction's `dtype` must be a float")
+
+    def narrowed(trace: Trace, array: AnyArray, in_pairs: bool) -> Atom:
+        return trace.cast(reducer(trace, array, in_pairs), chosen)
+
+    source = with_any_arrays(trace, lambda x: arrays.cast_array(trace, x, chosen), a)
+    return reduced(narrowed, trace, source, axis, keepdims=keepdims)
+
+
+def _spread(
+    is_root: bool,
+    trace: Trace,
+    a: Value,
+    axis: Value = None,
+    *,
+    ddof: Value = 0,
+    keepdims: Value = False,
+) -> Value:
+    fewer = known(trace, ddof, "`ddof`")
+    if fewer != int(fewer):
+        raise Refusal("In a kernel, `ddof` is a whole number")
+    variance = reduced(partial(_variance, int(fewer)), trace, a, axis, keepdims=keepdims)
+    return call_ufunc(trace, np.sqrt, variance) if is_root else variance
+
+
+for _name, _reducer in REDUCERS.items():
+    _entry = partial(_in_dtype if _name in ("sum", "mean", "prod") else reduced, _reducer)
+    method(_name, *ARRAY_LIKE)(implements(getattr(np, _name))(_entry))
+implements(np.amin)(partial(reduced, REDUCERS["min"]))
+implements(np.amax)(partial(reduced, REDUCERS["max"]))
+method("var", *ARRAY_LIKE)(implements(np.var)(partial(_spread, False)))
+method("std", *ARRAY_LIKE)(implements(np.std)(partial(_spread, True)))
+
+
+@implements(np.ptp)
+def _ptp(trace: Trace, a: Value, axis: Value = None) -> Value:
+    ends = (reduced(REDUCERS[name], trace, a, axis) for name in ("max", "min"))
+    return call_ufunc(trace, np.subtract, *ends)
+
+
+@implements(np.average)
+def _average(trace: Trace, a: Value, axis: Value = None, weights: Value = None) -> Value:
+    def run(array: Array, shares: Array) -> Value:
+        if array.shape != shares.shape:
+            raise Refusal("In a kernel, `weights` must have the array's shape")
+        dtype = np.result_type(array.dtype, shares.dtype, *["f8"] * (array.dtype.kind != "f"))
+        array, shares = (arrays.cast_array(trace, x, dtype) for x in (array, shares))
+        total = reduced(_sum, trace, shares, axis)
+        is_zero = reduced(REDUCERS["any"], trace, call_ufunc(trace, np.equal, total, 0))
+        trace.throw_if(atom_of(is_zero), ZeroDivisionError, "Weights sum to zero")
+        weighted = reduced(_sum, trace, call_ufunc(trace, np.multiply, array, shares), axis)
+        return call_ufunc(trace, np.divide, weighted, total)
+
+    if weights is None:
+        return reduced(_mean, trace, a, axis)
+    return with_arrays(trace, run, a, weights)
+
+
+@implements(np.trace)
+@method("trace", np.ndarray)
+def _trace(trace: Trace, a: Value, offset: Value = 0) -> Value:
+    shift = known(trace, offset, "A diagonal's offset")
+    diagonal = with_arrays(trace, lambda x: viewed(trace, x, lambda m: m.diagonal(shift)), a)
+    return reduced(_sum, trace, diagonal, -1)
 
 
 @implements(np.count_nonzero)
-def _count_nonzero(trace: Trace, a: Value) -> Value:
-    def run(array: Array) -> Value:
-        count = _running_sum(trace, arrays.cast_array(trace, array, np.dtype(bool)))
-        return number(count, type(np.count_nonzero([1])))
+def _count_nonzero(trace: Trace, a: Value, axis: Value = None) -> Value:
+    flags = with_any_arrays(trace, lambda x: arrays.cast_array(trace, x, BOOL), a)
+    count = reduced(_sum, trace, flags, axis)
+    return count if axis is not None else number(atom_of(count), type(np.count_nonzero([1])))
 
-    return with_arrays(trace, run, a)
+
+def is_everywhere(trace: Trace, flags: Value) -> Value:
+    """`bool(np.all(flags))`."""
+    return number(atom_of(reduced(REDUCERS["all"], trace, flags)), bool)
 
 
 @implements(np.array_equal)
 def _array_equal(trace: Trace, a1: Value, a2: Value) -> Value:
-    def run(a: Array, b: Array) -> Value:
-        if a.shape != b.shape:
+    def run(a: AnyArray, b: AnyArray) -> Value:
+        ours, theirs = extent_of(a).lengths, extent_of(b).lengths
+        if len(ours) != len(theirs):
             return False
-        return number(
-            atom_of(_reduce(_REDUCERS["all"], trace, call_ufunc(trace, np.equal, a, b))), bool
+        pairs = zip(ours, theirs, strict=True)
+        return trace.branch(
+            trace.all(*(trace.op("eq", *pair) for pair in pairs)),
+            lambda: is_everywhere(trace, call_ufunc(trace, np.equal, a, b)),
+            lambda: False,
         )
 
-    if a1 is None or a2 is None:
-        return a1 is a2
-    return with_arrays(trace, run, a1, a2)
+    def unless_none(a: Value, b: Value) -> Value:
+        return a is b if a is None or b is None else with_any_arrays(trace, run, a, b)
 
-
-implements(np.dot, np.matmul)(matrix_product)
-method("dot", np.ndarray)(matrix_product)
-
-
-@implements(np.linalg.norm)
-def _norm(trace: Trace, x: Value, ord: Value = None) -> Value:
-    order = known(trace, ord, "The order of a norm")
-
-    def run(array: Array) -> Value:
-        if order not in (None, 1, 2, np.inf) or (order is not None and len(array.shape) != 1):
-            raise Refusal("Kernels have the vector norms of order 1, 2 and infinity")
-        floats = array if array.dtype.kind == "f" else arrays.cast_array(trace, array, FLOAT64)
-        flat = reshaped(trace, floats, (-1,))
-        if order in (None, 2):
-            return call_ufunc(trace, np.sqrt, matrix_product(trace, flat, flat))
-        sizes = call_ufunc(trace, np.absolute, flat)
-        return number(_REDUCERS["sum" if order == 1 else "max"](trace, sizes))
-
-    return with_arrays(trace, run, x)
+    return trace.dispatch(unless_none, a1, a2)

@@ -8,15 +8,16 @@ from functools import partial
 
 import numpy as np
 
-from vecgpu.compiler import arrays, storage, subscripts
-from vecgpu.compiler.arrays import with_arrays
-from vecgpu.compiler.builder import Operand
+from vecgpu.compiler import arrays, bounded, storage, subscripts
+from vecgpu.compiler.arrays import with_any_arrays
+from vecgpu.compiler.bounded import AnyArray, Extent, extent_of, room_of
+from vecgpu.compiler.builder import Operand, as_index
 from vecgpu.compiler.casts import to_index
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.indexing import taken
 from vecgpu.compiler.ir import FLOAT32, FLOAT64, INT64, UINT64, Atom, Memory, Var
 from vecgpu.compiler.library.distributions import Constraint, require, tolerance
-from vecgpu.compiler.library.numpy_arrays import known, known_axis, known_shape
+from vecgpu.compiler.library.numpy_arrays import arange, known, known_axis, known_shape
 from vecgpu.compiler.library.ordering import leading, running
 from vecgpu.compiler.library.random_ import Generator, drawn
 from vecgpu.compiler.library.table import method
@@ -48,31 +49,24 @@ def _shuffled(trace: Trace, order: Memory, count: Operand, is_masked: bool = Tru
         trace.store(order, other, first)
 
 
-def _in_order(trace: Trace, count: int) -> Memory:
-    order = scratch(INT64, count)
-    with trace.repeat(count) as at:
+def _permutation_of(trace: Trace, extent: Extent) -> AnyArray:
+    order = scratch(INT64, extent.room[0])
+    with counting(trace, extent.lengths[0]) as at:
         trace.store(order, at, at)
-    return order
-
-
-def _permutation_of(trace: Trace, count: int) -> Array:
-    order = _in_order(trace, count)
-    _shuffled(trace, order, count)
-    return storage.over(order, (count,))
+    _shuffled(trace, order, extent.lengths[0])
+    return bounded.within(storage.over(order, extent.room), extent)
 
 
 @method("permutation", Generator)
 def _permutation(trace: Trace, generator: Value, x: Value, axis: Value = 0) -> Value:
-    def of_array(array: Array) -> Value:
-        along = known_axis(trace, axis, len(array.shape))
-        return taken(trace, array, _permutation_of(trace, array.shape[along]), along)
+    def of_array(array: AnyArray) -> Value:
+        extent = extent_of(array)
+        along = known_axis(trace, axis, len(extent.room))
+        return taken(trace, array, _permutation_of(trace, extent.along([along])), along)
 
     def run(case: Value) -> Value:
-        if not issubclass(kind_of(case), int | np.integer):
-            return with_arrays(trace, of_array, case)
-        count = max(known(trace, to_index(trace, case), "The length of a permutation"), 0)
-        dtype = np.arange(kind_of(case)(0)).dtype
-        return arrays.cast_array(trace, _permutation_of(trace, count), dtype)
+        is_count = issubclass(kind_of(case), int | np.integer)
+        return with_any_arrays(trace, of_array, arange(trace, case) if is_count else case)
 
     return trace.dispatch(run, x)
 
@@ -80,19 +74,19 @@ def _permutation(trace: Trace, generator: Value, x: Value, axis: Value = 0) -> V
 @method("shuffle", Generator)
 def _shuffle(trace: Trace, generator: Value, x: Value, axis: Value = 0) -> None:
     def run(case: Value) -> None:
-        if isinstance(case, Array) and case.shape:
+        if extent_of(case).room:
             arrays.assign(trace, case, _permutation(trace, generator, case, axis))
         elif isinstance(case, List) and known(trace, axis, "An axis") == 0:
             _shuffle_list(trace, case)
         else:
-            raise Refusal("Kernels shuffle lists, and arrays of a fixed shape")
+            raise Refusal("Kernels shuffle lists and arrays")
 
     trace.dispatch(run, x)
 
 
 def _shuffle_list(trace: Trace, cell: List) -> None:
     items = arrays.items_of(trace, cell)
-    order = _permutation_of(trace, len(items))
+    order = room_of(_permutation_of(trace, Extent.of((len(items),))))
     places = [element(trace, order, [at]) for at in range(len(items))]
     trace.set_contents(cell, tuple(_item(trace, items, at) for at in places))
 
@@ -122,11 +116,12 @@ def _choice(
         result: Array = trace.dispatch(partial(_places, trace, count, shape, *flags), p)
         return result
 
-    def of_array(array: Array) -> Value:
-        if not array.shape:
-            return of_count(number(element(trace, array, ())))
-        along = known_axis(trace, axis, len(array.shape))
-        result = taken(trace, array, places(np.int64(array.shape[along])), along)
+    def of_array(array: AnyArray) -> Value:
+        lengths = extent_of(array).lengths
+        if not lengths:
+            return of_count(arrays.unwrapped(trace, array))
+        along = known_axis(trace, axis, len(lengths))
+        result = taken(trace, array, places(as_index(lengths[along])), along)
         return result if size is not None else arrays.unwrapped(trace, result)
 
     def of_count(count: Value) -> Value:
@@ -140,7 +135,7 @@ def _choice(
             return of_count(case)
         objects = _as_objects(trace, case) if arrays.is_sequence(case) else None
         if objects is None:
-            return with_arrays(trace, of_array, case)
+            return with_any_arrays(trace, of_array, case)
         if size is not None:
             raise Refusal("Kernels have no arrays of strings or objects", "Choose their indices")
         return _item(trace, objects, element(trace, places(np.int64(len(objects))), ()))

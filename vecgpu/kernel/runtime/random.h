@@ -35,7 +35,11 @@ struct Generator {
   enum Word { kStateHigh, kStateLow, kIncrementHigh, kIncrementLow, kSpare, kSeed };
 
   u64* words;
+#ifdef VG_CUDA
   i64 stride;
+#else
+  static constexpr i64 stride = 1;  // what is left fits in two registers
+#endif
   u64 entropy;
 
   VG_INLINE u64& operator[](Word word) const { return words[word * stride]; }
@@ -157,7 +161,7 @@ VG_INLINE Generator generator(const Buffers& b, i64 i) {
 #ifdef VG_CUDA
   return {b.generators + i, b.pitch, u64(b.entropy + i)};
 #else
-  return {b.generators + i * (Generator::kSeed + 1), 1, u64(b.entropy + i)};
+  return {b.generators + i * (Generator::kSeed + 1), u64(b.entropy + i)};
 #endif
 }
 

@@ -15,8 +15,8 @@
 
 // The C library's functions. CUDA has them built in.
 #define VG_UNARY_FUNCTIONS(X) \
-  X(tan) X(asin) X(acos) X(atan) X(sinh) X(cosh) X(tanh) \
-  X(exp) X(expm1) X(log) X(log2) X(log10) X(log1p)
+  X(tan) X(asin) X(acos) X(atan) X(sinh) X(cosh) X(tanh) X(asinh) X(acosh) X(atanh) \
+  X(exp) X(expm1) X(log) X(log2) X(log10) X(log1p) X(exp2) X(cbrt) X(erf) X(erfc)
 #define VG_BINARY_FUNCTIONS(X) X(pow) X(atan2) X(hypot)
 #define VG_ROUNDING_FUNCTIONS(X) X(floor) X(ceil) X(trunc) X(rint) X(sqrt)
 

@@ -1,0 +1,214 @@
+"""Rows for NumPy's indexing, rearranging and searching."""
+
+from tests.compiler.cases import each
+from tests.compiler.oracle import rows
+
+
+def effect(statements, *signatures, **options):
+    """What each call leaves in `a`."""
+    found = rows(statements, *signatures, **options)
+    return [row._replace(expression=f"({row.expression}, a)[1]") for row in found]
+
+
+SMALL = {
+    "along rows": [
+        *rows(
+            "np.cumsum(a); a.cumsum(0); np.cumprod(a, -1); a.cumprod()", "f32[2,3]", "b[3]", "i8"
+        ),
+        *rows("np.sort(a); a.argsort(0, 'stable'); np.argsort(a, None, stable=True)", "i8[2,3]"),
+        *rows("np.sort(a + 0); np.argsort(a, kind='stable'); np.median(a + 0)", "f32[5]"),
+        *rows("np.argsort(a)", "f64[4]", tame=True),
+        *effect("a.sort(0)", "i8[3,2]"),
+        *rows("np.diff(a); np.diff(a, 2, 0)", "f32[3,2]", "b[3]", "u8[3]"),
+        *rows(
+            "np.searchsorted(np.sort(a), b); np.sort(a).searchsorted(b, 'right')", "f32[3] f64[2]"
+        ),
+        *rows("np.digitize(a, [-1, 0.5, 2]); np.digitize(a, [0, 1], True)", "float", "i8[2]"),
+        *rows("np.interp(a, [-1, 0.5, 2], b); np.interp(a, [1], b[:1], 7, 8)", "float f64[3]"),
+        *rows("np.interp(a, (0, 3), (-1, 1))", "f32[2]", "int"),
+    ],
+    "rearranging": [
+        *rows(
+            each("np.{}(a)", "transpose flip squeeze atleast_1d atleast_2d"),
+            "i8[2,3]",
+            "f32",
+            "int",
+        ),
+        *rows(
+            each("np.{}(a)", "fliplr flipud rot90 diagonal diag trace triu tril"),
+            "i8[2,3]",
+            "u8[2]",
+        ),
+        *rows(
+            "a.transpose(1, 0, 2); a.swapaxes(0, 2); np.swapaxes(a, 0, 1); a.squeeze(1)",
+            "i8[2,1,3]",
+        ),
+        *rows("np.moveaxis(a, 0, -1); np.expand_dims(a, (0, 2)); np.flip(a, axis=1)", "i8[2,3]"),
+        *rows(
+            "a.diagonal(1); a.trace(-1); np.broadcast_to(a, (2, 2, 3)); np.diag(a[0], 1)", "i8[2,3]"
+        ),
+        *rows(
+            "np.rot90(a, b); np.roll(a, b); np.roll(a, b, 1); np.roll(a, (1, b), (0, 1))",
+            "i8[2,3] i8",
+        ),
+        *rows(
+            "np.roll(a, -1, axis=0); np.rot90(a, -1); np.tile(a, 2); np.tile(a, (2, 1, 2))",
+            "i8[2,3]",
+        ),
+        *rows(
+            "np.repeat(a, 2); a.repeat(2, 0); np.repeat(a, [1, 0, 2], 1); np.kron(a, a[0])",
+            "i8[2,3]",
+        ),
+        *rows("np.tile(a, 2); np.repeat(a, 2); a.repeat(1); np.roll(a, 1)", "f32"),
+        *rows("np.meshgrid(a, b); np.meshgrid(a, b, indexing='ij')", "i8[2] f32[3]"),
+        *effect(
+            "np.fill_diagonal(a, 7); np.fliplr(a)[0, :1].fill(9); np.copyto(a, a[::-1])", "i8[2,3]"
+        ),
+        *effect(
+            "np.copyto(a, b); np.add(a, b, out=a); np.clip(a, 0, b, out=a)",
+            "i8[2] int",
+            "i8[2] f32",
+        ),
+        *rows("np.unravel_index(a, (2, 3)); np.ravel_multi_index((a, 1), (4, 2))", "int", "i8[2]"),
+        *rows(
+            "np.shape(a), np.ndim(a), np.size(a), np.isscalar(a); np.asanyarray(a)", "int", "i8[2]"
+        ),
+    ],
+    "joining": [
+        *rows(
+            each("np.{}((a, b))", "vstack column_stack dstack"),
+            "i8[2] f32[2]",
+            "int u8",
+            "b[2,1] i8[2]",
+        ),
+        *rows("np.r_[a, b, 1]; np.r_[[b], a]; np.c_[a, a]", "f32[2] float", "i8[2] i64"),
+        *effect("np.stack([b, b + 1], out=a); np.concatenate([a[1:], [b]], out=a)", "f32[2] f64"),
+        *rows("np.pad(a, 1); np.pad(a, ((0, 1), (2, 0)), constant_values=(7, -1))", "i8[2,2]"),
+        *rows(each("np.pad(a, (1, 4), '{}')", "edge wrap reflect symmetric"), "f32[3]"),
+        *rows(
+            "np.split(a, 2); np.split(a, [1, 3]); np.array_split(a, 3); np.insert(a, -1, 7)",
+            "i8[4]",
+        ),
+        *rows(
+            "np.delete(a, b); np.delete(a, b, 1); np.take(a, b); a.take([b, 0], 1)", "i8[2,3] int"
+        ),
+    ],
+    "more reductions": [
+        *rows(each("np.{}(a)", "var std ptp average nansum nanmean"), "f32[9]", "i8[3]"),
+        *rows(
+            "a.var(0); a.std(axis=-1, ddof=1); a.mean(1, keepdims=True); a.max((0, 1))", "f32[3,2]"
+        ),
+        *rows("a.var(); a.std()", "f32"),
+        *rows(
+            "a.sum((0, 2), keepdims=True); a.sum(dtype=np.int8); a.mean(0, np.float32)", "i8[2,2,2]"
+        ),
+        *rows("np.count_nonzero(a, 1); np.average(a, 1, a + 1); a.any(keepdims=True)", "i8[2,2]"),
+        *rows(
+            each("np.linalg.norm(a, {}, 1)", "None 0 1 3 np.inf -np.inf"),
+            "f32[2,2]",
+            "i8[1,2]",
+            tame=True,
+        ),
+        *rows("np.linalg.norm(a, 'fro'); np.linalg.norm(a, keepdims=True)", "f64[2,2]", tame=True),
+    ],
+    "recipes": [
+        *rows("np.isclose(a, b); np.allclose(a, b, 0.5, equal_nan=True)", "float f32", "i8[2] int"),
+        *rows(
+            "np.isclose(a, b, atol=1); np.isin(a, b); np.isin(a, [0, 1], invert=True)", "f32 i8[2]"
+        ),
+        *rows(
+            "np.nan_to_num(a); np.nan_to_num(a, nan=1, posinf=2, neginf=-2)",
+            "float",
+            "f32[2]",
+            "i8",
+        ),
+        *rows(
+            "np.outer(a, b); np.cross(a, b); np.polyval(a, b)", "f32[3] i8[3]", "f64[2,3] f64[3]"
+        ),
+        *rows("np.inner(a, b); np.dot(a, b[0]); np.dot(a[None, None], b)", "i8[3] i64[3]"),
+        *rows(each("np.convolve(a, b, '{}')", "full same valid"), "i8[4] i8[2]", "i8[3] i8[4]"),
+        *rows("np.linspace(a, b, 4); np.linspace(a, b, 2, False)", "float int", "f32 float"),
+        *rows("math.isclose(a, b); math.isclose(a, b, abs_tol=0.5); math.modf(a)", "float float"),
+        *rows(
+            "math.dist((a, 1), [b, 3]); math.hypot(a, b, 1); math.prod([a, b])",
+            "float int",
+            tame=True,
+        ),
+        *rows("math.gcd(a, b)", "i16 i8"),
+    ],
+    "arrays as indices": [
+        *rows(
+            "a[b]; a[b, b]; a[:, b]; a[b, 1]; a[b[:, None], b]; a[[0, 1]]; a[[]]", "i8[3,2] i8[2]"
+        ),
+        *rows(
+            "a[b, :, 0]; a[:, b, None, b]; a[..., b]; a[tuple(b)]; a[b[0, ...]]", "i8[2,3,2] u8[2]"
+        ),
+        *effect(
+            "put(a, b, 7); put(a, (b, b), [8, 9]); put(a, (..., b), a[:, :1])", "i8[3,2] i8[2]"
+        ),
+        *effect(
+            "put(a, a > 0, b); put(a, 0, [[b, b]]); put(a, 0, a[1:])", "i8[2,2] int", "f32[2,2] f64"
+        ),
+    ],
+}
+
+WINDOW = "a[b : b + 3]"
+RECENT = "a[max(0, b - 3) : b]"
+
+LARGE = {
+    "along long rows": [
+        *rows("a.cumsum(); a.cumsum(0); np.cumsum(a, 1, float); (a > 300).argmax()", "f32[2,40]"),
+        *rows("np.sort(a + 0); a.argsort(kind='stable'); a.var(1); a.std(0)", "f32[2,19]"),
+        *rows("np.searchsorted(np.sort(a), b); np.roll(a, b); np.roll(a, 7)", "i8[40] i8"),
+        *rows("np.tile(a, 9).sum(); np.tile(a, 9)[: b * 131].sum()", "f32[150] u8", tame=True),
+        *rows("np.repeat(np.repeat(a, 3, 0), 3, 1); np.pad(a, 2, constant_values=5)", "u8[3,2,2]"),
+    ],
+    "masks": [
+        *rows(each("a[a > 0].{}()", "sum mean max argmin std prod any"), "f32[5]", "f32[4,9]"),
+        *rows("a[a > 0]; a[a[:, 0] > 0]; a[:, a[0] > 0]; a[a[0] > 0]; a[a > 0][-1]", "i8[3,2]"),
+        *rows("np.where(a); np.argwhere(a); np.flatnonzero(a); a.nonzero()[1]", "b[2,2]"),
+        *rows(
+            "len(np.nonzero(a)[0]); np.argwhere(a)[1]; a[a != 0].shape; a[a > 0].size", "i8[5,8]"
+        ),
+        *rows(
+            "a[np.where(a > 0)]; list(a[a > 0]); np.cumsum(a[a > 0]); np.sort(a[a > 0])", "i8[4]"
+        ),
+        *rows(
+            "np.unique(a); np.setdiff1d(a, [0, 1]); np.delete(a, [0, 2]); 1 in a[a > 0]", "i8[4]"
+        ),
+        *rows("np.bincount(a, minlength=7); np.median(a[a > 2])", "u8[5]", tame=True),
+        *rows("np.concatenate([a[a > 0], np.zeros(4 - len(a[a > 0]))])", "i8[4]"),
+        *rows(
+            "np.pad(a[a > 0], (0, 4 - a[a > 0].size)); np.array_equal(a[a > 0], [1, 2])", "i8[4]"
+        ),
+        *effect(
+            "put(a, a > 0, 1 - a[a > 0]); put(a, a[:, 0] > 0, a[0]); add(a, a > 0, 2); "
+            "add(a, a > 1, a[a > 1]); add(a, a > 0, 0.5); add(a, [0, 0, 1], 1)",
+            *("i8[3,2]", "f32[5,8]"),
+        ),
+    ],
+    "run-time slices": [
+        *rows(
+            "a[b:c]; a[b:c:2]; a[b:c:-1]; a[b:]; a[:b]; a[2:b][::-1]; a[b:][-2:1]", "i8[5] i8 i8"
+        ),
+        *rows(each(WINDOW + "{}", ".sum() [-1] .shape *2 [1:]"), "f32[5] i8", "f32[40] i8"),
+        *rows(
+            each(RECENT + "{}", ".mean() [0] .copy()") + f"; np.diff({RECENT})",
+            "f32[7] int",
+            tame=True,
+        ),
+        *rows(f"np.append({WINDOW}, 1); {WINDOW} @ a[:3]; {WINDOW}.T", "i8[9] int", tame=True),
+        *rows(f"np.pad({RECENT}, (3 - len({RECENT}), 0), 'edge')", "i8[9] int", tame=True),
+        *rows("np.arange(b, b + 2); np.ones(min(b, 4)); np.arange(min(b, 3))", "b i8"),
+        *rows(
+            "a[b:c, c:].sum(); (a[b:, :c] > 0).all(); a[b:c].max(0); a[:b, c:].flatten()",
+            "i8[3,2] i8 i8",
+        ),
+        *effect(
+            "put(a, (slice(b, c), slice(c, None)), 7); put(a, slice(b, c), a[0]); "
+            "add(a, (slice(b), slice(c, None)), 1); "
+            "put(a, slice(b, None), a[b:][::-1]); a[b:c].fill(1); a[b:, 0].sort()",
+            *("i8[3,2] i8 i8", "u8[5,5,3] i8 i8"),
+        ),
+    ],
+}

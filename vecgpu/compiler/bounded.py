@@ -1,0 +1,285 @@
+"""Arrays whose shape is decided at run time, such as `a[mask]` and `a[i:j]`.
+
+Everything here takes ordinary arrays too. Code that needs a fixed shape calls `fixed`.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vecgpu.compiler import storage
+from vecgpu.compiler.builder import as_index
+from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.ir import INT64, SMALL_ARRAY, Atom, Var
+from vecgpu.compiler.storage import Index, element
+from vecgpu.compiler.sweeps import Register, counting, scratch, when
+from vecgpu.compiler.trace import Trace
+from vecgpu.compiler.values import Array, Bounded, Scalar, Shape, Union, Value, number
+
+MAX_SHAPES = 33
+MISFIT = "these arrays differ in a length that is decided at run time"
+
+Length = int | Var
+AnyArray = Array | Bounded
+
+
+class Extent(NamedTuple):
+    """The largest shape that an array can have, and the one that it has."""
+
+    room: Shape
+    lengths: tuple[Length, ...]
+    is_window: bool = True
+
+    @property
+    def is_fixed(self) -> bool:
+        return self.room == self.lengths
+
+    @classmethod
+    def of(cls, shape: Shape) -> Extent:
+        return cls(shape, shape)
+
+    def along(self, axes: list[int]) -> Extent:
+        room, lengths = (tuple(part[axis] for axis in axes) for part in self[:2])
+        return self._replace(room=room, lengths=lengths)
+
+
+def extent_of(value: Value) -> Extent:
+    if isinstance(value, Bounded):
+        return Extent(value.room.shape, value.lengths, value.is_window)
+    return Extent.of(value.shape if isinstance(value, Array) else ())
+
+
+def chained(*parts: Extent) -> Extent:
+    """The axes of each, one after another."""
+    room = tuple(n for part in parts for n in part.room)
+    lengths = tuple(n for part in parts for n in part.lengths)
+    return Extent(room, lengths, all(part.is_window or part.is_fixed for part in parts))
+
+
+def room_of(array: AnyArray) -> Array:
+    return array.room if isinstance(array, Bounded) else array
+
+
+def within(room: Array, extent: Extent) -> AnyArray:
+    pairs = zip(extent.room, extent.lengths, strict=True)
+    room = replace(room, shape=tuple(n if isinstance(n, int) else most for most, n in pairs))
+    lengths = tuple(n if most else 0 for most, n in zip(room.shape, extent.lengths, strict=True))
+    return room if room.shape == lengths else Bounded(room, lengths, extent.is_window)
+
+
+def as_length(atom: Atom) -> Length:
+    return atom if isinstance(atom, Var) else int(atom)
+
+
+def shape_of(value: Value) -> tuple[int | Scalar, ...]:
+    return tuple(number(as_index(n), int) for n in extent_of(value).lengths)
+
+
+def length_of(array: AnyArray) -> int | Scalar:
+    return shape_of(array)[0]
+
+
+def size_of(trace: Trace, value: Value) -> Atom:
+    size: Atom = np.int64(1)
+    for length in extent_of(value).lengths:
+        size = trace.op("mul", size, length)
+    return size
+
+
+def fixed(trace: Trace, value: Value) -> Value:
+    """The value, with a union of ordinary arrays in place of a bounded one."""
+    value = trace.narrowed(value)
+    if isinstance(value, Union) and any(isinstance(x, Bounded) for _, x in value.cases):
+        return trace.dispatch(partial(fixed, trace), value)
+    if not isinstance(value, Bounded):
+        return value
+    if value.is_window:
+        is_short = trace.negate(_has_shape(trace, value, value.room.shape))
+        trace.fault_if(
+            is_short, IndexError, "a slice passes an end of its array, and its full width is needed"
+        )
+        return value.room
+    pairs = zip(value.room.shape, value.lengths, strict=True)
+    options = [range(most + 1) if isinstance(n, Var) else range(n, n + 1) for most, n in pairs]
+    if math.prod(map(len, options)) > MAX_SHAPES:
+        raise Refusal(
+            f"This array's shape is decided at run time, and can be as large as {value.room.shape}",
+            "Such an array can be indexed, reduced and assigned to. Otherwise use a fixed shape",
+        )
+    cases = [
+        (trace.copy(_has_shape(trace, value, shape)), replace(value.room, shape=shape))
+        for shape in itertools.product(*options)
+    ]
+    return Union(tuple(cases))
+
+
+def with_shape(trace: Trace, value: Value, shape: Shape, name: str) -> Value:
+    """The value, with an ordinary array in place of a bounded one that must have this shape."""
+
+    def run(case: Value) -> Value:
+        if not isinstance(case, Bounded):
+            return case
+        room = case.room.shape
+        can_fit = len(room) == len(shape) and all(map(int.__le__, shape, room))
+        is_misfit = trace.negate(_has_shape(trace, case, shape)) if can_fit else np.True_
+        trace.throw_if(is_misfit, ValueError, f"{name} does not have the shape {shape}")
+        return replace(case.room, shape=shape)
+
+    cases = value.cases if isinstance(value, Union) else [(None, value)]
+    return trace.dispatch(run, value) if any(isinstance(x, Bounded) for _, x in cases) else value
+
+
+def _has_shape(trace: Trace, array: Bounded, shape: Shape) -> Atom:
+    return trace.all(*(trace.op("eq", *pair) for pair in zip(array.lengths, shape, strict=True)))
+
+
+def broadcast(trace: Trace, *extents: Extent) -> Extent:
+    """A run-time length must equal the others: unlike a constant 1, it does not stretch."""
+    if all(extent.is_fixed for extent in extents):
+        return Extent.of(trace.python(np.broadcast_shapes, *(extent.room for extent in extents)))
+    room, lengths = [], []
+    for axis in range(-max(len(extent.room) for extent in extents), 0):
+        present = [(x.room[axis], x.lengths[axis]) for x in extents if -axis <= len(x.room)]
+        found = [pair for pair in present if pair[1] != 1] or [(1, 1)]
+        length = min((n for _, n in found), key=lambda n: isinstance(n, Var))
+        most = min(most for most, _ in found)
+        differs = trace.any(*(trace.op("ne", length, n) for _, n in found))
+        is_misfit = np.True_ if isinstance(length, int) and length > most else differs
+        trace.fault_if(is_misfit, ValueError, MISFIT)
+        room.append(most)
+        lengths.append(length)
+    return Extent(tuple(room), tuple(lengths), chained(*extents).is_window)
+
+
+def visit(trace: Trace, extent: Extent, action: Callable[[Index], object]) -> None:
+    """Visit every index in C order. The action must leave the trace's flow alone."""
+
+    def nest(outer: tuple[Length, ...]) -> None:
+        if len(outer) == len(extent.room):
+            action(outer)
+            return
+        length = extent.lengths[len(outer)]
+        with trace.repeat(length) if isinstance(length, int) else counting(trace, length) as at:
+            nest((*outer, at))
+
+    if extent.is_fixed:
+        storage.indices(trace, extent.room, action)
+    elif math.prod(extent.room) > SMALL_ARRAY:
+        nest(())
+    else:
+        for index in np.ndindex(extent.room):
+            when(trace, _covers(trace, extent, index), partial(action, index))
+
+
+def _covers(trace: Trace, extent: Extent, index: Index) -> Atom:
+    return trace.all(*(trace.op("lt", *pair) for pair in zip(index, extent.lengths, strict=True)))
+
+
+def build(
+    trace: Trace, dtype: np.dtype[Any], extent: Extent, value_at: Callable[[Index], Atom]
+) -> AnyArray:
+    """A new array."""
+
+    def value_or_zero(index: Index) -> Atom:
+        result = Register(trace, dtype.type(0))
+        when(trace, _covers(trace, extent, index), lambda: result.set(value_at(index)))
+        return result.get()
+
+    if extent.is_fixed:
+        return storage.build(trace, dtype, extent.room, value_at)
+    if math.prod(extent.room) <= SMALL_ARRAY:
+        return within(storage.build(trace, dtype, extent.room, value_or_zero), extent)
+    result = within(storage.in_memory(dtype, extent.room), extent)
+    write(trace, result, value_at)
+    return result
+
+
+def write(trace: Trace, target: AnyArray, value_at: Callable[[Index], Atom]) -> None:
+    """Set every element of a view. `value_at` must not read what this overwrites."""
+    if isinstance(target, Array):
+        storage.write(trace, target, value_at)
+    else:
+        scatter(trace, target.room, extent_of(target), lambda index: index, value_at)
+
+
+def scatter(
+    trace: Trace,
+    target: Array,
+    extent: Extent,
+    place_of: Callable[[Index], Index],
+    value_at: Callable[[Index], Atom],
+) -> None:
+    """For each index in turn, set one element of the target."""
+    buffer = target.buffer
+
+    def position(index: Index) -> int | Var:
+        return storage.position(trace, target, place_of(index))
+
+    def write_one(index: Index) -> None:
+        atom = value_at(index)
+        storage.write(trace, Array(buffer, (), (), position(index)), lambda _: atom)
+
+    trace.will_write(buffer)
+    if not buffer.memory and extent.is_fixed and math.prod(extent.room) <= SMALL_ARRAY:
+        storage.indices(trace, extent.room, write_one)
+        return
+    whole, memory = Array(buffer, (buffer.size,), (1,)), buffer.memory
+    if memory is None:
+        memory = scratch(buffer.dtype, buffer.size)
+        storage.copy_into_memory(trace, whole, memory)
+    visit(trace, extent, lambda index: trace.store(memory, position(index), value_at(index)))
+    if buffer.memory is None:
+        storage.write(trace, whole, lambda index: trace.load(memory, index[0]))
+
+
+def collected(
+    trace: Trace,
+    extent: Extent,
+    is_kept: Callable[[Index], Atom],
+    dtype: np.dtype[Any],
+    width: int,
+    row_at: Callable[[Index], list[Atom]],
+) -> AnyArray:
+    """A matrix with a row for each index that is kept."""
+    most = math.prod(extent.room)
+    memory, count = scratch(dtype, most * width), Register(trace, 0)
+
+    def consider(index: Index) -> None:
+        # Stored in any case, since a branch on the data would often be mispredicted.
+        start = trace.op("mul", count.get(), width)
+        for at, atom in enumerate(row_at(index)):
+            trace.store(memory, trace.op("add", start, at), atom)
+        count.add(trace.cast(is_kept(index), INT64))
+
+    visit(trace, extent, consider)
+    room = (most, width)
+    return within(storage.over(memory, room), Extent(room, (count.get(), width), False))
+
+
+def section(trace: Trace, array: AnyArray, axes: list[int], index: Index) -> AnyArray:
+    """The view along some axes, at an index into the others."""
+    room, others = room_of(array), iter(index)
+    start = [0 if axis in axes else next(others) for axis in range(len(room.shape))]
+    extent, strides = extent_of(array).along(axes), tuple(room.strides[axis] for axis in axes)
+    view = Array(room.buffer, extent.room, strides, storage.position(trace, room, start))
+    return within(view, extent)
+
+
+def flattened(trace: Trace, array: Bounded) -> AnyArray:
+    """A copy, in one row."""
+    extent, most = extent_of(array), array.room.size
+    memory, count = scratch(array.dtype, most), Register(trace, 0)
+
+    def append(index: Index) -> None:
+        trace.store(memory, count.get(), element(trace, array.room, index))
+        count.add(1)
+
+    visit(trace, extent, append)
+    return within(storage.over(memory, (most,)), Extent((most,), (count.get(),), array.is_window))

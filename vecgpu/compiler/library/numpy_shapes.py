@@ -1,0 +1,372 @@
+"""NumPy: the same elements, in another shape or order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from vecgpu.compiler import arrays, bounded, indexing, storage, ufuncs
+from vecgpu.compiler.arrays import with_any_arrays, with_arrays
+from vecgpu.compiler.bounded import AnyArray, extent_of, room_of
+from vecgpu.compiler.casts import to_index
+from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.ir import INT64, Atom
+from vecgpu.compiler.iteration import unpacked
+from vecgpu.compiler.library.numpy_arrays import ARRAY_LIKE, known, known_axis, known_shape
+from vecgpu.compiler.library.table import implements, method
+from vecgpu.compiler.storage import Index, atom_of, element
+from vecgpu.compiler.trace import Trace
+from vecgpu.compiler.values import (
+    Array,
+    Bounded,
+    Buffer,
+    Shape,
+    Span,
+    Value,
+    dense_strides,
+    is_number,
+    is_plain,
+    kind_of,
+    whole,
+)
+
+NumPyArray = np.ndarray[Any, Any]
+
+
+def constant(trace: Trace, value: Value, what: str) -> Any:
+    """An argument such as an axis or a count, which may be a list or an array."""
+    value = trace.narrowed(value)
+    if isinstance(value, Array) and not value.shape:
+        value = arrays.unwrapped(trace, value)
+    if isinstance(value, Array) or arrays.is_sequence(value):
+        return tuple(constant(trace, item, what) for item in unpacked(trace, value))
+    return known(trace, value, what)
+
+
+def viewed(trace: Trace, array: Array, rearrange: Callable[[NumPyArray], NumPyArray]) -> Array:
+    """The view that NumPy makes. It is shown a stand-in with the same strides, never read."""
+    model = np.lib.stride_tricks.as_strided(np.zeros(1, np.uint8), array.shape, array.strides)
+    view = trace.python(rearrange, model)
+    starts = [x.__array_interface__["data"][0] for x in (view, model)]
+    shift = starts[0] - starts[1] if view.size > 0 and model.ndim > 0 else 0
+    moved = storage.position(trace, Array(array.buffer, (1,), (1,), array.offset), [shift])
+    steps = [abs(step) for step, n in zip(view.strides, view.shape, strict=True) if n > 1 and step]
+    if steps != sorted(steps, reverse=True):
+        trace.outside.note_transpose()
+    return Array(array.buffer, view.shape, view.strides, moved)
+
+
+def _view(function: Callable[..., Any], trace: Trace, a: Value, /, *args: Any, **named: Any) -> Any:
+    what = f"Each option of `{function.__name__}`"
+    args = constant(trace, args, what)
+    named = {key: constant(trace, x, what) for key, x in named.items()}
+
+    def run(case: Value) -> Value:
+        result = with_arrays(
+            trace, lambda x: viewed(trace, x, lambda model: function(model, *args, **named)), case
+        )
+        stays_scalar = is_number(case) and np.isscalar(function(kind_of(case)(0), *args, **named))
+        is_flipped_scalar = function is np.flip and not extent_of(result).room
+        return arrays.unwrapped(trace, result) if stays_scalar or is_flipped_scalar else result
+
+    return trace.dispatch(run, a)
+
+
+for _function in (
+    *(np.transpose, np.swapaxes, np.moveaxis, np.squeeze, np.expand_dims, np.diagonal),
+    *(np.flip, np.fliplr, np.flipud, np.atleast_1d, np.atleast_2d, np.broadcast_to),
+):
+    implements(_function)(partial(_view, _function))
+for _name in ("transpose", "swapaxes", "squeeze", "diagonal"):
+    method(_name, np.ndarray)(partial(_view, getattr(np.ndarray, _name)))
+
+
+@method("T", *ARRAY_LIKE, is_property=True)
+def _transposed(trace: Trace, a: Value) -> Value:
+    axes = list(range(len(extent_of(a).room)))
+    if len(axes) < 2:
+        return a
+    trace.outside.note_transpose()
+    return bounded.section(trace, a, axes[::-1], ())
+
+
+@implements(np.rot90)
+def _rot90(trace: Trace, m: Value, k: Value = 1, axes: Value = (0, 1)) -> Value:
+    turns = ufuncs.floor_divmod(trace, atom_of(to_index(trace, k)), np.int64(4))[1]
+    cases = [
+        (partial(trace.op, "eq", turns, count), partial(_view, np.rot90, trace, m, count, axes))
+        for count in range(4)
+    ]
+    if isinstance(k, int | np.integer):
+        return cases[k % 4][1]()
+    return trace.switch(cases[:3], cases[3][1])
+
+
+def reshaped(trace: Trace, array: Array, shape: Shape) -> Array:
+    shape = trace.python(np.broadcast_to(False, array.shape).reshape, shape).shape
+    if not array.contiguous or (trace.outside.has_transposes and len(array.shape) > 1):
+        # NumPy may give a view or a copy here. As twins, the two are exact or refused.
+        original, array = array.buffer, storage.copied(trace, array)
+        _make_twins(original, array.buffer)
+    return Array(array.buffer, shape, dense_strides(shape), array.offset)
+
+
+def _make_twins(original: Buffer, copy: Buffer) -> None:
+    for twin in (original, *original.twins):
+        twin.twins.add(copy)
+        copy.twins.add(twin)
+
+
+def as_row(trace: Trace, array: AnyArray) -> AnyArray:
+    """All elements in one row, for reading."""
+    if len(room_of(array).shape) == 1:
+        return array
+    if isinstance(array, Bounded):
+        return bounded.flattened(trace, array)
+    source = array if array.contiguous else storage.copied(trace, array)
+    return Array(source.buffer, (array.size,), (1,), source.offset)
+
+
+@implements(np.reshape)
+@method("reshape", *ARRAY_LIKE)
+def _reshape(trace: Trace, a: Value, shape: Value, *more: Value) -> Value:
+    lengths = known_shape(trace, (shape, *more) if more else shape)
+    return with_arrays(trace, lambda x: reshaped(trace, x, lengths), a)
+
+
+@implements(np.ravel)
+@method("ravel", *ARRAY_LIKE)
+def _ravel(trace: Trace, a: Value) -> Value:
+    def run(array: AnyArray) -> Value:
+        if isinstance(array, Array):
+            source = array if array.contiguous else storage.copied(trace, array)
+            return reshaped(trace, source, (-1,))
+        copy = bounded.flattened(trace, array)
+        _make_twins(array.room.buffer, room_of(copy).buffer)
+        return copy
+
+    return with_any_arrays(trace, run, a)
+
+
+@method("flatten", *ARRAY_LIKE)
+def _flatten(trace: Trace, a: Value) -> Value:
+    def run(array: AnyArray) -> Value:
+        if isinstance(array, Bounded):
+            return bounded.flattened(trace, array)
+        return whole(storage.copied(trace, array).buffer, (array.size,))
+
+    return with_any_arrays(trace, run, a)
+
+
+def _gathered(
+    trace: Trace, array: Array, shape: Shape, place_of: Callable[[Index], Index]
+) -> Array:
+    return storage.build(trace, array.dtype, shape, lambda i: element(trace, array, place_of(i)))
+
+
+def _divided(trace: Trace, at: Any, count: int) -> tuple[Atom, Atom]:
+    """`divmod` of an index."""
+    if isinstance(at, int | np.integer):
+        return np.int64(at // count), np.int64(at % count)
+    return trace.op("quotient", at, count), trace.op("remainder", at, count)
+
+
+@implements(np.roll)
+def _roll(trace: Trace, a: Value, shift: Value, axis: Value = None) -> Value:
+    axes = constant(trace, axis, "An axis")
+    is_many = bool(extent_of(shift).room) or arrays.is_sequence(shift)
+    shifts = [to_index(trace, x) for x in (unpacked(trace, shift) if is_many else [shift])]
+
+    def roll(array: Array, along: int, count: Value) -> Array:
+        length = array.shape[along]
+        if not array.size:
+            return storage.copied(trace, array)
+        if isinstance(count, int):
+            result, cut = storage.blank(trace, array.dtype, array.shape), count % length
+            for to, of in [
+                (slice(cut, None), slice(length - cut)),
+                (slice(cut), slice(length - cut, None)),
+            ]:
+                target, source = (part(trace, x, along, s) for x, s in [(result, to), (array, of)])
+                arrays.assign(trace, target, source)
+            return result
+        back = ufuncs.floor_divmod(trace, atom_of(count), np.int64(length))[1]
+
+        def place_of(index: Index) -> Index:
+            at = trace.op("sub", index[along], back)
+            at = trace.select(trace.op("lt", at, 0), trace.op("add", at, length), at)
+            return [*index[:along], at, *index[along + 1 :]]
+
+        return _gathered(trace, array, array.shape, place_of)
+
+    def run(array: Array) -> Value:
+        result = array if axes is not None else room_of(as_row(trace, array))
+        places = np.arange(len(shifts)) if is_many else 0
+        for at, along in trace.python(np.broadcast, places, 0 if axes is None else axes):
+            result = roll(result, known_axis(trace, along, len(result.shape)), shifts[at])
+        return whole(result.buffer, array.shape)
+
+    return with_arrays(trace, run, a)
+
+
+@implements(slice)
+def _slice(trace: Trace, first: Value, /, *others: Value) -> Value:
+    given = (first, *others, None)[:3] if others else (None, first, None)
+    start, stop, step = (x if x is None else to_index(trace, x) for x in given)
+    step = known(trace, step, "A slice's step")
+    return slice(start, stop, step) if is_plain((start, stop)) else Span(start, stop, step)
+
+
+def part(trace: Trace, array: AnyArray, axis: int, key: Value) -> Value:
+    """Index one axis."""
+    return indexing.get_item(trace, array, (*[slice(None)] * axis, key))
+
+
+@implements(np.tile)
+def _tile(trace: Trace, A: Value, reps: Value) -> Value:
+    counts = known_shape(trace, reps)
+
+    def run(array: Array) -> Value:
+        ndim = max(len(counts), len(array.shape))
+        lengths, times = (((1,) * ndim + x)[len(x) :] for x in (array.shape, counts))
+        pairs = tuple(n for pair in zip(times, lengths, strict=True) for n in pair)
+        spread = viewed(
+            trace,
+            array,
+            lambda x: np.broadcast_to(
+                np.expand_dims(x[(None,) * (ndim - x.ndim) + (...,)], tuple(range(0, 2 * ndim, 2))),
+                pairs,
+            ),
+        )
+        shape = tuple(n * count for n, count in zip(lengths, times, strict=True))
+        return whole(storage.copied(trace, spread).buffer, shape)
+
+    return with_arrays(trace, run, A)
+
+
+@implements(np.repeat)
+@method("repeat", *ARRAY_LIKE)
+def _repeat(trace: Trace, a: Value, repeats: Value, axis: Value = None) -> Value:
+    counts = constant(trace, repeats, "The number of repeats")
+
+    def run(array: Array) -> Value:
+        is_flat = axis is None or not array.shape
+        source = room_of(as_row(trace, array)) if is_flat else array
+        along = known_axis(trace, 0 if axis is None else axis, len(source.shape))
+        before, length, after = source.shape[:along], source.shape[along], source.shape[along + 1 :]
+        if isinstance(counts, tuple):
+            places = trace.python(np.repeat, np.arange(length), counts)
+            return indexing.taken(trace, source, storage.of_data(trace, places), along)
+        shape = (*before, length, counts, *after)
+        spread = viewed(
+            trace, source, lambda x: np.broadcast_to(np.expand_dims(x, along + 1), shape)
+        )
+        return whole(storage.copied(trace, spread).buffer, (*before, length * int(counts), *after))
+
+    return with_arrays(trace, run, a)
+
+
+@implements(np.take)
+@method("take", np.ndarray)
+def _take(trace: Trace, a: Value, indices: Value, axis: Value = None) -> Value:
+    def run(array: AnyArray, places: AnyArray) -> Value:
+        if places.dtype.kind == "f" and room_of(places).size:
+            raise Refusal("`take` needs integers")
+        source = as_row(trace, array) if axis is None else array
+        along = known_axis(trace, 0 if axis is None else axis, len(room_of(source).shape))
+        return part(trace, source, along, arrays.cast_array(trace, places, INT64))
+
+    return with_any_arrays(trace, run, a, indices)
+
+
+@implements(np.diag)
+def _diag(trace: Trace, v: Value, k: Value = 0) -> Value:
+    offset = known(trace, k, "A diagonal's offset")
+
+    def run(array: Array) -> Value:
+        if len(array.shape) not in (1, 2):
+            trace.throw(ValueError, "Input must be 1- or 2-d.")
+        if len(array.shape) == 2:
+            return viewed(trace, array, lambda x: x.diagonal(offset))
+        size = array.size + abs(offset)
+        result = storage.build(trace, array.dtype, (size, size), lambda _: array.dtype.type(0))
+        arrays.assign(trace, viewed(trace, result, lambda x: x.diagonal(offset)), array)
+        return result
+
+    return with_arrays(trace, run, v)
+
+
+@implements(np.fill_diagonal)
+def _fill_diagonal(trace: Trace, a: Value, val: Value) -> None:
+    def run(array: Value, value: Value) -> None:
+        if not isinstance(array, Array) or len(array.shape) != 2 or not is_number(value):
+            raise Refusal("In a kernel, `fill_diagonal` takes a matrix and a number")
+        arrays.assign(trace, viewed(trace, array, np.diagonal), value)
+
+    trace.dispatch(run, a, val)
+
+
+@implements(np.meshgrid)
+def _meshgrid(trace: Trace, *xi: Value, indexing: Value = "xy") -> Value:
+    order = known(trace, indexing, "`indexing`")
+
+    def run(*axes: Array) -> Value:
+        rows = [room_of(as_row(trace, x)) for x in axes]
+
+        def grid(at: int, model: NumPyArray) -> NumPyArray:
+            models = [model if k == at else np.zeros(x.size) for k, x in enumerate(rows)]
+            return np.meshgrid(*models, indexing=order, copy=False)[at]
+
+        views = (viewed(trace, row, partial(grid, at)) for at, row in enumerate(rows))
+        return tuple(storage.copied(trace, view) for view in views)
+
+    return with_arrays(trace, run, *xi)
+
+
+@implements(np.unravel_index)
+def _unravel_index(trace: Trace, indices: Value, shape: Value) -> Value:
+    lengths = known_shape(trace, shape)
+
+    def run(flat: AnyArray) -> Value:
+        if flat.dtype.kind == "f":
+            trace.throw(TypeError, "only int indices permitted")
+        read = arrays.reader(trace, flat, INT64)
+
+        def value_at(stride: int, length: int, index: Index) -> Atom:
+            is_outside = trace.outside_range(read(index), 0, int(np.prod(lengths)) - 1)
+            trace.throw_if(is_outside, ValueError, f"index is out of bounds for shape {lengths}")
+            return _divided(trace, _divided(trace, read(index), stride)[0], length)[1]
+
+        return tuple(
+            arrays.array_or_scalar(trace, INT64, extent_of(flat), partial(value_at, *pair))
+            for pair in zip(dense_strides(lengths), lengths, strict=True)
+        )
+
+    return with_any_arrays(trace, run, indices)
+
+
+@implements(np.ravel_multi_index)
+def _ravel_multi_index(trace: Trace, multi_index: Value, dims: Value) -> Value:
+    lengths = known_shape(trace, dims)
+
+    def run(*places: AnyArray) -> Value:
+        if len(places) != len(lengths):
+            trace.throw(ValueError, f"multi_index must be a sequence of length {len(lengths)}")
+        if any(x.dtype.kind == "f" for x in places):
+            trace.throw(TypeError, "only int indices permitted")
+
+        def value_at(index: Index) -> Atom:
+            total: Atom = np.int64(0)
+            for array, length in zip(places, lengths, strict=True):
+                at = arrays.reader(trace, array, INT64)(index)
+                is_outside = trace.outside_range(at, 0, length - 1)
+                trace.throw_if(is_outside, ValueError, "invalid entry in coordinates array")
+                total = trace.op("add", trace.op("mul", total, length), at)
+            return total
+
+        return arrays.array_or_scalar(trace, INT64, arrays.broadcast(trace, *places), value_at)
+
+    return with_any_arrays(trace, run, *unpacked(trace, multi_index))
