@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,18 +11,25 @@ from functools import partial
 from types import FunctionType, ModuleType
 
 import gymnasium
+import numpy as np
 
-from vecgpu.compiler import calls
+from vecgpu.compiler import calls, generators, objects, records
 from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.forms import cases_of, cell_of
 from vecgpu.compiler.library import table
+from vecgpu.compiler.residents import name_of
 from vecgpu.compiler.scopes import when_set
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import (
     DESCRIPTIONS,
     GENERATOR,
     MISSING,
+    Entries,
+    Instance,
     Method,
+    Resident,
     Symbolic,
+    Union,
     Value,
     describe,
     is_number,
@@ -44,9 +52,11 @@ def get_attribute(
     def run(case: Value) -> Value:
         absent = default or partial(_absent, trace, case, name)
         if isinstance(case, Super):
-            order = type(case.receiver).__mro__
+            order = kind_of(case.receiver).__mro__
+            if case.after not in order:
+                raise Refusal("Kernels take `super()` only in a method of an instance")
             later = [cls for cls in order[order.index(case.after) + 1 :] if name in vars(cls)]
-            return _bind(trace, later[0], name, case.receiver) if later else absent()
+            return bind(trace, later[0], name, case.receiver) if later else absent()
         if _is_builtin(case):
             return _of_builtin(trace, case, name, absent)
         if isinstance(case, enum.Enum) and name in ("name", "value"):
@@ -54,41 +64,79 @@ def get_attribute(
         if isinstance(case, ModuleType):
             return trace.outside.member(case, name) if hasattr(case, name) else absent()
         if isinstance(case, type):
-            return _bind(trace, case, name, None) if hasattr(case, name) else absent()
+            return bind(trace, case, name, None) if hasattr(case, name) else absent()
         return _of_instance(trace, case, name, absent)
 
-    return trace.dispatch(run, value)
+    return _unmerged(trace, value, name) or trace.dispatch(run, value)
+
+
+def _unmerged(trace: Trace, value: Value, name: str) -> Union | None:
+    """A mutable field of one of several objects. A join would copy it, and writes would miss."""
+    value = trace.narrowed(value)
+    if not isinstance(value, Union):
+        return None
+    found = []
+    for guard, case in value.cases:
+        is_simple = isinstance(case, Resident) or (
+            isinstance(case, Instance) and isinstance(trace.contents(case), Entries)
+        )
+        if not is_simple or _is_computed(inspect.getattr_static(kind_of(case), name, None)):
+            return None
+        found += [(guard, *x) for x in cases_of(objects.field(trace, case, name), trace.flow)]
+    parts = [part for _, _, part in found]
+    if any(part is MISSING for part in parts) or not any(map(cell_of, parts)):
+        return None
+    return Union(tuple((trace.copy(trace.all(a, b)), part) for a, b, part in found))
 
 
 def set_attribute(trace: Trace, target: Value, name: str, value: Value) -> None:
-    if target is not trace.outside.env:
-        raise Refusal(
-            f"This sets `.{name}` on {describe(target)}, but only the env's own attributes "
-            "are state",
-            "Keep the value in an attribute of the env",
-        )
-    found = inspect.getattr_static(type(target), name, None)
-    if found is gymnasium.Env.np_random or name in _GENERATOR_FIELDS:
-        raise Refusal("This replaces the env's generator", "Use `super().reset(seed=seed)`")
-    if isinstance(found, property) and found.fset:
-        calls.call(trace, found.fset, [target, value], {})
-    elif inspect.isdatadescriptor(found):
-        raise Refusal(f"`self.{name}` is a descriptor that kernels cannot set")
-    else:
-        trace.flow.slots[trace.outside.attributes, name] = value
-        trace.last_change[name] = tuple(trace.stack)
+    def run(case: Value) -> None:
+        cls = kind_of(case)
+        found = inspect.getattr_static(cls, name, None)
+        if case is None or is_number(case) or isinstance(case, tuple) or records.is_frozen(cls):
+            trace.throw(AttributeError, f"cannot set '{name}' on a '{cls.__name__}' object")
+        if _is_home(case) and name in _GENERATOR_FIELDS:
+            generators.replace_own(trace, name, value)
+        elif isinstance(found, property) and found.fset:
+            calls.call(trace, found.fset, [case, value], {})
+        elif _is_computed(found):
+            raise Refusal(f"`{cls.__name__}.{name}` is a descriptor that kernels cannot set")
+        elif not cls.__dictoffset__ and found is None and objects.is_object(case):
+            trace.throw(AttributeError, f"'{cls.__name__}' object has no attribute '{name}'")
+        else:
+            objects.set_field(trace, case, _checked(name), value)
+
+    trace.dispatch(run, target)
+
+
+def _checked(name: str) -> str:
+    if not name.isidentifier():
+        raise Refusal(f"{name!r} is not a name for an attribute", "Use a dict")
+    return name
+
+
+def _is_home(value: Value) -> bool:
+    """Whether this is the env itself, whose generator is the kernel's own."""
+    return isinstance(value, Resident) and not value.path
+
+
+def _is_computed(found: object) -> bool:
+    """Whether this member of a class takes precedence over the instance's own field."""
+    is_field = inspect.ismemberdescriptor(found) or type(found).__name__ == "_tuplegetter"
+    return inspect.isdatadescriptor(found) and not is_field
 
 
 def _is_builtin(value: Value) -> bool:
-    is_constant = value is None or value is GENERATOR or type(value) in (str, tuple)
+    if isinstance(value, Instance | Resident):
+        return kind_of(value) is np.random.Generator
+    is_constant = value is None or value is GENERATOR or type(value) in (str, bytes, tuple)
     return is_constant or is_number(value) or isinstance(value, (Symbolic, *DESCRIPTIONS))
 
 
 def _absent(trace: Trace, value: Value, name: str) -> Value:
-    is_env = value is trace.outside.env
     is_handled = any(issubclass(AttributeError, caught) for caught, _ in trace.handlers)
-    if is_env and not is_handled:
-        trace.unset_reads.setdefault(name, tuple(trace.stack))
+    if isinstance(value, Resident) and not is_handled:
+        trace.unset_reads.setdefault(name_of(value.path, name), tuple(trace.stack))
     elif isinstance(value, ModuleType | type):
         raise Refusal(f"`{value.__name__}` has no attribute `{name}`", "Check its spelling")
     trace.throw(AttributeError, f"'{kind_of(value).__name__}' object has no attribute '{name}'")
@@ -111,45 +159,50 @@ def _of_builtin(trace: Trace, value: Value, name: str, absent: Callable[[], Valu
 
 
 def _of_instance(trace: Trace, instance: Value, name: str, absent: Callable[[], Value]) -> Value:
-    cls, outside = type(instance), trace.outside
+    cls = kind_of(instance)
     found = inspect.getattr_static(cls, name, MISSING)
-    if instance is outside.env and found is gymnasium.Env.np_random:
+    if _is_home(instance) and found is gymnasium.Env.np_random:
         return GENERATOR
-    if instance is outside.env and name in _GENERATOR_FIELDS:
+    if _is_home(instance) and name in _GENERATOR_FIELDS:
         raise Refusal(f"Kernels cannot read `self.{name}`", "Use `self.np_random` to draw")
     if isinstance(cls.__getattribute__, FunctionType):
         raise Refusal(f"`{cls.__name__}` defines `__getattribute__`")
     if name == "__class__":
         return cls
     if isinstance(found, property):
-        return _bind(trace, cls, name, instance)
-    if inspect.isdatadescriptor(found):
-        is_field = inspect.ismemberdescriptor(found) or name in getattr(cls, "_fields", ())
-        if is_field and instance is not outside.env and hasattr(instance, name):
-            return outside.member(instance, name)
+        return bind(trace, cls, name, instance)
+    if _is_computed(found):
         raise Refusal(f"Kernels cannot read `{cls.__name__}.{name}`")
 
     def from_class() -> Value:
-        if any(name in vars(base) for base in cls.__mro__):
-            return _bind(trace, cls, name, instance)
-        if hasattr(cls, "__getattr__"):
-            raise Refusal(f"`{cls.__name__}.{name}` comes from `__getattr__`")
-        return absent()
+        if any(name in vars(base) for base in cls.__mro__) and not inspect.isdatadescriptor(found):
+            return bind(trace, cls, name, instance)
+        if not hasattr(cls, "__getattr__"):
+            return absent()
+        return trace.catching(
+            AttributeError, partial(objects.special, trace, instance, "__getattr__", name), absent
+        )
 
-    if instance is outside.env:
-        key = outside.attributes, name
-        slots = trace.flow.slots
-        return when_set(trace, slots[key] if key in slots else outside.attribute(name), from_class)
-    if name in getattr(instance, "__dict__", ()):
-        return outside.member(instance, name)
-    outside.watch_absence(instance, name)
-    return from_class()
+    return when_set(trace, objects.field(trace, instance, _checked(name)), from_class)
 
 
-def _bind(trace: Trace, cls: type, name: str, instance: Value) -> Value:
+def bind(trace: Trace, cls: type, name: str, instance: Value) -> Value:
+    """A member of a class, as seen from an instance, or from the class if that is None."""
     found = inspect.getattr_static(cls, name)
+    entry = objects.generated(cls, name)
+    if instance is not None and not isinstance(instance, tuple):
+        owner = next(base for base in cls.__mro__ if name in vars(base))
+        entry = entry or table.MEMBERS.get((cls, name)) or table.MEMBERS.get((owner, name))
+    if entry and entry.is_property:
+        return entry.function(trace, instance)
+    if entry:
+        return entry if instance is None else Method(entry, instance)
     if isinstance(found, classmethod):
-        return Method(found.__func__, cls if instance is None else type(instance))
+        return Method(found.__func__, cls if instance is None else kind_of(instance))
+    if isinstance(found, functools.cached_property) and instance is not None:
+        value = calls.call(trace, found.func, [instance], {})
+        objects.set_field(trace, instance, name, value)
+        return value
     is_function = isinstance(found, FunctionType | staticmethod | property)
     if not is_function and hasattr(type(found), "__get__") and not issubclass(cls, enum.Enum):
         if instance is None and (name == "__name__" or table.pure_inputs(found) > 0):

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import ast
 import enum
+import functools
 import inspect
 from functools import partial
 from types import FunctionType, MethodType
 from typing import Any
 
+import gymnasium
 import numpy as np
 
-from vecgpu.compiler import statements, storage
+from vecgpu.compiler import generators, objects, statements, storage
 from vecgpu.compiler.arrays import items_of
 from vecgpu.compiler.diagnostics import Location, Refusal, TooLarge
+from vecgpu.compiler.forms import cases_of, forced
 from vecgpu.compiler.ir import SMALL_ARRAY
 from vecgpu.compiler.library import table
 from vecgpu.compiler.operators import EQ, operate, template, truth
@@ -23,6 +26,7 @@ from vecgpu.compiler.trace import Case, Label, Trace
 from vecgpu.compiler.values import (
     GENERATOR,
     Array,
+    Dict,
     List,
     Method,
     Owner,
@@ -30,9 +34,17 @@ from vecgpu.compiler.values import (
     Value,
     describe,
     is_plain,
+    kind_of,
 )
 
-MAX_CALL_DEPTH = 16
+MAX_CALL_DEPTH = 48
+
+# Builtins that only call a special method of their first argument.
+_PROTOCOLS = {
+    id(function): f"__{function.__name__}__" for function in (abs, float, int, iter, len, round)
+}
+_SINGLE_DISPATCH = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
+CALLABLES = (Method, Closure, table.Entry)
 
 Keywords = dict[str, Value]
 
@@ -61,7 +73,11 @@ def _call(trace: Trace, callee: Value, args: list[Value], kwargs: Keywords) -> V
         )
         outside.global_generators.add(draw.generator)
         return call(trace, draw.substitute, [GENERATOR, *args], kwargs)
+    if id(callee) in _PROTOCOLS and any(map(objects.is_object, _cases(trace, args[:1]))):
+        return trace.dispatch(partial(_by_protocol, trace, callee, args[1:], kwargs), args[0])
     entry = callee if isinstance(callee, table.Entry) else table.lookup(callee)
+    if callee is gymnasium.Env.reset and args and args[0] != outside.residents[0]:
+        entry = None  # only the env itself has the kernel's own generator
     if len(args) <= table.pure_inputs(callee) and "out" not in kwargs:
         try:
             known_args = [_concrete(trace, arg) for arg in args]
@@ -75,7 +91,8 @@ def _call(trace: Trace, callee: Value, args: list[Value], kwargs: Keywords) -> V
             entry.signature.bind(trace, *args, **kwargs)
         except TypeError as error:
             raise Refusal(f"Kernels cannot call `{entry.name}` in this way: {error}") from None
-        return entry.function(trace, *args, **kwargs)
+        with generators.drawing_from(trace, args[0] if args else None):
+            return entry.function(trace, *args, **kwargs)
     if isinstance(callee, type) and issubclass(callee, BaseException):
         return Raised(callee, ", ".join(map(template, args)))
     if isinstance(callee, enum.EnumMeta) and len(args) == 1 and not issubclass(callee, enum.Flag):
@@ -83,6 +100,18 @@ def _call(trace: Trace, callee: Value, args: list[Value], kwargs: Keywords) -> V
     if isinstance(callee, MethodType):
         receiver = outside.adopt(callee.__self__, outside.owner_of(callee))
         return call(trace, callee.__func__, [receiver, *args], kwargs)
+    if type(callee) is partial:
+        bound = (outside.member(callee, name) for name in ("func", "args", "keywords"))
+        function, first, keywords = bound
+        return call(trace, function, [*first, *args], _entries_of(trace, keywords) | kwargs)
+    if getattr(callee, "__code__", None) is _SINGLE_DISPATCH and args:
+        return trace.dispatch(
+            lambda x: call(trace, callee.dispatch(kind_of(x)), [x, *args[1:]], kwargs), args[0]
+        )
+    if isinstance(callee, type) and objects.can_construct(callee):
+        return objects.construct(trace, callee, args, kwargs)
+    if objects.is_object(callee):
+        return objects.special(trace, callee, "__call__", *args, **kwargs)
     if isinstance(callee, FunctionType) and not table.is_library(callee.__module__ or ""):
         definition = definition_of(callee)
         return _inline(trace, callee, definition, None, _defaults(trace, callee), args, kwargs)
@@ -94,9 +123,26 @@ def _call(trace: Trace, callee: Value, args: list[Value], kwargs: Keywords) -> V
     raise Refusal(f"Kernels cannot call {what}{when}", "Use what docs/kernels.md lists")
 
 
+def _cases(trace: Trace, values: list[Value]) -> list[Value]:
+    return [case for value in values for _, case in cases_of(value, trace.flow)]
+
+
+def _by_protocol(
+    trace: Trace, builtin: Any, rest: list[Value], kwargs: Keywords, first: Value
+) -> Value:
+    if objects.is_object(first):
+        return objects.special(trace, first, _PROTOCOLS[id(builtin)], *rest, **kwargs)
+    return call(trace, builtin, [first, *rest], kwargs)
+
+
+def _entries_of(trace: Trace, cell: Dict) -> Keywords:
+    entries = trace.contents(cell)
+    return dict(zip(entries.keys, map(forced, entries.values), strict=True))
+
+
 def _concrete(trace: Trace, value: Value) -> Any:
     value = trace.narrowed(value)
-    if is_plain(value):
+    if is_plain(value) and not objects.is_object(value):
         return value
     if type(value) is tuple:
         return tuple(_concrete(trace, item) for item in value)

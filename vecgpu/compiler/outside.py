@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import operator
 import warnings
-from collections.abc import Callable, Hashable
+from collections import OrderedDict, deque
+from collections.abc import Callable, Collection, Hashable, Sequence
 from functools import partial
 from types import ModuleType
 from typing import Any, Protocol
@@ -12,7 +13,7 @@ from typing import Any, Protocol
 import gymnasium
 import numpy as np
 
-from vecgpu.compiler import watches
+from vecgpu.compiler import records, residents, watches
 from vecgpu.compiler.diagnostics import Location, Refusal, Stack
 from vecgpu.compiler.flow import Namespace
 from vecgpu.compiler.ir import Memory
@@ -20,14 +21,18 @@ from vecgpu.compiler.library import table
 from vecgpu.compiler.values import (
     MISSING,
     Buffer,
+    Deque,
     Dict,
     Entries,
     Lazy,
     List,
     Owner,
+    Resident,
+    Set,
     Value,
     is_kernel_dtype,
     is_plain,
+    is_tuple,
     whole,
 )
 from vecgpu.compiler.watches import Watch
@@ -40,17 +45,19 @@ class Subject(Protocol):
 
     @property
     def env(self) -> gymnasium.Env[Any, Any]:
-        """One copy, unwrapped."""
+        """One copy's outermost compiled layer."""
 
-    def values(self, name: str) -> list[Any]:
-        """An attribute of each distinct instance; `MISSING` where it is not set."""
+    def values(self, name: str, known: Sequence[Resident]) -> list[Any]:
+        """An attribute of each distinct instance, as layouts take it; `MISSING` if not set."""
 
-    def differs(self, name: str) -> bool: ...
+    def differs(self, name: str, known: Sequence[Resident]) -> bool: ...
+
+    def has_separate_shared_objects(self, name: str) -> bool: ...
 
     def is_shared(self, thing: object) -> bool:
         """Whether code outside the env can reach this object."""
 
-    def has_alias(self, name: str) -> bool:
+    def has_alias(self, name: str, known: Sequence[Resident]) -> bool:
         """Whether any part of an attribute is also reached in another way."""
 
 
@@ -63,9 +70,15 @@ class BecomesState(Exception):
 
 
 class Outside:
-    def __init__(self, subject: Subject, has_consent: bool, is_running: bool) -> None:
+    def __init__(
+        self, subject: Subject, state: Collection[str], has_consent: bool, is_running: bool
+    ) -> None:
         self.subject = subject
         self.env = subject.env
+        self.residents = residents.find_residents(self.env, subject.is_shared, state)
+        # Attributes that were read as constants, but differ between copies.
+        self.differing: list[str] = []
+        self.room = 512
         self.attributes = Namespace()
         self.stack: list[Location] = []
         # Watched values that the kernel reads from state, by `Watch.identity`.
@@ -77,6 +90,9 @@ class Outside:
         self.notes: dict[str, None] = {}
         self.global_generators: set[str] = set()
         self.random_bindings: dict[Hashable, Watch] = {}
+        # For each clock that is read, the table that holds its latest reading.
+        self.clocks: dict[Callable[[], int], Memory] = {}
+        self.clock_read_at: Stack = ()
         self.inexact = False
         self.has_transposes = False
 
@@ -84,6 +100,22 @@ class Outside:
         self._is_running = is_running
         self._adopted: dict[int, tuple[object, Value]] = {}
         self._owners: dict[int, Owner] = {}
+        self._tables: dict[Hashable, Memory] = {}
+        for resident in self.residents:
+            thing = residents.locate(self.env, resident.path)
+            self._adopted[id(thing)] = thing, resident
+
+    @property
+    def outermost(self) -> Resident:
+        """What `reset` and `step` are called on."""
+        resident: Resident = self._adopted[id(self.env)][1]
+        return resident
+
+    def field_names(self, thing: object) -> list[str]:
+        if isinstance(thing, Resident):
+            return list(records.fields_of(residents.locate(self.env, thing.path)))
+        self.watch_absence(thing, "")
+        return list(records.fields_of(thing))
 
     def note(self, change: str) -> None:
         """Record a way in which the kernel departs from the Python."""
@@ -108,17 +140,16 @@ class Outside:
 
     def attribute(self, name: str) -> Value:
         """An attribute of the instance that is not state."""
-        value = vars(self.env).get(name, MISSING)
+        value = residents.get(self.env, name)
         if name not in self.constants:
-            self._check_one_object(name, value)
-            if self.subject.differs(name):
-                raise BecomesState([name])
+            self._check_one_object(name)
+            if self.subject.differs(name, self.residents):
+                self.differing.append(name)
             self.constants[name] = value
         return self.adopt(value, Owner(f"`self.{name}`", attribute=name))
 
-    def _check_one_object(self, name: str, first: object) -> None:
-        others = [x for x in self.subject.values(name) if x is not first]
-        if not any(map(self.subject.is_shared, [first, *others] if others else [])):
+    def _check_one_object(self, name: str) -> None:
+        if not self.subject.has_separate_shared_objects(name):
             return
         change = f"later changes to the separate objects in each copy's `self.{name}` go unseen"
         if self._is_running and not self._has_consent:
@@ -152,13 +183,21 @@ class Outside:
         """A value that the caller can rebind between steps."""
         value = get(holder, key)
         watch = Watch(get, holder, key, value, description, tuple(self.stack))
-        if table.global_draw(value):
+        if table.global_draw(value) or table.is_ambient(value):
             self.random_bindings[watch.identity] = watch
         elif watched and not isinstance(value, ModuleType) and not table.lookup(value):
             self.watches.setdefault(watch.identity, watch)
         if watch.identity in self.parameters:
             return self.parameters[watch.identity]
         return self.adopt(value, Owner(description, shared=True))
+
+    def is_shared_record(self, thing: object) -> bool:
+        """Whether all copies see this one object, and every read of its fields is watched."""
+        is_shared = self.subject.is_shared(thing) or self.owner_of(thing).shared
+        if not is_shared or not (records.is_record(thing) or isinstance(thing, gymnasium.Space)):
+            return False
+        self.adopt(thing, Owner(f"a `{type(thing).__name__}`", shared=True))
+        return True
 
     def owner_of(self, thing: object) -> Owner:
         if isinstance(thing, type | ModuleType):
@@ -176,27 +215,35 @@ class Outside:
         return self._adopted[id(thing)][1]
 
     def table(self, data: np.ndarray[Any, Any]) -> Memory:
-        memory = Memory("table", len(self.tables), data.dtype, (data.size,))
-        self.tables[memory] = data
+        new = Memory("table", len(self._tables), data.dtype, (data.size,))
+        memory = self._tables.setdefault((data.dtype, data.tobytes()), new)
+        self.tables.setdefault(memory, data)
         return memory
 
     def _convert(self, thing: Any, owner: Owner) -> Value:
-        if type(thing) is tuple:
-            return tuple(self.adopt(item, owner) for item in thing)
+        if is_tuple(thing):
+            return tuple.__new__(type(thing), (self.adopt(item, owner) for item in thing))
+        if type(thing) is np.random.Generator and owner.attribute:
+            raise BecomesState([owner.attribute])
         if type(thing) is np.ndarray and is_kernel_dtype(thing.dtype):
             self._watch_whole(watches.bytes_of, thing, owner, thing.nbytes / 512)
             self.check_order(thing)
             data = thing.flatten()
             return whole(Buffer(data.dtype, data.size, self.table(data), owner, data), thing.shape)
-        if type(thing) is list:
+        if type(thing) in (list, deque):
             self._watch_whole(watches.keys_of, thing, owner, 0)
-            return List(owner, tuple(self._item(thing, at, owner) for at in range(len(thing))))
-        if type(thing) is dict and all(map(is_plain, thing)):
+            items = tuple(self._item(thing, at, owner) for at in range(len(thing)))
+            return List(owner, items) if type(thing) is list else Deque(thing.maxlen, owner, items)
+        if type(thing) in (dict, OrderedDict) and all(map(is_plain, thing)):
             self._watch_whole(watches.keys_of, thing, owner, len(thing) / 4)
             items = tuple(self._item(thing, key, owner) for key in thing)
             return Dict(owner, Entries(tuple(thing), items))
         if type(thing) is set:
             self._watch_whole(watches.keys_of, thing, owner, len(thing) / 4)
+            if all(map(is_plain, thing)):
+                return Set(owner, tuple(sorted(thing, key=repr)))
+        if type(thing) is np.ndarray and thing.dtype.kind in "SU":
+            self._watch_whole(watches.bytes_of, thing, owner, thing.nbytes / 512)
         self._owners[id(thing)] = owner
         return thing
 

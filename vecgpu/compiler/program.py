@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Hashable
+import sys
+from collections.abc import Collection, Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from vecgpu.compiler import attributes, calls, interface, ir, layout, library
+from vecgpu.compiler import ambient, attributes, calls, interface, ir, layout, library, residents
 from vecgpu.compiler.diagnostics import FaultSite, Location, Refusal, Stack, TooLarge
-from vecgpu.compiler.forms import Variant
+from vecgpu.compiler.forms import Form, Variant
 from vecgpu.compiler.ir import Memory
 from vecgpu.compiler.outside import BecomesState, Outside, Subject
 from vecgpu.compiler.state import Loader, Phase, StateTypes, store_state
 from vecgpu.compiler.storage import MAX_LOCAL_BYTES
 from vecgpu.compiler.trace import Trace, Unreachable, alias_refusal
-from vecgpu.compiler.values import Cell, Value
+from vecgpu.compiler.values import Cell, Resident, Symbolic, Value, describe, is_plain
 from vecgpu.compiler.watches import Watch, split_by_cost
 from vecgpu.errors import CompileError
 
 MAX_PASSES = 24
+_FRAMES = 3000
 
 library.load()
 
@@ -65,6 +68,12 @@ class Request:
     is_running: bool = False
     # Watched numbers to read from state, by its name for them, so that they may change freely.
     parameters: dict[str, Watch] = field(default_factory=dict)
+    # The objects that the names in `types` were given for.
+    residents: list[Resident] | None = None
+
+
+class Rearranged(Exception):
+    """The objects that the given state belongs to have moved, so its names mean nothing now."""
 
 
 def compile_env(request: Request) -> Program:
@@ -76,24 +85,35 @@ def compile_env(request: Request) -> Program:
 
 
 def _compile(request: Request, takes_empty_options: bool) -> Program:
-    types = request.types.copy()
+    state = dict.fromkeys(map(str, request.types.stored.forms))
     while True:
-        compiler = _Compiler(request, types.copy(), takes_empty_options)
+        compiler = _Compiler(request, state, takes_empty_options)
         try:
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore"), _deeper_stack():
                 return compiler.run()
         except BecomesState as promotion:
-            if not types.stored.forms.keys().isdisjoint(promotion.names):
+            if not state.keys().isdisjoint(promotion.names):
                 raise compiler.error(alias_refusal(promotion.stack)) from None
-            for name in promotion.names:
-                subject = request.subject
-                types.admit(name, subject.values(name), request.is_running, subject.has_alias(name))
+            state |= dict.fromkeys(promotion.names)
         except Refusal as refusal:
             raise compiler.error(refusal) from None
         except RecursionError:
-            raise compiler.error(TooLarge("The code is nested too deeply")) from None
+            raise compiler.error(TooLarge("The code or its state is nested too deeply")) from None
+        except Rearranged:
+            raise
         except Exception as bug:
             raise compiler.error(Refusal(f"The compiler failed: {bug!r:.200}")) from bug
+
+
+@contextmanager
+def _deeper_stack() -> Iterator[None]:
+    """Each inlined call takes dozens of the compiler's own frames."""
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(limit, _FRAMES))
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
 
 
 def location_of(function: Any) -> Stack:
@@ -102,35 +122,69 @@ def location_of(function: Any) -> Stack:
 
 
 class _Compiler:
-    def __init__(self, request: Request, types: StateTypes, takes_empty_options: bool) -> None:
+    def __init__(self, request: Request, state: Collection[str], takes_empty_options: bool) -> None:
         self._request = request
         self._takes_empty_options = takes_empty_options
-        self._types = types
+        self._types = request.types.copy()
+        self._state = state
         self._env = request.subject.env
-        self._outside = Outside(request.subject, request.has_consent, request.is_running)
+        self._outside = Outside(request.subject, state, request.has_consent, request.is_running)
+        self._outside.room = getattr(self._types, "room", 512)
         self._info: interface.InfoSchema = {}
         self._method = "step"
         self._changed_at: dict[Hashable, Stack] = {}
         self._last_widened = ""
 
     def error(self, refusal: Refusal) -> CompileError:
-        cls = type(self._env)
+        cls = type(self._env.unwrapped)
         stack = refusal.stack or location_of(getattr(cls, self._method))
         refusal.stack = tuple(at for at in stack if not at.file.startswith(_OWN_FOLDER))
         return CompileError(refusal.explain(f"{cls.__name__}.{self._method}"))
 
     def run(self) -> Program:
-        if inspect.isfunction(type(self._env).__setattr__):
-            raise Refusal(
-                "The env defines `__setattr__`", stack=location_of(type(self._env).__setattr__)
-            )
+        for layer in residents.roots(self._env).values():
+            if inspect.isfunction(setter := type(layer).__setattr__):
+                raise Refusal("The env defines `__setattr__`", stack=location_of(setter))
+        if self._request.residents not in (None, self._outside.residents):
+            raise Rearranged
+        self._admit()
+        try:
+            return self._settle()
+        except BecomesState as promotion:
+            promotion.names += self._outside.differing
+            raise
+        except Refusal:
+            self._promote_differing()
+            raise
+
+    def _admit(self) -> None:
+        """Make room for what the instances hold in the attributes that are new to the state."""
+        subject, known = self._request.subject, self._outside.residents
+        paths = {resident.path for resident in known}
+        for name in self._state:
+            if name in self._types.stored.forms or residents.path_of(name) not in paths:
+                continue
+            if name == ambient.NEXT_SEED:
+                self._types.admit(name, [0], True, False)
+            else:
+                values, is_aliased = subject.values(name, known), subject.has_alias(name, known)
+                self._types.admit(name, values, self._request.is_running, is_aliased)
+
+    def _promote_differing(self) -> None:
+        """These are gathered over a whole pass, since there may be one for each of many objects."""
+        if self._outside.differing:
+            raise BecomesState(self._outside.differing)
+
+    def _settle(self) -> Program:
         for _ in range(MAX_PASSES):
             self._faults: dict[FaultSite, int] = {}
             self._unset_reads: dict[str, Stack] = {}
+            self._tested: set[ir.Atom] = set()
             self._slots = self._lay_out()
             had_transposes = self._outside.has_transposes
             reset = self._trace("reset", self._types.stored)
             step = reset and self._trace("step", self._types.running)
+            self._promote_differing()
             if reset and step and had_transposes == self._outside.has_transposes:
                 return self._program(reset, step)
         raise Refusal(
@@ -143,13 +197,30 @@ class _Compiler:
     def _lay_out(self) -> dict[str, layout.Slot]:
         slots = {}
         for name, form in self._types.stored.forms.items():
-            self._outside.check_order(vars(self._env).get(str(name)))
+            self._outside.check_order(residents.get(self._env, str(name)))
             try:
+                self._check_tags(str(name), form)
                 slots[str(name)] = layout.lay_out(str(name), form)
             except Refusal as refusal:
-                refusal.stack = self._changed_at.get(name) or location_of(type(self._env).__init__)
+                refusal.stack = self._changed_at.get(name) or location_of(
+                    type(self._env.unwrapped).__init__
+                )
                 raise
         return slots
+
+    def _check_tags(self, name: str, form: Form) -> None:
+        """An object is stored as a mere tag, so it must be the same one for every copy."""
+        for variant in (v for part in form.walk() for v in part.variants.values()):
+            thing = variant.only
+            if variant.signature.family != "object" or isinstance(thing, Symbolic):
+                continue
+            is_static = is_plain(thing) or (inspect.isfunction(thing) and not thing.__closure__)
+            if not is_static and not self._outside.is_shared_record(thing):
+                raise Refusal(
+                    f"`self.{name}` changes, or differs between copies, and holds "
+                    f"{describe(thing)}",
+                    "Keep state in numbers and arrays, and containers or simple objects of those",
+                )
 
     def _trace(self, method: str, phase: Phase) -> list[ir.Statement] | None:
         """The method's IR, or None if it showed that the state or the info needs more room."""
@@ -168,7 +239,7 @@ class _Compiler:
                 raise BecomesState([name for name in values if name not in loaded])
             if self._widen(trace, values, results[-1], cells):
                 return None
-            outside.stack[:] = location_of(getattr(type(self._env), method))
+            outside.stack[:] = location_of(getattr(type(self._env.unwrapped), method))
             interface.write_observation(trace, self._env.observation_space, results[0])
             if method == "step":
                 interface.write_outcome(trace, *results[1:4])
@@ -179,6 +250,7 @@ class _Compiler:
                 if value is not loaded[name] or not trace.mutated.isdisjoint(cells[name])
             ]
             store_state(trace, changed)
+            self._tested |= trace.tested
         except Unreachable:
             raise self._never_returns(trace) from None
         finally:
@@ -201,7 +273,7 @@ class _Compiler:
         return values, cells
 
     def _call(self, trace: Trace, method: str) -> tuple[Value, ...]:
-        function = attributes.get_attribute(trace, self._env, method)
+        function = attributes.get_attribute(trace, self._outside.outermost, method)
         if method == "reset":
             seed = interface.read_seed(trace)
             options = interface.read_options(trace) if self._takes_empty_options else None
@@ -246,6 +318,10 @@ class _Compiler:
         for name, stack in self._unset_reads.items():
             if name not in self._slots:
                 raise Refusal(f"`self.{name}` is never set", "Check its spelling", stack)
+        ambient.check_clocks(outside, [*reset, *step], self._tested)
+        used = set(ir.memories([*reset, *step]))
+        outside.tables = {table: data for table, data in outside.tables.items() if table in used}
+        outside.clocks = {clock: table for clock, table in outside.clocks.items() if table in used}
         cheap, costly = split_by_cost(list(outside.watches.values()))
         for watch in costly[:1]:
             outside.stack[:] = watch.stack

@@ -1,20 +1,99 @@
-"""Which Python objects are just their fields, and so can be part of a kernel's state."""
+"""Records: Python objects that are nothing but their class and their fields."""
 
 from __future__ import annotations
 
+import abc
+import argparse
+import dataclasses
+import functools
+import inspect
+import typing
+from types import SimpleNamespace
 from typing import Any
+
+import gymnasium
+
+from vecgpu.compiler.library.table import is_library
+from vecgpu.compiler.values import MISSING
+
+NAMESPACES = (SimpleNamespace, argparse.Namespace)
+_EMPTY_BASES = (object, abc.ABC, typing.Generic, typing.Protocol, *argparse.Namespace.__mro__)
+# A class with one of these may keep its fields anywhere, or mind when it is created or dropped.
+_MAGIC = ("__new__", "__getattribute__", "__setattr__", "__del__")
+# These describe how an env was made. They are large, and no step relies on what they hold.
+BOOKKEEPING = frozenset({"spec", "_cached_spec", "_saved_kwargs", "_previous_data"})
+
+
+@functools.lru_cache(maxsize=1024)
+def is_record_class(cls: Any) -> bool:
+    if issubclass(cls, gymnasium.Space) or cls is object or cls.__module__.startswith("pandas"):
+        return False
+    return all(
+        base in _EMPTY_BASES
+        or base in NAMESPACES
+        or (not is_library(base.__module__) and not _has_magic(base))
+        for base in cls.__mro__
+    )
 
 
 def is_record(thing: object) -> bool:
-    return False
+    cls: Any = type(thing)
+    return is_record_class(cls)
 
 
-def fields_of(thing: object) -> dict[str, Any]:
-    return dict(vars(thing))
+def is_frozen(cls: Any) -> bool:
+    return (
+        dataclasses.is_dataclass(cls)
+        and bool(vars(cls).get("__setattr__"))
+        and (
+            cls.__dataclass_params__.frozen  # type: ignore[union-attr]
+        )
+    )
 
 
-def new_record(cls: type, fields: dict[str, Any]) -> object:
-    thing: object = object.__new__(cls)
-    for name, value in fields.items():
+def _has_magic(cls: type) -> bool:
+    magic = {name for name in _MAGIC if name in vars(cls)}
+    return bool(magic - {"__setattr__"} if is_frozen(cls) else magic)
+
+
+def field_of(thing: Any, name: str) -> Any:
+    """What the object itself holds under a name, without running any of its code."""
+    own = getattr(thing, "__dict__", {})
+    if name in own:
+        return own[name]
+    return getattr(thing, name, MISSING) if name in _slots(type(thing)) else MISSING
+
+
+def fields_of(thing: Any) -> dict[str, Any]:
+    slots = {name: getattr(thing, name) for name in _slots(type(thing)) if hasattr(thing, name)}
+    fields = slots | getattr(thing, "__dict__", {})
+    if isinstance(thing, gymnasium.Env):
+        return {name: value for name, value in fields.items() if name not in BOOKKEEPING}
+    return fields
+
+
+def set_field(thing: Any, name: str, value: Any) -> None:
+    """`MISSING` removes the field."""
+    if name not in _slots(type(thing)):
+        if value is MISSING:
+            vars(thing).pop(name, None)
+        else:
+            vars(thing)[name] = value
+    elif value is not MISSING:
         object.__setattr__(thing, name, value)
-    return thing
+    elif hasattr(thing, name):
+        object.__delattr__(thing, name)
+
+
+def new_record(cls: Any, fields: dict[str, Any]) -> Any:
+    record = cls.__new__(cls)
+    for name, value in fields.items():
+        set_field(record, name, value)
+    return record
+
+
+@functools.lru_cache(maxsize=1024)
+def _slots(cls: Any) -> tuple[str, ...]:
+    bases = [base for base in cls.__mro__ if "__slots__" in vars(base)]
+    members = {name: member for base in bases for name, member in vars(base).items()}
+    return tuple(name for name, member in members.items() if inspect.ismemberdescriptor(member))

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import ast
 import builtins
+import importlib.util
 import operator
+import sys
 from dataclasses import dataclass
-from types import CellType, FunctionType
+from types import CellType, FunctionType, ModuleType
 
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.flow import Namespace
+from vecgpu.compiler.library import table
 from vecgpu.compiler.source import Definition
 from vecgpu.compiler.trace import Label, Trace
 from vecgpu.compiler.values import MISSING, Symbolic, Union, Value
@@ -58,6 +61,8 @@ def assigned_names(nodes: list[ast.AST]) -> set[str]:
             names.add(node.arg)
         elif isinstance(node, ast.FunctionDef | ast.ExceptHandler | ast.MatchAs) and node.name:
             names.add(node.name)
+        elif isinstance(node, ast.alias):
+            names.add(node.asname or node.name.partition(".")[0])
         if not isinstance(node, _OWN_SCOPE):
             nodes += ast.iter_child_nodes(node)
     return names
@@ -81,6 +86,29 @@ def load_name(trace: Trace, scope: Scope, name: str) -> Value:
     if name not in cells and hasattr(builtins, name):
         return getattr(builtins, name)
     raise Refusal(f"The name `{name}` is not defined", "Check its spelling")
+
+
+def run_import(trace: Trace, scope: Scope, node: ast.Import | ast.ImportFrom) -> None:
+    """Running a module for the first time may do anything, so a user's must be loaded already."""
+
+    def module(name: str) -> ModuleType:
+        if name not in sys.modules and not table.is_library(name):
+            raise Refusal(f"`{name}` is not imported yet", "Import it at the top of the file")
+        imported: ModuleType = trace.python(importlib.import_module, name)
+        return imported
+
+    for alias in node.names:
+        name = alias.asname or alias.name.partition(".")[0]
+        if isinstance(node, ast.Import):
+            module(alias.name)
+            trace.flow.slots[scope, name] = module(alias.name if alias.asname else name)
+            continue
+        relative = "." * node.level + (node.module or "")
+        package = scope.function.__globals__.get("__package__")
+        source = module(trace.python(importlib.util.resolve_name, relative, package))
+        if not hasattr(source, alias.name):
+            module(f"{source.__name__}.{alias.name}")
+        trace.flow.slots[scope, name] = trace.outside.member(source, alias.name)
 
 
 def when_set(trace: Trace, value: Value, otherwise: Value) -> Value:

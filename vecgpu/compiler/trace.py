@@ -49,7 +49,19 @@ class Trace(Builder):
         self.statements_run = 0
         self.unrolled = 1
         self.loop_depth = 0
+        # The conditions that the user's code has tested.
+        self.tested: set[Atom] = set()
+        # The generator to draw from, if it is not the env's own, and the variables that hold it.
+        self.stream: tuple[Cell, tuple[Var, ...]] | None = None
         self.while_rounds = self.copy(np.int64(0))
+
+    def emit(self, statement: ir.Statement) -> None:
+        if self.stream and isinstance(statement, ir.Draw):
+            exchange = partial(ir.Draw, None, "exchange", self.stream[1])
+            for part in (exchange(), statement, exchange()):
+                super().emit(part)
+        else:
+            super().emit(statement)
 
     def count_statement(self) -> None:
         self.statements_run += 1
@@ -186,6 +198,22 @@ class Trace(Builder):
         self.raised.append(site)
         self.emit(ir.Fault(self.faults.setdefault(site, len(self.faults) + 1)))
         raise Unreachable
+
+    def catching(
+        self, kind: type[BaseException], body: Callable[[], Value], instead: Callable[[], Value]
+    ) -> Value:
+        def guarded(finished: Label, thrown: Label) -> None:
+            self.handlers.append((kind, thrown))
+            try:
+                self.jump(finished, body())
+            finally:
+                self.handlers.pop()
+
+        def both(finished: Label) -> Value:
+            self.region(partial(guarded, finished))
+            return instead()
+
+        return self.region(both)
 
     def throw_if(self, condition: Atom, kind: type[BaseException], message: str) -> None:
         self.leave_if(condition, lambda: self.throw(kind, message))

@@ -7,6 +7,7 @@ import copy
 import io
 import logging
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -17,8 +18,9 @@ from gymnasium.wrappers import TimeLimit
 
 from vecgpu.arrays import to_numpy
 from vecgpu.batch import Batch, Fields, leaves_of, path_name
+from vecgpu.compiler.ambient import NEXT_SEED, Ambient
 from vecgpu.compiler.statements import ENDLESS
-from vecgpu.compiler.values import MISSING
+from vecgpu.compiler.values import Snapshot
 from vecgpu.kernel import transfer
 from vecgpu.kernel.copies import time_limit_of
 from vecgpu.kernel.machine import Machine
@@ -28,6 +30,7 @@ from vecgpu.recipe import Env, Recipe
 
 # Enough to fill the lanes, and some left over to run alone.
 COPIES = 19
+_NANOSECONDS_PER_CALL = 125_000_000
 
 
 class Difference(Exception):
@@ -49,7 +52,10 @@ class _Duel:
         self._machine = machine
         self._envs = dict(enumerate(TimeLimit(env, time_limit) for env in envs))
         machine.set_time_limit(time_limit_of(self._envs[0]))
-        wrapped: list[Env] = [OwnStream(env, machine.program) for env in self._envs.values()]
+        self._streams = [OwnStream(env, machine.program) for env in self._envs.values()]
+        wrapped: list[Env] = list(self._streams)
+        self._calls = 0
+        transfer.restart_fresh_seeds(machine, 0)
         space = machine.program.outside.env.observation_space
         settings = replace(machine.settings, observation_mode=(space, space))
         self._python = SyncEngine(Recipe(None, (), {}, built=wrapped), settings)
@@ -88,6 +94,7 @@ class _Duel:
         python_args: Any,
     ) -> bool:
         """Make one call on each side. Says whether they can go on without a reset."""
+        self._agree_on_ambient()
         ours = self._attempt(kernel, kernel_args)
         if isinstance(ours, Exception) and ENDLESS in str(ours):
             return False  # Python would never come back
@@ -103,6 +110,16 @@ class _Duel:
             # Rounding grows in an unstable system, so each step is judged from the same state.
             transfer.gather(self._machine, self._envs)
         return True
+
+    def _agree_on_ambient(self) -> None:
+        """Both sides read one made-up clock, and take the same seeds for fresh entropy."""
+        self._calls += 1
+        machine, now = self._machine, self._calls * _NANOSECONDS_PER_CALL
+        transfer.read_clocks(machine, now)
+        has_seeds = NEXT_SEED in machine.program.slots
+        seeds = transfer.read_values(machine, NEXT_SEED, slice(None)) if has_seeds else None
+        for index, stream in enumerate(self._streams):
+            stream.ambient = Ambient(now, seeds[index] if seeds else 0)
 
     def _attempt(self, call: Callable[..., Batch], args: Any) -> Batch | Exception:
         try:
@@ -159,10 +176,10 @@ class _Duel:
                 self._compare(name, index, *pair, typed=False)
 
     def _compare_state(self) -> None:
+        directories = [transfer.directory(self._machine, env) for env in self._envs.values()]
         for name in transfer.attribute_names(self._machine):
             for index, ours in enumerate(transfer.read_values(self._machine, name, slice(None))):
-                theirs = vars(self._envs[index].unwrapped).get(name, MISSING)
-                self._compare(f"self.{name}", index, ours, theirs, typed=True)
+                self._compare(f"self.{name}", index, ours, directories[index].get(name), typed=True)
 
     def _compare(self, name: str, index: int, ours: Any, theirs: Any, typed: bool) -> None:
         if not self._is_close(ours, theirs, typed):
@@ -177,14 +194,18 @@ class _Duel:
             getattr(theirs, "dtype", None),
         ):
             return False
+        if isinstance(ours, Snapshot):
+            return ours.cls is theirs.cls and self._is_close(ours.fields, theirs.fields, typed)
         if isinstance(ours, Mapping):
             return list(ours) == list(theirs) and all(
                 self._is_close(ours[k], theirs[k], typed) for k in ours
             )
-        if isinstance(ours, list | tuple):
+        if isinstance(ours, list | tuple | deque):
             return len(ours) == len(theirs) and all(
                 map(self._is_close, ours, theirs, [typed] * len(ours))
             )
+        if not isinstance(ours, int | float | np.generic | np.ndarray):
+            return ours is theirs or bool(ours == theirs)
         a, b = np.asarray(ours), np.asarray(theirs)
         if a.shape != b.shape or a.dtype.kind != "f":
             return np.array_equal(a, b)

@@ -6,32 +6,33 @@ own only when Python code has to run on it. Otherwise each copy is constructed.
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable
+from collections import Counter, deque
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium import wrappers
 
+from vecgpu.compiler import residents
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.program import location_of
-from vecgpu.compiler.values import MISSING
+from vecgpu.compiler.records import fields_of
+from vecgpu.compiler.residents import BUILT_IN_WRAPPERS, fused, layers
+from vecgpu.compiler.values import Resident, same
 from vecgpu.errors import CompileError
 from vecgpu.kernel.machine import NO_TIME_LIMIT
 from vecgpu.kernel.objects import (
-    attributes_of,
     clone_env,
     equal,
-    layers,
+    held_by,
     mutables_in,
     owner_of_memory,
 )
+from vecgpu.kernel.portable import Directory
 from vecgpu.kernel.reach import Reach
 from vecgpu.legacy import OldStyleEnv
 from vecgpu.recipe import Env, Recipe, load
-
-# What these do, the kernel's episode logic does.
-_BUILT_IN_WRAPPERS = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
 
 
 class Copies:
@@ -56,10 +57,10 @@ class Copies:
             self.own = dict(enumerate(recipe.all_instances(num_envs)))
         for env in recipe.built:
             check_compilable(env)
-            if type(env.unwrapped) is not type(first.unwrapped):
+            if _classes(env) != _classes(first):
                 raise refusal(first.unwrapped, "The copies are of different classes")
         self.shared = _reach(recipe).objects
-        held = [{id(x): x for x in _memory_in(env.unwrapped)} for env in recipe.built[:2]]
+        held = [{id(x): x for x in self._memory_in(env)} for env in recipe.built[:2]]
         if len(held) == 2:
             self.shared |= {key: held[0][key] for key in held[0].keys() & held[1].keys()}
 
@@ -70,7 +71,7 @@ class Copies:
     @property
     def env(self) -> Env:
         first = self.template if self.template is not None else self.own[0]
-        return first.unwrapped
+        return fused(first)
 
     def instance(self, index: int) -> Env:
         """A copy's own instance. Its state is out of date until it is gathered."""
@@ -93,32 +94,57 @@ class Copies:
         for thing in mutables_in(*things):
             self.shared |= {id(x): x for x in (thing, owner_of_memory(thing))}
 
-    def values(self, name: str) -> list[Any]:
-        return [vars(env.unwrapped).get(name, MISSING) for env in self.distinct]
+    def directory(self, env: Env, known: Sequence[Resident]) -> Directory:
+        return Directory(env, known, self.is_shared)
 
-    def differs(self, name: str) -> bool:
-        first, *others = self.values(name)
-        return not all(other is first or equal(first, other) for other in others)
+    def values(self, name: str, known: Sequence[Resident]) -> list[Any]:
+        return [self.directory(env, known).get(name) for env in self.distinct]
+
+    def differs(self, name: str, known: Sequence[Resident]) -> bool:
+        model, *others = self.distinct
+        first, places = residents.get(model, name), self.directory(model, known).residents
+        return not all(
+            same(first, other := residents.get(env, name))
+            or equal(first, other, residents=(places, self.directory(env, known).residents))
+            for env in others
+        )
+
+    def has_separate_shared_objects(self, name: str) -> bool:
+        found = {id(x): x for x in (residents.get(env, name) for env in self.distinct)}
+        own = (x for x in found.values() if not isinstance(x, gymnasium.Env))
+        return len(found) > 1 and any(map(self.is_shared, own))
 
     def is_shared(self, thing: object) -> bool:
         return id(thing) in self.shared or id(owner_of_memory(thing)) in self.shared
 
-    def has_alias(self, name: str) -> bool:
-        return any(name in self.aliased_names(env, [name]) for env in self.distinct)
+    def has_alias(self, name: str, known: Sequence[Resident]) -> bool:
+        return any(self.aliased_names(env, [name], known) for env in self.distinct)
 
-    def aliased_names(self, env: Env, names: Iterable[str]) -> set[str]:
-        fields = vars(env.unwrapped)
+    def aliased_names(self, env: Env, names: Iterable[str], known: Sequence[Resident]) -> set[str]:
+        directory = self.directory(env, known)
+
+        def is_tag(thing: Any) -> bool:
+            is_data = isinstance(thing, list | dict | set | deque | np.ndarray)
+            return id(thing) in directory.residents or (id(thing) in self.shared and not is_data)
+
         held = {
-            name: [id(owner_of_memory(x)) for x in mutables_in(fields.get(name))] for name in names
+            name: [id(owner_of_memory(x)) for x in held_by([residents.get(env, name)], is_tag)]
+            for name in names
         }
         if not any(held.values()):
             return set()
-        references = Counter(map(id, _memory_in(env.unwrapped)))
+        references = Counter(map(id, self._memory_in(env)))
         return {
             n
             for n, keys in held.items()
             if any(references[k] > 1 or k in self.shared for k in keys)
         }
+
+    def _memory_in(self, env: Env) -> list[Any]:
+        own = layers(fused(env))
+        roots = [value for layer in own for value in fields_of(layer).values()]
+        inside = held_by(roots, lambda thing: any(thing is layer for layer in own), self.shared)
+        return list(map(owner_of_memory, inside))
 
     def time_limit(self) -> int:
         limits = set(map(time_limit_of, self.distinct))
@@ -132,7 +158,9 @@ class Copies:
 
 
 def time_limits_in(env: Env) -> list[wrappers.TimeLimit[Any, Any]]:
-    return [layer for layer in layers(env) if isinstance(layer, wrappers.TimeLimit)]
+    """Those that the kernel's episode logic stands for. The others are compiled."""
+    around = layers(env)[: -len(layers(fused(env)))]
+    return [layer for layer in around if isinstance(layer, wrappers.TimeLimit)]
 
 
 def time_limit_of(env: Env) -> int:
@@ -157,14 +185,10 @@ def check_compilable(env: Env) -> None:
             'Use render_mode="rgb_array" and call `render`',
             type(env.unwrapped).render,
         )
-    for layer in layers(env)[:-1]:
-        if type(layer) not in _BUILT_IN_WRAPPERS:
-            reason = f"Kernels do not include wrappers such as `{type(layer).__name__}`"
-            raise refusal(layer, reason, "Wrap the vector env instead")
 
 
-def _memory_in(env: Env) -> list[Any]:
-    return [owner_of_memory(thing) for thing in mutables_in(*attributes_of(env).values())]
+def _classes(env: Env) -> list[type]:
+    return list(map(type, layers(fused(env))))
 
 
 def _reach(recipe: Recipe) -> Reach:
@@ -174,7 +198,9 @@ def _reach(recipe: Recipe) -> Reach:
     spec = recipe.built[0].unwrapped.spec
     made = [load(spec.entry_point)] if spec and spec.entry_point else []
     roots = [*recipe.creators, *made, *recipe.kwargs.values(), *recipe.wrappers]
-    reach.add(roots, allowed=[gymnasium.make, *_BUILT_IN_WRAPPERS])
+    roots += [kind for kind in _classes(recipe.built[0]) if kind not in BUILT_IN_WRAPPERS]
+    roots += [extra.kwargs for extra in (recipe.spec.additional_wrappers if recipe.spec else ())]
+    reach.add(roots, allowed=[gymnasium.make, *BUILT_IN_WRAPPERS])
     return reach
 
 
@@ -183,11 +209,9 @@ def _is_deterministic(recipe: Recipe) -> bool:
     if not reach.is_understood:
         return False
     before = reach.snapshot()
-    first, second = (env.unwrapped for env in recipe.instances(2))
-    fields = [attributes_of(env) for env in (first, second)]
+    first, second = map(fused, recipe.instances(2))
     return (
         reach.is_unchanged(before)
-        and first is not second
-        and type(first) is type(second)
-        and equal(fields[0], fields[1])
+        and first.unwrapped is not second.unwrapped
+        and equal(first, second)
     )

@@ -5,15 +5,17 @@ A loan is a function to run before the vector env is next used. It takes in such
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import gymnasium
 import numpy as np
 
-from vecgpu.compiler.values import MISSING
+from vecgpu.compiler.residents import layers
 from vecgpu.kernel import transfer
 from vecgpu.kernel.copies import Copies
-from vecgpu.kernel.objects import attributes_of, clone, equal, layers, mutables_in
+from vecgpu.kernel.objects import clone, equal, held_by, mutables_in
 from vecgpu.kernel.upkeep import Upkeep
 from vecgpu.recipe import Env
 
@@ -22,7 +24,7 @@ Loan = Callable[[], None]
 
 def of_values(values: list[Any], write_back: Callable[[], None]) -> Loan | None:
     """For state that was read from the kernel. Its arrays are read-only, unlike its lists."""
-    if not any(isinstance(value, list | dict) for value in values):
+    if not any(isinstance(value, list | dict | set | deque) for value in values):
         return None
     before = clone(values, {})
     return lambda: None if equal(before, values) else write_back()
@@ -38,10 +40,10 @@ def of_instances(
     names = transfer.attribute_names(upkeep.machine)
 
     def state() -> list[Any]:
-        values = [[vars(env.unwrapped).get(name, MISSING) for name in names] for env in envs]
+        values = [list(map(transfer.directory(upkeep.machine, env).get, names)) for env in envs]
         return [values, [*transfer.episode_rows(envs).values()], copies.time_limit()]
 
-    before = clone(state(), {})
+    before = clone(state(), dict(copies.shared))
 
     def settle() -> None:
         try:
@@ -60,5 +62,7 @@ def _leads_into(result: Any, env: Env, copies: Copies) -> bool:
     lent = {id(x) for x in mutables_in(result) if not copies.is_shared(x)}
     if isinstance(result, np.ndarray) and result.base is not None:
         lent.add(id(result.base))
-    held = attributes_of(env.unwrapped).values()
-    return bool(lent) and not lent.isdisjoint(map(id, mutables_in(*held)))
+    lent |= {id(result)} if isinstance(result, gymnasium.Env) else set()
+    return bool(lent) and not lent.isdisjoint(
+        map(id, held_by([env], lambda _: False, copies.shared))
+    )

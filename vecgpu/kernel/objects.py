@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import gymnasium
 import numpy as np
 
+from vecgpu.compiler.records import BOOKKEEPING, fields_of, is_record
+from vecgpu.compiler.residents import layers
 from vecgpu.compiler.values import MISSING, is_plain, same
 from vecgpu.recipe import Env
 
-_CONTAINERS = (list, tuple, set, frozenset, dict)
+__all__ = ["layers"]
+
+_SEQUENCES = (list, tuple, deque)
 
 
 def is_atomic(thing: object) -> bool:
@@ -25,7 +30,7 @@ def parts_of(thing: Any) -> list[Any]:
     """What a data object directly holds."""
     if isinstance(thing, dict):
         return [*thing, *thing.values()]
-    if isinstance(thing, _CONTAINERS):
+    if isinstance(thing, (*_SEQUENCES, set, frozenset)):
         return list(thing)
     if isinstance(thing, np.ndarray):
         return list(thing.flat) if thing.dtype.hasobject else []
@@ -34,18 +39,46 @@ def parts_of(thing: Any) -> list[Any]:
     return list(_fields(thing).values())
 
 
+def _bound_into(thing: Any) -> list[Any] | None:
+    """What a callable carries with it."""
+    if isinstance(thing, MethodType):
+        return [thing.__func__, thing.__self__]
+    if isinstance(thing, functools.partial):
+        return [thing.func, thing.args, thing.keywords]
+    if isinstance(thing, FunctionType):
+        cells = [cell.cell_contents for cell in thing.__closure__ or () if cell != CellType()]
+        return [thing.__defaults__, thing.__kwdefaults__, *cells]
+    return None
+
+
 def mutables_in(*roots: Any) -> Iterator[Any]:
     """Every mutable object within, once for each reference to it. Envs are not entered."""
+    return _walk(roots, parts_of, lambda thing: isinstance(thing, gymnasium.Env))
+
+
+def held_by(roots: Iterable[Any], skips: Callable[[Any], bool], ends: Any = ()) -> Iterator[Any]:
+    """The same, through envs and callables too. Objects whose ids are in `ends` are not entered."""
+
+    def parts(thing: Any) -> list[Any]:
+        is_end = id(thing) in ends and (callable(thing) or isinstance(thing, gymnasium.Env))
+        return [] if is_end else _bound_into(thing) or parts_of(thing)
+
+    return _walk(roots, parts, skips)
+
+
+def _walk(
+    roots: Iterable[Any], parts: Callable[[Any], list[Any]], skips: Callable[[Any], bool]
+) -> Iterator[Any]:
     pending, seen = list(roots), set()
     while pending:
         thing = pending.pop()
-        if is_atomic(thing) or isinstance(thing, gymnasium.Env):
+        if is_atomic(thing) or skips(thing):
             continue
         if not isinstance(thing, tuple):
             yield thing
         if id(thing) not in seen:
             seen.add(id(thing))
-            pending += parts_of(thing)
+            pending += parts(thing)
 
 
 def owner_of_memory(thing: Any) -> Any:
@@ -54,18 +87,28 @@ def owner_of_memory(thing: Any) -> Any:
     return thing
 
 
-def equal(a: Any, b: Any, by_identity: Callable[[Any], bool] = lambda thing: False) -> bool:
-    """Whether two objects hold the same data. If that cannot be told, they do not."""
-    pending, seen = [(a, b)], set()
+def equal(
+    a: Any,
+    b: Any,
+    by_identity: Callable[[Any], bool] = lambda thing: False,
+    residents: tuple[dict[int, Any], dict[int, Any]] = ({}, {}),
+) -> bool:
+    """Whether two objects hold the same data. If that cannot be told, they do not.
+
+    `residents` are those of each side, by id. They need only be in the same place.
+    """
+    pending, seen = [(a, b)], {}
     while pending:
         x, y = pending.pop()
         if same(x, y) or (id(x), id(y)) in seen:
             continue
-        seen.add((id(x), id(y)))
+        seen[id(x), id(y)] = x, y  # kept, or a temporary's id could be used again
         if type(x) is not type(y) or by_identity(x) or by_identity(y):
             return False
-        if isinstance(x, gymnasium.Env):
-            continue  # each copy's reference to itself
+        if id(x) in residents[0] or id(y) in residents[1]:
+            if residents[0].get(id(x)) != residents[1].get(id(y)):
+                return False
+            continue
         if isinstance(x, np.ndarray) and not x.dtype.hasobject:
             if (x.dtype, x.shape, x.tobytes()) != (y.dtype, y.shape, y.tobytes()):
                 return False
@@ -86,37 +129,21 @@ def equal(a: Any, b: Any, by_identity: Callable[[Any], bool] = lambda thing: Fal
 
 
 def _comparable_parts(thing: Any) -> list[Any] | None:
-    if isinstance(thing, list | tuple | dict | np.ndarray):
-        return parts_of(thing)
-    if isinstance(thing, MethodType):
-        return [thing.__func__, thing.__self__]
-    if isinstance(thing, FunctionType):
-        cells = [cell.cell_contents for cell in thing.__closure__ or () if cell != CellType()]
-        return [thing.__code__, thing.__defaults__, thing.__kwdefaults__, *cells]
+    if isinstance(thing, (*_SEQUENCES, dict, np.ndarray)):
+        return [getattr(thing, "maxlen", None), getattr(thing, "shape", None), *parts_of(thing)]
+    if (bound := _bound_into(thing)) is not None:
+        return [getattr(thing, "__code__", None), *bound]
+    if type(thing) is np.random.Generator:
+        return [thing.bit_generator.state]
     fields = {} if is_atomic(thing) else _fields(thing)
-    return [*fields, *fields.values()] if fields else None
+    return [*fields, *fields.values()] if fields or is_record(thing) else None
 
 
 def _fields(thing: Any) -> dict[str, Any]:
-    fields = dict(getattr(thing, "__dict__", {}))
-    for cls in type(thing).__mro__:
-        slots = vars(cls).get("__slots__", ())
-        fields |= {
-            name: getattr(thing, name, MISSING)
-            for name in ([slots] if isinstance(slots, str) else slots)
-            if not name.startswith("__")
-        }
+    fields = fields_of(thing)
     if isinstance(thing, gymnasium.Space):
         fields.pop("_np_random", None)  # kernels never draw from it
     return fields
-
-
-def layers(env: Env) -> list[Env]:
-    """The wrappers from the outside in, then the env."""
-    found = [env]
-    while isinstance(found[-1], gymnasium.Wrapper):
-        found.append(found[-1].env)
-    return found
 
 
 def clone(thing: Any, memo: dict[int, Any]) -> Any:
@@ -127,22 +154,20 @@ def clone(thing: Any, memo: dict[int, Any]) -> Any:
         return thing
 
 
-def attributes_of(env: Env) -> dict[str, Any]:
-    """What an env holds, without its spec: that is large, and nothing changes it."""
-    return {name: value for name, value in vars(env).items() if name != "spec"}
-
-
 def clone_env(env: Env, shared: dict[int, Any]) -> Env:
     """A copy that runs no constructor, and keeps the objects in `shared` shared."""
-    originals = layers(env)
-    twins = [object.__new__(type(layer)) for layer in originals]
-    memo = {**shared, **{id(old): new for old, new in zip(originals, twins, strict=True)}}
-    _clone_functions(list(attributes_of(originals[-1]).values()), memo)
-    for original, twin in zip(originals, twins, strict=True):
+    own = set(map(id, layers(env)))
+    inner = held_by([env], lambda thing: id(thing) in shared and id(thing) not in own)
+    originals = {id(x): x for x in inner if isinstance(x, gymnasium.Env)}
+    # Not by `deepcopy`: an env may pickle as its constructor's arguments.
+    memo = shared | {key: object.__new__(type(old)) for key, old in originals.items()}
+    clone_functions([x for old in originals.values() for x in fields_of(old).values()], memo)
+    for key, original in originals.items():
         for name, value in vars(original).items():
-            # A spec is large, and nothing changes it.
-            vars(twin)[name] = value if name == "spec" or is_atomic(value) else clone(value, memo)
-    return twins[0]
+            is_kept = name in BOOKKEEPING or is_atomic(value)
+            vars(memo[key])[name] = value if is_kept else clone(value, memo)
+    twin: Env = memo[id(env)]
+    return twin
 
 
 def _holds_objects(function: FunctionType) -> bool:
@@ -150,7 +175,7 @@ def _holds_objects(function: FunctionType) -> bool:
     return bool(function.__closure__) or not is_plain(defaults)
 
 
-def _clone_functions(roots: list[Any], memo: dict[int, Any]) -> None:
+def clone_functions(roots: list[Any], memo: dict[int, Any]) -> None:
     """`deepcopy` shares functions, but a lambda from `__init__` must see the new `self`."""
     functions: list[FunctionType] = []
     cells: list[CellType] = []

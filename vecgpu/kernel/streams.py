@@ -12,6 +12,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from vecgpu.compiler.ambient import Ambient
 from vecgpu.compiler.library import table
 from vecgpu.compiler.program import Program
 from vecgpu.compiler.watches import Watch
@@ -42,6 +43,8 @@ class OwnStream(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._bindings = list(program.outside.random_bindings.values())
         self._uses_globals = bool(program.outside.global_generators)
         self._fallback_seed = fallback_seed
+        # Answers for clocks and entropy. Without it the real ones do.
+        self.ambient: Ambient | None = None
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         if self._uses_globals:
@@ -62,7 +65,8 @@ class OwnStream(gymnasium.Wrapper[Any, Any, Any, Any]):
                 undo.callback(put, binding.holder, binding.key, binding.value)
             yield
 
-    def _substitute(self, binding: Watch) -> Callable[..., Any]:
+    def _substitute(self, binding: Watch) -> Any:
         draw = table.global_draw(binding.value)
-        assert draw is not None
+        if draw is None:
+            return self.ambient.standing_in_for(binding.value) if self.ambient else binding.value
         return lambda *args, **kwargs: draw.substitute(self.unwrapped.np_random, *args, **kwargs)

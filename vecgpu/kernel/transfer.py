@@ -2,32 +2,63 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import wrappers
 
-from vecgpu.compiler import layout
-from vecgpu.compiler.values import MISSING
+from vecgpu.compiler import ambient, layout, residents
+from vecgpu.compiler.ir import Memory
+from vecgpu.compiler.residents import fused, layers
+from vecgpu.kernel import portable
 from vecgpu.kernel.copies import refusal, time_limits_in
 from vecgpu.kernel.machine import Machine
-from vecgpu.kernel.objects import layers, mutables_in
+from vecgpu.kernel.objects import mutables_in
 from vecgpu.kernel.source import ELAPSED, GENERATORS
 from vecgpu.kernel.store import HostRows, Selection
 from vecgpu.recipe import Env
 
 Instances = Mapping[int, Env]
 
-_LOW = 2**64 - 1
-_HAS_SPARE = 1 << 32
-# In a generator's seed word: the seed is not one that a kernel can hold, so the instance has it.
-_SEED_IN_INSTANCE = _LOW
+# In a generator's seed word: Gymnasium's -1, and a seed that only the instance can hold.
+_UNKNOWN_SEED = 2**64 - 1
+_SEED_IN_INSTANCE = 2**64 - 2
 
 
 def attribute_names(machine: Machine) -> list[str]:
-    """The state that is the env's own. The rest holds watched values."""
-    return [name for name in machine.program.slots if name.isidentifier()]
+    """The state that the env and its objects hold. The rest is the kernel's own."""
+    return [name for name in machine.program.slots if not residents.is_hidden(name)]
+
+
+def directory(machine: Machine, env: Env) -> portable.Directory:
+    """Gets and puts state on an instance, by name, as `read_values` and `packed` have it."""
+    outside = machine.program.outside
+    return portable.Directory(env, outside.residents, outside.subject.is_shared)
+
+
+def payloads(machine: Machine) -> dict[str, Memory]:
+    """The columns that hold all of an attribute's numbers, or all of one of its parts'."""
+    slots = machine.program.slots
+    return dict(x for name in attribute_names(machine) for x in _payloads(name, slots[name]))
+
+
+def _payloads(name: str, slot: layout.Slot) -> Iterator[tuple[str, Memory]]:
+    cases = [case for case in slot.cases if case.signature.family != "constant"]
+    if slot.payload:
+        yield name, slot.payload
+    elif len(cases) == 1 and cases[0].signature.family == "tuple":
+        for at, part in enumerate(cases[0].parts):
+            yield from _payloads(f"{name}[{at}]", part)
+    elif len(cases) == 1 and cases[0].signature.family == "list":
+        yield from _payloads(name, cases[0].parts[0])
+    elif len(cases) == 1 and cases[0].signature.family in ("instance", "dict"):
+        family, detail = cases[0].signature
+        # The fullest layout, if that is the only one: an object may start without any fields.
+        layouts = [entries for entries in cases[0].parts[0].cases if entries.parts]
+        if len(layouts) == 1 and detail is not np.random.Generator:
+            for key, part in zip(layouts[0].signature.detail, layouts[0].parts, strict=True):
+                yield from _payloads(name + (f"[{key!r}]" if family == "dict" else f".{key}"), part)
 
 
 def read_values(machine: Machine, name: str, copies: Selection) -> list[Any]:
@@ -48,17 +79,15 @@ def packed(machine: Machine, name: str, values: Sequence[Any]) -> HostRows:
 def gather(machine: Machine, instances: Instances, has_reset: bool = True) -> None:
     """Bring instances up to date with their copies."""
     indices, envs = list(instances), list(instances.values())
+    directories = [directory(machine, env) for env in envs]
     for name in attribute_names(machine):
-        for env, value in zip(envs, read_values(machine, name, indices), strict=True):
-            if value is MISSING:
-                vars(env.unwrapped).pop(name, None)
-            else:
-                vars(env.unwrapped)[name] = value
+        for own, value in zip(directories, read_values(machine, name, indices), strict=True):
+            own.put(name, value)
     gather_generators(machine, instances)
     for env, (elapsed,) in zip(
         envs, machine.store.read([ELAPSED], indices)[ELAPSED].tolist(), strict=True
     ):
-        for layer in layers(env) if has_reset else ():
+        for layer in layers(env)[: -len(layers(fused(env)))] if has_reset else ():
             if isinstance(layer, wrappers.TimeLimit):
                 layer._elapsed_steps = elapsed
             elif isinstance(layer, wrappers.OrderEnforcing):
@@ -71,11 +100,25 @@ def gather_generators(machine: Machine, instances: Instances) -> None:
         _set_generator(env.unwrapped, words, machine.entropy + index)
 
 
+def restart_fresh_seeds(machine: Machine, first: int) -> None:
+    """Give each copy a range of its own for the seeds that Python would take from the system."""
+    if ambient.NEXT_SEED in machine.program.slots:
+        starts = np.random.default_rng(first).integers(2**62, size=machine.settings.num_envs)
+        machine.store.write(packed(machine, ambient.NEXT_SEED, starts.tolist()), slice(None))
+
+
+def read_clocks(machine: Machine, nanoseconds: int | None = None) -> None:
+    """Tell the next call what time it is."""
+    with machine.device.active():
+        for clock, table in machine.program.outside.clocks.items():
+            machine.tables[table].fill(clock() if nanoseconds is None else nanoseconds)
+
+
 def protect_links(machine: Machine, envs: Iterable[Env]) -> None:
     """Gathering gives each attribute its own array. Where the real env might have had one array
     under two names, writing to it would go wrong, so that raises instead."""
     for env in envs:
-        freeze(*(vars(env.unwrapped).get(name) for name in machine.program.linked))
+        freeze(*(directory(machine, env).get(name) for name in machine.program.linked))
 
 
 def freeze(*values: Any) -> None:
@@ -86,8 +129,9 @@ def freeze(*values: Any) -> None:
 
 def rows_of(machine: Machine, envs: Sequence[Env], names: Iterable[str]) -> HostRows:
     rows: HostRows = {}
+    directories = [directory(machine, env) for env in envs]
     for name in names:
-        rows |= packed(machine, name, [vars(env.unwrapped).get(name, MISSING) for env in envs])
+        rows |= packed(machine, name, [own.get(name) for own in directories])
     return rows
 
 
@@ -110,25 +154,18 @@ def episode_rows(envs: Sequence[Env]) -> HostRows:
 def _generator_words(env: Env) -> list[int]:
     if env._np_random is None:
         return [0] * GENERATORS.size
-    if type(getattr(env._np_random, "bit_generator", None)) is not np.random.PCG64:
+    if not portable.is_pcg64(env._np_random):
         raise refusal(env, "Kernels have only Gymnasium's own generator, PCG64")
-    state = env._np_random.bit_generator.state
-    words = [*divmod(state["state"]["state"], 2**64), *divmod(state["state"]["inc"], 2**64)]
     seed = env._np_random_seed
-    spare = state["uinteger"] | _HAS_SPARE if state["has_uint32"] else 0
-    return [*words, spare, seed if seed is not None and 0 <= seed < _LOW else _SEED_IN_INSTANCE]
+    word = seed % 2**64 if seed is not None and -1 <= seed < 2**63 else _SEED_IN_INSTANCE
+    return [*portable.words_of(env._np_random), word]
 
 
 def _set_generator(env: Env, words: list[int], entropy: int) -> None:
-    state_high, state_low, step_high, step_low, spare, seed = words
-    bits = np.random.PCG64(entropy)
-    if step_low:
-        bits.state = {
-            "bit_generator": "PCG64",
-            "state": {"state": state_high << 64 | state_low, "inc": step_high << 64 | step_low},
-            "has_uint32": int(spare != 0),
-            "uinteger": spare % _HAS_SPARE,
-        }
-    env._np_random = np.random.Generator(bits)
+    *stream, seed = words
+    if not any(stream):
+        env._np_random, env._np_random_seed = np.random.default_rng(entropy), entropy
+        return
+    env._np_random = portable.generator_from(stream)
     if seed != _SEED_IN_INSTANCE:
-        env._np_random_seed = seed if step_low else entropy
+        env._np_random_seed = -1 if seed == _UNKNOWN_SEED else seed

@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import itertools
+import secrets
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 from gymnasium.vector import AutoresetMode
 
-from vecgpu.compiler.program import Program, Request, compile_env
+from vecgpu.compiler import residents
+from vecgpu.compiler.program import Program, Rearranged, Request, compile_env
 from vecgpu.compiler.state import StateTypes
-from vecgpu.compiler.values import MISSING, is_number
+from vecgpu.compiler.values import is_number
 from vecgpu.compiler.watches import Watch, WatchList
 from vecgpu.engine import Settings
 from vecgpu.errors import CompileError
 from vecgpu.kernel import cache, transfer
 from vecgpu.kernel.compare import COPIES, first_difference
+from vecgpu.kernel.constants import Constants
 from vecgpu.kernel.copies import Copies, refusal, time_limits_in
 from vecgpu.kernel.cpu import CpuMachine
 from vecgpu.kernel.cuda import CudaMachine
 from vecgpu.kernel.machine import Machine
-from vecgpu.kernel.objects import clone, equal, is_atomic
 from vecgpu.recipe import Env
 
 _TRIAL_STEPS = 24
@@ -31,16 +33,21 @@ _TRIAL_TIME_LIMIT = 9
 class Upkeep:
     machine: Machine
     step_watches: WatchList
+    _constants: Constants
 
     def __init__(self, copies: Copies, settings: Settings, has_consent: bool) -> None:
         self._copies = copies
         self._settings = settings
         self._has_consent = has_consent
         self.is_running = False
+        # The instances that Python code has just run on, while they are taken in.
+        self._current: transfer.Instances = {}
 
         if not has_consent and any(copies.is_shared(env.unwrapped) for env in copies.distinct):
             reason = "The caller can reach this env object, and in a kernel changes to it go unseen"
-            raise refusal(copies.env, reason, 'Pass vectorization_mode="kernel" to accept that')
+            raise refusal(
+                copies.env.unwrapped, reason, 'Pass vectorization_mode="kernel" to accept that'
+            )
         limit = copies.time_limit()
         episodes = transfer.episode_rows(list(copies.own.values())) if copies.own else {}
         self._install(self._build(StateTypes(), {}, previous=None))
@@ -87,31 +94,34 @@ class Upkeep:
         """Take in whatever Python code has done to gathered instances."""
         copies, envs = self._copies, list(instances.values())
         limit, episodes = copies.time_limit(), transfer.episode_rows(envs)
-        names = transfer.attribute_names(self.machine)
-        aliased = set().union(*(copies.aliased_names(env, names) for env in envs))
-        types, is_outdated = self.machine.program.types.copy(), False
+        machine, program = self.machine, self.machine.program
+        names, known = transfer.attribute_names(machine), program.outside.residents
+        aliased = set().union(*(copies.aliased_names(env, names, known) for env in envs))
+        directories = [transfer.directory(machine, env) for env in envs]
+        types, is_outdated = program.types.copy(), False
         for name in names:
-            values = [vars(env.unwrapped).get(name, MISSING) for env in envs]
+            values = [own.get(name) for own in directories]
             is_outdated |= types.admit(name, values, self.is_running, name in aliased)
-        changed = [name for name in self._constants if not self._holds(name, envs)]
-        machine = self.machine
+        changed = self._constants.changed(envs)
         if is_outdated or changed:
             # A number that has changed once may well change again, so it becomes state if it can.
             promoted = types.copy()
             for name in changed:
-                if all(map(_fits_state, copies.values(name))):
-                    promoted.admit(name, copies.values(name), self.is_running, False)
-            machine = self._first_built(
-                (promoted, self.machine.program.parameters),
-                (types, self.machine.program.parameters),
-            )
+                if all(map(_fits_state, values := copies.values(name, known))):
+                    promoted.admit(name, values, self.is_running, False)
+            self._current = instances
+            try:
+                attempts = (promoted, program.parameters), (types, program.parameters)
+                machine = self._first_built(*attempts)
+            finally:
+                self._current = {}
         rows = transfer.rows_of(machine, envs, transfer.attribute_names(machine))
         self._install(machine)
         machine.store.write(rows | episodes, list(instances))
         machine.set_time_limit(limit)
 
     def has_changed_constants(self, envs: list[Env]) -> bool:
-        return not all(self._holds(name, envs) for name in self._constants)
+        return bool(self._constants.changed(envs))
 
     def write_state(self, name: str, values: list[Any]) -> bool:
         """Write one value for all or one for each, if the kernel takes them as it is."""
@@ -127,18 +137,7 @@ class Upkeep:
         for env in envs:
             for layer in time_limits_in(env):
                 layer._max_episode_steps = self.machine.time_limit
-            for name, value in self._constants.items():
-                if self._holds(name, [env]):
-                    continue
-                if value is MISSING:
-                    del vars(env.unwrapped)[name]
-                else:
-                    vars(env.unwrapped)[name] = clone(value, dict(self._copies.shared))
-
-    def _holds(self, name: str, envs: list[Env]) -> bool:
-        value, is_shared = self._constants[name], self._copies.is_shared
-        found = (vars(env.unwrapped).get(name, MISSING) for env in envs)
-        return all(x is value or equal(value, x, by_identity=is_shared) for x in found)
+            self._constants.restore(env)
 
     def _first_built(self, *attempts: tuple[StateTypes, dict[str, Watch]]) -> Machine:
         for attempt in attempts[:-1]:
@@ -152,18 +151,35 @@ class Upkeep:
         self, types: StateTypes, parameters: dict[str, Watch], previous: Machine | None
     ) -> Machine:
         """A new machine with every copy's state in it. The current one is left as it is."""
-        copies = self._copies
-        program = compile_env(
-            Request(copies, self._has_consent, types, self.is_running, parameters)
-        )
+        request = Request(self._copies, self._has_consent, types, self.is_running, parameters)
+        request.residents = previous.program.outside.residents if previous else None
+        try:
+            program = compile_env(request)
+        except Rearranged:
+            return self._build_afresh(request)
         machine = _new_machine(program, self._settings, previous)
         for name in program.slots.keys() - machine.kept_slots:
             if previous and name in previous.program.slots:
                 values = transfer.read_values(previous, name, slice(None))
                 machine.store.write(transfer.packed(machine, name, values), slice(None))
-            elif name.isidentifier():
+            elif not residents.is_hidden(name):
                 self._load_from_instances(machine, name)
         self._try_out(machine)
+        return machine
+
+    def _build_afresh(self, request: Request) -> Machine:
+        """The env's objects have moved, so all state goes by way of the instances."""
+        copies = self._copies
+        others = [index for index in range(copies.num_envs) if index not in self._current]
+        transfer.gather(self.machine, {i: copies.instance(i) for i in others}, self.is_running)
+        types = StateTypes()
+        for name, watch in request.parameters.items():
+            types.admit(name, [watch.current()], True, False)
+        program = compile_env(replace(request, types=types, residents=None))
+        machine = _new_machine(program, self._settings, self.machine)
+        self._try_out(machine)
+        for name in transfer.attribute_names(machine):
+            self._load_from_instances(machine, name)
         return machine
 
     def _load_from_instances(self, machine: Machine, name: str) -> None:
@@ -182,15 +198,12 @@ class Upkeep:
             return
         program = machine.program
         _write_parameters(machine)
+        transfer.restart_fresh_seeds(machine, secrets.randbits(62))
         self.machine = machine
         self.step_watches = WatchList(program.step_watches)
         self._reset_watches = WatchList(program.reset_watches)
-        shared = self._copies.shared
-        self._constants: dict[str, Any] = {
-            name: value if is_atomic(value) else clone(value, dict(shared))
-            for name, value in program.outside.constants.items()
-            if name not in program.slots
-        }
+        self._constants = Constants(program, self._copies)
+        self.reads_clocks = bool(program.outside.clocks)
 
     def _try_out(self, machine: Machine) -> None:
         """End a first compile with a short run against the Python class."""
@@ -203,22 +216,22 @@ class Upkeep:
         difference = self.compare(machine.program, settings, _TRIAL_STEPS, _TRIAL_TIME_LIMIT)
         if difference:
             fix = "" if precision == "exact" else 'If rounding is the cause, pass precision="exact"'
-            env = self._copies.env
+            env = self._copies.env.unwrapped
             raise refusal(
                 env, f"The kernel does not match the Python: {difference}", fix, type(env).step
             )
         cache.add(key, b"")
 
     def compare(
-        self, program: Program, settings: Settings, steps: int, time_limit: int
+        self, program: Program, settings: Settings, steps: int, time_limit: int, count: int = COPIES
     ) -> str | None:
         """The first difference between a program and clones of the copies, if there is one."""
         is_same_step = settings.autoreset_mode is AutoresetMode.SAME_STEP
         mode = AutoresetMode.SAME_STEP if is_same_step else AutoresetMode.NEXT_STEP
         machine = _new_machine(
-            program, replace(settings, num_envs=COPIES, autoreset_mode=mode, copy=False)
+            program, replace(settings, num_envs=count, autoreset_mode=mode, copy=False)
         )
-        envs = self._copies.sample(COPIES)
+        envs = self._copies.sample(count)
         rows = transfer.rows_of(machine, envs, transfer.attribute_names(machine))
         machine.store.write(rows, slice(None))
         machine.store.write(transfer.episode_rows(envs), slice(None))
@@ -228,6 +241,8 @@ class Upkeep:
 
 
 def _fits_state(value: Any) -> bool:
+    if type(value) is tuple:
+        return all(map(_fits_state, value))
     return is_number(value) and (type(value) is not int or -(2**63) <= value < 2**63)
 
 

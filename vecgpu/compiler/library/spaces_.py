@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from vecgpu.compiler import arrays
+from vecgpu.compiler import arrays, attributes, calls
 from vecgpu.compiler.arrays import call_ufunc
-from vecgpu.compiler.library.table import implements
+from vecgpu.compiler.library.table import implements, method
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import Array, Value, is_number, kind_of, number
 
@@ -77,6 +77,30 @@ def _multi_binary(trace: Trace, space: Any, x: Value) -> Value:
         return array.shape == space.shape and _within(trace, array, bits, bits)
 
     return trace.dispatch(partial(_on_array, trace, test), x)
+
+
+def _delegate(name: str, trace: Trace, space: Any) -> Value:
+    """A composite space is a view of its `spaces`."""
+    parts = trace.outside.member(space, "spaces")
+    if name == "__iter__":
+        return parts
+    return calls.call(trace, attributes.get_attribute(trace, parts, name), [], {})
+
+
+for _name in ("__iter__", "items", "keys", "values"):
+    method(_name, spaces.Dict)(partial(_delegate, _name))
+method("__iter__", spaces.Tuple)(partial(_delegate, "__iter__"))
+
+
+@implements(spaces.Dict.contains)
+def _dict(trace: Trace, space: Any, x: Value) -> Value:
+    return calls.call(trace, _has_parts, [trace.outside.member(space, "spaces"), x], {})
+
+
+def _has_parts(parts: dict[str, Any], x: Any) -> bool:
+    if not isinstance(x, dict) or len(x) != len(parts):
+        return False
+    return all(key in x and part.contains(x[key]) for key, part in parts.items())
 
 
 def _on_array(trace: Trace, test: Any, x: Value) -> Value:

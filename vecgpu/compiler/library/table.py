@@ -39,6 +39,8 @@ FUNCTIONS: dict[int, Entry] = {}
 GLOBAL_DRAWS: dict[int, GlobalDraw] = {}
 MEMBERS: dict[tuple[type, str], Entry] = {}
 _PURE: dict[int, int] = {}
+# Functions that ask the machine, for the time or for entropy. A comparison answers for them.
+AMBIENT: dict[int, Callable[..., Any]] = {}
 
 
 def implements(*originals: Any) -> Callable[[Function], Function]:
@@ -72,6 +74,10 @@ def lookup(callee: object) -> Entry | None:
 
 def global_draw(callee: object) -> GlobalDraw | None:
     return GLOBAL_DRAWS.get(id(callee))
+
+
+def is_ambient(callee: object) -> bool:
+    return id(callee) in AMBIENT
 
 
 def member(kind: type, name: str) -> Entry | None:

@@ -1,0 +1,79 @@
+"""Clocks, and new generators."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.utils import seeding
+
+from vecgpu.compiler import generators
+from vecgpu.compiler.ambient import NEXT_SEED, Ambient
+from vecgpu.compiler.casts import to_index
+from vecgpu.compiler.ir import FLOAT64, INT64, Memory
+from vecgpu.compiler.library import table
+from vecgpu.compiler.outside import BecomesState
+from vecgpu.compiler.storage import atom_of
+from vecgpu.compiler.trace import Trace
+from vecgpu.compiler.values import GENERATOR, Value, kind_of, number
+
+
+def _seconds(clock: Callable[[], int], trace: Trace) -> Value:
+    outside = trace.outside
+    memory = outside.clocks.setdefault(clock, Memory("table", clock.__name__, INT64, (1,)))
+    outside.tables.setdefault(memory, np.zeros(1, INT64))
+    outside.clock_read_at = tuple(trace.stack)
+    return number(trace.op("div", trace.cast(trace.load(memory), FLOAT64), 1e9), float)
+
+
+for _name in ("monotonic", "perf_counter", "time"):
+    _clock = getattr(time, _name)
+    table.implements(_clock)(partial(_seconds, getattr(time, _name + "_ns")))
+    table.AMBIENT[id(_clock)] = lambda ambient: ambient.nanoseconds / 1e9
+
+
+def _chosen(trace: Trace, seed: Value, error: type[Exception]) -> Value:
+    """The seed, or a fresh one for None."""
+    if seed is not None:
+        seed = to_index(trace, seed)
+        trace.throw_if(trace.op("lt", atom_of(seed), 0), error, "a seed must not be negative")
+        return seed
+    key = trace.outside.attributes, NEXT_SEED
+    if key not in trace.flow.slots:
+        raise BecomesState([NEXT_SEED])
+    seed = trace.flow.slots[key]
+    trace.flow.slots[key] = number(trace.op("add", atom_of(seed), 1), int)
+    return seed
+
+
+@table.implements(np.random.default_rng)
+def _default_rng(trace: Trace, seed: Value = None) -> Value:
+    def run(case: Value) -> Value:
+        if case is GENERATOR or kind_of(case) is np.random.Generator:
+            return case
+        return generators.seeded(trace, atom_of(_chosen(trace, case, ValueError)))
+
+    return trace.dispatch(run, seed)
+
+
+@table.implements(seeding.np_random)
+def _np_random(trace: Trace, seed: Value = None) -> Value:
+    def run(case: Value) -> Value:
+        if case is not None and kind_of(case) is not int:
+            trace.throw(gymnasium.error.Error, "Seed must be a python integer")
+        return _chosen(trace, case, gymnasium.error.Error)
+
+    chosen = trace.dispatch(run, seed)
+    return generators.seeded(trace, atom_of(chosen)), chosen
+
+
+def _with_fresh_seed(original: Callable[..., Any], ambient: Ambient, seed: Any = None) -> Any:
+    return original(ambient.fresh_seed() if seed is None else seed)
+
+
+for _factory in (np.random.default_rng, seeding.np_random):
+    table.AMBIENT[id(_factory)] = partial(_with_fresh_seed, _factory)

@@ -1,0 +1,70 @@
+"""The standard library's functions on objects, and Gymnasium's checker."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+
+from gymnasium.wrappers import PassiveEnvChecker
+
+from vecgpu.compiler import attributes, calls, objects
+from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.library.table import Entry, implements
+from vecgpu.compiler.trace import Trace
+from vecgpu.compiler.values import Value, kind_of
+
+
+@implements(setattr)
+def _setattr(trace: Trace, thing: Value, name: Value, value: Value, /) -> None:
+    trace.dispatch(lambda case: attributes.set_attribute(trace, thing, _name(case), value), name)
+
+
+def _name(name: Value) -> str:
+    if not isinstance(name, str):
+        raise Refusal("An attribute's name must be known at compile time")
+    return name
+
+
+@implements(callable)
+def _callable(trace: Trace, thing: Value, /) -> Value:
+    def run(case: Value) -> bool:
+        is_callable = any("__call__" in vars(base) for base in kind_of(case).__mro__)
+        return is_callable or isinstance(case, calls.CALLABLES)
+
+    return trace.dispatch(run, thing)
+
+
+@implements(functools.partial)
+def _partial(trace: Trace, function: Value, /, *first: Value, **keywords: Value) -> Value:
+    def run(trace: Trace, /, *args: Value, **kwargs: Value) -> Value:
+        return calls.call(trace, function, [*first, *args], keywords | kwargs)
+
+    return Entry("functools.partial", run)
+
+
+@implements(dataclasses.replace)
+def _replace(trace: Trace, obj: Value, /, **changes: Value) -> Value:
+    def run(case: Value) -> Value:
+        names = [item.name for item in trace.python(dataclasses.fields, kind_of(case)) if item.init]
+        old = {name: attributes.get_attribute(trace, case, name) for name in names}
+        return objects.construct(trace, kind_of(case), [], old | changes)
+
+    return trace.dispatch(run, obj)
+
+
+# The checker only warns, and kernels drop warnings.
+@implements(PassiveEnvChecker.reset)
+def _checked_reset(trace: Trace, checker: Value, /, **kwargs: Value) -> Value:
+    return _pass_on(trace, checker, "reset", [], kwargs)
+
+
+@implements(PassiveEnvChecker.step)
+def _checked_step(trace: Trace, checker: Value, action: Value) -> Value:
+    return _pass_on(trace, checker, "step", [action], {})
+
+
+def _pass_on(
+    trace: Trace, checker: Value, name: str, args: list[Value], kwargs: dict[str, Value]
+) -> Value:
+    inner = attributes.get_attribute(trace, checker, "env")
+    return calls.call(trace, attributes.get_attribute(trace, inner, name), args, kwargs)

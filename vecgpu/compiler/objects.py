@@ -1,0 +1,320 @@
+"""Objects of Python classes: their fields, their construction and their special methods.
+
+Such a value is a `Resident`, an `Instance` if it is in state or was made by compiled code, a named
+tuple, or the Python object itself if compiled code may only read it.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import inspect
+import operator
+from functools import partial
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from vecgpu.compiler import attributes, calls, operators, records
+from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.forms import forced
+from vecgpu.compiler.ir import Atom
+from vecgpu.compiler.library import table
+from vecgpu.compiler.residents import name_of
+from vecgpu.compiler.storage import atom_of
+from vecgpu.compiler.trace import Trace
+from vecgpu.compiler.values import (
+    MISSING,
+    Array,
+    Entries,
+    Instance,
+    Owner,
+    Resident,
+    Symbolic,
+    Value,
+    describe,
+    kind_of,
+    number,
+)
+
+Operator = tuple[Any, np.ufunc]
+Keywords = dict[str, Value]
+
+_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+
+
+def is_object(value: Value) -> bool:
+    """Whether Python code in its class may decide what operators do with this."""
+    if isinstance(value, Symbolic):
+        return isinstance(value, Instance | Resident)
+    cls = type(value)
+    if cls in records.NAMESPACES:
+        return True
+    if table.is_library(cls.__module__) or isinstance(value, enum.Enum | type):
+        return False
+    return not isinstance(value, tuple) or _has_special_methods(cls)
+
+
+def is_named_tuple(cls: type) -> bool:
+    return issubclass(cls, tuple) and hasattr(cls, "_fields")
+
+
+def _has_special_methods(cls: type) -> bool:
+    members = [item for base in cls.__mro__ for item in vars(base).items()]
+    return any(name.startswith("__") and is_written(x) for name, x in members)
+
+
+def is_written(function: object) -> bool:
+    """Whether a user wrote this function, and no library did or generated it."""
+    return (
+        isinstance(function, FunctionType)
+        and not table.is_library(function.__globals__.get("__name__", "builtins"))
+        and inspect.unwrap(function).__code__.co_filename != "<string>"
+    )
+
+
+# Fields
+
+
+def field(trace: Trace, thing: Value, name: str) -> Value:
+    """What the object itself holds under a name. It is or can be `MISSING`."""
+    outside = trace.outside
+    if isinstance(thing, Resident):
+        key, slots = (outside.attributes, name_of(thing.path, name)), trace.flow.slots
+        return slots[key] if key in slots else outside.attribute(key[1])
+    if isinstance(thing, Instance):
+        return trace.dispatch(lambda x: _as_dict(x).get(name, MISSING), trace.contents(thing))
+    if name in getattr(type(thing), "_fields", ()) and isinstance(thing, tuple):
+        return thing[type(thing)._fields.index(name)]  # type: ignore[attr-defined]
+    if records.field_of(thing, name) is not MISSING:
+        return outside.member(thing, name)
+    outside.watch_absence(thing, name)
+    return MISSING
+
+
+def set_field(trace: Trace, thing: Value, name: str, value: Value) -> None:
+    def update(entries: Entries) -> None:
+        trace.set_contents(thing, _as_entries(_as_dict(entries) | {name: value}))
+
+    if isinstance(thing, Resident):
+        trace.flow.slots[trace.outside.attributes, name_of(thing.path, name)] = value
+        trace.last_change[name_of(thing.path, name)] = tuple(trace.stack)
+    elif isinstance(thing, Instance):
+        trace.dispatch(update, trace.contents(thing))
+    else:
+        raise Refusal(
+            f"This sets `.{name}` on {describe(thing)}, which is not one copy's own state",
+            "Keep the value in the env, or in an object that the env creates",
+        )
+
+
+def fields(trace: Trace, thing: Value) -> Keywords:
+    """All fields of a record."""
+    if isinstance(thing, Instance):
+        entries = trace.contents(thing)
+        if isinstance(entries, Entries):
+            return _as_dict(entries)
+    elif records.is_record_class(kind_of(thing)):
+        found = {name: field(trace, thing, name) for name in trace.outside.field_names(thing)}
+        return {name: value for name, value in found.items() if value is not MISSING}
+    raise Refusal(f"The fields of {describe(thing)} are not known at compile time")
+
+
+def new_instance(trace: Trace, cls: type, contents: Keywords) -> Instance:
+    instance = Instance(cls)
+    trace.flow.slots[instance] = _as_entries(contents)
+    return instance
+
+
+def _as_dict(entries: Entries) -> dict[Any, Value]:
+    return dict(zip(entries.keys, map(forced, entries.values), strict=True))
+
+
+def _as_entries(contents: Keywords) -> Entries:
+    return Entries(tuple(contents), tuple(contents.values()))
+
+
+# Construction
+
+
+def can_construct(cls: type) -> bool:
+    if isinstance(inspect.getattr_static(type(cls), "__call__"), FunctionType):
+        return False
+    return not is_written(cls.__new__) if is_named_tuple(cls) else records.is_record_class(cls)
+
+
+def construct(trace: Trace, cls: Any, args: list[Value], kwargs: Keywords) -> Value:
+    if is_named_tuple(cls):
+        return tuple.__new__(cls, _arguments(trace, cls.__new__, [cls, *args], kwargs).values())
+    if inspect.isabstract(cls):
+        trace.throw(TypeError, f"Can't instantiate abstract class {cls.__name__}")
+    instance = new_instance(trace, cls, {})
+    special(trace, instance, "__init__", *args, **kwargs)
+    return instance
+
+
+def _arguments(trace: Trace, function: Any, args: list[Value], kwargs: Keywords) -> Keywords:
+    """What a generated function's parameters get, but for the first."""
+    signature = inspect.signature(function)
+    given = trace.python(signature.bind, *args, **kwargs).arguments
+    return {
+        name: given[name]
+        if name in given
+        else trace.outside.adopt(parameter.default, Owner(f"the default of `{name}`", shared=True))
+        for name, parameter in list(signature.parameters.items())[1:]
+    }
+
+
+def generated(cls: Any, name: str) -> table.Entry | None:
+    """A method that has no source: the library wrote it, for a dataclass say."""
+    owner: Any = next((base for base in cls.__mro__ if name in vars(base)), object)
+    if is_written(vars(owner).get(name)):
+        return None
+    is_dataclass = "__dataclass_fields__" in vars(owner)
+    function: Any = None
+    if name == "__init__" and is_dataclass:
+        function = partial(_init_dataclass, owner)
+    elif name == "__init__" and (owner is object or owner in records.NAMESPACES):
+        function = _init_namespace
+    elif name.strip("_") in _MIRRORED and is_dataclass:
+        function = partial(_compare_dataclass, owner, name)
+    elif name == "__setattr__" and owner is object:
+        function = set_field
+    elif name == "_replace" and is_named_tuple(owner):
+        function = _replace_in_tuple
+    return table.Entry(f"{cls.__name__}.{name}", function) if function else None
+
+
+def _init_namespace(trace: Trace, instance: Value, /, **contents: Value) -> None:
+    if contents and not issubclass(kind_of(instance), records.NAMESPACES):
+        trace.throw(TypeError, f"{kind_of(instance).__name__}() takes no arguments")
+    for name, value in contents.items():
+        set_field(trace, instance, name, value)
+
+
+def _init_dataclass(cls: Any, trace: Trace, instance: Value, /, *args: Any, **kwargs: Any) -> None:
+    signature = inspect.signature(cls.__init__)
+    given = list(trace.python(signature.bind, instance, *args, **kwargs).arguments)
+    values = _arguments(trace, cls.__init__, [instance, *args], kwargs)
+    store = set_field if records.is_frozen(cls) else attributes.set_attribute
+    for item in dataclasses.fields(cls):
+        value = values.pop(item.name, MISSING)
+        if item.name not in given and item.default_factory is not dataclasses.MISSING:
+            value = calls.call(trace, item.default_factory, [], {})
+        elif value is MISSING and item.default is not dataclasses.MISSING:
+            value = trace.outside.adopt(item.default, trace.outside.owner_of(cls))
+        if value is not MISSING:
+            store(trace, instance, item.name, value)
+    if hasattr(cls, "__post_init__"):
+        special(trace, instance, "__post_init__", *values.values())
+
+
+def _compare_dataclass(cls: Any, name: str, trace: Trace, a: Value, b: Value, /) -> Value:
+    def key(thing: Value) -> tuple[Value, ...]:
+        names = [item.name for item in dataclasses.fields(cls) if item.compare]
+        return tuple(attributes.get_attribute(trace, thing, name) for name in names)
+
+    if kind_of(a) is not kind_of(b):
+        return NotImplemented
+    op = next(op for op in operators.OPERATORS.values() if op[0] is getattr(operator, name))
+    return operators.operate(trace, op, key(a), key(b))
+
+
+def _replace_in_tuple(trace: Trace, named: Any, /, **changes: Value) -> Value:
+    return trace.python(named._replace, **changes)
+
+
+# Special methods
+
+
+def defines(value: Value, name: str) -> bool:
+    """Whether a class overrides what `object` or `tuple` does."""
+    owner = next((base for base in kind_of(value).__mro__ if name in vars(base)), object)
+    return is_object(value) and owner not in (object, tuple)
+
+
+def special(trace: Trace, thing: Value, name: str, /, *args: Value, **kwargs: Value) -> Value:
+    """Call a method as Python's operators do, by looking it up on the class."""
+    cls = kind_of(thing)
+    if isinstance(thing, tuple) and not defines(thing, name):
+        return calls.call(trace, _TUPLE_PROTOCOL[name], [tuple(thing), *args], kwargs)
+    if not any(name in vars(base) for base in cls.__mro__):
+        trace.throw(TypeError, f"'{cls.__name__}' object has no `{name}`")
+    return calls.call(trace, attributes.bind(trace, cls, name, thing), list(args), kwargs)
+
+
+_TUPLE_PROTOCOL = {"__len__": len, "__iter__": iter}
+
+
+def iterated(trace: Trace, thing: Value) -> Value:
+    return special(trace, thing, "__iter__")
+
+
+def operate(trace: Trace, op: Operator, *operands: Value) -> Value:
+    name = op[0].__name__.strip("_")
+    first, last = operands[0], operands[-1]
+    if len(operands) == 1:
+        return special(trace, first, f"__{name}__")
+    if isinstance(first, Array) or (issubclass(kind_of(first), np.generic) and name != "eq"):
+        raise Refusal(f"NumPy may treat {describe(last)} as an array", "Convert it to a number")
+    mirrored = _MIRRORED.get(name, f"r{name}")
+    attempts = [(first, name, last), (last, mirrored, first)]
+    if kind_of(first) is kind_of(last) and name not in _MIRRORED:
+        attempts.pop()
+    elif kind_of(last) is not kind_of(first) and issubclass(kind_of(last), kind_of(first)):
+        found = [getattr(kind_of(x), f"__{mirrored}__", None) for x in operands]
+        if name in _MIRRORED or found[0] is not found[1]:
+            attempts.reverse()
+
+    def give_up() -> Value:
+        if any(isinstance(x, tuple) and is_object(x) for x in operands):
+            plain = [tuple(x) if isinstance(x, tuple) else x for x in operands]
+            return operators.operate(trace, op, *plain)
+        if name not in ("eq", "ne"):
+            kinds = " and ".join(kind_of(x).__name__ for x in operands)
+            trace.throw(TypeError, f"unsupported operand types for {name}: {kinds}")
+        is_same = identical(trace, first, last) if all(map(is_object, operands)) else np.False_
+        return bool(is_same) == (name == "eq")
+
+    return _first_implemented(trace, attempts, give_up)
+
+
+def operate_in_place(trace: Trace, op: Operator, target: Value, operand: Value) -> Value:
+    attempt = target, "i" + op[0].__name__.strip("_"), operand
+    return _first_implemented(
+        trace, [attempt], partial(operators.operate, trace, op, *attempt[::2])
+    )
+
+
+def _first_implemented(trace: Trace, attempts: list[tuple[Value, str, Value]], last: Any) -> Value:
+    if not attempts:
+        return last()
+    (thing, name, other), *rest = attempts
+    is_negated = name == "ne" and not defines(thing, "__ne__") and not isinstance(thing, tuple)
+    method = "__eq__" if is_negated else f"__{name}__"
+    if not defines(thing, method):
+        return _first_implemented(trace, rest, last)
+
+    def conclude(result: Value) -> Value:
+        if result is NotImplemented:
+            return _first_implemented(trace, rest, last)
+        return number(trace.negate(operators.truth(trace, result)), bool) if is_negated else result
+
+    return trace.dispatch(conclude, special(trace, thing, method, other))
+
+
+def identical(trace: Trace, a: Value, b: Value) -> Atom:
+    if isinstance(a, Instance) and isinstance(b, Instance) and a is not b and a.kind is b.kind:
+        if b in a.twins or all(any(twin.owner for twin in x.twins) for x in (a, b)):
+            raise Refusal("These may be one object on some paths only", "Compare their fields")
+    elif isinstance(a, tuple) and type(a) is type(b):
+        raise Refusal(f"`is` on {describe(a)} cannot be decided in a kernel", "Use `==`")
+    return np.bool_(a == b if isinstance(a, Resident) else a is b)
+
+
+def truth(trace: Trace, thing: Value) -> Atom:
+    for name in ("__bool__", "__len__"):
+        if defines(thing, name):
+            return operators.truth(trace, special(trace, thing, name))
+    return atom_of(not isinstance(thing, tuple) or len(thing) > 0)

@@ -1,0 +1,142 @@
+"""Residents: the objects that a copy owns and that keep their place, and names for their fields.
+
+The env, its wrappers and a helper in `self.agent` are residents. A path leads to the same one in
+every copy, so its fields are constants or state by name: `state`, `agents[0].x`, or
+`NormalizeObservation.obs_rms.mean`. Once `self.agent` is itself state, its object is a value.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+import gymnasium
+from gymnasium import wrappers
+
+from vecgpu.compiler.records import field_of, fields_of, is_record, set_field
+from vecgpu.compiler.values import MISSING, Resident, is_plain
+
+Env = gymnasium.Env[Any, Any]
+
+# Around all other wrappers, the kernel's episode logic does what these do.
+BUILT_IN_WRAPPERS = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
+
+_STEP = re.compile(r"\[[^\]]*\]|[^.\[]+")
+
+
+def layers(env: Env) -> list[Env]:
+    """The wrappers from the outside in, then the env."""
+    found = [env]
+    while isinstance(found[-1], gymnasium.Wrapper):
+        found.append(found[-1].env)
+    return found
+
+
+def fused(env: Env) -> Env:
+    """The layer whose `reset` and `step` are compiled."""
+    while type(env) in BUILT_IN_WRAPPERS and isinstance(env, gymnasium.Wrapper):
+        env = env.env
+    return env
+
+
+def roots(env: Env) -> dict[str, Env]:
+    """The compiled layers by their paths, from the inside out. The env's own path is empty."""
+    innermost, *others = reversed(layers(fused(env)))
+    found, counts = {"": innermost}, Counter[str]()
+    for layer in others:
+        name = type(layer).__name__
+        counts[name] += 1
+        found[name if counts[name] == 1 else f"{name}#{counts[name]}"] = layer
+    return found
+
+
+def name_of(path: str, field: str) -> str:
+    return f"{path}.{field}" if path else field
+
+
+def path_of(name: str) -> str:
+    """The path of the resident that a name belongs to."""
+    return name.rpartition(".")[0]
+
+
+def is_hidden(name: str) -> bool:
+    """Whether this is state that the kernel keeps for itself, and no object's field."""
+    return name.startswith("<")
+
+
+def find_residents(
+    env: Env, is_shared: Callable[[object], bool], state: Collection[str]
+) -> list[Resident]:
+    """Each by the shortest path that does not lead through state."""
+    starts = roots(env)
+    found = [Resident(path, type(layer)) for path, layer in starts.items()]
+    seen = set(map(id, starts.values()))
+    pending = deque(part for path, layer in starts.items() for part in _fields(path, layer))
+    while pending:
+        path, thing = pending.popleft()
+        if path in state or path in starts or id(thing) in seen or is_shared(thing):
+            continue
+        seen.add(id(thing))
+        if is_record(thing):
+            found.append(Resident(path, type(thing)))
+            pending += _fields(path, thing)
+        else:
+            pending += (
+                (path + _label(key), item) for key, item in _items(thing) if not is_plain(item)
+            )
+    return found
+
+
+def _fields(path: str, thing: object) -> Iterator[tuple[str, Any]]:
+    fields = fields_of(thing).items()
+    return ((name_of(path, name), x) for name, x in fields if name.isidentifier())
+
+
+def _items(thing: Any) -> Iterator[tuple[Any, Any]]:
+    if isinstance(thing, dict):
+        return ((key, item) for key, item in thing.items() if is_plain(key))
+    return enumerate(thing if isinstance(thing, list | tuple) else ())
+
+
+def _label(key: object) -> str:
+    return "[" + repr(key).replace("[", "(").replace("]", ")") + "]"
+
+
+@functools.lru_cache(maxsize=4096)
+def _steps(path: str) -> list[str]:
+    return _STEP.findall(path)
+
+
+def locate(env: Env, path: str) -> Any:
+    """The object at a path in one copy, or `MISSING`."""
+    if not path:
+        return env.unwrapped
+    starts, steps = roots(env), _steps(path)
+    thing: Any = starts[""]
+    if steps[0] in starts:
+        thing, steps = starts[steps[0]], steps[1:]
+    for step in steps:
+        if not step.startswith("["):
+            thing = field_of(thing, step)
+        elif isinstance(thing, list | tuple) and step[1:-1].isdigit():
+            thing = next(iter(thing[int(step[1:-1]) :]), MISSING)
+        else:
+            thing = next((item for key, item in _items(thing) if _label(key) == step), MISSING)
+    return thing
+
+
+def get(env: Env, name: str) -> Any:
+    """What one copy's Python objects hold under a name, or `MISSING`."""
+    path, _, field = name.rpartition(".")
+    holder = locate(env, path)
+    return MISSING if holder is MISSING else field_of(holder, field)
+
+
+def put(env: Env, name: str, value: Any) -> None:
+    path, _, field = name.rpartition(".")
+    holder = locate(env, path)
+    if not path or is_record(holder) or isinstance(holder, gymnasium.Env):
+        set_field(holder, field, value)

@@ -1,0 +1,125 @@
+"""State as values that belong to no copy, which is how layouts and snapshots take it.
+
+A reference to a resident becomes its `Resident`, and another object of the copy's own, such as a
+record or a generator, becomes a `Snapshot`. What the caller can reach stays itself.
+"""
+
+from __future__ import annotations
+
+from collections import OrderedDict, deque
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from vecgpu.compiler import residents
+from vecgpu.compiler.records import fields_of, is_record, new_record
+from vecgpu.compiler.values import MISSING, Resident, Snapshot, is_plain
+from vecgpu.recipe import Env
+
+_HAS_SPARE = 1 << 32
+
+
+class Directory:
+    """One copy's residents."""
+
+    def __init__(
+        self, env: Env, known: Sequence[Resident], is_shared: Callable[[object], bool]
+    ) -> None:
+        self._env = env
+        self._known = known
+        self._is_shared = is_shared
+        self._entered: set[int] = set()
+
+    @cached_property
+    def objects(self) -> dict[Resident, Any]:
+        found = {resident: residents.locate(self._env, resident.path) for resident in self._known}
+        return {
+            resident: thing
+            for resident, thing in found.items()
+            if type(thing) is resident.cls
+            and (isinstance(thing, gymnasium.Env) or not self._is_shared(thing))
+        }
+
+    @cached_property
+    def residents(self) -> dict[int, Resident]:
+        """By the `id` of their objects."""
+        return {id(thing): resident for resident, thing in reversed(self.objects.items())}
+
+    def get(self, name: str) -> Any:
+        value = residents.get(self._env, name)
+        if name.endswith("_np_random_seed") and type(value) is int and value >= 2**63:
+            return -1  # Gymnasium's word for a seed that is not known
+        return self._portable(value)
+
+    def put(self, name: str, value: Any) -> None:
+        residents.put(self._env, name, self._native(value))
+
+    def _portable(self, thing: Any) -> Any:
+        if is_plain(thing) or thing is MISSING or type(thing) is np.ndarray:
+            return thing
+        if id(thing) in self.residents:
+            return self.residents[id(thing)]
+        if id(thing) in self._entered:
+            return _Cycle()
+        self._entered.add(id(thing))
+        try:
+            if self._is_shared(thing):
+                return _mapped(thing, self._portable)
+            if is_pcg64(thing) and thing is not self._env.unwrapped._np_random:
+                words = tuple(map(np.uint64, words_of(thing)))
+                return Snapshot(np.random.Generator, {"words": words})
+            if is_record(thing):
+                return Snapshot(type(thing), _mapped(fields_of(thing), self._portable))
+            return _mapped(thing, self._portable)
+        finally:
+            self._entered.remove(id(thing))
+
+    def _native(self, value: Any) -> Any:
+        if isinstance(value, Resident):
+            return self.objects[value]
+        if not isinstance(value, Snapshot):
+            return _mapped(value, self._native)
+        if value.cls is np.random.Generator:
+            return generator_from(list(map(int, value.fields["words"])))
+        return new_record(value.cls, _mapped(value.fields, self._native))
+
+
+class _Cycle:
+    """Stands for an object that leads back to itself. No layout takes it."""
+
+
+def _mapped(thing: Any, convert: Callable[[Any], Any]) -> Any:
+    kind = type(thing)
+    if kind in (dict, OrderedDict):
+        return kind({key: convert(item) for key, item in thing.items()})
+    if kind is deque:
+        return deque(map(convert, thing), thing.maxlen)
+    if isinstance(thing, tuple) and (kind is tuple or hasattr(thing, "_fields")):
+        return tuple.__new__(kind, map(convert, thing))
+    return list(map(convert, thing)) if kind is list else thing
+
+
+def is_pcg64(thing: Any) -> bool:
+    return type(thing) is np.random.Generator and type(thing.bit_generator) is np.random.PCG64
+
+
+def words_of(generator: np.random.Generator) -> list[int]:
+    """The state, the increment, and the unused half of a draw, as `runtime/random.h` has them."""
+    state: Any = generator.bit_generator.state
+    words = [*divmod(state["state"]["state"], 2**64), *divmod(state["state"]["inc"], 2**64)]
+    return [*words, state["uinteger"] | _HAS_SPARE if state["has_uint32"] else 0]
+
+
+def generator_from(words: Sequence[int]) -> np.random.Generator:
+    state_high, state_low, step_high, step_low, spare = words
+    bits = np.random.PCG64(0)
+    bits.state = {
+        "bit_generator": "PCG64",
+        "state": {"state": state_high << 64 | state_low, "inc": step_high << 64 | step_low},
+        "has_uint32": int(spare != 0),
+        "uinteger": spare % _HAS_SPARE,
+    }
+    return np.random.Generator(bits)
