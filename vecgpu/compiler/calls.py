@@ -22,6 +22,7 @@ from vecgpu.compiler.library import table
 from vecgpu.compiler.operators import EQ, operate, template, truth
 from vecgpu.compiler.scopes import Closure, Scope, assigned_names
 from vecgpu.compiler.source import Definition, definition_of
+from vecgpu.compiler.survey import SKIPPED
 from vecgpu.compiler.trace import Case, Label, Trace
 from vecgpu.compiler.values import (
     GENERATOR,
@@ -113,7 +114,11 @@ def _call(trace: Trace, callee: Value, args: list[Value], kwargs: Keywords) -> V
     if objects.is_object(callee):
         return objects.special(trace, callee, "__call__", *args, **kwargs)
     if isinstance(callee, FunctionType) and not table.is_library(callee.__module__ or ""):
+        if outside.skips and outside.skips.has_function(callee.__code__):
+            return SKIPPED
         definition = definition_of(callee)
+        if outside.skips:
+            definition = outside.skips.applied(callee.__code__.co_filename, definition)
         return _inline(trace, callee, definition, None, _defaults(trace, callee), args, kwargs)
     if callee is None:
         trace.throw(TypeError, "'NoneType' object is not callable")

@@ -26,11 +26,14 @@ Stack = tuple[Location, ...]
 class Refusal(Exception):
     """The code is outside the subset. The interpreter fills in the stack on the way out."""
 
-    def __init__(self, reason: str, fix: str = "", stack: Stack = ()) -> None:
+    def __init__(self, reason: str, fix: str = "", stack: Stack = (), attribute: str = "") -> None:
         super().__init__(reason)
         self.reason = reason
         self.fix = fix
         self.stack = stack
+        # The state that is at fault, if no one line is, and the method that was being compiled.
+        self.attribute = attribute
+        self.method = "step"
 
     def explain(self, title: str) -> str:
         way_out = f"{self.fix}, or {RUN_AS_PYTHON}" if self.fix else "P" + RUN_AS_PYTHON[1:]

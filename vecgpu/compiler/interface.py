@@ -37,6 +37,8 @@ HAS_OPTIONS = Memory("argument", "has_options", BOOL)
 REWARD = Memory("result", "reward", FLOAT64)
 TERMINATED = Memory("result", "terminated", BOOL)
 TRUNCATED = Memory("result", "truncated", BOOL)
+# The state that holds the latest reset's options, once any have been compiled.
+OPTIONS = "<options>"
 
 # For each info key, its column; None for a nested dict.
 InfoSchema = dict[Path, Memory | None]
@@ -69,8 +71,9 @@ def read_seed(trace: Trace) -> Value:
 
 
 def read_options(trace: Trace) -> Value:
-    """None, or the empty dict that is left of options that hold only a `reset_mask`."""
-    return trace.branch(trace.load(HAS_OPTIONS), lambda: trace.new_dict({}), lambda: None)
+    """None, compiled options, or the empty dict that is left once `reset_mask` is taken out."""
+    given = trace.flow.slots.get((trace.outside.attributes, OPTIONS))
+    return trace.branch(trace.load(HAS_OPTIONS), lambda: given or trace.new_dict({}), lambda: None)
 
 
 def split_result(trace: Trace, result: Value, names: list[str]) -> tuple[Value, ...]:
@@ -84,17 +87,17 @@ def split_result(trace: Trace, result: Value, names: list[str]) -> tuple[Value, 
     return parts
 
 
+def check_fit(trace: Trace, leaf: Leaf, array: Array) -> None:
+    name = leaf.name("the observation")
+    if array.shape != leaf.shape:
+        trace.throw(ValueError, f"{name} has shape {array.shape}, but its space has {leaf.shape}")
+    if not np.can_cast(array.dtype, leaf.dtype, "same_kind"):
+        trace.throw(TypeError, f"{name} has dtype {array.dtype}, but its space has {leaf.dtype}")
+
+
 def write_observation(trace: Trace, space: spaces.Space[Any], observation: Value) -> None:
     def write(leaf: Leaf, column: Memory, array: Array) -> None:
-        name = leaf.name("the observation")
-        if array.shape != leaf.shape:
-            trace.throw(
-                ValueError, f"{name} has shape {array.shape}, but its space has {leaf.shape}"
-            )
-        if not np.can_cast(array.dtype, leaf.dtype, "same_kind"):
-            trace.throw(
-                TypeError, f"{name} has dtype {array.dtype}, but its space has {leaf.dtype}"
-            )
+        check_fit(trace, leaf, array)
         storage.copy_into_memory(trace, array, column)
 
     for leaf, column in zip(leaves_of(space), columns_for("observation", space), strict=True):

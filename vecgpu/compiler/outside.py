@@ -18,6 +18,7 @@ from vecgpu.compiler.diagnostics import Location, Refusal, Stack
 from vecgpu.compiler.flow import Namespace
 from vecgpu.compiler.ir import Memory
 from vecgpu.compiler.library import table
+from vecgpu.compiler.survey import SKIPPED, Skips
 from vecgpu.compiler.values import (
     MISSING,
     Buffer,
@@ -79,6 +80,7 @@ class Outside:
         # Attributes that were read as constants, but differ between copies.
         self.differing: list[str] = []
         self.room = 512
+        self.skips: Skips | None = None
         self.attributes = Namespace()
         self.stack: list[Location] = []
         # Watched values that the kernel reads from state, by `Watch.identity`.
@@ -138,8 +140,13 @@ class Outside:
             raise Refusal(f"In a kernel, {change}", CONSENT, tuple(self.stack))
         self.note(change)
 
+    def is_skipped(self, name: str) -> bool:
+        return self.skips is not None and name in self.skips.attributes
+
     def attribute(self, name: str) -> Value:
         """An attribute of the instance that is not state."""
+        if self.is_skipped(name):
+            return SKIPPED
         value = residents.get(self.env, name)
         if name not in self.constants:
             self._check_one_object(name)

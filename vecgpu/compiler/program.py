@@ -7,17 +7,29 @@ import sys
 from collections.abc import Collection, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from vecgpu.compiler import ambient, attributes, calls, interface, ir, layout, library, residents
+from vecgpu.compiler import (
+    ambient,
+    attributes,
+    calls,
+    interface,
+    ir,
+    layout,
+    library,
+    residents,
+    survey,
+)
 from vecgpu.compiler.diagnostics import FaultSite, Location, Refusal, Stack, TooLarge
 from vecgpu.compiler.forms import Form, Variant
 from vecgpu.compiler.ir import Memory
 from vecgpu.compiler.outside import BecomesState, Outside, Subject
 from vecgpu.compiler.state import Loader, Phase, StateTypes, store_state
 from vecgpu.compiler.storage import MAX_LOCAL_BYTES
+from vecgpu.compiler.survey import Skips
 from vecgpu.compiler.trace import Trace, Unreachable, alias_refusal
 from vecgpu.compiler.values import Cell, Resident, Symbolic, Value, describe, is_plain
 from vecgpu.compiler.watches import Watch, split_by_cost
@@ -70,6 +82,7 @@ class Request:
     parameters: dict[str, Watch] = field(default_factory=dict)
     # The objects that the names in `types` were given for.
     residents: list[Resident] | None = None
+    needs_options: bool = False
 
 
 class Rearranged(Exception):
@@ -79,30 +92,41 @@ class Rearranged(Exception):
 def compile_env(request: Request) -> Program:
     try:
         return _compile(request, takes_empty_options=True)
-    except CompileError:
-        pass  # The cause may be in code that only options reach, and that can run as Python.
-    return _compile(request, takes_empty_options=False)
+    except Refusal as refusal:
+        # The cause may be in code that only options reach, and that can run as Python.
+        if request.needs_options:
+            raise _error(request, [refusal]) from None
+    try:
+        return _compile(request, takes_empty_options=False)
+    except Refusal as refusal:
+        refusals = survey.complete(refusal, partial(_compile, request, False))
+        raise _error(request, refusals) from refusal.__cause__
 
 
-def _compile(request: Request, takes_empty_options: bool) -> Program:
+def _error(request: Request, refusals: list[Refusal]) -> CompileError:
+    name = type(request.subject.env.unwrapped).__name__
+    return CompileError("\n\n".join(x.explain(f"{name}.{x.method}") for x in refusals))
+
+
+def _compile(request: Request, takes_empty_options: bool, skips: Skips | None = None) -> Program:
     state = dict.fromkeys(map(str, request.types.stored.forms))
     while True:
-        compiler = _Compiler(request, state, takes_empty_options)
+        compiler = _Compiler(request, state, takes_empty_options, skips)
         try:
             with np.errstate(all="ignore"), _deeper_stack():
                 return compiler.run()
         except BecomesState as promotion:
             if not state.keys().isdisjoint(promotion.names):
-                raise compiler.error(alias_refusal(promotion.stack)) from None
+                raise compiler.located(alias_refusal(promotion.stack)) from None
             state |= dict.fromkeys(promotion.names)
         except Refusal as refusal:
-            raise compiler.error(refusal) from None
+            raise compiler.located(refusal) from None
         except RecursionError:
-            raise compiler.error(TooLarge("The code or its state is nested too deeply")) from None
+            raise compiler.located(TooLarge("The code or its state is nested too deeply")) from None
         except Rearranged:
             raise
         except Exception as bug:
-            raise compiler.error(Refusal(f"The compiler failed: {bug!r:.200}")) from bug
+            raise compiler.located(Refusal(f"The compiler failed: {bug!r:.200}")) from bug
 
 
 @contextmanager
@@ -122,7 +146,13 @@ def location_of(function: Any) -> Stack:
 
 
 class _Compiler:
-    def __init__(self, request: Request, state: Collection[str], takes_empty_options: bool) -> None:
+    def __init__(
+        self,
+        request: Request,
+        state: Collection[str],
+        takes_empty_options: bool,
+        skips: Skips | None,
+    ) -> None:
         self._request = request
         self._takes_empty_options = takes_empty_options
         self._types = request.types.copy()
@@ -130,16 +160,30 @@ class _Compiler:
         self._env = request.subject.env
         self._outside = Outside(request.subject, state, request.has_consent, request.is_running)
         self._outside.room = getattr(self._types, "room", 512)
+        self._outside.skips = skips
         self._info: interface.InfoSchema = {}
         self._method = "step"
         self._changed_at: dict[Hashable, Stack] = {}
         self._last_widened = ""
 
-    def error(self, refusal: Refusal) -> CompileError:
-        cls = type(self._env.unwrapped)
-        stack = refusal.stack or location_of(getattr(cls, self._method))
+    def located(self, refusal: Refusal) -> Refusal:
+        stack = refusal.stack or location_of(getattr(type(self._env.unwrapped), self._method))
         refusal.stack = tuple(at for at in stack if not at.file.startswith(_OWN_FOLDER))
-        return CompileError(refusal.explain(f"{cls.__name__}.{self._method}"))
+        refusal.method = self._method
+        return refusal
+
+    @contextmanager
+    def _surveyed(self, trace: Trace) -> Iterator[None]:
+        """In a survey, what goes wrong with one result does not hide the others."""
+        skips, flow = self._outside.skips, trace.flow.copy()
+        try:
+            yield
+        except (Refusal, Unreachable) as stop:
+            if skips is None:
+                raise
+            trace.flow = flow
+            if isinstance(stop, Refusal):
+                skips.report(self.located(stop))
 
     def run(self) -> Program:
         for layer in residents.roots(self._env).values():
@@ -163,6 +207,8 @@ class _Compiler:
         paths = {resident.path for resident in known}
         for name in self._state:
             if name in self._types.stored.forms or residents.path_of(name) not in paths:
+                continue
+            if self._outside.is_skipped(name):
                 continue
             if name == ambient.NEXT_SEED:
                 self._types.admit(name, [0], True, False)
@@ -192,6 +238,7 @@ class _Compiler:
             "has a fixed size",
             "Use a NumPy array and a count",
             self._changed_at.get(self._last_widened, ()),
+            attribute=self._last_widened,
         )
 
     def _lay_out(self) -> dict[str, layout.Slot]:
@@ -205,6 +252,7 @@ class _Compiler:
                 refusal.stack = self._changed_at.get(name) or location_of(
                     type(self._env.unwrapped).__init__
                 )
+                refusal.attribute = str(name)
                 raise
         return slots
 
@@ -233,17 +281,22 @@ class _Compiler:
             values = {
                 key[1]: value
                 for key, value in trace.flow.slots.items()
-                if isinstance(key, tuple) and key[0] is outside.attributes
+                if isinstance(key, tuple)
+                and key[0] is outside.attributes
+                and not outside.is_skipped(key[1])
             }
             if values.keys() - loaded.keys():
                 raise BecomesState([name for name in values if name not in loaded])
             if self._widen(trace, values, results[-1], cells):
                 return None
             outside.stack[:] = location_of(getattr(type(self._env.unwrapped), method))
-            interface.write_observation(trace, self._env.observation_space, results[0])
-            if method == "step":
-                interface.write_outcome(trace, *results[1:4])
-            interface.write_info(trace, self._info, results[-1])
+            with self._surveyed(trace):
+                interface.write_observation(trace, self._env.observation_space, results[0])
+            with self._surveyed(trace):
+                if method == "step":
+                    interface.write_outcome(trace, *results[1:4])
+            with self._surveyed(trace):
+                interface.write_info(trace, self._info, results[-1])
             changed = [
                 (self._slots[name], value)
                 for name, value in values.items()
@@ -284,13 +337,17 @@ class _Compiler:
                 trace, function, [interface.read_action(trace, self._env.action_space)], {}
             )
             names = ["observation", "reward", "terminated", "truncated", "info"]
-        return interface.split_result(trace, result, names)
+        results = (survey.SKIPPED,) * len(names)
+        with self._surveyed(trace):
+            results = interface.split_result(trace, result, names)
+        return results
 
     def _widen(
         self, trace: Trace, values: dict[str, Value], info: Value, cells: dict[str, set[Cell]]
     ) -> bool:
         info_before, widened = dict(self._info), False
-        interface.widen_schema(trace, self._info, info)
+        with self._surveyed(trace):
+            interface.widen_schema(trace, self._info, info)
         for name in values:
             writes = [trace.last_change.get(key) for key in (*cells[name], name)]
             self._changed_at[name] = next(filter(None, writes), self._changed_at.get(name, ()))
@@ -307,17 +364,29 @@ class _Compiler:
         if not trace.raised:
             return Refusal("It never returns")
         site = trace.raised[-1]
+        if self._outside.skips is not None:  # a skipped line may well have prevented it
+            return Refusal(survey.SKIPPED.reason, stack=site.stack)
         return Refusal(
             f"It always fails, as here with {site.kind.__name__}: {site.message}",
             "Correct that",
             site.stack,
         )
 
+    def _check_options(self) -> None:
+        """The caller can change a list or an array in the options after `reset` has kept it."""
+        stored = self._types.stored
+        forms = stored.forms[interface.OPTIONS].walk() if interface.OPTIONS in self._slots else ()
+        given = {variant for form in forms for variant in form.variants.values()}
+        for one, other in stored.aliases.pairs:
+            if one not in given and other in given:
+                raise Refusal("`reset` keeps a part of its options", "Keep a copy")
+
     def _program(self, reset: list[ir.Statement], step: list[ir.Statement]) -> Program:
         outside, env = self._outside, self._env
         for name, stack in self._unset_reads.items():
-            if name not in self._slots:
+            if name not in self._slots and outside.skips is None:
                 raise Refusal(f"`self.{name}` is never set", "Check its spelling", stack)
+        self._check_options()
         ambient.check_clocks(outside, [*reset, *step], self._tested)
         used = set(ir.memories([*reset, *step]))
         outside.tables = {table: data for table, data in outside.tables.items() if table in used}

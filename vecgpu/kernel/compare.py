@@ -19,6 +19,7 @@ from gymnasium.wrappers import TimeLimit
 from vecgpu.arrays import to_numpy
 from vecgpu.batch import Batch, Fields, leaves_of, path_name
 from vecgpu.compiler.ambient import NEXT_SEED, Ambient
+from vecgpu.compiler.interface import OPTIONS
 from vecgpu.compiler.statements import ENDLESS
 from vecgpu.compiler.values import Snapshot
 from vecgpu.kernel import transfer
@@ -39,7 +40,7 @@ class Difference(Exception):
 
 def first_difference(machine: Machine, envs: list[Env], steps: int, time_limit: int) -> str | None:
     """`machine` is a throw-away one whose copies start as `envs` do."""
-    with _quietly():
+    with quietly():
         try:
             _Duel(machine, envs, time_limit).run(steps)
         except Difference as difference:
@@ -78,13 +79,18 @@ class _Duel:
                 seed = step * len(self._envs)
                 stream = first_stream(machine.program, seed)
                 self._when = f"at reset(seed={seed})"
-                is_running = self._both(
-                    machine.reset, (seed, None, False, stream), python.reset, (seed, None, None)
-                )
+                options = self._options()
+                ours, theirs = (seed, None, bool(options), stream), (seed, None, options)
+                is_running = self._both(machine.reset, ours, python.reset, theirs)
                 continue
             self._when = f"at step {step}"
             action = (actions.sample(),)
             is_running = self._both(machine.step, action, python.step, action)
+
+    def _options(self) -> Any:
+        if OPTIONS not in self._machine.program.slots:
+            return None
+        return transfer.read_values(self._machine, OPTIONS, [0])[0] or None
 
     def _both(
         self,
@@ -217,7 +223,7 @@ class _Duel:
 
 
 @contextlib.contextmanager
-def _quietly() -> Iterator[None]:
+def quietly() -> Iterator[None]:
     """Drop what the kernel drops."""
     level = logging.root.manager.disable
     logging.disable()

@@ -13,13 +13,14 @@ from typing import Any
 import numpy as np
 
 from vecgpu.batch import AnyArray, Batch, Field, Fields, Mask
-from vecgpu.compiler.values import MISSING
+from vecgpu.compiler import residents
+from vecgpu.compiler.values import MISSING, Resident, Snapshot
 from vecgpu.engine import Engine, Settings
 from vecgpu.kernel import loans, streams, transfer
 from vecgpu.kernel.copies import Copies
 from vecgpu.kernel.cpu import CpuMachine
 from vecgpu.kernel.machine import Machine
-from vecgpu.kernel.objects import clone, is_atomic, layers
+from vecgpu.kernel.objects import clone, is_atomic, mutables_in
 from vecgpu.kernel.source import ELAPSED, STATUS, Code
 from vecgpu.kernel.upkeep import Upkeep
 from vecgpu.limits import check_host_memory
@@ -54,13 +55,12 @@ class KernelEngine(Engine):
     def reset(self, seeds: Seeds, mask: Mask | None, options: dict[str, Any] | None) -> Batch:
         self._settle()
         self.upkeep.refresh(at_reset=True)
+        is_compiled = options is None or self.upkeep.take_options(options)
         machine = self.upkeep.machine
         stream = streams.first_stream(machine.program, seeds)
-        is_compiled = options is None or (
-            type(options) is dict and not options and machine.program.takes_empty_options
-        )
         if is_compiled and _largest(seeds, self.settings.num_envs) <= _LARGEST_SEED:
             self.is_ready = False
+            transfer.read_clocks(machine)
             batch = machine.reset(seeds, mask, options is not None, stream)
         else:
             batch = self._reset_in_python(seeds, mask, options, stream)
@@ -74,6 +74,8 @@ class KernelEngine(Engine):
         if not upkeep.step_watches.look_unchanged():
             self.synchronize()
             upkeep.refresh(at_reset=False)
+        if upkeep.reads_clocks:
+            transfer.read_clocks(upkeep.machine)
         try:
             return upkeep.machine.step(actions)
         except BaseException:
@@ -99,29 +101,27 @@ class KernelEngine(Engine):
 
     def state_arrays(self) -> dict[str, AnyArray]:
         machine = self.upkeep.machine
-        payloads = {
-            name: machine.program.slots[name].payload for name in transfer.attribute_names(machine)
-        }
-        return {name: machine.store.view(column) for name, column in payloads.items() if column}
+        return {name: machine.store.view(x) for name, x in transfer.payloads(machine).items()}
 
     def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         self._settle()
-        machine, copies = self.upkeep.machine, self._copies
-        if name in transfer.attribute_names(machine):
-            values = transfer.read_values(machine, name, slice(None))
-            if not any(value is MISSING for value in values):
+        machine, copies, field = self.upkeep.machine, self._copies, self._field_for(name)
+        if field in machine.program.slots:
+            values = transfer.read_values(machine, field, slice(None))
+            has_objects = any(isinstance(x, Resident | Snapshot) for x in mutables_in(*values))
+            if not has_objects and not any(value is MISSING or callable(value) for value in values):
                 transfer.freeze(*values)
                 self._loan = loans.of_values(values, lambda: self.set_attr(name, values))
                 return tuple(values)
-        elif all(_is_plain_attribute(env, name) for env in copies.distinct):
-            values = [copies.distinct[0].get_wrapper_attr(name)] * copies.num_envs
+        elif self._is_plain(field):
+            values = [residents.get(copies.distinct[0], field)] * copies.num_envs
             for index, env in copies.own.items():
-                values[index] = env.get_wrapper_attr(name)
+                values[index] = residents.get(env, field)
             return tuple(values)
         copies.share([args, kwargs])
         with self._in_python(range(copies.num_envs)) as instances:
             results = call_each(instances.items(), name, args, kwargs)
-        if name in vars(copies.env):
+        if field:
             results = tuple(map(self._detached, results))
         self._loan = loans.of_instances(results, instances, copies, self.upkeep)
         return results
@@ -135,9 +135,12 @@ class KernelEngine(Engine):
 
     def set_attr(self, name: str, values: list[Any]) -> None:
         self._settle()
-        if all(map(is_atomic, values)) and self._set_without_instances(name, values):
+        field = self._field_for(name)
+        if field and self._set_without_instances(field, values):
             return
-        if name in self.upkeep.machine.program.slots or any(x is not values[0] for x in values):
+        slots = self.upkeep.machine.program.slots
+        holds_state = any(f"{slot}.".startswith((f"{field}.", f"{field}[")) for slot in slots)
+        if holds_state or any(x is not values[0] for x in values):
             values = [value if is_atomic(value) else clone(value, {}) for value in values]
         else:
             self._copies.share(values[:1])
@@ -158,19 +161,40 @@ class KernelEngine(Engine):
         if loan:
             loan()
 
-    def _set_without_instances(self, name: str, values: list[Any]) -> bool:
+    def _field_for(self, name: str) -> str:
+        """The full name of the plain field that an attribute is; empty if it is none."""
+        env, slots = self._copies.distinct[0], self.upkeep.machine.program.slots
+        paths = {id(layer): path for path, layer in residents.roots(env).items()}
+        for layer in residents.layers(env):
+            field = residents.name_of(paths[id(layer)], name) if id(layer) in paths else ""
+            if not name.isidentifier() or hasattr(getattr(type(layer), name, None), "__get__"):
+                break
+            if name in vars(layer) or hasattr(type(layer), name) or field in slots:
+                return field
+        return ""
+
+    def _is_plain(self, field: str) -> bool:
+        values = (residents.get(env, field) for env in self._copies.distinct)
+        is_generator = field in ("_np_random", "_np_random_seed")
+        return bool(field) and not is_generator and all(map(_is_inert, values))
+
+    def _set_without_instances(self, field: str, values: list[Any]) -> bool:
         """A curriculum sets a number again and again, and an instance for each copy is slow."""
         copies, first = self._copies, values[0]
-        if not all(_is_plain_attribute(env, name) for env in copies.distinct):
-            return False
         is_one = all(value is first for value in values)
-        if self.upkeep.write_state(name, [first] if is_one else values):
-            return True
-        if not is_one or name in self.upkeep.machine.program.slots:
+        if field in self.upkeep.machine.program.slots:
+            is_data = all(_is_inert(x) or type(x) is np.ndarray for x in values)
+            is_set = self._has_reset or residents.get(copies.env, field) is not MISSING
+            return (
+                is_data
+                and is_set
+                and self.upkeep.write_state(field, values[: 1 if is_one else None])
+            )
+        if not is_one or not _is_inert(first) or not self._is_plain(field):
             return False
         with self._in_python([0]):
             for env in copies.distinct:
-                vars(env.unwrapped)[name] = first
+                residents.put(env, field, first)
         return True
 
     def _detached(self, value: Any) -> Any:
@@ -252,9 +276,5 @@ def _largest(seeds: Seeds, num_envs: int) -> int:
     return max(seed or 0 for seed in seeds) if isinstance(seeds, list) else (seeds or 0) + num_envs
 
 
-def _is_plain_attribute(env: Env, name: str) -> bool:
-    value = vars(env.unwrapped).get(name, MISSING)
-    is_hidden = name.startswith("_") or hasattr(type(env), name)
-    is_hidden |= hasattr(type(env.unwrapped), name)
-    is_hidden |= any(name in vars(wrapper) for wrapper in layers(env)[:-1])
-    return value is not MISSING and not is_hidden and is_atomic(value) and not callable(value)
+def _is_inert(value: Any) -> bool:
+    return value is not MISSING and is_atomic(value) and not callable(value)

@@ -17,8 +17,6 @@ from vecgpu.compiler.residents import layers
 from vecgpu.compiler.values import MISSING, is_plain, same
 from vecgpu.recipe import Env
 
-__all__ = ["layers"]
-
 _SEQUENCES = (list, tuple, deque)
 
 

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import secrets
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from vecgpu.compiler import residents
+from vecgpu.compiler.flow import NO_FLOW
+from vecgpu.compiler.forms import Form
+from vecgpu.compiler.interface import OPTIONS
 from vecgpu.compiler.program import Program, Rearranged, Request, compile_env
 from vecgpu.compiler.state import StateTypes
-from vecgpu.compiler.values import is_number
+from vecgpu.compiler.values import is_kernel_dtype, is_number
 from vecgpu.compiler.watches import Watch, WatchList
 from vecgpu.engine import Settings
 from vecgpu.errors import CompileError
@@ -28,6 +33,8 @@ from vecgpu.recipe import Env
 
 _TRIAL_STEPS = 24
 _TRIAL_TIME_LIMIT = 9
+# Fewer copies than this are reset in Python within milliseconds, which beats compiling again.
+FEWEST_COPIES_FOR_OPTIONS = 256
 
 
 class Upkeep:
@@ -42,6 +49,8 @@ class Upkeep:
         self.is_running = False
         # The instances that Python code has just run on, while they are taken in.
         self._current: transfer.Instances = {}
+        self._options: dict[str, Any] = {}
+        self._refused_options = Form(always_varies=True)
 
         if not has_consent and any(copies.is_shared(env.unwrapped) for env in copies.distinct):
             reason = "The caller can reach this env object, and in a kernel changes to it go unseen"
@@ -89,6 +98,29 @@ class Upkeep:
             watch.value = watch.current()
         for watches in lists:
             watches.index()
+
+    def take_options(self, options: Any) -> bool:
+        """Hand options to the kernel, if it can take them. New numbers need no compiling."""
+        program = self.machine.program
+        if type(options) is not dict or not program.takes_empty_options:
+            return False
+        if not options and OPTIONS not in program.slots:
+            return True
+        if self._settings.num_envs < FEWEST_COPIES_FOR_OPTIONS or not _is_numeric(options):
+            return False
+        types, earlier = program.types.copy(), self._options
+        self._options = copy.deepcopy(options)
+        # All copies are given one dict, so none may write to it.
+        if types.admit(OPTIONS, [{}, options], is_running=True, is_aliased=True):
+            refused = self._refused_options.copy()
+            if not refused.absorb(options, NO_FLOW):
+                return False
+            try:
+                self._install(self._build(types, program.parameters, self.machine, True))
+            except CompileError:
+                self._refused_options, self._options = refused, earlier
+                return False
+        return _write_options(self.machine, options)
 
     def scatter(self, instances: transfer.Instances) -> None:
         """Take in whatever Python code has done to gathered instances."""
@@ -148,11 +180,16 @@ class Upkeep:
         return self._build(*attempts[-1], self.machine)
 
     def _build(
-        self, types: StateTypes, parameters: dict[str, Watch], previous: Machine | None
+        self,
+        types: StateTypes,
+        parameters: dict[str, Watch],
+        previous: Machine | None,
+        needs_options: bool = False,
     ) -> Machine:
         """A new machine with every copy's state in it. The current one is left as it is."""
         request = Request(self._copies, self._has_consent, types, self.is_running, parameters)
         request.residents = previous.program.outside.residents if previous else None
+        request.needs_options = needs_options
         try:
             program = compile_env(request)
         except Rearranged:
@@ -236,6 +273,7 @@ class Upkeep:
         machine.store.write(rows, slice(None))
         machine.store.write(transfer.episode_rows(envs), slice(None))
         _write_parameters(machine)
+        _write_options(machine, self._options if program.takes_empty_options else {})
         transfer.gather_generators(machine, dict(enumerate(envs)))
         return first_difference(machine, envs, steps, time_limit)
 
@@ -244,6 +282,23 @@ def _fits_state(value: Any) -> bool:
     if type(value) is tuple:
         return all(map(_fits_state, value))
     return is_number(value) and (type(value) is not int or -(2**63) <= value < 2**63)
+
+
+def _is_numeric(value: Any) -> bool:
+    if type(value) is dict:
+        return all(type(key) is str and _is_numeric(item) for key, item in value.items())
+    if type(value) in (list, tuple):
+        return all(map(_is_numeric, value))
+    if type(value) is np.ndarray:
+        return is_kernel_dtype(value.dtype)
+    # An int may have to share a column with floats.
+    return value is None or (is_number(value) and (type(value) is not int or abs(value) < 2**53))
+
+
+def _write_options(machine: Machine, options: dict[str, Any]) -> bool:
+    if OPTIONS in machine.program.slots:
+        machine.store.write(transfer.packed(machine, OPTIONS, [options]), slice(None))
+    return OPTIONS in machine.program.slots
 
 
 def _new_machine(program: Program, settings: Settings, previous: Machine | None = None) -> Machine:
