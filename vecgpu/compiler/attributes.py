@@ -14,7 +14,7 @@ import gymnasium
 import numpy as np
 
 from vecgpu.compiler import calls, generators, objects, records
-from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.diagnostics import DRAWS_A_WINDOW, Refusal
 from vecgpu.compiler.forms import cases_of, cell_of
 from vecgpu.compiler.library import table
 from vecgpu.compiler.residents import name_of
@@ -129,7 +129,7 @@ def _is_computed(found: object) -> bool:
 def _is_builtin(value: Value) -> bool:
     if isinstance(value, Instance | Resident):
         return kind_of(value) is np.random.Generator
-    is_constant = value is None or value is GENERATOR or type(value) in (str, bytes, tuple)
+    is_constant = value is None or value is GENERATOR or type(value) in (str, bytes, tuple, slice)
     return is_constant or is_number(value) or isinstance(value, (Symbolic, *DESCRIPTIONS))
 
 
@@ -165,6 +165,8 @@ def _of_instance(trace: Trace, instance: Value, name: str, absent: Callable[[], 
         return GENERATOR
     if _is_home(instance) and name in _GENERATOR_FIELDS:
         raise Refusal(f"Kernels cannot read `self.{name}`", "Use `self.np_random` to draw")
+    if name == "render" and _is_home(instance) and trace.outside.env.render_mode == "human":
+        raise Refusal(*DRAWS_A_WINDOW)
     if isinstance(cls.__getattribute__, FunctionType):
         raise Refusal(f"`{cls.__name__}` defines `__getattribute__`")
     if name == "__class__":

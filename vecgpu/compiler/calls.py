@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import copy
 import enum
 import functools
 import inspect
@@ -13,13 +14,14 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from vecgpu.compiler import generators, objects, statements, storage
+from vecgpu.compiler import generators, objects, records, statements, storage
 from vecgpu.compiler.arrays import items_of
 from vecgpu.compiler.diagnostics import Location, Refusal, TooLarge
 from vecgpu.compiler.forms import cases_of, forced
 from vecgpu.compiler.ir import SMALL_ARRAY
 from vecgpu.compiler.library import table
 from vecgpu.compiler.operators import EQ, operate, template, truth
+from vecgpu.compiler.outside import OWN_STREAM
 from vecgpu.compiler.scopes import Closure, Scope, assigned_names
 from vecgpu.compiler.source import Definition, definition_of
 from vecgpu.compiler.survey import SKIPPED
@@ -68,14 +70,17 @@ def _call(trace: Trace, callee: Value, args: list[Value], kwargs: Keywords) -> V
             trace, scope.function, callee.definition, scope, callee.defaults, args, kwargs
         )
     if draw := table.global_draw(callee):
-        outside.require_consent(
-            f"`{draw.name}` draws from each copy's own stream, not from a generator that they "
-            "share: the distribution is the same, but the numbers differ"
-        )
+        outside.require_consent(f"`{draw.name}` {OWN_STREAM}")
         outside.global_generators.add(draw.generator)
         return call(trace, draw.substitute, [GENERATOR, *args], kwargs)
     if id(callee) in _PROTOCOLS and any(map(objects.is_object, _cases(trace, args[:1]))):
         return trace.dispatch(partial(_by_protocol, trace, callee, args[1:], kwargs), args[0])
+    if (
+        (callee is copy.copy or callee is copy.deepcopy)
+        and len(args) == 1
+        and any(map(_is_record, _cases(trace, args)))
+    ):
+        return trace.dispatch(partial(_copy_of, trace, callee), args[0])
     entry = callee if isinstance(callee, table.Entry) else table.lookup(callee)
     if callee is gymnasium.Env.reset and args and args[0] != outside.residents[0]:
         entry = None  # only the env itself has the kernel's own generator
@@ -138,6 +143,16 @@ def _by_protocol(
     if objects.is_object(first):
         return objects.special(trace, first, _PROTOCOLS[id(builtin)], *rest, **kwargs)
     return call(trace, builtin, [first, *rest], kwargs)
+
+
+def _is_record(value: Value) -> bool:
+    return objects.is_object(value) and records.is_record_class(kind_of(value))
+
+
+def _copy_of(trace: Trace, copier: Any, value: Value) -> Value:
+    if not _is_record(value):
+        return call(trace, copier, [value], {})
+    return objects.copied(trace, value, is_deep=copier is copy.deepcopy)
 
 
 def _entries_of(trace: Trace, cell: Dict) -> Keywords:

@@ -6,6 +6,10 @@ import linecache
 from dataclasses import dataclass
 
 RUN_AS_PYTHON = 'pass vectorization_mode="sync" or "async" to run this env as Python'
+DRAWS_A_WINDOW = (
+    'With render_mode="human" it draws a window at every step',
+    'Use render_mode="rgb_array" and call `render`',
+)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ tuple, or the Python object itself if compiled code may only read it.
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import enum
 import inspect
@@ -14,6 +15,7 @@ from functools import partial
 from types import FunctionType
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 from vecgpu.compiler import attributes, calls, operators, records
@@ -125,6 +127,21 @@ def new_instance(trace: Trace, cls: type, contents: Keywords) -> Instance:
     instance = Instance(cls)
     trace.flow.slots[instance] = _as_entries(contents)
     return instance
+
+
+def copied(trace: Trace, thing: Value, is_deep: bool) -> Value:
+    cls = kind_of(thing)
+    if not is_deep and defines(thing, "__copy__"):
+        return special(trace, thing, "__copy__")
+    hooks = ("__deepcopy__", "__getstate__", "__setstate__", "__reduce__", "__reduce_ex__")
+    if any(defines(thing, hook) for hook in hooks) or issubclass(cls, gymnasium.Env):
+        raise Refusal(f"Kernels cannot copy {describe(thing)}", "Copy each part")
+    contents = fields(trace, thing)
+    if is_deep:
+        # As one tuple, so that two fields that are one object are seen to be.
+        parts = calls.call(trace, copy.deepcopy, [tuple(contents.values())], {})
+        contents = dict(zip(contents, parts, strict=True))
+    return new_instance(trace, cls, contents)
 
 
 def _as_dict(entries: Entries) -> dict[Any, Value]:

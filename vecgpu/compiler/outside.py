@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import operator
+import random
 import warnings
 from collections import OrderedDict, deque
 from collections.abc import Callable, Collection, Hashable, Sequence
@@ -20,6 +22,7 @@ from vecgpu.compiler.ir import Memory
 from vecgpu.compiler.library import table
 from vecgpu.compiler.survey import SKIPPED, Skips
 from vecgpu.compiler.values import (
+    GENERATOR,
     MISSING,
     Buffer,
     Deque,
@@ -39,6 +42,11 @@ from vecgpu.compiler.values import (
 from vecgpu.compiler.watches import Watch
 
 CONSENT = 'Pass vectorization_mode="kernel" to accept that'
+OWN_STREAM = (
+    "draws from each copy's own stream, not from a generator that they share: the distribution "
+    "is the same, but the numbers differ"
+)
+GENERATOR_TYPES = (np.random.Generator, np.random.RandomState, random.Random)
 
 
 class Subject(Protocol):
@@ -98,7 +106,7 @@ class Outside:
         self.inexact = False
         self.has_transposes = False
 
-        self._has_consent = has_consent
+        self.has_consent = has_consent
         self._is_running = is_running
         self._adopted: dict[int, tuple[object, Value]] = {}
         self._owners: dict[int, Owner] = {}
@@ -136,7 +144,7 @@ class Outside:
             self.note_transpose()
 
     def require_consent(self, change: str) -> None:
-        if not self._has_consent:
+        if not self.has_consent:
             raise Refusal(f"In a kernel, {change}", CONSENT, tuple(self.stack))
         self.note(change)
 
@@ -159,7 +167,7 @@ class Outside:
         if not self.subject.has_separate_shared_objects(name):
             return
         change = f"later changes to the separate objects in each copy's `self.{name}` go unseen"
-        if self._is_running and not self._has_consent:
+        if self._is_running and not self.has_consent:
             # As when masked resets hand out goals. It is too late to run Python instead.
             warnings.warn(f"In a kernel, {change}. {CONSENT}.", stacklevel=1)
         else:
@@ -190,6 +198,11 @@ class Outside:
         """A value that the caller can rebind between steps."""
         value = get(holder, key)
         watch = Watch(get, holder, key, value, description, tuple(self.stack))
+        if type(value) is np.random.Generator:
+            self.require_consent(f"{description} {OWN_STREAM}")
+            self.global_generators.add("numpy.random.Generator")
+            self.random_bindings[watch.identity] = watch
+            return GENERATOR
         if table.global_draw(value) or table.is_ambient(value):
             self.random_bindings[watch.identity] = watch
         elif watched and not isinstance(value, ModuleType) and not table.lookup(value):
@@ -230,8 +243,13 @@ class Outside:
     def _convert(self, thing: Any, owner: Owner) -> Value:
         if is_tuple(thing):
             return tuple.__new__(type(thing), (self.adopt(item, owner) for item in thing))
-        if type(thing) is np.random.Generator and owner.attribute:
+        if type(thing) in GENERATOR_TYPES and owner.attribute:
             raise BecomesState([owner.attribute])
+        if records.is_pandas(thing):
+            from vecgpu.compiler.library.pandas_ import stand_in  # it needs the whole compiler
+
+            self._watch_whole(watches.bytes_of, thing, owner, math.inf)
+            return stand_in(thing)
         if type(thing) is np.ndarray and is_kernel_dtype(thing.dtype):
             self._watch_whole(watches.bytes_of, thing, owner, thing.nbytes / 512)
             self.check_order(thing)

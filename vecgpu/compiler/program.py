@@ -26,6 +26,7 @@ from vecgpu.compiler import (
 from vecgpu.compiler.diagnostics import FaultSite, Location, Refusal, Stack, TooLarge
 from vecgpu.compiler.forms import Form, Variant
 from vecgpu.compiler.ir import Memory
+from vecgpu.compiler.library import pandas_
 from vecgpu.compiler.outside import BecomesState, Outside, Subject
 from vecgpu.compiler.state import Loader, Phase, StateTypes, store_state
 from vecgpu.compiler.storage import MAX_LOCAL_BYTES
@@ -215,6 +216,7 @@ class _Compiler:
             else:
                 values, is_aliased = subject.values(name, known), subject.has_alias(name, known)
                 self._types.admit(name, values, self._request.is_running, is_aliased)
+        self._types = self._types.copy()  # which is when aliases get their twins
 
     def _promote_differing(self) -> None:
         """These are gathered over a whole pass, since there may be one for each of many objects."""
@@ -260,7 +262,10 @@ class _Compiler:
         """An object is stored as a mere tag, so it must be the same one for every copy."""
         for variant in (v for part in form.walk() for v in part.variants.values()):
             thing = variant.only
-            if variant.signature.family != "object" or isinstance(thing, Symbolic):
+            family, detail = variant.signature
+            if family == "instance" and issubclass(detail, pandas_.StandIn):
+                raise Refusal(f"`self.{name}` keeps part of a pandas frame", "Keep its `.values`")
+            if family != "object" or isinstance(thing, Symbolic):
                 continue
             is_static = is_plain(thing) or (inspect.isfunction(thing) and not thing.__closure__)
             if not is_static and not self._outside.is_shared_record(thing):

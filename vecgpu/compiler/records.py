@@ -41,6 +41,12 @@ def is_record(thing: object) -> bool:
     return is_record_class(cls)
 
 
+def is_pandas(thing: object) -> bool:
+    """Whether this is a frame or a series. pandas is never imported to find out."""
+    cls = type(thing)
+    return cls.__name__ in ("DataFrame", "Series") and cls.__module__.startswith("pandas")
+
+
 def is_frozen(cls: Any) -> bool:
     return (
         dataclasses.is_dataclass(cls)

@@ -7,7 +7,10 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from vecgpu.compiler.diagnostics import Stack
+from vecgpu.compiler.records import is_pandas
 from vecgpu.compiler.values import MISSING, same
 
 # What may be rechecked at every step. One unit takes about 50 ns.
@@ -41,8 +44,16 @@ def keys_of(container: Any, _: object) -> object:
     return tuple(container) if isinstance(container, dict | set) else len(container)
 
 
-def bytes_of(array: Any, _: object) -> object:
-    return array.shape, array.tobytes()
+def bytes_of(data: Any, _: object) -> object:
+    """Of an array; or of the labels and the numbers of a pandas frame or series."""
+    if not is_pandas(data):
+        return data.shape, data.tobytes()
+    columns = [column for _, column in data.items()] if data.ndim == 2 else [data]
+    arrays = [np.asarray(part) for part in (data.index, *columns)]
+    labels = data.columns if data.ndim == 2 else data.index if arrays[0].dtype.hasobject else ()
+    return tuple(labels), tuple(
+        (x.dtype.str, b"" if x.dtype.hasobject else x.tobytes()) for x in arrays
+    )
 
 
 class WatchList:
@@ -53,7 +64,7 @@ class WatchList:
     def index(self) -> None:
         """Call this after changing a watch's value."""
         self._snapshots = [w for w in self.watches if w.get in (keys_of, bytes_of)]
-        self._bindings = [
+        self._bindings: list[tuple[Any, Any, Hashable, Any]] = [
             (w.get, w.holder, w.key, w.value)
             for w in self.watches
             if w.get in (getattr, operator.getitem)

@@ -15,7 +15,7 @@ import numpy as np
 from gymnasium import wrappers
 
 from vecgpu.compiler import residents
-from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.diagnostics import DRAWS_A_WINDOW, Refusal
 from vecgpu.compiler.program import location_of
 from vecgpu.compiler.records import fields_of
 from vecgpu.compiler.residents import BUILT_IN_WRAPPERS, fused, layers
@@ -36,7 +36,7 @@ from vecgpu.recipe import Env, Recipe, load
 
 
 class Copies:
-    def __init__(self, recipe: Recipe, num_envs: int) -> None:
+    def __init__(self, recipe: Recipe, num_envs: int, has_consent: bool = False) -> None:
         self.num_envs = num_envs
         self.shared: dict[int, Any] = {}
         # Stands for every copy that is not in `own`.
@@ -50,13 +50,13 @@ class Copies:
                 'Pass vectorization_mode="vector_entry_point" to run that.'
             )
         first = recipe.instances(1)[0]
-        check_compilable(first)
+        check_compilable(first, has_consent)
         if len(recipe.factories) <= 1 and num_envs > 2 and _is_deterministic(recipe):
             self.template, *self._spare = recipe.instances(2)
         else:
             self.own = dict(enumerate(recipe.all_instances(num_envs)))
         for env in recipe.built:
-            check_compilable(env)
+            check_compilable(env, has_consent)
             if _classes(env) != _classes(first):
                 raise refusal(first.unwrapped, "The copies are of different classes")
         self.shared = _reach(recipe).objects
@@ -172,19 +172,13 @@ def refusal(env: Env, reason: str, fix: str = "", function: Any = None) -> Compi
     return CompileError(Refusal(reason, fix, where).explain(type(env.unwrapped).__name__))
 
 
-def check_compilable(env: Env) -> None:
+def check_compilable(env: Env, has_consent: bool) -> None:
     if isinstance(env.unwrapped, OldStyleEnv):
         reason = "Kernels need Gymnasium's API, with `reset(seed, options)` and a five-value `step`"
         old = type(env.unwrapped.old)
         raise CompileError(Refusal(reason, stack=location_of(old.step)).explain(old.__name__))
-    if env.render_mode == "human":
-        reason = 'With render_mode="human" it draws a window at every step'
-        raise refusal(
-            env.unwrapped,
-            reason,
-            'Use render_mode="rgb_array" and call `render`',
-            type(env.unwrapped).render,
-        )
+    if env.render_mode == "human" and not has_consent:
+        raise refusal(env.unwrapped, *DRAWS_A_WINDOW, type(env.unwrapped).render)
 
 
 def _classes(env: Env) -> list[type]:

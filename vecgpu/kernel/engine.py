@@ -38,7 +38,7 @@ class KernelEngine(Engine):
     upkeep_class = Upkeep
 
     def __init__(self, recipe: Recipe, settings: Settings, has_consent: bool) -> None:
-        self._copies = copies = Copies(recipe, settings.num_envs)
+        self._copies = copies = Copies(recipe, settings.num_envs, has_consent)
         mode = settings.observation_mode
         # One instance stands for all only if they are alike, and then so are their spaces.
         mode = "same" if mode == "different" and copies.template is not None else mode

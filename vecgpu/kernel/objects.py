@@ -12,9 +12,10 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from vecgpu.compiler.records import BOOKKEEPING, fields_of, is_record
+from vecgpu.compiler.records import BOOKKEEPING, fields_of, is_pandas, is_record
 from vecgpu.compiler.residents import layers
 from vecgpu.compiler.values import MISSING, is_plain, same
+from vecgpu.compiler.watches import bytes_of
 from vecgpu.recipe import Env
 
 _SEQUENCES = (list, tuple, deque)
@@ -32,7 +33,7 @@ def parts_of(thing: Any) -> list[Any]:
         return list(thing)
     if isinstance(thing, np.ndarray):
         return list(thing.flat) if thing.dtype.hasobject else []
-    if isinstance(thing, type | FunctionType | MethodType):
+    if isinstance(thing, type | FunctionType | MethodType) or is_pandas(thing):
         return []
     return list(_fields(thing).values())
 
@@ -133,6 +134,8 @@ def _comparable_parts(thing: Any) -> list[Any] | None:
         return [getattr(thing, "__code__", None), *bound]
     if type(thing) is np.random.Generator:
         return [thing.bit_generator.state]
+    if is_pandas(thing):
+        return [bytes_of(thing, None)]
     fields = {} if is_atomic(thing) else _fields(thing)
     return [*fields, *fields.values()] if fields or is_record(thing) else None
 

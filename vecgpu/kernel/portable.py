@@ -6,6 +6,7 @@ record or a generator, becomes a `Snapshot`. What the caller can reach stays its
 
 from __future__ import annotations
 
+import random
 from collections import OrderedDict, deque
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -15,6 +16,7 @@ import gymnasium
 import numpy as np
 
 from vecgpu.compiler import residents
+from vecgpu.compiler.library import other_generators
 from vecgpu.compiler.records import fields_of, is_record, new_record
 from vecgpu.compiler.values import MISSING, Resident, Snapshot, is_plain
 from vecgpu.recipe import Env
@@ -71,6 +73,8 @@ class Directory:
             if is_pcg64(thing) and thing is not self._env.unwrapped._np_random:
                 words = tuple(map(np.uint64, words_of(thing)))
                 return Snapshot(np.random.Generator, {"words": words})
+            if type(thing) in (np.random.RandomState, random.Random):
+                return self._portable(other_generators.converted(thing))
             if is_record(thing):
                 return Snapshot(type(thing), _mapped(fields_of(thing), self._portable))
             return _mapped(thing, self._portable)

@@ -6,7 +6,6 @@ objects can the caller still reach?
 
 from __future__ import annotations
 
-import argparse
 import builtins
 import dis
 import enum
@@ -24,7 +23,6 @@ from types import (
     MappingProxyType,
     MethodType,
     ModuleType,
-    SimpleNamespace,
 )
 from typing import Any
 
@@ -32,6 +30,7 @@ import gymnasium
 import numpy as np
 
 from vecgpu.compiler.library.table import is_library
+from vecgpu.compiler.records import NAMESPACES, is_pandas
 from vecgpu.compiler.values import is_plain
 from vecgpu.kernel.objects import owner_of_memory, parts_of
 
@@ -47,7 +46,6 @@ _UNTRUSTED_OPCODES = {"STORE_GLOBAL", "DELETE_GLOBAL", "IMPORT_NAME"}
 _NOT_RUN = {"__repr__", "__str__", "__hash__", "__del__", "__init_subclass__"}
 _DRAWS = {"sample", "np_random"}
 _DATA = (list, tuple, set, frozenset, dict, np.ndarray, gymnasium.Space)
-_RECORDS = (SimpleNamespace, argparse.Namespace)
 # Only the garbage collector can list what all of these hold.
 _OPAQUE = (type(functools.cache(len)), deque, MappingProxyType)
 
@@ -125,7 +123,7 @@ class Reach:
         if isinstance(thing, _OPAQUE):
             self.is_understood = False
             return gc.get_referents(thing)
-        if type(thing) in _RECORDS:
+        if type(thing) in NAMESPACES or is_pandas(thing):
             return parts_of(thing)
         if isinstance(thing, _DATA):
             return [type(thing), *parts_of(thing)]
@@ -135,9 +133,9 @@ class Reach:
 
     def _visit_namespace(self, thing: ModuleType | type) -> list[Any]:
         module = thing.__name__ if isinstance(thing, ModuleType) else str(thing.__module__)
-        if isinstance(thing, type) and (_is_trusted(module) or thing in _RECORDS):
+        if isinstance(thing, type) and (_is_trusted(module) or thing in NAMESPACES):
             return []
-        if is_library(module) and not _is_trusted(module):
+        if (is_library(module) or module.startswith("pandas")) and not _is_trusted(module):
             self.is_understood = False
             return []
         self._namespaces.append(thing)

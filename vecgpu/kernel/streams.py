@@ -35,6 +35,16 @@ def first_stream(program: Program, seeds: Seeds) -> int | None:
     return random.getrandbits(62) if "random" in generators else secrets.randbits(62)
 
 
+class _OwnGenerator:
+    """A reset may replace the env's generator while this is patched in."""
+
+    def __init__(self, env: Env) -> None:
+        self._env = env
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._env.np_random, name)
+
+
 class OwnStream(gymnasium.Wrapper[Any, Any, Any, Any]):
     """`fallback_seed` restarts the stream if a reset brings no seed."""
 
@@ -66,6 +76,8 @@ class OwnStream(gymnasium.Wrapper[Any, Any, Any, Any]):
             yield
 
     def _substitute(self, binding: Watch) -> Any:
+        if isinstance(binding.value, np.random.Generator):
+            return _OwnGenerator(self.unwrapped)
         draw = table.global_draw(binding.value)
         if draw is None:
             return self.ambient.standing_in_for(binding.value) if self.ambient else binding.value

@@ -274,7 +274,7 @@ class Upkeep:
         machine.store.write(transfer.episode_rows(envs), slice(None))
         _write_parameters(machine)
         _write_options(machine, self._options if program.takes_empty_options else {})
-        transfer.gather_generators(machine, dict(enumerate(envs)))
+        transfer.gather(machine, dict(enumerate(envs)), has_reset=False)
         return first_difference(machine, envs, steps, time_limit)
 
 

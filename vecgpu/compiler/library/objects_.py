@@ -9,7 +9,7 @@ from gymnasium.wrappers import PassiveEnvChecker
 
 from vecgpu.compiler import attributes, calls, objects
 from vecgpu.compiler.diagnostics import Refusal
-from vecgpu.compiler.library.table import Entry, implements
+from vecgpu.compiler.library.table import Entry, implements, method
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import Value, kind_of
 
@@ -50,6 +50,14 @@ def _replace(trace: Trace, obj: Value, /, **changes: Value) -> Value:
         return objects.construct(trace, kind_of(case), [], old | changes)
 
     return trace.dispatch(run, obj)
+
+
+def _bound(name: str, trace: Trace, span: Value) -> Value:
+    return getattr(span, name)
+
+
+for _part in ("start", "stop", "step"):
+    method(_part, slice, is_property=True)(functools.partial(_bound, _part))
 
 
 # The checker only warns, and kernels drop warnings.

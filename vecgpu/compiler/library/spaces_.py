@@ -12,7 +12,7 @@ from vecgpu.compiler import arrays, attributes, calls
 from vecgpu.compiler.arrays import call_ufunc
 from vecgpu.compiler.library.table import implements, method
 from vecgpu.compiler.trace import Trace
-from vecgpu.compiler.values import Array, Value, is_number, kind_of, number
+from vecgpu.compiler.values import Array, Unusable, Value, is_number, kind_of, number
 
 
 def _within(trace: Trace, x: Value, low: Value, high: Value) -> Value:
@@ -77,6 +77,12 @@ def _multi_binary(trace: Trace, space: Any, x: Value) -> Value:
         return array.shape == space.shape and _within(trace, array, bits, bits)
 
     return trace.dispatch(partial(_on_array, trace, test), x)
+
+
+@implements(spaces.Space.seed, spaces.Dict.seed, spaces.Tuple.seed)
+def _seed(trace: Trace, space: Value, seed: Value = None) -> Value:
+    trace.outside.require_consent("`space.seed` is dropped: `sample` draws from the copy's stream")
+    return Unusable("A kernel does not seed spaces")
 
 
 def _delegate(name: str, trace: Trace, space: Any) -> Value:
