@@ -24,15 +24,17 @@ class Workspace:
 
     def __init__(self, placement: Placement, fresh_outputs: bool) -> None:
         self.gpu: Gpu | None = None
-        self.xp: Any = np
         self._buffers: dict[Hashable, AnyArray] = {}
         self._has_fresh_outputs = fresh_outputs
         if placement.gpu is not None:
             from vecgpu.kernel import cuda  # it brings the compiler with it
 
             self.gpu = cuda.Gpu(placement)
-            self.xp = self.gpu.cupy
             weakref.finalize(self, self.gpu.release, self._buffers).atexit = False
+
+    @property
+    def xp(self) -> Any:
+        return self.gpu.cupy if self.gpu else np
 
     def active(self) -> AbstractContextManager[Any]:
         return self.gpu.active() if self.gpu else nullcontext()

@@ -60,7 +60,7 @@ class Wrapper(VectorWrapper):
     def __getattr__(self, name: str) -> Any:
         if not name.startswith("_") and name != "env":
             for layer in self._layers():
-                if layer is not self and name in dir(layer):
+                if layer is not self and _has_own(layer, name):
                     return getattr(layer, name)
         raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
 
@@ -109,6 +109,9 @@ class Wrapper(VectorWrapper):
     def update_running_mean(self, updates: bool) -> None:
         for moments in self._all_moments().values():
             moments.is_frozen = not updates
+        for layer in self._layers():  # Gymnasium's
+            if not isinstance(layer, Wrapper) and _has_own(layer, "update_running_mean"):
+                layer.update_running_mean = updates
 
     @property
     def obs_rms(self) -> Statistics:
@@ -261,6 +264,10 @@ class Wrapper(VectorWrapper):
 def has_agents(env: Any) -> bool:
     """Whether the rows are the agents of `as_vector_env()`."""
     return hasattr(type(getattr(env, "unwrapped", None)), "alive")
+
+
+def _has_own(layer: Any, name: str) -> bool:
+    return name in vars(layer) or hasattr(type(layer), name)
 
 
 def _is_numpy(value: Any) -> bool:
