@@ -8,6 +8,9 @@ from gymnasium import spaces
 
 import vecgpu
 from tests.compiler.toy import Toy, assert_matches, refusal
+from tests.cuda.test_nvrtc import program_of
+from vecgpu.kernel.distributions import ziggurat
+from vecgpu.kernel.source import generate
 
 DISCRETE = spaces.Discrete(5, start=-1)
 BOX = spaces.Box(
@@ -16,6 +19,7 @@ BOX = spaces.Box(
 INTEGER_BOX = spaces.Box(-1, 2, (2,), np.int8)
 MULTI_DISCRETE = spaces.MultiDiscrete([3, 5], start=[0, -2])
 MULTI_BINARY = spaces.MultiBinary(2)
+NESTED = spaces.Dict(pair=spaces.Tuple([spaces.Discrete(2), spaces.Discrete(3)]))
 COUNT = 3000
 
 
@@ -37,6 +41,80 @@ def test_draws_on_some_paths_continue_one_stream_across_episodes():
     assert_matches(OwnDraws)
 
 
+class DrawsThenLeaves(Toy):
+    """Some copies draw in the lanes, and then have to be stepped again alone."""
+
+    def start(self):
+        self.counts = np.zeros(40, int)
+
+    def play(self, a):
+        x = self.np_random.normal() + self.np_random.poisson(a)
+        if x > 4:
+            self.counts[a] += 1
+        return {"x": x}
+
+
+def test_a_copy_that_leaves_the_lanes_takes_its_draws_back():
+    assert_matches(DrawsThenLeaves)
+
+
+def bulk_draws(rng):
+    """Enough of each for the tails and wedges, and for every branch of the rejection methods."""
+    n = 500
+    return {
+        "normal": rng.standard_normal(n),
+        "narrow normal": rng.standard_normal(n, np.float32),
+        "exponential": rng.standard_exponential(n),
+        "narrow exponential": rng.standard_exponential(n, np.float32),
+        "poisson": rng.poisson([0.3, 9.9, 10, 47.5, 1e6], (n, 5)),
+        "binomial": rng.binomial([9, 60, 61, 400, 3000, 10**9], [[0.03], [0.5], [0.8]], (n, 3, 6)),
+        "gamma": rng.gamma([0.01, 0.7, 1, 1.01, 30], 2, (n, 5)),
+        "beta": rng.beta([1e-200, 0.002, 0.5, 3], [1e-190, 0.001, 1, 0.5], (n, 4)),
+        "geometric": rng.geometric([1e-4, 0.33, 0.34, 1], (n, 4)),
+    }
+
+
+class BulkDraws(Toy):
+    def play(self, a):
+        return bulk_draws(self.np_random)
+
+
+def test_the_rare_paths_of_the_distributions_are_numpys():
+    copies = 200
+    with vecgpu.make_vec(BulkDraws, copies, "kernel") as envs:
+        envs.reset(seed=0)
+        ours = envs.step(np.zeros(copies, int))[-1]
+    theirs = [bulk_draws(np.random.default_rng(seed)) for seed in range(copies)]
+    for name in theirs[0]:
+        np.testing.assert_array_equal(ours[name], [drawn[name] for drawn in theirs], name)
+    for prefix in ("", "narrow "):
+        assert ours[prefix + "normal"].min() < -3.66 and ours[prefix + "normal"].max() > 3.66
+        assert ours[prefix + "exponential"].max() > 7.7
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("name", ["normal", "exponential"])
+def test_the_measured_ziggurats_have_layers_of_one_area(name, dtype):
+    inner, widths, heights = np.array(ziggurat(name, np.dtype(dtype))).T
+    steps = 2.0 ** (23 if dtype is np.float32 else 52 + (name == "exponential"))
+    areas = widths * steps * np.append(heights[-1], -np.diff(heights))
+    np.testing.assert_allclose(areas, areas[0], rtol=1000 * np.finfo(dtype).eps)
+    # A layer is certain up to the end of the one above it.
+    np.testing.assert_allclose(inner[2:], widths[1:-1] / widths[2:] * steps, rtol=0, atol=4)
+
+
+def test_only_a_kernel_that_draws_from_a_distribution_compiles_them():
+    def text(env):
+        return generate(program_of(env), "float64", cuda=False).text
+
+    assert "namespace draw" in text(DrawsThenLeaves) and "namespace draw" not in text(OwnDraws)
+
+
+def shuffled(items, shuffle):
+    shuffle(items)
+    return items
+
+
 def global_draws():
     return {
         "random": np.random.random(),
@@ -53,6 +131,20 @@ def global_draws():
         "normal 2": np.random.normal([0, 5], 0.5),
         "standard_normal": np.random.standard_normal(2),
         "randn": np.random.randn(),
+        "ranf": np.random.ranf() + np.random.sample(),
+        "weighted choice": np.random.choice([1, 2, 4], 2, replace=False, p=[0.2, 0.3, 0.5]),
+        "shuffle": shuffled(np.arange(3), lambda x: np.random.shuffle(x)),
+        "permutation": np.random.permutation(3),
+        "counts": (np.random.poisson(3), np.random.binomial(9, 0.3), np.random.geometric(0.2)),
+        "located": (np.random.laplace(1, 2), np.random.logistic(1, 2), np.random.gumbel(1, 2)),
+        "scaled": (np.random.exponential(2), np.random.rayleigh(2), np.random.lognormal(1, 2)),
+        "shaped": (np.random.weibull(2), np.random.pareto(2), np.random.standard_gamma(2)),
+        "gammas": (np.random.gamma(2, 3), np.random.beta(2, 3), np.random.chisquare(3)),
+        "standard": (np.random.standard_exponential(), np.random.standard_cauchy()),
+        "others": (np.random.standard_t(3), np.random.triangular(0, 1, 4)),
+        "multinomial": np.random.multinomial(5, [0.2, 0.3, 0.5]),
+        "dirichlet": np.random.dirichlet([1, 2]),
+        "multivariate_normal": np.random.multivariate_normal([0, 1], [[2, 1], [1, 3]]),
         "python random": random.random(),
         "python uniform": random.uniform(1, 3),
         "python randint": random.randint(1, 3),
@@ -60,6 +152,23 @@ def global_draws():
         "python choice": random.choice([1, 5, 6]),
         "python gauss": random.gauss(1, 2),
         "python normalvariate": random.normalvariate(-1, 0.1),
+        "python step": random.randrange(9, 2, -3),
+        "python bits": random.getrandbits(2),
+        "python choices": np.array(random.choices([1, 5, 6], [3, 0, 1], k=2)),
+        "python even choices": random.choices((0.5, 2.0))[0],
+        "python totals": random.choices(range(3), cum_weights=[1, 2, 5])[0],
+        "python sample": np.array(random.sample(range(2, 7), 2)),
+        "python shuffle": np.array(shuffled([1, 2, 4], lambda x: random.shuffle(x))),
+        "python lognormvariate": random.lognormvariate(1, 2),
+        "python expovariate": random.expovariate(3),
+        "python gammavariate": random.gammavariate(2, 3),
+        "python betavariate": random.betavariate(2, 3),
+        "python weibullvariate": random.weibullvariate(2, 3),
+        "python paretovariate": random.paretovariate(3),
+        "python triangular": random.triangular(1, 5, 2),
+        "masked Discrete": DISCRETE.sample(np.array([0, 1, 1, 0, 1], np.int8)),
+        "weighted Discrete": DISCRETE.sample(probability=np.array([0.5, 0, 0.25, 0, 0.25])),
+        "nested": NESTED.sample()["pair"][1],
         "Discrete": DISCRETE.sample(),
         "Box": BOX.sample(),
         "integer Box": INTEGER_BOX.sample(),
@@ -85,7 +194,7 @@ def seeded_globals():
     saved = np.random.get_state(), random.getstate()
     for seed in (np.random.seed, random.seed):
         seed(0)
-    for space in (DISCRETE, BOX, INTEGER_BOX, MULTI_DISCRETE, MULTI_BINARY):
+    for space in (DISCRETE, BOX, INTEGER_BOX, MULTI_DISCRETE, MULTI_BINARY, NESTED):
         space.seed(0)
     yield
     np.random.set_state(saved[0])

@@ -16,6 +16,7 @@ from vecgpu.compiler.ir import FLOAT32, FLOAT64, INT64, Atom
 from vecgpu.compiler.library.numpy_arrays import known_dtype, known_shape
 from vecgpu.compiler.library.random_ import Generator, drawn, sampled, shape_to_draw
 from vecgpu.compiler.library.table import method
+from vecgpu.compiler.products import matrix_product
 from vecgpu.compiler.storage import Index, element
 from vecgpu.compiler.sweeps import Register, when
 from vecgpu.compiler.trace import Trace
@@ -52,7 +53,7 @@ NOT_NAN = Constraint("is NaN", Trace.is_nan)
 # Each one has parameters with their defaults, and constraints on them.
 _LOCATED = {"loc": 0.0, "scale": 1.0}
 _REQUIRED = inspect.Parameter.empty
-_DISTRIBUTIONS: dict[str, tuple[dict[str, Any], dict[str, list[Constraint]]]] = {
+DISTRIBUTIONS: dict[str, tuple[dict[str, Any], dict[str, list[Constraint]]]] = {
     "normal": (_LOCATED, {"scale": [NON_NEGATIVE]}),
     "laplace": (_LOCATED, {"scale": [NON_NEGATIVE]}),
     "logistic": (_LOCATED, {"scale": [NON_NEGATIVE]}),
@@ -106,7 +107,7 @@ def _sample(trace: Trace, name: str, size: Value, given: dict[str, Value]) -> Va
 
     def run(*parameters: Array) -> Value:
         for key, array in zip(given, parameters, strict=True):
-            require(trace, key, array, *_DISTRIBUTIONS[name][1].get(key, ()))
+            require(trace, key, array, *DISTRIBUTIONS[name][1].get(key, ()))
 
         def draw(index: Index) -> Atom:
             return _draw(trace, name, dtype, *(arrays.read(trace, x, index) for x in parameters))
@@ -154,7 +155,7 @@ def _standard(
     return sampled(trace, chosen, shape, lambda index: _draw(trace, sampler, chosen), float)
 
 
-for _name, (_defaults, _) in _DISTRIBUTIONS.items():
+for _name, (_defaults, _) in DISTRIBUTIONS.items():
     _register(_name, _defaults)
 for _name in ("standard_normal", "standard_exponential"):
     method(_name, Generator)(partial(_standard, _name))
@@ -225,6 +226,25 @@ def _dirichlet(trace: Trace, generator: Value, alpha: Value, size: Value = None)
         )
 
     return _rows(trace, size, alpha, row)
+
+
+@method("multivariate_normal", Generator)
+def _multivariate_normal(
+    trace: Trace, generator: Value, mean: Value, cov: Value, size: Value = None
+) -> Value:
+    def run(centre: Array, covariance: Array) -> Value:
+        if len(centre.shape) != 1 or covariance.shape != centre.shape * 2:
+            trace.throw(ValueError, "mean must be a row, and cov a square of the same length")
+        data = storage.known_data(trace, covariance)
+        if data is None:
+            raise Refusal("A covariance matrix must be known at compile time")
+        directions, variances, _ = trace.python(np.linalg.svd, data)
+        factor = storage.of_data(trace, (directions * np.sqrt(variances)).T)
+        shape = (*(() if size is None else known_shape(trace, size)), centre.size)
+        noise = _standard("standard_normal", trace, generator, shape)
+        return arrays.call_ufunc(trace, np.add, centre, matrix_product(trace, noise, factor))
+
+    return trace.dispatch(run, *(new_array(trace, x, FLOAT64) for x in (mean, cov)))
 
 
 def tolerance(trace: Trace, total: Atom, usual: float) -> Atom:
