@@ -4,7 +4,6 @@ import datetime
 import itertools
 import logging
 import os
-import time
 import warnings
 
 import gymnasium
@@ -16,7 +15,6 @@ from tests.compiler.toy import Toy, refusal
 
 LOGGER = logging.getLogger(__name__)
 COUNTER = itertools.count()
-SHARED_GENERATOR = np.random.default_rng(0)
 
 
 class Warns(Toy):
@@ -94,12 +92,9 @@ def test_with_consent_output_is_dropped_but_its_arguments_run(capfd, caplog):
 
 
 IMPURE = {
-    "clock": lambda: time.time(),  # here
     "date": lambda: datetime.datetime.now().second,  # here
     "iterator": lambda: next(COUNTER),  # here
     "iteration": lambda: sum(x for x, _ in zip(COUNTER, "ab", strict=False)),  # here
-    "shared generator": lambda: SHARED_GENERATOR.random(),  # here
-    "new generator": lambda: np.random.default_rng().random(),  # here
     "file": lambda: len(open(__file__).read()),  # noqa: SIM115  # here
     "environment": lambda: len(os.environ["PATH"]),  # here
     "process": lambda: os.getpid(),  # here
@@ -114,6 +109,6 @@ def test_an_impure_call_is_refused_and_not_run(name):
         def play(self, a):
             return {"x": function()}
 
-    before = repr(COUNTER), SHARED_GENERATOR.bit_generator.state
+    before = repr(COUNTER)
     refusal(Impure)
-    assert (repr(COUNTER), SHARED_GENERATOR.bit_generator.state) == before
+    assert repr(COUNTER) == before

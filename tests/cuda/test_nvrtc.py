@@ -6,6 +6,7 @@ import re
 import pytest
 
 from tests.cuda.envs import Board, Everything, GridWorld
+from tests.cuda.statistics import Statistics
 from vecgpu.compiler import ir
 from vecgpu.compiler.program import Request, compile_env
 from vecgpu.compiler.state import StateTypes
@@ -60,13 +61,13 @@ def test_nvrtc_compiles_both_entry_points(env, precision, architecture):
         assert re.findall(r"\.param \.[ub](\d+)", parameters) == ["64"] * (len(arguments) + 1)
 
 
-def test_one_env_uses_every_operation_and_draw():
-    program = program_of(Everything)
-    statements = list(ir.walk([*program.reset, *program.step]))
+def test_two_envs_use_every_operation_and_draw():
+    programs = map(program_of, (Everything, Statistics))
+    statements = [s for program in programs for s in ir.walk([*program.reset, *program.step])]
     used = {s.op for s in statements if isinstance(s, ir.Compute | ir.Draw)}
     header = source._header("scalar.h").partition("namespace op {")[2].partition("namespace op")[0]
     defined = {*re.findall(r"VG_INLINE \w+ (\w+)\(", header), *re.findall(r"DEFINE\((\w+)", header)}
     defined |= {*re.findall(r" X\((\w+)\)", source._header("scalar.h")), "sin", "cos", "pow_two"}
-    draws = {"seed", "unit", "unit_float", "up_to", "up_to<8>", "up_to<16>"}
+    draws = {"seed", "unit", "unit_float", "up_to", "up_to<8>", "up_to<16>", "masked_up_to"}
     # Only the headers call `fma` and `has_bit`, and `name` is a macro's parameter.
     assert (defined | draws) - used == {"fma", "has_bit", "name"}
