@@ -18,12 +18,13 @@ from vecgpu.compiler.operators import OPERATORS
 from vecgpu.kernel import build
 
 # A `cases*.py` has groups of rows in SMALL and LARGE. CALLED_IN names the test files whose envs
-# call the table entries that no row can.
+# call the table entries that no row can, and INDIRECT the entries that are never called by name.
 HERE = Path(__file__).parent
 CASES = [importlib.import_module(f"{__package__}.{x.stem}") for x in sorted(HERE.glob("cases*.py"))]
 SMALL = {name: rows for x in CASES for name, rows in getattr(x, "SMALL", {}).items()}
 LARGE = {name: rows for x in CASES for name, rows in getattr(x, "LARGE", {}).items()}
 CALLERS = [HERE / name for x in CASES for name in getattr(x, "CALLED_IN", ())]
+INDIRECT = {name for x in CASES for name in getattr(x, "INDIRECT", ())}
 ROWS = [row for group in (*SMALL.values(), *LARGE.values()) for row in group]
 
 library.load()
@@ -64,7 +65,7 @@ def attributes_in(source):
 
 def test_every_method_has_a_row():
     """An array's methods need a row whose first operand is one. Others are known by name."""
-    names = set().union(*(attributes_in(file.read_text()) for file in CALLERS))
+    names = INDIRECT.union(*(attributes_in(file.read_text()) for file in CALLERS))
     used = set()
     for row in ROWS:
         names |= attributes_in(row.expression)
@@ -92,6 +93,4 @@ def test_every_function_has_a_row_or_an_env_that_calls_it():
                     used.add(id(eval(name, names)))
     entries = {**table.FUNCTIONS, **table.GLOBAL_DRAWS}
     missing = {entry.name for key, entry in entries.items() if key not in used}
-    # `reset` calls the first two, the library the next two, and `np.r_[...]` the last.
-    indirect = {"super", "reset", "reseed", "refuse", "__getitem__"}
-    assert {name.rpartition(".")[2] for name in missing} <= indirect
+    assert {name.rpartition(".")[2] for name in missing} - INDIRECT == set()
