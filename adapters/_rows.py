@@ -1,0 +1,149 @@
+"""What SB3 and rlpyt both need of a vector env: same-step episodes, on the host, a row each."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode
+
+import vecgpu
+
+from ._host import Array, to_host
+
+_NUMERIC = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+_FINAL_KEYS = {"final_obs", "_final_obs", "final_info", "_final_info"}
+
+
+class Leaf:
+    """A numeric part of a space, with choices counted from zero, as trainers assume."""
+
+    def __init__(self, path: tuple[Hashable, ...], space: Any) -> None:
+        self.path = path
+        self.space: Any = space
+        self._start = space.start if np.any(getattr(space, "start", 0)) else None
+        if self._start is not None and isinstance(space, spaces.Discrete):
+            self.space = spaces.Discrete(space.n)
+        elif self._start is not None:
+            self.space = spaces.MultiDiscrete(space.nvec)
+
+    def read(self, nest: Any) -> Array:
+        """This part of one of the env's values, or of a batch of them."""
+        for key in self.path:
+            nest = nest[key]
+        values = np.asarray(nest, self.space.dtype)
+        return values if self._start is None else np.asarray(values - self._start)
+
+    def for_env(self, values: Any) -> Any:
+        return values if self._start is None else np.add(values, self._start)
+
+
+def leaves_of(space: spaces.Space[Any], role: str, path: tuple[Hashable, ...] = ()) -> list[Leaf]:
+    if isinstance(space, _NUMERIC):
+        return [Leaf(path, space)]
+    if not isinstance(space, spaces.Dict | spaces.Tuple):
+        name = role + "".join(f"[{key!r}]" for key in path)
+        raise TypeError(
+            f"Trainers need numbers of a fixed shape, and the {name} is {space}. Drop or encode "
+            "it with a wrapper, such as gymnasium.wrappers.FilterObservation."
+        )
+    return [leaf for key, part in parts_of(space) for leaf in leaves_of(part, role, (*path, key))]
+
+
+def parts_of(space: Any) -> Iterator[tuple[Any, spaces.Space[Any]]]:
+    return iter(space.spaces.items()) if isinstance(space, spaces.Dict) else enumerate(space.spaces)
+
+
+def for_rows(keywords: dict[str, Any]) -> dict[str, Any]:
+    """`make_vec`'s keywords, with the defaults that suit `Rows`."""
+    on_host = {} if keywords.get("device") is None else {"output": "numpy"}
+    return {"autoreset_mode": "SameStep", **on_host, **keywords}
+
+
+class Step(NamedTuple):
+    """Observations are one array for each leaf. `infos` are batched, as the env gave them."""
+
+    observations: list[Array]
+    rewards: Array
+    # The row's agent was in its world, so that this is a real transition.
+    acted: Array
+    # A real episode ended, and whether only because it was cut short.
+    ended: Array
+    timeouts: Array
+    # The last observations of the rows that ended, in their order.
+    final_observations: list[Array]
+    final_infos: dict[Any, Any]
+    infos: dict[Any, Any]
+
+    @property
+    def dones(self) -> Array:
+        """Neither trainer can skip a row. So each step that an agent sits out is an episode of
+        its own, with no observation and no reward, and no value flows across it."""
+        dones: Array = self.ended | ~self.acted
+        return dones
+
+
+class Rows:
+    def __init__(self, envs: Any) -> None:
+        envs = envs.as_vector_env() if hasattr(envs, "as_vector_env") else envs
+        if not isinstance(getattr(envs, "unwrapped", None), vecgpu.VecEnv):
+            raise TypeError(
+                f"Expected what vecgpu.make_vec or make_parallel_vec returns, not {envs!r}"
+            )
+        mode = envs.unwrapped.autoreset_mode
+        if mode is not AutoresetMode.SAME_STEP:
+            raise ValueError(
+                f'This trainer would learn from wrong transitions with "{mode.value}" autoreset. '
+                'Make the env with autoreset_mode="SameStep".'
+            )
+        self.envs: Any = envs
+        self.count = envs.num_envs
+        self.leaves = leaves_of(envs.single_observation_space, "observation")
+        self.rows_per_world = len(getattr(envs.unwrapped, "possible_agents", [None]))
+        self._has_agents = hasattr(envs.unwrapped, "possible_agents")
+        self._alive = np.ones(self.count, bool)
+
+    def reset(self, seed: Any, options: Any = None) -> tuple[list[Array], dict[Any, Any]]:
+        observations, infos = self._fetched(self.envs.reset(seed=seed, options=options))
+        return self._observed(observations), infos
+
+    def read(self, results: tuple[Any, ...]) -> Step:
+        """Takes what the env's `step` returned."""
+        acted = self._alive
+        observations, rewards, terminations, truncations, infos = self._fetched(results)
+        ended = terminations | truncations
+        if self._has_agents:
+            ended &= acted
+            rewards[~acted] = 0
+        return Step(
+            self._observed(observations),
+            rewards,
+            acted,
+            ended,
+            ended & ~terminations,
+            self._finals(infos.get("final_obs"), ended),
+            infos.get("final_info", {}),
+            {key: value for key, value in infos.items() if key not in _FINAL_KEYS},
+        )
+
+    def _fetched(self, results: tuple[Any, ...]) -> Any:
+        base = self.envs.unwrapped
+        results, self._alive = to_host((results, base.alive if self._has_agents else self._alive))
+        if str(base.device).startswith("cuda"):
+            base.synchronize()  # a copy that has faulted there gave no real results
+        return results
+
+    def _observed(self, observations: Any) -> list[Array]:
+        arrays = [leaf.read(observations) for leaf in self.leaves]
+        for array in arrays if self._has_agents else ():
+            array[~self._alive] = 0
+        return arrays
+
+    def _finals(self, finals: Any, ended: Array) -> list[Array]:
+        if not ended.any():
+            return []
+        if isinstance(finals, np.ndarray) and finals.dtype.hasobject:
+            return [np.array([leaf.read(one) for one in finals[ended]]) for leaf in self.leaves]
+        return [leaf.read(finals)[ended] for leaf in self.leaves]

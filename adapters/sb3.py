@@ -1,0 +1,292 @@
+"""vecgpu's envs as Stable-Baselines3 `VecEnv`s."""
+
+from __future__ import annotations
+
+import copy
+import operator
+import os
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import gymnasium
+import numpy as np
+import torch
+from gymnasium import spaces
+from gymnasium.error import ResetNeeded
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
+from stable_baselines3.common.vec_env.base_vec_env import (
+    VecEnvIndices,
+    VecEnvObs,
+    VecEnvStepReturn,
+)
+
+import vecgpu
+
+from . import _each_copy as each
+from ._host import Array, split_infos
+from ._monitor import BatchMonitor
+from ._rows import Leaf, Rows, Step, for_rows
+
+__all__ = ["SB3VecEnv", "make_vec_env"]
+
+_MONITOR_METHODS = {name for name in vars(BatchMonitor) if name.startswith("get_")}
+
+
+def make_vec_env(
+    env_id: Any,
+    n_envs: int = 1,
+    seed: int | None = None,
+    start_index: int = 0,
+    monitor_dir: str | os.PathLike[str] | None = None,
+    wrapper_class: Callable[..., gymnasium.Env[Any, Any]] | None = None,
+    env_kwargs: dict[str, Any] | None = None,
+    vec_env_cls: type[VecEnv] | None = None,
+    vec_env_kwargs: dict[str, Any] | None = None,
+    monitor_kwargs: dict[str, Any] | None = None,
+    wrapper_kwargs: dict[str, Any] | None = None,
+    **keywords: Any,
+) -> SB3VecEnv:
+    """SB3's `make_vec_env`, on vecgpu. Other keywords are `vecgpu.make_vec`'s.
+
+    `vec_env_cls=SubprocVecEnv` means `vectorization_mode="async"`. All copies share one monitor
+    file. For many agents, pass what `vecgpu.make_parallel_vec` returns to `SB3VecEnv`.
+    """
+    if vec_env_cls not in (None, DummyVecEnv, SubprocVecEnv):
+        raise TypeError(
+            f"vec_env_cls must be DummyVecEnv or SubprocVecEnv, not {vec_env_cls!r}. "
+            "Choose an engine with vectorization_mode."
+        )
+    if vec_env_cls is SubprocVecEnv:
+        keywords.setdefault("vectorization_mode", "async")
+    if wrapper_class is not None:
+        outer = partial(wrapper_class, **(wrapper_kwargs or {}))
+        keywords["wrappers"] = [*(keywords.get("wrappers") or ()), each.EpisodeTally, outer]
+    make = partial(vecgpu.make_vec, env_id, n_envs, **for_rows(keywords), **(vec_env_kwargs or {}))
+    env_kwargs = env_kwargs or {}
+    if isinstance(env_id, str) and "render_mode" not in keywords | env_kwargs:
+        try:
+            envs = make(env_kwargs={"render_mode": "rgb_array", **env_kwargs})
+        except TypeError as error:
+            if "render_mode" not in str(error):
+                raise
+            envs = make(env_kwargs=env_kwargs)
+    else:
+        envs = make(env_kwargs=env_kwargs)
+
+    filename = None if monitor_dir is None else os.path.join(monitor_dir, str(start_index))
+    try:
+        adapted = SB3VecEnv(envs, filename=filename, **(monitor_kwargs or {}))
+    except BaseException:
+        envs.close()
+        raise
+    if seed is not None:
+        adapted.action_space.seed(int(seed) + start_index)
+    adapted.seed(seed)
+    return adapted
+
+
+class SB3VecEnv(VecEnv):
+    """A vector env with same-step autoreset, as SB3 wants it. Each agent of a world is one env.
+
+    It records episodes as `Monitor` does, and takes that class's `filename`, `info_keywords`,
+    `allow_early_resets` and `override_existing`. `vector_env` is the env underneath.
+    """
+
+    def __init__(self, envs: Any, **monitor_kwargs: Any) -> None:
+        self._rows = rows = Rows(envs)
+        self.vector_env = envs = rows.envs
+        self._observations = _Observations(envs.single_observation_space, rows.leaves)
+        self._action = Leaf((), copy.deepcopy(envs.single_action_space))
+        self._pending: Callable[[], Any] | None = None
+        super().__init__(rows.count, self._observations.space, self._action.space)
+        self.metadata = dict(envs.metadata)
+        self._monitor = BatchMonitor(rows.count, envs.spec and envs.spec.id, **monitor_kwargs)
+        self._monitor.defers_to_env = self._is_wrapped((Monitor, each.EpisodeTally), [0])[0]
+
+    def seed(self, seed: int | None = None) -> Sequence[int | None]:
+        """At the next reset, world i gets `seed + i`, however many agents it has."""
+        first = super().seed(None if seed is None else operator.index(seed))[0]
+        assert first is not None
+        self._seeds = [first + row // self._rows.rows_per_world for row in range(self.num_envs)]
+        return self._seeds
+
+    def set_options(self, options: list[dict[Any, Any]] | dict[Any, Any] | None = None) -> None:
+        if options is not None and not isinstance(options, dict) and len(options) != self.num_envs:
+            raise ValueError(
+                f"set_options needs one dict, or one for each of the {self.num_envs} envs, "
+                f"not {len(options)}"
+            )
+        super().set_options(options)
+
+    def reset(self) -> VecEnvObs:
+        self._monitor.reset()
+        if self._pending:
+            self._finish_step()
+        groups = self._rows_by_options()
+        if len(groups) == 1:
+            observations, infos = self._rows.reset(self._seeds, groups[0][0])
+            self.reset_infos = split_infos(infos, self.num_envs)
+        else:
+            for options, mask in groups:
+                observations = self._reset_some(options or {}, mask)
+        self._reset_seeds()
+        self._reset_options()
+        return self._observations.batch(observations)
+
+    def step_async(self, actions: Array) -> None:
+        actions = self._action.for_env(actions)
+        if hasattr(self.vector_env, "step_async"):  # Gymnasium's vector wrappers lack it
+            self.vector_env.step_async(actions)
+            self._pending = self.vector_env.step_wait
+        else:
+            self._pending = partial(self.vector_env.step, actions)
+
+    def step_wait(self) -> VecEnvStepReturn:
+        step = self._rows.read(self._finish_step())
+        infos = self._infos(step)
+        self._monitor.record(step, infos)
+        rewards = step.rewards.astype(np.float32, copy=False)
+        return self._observations.batch(step.observations), rewards, step.dones, infos
+
+    def close(self) -> None:
+        self._monitor.close()
+        self.vector_env.close()
+
+    def get_images(self) -> Sequence[Array | None]:
+        if self.render_mode == "rgb_array":
+            return list(self.vector_env.render())
+        warnings.warn(f'Images need render_mode="rgb_array", not {self.render_mode}', stacklevel=2)
+        return [None] * self.num_envs
+
+    def has_attr(self, attr_name: str) -> bool:
+        if attr_name in _MONITOR_METHODS:
+            return True
+        try:
+            return all(self._apply(partial(each.has_attribute, name=attr_name), None))
+        except AttributeError:  # the engine has no separate copies
+            return False
+
+    def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
+        if attr_name in ("render_mode", "metadata"):
+            return [getattr(self.vector_env, attr_name) for _ in self._chosen(indices)]
+        return self._apply(partial(each.get_attribute, name=attr_name), indices)
+
+    def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
+        if indices is None:
+            self.vector_env.unwrapped.set_attr(attr_name, [value] * self.num_envs)
+        else:
+            self._apply(partial(each.set_attribute, name=attr_name, value=value), indices)
+
+    def env_method(
+        self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any
+    ) -> list[Any]:
+        if method_name in _MONITOR_METHODS:
+            return [getattr(self._monitor, method_name)(row) for row in self._chosen(indices)]
+        call = partial(each.call_method, name=method_name, args=args, kwargs=kwargs)
+        return self._apply(call, indices)
+
+    def env_is_wrapped(self, wrapper_class: type, indices: VecEnvIndices = None) -> list[bool]:
+        if wrapper_class is Monitor:
+            return [True for _ in self._chosen(indices)]
+        return self._is_wrapped((wrapper_class,), indices)
+
+    def _is_wrapped(self, classes: tuple[type, ...], indices: VecEnvIndices) -> list[bool]:
+        rows = self._chosen(indices)
+        # By name, since a worker would import a class's module, and with SB3's comes torch.
+        names = {(cls.__module__, cls.__qualname__) for cls in classes}
+        try:
+            return self._apply(partial(each.is_wrapped, names=names), rows)
+        except AttributeError:  # the engine has no separate copies
+            return [False] * len(rows)
+
+    def _chosen(self, indices: Any) -> list[int]:
+        every = range(self.num_envs)
+        if indices is None:
+            return list(every)
+        return [every[index] for index in (indices if np.iterable(indices) else [indices])]
+
+    def _apply(self, function: Callable[[Any], Any], indices: VecEnvIndices) -> list[Any]:
+        return list(self.vector_env.unwrapped.apply(function, self._chosen(indices)))
+
+    def _finish_step(self) -> Any:
+        finish, self._pending = self._pending, None
+        if finish is None:
+            raise gymnasium.error.NoAsyncCallError("Call step_async() before step_wait()", "step")
+        return finish()
+
+    def _rows_by_options(self) -> list[tuple[Any, Array]]:
+        """A reset takes one dict of options, so rows that were given different ones take turns."""
+        per_world = self._rows.rows_per_world
+        groups: dict[int, tuple[Any, Array]] = {}
+        for first in range(0, self.num_envs, per_world):
+            options = self._options[first] or None
+            if id(options) not in groups:
+                groups[id(options)] = options, np.zeros(self.num_envs, bool)
+            groups[id(options)][1][first : first + per_world] = True
+        return list(groups.values())
+
+    def _reset_some(self, options: dict[str, Any], mask: Array) -> list[Array]:
+        reset = partial(self._rows.reset, self._seeds, {**options, "reset_mask": mask})
+        try:
+            observations, infos = reset()
+        except ResetNeeded:  # the first reset must be of all; the others' turns will follow
+            observations, infos = self._rows.reset(self._seeds, options or None)
+        for row, info in enumerate(split_infos(infos, self.num_envs)):
+            if mask[row]:
+                self.reset_infos[row] = info
+        return observations
+
+    def _infos(self, step: Step) -> list[dict[str, Any]]:
+        infos = split_infos(step.infos, self.num_envs)
+        ended = np.flatnonzero(step.ended).tolist()
+        finals = split_infos(step.final_infos, self.num_envs) if ended else []
+        for place, row in enumerate(ended):
+            self.reset_infos[row], infos[row] = infos[row], finals[row]
+            if "episode" in self.reset_infos[row]:  # from a wrapper around the whole batch
+                infos[row]["episode"] = self.reset_infos[row].pop("episode")
+            last = [leaf[place] for leaf in step.final_observations]
+            infos[row]["terminal_observation"] = self._observations.one(last)
+        for row in np.flatnonzero(~step.acted).tolist():
+            blank = [np.zeros_like(leaf[row]) for leaf in step.observations]
+            self.reset_infos[row] = infos[row]
+            infos[row] = {"absent": True, "terminal_observation": self._observations.one(blank)}
+        for info, is_timeout in zip(infos, step.timeouts.tolist(), strict=True):
+            info["TimeLimit.truncated"] = is_timeout
+        return infos
+
+
+class _Observations:
+    """One array, or a dict of them whose keys can name torch modules."""
+
+    def __init__(self, space: spaces.Space[Any], leaves: list[Leaf]) -> None:
+        self._parts = [_encodable(leaf.space) for leaf in leaves]
+        self._keys: list[str] = []
+        for leaf in leaves if isinstance(space, spaces.Dict | spaces.Tuple) else ():
+            key = "/".join(map(str, leaf.path)).replace(".", "_")
+            while not key or key in self._keys or hasattr(torch.nn.ModuleDict(), key):
+                key += "_"
+            self._keys.append(key)
+        pairs = list(zip(self._keys, self._parts, strict=False))
+        self.space = spaces.Dict(pairs) if self._keys else self._parts[0]
+
+    def batch(self, arrays: list[Array]) -> VecEnvObs:
+        return self.one(arrays, (len(arrays[0]),))
+
+    def one(self, arrays: list[Array], leading: tuple[int, ...] = ()) -> VecEnvObs:
+        shaped = [
+            array.reshape(leading + part.shape)
+            for array, part in zip(arrays, self._parts, strict=True)
+        ]
+        return dict(zip(self._keys, shaped, strict=True)) if self._keys else shaped[0]
+
+
+def _encodable(space: Any) -> Any:
+    """SB3's networks fail on a Box without axes, and on a MultiDiscrete with several."""
+    if isinstance(space, spaces.Box) and not space.shape:
+        return spaces.Box(space.low.reshape(1), space.high.reshape(1), dtype=space.dtype.type)
+    if isinstance(space, spaces.MultiDiscrete) and space.nvec.ndim != 1:
+        return spaces.MultiDiscrete(space.nvec.ravel(), space.dtype)
+    return space
