@@ -1,4 +1,5 @@
-"""Envs written for older APIs: four-value steps, resets without a seed or an info, gym's spaces."""
+"""Envs written for older APIs: four-value steps, resets without a seed or an info, and the spaces
+of gym and rlpyt."""
 
 from __future__ import annotations
 
@@ -30,6 +31,9 @@ class OldStyleEnv(gymnasium.Env[Any, Any]):
         self.metadata = {"render_modes": metadata.get("render.modes", []), **metadata}
         self.render_mode = getattr(old, "render_mode", None)
         self._takes = {name for name in ("seed", "options") if _accepts(old.reset, name)}
+        self._has_composites = any(
+            _is_rlpyt(space, "Composite") for space in (old.observation_space, old.action_space)
+        )
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         super().reset(seed=seed)
@@ -40,10 +44,13 @@ class OldStyleEnv(gymnasium.Env[Any, Any]):
         given = {"seed": seed, "options": options}
         kwargs = {name: given[name] for name in self._takes if given[name] is not None}
         observation, info = reset_result(self.old.reset(**kwargs), self)
-        return observation, _as_dict(info)
+        return _as_dict(observation) if self._has_composites else observation, _as_dict(info)
 
     def step(self, action: Any) -> Any:
-        return step_result(self.old.step(action))
+        if not self._has_composites:
+            return step_result(self.old.step(action))
+        observation, *rest = step_result(self.old.step(_named(self.old.action_space, action)))
+        return _as_dict(observation), *rest
 
     def render(self) -> Any:
         takes_mode = self.render_mode and _accepts(self.old.render, "mode")
@@ -173,8 +180,11 @@ def step_result(result: Any) -> tuple[Any, ...]:
     if len(values) == 5:
         return values
     observation, reward, done, info = values
-    if hasattr(result[-1], "_asdict") and info.get("timeout"):  # rlpyt's word for a time limit
-        return observation, reward, False, bool(done), info
+    if hasattr(result[-1], "_asdict"):
+        # rlpyt resets an env only at `traj_done`, and `timeout` is its word for a time limit.
+        done = info.get("traj_done", done)
+        if info.get("timeout"):
+            return observation, reward, False, bool(done), info
     return tuple(
         convert_to_terminated_truncated_step_api((observation, reward, bool(done), dict(info)))
     )
@@ -183,21 +193,24 @@ def step_result(result: Any) -> tuple[Any, ...]:
 def reset_result(result: Any, env: gymnasium.Env[Any, Any]) -> tuple[Any, Any]:
     """The observation and the info, from a `reset` that may return the first alone."""
     is_pair = isinstance(result, (tuple, list)) and len(result) == 2
-    if not is_pair or not (result[1] is None or isinstance(result[1], (dict, Mapping))):
+    observation, info = result if is_pair else (result, None)  # rlpyt's tuples cannot be indexed
+    if not is_pair or not (info is None or isinstance(info, (dict, Mapping))):
         if result is None:
             raise TypeError("reset must return (observation, info), not None")
         return result, None
-    space = env.observation_space if result[1] else None
+    space = env.observation_space if info else None
     if isinstance(space, spaces.Tuple) and len(space) == 2 and isinstance(space[1], spaces.Dict):
         try:
-            flatten(space, result[0], "")
+            flatten(space, observation, "")
         except ValueError:
             return result, None
-    return result[0], result[1]
+    return observation, info
 
 
 def _as_dict(info: Any) -> Any:
-    return {} if info is None else info._asdict() if hasattr(info, "_asdict") else info
+    if not hasattr(info, "_asdict"):
+        return {} if info is None else info
+    return {key: None if x is None else _as_dict(x) for key, x in info._asdict().items()}
 
 
 def _accepts(function: Any, name: str) -> bool:
@@ -216,9 +229,36 @@ def _spaces_of(old: Any) -> tuple[spaces.Space[Any], spaces.Space[Any]]:
     pair = old.observation_space, old.action_space
     if all(isinstance(space, spaces.Space) for space in pair):
         return pair
+    if all(_is_rlpyt(space, "IntBox", "FloatBox", "Composite") for space in pair):
+        return _from_rlpyt(pair[0]), _from_rlpyt(pair[1])
     if not any(
         base.__module__.startswith("gym.") for space in pair for base in type(space).__mro__
     ):
-        raise TypeError(f"The spaces must be Gymnasium's or gym's, not {pair}")
+        raise TypeError(f"The spaces must be Gymnasium's, gym's or rlpyt's, not {pair}")
     shim = require("shimmy", "Install it to use gym's spaces").GymV21CompatibilityV0(env=old)
     return shim.observation_space, shim.action_space
+
+
+def _is_rlpyt(space: Any, *names: str) -> bool:
+    return hasattr(space, "null_value") and any(x.__name__ in names for x in type(space).__mro__)
+
+
+def _from_rlpyt(space: Any) -> spaces.Space[Any]:
+    if _is_rlpyt(space, "Composite"):
+        return spaces.Dict(list(zip(space.names, map(_from_rlpyt, space.spaces), strict=True)))
+    if _is_rlpyt(space, "FloatBox"):
+        return spaces.Box(space.low, space.high, dtype=space.dtype)
+    if not _is_rlpyt(space, "IntBox"):
+        raise TypeError(f"A Composite must hold IntBox, FloatBox and Composite, not {space!r}")
+    # An IntBox excludes its upper bound.
+    if shape := space.null_value().shape:
+        return spaces.Box(space.low, space.high - 1, shape, space.dtype)
+    return spaces.Discrete(space.high - space.low, start=space.low)
+
+
+def _named(space: Any, action: Any) -> Any:
+    """A dict of actions as the named tuple that a Composite space stands for."""
+    if not _is_rlpyt(space, "Composite"):
+        return action
+    parts = zip(space.spaces, space.names, strict=True)
+    return space.null_value()._make([_named(part, action[name]) for part, name in parts])
