@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 
 Shape = tuple[int, ...]
 
+_ON_HOST = nullcontext()
+_SCALARS: dict[type, Any] = {bool: np.bool_, int: np.int64, float: np.float64}
+
 
 class Workspace:
     """On a GPU, use it inside `active()`. Only `read` waits."""
@@ -37,7 +40,7 @@ class Workspace:
         return self.gpu.cupy if self.gpu else np
 
     def active(self) -> AbstractContextManager[Any]:
-        return self.gpu.active() if self.gpu else nullcontext()
+        return self.gpu.active() if self.gpu else _ON_HOST
 
     def buffer(self, key: Hashable, shape: Shape, dtype: Any) -> AnyArray:
         """The same array for the same arguments, zero at first."""
@@ -79,7 +82,7 @@ class Workspace:
         On a GPU this is one kernel. Inputs broadcast to the outputs, which have one shape.
         """
         outputs = out if isinstance(out, tuple) else (out,)
-        values = [x if hasattr(x, "dtype") else np.asarray(x)[()] for x in inputs]
+        values = [_SCALARS[type(x)](x) if type(x) in _SCALARS else x for x in inputs]
         if self.gpu:
             dtypes = (tuple(x.dtype for x in arrays) for arrays in (values, outputs))
             fuse(self.xp, function, *dtypes)(*values, *outputs)
@@ -99,10 +102,13 @@ class Workspace:
             raise RuntimeError(f"This step cannot be captured in a CUDA graph: {reason}")
 
 
-def across(flags: AnyArray, array: AnyArray) -> AnyArray:
+def across(flags: AnyArray | bool, array: AnyArray) -> AnyArray:
     """Flags for the leading axes of an array, shaped to broadcast against it."""
+    if isinstance(flags, bool):
+        return flags
     return flags.reshape(flags.shape + (1,) * (array.ndim - flags.ndim))
 
 
 def masked(mask: Any, values: Any) -> Any:
-    return np.where(mask, values, False)  # the zero that widens no dtype
+    # False is the zero that widens no dtype.
+    return values if mask is np.True_ else np.where(mask, values, False)

@@ -59,7 +59,7 @@ class RecordEpisodeStatistics(Wrapper):
             ("past_returns", "past_lengths", "past_seconds"), self._past, strict=True
         )
         self._arrays["episode_count"] = self._count
-        self._latest = tuple(keep(np.zeros(self.num_envs, dtype)) for dtype in self._dtypes)
+        self._latest: tuple[AnyArray, ...] | None = None
         self._clock = time.perf_counter()
 
     @property
@@ -88,7 +88,9 @@ class RecordEpisodeStatistics(Wrapper):
 
     def info_struct(self) -> tuple[Any, ...]:
         inner = self.__getattr__("info_struct")()
-        episode = struct_of(_FIELDS, map(self._give, self._latest[:3]))
+        with self._work.active():
+            latest = self._latest or self._blank_outputs()
+            episode = struct_of(_FIELDS, map(self._give, latest[:3]))
         return struct_of((*inner._fields, self._key), (*inner, episode))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -112,37 +114,57 @@ class RecordEpisodeStatistics(Wrapper):
         return *result[:4], self._record(self._take(result[1]), result[4])
 
     def _record(self, rewards: Any, infos: dict[str, Any]) -> dict[str, Any]:
-        if not isinstance(infos, dict):
-            raise TypeError(f"{self._name} needs infos as a dict. Put DictInfoToList outside it.")
+        self._check_infos(infos)
         if self._key in infos:
             raise ValueError(
                 f"The infos have {self._key!r} already. Remove the other recorder, or give "
                 "RecordEpisodeStatistics another stats_key."
             )
-        work, rows, shape = self._work, self._rows, (self.num_envs,)
         before, self._clock = self._clock, time.perf_counter()
-        latest = tuple(work.output(k, shape, dtype) for k, dtype in enumerate(self._dtypes))
-        inputs = rewards, self._clock - before, rows.acted, rows.ended, rows.starts
-        work.run(_count_episodes, *inputs, *self._running, out=latest + self._running)
-        self._latest = latest
-        *values, ended = latest
-        if work.gpu:
-            ranks = ended.cumsum(out=work.buffer("ranks", shape, np.int64))
-            work.kernel(*_REMEMBER)(ended, *values, ranks, self._count, *self._past)
-            work.run(_add, self._count, ranks[-1:], out=self._count)
-        elif ended.any():
-            self._remember_on_host(values, np.flatnonzero(ended))
-        elif not self._has_dense_infos:
+        record = self._record_on_gpu if self._work.gpu else self._record_on_host
+        self._latest = record(rewards, self._clock - before)
+        if self._latest is None and not self._has_dense_infos:
             return infos
-        episode = dict(zip(_FIELDS, map(self._give, values), strict=True))
-        return {**infos, self._key: episode, f"_{self._key}": self._give(ended)}
+        *values, ended = map(self._give, self._latest or self._blank_outputs())
+        episode = dict(zip(_FIELDS, values, strict=True))
+        return {**infos, self._key: episode, f"_{self._key}": ended}
 
-    def _remember_on_host(self, values: list[AnyArray], ended: AnyArray) -> None:
-        self._count += len(ended)
-        last = ended[-self._size :]
-        slots = np.arange(self._count[0] - len(last), self._count[0]) % self._size
-        for ring, column in zip(self._past, values, strict=True):
-            ring[slots] = column[last]
+    def _record_on_gpu(self, rewards: Any, passed: float) -> tuple[AnyArray, ...]:
+        work, rows, outputs = self._work, self._rows, self._outputs()
+        inputs = rewards, passed, rows.acted, rows.ended, rows.starts
+        work.run(_count_episodes, *inputs, *self._running, out=outputs + self._running)
+        ranks = rows.ended.cumsum(out=work.buffer("ranks", (self.num_envs,), np.int64))
+        work.kernel(*_REMEMBER)(rows.ended, *outputs[:3], ranks, self._count, *self._past)
+        work.run(_add, self._count, ranks[-1:], out=self._count)
+        return outputs
+
+    def _record_on_host(self, rewards: Any, passed: float) -> tuple[AnyArray, ...] | None:
+        """Few rows end or start in a step, and here only those need be touched."""
+        rows, (returns, lengths, seconds), outputs = self._rows, self._running, None
+        np.add(returns, rewards, out=returns, where=rows.acted)
+        lengths += rows.acted
+        seconds += passed
+        (ended,), (starts,) = rows.ended.nonzero(), rows.starts.nonzero()
+        if len(ended):
+            outputs, last = self._blank_outputs(), ended[-self._size :]
+            outputs[3][ended] = True
+            self._count += len(ended)
+            slots = np.arange(self._count[0] - len(last), self._count[0]) % self._size
+            for total, output, ring in zip(self._running, outputs, self._past, strict=False):
+                output[ended] = total[ended]
+                ring[slots] = output[last]
+        if len(starts):
+            returns[starts] = lengths[starts] = seconds[starts] = 0
+        return outputs
+
+    def _outputs(self) -> tuple[AnyArray, ...]:
+        return tuple(self._work.output(k, (self.num_envs,), x) for k, x in enumerate(self._dtypes))
+
+    def _blank_outputs(self) -> tuple[AnyArray, ...]:
+        outputs = self._outputs()
+        for output in outputs:
+            output.fill(0)
+        return outputs
 
 
 def _count_episodes(

@@ -9,7 +9,7 @@ from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 
 from vecgpu.batch import AnyArray, Leaf
-from vecgpu.workspace import masked
+from vecgpu.workspace import across, masked
 from vecgpu.wrappers.observations import ObservationWrapper
 from vecgpu.wrappers.wrapper import has_agents
 
@@ -35,8 +35,7 @@ class FlattenObservation(ObservationWrapper):
     def _transform(self, leaves: list[AnyArray], final: AnyArray | None) -> list[AnyArray]:
         work, count, space = self._work, self.num_envs, self.single_observation_space
         out = work.output(final is None, (count, *(space.shape or ())), space.dtype)
-        flags = self._rows.is_shown if final is None and self._follows_episodes else final
-        is_shown = True if flags is None else flags[:, None]
+        is_shown = across(self._shown(final), out)
         start = 0
         for leaf, columns in zip(leaves, self._columns, strict=True):
             values = leaf.reshape(count, -1)

@@ -77,7 +77,8 @@ class FrameStackObservation(ObservationWrapper):
 
     def _transform(self, leaves: list[AnyArray], final: AnyArray | None) -> list[AnyArray]:
         rows, work = self._rows, self._work
-        flags = (rows.is_new, rows.starts, rows.is_shown) if final is None else (final, None, final)
+        flags: Any = (rows.is_new, rows.starts) if final is None else (final, False)
+        flags += (self._shown(final),)
         push = self._push_on_gpu if work.gpu else self._push_on_host
         outs = []
         for k, (source, frames) in enumerate(zip(self._sources, self._frames, strict=True)):
@@ -86,18 +87,19 @@ class FrameStackObservation(ObservationWrapper):
         return outs
 
     def _push_on_gpu(self, values: Any, padding: Any, flags: Any, frames: Any, out: Any) -> None:
-        flags = [False if flag is None else across(flag, values) for flag in flags]
+        flags = [across(flag, values) for flag in flags]
         sizes = self.stack_size, values.size // self.num_envs
         self._work.kernel(*_PUSH)(values, padding, self._repeats, *flags, *sizes, frames, out)
 
     def _push_on_host(self, values: Any, padding: Any, flags: Any, frames: Any, out: Any) -> None:
         is_new, starts, is_shown = flags
-        moving = slice(None) if is_new.all() else np.flatnonzero(is_new)
+        moving = slice(None) if np.count_nonzero(is_new) == len(is_new) else np.flatnonzero(is_new)
         if not isinstance(moving, slice):
             out[...] = frames
         out[moving, :-1] = frames[moving, 1:]
         out[moving, -1] = values[moving]
-        if starts is not None and starts.any():
+        if np.count_nonzero(starts):
             out[starts, :-1] = values[starts, None] if self._repeats else padding
         frames[moving] = out[moving]
-        out[~is_shown] = 0
+        if is_shown is not True:
+            out[~is_shown] = 0

@@ -71,20 +71,18 @@ class Moments:
     def update(self, values: AnyArray, mask: AnyArray) -> None:
         if self.is_frozen:
             return
+        running = self.mean, self.var, self._count
         if self._work.gpu:
-            batch = self._pool(values, mask)
-        else:
-            count = np.count_nonzero(mask)
-            if not count:
-                return
+            self._work.run(_merge, *running, *self._pool(values, mask), out=running)
+        elif count := np.count_nonzero(mask):
             picked = values if count == len(mask) else values.compress(mask, axis=0)
             # Summing down a few long columns is slow in NumPy, and quick in einsum.
             gaps = picked.astype(np.float64)
             mean = np.einsum("i...->...", gaps) / count
             gaps -= mean
-            batch = float(count), mean, np.einsum("i...,i...->...", gaps, gaps)
-        running = self.mean, self.var, self._count
-        self._work.run(_merge, *running, *batch, out=running)
+            spread = np.einsum("i...,i...->...", gaps, gaps)
+            merged = _merge(self.mean[0], self.var[0], self._count.item(0), count, mean, spread)
+            self.mean[0], self.var[0], self._count[0] = merged
 
     def read(self) -> Statistics:
         mean, var, count = (self._work.read(array)[0, ...] for array in self.arrays.values())
@@ -113,8 +111,8 @@ class Moments:
 
 def _merge(mean: Any, var: Any, count: Any, added: Any, centre: Any, spread: Any) -> Any:
     total, gap = count + added, centre - mean
-    merged = (var * count + spread + gap * gap * count * added / total) / total
-    return mean + gap * added / total, np.where(added > 0, merged, var), total
+    shift = gap * (added / total)
+    return mean + shift, (var + gap * shift) * (count / total) + spread / total, total
 
 
 def checked_epsilon(epsilon: Any) -> float:

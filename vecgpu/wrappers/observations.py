@@ -36,13 +36,16 @@ class ObservationWrapper(Wrapper):
 
     def _after_step(self, result: StepResult) -> StepResult:
         observations, rewards, terminations, truncations, infos = result
-        if not isinstance(infos, dict):
-            raise TypeError(f"{self._name} needs infos as a dict. Put DictInfoToList outside it.")
+        self._check_infos(infos)
         if "final_obs" in infos:
             transform = self._dense if self._has_dense_infos else self._sparse
             final = transform(infos["final_obs"], self._take(infos["_final_obs"]))
             infos = {**infos, "final_obs": final}
         return self._dense(observations, None), rewards, terminations, truncations, infos
+
+    def _shown(self, final: AnyArray | None) -> Any:
+        """The rows that have an observation, or a final one. True stands for all."""
+        return (self._rows.is_shown if self._has_agents else True) if final is None else final
 
     def _dense(self, observations: Any, final: AnyArray | None) -> Any:
         leaves = [self._take(x) for x in flatten(self._inner_space, observations, "observations")]
@@ -85,7 +88,7 @@ class NormalizeObservation(ObservationWrapper):
     def _transform(self, leaves: list[AnyArray], final: AnyArray | None) -> list[AnyArray]:
         (values,), moments, work = leaves, self._moments, self._work
         moments.update(values, self._rows.is_new if final is None else final)
-        is_shown = across(self._rows.is_shown if final is None else final, values)
+        is_shown = across(self._shown(final), values)
         out = work.output(final is None, values.shape, np.float32)
         inputs = values, is_shown, moments.mean, moments.var, self.epsilon
         return [work.run(_normalize, *inputs, out=out)]

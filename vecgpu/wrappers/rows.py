@@ -39,9 +39,21 @@ class Rows:
         self._work.run(_mark_masked_reset, *inputs, out=self._flags)
 
     def step(self, terminated: AnyArray, truncated: AnyArray, alive: AnyArray | None) -> None:
-        function, agents = (_mark_copies, ()) if alive is None else (_mark_agents, (alive,))
-        inputs = terminated, truncated, self._is_same_step, self.alive, *agents
-        self._work.run(function, *inputs, out=self._flags)
+        run, flags = self._work.run, self._flags
+        if alive is not None:
+            run(
+                _mark_agents,
+                terminated,
+                truncated,
+                self._is_same_step,
+                self.alive,
+                alive,
+                out=flags,
+            )
+        elif self._is_same_step:
+            run(_mark_same_step, terminated, truncated, out=flags[:4])
+        else:
+            run(_mark_next_step, terminated, truncated, self.alive, out=(*flags[:4], self.alive))
 
 
 def _mark_reset(alive: Any) -> Any:
@@ -54,9 +66,14 @@ def _mark_masked_reset(mask: Any, is_shown: Any, was_alive: Any, present: Any) -
     return False, False, starts, starts, is_shown | starts, starts | (was_alive & ~mask)
 
 
-def _mark_copies(terminated: Any, truncated: Any, is_same_step: Any, acted: Any) -> Any:
-    alive = is_same_step | ~(terminated | truncated)
-    return _mark_agents(terminated, truncated, is_same_step, acted, alive)
+def _mark_same_step(terminated: Any, truncated: Any) -> Any:
+    ended = terminated | truncated
+    return True, ended, ended, True
+
+
+def _mark_next_step(terminated: Any, truncated: Any, acted: Any) -> Any:
+    ended = terminated | truncated
+    return acted, ended, ~acted, True, ~ended
 
 
 def _mark_agents(terminated: Any, truncated: Any, is_same_step: Any, acted: Any, alive: Any) -> Any:

@@ -206,16 +206,21 @@ class Wrapper(VectorWrapper):
 
     def _take(self, value: Any) -> AnyArray:
         """One of the env's results, as an array of the workspace."""
-        gpu = self._work.gpu
+        gpu, output = self._work.gpu, self._placement.output
+        if output == "numpy" and isinstance(value, np.ndarray):
+            return value
         if gpu and gpu.holds(value):
             return gpu.take(value)
-        is_expected = is_tensor if self._placement.output == "torch" else _is_numpy
-        if gpu or not is_expected(value):
-            raise TypeError(
-                f"{self._name} needs the env's own {self._placement.output} results, and got "
-                f"{type(value).__name__}. Put wrappers that convert results outside it."
-            )
-        return to_numpy(value)
+        if not gpu and output == "torch" and is_tensor(value):
+            return to_numpy(value)
+        raise TypeError(
+            f"{self._name} needs the env's own {output} results, and got "
+            f"{type(value).__name__}. Put wrappers that convert results outside it."
+        )
+
+    def _check_infos(self, infos: Any) -> None:
+        if not isinstance(infos, dict):
+            raise TypeError(f"{self._name} needs infos as a dict. Put DictInfoToList outside it.")
 
     def _alive(self) -> AnyArray | None:
         return self._take(self.env.unwrapped.alive) if self._has_agents else None
@@ -268,10 +273,6 @@ def has_agents(env: Any) -> bool:
 
 def _has_own(layer: Any, name: str) -> bool:
     return name in vars(layer) or hasattr(type(layer), name)
-
-
-def _is_numpy(value: Any) -> bool:
-    return isinstance(value, np.ndarray)
 
 
 def _prefixed(prefix: str, values: Mapping[str, Any]) -> dict[str, Any]:
