@@ -258,11 +258,6 @@ class Generating(Toy):
         return {"sum": sum(self.numbers())}
 
 
-class Filtering(Toy):
-    def play(self, a):
-        return {"count": len([i for i in range(4) if i < a])}  # here
-
-
 class Managed(Toy):
     def play(self, a):
         with np.errstate(all="raise"):  # here
@@ -287,7 +282,6 @@ class Defaulting(Toy):
     [
         (Recursive, "nested deeper"),
         (Generating, "generators"),
-        (Filtering, "length depend"),
         (Managed, "`with`"),
         (Defaulting, "_missing_"),
     ],

@@ -132,23 +132,6 @@ def test_a_union_keeps_the_type_that_python_gives_it():
         assert envs.get_attr("last") == (0, 1, None)
 
 
-class Growing(Toy):
-    def start(self):
-        self.orders = []
-
-    def play(self, a):
-        self.orders.append(a)  # here
-
-
-class GrowingFromInit(Toy):
-    def __init__(self):
-        self.orders = []
-
-    def play(self, a):
-        if a:
-            self.orders += [a]  # here
-
-
 class GrowingArray(Toy):
     def start(self):
         self.orders = np.zeros(0)
@@ -157,17 +140,8 @@ class GrowingArray(Toy):
         self.orders = np.append(self.orders, a)  # here
 
 
-class GrowingInLoop(Toy):
-    def play(self, a):
-        orders = []
-        while len(orders) < a:  # here
-            orders.append(a)
-        return {"count": len(orders)}
-
-
-@pytest.mark.parametrize("env", [Growing, GrowingFromInit, GrowingArray, GrowingInLoop])
-def test_what_grows_is_refused(env):
-    assert "a NumPy array and a count" in refusal(env)
+def test_an_array_that_grows_is_refused():
+    assert "a NumPy array and a count" in refusal(GrowingArray)
 
 
 class Typo(Toy):

@@ -7,22 +7,30 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any, NoReturn
+from typing import NoReturn
 
-from vecgpu.compiler import attributes, calls, operators, statements, subscripts
+from vecgpu.compiler import (
+    attributes,
+    calls,
+    comprehensions,
+    dicts,
+    lists,
+    operators,
+    sets,
+    statements,
+    subscripts,
+)
 from vecgpu.compiler.casts import to_index
 from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.forms import cases_of
 from vecgpu.compiler.ir import Atom
-from vecgpu.compiler.iteration import keys_of, unpacked
-from vecgpu.compiler.library import table
+from vecgpu.compiler.iteration import listed, unpacked
 from vecgpu.compiler.operators import OPERATORS, operate, truth
-from vecgpu.compiler.scopes import Closure, Scope, assigned_names, load_name
+from vecgpu.compiler.scopes import Closure, Scope, load_name
 from vecgpu.compiler.source import Definition
 from vecgpu.compiler.storage import atom_of
 from vecgpu.compiler.trace import Label, Trace
-from vecgpu.compiler.values import Dict, Value, is_plain, number
-
-Comprehension = ast.ListComp | ast.GeneratorExp | ast.DictComp
+from vecgpu.compiler.values import Dict, Dropped, List, Scalar, Span, Value, is_plain, number
 
 
 @contextmanager
@@ -50,9 +58,9 @@ def evaluate(trace: Trace, scope: Scope, node: ast.expr) -> Value:
         case ast.Name():
             return load_name(trace, scope, node.id)
         case ast.Attribute():
-            return attributes.get_attribute(trace, value_of(node.value), node.attr)
+            return _kept(trace, attributes.get_attribute(trace, value_of(node.value), node.attr))
         case ast.Subscript():
-            return subscripts.get_item(trace, value_of(node.value), value_of(node.slice))
+            return subscripts.settled(trace, _subscript(trace, scope, node))
         case ast.Slice():
             return _slice(
                 trace, [part and value_of(part) for part in (node.lower, node.upper, node.step)]
@@ -60,9 +68,11 @@ def evaluate(trace: Trace, scope: Scope, node: ast.expr) -> Value:
         case ast.Tuple():
             return tuple(_spread(trace, scope, node.elts))
         case ast.List():
-            return trace.new_list(_spread(trace, scope, node.elts))
+            return _list(trace, scope, node.elts)
+        case ast.Set():
+            return sets.of(trace, tuple(_spread(trace, scope, node.elts)))
         case ast.Dict():
-            return trace.new_dict(_entries(trace, scope, node.keys, node.values))
+            return _dict(trace, scope, node.keys, node.values)
         case ast.UnaryOp(op=ast.Not()):
             return number(trace.negate(condition(trace, scope, node.operand)), bool)
         case ast.UnaryOp():
@@ -88,11 +98,32 @@ def evaluate(trace: Trace, scope: Scope, node: ast.expr) -> Value:
             return value
         case ast.Lambda():
             return closure(trace, scope, node)
-        case ast.ListComp():
-            return trace.new_list(collect(trace, scope, node))
-        case ast.DictComp():
-            return trace.new_dict(dict(collect(trace, scope, node)))
+        case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
+            return comprehensions.comprehend(trace, scope, node)
     raise Refusal(f"Kernels do not support this expression ({type(node).__name__})")
+
+
+def _kept(trace: Trace, value: Value) -> Value:
+    for _, case in cases_of(value, trace.flow):
+        if isinstance(case, Dropped):
+            raise Refusal(f"{case.reason}, as far as their source shows", "Read it through `self`")
+    return value
+
+
+def _subscript(trace: Trace, scope: Scope, node: ast.expr) -> Value:
+    """An expression's value, or a `Choice` among constants."""
+    if not isinstance(node, ast.Subscript):
+        return evaluate(trace, scope, node)
+    container, key = _subscript(trace, scope, node.value), evaluate(trace, scope, node.slice)
+    return lists.by_length(trace, partial(subscripts.narrow, trace, container, key), key)
+
+
+def holder(trace: Trace, scope: Scope, node: ast.expr) -> Value:
+    """The value of an expression whose item or attribute is about to be set."""
+    if not isinstance(node, ast.Subscript):
+        return evaluate(trace, scope, node)
+    container, key = holder(trace, scope, node.value), evaluate(trace, scope, node.slice)
+    return subscripts.get_item(trace, container, key, to_write=True)
 
 
 def condition(trace: Trace, scope: Scope, node: ast.expr) -> Atom:
@@ -110,11 +141,15 @@ def closure(trace: Trace, scope: Scope, definition: Definition) -> Closure:
         *zip(positional[len(positional) - len(spec.defaults) :], spec.defaults, strict=True),
         *zip(spec.kwonlyargs, spec.kw_defaults, strict=True),
     ]
-    holder: Scope | None = scope
-    while holder:
-        holder.is_captured, holder = True, holder.parent
+    capture(scope)
     defaults = {arg.arg: evaluate(trace, scope, node) for arg, node in nodes if node}
     return Closure(definition, scope, defaults)
+
+
+def capture(scope: Scope | None) -> None:
+    """Keep a scope's names for code that may run after it has ended."""
+    while scope:
+        scope.is_captured, scope = True, scope.parent
 
 
 def _as_bool(trace: Trace, scope: Scope, node: ast.expr) -> Value:
@@ -140,10 +175,7 @@ def _compare(
     trace: Trace, scope: Scope, left: Value, ops: list[ast.cmpop], rest: list[ast.expr]
 ) -> Value:
     op, node = ops[0], rest[0]
-    if isinstance(op, ast.In | ast.NotIn) and isinstance(node, ast.Set):
-        right: Value = tuple(_spread(trace, scope, node.elts))
-    else:
-        right = evaluate(trace, scope, node)
+    right = evaluate(trace, scope, node)
     if isinstance(op, ast.Is | ast.IsNot | ast.In | ast.NotIn):
         if isinstance(op, ast.Is | ast.IsNot):
             holds = operators.identical(trace, left, right)
@@ -160,11 +192,23 @@ def _compare(
     return trace.branch(truth(trace, result), following, lambda: result)
 
 
-def _slice(trace: Trace, parts: list[Value]) -> slice:
-    bounds = [part if part is None else to_index(trace, part) for part in parts]
-    if not is_plain(tuple(bounds)):
-        raise Refusal("A slice's bounds must be known at compile time", "Use a loop")
-    return slice(*bounds)
+def _slice(trace: Trace, parts: list[Value]) -> slice | Span:
+    start, stop, step = (part if part is None else to_index(trace, part) for part in parts)
+    if isinstance(step, Scalar):
+        raise Refusal("A slice's step must be known at compile time", "Use a loop")
+    return slice(start, stop, step) if is_plain((start, stop)) else Span(start, stop, step)
+
+
+def _list(trace: Trace, scope: Scope, nodes: list[ast.expr]) -> List:
+    if not any(isinstance(node, ast.Starred) for node in nodes):
+        return trace.new_list(_spread(trace, scope, nodes))
+    cell = trace.new_list(())
+    for node in nodes:
+        if isinstance(node, ast.Starred):
+            lists.extend(trace, cell, listed(trace, evaluate(trace, scope, node.value)))
+        else:
+            lists.push(trace, cell, evaluate(trace, scope, node))
+    return cell
 
 
 def _spread(trace: Trace, scope: Scope, nodes: list[ast.expr]) -> list[Value]:
@@ -177,20 +221,16 @@ def _spread(trace: Trace, scope: Scope, nodes: list[ast.expr]) -> list[Value]:
     return values
 
 
-def _entries(
-    trace: Trace, scope: Scope, keys: list[ast.expr | None], values: list[ast.expr]
-) -> dict[Any, Value]:
-    entries: dict[Any, Value] = {}
+def _dict(trace: Trace, scope: Scope, keys: list[ast.expr | None], values: list[ast.expr]) -> Dict:
+    cell = trace.new_dict({})
     for key_node, value_node in zip(keys, values, strict=True):
         key = key_node and evaluate(trace, scope, key_node)
         value = evaluate(trace, scope, value_node)
-        if key_node is None and isinstance(value, Dict):
-            entries |= {k: subscripts.get_item(trace, value, k) for k in keys_of(trace, value)}
-        elif key_node is not None and is_plain(key):
-            entries[key] = value
+        if key_node is None:
+            calls.call(trace, attributes.get_attribute(trace, cell, "update"), [value], {})
         else:
-            raise Refusal("A dict's keys must be known at compile time")
-    return entries
+            dicts.put(trace, cell, key, value)
+    return cell
 
 
 def _formatted(trace: Trace, scope: Scope, node: ast.JoinedStr) -> Value:
@@ -211,98 +251,41 @@ def _formatted(trace: Trace, scope: Scope, node: ast.JoinedStr) -> Value:
 
 
 def _call(trace: Trace, scope: Scope, node: ast.Call) -> Value:
-    callee = evaluate(trace, scope, node.func)
+    if isinstance(node.func, ast.Attribute) and node.func.attr in _MUTATORS:
+        callee = attributes.get_attribute(
+            trace, holder(trace, scope, node.func.value), node.func.attr
+        )
+    else:
+        callee = evaluate(trace, scope, node.func)
     if callee is super and not node.args:
         return attributes.Super(load_name(trace, scope, "__class__"), scope.receiver)
-    nodes, args = node.args, []
-    if nodes and isinstance(nodes[0], ast.GeneratorExp):
-        if (callee is any or callee is all) and len(nodes) == 1:
-            return _search(trace, scope, nodes[0], stop_at=callee is any)
-        if callee is sum and len(nodes) == 1 and not node.keywords:
-            return _total(trace, scope, nodes[0])
-        if table.consumes_whole_iterable(callee):
-            args, nodes = [tuple(collect(trace, scope, nodes[0]))], nodes[1:]
-    args += _spread(trace, scope, nodes)
-    names = [
-        None if k.arg is None else ast.copy_location(ast.Constant(k.arg), k) for k in node.keywords
-    ]
-    kwargs = _entries(trace, scope, list(names), [keyword.value for keyword in node.keywords])
-    return calls.call(trace, callee, args, kwargs)
-
-
-def _comprehend(
-    trace: Trace, scope: Scope, node: Comprehension, visit: Callable[[Scope, list[ast.expr]], None]
-) -> None:
-    """Unroll a comprehension. `visit` gets each round's scope and last filters."""
-    inner = Scope(scope.function, assigned_names([g.target for g in node.generators]), scope)
-
-    def level(depth: int) -> None:
-        clause = node.generators[depth]
-        for item in unpacked(trace, evaluate(trace, inner if depth else scope, clause.iter)):
-            trace.count_statement()
-            statements.assign(trace, inner, clause.target, item)
-            if depth + 1 == len(node.generators):
-                visit(inner, clause.ifs)
-            elif _passes(trace, inner, clause.ifs):
-                level(depth + 1)
-
-    level(0)
-    inner.close(trace)
-
-
-def _passes(trace: Trace, scope: Scope, filters: list[ast.expr]) -> bool:
-    for node in filters:
-        known = trace.known(condition(trace, scope, node))
-        if known is None:
-            raise Refusal("This filter makes the length depend on run-time values", "Use a loop")
-        if not known:
-            return False
-    return True
-
-
-def collect(trace: Trace, scope: Scope, node: Comprehension) -> list[Value]:
-    """A comprehension's items; for a dict, pairs."""
-    items: list[Value] = []
-
-    def visit(inner: Scope, filters: list[ast.expr]) -> None:
-        if not _passes(trace, inner, filters):
-            return
-        if isinstance(node, ast.DictComp):
-            items.extend(_entries(trace, inner, [node.key], [node.value]).items())
+    args, kwargs = _spread(trace, scope, node.args), {}
+    for keyword in node.keywords:
+        value = trace.narrowed(evaluate(trace, scope, keyword.value))
+        if keyword.arg:
+            kwargs[keyword.arg] = value
+        elif isinstance(value, Dict):
+            kwargs |= {key: dicts.get(trace, value, key) for key in dicts.keys_of(trace, value)}
         else:
-            items.append(evaluate(trace, inner, node.elt))
-
-    _comprehend(trace, scope, node, visit)
-    return items
-
-
-def _total(trace: Trace, scope: Scope, node: ast.GeneratorExp) -> Value:
-    """`sum` over a generator, whose last filters may depend on run-time values."""
-    total: Value = 0
-
-    def visit(inner: Scope, filters: list[ast.expr]) -> None:
-        nonlocal total
-        test = ast.BoolOp(ast.And(), filters)
-        total = trace.branch(
-            condition(trace, inner, test) if filters else atom_of(True),
-            lambda: calls.call(trace, sum, [(evaluate(trace, inner, node.elt),), total], {}),
-            lambda: total,
-        )
-
-    _comprehend(trace, scope, node, visit)
-    return total
+            raise Refusal("The keywords of a call must be known at compile time")
+    call = partial(calls.call, trace, callee, args, kwargs)
+    return lists.by_length(trace, call, *args, *kwargs.values())
 
 
-def _search(trace: Trace, scope: Scope, node: ast.GeneratorExp, stop_at: bool) -> Value:
-    """`any` or `all` over a generator, which stops at the item that settles it."""
-    item = node.elt if stop_at else ast.copy_location(ast.UnaryOp(ast.Not(), node.elt), node)
-
-    def body(label: Label) -> Value:
-        def visit(inner: Scope, filters: list[ast.expr]) -> None:
-            settles = condition(trace, inner, ast.BoolOp(ast.And(), [*filters, item]))
-            trace.leave_if(settles, partial(trace.jump, label, stop_at))
-
-        _comprehend(trace, scope, node, visit)
-        return not stop_at
-
-    return trace.region(body)
+_MUTATORS = frozenset(
+    [
+        "add",
+        "append",
+        "appendleft",
+        "clear",
+        "discard",
+        "extend",
+        "fill",
+        "insert",
+        "pop",
+        "popleft",
+        "remove",
+        "reverse",
+        "sort",
+    ]
+)

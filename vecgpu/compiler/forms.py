@@ -3,25 +3,32 @@
 from __future__ import annotations
 
 import enum
-from collections import deque
-from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field
+import math
+import re
+from collections import Counter, defaultdict, deque
+from collections.abc import Collection, Hashable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from vecgpu.compiler import packed, schemas
 from vecgpu.compiler.diagnostics import Stack
 from vecgpu.compiler.flow import NO_FLOW, Flow
 from vecgpu.compiler.values import (
     Array,
     Cell,
     Container,
+    DefaultDict,
     Deque,
     Dict,
+    Dropped,
     Entries,
     Instance,
     Lazy,
     List,
+    Numeral,
+    Packed,
     Raised,
     Resident,
     Scalar,
@@ -37,12 +44,16 @@ from vecgpu.compiler.values import (
     same,
 )
 
+# Contents of more lengths than this are packed. A loop or the state packs them one sooner.
+MAX_LENGTHS = 3
+
 Family = Literal[
     "number", "array", "tuple", "entries", "constant", "object",
-    "list", "deque", "set", "dict", "instance",
+    "packed", "numeral", "list", "deque", "set", "dict", "defaultdict", "instance",
 ]  # fmt: skip
 
 _CONTAINERS: dict[type, Family] = {list: "list", set: "set", dict: "dict"}
+_RESIZABLE = ("list", "deque", "set")
 _VARIES = object()
 
 
@@ -51,6 +62,11 @@ class Signature(NamedTuple):
 
     family: Family
     detail: Any = None
+
+
+PACKED = Signature("packed")
+NUMERAL = Signature("numeral")
+_DIGITS = re.compile("0|-?[1-9][0-9]{0,17}")
 
 
 def signature(value: Value) -> Signature:
@@ -65,17 +81,34 @@ def signature(value: Value) -> Signature:
         return Signature("tuple", len(value) if type(value) is tuple else type(value))
     if kind_of(value) in _CONTAINERS:
         return Signature(_CONTAINERS[kind_of(value)])
+    if kind_of(value) is Counter or kind_of(value) is defaultdict:
+        factory = getattr(value, "default_factory", None)
+        if isinstance(factory, type) or kind_of(value) is Counter:
+            return Signature("defaultdict", factory)
     if kind_of(value) is deque:
         return Signature("deque", value.maxlen)
     if isinstance(value, Instance | Snapshot):
         return Signature("instance", kind_of(value))
     if isinstance(value, Entries):
         return Signature("entries", value.keys)
+    if isinstance(value, Packed | Numeral):
+        return PACKED if isinstance(value, Packed) else NUMERAL
     if value is None or isinstance(
-        value, str | bytes | enum.Enum | np.dtype | Unusable | Raised | Resident
+        value, str | bytes | enum.Enum | np.dtype | Unusable | Raised | Resident | Dropped
     ):
         return Signature("constant", (type(value), value))
     return Signature("object", id(value))
+
+
+def fitted(value: Value, known: Collection[Signature]) -> tuple[Signature, Value]:
+    """Which of the known signatures stands for a value, and the value as that takes it."""
+    key = signature(value)
+    if key not in known:
+        if PACKED in known and key.family in ("tuple", "entries"):
+            return PACKED, value
+        if NUMERAL in known and type(value) is str and _DIGITS.fullmatch(value):
+            return NUMERAL, Numeral(int(value))
+    return key, value
 
 
 def children(value: Value, flow: Flow) -> tuple[Value, ...]:
@@ -85,11 +118,13 @@ def children(value: Value, flow: Flow) -> tuple[Value, ...]:
         parts = value
     elif isinstance(value, Entries):
         parts = value.values
+    elif isinstance(value, Numeral):
+        parts = (value.value,)
     elif isinstance(value, Container):
         parts = (flow.contents(value),)
     elif type(value) in (list, deque, set):
         parts = (tuple(value),)
-    elif type(value) is dict:
+    elif signature(value).family in ("dict", "defaultdict"):
         parts = (Entries(tuple(value), tuple(value.values())),)
     elif isinstance(value, Snapshot):
         parts = children(value.fields, flow)
@@ -105,14 +140,36 @@ def assembled(key: Signature, parts: tuple[Value, ...], flow: Flow) -> Value:
             return tuple.__new__(detail, parts) if isinstance(detail, type) else parts
         case "entries":
             return Entries(detail, parts)
+        case "numeral":
+            return Numeral(parts[0])
         case "deque":
             cell = Deque(detail)
+        case "defaultdict":
+            cell = DefaultDict(detail)
         case "instance":
             cell = Instance(detail)
         case _:
             cell = List() if family == "list" else Set() if family == "set" else Dict()
     flow.slots[cell] = parts[0]
     return cell
+
+
+def assembled_plain(key: Signature, parts: tuple[Any, ...]) -> Any:
+    """The Python object with this signature and these children."""
+    family, detail = key
+    match family:
+        case "tuple":
+            return assembled(key, parts, NO_FLOW)
+        case "entries":
+            return dict(zip(detail, parts, strict=True))
+        case "deque":
+            return deque(parts[0], detail)
+        case "defaultdict":
+            return defaultdict(detail, parts[0]) if detail else Counter(dict(parts[0]))
+        case "instance":
+            return Snapshot(detail, parts[0])
+    kinds: dict[str, type] = {"list": list, "set": set, "dict": dict, "numeral": str}
+    return kinds[family](parts[0])
 
 
 def forced(value: Value) -> Value:
@@ -134,6 +191,34 @@ def cell_of(value: Value) -> Cell | None:
     return value if isinstance(value, Container) else None
 
 
+@dataclass
+class Rows:
+    """What a packed variant has to hold."""
+
+    schema: schemas.Schema
+    bound: float = 0
+    # What is set aside in state, if no bound is proved.
+    room: int = 0
+    times_raised: int = 0
+    # The one shelf that all its values were on, which can then go on holding them.
+    shelves: frozenset[packed.Shelf | None] = frozenset()
+
+    def absorb(self, contents: Value, schema: schemas.Schema, may_recur: bool) -> bool:
+        before, bound = replace(self), packed.bound_of(contents)
+        is_packed = isinstance(contents, Packed)
+        if bound > self.bound:
+            # A bound that rises from pass to pass is no bound.
+            self.times_raised += is_packed and may_recur
+            self.bound = math.inf if self.times_raised > 1 or bound > packed.MAX_BOUND else bound
+        while not is_packed and self.room < bound:
+            self.room = max(2 * self.room, packed.STATE_ROOM)
+        self.schema = schema
+        if None not in self.shelves:
+            shelves = self.shelves | {contents.shelf if is_packed and not contents.start else None}
+            self.shelves = shelves if len(shelves) == 1 else frozenset([None])
+        return self != before
+
+
 @dataclass(eq=False)
 class Variant:
     """One signature within a form. While only one value has been seen, `only` is that value."""
@@ -145,10 +230,17 @@ class Variant:
     # The cells that this one is copied from on each path, and where one went stale.
     sources: dict[int, set[Cell]] = field(default_factory=dict)
     stale: Stack | None = None
+    rows: Rows | None = None
 
     @property
     def varies(self) -> bool:
         return self.only is _VARIES
+
+    def item_schema(self, known: schemas.Schema) -> schemas.Schema | None:
+        """For a tuple, the schema that covers its items too."""
+        if not self.varies:
+            return schemas.covering(packed.rows_in(self.only), self.first_flow, known)
+        return schemas.covering(self.parts, NO_FLOW, known)
 
 
 @dataclass(eq=False)
@@ -156,11 +248,18 @@ class Form:
     variants: dict[Signature, Variant] = field(default_factory=dict)
     # A value cannot be remembered from one call or round to the next, unless its signature is.
     always_varies: bool = False
+    # Whether these are the contents of a container, which are packed if their length varies.
+    is_contents: bool = False
 
     def absorb(self, value: Value, flow: Flow) -> bool:
         """Widen the form to cover a value. Says whether it had to."""
         widened = False
-        for _, case in cases_of(value, flow):
+        for _, found in cases_of(value, flow):
+            widened |= self._start_packing(found, flow)
+            key, case = fitted(found, self.variants)
+            if key is PACKED and (has_widened := self._absorb_rows(case, flow)) is not None:
+                widened |= has_widened
+                continue
             key = signature(case)
             variant = self.variants.get(key)
             if variant is None:
@@ -172,11 +271,46 @@ class Form:
                 if not self.always_varies and same(variant.only, case):
                     continue
                 first, variant.only = variant.only, _VARIES
-                variant.parts = [Form({}, self.always_varies) for _ in children(first, flow)]
+                is_contents = key.family in _RESIZABLE
+                variant.parts = [
+                    Form({}, self.always_varies, is_contents) for _ in children(first, flow)
+                ]
                 _absorb_parts(variant, first, variant.first_flow)
                 widened = True
             widened |= _absorb_parts(variant, case, flow)
         return widened
+
+    def _start_packing(self, contents: Value, flow: Flow) -> bool:
+        """Replace the variants for each length by a packed one, if it is time to."""
+        if PACKED in self.variants:
+            return False
+        if not isinstance(contents, Packed):
+            is_new = self.is_contents and signature(contents) not in self.variants
+            if not is_new or len(self.variants) < MAX_LENGTHS - self.always_varies:
+                return False
+            if not schemas.covering(packed.rows_in(contents), flow):
+                return False
+        rows = Rows(schemas.Schema())
+        for key, variant in list(self.variants.items()):
+            if key.family == "tuple" and (schema := variant.item_schema(rows.schema)):
+                rows.absorb((None,) * key.detail, schema, False)
+                del self.variants[key]
+        rows.bound = max(rows.bound, packed.bound_of(contents))
+        self.variants[PACKED] = Variant(PACKED, _VARIES, flow, rows=rows)
+        return True
+
+    def _absorb_rows(self, contents: Value, flow: Flow) -> bool | None:
+        """None if the items do not fit in rows."""
+        rows = self.variants[PACKED].rows
+        assert rows is not None
+        if isinstance(contents, Packed):
+            return rows.absorb(contents, rows.schema | contents.shelf.schema, self.always_varies)
+        items = packed.rows_in(contents)
+        schema = schemas.covering(items, flow, rows.schema)
+        if schema is None:
+            return None
+        schemas.freeze(items, flow)
+        return rows.absorb(contents, schema, self.always_varies)
 
     def copy(self) -> Form:
         """The same signatures, without what was learnt about aliases."""
@@ -184,13 +318,24 @@ class Form:
             key: Variant(key, v.only, NO_FLOW, [part.copy() for part in v.parts])
             for key, v in self.variants.items()
         }
-        return Form(variants, self.always_varies)
+        if PACKED in variants and (rows := self.variants[PACKED].rows):
+            variants[PACKED].rows = replace(rows, shelves=frozenset([None]))
+        return Form(variants, self.always_varies, self.is_contents)
+
+    def all_rows(self) -> Iterator[Rows]:
+        variants = (form.variants.get(PACKED) for form in self.walk())
+        return (variant.rows for variant in variants if variant and variant.rows)
 
     def walk(self) -> Iterator[Form]:
         yield self
         for variant in self.variants.values():
             for part in variant.parts:
                 yield from part.walk()
+
+
+def form_for(key: Hashable, always_varies: bool = False) -> Form:
+    """An empty form for one of a flow's slots."""
+    return Form({}, always_varies, isinstance(key, List | Set))
 
 
 def _absorb_parts(variant: Variant, value: Value, flow: Flow) -> bool:

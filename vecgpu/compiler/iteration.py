@@ -1,28 +1,62 @@
-"""What can be iterated over, as a length and a way to get each item."""
+"""What can be iterated over: as a length and a way to get each item, or item after item."""
 
 from __future__ import annotations
 
+import enum
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
-from vecgpu.compiler import arrays
+from vecgpu.compiler import arrays, bounded, dicts, lists, objects, subscripts
 from vecgpu.compiler.arrays import MAX_ITEMS
 from vecgpu.compiler.diagnostics import Refusal, TooLarge
+from vecgpu.compiler.ir import Atom
+from vecgpu.compiler.loops import Checkpoint, loop_forever
 from vecgpu.compiler.operators import ADD, MUL, operate
-from vecgpu.compiler.subscripts import choose, get_item
-from vecgpu.compiler.trace import Trace
+from vecgpu.compiler.storage import atom_of
+from vecgpu.compiler.tables import choose
+from vecgpu.compiler.trace import Label, Trace
 from vecgpu.compiler.values import (
     Array,
+    Bounded,
+    Container,
+    Deque,
     Dict,
-    Entries,
     Iterator,
     List,
     Scalar,
     Sequence,
+    Set,
+    Stream,
     Value,
     describe,
     is_number,
     kind_of,
+    number,
 )
+
+# Nested loops are unrolled while the product of their lengths stays within this.
+UNROLL_BUDGET = 32
+
+Visit = Callable[[Value], None]
+
+
+@dataclass
+class Pace:
+    """How nested loops are traced. `rounds` bounds how often the present item's code runs."""
+
+    # True: only unrolled, with no filter decided at run time. False: at run time if possible.
+    unrolls: bool | None = None
+    rounds: float = 1
+
+
+class _NotUnrollable(Refusal):
+    pass
+
+
+class _Resized(Refusal):
+    pass
 
 
 def sequence_of(trace: Trace, value: Value) -> Sequence:
@@ -30,43 +64,77 @@ def sequence_of(trace: Trace, value: Value) -> Sequence:
         value.verify()
         return value
     if isinstance(value, Iterator):
-        if value in trace.flow.stale:
-            raise Refusal("This iterator may have been used up already", "Make a list of it")
-        trace.flow.stale[value] = tuple(trace.stack)
-        return sequence_of(trace, value.sequence)
+        return sequence_of(trace, _consumed(trace, value))
+    if isinstance(value, Stream):
+        raise Refusal("Kernels cannot number or pair a generator's items", "Make a list of it")
     if isinstance(value, range):
         return stepped(trace, len(value), value.start, value.step)
     if isinstance(value, Array) and value.shape:
-        return Sequence(value.shape[0], partial(get_item, trace, value))
+        return Sequence(value.shape[0], partial(subscripts.get_item, trace, value))
+    if isinstance(value, Bounded):
+        item = partial(subscripts.get_item, trace, value)
+        return Sequence(bounded.length_of(value), item, bound=value.room.shape[0])
     if isinstance(value, List):
-        return _live_list(trace, value)
+        return (_fixed_list if lists.is_fixed(trace, value) else _live_list)(trace, value)
     if isinstance(value, Dict):
-        return dict_view(trace, value, lambda key: key)
-    if isinstance(value, tuple | str):
-        items = tuple(value) if isinstance(value, str) else arrays.items_of(trace, value)
-        return Sequence(len(items), partial(_item, trace, items))
+        return dicts.view(trace, value, lambda key, _: key)
+    if isinstance(value, Set | frozenset):
+        raise Refusal("A kernel does not know the order of a set's items", "Use `sorted`")
+    if objects.defines(value, "__iter__"):
+        return sequence_of(trace, objects.iterated(trace, value))
+    if isinstance(value, tuple | str | enum.EnumMeta):
+        items = arrays.items_of(trace, value) if isinstance(value, tuple) else tuple(value)
+        return Sequence(len(items), lambda at: choose(trace, atom_of(at), items))
+    if subscripts.is_text_array(value) and value.ndim:
+        return Sequence(len(value), partial(subscripts.get_item, trace, value))
     if value is None or is_number(value) or isinstance(value, Array):
         trace.throw(TypeError, f"'{kind_of(value).__name__}' object is not iterable")
     raise Refusal(f"Kernels cannot iterate over {describe(value)}")
+
+
+def _consumed(trace: Trace, iterator: Iterator) -> Sequence | Stream:
+    if iterator in trace.flow.stale:
+        raise Refusal("This iterator may have been used up already", "Make a list of it")
+    trace.flow.stale[iterator] = tuple(trace.stack)
+    return iterator.sequence
 
 
 def stepped(trace: Trace, length: int | Scalar, start: Value, step: int) -> Sequence:
     return Sequence(length, lambda at: operate(trace, ADD, start, operate(trace, MUL, at, step)))
 
 
-def unpacked(trace: Trace, value: Value) -> tuple[Value, ...]:
-    """All items of something whose length is known."""
+def _fixed_list(trace: Trace, cell: List) -> Sequence:
+    length = len(trace.contents(cell))
 
-    def run(case: Value) -> tuple[Value, ...]:
-        if isinstance(case, tuple | List):
-            return arrays.items_of(trace, case)
-        sequence = sequence_of(trace, case)
-        return tuple(map(sequence.item, range(known_length(sequence))))
+    def verify() -> None:
+        if not lists.is_fixed(trace, cell) or len(trace.contents(cell)) != length:
+            raise _Resized("This list changes its length while it is iterated over")
 
-    items = trace.narrowed(trace.dispatch(run, value))
-    if type(items) is not tuple:
-        raise Refusal("The number of items is not known at compile time")
-    return items
+    def item(at: int | Scalar) -> Value:
+        verify()
+        return lists.row(trace, trace.contents(cell), atom_of(at))
+
+    return Sequence(length, item, verify)
+
+
+def _live_list(trace: Trace, cell: List) -> Sequence:
+    length = lists.length(trace, cell)
+
+    def has(at: int | Scalar) -> Atom:
+        now = atom_of(lists.length(trace, cell))
+        if isinstance(cell, Deque):
+            is_resized = trace.op("ne", now, atom_of(length))
+            trace.throw_if(is_resized, RuntimeError, "deque mutated during iteration")
+        return trace.op("lt", atom_of(at), now)
+
+    item = partial(lists.get, trace, cell)
+    return Sequence(length, item, has=has, bound=lists.bound(trace, cell))
+
+
+def has_item(trace: Trace, sequence: Sequence, at: int | Scalar) -> Atom:
+    if sequence.has:
+        return sequence.has(at)
+    return trace.op("lt", atom_of(at), atom_of(sequence.length))
 
 
 def known_length(sequence: Sequence) -> int:
@@ -80,34 +148,132 @@ def known_length(sequence: Sequence) -> int:
     return sequence.length
 
 
-def keys_of(trace: Trace, cell: Dict) -> tuple[Value, ...]:
-    entries = trace.contents(cell)
-    if not isinstance(entries, Entries):
-        raise Refusal("This dict's keys are not known at compile time")
-    return entries.keys
+def unpacked(trace: Trace, value: Value) -> tuple[Value, ...]:
+    """All items of something whose length is known."""
+
+    def run(case: Value) -> tuple[Value, ...]:
+        if isinstance(case, Iterator) and isinstance(case.sequence, Stream):
+            case = listed(trace, case)
+        if isinstance(case, tuple | List):
+            return arrays.items_of(trace, case)
+        sequence = sequence_of(trace, case)
+        return tuple(map(sequence.item, range(known_length(sequence))))
+
+    items = trace.narrowed(trace.dispatch(run, bounded.fixed(trace, value)))
+    if type(items) is not tuple:
+        raise Refusal("The number of items is not known at compile time")
+    return items
 
 
-def dict_view(trace: Trace, cell: Dict, item_for: Value) -> Sequence:
-    keys = keys_of(trace, cell)
+def listed(trace: Trace, iterable: Value) -> Value:
+    """`list(iterable)`."""
 
-    def verify() -> None:
-        if keys_of(trace, cell) != keys:
-            raise Refusal("This dict changes its keys while it is iterated over")
+    def run(case: Value) -> Value:
+        if isinstance(case, List):
+            return lists.new(trace, lists.copied(trace, case))
+        return gathered(trace, case, trace.new_list(()), partial(lists.push, trace))
 
-    return Sequence(len(keys), lambda at: item_for(_item(trace, keys, at)), verify)
-
-
-def _live_list(trace: Trace, cell: List) -> Sequence:
-    length = len(arrays.items_of(trace, cell))
-
-    def unchanged() -> tuple[Value, ...]:
-        items = arrays.items_of(trace, cell)
-        if len(items) != length:
-            raise Refusal("This list changes its length while it is iterated over")
-        return items
-
-    return Sequence(length, lambda at: _item(trace, unchanged(), at), unchanged)
+    return trace.dispatch(run, iterable)
 
 
-def _item(trace: Trace, items: tuple[Value, ...], at: int | Scalar) -> Value:
-    return items[at] if isinstance(at, int) else choose(trace, at.var, items)
+def gathered(
+    trace: Trace,
+    iterable: Value,
+    cell: Container,
+    add: Callable[[Value, Value], None],
+    is_new: bool = True,
+) -> Container:
+    """Fill a container. Its length is known at compile time wherever it can be."""
+    checkpoint = Checkpoint(trace)
+    try:
+        each(trace, iterable, partial(add, cell), Pace(unrolls=True))
+        return cell
+    except _NotUnrollable:
+        checkpoint.restore()
+    pace = Pace(unrolls=False)
+
+    def visit(item: Value) -> None:
+        cell.limit = pace.rounds if is_new else math.inf
+        add(cell, item)
+
+    each(trace, iterable, visit, pace)
+    cell.limit = math.inf
+    return cell
+
+
+def each(trace: Trace, iterable: Value, visit: Visit, pace: Pace) -> None:
+    """Visit every item in turn. `visit` may jump out."""
+
+    def walk_list(cell: List) -> None:
+        checkpoint = Checkpoint(trace)
+        try:
+            _walk(trace, sequence_of(trace, cell), visit, pace)
+        except _Resized:
+            checkpoint.restore()
+            _walk(trace, _live_list(trace, cell), visit, pace)
+
+    def run(case: Value) -> None:
+        if isinstance(case, Iterator):
+            case = _consumed(trace, case)
+        if isinstance(case, Stream):
+            case.run(visit, pace)
+        elif isinstance(case, List):
+            lists.with_contents(trace, case, lambda _: walk_list(case))
+        elif isinstance(case, Dict):
+            lists.with_contents(
+                trace, case, lambda _: _walk(trace, sequence_of(trace, case), visit, pace)
+            )
+        else:
+            _walk(trace, sequence_of(trace, case), visit, pace)
+
+    trace.dispatch(run, iterable)
+
+
+def keep_if(trace: Trace, condition: Atom, action: Callable[[], None], pace: Pace) -> None:
+    """A filter within `each`."""
+    if pace.unrolls and trace.known(condition) is None:
+        raise _NotUnrollable("This filter makes the length depend on run-time values")
+    trace.branch(condition, action, lambda: None)
+
+
+def _walk(trace: Trace, sequence: Sequence, visit: Visit, pace: Pace) -> None:
+    length = None if sequence.has or isinstance(sequence.length, Scalar) else sequence.length
+
+    def one_round(at: int | Scalar, copies: int, rounds: float) -> None:
+        outer = trace.unrolled, pace.rounds
+        trace.unrolled, pace.rounds = outer[0] * copies, outer[1] * rounds
+        try:
+            visit(sequence.item(at))
+        finally:
+            trace.unrolled, pace.rounds = outer
+        sequence.verify()
+
+    def at_run_time(finished: Label) -> None:
+        def body() -> None:
+            at = number(trace.copy(counter), int)
+            is_done = trace.negate(has_item(trace, sequence, at))
+            trace.leave_if(is_done, partial(trace.jump, finished))
+            trace.move(counter, trace.op("add", at.var, 1))
+            one_round(at, 1, max(sequence.bound if length is None else length, 1))
+
+        counter = trace.copy(atom_of(0))
+        loop_forever(trace, body, can_unroll and pace.unrolls is None)
+
+    can_unroll = length is not None and length <= MAX_ITEMS
+    if pace.unrolls and not can_unroll:
+        raise _NotUnrollable("The number of items is not known at compile time")
+    budget = max(UNROLL_BUDGET, trace.unrolled) if pace.unrolls is None else 0
+    if length is None or (not pace.unrolls and length * trace.unrolled > budget):
+        checkpoint = Checkpoint(trace)
+        try:
+            trace.region(at_run_time)
+            return
+        except Refusal as refusal:
+            # The body may need to know which round it is in, to build a list, say.
+            if isinstance(refusal, TooLarge | _Resized) or not can_unroll:
+                raise
+            checkpoint.restore()
+    assert length is not None
+    for at in range(length):
+        trace.count_statement()
+        one_round(at, length, math.inf)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from vecgpu.compiler import ir, storage
+from vecgpu.compiler import ir, packed, storage
 from vecgpu.compiler.flow import Edge, Flow
 from vecgpu.compiler.forms import (
     Aliases,
@@ -18,13 +19,15 @@ from vecgpu.compiler.forms import (
     cases_of,
     cell_of,
     children,
-    signature,
+    fitted,
+    form_for,
 )
-from vecgpu.compiler.ir import BOOL, Atom, Var
+from vecgpu.compiler.ir import BOOL, INT64, Atom, Var
 from vecgpu.compiler.values import (
     MISSING,
     Array,
     Cell,
+    Packed,
     Scalar,
     Union,
     Unusable,
@@ -57,9 +60,12 @@ def join(trace: Trace, edges: list[Edge]) -> tuple[Flow, Value]:
         found = [(slot(trace, edge.flow, key), edge.flow) for edge in edges]
         found = [(value, flow) for value, flow in found if value is not ABSENT]
         if not all(same(value, found[0][0]) for value, _ in found):
-            forms[key] = Form()
+            form = forms[key] = form_for(key)
             for value, flow in found:
-                forms[key].absorb(value, flow)
+                form.absorb(value, flow)
+            # What was absorbed before the form was packed is frozen now.
+            for value, flow in found if any(form.all_rows()) else ():
+                form.absorb(value, flow)
     aliases = Aliases(born_before=math.inf)
     aliases.update(forms)
     targets = Targets(trace, forms, aliases, merged)
@@ -110,7 +116,7 @@ class Targets:
         trace = self._trace
         self._writes: list[ir.Statement] = []
         self._in_parallel = in_parallel
-        current, trace.flow = trace.flow, Flow(edge.flow.slots, edge.flow.facts)
+        current, trace.flow = trace.flow, Flow(dict(edge.flow.slots), dict(edge.flow.facts))
         with trace.inside(edge.moves):
             for key, form in self._forms.items():
                 value = slot(trace, edge.flow, key)
@@ -134,6 +140,11 @@ class Targets:
         if not variant.varies:
             return variant.only
         family, detail = variant.signature
+        if rows := variant.rows:
+            shelf = next(iter(rows.shelves), None)
+            if not shelf or not shelf.holds(rows.schema, rows.bound):
+                shelf = packed.new_shelf(self._trace, rows.schema, rows.bound)
+            return Packed(shelf, Var(INT64), rows.bound)
         if family == "number":
             return Scalar(Var(dtype_of(detail)), detail)
         if family == "array":
@@ -146,9 +157,9 @@ class Targets:
         if len(form.variants) > MAX_VARIANTS:
             return
         trace = self._trace
-        cases = cases_of(value, trace.flow)
+        cases = [(guard, *fitted(x, form.variants)) for guard, x in cases_of(value, trace.flow)]
         for variant in form.variants.values():
-            matching = [case for case in cases if signature(case[1]) == variant.signature]
+            matching = [(guard, case) for guard, key, case in cases if key == variant.signature]
             if variant in self._guards:
                 self._move(self._guards[variant], trace.any(*(g for g, _ in matching)), writes)
             for guard, case in matching if variant.varies else ():
@@ -165,6 +176,8 @@ class Targets:
             self._move(target.var, storage.atom_of(value), writes)
         elif isinstance(target, Array):
             self._assign_array(variant, value, writes)
+        elif isinstance(target, Packed):
+            self._assign_rows(target, value, writes)
         else:
             for form, part in zip(variant.parts, children(value, self._trace.flow), strict=True):
                 self._assign(form, part, writes)
@@ -178,6 +191,17 @@ class Targets:
             source = storage.copied(trace, value) if self._in_parallel else value
             with trace.inside(writes):
                 storage.copy_into_memory(trace, source, target.buffer.memory)
+
+    def _assign_rows(self, target: Packed, contents: Value, writes: list[ir.Statement]) -> None:
+        trace = self._trace
+        if not isinstance(contents, Packed) or contents.shelf != target.shelf:
+            source = packed.copied(trace, contents) if self._in_parallel else contents
+            if isinstance(source, Packed):
+                source = replace(source, length=trace.copy(source.length))
+            with trace.inside(writes):
+                packed.move_into(trace, target.shelf, source)
+        assert isinstance(target.length, Var)
+        self._move(target.length, packed.length_of(contents), writes)
 
     def _move(self, target: Var, source: Atom, writes: list[ir.Statement]) -> None:
         if source is not target:

@@ -6,7 +6,7 @@ that users see one live array. Tag columns record which type a copy has now.
 
 from __future__ import annotations
 
-from collections import deque
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,21 +14,31 @@ from typing import Any
 import numpy as np
 
 from vecgpu.batch import EXACT_IN_FLOAT
+from vecgpu.compiler import packed, schemas
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.flow import NO_FLOW
-from vecgpu.compiler.forms import Form, Signature, Variant, assembled, children, signature
-from vecgpu.compiler.ir import UINT8, Memory
+from vecgpu.compiler.forms import (
+    PACKED,
+    Form,
+    Signature,
+    Variant,
+    assembled_plain,
+    children,
+    fitted,
+)
+from vecgpu.compiler.ir import INT64, UINT8, Memory
 from vecgpu.compiler.joins import MAX_VARIANTS
 from vecgpu.compiler.values import (
     GENERATOR,
     Resident,
     Shape,
-    Snapshot,
     Symbolic,
     Unusable,
     describe,
     dtype_of,
 )
+
+_MAX_UNPACKED = 8
 
 Rows = Mapping[Memory, np.ndarray[Any, Any]]
 
@@ -41,6 +51,9 @@ class Case:
     parts: tuple[Slot, ...] = ()
     # The value itself, if the tag alone stands for it.
     only: Any = field(default=None, compare=False)
+    # For packed contents, whose `column` is their length.
+    shelf: packed.Shelf | None = None
+    bound: float = 0
 
 
 @dataclass(frozen=True)
@@ -51,7 +64,13 @@ class Slot:
     payload: Memory | None
 
     def index_of(self, wanted: Signature) -> int:
-        return [case.signature for case in self.cases].index(wanted)
+        known = [case.signature for case in self.cases]
+        return known.index(wanted if wanted in known else PACKED)
+
+    def place(self, value: Any) -> tuple[int, Any]:
+        """The case that holds a value, and the value as that takes it."""
+        key, value = fitted(value, [case.signature for case in self.cases])
+        return self.index_of(key), value
 
     def fraction_case(self, case: Case) -> int | None:
         """The float case that takes over if a user writes a fraction where this integer is."""
@@ -79,6 +98,7 @@ def columns(slot: Slot) -> Iterator[Memory]:
     for case in slot.cases:
         if case.column:
             yield case.column
+        yield from case.shelf.columns if case.shelf else ()
         for part in case.parts:
             yield from columns(part)
 
@@ -91,6 +111,9 @@ def _slot(name: str, path: tuple[Any, ...], form: Form, column: Memory | None, o
     cases = []
     for index, variant in enumerate(variants):
         family, own = variant.signature.family, column
+        if variant.rows:
+            cases.append(_packed_case(name, (*path, index), variant))
+            continue
         if family in ("number", "array") and own is None:
             shape, dtypes = _uniform([variant]) or ((), [])
             own = Memory("state", (*path, index), dtypes[0], shape)
@@ -104,6 +127,19 @@ def _slot(name: str, path: tuple[Any, ...], form: Form, column: Memory | None, o
         cases.append(Case(variant.signature, own, offset, tuple(parts), variant.only))
     tag = Memory("state", (*path, "tag"), UINT8) if len(cases) > 1 else None
     return Slot(tuple(cases), tag, column)
+
+
+def _packed_case(name: str, path: tuple[Any, ...], variant: Variant) -> Case:
+    rows = variant.rows
+    assert rows is not None
+    is_proved = math.isfinite(rows.bound)
+    capacity = max(int(rows.bound), 1) if is_proved else max(rows.room, packed.STATE_ROOM)
+    items = tuple(
+        Memory("state", (*path, at), dtype, (capacity,))
+        for at, dtype in enumerate(rows.schema.dtypes)
+    )
+    shelf = packed.Shelf(rows.schema, items, capacity, None if is_proved else name)
+    return Case(PACKED, Memory("state", (*path, "length"), INT64), shelf=shelf, bound=rows.bound)
 
 
 def _check(name: str, variants: list[Variant]) -> None:
@@ -121,9 +157,10 @@ def _check(name: str, variants: list[Variant]) -> None:
                 f"{describe(variant.only)}",
                 "Keep state in numbers, arrays, and tuples, lists or dicts of those",
             )
-        if family == "list" and len(variant.parts[0].variants) > 1:
+        if family in ("list", "deque") and len(variant.parts[0].variants) > _MAX_UNPACKED:
             raise Refusal(
-                f"`self.{name}` grows or shrinks, and kernel state has a fixed size",
+                f"`self.{name}` grows or shrinks, and its items are not numbers, strings, or small "
+                f"arrays, containers and objects of up to {schemas.MAX_WIDTH} numbers",
                 "Use a NumPy array and a count",
             )
 
@@ -152,6 +189,11 @@ def unpack(slot: Slot, rows: Rows, row: int) -> Any:
     """One copy's value as a Python object. `rows` have the shape (copies, column size)."""
     case = slot.cases[rows[slot.tag][row, 0] if slot.tag else 0]
     family, detail = case.signature
+    if case.column and case.shelf:
+        count = rows[case.column][row, 0]
+        found = [rows[column][row, :count].tolist() for column in case.shelf.columns]
+        schema = case.shelf.schema
+        return [schemas.decode_plain(schema, [x[at] for x in found]) for at in range(count)]
     if case.column and family == "number":
         stored = rows[case.column][row, case.offset]
         instead = slot.fraction_case(case)
@@ -164,28 +206,20 @@ def unpack(slot: Slot, rows: Rows, row: int) -> Any:
         return rows[case.column][row, case.offset : end].astype(dtype).reshape(shape)
     if family in ("constant", "object"):
         return case.only
-    parts = tuple(unpack(part, rows, row) for part in case.parts)
-    match family:
-        case "tuple":
-            return assembled(case.signature, parts, NO_FLOW)
-        case "entries":
-            return dict(zip(detail, parts, strict=True))
-        case "list":
-            return list(parts[0])
-        case "deque":
-            return deque(parts[0], detail)
-        case "set":
-            return set(parts[0])
-        case "instance":
-            return Snapshot(detail, parts[0])
-    return parts[0]
+    return assembled_plain(case.signature, tuple(unpack(part, rows, row) for part in case.parts))
 
 
 def pack(slot: Slot, value: Any, rows: Rows, row: int) -> None:
-    index = slot.index_of(signature(value))
+    index, value = slot.place(value)
     case = slot.cases[index]
     if slot.tag:
         rows[slot.tag][row, 0] = index
+    if case.column and case.shelf:
+        items = [schemas.encode_plain(case.shelf.schema, item) for item in packed.rows_in(value)]
+        rows[case.column][row, 0] = len(items)
+        for at, column in enumerate(case.shelf.columns):
+            rows[column][row, : len(items)] = [item[at] for item in items]
+        return
     if case.column:
         flat = np.ravel(np.int64(value) if type(value) is int else value)
         is_rounded = case.column.dtype.kind == "f" and flat.dtype.kind in "iu"

@@ -8,11 +8,11 @@ from typing import Any
 
 from vecgpu.compiler import ir
 from vecgpu.compiler.diagnostics import Refusal, TooLarge
-from vecgpu.compiler.flow import Edge
-from vecgpu.compiler.forms import Aliases, Form, signature
+from vecgpu.compiler.flow import Edge, Flow
+from vecgpu.compiler.forms import Aliases, Form, form_for, signature
 from vecgpu.compiler.joins import ABSENT, Targets, slot
 from vecgpu.compiler.trace import Label, Trace, Unreachable
-from vecgpu.compiler.values import Symbolic, Union, Unusable, Value, clock
+from vecgpu.compiler.values import List, Symbolic, Union, Unusable, Value, clock
 
 MAX_PASSES = 12
 MAX_DEPTH = 6
@@ -23,19 +23,22 @@ class Checkpoint:
 
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
-        self._flow = trace.flow.copy()
+        self.flow = trace.flow.copy()
         self._mark = trace.mark()
         self._edges = [(label, len(label.edges)) for label in trace.open_labels]
 
     def restore(self) -> None:
-        self._trace.flow = self._flow.copy()
+        self._trace.flow = self.flow.copy()
         self._trace.rewind(self._mark)
         for label, count in self._edges:
             del label.edges[count:]
 
 
-def loop_forever(trace: Trace, body: Callable[[], None]) -> None:
-    """Repeat `body` until it jumps out. Nothing follows this call on the current path."""
+def loop_forever(trace: Trace, body: Callable[[], None], can_unroll: bool = False) -> None:
+    """Repeat `body` until it jumps out. Nothing follows this call on the current path.
+
+    If the caller `can_unroll` it instead, a list is not packed whose length would then be known.
+    """
     if trace.loop_depth >= MAX_DEPTH:
         raise TooLarge(f"Run-time loops are nested deeper than the limit of {MAX_DEPTH}")
     start = next(clock)
@@ -52,19 +55,23 @@ def loop_forever(trace: Trace, body: Callable[[], None]) -> None:
         targets.fill(Edge(trace.block, entry))
         back_edges = _trace_body(trace, body)
 
+        if can_unroll and _resizes_steadily(header, back_edges):
+            raise Refusal("A list changes its length in every round of this loop")
         widened = False
         for edge in back_edges:
             for key, value in list(edge.flow.slots.items()):
                 if _born(key) > start or value is header.slots.get(key, ABSENT):
                     continue
                 if key not in forms:
-                    forms[key] = Form(always_varies=True)
-                    widened |= forms[key].absorb(slot(trace, entry, key), entry)
+                    forms[key], widened = form_for(key, always_varies=True), True
+                    forms[key].absorb(slot(trace, entry, key), entry)
                 if _is_made_anew(value):
                     edge.flow.slots[key] = _ONE_ROUND_ONLY
             for key, form in forms.items():
                 value = slot(trace, edge.flow, key)
                 widened |= value is not ABSENT and form.absorb(value, edge.flow)
+                if any(form.all_rows()):
+                    widened |= form.absorb(slot(trace, entry, key), entry)
             outer = {cell: at for cell, at in edge.flow.stale.items() if cell.born < start}
             widened |= not outer.keys() <= stale.keys()
             stale.update(outer)
@@ -92,6 +99,16 @@ def _trace_body(trace: Trace, body: Callable[[], None]) -> list[Edge]:
     finally:
         trace.loop_depth -= 1
     return label.edges
+
+
+def _resizes_steadily(header: Flow, back_edges: list[Edge]) -> bool:
+    for key, items in header.slots.items():
+        if isinstance(key, List) and type(items) is tuple:
+            found = [edge.flow.slots[key] for edge in back_edges]
+            lengths = {len(x) if type(x) is tuple else len(items) for x in found}
+            if len(lengths) == 1 and len(items) not in lengths:
+                return True
+    return False
 
 
 def _born(key: Any) -> int:

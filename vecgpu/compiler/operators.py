@@ -1,4 +1,7 @@
-"""Operators, comparisons and truth, for every kind of value."""
+"""Operators, comparisons and truth, for every kind of value.
+
+Containers and objects are built on these, so their modules are imported where they are used.
+"""
 
 from __future__ import annotations
 
@@ -11,20 +14,25 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.compiler import arrays, python_numbers, ufuncs
+from vecgpu.compiler import arrays, bounded, python_numbers, ufuncs
 from vecgpu.compiler.arrays import MAX_ITEMS
 from vecgpu.compiler.casts import is_python_number
 from vecgpu.compiler.diagnostics import Refusal, TooLarge
 from vecgpu.compiler.forms import cases_of
 from vecgpu.compiler.ir import BOOL, Atom
+from vecgpu.compiler.library import recipes
 from vecgpu.compiler.products import matrix_product
 from vecgpu.compiler.storage import atom_of, element
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import (
     GENERATOR,
     Array,
-    Dict,
+    Bounded,
+    Container,
+    Deque,
     List,
+    Numeral,
+    Set,
     Symbolic,
     Text,
     Union,
@@ -32,6 +40,7 @@ from vecgpu.compiler.values import (
     describe,
     is_number,
     is_plain,
+    is_tuple,
     kind_of,
     number,
 )
@@ -69,13 +78,32 @@ ABS: Operator = (abs, np.absolute)
 
 
 def operate(trace: Trace, op: Operator, *operands: Value) -> Value:
+    from vecgpu.compiler import lists
+
     if isinstance(operands[0], Text) or isinstance(operands[-1], Text):
         return text("".join(map(template, operands)))
-    return trace.dispatch(partial(_operate, trace, op), *operands)
+    if op in (EQ, NE) and (tags := _same_tag(trace, *operands)) is not None:
+        return number(tags if op is EQ else trace.negate(tags), bool)
+    run = partial(trace.dispatch, partial(_operate, trace, op), *operands)
+    return lists.by_length(trace, run, *operands)
+
+
+def _same_tag(trace: Trace, a: Value, b: Value) -> Atom | None:
+    """Whether two strings are equal, without a branch. None if they may be something else."""
+    left, right = (cases_of(x, trace.flow) for x in (a, b))
+    if not all(isinstance(x, str | bytes) and is_plain(x) for _, x in (*left, *right)):
+        return None
+    return trace.any(*(trace.all(g, h) for g, x in left for h, y in right if x == y))
 
 
 def _operate(trace: Trace, op: Operator, *operands: Value) -> Value:
+    from vecgpu.compiler import objects
+
     function, ufunc = op
+    if any(isinstance(x, Numeral) for x in operands):
+        return text("".join(map(template, operands)))
+    if any(map(objects.is_object, operands)):
+        return objects.operate(trace, op, *operands)
     if all(map(is_plain, operands)):
         _limit_size(op, operands)
         return trace.python(function, *operands)
@@ -86,10 +114,11 @@ def _operate(trace: Trace, op: Operator, *operands: Value) -> Value:
     if isinstance(operands[0], str) and function is operator.mod:
         return text(operands[0])
     if any(
-        x is None or (isinstance(x, str | enum.Enum) and not isinstance(x, int)) for x in operands
+        x is None or (isinstance(x, str | bytes | enum.Enum) and not isinstance(x, int))
+        for x in operands
     ):
         return _with_non_number(trace, op, operands)
-    has_array = any(isinstance(x, Array) for x in operands)
+    has_array = any(isinstance(x, Array | Bounded) for x in operands)
     if ufunc is np.matmul and has_array:
         return matrix_product(trace, *operands)
     if ufunc is np.matmul:
@@ -103,7 +132,7 @@ def _operate(trace: Trace, op: Operator, *operands: Value) -> Value:
         return arrays.call_ufunc(trace, ufunc, *operands, rule=ufuncs.scalar_power)
     if (
         op is POW
-        and isinstance(operands[0], Array)
+        and isinstance(operands[0], Array | Bounded)
         and type(operands[1]) is int
         and operands[1] == 2
     ):
@@ -125,7 +154,7 @@ def _limit_size(op: Operator, operands: tuple[Value, ...]) -> None:
 
 def _with_non_number(trace: Trace, op: Operator, operands: tuple[Value, ...]) -> Value:
     is_simple = all(isinstance(x, Symbolic | tuple) or is_plain(x) for x in operands)
-    if op in (EQ, NE) and is_simple and not any(isinstance(x, Array) for x in operands):
+    if op in (EQ, NE) and is_simple and not any(isinstance(x, Array | Bounded) for x in operands):
         return op[0](*(kind_of(x)(1) if is_number(x) else x for x in operands))
     if op not in (EQ, NE) and any(x is None for x in operands):
         trace.throw(TypeError, f"unsupported operand for {op[0].__name__}: None")
@@ -133,9 +162,14 @@ def _with_non_number(trace: Trace, op: Operator, operands: tuple[Value, ...]) ->
 
 
 def _on_containers(trace: Trace, op: Operator, operands: tuple[Value, ...]) -> Value:
+    from vecgpu.compiler import calls, iteration, lists, sets
+
     first, last = operands[0], operands[-1]
+    are_sets = isinstance(first, Set) and isinstance(last, Set | frozenset)
+    if are_sets and len(operands) == 2 and op[0] in sets.OPERATIONS:
+        return sets.combine(trace, sets.OPERATIONS[op[0]], first, last)
     sequences = [x for x in operands if isinstance(x, tuple | List)]
-    alike = len(sequences) == 2 and isinstance(first, List) == isinstance(last, List)
+    alike = len(sequences) == 2 and (type(first) is type(last) or all(map(is_tuple, operands)))
     if op in (EQ, NE) and len(sequences) == 2:
         equal = _items_equal(trace, first, last) if alike else np.False_
         return number(equal if op is EQ else trace.negate(equal), bool)
@@ -143,25 +177,40 @@ def _on_containers(trace: Trace, op: Operator, operands: tuple[Value, ...]) -> V
         return op is NE
     if op[1] in ufuncs.COMPARISONS and alike:
         return _ordered(trace, op, arrays.items_of(trace, first), arrays.items_of(trace, last))
-    if op is ADD and alike:
-        items = arrays.items_of(trace, first) + arrays.items_of(trace, last)
-    elif (
-        op is MUL and len(sequences) == 1 and any(isinstance(x, int | np.integer) for x in operands)
-    ):
-        count = int(last if sequences[0] is first else first)
-        items = arrays.items_of(trace, sequences[0])
-        _limit_size(op, (items, count))
-        items *= count
-    else:
+    if any(isinstance(x, Deque) for x in operands):
         raise _unsupported(op, operands)
+    if op is ADD and alike:
+        if not isinstance(first, List):
+            return arrays.items_of(trace, first) + arrays.items_of(trace, last)
+        result = iteration.listed(trace, first)
+        lists.extend(trace, result, last)
+        return result
+    count = last if sequences and sequences[0] is first else first
+    if op is not MUL or len(sequences) != 1 or not issubclass(kind_of(count), int | np.integer):
+        raise _unsupported(op, operands)
+    if isinstance(sequences[0], List) and not (
+        is_plain(count) and lists.is_fixed(trace, sequences[0])
+    ):
+        return calls.call(trace, recipes.repeated, [sequences[0], count], {})
+    if not is_plain(count):
+        raise _unsupported(op, operands)
+    items = arrays.items_of(trace, sequences[0])
+    _limit_size(op, (items, int(count)))
+    items *= int(count)
     return trace.new_list(items) if isinstance(sequences[0], List) else items
 
 
 def _items_equal(trace: Trace, a: Value, b: Value) -> Atom:
+    from vecgpu.compiler import calls, lists
+
+    if not (lists.is_fixed(trace, a) and lists.is_fixed(trace, b)):
+        return atom_of(calls.call(trace, recipes.equal, [a, b], {}))
     left, right = arrays.items_of(trace, a), arrays.items_of(trace, b)
     if len(left) != len(right) and isinstance(a, List):
         return np.False_
-    pairs = zip(left, right, strict=False)
+    pairs = list(zip(left, right, strict=False))
+    if all(issubclass(kind_of(x), int | np.integer) for x in (*left, *right)):
+        return trace.all(np.bool_(len(left) == len(right)), *(matches(trace, *x) for x in pairs))
     differs = [(partial(_differs, trace, x, y), lambda: False) for x, y in pairs]
     return atom_of(trace.switch(differs, lambda: len(left) == len(right)))
 
@@ -191,46 +240,65 @@ def matches(trace: Trace, a: Value, b: Value) -> Atom:
     return atom_of(trace.dispatch(compare, a, b))
 
 
+def check_hashable(trace: Trace, key: Value) -> None:
+    if isinstance(key, tuple):
+        for part in key:
+            trace.dispatch(partial(check_hashable, trace), part)
+    elif kind_of(key).__hash__ is None and kind_of(key) is not slice:
+        trace.throw(TypeError, f"unhashable type: '{kind_of(key).__name__}'")
+
+
+def is_key(trace: Trace, candidate: Value, wanted: Value) -> Atom:
+    """Equality as dicts and sets test it: what has another hash is not compared."""
+
+    def compare(x: Value, y: Value) -> Value:
+        return isinstance(x, tuple) == isinstance(y, tuple) and number(matches(trace, x, y), bool)
+
+    return atom_of(trace.dispatch(compare, candidate, wanted))
+
+
 def _unsupported(op: Operator, operands: tuple[Value, ...]) -> Refusal:
     name = op[0].__name__.strip("_")
     return Refusal(f"Kernels cannot apply `{name}` to {' and '.join(map(describe, operands))}")
 
 
 def operate_in_place(trace: Trace, op: Operator, target: Value, operand: Value) -> Value:
+    from vecgpu.compiler import iteration, lists, objects
+
     def run(case: Value) -> Value:
-        if isinstance(case, List) and op in (ADD, MUL):
-            if op is ADD and isinstance(operand, Array):
+        if objects.is_object(case):
+            return trace.dispatch(partial(objects.operate_in_place, trace, op, case), operand)
+        if type(case) is List and op is ADD:
+            if any(kind_of(x) is np.ndarray for _, x in cases_of(operand, trace.flow)):
                 raise Refusal("Adding an array to a list is ambiguous", "Use `.extend` or arrays")
-            more = trace.new_list(operand) if type(operand) is tuple else operand
-            trace.set_contents(case, arrays.items_of(trace, operate(trace, op, case, more)))
+            lists.extend(trace, case, iteration.listed(trace, operand))
             return case
         result = operate(trace, op, case, operand)
-        if isinstance(case, Array):
-            trace.dispatch(partial(_store_result, trace, case), result)
-            return case
-        return result
+        if isinstance(case, Array | Bounded):
+            trace.dispatch(partial(arrays.store_result, trace, case), result)
+        elif isinstance(case, Container):
+            if kind_of(result) is not kind_of(case):
+                raise _unsupported(op, (case, operand))
+            trace.set_contents(case, trace.contents(result))
+        return case if isinstance(case, Array | Bounded | Container) else result
 
-    if not any(isinstance(case, List | Array) for _, case in cases_of(target, trace.flow)):
+    cases = [case for _, case in cases_of(target, trace.flow)]
+    if not any(isinstance(x, Container | Array | Bounded) or objects.is_object(x) for x in cases):
         return operate(trace, op, target, operand)
-    return trace.dispatch(run, target)
-
-
-def _store_result(trace: Trace, target: Array, result: Value) -> None:
-    result = arrays.as_array(trace, result)
-    if not np.can_cast(result.dtype, target.dtype, "same_kind"):
-        trace.throw(TypeError, f"Cannot cast ufunc output from {result.dtype} to {target.dtype}")
-    if result.shape != target.shape:
-        trace.throw(ValueError, f"an output of shape {target.shape} cannot hold {result.shape}")
-    arrays.assign(trace, target, result)
+    return lists.by_length(trace, partial(trace.dispatch, run, target), operand)
 
 
 def identical(trace: Trace, a: Value, b: Value) -> Atom:
     """`a is b`."""
+    from vecgpu.compiler import objects
+
     a, b = trace.narrowed(a), trace.narrowed(b)
     if isinstance(b, Union):
         a, b = b, a
     if isinstance(a, Union):
         return trace.any(*(trace.all(guard, identical(trace, x, b)) for guard, x in a.cases))
+    if objects.is_object(a) and objects.is_object(b):
+        return objects.identical(trace, a, b)
     if kind_of(a) is not kind_of(b):
         return np.False_
     if kind_of(a) in (bool, np.bool_):
@@ -243,11 +311,18 @@ def identical(trace: Trace, a: Value, b: Value) -> Atom:
 
 
 def truth(trace: Trace, value: Value) -> Atom:
-    return atom_of(trace.dispatch(lambda case: number(_truth(trace, case), bool), value))
+    value = bounded.fixed(trace, value)
+    result = atom_of(trace.dispatch(lambda case: number(_truth(trace, case), bool), value))
+    trace.tested.add(result)
+    return result
 
 
 def _truth(trace: Trace, value: Value) -> Atom:
-    if type(value) is tuple or is_plain(value):
+    from vecgpu.compiler import lists, objects
+
+    if objects.is_object(value):
+        return objects.truth(trace, value)
+    if isinstance(value, tuple) or is_plain(value):
         return np.bool_(bool(value))
     if is_number(value):
         return trace.cast(atom_of(value), BOOL)
@@ -255,9 +330,8 @@ def _truth(trace: Trace, value: Value) -> Atom:
         if value.size != 1:
             trace.throw(ValueError, "The truth value of an array of several elements is ambiguous")
         return trace.cast(element(trace, value, [0] * len(value.shape)), BOOL)
-    if isinstance(value, List | Dict):
-        filled = trace.dispatch(lambda x: bool(getattr(x, "keys", x)), trace.contents(value))
-        return atom_of(filled)
+    if isinstance(value, Container):
+        return trace.op("lt", 0, atom_of(lists.length(trace, value)))
     has_opinion = hasattr(type(value), "__bool__") or hasattr(type(value), "__len__")
     if value is not GENERATOR and (isinstance(value, Symbolic) or has_opinion):
         raise Refusal(f"Kernels cannot test the truth of {describe(value)}")

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from vecgpu.batch import EXACT_IN_FLOAT
-from vecgpu.compiler import storage
+from vecgpu.compiler import packed, storage
 from vecgpu.compiler.flow import NO_FLOW
-from vecgpu.compiler.forms import Aliases, Form, Variant, assembled, cell_of, children, signature
+from vecgpu.compiler.forms import Aliases, Form, Variant, assembled, cell_of, children
 from vecgpu.compiler.ir import SMALL_ARRAY, Atom, Memory
 from vecgpu.compiler.layout import Case, Slot, columns
 from vecgpu.compiler.trace import Trace
@@ -20,11 +20,14 @@ from vecgpu.compiler.values import (
     Array,
     Cell,
     Owner,
+    Packed,
     Union,
     Value,
     dtype_of,
     number,
 )
+
+_GROWTH = 4
 
 
 @dataclass
@@ -55,9 +58,19 @@ class StateTypes:
 
     stored: Phase = field(default_factory=Phase)
     running: Phase = field(default_factory=Phase)
+    # What is set aside for a temporary container, if no bound is proved.
+    room: int = packed.LOCAL_ROOM
 
     def copy(self) -> StateTypes:
-        return StateTypes(self.stored.copy(), self.running.copy())
+        return StateTypes(self.stored.copy(), self.running.copy(), self.room)
+
+    def with_more_room(self, name: str) -> StateTypes:
+        """For an attribute's containers, or for temporary ones if the name is empty."""
+        types = self.copy()
+        for rows in types.stored.form(name).all_rows() if name else ():
+            rows.room = _GROWTH * max(rows.room, packed.STATE_ROOM)
+        types.room *= 1 if name else _GROWTH
+        return types
 
     def admit(self, name: str, values: Iterable[Any], is_running: bool, is_aliased: bool) -> bool:
         """Make room for Python values. Says whether the kernel must be compiled again."""
@@ -101,6 +114,8 @@ class Loader:
         trace, (family, detail) = self._trace, case.signature
         if family in ("constant", "object"):
             return case.only
+        if case.column and case.shelf:
+            return Packed(case.shelf, trace.load(case.column), case.bound)
         if case.column and family == "number":
             return number(
                 trace.cast(trace.load(case.column, case.offset), dtype_of(detail)), detail
@@ -129,16 +144,24 @@ class Loader:
 def store_state(trace: Trace, values: list[tuple[Slot, Value]]) -> None:
     """Write attributes back. Large arrays may be views of one another's columns, so all are
     set aside before any is overwritten."""
-    asides: dict[Case, Array] = {}
+    asides: dict[Case, Value] = {}
 
     def set_aside(case: Case, value: Value) -> None:
-        if _is_elsewhere_in_state(case, value):
+        if case.shelf and _is_elsewhere_in_state(case, value):
+            blank = Packed(packed.new_shelf(trace, case.shelf.schema, case.bound), value.length, 0)
+            packed.move_into(trace, asides.setdefault(case, blank).shelf, value)
+        elif _is_elsewhere_in_state(case, value):
             aside = asides.setdefault(case, storage.in_memory(value.dtype, value.shape))
             storage.fill(trace, aside, partial(storage.element, trace, value))
 
     def write(case: Case, value: Value) -> None:
         assert case.column is not None
-        if not _is_at_home(case, value):
+        if case.shelf:
+            if _is_elsewhere_in_state(case, value):
+                value = replace(value, shelf=asides[case].shelf)
+            packed.move_into(trace, case.shelf, value)
+            trace.store(case.column, 0, packed.length_of(value))
+        elif not _is_at_home(case, value):
             _write(
                 trace,
                 case.column,
@@ -147,10 +170,14 @@ def store_state(trace: Trace, values: list[tuple[Slot, Value]]) -> None:
             )
 
     for slot, value in values:
-        if any(column.size > SMALL_ARRAY for column in columns(slot)):
+        if any(column.size > SMALL_ARRAY or _is_length(column) for column in columns(slot)):
             _visit(trace, slot, value, set_aside, with_tags=False)
     for slot, value in values:
         _visit(trace, slot, value, write, with_tags=True)
+
+
+def _is_length(column: Memory) -> bool:
+    return isinstance(column.key, tuple) and column.key[1:][-1:] == ("length",)
 
 
 def _is_at_home(case: Case, value: Value) -> bool:
@@ -159,6 +186,8 @@ def _is_at_home(case: Case, value: Value) -> bool:
 
 
 def _is_elsewhere_in_state(case: Case, value: Value) -> bool:
+    if isinstance(value, Packed):
+        return value.shelf != case.shelf and any(c.role == "state" for c in value.shelf.columns)
     memory = value.buffer.memory if isinstance(value, Array) else None
     return memory is not None and memory.role == "state" and not _is_at_home(case, value)
 
@@ -167,12 +196,13 @@ def _visit(
     trace: Trace, slot: Slot, value: Value, leaf: Callable[[Case, Value], None], with_tags: bool
 ) -> None:
     def run(chosen: Value) -> None:
-        index = slot.index_of(signature(chosen))
+        index, chosen = slot.place(chosen)
         case = slot.cases[index]
         if slot.tag and with_tags:
             trace.store(slot.tag, 0, np.uint8(index))
         if case.column:
             leaf(case, chosen)
+            return
         for part, item in zip(case.parts, children(chosen, trace.flow), strict=True):
             _visit(trace, part, item, leaf, with_tags)
 

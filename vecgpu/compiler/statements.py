@@ -7,19 +7,28 @@ from collections.abc import Callable
 from functools import partial
 from typing import NoReturn
 
-from vecgpu.compiler import attributes, calls, expressions, patterns, subscripts
-from vecgpu.compiler.arrays import MAX_ITEMS
-from vecgpu.compiler.diagnostics import Refusal, TooLarge
-from vecgpu.compiler.iteration import sequence_of, unpacked
+import numpy as np
+
+from vecgpu.compiler import (
+    attributes,
+    calls,
+    expressions,
+    lists,
+    logs,
+    patterns,
+    scopes,
+    subscripts,
+)
+from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.forms import cases_of
+from vecgpu.compiler.iteration import Pace, each, unpacked
 from vecgpu.compiler.loops import Checkpoint, loop_forever
 from vecgpu.compiler.operators import OPERATORS, operate_in_place, template
 from vecgpu.compiler.scopes import Scope
 from vecgpu.compiler.storage import atom_of
 from vecgpu.compiler.trace import Label, Trace
-from vecgpu.compiler.values import Raised, Sequence, Value, is_plain, number
+from vecgpu.compiler.values import MISSING, List, Raised, Text, Value, is_plain
 
-# Nested loops are unrolled while the product of their lengths stays within this.
-UNROLL_BUDGET = 32
 PEELED_WHILE_ROUNDS = 4
 MAX_WHILE_ROUNDS = 10_000_000
 ENDLESS = f"`while` loops ran for more than {MAX_WHILE_ROUNDS:,} rounds in one call"
@@ -36,13 +45,10 @@ def _execute(trace: Trace, scope: Scope, node: ast.stmt) -> None:
     value_of = partial(expressions.evaluate, trace, scope)
     match node:
         case ast.Expr():
-            value_of(node.value)
+            if not _is_dropped(trace, scope, node):
+                value_of(node.value)
         case ast.Assign():
-            is_unpacked = len(node.targets) == 1 and isinstance(node.targets[0], ast.Tuple)
-            if is_unpacked and isinstance(node.value, ast.GeneratorExp):
-                value: Value = tuple(expressions.collect(trace, scope, node.value))
-            else:
-                value = value_of(node.value)
+            value = value_of(node.value)
             for target in node.targets:
                 assign(trace, scope, target, value)
         case ast.AnnAssign():
@@ -65,9 +71,7 @@ def _execute(trace: Trace, scope: Scope, node: ast.stmt) -> None:
             cases = [(partial(takes, c, subject), partial(run, c.body)) for c in node.cases]
             trace.switch(cases, lambda: None)
         case ast.For():
-            trace.dispatch(
-                lambda x: _for(trace, scope, node, sequence_of(trace, x)), value_of(node.iter)
-            )
+            _for(trace, scope, node)
         case ast.While():
             _with_else(trace, scope, node, partial(_while, trace, scope, node))
         case ast.Break() | ast.Continue():
@@ -82,6 +86,11 @@ def _execute(trace: Trace, scope: Scope, node: ast.stmt) -> None:
             _try(trace, scope, node)
         case ast.FunctionDef() if not node.decorator_list:
             trace.flow.slots[scope, node.name] = expressions.closure(trace, scope, node)
+        case ast.Delete():
+            for target in node.targets:
+                _delete(trace, scope, target)
+        case ast.With() if all(_only_silences(trace, scope, item) for item in node.items):
+            execute(trace, scope, node.body)
         case ast.Pass():
             pass
         case ast.Global() | ast.Nonlocal():
@@ -90,7 +99,7 @@ def _execute(trace: Trace, scope: Scope, node: ast.stmt) -> None:
                 "Keep it in an attribute of the env",
             )
         case ast.Import() | ast.ImportFrom():
-            raise Refusal("Kernels cannot import", "Move the import to the top of the file")
+            scopes.run_import(trace, scope, node)
         case _:
             keyword = "finally" if isinstance(node, ast.Try) else ast.unparse(node).split()[0]
             raise Refusal(f"Kernels do not support `{keyword}` here")
@@ -102,9 +111,14 @@ def assign(trace: Trace, scope: Scope, target: ast.expr, value: Value) -> None:
         case ast.Name():
             trace.flow.slots[scope, target.id] = value
         case ast.Attribute():
-            attributes.set_attribute(trace, value_of(target.value), target.attr, value)
+            holder = expressions.holder(trace, scope, target.value)
+            has_text = any(isinstance(case, Text) for _, case in cases_of(value, trace.flow))
+            if has_text and logs.is_unread(trace, scope, holder, target.attr):
+                value = logs.dropped(trace, target.attr)
+            attributes.set_attribute(trace, holder, target.attr, value)
         case ast.Subscript():
-            subscripts.set_item(trace, value_of(target.value), value_of(target.slice), value)
+            holder = expressions.holder(trace, scope, target.value)
+            subscripts.set_item(trace, holder, value_of(target.slice), value)
         case ast.Tuple() | ast.List():
             items = trace.dispatch(partial(_shares, trace, target.elts), value)
             for part, item in zip(target.elts, items, strict=True):
@@ -113,8 +127,52 @@ def assign(trace: Trace, scope: Scope, target: ast.expr, value: Value) -> None:
             assign(trace, scope, target.value, value)
 
 
+def _delete(trace: Trace, scope: Scope, target: ast.expr) -> None:
+    match target:
+        case ast.Name():
+            expressions.evaluate(trace, scope, target)
+            assign(trace, scope, target, MISSING)
+        case ast.Subscript():
+            holder = expressions.holder(trace, scope, target.value)
+            subscripts.delete_item(trace, holder, expressions.evaluate(trace, scope, target.slice))
+        case _:
+            raise Refusal("Kernels delete only names and items", "Set it to `None`")
+
+
+def _only_silences(trace: Trace, scope: Scope, item: ast.withitem) -> bool:
+    """Whether a context only decides about warnings, which kernels drop."""
+    call, value_of = item.context_expr, partial(expressions.evaluate, trace, scope)
+    if item.optional_vars or not isinstance(call, ast.Call) or call.args:
+        return False
+    modes = (value_of(keyword.value) for keyword in call.keywords)
+    return value_of(call.func) is np.errstate and all(x in ("ignore", "warn") for x in modes)
+
+
+def _is_dropped(trace: Trace, scope: Scope, node: ast.Expr) -> bool:
+    """With consent, skip an addition to a log that is never read."""
+    log = logs.appended_to(node)
+    match node.value:
+        case ast.Call(ast.Attribute(ast.Attribute(ast.Name()) as cleared, "clear")):
+            log = cleared
+    if log is None or not trace.outside.has_consent:
+        return False
+    holder = expressions.evaluate(trace, scope, log.value)
+    if not logs.is_log(trace, scope, holder, log.attr):
+        return False
+    assert isinstance(node.value, ast.Call)
+    for item in node.value.args:
+        expressions.evaluate(trace, scope, item)
+    attributes.set_attribute(trace, holder, log.attr, logs.dropped(trace, log.attr))
+    return True
+
+
 def _shares(trace: Trace, targets: list[ast.expr], value: Value) -> tuple[Value, ...]:
     """What each target of an unpacking gets."""
+    is_varying = isinstance(value, List) and not lists.is_fixed(trace, value)
+    if is_varying and not any(isinstance(target, ast.Starred) for target in targets):
+        misfit = trace.op("ne", atom_of(lists.length(trace, value)), len(targets))
+        trace.throw_if(misfit, ValueError, f"cannot unpack this list into {len(targets)}")
+        return tuple(lists.get(trace, value, at) for at in range(len(targets)))
     items = unpacked(trace, value)
     spare = len(items) - len(targets)
     for at, target in enumerate(targets):
@@ -136,14 +194,18 @@ def _augment(trace: Trace, scope: Scope, node: ast.AugAssign) -> None:
     if isinstance(target, ast.Name):
         assign(trace, scope, target, updated(value_of(target)))
         return
-    holder = value_of(target.value)
+    holder = expressions.holder(trace, scope, target.value)
     if isinstance(target, ast.Attribute):
         old = attributes.get_attribute(trace, holder, target.attr)
         attributes.set_attribute(trace, holder, target.attr, updated(old))
         return
 
     def update_item(key: Value) -> None:
-        subscripts.set_item(trace, holder, key, updated(subscripts.get_item(trace, holder, key)))
+        old = subscripts.get_item(trace, holder, key, to_write=True)
+        new = updated(old)
+        # A call might remove the item meanwhile.
+        is_there = not any(isinstance(part, ast.Call) for part in ast.walk(node.value))
+        subscripts.set_item(trace, holder, key, new, was_read=is_there)
 
     # Key by key, so that one entry's type does not spread to the others.
     trace.dispatch(update_item, value_of(target.slice))
@@ -177,41 +239,16 @@ def _round(trace: Trace, scope: Scope, body: list[ast.stmt], broken: Label, copi
     trace.region(run)
 
 
-def _for(trace: Trace, scope: Scope, node: ast.For, sequence: Sequence) -> None:
-    length = sequence.length
+def _for(trace: Trace, scope: Scope, node: ast.For) -> None:
+    def rounds(broken: Label, finished: Label) -> None:
+        def one_round(item: Value) -> None:
+            assign(trace, scope, node.target, item)
+            _round(trace, scope, node.body, broken, 1)
 
-    def one_round(at: Value, broken: Label, copies: int) -> None:
-        assign(trace, scope, node.target, sequence.item(at))
-        _round(trace, scope, node.body, broken, copies)
-        sequence.verify()
+        each(trace, iterable, one_round, Pace())
 
-    def unrolled(broken: Label, finished: Label) -> None:
-        assert isinstance(length, int)
-        for at in range(length):
-            one_round(at, broken, length)
-
-    def at_run_time(broken: Label, finished: Label) -> None:
-        def body() -> None:
-            at = trace.flow.slots[scope, node]
-            trace.leave_if(trace.op("le", atom_of(length), at.var), partial(trace.jump, finished))
-            trace.flow.slots[scope, node] = number(trace.op("add", at.var, 1), int)
-            one_round(at, broken, 1)
-
-        trace.flow.slots[scope, node] = number(trace.copy(atom_of(0)), int)
-        loop_forever(trace, body)
-
-    if not isinstance(length, int) or length * trace.unrolled > max(UNROLL_BUDGET, trace.unrolled):
-        checkpoint = Checkpoint(trace)
-        try:
-            _with_else(trace, scope, node, at_run_time)
-            del trace.flow.slots[scope, node]
-            return
-        except Refusal as refusal:
-            # The body may need to know which round it is in, to build a list, say.
-            if isinstance(refusal, TooLarge) or not isinstance(length, int) or length > MAX_ITEMS:
-                raise
-            checkpoint.restore()
-    _with_else(trace, scope, node, unrolled)
+    iterable = expressions.evaluate(trace, scope, node.iter)
+    _with_else(trace, scope, node, rounds)
 
 
 def _while(trace: Trace, scope: Scope, node: ast.While, broken: Label, finished: Label) -> None:

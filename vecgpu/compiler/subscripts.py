@@ -1,25 +1,45 @@
-"""`container[key]`, for reading and writing, and `key in container`."""
+"""`container[key]`, for reading, writing and deleting, and `key in container`."""
 
 from __future__ import annotations
 
+import itertools
 from functools import partial
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from vecgpu.compiler import arrays, attributes, calls, indexing, storage
+from vecgpu.compiler import (
+    arrays,
+    attributes,
+    calls,
+    dicts,
+    indexing,
+    iteration,
+    lists,
+    objects,
+    tables,
+)
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.forms import forced
-from vecgpu.compiler.indexing import checked_index
-from vecgpu.compiler.ir import SMALL_ARRAY, Atom, Var
-from vecgpu.compiler.operators import EQ, matches, operate, truth
+from vecgpu.compiler.ir import Atom, Var
+from vecgpu.compiler.library import recipes, table
+from vecgpu.compiler.operators import EQ, check_hashable, is_key, matches, operate, truth
 from vecgpu.compiler.storage import atom_of
+from vecgpu.compiler.tables import Choice, is_constant
+from vecgpu.compiler.tables import choose as choose
 from vecgpu.compiler.trace import Case, Trace
 from vecgpu.compiler.values import (
     Array,
+    Bounded,
+    Deque,
     Dict,
     Entries,
+    Iterator,
     List,
+    Sequence,
+    Set,
+    Span,
     Union,
     Value,
     describe,
@@ -30,19 +50,35 @@ from vecgpu.compiler.values import (
 )
 
 
-def get_item(trace: Trace, container: Value, key: Value) -> Value:
+def is_text_array(value: Value) -> bool:
+    """Whether this is a constant array of strings. It stays the Python object."""
+    return type(value) is np.ndarray and value.dtype.kind in "SU"
+
+
+def get_item(trace: Trace, container: Value, key: Value, to_write: bool = False) -> Value:
+    """With `to_write`, the item is about to be changed in place, so it is not copied."""
+
     def run(case: Value, at: Value) -> Value:
-        if isinstance(case, Array):
+        if isinstance(case, Array | Bounded):
             return indexing.get_item(trace, case, at)
         if isinstance(case, Dict):
-            return lookup(trace, case, at, partial(_key_error, trace, at))
-        if is_plain(case) and is_plain(at):
+            return dicts.get(trace, case, at, to_write)
+        if objects.defines(case, "__getitem__") and type(case) not in (spaces.Dict, spaces.Tuple):
+            return objects.special(trace, case, "__getitem__", at)
+        if (is_plain(case) or is_text_array(case)) and is_plain(at):
             return trace.python(lambda: case[at])
-        if arrays.is_sequence(case) or isinstance(case, str):
-            return _sequence_item(trace, tuple(case) if isinstance(case, str) else case, at)
+        if is_text_array(case):
+            return _text_item(trace, case, at)
+        if isinstance(case, range) and not isinstance(at, Span):
+            index = number(lists.checked(trace, at, atom_of(len(case))), int)
+            return iteration.sequence_of(trace, case).item(index)
+        if isinstance(case, tuple | List | str | bytes):
+            return _sequence_item(trace, case, at, to_write)
+        if entry := table.lookup(getattr(type(case), "__getitem__", None)):
+            return calls.call(trace, entry, [case, at], {})
         if type(case) in (spaces.Dict, spaces.Tuple):
-            return get_item(trace, trace.outside.member(case, "spaces"), at)
-        if case is None or is_number(case):
+            return get_item(trace, attributes.get_attribute(trace, case, "spaces"), at)
+        if case is None or is_number(case) or isinstance(case, Set):
             kind = IndexError if issubclass(kind_of(case), np.generic) else TypeError
             trace.throw(kind, f"'{kind_of(case).__name__}' object is not subscriptable")
         raise Refusal(f"Kernels cannot index {describe(case)}")
@@ -50,17 +86,136 @@ def get_item(trace: Trace, container: Value, key: Value) -> Value:
     return trace.dispatch(run, container, key)
 
 
-def set_item(trace: Trace, container: Value, key: Value, value: Value) -> None:
+def _sequence_item(trace: Trace, sequence: Value, key: Value, to_write: bool) -> Value:
+    if not isinstance(key, slice | Span):
+        items = sequence if isinstance(sequence, List) else tuple(sequence)
+        return lists.get(trace, items, key, to_write)
+    if isinstance(sequence, Deque):
+        trace.throw(TypeError, "sequence index must be integer, not 'slice'")
+    if isinstance(sequence, List):
+        return lists.sliced(trace, sequence, key)
+    if isinstance(key, Span):
+        raise Refusal(f"Kernels slice {describe(sequence)} only at constants", "Use a list")
+    return trace.python(tuple(sequence).__getitem__, key)
+
+
+def _text_item(trace: Trace, array: np.ndarray[Any, Any], key: Value) -> Value:
+    keys = key if type(key) is tuple else (key,)
+    if len(keys) != array.ndim:
+        raise Refusal("Kernels take only single elements from an array of strings")
+    at: Atom = np.int64(0)
+    for index, length in zip(keys, array.shape, strict=True):
+        at = trace.op(
+            "add", trace.op("mul", at, length), lists.checked(trace, index, atom_of(length))
+        )
+    return tables.choose(trace, at, list(array.flat))
+
+
+# Chains of subscripts into constants, such as `table[state][action]`
+
+
+def narrow(trace: Trace, container: Value, key: Value) -> Value:
+    """`container[key]`, where both that and the result may be a `Choice`. See `settled`."""
+    container, key = trace.narrowed(container), trace.narrowed(key)
+    choice = container if isinstance(container, Choice) else Choice(np.int64(0), (container,))
+    is_worthwhile = isinstance(choice.at, Var) or not (is_plain(key) or isinstance(key, Union))
+    is_grid_point = isinstance(key, tuple) and any(map(is_text_array, choice.options))
+    if is_worthwhile and kind_of(key) is not slice and not is_grid_point:
+        rows = [_constant_row(trace, option) for option in choice.options]
+        if all(isinstance(row, Entries) for row in rows):
+            return _narrow_dicts(trace, choice.at, rows, key)
+        if all(type(row) is tuple for row in rows):
+            return _narrow_sequences(trace, choice.at, rows, key)
+    return get_item(trace, settled(trace, container), key)
+
+
+def settled(trace: Trace, value: Value) -> Value:
+    return tables.choose(trace, value.at, value.options) if isinstance(value, Choice) else value
+
+
+def _constant_row(trace: Trace, value: Value) -> Value:
+    """A container's items as a tuple or as entries, if they are constant and there are some."""
+    row: Value = None
+    if is_text_array(value) and value.ndim:
+        return tuple(value) or None
+    if type(value) in (tuple, str):
+        row = tuple(value)
+    elif type(value) in (List, Dict):
+        row = trace.contents(value)
+    if not isinstance(row, tuple | Entries):
+        return None
+    items = tuple(map(forced, row.values if isinstance(row, Entries) else row))
+    if not all(map(is_constant, items)):
+        return None
+    return Entries(row.keys, items) if isinstance(row, Entries) else items
+
+
+def _narrow_sequences(trace: Trace, at: Atom, rows: list[Value], key: Value) -> Choice:
+    lengths = [len(row) for row in rows]
+    index = lists.checked(trace, key, tables.integers(trace, at, lengths))
+    if not any(lengths):
+        trace.throw(IndexError, "index out of range")
+    if isinstance(key, int):
+        # Only this column, since the others may have other types.
+        return _among(trace, at, [row[key:][:1] if -len(row) <= key else () for row in rows])
+    start = tables.integers(trace, at, [0, *itertools.accumulate(lengths[:-1])])
+    return Choice(trace.op("add", start, index), tuple(itertools.chain(*rows)))
+
+
+def _among(trace: Trace, at: Atom, found: list[tuple[Value, ...]]) -> Choice:
+    """Each row has one item, or none if it has been ruled out."""
+    if not any(found):
+        trace.throw(LookupError, "no row has this item")
+    filler = next(filter(None, found))
+    return Choice(at, tuple((row or filler)[0] for row in found))
+
+
+def _narrow_dicts(trace: Trace, at: Atom, rows: list[Entries], key: Value) -> Choice:
+    def fail() -> Any:
+        return dicts.key_error(trace, key)
+
+    if is_plain(key):
+        check_hashable(trace, key)
+        found = [(row.values[row.keys.index(key)],) if key in row.keys else () for row in rows]
+        trace.leave_if(trace.op("eq", tables.integers(trace, at, list(map(len, found))), 0), fail)
+        return _among(trace, at, found)
+    keys = {key: k for k, key in enumerate(dict.fromkeys(k for row in rows for k in row.keys))}
+    if len(rows) * len(keys) > tables.MAX_KEY_VOLUME:
+        raise Refusal("These dicts have too many different keys for one table", "Use tuple keys")
+    column = tables.position(trace, list(keys), key)
+    trace.leave_if(trace.op("lt", column, 0), fail)
+    positions = [-1] * (len(rows) * len(keys))
+    for count, (r, known) in enumerate((r, k) for r, row in enumerate(rows) for k in row.keys):
+        positions[r * len(keys) + keys[known]] = count
+    if not positions:
+        fail()
+    index = trace.op("add", trace.op("mul", at, len(keys)), column)
+    if positions != list(range(len(positions))):
+        index = tables.integers(trace, index, positions)
+        trace.leave_if(trace.op("lt", index, 0), fail)
+    return Choice(index, tuple(value for row in rows for value in row.values))
+
+
+# Changes
+
+
+def set_item(
+    trace: Trace, container: Value, key: Value, value: Value, was_read: bool = False
+) -> None:
+    """`was_read` says that the same item has just been read, and so exists."""
+
     def run(case: Value, at: Value) -> None:
-        if isinstance(case, Array):
-            indexing.set_item(trace, case, at, value)
+        if isinstance(case, Array | Bounded):
+            lists.by_length(trace, partial(indexing.set_item, trace, case, at, value), at, value)
         elif isinstance(case, Dict):
-            trace.dispatch(partial(_set_entry, trace, case, at, value), trace.contents(case))
-        elif isinstance(case, List) and isinstance(at, slice):
-            trace.dispatch(partial(_set_list_slice, trace, case, at), value)
+            dicts.put(trace, case, at, value, is_present=was_read and type(case) is Dict)
+        elif type(case) is List and isinstance(at, slice | Span):
+            lists.splice(trace, case, at, iteration.listed(trace, value))
         elif isinstance(case, List):
-            _set_list_item(trace, case, at, value)
-        elif case is None or is_number(case) or isinstance(case, tuple):
+            lists.put(trace, case, at, value)
+        elif objects.defines(case, "__setitem__"):
+            objects.special(trace, case, "__setitem__", at, value)
+        elif case is None or is_number(case) or isinstance(case, tuple | str | Set):
             trace.throw(TypeError, f"'{kind_of(case).__name__}' does not support item assignment")
         else:
             raise Refusal(f"Kernels cannot make this assignment to {describe(case)}")
@@ -68,129 +223,66 @@ def set_item(trace: Trace, container: Value, key: Value, value: Value) -> None:
     trace.dispatch(run, container, key)
 
 
+def delete_item(trace: Trace, container: Value, key: Value) -> None:
+    def run(case: Value, at: Value) -> None:
+        if type(case) is List and isinstance(at, slice | Span):
+            lists.splice(trace, case, at, None)
+        elif isinstance(case, List):
+            lists.delete(trace, case, at)
+        elif isinstance(case, Dict) and kind_of(case).__delitem__ is dict.__delitem__:
+            dicts.pop(trace, case, at, partial(dicts.key_error, trace, at))
+        else:
+            raise Refusal(f"Kernels cannot delete from {describe(case)}")
+
+    trace.dispatch(run, container, key)
+
+
+# Searches
+
+
 def contains(trace: Trace, container: Value, item: Value) -> Atom:
     def run(case: Value, wanted: Value) -> Value:
-        if type(case) is set and all(map(is_plain, case)):
-            case = frozenset(case)
         if is_plain(case) and is_plain(wanted):
             return trace.python(lambda: wanted in case)
         if isinstance(case, Dict):
-            return lookup(trace, case, wanted, lambda: False, found=lambda value: True)
-        if isinstance(case, Array):
-            equal = arrays.as_array(trace, operate(trace, EQ, case, wanted))
+            return dicts.has(trace, case, wanted)
+        if isinstance(case, Array | Bounded):
+            equal = operate(trace, EQ, case, wanted)
+            equal = equal if kind_of(equal) is np.ndarray else arrays.as_array(trace, equal)
             return number(arrays.fold(trace, np.logical_or, equal, np.False_), bool)
-        if isinstance(case, spaces.Space):
+        if issubclass(kind_of(case), spaces.Space):
             method = attributes.get_attribute(trace, case, "contains")
             return number(truth(trace, calls.call(trace, method, [wanted], {})), bool)
+        if objects.defines(case, "__contains__"):
+            return number(truth(trace, objects.special(trace, case, "__contains__", wanted)), bool)
         if case is None:
             trace.throw(TypeError, "argument of type 'NoneType' is not iterable")
-        if isinstance(case, frozenset):
+        if isinstance(case, Set | frozenset):
+            check_hashable(trace, wanted)
             # Sorted, so that the kernel's text does not depend on this process's hashes.
-            members, test = tuple(sorted(case, key=repr)), partial(_is_key, trace)
-        elif arrays.is_sequence(case):
-            members, test = arrays.items_of(trace, case), partial(matches, trace)
-        else:
-            raise Refusal(f"Kernels cannot search {describe(case)}")
-        tests: list[Case] = [(partial(test, x, wanted), lambda: True) for x in members]
-        return trace.switch(tests, lambda: False)
+            members = case if isinstance(case, Set) else tuple(sorted(case, key=repr))
+            return lists.with_contents(trace, members, partial(_search, trace, wanted, True))
+        if isinstance(case, range) and case.step == 1 and kind_of(wanted) in (int, np.int64):
+            is_outside = trace.outside_range(atom_of(wanted), case.start, case.stop - 1)
+            return number(trace.negate(is_outside), bool)
+        if isinstance(case, tuple | List | range):
+            items = case if isinstance(case, List) else arrays.items_of(trace, case)
+            return lists.with_contents(trace, items, partial(_search, trace, wanted, False))
+        if isinstance(case, Sequence | Iterator):
+            return calls.call(trace, recipes.contains, [case, wanted], {})
+        raise Refusal(f"Kernels cannot search {describe(case)}")
 
     return atom_of(trace.dispatch(run, container, item))
 
 
-# Tuples and lists
-
-
-def _sequence_item(trace: Trace, sequence: Value, key: Value) -> Value:
-    items = trace.contents(sequence) if isinstance(sequence, List) else sequence
-    if type(items) is not tuple or isinstance(key, slice):
-        items = arrays.items_of(trace, sequence)
-    if isinstance(key, slice):
-        part = trace.python(items.__getitem__, key)
-        return trace.new_list(part) if isinstance(sequence, List) else part
-    at = checked_index(trace, key, len(items))
-    return forced(items[at]) if isinstance(at, int) else choose(trace, at, items)
-
-
-def choose(trace: Trace, at: Var, items: tuple[Value, ...]) -> Value:
-    """`items[at]`, for an index within bounds."""
-    items = tuple(map(forced, items))
-    kinds = {kind_of(item) for item in items}
-    if len(kinds) == 1 and is_number(items[0]):
-        atoms = [atom_of(item) for item in items]
-        if len(items) > SMALL_ARRAY and is_plain(items):
-            return number(trace.load(trace.outside.table(np.array(atoms)), at), kinds.pop())
-        return number(storage.pick(trace, at, atoms), kinds.pop())
-    guards = [trace.op("eq", at, k) for k in range(len(items))]
-    if len(items) > 1 and all(isinstance(item, List | Dict) for item in items):
-        # Left unmerged, so that `rows[i][j] = x` writes to the row itself.
-        return Union(
-            tuple((g, x) for g, x in zip(guards, items, strict=True) if isinstance(g, Var))
-        )
-    cases: list[Case] = [
-        (partial(guards.__getitem__, k), partial(items.__getitem__, k))
-        for k in range(len(items) - 1)
-    ]
-    return trace.switch(cases, lambda: items[-1])
-
-
-def _set_list_item(trace: Trace, cell: List, key: Value, value: Value) -> None:
-    items = list(arrays.items_of(trace, cell))
-    at = checked_index(trace, key, len(items))
-    if isinstance(at, int):
-        items[at] = value
-    else:
-        items = [either(trace, trace.op("eq", at, k), value, old) for k, old in enumerate(items)]
-    trace.set_contents(cell, tuple(items))
-
-
-def _set_list_slice(trace: Trace, cell: List, span: slice, value: Value) -> None:
-    if not arrays.is_sequence(value):
-        raise Refusal(f"A slice of a list takes a list or a tuple, not {describe(value)}")
-    items = list(arrays.items_of(trace, cell))
-    trace.python(items.__setitem__, span, arrays.items_of(trace, value))
-    trace.set_contents(cell, tuple(items))
-
-
-def either(trace: Trace, condition: Atom, chosen: Value, other: Value) -> Value:
-    if is_number(chosen) and kind_of(chosen) is kind_of(other):
-        return number(trace.select(condition, atom_of(chosen), atom_of(other)), kind_of(chosen))
-    return trace.branch(condition, lambda: chosen, lambda: other)
-
-
-# Dicts
-
-
-def lookup(trace: Trace, cell: Dict, key: Value, absent: Value, found: Value = forced) -> Value:
-    """`found(cell[key])`, or `absent()`."""
-
-    def run(entries: Entries, wanted: Value) -> Value:
-        if is_plain(wanted):
-            trace.python(hash, wanted)
-            table = dict(zip(entries.keys, entries.values, strict=True))
-            return found(table[wanted]) if wanted in table else absent()
-        cases = [
-            (partial(_is_key, trace, candidate, wanted), partial(found, value))
-            for candidate, value in zip(entries.keys, entries.values, strict=True)
-        ]
-        return trace.switch(cases, absent)
-
-    return trace.dispatch(run, trace.contents(cell), key)
-
-
-def _is_key(trace: Trace, candidate: Value, wanted: Value) -> Atom:
-    if isinstance(wanted, Array | List | Dict):
-        trace.throw(TypeError, f"unhashable type: '{kind_of(wanted).__name__}'")
-    if isinstance(candidate, tuple) != isinstance(wanted, tuple):
-        return np.False_
-    return truth(trace, operate(trace, EQ, candidate, wanted))
-
-
-def _key_error(trace: Trace, key: Value) -> None:
-    trace.throw(KeyError, repr(key) if is_plain(key) else "the key is not in the dict")
-
-
-def _set_entry(trace: Trace, cell: Dict, key: Value, value: Value, entries: Entries) -> None:
-    if not is_plain(key):
-        raise Refusal("A dict's keys must be known at compile time", "Use a NumPy array")
-    updated = dict(zip(entries.keys, entries.values, strict=True)) | {key: value}
-    trace.set_contents(cell, Entries(tuple(updated), tuple(updated.values())))
+def _search(trace: Trace, wanted: Value, by_hash: bool, contents: Value) -> Value:
+    if type(contents) is not tuple:
+        recipe = recipes.has_member if by_hash else recipes.contains
+        return calls.call(trace, recipe, [lists.new(trace, contents), wanted], {})
+    items = tuple(map(forced, contents))
+    if is_plain(items) and (by_hash or tables.are_integer_keys(trace, items, wanted)):
+        at = tables.position(trace, list(dict.fromkeys(items)), wanted)
+        return number(trace.op("le", 0, at), bool)
+    test = partial(is_key if by_hash else matches, trace)
+    tests: list[Case] = [(partial(test, x, wanted), lambda: True) for x in items]
+    return trace.switch(tests, lambda: False)

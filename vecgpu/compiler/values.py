@@ -9,11 +9,11 @@ from __future__ import annotations
 import enum
 import itertools
 import math
-from collections import deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from types import UnionType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -85,6 +85,29 @@ class Numeral(Symbolic):
     value: int | Scalar
 
 
+@dataclass(frozen=True, repr=False)
+class Dropped:
+    """Stands in an attribute whose value a kernel did not keep. See logs.py."""
+
+    name: str
+
+    def __repr__(self) -> str:
+        return f"<`self.{self.name}`, which the kernel did not keep>"
+
+    @property
+    def reason(self) -> str:
+        return f"`self.{self.name}` is not kept in a kernel, since `reset` and `step` never read it"
+
+    def fail(self, *_: object) -> NoReturn:
+        raise RuntimeError(f'{self.reason}. Pass vectorization_mode="sync" to keep it.')
+
+    def append(self, _: object = None) -> None:
+        """Python code may go on logging."""
+
+    appendleft = clear = append
+    __len__ = __iter__ = __getitem__ = __contains__ = __bool__ = __str__ = __array__ = fail
+
+
 @dataclass(frozen=True)
 class Raised(Symbolic):
     """An exception object."""
@@ -154,6 +177,17 @@ class Dict(Container):
     """Contents: `Entries`, or `Packed` pairs."""
 
     kind = dict
+
+
+class DefaultDict(Dict):
+    """A `defaultdict` whose factory is a class; a `Counter` if it has none."""
+
+    def __init__(
+        self, factory: type | None, owner: Owner | None = None, initial: Value = None
+    ) -> None:
+        super().__init__(owner, initial)
+        self.kind = Counter if factory is None else defaultdict
+        self.default_factory = factory
 
 
 class Instance(Container):
@@ -384,7 +418,7 @@ def same(a: Value, b: Value) -> bool:
         return len(a) == len(b) and all(map(same, a, b))
     if isinstance(a, float | np.floating):
         return float(a).hex() == float(b).hex()
-    comparable = int | str | bytes | np.generic | Scalar | Array | Unusable | Resident
+    comparable = int | str | bytes | np.generic | Scalar | Array | Dropped | Unusable | Resident
     return isinstance(a, comparable) and bool(a == b)
 
 

@@ -1,49 +1,123 @@
-"""Lists, tuples and dicts: constructors and methods."""
+"""Lists, tuples, deques, sets and dicts: constructors and methods."""
 
 from __future__ import annotations
 
+import collections
 import copy
+from collections import deque
 from functools import partial
+from typing import Any
 
-from vecgpu.compiler import storage, subscripts
+from vecgpu.compiler import calls, dicts, lists, objects, sets, storage
 from vecgpu.compiler.arrays import items_of
 from vecgpu.compiler.casts import to_index
 from vecgpu.compiler.diagnostics import Refusal
-from vecgpu.compiler.forms import forced
-from vecgpu.compiler.iteration import dict_view, keys_of, unpacked
+from vecgpu.compiler.forms import Signature, assembled, cell_of, children, signature
+from vecgpu.compiler.iteration import Pace, each, gathered, listed, unpacked
+from vecgpu.compiler.library import recipes
 from vecgpu.compiler.library.table import implements, method
+from vecgpu.compiler.operators import check_hashable
+from vecgpu.compiler.storage import atom_of
+from vecgpu.compiler.subscripts import contains
 from vecgpu.compiler.trace import Trace
-from vecgpu.compiler.values import Array, Dict, Entries, List, Value, describe, is_number, is_plain
+from vecgpu.compiler.values import (
+    Array,
+    Cell,
+    Container,
+    DefaultDict,
+    Deque,
+    Dict,
+    Entries,
+    List,
+    Packed,
+    Set,
+    Value,
+    describe,
+    is_number,
+    is_plain,
+    kind_of,
+)
+
+SEQUENCES = (list, deque)
+
+
+def follow(recipe: Any, trace: Trace, *args: Value) -> Value:
+    return calls.call(trace, recipe, list(args), {})
 
 
 @implements(tuple)
 def _tuple(trace: Trace, iterable: Value = (), /) -> Value:
-    return unpacked(trace, iterable)
+    def run(case: Value) -> Value:
+        if type(case) is tuple:
+            return case
+        cell = case if isinstance(case, List) else listed(trace, case)
+        return lists.by_length(trace, partial(items_of, trace, cell), cell)
+
+    return trace.dispatch(run, iterable)
 
 
 @implements(list)
 def _list(trace: Trace, iterable: Value = (), /) -> Value:
-    return trace.new_list(unpacked(trace, iterable))
+    return listed(trace, iterable)
 
 
-@implements(dict)
+@implements(deque)
+def _deque(trace: Trace, iterable: Value = (), maxlen: Value = None) -> Value:
+    most = maxlen if maxlen is None else to_index(trace, maxlen)
+    if not is_plain(most):
+        raise Refusal("A deque's `maxlen` must be known at compile time")
+    empty = assembled(signature(trace.python(deque, (), most)), ((),), trace.flow)
+    return gathered(trace, iterable, empty, partial(lists.push, trace))
+
+
+@implements(set)
+def _set(trace: Trace, iterable: Value = (), /) -> Value:
+    return sets.of(trace, iterable)
+
+
+# Kernels have no method in which an ordered dict differs.
+@implements(dict, collections.OrderedDict)
 def _dict(trace: Trace, other: Value = (), /, **entries: Value) -> Value:
     cell = trace.new_dict({})
     _update(trace, cell, other, **entries)
     return cell
 
 
+@implements(collections.defaultdict)
+def _defaultdict(trace: Trace, factory: Value, /) -> Value:
+    if not isinstance(factory, type):
+        raise Refusal("In a kernel, a `defaultdict` takes a class, such as `int`", "Use `.get`")
+    return assembled(Signature("defaultdict", factory), (Entries((), ()),), trace.flow)
+
+
+@implements(collections.Counter)
+def _counter(trace: Trace, iterable: Value = (), /) -> Value:
+    counts = assembled(Signature("defaultdict"), (Entries((), ()),), trace.flow)
+    _count_more(trace, counts, iterable)
+    return counts
+
+
+@method("update", collections.Counter)
+def _count_more(trace: Trace, counts: DefaultDict, iterable: Value, /) -> None:
+    def run(case: Value) -> None:
+        if isinstance(case, Dict):
+            raise Refusal("In a kernel, a `Counter` counts the items of a sequence, not of a dict")
+        follow(recipes.tally, trace, counts, case)
+
+    trace.dispatch(run, iterable)
+
+
 @implements(copy.copy)
-@method("copy", list, dict)
+@method("copy", *SEQUENCES, set, dict)
 def _copy(trace: Trace, x: Value) -> Value:
     def run(case: Value) -> Value:
         if isinstance(case, Array):
             return storage.copied(trace, case)
-        if isinstance(case, List):
-            return _list(trace, case)
+        if isinstance(case, List | Set):
+            return lists.like(trace, case, lists.copied(trace, case))
         if isinstance(case, Dict):
-            return trace.dispatch(_dict_from, trace, trace.contents(case))
-        if is_number(case) or is_plain(case) or type(case) is tuple:
+            return dicts.copied(trace, case)
+        if is_number(case) or is_plain(case) or isinstance(case, tuple):
             return case
         raise Refusal(f"Kernels cannot copy {describe(case)}")
 
@@ -52,71 +126,199 @@ def _copy(trace: Trace, x: Value) -> Value:
 
 @implements(copy.deepcopy)
 def _deepcopy(trace: Trace, x: Value) -> Value:
+    # Python copies an object once, however often it is held. As twins, the copies are exact or
+    # refused.
+    copies: dict[Cell, list[Cell]] = {}
+
     def run(case: Value) -> Value:
-        parts = items_of(trace, case) if isinstance(case, tuple | List) else ()
-        if isinstance(case, Dict) or not all(map(is_number, parts)):
-            raise Refusal("Kernels deep-copy only arrays and flat lists", "Copy each part")
-        return _copy(trace, case)
+        if isinstance(case, Packed):
+            return lists.copied(trace, lists.new(trace, case))
+        if isinstance(case, Container | tuple | Entries):
+            if objects.defines(case, "__deepcopy__"):
+                raise Refusal(f"{kind_of(case).__name__} defines `__deepcopy__`")
+            if isinstance(case, Container):
+                trace.check_fresh(case)
+            parts = tuple(trace.dispatch(run, part) for part in children(case, trace.flow))
+            new = assembled(signature(case), parts, trace.flow)
+        elif isinstance(case, Array) or is_number(case) or is_plain(case):
+            new = _copy(trace, case)
+        else:
+            raise Refusal(f"Kernels cannot copy {describe(case)}")
+        if (old := cell_of(case)) and (cell := cell_of(new)):
+            for twin in [twin for x in (old, *old.twins) for twin in copies.get(x, ())]:
+                twin.twins.add(cell)
+                cell.twins.add(twin)
+            copies.setdefault(old, []).append(cell)
+        return new
 
     return trace.dispatch(run, x)
 
 
-def _dict_from(trace: Trace, entries: Entries) -> Value:
-    return trace.new_dict(dict(zip(entries.keys, map(forced, entries.values), strict=True)))
+@method("clear", *SEQUENCES, set, dict)
+def _clear(trace: Trace, cell: Container) -> None:
+    trace.set_contents(cell, Entries((), ()) if isinstance(cell, Dict) else ())
 
 
-@method("append", list)
+# Lists and deques
+
+
+@method("append", *SEQUENCES)
 def _append(trace: Trace, cell: List, item: Value, /) -> None:
-    _extend(trace, cell, (item,))
+    lists.push(trace, cell, item)
 
 
-@method("extend", list)
+@method("appendleft", deque)
+def _appendleft(trace: Trace, cell: Deque, item: Value, /) -> None:
+    lists.push(trace, cell, item, is_left=True)
+
+
+@method("extend", *SEQUENCES)
 def _extend(trace: Trace, cell: List, iterable: Value, /) -> None:
-    more = unpacked(trace, iterable)
-    trace.will_write(cell)
-    trace.set_contents(cell, trace.dispatch(lambda items: items + more, trace.contents(cell)))
+    more = listed(trace, iterable)
+    if isinstance(cell, Deque):
+        each(trace, more, partial(lists.push, trace, cell), Pace())
+    else:
+        lists.extend(trace, cell, more)
+
+
+@method("insert", list)
+def _insert(trace: Trace, cell: List, index: Value, item: Value, /) -> None:
+    lists.insert(trace, cell, to_index(trace, index), item)
 
 
 @method("pop", list)
 def _pop(trace: Trace, cell: List, index: Value = -1, /) -> Value:
-    items, at = list(items_of(trace, cell)), to_index(trace, index)
-    if not isinstance(at, int):
-        raise Refusal("The index for `pop` must be known at compile time")
-    item = trace.python(items.pop, at)
-    trace.set_contents(cell, tuple(items))
-    return item
+    def run(_: Value) -> Value:
+        item = lists.get(trace, cell, index)
+        lists.delete(trace, cell, index)
+        return item
+
+    trace.will_write(cell)
+    return lists.with_contents(trace, cell, run)
+
+
+method("pop", deque)(lambda trace, cell: _pop(trace, cell))
+method("popleft", deque)(lambda trace, cell: _pop(trace, cell, 0))
+method("maxlen", deque, is_property=True)(lambda trace, cell: cell.maxlen)
+
+
+@method("index", *SEQUENCES, tuple)
+def _index(trace: Trace, items: Value, wanted: Value, /) -> Value:
+    return follow(recipes.index, trace, items, wanted)
+
+
+@method("count", *SEQUENCES, tuple)
+def _count(trace: Trace, items: Value, wanted: Value, /) -> Value:
+    return follow(recipes.count, trace, items, wanted)
+
+
+@method("remove", *SEQUENCES)
+def _remove(trace: Trace, cell: List, wanted: Value, /) -> None:
+    trace.will_write(cell)
+    lists.delete(trace, cell, _index(trace, cell, wanted))
+
+
+@method("reverse", *SEQUENCES)
+def _reverse(trace: Trace, cell: List) -> None:
+    trace.set_contents(cell, trace.contents(lists.sliced(trace, cell, slice(None, None, -1))))
+
+
+@method("rotate", deque)
+def _rotate(trace: Trace, cell: Deque, steps: Value = 1, /) -> None:
+    rotated = follow(recipes.rotated, trace, cell, to_index(trace, steps))
+    trace.set_contents(cell, trace.contents(rotated))
+
+
+# Sets
+
+method("add", set)(lambda trace, cell, item, /: sets.add(trace, cell, item))
+
+
+@method("discard", set)
+def _discard(trace: Trace, cell: Set, item: Value, /) -> None:
+    trace.will_write(cell)
+    trace.dispatch(partial(check_hashable, trace), item)
+    at = follow(recipes.find_member, trace, lists.new(trace, trace.contents(cell)), item)
+    is_absent = trace.op("lt", atom_of(at), 0)
+    trace.branch(is_absent, lambda: None, partial(lists.delete, trace, cell, at))
+
+
+@method("remove", set)
+def _remove_member(trace: Trace, cell: Set, item: Value, /) -> None:
+    is_absent = trace.negate(contains(trace, cell, item))
+    trace.leave_if(is_absent, partial(dicts.key_error, trace, item))
+    _discard(trace, cell, item)
+
+
+@method("update", set)
+def _add_all(trace: Trace, cell: Set, iterable: Value, /) -> None:
+    each(trace, sets.members(trace, iterable), partial(sets.add, trace, cell), Pace())
+
+
+def _with_set(recipe: Any, trace: Trace, cell: Set, other: Value, /) -> Value:
+    return sets.combine(trace, recipe, cell, sets.of(trace, other))
+
+
+method("union", set)(partial(_with_set, recipes.union))
+method("intersection", set)(partial(_with_set, recipes.intersection))
+method("difference", set)(partial(_with_set, recipes.difference))
+method("issubset", set)(partial(_with_set, recipes.is_subset))
+method("issuperset", set)(partial(_with_set, recipes.is_superset))
+
+
+# Dicts
 
 
 @method("get", dict)
 def _get(trace: Trace, cell: Dict, key: Value, default: Value = None, /) -> Value:
-    return subscripts.lookup(trace, cell, key, lambda: default)
+    return dicts.lookup(trace, cell, key, lambda: default)
+
+
+@method("setdefault", dict)
+def _setdefault(trace: Trace, cell: Dict, key: Value, default: Value = None, /) -> Value:
+    def absent() -> Value:
+        dicts.put(trace, cell, key, default)
+        return default
+
+    return dicts.lookup(trace, cell, key, absent)
+
+
+@method("pop", dict)
+def _pop_entry(trace: Trace, cell: Dict, key: Value, /, *default: Value) -> Value:
+    return dicts.pop(
+        trace, cell, key, lambda: default[0] if default else dicts.key_error(trace, key)
+    )
 
 
 @method("update", dict)
 def _update(trace: Trace, cell: Dict, other: Value = (), /, **entries: Value) -> None:
+    def add(_: Dict, pair: Value) -> None:
+        parts = unpacked(trace, pair)
+        if len(parts) != 2:
+            trace.throw(ValueError, "a dict is made from pairs")
+        dicts.put(trace, cell, *parts)
+
     def run(case: Value) -> None:
         if isinstance(case, Dict):
-            pairs = [(key, subscripts.get_item(trace, case, key)) for key in keys_of(trace, case)]
+            lists.with_contents(trace, case, lambda _: run(_items(trace, case)))
         else:
-            pairs = [unpacked(trace, pair) for pair in unpacked(trace, case)]
-        if any(len(pair) != 2 for pair in pairs):
-            trace.throw(ValueError, "a dict is made from pairs")
-        for key, value in [*pairs, *entries.items()]:
-            subscripts.set_item(trace, cell, key, value)
+            gathered(trace, listed(trace, case), cell, add, is_new=False)
 
     trace.dispatch(run, other)
+    for pair in entries.items():
+        add(cell, pair)
 
 
 @method("keys", dict)
 def _keys(trace: Trace, cell: Dict) -> Value:
-    return dict_view(trace, cell, lambda key: key)
+    return dicts.view(trace, cell, lambda key, value: key)
 
 
 @method("values", dict)
 def _values(trace: Trace, cell: Dict) -> Value:
-    return dict_view(trace, cell, partial(subscripts.get_item, trace, cell))
+    return dicts.view(trace, cell, lambda key, value: value())
 
 
 @method("items", dict)
 def _items(trace: Trace, cell: Dict) -> Value:
-    return dict_view(trace, cell, lambda key: (key, subscripts.get_item(trace, cell, key)))
+    return dicts.view(trace, cell, lambda key, value: (key, value()))

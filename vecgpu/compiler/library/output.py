@@ -32,7 +32,7 @@ def _log(trace: Trace, *args: Value, **kwargs: Value) -> None:
     trace.outside.require_consent("logging is dropped")
 
 
-@implements(str, repr, format)
+@implements(repr, format)
 def _string(trace: Trace, value: Value, spec: Value = "", /) -> Value:
     return text(template(value))
 

@@ -1,0 +1,78 @@
+"""Comprehensions and generator expressions, as streams of items."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from vecgpu.compiler import dicts, expressions, lists, sets, statements, values
+from vecgpu.compiler.diagnostics import Location, Refusal
+from vecgpu.compiler.iteration import Pace, Visit, each, gathered, keep_if
+from vecgpu.compiler.scopes import Scope, assigned_names
+from vecgpu.compiler.trace import Trace
+from vecgpu.compiler.values import Stream, Value
+
+Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+
+
+def comprehend(trace: Trace, scope: Scope, node: Comprehension) -> Value:
+    stream = _stream(trace, scope, node)
+    match node:
+        case ast.GeneratorExp():
+            expressions.capture(scope)
+            return values.Iterator(stream)
+        case ast.ListComp():
+            return gathered(trace, stream, trace.new_list(()), partial(lists.push, trace))
+        case ast.SetComp():
+            return sets.of(trace, stream)
+    return gathered(trace, stream, trace.new_dict({}), lambda d, pair: dicts.put(trace, d, *pair))
+
+
+def _stream(trace: Trace, scope: Scope, node: Comprehension) -> Stream:
+    first, created_at = expressions.evaluate(trace, scope, node.generators[0].iter), trace.stack[:]
+    parts = [node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt]
+    names = assigned_names([clause.target for clause in node.generators])
+
+    def run(visit: Visit, pace: Pace) -> None:
+        inner, consumed_at = Scope(scope.function, names, scope), trace.stack[:]
+        value_of = partial(expressions.evaluate, trace, inner)
+
+        def level(depth: int) -> None:
+            if depth == len(node.generators):
+                item = tuple(map(value_of, parts))
+                with _standing_at(trace, consumed_at):
+                    return visit(item if len(item) > 1 else item[0])
+            clause = node.generators[depth]
+
+            def one_round(item: Value) -> None:
+                statements.assign(trace, inner, clause.target, item)
+                passing(clause.ifs, partial(level, depth + 1))
+
+            each(trace, value_of(clause.iter) if depth else first, one_round, pace)
+
+        def passing(filters: list[ast.expr], action: Callable[[], None]) -> None:
+            if not filters:
+                return action()
+            test = expressions.condition(trace, inner, filters[0])
+            keep_if(trace, test, partial(passing, filters[1:], action), pace)
+
+        with _standing_at(trace, created_at):
+            level(0)
+        inner.close(trace)
+
+    return Stream(run)
+
+
+@contextmanager
+def _standing_at(trace: Trace, stack: list[Location]) -> Iterator[None]:
+    """A generator's lines and its consumer's take turns."""
+    outer, trace.stack[:] = trace.stack[:], stack
+    try:
+        yield
+    except Refusal as refusal:
+        refusal.stack = refusal.stack or tuple(trace.stack)
+        raise
+    finally:
+        trace.stack[:] = outer

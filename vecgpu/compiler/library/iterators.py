@@ -1,0 +1,301 @@
+"""Builtins, `itertools` and their like that make or consume iterables."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from vecgpu.compiler import calls, casts, lists, sets
+from vecgpu.compiler.arrays import MAX_ITEMS
+from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.forms import cases_of
+from vecgpu.compiler.ir import Atom
+from vecgpu.compiler.iteration import (
+    Pace,
+    Visit,
+    each,
+    has_item,
+    keep_if,
+    known_length,
+    listed,
+    sequence_of,
+    stepped,
+    unpacked,
+)
+from vecgpu.compiler.library import recipes
+from vecgpu.compiler.library.containers import follow
+from vecgpu.compiler.library.table import Entry, implements, method, pure
+from vecgpu.compiler.operators import ADD, EQ, FLOOR_DIV, GT, LT, SUB, Operator, operate, truth
+from vecgpu.compiler.subscripts import get_item
+from vecgpu.compiler.tables import either
+from vecgpu.compiler.trace import Trace
+from vecgpu.compiler.values import (
+    MISSING,
+    Iterator,
+    List,
+    Sequence,
+    Stream,
+    Union,
+    Value,
+    is_plain,
+    kind_of,
+    number,
+)
+
+pure(sorted)
+
+_SUM_IS_COMPENSATED = sum([1e16, 1.0, -1e16]) == 1.0  # since Python 3.12
+
+
+def _best(better: Operator, trace: Trace, best: Value, *others: Value) -> Value:
+    for item in others:
+        best = either(trace, truth(trace, operate(trace, better, item, best)), item, best)
+    return best
+
+
+def _extreme(
+    better: Operator, trace: Trace, *args: Value, key: Value = None, default: Value = MISSING
+) -> Value:
+    items = args[0] if len(args) == 1 else args
+    items = sets.members(trace, items) if key is None else items
+    if key is None and _is_spelt_out(trace, items) and (known := unpacked(trace, items)):
+        return _best(better, trace, *known)
+    fallback = () if default is MISSING else (default,)
+    return follow(recipes.extreme, trace, items, key, better is GT, fallback)
+
+
+implements(min)(partial(_extreme, LT))
+implements(max)(partial(_extreme, GT))
+
+
+def _is_spelt_out(trace: Trace, items: Value) -> bool:
+    """Whether the items are values of their own, which a run-time loop would be slow to reach."""
+    return isinstance(items, tuple | List) and lists.is_fixed(trace, items)
+
+
+@implements(sum)
+def _sum(trace: Trace, iterable: Value, /, start: Value = 0) -> Value:
+    if _is_spelt_out(trace, iterable):
+        total = functools.reduce(partial(operate, trace, ADD), unpacked(trace, iterable), start)
+    else:
+        total = follow(recipes.total, trace, iterable, start)
+    if _SUM_IS_COMPENSATED and any(kind_of(x) is float for _, x in cases_of(total, trace.flow)):
+        trace.outside.inexact = True
+    return total
+
+
+@implements(math.prod)
+def _prod(trace: Trace, iterable: Value, /, *, start: Value = 1) -> Value:
+    return follow(recipes.product, trace, iterable, start)
+
+
+@implements(any)
+def _any(trace: Trace, iterable: Value, /) -> Value:
+    return follow(recipes.any_of, trace, sets.members(trace, iterable))
+
+
+@implements(all)
+def _all(trace: Trace, iterable: Value, /) -> Value:
+    return follow(recipes.all_of, trace, sets.members(trace, iterable))
+
+
+def _precedes(trace: Trace, a: Value, b: Value) -> Value:
+    is_less = truth(trace, operate(trace, LT, a, b))
+    if any(kind_of(x) is not int for value in (a, b) for _, x in cases_of(value, trace.flow)):
+        is_ordered = trace.any(
+            is_less, *(truth(trace, operate(trace, op, b, a)) for op in (LT, EQ))
+        )
+        trace.fault_if(trace.negate(is_ordered), ValueError, "a kernel cannot sort NaN")
+    return number(is_less, bool)
+
+
+@implements(sorted)
+def _sorted(
+    trace: Trace, iterable: Value, /, *, key: Value = None, reverse: Value = False
+) -> Value:
+    items = listed(trace, sets.members(trace, iterable) if key is None else iterable)
+    return follow(recipes.ordered, trace, items, key, reverse, Entry("<", _precedes))
+
+
+@method("sort", list)
+def _sort(trace: Trace, cell: List, *, key: Value = None, reverse: Value = False) -> None:
+    trace.will_write(cell)
+    result = calls.call(trace, sorted, [cell], {"key": key, "reverse": reverse})
+    trace.set_contents(cell, trace.contents(result))
+
+
+@implements(operator.itemgetter)
+def _itemgetter(trace: Trace, key: Value, /) -> Value:
+    return Entry("itemgetter", lambda trace, container: get_item(trace, container, key))
+
+
+@implements(range)
+def _range(trace: Trace, first: Value, second: Value = None, step: Value = 1, /) -> Value:
+    bounds = (0, first, step) if second is None else (first, second, step)
+    start, stop, stride = (casts.to_index(trace, bound) for bound in bounds)
+    if not isinstance(stride, int):
+        raise Refusal("The step of a `range` must be known at compile time")
+    if not stride:
+        trace.throw(ValueError, "range() arg 3 must not be zero")
+    count = operate(trace, SUB, *((stop, start) if stride > 0 else (start, stop)))
+    if abs(stride) > 1:
+        count = operate(trace, FLOOR_DIV, operate(trace, ADD, count, abs(stride) - 1), abs(stride))
+    return stepped(trace, _best(GT, trace, count, 0), start, stride)
+
+
+def _sequence(trace: Trace, iterable: Value) -> Sequence:
+    iterable = trace.narrowed(iterable)
+    if not isinstance(iterable, Union):
+        return sequence_of(trace, iterable)
+
+    # Each item is taken when it is due, since the loop may write to the container.
+    def ask(question: Callable[[Sequence], Value]) -> Value:
+        return trace.dispatch(lambda case: question(sequence_of(trace, case)), iterable)
+
+    def verify() -> None:
+        if not isinstance(length, int) or ask(known_length) != length:
+            raise Refusal("The number of items is not known at compile time")
+
+    length = ask(known_length)
+    verify()
+    return Sequence(length, lambda at: ask(lambda items: items.item(at)), verify)
+
+
+@implements(enumerate)
+def _enumerate(trace: Trace, iterable: Value, start: Value = 0) -> Value:
+    items, first = _sequence(trace, iterable), casts.to_index(trace, start)
+
+    def pair(at: Value) -> Value:
+        return operate(trace, ADD, first, at), items.item(at)
+
+    return Iterator(Sequence(items.length, pair, items.verify, items.has, items.bound))
+
+
+@implements(zip)
+def _zip(trace: Trace, first: Value, /, *others: Value, strict: Value = False) -> Value:
+    parts = [_sequence(trace, iterable) for iterable in (first, *others)]
+    lengths = tuple(part.length for part in parts)
+    if strict is not False and not (is_plain(lengths) and len(set(lengths)) == 1):
+        raise Refusal("A strict `zip` needs equal lengths that are known at compile time")
+
+    def has(at: Value) -> Atom:
+        return trace.all(*(has_item(trace, part, at) for part in parts))
+
+    return Iterator(
+        Sequence(
+            _best(LT, trace, *lengths),
+            lambda at: tuple(part.item(at) for part in parts),
+            lambda: [part.verify() for part in parts],
+            has if any(part.has for part in parts) else None,
+            min(part.length if isinstance(part.length, int) else part.bound for part in parts),
+        )
+    )
+
+
+@implements(reversed)
+def _reversed(trace: Trace, sequence: Value, /) -> Value:
+    items = _sequence(trace, sequence)
+    mirrored = partial(operate, trace, SUB, operate(trace, SUB, items.length, 1))
+
+    def has(at: Value) -> Atom:
+        is_due = truth(trace, operate(trace, LT, at, items.length))
+        return trace.all(is_due, has_item(trace, items, mirrored(at)))
+
+    return Iterator(
+        Sequence(
+            items.length,
+            lambda at: items.item(mirrored(at)),
+            items.verify,
+            items.has and has,
+            items.bound,
+        )
+    )
+
+
+@implements(iter)
+def _iter(trace: Trace, iterable: Value, /) -> Value:
+    return iterable if isinstance(iterable, Iterator) else Iterator(_sequence(trace, iterable))
+
+
+@implements(next)
+def _next(trace: Trace, iterator: Value, /, *default: Value) -> Value:
+    if not isinstance(iterator, Iterator):
+        raise Refusal("In a kernel, `next` takes a generator expression or a new iterator")
+    return follow(recipes.first, trace, iterator, default)
+
+
+@implements(map)
+def _map(trace: Trace, function: Value, iterable: Value, /, *others: Value) -> Value:
+    def mapped(item: Value) -> Value:
+        return calls.call(trace, function, list(item) if others else [item], {})
+
+    source = _zip(trace, iterable, *others) if others else iterable
+    # Another function may have effects, so its items must be taken in order, and once.
+    is_stream = isinstance(source, Iterator) and isinstance(source.sequence, Stream)
+    if is_stream or not any(function is kind for kind in (bool, int, float, abs, round)):
+        return _stream(lambda visit, pace: each(trace, source, lambda x: visit(mapped(x)), pace))
+    items = _sequence(trace, source)
+    return Iterator(
+        Sequence(
+            items.length, lambda at: mapped(items.item(at)), items.verify, items.has, items.bound
+        )
+    )
+
+
+def _stream(run: Callable[[Visit, Pace], None]) -> Iterator:
+    return Iterator(Stream(run))
+
+
+@implements(filter)
+def _filter(trace: Trace, function: Value, iterable: Value, /) -> Value:
+    def consider(visit: Visit, pace: Pace, item: Value) -> None:
+        test = item if function is None else calls.call(trace, function, [item], {})
+        keep_if(trace, truth(trace, test), partial(visit, item), pace)
+
+    return _stream(lambda visit, pace: each(trace, iterable, partial(consider, visit, pace), pace))
+
+
+@implements(itertools.chain)
+def _chain(trace: Trace, *iterables: Value) -> Value:
+    def run(visit: Visit, pace: Pace) -> None:
+        outer, pace.rounds = pace.rounds, math.inf
+        try:
+            for iterable in iterables:
+                each(trace, iterable, visit, pace)
+        finally:
+            pace.rounds = outer
+
+    return _stream(run)
+
+
+@implements(itertools.product)
+def _product(trace: Trace, *iterables: Value, repeat: Value = 1) -> Value:
+    if not isinstance(repeat, int) or repeat < 0:
+        raise Refusal("`repeat` must be a count that is known at compile time")
+    pools = [x if isinstance(x, range) else listed(trace, x) for x in iterables] * repeat
+
+    def level(chosen: tuple[Value, ...], visit: Visit, pace: Pace) -> None:
+        if len(chosen) == len(pools):
+            return visit(chosen)
+        each(trace, pools[len(chosen)], lambda x: level((*chosen, x), visit, pace), pace)
+
+    return _stream(partial(level, ()))
+
+
+def _selections(function: Any, trace: Trace, iterable: Value, r: Value = None) -> Value:
+    items = unpacked(trace, iterable)
+    if not is_plain(r):
+        raise Refusal("The size of a selection must be known at compile time")
+    found = tuple(itertools.islice(trace.python(function, items, r), MAX_ITEMS + 1))
+    sequence = sequence_of(trace, found)
+    known_length(sequence)
+    return Iterator(sequence)
+
+
+implements(itertools.combinations)(partial(_selections, itertools.combinations))
+implements(itertools.permutations)(partial(_selections, itertools.permutations))

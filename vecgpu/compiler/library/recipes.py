@@ -1,0 +1,165 @@
+"""Python that is compiled in place of a builtin, where that needs a loop at run time.
+
+`x in (y,)` is equality as containers test it, and `x in {y}` as sets and dicts do.
+"""
+
+from typing import Any
+
+
+def contains(items: Any, wanted: Any) -> bool:
+    for item in items:  # noqa: SIM110
+        if wanted in (item,):
+            return True
+    return False
+
+
+def has_member(items: Any, wanted: Any) -> bool:
+    for item in items:  # noqa: SIM110
+        if wanted in {item}:
+            return True
+    return False
+
+
+def find_member(items: Any, wanted: Any) -> int:
+    for at in range(len(items)):
+        if wanted in {items[at]}:
+            return at
+    return -1
+
+
+def find_key(pairs: Any, wanted: Any) -> int:
+    for at in range(len(pairs)):
+        if wanted in {pairs[at][0]}:
+            return at
+    return -1
+
+
+def index(items: Any, wanted: Any) -> int:
+    for at in range(len(items)):
+        if wanted in (items[at],):
+            return at
+    raise ValueError("the item is not there")
+
+
+def count(items: Any, wanted: Any) -> int:
+    found = 0
+    for item in items:
+        found += wanted in (item,)
+    return found
+
+
+def equal(a: Any, b: Any) -> bool:
+    if len(a) != len(b):
+        return False
+    for at in range(len(b)):  # noqa: SIM110
+        if a[at] not in (b[at],):
+            return False
+    return True
+
+
+def repeated(items: Any, times: Any) -> Any:
+    return [item for _ in range(times) for item in items]
+
+
+def total(items: Any, result: Any) -> Any:
+    for item in items:
+        result = result + item
+    return result
+
+
+def product(items: Any, result: Any) -> Any:
+    for item in items:
+        result = result * item
+    return result
+
+
+def any_of(items: Any) -> bool:
+    for item in items:  # noqa: SIM110
+        if item:
+            return True
+    return False
+
+
+def all_of(items: Any) -> bool:
+    for item in items:  # noqa: SIM110
+        if not item:
+            return False
+    return True
+
+
+def first(items: Any, default: Any) -> Any:
+    for item in items:
+        return item
+    if not default:
+        raise StopIteration
+    return default[0]
+
+
+def extreme(items: Any, key: Any, is_max: bool, default: Any) -> Any:
+    best = None
+    for item in items:
+        score = item if key is None else key(item)
+        if best is None or (score > best[0] if is_max else score < best[0]):
+            best = score, item
+    if best is not None:
+        return best[1]
+    if not default:
+        raise ValueError("min() or max() of an empty sequence")
+    return default[0]
+
+
+def ordered(items: Any, key: Any, reverse: Any, precedes: Any) -> Any:
+    """A stable insertion sort, of positions."""
+    keys = items if key is None else [key(item) for item in items]
+    order = list(range(len(items)))
+    for new in range(1, len(order)):
+        at = new
+        while at:
+            old = order[at - 1]
+            if not (precedes(keys[old], keys[new]) if reverse else precedes(keys[new], keys[old])):
+                break
+            order[at] = old
+            at -= 1
+        order[at] = new
+    return [items[at] for at in order]
+
+
+def rotated(items: Any, steps: Any) -> Any:
+    cut = len(items) - steps % len(items) if items else 0
+    return [items[(at + cut) % len(items)] for at in range(len(items))]
+
+
+def tally(counts: Any, items: Any) -> None:
+    for item in items:
+        counts[item] += 1
+
+
+# Each gets two sets, and their members as lists.
+
+
+def union(a: Any, in_a: Any, b: Any, in_b: Any) -> Any:
+    return set(list(in_a) + list(in_b))
+
+
+def intersection(a: Any, in_a: Any, b: Any, in_b: Any) -> Any:
+    return {item for item in in_a if item in b}
+
+
+def difference(a: Any, in_a: Any, b: Any, in_b: Any) -> Any:
+    return {item for item in in_a if item not in b}
+
+
+def is_subset(a: Any, in_a: Any, b: Any, in_b: Any) -> bool:
+    return all(item in b for item in in_a)
+
+
+def is_superset(a: Any, in_a: Any, b: Any, in_b: Any) -> bool:
+    return all(item in a for item in in_b)
+
+
+def same_members(a: Any, in_a: Any, b: Any, in_b: Any) -> bool:
+    return len(a) == len(b) and all(item in b for item in in_a)
+
+
+def other_members(a: Any, in_a: Any, b: Any, in_b: Any) -> bool:
+    return not a == b  # noqa: SIM201
