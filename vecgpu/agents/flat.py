@@ -35,6 +35,7 @@ class FlatVecEnv(VecEnv):
         self._rows = _Rows(worlds, agent_indicator)
         super().__init__(self._rows, worlds.declared_info)
         self._is_stepping = is_stepping
+        worlds.courier.serve(self)
         self.num_worlds = worlds.num_envs
         self.possible_agents = list(worlds.engine.roster.agents)
 
@@ -157,6 +158,9 @@ class _Rows(Engine):
 
     def active(self) -> AbstractContextManager[object]:
         return self._engine.active()
+
+    def copy_of(self, array: AnyArray) -> AnyArray:
+        return self._engine.copy_of(array)
 
     def synchronize(self) -> None:
         self._engine.synchronize()

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 from gymnasium import spaces
@@ -10,8 +14,27 @@ from gymnasium.error import ResetNeeded
 from vecgpu.agents.engine import AgentEngine
 from vecgpu.agents.infos import AgentInfoFormat
 from vecgpu.arrays import Converter, converter
-from vecgpu.upload import Uploader
+from vecgpu.batch import Batch
+from vecgpu.upload import Downloader, Uploader
 from vecgpu.vec_env import VecEnv
+
+
+class Courier:
+    """Trainers read `alive` at every step, so it joins the results' transfer to or from a GPU."""
+
+    def __init__(self, engine: AgentEngine) -> None:
+        self._engine = engine
+        self.delivered: Callable[[], Any] | None = None
+
+    def serve(self, view: VecEnv) -> None:
+        if view._mover:
+            mover: Any = SimpleNamespace(send=partial(self._send, view._mover, view._convert))
+            view._mover = mover
+
+    def _send(self, mover: Uploader | Downloader, convert: Converter, batch: Batch) -> None:
+        alive = self._engine.alive()
+        mover.send(replace(batch, observations=[*batch.observations, alive]))
+        self.delivered = partial(convert, alive)
 
 
 class Worlds(VecEnv):
@@ -23,6 +46,8 @@ class Worlds(VecEnv):
         self.declared_info = info_space
         self._infos = AgentInfoFormat(engine, self._convert, info_space)
         self._has_declared_info = isinstance(info_space, spaces.Dict)
+        self.courier = Courier(engine)
+        self.courier.serve(self)
 
     def rows_of(self, actions: Any) -> list[Any]:
         engine = self.engine
@@ -33,6 +58,8 @@ class Worlds(VecEnv):
 
     def alive(self) -> Any:
         engine = self._running_engine("reading `alive`")
+        if self.courier.delivered and self._latest is not None:
+            return self.courier.delivered()
         with engine.active():
             return self._convert(engine.alive())
 

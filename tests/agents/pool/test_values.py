@@ -143,10 +143,16 @@ def test_results_reach_a_gpu_in_one_transfer(make, gpu):  # noqa: F811
     actions = {agent: [1, 1] for agent in envs.possible_agents}
     envs.reset(seed=0), plain.reset(seed=0)
     before = len(gpu.uploads or ())
-    result = envs.step(actions)
+    result = (*envs.step(actions), envs.alive)
     assert gpu.uploads is None or len(gpu.uploads) == before + 1
     expected = (*plain.step(actions), plain.alive, plain.state())
-    assert_same(on_host((*result, envs.alive, envs.state())), on_host(expected))
+    assert_same(on_host((*result, envs.state())), on_host(expected))
+    flat, other = envs.as_vector_env(), plain.as_vector_env()
+    for _ in range(6):
+        before = len(gpu.uploads or ())
+        result = (*flat.step([1] * 6), flat.alive, envs.alive)
+        assert gpu.uploads is None or len(gpu.uploads) == before + 1
+        assert_same(on_host(result), on_host((*other.step([1] * 6), other.alive, plain.alive)))
 
 
 def test_each_agents_infos_keep_their_own_shape(make):
