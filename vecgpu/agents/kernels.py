@@ -2,11 +2,107 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field
+from typing import Any
+
 from vecgpu.agents.engine import AgentEngine
+from vecgpu.agents.joint import Joint, Layout, joint_class, span_of
+from vecgpu.agents.kernel_engine import KernelWorlds
+from vecgpu.agents.multi_agent_env import MultiAgentEnv
 from vecgpu.agents.recipe import WorldRecipe
+from vecgpu.compiler.diagnostics import RUN_AS_PYTHON, Refusal
+from vecgpu.compiler.program import location_of
 from vecgpu.engine import Settings
+from vecgpu.envs import mpe
 from vecgpu.errors import CompileError
+from vecgpu.recipe import Env, Recipe
 
 
 def kernel_engine(recipe: WorldRecipe, settings: Settings, has_consent: bool) -> AgentEngine:
-    raise CompileError("Only a vecgpu.MultiAgentEnv can become a kernel.")
+    if recipe.wrappers:
+        raise CompileError(
+            f"Kernels do not include wrappers. Wrap `as_vector_env()` instead, or {RUN_AS_PYTHON}."
+        )
+    if recipe.id in mpe.SCENARIOS:
+        recipe = WorldRecipe(None, [mpe.SCENARIOS[recipe.id]], _for_mpe(recipe))
+    joints = _JointRecipe(None, recipe.factories, recipe.kwargs, worlds=recipe, settings=settings)
+    try:
+        return KernelWorlds(joints, settings, has_consent)
+    except BaseException:
+        joints.undo()
+        raise
+
+
+def _for_mpe(recipe: WorldRecipe) -> dict[str, Any]:
+    kwargs = dict(recipe.kwargs)
+    for name in kwargs.keys() & mpe.MPE2_DEFAULTS.keys():
+        if (value := kwargs.pop(name)) != mpe.MPE2_DEFAULTS[name]:
+            raise _needs_mpe2(recipe, name, value)
+    if kwargs.get("render_mode") == "human":
+        raise _needs_mpe2(recipe, "render_mode", "human")
+    return kwargs
+
+
+def _needs_mpe2(recipe: WorldRecipe, name: str, value: Any) -> CompileError:
+    return CompileError(
+        f"The kernel for {recipe.id} does not support {name}={value!r}, which mpe2's own env does. "
+        f"Leave it out, or {RUN_AS_PYTHON}."
+    )
+
+
+@dataclass(kw_only=True)
+class _JointRecipe(Recipe):
+    """Its instances are those of `worlds`, with `Joint` mixed in: no constructor runs twice."""
+
+    worlds: WorldRecipe
+    settings: Settings
+    classes: dict[type, type[Joint]] = field(default_factory=dict)
+
+    def undo(self) -> None:
+        """Make the instances fit to run as Python."""
+        worlds: list[Any] = self.worlds.built
+        for world in worlds:
+            if isinstance(world.env, Joint):
+                world.env.__class__ = type(world.env).__bases__[1]
+
+    def _build(self, index: int) -> Env:
+        worlds: list[Any] = self.worlds.built
+        if index == len(worlds):
+            worlds.append(self.worlds._build(index))
+        env, roster = worlds[index].env, worlds[index].roster
+        if isinstance(env, Joint):
+            raise ValueError("The factory must return a new env each time")
+        if type(env) not in self.classes:
+            _check_compilable(env, roster)
+            layout = Layout(roster, self.settings.placement.reward_dtype)
+            limit = self.kwargs.get("max_episode_steps")
+            self.classes[type(env)] = joint_class(type(env), layout, None if limit == -1 else limit)
+        if roster != worlds[0].roster:
+            raise _refusal(env, "The worlds differ in their agents or spaces")
+        env.__class__ = self.classes[type(env)]
+        joint: Env = env
+        return joint
+
+
+def _check_compilable(env: Any, roster: Any) -> None:
+    if not isinstance(env, MultiAgentEnv):
+        raise CompileError(
+            f"{env} is a `{type(env).__name__}`, and only a `vecgpu.MultiAgentEnv` without "
+            f"wrappers compiles. Write it as one, or {RUN_AS_PYTHON}."
+        )
+    for name in ("reset", "step", "agents"):
+        if getattr(type(env), name) is not getattr(MultiAgentEnv, name):
+            fix = "Move that code to `reset_world` or another phase"
+            raise _refusal(env, f"It overrides `{name}`", fix, name)
+    for group in (*roster.observations, *roster.actions):
+        if len(span_of(group)) != len(group.members):
+            reason = "Its agents with one kind of space are not next to each other"
+            raise _refusal(env, reason, "List them so")
+        for leaf in group.leaves:
+            if not leaf.is_numeric:
+                raise _refusal(env, f"Kernels do not support the space {leaf.space}")
+
+
+def _refusal(env: Any, reason: str, fix: str = "", method: str = "__init__") -> CompileError:
+    where = location_of(getattr(type(env), method))
+    return CompileError(Refusal(reason, fix, where).explain(type(env).__name__))

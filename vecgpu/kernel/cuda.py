@@ -1,4 +1,4 @@
-"""The CUDA back end: CuPy arrays, and one `RawKernel` launch for each step, with no waiting."""
+"""The CUDA back end: CuPy arrays, and `RawKernel` launches that nothing waits for."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium.error import ResetNeeded
+from gymnasium.vector import AutoresetMode
 
 from vecgpu.arrays import Placement, detached, is_cupy, is_tensor, require_cupy, to_numpy
 from vecgpu.batch import AnyArray, Batch, flatten
@@ -18,6 +19,7 @@ from vecgpu.compiler.ir import FLOAT64, Memory
 from vecgpu.compiler.program import Program
 from vecgpu.engine import Settings, still_ended
 from vecgpu.errors import CompileError
+from vecgpu.kernel.launches import RECORD
 from vecgpu.kernel.machine import Arguments, Machine
 from vecgpu.kernel.source import Code
 from vecgpu.kernel.store import Device
@@ -172,7 +174,6 @@ class CudaMachine(Machine):
         self._arguments = _as_kernel_arguments(self.standing_arguments())
         self._arguments |= {"fault_claim": self._claim, "fault_record": np.uint64(pinned.ptr)}
         self._arguments |= {self.source.names[c]: self._staged[c, c.dtype] for c in program.actions}
-        self._grid = (-(-count // BLOCK_SIZE),)
         # With a host result, the transfer is the copy.
         self._has_fresh_outputs = settings.copy and settings.placement.output != "numpy"
         self.set_time_limit(self.time_limit)
@@ -180,7 +181,7 @@ class CudaMachine(Machine):
         weakref.finalize(self, self.device.release, *memory).atexit = False
 
     def _load_code(self) -> None:
-        local_bytes, max_local_bytes = self.program.local_bytes, self.device.max_local_bytes()
+        local_bytes, max_local_bytes = self.source.local_bytes, self.device.max_local_bytes()
         if local_bytes > max_local_bytes or len(self.source.arguments) > MAX_ARGUMENTS:
             raise CompileError(
                 f"On this GPU, an env's temporary arrays are limited to {max_local_bytes:,} bytes "
@@ -188,11 +189,19 @@ class CudaMachine(Machine):
                 f'{len(self.source.arguments)}. Pass device="cpu", or {RUN_AS_PYTHON}.'
             )
         # CuPy caches the binary on disk, by its text, options, compiler and GPU model.
-        kernel = self.device.cupy.RawKernel
-        self._step = kernel(self.source.text, "vg_step", OPTIONS)
-        self._reset = kernel(self.source.text, "vg_reset", OPTIONS)
+        kernel, count = self.device.cupy.RawKernel, self.settings.num_envs
+        is_same_step = self.settings.autoreset_mode is AutoresetMode.SAME_STEP
+        self._launches = {
+            entry: [
+                (kernel(self.source.text, name, OPTIONS), (-(-count * threads // BLOCK_SIZE),))
+                for name, _, threads in launches
+                if is_same_step or name != RECORD
+            ]
+            for entry, launches in self.source.launches.items()
+        }
         with self.device.active():
-            self._step.compile()  # now, as the first step may be captured
+            for each, _ in (*self._launches["vg_step"], *self._launches.get("vg_state", ())):
+                each.compile()  # now, as the first step may be captured
 
     def set_time_limit(self, limit: int) -> None:
         super().set_time_limit(limit)
@@ -232,7 +241,7 @@ class CudaMachine(Machine):
         raise self.fault(code, index, step)
 
     def _launch_reset(self, arguments: Arguments) -> Batch:
-        batch = self._launch(self._reset, _as_kernel_arguments(arguments))
+        batch = self._fill_batch("vg_reset", _as_kernel_arguments(arguments))
         self.synchronize()
         return batch
 
@@ -246,13 +255,17 @@ class CudaMachine(Machine):
                 self._staged[column, dtype][...] = array
                 array = self._staged[column, dtype]
             arguments[self.source.names[column]] = array
-        return self._launch(self._step, arguments)
+        return self._fill_batch("vg_step", arguments)
 
-    def _launch(self, kernel: Any, arguments: Arguments) -> Batch:
+    def _fill_batch(self, entry: str, arguments: Arguments) -> Batch:
         outputs = self.new_outputs(self.device.cupy.empty) if self._has_fresh_outputs else {}
-        values = {**self._arguments, **arguments, **outputs}.values()
-        kernel(self._grid, (BLOCK_SIZE,), (*values, _BLOCK_SIZE))
+        self.launch(entry, arguments | outputs)
         return self.batch_of(outputs) if outputs else self.batch
+
+    def launch(self, entry: str, arguments: Arguments) -> None:
+        values = (*(self._arguments | arguments).values(), _BLOCK_SIZE)
+        for kernel, grid in self._launches[entry]:
+            kernel(grid, (BLOCK_SIZE,), values)
 
 
 def _as_kernel_arguments(arguments: Arguments) -> Arguments:

@@ -49,8 +49,8 @@ class Machine(ABC):
         self.is_faulted = False
         # Copy i's seed if it is never given one is `entropy + i`.
         self.entropy: int = previous.entropy if previous else secrets.randbits(62)
-        device.check_memory(settings.num_envs, self._bytes_per_copy())
         self.source = generate(program, settings.precision, device.is_cuda)
+        device.check_memory(settings.num_envs, self._bytes_per_copy())
         self._load_code()
 
         self.store = Store(device, settings.num_envs, settings.precision)
@@ -65,6 +65,10 @@ class Machine(ABC):
 
     @abstractmethod
     def _launch_reset(self, arguments: Arguments) -> Batch: ...
+
+    @abstractmethod
+    def launch(self, entry: str, arguments: Arguments) -> None:
+        """Run an entry point that writes none of the batch."""
 
     @abstractmethod
     def step(self, actions: Any) -> Batch: ...
@@ -94,6 +98,16 @@ class Machine(ABC):
                 arguments["seeds"] = self.device.upload(self._listed(seeds, mask))
             self.is_faulted = False
             return self._launch_reset(arguments).without_final()
+
+    def global_state(self) -> AnyArray | None:
+        """A new array of what each world's `state` gives, if that was compiled."""
+        column = self.source.global_state
+        if column is None:
+            return None
+        with self.device.active():
+            state = self.device.zeros((self.settings.num_envs, *column.shape), column.dtype)
+            self.launch("vg_state", {self.source.names[column]: state})
+        return state
 
     def ended(self) -> Mask:
         ended: Mask = self.store.read([STATUS], slice(None))[STATUS][:, 0] == Code.ENDED
@@ -154,6 +168,9 @@ class Machine(ABC):
             "entropy": self.entropy,
             "seeds": self.store.arrays[ELAPSED],  # a stand-in: it is read only if it is given
         }
+        if self.source.global_state:
+            name = names[self.source.global_state]
+            arguments[name] = arguments["final_" + name] = arguments["seeds"]
         arguments |= {names.get(c, str(c.key)): array for c, array in self.store.arrays.items()}
         arguments |= {names[table]: array for table, array in self.tables.items()}
         last = zip(self.program.observations, self.batch.observations, strict=True)
@@ -162,6 +179,7 @@ class Machine(ABC):
     def _bytes_per_copy(self) -> int:
         program, settings = self.program, self.settings
         state = [STATUS, ELAPSED, GENERATORS, *program.state_columns, *program.actions]
+        state += self.source.scratch
         outputs = [*program.observations, *program.info_columns]
         sets = (1 + settings.copy) * (1 + (settings.autoreset_mode is AutoresetMode.SAME_STEP))
         sizes = (
@@ -179,7 +197,7 @@ class Machine(ABC):
             kept = [c for name in self.kept_slots for c in layout.columns(old[name])]
             kept += [STATUS, ELAPSED, GENERATORS]
             self.store.arrays.update({column: previous.store.arrays[column] for column in kept})
-        wanted = [STATUS, ELAPSED, GENERATORS, *self.program.state_columns]
+        wanted = [STATUS, ELAPSED, GENERATORS, *self.program.state_columns, *self.source.scratch]
         self.store.add(column for column in wanted if column not in kept)
         self.tables = {
             table: self.device.upload(

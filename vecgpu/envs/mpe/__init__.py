@@ -1,1 +1,25 @@
-"""The multi-particle envs."""
+"""The multi-particle envs, as kernels. They give what mpe2's do, under the same ids."""
+
+from vecgpu.envs.mpe.competitive import Adversary, Push, Tag
+from vecgpu.envs.mpe.cooperative import Reference, Simple, SpeakerListener, Spread
+
+SCENARIOS = {
+    "mpe/simple-v3": Simple,
+    "mpe/simple_adversary-v3": Adversary,
+    "mpe/simple_push-v3": Push,
+    "mpe/simple_reference-v3": Reference,
+    "mpe/simple_speaker_listener-v4": SpeakerListener,
+    "mpe/simple_spread-v4": Spread,
+    "mpe/simple_tag-v4": Tag,
+}
+
+# Arguments that some of mpe2's envs take. The kernels do only what their defaults do.
+MPE2_DEFAULTS = {
+    "benchmark_data": False,
+    "curriculum": False,
+    "terminate_on_success": False,
+    "num_agent_neighbors": None,
+    "num_landmark_neighbors": None,
+    "radius": None,
+    "knn_mode": "compact",
+}

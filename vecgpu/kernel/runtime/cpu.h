@@ -285,3 +285,15 @@ VG_EXPORT vg_step_and_copy(vg::Buffers* b, const vg::Delivery* deliveries) {
   return vg::is_legal(*b) ? vg::run({*b, vg::step_and_copy_range, deliveries}, b->step_ns) : -1;
 }
 VG_EXPORT vg_reset(vg::Buffers* b) { return vg::run({*b, vg::reset_range}, b->reset_ns); }
+
+#if VG_HAS_STATE
+// Writes each world's global state.
+VG_EXPORT vg_state(vg::Buffers* b) {
+  const auto state_range = [](vg::Job& job, vg::i64 begin, vg::i64 end) {
+    for (vg::i64 i = begin; i < end && goes_on(job); ++i) {
+      if (const int fault = env_state(job.buffers, i, 0)) report(job, i, fault);
+    }
+  };
+  return vg::run({*b, state_range}, b->state_ns);
+}
+#endif

@@ -1,4 +1,5 @@
-// CUDA's entry points: one thread for each copy, one launch for each step or reset.
+// CUDA's entry points: one thread for each copy, and one launch for each step or reset.
+// A large world of agents has a launch for each phase, with a thread for each agent.
 
 namespace vg {
 
@@ -15,17 +16,24 @@ VG_INLINE void freeze(const Buffers& b, i64 i, int code) {
 }
 
 // Outputs that the caller owns may be overwritten, and a masked reset needs them again.
-VG_INLINE void remember_observation(const Buffers& b, i64 i) {
-#define VG_REMEMBER(name, size) \
-  if (b.name != b.last_##name) copy_row(b.last_##name, b.name, size, i);
+VG_INLINE void remember_row(const Buffers& b, i64 i, i64 agent) {
+#define VG_REMEMBER(name, ...) \
+  if (b.name != b.last_##name) VG_ROW(__VA_ARGS__).copy(b.last_##name, b.name);
   VG_OBSERVATIONS(VG_REMEMBER)
 #undef VG_REMEMBER
 }
 
-VG_INLINE void step_thread(const Buffers& b, i64 i) {
+VG_INLINE void remember_observation(const Buffers& b, i64 i) {
+  for (i64 agent = 0; agent < kRows && !VG_STAGED; ++agent) remember_row(b, i, agent);
+}
+
+VG_INLINE bool is_refused(const Buffers& b, i64 i) {
+  return b.status[i] == kRunning && !action_is_valid(b, i);
+}
+
+VG_INLINE void step_thread(const Buffers& b, i64 i, i64) {
   if (b.status[i] != kFrozen) {
-    const bool is_bad = b.status[i] == kRunning && !action_is_valid(b, i);
-    const int fault = is_bad ? kBadAction : step_copy(b, i);
+    const int fault = !VG_STAGED && is_refused(b, i) ? kBadAction : step_copy(b, i);
     if (!fault) return remember_observation(b, i);
     freeze(b, i, fault);
   }
@@ -34,20 +42,52 @@ VG_INLINE void step_thread(const Buffers& b, i64 i) {
   if (b.autoreset == kSameStep) record_final(b, i, false);
 }
 
-VG_INLINE void reset_thread(const Buffers& b, i64 i) {
+VG_INLINE void reset_thread(const Buffers& b, i64 i, i64) {
   if (const int fault = reset_copy(b, i)) freeze(b, i, fault);
   else remember_observation(b, i);
 }
 
+// In a large world, `env_step` is only the last stage of a step, and the others are launched
+// before `vg_step`. `env_reset` is only the first of a reset, and the others are launched after.
+using Stage = int (*)(const Buffers&, i64 i, i64 agent);
+
+template <Stage kStage> VG_INLINE void step_stage(const Buffers& b, i64 i, i64 agent) {
+  if (b.status[i] != kRunning) return;
+  if (const int fault = kStage(b, i, agent)) freeze(b, i, fault);
+}
+
+template <Stage kStage> VG_INLINE void first_step_stage(const Buffers& b, i64 i, i64 agent) {
+  if (is_refused(b, i)) freeze(b, i, kBadAction);
+  step_stage<kStage>(b, i, agent);
+}
+
+template <Stage kStage> VG_INLINE void reset_stage(const Buffers& b, i64 i, i64 agent) {
+  if (b.status[i] != kStarting) return;
+  if (const int fault = kStage(b, i, agent)) freeze(b, i, fault);
+}
+
+template <Stage kStage> VG_INLINE void last_reset_stage(const Buffers& b, i64 i, i64 agent) {
+  reset_stage<kStage>(b, i, agent);
+  if (b.status[i] == kStarting) b.status[i] = kRunning;
+}
+
+VG_INLINE void finish_row(const Buffers& b, i64 i, i64 agent) {
+  if (b.status[i] == kFrozen) repeat_row(b, i, agent);
+  else remember_row(b, i, agent);
+}
+
+template <Stage kQuery> VG_INLINE void query_thread(const Buffers& b, i64 i, i64 agent) {
+  if (const int fault = kQuery(b, i, agent)) freeze(b, i, fault);
+}
+
+// Neighbouring threads have the same agent in neighbouring copies, which state is laid out for.
 #define VG_PARAMETER(Type, name) Type name,
 #define VG_VALUE(Type, name) name,
-#define VG_KERNEL(name, thread)                                               \
+#define VG_KERNEL(name, thread, agents)                                        \
   extern "C" __global__ void name(VG_ARGUMENTS(VG_PARAMETER) i64 block_size) { \
-    const i64 i = blockIdx.x * block_size + threadIdx.x;                      \
-    if (i < count) thread(Buffers{VG_ARGUMENTS(VG_VALUE)}, i);                \
+    const i64 at = blockIdx.x * block_size + threadIdx.x;                      \
+    const i64 agent = agents == 1 ? 0 : at / count;                            \
+    if (at < count * agents) thread(Buffers{VG_ARGUMENTS(VG_VALUE)}, at - agent * count, agent); \
   }
-
-VG_KERNEL(vg_step, step_thread)
-VG_KERNEL(vg_reset, reset_thread)
 
 }  // namespace vg

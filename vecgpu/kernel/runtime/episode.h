@@ -3,13 +3,26 @@
 
 namespace vg {
 
-template <class T> VG_INLINE void copy_row(T* to, const T* from, i64 size, i64 i) {
-  for (i64 k = i * size; k < (i + 1) * size; ++k) to[k] = from[k];
-}
+// A copy has one row of results, or one for each of its agents.
+constexpr i64 kRows = kAgents ? kAgents : 1;
 
-template <class T> VG_INLINE void clear_row(T* to, i64 size, i64 i) {
-  for (i64 k = i * size; k < (i + 1) * size; ++k) to[k] = 0;
-}
+// A column holds `size` elements for each of `count` agents, from `first` on.
+struct Row {
+  i64 begin, end;
+
+  VG_INLINE Row(i64 i, i64 agent, i64 size, i64 first, i64 count)
+      : begin((i * count + agent - first) * size),
+        end(first <= agent && agent < first + count ? begin + size : begin) {}
+
+  template <class T> VG_INLINE void copy(T* to, const T* from) const {
+    for (i64 k = begin; k < end; ++k) to[k] = from[k];
+  }
+  template <class T> VG_INLINE void clear(T* to) const {
+    for (i64 k = begin; k < end; ++k) to[k] = 0;
+  }
+};
+
+#define VG_ROW(...) Row(i, agent, __VA_ARGS__)
 
 // Counts a step and writes its outcome, for one copy or for lanes. Returns whether it ended.
 template <class Bool, class Real, class Int>
@@ -24,25 +37,39 @@ VG_INLINE Bool conclude(const Buffers& b, i64 i, OutcomeOf<Bool, Real> outcome, 
 
 VG_INLINE void conclude_without_step(const Buffers& b, i64 i) { conclude(b, i, Outcome{}, i64(0)); }
 
-// With same-step autoreset, sets the last step aside before the reset overwrites it.
-VG_INLINE void record_final(const Buffers& b, i64 i, bool ended) {
-  b.final_mask[i] = ended;
-#define VG_RECORD(name, size)                              \
-  if (ended) copy_row(b.final_##name, b.name, size, i);    \
-  else clear_row(b.final_##name, size, i);
+// With same-step autoreset, sets a row's last step aside before a reset overwrites it. Agents'
+// rewards and flags are columns like any other, so they are always set aside.
+VG_INLINE void record_row(const Buffers& b, i64 i, i64 agent) {
+  const bool ended = b.VG_ENDED[i * kRows + agent];
+#define VG_RECORD(name, ...)                                    \
+  if (ended) VG_ROW(__VA_ARGS__).copy(b.final_##name, b.name);  \
+  else VG_ROW(__VA_ARGS__).clear(b.final_##name);
   VG_OBSERVATIONS(VG_RECORD) VG_INFOS(VG_RECORD)
 #undef VG_RECORD
+#define VG_KEEP(name, ...) VG_ROW(__VA_ARGS__).copy(b.final_##name, b.name);
+  VG_OUTCOMES(VG_KEEP)
+#undef VG_KEEP
+}
+
+// Where each agent has a thread, the rows have a launch of their own.
+VG_INLINE void record_final(const Buffers& b, i64 i, bool ended) {
+  b.final_mask[i] = ended;
+  for (i64 agent = 0; agent < kRows && !VG_STAGED; ++agent) record_row(b, i, agent);
+}
+
+VG_INLINE void repeat_row(const Buffers& b, i64 i, i64 agent) {
+#define VG_REPEAT(name, ...) \
+  if (b.name != b.last_##name) VG_ROW(__VA_ARGS__).copy(b.name, b.last_##name);
+  VG_OBSERVATIONS(VG_REPEAT)
+#undef VG_REPEAT
+#define VG_CLEAR(name, ...) VG_ROW(__VA_ARGS__).clear(b.name);
+  VG_INFOS(VG_CLEAR) VG_OUTCOMES(VG_CLEAR)
+#undef VG_CLEAR
 }
 
 // A copy that does not move repeats its last observation and reports nothing.
 VG_INLINE void stand_still(const Buffers& b, i64 i) {
-#define VG_REPEAT(name, size) \
-  if (b.name != b.last_##name) copy_row(b.name, b.last_##name, size, i);
-  VG_OBSERVATIONS(VG_REPEAT)
-#undef VG_REPEAT
-#define VG_CLEAR(name, size) clear_row(b.name, size, i);
-  VG_INFOS(VG_CLEAR)
-#undef VG_CLEAR
+  for (i64 agent = 0; agent < kRows; ++agent) repeat_row(b, i, agent);
 }
 
 VG_INLINE int start_episode(const Buffers& b, i64 i, i64 seed = kNoSeed, bool has_options = false) {

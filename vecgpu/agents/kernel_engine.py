@@ -1,0 +1,222 @@
+"""The "kernel" engine for worlds: a joint env's arrays, shown with a row for each agent."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode
+
+from vecgpu.agents import phases
+from vecgpu.agents.engine import AgentEngine
+from vecgpu.agents.joint import MASK, VALUES
+from vecgpu.agents.order import order_dependence
+from vecgpu.arrays import Converter, to_numpy
+from vecgpu.batch import AnyArray, Batch, Field, Fields, Final, Mask
+from vecgpu.compiler.program import Program
+from vecgpu.engine import Settings
+from vecgpu.kernel import rows
+from vecgpu.kernel.compare import COPIES, quietly
+from vecgpu.kernel.cuda import Gpu
+from vecgpu.kernel.engine import KernelEngine
+from vecgpu.kernel.streams import OwnStream
+from vecgpu.kernel.upkeep import Upkeep
+from vecgpu.recipe import Env, Recipe
+from vecgpu.seeds import Seeds
+
+
+def trial_size(agents: int, steps: int) -> tuple[int, int]:
+    """The worlds and steps of a run beside Python, whose time may grow as agents squared."""
+    if agents <= phases.SMALL_WORLD:
+        return COPIES, steps
+    affordable = steps * 1000 // agents**2
+    return (2 if affordable else 1), min(max(affordable, 3), steps)
+
+
+class _Upkeep(Upkeep):
+    def compare(
+        self, program: Program, settings: Settings, steps: int, time_limit: int, count: int = COPIES
+    ) -> str | None:
+        # Python's side knows nothing of the rows that same-step autoreset sets aside.
+        settings = replace(settings, autoreset_mode=AutoresetMode.NEXT_STEP)
+        count, steps = trial_size(rows.agents_in(program.outside.env.observation_space), steps)
+        return super().compare(program, settings, steps, time_limit, count)
+
+
+class JointEngine(KernelEngine):
+    upkeep_class = _Upkeep
+
+    def order_dependence(self, steps: int) -> str | None:
+        def new_env() -> Env:
+            return OwnStream(self._copies.sample(1)[0], self.upkeep.machine.program)
+
+        with quietly():
+            return order_dependence(new_env, steps)
+
+    def global_state(self) -> AnyArray | None:
+        if self._loan or not self.upkeep.step_watches.look_unchanged():
+            self._settle()
+            self.upkeep.refresh(at_reset=False)
+        try:
+            return self.upkeep.machine.global_state()
+        finally:
+            self.is_ready = not self.upkeep.machine.is_faulted
+
+
+class KernelWorlds(AgentEngine):
+    mode = "kernel"
+
+    def __init__(self, recipe: Recipe, settings: Settings, has_consent: bool) -> None:
+        self.joint = JointEngine(recipe, settings, has_consent)
+        env: Any = recipe.built[0]
+        super().__init__(settings, env._joint.roster, env)
+        self.is_on_device = self.joint.is_on_device
+        self._shapes = [(settings.num_envs, *part.shape) for part in env.action_space]
+        self._dtypes = [part.dtype for part in env.action_space]
+        # With copy=False a machine returns one batch again and again, and so must this.
+        self._stepped_from: Batch | None = None
+        self._wholes: dict[int, AnyArray] = {}
+        self._alive_from = None
+
+    @property
+    def is_ready(self) -> bool:
+        return self.joint.is_ready
+
+    @is_ready.setter
+    def is_ready(self, value: bool) -> None:
+        self.joint.is_ready = value
+
+    def reset(self, seeds: Seeds, mask: Mask | None, options: dict[str, Any] | None) -> Batch:
+        return _in_rows(self.joint.reset(seeds, mask, options))
+
+    def step(self, actions: list[AnyArray]) -> Batch:
+        if isinstance(actions[0], np.ndarray) and not self._kernel_checks(actions):
+            actions = self._checked(actions)
+        try:
+            batch = self.joint.step(tuple(map(_reshaped, actions, self._shapes)))
+        except ValueError:
+            if self.is_ready and not self.is_on_device:
+                self._checked(actions)  # its message names the agent
+            raise
+        if batch is not self._stepped_from:
+            self._stepped_from, self._rows = batch, _in_rows(batch)
+            shown = self._rows.observations
+            self._wholes = dict(
+                zip(map(id, shown), batch.observations[rows.OBSERVED :], strict=True)
+            )
+        return self._rows
+
+    def copy_of(self, array: AnyArray) -> AnyArray:
+        whole = self._wholes.get(id(array))
+        return array.copy() if whole is None else _rows(self.joint.copy_of(whole))
+
+    def alive(self) -> AnyArray:
+        alive = self.joint.upkeep.machine.batch.observations[rows.ALIVE]
+        if alive is not self._alive_from:
+            self._alive_from, self._alive = alive, _rows(alive)
+        if not (self.is_on_device and self.settings.copy):
+            return self._alive
+        with self.active():
+            return self._alive.copy()
+
+    def state(self) -> AnyArray:
+        state = self.joint.global_state()
+        if state is not None:
+            return state
+        with self.active():
+            return super().state()
+
+    def borrowing(self, actions: Any) -> AbstractContextManager[Converter]:
+        gpu = self._gpu()
+        held = [value for value in _values_in(actions) if gpu.holds(value)] if gpu else []
+        return self._on_gpu(gpu, held) if gpu and held else nullcontext(to_numpy)
+
+    def as_array(self, value: Any) -> AnyArray:
+        gpu = self._gpu()
+        if gpu is None:
+            return to_numpy(value)
+        return gpu.take(value) if gpu.holds(value) else gpu.upload(to_numpy(value))
+
+    def info_fields(self) -> Fields:
+        return _fields(self.joint.info_fields())
+
+    def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        return self.joint.call(name, args, kwargs)
+
+    def apply(self, function: Callable[[int, Any], Any], indices: list[int]) -> tuple[Any, ...]:
+        return self.joint.apply(function, indices)
+
+    def set_attr(self, name: str, values: list[Any]) -> None:
+        self.joint.set_attr(name, values)
+
+    def state_arrays(self) -> dict[str, AnyArray]:
+        return self.joint.state_arrays()
+
+    def active(self) -> AbstractContextManager[object]:
+        return self.joint.active()
+
+    def synchronize(self) -> None:
+        self.joint.synchronize()
+
+    def close(self) -> None:
+        self.joint.close()
+
+    def _gpu(self) -> Gpu | None:
+        device = self.joint.upkeep.machine.device
+        return device if isinstance(device, Gpu) else None
+
+    @contextmanager
+    def _on_gpu(self, gpu: Gpu, held: list[Any]) -> Iterator[Converter]:
+        with gpu.borrowing(held):
+            yield self.as_array
+
+    def _kernel_checks(self, actions: list[AnyArray]) -> bool:
+        """Whether it does so before anything moves, and after a cast that hides nothing."""
+        pairs = zip(actions, self._dtypes, strict=True)
+        return not self.is_on_device and all(
+            x.dtype == to or to.kind == "f" or np.can_cast(x.dtype, to) for x, to in pairs
+        )
+
+    def _checked(self, actions: list[AnyArray]) -> list[AnyArray]:
+        with self.active():
+            return self.agent_actions.checked(actions, to_numpy(self.alive()))
+
+
+def _values_in(actions: Any) -> Iterator[Any]:
+    if isinstance(actions, Mapping | tuple):
+        for part in actions.values() if isinstance(actions, Mapping) else actions:
+            yield from _values_in(part)
+    else:
+        yield actions
+
+
+def _reshaped(array: AnyArray, shape: tuple[int, ...]) -> AnyArray:
+    return array.reshape(shape)
+
+
+def _rows(array: AnyArray) -> AnyArray:
+    return array.reshape(array.shape[0] * array.shape[1], *array.shape[2:])
+
+
+def _in_rows(batch: Batch) -> Batch:
+    latest: Sequence[AnyArray] = list(map(_rows, batch.observations))
+    outcomes, final = latest, None
+    if batch.final:
+        # A reset has cleared the outcomes of the worlds that ended.
+        outcomes = list(map(_rows, batch.final.observations))
+        final = Final(outcomes[rows.ENDED], outcomes[rows.OBSERVED :], _fields(batch.final.info))
+    rewards, terminations, truncations = outcomes[: rows.ENDED]
+    observations = latest[rows.OBSERVED :]
+    return Batch(observations, rewards, terminations, truncations, _fields(batch.info), final)
+
+
+def _fields(joint: Fields) -> Fields:
+    arrays: dict[Any, AnyArray] = {key: _rows(field.values) for (key,), field in joint.items()}
+    return {
+        path: Field(mask, arrays.get((VALUES, path)))
+        for (kind, path), mask in arrays.items()
+        if kind == MASK
+    }

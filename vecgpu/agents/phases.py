@@ -1,0 +1,318 @@
+"""`MultiAgentEnv.reset` and `step` for the compiler: the same phases, with results in rows."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any, cast
+
+import gymnasium
+import numpy as np
+
+from vecgpu.agents.joint import MASK, VALUES, Joint
+from vecgpu.agents.multi_agent_env import MultiAgentEnv
+from vecgpu.batch import Leaf, nest
+from vecgpu.compiler import arrays, attributes, calls, interface, ir, storage
+from vecgpu.compiler.agent_loops import each_agent, is_unchanged
+from vecgpu.compiler.builder import as_index
+from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.ir import BOOL, INT64, Atom, Memory, Var
+from vecgpu.compiler.library.table import implements
+from vecgpu.compiler.loops import Checkpoint
+from vecgpu.compiler.operators import ADD, operate, truth
+from vecgpu.compiler.program import location_of
+from vecgpu.compiler.stages import Query
+from vecgpu.compiler.storage import atom_of
+from vecgpu.compiler.subscripts import get_item
+from vecgpu.compiler.trace import Trace, Unreachable
+from vecgpu.compiler.values import Array, Method, Value, clock, number
+from vecgpu.kernel import rows
+
+# Up to this many agents are unrolled into one function: SIMD lanes, and a single launch.
+SMALL_WORLD = 8
+
+# Gets the agent, and the index of an agent with the same spaces.
+Phase = Callable[[Value, int], object]
+
+
+@implements(Joint.reset)
+def _reset(trace: Trace, env: Value, *, seed: Value, options: Value) -> Value:
+    world = _World(trace, env)
+    calls.call(trace, gymnasium.Env.reset, [env], {"seed": seed})
+    world.set_alive(lambda index: np.True_)
+    attributes.set_attribute(trace, env, "_cycles", 0)
+    world.call("reset_world", options)
+
+    def report(agent: Value, like: int) -> None:
+        world.write_observation(agent, like, world.call("observe", agent))
+        world.write_reward(agent, 0.0)
+        world.write_info(agent, world.call("info", agent))
+        world.write_flags(agent, np.False_, np.False_, np.True_)
+
+    world.each("observe", report, by_space=True)
+    return world.results()
+
+
+@implements(Joint.step)
+def _step(trace: Trace, env: Value, action: Value) -> Value:
+    world = _World(trace, env)
+    world.add_query()
+    acting = world.alive()
+    # If nobody ever leaves early, then everyone is in.
+    can_leave = world.overrides("terminated")
+
+    def when(flags: Array, agent: Value, then: Any, otherwise: Any = lambda: None) -> None:
+        def run(function: Callable[[], object]) -> None:
+            function()
+
+        is_set = world.flag(flags, agent) if can_leave else np.True_
+        trace.branch(is_set, partial(run, then), partial(run, otherwise))
+
+    def act(agent: Value, like: int) -> None:
+        when(acting, agent, lambda: world.call("act", agent, world.action(agent, like)))
+
+    def react(agent: Value, like: int) -> None:
+        when(acting, agent, lambda: world.call("react", agent))
+
+    cycles = attributes.get_attribute(trace, env, "_cycles")
+    attributes.set_attribute(trace, env, "_cycles", operate(trace, ADD, cycles, 1))
+    world.each("act", act, by_space=True)
+    if world.overrides("react"):
+        world.each("react", react)
+    world.call("step_world")
+
+    is_time_up = truth(trace, world.call("_is_time_up"))
+    goes_on = trace.negate(is_time_up)
+    terminated, shown = world.new_flags(False), world.new_flags(True)
+
+    def judge(agent: Value, like: int) -> None:
+        def leave() -> None:
+            world.set_flag(terminated, agent, world.call("terminated", agent))
+
+        def rejoin() -> None:
+            is_back = trace.branch(goes_on, lambda: world.call("rejoins", agent), lambda: False)
+            world.set_flag(shown, agent, is_back)
+
+        when(acting, agent, leave, rejoin)
+
+    def stays(agent: Value) -> Atom:
+        return trace.all(world.flag(shown, agent), trace.negate(world.flag(terminated, agent)))
+
+    def report(agent: Value, like: int) -> None:
+        def show() -> None:
+            world.write_observation(agent, like, world.call("observe", agent))
+            world.write_reward(agent, world.call("reward", agent))
+            world.write_info(agent, world.call("info", agent))
+
+        def hide() -> None:
+            world.clear_observation(agent, like)
+            world.write_reward(agent, 0.0)
+            world.write_info(agent, None)
+
+        when(shown, agent, show, hide)
+        is_truncated = trace.all(is_time_up, world.flag(shown, agent))
+        is_alive = trace.all(goes_on, stays(agent))
+        world.write_flags(agent, world.flag(terminated, agent), is_truncated, is_alive)
+
+    if can_leave:
+        world.each("terminated", judge)
+        world.set_alive(stays)
+    world.each("observe", report, by_space=True)
+    world.set_alive(lambda agent: trace.all(goes_on, stays(agent)))
+    is_over = trace.negate(arrays.fold(trace, np.logical_or, world.alive(), np.False_))
+    observation, info = world.results()
+    return observation, 0.0, number(is_over, bool), False, info
+
+
+class _World:
+    def __init__(self, trace: Trace, env: Value) -> None:
+        self._trace = trace
+        self._env = env
+        self._class = cast(type[Joint], type(trace.outside.env))
+        self._layout = self._class._joint
+        self._count = len(self._layout.roster)
+        self._outputs = interface.columns_for("observation", self._layout.observation_space)
+        self._actions = interface.columns_for("action", self._layout.action_space)
+
+    def call(self, name: str, *args: Value) -> Value:
+        trace, alive = self._trace, self.alive()
+        result = calls.call(trace, attributes.get_attribute(trace, self._env, name), [*args], {})
+        written_at = trace.last_change.get(alive.buffer) or trace.flow.stale.get(alive.buffer)
+        if written_at:
+            fix = "Let `terminated` and `rejoins` say who is in"
+            raise Refusal("`self.alive` is read-only", fix, written_at)
+        return result
+
+    def overrides(self, name: str) -> bool:
+        found = attributes.get_attribute(self._trace, self._env, name)
+        return not isinstance(found, Method) or found.function is not getattr(MultiAgentEnv, name)
+
+    def each(self, name: str, phase: Phase, by_space: bool = False) -> None:
+        if self._count <= SMALL_WORLD:
+            for agent in range(self._count):
+                phase(agent, agent)
+            return
+        for run in self._layout.runs() if by_space else [range(self._count)]:
+            if not each_agent(self._trace, run, partial(phase, like=run.start)):  # type: ignore[call-arg]
+                with self._at(name):
+                    self._trace.outside.note(
+                        f"on a GPU the agents take turns in the phase of `{name}`, since they may "
+                        "draw, or write to what another one uses"
+                    )
+
+    def add_query(self) -> None:
+        """`state`, if it gives an array and changes nothing. Otherwise it runs as Python."""
+        trace, query = self._trace, Query()
+        checkpoint, start, before = Checkpoint(trace), next(clock), trace.flow.copy()
+        mutated = set(trace.mutated)
+        trace.emit(query)
+        try:
+            with trace.inside(query.body):
+                state = trace.narrowed(self.call("state")) if self.overrides("state") else None
+                if isinstance(state, Array):
+                    query.result = Memory("info", "state", state.dtype, state.shape)
+                    storage.copy_into_memory(trace, state, query.result)
+        except (Refusal, Unreachable):
+            query.result = None
+        is_pure = is_unchanged(before, trace.flow, start) and not any(
+            isinstance(s, ir.Draw) or (isinstance(s, ir.Store) and s.memory.role == "state")
+            for s in ir.walk(query.body)
+        )
+        trace.flow, trace.mutated = before, mutated
+        if not (query.result and is_pure):
+            checkpoint.restore()
+
+    # Flags, one for each agent
+
+    def alive(self) -> Array:
+        alive: Array = attributes.get_attribute(self._trace, self._env, rows.ALIVE_ATTRIBUTE)
+        return alive
+
+    def set_alive(self, is_alive: Callable[[Value], Atom]) -> None:
+        def at(index: storage.Index) -> Atom:
+            return is_alive(number(as_index(index[0]), int))
+
+        alive = storage.build(self._trace, BOOL, (self._count,), at)
+        attributes.set_attribute(self._trace, self._env, rows.ALIVE_ATTRIBUTE, alive)
+
+    def new_flags(self, value: bool) -> Array:
+        return storage.build(self._trace, BOOL, (self._count,), lambda index: np.bool_(value))
+
+    def flag(self, flags: Array, agent: Value) -> Atom:
+        return storage.element(self._trace, flags, [atom_of(agent)])
+
+    def set_flag(self, flags: Array, agent: Value, value: Value) -> None:
+        is_true = truth(self._trace, value)
+        storage.write(self._trace, self._row(flags, agent, ()), lambda index: is_true)
+
+    # Rows
+
+    def action(self, agent: Value, like: int) -> Value:
+        def read(at: int, first: int, leaf: Leaf) -> Value:
+            own = self._row(_whole(self._actions[at]), agent, leaf.shape, first)
+            if leaf.shape:
+                return storage.copied(self._trace, own)
+            return number(storage.element(self._trace, own, ()))
+
+        leaves = itertools.starmap(read, self._layout.acted(like))
+        return nest(self._layout.roster.action_spaces[like], leaves, self._trace.new_dict)
+
+    def write_observation(self, agent: Value, like: int, observation: Value) -> None:
+        trace = self._trace
+
+        def write(at: int, first: int, leaf: Leaf, array: Array) -> None:
+            interface.check_fit(trace, leaf, array)
+            column = self._outputs[at]
+            if leaf.shape != column.shape[1:]:
+                self._clear(column, agent, first)
+            storage.fill(
+                trace,
+                self._row(_whole(column), agent, leaf.shape, first),
+                lambda index: trace.cast(storage.element(trace, array, index), column.dtype),
+            )
+
+        with self._at("observe"):
+            for at, first, leaf in self._layout.observed(like):
+                value = observation
+                for key in leaf.path:
+                    value = get_item(trace, value, key)
+                arrays.with_arrays(trace, partial(write, at, first, leaf), value)
+
+    def clear_observation(self, agent: Value, like: int) -> None:
+        for at, first, _ in self._layout.observed(like):
+            self._clear(self._outputs[at], agent, first)
+
+    def write_reward(self, agent: Value, reward: Value) -> None:
+        column = self._outputs[rows.REWARDS]
+        with self._at("reward"):
+            paid = atom_of(calls.call(self._trace, float, [reward], {}))
+        self._trace.store(column, atom_of(agent), self._trace.cast(paid, column.dtype))
+
+    def write_flags(self, agent: Value, terminated: Atom, truncated: Atom, alive: Atom) -> None:
+        flags = terminated, truncated, self._trace.any(terminated, truncated), alive
+        for at, flag in enumerate(flags, rows.TERMINATIONS):
+            self._trace.store(self._outputs[at], atom_of(agent), flag)
+
+    def write_info(self, agent: Value, info: Value) -> None:
+        """As for a whole env, with each store then moved to this agent's row.
+
+        If the schema grows, so does the joint info's, and the function is traced again.
+        """
+        trace, schema, written = self._trace, self._layout.info, ir.Block()
+        with self._at("info"):
+            interface.widen_schema(trace, schema, info)
+            homes = dict(self._info_columns())
+            starts = {own: trace.op("mul", atom_of(agent), own.size) for own in homes}
+            trace.emit(written)
+            with trace.inside(written.body):
+                interface.write_info(trace, schema, info)
+
+        def moved(statement: ir.Statement) -> list[ir.Statement]:
+            if not isinstance(statement, ir.Store) or statement.memory not in homes:
+                return [statement]
+            home, parts = homes[statement.memory], (starts[statement.memory], statement.index)
+            if not any(isinstance(part, Var) for part in parts):
+                return [replace(statement, memory=home, index=trace.op("add", *parts))]
+            index = Var(INT64)
+            return [ir.Compute(index, "add", parts), replace(statement, memory=home, index=index)]
+
+        for block in [s for s in ir.walk([written]) if isinstance(s, ir.Nested)]:
+            block.body[:] = [new for statement in block.body for new in moved(statement)]
+
+    def results(self) -> tuple[Value, Value]:
+        """The joint observation and info, which are in their columns already."""
+        info = {joint.key[0]: _whole(joint) for _, joint in self._info_columns()}  # type: ignore[index]
+        return tuple(map(_whole, self._outputs)), self._trace.new_dict(info)
+
+    def _info_columns(self) -> Iterator[tuple[Memory, Memory]]:
+        """Each column of one agent's info, with the joint one."""
+        for path, values in self._layout.info.items():
+            for kind, own in ((MASK, interface.mask_for(path)), (VALUES, values)):
+                if own:
+                    yield own, replace(own, key=((kind, path),), shape=(self._count, *own.shape))
+
+    def _row(self, array: Array, agent: Value, shape: tuple[int, ...], first: int = 0) -> Array:
+        place = self._trace.op("add", atom_of(agent), -first)
+        start = storage.position(self._trace, array, [place, *[0] * len(shape)])
+        return Array(array.buffer, shape, array.strides[1:], start)
+
+    def _clear(self, column: Memory, agent: Value, first: int) -> None:
+        row = self._row(_whole(column), agent, column.shape[1:], first)
+        storage.fill(self._trace, row, lambda index: column.dtype.type(0))
+
+    @contextmanager
+    def _at(self, name: str) -> Iterator[None]:
+        """Blames a method for what is done with its result."""
+        stack, depth = self._trace.stack, len(self._trace.stack)
+        stack += location_of(getattr(self._class, name))
+        try:
+            yield
+        finally:
+            del stack[depth:]
+
+
+def _whole(column: Memory) -> Array:
+    return storage.over(column, column.shape)

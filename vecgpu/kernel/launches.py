@@ -1,0 +1,75 @@
+"""Which functions a program becomes, and on CUDA the launches that run them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from vecgpu.compiler import ir, stages
+from vecgpu.compiler.ir import Memory
+from vecgpu.compiler.program import Program
+
+Body = list[ir.Statement]
+
+# Launched only with same-step autoreset.
+RECORD = "vg_record"
+
+
+class Launch(NamedTuple):
+    name: str
+    # What each thread calls: a function of cuda.h.
+    thread: str
+    threads_per_copy: int = 1
+
+
+_STEP = Launch("vg_step", "step_thread")
+_RESET = Launch("vg_reset", "reset_thread")
+
+
+@dataclass
+class Plan:
+    """If it is staged, `reset` is only the first stage of its kind and `step` only the last."""
+
+    reset: Body
+    step: Body
+    functions: dict[str, Body] = field(default_factory=dict)
+    launches: dict[str, list[Launch]] = field(default_factory=dict)
+    scratch: list[Memory] = field(default_factory=list)
+    global_state: Memory | None = None
+    is_staged: bool = False
+
+    @property
+    def local_bytes(self) -> int:
+        return max(
+            sum(m.size * m.dtype.itemsize for m in ir.memories(body) if m.role == "local")
+            for body in (self.reset, self.step, *self.functions.values())
+        )
+
+
+def plan_for(program: Program, agents: int, cuda: bool) -> Plan:
+    plan = Plan(program.reset, stages.without_query(program.step))
+    plan.launches = {"vg_step": [_STEP], "vg_reset": [_RESET]}
+    if cuda and any(isinstance(statement, stages.EachAgent) for statement in plan.step):
+        _stage(plan, agents)
+    if query := stages.query_of(program.step):
+        plan.functions["env_state"], plan.global_state = query
+        plan.launches["vg_state"] = [Launch("vg_state", "query_thread<env_state>")]
+    return plan
+
+
+def _stage(plan: Plan, agents: int) -> None:
+    steps, resets = stages.split(plan.step, "step"), stages.split(plan.reset, "reset")
+    used = (memory for stage in (*steps, *resets) for memory in ir.memories(stage.body))
+    plan.scratch = list(dict.fromkeys(filter(stages.is_scratch, used)))
+    plan.step, plan.reset, plan.is_staged = steps.pop().body, resets.pop(0).body, True
+
+    def launch(stage: stages.Stage, thread: str) -> Launch:
+        name = f"stage{len(plan.functions)}"
+        plan.functions[f"env_{name}"] = stage.body
+        return Launch(f"vg_{name}", f"{thread}<env_{name}>", stage.threads)
+
+    before = [launch(steps[0], "first_step_stage"), *(launch(s, "step_stage") for s in steps[1:])]
+    after = [launch(stage, "reset_stage") for stage in resets[:-1]]
+    after += [launch(resets[-1], "last_reset_stage"), Launch("vg_finish", "finish_row", agents)]
+    record = Launch(RECORD, "record_row", agents)
+    plan.launches = {"vg_step": [*before, _STEP, record, *after], "vg_reset": [_RESET, *after]}

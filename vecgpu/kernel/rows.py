@@ -1,0 +1,26 @@
+"""Envs whose copies are worlds of agents, as the kernel's episode logic sees them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from gymnasium import Space, spaces
+
+# The first parts of such an env's observation. Its agents' own observations follow.
+REWARDS, TERMINATIONS, TRUNCATIONS, ENDED, ALIVE, OBSERVED = range(6)
+# The attribute that says whose actions count.
+ALIVE_ATTRIBUTE = "_alive"
+
+
+class RowSpace(spaces.Tuple):  # type: ignore[type-arg]
+    """Arrays with a first axis over agents. `members` says which agents, for each array."""
+
+    def __init__(self, parts: Sequence[Space[Any]], members: Sequence[range]) -> None:
+        super().__init__(parts)
+        self.members = list(members)
+
+
+def agents_in(space: Space[Any]) -> int:
+    """The number of agents behind an observation space; zero for an ordinary env."""
+    return len(space.members[ALIVE]) if isinstance(space, RowSpace) else 0
