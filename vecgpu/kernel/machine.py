@@ -54,6 +54,7 @@ class Machine(ABC):
         self._load_code()
 
         self.store = Store(device, settings.num_envs, settings.precision)
+        self.store.is_lent = previous is not None and previous.store.is_lent
         self.kept_slots: set[str] = set()
         with device.active():
             self._allocate_state(previous)

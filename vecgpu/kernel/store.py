@@ -50,6 +50,9 @@ class Store:
         self.pitch = num_envs if num_envs < 64 else (num_envs // 64 + 1) * 64 + 32
         self.arrays: dict[Memory, AnyArray] = {}
         self._precision = precision
+        # How often the host has written, and whether it holds views through which it may.
+        self.writes = 0
+        self.is_lent = False
 
     def add(self, columns: Iterable[Memory]) -> None:
         for column in columns:
@@ -76,6 +79,7 @@ class Store:
 
     def write(self, rows: HostRows, copies: Selection) -> None:
         """One row serves all the copies."""
+        self.writes += 1
         with self.device.active():
             for column, values in rows.items():
                 shaped = values.reshape(len(values), *column.shape)
