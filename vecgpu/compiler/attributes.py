@@ -13,7 +13,7 @@ from types import FunctionType, ModuleType
 import gymnasium
 import numpy as np
 
-from vecgpu.compiler import calls, generators, objects, records
+from vecgpu.compiler import bounded, calls, generators, objects, records
 from vecgpu.compiler.diagnostics import DRAWS_A_WINDOW, Refusal
 from vecgpu.compiler.forms import cases_of, cell_of
 from vecgpu.compiler.library import table
@@ -104,7 +104,7 @@ def set_attribute(trace: Trace, target: Value, name: str, value: Value) -> None:
         elif not cls.__dictoffset__ and found is None and objects.is_object(case):
             trace.throw(AttributeError, f"'{cls.__name__}' object has no attribute '{name}'")
         else:
-            objects.set_field(trace, case, _checked(name), value)
+            objects.set_field(trace, case, _checked(name), bounded.fixed(trace, value))
 
     trace.dispatch(run, target)
 

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from vecgpu.batch import Leaf, Path, leaves_of, nest, path_name
-from vecgpu.compiler import arrays, storage
+from vecgpu.compiler import arrays, bounded, storage
 from vecgpu.compiler.casts import require_number, to_float
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.forms import cases_of, children
@@ -104,6 +104,7 @@ def write_observation(trace: Trace, space: spaces.Space[Any], observation: Value
         value = observation
         for key in leaf.path:
             value = get_item(trace, value, key)
+        value = bounded.with_shape(trace, value, leaf.shape, leaf.name("the observation"))
         arrays.with_arrays(trace, partial(write, leaf, column), value)
 
 

@@ -81,4 +81,10 @@ class OwnStream(gymnasium.Wrapper[Any, Any, Any, Any]):
         draw = table.global_draw(binding.value)
         if draw is None:
             return self.ambient.standing_in_for(binding.value) if self.ambient else binding.value
-        return lambda *args, **kwargs: draw.substitute(self.unwrapped.np_random, *args, **kwargs)
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            return draw.substitute(self.unwrapped.np_random, *args, **kwargs)
+
+        if isinstance(binding.value, type):  # NumPy itself passes `RandomState` to `isinstance`
+            return type(draw.name, (), {"__new__": lambda _, *args, **more: call(*args, **more)})
+        return call

@@ -29,8 +29,10 @@ from vecgpu.kernel.copies import Copies, refusal, time_limits_in
 from vecgpu.kernel.cpu import CpuMachine
 from vecgpu.kernel.cuda import CudaMachine
 from vecgpu.kernel.machine import Machine
+from vecgpu.kernel.objects import mutables_in
 from vecgpu.recipe import Env
 
+_LARGEST_PARAMETER = 1024
 _TRIAL_STEPS = 24
 _TRIAL_TIME_LIMIT = 9
 # Fewer copies than this are reset in Python within milliseconds, which beats compiling again.
@@ -136,10 +138,11 @@ class Upkeep:
             is_outdated |= types.admit(name, values, self.is_running, name in aliased)
         changed = self._constants.changed(envs)
         if is_outdated or changed:
-            # A number that has changed once may well change again, so it becomes state if it can.
+            # Numbers that have changed once may well change again, so they become state.
             promoted = types.copy()
             for name in changed:
-                if all(map(_fits_state, values := copies.values(name, known))):
+                values = copies.values(name, known)
+                if all(map(_is_small, values)) and not copies.has_alias(name, known):
                     promoted.admit(name, values, self.is_running, False)
             self._current = instances
             try:
@@ -282,6 +285,14 @@ def _fits_state(value: Any) -> bool:
     if type(value) is tuple:
         return all(map(_fits_state, value))
     return is_number(value) and (type(value) is not int or -(2**63) <= value < 2**63)
+
+
+def _is_small(value: Any) -> bool:
+    """Whether these are numbers that every copy can afford to have for itself."""
+    if value is None or not (_fits_state(value) or _is_numeric(value)):
+        return False
+    sizes = [part.size if isinstance(part, np.ndarray) else len(part) for part in mutables_in(value)]
+    return sum(sizes) <= _LARGEST_PARAMETER
 
 
 def _is_numeric(value: Any) -> bool:

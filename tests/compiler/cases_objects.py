@@ -1,0 +1,3 @@
+"""Objects need an env around them, so their table entries have envs in place of rows."""
+
+CALLED_IN = ("test_ambient.py", "test_objects.py", "test_pandas.py")

@@ -1,0 +1,101 @@
+"""Frames and series that the env only reads."""
+
+import gymnasium as gym
+import numpy as np
+import pandas as pd
+import pytest
+
+import vecgpu
+from tests.compiler.toy import Toy, assert_matches, refusal
+from tests.parity import run_side_by_side
+
+
+def prices():
+    rng = np.random.default_rng(0)
+    close = rng.random(60)
+    close[4] = np.nan
+    columns = {"Open": rng.random(60, np.float32), "Close": close, "Volume": np.arange(60)}
+    return pd.DataFrame(columns, index=range(2, 62))
+
+
+class Trading(Toy):
+    def __init__(self):
+        self.df = prices()
+        self.dated = self.df.assign(Day="Monday").reset_index(drop=True)
+        self.close = self.df["Close"]
+        self.fees = pd.Series({"buy": 0.1, "sell": 0.2})
+        self.features = ["Open", "Volume"]
+
+    def start(self):
+        self.t = 8
+
+    def play(self, a):
+        self.t += 1
+        df, t = self.df, self.t
+        row, mixed = df.iloc[t], self.dated.loc[t]
+        self.kinds = row["Volume"], mixed["Volume"], df.loc[t, "Volume"], df.iloc[t, 0], row.Open
+        try:
+            missing = df.at[a, "Open"]
+        except KeyError:
+            missing = -1.0
+        return {
+            "cells": df.iat[t, 1]
+            + self.close[t]
+            + self.close.iloc[-a]
+            + df.Open.values[t]
+            + missing,
+            "row": row.values + df.values[t] + df.loc[t].to_numpy(np.float32),
+            "some": mixed["Open"] + df.iloc[t][self.features].values + df.iloc[t, 1:].values,
+            "window": df.iloc[t - 3 : t].values + df.loc[t - 2 : t, "Open"].values,
+            "named": self.dated.loc[t - 1 : t, self.features].values,
+            "mean": df["Close"].iloc[t - 8 : t].mean() + df.Close.max() - df["Volume"].min(),
+            "sizes": len(df) + df.shape[1] + len(df.columns) + ("Day" in self.dated.columns),
+            "all": sum(row[name] for name in df.columns) + self.fees["sell"] + row.sum(),
+        }
+
+
+def test_frames_are_tables():
+    assert_matches(Trading)
+
+
+class Given(Toy):
+    def __init__(self, df):
+        self.df = df
+
+    def play(self, a):
+        return {"x": self.df["Volume"].iloc[a]}  # here
+
+
+def test_a_frame_that_the_caller_holds_is_rechecked_at_reset():
+    df = prices()
+    assert "only at the next `reset`" in refusal(lambda: Given(df), mode=None)
+    ours = vecgpu.make_vec(Given, 3, "kernel", df=df)
+    theirs = gym.vector.SyncVectorEnv([lambda: Given(df)] * 3)
+    for _ in range(2):
+        run_side_by_side(ours, theirs, 5)
+        df["Volume"] += 1
+
+
+class Writes(Trading):
+    def play(self, a):
+        self.df.loc[3, "Open"] = a  # here
+
+
+class Rolls(Trading):
+    def play(self, a):
+        return {"x": self.close.rolling(3).mean().iloc[a]}  # here
+
+
+class KeepsRow(Trading):
+    def play(self, a):
+        self.row = self.df.iloc[a]  # here
+
+
+class ReadsText(Trading):
+    def play(self, a):
+        return {"x": self.dated.iloc[a]["Day"] == "Monday"}  # here
+
+
+@pytest.mark.parametrize("env", [Writes, Rolls, KeepsRow, ReadsText])
+def test_the_rest_of_pandas_is_refused(env):
+    assert "pandas" in refusal(env)
