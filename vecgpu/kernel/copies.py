@@ -189,7 +189,7 @@ def _reach(recipe: Recipe) -> Reach:
     reach = Reach()
     reach.add(type(env.unwrapped) for env in recipe.built)
     # What a factory hands to `gymnasium.make` is in the spec of the env that it returned.
-    spec = recipe.built[0].unwrapped.spec
+    spec = vars(recipe.built[0].unwrapped).get("spec")
     made = [load(spec.entry_point)] if spec and spec.entry_point else []
     roots = [*recipe.creators, *made, *recipe.kwargs.values(), *recipe.wrappers]
     roots += [kind for kind in _classes(recipe.built[0]) if kind not in BUILT_IN_WRAPPERS]
