@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from vecgpu.batch import Leaf, Path, leaves_of, nest, path_name
-from vecgpu.compiler import arrays, bounded, storage
+from vecgpu.compiler import arrays, bounded, info_objects, storage
 from vecgpu.compiler.casts import require_number, to_float
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.forms import cases_of, children
@@ -19,7 +19,9 @@ from vecgpu.compiler.operators import truth
 from vecgpu.compiler.subscripts import get_item
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import (
+    MISSING,
     Array,
+    Bounded,
     Dict,
     Entries,
     Value,
@@ -119,25 +121,35 @@ def write_outcome(trace: Trace, reward: Value, terminated: Value, truncated: Val
     trace.store(TRUNCATED, 0, truth(trace, truncated))
 
 
-def widen_schema(trace: Trace, schema: InfoSchema, info: Value, path: Path = ()) -> None:
+def widen_schema(
+    trace: Trace, schema: InfoSchema, info: Value, path: Path = (), takes_objects: bool = False
+) -> None:
     """Make room for every key that this info can have."""
     for _, case in cases_of(info, trace.flow):
         if case is None and not path:
             continue
+        if path and takes_objects and info_objects.is_object(case):
+            widen_schema(trace, schema, info_objects.encoded(trace, case), path)
+            continue
         known = schema.get(path)
         if isinstance(case, Dict):
             if known:
-                raise _misfit(path, "is sometimes a dict and sometimes not")
+                raise _misfit(path, "is sometimes a number and sometimes not")
             schema.update({path: None} if path else {})
             for _, entries in cases_of(trace.contents(case), trace.flow):
                 for key, value in zip(entries.keys, children(entries, trace.flow), strict=True):
-                    widen_schema(trace, schema, value, (*path, key))
+                    widen_schema(trace, schema, value, (*path, key), takes_objects)
+            if len({isinstance(x[-1], info_objects.Pattern) for x in schema if x[:-1] == path}) > 1:
+                raise _misfit(path, "is sometimes a dict and sometimes not")
             continue
+        case = case.room if isinstance(case, Bounded) and case.is_window else case
         if not path or not (is_number(case) or isinstance(case, Array)):
             raise _misfit(path, f"can be {describe(case)}")
         dtype = case.dtype if isinstance(case, Array) else dtype_of(kind_of(case))
         shape = arrays.shape_of(case)
-        if path in schema and (not known or known.shape != shape):
+        if path in schema and not known:
+            raise _misfit(path, "is sometimes a number and sometimes not")
+        if known and known.shape != shape:
             raise _misfit(path, "does not keep one shape")
         schema[path] = Memory(
             "info", path, np.promote_types(dtype, known.dtype) if known else dtype, shape
@@ -147,7 +159,7 @@ def widen_schema(trace: Trace, schema: InfoSchema, info: Value, path: Path = ())
 def _misfit(path: Path, problem: str) -> Refusal:
     name = path_name("info", path)
     return Refusal(
-        f"`{name}` {problem}, and a kernel's info is a dict of numbers and fixed-shape arrays",
+        f"`{name}` {problem}, and in a kernel's info each key has one fixed layout",
         "Report a number or a NumPy array, or leave the key out",
     )
 
@@ -157,7 +169,10 @@ def write_info(trace: Trace, schema: InfoSchema, info: Value, path: Path = ()) -
         if isinstance(case, Dict):
             trace.dispatch(write_entries, trace.contents(case))
         elif column := schema.get(path):
-            arrays.with_arrays(trace, lambda x: storage.copy_into_memory(trace, x, column), case)
+            store = partial(storage.copy_into_memory, trace, memory=column)
+            arrays.with_arrays(trace, store, bounded.fixed(trace, case))
+        elif path and case is not MISSING:
+            write_info(trace, schema, info_objects.encoded(trace, case), path)
         else:
             write_entries(Entries((), ()))
 
@@ -166,7 +181,7 @@ def write_info(trace: Trace, schema: InfoSchema, info: Value, path: Path = ()) -
         for child in [other for other in schema if other[:-1] == path]:
             trace.store(mask_for(child), 0, np.bool_(child[-1] in reported))
             column = schema[child]
-            blank = _zeros(trace, column) if column and child[-1] not in reported else None
+            blank = _zeros(trace, column) if column and child[-1] not in reported else MISSING
             write_info(trace, schema, reported.get(child[-1], blank), child)
 
     trace.dispatch(write, info)

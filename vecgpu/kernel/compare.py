@@ -22,8 +22,10 @@ from vecgpu.compiler.ambient import NEXT_SEED, Ambient
 from vecgpu.compiler.interface import OPTIONS
 from vecgpu.compiler.statements import ENDLESS
 from vecgpu.compiler.values import Snapshot
+from vecgpu.info import holds_objects
 from vecgpu.kernel import transfer
 from vecgpu.kernel.copies import time_limit_of
+from vecgpu.kernel.info_objects import with_objects
 from vecgpu.kernel.machine import Machine
 from vecgpu.kernel.streams import OwnStream, first_stream
 from vecgpu.pool.sync import SyncEngine
@@ -131,6 +133,7 @@ class _Duel:
         try:
             batch = call(*args)
             self._machine.synchronize()
+            batch = with_objects(batch)
         except Exception as error:
             return error
         return batch
@@ -176,10 +179,11 @@ class _Duel:
                 self._compare_rows(name, fields[0].values, fields[1].values)
 
     def _compare_rows(self, name: str, ours: Any, theirs: Any) -> None:
-        ours = to_numpy(ours)
-        if not np.array_equal(ours, theirs):
+        is_objects = holds_objects(ours)
+        ours = ours if is_objects else to_numpy(ours)
+        if is_objects or not np.array_equal(ours, theirs):
             for index, pair in enumerate(zip(ours, theirs, strict=True)):
-                self._compare(name, index, *pair, typed=False)
+                self._compare(name, index, *pair, typed=is_objects)
 
     def _compare_state(self) -> None:
         directories = [transfer.directory(self._machine, env) for env in self._envs.values()]

@@ -15,6 +15,7 @@ from gymnasium.vector import AutoresetMode
 from vecgpu.compiler import residents
 from vecgpu.compiler.flow import NO_FLOW
 from vecgpu.compiler.forms import Form
+from vecgpu.compiler.info_objects import Pattern
 from vecgpu.compiler.interface import OPTIONS
 from vecgpu.compiler.program import Program, Rearranged, Request, compile_env
 from vecgpu.compiler.state import StateTypes
@@ -243,6 +244,7 @@ class Upkeep:
         self.step_watches = WatchList(program.step_watches)
         self._reset_watches = WatchList(program.reset_watches)
         self._constants = Constants(program, self._copies)
+        self.reports_objects = any(isinstance(path[-1], Pattern) for path in program.info)
         self.reads_clocks = bool(program.outside.clocks)
 
     def _try_out(self, machine: Machine) -> None:
@@ -291,7 +293,9 @@ def _is_small(value: Any) -> bool:
     """Whether these are numbers that every copy can afford to have for itself."""
     if value is None or not (_fits_state(value) or _is_numeric(value)):
         return False
-    sizes = [part.size if isinstance(part, np.ndarray) else len(part) for part in mutables_in(value)]
+    sizes = [
+        part.size if isinstance(part, np.ndarray) else len(part) for part in mutables_in(value)
+    ]
     return sum(sizes) <= _LARGEST_PARAMETER
 
 
