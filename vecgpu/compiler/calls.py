@@ -116,7 +116,7 @@ def _call(trace: Trace, callee: Value, args: list[Value], kwargs: Keywords) -> V
         )
     if isinstance(callee, type) and objects.can_construct(callee):
         return objects.construct(trace, callee, args, kwargs)
-    if objects.is_object(callee):
+    if isinstance(callee, Instance | Resident) or objects.is_written(type(callee).__call__):
         return objects.special(trace, callee, "__call__", *args, **kwargs)
     if isinstance(callee, FunctionType) and not table.is_library(callee.__module__ or ""):
         if outside.skips and outside.skips.has_function(callee.__code__):

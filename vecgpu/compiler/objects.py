@@ -53,7 +53,7 @@ def is_object(value: Value) -> bool:
     cls = type(value)
     if cls in records.NAMESPACES:
         return True
-    if table.is_library(cls.__module__) or isinstance(value, enum.Enum | type):
+    if table.is_library(str(cls.__module__)) or isinstance(value, enum.Enum | type):
         return False
     return not isinstance(value, tuple) or _has_special_methods(cls)
 
@@ -63,7 +63,7 @@ def is_named_tuple(cls: type) -> bool:
 
 
 def _has_special_methods(cls: type) -> bool:
-    members = [item for base in cls.__mro__ for item in vars(base).items()]
+    members = [item for base in cls.__mro__[:-2] for item in vars(base).items()]
     return any(name.startswith("__") and is_written(x) for name, x in members)
 
 
@@ -158,7 +158,9 @@ def _as_entries(contents: Keywords) -> Entries:
 def can_construct(cls: type) -> bool:
     if isinstance(inspect.getattr_static(type(cls), "__call__"), FunctionType):
         return False
-    return not is_written(cls.__new__) if is_named_tuple(cls) else records.is_record_class(cls)
+    if is_named_tuple(cls):
+        return not any(is_written(getattr(cls, name)) for name in ("__new__", "__init__"))
+    return records.is_record_class(cls)
 
 
 def construct(trace: Trace, cls: Any, args: list[Value], kwargs: Keywords) -> Value:
@@ -188,7 +190,8 @@ def generated(cls: Any, name: str) -> table.Entry | None:
     owner: Any = next((base for base in cls.__mro__ if name in vars(base)), object)
     if is_written(vars(owner).get(name)):
         return None
-    is_dataclass = "__dataclass_fields__" in vars(owner)
+    code = getattr(vars(owner).get(name), "__code__", None)
+    is_dataclass = "__dataclass_fields__" in vars(owner) and _is_from_dataclass(code)
     function: Any = None
     if name == "__init__" and is_dataclass:
         function = partial(_init_dataclass, owner)
@@ -201,6 +204,12 @@ def generated(cls: Any, name: str) -> table.Entry | None:
     elif name == "_replace" and is_named_tuple(owner):
         function = _replace_in_tuple
     return table.Entry(f"{cls.__name__}.{name}", function) if function else None
+
+
+def _is_from_dataclass(code: Any) -> bool:
+    # Python 3.10 has no `co_qualname`.
+    is_generated = getattr(code, "co_qualname", "__create_fn__").startswith("__create_fn__")
+    return code is not None and code.co_filename == "<string>" and is_generated
 
 
 def _init_namespace(trace: Trace, instance: Value, /, **contents: Value) -> None:

@@ -20,18 +20,20 @@ NAMESPACES = (SimpleNamespace, argparse.Namespace)
 _EMPTY_BASES = (object, abc.ABC, typing.Generic, typing.Protocol, *argparse.Namespace.__mro__)
 # A class with one of these may keep its fields anywhere, or mind when it is created or dropped.
 _MAGIC = ("__new__", "__getattribute__", "__setattr__", "__del__")
+# The flag of a class that is written in C.
+_IMMUTABLE_TYPE = 1 << 8
 # These describe how an env was made. They are large, and no step relies on what they hold.
 BOOKKEEPING = frozenset({"spec", "_cached_spec", "_saved_kwargs", "_previous_data"})
 
 
 @functools.lru_cache(maxsize=1024)
 def is_record_class(cls: Any) -> bool:
-    if issubclass(cls, gymnasium.Space) or cls is object or cls.__module__.startswith("pandas"):
+    if issubclass(cls, gymnasium.Space) or cls is object or _is_in_pandas(cls):
         return False
     return all(
         base in _EMPTY_BASES
         or base in NAMESPACES
-        or (not is_library(base.__module__) and not _has_magic(base))
+        or not (base.__flags__ & _IMMUTABLE_TYPE or is_library(base.__module__) or _has_magic(base))
         for base in cls.__mro__
     )
 
@@ -44,7 +46,11 @@ def is_record(thing: object) -> bool:
 def is_pandas(thing: object) -> bool:
     """Whether this is a frame or a series. pandas is never imported to find out."""
     cls = type(thing)
-    return cls.__name__ in ("DataFrame", "Series") and cls.__module__.startswith("pandas")
+    return cls.__name__ in ("DataFrame", "Series") and _is_in_pandas(cls)
+
+
+def _is_in_pandas(cls: type) -> bool:
+    return str(cls.__module__).partition(".")[0] == "pandas"
 
 
 def is_frozen(cls: Any) -> bool:
@@ -98,8 +104,12 @@ def new_record(cls: Any, fields: dict[str, Any]) -> Any:
     return record
 
 
-@functools.lru_cache(maxsize=1024)
 def _slots(cls: Any) -> tuple[str, ...]:
+    return _slots_of(cls) if hasattr(cls, "__slots__") else ()
+
+
+@functools.lru_cache(maxsize=1024)
+def _slots_of(cls: Any) -> tuple[str, ...]:
     bases = [base for base in cls.__mro__ if "__slots__" in vars(base)]
     members = {name: member for base in bases for name, member in vars(base).items()}
     return tuple(name for name, member in members.items() if inspect.ismemberdescriptor(member))
