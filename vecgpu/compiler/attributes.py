@@ -130,7 +130,7 @@ def _is_builtin(value: Value) -> bool:
     if isinstance(value, Instance | Resident):
         return kind_of(value) is np.random.Generator
     is_constant = value is None or value is GENERATOR or type(value) in (str, bytes, tuple, slice)
-    return is_constant or is_number(value) or isinstance(value, (Symbolic, *DESCRIPTIONS))
+    return is_constant or is_number(value) or isinstance(value, (Symbolic, np.ufunc, *DESCRIPTIONS))
 
 
 def _absent(trace: Trace, value: Value, name: str) -> Value:
