@@ -1,0 +1,83 @@
+"""One peer's side of a comparison, run by that peer's own interpreter.
+
+For each line that it reads, it steps for a moment and prints the seconds that a step took.
+"""
+
+import sys
+import time
+
+import numpy as np
+
+TURN_SECONDS = 0.1
+BATCHES = 32
+
+
+def envpool_steps(env_id, num_envs):
+    import envpool
+
+    envs = envpool.make_gymnasium(env_id, num_envs=num_envs)
+    envs.reset()
+    actions = random_actions(envs.action_space, num_envs)
+
+    def run():
+        for action in actions:
+            envs.step(action)
+
+    return run
+
+
+def gymnax_steps(env_id, num_envs, is_scanned):
+    import gymnax
+    import jax
+
+    env, params = gymnax.make(env_id)
+    key = jax.random.key(0)
+    state = jax.vmap(env.reset, (0, None))(jax.random.split(key, num_envs), params)[1]
+    actions = jax.numpy.asarray(random_actions(env.action_space(params), num_envs))
+
+    @jax.jit
+    def step(carry, action):
+        key, now = jax.random.split(carry[0])
+        step_all = jax.vmap(env.step, (0, 0, 0, None))
+        seen, state, *rest, _ = step_all(jax.random.split(now, num_envs), carry[1], action, params)
+        return (key, state), (seen, *rest)
+
+    scan = jax.jit(lambda carry: jax.lax.scan(step, carry, actions))
+    carry, each = (key, state), list(actions)
+
+    def run():
+        nonlocal carry
+        if is_scanned:
+            carry, results = scan(carry)
+        else:
+            for action in each:
+                carry, results = step(carry, action)
+        jax.block_until_ready(results)
+
+    return run
+
+
+def random_actions(space, num_envs):
+    generator, size = np.random.default_rng(0), (BATCHES, num_envs)
+    if hasattr(space, "n"):
+        return generator.integers(space.n, size=size, dtype=np.int32)
+    return generator.uniform(space.low, space.high, (*size, *space.shape)).astype(np.float32)
+
+
+def main():
+    peer, env_id, num_envs = sys.argv[1:]
+    if peer == "EnvPool":
+        run = envpool_steps(env_id, int(num_envs))
+    else:
+        run = gymnax_steps(env_id, int(num_envs), is_scanned=peer == "gymnax, scanned")
+    run(), run()  # JAX compiles again once the state's types have settled
+    for _ in sys.stdin:
+        started, rounds = time.perf_counter(), 0
+        while not rounds or time.perf_counter() - started < TURN_SECONDS:
+            run()
+            rounds += 1
+        print((time.perf_counter() - started) / rounds / BATCHES, flush=True)
+
+
+if __name__ == "__main__":
+    main()
