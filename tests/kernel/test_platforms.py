@@ -5,11 +5,13 @@ import shutil
 import subprocess
 import sys
 
+import gymnasium as gym
+import numpy as np
 import pytest
 
 import vecgpu
 from tests.kernel.test_large_batches import Noisy
-from tests.parity import run_side_by_side
+from tests.parity import assert_kernel_matches, run_side_by_side
 from vecgpu.kernel import build
 
 ENVS = ["MountainCarContinuous-v0", "CartPole-v1", Noisy]
@@ -29,6 +31,23 @@ def test_the_portable_vector_code_gives_the_same_results(compiler, env, monkeypa
     usual = make(env)
     monkeypatch.setenv("CXX", compiler)
     run_side_by_side(make(env), usual, 50)
+
+
+@pytest.mark.parametrize("compiler", ["g++", "g++ -mno-avx2"])
+def test_a_rounding_to_float32_is_kept_when_it_is_widened_again(compiler, monkeypatch):
+    class Rounded(Noisy):
+        observation_space = gym.spaces.Box(-9, 9, (8,), np.float64)
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            return self.step(None)[0], {}
+
+        def step(self, action):
+            return self.np_random.random(8).astype("f4").astype("f8"), 0.0, False, False, {}
+
+    if "-march=native" in build.FLAGS and shutil.which("g++"):
+        monkeypatch.setenv("CXX", compiler)
+    assert_kernel_matches(Rounded, steps=5)
 
 
 @needs_zig

@@ -121,7 +121,7 @@ template <class To, class From> VG_INLINE Pack<To> convert_float(Pack<From> x) {
                             __builtin_ia32_ps256_ps(__builtin_ia32_cvtpd2ps256(x.part[0])),
                             __builtin_ia32_cvtpd2ps256(x.part[1]), 1))
 #else
-  else VG_RETURN_LANES(To, To(x[lane]))
+  else VG_RETURN_LANES(To, convert<To>(x[lane]))
 #endif
 }
 

@@ -56,7 +56,19 @@ template <class To, class From> VG_INLINE To bit_cast(From value) {
   return both.to;
 }
 
-template <class To, class From> VG_INLINE To convert(From value) { return To(value); }
+template <class To, class From> VG_INLINE To convert(From value) {
+#if defined(__GNUC__) && __GNUC__ < 14 && !defined(__clang__) && !defined(__CUDACC_RTC__)
+  // GCC's vectoriser drops a rounding to float32 that is widened again, unless this hides it.
+  if constexpr (kIsFloat<From> && kIsFloat<To> && sizeof(From) < sizeof(To)) {
+#ifdef __x86_64__
+    asm("" : "+x"(value));
+#else
+    asm("" : "+g"(value));
+#endif
+  }
+#endif
+  return To(value);
+}
 
 VG_INLINE bool any(bool condition) { return condition; }
 
