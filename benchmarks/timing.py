@@ -1,45 +1,8 @@
-"""The sides of a comparison take turns in one process, and each keeps its best time, so that a
-ratio holds even on a machine whose speed wanders."""
+"""What the benchmarks share."""
 
-import itertools
-import time
-from collections.abc import Callable
-from typing import Any
+from vecgpu.cli.timing import ACTION_BATCHES, TURN_SECONDS, best_times, stepper
 
-import numpy as np
-
-TURN_SECONDS = 0.1
-ACTION_BATCHES = 32
-
-
-def stepper(envs: Any, convert: Callable[[Any], Any] = np.asarray) -> Callable[[], float]:
-    """A function that steps with random actions for a while, and returns seconds per step."""
-    envs.reset(seed=0)
-    envs.action_space.seed(0)
-    actions = itertools.cycle([convert(envs.action_space.sample()) for _ in range(ACTION_BATCHES)])
-    wait = getattr(envs, "synchronize", lambda: None)
-    count = 1
-
-    def turn() -> float:
-        nonlocal count
-        started = time.perf_counter()
-        for action in itertools.islice(actions, count):
-            envs.step(action)
-        wait()
-        seconds = (time.perf_counter() - started) / count
-        count = max(1, int(TURN_SECONDS / seconds))
-        return seconds
-
-    # CartPoles start to fall after ten steps or so, and their resets belong in the time.
-    if getattr(envs, "envs", None) is None:
-        for action in itertools.islice(actions, ACTION_BATCHES):
-            envs.step(action)
-    turn()
-    return turn
-
-
-def best_times(steppers: list[Callable[[], float]], turns: int) -> list[float]:
-    return list(np.min([[turn() for turn in steppers] for _ in range(turns)], axis=0))
+__all__ = ["ACTION_BATCHES", "TURN_SECONDS", "best_times", "stepper", "verdict"]
 
 
 def verdict(is_met: bool) -> str:

@@ -1,0 +1,168 @@
+"""The `vecgpu` command, as a user runs it."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from vecgpu.cli import main, timing
+from vecgpu.kernel import build
+
+ENVS = """
+import time
+
+import gymnasium as gym
+import numpy as np
+
+
+class Slide(gym.Env):
+    observation_space = gym.spaces.Box(-9, 9, (1,))
+    action_space = gym.spaces.Discrete(2)
+
+    def __init__(self, speed=1.0, is_fast=False):
+        assert isinstance(speed, float) and isinstance(is_fast, bool)
+        self.speed = speed
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x = self.np_random.random()
+        return np.array([self.x], np.float32), {}
+
+    def step(self, action):
+        self.x += self.speed * (action - 0.5)  # */ #error \\
+        return np.array([self.x], np.float32), 1.0, bool(abs(self.x) > 3), False, {}
+
+
+class Stuck(Slide):
+    def step(self, action):
+        time.sleep(0)
+        result = super().step(action)
+        open(__file__).close()
+        return result
+
+
+gym.register("CliSlide-v0", Slide)
+"""
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("my envs")
+    (folder / "cli_envs.py").write_text(ENVS)
+    return folder
+
+
+@pytest.fixture
+def vecgpu(folder, capsys, monkeypatch):
+    monkeypatch.chdir(folder)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(timing, "TURN_SECONDS", 0.001)
+
+    def run(*arguments):
+        try:
+            status = main(arguments)
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.mark.filterwarnings("ignore:.*Overriding environment")
+@pytest.mark.parametrize(
+    "env",
+    ["cli_envs:Slide", "cli_envs.py:Slide", "cli_envs:CliSlide-v0", "./cli_envs.py:CliSlide-v0"],
+)
+def test_check_compares_an_env_with_python_and_times_both(vecgpu, env):
+    status, output, _ = vecgpu("check", env, "speed=0.5", "is_fast=false", "precision=exact")
+    assert status == 0
+    assert "Slide compiles, and matches Python" in output
+    assert re.search(r"4,096 copies it takes .* steps a second, [\d,.]+x Python's", output)
+
+
+def test_check_takes_many_agents(vecgpu):
+    status, output, _ = vecgpu("check", "vecgpu/MultiCartPole-v0")
+    assert (status, "matches Python" in output, "steps a second" in output) == (0, True, True)
+
+
+def test_check_lists_every_line_that_stops_an_env(vecgpu):
+    status, output, _ = vecgpu("check", "cli_envs:Stuck")
+    assert status == 1
+    assert "time.sleep(0)" in output and "open(__file__).close()" in output
+    assert "steps a second" not in output
+
+
+def test_source_shows_each_python_line_above_its_code(vecgpu):
+    status, output, _ = vecgpu("source", "cli_envs:Slide")
+    assert status == 0
+    line = ENVS.splitlines().index("        self.x = self.np_random.random()") + 1
+    assert re.search(rf"// cli_envs.py:{line}: self.x = .*\n.*generator\(b, i\)", output)
+    assert "#define" not in output
+
+
+def test_the_whole_source_compiles_whatever_the_python_lines_hold(vecgpu):
+    text = vecgpu("source", "cli_envs:Slide", "--whole")[1]
+    assert "#error" in text and "\\\n" not in re.search(r".*#error.*\n", text)[0]
+    assert build.load_library(text).vg_step
+    assert "__global__" in vecgpu("source", "cli_envs:Slide", "--whole", "--cuda")[1]
+
+
+def test_source_says_why_there_is_none(vecgpu):
+    status, output, errors = vecgpu("source", "cli_envs:Stuck")
+    assert (status, output, "time.sleep(0)" in errors) == (1, "", True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "modes"),
+    [
+        ((), ["kernel", "vector"]),
+        (("cli_envs:Slide", "speed=2.0", "--device", "cpu"), ["kernel", "sync"]),
+    ],
+)
+def test_bench_prints_a_row_for_each_size_and_its_progress(vecgpu, arguments, modes):
+    status, output, errors = vecgpu("bench", *arguments, "--num-envs", "2,40")
+    rows = output.splitlines()[1:-1]
+    assert status == 0
+    assert [row.split()[0] for row in rows] == ["2", "40"]
+    assert all(re.findall("[a-z]{4,}", row) == modes and row.endswith("x") for row in rows)
+    assert "40 copies (2 of 2)" in errors
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("check", "CartPol-v1"), "CartPole"),
+        (("check", "cli_envs.py"), "cli_envs.py:MyEnv"),
+        (("check", "cli_envs:Slid"), "Its envs: Slide, Stuck"),
+        (("source", "nowhere.py:Env"), "no file nowhere.py"),
+        (("source", "nowhere:Env"), "no module `nowhere`"),
+        (("check", "CartPole-v1", "speed"), "NAME=VALUE"),
+        (("bench", "--num-envs", "0"), "as in 16,4096"),
+    ],
+)
+def test_a_wrong_command_gets_a_message_and_no_traceback(vecgpu, arguments, message):
+    status, _, errors = vecgpu(*arguments)
+    assert (status, message in errors) == (2, True)
+
+
+def test_doctor_names_what_it_found():
+    command = [sys.executable, "-m", "vecgpu", "doctor"]
+    output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    found = dict(re.split(" {2,}", line, maxsplit=1) for line in output.splitlines())
+    assert found["CPU kernel"] == "works"
+    assert found["Compiler"].startswith(build.find_compiler()[0])
+    assert {"Cache", "GPU", "CuPy"} <= found.keys()
+
+
+def test_doctor_says_how_to_get_what_is_missing(vecgpu, tmp_path, monkeypatch):
+    smi = tmp_path / "nvidia-smi"
+    smi.write_text('#!/bin/sh\n[ "$1" ] && echo "A card, 8 MiB" || echo "CUDA Version: 12.4"\n')
+    smi.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("CXX", "nothing")
+    monkeypatch.setattr("vecgpu.cli.doctor._version", lambda package: None)
+    status, output, _ = vecgpu("doctor")
+    assert status == 1
+    for advice in ("pip install ziglang", "A card", "cupy-cuda12x[ctk]", "pip install torch"):
+        assert advice in output

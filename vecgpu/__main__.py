@@ -1,0 +1,5 @@
+import sys
+
+from vecgpu.cli import main
+
+sys.exit(main())

@@ -1,0 +1,69 @@
+"""The `vecgpu` command."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from vecgpu.cli import bench, doctor, inspection
+from vecgpu.cli.target import Target, UsageError, keyword_argument
+from vecgpu.errors import CompileError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """The exit status: 1 if an env does not compile or match, 2 if the command is wrong."""
+    args = _parser().parse_args(arguments)
+    try:
+        if args.command == "doctor":
+            return doctor.run()
+        target = Target.load(args.env, dict(args.keywords))
+        if args.command == "check":
+            return inspection.check(target)
+        if args.command == "source":
+            return inspection.source(target, args.cuda, args.whole)
+        return bench.run(target, args.num_envs, args.device)
+    except (CompileError, UsageError) as error:
+        print(error, file=sys.stderr)
+        return 1 if isinstance(error, CompileError) else 2
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="vecgpu", description="Gymnasium envs as kernels.")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, text: str, default: str | None = None) -> argparse.ArgumentParser:
+        own = commands.add_parser(name, help=text, description=text)
+        own.add_argument(
+            "env",
+            metavar="ENV",
+            nargs="?" if default else None,
+            default=default,
+            help="an id, module:Class or file.py:Class",
+        )
+        own.add_argument(
+            "keywords",
+            metavar="NAME=VALUE",
+            nargs="*",
+            default=[],
+            type=keyword_argument,
+            help="arguments for the env or for make_vec, such as g=9.81 or precision=exact",
+        )
+        return own
+
+    command("check", "say whether an env compiles, compare it with Python, and time both")
+    source = command("source", "print the generated code, with its Python lines")
+    source.add_argument("--cuda", action="store_true", help="for a GPU, which need not be here")
+    source.add_argument("--whole", action="store_true", help="with the runtime, ready to compile")
+    speed = command("bench", "time an env beside Gymnasium", default="CartPole-v1")
+    speed.add_argument("--num-envs", type=_counts, default=bench.SIZES, metavar="N,N,...")
+    speed.add_argument("--device", help='such as "cuda": torch tensors there, not NumPy')
+    commands.add_parser("doctor", help="say which compiler, GPU, CuPy and cache are here")
+    return parser
+
+
+def _counts(text: str) -> list[int]:
+    parts = [part.strip() for part in text.split(",")]
+    if not all(part.isdecimal() and int(part) for part in parts):
+        raise argparse.ArgumentTypeError(f"write numbers of copies as in 16,4096, not {text!r}")
+    return list(map(int, parts))

@@ -1,0 +1,82 @@
+"""`vecgpu bench`: a table of speeds beside Gymnasium's."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+import warnings
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+
+from vecgpu.arrays import require
+from vecgpu.cli.target import Target
+from vecgpu.cli.timing import best_times, rate, stepper, times
+from vecgpu.errors import FallbackWarning
+from vecgpu.kernel.compare import quietly
+from vecgpu.make import make_vec
+
+SIZES = (16, 256, 4096, 65536)
+TURNS = 5
+# A loop over Python envs is no faster for each copy beyond this, and takes long to set up.
+MOST_IN_A_LOOP = 256
+
+
+def run(target: Target, sizes: Sequence[int], device: str | None) -> int:
+    print(f"{'copies':>10}{'vecgpu':>10}  {'mode':<8}{'Gymnasium':>10}  {'mode':<8}{'ratio':>8}")
+    for at, count in enumerate(sizes):
+        _show_progress(f"Timing {count:,} copies ({at + 1} of {len(sizes)})")
+        with warnings.catch_warnings():
+            if at:
+                warnings.simplefilter("ignore", FallbackWarning)  # once is enough
+            envs = target.make(count, None, **({"device": device} if device else {}))
+        baseline, baseline_count, baseline_mode = _baseline(target, count)
+        with envs, quietly():
+            seconds = best_times([stepper(envs, _converter(envs)), stepper(baseline)], TURNS)
+            baseline.close()
+        ours, theirs = count / seconds[0], baseline_count / seconds[1]
+        mode = envs.vectorization_mode.replace("vector_entry_point", "vector")
+        _show_progress("")
+        print(
+            f"{count:>10,}{rate(ours):>10}  {mode:<8}{rate(theirs):>10}  {baseline_mode:<8}"
+            f"{times(ours / theirs):>8}",
+            flush=True,
+        )
+        if mode == "sync" and count >= MOST_IN_A_LOOP and sizes is SIZES:
+            break
+    print(f"Steps a second on {envs.device}, with random actions and resets.")
+    return 0
+
+
+def _baseline(target: Target, count: int) -> tuple[Any, int, str]:
+    """What `gymnasium.make_vec` would run, its number of copies and its mode."""
+    in_loop = min(count, MOST_IN_A_LOOP)
+    if target.maker is not make_vec:
+        return target.make(in_loop, "sync", device=None), in_loop, "a loop"
+    ours = inspect.signature(make_vec).parameters
+    keywords = {name: value for name, value in target.keywords.items() if name not in ours}
+    keywords |= target.keywords.get("env_kwargs", {})
+    is_id = isinstance(target.id, str)
+    spec = target.id if is_id else EnvSpec("Env", partial(target.id), disable_env_checker=True)
+    has_own = is_id and gymnasium.envs.registration._find_spec(target.id).vector_entry_point
+    count, mode = (count, "vector") if has_own else (in_loop, "sync")
+    return gymnasium.make_vec(spec, count, **keywords), count, mode
+
+
+def _converter(envs: Any) -> Any:
+    """A policy's actions are where its observations are."""
+    if isinstance(envs.device, str):
+        return lambda actions: actions
+    torch = require("torch", "Install it")
+    return partial(torch.utils._pytree.tree_map, partial(torch.as_tensor, device=envs.device))
+
+
+def _show_progress(text: str) -> None:
+    """On one line of a terminal; in a log, on a line each."""
+    if sys.stderr.isatty():
+        print(f"\r\033[K{text}", end="", file=sys.stderr, flush=True)
+    elif text:
+        print(text, file=sys.stderr, flush=True)

@@ -1,0 +1,91 @@
+"""`vecgpu doctor`: what this machine has, and how to get what it lacks."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import platform
+import re
+import shutil
+import subprocess
+
+from vecgpu.kernel import cache
+from vecgpu.kernel.build import NoCompiler, find_compiler
+from vecgpu.limits import usable_cores
+from vecgpu.make import make_vec
+
+
+def run() -> int:
+    """Fails if kernels cannot run on the CPU, or on a GPU that is there."""
+    gpus, cuda = _gpus()
+    _say("Python", f"{platform.python_version()} on {platform.system()}, {platform.machine()}")
+    _say("Packages", ", ".join(filter(None, map(_version, ("vecgpu", "gymnasium", "numpy")))))
+    _say("Cores", str(usable_cores()))
+    _say("Compiler", _compiler())
+    entries = [path.stat().st_size for path in cache.directory().iterdir()]
+    _say(
+        "Cache", f"{cache.directory()}, {sum(entries) / 2**20:.1f} MiB. VECGPU_CACHE_DIR moves it."
+    )
+    _say("torch", _version("torch") or "missing. For tensors: pip install torch")
+    _say("GPU", gpus or "none. For CUDA kernels, `nvidia-smi` must list an NVIDIA GPU.")
+    _say("CuPy", _cupy(cuda))
+    works = _try_kernel("CPU kernel", "cpu")
+    return int(not ((not gpus or _try_kernel("CUDA kernel", "cuda")) and works))
+
+
+def _say(name: str, text: str) -> None:
+    print(f"{name:<13}{text}", flush=True)
+
+
+def _version(package: str) -> str | None:
+    try:
+        return f"{package} {importlib.metadata.version(package)}"
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+def _output(*command: str) -> str:
+    run = subprocess.run(command, capture_output=True, text=True, check=False, timeout=60)
+    return "" if run.returncode else run.stdout.strip()
+
+
+def _compiler() -> str:
+    try:
+        command = find_compiler()
+    except NoCompiler:
+        return "missing. Install g++ or clang++, or: pip install ziglang"
+    version = _output(*command, "--version").partition("\n")[0]
+    return f"{' '.join(command)}: {version or 'it does not run'}"
+
+
+def _gpus() -> tuple[str, str | None]:
+    """Their names, and the major version of CUDA that their driver supports."""
+    if not shutil.which("nvidia-smi"):
+        return "", None
+    names = _output("nvidia-smi", "--query-gpu=name,memory.total", "--format=csv,noheader")
+    cuda = re.search(r"CUDA Version: *(\d+)", _output("nvidia-smi"))
+    return "; ".join(names.splitlines()), cuda and cuda[1]
+
+
+def _cupy(cuda: str | None) -> str:
+    found = list(filter(None, map(_version, ("cupy", "cupy-cuda12x", "cupy-cuda13x"))))
+    if len(found) > 1:
+        return (
+            f"{' and '.join(found)}, which overwrite each other. Uninstall both, and install one."
+        )
+    if found or not cuda:
+        return found[0] if found else "missing, and needed only for a GPU"
+    if int(cuda) < 12:
+        return f"missing. It needs a driver for CUDA 12 or later, and this one is for {cuda}."
+    return f'missing. For this driver: pip install "cupy-cuda{min(int(cuda), 13)}x[ctk]"'
+
+
+def _try_kernel(name: str, device: str) -> bool:
+    try:
+        with make_vec("CartPole-v1", 64, "kernel", device=device, output="numpy") as envs:
+            envs.reset(seed=0)
+            envs.step(envs.action_space.sample())
+    except Exception as error:
+        _say(name, f"fails. {error}")
+        return False
+    _say(name, "works")
+    return True

@@ -1,0 +1,46 @@
+"""`vecgpu check` and `vecgpu source`."""
+
+from __future__ import annotations
+
+import math
+
+from vecgpu import checking
+from vecgpu.batch import leaves_of
+from vecgpu.cli.target import Target
+from vecgpu.cli.timing import best_times, rate, stepper, times
+from vecgpu.kernel.compare import quietly
+from vecgpu.kernel.source import generate
+
+# A Python env's speed hardly depends on the number of copies, and a kernel's does.
+PYTHON_COPIES = 8
+MOST_COPIES = 4096
+MOST_OBSERVED = 16 << 20
+
+
+def check(target: Target) -> int:
+    with target.make(PYTHON_COPIES, "sync") as python:
+        report = checking.check(target.id, **target.keywords)
+        print(report, flush=True)
+        if not report.ok:
+            return 1
+        observed = sum(math.prod(leaf.shape) for leaf in leaves_of(python.single_observation_space))
+        fitting = MOST_OBSERVED * PYTHON_COPIES // max(1, observed * python.num_envs)
+        count = max(PYTHON_COPIES, min(MOST_COPIES, fitting))
+        with target.make(count, "kernel") as kernel, quietly():
+            seconds = best_times([stepper(kernel), stepper(python)], turns=3)
+    ours, theirs = count / seconds[0], PYTHON_COPIES / seconds[1]
+    print(
+        f"With {count:,} copies it takes {rate(ours)} steps a second, "
+        f"{times(ours / theirs)} Python's {rate(theirs)}."
+    )
+    return 0
+
+
+def source(target: Target, cuda: bool, is_whole: bool) -> int:
+    with target.make_as_it_is(1, "kernel") as envs:
+        machine = checking.kernel_engine_of(envs).upkeep.machine
+    generated = generate(machine.program, machine.settings.precision, cuda, is_annotated=True)
+    for column, name in generated.names.items():
+        print(f"// {name}: {column.dtype}{list(column.shape)}, {column.key!a}")
+    print(generated.text if is_whole else generated.own_text)
+    return 0

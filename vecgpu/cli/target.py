@@ -1,0 +1,105 @@
+"""The env that a command is about."""
+
+from __future__ import annotations
+
+import argparse
+import ast
+import importlib
+import importlib.util
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import gymnasium
+from pettingzoo.env_registry.exceptions import PettingZooRegistryError
+
+from vecgpu.agents.parallel_vec_env import ParallelVecEnv
+from vecgpu.checking import maker_for
+from vecgpu.vec_env import VecEnv
+
+
+class UsageError(Exception):
+    """The command line is wrong, so a traceback would not help."""
+
+
+@dataclass(frozen=True)
+class Target:
+    id: Any
+    keywords: dict[str, Any]
+
+    @classmethod
+    def load(cls, name: str, keywords: dict[str, Any]) -> Target:
+        place, _, member = name.rpartition(":")
+        if not place and name.endswith(".py"):
+            raise UsageError(f"Say which class to use, as in {name}:MyEnv")
+        if not place:
+            return cls(name, keywords)
+        module = _run_file(Path(place)) if place.endswith(".py") else _import(place)
+        if not member.isidentifier() or member in gymnasium.registry:
+            return cls(member, keywords)  # an id that the module has registered
+        if not hasattr(module, member):
+            envs = [key for key, x in vars(module).items() if _is_env_class(x, module)]
+            raise UsageError(f"{place} has no `{member}`. Its envs: {', '.join(envs) or 'none'}.")
+        return cls(getattr(module, member), keywords)
+
+    @cached_property
+    def maker(self) -> Callable[..., Any]:
+        return maker_for(self.id, **self.keywords)
+
+    def make(self, num_envs: int, mode: str | None, **keywords: Any) -> VecEnv:
+        """Many agents come as rows."""
+        envs: VecEnv | ParallelVecEnv = self.make_as_it_is(num_envs, mode, **keywords)
+        return envs if isinstance(envs, VecEnv) else envs.as_vector_env()
+
+    def make_as_it_is(self, num_envs: int, mode: str | None, **keywords: Any) -> Any:
+        keywords = {**self.keywords, **keywords, "num_envs": num_envs, "vectorization_mode": mode}
+        try:
+            return self.maker(self.id, **keywords)
+        except (gymnasium.error.Error, PettingZooRegistryError) as error:
+            raise UsageError(error) from error
+
+
+def keyword_argument(text: str) -> tuple[str, Any]:
+    """A value is a Python literal if it can be, and otherwise a string."""
+    name, sign, value = text.partition("=")
+    if not sign or not name.isidentifier():
+        raise argparse.ArgumentTypeError(f"write NAME=VALUE, not {text!r}")
+    try:
+        # The string "false" would count as true.
+        return name, ast.literal_eval(value.title() if value in ("true", "false") else value)
+    except (ValueError, SyntaxError):
+        return name, value
+
+
+def _import(name: str) -> ModuleType:
+    sys.path.insert(0, os.getcwd())  # as `python -m` does
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+        raise UsageError(f"There is no module `{name}`. A file's name ends in .py.") from error
+
+
+def _run_file(path: Path) -> ModuleType:
+    if not path.is_file():
+        raise UsageError(f"There is no file {path}")
+    path = path.resolve()
+    sys.path.insert(0, str(path.parent))  # for its neighbours, as for a script
+    is_free = path.stem.isidentifier() and path.stem not in sys.modules
+    name = path.stem if is_free and path.stem not in sys.stdlib_module_names else "_vecgpu_target"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _is_env_class(thing: Any, module: ModuleType) -> bool:
+    is_own = isinstance(thing, type) and thing.__module__ == module.__name__
+    return is_own and hasattr(thing, "reset")
