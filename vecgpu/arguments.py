@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import numbers
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from gymnasium import spaces
@@ -65,6 +67,13 @@ def settle(
     if _mode(mode) == "array" and not recipe.is_array_env:
         raise ValueError('The "array" mode is for subclasses of vecgpu.ArrayEnv')
     return Request(_mode(mode), _settings(_count(num_envs, id), given), given.get("info_space"))
+
+
+def origin_of(make: Callable[..., Any], given: dict[str, Any], spec: Any) -> Callable[[], Any]:
+    """A call that repeats one of `make`. `spec` stands for an id, which may not be known later."""
+    keywords = {name: x for name, x in given.items() if x is not None and x is not FLOAT64}
+    id, for_env = keywords.pop("id"), keywords.pop("kwargs")
+    return partial(make, spec or id, **keywords, **for_env)
 
 
 def _mode(mode: Any) -> str | None:

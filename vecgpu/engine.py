@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -78,6 +78,20 @@ class Engine(ABC):
         """`function(index, env)` for these copies, which are distinct and in ascending order."""
         raise AttributeError(
             f'The "{self.mode}" mode has no separate env objects to run a function on'
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        """A snapshot, less what `snapshots.header` gives. Nothing in it is changed later."""
+        raise self._has_no_snapshots()
+
+    def load_state_dict(self, snapshot: Mapping[str, Any]) -> None:
+        """Its header fits. If the rest does not, this raises and nothing has changed."""
+        raise self._has_no_snapshots()
+
+    def _has_no_snapshots(self) -> TypeError:
+        return TypeError(
+            f'The "{self.mode}" mode cannot reach all of its env\'s state, so it has no snapshots '
+            'and cannot be pickled or copied. Use vectorization_mode="kernel" or "sync".'
         )
 
     @abstractmethod

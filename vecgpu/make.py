@@ -10,7 +10,7 @@ from typing import Any
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 
-from vecgpu.arguments import FLOAT64, settle
+from vecgpu.arguments import FLOAT64, origin_of, settle
 from vecgpu.engine import Engine, Settings
 from vecgpu.errors import CompileError, FallbackWarning
 from vecgpu.pool.actors import RayEngine
@@ -67,7 +67,9 @@ def make_vec(
         env_kwargs: Arguments for the env whose names collide with the ones above.
         **kwargs: Arguments for the env, and `max_episode_steps`.
     """
+    given = dict(locals())
     recipe = recipe_for(id, kwargs)
+    base = dict(recipe.kwargs)
     if recipe.spec is not None:
         # A vector env's own spec carries these, so that it can be made again.
         num_envs = recipe.kwargs.pop("num_envs", num_envs)
@@ -98,6 +100,7 @@ def make_vec(
     except BaseException:
         recipe.close()
         raise
+    envs._origin = origin_of(make_vec, given, recipe.spec and replace(recipe.spec, kwargs=base))
     if recipe.spec is not None:
         used: dict[str, Any] = {
             "num_envs": envs.num_envs if envs.num_envs != 1 else None,

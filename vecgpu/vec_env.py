@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import warnings
 from functools import cached_property, partial
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -20,8 +22,10 @@ from vecgpu.arrays import converter, to_numpy
 from vecgpu.batch import AnyArray, Batch, leaves_of, nest
 from vecgpu.declared_info import DeclaredInfo
 from vecgpu.engine import Engine
+from vecgpu.errors import FallbackWarning
 from vecgpu.info import InfoFormat
 from vecgpu.seeds import read_seeds, split_options
+from vecgpu.snapshots.header import check_header, header_of
 from vecgpu.upload import Downloader, Uploader
 
 if TYPE_CHECKING:
@@ -36,6 +40,9 @@ class VecEnv(VectorEnv):
     It behaves as `gymnasium.vector.SyncVectorEnv` does. Call `reset` before the first step,
     and again after an env has raised.
     """
+
+    # Makes another like it.
+    _origin: Callable[[], Any]
 
     def __init__(self, engine: Engine, info_space: spaces.Dict | str | None = None) -> None:
         settings = engine.settings
@@ -74,6 +81,7 @@ class VecEnv(VectorEnv):
         is_converted = settings.copy or engine.is_on_device or placement.output != "numpy"
         self._is_as_is = self._is_one_array and not is_converted
         self._latest: Batch | None = None
+        self._has_run = False
         self._is_stepping = False
 
     # Built on first use: at a million copies their bounds outweigh a kernel's state.
@@ -135,6 +143,7 @@ class VecEnv(VectorEnv):
         mask, options = split_options(options, self.num_envs)
         if mask is not None and not engine.is_ready and not mask.all():
             raise ResetNeeded("Every copy needs a reset first: call reset() without a reset_mask")
+        self._has_run = True
         batch = self._latest = engine.reset(seeds, mask, options)
         if self._mover:
             self._mover.send(batch)
@@ -171,7 +180,7 @@ class VecEnv(VectorEnv):
     def info_struct(self) -> tuple[Any, ...]:
         """The latest numeric infos as a nested namedtuple, zero where a copy reported none."""
         if self._latest is None:
-            raise ResetNeeded("Call reset() before info_struct()")
+            raise ResetNeeded("Call reset() or step() before info_struct()")
         self._idle_engine()
         if self._mover:
             self._mover.send(self._latest)
@@ -206,6 +215,35 @@ class VecEnv(VectorEnv):
         results = engine.apply(partial(_without_index, function), distinct) if wanted else ()
         by_index = dict(zip(distinct, results, strict=True))
         return tuple(by_index[index] for index in wanted)
+
+    def state_dict(self) -> dict[str, Any]:
+        """A snapshot of every copy, with its generator and any reset that it awaits."""
+        engine = self._idle_engine()
+        engine.synchronize()
+        if self._has_run and not engine.is_ready:
+            raise ResetNeeded("An env has raised, so call reset() before state_dict()")
+        return header_of(engine) | engine.state_dict()
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Go back to a snapshot. One of another env or size is refused, with nothing changed."""
+        engine = self._idle_engine()
+        check_header(engine, state_dict)
+        try:
+            engine.load_state_dict(state_dict)
+        except KeyError as error:
+            raise ValueError(f"The snapshot is incomplete: it has no {error}") from error
+        self._latest, self._has_run = None, engine.is_ready
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Made again by `make_vec`, and given a snapshot."""
+        public = {name: x for name, x in vars(self).items() if not name.startswith("_")}
+        return remade, (self._origin, self.state_dict()), public
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> VecEnv:
+        _, (origin, snapshot), public = self.__reduce__()
+        twin: VecEnv = remade(copy.deepcopy(origin, memo), snapshot, beside=self)
+        vars(twin).update(copy.deepcopy(public, memo))
+        return twin
 
     def close_extras(self, **kwargs: Any) -> None:
         self.closed = True  # even if closing raises a fault from the device
@@ -259,6 +297,19 @@ class VecEnv(VectorEnv):
         if self._is_stepping:
             raise AlreadyPendingCallError("Call step_wait() to finish the step first", "step")
         return engine
+
+
+def remade(origin: Callable[[], Any], snapshot: Mapping[str, Any], beside: Any = None) -> Any:
+    """Stored pickles name this function."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FallbackWarning)  # the original has said it
+        envs = origin()
+    is_sync = beside is not None and envs.vectorization_mode == "sync"
+    if is_sync and envs.envs[0].unwrapped is beside.envs[0].unwrapped:
+        envs.closed = True  # or collecting it could close the original's
+        raise TypeError("This cannot be copied, as its factories return envs that exist already")
+    envs.load_state_dict(snapshot)
+    return envs
 
 
 def _without_index(function: Callable[[Any], Any], index: int, env: Any) -> Any:

@@ -6,8 +6,8 @@ that, or the caller, changes something that the kernel took as fixed, it is comp
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from vecgpu.batch import AnyArray, Batch, Field, Fields, Mask
 from vecgpu.compiler import residents
 from vecgpu.compiler.values import MISSING, Resident, Snapshot
 from vecgpu.engine import Engine, Settings
-from vecgpu.kernel import loans, streams, transfer
+from vecgpu.kernel import loans, snapshots, streams, transfer
 from vecgpu.kernel.copies import Copies
 from vecgpu.kernel.cpu import CpuMachine
 from vecgpu.kernel.machine import Machine
@@ -29,6 +29,10 @@ from vecgpu.pool.recorder import Recorder
 from vecgpu.pool.spaces import check_distinct, observation_spaces
 from vecgpu.recipe import LEAST_INSTANCE_BYTES, Env, Recipe
 from vecgpu.seeds import Seeds, seed_of, selected
+from vecgpu.snapshots.envs import load_into
+from vecgpu.snapshots.header import check_identity, checked_like, identity_of
+from vecgpu.snapshots.named import Named
+from vecgpu.snapshots.pickled import outsiders_of, pickled
 
 _LARGEST_SEED = 2**63 - 1
 
@@ -38,6 +42,7 @@ class KernelEngine(Engine):
     upkeep_class = Upkeep
 
     def __init__(self, recipe: Recipe, settings: Settings, has_consent: bool) -> None:
+        self._recipe = recipe
         self._copies = copies = Copies(recipe, settings.num_envs, has_consent)
         mode = settings.observation_mode
         # One instance stands for all only if they are alike, and then so are their spaces.
@@ -148,6 +153,44 @@ class KernelEngine(Engine):
             for_each(
                 instances.items(), lambda index, env: env.set_wrapper_attr(name, values[index])
             )
+
+    def state_dict(self) -> dict[str, Any]:
+        self._settle()
+        machine, copies = self.upkeep.machine, self._copies
+        with self.active():
+            seen = list(map(machine.device.download, machine.batch.observations))
+        found = {"is_running": self._has_reset, "ended": machine.ended(), "observations": seen}
+        if named := snapshots.read_named(machine, copies):
+            return found | named | {"env": identity_of(copies.distinct[0])}
+        outsiders = outsiders_of(self._recipe)
+        with self._in_python(range(copies.num_envs)) as instances:
+            return found | {"pickles": [pickled(env, outsiders) for env in instances.values()]}
+
+    def load_state_dict(self, snapshot: Mapping[str, Any]) -> None:
+        self._settle()
+        upkeep, copies = self.upkeep, self._copies
+        seen = checked_like(
+            "observations", snapshot["observations"], upkeep.machine.batch.observations
+        )
+        (ended,) = checked_like("ended", [snapshot["ended"]], [upkeep.machine.ended()])
+        is_named = "pickles" not in snapshot
+        if is_named:
+            check_identity(snapshot["env"], copies.distinct[0])
+        if not (is_named and snapshots.write_named(upkeep.machine, copies, Named(snapshot))):
+            with ExitStack() as undo:
+                undo.callback(setattr, upkeep, "is_running", upkeep.is_running)
+                with self._in_python(range(copies.num_envs)) as instances:
+                    load_into(instances, snapshot, outsiders_of(self._recipe), undo)
+                    upkeep.is_running = snapshot["is_running"]
+                undo.pop_all()
+        machine = upkeep.machine
+        status = np.where(ended, Code.ENDED, Code.RUNNING).astype(np.uint8)
+        machine.store.write({STATUS: status[:, None]}, slice(None))
+        with self.active():
+            for own, values in zip(machine.batch.observations, seen, strict=True):
+                own[...] = machine.device.upload(values)
+        machine.is_faulted = False
+        self.is_ready = self._has_reset = upkeep.is_running = snapshot["is_running"]
 
     def close(self) -> None:
         try:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from vecgpu.legacy import reset_result, step_result, translate_for_wrappers
 from vecgpu.pool.recorder import Recorder, one_number
 from vecgpu.recipe import Env
 from vecgpu.seeds import Seeds, seed_of
+from vecgpu.snapshots.envs import load_into
+from vecgpu.snapshots.pickled import Outsiders, pickled
 
 _PLAIN_NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.bool_})
 
@@ -79,6 +82,22 @@ class Episodes:
         for_each(
             self._indexed(), lambda i, env: env.set_wrapper_attr(name, values[i - self._first])
         )
+
+    def pickles(self, outsiders: Outsiders) -> list[bytes]:
+        return list(for_each(self._indexed(), lambda _, env: pickled(env, outsiders)))
+
+    def load(self, snapshot: Mapping[str, Any], outsiders: Outsiders, is_trial: bool) -> None:
+        """A trial only shows whether it can be loaded."""
+        with ExitStack() as undo:
+            load_into(dict(self._indexed()), snapshot, outsiders, undo)
+            if is_trial:
+                return
+            undo.pop_all()
+        rows = slice(self._first, self._first + len(self._envs))
+        self._ended = list(map(bool, snapshot["ended"][rows]))
+        self._batch.resident.clear()
+        for own, saved in zip(self._batch.observations, snapshot["observations"], strict=True):
+            own[...] = saved[rows]
 
     def _indexed(self) -> Iterable[tuple[int, Env]]:
         return enumerate(self._envs, self._first)

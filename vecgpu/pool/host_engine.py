@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
+from vecgpu.arrays import to_numpy
 from vecgpu.batch import AnyArray, Batch, Fields, Mask
 from vecgpu.engine import Engine, check_none_ended
 from vecgpu.seeds import Seeds
+from vecgpu.snapshots.header import checked_like
 
 
 class HostEngine(Engine):
@@ -59,3 +62,32 @@ class HostEngine(Engine):
     def info_fields(self) -> Fields:
         final = self._batch.final
         return {**(final.info if final else {}), **self._batch.info}
+
+
+class LoopEngine(HostEngine):
+    """Its copies are env objects, in one or more `Episodes`."""
+
+    @abstractmethod
+    def _pickles(self) -> list[bytes]: ...
+
+    @abstractmethod
+    def _load(self, snapshot: Mapping[str, Any]) -> None:
+        """Into every `Episodes`, or into none."""
+
+    def state_dict(self) -> dict[str, Any]:
+        seen = [leaf.copy() for leaf in self._batch.observations]
+        for rows, leaf in zip(seen, self._batch.observations, strict=True):
+            for row, values in self._batch.resident.get(id(leaf), {}).items():
+                rows[row] = to_numpy(values)
+        found = {"is_running": self.is_ready, "ended": self._ended.copy(), "observations": seen}
+        return found | {"pickles": self._pickles()}
+
+    def load_state_dict(self, snapshot: Mapping[str, Any]) -> None:
+        seen = checked_like("observations", snapshot["observations"], self._batch.observations)
+        (ended,) = checked_like("ended", [snapshot["ended"]], [self._ended])
+        self._load(snapshot)
+        for own, values in zip(
+            [self._ended, *self._batch.observations], [ended, *seen], strict=True
+        ):
+            own[...] = values
+        self.is_ready = snapshot["is_running"]

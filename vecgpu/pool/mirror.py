@@ -17,6 +17,7 @@ import numpy as np
 from gymnasium import Space
 
 from vecgpu.pool.messages import Unpickler
+from vecgpu.recipe import Recipe
 
 # They are pickled before every step, to see whether they have changed.
 MAX_ITEMS = 1024
@@ -73,6 +74,11 @@ class Mirror:
             _warn("A list or dict that the env can reach has grown too large to watch for changes")
         self._watches = kept
         return pickled(changes)
+
+
+def mirror_of(recipe: Recipe) -> Mirror:
+    entry_point = recipe.spec and recipe.spec.entry_point
+    return Mirror([*recipe.kwargs.values(), entry_point, *recipe.factories, *recipe.wrappers])
 
 
 class _Change(NamedTuple):

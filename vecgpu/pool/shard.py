@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ from vecgpu.pool.mirror import apply_update
 from vecgpu.pool.spaces import check_distinct
 from vecgpu.recipe import Recipe
 from vecgpu.seeds import Seeds
+from vecgpu.snapshots.pickled import Outsiders
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,15 @@ class Shard:
 
     def set_attr(self, name: str, values: list[Any]) -> None:
         self._episodes.set_attr(name, values)
+
+    def pickles(self) -> list[bytes]:
+        return self._episodes.pickles(self._outsiders())
+
+    def load(self, snapshot: Mapping[str, Any], is_trial: bool) -> None:
+        self._episodes.load(snapshot, self._outsiders(), is_trial)
+
+    def _outsiders(self) -> Outsiders:
+        return Outsiders(self._recipe.kwargs, self._plan.mirrored)
 
     def update_configs(self, update: bytes) -> None:
         apply_update(self._plan.mirrored, update)

@@ -8,7 +8,7 @@ import random
 import time
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, pairwise
@@ -24,10 +24,10 @@ from vecgpu.batch import AnyArray, Batch, Fields, Layout, Mask
 from vecgpu.engine import Settings
 from vecgpu.errors import WorkerError
 from vecgpu.pool.buffers import batch_from, batch_layouts
-from vecgpu.pool.host_engine import HostEngine
+from vecgpu.pool.host_engine import LoopEngine
 from vecgpu.pool.info_table import InfoTable
 from vecgpu.pool.messages import Failure, dumps
-from vecgpu.pool.mirror import Mirror
+from vecgpu.pool.mirror import mirror_of
 from vecgpu.pool.shard import Deferred, Plan
 from vecgpu.pool.spaces import observation_spaces
 from vecgpu.recipe import Recipe, load
@@ -73,17 +73,14 @@ class Worker(ABC):
         return WorkerError(self.obituary)
 
 
-class ShardedEngine(HostEngine):
+class ShardedEngine(LoopEngine):
     is_on_one_machine = False
 
     def __init__(self, recipe: Recipe, settings: Settings, num_workers: int) -> None:
         self.settings = settings
         self._owner = os.getpid()
         self._recipe = _resolved(recipe)
-        entry_point = self._recipe.spec and self._recipe.spec.entry_point
-        self._mirror = Mirror(
-            [*recipe.kwargs.values(), entry_point, *recipe.factories, *recipe.wrappers]
-        )
+        self._mirror = mirror_of(self._recipe)
         self._registry: Sequence[EnvSpec] = ()
         # For each attribute that was set, each worker's request. A replacement gets them too.
         self._set_attrs: dict[str, list[bytes]] = {}
@@ -166,6 +163,18 @@ class ShardedEngine(HostEngine):
         self._ask_all(requests)
         self._set_attrs.pop(name, None)
         self._set_attrs[name] = requests
+
+    def _pickles(self) -> list[bytes]:
+        return list(chain(*self._ask_all([dumps(("pickles", ()))] * len(self._workers))))
+
+    def _load(self, snapshot: Mapping[str, Any]) -> None:
+        self._settle()
+        self._notice_deaths()
+        if any(worker.is_lost for worker in self._workers):
+            self.is_ready = False
+            self._replace_lost()
+        for is_trial in (True, False):
+            self._ask_all([dumps(("load", (snapshot, is_trial)))] * len(self._workers))
 
     def close(self) -> None:
         """Envs get a moment to close. Then the workers end, whatever they are doing."""

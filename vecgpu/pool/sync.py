@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from vecgpu.batch import AnyArray, Mask
 from vecgpu.engine import Settings
 from vecgpu.pool.buffers import new_batch
 from vecgpu.pool.episodes import Episodes, close_each
-from vecgpu.pool.host_engine import HostEngine
+from vecgpu.pool.host_engine import LoopEngine
 from vecgpu.pool.spaces import check_distinct, observation_spaces
 from vecgpu.recipe import Env, Recipe
 from vecgpu.seeds import Seeds
+from vecgpu.snapshots.pickled import outsiders_of
 
 
-class SyncEngine(HostEngine):
+class SyncEngine(LoopEngine):
     mode = "sync"
 
     def __init__(self, recipe: Recipe, settings: Settings) -> None:
+        self._recipe = recipe
         self._envs = envs = recipe.all_instances(settings.num_envs)
         check_distinct(envs)
         single, batched = observation_spaces(envs, settings.observation_mode)
@@ -42,6 +44,12 @@ class SyncEngine(HostEngine):
 
     def set_attr(self, name: str, values: list[Any]) -> None:
         self._episodes.set_attr(name, values)
+
+    def _pickles(self) -> list[bytes]:
+        return self._episodes.pickles(outsiders_of(self._recipe))
+
+    def _load(self, snapshot: Mapping[str, Any]) -> None:
+        self._episodes.load(snapshot, outsiders_of(self._recipe), is_trial=False)
 
     def instances(self) -> list[Env]:
         return list(self._envs)

@@ -1,0 +1,88 @@
+"""A kernel's state to and from a snapshot's plain values, without an instance for each copy."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from vecgpu.compiler import residents
+from vecgpu.compiler.records import fields_of
+from vecgpu.compiler.values import MISSING
+from vecgpu.kernel import portable, transfer
+from vecgpu.kernel.copies import Copies
+from vecgpu.kernel.machine import Machine
+from vecgpu.kernel.objects import equal
+from vecgpu.kernel.source import ELAPSED, GENERATORS
+from vecgpu.recipe import Env
+from vecgpu.snapshots.named import GENERATOR_PARTS, Named, is_plain_data, stored
+
+_EVERY_COPY = slice(None)
+
+
+def read_named(machine: Machine, copies: Copies) -> dict[str, Any] | None:
+    """None if the state holds objects, which only a pickle of each copy can keep."""
+
+    def is_plain(value: Any) -> bool:
+        return value is MISSING or is_plain_data(value, copies.is_shared)
+
+    if any(map(_has_attributes_on_top, copies.distinct)):
+        return None
+    names = transfer.attribute_names(machine)
+    own = {name: transfer.read_values(machine, name, _EVERY_COPY) for name in names}
+    if not all(is_plain(value) for values in own.values() for value in values):
+        return None
+    first, common = copies.distinct[0], {}
+    constants = machine.program.outside.constants
+    for name in sorted({*constants, *_field_names(copies)} - own.keys()):
+        value = residents.get(first, name)
+        if not is_plain(value) or name in ("_np_random", "_np_random_seed"):
+            continue
+        if name in constants or not copies.differs(name, ()):
+            common[name] = value
+        else:  # the kernel never reads it, so only the instances have it
+            values = [residents.get(copies.own.get(i, first), name) for i in range(copies.num_envs)]
+            own |= {name: copy.deepcopy(values)}
+    rows = machine.store.read([ELAPSED, GENERATORS], _EVERY_COPY)
+    generators = {name: rows[GENERATORS][:, part].copy() for name, part in GENERATOR_PARTS.items()}
+    return stored(common, own) | {
+        "elapsed": rows[ELAPSED][:, 0],
+        "generators": generators | {"entropy": machine.entropy},
+    }
+
+
+def write_named(machine: Machine, copies: Copies, named: Named) -> bool:
+    """Says whether the kernel could take the values as it is. If not, nothing is written."""
+    names, count = transfer.attribute_names(machine), copies.num_envs
+    state = {name: named.own.get(name, [named.common.get(name, MISSING)]) for name in names}
+    types = machine.program.types.copy()
+    if named.own.keys() - names or state.keys() - named.own.keys() - named.common.keys():
+        return False
+    if any(types.admit(name, values, named.is_running, False) for name, values in state.items()):
+        return False
+    for name in named.common.keys() - names:
+        envs = copies.distinct[: 1 if name in machine.program.outside.constants else count]
+        if not all(equal(named.common[name], residents.get(env, name)) for env in envs):
+            return False
+    rows = {ELAPSED: named.elapsed[:, None], GENERATORS: named.generators}
+    if named.entropy != machine.entropy:  # which seeds the copies that have never drawn
+        for index in np.flatnonzero(~named.generators.any(axis=1)).tolist():
+            seed = named.entropy + index
+            named.generators[index] = [*portable.words_of(np.random.default_rng(seed)), seed]
+    for name, values in state.items():
+        rows |= transfer.packed(machine, name, values)
+    machine.store.write(rows, _EVERY_COPY)
+    return True
+
+
+def _has_attributes_on_top(env: Env) -> bool:
+    """`set_attr` puts a new name on the outermost wrapper, where a built-in one has no path."""
+    usual = ("_", "checked_", "close_called")
+    is_built_in = type(env) in residents.BUILT_IN_WRAPPERS
+    return is_built_in and any(name != "env" and not name.startswith(usual) for name in vars(env))
+
+
+def _field_names(copies: Copies) -> set[str]:
+    layers = (pair for env in copies.distinct for pair in residents.roots(env).items())
+    return {residents.name_of(path, name) for path, layer in layers for name in fields_of(layer)}

@@ -1,0 +1,93 @@
+"""What every snapshot says about the env that it came from, and the check against another."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import wrappers
+
+from vecgpu.batch import AnyArray, leaves_of
+from vecgpu.engine import Engine
+
+VERSION = 1
+
+_FIX = "Make the env as it was made when the snapshot was taken."
+_TRANSPARENT = (wrappers.PassiveEnvChecker, wrappers.OrderEnforcing, wrappers.TimeLimit)
+
+
+def header_of(engine: Engine) -> dict[str, Any]:
+    def layout(space: gymnasium.Space[Any]) -> list[str]:
+        return [f"{x.name('')} {x.dtype}{list(x.shape)}".strip() for x in leaves_of(space)]
+
+    return {
+        "version": VERSION,
+        "num_envs": engine.settings.num_envs,
+        "autoreset_mode": engine.settings.autoreset_mode.value,
+        "observation_space": layout(engine.observation_space),
+        "action_space": layout(engine.action_space),
+    }
+
+
+def check_header(engine: Engine, snapshot: Any) -> None:
+    if not isinstance(snapshot, Mapping) or "version" not in snapshot:
+        raise ValueError("This is not a snapshot: load what state_dict() gave")
+    if "wrapper" in snapshot:
+        raise ValueError(f"The snapshot has {snapshot['wrapper']} around this env. {_FIX}")
+    if snapshot["version"] != VERSION:
+        raise ValueError(
+            f"The snapshot has version {snapshot['version']!r}, and this vecgpu reads version "
+            f"{VERSION}. A later one needs a later vecgpu."
+        )
+    for name, value in header_of(engine).items():
+        check_same(name, snapshot.get(name), value)
+    for name in {"is_running", "ended", "observations"} - snapshot.keys():
+        raise ValueError(f"The snapshot is incomplete: it has no {name!r}")
+
+
+def check_same(name: str, saved: Any, own: Any) -> None:
+    if saved != own:
+        raise ValueError(f"The snapshot's {name} is {saved}, and this env's is {own}. {_FIX}")
+
+
+def named_layers(env: Any) -> dict[str, Any]:
+    """The env, under an empty name, and then each wrapper under its class's."""
+    chain = [env]
+    while isinstance(chain[-1], gymnasium.Wrapper):
+        chain.append(chain[-1].env)
+    found, counts = {"": chain.pop()}, Counter[str]()
+    for layer in reversed(chain):
+        name = type(layer).__name__
+        counts[name] += 1
+        found[name if counts[name] == 1 else f"{name}#{counts[name]}"] = layer
+    return found
+
+
+def identity_of(env: Any) -> dict[str, Any]:
+    """Modules are left out of wrappers' names, since libraries move them."""
+    innermost, *around = named_layers(env).values()
+    cls = type(getattr(innermost, "old", env.unwrapped))
+    limits = [x._max_episode_steps for x in around if isinstance(x, wrappers.TimeLimit)]
+    return {
+        "class": cls.__qualname__,
+        "module": cls.__module__,
+        "wrappers": [type(x).__name__ for x in around if type(x) not in _TRANSPARENT],
+        "max_episode_steps": min(limits, default=None),
+    }
+
+
+def check_identity(saved: Mapping[str, Any], env: Any) -> None:
+    for name, own in identity_of(env).items():
+        # A script's class is in another module once the script is imported.
+        if name != "module" or "__main__" not in (own, saved[name]):
+            check_same(name, saved[name], own)
+
+
+def checked_like(name: str, saved: Sequence[Any], arrays: Sequence[AnyArray]) -> list[AnyArray]:
+    """Saved values as NumPy arrays, if they have the shapes of these."""
+    found = [np.asarray(value) for value in saved]
+    check_same(f"shape of {name}", [x.shape for x in found], [x.shape for x in arrays])
+    return found

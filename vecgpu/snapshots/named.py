@@ -1,0 +1,100 @@
+"""A kernel's state as plain values by name, and the way from there into a Python env."""
+
+from __future__ import annotations
+
+import copy
+import enum
+from collections import OrderedDict, deque
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import wrappers
+
+from vecgpu.compiler import residents
+from vecgpu.compiler.values import MISSING
+from vecgpu.kernel import transfer
+from vecgpu.kernel.objects import equal
+from vecgpu.recipe import Env
+from vecgpu.snapshots.header import check_same
+
+_ATOMS = (bool, int, float, str, bytes, type(None), range, np.number, np.bool_, enum.Enum)
+_CONTAINERS = (tuple, list, deque, set, frozenset, dict, OrderedDict)
+
+# PCG64's 128-bit words, high half first; a half-used draw, with bit 32 set; `np_random_seed`.
+GENERATOR_PARTS: dict[str, Any] = {
+    "state": slice(0, 2),
+    "increment": slice(2, 4),
+    "spare": 4,
+    "seed": 5,
+}
+
+
+def is_plain_data(value: Any, is_shared: Callable[[Any], bool]) -> bool:
+    if isinstance(value, _ATOMS):
+        return True
+    if type(value) is np.ndarray:
+        return not value.dtype.hasobject and not is_shared(value)
+    if type(value) not in _CONTAINERS or is_shared(value):
+        return False
+    parts = [*value, *value.values()] if isinstance(value, dict) else value
+    return all(is_plain_data(part, is_shared) for part in parts)
+
+
+def stored(common: dict[str, Any], own: dict[str, list[Any]]) -> dict[str, Any]:
+    """`common` has the values that all copies have, and `own` a value for each."""
+    return {
+        "common": {name: copy.deepcopy(x) for name, x in common.items() if x is not MISSING},
+        "attributes": {n: [None if x is MISSING else x for x in xs] for n, xs in own.items()},
+        "unset": {
+            name: indices
+            for name, values in own.items()
+            if (indices := [at for at, value in enumerate(values) if value is MISSING])
+        },
+        "absent": [name for name, value in common.items() if value is MISSING],
+    }
+
+
+class Named:
+    """The values of a stored snapshot, checked, with `MISSING` for an attribute that is unset."""
+
+    def __init__(self, snapshot: Mapping[str, Any]) -> None:
+        count = snapshot["num_envs"]
+        self.common = {**snapshot["common"], **dict.fromkeys(snapshot["absent"], MISSING)}
+        self.own = {name: list(values) for name, values in snapshot["attributes"].items()}
+        for name, indices in snapshot["unset"].items():
+            for index in indices:
+                self.own[name][index] = MISSING
+        self.is_running: bool = snapshot["is_running"]
+        self.elapsed = np.asarray(snapshot["elapsed"], np.int64)
+        for name, values in {**self.own, "elapsed": self.elapsed.tolist()}.items():
+            check_same(f"number of values for {name}", len(values), count)
+        self.entropy: int = snapshot["generators"]["entropy"]
+        self.generators = np.zeros((count, 6), np.uint64)
+        for name, part in GENERATOR_PARTS.items():
+            self.generators[:, part] = snapshot["generators"][name]
+
+    def put(self, env: Env, index: int) -> Callable[[], None]:
+        """Make an env the snapshot's copy at an index. Returns a function that undoes that."""
+        values = self.common | {name: values[index] for name, values in self.own.items()}
+        before = {name: residents.get(env, name) for name in values}
+        layers = [(layer, dict(vars(layer))) for layer in residents.layers(env)]
+        for name in sorted(values):  # an object comes before its fields
+            if not equal(before[name], values[name]):
+                residents.put(env, name, copy.deepcopy(values[name]))
+        transfer._set_generator(
+            env.unwrapped, self.generators[index].tolist(), self.entropy + index
+        )
+        for layer in residents.layers(env)[: -len(residents.layers(residents.fused(env)))]:
+            if isinstance(layer, wrappers.TimeLimit):
+                vars(layer)["_elapsed_steps"] = int(self.elapsed[index])
+            elif isinstance(layer, wrappers.OrderEnforcing):
+                layer._has_reset = self.is_running
+
+        def undo() -> None:
+            for name, value in before.items():
+                residents.put(env, name, value)
+            for layer, own in layers:
+                layer.__dict__ = own
+
+        return undo
