@@ -10,7 +10,7 @@ from typing import Any
 
 import cloudpickle
 import numpy as np
-from gymnasium import wrappers
+from gymnasium import Space, wrappers
 from gymnasium.utils import EzPickle
 
 from vecgpu.pool.messages import Unpickler
@@ -99,9 +99,10 @@ def put_fields(env: Env, fields: dict[str, dict[str, Any]]) -> Undo:
 def _is_same_function(old: Any, new: Any) -> bool:
     """A kernel would take an unpickled lambda for a new one, with globals of its own."""
 
-    def held(function: FunctionType) -> list[int]:
+    def held(function: FunctionType) -> list[Any]:
         cells = [cell.cell_contents for cell in function.__closure__ or ()]
-        return list(map(id, (*cells, function.__defaults__, function.__kwdefaults__)))
+        things = (*cells, function.__defaults__, function.__kwdefaults__)
+        return [thing if isinstance(thing, Space) else id(thing) for thing in things]
 
     are_functions = isinstance(old, FunctionType) and isinstance(new, FunctionType)
     return are_functions and old.__code__ == new.__code__ and held(old) == held(new)
