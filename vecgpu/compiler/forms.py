@@ -203,6 +203,10 @@ class Rows:
     # The one shelf that all its values were on, which can then go on holding them.
     shelves: frozenset[packed.Shelf | None] = frozenset()
 
+    @property
+    def is_unbounded(self) -> bool:
+        return math.isinf(self.bound)
+
     def absorb(self, contents: Value, schema: schemas.Schema, may_recur: bool) -> bool:
         before, bound = replace(self), packed.bound_of(contents)
         is_packed = isinstance(contents, Packed)

@@ -132,7 +132,7 @@ def _slot(name: str, path: tuple[Any, ...], form: Form, column: Memory | None, o
 def _packed_case(name: str, path: tuple[Any, ...], variant: Variant) -> Case:
     rows = variant.rows
     assert rows is not None
-    is_proved = math.isfinite(rows.bound)
+    is_proved = not rows.is_unbounded
     capacity = max(int(rows.bound), 1) if is_proved else max(rows.room, packed.STATE_ROOM)
     items = tuple(
         Memory("state", (*path, at), dtype, (capacity,))

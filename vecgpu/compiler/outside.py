@@ -18,6 +18,7 @@ import numpy as np
 from vecgpu.compiler import records, residents, watches
 from vecgpu.compiler.diagnostics import Location, Refusal, Stack
 from vecgpu.compiler.flow import Namespace
+from vecgpu.compiler.forms import signature
 from vecgpu.compiler.ir import Memory
 from vecgpu.compiler.library import table
 from vecgpu.compiler.survey import SKIPPED, Skips
@@ -25,6 +26,7 @@ from vecgpu.compiler.values import (
     GENERATOR,
     MISSING,
     Buffer,
+    DefaultDict,
     Deque,
     Dict,
     Entries,
@@ -259,9 +261,12 @@ class Outside:
             self._watch_whole(watches.keys_of, thing, owner, 0)
             items = tuple(self._item(thing, at, owner) for at in range(len(thing)))
             return List(owner, items) if type(thing) is list else Deque(thing.maxlen, owner, items)
-        if type(thing) in (dict, OrderedDict) and all(map(is_plain, thing)):
+        has_default = signature(thing).family == "defaultdict"
+        if (type(thing) in (dict, OrderedDict) or has_default) and all(map(is_plain, thing)):
             self._watch_whole(watches.keys_of, thing, owner, len(thing) / 4)
             items = tuple(self._item(thing, key, owner) for key in thing)
+            if has_default:
+                return DefaultDict(signature(thing).detail, owner, Entries(tuple(thing), items))
             return Dict(owner, Entries(tuple(thing), items))
         if type(thing) is set:
             self._watch_whole(watches.keys_of, thing, owner, len(thing) / 4)

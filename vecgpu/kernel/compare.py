@@ -20,8 +20,9 @@ from vecgpu.arrays import to_numpy
 from vecgpu.batch import Batch, Fields, leaves_of, path_name
 from vecgpu.compiler.ambient import NEXT_SEED, Ambient
 from vecgpu.compiler.interface import OPTIONS
+from vecgpu.compiler.packed import NoRoom
 from vecgpu.compiler.statements import ENDLESS
-from vecgpu.compiler.values import Snapshot
+from vecgpu.compiler.values import Dropped, Snapshot
 from vecgpu.info import holds_objects
 from vecgpu.kernel import transfer
 from vecgpu.kernel.copies import time_limit_of
@@ -134,6 +135,8 @@ class _Duel:
             batch = call(*args)
             self._machine.synchronize()
             batch = with_objects(batch)
+        except NoRoom:
+            raise
         except Exception as error:
             return error
         return batch
@@ -199,6 +202,8 @@ class _Duel:
             )
 
     def _is_close(self, ours: Any, theirs: Any, typed: bool) -> bool:
+        if isinstance(ours, Dropped):
+            return True
         if typed and (type(ours), getattr(ours, "dtype", None)) != (
             type(theirs),
             getattr(theirs, "dtype", None),

@@ -32,6 +32,7 @@ import numpy as np
 from vecgpu.compiler.library.table import is_library
 from vecgpu.compiler.records import NAMESPACES, is_pandas
 from vecgpu.compiler.values import is_plain
+from vecgpu.kernel.footprint import Footprint, instructions_run
 from vecgpu.kernel.objects import owner_of_memory, parts_of
 
 # Their functions give the same results for the same arguments, and keep no state.
@@ -51,7 +52,10 @@ _OPAQUE = (type(functools.cache(len)), deque, MappingProxyType)
 
 
 class Reach:
-    def __init__(self) -> None:
+    def __init__(self, footprint: Footprint | None = None) -> None:
+        """With a footprint, only the instructions in it count."""
+        self._footprint = footprint
+        self.codes: set[CodeType] = set()
         self.objects: dict[int, Any] = {}
         self.is_understood = True
         self._names = {"__init__", "__new__", "__call__", "__getattr__"}
@@ -155,9 +159,13 @@ class Reach:
         codes = [function.__code__]
         for code in codes:
             codes += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
-            # Strings too, for `getattr`.
-            self._names.update(code.co_names, (x for x in code.co_consts if isinstance(x, str)))
-            for instruction in dis.get_instructions(code):
+            self.codes.add(code)
+            for instruction in instructions_run(code, self._footprint):
+                # Strings too, for `getattr`.
+                operand = instruction.argval
+                parts = operand if isinstance(operand, tuple) else (operand,)
+                if instruction.opcode in dis.hasname or instruction.opcode in dis.hasconst:
+                    self._names.update(part for part in parts if isinstance(part, str))
                 self.is_understood &= instruction.opname not in _UNTRUSTED_OPCODES
                 if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
                     name = instruction.argval

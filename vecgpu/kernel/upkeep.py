@@ -17,13 +17,14 @@ from vecgpu.compiler.flow import NO_FLOW
 from vecgpu.compiler.forms import Form
 from vecgpu.compiler.info_objects import Pattern
 from vecgpu.compiler.interface import OPTIONS
+from vecgpu.compiler.packed import NoRoom
 from vecgpu.compiler.program import Program, Rearranged, Request, compile_env
 from vecgpu.compiler.state import StateTypes
 from vecgpu.compiler.values import is_kernel_dtype, is_number
 from vecgpu.compiler.watches import Watch, WatchList
 from vecgpu.engine import Settings
 from vecgpu.errors import CompileError
-from vecgpu.kernel import cache, transfer
+from vecgpu.kernel import cache, growth, transfer
 from vecgpu.kernel.compare import COPIES, first_difference
 from vecgpu.kernel.constants import Constants
 from vecgpu.kernel.copies import Copies, refusal, time_limits_in
@@ -42,6 +43,8 @@ FEWEST_COPIES_FOR_OPTIONS = 256
 
 class Upkeep:
     machine: Machine
+    # What resets and steps: the machine, or a journal that makes room when it runs out.
+    runner: Machine | growth.Journal
     step_watches: WatchList
     _constants: Constants
 
@@ -49,6 +52,7 @@ class Upkeep:
         self._copies = copies
         self._settings = settings
         self._has_consent = has_consent
+        self._is_on_cpu = settings.placement.gpu is None
         self.is_running = False
         # The instances that Python code has just run on, while they are taken in.
         self._current: transfer.Instances = {}
@@ -191,22 +195,40 @@ class Upkeep:
         needs_options: bool = False,
     ) -> Machine:
         """A new machine with every copy's state in it. The current one is left as it is."""
-        request = Request(self._copies, self._has_consent, types, self.is_running, parameters)
-        request.residents = previous.program.outside.residents if previous else None
+        request = self._request(types, parameters, previous and previous.program)
         request.needs_options = needs_options
         try:
-            program = compile_env(request)
+            program = self._compile(request)
         except Rearranged:
             return self._build_afresh(request)
         machine = _new_machine(program, self._settings, previous)
         for name in program.slots.keys() - machine.kept_slots:
             if previous and name in previous.program.slots:
+                if growth.carried_over(previous, machine, name):
+                    continue
                 values = transfer.read_values(previous, name, slice(None))
                 machine.store.write(transfer.packed(machine, name, values), slice(None))
             elif not residents.is_hidden(name):
                 self._load_from_instances(machine, name)
         self._try_out(machine)
         return machine
+
+    def _request(
+        self, types: StateTypes, parameters: dict[str, Watch], earlier: Program | None
+    ) -> Request:
+        request = Request(self._copies, self._has_consent, types, self.is_running, parameters)
+        request.residents = earlier.outside.residents if earlier else None
+        return request
+
+    def _compile(self, request: Request) -> Program:
+        program = compile_env(request)
+        return program if self._is_on_cpu else growth.for_gpu(program, request)
+
+    def _enlarge(self, types: StateTypes) -> Machine | growth.Journal:
+        program = self.machine.program
+        needs_options = program.takes_empty_options
+        self._install(self._build(types, program.parameters, self.machine, needs_options))
+        return self.runner
 
     def _build_afresh(self, request: Request) -> Machine:
         """The env's objects have moved, so all state goes by way of the instances."""
@@ -216,7 +238,7 @@ class Upkeep:
         types = StateTypes()
         for name, watch in request.parameters.items():
             types.admit(name, [watch.current()], True, False)
-        program = compile_env(replace(request, types=types, residents=None))
+        program = self._compile(replace(request, types=types, residents=None))
         machine = _new_machine(program, self._settings, self.machine)
         self._try_out(machine)
         for name in transfer.attribute_names(machine):
@@ -240,7 +262,9 @@ class Upkeep:
         program = machine.program
         _write_parameters(machine)
         transfer.restart_fresh_seeds(machine, secrets.randbits(62))
-        self.machine = machine
+        self.machine = self.runner = machine
+        if self._is_on_cpu and growth.risks(program):
+            self.runner = growth.Journal(machine, self._enlarge)
         self.step_watches = WatchList(program.step_watches)
         self._reset_watches = WatchList(program.reset_watches)
         self._constants = Constants(program, self._copies)
@@ -280,7 +304,13 @@ class Upkeep:
         _write_parameters(machine)
         _write_options(machine, self._options if program.takes_empty_options else {})
         transfer.gather(machine, dict(enumerate(envs)), has_reset=False)
-        return first_difference(machine, envs, steps, time_limit)
+        try:
+            return first_difference(machine, envs, steps, time_limit)
+        except NoRoom as error:
+            if not self._is_on_cpu:
+                return str(error)
+            request = self._request(growth.roomier(program, error), program.parameters, program)
+        return self.compare(self._compile(request), settings, steps, time_limit, count)
 
 
 def _fits_state(value: Any) -> bool:

@@ -1,0 +1,106 @@
+"""Containers with no proved bound get more room mid-run, and logs are dropped only by consent."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.vector import AutoresetMode
+
+import vecgpu
+from tests.compiler.toy import Toy
+from tests.parity import assert_kernel_matches, assert_same, run_side_by_side
+
+
+class Hoarder(Toy):
+    """Draws and writes in place before it runs out of room, so a step must really be undone."""
+
+    def __init__(self):
+        self.hoard = []
+
+    def start(self):
+        self.marks = np.zeros(40)
+
+    def play(self, a):
+        self.marks[self.np_random.integers(40)] += 1
+        while self.np_random.random() < 0.2:
+            self.hoard.append(a)
+        return {"hoard": sum(self.hoard), "marks": self.marks.copy()}
+
+
+@pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])
+def test_a_list_in_state_outgrows_its_room(mode):
+    assert_kernel_matches(Hoarder, steps=200, autoreset_mode=mode)
+
+
+def test_writes_from_outside_survive_a_step_being_taken_back():
+    theirs = gym.vector.SyncVectorEnv([Hoarder] * 3)
+    with vecgpu.make_vec(Hoarder, 3, precision="exact") as ours:
+        run_side_by_side(ours, theirs, 5)
+        marks, action = ours.state_arrays["marks"], np.ones(3, int)
+        for step in range(200):
+            marks[:, 0] = step
+            for env in theirs.envs:
+                env.marks[0] = step
+            assert_same(ours.step(action), theirs.step(action))
+        assert ours.get_attr("hoard") == theirs.get_attr("hoard")
+        assert min(map(len, ours.get_attr("hoard"))) > 32
+
+
+class Burst(Toy):
+    def start(self):
+        self.items = []
+        while len(self.items) < 50:
+            self.items.append(self.np_random.random())
+
+    def play(self, a):
+        pile = []
+        while len(pile) < 200 * a:
+            pile.append(len(pile))
+        return {"total": sum(pile), "last": self.items[-1]}
+
+
+def test_one_call_outgrows_its_room():
+    assert_kernel_matches(Burst, steps=5)
+
+
+class Logging(Toy):
+    def __init__(self):
+        self.log = []
+
+    def play(self, a):
+        self.status = f"took {a}"
+        self.log.append({"action": a, "noise": self.np_random.random()})
+        return {"next": self.np_random.random()}
+
+    def render(self):
+        return len(self.log)
+
+
+def test_a_log_is_dropped_only_by_consent():
+    with pytest.warns(vecgpu.FallbackWarning, match="never read.*\n?.*kernel"):
+        vecgpu.make_vec(Logging, 2).close()
+    report = vecgpu.check(Logging, vectorization_mode="kernel")
+    assert report.ok and "`self.log`" in str(report) and "`self.status`" in str(report)
+
+
+def test_reading_a_dropped_log_is_an_error():
+    with vecgpu.make_vec(Logging, 2, "kernel") as envs:
+        run_side_by_side(envs, gym.vector.SyncVectorEnv([Logging] * 2), 3)
+        for read in (lambda: envs.get_attr("log"), lambda: envs.get_attr("status"), envs.render):
+            with pytest.raises(RuntimeError, match="not kept"):
+                read()
+        envs.step(np.zeros(2, int))
+
+
+class QuietLog(Toy):
+    def start(self):
+        self.log = []
+
+    def play(self, a):
+        self.log.append((a, a / 2))
+
+
+def test_without_consent_a_log_of_numbers_is_kept():
+    theirs = gym.vector.SyncVectorEnv([QuietLog] * 2)
+    with vecgpu.make_vec(QuietLog, 2) as envs:
+        run_side_by_side(envs, theirs, 20)
+        assert envs.get_attr("log") == theirs.get_attr("log")

@@ -1,0 +1,137 @@
+"""Containers whose length has no proved bound: making more room, and going on.
+
+A call that runs out of room stops half way. So the state is saved now and then, and the actions
+since are noted. From those the call is taken back, and then made again by a roomier kernel.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from vecgpu.arrays import is_tensor, to_numpy
+from vecgpu.batch import Batch
+from vecgpu.compiler import layout
+from vecgpu.compiler.diagnostics import FaultSite, Refusal
+from vecgpu.compiler.ir import Memory
+from vecgpu.compiler.outside import CONSENT
+from vecgpu.compiler.packed import LOCAL_ROOM, NoRoom, no_room_for
+from vecgpu.compiler.program import Program, Request, compile_env
+from vecgpu.compiler.state import StateTypes
+from vecgpu.errors import CompileError
+from vecgpu.kernel.machine import Machine
+
+_STEPS_BETWEEN_SAVES = 64
+
+
+def risks(program: Program) -> list[FaultSite]:
+    """Where a container may run out of room."""
+    return [site for site in program.faults if site.kind is NoRoom]
+
+
+def roomier(program: Program, error: NoRoom) -> StateTypes:
+    name = next((name for name in program.slots if no_room_for(name) in str(error)), "")
+    return program.types.with_more_room(name)
+
+
+def for_gpu(program: Program, request: Request) -> Program:
+    """A GPU runs ahead of the host, so no step can be taken back and the room is final."""
+    if not (sites := risks(program)):
+        return program
+    types = program.types
+    for name, form in program.types.stored.forms.items():
+        while any(rows.is_unbounded and rows.room < LOCAL_ROOM for rows in form.all_rows()):
+            types = types.with_more_room(str(name))
+            form = types.stored.form(str(name))
+    change = f"a container that grows past {LOCAL_ROOM} items is a `MemoryError` on a GPU"
+    if not request.has_consent:
+        refusal = Refusal(f"In a kernel, {change}", CONSENT, sites[0].stack)
+        raise CompileError(refusal.explain(type(request.subject.env.unwrapped).__name__))
+    program = compile_env(replace(request, types=types))
+    program.outside.note(change)
+    return program
+
+
+def carried_over(old: Machine, new: Machine, name: str) -> bool:
+    """Copy an attribute's columns to a machine that only has more room for it."""
+    slots = old.program.slots[name], new.program.slots[name]
+    if _without_room(slots[0]) != _without_room(slots[1]):
+        return False
+    pairs = list(zip(*map(layout.columns, slots), strict=True))
+    if any(source.size > target.size for source, target in pairs):
+        return False
+    with new.device.active():
+        for source, target in pairs:
+            part = new.store.view(target)[(slice(None), *map(slice, source.shape))]
+            part[...] = old.store.view(source)
+    return True
+
+
+def _without_room(slot: layout.Slot) -> object:
+    parts = [list(map(_without_room, case.parts)) for case in slot.cases]
+    cases = [(x.signature, x.column, x.offset, x.shelf and x.shelf.schema) for x in slot.cases]
+    return slot.tag, cases, parts
+
+
+class Journal:
+    """Stands in for a machine that may run out of room.
+
+    `enlarge` installs a machine with the same state and these types, and returns what to call.
+    """
+
+    def __init__(
+        self, machine: Machine, enlarge: Callable[[StateTypes], Machine | Journal]
+    ) -> None:
+        self._machine = machine
+        self._enlarge = enlarge
+        self._saved: dict[Memory, np.ndarray[Any, Any]] = {}
+        self._saved_at: object = None
+        self._actions: list[np.ndarray[Any, Any]] = []
+
+    def reset(self, *args: Any) -> Batch:
+        self._save()
+        self._saved_at = None
+        try:
+            return self._machine.reset(*args)
+        except NoRoom as error:
+            return self._taken_back(error).reset(*args)
+
+    def step(self, actions: Any) -> Batch:
+        machine = self._machine
+        actions = to_numpy(actions) if is_tensor(actions) else actions
+        # The step may overwrite an array of actions, if it is one of the results.
+        noted = actions.copy() if type(actions) is np.ndarray else None
+        is_due = len(self._actions) >= _STEPS_BETWEEN_SAVES or machine.store.is_lent
+        if is_due or self._saved_at != self._outside_changes():
+            self._save()
+        saved_at, self._saved_at = self._saved_at, None
+        try:
+            batch = machine.step(actions)
+        except NoRoom as error:
+            return self._taken_back(error).step(actions if noted is None else noted)
+        if noted is not None:
+            self._actions.append(noted)
+            self._saved_at = saved_at
+        return batch
+
+    def _outside_changes(self) -> object:
+        return self._machine.store.writes, self._machine.time_limit
+
+    def _save(self) -> None:
+        arrays = self._machine.store.arrays
+        self._saved = self._saved or {column: np.empty_like(x) for column, x in arrays.items()}
+        for column, array in arrays.items():
+            self._saved[column][...] = array
+        self._saved_at, self._actions = self._outside_changes(), []
+
+    def _taken_back(self, error: NoRoom) -> Machine | Journal:
+        machine = self._machine
+        for column, array in self._saved.items():
+            machine.store.arrays[column][...] = array
+        machine.is_faulted = False
+        for actions in self._actions:
+            machine.step(actions)
+        return self._enlarge(roomier(machine.program, error))
