@@ -6,7 +6,6 @@ that users see one live array. Tag columns record which type a copy has now.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
