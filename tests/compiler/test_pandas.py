@@ -22,7 +22,7 @@ class Trading(Toy):
     def __init__(self):
         self.df = prices()
         self.dated = self.df.assign(Day="Monday").reset_index(drop=True)
-        self.close = self.df["Close"]
+        self.closes = self.df["Close"]
         self.fees = pd.Series({"buy": 0.1, "sell": 0.2})
         self.features = ["Open", "Volume"]
 
@@ -40,8 +40,8 @@ class Trading(Toy):
             missing = -1.0
         return {
             "cells": df.iat[t, 1]
-            + self.close[t]
-            + self.close.iloc[-a]
+            + self.closes[t]
+            + self.closes.iloc[-a]
             + df.Open.values[t]
             + missing,
             "row": row.values + df.values[t] + df.loc[t].to_numpy(np.float32),
@@ -83,7 +83,7 @@ class Writes(Trading):
 
 class Rolls(Trading):
     def play(self, a):
-        return {"x": self.close.rolling(3).mean().iloc[a]}  # here
+        return {"x": self.closes.rolling(3).mean().iloc[a]}  # here
 
 
 class KeepsRow(Trading):

@@ -195,9 +195,6 @@ class _Compiler:
         self._admit()
         try:
             return self._settle()
-        except BecomesState as promotion:
-            promotion.names += self._outside.differing
-            raise
         except Refusal:
             self._promote_differing()
             raise
@@ -219,7 +216,7 @@ class _Compiler:
         self._types = self._types.copy()  # which is when aliases get their twins
 
     def _promote_differing(self) -> None:
-        """These are gathered over a whole pass, since there may be one for each of many objects."""
+        """These come last: a list of objects may differ only until a reference to one is state."""
         if self._outside.differing:
             raise BecomesState(self._outside.differing)
 
@@ -232,8 +229,8 @@ class _Compiler:
             had_transposes = self._outside.has_transposes
             reset = self._trace("reset", self._types.stored)
             step = reset and self._trace("step", self._types.running)
-            self._promote_differing()
             if reset and step and had_transposes == self._outside.has_transposes:
+                self._promote_differing()
                 return self._program(reset, step)
         raise Refusal(
             f"`self.{self._last_widened}` keeps changing its size or layout, and kernel state "
@@ -274,6 +271,8 @@ class _Compiler:
                     f"{describe(thing)}",
                     "Keep state in numbers and arrays, and containers or simple objects of those",
                 )
+            if not is_static:
+                self._request.subject.share([thing])
 
     def _trace(self, method: str, phase: Phase) -> list[ir.Statement] | None:
         """The method's IR, or None if it showed that the state or the info needs more room."""

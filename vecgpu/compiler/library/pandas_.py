@@ -19,7 +19,7 @@ _NOT_COUNTED = "labels on an index other than consecutive integers"
 
 
 def refuse(what: str) -> NoReturn:
-    raise NotImplementedError(what)
+    raise AttributeError(what)  # only `__getattr__` is ever run by Python
 
 
 @table.implements(refuse)
