@@ -351,7 +351,7 @@ class _Compiler:
     ) -> bool:
         info_before, widened = dict(self._info), False
         with self._surveyed(trace):
-            interface.widen_schema(trace, self._info, info, takes_objects=False)
+            interface.widen_schema(trace, self._info, info, takes_objects=True)
         for name in values:
             writes = [trace.last_change.get(key) for key in (*cells[name], name)]
             self._changed_at[name] = next(filter(None, writes), self._changed_at.get(name, ()))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
@@ -224,7 +225,9 @@ class Trace(Builder):
     def python(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Call a pure function now. What it raises, the kernel raises."""
         try:
-            return function(*args, **kwargs)
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                return function(*args, **kwargs)
         except Exception as error:
             kind, message = type(error), str(error)
         self.throw(kind, message)

@@ -21,6 +21,7 @@ from vecgpu.compiler.records import fields_of
 from vecgpu.compiler.residents import BUILT_IN_WRAPPERS, fused, layers
 from vecgpu.compiler.values import Resident, same
 from vecgpu.errors import CompileError
+from vecgpu.kernel.footprint import Footprint, footprint_of
 from vecgpu.kernel.machine import NO_TIME_LIMIT
 from vecgpu.kernel.objects import (
     clone_env,
@@ -185,8 +186,8 @@ def _classes(env: Env) -> list[type]:
     return list(map(type, layers(fused(env))))
 
 
-def _reach(recipe: Recipe) -> Reach:
-    reach = Reach()
+def _reach(recipe: Recipe, footprint: Footprint | None = None) -> Reach:
+    reach = Reach(footprint)
     reach.add(type(env.unwrapped) for env in recipe.built)
     # What a factory hands to `gymnasium.make` is in the spec of the env that it returned.
     spec = vars(recipe.built[0].unwrapped).get("spec")
@@ -200,9 +201,13 @@ def _reach(recipe: Recipe) -> Reach:
 
 def _is_deterministic(recipe: Recipe) -> bool:
     reach = _reach(recipe)
-    if not reach.is_understood:
-        return False
     before = reach.snapshot()
+    if not reach.is_understood:
+        # If the path that one construction takes is deterministic, they all take it.
+        is_next = len(recipe.built) == 1
+        footprint = footprint_of(lambda: recipe.instances(2), reach.codes) if is_next else None
+        if not footprint or not _reach(recipe, footprint).is_understood:
+            return False
     first, second = map(fused, recipe.instances(2))
     return (
         reach.is_unchanged(before)

@@ -14,16 +14,18 @@ import numpy as np
 
 from vecgpu.batch import AnyArray, Batch, Field, Fields, Mask
 from vecgpu.compiler import residents
-from vecgpu.compiler.values import MISSING, Resident, Snapshot
+from vecgpu.compiler.values import MISSING, Dropped, Resident, Snapshot
 from vecgpu.engine import Engine, Settings
 from vecgpu.kernel import loans, snapshots, streams, transfer
 from vecgpu.kernel.copies import Copies
 from vecgpu.kernel.cpu import CpuMachine
+from vecgpu.kernel.info_objects import decoded, with_objects
 from vecgpu.kernel.machine import Machine
 from vecgpu.kernel.objects import clone, is_atomic, mutables_in
 from vecgpu.kernel.source import ELAPSED, STATUS, Code
 from vecgpu.kernel.upkeep import Upkeep
 from vecgpu.limits import check_host_memory
+from vecgpu.pool.buffers import blank
 from vecgpu.pool.episodes import call_each, for_each, reset_each
 from vecgpu.pool.recorder import Recorder
 from vecgpu.pool.spaces import check_distinct, observation_spaces
@@ -66,7 +68,8 @@ class KernelEngine(Engine):
         if is_compiled and _largest(seeds, self.settings.num_envs) <= _LARGEST_SEED:
             self.is_ready = False
             transfer.read_clocks(machine)
-            batch = machine.reset(seeds, mask, options is not None, stream)
+            batch = self.upkeep.runner.reset(seeds, mask, options is not None, stream)
+            batch = with_objects(batch) if self.upkeep.reports_objects else batch
         else:
             batch = self._reset_in_python(seeds, mask, options, stream)
         self.is_ready = self._has_reset = self.upkeep.is_running = True
@@ -82,10 +85,11 @@ class KernelEngine(Engine):
         if upkeep.reads_clocks:
             transfer.read_clocks(upkeep.machine)
         try:
-            return upkeep.machine.step(actions)
+            batch = upkeep.runner.step(actions)
         except BaseException:
             self.is_ready = not upkeep.machine.is_faulted
             raise
+        return with_objects(batch) if upkeep.reports_objects else batch
 
     def synchronize(self) -> None:
         try:
@@ -102,10 +106,11 @@ class KernelEngine(Engine):
         return array.copy() if ready is None else ready
 
     def info_fields(self) -> Fields:
-        return self.upkeep.machine.batch.info
+        return decoded(self.upkeep.machine.batch.info)
 
     def state_arrays(self) -> dict[str, AnyArray]:
         machine = self.upkeep.machine
+        machine.store.is_lent = True
         return {name: machine.store.view(x) for name, x in transfer.payloads(machine).items()}
 
     def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
@@ -113,6 +118,9 @@ class KernelEngine(Engine):
         machine, copies, field = self.upkeep.machine, self._copies, self._field_for(name)
         if field in machine.program.slots:
             values = transfer.read_values(machine, field, slice(None))
+            for value in values:
+                if isinstance(value, Dropped):
+                    value.fail()
             has_objects = any(isinstance(x, Resident | Snapshot) for x in mutables_in(*values))
             if not has_objects and not any(value is MISSING or callable(value) for value in values):
                 transfer.freeze(*values)
@@ -299,9 +307,9 @@ def _batch_from(machine: Machine, recorder: Recorder, indices: list[int]) -> Bat
         if machine.settings.copy:
             batch.observations = [last.copy() for last in batch.observations]
         info: Fields = {}
-        for path, (mask, values) in batch.info.items():
-            blank = None if values is None else np.zeros(values.shape, values.dtype)
-            info[path] = Field(np.zeros(mask.shape, bool), blank)
+        for path, (mask, values) in decoded(batch.info).items():
+            empty = None if values is None else blank(values.shape, values.dtype)
+            info[path] = Field(np.zeros(mask.shape, bool), empty)
         for path, field in recorder.infos.fields.items():
             known = info.get(path, field).values
             if (

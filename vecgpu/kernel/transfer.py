@@ -97,7 +97,7 @@ def gather(machine: Machine, instances: Instances, has_reset: bool = True) -> No
 def gather_generators(machine: Machine, instances: Instances) -> None:
     rows = machine.store.read([GENERATORS], list(instances))[GENERATORS]
     for (index, env), words in zip(instances.items(), rows.tolist(), strict=True):
-        _set_generator(env.unwrapped, words, machine.entropy + index)
+        set_generator(env.unwrapped, words, machine.entropy + index)
 
 
 def restart_fresh_seeds(machine: Machine, first: int) -> None:
@@ -161,7 +161,7 @@ def _generator_words(env: Env) -> list[int]:
     return [*portable.words_of(env._np_random), word]
 
 
-def _set_generator(env: Env, words: list[int], entropy: int) -> None:
+def set_generator(env: Env, words: list[int], entropy: int) -> None:
     *stream, seed = words
     if not any(stream):
         env._np_random, env._np_random_seed = np.random.default_rng(entropy), entropy
