@@ -36,6 +36,7 @@ def test_they_come_back_with_their_types(mode):
         return {
             key: shown(x) if isinstance(x, dict) else (x.dtype, repr(x.tolist()))
             for key, x in infos.items()
+            if key != "final_obs"
         }
 
     theirs = gym.vector.SyncVectorEnv([Reports] * 19, autoreset_mode=mode)

@@ -126,7 +126,8 @@ class Copies:
 
         def is_tag(thing: Any) -> bool:
             is_data = isinstance(thing, list | dict | set | deque | np.ndarray)
-            return id(thing) in directory.residents or (id(thing) in self.shared and not is_data)
+            is_known = id(thing) in directory.residents or thing is env.unwrapped._np_random
+            return is_known or (id(thing) in self.shared and not is_data)
 
         held = {
             name: [id(owner_of_memory(x)) for x in held_by([residents.get(env, name)], is_tag)]

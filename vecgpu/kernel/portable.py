@@ -18,7 +18,7 @@ import numpy as np
 from vecgpu.compiler import residents
 from vecgpu.compiler.library import other_generators
 from vecgpu.compiler.records import fields_of, is_record, new_record
-from vecgpu.compiler.values import MISSING, Resident, Snapshot, is_plain
+from vecgpu.compiler.values import GENERATOR, MISSING, Resident, Snapshot, is_plain
 from vecgpu.recipe import Env
 
 _HAS_SPARE = 1 << 32
@@ -70,7 +70,9 @@ class Directory:
         try:
             if self._is_shared(thing):
                 return _mapped(thing, self._portable)
-            if is_pcg64(thing) and thing is not self._env.unwrapped._np_random:
+            if thing is self._env.unwrapped._np_random:
+                return GENERATOR
+            if is_pcg64(thing):
                 words = tuple(map(np.uint64, words_of(thing)))
                 return Snapshot(np.random.Generator, {"words": words})
             if type(thing) in (np.random.RandomState, random.Random):
@@ -82,6 +84,8 @@ class Directory:
             self._entered.remove(id(thing))
 
     def _native(self, value: Any) -> Any:
+        if value is GENERATOR:
+            return self._env.unwrapped.np_random
         if isinstance(value, Resident):
             return self.objects[value]
         if not isinstance(value, Snapshot):

@@ -80,10 +80,10 @@ def gather(machine: Machine, instances: Instances, has_reset: bool = True) -> No
     """Bring instances up to date with their copies."""
     indices, envs = list(instances), list(instances.values())
     directories = [directory(machine, env) for env in envs]
+    gather_generators(machine, instances)
     for name in attribute_names(machine):
         for own, value in zip(directories, read_values(machine, name, indices), strict=True):
             own.put(name, value)
-    gather_generators(machine, instances)
     for env, (elapsed,) in zip(
         envs, machine.store.read([ELAPSED], indices)[ELAPSED].tolist(), strict=True
     ):

@@ -82,9 +82,7 @@ class Named:
         for name in sorted(values):  # an object comes before its fields
             if not equal(before[name], values[name]):
                 residents.put(env, name, copy.deepcopy(values[name]))
-        transfer.set_generator(
-            env.unwrapped, self.generators[index].tolist(), self.entropy + index
-        )
+        transfer.set_generator(env.unwrapped, self.generators[index].tolist(), self.entropy + index)
         for layer in residents.layers(env)[: -len(residents.layers(residents.fused(env)))]:
             if isinstance(layer, wrappers.TimeLimit):
                 vars(layer)["_elapsed_steps"] = int(self.elapsed[index])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import functools
 
@@ -9,9 +10,10 @@ from gymnasium.wrappers import PassiveEnvChecker
 
 from vecgpu.compiler import attributes, calls, objects
 from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.forms import cases_of, children
 from vecgpu.compiler.library.table import Entry, implements, method
 from vecgpu.compiler.trace import Trace
-from vecgpu.compiler.values import Value, kind_of
+from vecgpu.compiler.values import Packed, Value, kind_of
 
 
 @implements(setattr)
@@ -50,6 +52,32 @@ def _replace(trace: Trace, obj: Value, /, **changes: Value) -> Value:
         return objects.construct(trace, kind_of(case), [], old | changes)
 
     return trace.dispatch(run, obj)
+
+
+def _converted(kind: type, trace: Trace, obj: Value) -> Value:
+    def run(case: Value) -> Value:
+        if dataclasses.is_dataclass(cls := kind_of(case)):
+            names = [item.name for item in dataclasses.fields(cls)]
+            parts = {
+                x: _converted(kind, trace, attributes.get_attribute(trace, case, x)) for x in names
+            }
+            return trace.new_dict(dict(parts.items())) if kind is dict else tuple(parts.values())
+        if _may_hold_objects(trace, case):
+            raise Refusal("Kernels convert only dataclasses that are not within containers")
+        return calls.call(trace, copy.deepcopy, [case], {})
+
+    return trace.dispatch(run, obj)
+
+
+def _may_hold_objects(trace: Trace, value: Value) -> bool:
+    parts = [x for part in children(value, trace.flow) for _, x in cases_of(part, trace.flow)]
+    return any(
+        objects.is_object(x) or isinstance(x, Packed) or _may_hold_objects(trace, x) for x in parts
+    )
+
+
+implements(dataclasses.asdict)(functools.partial(_converted, dict))
+implements(dataclasses.astuple)(functools.partial(_converted, tuple))
 
 
 def _bound(name: str, trace: Trace, span: Value) -> Value:
