@@ -44,6 +44,14 @@ def in_each_copy(runner, calls, **arguments):
     return [[x for x in chunks if copies[x.id_] == index] for index in range(runner.num_envs)]
 
 
+def downloads_in_three_steps(config, stand_in):
+    with new_runner(config) as runner:
+        runner.sample(num_timesteps=1)
+        stand_in.forget_accounts()
+        runner.sample(num_timesteps=3 * runner.num_envs)
+        return [name for name, _ in stand_in.log].count("download")
+
+
 def run_example(name, steps):
     """The mean return that it prints."""
     with contextlib.redirect_stdout(io.StringIO()) as output:

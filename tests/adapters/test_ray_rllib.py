@@ -15,6 +15,7 @@ import vecgpu
 from tests.adapters.rllib_tools import (
     ROOT,
     configure,
+    downloads_in_three_steps,
     in_each_copy,
     new_config,
     new_runner,
@@ -63,9 +64,11 @@ def test_a_device_still_gives_rllib_numpy_arrays():
     assert_stores_cartpole(3 + 2 * 5, worker_index=2, device="cpu", precision="exact")
 
 
-def test_a_cuda_kernel_is_sampled_on_the_stand_in(stand_in, monkeypatch):
+def test_a_cuda_kernel_is_sampled_with_one_transfer_a_step(stand_in, monkeypatch):
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)  # RLlib's model stays put
     assert_stores_cartpole(3, tolerance=1e-6, device="cuda")
+    config = configure(new_config(), "CartPole-v1", 5, max_episode_steps=20, device="cuda")
+    assert downloads_in_three_steps(config, stand_in) == 3
 
 
 @pytest.mark.cuda
@@ -291,3 +294,10 @@ def test_the_benchmark_prints_a_ratio_for_each_row(monkeypatch, capsys):
     runpy.run_path(str(ROOT / "benchmarks/rllib.py"))["compare"](batch=512, turns=1)
     ratios = re.findall(r"^(\w+).* \d+\.\d\dx", capsys.readouterr().out, re.MULTILINE)
     assert ratios == ["sampling", "training", "training"]
+
+
+def test_the_manuals_code_runs(capsys):
+    blocks = re.findall(r"```py\n(.*?)```", (ROOT / "docs/rllib.md").read_text(), re.DOTALL)
+    exec("".join(blocks), {})
+    mean_return, by_agent = capsys.readouterr().out.splitlines()
+    assert float(mean_return) > 8 and "agent_2" in by_agent

@@ -14,8 +14,10 @@ from tests.adapters.rllib_tools import (
     in_each_copy,
     new_config,
     new_runner,
+    run_example,
 )
 from tests.parity import assert_same
+from vecgpu.envs.multi_cartpole import MultiCartPole
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 
@@ -166,6 +168,14 @@ def test_unlike_agents_equal_a_replay_in_mpe2(mode):
         replay(lambda: factory(max_cycles=4), in_each_copy(runner, calls=2, num_timesteps=14))
 
 
+def test_a_kernel_equals_a_replay_of_its_python_class():
+    keywords = {"vectorization_mode": "kernel", "precision": "exact", "max_cycles": 20}
+    with new_runner(configure(shared_policy(), "vecgpu/MultiCartPole-v0", 4, **keywords)) as runner:
+        worlds = in_each_copy(runner, calls=4, num_timesteps=100)
+    endings = replay(lambda: MultiCartPole(max_cycles=20), worlds)
+    assert {flags for each in endings for flags in each.values()} >= {(True, False), (False, True)}
+
+
 def test_random_actions_and_whole_episodes_can_be_sampled():
     lives = {"b": (0, 2, True), "a": (0, 4, False)}
     config = configure(shared_policy(), Scripted, 2, vectorization_mode="sync", lives=lives)
@@ -221,3 +231,7 @@ def test_an_env_whose_agents_take_turns_is_refused():
     assert "take turns" in str(raised.value.__cause__)
     with pytest.raises(ValueError, match=r"multi_agent\(\) first"):
         configure(new_config(), written_for_rllib(), 2)
+
+
+def test_the_lstm_example_learns():
+    assert run_example("rllib_lstm.py", 8000) > 60  # random actions get 22
