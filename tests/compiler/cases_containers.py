@@ -67,6 +67,19 @@ LARGE = {
             "i8[4] i8",
         ),
     ],
+    "heaps and sorted lists": [
+        *rows(
+            changed(
+                SOME,
+                "heapq.heapify(x)",
+                "heapq.heappush(x, float(b))",
+                "heapq.heappop(x)",
+                "bisect.insort(x, b)",
+            )
+            + "; bisect.bisect_left(a, b); bisect.bisect(a, b)",
+            "i8[5] i8",
+        ),
+    ],
     "sets and dicts of varying length": [
         *rows(
             changed(
@@ -88,7 +101,7 @@ LARGE = {
             "i8[3] i8",
         ),
         *rows(
-            "len(set(a)); collections.defaultdict(float)[b];"
+            "{1: b, 2: 0} != {2: 0, 1: a[0]}; len(set(a)); collections.defaultdict(float)[b];"
             "(x := collections.Counter(a), x.update([b, 1]), x[1], x[b], len(x))[2:]",
             "i8[3] i8",
         ),

@@ -64,7 +64,20 @@ class HarmlessAcrossCalls(Toy):
         return {"moved": self.position - self.previous}
 
 
-@pytest.mark.parametrize("env", [Views, ViewsInMemory, Lists, HarmlessAcrossCalls])
+class SharedOnSomePaths(Toy):
+    def start(self):
+        self.left, self.right, self.lists = np.zeros(2), np.zeros(2), ([0], [0, 0])
+
+    def play(self, a):
+        chosen, items = (self.left, self.lists[0]) if a % 2 else (self.right, self.lists[1])
+        chosen[0] += 1
+        items[0] += a
+        return {"x": self.left[0] - self.right[0], "y": self.lists[0][0]}
+
+
+@pytest.mark.parametrize(
+    "env", [SharedOnSomePaths, Views, ViewsInMemory, Lists, HarmlessAcrossCalls]
+)
 def test_equals_python(env):
     assert_matches(env)
 
@@ -99,16 +112,6 @@ class StartOverwritten(Toy):
         self.position[0] += a  # here
 
 
-class SharedOnSomePaths(Toy):
-    def start(self):
-        self.left, self.right = np.zeros(2), np.zeros(2)
-
-    def play(self, a):
-        chosen = self.left if a else self.right
-        chosen[0] += 1  # here
-        return {"x": self.left[0]}
-
-
 class RepeatedRows(Toy):
     def start(self):
         self.rows = [[0, 0]] * 2
@@ -133,7 +136,6 @@ class ViewOnlyInCOrder(Toy):
         SharedByReset,
         SharedByInit,
         StartOverwritten,
-        SharedOnSomePaths,
         RepeatedRows,
         ViewOnlyInCOrder,
     ],

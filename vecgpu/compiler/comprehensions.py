@@ -1,9 +1,10 @@
-"""Comprehensions and generator expressions, as streams of items."""
+"""Comprehensions and generators, as streams of items."""
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
@@ -15,6 +16,8 @@ from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import Stream, Value
 
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+
+_CONSUMER = "<consumer>"
 
 
 def comprehend(trace: Trace, scope: Scope, node: Comprehension) -> Value:
@@ -63,6 +66,48 @@ def _stream(trace: Trace, scope: Scope, node: Comprehension) -> Stream:
         inner.close(trace)
 
     return Stream(run)
+
+
+def is_generator(nodes: Sequence[ast.AST]) -> bool:
+    return any(
+        isinstance(node, ast.Yield | ast.YieldFrom) or is_generator([*ast.iter_child_nodes(node)])
+        for node in nodes
+        if not isinstance(node, ast.FunctionDef | ast.Lambda)
+    )
+
+
+def generator(trace: Trace, scope: Scope, body: Callable[[], object]) -> Value:
+    """What a call of a generator function returns. `body` runs the function."""
+    created_at = trace.stack[:]
+
+    def run(visit: Visit, pace: Pace) -> None:
+        consumed_at, handlers = trace.stack[:], len(trace.handlers)
+
+        def take(item: Value) -> None:
+            if len(trace.handlers) > handlers:
+                raise Refusal("Kernels cannot `yield` within `try`")
+            with _standing_at(trace, consumed_at):
+                visit(item)
+
+        trace.flow.slots[scope, _CONSUMER] = take
+        outer, pace.rounds = pace.rounds, math.inf
+        try:
+            with _standing_at(trace, created_at):
+                body()
+        finally:
+            pace.rounds = outer
+        del trace.flow.slots[scope, _CONSUMER]
+
+    return values.Iterator(Stream(run))
+
+
+def produce(trace: Trace, scope: Scope, node: ast.Yield | ast.YieldFrom) -> None:
+    value = node.value and expressions.evaluate(trace, scope, node.value)
+    take = trace.flow.slots[scope, _CONSUMER]
+    if isinstance(node, ast.Yield):
+        take(value)
+    else:
+        each(trace, value, take, Pace())
 
 
 @contextmanager

@@ -235,6 +235,9 @@ class Variant:
     sources: dict[int, set[Cell]] = field(default_factory=dict)
     stale: Stack | None = None
     rows: Rows | None = None
+    # The one integer that state has been seen to hold, and whether the code was compiled for it.
+    constant: int | np.integer[Any] | None = None
+    is_pinned: bool = False
 
     @property
     def varies(self) -> bool:
@@ -254,21 +257,32 @@ class Form:
     always_varies: bool = False
     # Whether these are the contents of a container, which are packed if their length varies.
     is_contents: bool = False
+    # Whether objects stay themselves, as cases of a union, and are not copied into a new one.
+    keeps_objects: bool = False
+
+    def fitted(self, value: Value) -> tuple[Signature, Value]:
+        if self.keeps_objects and cell_of(value):
+            return Signature("object", value), value
+        return fitted(value, self.variants)
 
     def absorb(self, value: Value, flow: Flow) -> bool:
         """Widen the form to cover a value. Says whether it had to."""
         widened = False
         for _, found in cases_of(value, flow):
             widened |= self._start_packing(found, flow)
-            key, case = fitted(found, self.variants)
+            key, case = self.fitted(found)
             if key is PACKED and (has_widened := self._absorb_rows(case, flow)) is not None:
                 widened |= has_widened
                 continue
-            key = signature(case)
+            key = signature(case) if key is PACKED else key
             variant = self.variants.get(key)
             if variant is None:
                 variant = self.variants[key] = Variant(key, case, flow)
+                variant.constant = case if isinstance(case, int | np.integer) else None
                 widened = True
+            if variant.constant is not None and not same(variant.constant, case):
+                variant.constant = None
+                widened |= variant.is_pinned
             if key.family in ("constant", "object"):
                 continue
             if not variant.varies:
@@ -277,7 +291,8 @@ class Form:
                 first, variant.only = variant.only, _VARIES
                 is_contents = key.family in _RESIZABLE
                 variant.parts = [
-                    Form({}, self.always_varies, is_contents) for _ in children(first, flow)
+                    Form({}, self.always_varies, is_contents, self.keeps_objects)
+                    for _ in children(first, flow)
                 ]
                 _absorb_parts(variant, first, variant.first_flow)
                 widened = True
@@ -322,6 +337,8 @@ class Form:
             key: Variant(key, v.only, NO_FLOW, [part.copy() for part in v.parts])
             for key, v in self.variants.items()
         }
+        for key, v in self.variants.items():
+            variants[key].constant, variants[key].is_pinned = v.constant, v.is_pinned
         if PACKED in variants and (rows := self.variants[PACKED].rows):
             variants[PACKED].rows = replace(rows, shelves=frozenset([None]))
         return Form(variants, self.always_varies, self.is_contents)
@@ -337,9 +354,9 @@ class Form:
                 yield from part.walk()
 
 
-def form_for(key: Hashable, always_varies: bool = False) -> Form:
+def form_for(key: Hashable, always_varies: bool = False, keeps_objects: bool = False) -> Form:
     """An empty form for one of a flow's slots."""
-    return Form({}, always_varies, isinstance(key, List | Set))
+    return Form({}, always_varies, isinstance(key, List | Set), keeps_objects)
 
 
 def _absorb_parts(variant: Variant, value: Value, flow: Flow) -> bool:

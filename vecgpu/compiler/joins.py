@@ -19,7 +19,6 @@ from vecgpu.compiler.forms import (
     cases_of,
     cell_of,
     children,
-    fitted,
     form_for,
 )
 from vecgpu.compiler.ir import BOOL, INT64, Atom, Var
@@ -27,6 +26,7 @@ from vecgpu.compiler.values import (
     MISSING,
     Array,
     Cell,
+    Instance,
     Packed,
     Scalar,
     Union,
@@ -60,7 +60,10 @@ def join(trace: Trace, edges: list[Edge]) -> tuple[Flow, Value]:
         found = [(slot(trace, edge.flow, key), edge.flow) for edge in edges]
         found = [(value, flow) for value, flow in found if value is not ABSENT]
         if not all(same(value, found[0][0]) for value, _ in found):
-            form = forms[key] = form_for(key)
+            keeps_objects = getattr(trace.outside, "keeps_objects", False) or _are_old_instances(
+                trace, key, edges
+            )
+            form = forms[key] = form_for(key, keeps_objects=keeps_objects)
             for value, flow in found:
                 form.absorb(value, flow)
             # What was absorbed before the form was packed is frozen now.
@@ -72,6 +75,17 @@ def join(trace: Trace, edges: list[Edge]) -> tuple[Flow, Value]:
     for edge in edges:
         targets.fill(edge)
     return merged, merged.slots.pop(_RESULT)
+
+
+def _are_old_instances(trace: Trace, key: Hashable, edges: list[Edge]) -> bool:
+    """Whether a local or a result is one of several objects, all of which every path knows."""
+    if key != _RESULT and not (isinstance(key, tuple) and key[0] is not trace.outside.attributes):
+        return False
+    cases = [x for edge in edges for _, x in cases_of(edge.flow.slots.get(key), edge.flow)]
+    return all(
+        x is None or (isinstance(x, Instance) and all(x in edge.flow.slots for edge in edges))
+        for x in cases
+    )
 
 
 def differing(reference: Flow, edges: list[Edge]) -> list[Hashable]:
@@ -157,7 +171,7 @@ class Targets:
         if len(form.variants) > MAX_VARIANTS:
             return
         trace = self._trace
-        cases = [(guard, *fitted(x, form.variants)) for guard, x in cases_of(value, trace.flow)]
+        cases = [(guard, *form.fitted(x)) for guard, x in cases_of(value, trace.flow)]
         for variant in form.variants.values():
             matching = [(guard, case) for guard, key, case in cases if key == variant.signature]
             if variant in self._guards:

@@ -28,7 +28,6 @@ from vecgpu.compiler.forms import (
 from vecgpu.compiler.ir import INT64, UINT8, Memory
 from vecgpu.compiler.joins import MAX_VARIANTS
 from vecgpu.compiler.values import (
-    GENERATOR,
     Resident,
     Shape,
     Symbolic,
@@ -148,8 +147,6 @@ def _check(name: str, variants: list[Variant]) -> None:
         family, detail = variant.signature
         if family == "constant" and isinstance(detail[1], Unusable):
             raise Refusal(detail[1].reason)
-        if family == "constant" and detail[1] is GENERATOR:
-            raise Refusal(f"`self.{name}` keeps the generator", "Draw from `self.np_random` itself")
         if isinstance(variant.only, Symbolic) and not isinstance(variant.only, Resident):
             raise Refusal(
                 f"`self.{name}` changes, or differs between copies, and holds "

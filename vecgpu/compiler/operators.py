@@ -30,6 +30,7 @@ from vecgpu.compiler.values import (
     Bounded,
     Container,
     Deque,
+    Dict,
     List,
     Numeral,
     Set,
@@ -168,6 +169,9 @@ def _on_containers(trace: Trace, op: Operator, operands: tuple[Value, ...]) -> V
     are_sets = isinstance(first, Set) and isinstance(last, Set | frozenset)
     if are_sets and len(operands) == 2 and op[0] in sets.OPERATIONS:
         return sets.combine(trace, sets.OPERATIONS[op[0]], first, last)
+    if op in (EQ, NE) and all(type(x) is Dict for x in operands):
+        is_same = calls.call(trace, recipes.same_entries, [first, last], {})
+        return operate(trace, op, is_same, True)
     sequences = [x for x in operands if isinstance(x, tuple | List)]
     alike = len(sequences) == 2 and (type(first) is type(last) or all(map(is_tuple, operands)))
     if op in (EQ, NE) and len(sequences) == 2:

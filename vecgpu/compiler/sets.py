@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import operator
 from functools import partial
 
@@ -49,6 +50,34 @@ def members(trace: Trace, iterable: Value) -> Value:
         return lists.new(trace, lists.copied(trace, case)) if isinstance(case, Set) else case
 
     return trace.dispatch(run, iterable)
+
+
+def ignores_order(loop: ast.For) -> bool:
+    """Whether a loop only marks places with one value, as in `grid[x, y] = 1`."""
+    own = {node.id for node in ast.walk(loop.target) if isinstance(node, ast.Name)}
+
+    def is_pure(node: ast.AST, may_vary: bool) -> bool:
+        """It calls nothing, and reads no item that the loop may have set."""
+        return not any(
+            isinstance(part, ast.Call | ast.NamedExpr)
+            or (isinstance(part, ast.Subscript) and ast.unparse(part.value) not in own)
+            or (isinstance(part, ast.Name) and part.id in own and not may_vary)
+            or (isinstance(part, ast.expr) and ast.unparse(part) == marked)
+            for part in ast.walk(node)
+        )
+
+    body, varying = loop.body, []
+    while len(body) == 1 and isinstance(body[0], ast.If) and not body[0].orelse:
+        body, varying = body[0].body, [*varying, body[0].test]
+    match body:
+        case [ast.Assign([ast.Subscript() as target], value)]:
+            place: ast.expr = target
+            while isinstance(place, ast.Subscript):
+                place, varying = place.value, [*varying, place.slice]
+            marked = ast.unparse(place)
+            is_named = isinstance(place, ast.Name | ast.Attribute) and "(" not in marked
+            return is_named and is_pure(value, False) and all(is_pure(x, True) for x in varying)
+    return False
 
 
 def combine(trace: Trace, recipe: Value, a: Value, b: Value) -> Value:

@@ -17,17 +17,23 @@ from vecgpu.compiler.ir import SMALL_ARRAY, Atom, Memory
 from vecgpu.compiler.layout import Case, Slot, columns
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import (
+    GENERATOR,
     Array,
     Cell,
     Owner,
     Packed,
     Union,
+    Unusable,
     Value,
     dtype_of,
     number,
 )
 
 _GROWTH = 4
+
+_OLD_GENERATOR = Unusable(
+    "This keeps or uses `self.np_random` as it was before `reset`, and a seed replaces it"
+)
 
 
 @dataclass
@@ -85,15 +91,22 @@ class StateTypes:
 
 
 class Loader:
-    def __init__(self, trace: Trace) -> None:
+    """`pins` makes constants of the integers that never change, since a shape may need one."""
+
+    def __init__(self, trace: Trace, pins: bool = False, may_reseed: bool = False) -> None:
         self._trace = trace
+        self._pins = pins
+        self._may_reseed = may_reseed
         self.cells: dict[Variant, Cell] = {}
 
-    def load(self, slot: Slot, form: Form) -> Value:
+    def load(self, slot: Slot, form: Form, is_live: Atom = np.True_) -> Value:
         """The value in a slot, which is one of the form's variants."""
         trace = self._trace
         variants = {slot.index_of(key): variant for key, variant in form.variants.items()}
-        values = {at: self._case(slot.cases[at], variant) for at, variant in variants.items()}
+        values = {
+            at: self._case(slot.cases[at], variant, trace.all(is_live, self._has(slot, at)))
+            for at, variant in variants.items()
+        }
         if len(values) == 1:
             return values.popitem()[1]
         assert slot.tag is not None
@@ -110,20 +123,29 @@ class Loader:
                 guards[instead] = trace.any(guards[instead], has_fraction)
         return Union(tuple((trace.copy(guards[at]), values[at]) for at in values))
 
-    def _case(self, case: Case, variant: Variant) -> Value:
+    def _has(self, slot: Slot, at: int) -> Atom:
+        if not self._pins or slot.tag is None:
+            return np.True_
+        return self._trace.op("eq", self._trace.load(slot.tag), at)
+
+    def _case(self, case: Case, variant: Variant, is_live: Atom) -> Value:
         trace, (family, detail) = self._trace, case.signature
         if family in ("constant", "object"):
-            return case.only
+            return _OLD_GENERATOR if case.only is GENERATOR and self._may_reseed else case.only
         if case.column and case.shelf:
             return Packed(case.shelf, trace.load(case.column), case.bound)
         if case.column and family == "number":
-            return number(
-                trace.cast(trace.load(case.column, case.offset), dtype_of(detail)), detail
-            )
+            stored = trace.cast(trace.load(case.column, case.offset), dtype_of(detail))
+            if not self._pins or variant.constant is None:
+                return number(stored, detail)
+            variant.is_pinned = True
+            is_other = trace.all(is_live, trace.op("ne", stored, variant.constant))
+            trace.fault_if(is_other, ValueError, "state that the kernel takes as fixed was written")
+            return variant.constant
         if case.column:
             value: Value = self._array(case.column, case.offset, *detail)
         else:
-            parts = tuple(map(self.load, case.parts, variant.parts))
+            parts = tuple(map(partial(self.load, is_live=is_live), case.parts, variant.parts))
             value = assembled(case.signature, parts, trace.flow)
         if cell := cell_of(value):
             self.cells[variant] = cell

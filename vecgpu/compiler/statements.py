@@ -12,11 +12,13 @@ import numpy as np
 from vecgpu.compiler import (
     attributes,
     calls,
+    comprehensions,
     expressions,
     lists,
     logs,
     patterns,
     scopes,
+    sets,
     subscripts,
 )
 from vecgpu.compiler.diagnostics import Refusal
@@ -27,7 +29,7 @@ from vecgpu.compiler.operators import OPERATORS, operate_in_place, template
 from vecgpu.compiler.scopes import Scope
 from vecgpu.compiler.storage import atom_of
 from vecgpu.compiler.trace import Label, Trace
-from vecgpu.compiler.values import MISSING, List, Raised, Text, Value, is_plain
+from vecgpu.compiler.values import MISSING, List, Raised, Set, Text, Unusable, Value, is_plain
 
 PEELED_WHILE_ROUNDS = 4
 MAX_WHILE_ROUNDS = 10_000_000
@@ -44,6 +46,8 @@ def execute(trace: Trace, scope: Scope, block: list[ast.stmt]) -> None:
 def _execute(trace: Trace, scope: Scope, node: ast.stmt) -> None:
     value_of = partial(expressions.evaluate, trace, scope)
     match node:
+        case ast.Expr(ast.Yield() | ast.YieldFrom() as produced):
+            comprehensions.produce(trace, scope, produced)
         case ast.Expr():
             if not _is_dropped(trace, scope, node):
                 value_of(node.value)
@@ -93,6 +97,8 @@ def _execute(trace: Trace, scope: Scope, node: ast.stmt) -> None:
             execute(trace, scope, node.body)
         case ast.Pass():
             pass
+        case ast.Nonlocal() if all(_holder_of(scope.parent, name) for name in node.names):
+            scope.names -= set(node.names)
         case ast.Global() | ast.Nonlocal():
             raise Refusal(
                 f"`{node.names[0]}` is not one copy's own state",
@@ -109,7 +115,7 @@ def assign(trace: Trace, scope: Scope, target: ast.expr, value: Value) -> None:
     value_of = partial(expressions.evaluate, trace, scope)
     match target:
         case ast.Name():
-            trace.flow.slots[scope, target.id] = value
+            trace.flow.slots[_holder_of(scope, target.id) or scope, target.id] = value
         case ast.Attribute():
             holder = expressions.holder(trace, scope, target.value)
             has_text = any(isinstance(case, Text) for _, case in cases_of(value, trace.flow))
@@ -125,6 +131,12 @@ def assign(trace: Trace, scope: Scope, target: ast.expr, value: Value) -> None:
                 assign(trace, scope, part, item)
         case ast.Starred():
             assign(trace, scope, target.value, value)
+
+
+def _holder_of(scope: Scope | None, name: str) -> Scope | None:
+    while scope and name not in scope.names:
+        scope = scope.parent
+    return scope
 
 
 def _delete(trace: Trace, scope: Scope, target: ast.expr) -> None:
@@ -248,7 +260,14 @@ def _for(trace: Trace, scope: Scope, node: ast.For) -> None:
         each(trace, iterable, one_round, Pace())
 
     iterable = expressions.evaluate(trace, scope, node.iter)
+    is_set = any(isinstance(case, Set | frozenset) for _, case in cases_of(iterable, trace.flow))
+    if not is_set or node.orelse or not sets.ignores_order(node):
+        _with_else(trace, scope, node, rounds)
+        return
+    iterable = sets.members(trace, iterable)
     _with_else(trace, scope, node, rounds)
+    for name in scopes.assigned_names([node.target]):
+        trace.flow.slots[scope, name] = Unusable("A kernel does not know a set's last item")
 
 
 def _while(trace: Trace, scope: Scope, node: ast.While, broken: Label, finished: Label) -> None:

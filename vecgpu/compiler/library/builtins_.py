@@ -157,7 +157,9 @@ def _name(name: Value) -> str:
 @implements(getattr)
 def _getattr(trace: Trace, value: Value, name: Value, /, *default: Value) -> Value:
     fallback = (lambda: default[0]) if default else None
-    return attributes.get_attribute(trace, value, _name(name), fallback)
+    return trace.dispatch(
+        lambda x: attributes.get_attribute(trace, value, _name(x), fallback), name
+    )
 
 
 @implements(hasattr)

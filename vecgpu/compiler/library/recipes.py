@@ -111,7 +111,7 @@ def extreme(items: Any, key: Any, is_max: bool, default: Any) -> Any:
 def ordered(items: Any, key: Any, reverse: Any, precedes: Any) -> Any:
     """A stable insertion sort, of positions."""
     keys = items if key is None else [key(item) for item in items]
-    order = list(range(len(items)))
+    order = [at for at, _ in enumerate(items)]
     for new in range(1, len(order)):
         at = new
         while at:
@@ -163,3 +163,57 @@ def same_members(a: Any, in_a: Any, b: Any, in_b: Any) -> bool:
 
 def other_members(a: Any, in_a: Any, b: Any, in_b: Any) -> bool:
     return not a == b  # noqa: SIM201
+
+
+def same_entries(a: Any, b: Any) -> bool:
+    return len(a) == len(b) and all(key in b and value in (b[key],) for key, value in a.items())
+
+
+# Binary heaps, which must place equal items just as `heapq` does, and sorted lists.
+
+
+def rise(heap: Any, top: int, at: int, item: Any) -> None:
+    """Put an item at `at`, or above as far as `top`."""
+    while at > top and item < heap[(at - 1) // 2]:
+        heap[at] = heap[(at - 1) // 2]
+        at = (at - 1) // 2
+    heap[at] = item
+
+
+def sink(heap: Any, top: int, item: Any) -> None:
+    """Move the smaller children up into the place at `top`, then let an item rise from a leaf."""
+    at = top
+    while (child := 2 * at + 1) < len(heap):
+        if child + 1 < len(heap) and not heap[child] < heap[child + 1]:
+            child += 1
+        heap[at] = heap[child]
+        at = child
+    rise(heap, top, at, item)
+
+
+def heap_push(heap: Any, item: Any) -> None:
+    heap.append(item)
+    rise(heap, 0, len(heap) - 1, item)
+
+
+def heap_pop(heap: Any) -> Any:
+    smallest, last = heap[0], heap.pop()
+    if heap:
+        sink(heap, 0, last)
+    return smallest
+
+
+def heapify(heap: Any) -> None:
+    for top in range(len(heap) // 2 - 1, -1, -1):
+        sink(heap, top, heap[top])
+
+
+def place_for(items: Any, item: Any, is_right: bool) -> int:
+    low, high = 0, len(items)
+    while low < high:
+        middle = (low + high) // 2
+        if not item < items[middle] if is_right else items[middle] < item:
+            low = middle + 1
+        else:
+            high = middle
+    return low
