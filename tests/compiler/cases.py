@@ -4,8 +4,8 @@ from tests.compiler.oracle import rows
 from vecgpu.compiler.ufuncs import RULES
 
 CALLED_IN = ("test_draws.py", "test_consent.py")
-# `reset` calls the first two, the library the next two, and `np.r_[...]` the last.
-INDIRECT = ("super", "reset", "reseed", "refuse", "__getitem__")
+# `reset` calls the first two, the library the next four, and `np.r_[...]` the last.
+INDIRECT = ("super", "reset", "reseed", "refuse", "inexact", "partner", "__getitem__")
 
 ARITHMETIC = "a + b; a - b; a * b; a / b; a // b; a % b; a ** b"
 BITWISE = "a & b; a | b; a ^ b; a << b; a >> b"

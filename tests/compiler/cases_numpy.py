@@ -136,6 +136,46 @@ SMALL = {
         ),
         *rows("math.gcd(a, b)", "i16 i8"),
     ],
+    "linear systems": [
+        *rows(
+            "np.linalg.solve(a + 20 * np.eye(3), b).round(9); np.linalg.solve(a[:2], b)",
+            *("f64[3,3] f64[3]", "i8[3,3] f32[3,2]"),
+            tame=True,
+        ),
+        *rows("np.linalg.inv(a + np.float32([[0, 9], [9, 0]])).round(4)", "f32[2,2]", tame=True),
+        *rows("np.linalg.det(a).round(6) + 0; np.linalg.inv(a * 0)", "i8[3,3]", tame=True),
+    ],
+    "coordinates": [
+        *rows(
+            "list(np.ndindex(2, 1, 2)); list(np.ndindex(a.shape)); list(np.ndenumerate(a))",
+            "i8[2,2]",
+        ),
+        *rows("a.item(b); a.item(b, 1); np.array(a[0], ndmin=3); np.clip(a, max=b)", "i8[2,2] int"),
+        *rows("a[np.ix_(b, [1])]; np.take_along_axis(a, b[None], 1)", "i8[2,3] i8[2]"),
+        *rows(
+            "np.select([a > 1, a > 0], [a, b], -1); np.fromiter((x for x in a), float)",
+            "i8[2] float",
+        ),
+        *effect("np.put(a, b, 7); np.put(a, [b, 0, 1], [8, 9])", "i8[2,2] int"),
+    ],
+    "ufunc methods": [
+        *rows(
+            each("np.{0}.reduce(a), np.{0}.accumulate(a, -1)", "add maximum logical_or"), "i8[2,3]"
+        ),
+        *rows("np.subtract.outer(a, b); np.add(a, b[0], dtype=np.float32)", "i8[2] f64[2,2]"),
+        *effect(
+            "np.add.at(a, b, 1); np.maximum.at(a, b[0], b[1]); np.add(a, 1, a)", "i16[4] i8[3]"
+        ),
+        *effect("np.divide(a, b, out=a, where=b > 0)", "f32[2] f64[2]", "i8[2] i8[2]"),
+        *rows("a.flat[b]; a.T.flat[1:3]; sum(a.flat); (put(a.flat, b, 7), a)", "i8[2,2] int"),
+        *effect("a.flat[1:].fill(0)", "i8[2,2]"),
+        *rows(
+            "np.quantile(a, b / 4); np.percentile(a, 90); np.quantile(a, 1)",
+            "f32[4] int",
+            "i8[3] int",
+            tame=True,
+        ),
+    ],
     "arrays as indices": [
         *rows(
             "a[b]; a[b, b]; a[:, b]; a[b, 1]; a[b[:, None], b]; a[[0, 1]]; a[[]]", "i8[3,2] i8[2]"
@@ -171,7 +211,9 @@ LARGE = {
             "len(np.nonzero(a)[0]); np.argwhere(a)[1]; a[a != 0].shape; a[a > 0].size", "i8[5,8]"
         ),
         *rows(
-            "a[np.where(a > 0)]; list(a[a > 0]); np.cumsum(a[a > 0]); np.sort(a[a > 0])", "i8[4]"
+            "a[np.where(a > 0)]; np.array(a[a > 0].tolist()); sum(a[a > 0]); "
+            "np.cumsum(a[a > 0]); np.sort(a[a > 0])",
+            "i8[4]",
         ),
         *rows(
             "np.unique(a); np.setdiff1d(a, [0, 1]); np.delete(a, [0, 2]); 1 in a[a > 0]", "i8[4]"
@@ -187,6 +229,29 @@ LARGE = {
             *("i8[3,2]", "f32[5,8]"),
         ),
     ],
+    "lists of run-time length": [
+        *rows(each("np.{}([x for x in a if x > 0])", "array mean max"), "f32[5]", "i8[9]"),
+        *rows(
+            "np.array([(x, 1) for x in a if x > 0]); np.sum([x if x > 2 else 1 for x in a if x])",
+            "f64[9]",
+        ),
+        *rows(
+            "rng.choice([(x, 1) for x in a if x > 0]); rng.choice([x for x in a if x], 2, False)",
+            "i8[9]",
+        ),
+        *rows(
+            "(x := [x for x in a if x], rng.shuffle(x), np.array(x))[2]; "
+            "rng.normal(size=((a > 0).sum(), 2))",
+            "i8[5]",
+        ),
+        *rows(
+            "np.column_stack(np.where(a)); np.transpose(a.nonzero()); np.stack(np.where(a), 1)",
+            "b[2,2]",
+        ),
+        *rows(
+            "np.nanmax(a); np.nanmin(a); rng.permutation(a[a > 0]); rng.choice(a[a > 0])", "f32[3]"
+        ),
+    ],
     "run-time slices": [
         *rows(
             "a[b:c]; a[b:c:2]; a[b:c:-1]; a[b:]; a[:b]; a[2:b][::-1]; a[b:][-2:1]", "i8[5] i8 i8"
@@ -199,7 +264,10 @@ LARGE = {
         ),
         *rows(f"np.append({WINDOW}, 1); {WINDOW} @ a[:3]; {WINDOW}.T", "i8[9] int", tame=True),
         *rows(f"np.pad({RECENT}, (3 - len({RECENT}), 0), 'edge')", "i8[9] int", tame=True),
-        *rows("np.arange(b, b + 2); np.ones(min(b, 4)); np.arange(min(b, 3))", "b i8"),
+        *rows(
+            "np.arange(int(b), int(b) + 2); np.ones(min(int(b), 4)); np.arange(min(int(b), 3))",
+            "b i8",
+        ),
         *rows(
             "a[b:c, c:].sum(); (a[b:, :c] > 0).all(); a[b:c].max(0); a[:b, c:].flatten()",
             "i8[3,2] i8 i8",

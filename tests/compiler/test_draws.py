@@ -58,6 +58,18 @@ def test_a_copy_that_leaves_the_lanes_takes_its_draws_back():
     assert_matches(DrawsThenLeaves)
 
 
+class Softmax(Toy):
+    def play(self, a):
+        weights = np.exp(self.np_random.normal(size=7))
+        return {"x": self.np_random.choice(7, p=weights / weights.sum())}
+
+
+def test_probabilities_need_sum_to_one_only_in_the_kernels_precision():
+    with vecgpu.make_vec(Softmax, 500, "kernel", precision="float32") as envs:
+        envs.reset(seed=0)
+        assert set(envs.step(np.zeros(500, int))[-1]["x"]) == set(range(7))
+
+
 def bulk_draws(rng):
     """Enough of each for the tails and wedges, and for every branch of the rejection methods."""
     n = 500

@@ -20,6 +20,7 @@ from vecgpu.compiler.sweeps import Register
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import (
     Array,
+    Bounded,
     List,
     Shape,
     UnknownLength,
@@ -55,12 +56,21 @@ def items_of(trace: Trace, value: Value) -> tuple[Value, ...]:
 
 def new_array(trace: Trace, value: Value, dtype: DType | None = None) -> Value:
     """`np.array(value, dtype)`: a union of arrays if the dtype or shape is decided at run time."""
-    return new_any_array(trace, bounded.fixed(trace, value), dtype)
+    return bounded.fixed(trace, _new(trace, bounded.fixed(trace, value), dtype))
 
 
 def new_any_array(trace: Trace, value: Value, dtype: DType | None = None) -> Value:
     """The same, but a bounded array stays one. So it is with the other `any` functions."""
+    from vecgpu.compiler import list_arrays  # it iterates, and that needs arrays
 
+    def run(case: Value) -> Value:
+        make = list_arrays.as_array if list_arrays.is_long(trace, case) else _new
+        return make(trace, case, dtype)
+
+    return trace.dispatch(run, value)
+
+
+def _new(trace: Trace, value: Value, dtype: DType | None) -> Value:
     def convert(case: Value, chosen: DType) -> Value:
         if is_sequence(case):
             return _from_sequence(trace, case, chosen)
@@ -94,7 +104,10 @@ def with_any_arrays(trace: Trace, function: Callable[..., Value], *values: Value
 
 
 def as_array(trace: Trace, value: Value) -> Value:
-    return as_any_array(trace, bounded.fixed(trace, value))
+    value = bounded.fixed(trace, value)
+    if all(isinstance(case, Array) for _, case in cases_of(value, trace.flow)):
+        return value
+    return trace.dispatch(lambda x: x if isinstance(x, Array) else new_array(trace, x), value)
 
 
 def as_any_array(trace: Trace, value: Value) -> Value:
@@ -126,7 +139,7 @@ def _dtype(trace: Trace, value: Value) -> Value:
     return result
 
 
-def _from_sequence(trace: Trace, sequence: Value, dtype: DType) -> Array:
+def _from_sequence(trace: Trace, sequence: Value, dtype: DType) -> Value:
     def convert(item: Value) -> Value:
         if is_sequence(item):
             return _from_sequence(trace, item, dtype)
@@ -134,8 +147,10 @@ def _from_sequence(trace: Trace, sequence: Value, dtype: DType) -> Array:
             return item if item.dtype == dtype else cast_array(trace, item, dtype)
         return number(as_element(trace, item, dtype))
 
-    items = (bounded.fixed(trace, item) for item in items_of(trace, sequence))
-    rows = [trace.narrowed(trace.dispatch(convert, item)) for item in items]
+    items = items_of(trace, sequence)
+    if items and all(isinstance(x, Bounded) and extent_of(x) == extent_of(items[0]) for x in items):
+        return _stacked(trace, items, dtype)
+    rows = [trace.narrowed(trace.dispatch(convert, bounded.fixed(trace, x))) for x in items]
     if not all(isinstance(row, Array) or is_number(row) for row in rows):
         raise Refusal("The shape of this array is not known at compile time")
     shapes = {shape_of(row) for row in rows} or {()}
@@ -144,6 +159,14 @@ def _from_sequence(trace: Trace, sequence: Value, dtype: DType) -> Array:
             ValueError, "setting an array element with a sequence: the rows differ in shape"
         )
     return joined(trace, dtype, (len(rows), *shapes.pop()), rows)
+
+
+def _stacked(trace: Trace, rows: tuple[Bounded, ...], dtype: DType) -> AnyArray:
+    extent = bounded.chained(Extent.of((len(rows),)), extent_of(rows[0]))
+    result = bounded.within(storage.blank(trace, dtype, extent.room), extent)
+    for at, row in enumerate(rows):
+        assign(trace, bounded.section(trace, result, list(range(1, len(extent.room))), [at]), row)
+    return result
 
 
 def joined(trace: Trace, dtype: DType, shape: Shape, parts: list[Value]) -> Array:
@@ -178,7 +201,7 @@ def read(trace: Trace, value: Value, index: Index) -> Atom:
     room = room_of(value)
     pairs = list(zip(room.shape, index[len(index) - len(room.shape) :], strict=True))
     # What lies past a bounded array's room is asked for only on paths that never run.
-    if not room.size or any(not isinstance(i, Var) and i >= n > 1 for n, i in pairs):
+    if not room.size or any(not isinstance(i, Var) and int(i) >= n > 1 for n, i in pairs):
         zero: Atom = room.dtype.type(0)
         return zero
     return element(trace, room, [0 if n == 1 else i for n, i in pairs])
@@ -277,20 +300,14 @@ def source_for(
     while isinstance(value, AnyArray) and _has_spare_axis(extent_of(value), extent):
         value = bounded.section(trace, value, list(range(1, len(room_of(value).shape))), [0])
     if is_sequence(value):
-        value = new_any_array(trace, value, dtype)
+        value = _new(trace, value, dtype)
     if not isinstance(value, AnyArray):
         atom = as_element(trace, value, dtype)
         return lambda index: atom
     given = extent_of(value)
     if given.room and not extent.room:
         raise Refusal("An array cannot be stored as one element", "Index it first")
-    if given.is_fixed and extent.is_fixed:
-        trace.python(np.broadcast_to, np.broadcast_to(0, given.room), extent.room)
-    else:
-        pairs = zip(given.lengths[::-1], extent.lengths[::-1], strict=False)
-        differs = trace.any(*(trace.op("ne", a, b) for a, b in pairs if a != 1))
-        is_misfit = np.True_ if len(given.room) > len(extent.room) else differs
-        trace.fault_if(is_misfit, ValueError, bounded.MISFIT)
+    bounded.require_fit(trace, given, extent)
     # A copy, in case the two overlap. Writing also makes a twin of the target stale.
     ours, theirs = room_of(target).buffer, room_of(value).buffer
     needs_copy = theirs is ours or theirs in ours.twins or value.dtype != dtype

@@ -17,13 +17,13 @@ import numpy as np
 from vecgpu.compiler import storage
 from vecgpu.compiler.builder import as_index
 from vecgpu.compiler.diagnostics import Refusal
-from vecgpu.compiler.ir import INT64, SMALL_ARRAY, Atom, Var
+from vecgpu.compiler.ir import INT64, SMALL_ARRAY, Atom, Memory, Var
 from vecgpu.compiler.storage import Index, element
 from vecgpu.compiler.sweeps import Register, counting, scratch, when
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import Array, Bounded, Scalar, Shape, Union, Value, number
 
-MAX_SHAPES = 33
+MAX_SHAPES = 64
 MISFIT = "these arrays differ in a length that is decided at run time"
 
 Length = int | Var
@@ -46,8 +46,8 @@ class Extent(NamedTuple):
         return cls(shape, shape)
 
     def along(self, axes: list[int]) -> Extent:
-        room, lengths = (tuple(part[axis] for axis in axes) for part in self[:2])
-        return self._replace(room=room, lengths=lengths)
+        room = tuple(self.room[axis] for axis in axes)
+        return Extent(room, tuple(self.lengths[axis] for axis in axes), self.is_window)
 
 
 def extent_of(value: Value) -> Extent:
@@ -76,6 +76,19 @@ def within(room: Array, extent: Extent) -> AnyArray:
 
 def as_length(atom: Atom) -> Length:
     return atom if isinstance(atom, Var) else int(atom)
+
+
+def larger(trace: Trace, a: Atom, b: Atom) -> Atom:
+    return trace.select(trace.op("lt", a, b), b, a)
+
+
+def smaller(trace: Trace, a: Atom, b: Atom) -> Atom:
+    return trace.select(trace.op("lt", b, a), b, a)
+
+
+def at_most(trace: Trace, count: Atom, most: int) -> Length:
+    """The same count, written so that `slices.upper_bound` sees its range."""
+    return as_length(larger(trace, smaller(trace, count, np.int64(most)), np.int64(0)))
 
 
 def shape_of(value: Value) -> tuple[int | Scalar, ...]:
@@ -113,11 +126,9 @@ def fixed(trace: Trace, value: Value) -> Value:
             f"This array's shape is decided at run time, and can be as large as {value.room.shape}",
             "Such an array can be indexed, reduced and assigned to. Otherwise use a fixed shape",
         )
-    cases = [
-        (trace.copy(_has_shape(trace, value, shape)), replace(value.room, shape=shape))
-        for shape in itertools.product(*options)
-    ]
-    return Union(tuple(cases))
+    guards = {shape: _has_shape(trace, value, shape) for shape in itertools.product(*options)}
+    cases = [(guard, replace(value.room, shape=shape)) for shape, guard in guards.items()]
+    return Union(tuple((guard, case) for guard, case in cases if isinstance(guard, Var)))
 
 
 def with_shape(trace: Trace, value: Value, shape: Shape, name: str) -> Value:
@@ -156,6 +167,16 @@ def broadcast(trace: Trace, *extents: Extent) -> Extent:
         room.append(most)
         lengths.append(length)
     return Extent(tuple(room), tuple(lengths), chained(*extents).is_window)
+
+
+def require_fit(trace: Trace, source: Extent, target: Extent) -> None:
+    """The source must broadcast to the target."""
+    if source.is_fixed and target.is_fixed:
+        trace.python(np.broadcast_to, np.broadcast_to(0, source.room), target.room)
+        return
+    pairs = zip(source.lengths[::-1], target.lengths[::-1], strict=False)
+    differs = trace.any(*(trace.op("ne", a, b) for a, b in pairs if a != 1))
+    trace.fault_if(np.True_ if len(source.room) > len(target.room) else differs, ValueError, MISFIT)
 
 
 def visit(trace: Trace, extent: Extent, action: Callable[[Index], object]) -> None:
@@ -215,6 +236,7 @@ def scatter(
     extent: Extent,
     place_of: Callable[[Index], Index],
     value_at: Callable[[Index], Atom],
+    combine: Callable[[Atom, Atom], Atom] = lambda old, new: new,
 ) -> None:
     """For each index in turn, set one element of the target."""
     buffer = target.buffer
@@ -223,8 +245,13 @@ def scatter(
         return storage.position(trace, target, place_of(index))
 
     def write_one(index: Index) -> None:
-        atom = value_at(index)
-        storage.write(trace, Array(buffer, (), (), position(index)), lambda _: atom)
+        one = Array(buffer, (), (), position(index))
+        atom = combine(element(trace, one, ()), value_at(index))
+        storage.write(trace, one, lambda _: atom)
+
+    def store_one(memory: Memory, index: Index) -> None:
+        at = position(index)
+        trace.store(memory, at, combine(trace.load(memory, at), value_at(index)))
 
     trace.will_write(buffer)
     if not buffer.memory and extent.is_fixed and math.prod(extent.room) <= SMALL_ARRAY:
@@ -234,7 +261,7 @@ def scatter(
     if memory is None:
         memory = scratch(buffer.dtype, buffer.size)
         storage.copy_into_memory(trace, whole, memory)
-    visit(trace, extent, lambda index: trace.store(memory, position(index), value_at(index)))
+    visit(trace, extent, partial(store_one, memory))
     if buffer.memory is None:
         storage.write(trace, whole, lambda index: trace.load(memory, index[0]))
 
@@ -260,7 +287,9 @@ def collected(
 
     visit(trace, extent, consider)
     room = (most, width)
-    return within(storage.over(memory, room), Extent(room, (count.get(), width), False))
+    return within(
+        storage.over(memory, room), Extent(room, (at_most(trace, count.get(), most), width), False)
+    )
 
 
 def section(trace: Trace, array: AnyArray, axes: list[int], index: Index) -> AnyArray:
@@ -282,4 +311,15 @@ def flattened(trace: Trace, array: Bounded) -> AnyArray:
         count.add(1)
 
     visit(trace, extent, append)
-    return within(storage.over(memory, (most,)), Extent((most,), (count.get(),), array.is_window))
+    length = at_most(trace, count.get(), most)
+    return within(storage.over(memory, (most,)), Extent((most,), (length,), array.is_window))
+
+
+def as_row(trace: Trace, array: AnyArray) -> AnyArray:
+    """All elements in one row, for reading."""
+    if len(room_of(array).shape) == 1:
+        return array
+    if isinstance(array, Bounded):
+        return flattened(trace, array)
+    source = array if array.contiguous else storage.copied(trace, array)
+    return Array(source.buffer, (array.size,), (1,), source.offset)

@@ -18,6 +18,7 @@ from vecgpu.compiler.storage import Index, atom_of, element
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import (
     Array,
+    Bounded,
     Scalar,
     Span,
     Value,
@@ -61,7 +62,9 @@ def get_item(trace: Trace, array: AnyArray, key: Value) -> Value:
                 trace, array.dtype, extent, lambda index: element(trace, source, place_of(index))
             )
         view = _view(trace, array, keys)
-        return arrays.unwrapped(trace, view) if _is_element(view, keys) else view
+        if _is_element(view, keys):
+            return arrays.unwrapped(trace, view)
+        return arrays.cast_array(trace, view, view.dtype) if _is_flat(array) else view
 
     return _with_keys(trace, run, key)
 
@@ -82,6 +85,23 @@ def set_item(trace: Trace, array: AnyArray, key: Value, value: Value) -> None:
         if arrays.is_sequence(case):
             raise Refusal("A sequence cannot be stored as one element")
         return number(as_element(trace, case, array.dtype))
+
+    _with_keys(trace, run, key)
+
+
+def update(
+    trace: Trace, array: AnyArray, key: Value, operand: AnyArray, combine: Callable[..., Atom]
+) -> None:
+    """`ufunc.at`, which visits an element as often as the key names it."""
+
+    def run(*keys: Value) -> None:
+        if any(isinstance(k, AnyArray) for k in keys):
+            target, extent, place_of = _selection(trace, array, keys)
+        else:
+            view = _view(trace, array, keys)
+            target, extent, place_of = Selection(room_of(view), extent_of(view), lambda i: i)
+        value_at = arrays.source_for(trace, array, extent, operand, operand.dtype)
+        bounded.scatter(trace, target, extent, place_of, value_at, combine)
 
     _with_keys(trace, run, key)
 
@@ -135,6 +155,15 @@ def _with_keys(trace: Trace, function: Callable[..., Value], key: Value) -> Valu
 
     parts = arrays.items_of(trace, key) if isinstance(key, tuple) else (key,)
     return trace.dispatch(function, *(trace.dispatch(convert, part) for part in parts))
+
+
+def flat(row: Array) -> Bounded:
+    """`array.flat`. Unlike an array, it gives copies when it is sliced."""
+    return Bounded(row, row.shape, is_window=True)
+
+
+def _is_flat(array: AnyArray) -> bool:
+    return isinstance(array, Bounded) and extent_of(array).is_fixed
 
 
 def _is_mask(key: Value) -> bool:

@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from typing import NamedTuple
 
-from vecgpu.compiler.bounded import Length, as_length
+from vecgpu.compiler.bounded import Length, as_length, at_most, larger, smaller
 from vecgpu.compiler.builder import Operand
 from vecgpu.compiler.ir import Atom, Var
 from vecgpu.compiler.storage import atom_of
@@ -58,7 +58,7 @@ def resolved(trace: Trace, span: Span | slice, length: Length, capacity: int) ->
         most = min(most, len(range(int(start), capacity if step > 0 else -1, step)))
     if most < capacity:
         trace.fault_if(op("lt", most, count), IndexError, "this slice wraps around its array's end")
-    return Resolved(as_length(start), as_length(count), step, most, is_window)
+    return Resolved(as_length(start), at_most(trace, count, most), step, most, is_window)
 
 
 def _capacity(trace: Trace, span: Span | slice, sign: int, capacity: int) -> tuple[int, bool]:
@@ -76,14 +76,6 @@ def _capacity(trace: Trace, span: Span | slice, sign: int, capacity: int) -> tup
     is_window = width.keys() <= {None} and most <= capacity
     # A stop before the start can still count from the end.
     return (int(min(most, capacity)), is_window) if most >= 0 else (capacity, False)
-
-
-def larger(trace: Trace, a: Atom, b: Atom) -> Atom:
-    return trace.select(trace.op("lt", a, b), b, a)
-
-
-def smaller(trace: Trace, a: Atom, b: Atom) -> Atom:
-    return trace.select(trace.op("lt", b, a), b, a)
 
 
 def simplified(trace: Trace, length: Atom) -> Length:

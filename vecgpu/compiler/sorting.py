@@ -5,10 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from vecgpu.compiler import bounded, storage
-from vecgpu.compiler.bounded import AnyArray, extent_of, room_of
+from vecgpu.compiler.bounded import AnyArray, extent_of, room_of, smaller
 from vecgpu.compiler.builder import as_index
 from vecgpu.compiler.ir import INT64, Atom, Memory
-from vecgpu.compiler.slices import smaller
 from vecgpu.compiler.storage import element
 from vecgpu.compiler.sweeps import Register, as_long_as, counting, scratch
 from vecgpu.compiler.trace import Trace

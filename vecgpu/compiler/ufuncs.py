@@ -157,6 +157,8 @@ RULES: dict[np.ufunc, Rule] = {
     np.fabs: _absolute,
     np.sign: _sign,
     np.square: lambda trace, x: trace.op("mul", x, x),
+    np.float_power: power_by_elements,
+    np.signbit: lambda trace, x: trace.op("lt", trace.op("copysign", 1, x), 0),
     np.sqrt: _op("sqrt"),
     np.floor: _rounding("floor"),
     np.ceil: _rounding("ceil"),

@@ -60,7 +60,7 @@ def ziggurat(name: str, dtype: np.dtype[Any]) -> list[Layer]:
         """The sample, and whether it took more than one draw."""
         word = steps << 9 | layer if is_normal else (steps << 8 | layer) << (1 if is_narrow else 3)
         # From this state the generator gives `word`, then almost zero. The last entry counts.
-        state = {"state": np.array([word, 0, 0, 0], np.uint64)}
+        state: Any = {"state": np.array([word, 0, 0, 0], np.uint64)}
         bits.state = {"bit_generator": "SFC64", "state": state, "has_uint32": 0, "uinteger": 0}
         x, after = sample(dtype=dtype), bits.state
         return x, after["state"]["state"][3] > 1 or after["has_uint32"] != is_narrow

@@ -15,7 +15,7 @@ from gymnasium import spaces
 
 from vecgpu.compiler.library import table
 from vecgpu.compiler.library.distributions import DISTRIBUTIONS
-from vecgpu.compiler.library.numpy_recipes import refuse
+from vecgpu.compiler.library.inlined import refuse
 from vecgpu.compiler.library.random_ import reseed
 
 Generator = np.random.Generator

@@ -5,10 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial, reduce
+from typing import Any
+
+import numpy as np
 
 from vecgpu.compiler import ufuncs
 from vecgpu.compiler.casts import require_number, to_float, to_int
 from vecgpu.compiler.ir import Atom
+from vecgpu.compiler.library.inlined import defines
 from vecgpu.compiler.library.table import implements, pure
 from vecgpu.compiler.operators import DIV, operate
 from vecgpu.compiler.storage import atom_of
@@ -120,3 +124,44 @@ def _hypot(trace: Trace, *coordinates: Value) -> Value:
     first, *others = [_double(trace, x) for x in coordinates or [0]]
     length = reduce(partial(trace.op, "hypot"), others, first)
     return number(length if others else trace.op("abs", first), float)
+
+
+@defines(math.isclose)
+def isclose(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> Any:
+    a, b = float(a), float(b)
+    if rel_tol < 0 or abs_tol < 0:
+        raise ValueError("tolerances must be non-negative")
+    if a == b or math.isinf(a) or math.isinf(b):
+        return a == b
+    gap = abs(a - b)
+    return gap <= abs(float(rel_tol) * a) or gap <= abs(float(rel_tol) * b) or gap <= float(abs_tol)
+
+
+@defines(math.dist)
+def dist(p: Any, q: Any, /) -> Any:
+    if len(p) != len(q):
+        raise ValueError("both points must have the same number of dimensions")
+    return math.hypot(*[float(p[at]) - float(q[at]) for at in range(len(p))])
+
+
+@defines(math.prod)
+def prod(iterable: Any, /, *, start: Any = 1) -> Any:
+    for factor in iterable:
+        start = start * factor
+    return start
+
+
+@defines(math.modf)
+def modf(x: Any, /) -> Any:
+    whole = float(np.trunc(float(x)))
+    return math.copysign(0.0 if math.isinf(whole) else float(x) - whole, x), whole
+
+
+@defines(math.gcd)
+def gcd(a: Any, b: Any, /) -> Any:
+    if not isinstance(a, int | np.integer) or not isinstance(b, int | np.integer):
+        raise TypeError("gcd takes integers")
+    a, b = abs(int(a)), abs(int(b))
+    while b:
+        a, b = b, a % b
+    return a

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.compiler import arrays, bounded, slices, storage
+from vecgpu.compiler import arrays, bounded, indexing, slices, storage
 from vecgpu.compiler.arrays import (
     DType,
+    as_any_array,
     as_array,
     new_any_array,
     new_array,
@@ -74,7 +75,7 @@ def extent_for(trace: Trace, shape: Value) -> Extent:
         most = slices.upper_bound(trace, length)
         if most == math.inf:
             raise Refusal(
-                "An array's shape must be known at compile time", "Bound it with `min(n, 100)`"
+                "An array's shape must be known at compile time", "Bound it with `min(int(n), 100)`"
             )
         trace.fault_if(trace.op("lt", int(most), length), OverflowError, "a length wrapped around")
         parts.append(Extent((int(most),), (slices.simplified(trace, length),), False))
@@ -92,7 +93,15 @@ def optional_dtype(trace: Trace, dtype: Value) -> DType | None:
 
 
 @implements(np.array)
-def _array(trace: Trace, object: Value, dtype: Value = None, *, copy: Value = True) -> Value:
+def _array(
+    trace: Trace, object: Value, dtype: Value = None, *, copy: Value = True, ndmin: Value = 0
+) -> Value:
+    def raised(array: AnyArray) -> Value:
+        missing = known(trace, ndmin, "`ndmin`") - len(room_of(array).shape)
+        return indexing.get_item(trace, array, (*[None] * missing, ...))
+
+    if ndmin != 0:
+        return trace.dispatch(raised, _array(trace, object, dtype, copy=copy))
     wanted = known(trace, copy, "`copy`")
     if wanted is False:
         raise Refusal("Kernels do not support `copy=False` here", "Use `np.asarray`")
@@ -169,7 +178,7 @@ def arange(trace: Trace, start: Value, stop: Value = None, /, *, dtype: Value = 
         if not all(issubclass(kind, int | np.signedinteger) for kind in kinds):
             raise Refusal("With run-time bounds, `np.arange` takes signed integers")
         low, high = (storage.atom_of(to_index(trace, x)) for x in (first, end))
-        count = number(slices.larger(trace, trace.op("sub", high, low), np.int64(0)), int)
+        count = number(bounded.larger(trace, trace.op("sub", high, low), np.int64(0)), int)
         width = slices.simplified(trace, trace.op("sub", high, low))
         extent = extent_for(trace, max(width, 0) if isinstance(width, int) else count)
         result = bounded.build(trace, INT64, extent, lambda index: trace.op("add", low, index[0]))
@@ -205,7 +214,11 @@ def _fill(trace: Trace, a: AnyArray, value: Value, /) -> None:
 
 
 @method("item", *ARRAY_LIKE)
-def _item(trace: Trace, a: Value) -> Value:
+def _item(trace: Trace, a: Value, *place: Value) -> Value:
+    if place:
+        key = place[0] if len(place) == 1 else place
+        source = a if isinstance(key, tuple) else bounded.as_row(trace, as_any_array(trace, a))
+        a = indexing.get_item(trace, source, key)
     return with_arrays(trace, partial(_only_item, trace), a)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from vecgpu.compiler import arrays, bounded, indexing, slices, storage
 from vecgpu.compiler.arrays import DType, with_any_arrays, with_arrays
-from vecgpu.compiler.bounded import AnyArray, Extent, extent_of, room_of
+from vecgpu.compiler.bounded import AnyArray, Extent, as_row, extent_of, room_of
 from vecgpu.compiler.casts import as_operand
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.ir import Atom
@@ -22,7 +22,7 @@ from vecgpu.compiler.library.numpy_arrays import (
     known_axis,
     optional_dtype,
 )
-from vecgpu.compiler.library.numpy_shapes import as_row, constant, part, viewed
+from vecgpu.compiler.library.numpy_shapes import constant, part
 from vecgpu.compiler.library.table import implements
 from vecgpu.compiler.storage import Index
 from vecgpu.compiler.trace import Trace
@@ -36,7 +36,9 @@ def _joined(trace: Trace, pieces: list[AnyArray], axis: int, dtype: DType | None
     along = (
         known_axis(trace, axis, len(room_of(pieces[0]).shape)) if room_of(pieces[0]).shape else 0
     )
-    if any(_needs_fixing(x, along) for x in pieces):
+    has_window = any(isinstance(x, Bounded) and x.is_window for x in pieces)
+    across = {_across(x, along) for x in pieces}
+    if has_window or (len(across) > 1 and not all(x.is_fixed for x in across)):
         return with_arrays(trace, lambda *fixed: _joined(trace, list(fixed), axis, dtype), *pieces)
     blanks = [np.broadcast_to(x.dtype.type(0), room_of(x).shape) for x in pieces]
     model = trace.python(np.concatenate, blanks, axis, dtype=dtype)
@@ -45,7 +47,7 @@ def _joined(trace: Trace, pieces: list[AnyArray], axis: int, dtype: DType | None
     starts: list[Atom] = [np.int64(0)]
     for piece in pieces:
         starts.append(trace.op("add", starts[-1], extent_of(piece).lengths[along]))
-    lengths: list[bounded.Length] = [*model.shape]
+    lengths = [*extent_of(pieces[0]).lengths]
     lengths[along] = slices.simplified(trace, starts[-1])
     result = storage.blank(trace, model.dtype, model.shape)
     for piece, start in zip(pieces, starts, strict=False):
@@ -56,10 +58,9 @@ def _joined(trace: Trace, pieces: list[AnyArray], axis: int, dtype: DType | None
     return bounded.within(result, Extent(model.shape, tuple(lengths), False))
 
 
-def _needs_fixing(piece: AnyArray, axis: int) -> bool:
-    others = [at for at in range(len(room_of(piece).shape)) if at != axis]
-    is_window = isinstance(piece, Bounded) and piece.is_window
-    return is_window or not extent_of(piece).along(others).is_fixed
+def _across(piece: AnyArray, axis: int) -> Extent:
+    others = extent_of(piece).along([at for at in range(len(room_of(piece).shape)) if at != axis])
+    return others._replace(is_window=False)
 
 
 def _with_pieces(trace: Trace, function: Callable[[list[AnyArray]], Value], tup: Value) -> Value:
@@ -101,10 +102,11 @@ def _stack(
 ) -> Value:
     along = known(trace, axis, "An axis")
 
-    def widened(piece: Array) -> Value:
-        return viewed(trace, piece, lambda model: np.expand_dims(model, along))
+    def widened(piece: AnyArray) -> Value:
+        at = known_axis(trace, along, len(room_of(piece).shape) + 1)
+        return part(trace, piece, at, None)
 
-    pieces = [with_arrays(trace, widened, piece) for piece in unpacked(trace, arrays)]
+    pieces = [with_any_arrays(trace, widened, piece) for piece in unpacked(trace, arrays)]
     return _concatenate(trace, tuple(pieces), along, out, dtype=dtype)
 
 
@@ -193,11 +195,11 @@ def _pad(
         for given in (widths, values):
             trace.python(np.broadcast_to, np.broadcast_to(0, given.shape), (ndim, 2))
         for axis in range(ndim):
-            pairs = [
+            width, value = (
                 tuple(number(arrays.read(trace, given, [axis, side])) for side in (0, 1))
                 for given in (widths, values)
-            ]
-            result = trace.dispatch(partial(padded, axis, *pairs), result)
+            )
+            result = trace.dispatch(partial(padded, axis, width, value), result)
         return result
 
     options = (arrays.as_array(trace, x) for x in (pad_width, constant_values))

@@ -12,7 +12,7 @@ from vecgpu.compiler.bounded import AnyArray, extent_of
 from vecgpu.compiler.casts import to_index
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.ir import BOOL, Atom
-from vecgpu.compiler.library.numpy_arrays import ARRAY_LIKE, delivered, known
+from vecgpu.compiler.library.numpy_arrays import ARRAY_LIKE, delivered, known, known_dtype
 from vecgpu.compiler.library.ordering import nonzero
 from vecgpu.compiler.library.table import implements, method, pure
 from vecgpu.compiler.products import matrix_product
@@ -24,10 +24,28 @@ pure(np.clip, inputs=3)
 pure(np.round, np.around, np.dot, inputs=2)
 
 
-def _ufunc(ufunc: np.ufunc, trace: Trace, *operands: Value, out: Value = None) -> Value:
-    if len(operands) != ufunc.nin:
-        raise Refusal(f"In a kernel, `np.{ufunc.__name__}` takes {ufunc.nin} inputs and `out=`")
-    return delivered(trace, call_ufunc(trace, ufunc, *operands), out)
+def _ufunc(
+    ufunc: np.ufunc,
+    trace: Trace,
+    *operands: Value,
+    out: Value = None,
+    where: Value = True,
+    dtype: Value = None,
+) -> Value:
+    if len(operands) == ufunc.nin + 1 and out is None:
+        operands, out = operands[:-1], operands[-1]
+    if len(operands) != ufunc.nin or (where is not True and out is None):
+        raise Refusal(f"`np.{ufunc.__name__}` takes {ufunc.nin} inputs, and `where` needs `out`")
+    if dtype is not None:
+        chosen = known_dtype(trace, dtype)
+        if chosen.kind != "f" or ufunc.resolve_dtypes((*[chosen] * ufunc.nin, None))[-1] != chosen:
+            raise Refusal("In a kernel, a ufunc's `dtype` must be a float", "Use `.astype`")
+        operands = tuple(arrays.new_any_array(trace, x, chosen) for x in operands)
+    result = call_ufunc(trace, ufunc, *operands)
+    if where is True:
+        return delivered(trace, result, out)
+    updated = delivered(trace, result, arrays.new_any_array(trace, out))
+    return delivered(trace, _where(trace, where, updated, out), out)
 
 
 for _function in ufuncs.RULES:
@@ -35,7 +53,19 @@ for _function in ufuncs.RULES:
 
 
 @implements(np.clip)
-def _clip(trace: Trace, a: Value, a_min: Value, a_max: Value, out: Value = None) -> Value:
+def _clip(
+    trace: Trace,
+    a: Value,
+    a_min: Value = None,
+    a_max: Value = None,
+    out: Value = None,
+    *,
+    min: Value = None,
+    max: Value = None,
+) -> Value:
+    if a_min is None and a_max is None:
+        a_min, a_max = min, max
+
     def limited(array: AnyArray, low: Value, high: Value) -> Value:
         if array.dtype.kind in "iu":
             # NumPy ignores Python bounds that the dtype cannot pass.

@@ -1,69 +1,12 @@
-"""Functions that are easiest to define by others. These are plain Python, and get inlined."""
+"""NumPy: functions that are easiest to define by others."""
 
 from __future__ import annotations
 
-import inspect
-import math
-from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
-from vecgpu.compiler import calls
-from vecgpu.compiler.diagnostics import Refusal
-from vecgpu.compiler.library.table import Function, implements, pure
-from vecgpu.compiler.trace import Trace
-from vecgpu.compiler.values import Value
-
-pure(np.linalg.norm, np.linalg.inv, np.linalg.det, np.linalg.solve, np.linalg.cholesky, inputs=2)
-
-
-def defines(*originals: Any) -> Callable[[Function], Function]:
-    def register(recipe: Function) -> Function:
-        def inline(trace: Trace, /, *args: Value, **kwargs: Value) -> Value:
-            return calls.call(trace, recipe, list(args), kwargs)
-
-        vars(inline)["__signature__"] = inspect.signature(recipe).replace(
-            parameters=[_TRACE, *inspect.signature(recipe).parameters.values()]
-        )
-        implements(*originals)(inline)
-        return recipe
-
-    return register
-
-
-_TRACE = inspect.Parameter("trace", inspect.Parameter.POSITIONAL_ONLY)
-
-
-def refuse(what: str) -> NoReturn:
-    raise NotImplementedError(f"Kernels have no {what}")
-
-
-@implements(refuse)
-def _refuse(trace: Trace, what: str) -> None:
-    raise Refusal(f"Kernels have no {what}")
-
-
-@defines(np.linalg.norm)
-def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    x = np.asarray(x)
-    x = x if x.dtype.kind == "f" else x.astype(float)
-    if axis is None and (ord is None or ord == (2 if x.ndim == 1 else "fro")):
-        length = np.sqrt(np.dot(x.ravel(), x.ravel()))
-        return length.reshape((1,) * x.ndim) if keepdims else length
-    if isinstance(axis, tuple) or isinstance(ord, str) or (axis is None and x.ndim != 1):
-        refuse("matrix norm but the default one")
-    if ord is None or ord == 2:
-        return np.sqrt((x * x).sum(axis, keepdims=keepdims))
-    if ord == np.inf:
-        return np.abs(x).max(axis, keepdims=keepdims)
-    if ord == -np.inf:
-        return np.abs(x).min(axis, keepdims=keepdims)
-    if ord == 0:
-        return (x != 0).astype(x.dtype).sum(axis, keepdims=keepdims)
-    if ord == 1:
-        return np.abs(x).sum(axis, keepdims=keepdims)
-    return (np.abs(x) ** ord).sum(axis, keepdims=keepdims) ** (1 / x.dtype.type(ord))
+from vecgpu.compiler.library.inlined import defines, refuse
 
 
 @defines(np.outer)
@@ -115,13 +58,13 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Any:
 @defines(np.triu)
 def triu(m: Any, k: int = 0) -> Any:
     m = np.asarray(m)
-    return np.where(np.tri(*m.shape[-2:], k=k - 1, dtype=bool), m.dtype.type(0), m)
+    return np.where(np.tri(m.shape[-2:][0], m.shape[-1], k - 1, bool), m.dtype.type(0), m)
 
 
 @defines(np.tril)
 def tril(m: Any, k: int = 0) -> Any:
     m = np.asarray(m)
-    return np.where(np.tri(*m.shape[-2:], k=k, dtype=bool), m, m.dtype.type(0))
+    return np.where(np.tri(m.shape[-2:][0], m.shape[-1], k, bool), m, m.dtype.type(0))
 
 
 @defines(np.polyval)
@@ -225,42 +168,73 @@ def median(a: Any) -> Any:
     return middle.dtype.type(np.nan) if count and np.isnan(ordered[-1]) else middle
 
 
-@defines(math.isclose)
-def python_isclose(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> Any:
-    a, b = float(a), float(b)
-    if rel_tol < 0 or abs_tol < 0:
-        raise ValueError("tolerances must be non-negative")
-    if a == b or math.isinf(a) or math.isinf(b):
-        return a == b
-    gap = abs(a - b)
-    return gap <= abs(float(rel_tol) * a) or gap <= abs(float(rel_tol) * b) or gap <= float(abs_tol)
+@defines(np.quantile)
+def quantile(a: Any, q: Any) -> Any:
+    if not isinstance(q, int | float) or isinstance(q, np.generic):
+        refuse("quantile but at one Python number")
+    if not 0 <= q <= 1:
+        raise ValueError("Quantiles must be in the range [0, 1]")
+    ordered = np.sort(a, axis=None)
+    if isinstance(q, int):
+        return ordered[-1] if np.isnan(ordered[-1]) else ordered[-q]
+    place = (len(ordered) - 1) * q
+    low, high = ordered[int(place)], ordered[min(int(place) + 1, len(ordered) - 1)]
+    share = place - int(place) if place < len(ordered) - 1 else place + 1
+    # From the nearer end, which keeps the result in order.
+    found = low + (high - low) * share if share < 0.5 else high - (high - low) * (1 - share)
+    return found.dtype.type(np.nan) if np.isnan(ordered[-1]) else found
 
 
-@defines(math.dist)
-def dist(p: Any, q: Any, /) -> Any:
-    if len(p) != len(q):
-        raise ValueError("both points must have the same number of dimensions")
-    return math.hypot(*[float(p[at]) - float(q[at]) for at in range(len(p))])
+@defines(np.percentile)
+def percentile(a: Any, q: Any) -> Any:
+    return np.quantile(a, q / 100)
 
 
-@defines(math.prod)
-def prod(iterable: Any, /, *, start: Any = 1) -> Any:
-    for factor in iterable:
-        start = start * factor
-    return start
+@defines(np.nanmax)
+def nanmax(a: Any) -> Any:
+    numbers = np.ravel(a)[~np.isnan(np.ravel(a))]
+    return numbers.max() if len(numbers) else np.max(a)
 
 
-@defines(math.modf)
-def modf(x: Any, /) -> Any:
-    whole = float(np.trunc(float(x)))
-    return math.copysign(0.0 if math.isinf(whole) else float(x) - whole, x), whole
+@defines(np.nanmin)
+def nanmin(a: Any) -> Any:
+    numbers = np.ravel(a)[~np.isnan(np.ravel(a))]
+    return numbers.min() if len(numbers) else np.min(a)
 
 
-@defines(math.gcd)
-def gcd(a: Any, b: Any, /) -> Any:
-    if not isinstance(a, int | np.integer) or not isinstance(b, int | np.integer):
-        raise TypeError("gcd takes integers")
-    a, b = abs(int(a)), abs(int(b))
-    while b:
-        a, b = b, a % b
-    return a
+@defines(np.select)
+def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    if len(condlist) != len(choicelist) or len(condlist) == 0:
+        raise ValueError("select needs as many choices as conditions, and at least one")
+    dtype = np.r_[(*[x if np.isscalar(x) else np.ravel(x) for x in choicelist], default)].dtype
+    result = np.asarray(default, dtype)
+    for condition, choice in zip(condlist[::-1], choicelist[::-1], strict=True):
+        result = np.where(condition, np.asarray(choice, dtype), result)
+    return result
+
+
+@defines(np.ix_)
+def ix_(*args: Any) -> Any:
+    rows = [np.flatnonzero(x) if np.asarray(x).dtype == bool else np.asarray(x) for x in args]
+    last = len(rows) - 1
+    return tuple([x[(None,) * at + (..., *[None] * (last - at))] for at, x in enumerate(rows)])
+
+
+@defines(np.put)
+def put(a: Any, ind: Any, v: Any) -> None:
+    places, values = np.ravel(ind), np.ravel(v)
+    a.flat[places] = values[np.arange(len(places)) % len(values)]
+
+
+@defines(np.take_along_axis)
+def take_along_axis(arr: Any, indices: Any, axis: int) -> Any:
+    if arr.ndim != indices.ndim:
+        raise ValueError("`indices` and `arr` must have the same number of dimensions")
+    key = list(np.ix_(*[np.arange(length) for length in arr.shape]))
+    key[axis] = indices
+    return arr[tuple(key)]
+
+
+@defines(np.fromiter)
+def fromiter(iter: Any, dtype: Any) -> Any:
+    return np.array(list(iter), dtype)

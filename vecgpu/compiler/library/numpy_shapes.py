@@ -10,10 +10,10 @@ import numpy as np
 
 from vecgpu.compiler import arrays, bounded, indexing, storage, ufuncs
 from vecgpu.compiler.arrays import with_any_arrays, with_arrays
-from vecgpu.compiler.bounded import AnyArray, extent_of, room_of
+from vecgpu.compiler.bounded import AnyArray, as_row, extent_of, room_of
 from vecgpu.compiler.casts import to_index
 from vecgpu.compiler.diagnostics import Refusal
-from vecgpu.compiler.ir import INT64, Atom
+from vecgpu.compiler.ir import INT64
 from vecgpu.compiler.iteration import unpacked
 from vecgpu.compiler.library.numpy_arrays import ARRAY_LIKE, known, known_axis, known_shape
 from vecgpu.compiler.library.table import implements, method
@@ -65,6 +65,8 @@ def _view(function: Callable[..., Any], trace: Trace, a: Value, /, *args: Any, *
     named = {key: constant(trace, x, what) for key, x in named.items()}
 
     def run(case: Value) -> Value:
+        if function is np.transpose and not args and not named and not is_number(case):
+            return with_any_arrays(trace, partial(_transposed, trace), case)
         result = with_arrays(
             trace, lambda x: viewed(trace, x, lambda model: function(model, *args, **named)), case
         )
@@ -120,16 +122,6 @@ def _make_twins(original: Buffer, copy: Buffer) -> None:
         copy.twins.add(twin)
 
 
-def as_row(trace: Trace, array: AnyArray) -> AnyArray:
-    """All elements in one row, for reading."""
-    if len(room_of(array).shape) == 1:
-        return array
-    if isinstance(array, Bounded):
-        return bounded.flattened(trace, array)
-    source = array if array.contiguous else storage.copied(trace, array)
-    return Array(source.buffer, (array.size,), (1,), source.offset)
-
-
 @implements(np.reshape)
 @method("reshape", *ARRAY_LIKE)
 def _reshape(trace: Trace, a: Value, shape: Value, *more: Value) -> Value:
@@ -151,6 +143,15 @@ def _ravel(trace: Trace, a: Value) -> Value:
     return with_any_arrays(trace, run, a)
 
 
+@method("flat", np.ndarray, is_property=True)
+def _flat(trace: Trace, a: Value) -> Value:
+    def run(array: Array) -> Value:
+        row = as_row(trace, array) if array.contiguous else reshaped(trace, array, (-1,))
+        return indexing.flat(room_of(row))
+
+    return with_arrays(trace, run, a)
+
+
 @method("flatten", *ARRAY_LIKE)
 def _flatten(trace: Trace, a: Value) -> Value:
     def run(array: AnyArray) -> Value:
@@ -165,13 +166,6 @@ def _gathered(
     trace: Trace, array: Array, shape: Shape, place_of: Callable[[Index], Index]
 ) -> Array:
     return storage.build(trace, array.dtype, shape, lambda i: element(trace, array, place_of(i)))
-
-
-def _divided(trace: Trace, at: Any, count: int) -> tuple[Atom, Atom]:
-    """`divmod` of an index."""
-    if isinstance(at, int | np.integer):
-        return np.int64(at // count), np.int64(at % count)
-    return trace.op("quotient", at, count), trace.op("remainder", at, count)
 
 
 @implements(np.roll)
@@ -324,49 +318,3 @@ def _meshgrid(trace: Trace, *xi: Value, indexing: Value = "xy") -> Value:
         return tuple(storage.copied(trace, view) for view in views)
 
     return with_arrays(trace, run, *xi)
-
-
-@implements(np.unravel_index)
-def _unravel_index(trace: Trace, indices: Value, shape: Value) -> Value:
-    lengths = known_shape(trace, shape)
-
-    def run(flat: AnyArray) -> Value:
-        if flat.dtype.kind == "f":
-            trace.throw(TypeError, "only int indices permitted")
-        read = arrays.reader(trace, flat, INT64)
-
-        def value_at(stride: int, length: int, index: Index) -> Atom:
-            is_outside = trace.outside_range(read(index), 0, int(np.prod(lengths)) - 1)
-            trace.throw_if(is_outside, ValueError, f"index is out of bounds for shape {lengths}")
-            return _divided(trace, _divided(trace, read(index), stride)[0], length)[1]
-
-        return tuple(
-            arrays.array_or_scalar(trace, INT64, extent_of(flat), partial(value_at, *pair))
-            for pair in zip(dense_strides(lengths), lengths, strict=True)
-        )
-
-    return with_any_arrays(trace, run, indices)
-
-
-@implements(np.ravel_multi_index)
-def _ravel_multi_index(trace: Trace, multi_index: Value, dims: Value) -> Value:
-    lengths = known_shape(trace, dims)
-
-    def run(*places: AnyArray) -> Value:
-        if len(places) != len(lengths):
-            trace.throw(ValueError, f"multi_index must be a sequence of length {len(lengths)}")
-        if any(x.dtype.kind == "f" for x in places):
-            trace.throw(TypeError, "only int indices permitted")
-
-        def value_at(index: Index) -> Atom:
-            total: Atom = np.int64(0)
-            for array, length in zip(places, lengths, strict=True):
-                at = arrays.reader(trace, array, INT64)(index)
-                is_outside = trace.outside_range(at, 0, length - 1)
-                trace.throw_if(is_outside, ValueError, "invalid entry in coordinates array")
-                total = trace.op("add", trace.op("mul", total, length), at)
-            return total
-
-        return arrays.array_or_scalar(trace, INT64, arrays.broadcast(trace, *places), value_at)
-
-    return with_any_arrays(trace, run, *unpacked(trace, multi_index))

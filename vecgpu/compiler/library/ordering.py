@@ -9,9 +9,9 @@ from typing import cast
 
 import numpy as np
 
-from vecgpu.compiler import arrays, bounded, indexing, slices, storage, ufuncs
+from vecgpu.compiler import arrays, bounded, indexing, storage, ufuncs
 from vecgpu.compiler.arrays import DType, Some, with_any_arrays, with_arrays
-from vecgpu.compiler.bounded import AnyArray, extent_of, room_of
+from vecgpu.compiler.bounded import AnyArray, as_row, extent_of, room_of
 from vecgpu.compiler.casts import as_element
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.ir import FLOAT64, INT64, SMALL_ARRAY, Atom
@@ -21,7 +21,6 @@ from vecgpu.compiler.library.numpy_arrays import (
     known_axis,
     optional_dtype,
 )
-from vecgpu.compiler.library.numpy_shapes import as_row
 from vecgpu.compiler.library.table import implements, method, pure
 from vecgpu.compiler.sorting import precedes, sorted_row
 from vecgpu.compiler.storage import Index, element
@@ -70,7 +69,7 @@ def running(ufunc: np.ufunc, trace: Trace, dtype: DType, row: Some) -> Some:
     return cast(Some, bounded.build(trace, dtype, extent_of(row), value_at))
 
 
-def _accumulate(
+def accumulated(
     ufunc: np.ufunc, trace: Trace, a: Value, axis: Value = None, dtype: Value = None
 ) -> Value:
     def run(array: AnyArray) -> Value:
@@ -83,8 +82,8 @@ def _accumulate(
     return with_any_arrays(trace, run, a)
 
 
-method("cumsum", *ARRAY_LIKE)(implements(np.cumsum)(partial(_accumulate, np.add)))
-method("cumprod", *ARRAY_LIKE)(implements(np.cumprod)(partial(_accumulate, np.multiply)))
+method("cumsum", *ARRAY_LIKE)(implements(np.cumsum)(partial(accumulated, np.add)))
+method("cumprod", *ARRAY_LIKE)(implements(np.cumprod)(partial(accumulated, np.multiply)))
 
 
 def _sorted(
@@ -125,7 +124,7 @@ def _unique(trace: Trace, ar: Value) -> Value:
         read = arrays.reader(trace, row, row.dtype)
 
         def is_new(index: Index) -> Atom:
-            before = slices.larger(trace, trace.op("sub", index[0], 1), np.int64(0))
+            before = bounded.larger(trace, trace.op("sub", index[0], 1), np.int64(0))
             rises = precedes(trace, read([before]), read(index))
             return trace.any(trace.op("eq", index[0], 0), rises)
 
@@ -153,7 +152,6 @@ def _flatnonzero(trace: Trace, a: Value) -> Value:
 
 @implements(np.argwhere)
 def _argwhere(trace: Trace, a: Value) -> Value:
-    trace.outside.note_transpose()
     return with_any_arrays(trace, partial(indexing.nonzero_places, trace), a)
 
 
@@ -164,8 +162,8 @@ def _bincount(trace: Trace, x: Value, /, *, minlength: Value) -> Value:
     def run(row: AnyArray) -> Value:
         if row.dtype.kind == "f" or len(room_of(row).shape) != 1 or size < 1:
             raise Refusal("In a kernel, `bincount` takes one row of integers and a `minlength`")
-        counts, read = storage.in_memory(INT64, (size,)), arrays.reader(trace, row, INT64)
-        storage.fill(trace, counts, lambda index: np.int64(0))
+        counts = storage.build(trace, INT64, (size,), lambda index: np.int64(0))
+        read, add = arrays.reader(trace, row, INT64), partial(trace.op, "add")
 
         def place_of(index: Index) -> Index:
             trace.throw_if(trace.op("lt", read(index), 0), ValueError, "an element is negative")
@@ -173,11 +171,8 @@ def _bincount(trace: Trace, x: Value, /, *, minlength: Value) -> Value:
             trace.fault_if(is_beyond, ValueError, "a kernel's `bincount` stops at its `minlength`")
             return [read(index)]
 
-        def one_more(index: Index) -> Atom:
-            return trace.op("add", element(trace, counts, [read(index)]), 1)
-
-        bounded.scatter(trace, counts, extent_of(row), place_of, one_more)
-        return storage.copied(trace, counts)
+        bounded.scatter(trace, counts, extent_of(row), place_of, lambda index: np.int64(1), add)
+        return counts
 
     return with_any_arrays(trace, run, x)
 
@@ -265,8 +260,8 @@ def _interp(
         def value_at(index: Index) -> Atom:
             at = element(trace, points, index)
             passed = leading(trace, knots, lambda knot: op("le", knot, at))
-            first = slices.larger(trace, op("sub", passed, 1), np.int64(0))
-            second = slices.smaller(trace, passed, np.int64(last))
+            first = bounded.larger(trace, op("sub", passed, 1), np.int64(0))
+            second = bounded.smaller(trace, passed, np.int64(last))
             x0, x1, y0, y1 = (
                 element(trace, r, [k]) for r in (knots, levels) for k in (first, second)
             )

@@ -10,14 +10,15 @@ import numpy as np
 
 from vecgpu.compiler import arrays, bounded, ir, storage
 from vecgpu.compiler.arrays import DType, as_array, new_array
+from vecgpu.compiler.bounded import Extent
 from vecgpu.compiler.casts import to_index, to_int
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.ir import FLOAT32, FLOAT64, INT64, UINT64, Atom, Var
-from vecgpu.compiler.library.numpy_arrays import known, known_dtype, known_shape
+from vecgpu.compiler.library.numpy_arrays import extent_for, known, known_dtype
 from vecgpu.compiler.library.table import implements, method
 from vecgpu.compiler.storage import Index, atom_of
 from vecgpu.compiler.trace import Trace
-from vecgpu.compiler.values import Array, Shape, Value, dtype_of, kind_of, number
+from vecgpu.compiler.values import Array, Value, dtype_of, kind_of, number
 
 Generator = np.random.Generator
 
@@ -28,22 +29,22 @@ def drawn(trace: Trace, op: str, dtype: DType, *args: Atom) -> Var:
     return target
 
 
-def shape_to_draw(trace: Trace, size: Value, *parameters: Value) -> Shape | None:
+def shape_to_draw(trace: Trace, size: Value, *parameters: Value) -> Extent | None:
     """The shape to draw; None for a scalar."""
-    broadcast = arrays.broadcast(trace, *parameters).room
+    common = arrays.broadcast(trace, *parameters)
     if size is None:
-        return broadcast or None
-    shape = known_shape(trace, size)
-    trace.python(np.broadcast_to, np.broadcast_to(0, broadcast), shape)
-    return shape
+        return common if common.room else None
+    extent = extent_for(trace, size)
+    bounded.require_fit(trace, common, extent)
+    return extent
 
 
 def sampled(
-    trace: Trace, dtype: DType, shape: Shape | None, draw: Callable[[Index], Atom], kind: type
+    trace: Trace, dtype: DType, extent: Extent | None, draw: Callable[[Index], Atom], kind: type
 ) -> Value:
-    if shape is None:
+    if extent is None:
         return number(trace.cast(draw(()), dtype_of(kind)), kind)
-    return storage.build(trace, dtype, shape, draw)
+    return bounded.build(trace, dtype, extent, draw)
 
 
 def reseed(generator: Generator, seed: int | None) -> None:
@@ -126,7 +127,7 @@ def _integers(
     limits = np.iinfo(chosen)
 
     def run(start: Value, end: Value) -> Value:
-        is_none_wanted = size is not None and 0 in known_shape(trace, size)
+        is_none_wanted = size is not None and 0 in extent_for(trace, size).room
         shape = shape_to_draw(trace, size, *(() if is_none_wanted else (start, end)))
         # NumPy cuts narrow integers from one 32-bit draw, for as long as the call lasts.
         spare = (trace.copy(np.uint64(0)),) if chosen.itemsize < 4 else ()
@@ -150,7 +151,7 @@ def _integers(
             )
             return trace.cast(trace.op("add", first, trace.cast(offset, INT64)), chosen)
 
-        if shape and 0 not in shape:
+        if shape and shape.is_fixed and 0 not in shape.room:
             storage.indices(trace, arrays.broadcast(trace, start, end).room, bounds)
         return sampled(trace, chosen, shape, draw, int if dtype is int else chosen.type)
 

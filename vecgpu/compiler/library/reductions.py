@@ -9,11 +9,12 @@ import numpy as np
 
 from vecgpu.compiler import arrays, bounded, indexing, storage
 from vecgpu.compiler.arrays import call_ufunc, fold, with_any_arrays, with_arrays
-from vecgpu.compiler.bounded import AnyArray, extent_of, room_of
+from vecgpu.compiler.bounded import AnyArray, as_row, extent_of, room_of
+from vecgpu.compiler.builder import as_index
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.ir import BOOL, FLOAT64, SMALL_ARRAY, Atom
 from vecgpu.compiler.library.numpy_arrays import ARRAY_LIKE, known, optional_dtype
-from vecgpu.compiler.library.numpy_shapes import as_row, constant, viewed
+from vecgpu.compiler.library.numpy_shapes import constant, viewed
 from vecgpu.compiler.library.table import implements, method, pure
 from vecgpu.compiler.pairwise import pairwise_sum
 from vecgpu.compiler.storage import Index, atom_of, element
@@ -73,6 +74,9 @@ def _accumulator(array: AnyArray) -> type:
 
 
 def _sum(trace: Trace, array: AnyArray, in_pairs: bool) -> Atom:
+    if array.dtype == BOOL:
+        count = fold(trace, np.add, array, _accumulator(array)(0))
+        return as_index(bounded.at_most(trace, count, room_of(array).size))
     if array.dtype.kind != "f" or not in_pairs:
         return fold(trace, np.add, array, _accumulator(array)(0))
     room = room_of(array)

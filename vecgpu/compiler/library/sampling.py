@@ -5,26 +5,37 @@ from __future__ import annotations
 import enum
 import math
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from vecgpu.compiler import arrays, bounded, storage, subscripts
+from vecgpu.compiler import arrays, bounded, calls, list_arrays, storage, tables
 from vecgpu.compiler.arrays import with_any_arrays
 from vecgpu.compiler.bounded import AnyArray, Extent, extent_of, room_of
 from vecgpu.compiler.builder import Operand, as_index
 from vecgpu.compiler.casts import to_index
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.indexing import taken
-from vecgpu.compiler.ir import FLOAT32, FLOAT64, INT64, UINT64, Atom, Memory, Var
+from vecgpu.compiler.ir import FLOAT32, FLOAT64, INT64, UINT64, Atom, Memory
 from vecgpu.compiler.library.distributions import Constraint, require, tolerance
 from vecgpu.compiler.library.numpy_arrays import arange, known, known_axis, known_shape
 from vecgpu.compiler.library.ordering import leading, running
 from vecgpu.compiler.library.random_ import Generator, drawn
-from vecgpu.compiler.library.table import method
+from vecgpu.compiler.library.table import implements, method
 from vecgpu.compiler.storage import atom_of, element
 from vecgpu.compiler.sweeps import Register, as_long_as, counting, scratch, when
 from vecgpu.compiler.trace import Trace
-from vecgpu.compiler.values import Array, Dict, List, Shape, Value, is_number, kind_of, number
+from vecgpu.compiler.values import (
+    Array,
+    Dict,
+    List,
+    Shape,
+    Value,
+    is_number,
+    is_plain,
+    kind_of,
+    number,
+)
 
 # NumPy samples without replacement in another way from more than this.
 _LARGE_POPULATION = 10_000
@@ -85,14 +96,29 @@ def _shuffle(trace: Trace, generator: Value, x: Value, axis: Value = 0) -> None:
 
 
 def _shuffle_list(trace: Trace, cell: List) -> None:
-    items = arrays.items_of(trace, cell)
+    contents = trace.contents(cell)
+    if type(contents) is not tuple or not is_plain(items := arrays.items_of(trace, cell)):
+        calls.call(trace, _swap_all, [cell], {})
+        return
+    # Constants are looked up in a table, which is faster than swapping them.
     order = room_of(_permutation_of(trace, Extent.of((len(items),))))
     places = [element(trace, order, [at]) for at in range(len(items))]
-    trace.set_contents(cell, tuple(_item(trace, items, at) for at in places))
+    trace.set_contents(cell, tuple(tables.choose(trace, at, items) for at in places))
 
 
-def _item(trace: Trace, items: tuple[Value, ...], at: Atom) -> Value:
-    return subscripts.choose(trace, at, items) if isinstance(at, Var) else items[int(at)]
+def _swap_all(items: list[Any]) -> None:
+    for at in range(len(items) - 1, 0, -1):
+        other = partner(at)
+        items[at], items[other] = items[other], items[at]
+
+
+def partner(at: int) -> int:
+    raise NotImplementedError("Only compiled code calls this")
+
+
+@implements(partner)
+def _partner(trace: Trace, at: Value) -> Value:
+    return number(drawn(trace, "masked_up_to", INT64, atom_of(at)), int)
 
 
 @method("choice", Generator)
@@ -133,12 +159,13 @@ def _choice(
     def run(case: Value) -> Value:
         if is_number(case):
             return of_count(case)
-        objects = _as_objects(trace, case) if arrays.is_sequence(case) else None
+        is_short = arrays.is_sequence(case) and not list_arrays.is_long(trace, case)
+        objects = _as_objects(trace, case) if is_short else None
         if objects is None:
             return with_any_arrays(trace, of_array, case)
         if size is not None:
             raise Refusal("Kernels have no arrays of strings or objects", "Choose their indices")
-        return _item(trace, objects, element(trace, places(np.int64(len(objects))), ()))
+        return tables.choose(trace, element(trace, places(np.int64(len(objects))), ()), objects)
 
     return trace.dispatch(run, a)
 

@@ -1,0 +1,48 @@
+"""Library functions that are written as plain Python, in terms of others, and get inlined."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from vecgpu.compiler import calls
+from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.library.table import Function, implements
+from vecgpu.compiler.trace import Trace
+from vecgpu.compiler.values import Value
+
+
+def defines(*originals: Any) -> Callable[[Function], Function]:
+    def register(recipe: Function) -> Function:
+        def inline(trace: Trace, /, *args: Value, **kwargs: Value) -> Value:
+            return calls.call(trace, recipe, list(args), kwargs)
+
+        vars(inline)["__signature__"] = inspect.signature(recipe).replace(
+            parameters=[_TRACE, *inspect.signature(recipe).parameters.values()]
+        )
+        implements(*originals)(inline)
+        return recipe
+
+    return register
+
+
+_TRACE = inspect.Parameter("trace", inspect.Parameter.POSITIONAL_ONLY)
+
+
+def refuse(what: str) -> NoReturn:
+    raise NotImplementedError(f"Kernels have no {what}")
+
+
+@implements(refuse)
+def _refuse(trace: Trace, what: str) -> None:
+    raise Refusal(f"Kernels have no {what}")
+
+
+def inexact() -> None:
+    """Says that the result can differ from NumPy's in the last bits."""
+
+
+@implements(inexact)
+def _inexact(trace: Trace) -> None:
+    trace.outside.inexact = True
