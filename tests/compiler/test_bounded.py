@@ -39,7 +39,7 @@ class Loops(Toy):
                 break
             at += a + 1
         window[:1] = a
-        for r, c in zip(*np.nonzero(self.x.reshape(3, 4) == a), strict=True):
+        for r, c in zip(*np.nonzero(self.x.reshape(3, 4) == a), strict=False):
             total += int(r * c)
         return {"total": total, "rest": window.size}
 
