@@ -230,6 +230,7 @@ LARGE = {
         ),
     ],
     "lists of run-time length": [
+        *effect("put(a, slice(None), (x := [x for x in a if x]) + [0] * (9 - len(x)))", "i8[9]"),
         *rows(each("np.{}([x for x in a if x > 0])", "array mean max"), "f32[5]", "i8[9]"),
         *rows(
             "np.array([(x, 1) for x in a if x > 0]); np.sum([x if x > 2 else 1 for x in a if x])",

@@ -285,25 +285,33 @@ def call_ufunc(
 def assign(trace: Trace, target: AnyArray, value: Value) -> None:
     """`target[...] = value`."""
 
-    def run(case: Value) -> None:
+    def run(is_listed: bool, case: Value) -> None:
+        if is_listed and len(extent_of(case).room) > len(extent_of(target).room) > 0:
+            trace.throw(ValueError, "setting an array element with a sequence")
         merged, source = storage.merged(target, case)
         bounded.write(trace, merged, source_for(trace, merged, extent_of(merged), source))
 
-    trace.dispatch(run, value)
+    def convert(case: Value) -> None:
+        trace.dispatch(partial(run, is_sequence(case)), unlisted(trace, case, target.dtype))
+
+    trace.dispatch(convert, value)
+
+
+def unlisted(trace: Trace, value: Value, dtype: DType) -> Value:
+    """The value, with an array in place of a list, tuple or range."""
+    return trace.dispatch(lambda x: new_any_array(trace, x, dtype) if is_sequence(x) else x, value)
 
 
 def source_for(
     trace: Trace, target: AnyArray, extent: Extent, value: Value, dtype: DType | None = None
 ) -> Callable[[Index], Atom]:
-    """Reads a value that is about to be written to a part of the target with this extent."""
+    """Reads a number or array that is about to be written to this much of the target."""
     dtype = target.dtype if dtype is None else dtype
-    while isinstance(value, AnyArray) and _has_spare_axis(extent_of(value), extent):
-        value = bounded.section(trace, value, list(range(1, len(room_of(value).shape))), [0])
-    if is_sequence(value):
-        value = _new(trace, value, dtype)
     if not isinstance(value, AnyArray):
         atom = as_element(trace, value, dtype)
         return lambda index: atom
+    while _has_spare_axis(extent_of(value), extent):
+        value = bounded.section(trace, value, list(range(1, len(room_of(value).shape))), [0])
     given = extent_of(value)
     if given.room and not extent.room:
         raise Refusal("An array cannot be stored as one element", "Index it first")

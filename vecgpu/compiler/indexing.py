@@ -72,7 +72,8 @@ def get_item(trace: Trace, array: AnyArray, key: Value) -> Value:
 def set_item(trace: Trace, array: AnyArray, key: Value, value: Value) -> None:
     def run(*keys: Value) -> None:
         if any(isinstance(k, AnyArray) for k in keys):
-            trace.dispatch(partial(_set_selected, trace, array, keys), value)
+            source = arrays.unlisted(trace, value, array.dtype)
+            trace.dispatch(partial(_set_selected, trace, array, keys), source)
             return
         view = _view(trace, array, keys)
         if not _is_element(view, keys):

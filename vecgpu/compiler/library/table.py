@@ -34,21 +34,34 @@ class GlobalDraw:
     substitute: Callable[..., Any]
 
 
+@dataclass(frozen=True)
+class Pure:
+    name: str
+    inputs: int
+
+
 # Keyed by `id`, since callees need not be hashable. Libraries keep their functions alive.
 FUNCTIONS: dict[int, Entry] = {}
 GLOBAL_DRAWS: dict[int, GlobalDraw] = {}
 MEMBERS: dict[tuple[type, str], Entry] = {}
-_PURE: dict[int, int] = {}
+PURE: dict[int, Pure] = {}
 # Functions that ask the machine, for the time or for entropy. A comparison answers for them.
 AMBIENT: dict[int, Callable[..., Any]] = {}
+
+
+def name_of(original: Any) -> str:
+    """The name by which people know a function, without the private modules that define it."""
+    holder = getattr(original, "__objclass__", original)
+    package, *inner = (getattr(holder, "__module__", None) or "numpy").split(".")
+    path = [package.lstrip("_"), *(part for part in inner[:1] if part in ("linalg", "spaces"))]
+    name = ".".join([*path, getattr(original, "__qualname__", original.__name__)])
+    return name.removeprefix("builtins.")
 
 
 def implements(*originals: Any) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         for original in originals:
-            module = getattr(original, "__module__", None) or "numpy"
-            name = f"{module}.{getattr(original, '__qualname__', original.__name__)}"
-            FUNCTIONS[id(original)] = Entry(name.removeprefix("builtins."), function)
+            FUNCTIONS[id(original)] = Entry(name_of(original), function)
         return function
 
     return register
@@ -65,7 +78,7 @@ def method(name: str, *kinds: type, is_property: bool = False) -> Callable[[Func
 
 def pure(*originals: Any, inputs: int = sys.maxsize) -> None:
     """Allow these to run at compile time. Positional arguments past `inputs` may be outputs."""
-    _PURE.update(dict.fromkeys(map(id, originals), inputs))
+    PURE.update({id(original): Pure(name_of(original), inputs) for original in originals})
 
 
 def lookup(callee: object) -> Entry | None:
@@ -86,7 +99,9 @@ def member(kind: type, name: str) -> Entry | None:
 
 def pure_inputs(callee: object) -> int:
     """How many positional arguments a call at compile time may have; -1 if it is not allowed."""
-    return callee.nin if isinstance(callee, np.ufunc) else _PURE.get(id(callee), -1)
+    if isinstance(callee, np.ufunc):
+        return callee.nin
+    return PURE[id(callee)].inputs if id(callee) in PURE else -1
 
 
 def consumes_whole_iterable(callee: object) -> bool:
