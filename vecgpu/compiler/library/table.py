@@ -50,12 +50,10 @@ AMBIENT: dict[int, Callable[..., Any]] = {}
 
 
 def name_of(original: Any) -> str:
-    """The name by which people know a function, without the private modules that define it."""
-    holder = getattr(original, "__objclass__", original)
-    package, *inner = (getattr(holder, "__module__", None) or "numpy").split(".")
-    path = [package.lstrip("_"), *(part for part in inner[:1] if part in ("linalg", "spaces"))]
-    name = ".".join([*path, getattr(original, "__qualname__", original.__name__)])
-    return name.removeprefix("builtins.")
+    """A method's name after its class's; a function's after the public part of its module's."""
+    name: str = getattr(original, "__qualname__", original.__name__)
+    module = (getattr(original, "__module__", None) or "numpy").lstrip("_").partition("._")[0]
+    return name if "." in name or module == "builtins" else f"{module}.{name}"
 
 
 def implements(*originals: Any) -> Callable[[Function], Function]:
