@@ -46,11 +46,11 @@ def test_agents_that_are_out_add_nothing_to_the_statistics(mode, output):
 
 def test_a_stack_is_zero_while_its_agent_is_out_and_then_starts_afresh(mode, output):
     steps = two_episodes(wrappers.FrameStackObservation(rows(mode, output), 2))
-    found = [step.observations[:3, :, 0].tolist() for step in steps if step.ended is not None]
+    found = [x.observations[:3, :, 0].tolist() for x in steps if x.ended is not None]
     early, late, _ = zip(*found[:6], strict=True)
     assert early == ([10, 11], [11, 12], [0, 0], [14, 14], [14, 15], [15, 16])
     assert late == ([0, 0], [12, 12], [12, 13], [13, 14], [14, 15], [15, 16])
     if mode is AutoresetMode.SAME_STEP:
         assert steps[2].finals[0].tolist() == [[11], [12]]
-    restarted = [step for step in steps if step.observations[2, 1] == 10][1]
+    restarted = [x for x in steps if x.observations[2, 1] == 10][1]
     assert restarted.observations[:3, :, 0].tolist() == [[10, 10], [0, 0], [10, 10]]

@@ -158,3 +158,8 @@ def test_bad_arguments_are_refused_and_the_env_stays_open(env, wrap, message):
     with pytest.raises((TypeError, ValueError), match=message):
         wrap(envs)
     assert not envs.closed
+
+
+def test_stacks_that_cannot_fit_in_memory_are_refused():
+    with pytest.raises(MemoryError, match="stack_size is 1,000,000,000"):
+        wrappers.FrameStackObservation(vecgpu.make_vec("CartPole-v1", 1000), 10**9)

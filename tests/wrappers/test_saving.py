@@ -1,11 +1,13 @@
+import copy
 import pickle
 
 import numpy as np
 import pytest
 
 import vecgpu
+from tests.conformance.engines import MODES
 from tests.parity import assert_same
-from tests.wrappers.helpers import Push, everything, run
+from tests.wrappers.helpers import Push, everything, run, step
 from vecgpu import wrappers
 
 
@@ -21,7 +23,7 @@ def test_freezing_the_outermost_wrapper_freezes_all(make):
     before = envs.statistics()
     envs.update_running_mean = False
     first, second = run(envs, 10), run(envs, 10)
-    assert_same([step[:4] for step in first], [step[:4] for step in second])
+    assert_same([x[:4] for x in first], [x[:4] for x in second])
     assert_same(envs.statistics(), before)
     assert not envs.update_running_mean
     envs.update_running_mean = True
@@ -37,7 +39,7 @@ def test_statistics_move_between_devices_and_numbers_of_copies(make, tmp_path):
     assert_same(target.statistics(), source.statistics())
     reference = everything(vecgpu.make_vec(Push, 4))
     reference.load_statistics(pickle.loads(pickle.dumps(target.statistics())))
-    assert_same(*([step[:4] for step in run(envs, 5)] for envs in (target, reference)), 1e-6)
+    assert_same(*([x[:4] for x in run(envs, 5)] for envs in (target, reference)), 1e-6)
 
 
 def test_version_1_statistics_always_load():
@@ -82,7 +84,7 @@ def test_other_files_are_refused(tmp_path):
     (tmp_path / "pickle").write_bytes(pickle.dumps(envs.statistics()))
     np.savez(tmp_path / "other.npz", x=1)
     for name in ("pickle", "other.npz"):
-        with pytest.raises(ValueError, match=r"not (a file of )?statistics"):
+        with pytest.raises(ValueError, match=r"not (a file of|what) statistics"):
             envs.load_statistics(tmp_path / name)
 
 
@@ -99,3 +101,42 @@ def test_writing_to_the_copy_of_the_statistics_is_an_error():
 def test_there_is_nothing_to_freeze_without_a_normaliser():
     with pytest.raises(AttributeError, match="no NormalizeObservation"):
         wrappers.ClipAction(vecgpu.make_vec(Push, 1)).update_running_mean = False
+
+
+def going_on(envs):
+    steps = [step(envs, np.full((4, 2), 0.5))[:4] for _ in range(6)]
+    return steps, envs.return_queue, envs.length_queue, envs.statistics()
+
+
+@pytest.mark.parametrize("mode", MODES[:2])
+def test_a_snapshot_holds_the_whole_stack(make, mode):
+    envs, other = (everything(make(Push, autoreset_mode=mode, max_episode_steps=4)) for _ in "ab")
+    run(envs, 4)
+    snapshot = pickle.loads(pickle.dumps(envs.state_dict()))
+    expected = going_on(envs)
+    for target in (envs, other):
+        target.load_state_dict(snapshot)
+        assert_same(going_on(target), expected)
+
+
+def test_a_wrapped_env_can_be_pickled_and_copied():
+    envs = trained()
+    envs.update_running_mean = False
+    copies = [copy.deepcopy(envs), pickle.loads(pickle.dumps(envs))]
+    assert_same([going_on(each) for each in copies], [going_on(envs)] * 2)
+
+
+@pytest.mark.parametrize(
+    ("other", "message"),
+    [
+        (lambda: trained(3), r"shape \(3,\)"),
+        (lambda: trained().env, "has NormalizeReward where this env has ClipReward"),
+        (lambda: trained().unwrapped, "has no wrapper"),
+        (lambda: everything(vecgpu.make_vec(Push, 4, autoreset_mode="SameStep")), "SameStep"),
+    ],
+)
+def test_a_snapshot_that_does_not_fit_changes_nothing(other, message):
+    envs = trained()
+    with pytest.raises(ValueError, match=message):
+        envs.load_state_dict(other().state_dict())
+    assert_same(going_on(envs), going_on(trained()))

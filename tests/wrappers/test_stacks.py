@@ -13,7 +13,7 @@ from tests.cuda import fake_cupy
 from tests.cuda.fake_driver import Stream
 from tests.cuda.stand_in import GpuTensor, start_counting, torch_stream
 from tests.parity import assert_same
-from tests.wrappers.helpers import Push, assert_runs_alike, everything, run
+from tests.wrappers.helpers import Push, Shifts, assert_runs_alike, everything, run
 from vecgpu import wrappers
 
 ACTIONS = np.full((4, 2), 0.25, np.float32)
@@ -113,9 +113,20 @@ def test_results_that_another_wrapper_converted_are_refused():
         run(wrappers.ClipReward(converted, -1, 1), 1)
 
 
-def test_a_single_env_is_refused():
+def test_what_is_not_a_vector_env_is_refused():
     with pytest.raises(TypeError, match="wraps a vector env"):
         wrappers.FlattenObservation(Push())
+    with pytest.raises(TypeError, match="as_vector_env"):
+        wrappers.FlattenObservation(vecgpu.make_parallel_vec(Shifts, 1, "sync"))
+
+
+def test_observations_that_left_their_space_are_refused():
+    class Narrowed(gym.vector.VectorObservationWrapper):
+        def observations(self, observations):
+            return observations[:, :1]
+
+    with pytest.raises(ValueError, match=r"shape \(1,\), and its space says \(3,\)"):
+        wrappers.NormalizeObservation(Narrowed(vecgpu.make_vec(Push, 4))).reset()
 
 
 @pytest.mark.parametrize("copy", [True, False])

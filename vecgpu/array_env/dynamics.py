@@ -23,7 +23,7 @@ State = dict[str, AnyArray]
 # By key: who reports it, and its values unless it is a dict. Parents come before their keys.
 Reported = dict[Path, tuple[Any, AnyArray | None]]
 
-_NO_LIMIT = 2**62
+NO_LIMIT = 2**62
 
 
 class Dynamics:
@@ -32,7 +32,7 @@ class Dynamics:
         self.name, placement = cls.__name__, settings.placement
         default = recipe.spec.max_episode_steps if recipe.spec else None
         limit = kwargs.pop("max_episode_steps", None) or default
-        self.time_limit = _NO_LIMIT if limit in (None, -1) else checked_count("The limit", limit)
+        self.time_limit = NO_LIMIT if limit in (None, -1) else checked_count("The limit", limit)
         kwargs.pop("disable_env_checker", None)
         check_host_memory(settings.num_envs, 64)  # for its seeds
 
@@ -43,6 +43,8 @@ class Dynamics:
         setting_up = Workspace(Placement() if on_host else placement, False)
         with setting_up.active():
             cls.__init__(self.env, *args, **kwargs)
+        # NaN is left out, since it would not equal itself in a snapshot.
+        self.parameters = {k: x for k, x in vars(self.env).items() if np.isscalar(x) and x == x}
         self._library = library = self._checked_library(on_host)
         self._check_spaces()
 
@@ -61,6 +63,8 @@ class Dynamics:
         self._observed = leaves_of(self.env.observation_space)
         self.state: State = {}
         self._lent: State = {}
+        # What the attributes that the caller has set were before.
+        self.originals: dict[str, Any] = {}
 
     def active(self) -> AbstractContextManager[Any]:
         gpu = self.work.gpu

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 import numpy as np
+from gymnasium.error import ResetNeeded
 from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AutoresetMode
 
+from vecgpu.array_env import snapshots
 from vecgpu.array_env.dynamics import Dynamics
 from vecgpu.array_env.episodes import Episodes
 from vecgpu.array_env.intake import Intake
@@ -117,7 +120,18 @@ class ArrayEngine(Engine):
                 f"`{name}` belongs to all the copies of {dynamics.name}, and was given different "
                 "values. Keep it in the state, or set it to one array with a row for each copy."
             )
+        dynamics.originals.setdefault(name, getattr(dynamics.env, name))
         setattr(dynamics.env, name, values[0])
+
+    def state_dict(self) -> dict[str, Any]:
+        return snapshots.take(self._dynamics, self._episodes, self.is_ready)
+
+    def load_state_dict(self, snapshot: Mapping[str, Any]) -> None:
+        load = snapshots.checked(self._dynamics, self._episodes, snapshot)
+        with suppress(ValueError, ResetNeeded):  # a fault in the episodes that are being dropped
+            self.synchronize()
+        load()
+        self.is_ready = snapshot["is_running"]
 
     def close(self) -> None:
         try:

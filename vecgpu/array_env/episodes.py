@@ -42,11 +42,10 @@ class Episodes:
 
     @property
     def counters(self) -> dict[str, AnyArray]:
-        """All that a snapshot needs, beside the env's own state."""
+        """What a snapshot needs, beside `is_running` and the env's own state."""
         return {
             "alive": self.alive,
             "is_shown": self._is_shown,
-            "is_running": self.is_running,
             "elapsed": self._elapsed,
             "streams": self._dynamics.streams.positions,
         }
@@ -56,8 +55,7 @@ class Episodes:
         state, reported = self._dynamics.reset(options)
         info = self.known_infos = self._infos.fields("info", reported, self._restarts)
         self._restart(state)
-        observations = self._observe("observations", self._is_shown)
-        return Batch(observations, self._no_rewards, self._no_flags, self._no_flags, info)
+        return Batch(self.observations(), self._no_rewards, self._no_flags, self._no_flags, info)
 
     def step(self, actions: list[AnyArray]) -> Batch:
         work, dynamics, first = self._work, self._dynamics, None
@@ -89,8 +87,10 @@ class Episodes:
             info = self._infos.fields("info", first[1], self._restarts, under=info)
             self._restart(first[0])
         self.known_infos = info
-        observations = self._observe("observations", self._is_shown)
-        return Batch(observations, columns[0], columns[1], columns[2], info, final)
+        return Batch(self.observations(), columns[0], columns[1], columns[2], info, final)
+
+    def observations(self, role: str = "observations") -> list[AnyArray]:
+        return self._observe(role, self._is_shown)
 
     def _mark_restarts(self) -> bool:
         """Says whether there may be any. Only the host can know without waiting."""

@@ -12,7 +12,6 @@ from gymnasium.vector import VectorEnv
 
 from vecgpu.batch import AnyArray
 from vecgpu.info import struct_of
-from vecgpu.limits import checked_count
 from vecgpu.vec_env import StepResult
 from vecgpu.workspace import masked
 from vecgpu.wrappers.wrapper import Wrapper
@@ -47,7 +46,7 @@ class RecordEpisodeStatistics(Wrapper):
         if not isinstance(stats_key, str) or not stats_key.isidentifier() or stats_key[0] == "_":
             raise ValueError(f'stats_key must be a name such as "episode", not {stats_key!r}')
         self._key = stats_key
-        self._size = checked_count("buffer_length", buffer_length)
+        self._size = self._checked_size("buffer_length", buffer_length, 3 * 8)
         keep, real = self._work.keep, self._placement.reward_dtype
         self._dtypes = real, np.dtype(np.int64), real, np.dtype(bool)
         kinds = float, np.int64, float
@@ -93,9 +92,9 @@ class RecordEpisodeStatistics(Wrapper):
             episode = struct_of(_FIELDS, map(self._give, latest[:3]))
         return struct_of((*inner._fields, self._key), (*inner, episode))
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        super().load_state_dict(state)
-        self._clock = time.perf_counter()
+    def _restore(self, values: Mapping[str, Any]) -> None:
+        super()._restore(values)
+        self._clock, self._latest = time.perf_counter(), None
 
     def _queue(self, ring: AnyArray) -> tuple[Any, ...]:
         count = self.episode_count

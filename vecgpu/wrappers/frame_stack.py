@@ -11,7 +11,6 @@ from gymnasium.wrappers.utils import create_zero_array
 
 from vecgpu.arrays import to_numpy
 from vecgpu.batch import AnyArray, flatten, leaves_of, nest
-from vecgpu.limits import check_host_memory, checked_count
 from vecgpu.workspace import across
 from vecgpu.wrappers.observations import ObservationWrapper
 
@@ -41,9 +40,10 @@ class FrameStackObservation(ObservationWrapper):
 
     def __init__(self, env: VectorEnv, stack_size: int, *, padding_type: Any = "reset") -> None:
         super().__init__(env, follows_episodes=True)
-        self.stack_size = checked_count("stack_size", stack_size)
         frame_bytes = sum(np.empty(leaf.shape, leaf.dtype).nbytes for leaf in self._leaves)
-        check_host_memory(self.num_envs, self.stack_size * frame_bytes)
+        # The frames, the output, and the stacked space's two bounds.
+        each = 2 * frame_bytes * (self.num_envs + 1)
+        self.stack_size = self._checked_size("stack_size", stack_size, each)
         self.single_observation_space = batch_space(self._inner_space, self.stack_size)
         self._repeats = isinstance(padding_type, str) and padding_type == "reset"
         self._frames, self._paddings = [], []

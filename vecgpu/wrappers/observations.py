@@ -49,6 +49,12 @@ class ObservationWrapper(Wrapper):
 
     def _dense(self, observations: Any, final: AnyArray | None) -> Any:
         leaves = [self._take(x) for x in flatten(self._inner_space, observations, "observations")]
+        for leaf, array in zip(self._leaves, leaves, strict=True):
+            if array.shape[1:] != leaf.shape:
+                raise ValueError(
+                    f"{leaf.name('observation')} has shape {array.shape[1:]}, and its space says "
+                    f"{leaf.shape}. A wrapper that changes the shape must change the space."
+                )
         return nest(self.single_observation_space, map(self._give, self._transform(leaves, final)))
 
     def _sparse(self, observations: Any, final: AnyArray) -> Any:

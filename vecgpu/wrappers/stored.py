@@ -14,12 +14,12 @@ VERSION = 1
 Values = dict[str, np.ndarray[Any, Any]]
 
 
-def check_version(saved: Any, what: str, source: str) -> None:
+def check_version(saved: Any, source: str) -> None:
     if not isinstance(saved, Mapping) or "version" not in saved:
-        raise ValueError(f"These are not {what}: load what {source} gave")
+        raise ValueError(f"This has no version, so it is not what {source} gives")
     if not np.array_equal(saved["version"], VERSION):
         raise ValueError(
-            f"These {what} have version {saved['version']}, and this vecgpu reads version {VERSION}"
+            f"This was saved as version {saved['version']}, and this vecgpu reads version {VERSION}"
         )
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from gymnasium.vector.utils import batch_space
 
 from vecgpu.arrays import Placement, _view, is_tensor, to_numpy
 from vecgpu.batch import AnyArray
+from vecgpu.limits import checked_count, host_memory
 from vecgpu.seeds import split_options
 from vecgpu.vec_env import StepResult, VecEnv
 from vecgpu.workspace import Workspace
@@ -30,13 +31,20 @@ class Wrapper(VectorWrapper):
     """
 
     env: Any
+    _arguments: tuple[tuple[Any, ...], dict[str, Any]]
     _moments: Moments | None = None
+
+    def __new__(cls, env: Any = None, *args: Any, **kwargs: Any) -> Any:
+        wrapper = super().__new__(cls)
+        wrapper._arguments = args, kwargs
+        return wrapper
 
     def __init__(self, env: VectorEnv, follows_episodes: bool = False) -> None:
         if not isinstance(env, VectorEnv):
+            fit = "envs.as_vector_env()" if hasattr(env, "as_vector_env") else "make_vec(...)"
             raise TypeError(
-                f"{type(self).__name__} wraps a vector env, not {type(env).__name__}. "
-                f"Write {type(self).__name__}(vecgpu.make_vec(...))."
+                f"{self._name} wraps a vector env, not {type(env).__name__}. "
+                f"Write {self._name}({fit})."
             )
         super().__init__(env)
         placement, copy, self._has_dense_infos = Placement(), True, False
@@ -142,7 +150,7 @@ class Wrapper(VectorWrapper):
                     saved = dict(np.lib.npyio.NpzFile(file))
                 except Exception as error:  # zipfile and NumPy have many ways to say so
                     raise ValueError(f"{source} is not a file of statistics: {error}") from error
-        check_version(saved, "statistics", "statistics() or save_statistics()")
+        check_version(saved, "statistics() or save_statistics()")
         everything, settings = self._all_moments(), {"version": VERSION}
         layouts: dict[str, Any] = {}
         for prefix, moments in everything.items():
@@ -160,24 +168,30 @@ class Wrapper(VectorWrapper):
 
     def state_dict(self) -> dict[str, Any]:
         """A snapshot of this wrapper and of everything inside it."""
-        self._need_reset()
         inside = self._snapshotted().state_dict()
-        values = {name: self._work.read(array) for name, array in self._arrays.items()}
-        values |= self._settings
-        return {"version": VERSION, "wrapper": self._name, "values": values, "env": inside}
+        return {"version": VERSION, "wrapper": self._name, "values": self._values(), "env": inside}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        check_version(state, "snapshot values", "state_dict()")
+        check_version(state, "state_dict()")
         if state.get("wrapper") != self._name:
             raise ValueError(
                 f"The snapshot has {state.get('wrapper', 'no wrapper')} where this env has "
                 f"{self._name}. Wrap the env as it was wrapped when the snapshot was taken."
             )
-        values = checked_values(state.get("values", {}), self._arrays, self._settings)
+        layouts = self._arrays | {"has_reset": np.True_}
+        values = checked_values(state.get("values", {}), layouts, self._settings)
         self._snapshotted().load_state_dict(state.get("env", {}))
-        for name, array in self._arrays.items():
-            self._work.write(array, values[name])
-        self._has_reset = True
+        self._restore(values)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        args, kwargs = self._arguments
+        is_frozen = bool(self._moments and self._moments.is_frozen)
+        return partial(type(self), **kwargs), (self.env, *args), (self._values(), is_frozen)
+
+    def __setstate__(self, state: tuple[Any, bool]) -> None:
+        self._restore(state[0])
+        if self._moments:
+            self._moments.is_frozen = state[1]
 
     def __enter__(self) -> Any:
         return self
@@ -218,6 +232,12 @@ class Wrapper(VectorWrapper):
             f"{type(value).__name__}. Put wrappers that convert results outside it."
         )
 
+    def _checked_size(self, name: str, size: Any, bytes_each: int) -> int:
+        count, most = checked_count(name, size), host_memory() // max(bytes_each, 1)
+        if count > most:
+            raise MemoryError(f"{name} is {count:,}, and this machine's memory holds {most:,}")
+        return count
+
     def _check_infos(self, infos: Any) -> None:
         if not isinstance(infos, dict):
             raise TypeError(f"{self._name} needs infos as a dict. Put DictInfoToList outside it.")
@@ -242,6 +262,15 @@ class Wrapper(VectorWrapper):
             yield layer
             layer = layer.env
         yield layer
+
+    def _values(self) -> dict[str, Any]:
+        arrays = {name: self._work.read(array) for name, array in self._arrays.items()}
+        return arrays | self._settings | {"has_reset": self._has_reset}
+
+    def _restore(self, values: Mapping[str, Any]) -> None:
+        for name, array in self._arrays.items():
+            self._work.write(array, values[name])
+        self._has_reset = bool(values["has_reset"])
 
     def _snapshotted(self) -> Any:
         if not isinstance(self.env, Wrapper | VecEnv):
