@@ -145,16 +145,20 @@ class _Converter:
         condition = self._op("copy", statement.condition)
         taken = (*path, condition)
         mask, masks = self._mask(taken), dict(self._masks)
+        stayed = self._new_mask()
         outer, self._out = self._out, []
-        falls_through = self._block(statement.body, taken, known) is not None
+        end = self._block(statement.body, taken, known)
+        if end is not None:
+            self._include(stayed, end)
         inner, self._out, self._masks = self._out, outer, masks
         if sum(1 for _ in ir.walk(statement.body)) >= WORTH_SKIPPING:
             self._out.append(ir.If(mask, inner))
         else:
             self._out += inner
-        if falls_through or not _leaves(statement):
+        if not _leaves(statement):
             return path  # flagged lanes may stay in: their results are discarded
-        return (*path, self._op("invert", condition))
+        skipped = self._op("invert", condition)
+        return (*path, skipped if end is None else self._op("bit_or", skipped, stayed))
 
     def _loop(self, statement: ir.Loop, path: Conditions) -> None:
         going, rounds = Var(BOOL), Var(INT64)
