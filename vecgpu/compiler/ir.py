@@ -7,6 +7,7 @@ those that "copy" assigns: they carry values across joins and around loops.
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -176,6 +177,7 @@ def reads(statement: Statement) -> list[Var]:
 
 def without_dead_code(body: list[Statement]) -> list[Statement]:
     """Drop the computations and local arrays that no effect depends on."""
+    _read_tables_in_place(body)
     producers: dict[Var | Memory, list[Statement]] = {}
     pending: list[Statement] = []
     for statement in walk(body):
@@ -196,6 +198,25 @@ def without_dead_code(body: list[Statement]) -> list[Statement]:
             live.update(found)
             pending += found
     return _keep(body, live)
+
+
+def _read_tables_in_place(body: list[Statement]) -> None:
+    """A local array that only ever holds a copy of a table is that table."""
+    statements = list(walk(body))
+    stores = Counter(s.memory for s in statements if isinstance(s, Store))
+    originals = {}
+    for loop in statements:
+        match loop:
+            case For(body=[Load() as load, Store() as store]) if (
+                (load.memory.role, store.memory.role, stores[store.memory]) == ("table", "local", 1)
+                and load.index is store.index is loop.index
+                and store.value is load.target
+                and loop.count == store.memory.size
+            ):
+                originals[store.memory] = load.memory
+    for statement in statements:
+        if isinstance(statement, Load):
+            statement.memory = originals.get(statement.memory, statement.memory)
 
 
 def _keep(body: list[Statement], live: set[Statement]) -> list[Statement]:
