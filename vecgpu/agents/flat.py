@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,7 @@ class FlatVecEnv(VecEnv):
         super().__init__(self._rows, worlds.declared_info)
         self._is_stepping = is_stepping
         worlds.courier.serve(self)
+        self._origin = partial(_flat_view_of, worlds._origin, agent_indicator)
         self.num_worlds = worlds.num_envs
         self.possible_agents = list(worlds.engine.roster.agents)
 
@@ -50,7 +52,15 @@ class FlatVecEnv(VecEnv):
         """World i gets `seed + i`. From a list with one seed for each row, its first row's."""
         if np.shape(seed.tolist() if hasattr(seed, "tolist") else seed) == (self.num_worlds,):
             seed = [own for own in seed for _ in self.possible_agents]
+        self._worlds._has_run = True
         return super().reset(seed=seed, options=options)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The worlds' snapshot, which either view loads."""
+        return self._worlds.state_dict()
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        self._worlds.load_state_dict(state_dict)
 
     def info_struct(self) -> tuple[Any, ...]:
         latest = self._worlds._latest  # another view may have taken the latest step
@@ -75,6 +85,11 @@ class FlatVecEnv(VecEnv):
 
     def __del__(self) -> None:
         """Gymnasium 1.2 would close the worlds, which other views may still use."""
+
+
+def _flat_view_of(origin: Callable[[], Any], agent_indicator: bool) -> Any:
+    """Stored pickles name this function."""
+    return origin().as_vector_env(agent_indicator)
 
 
 class _Rows(Engine):

@@ -13,7 +13,7 @@ from vecgpu.agents.engine import AgentEngine
 from vecgpu.agents.parallel_vec_env import ParallelVecEnv
 from vecgpu.agents.pooled import PooledEngine
 from vecgpu.agents.recipe import WorldRecipe, world_recipe_for
-from vecgpu.arguments import FLOAT64, settle
+from vecgpu.arguments import FLOAT64, origin_of, settle
 from vecgpu.engine import Settings
 from vecgpu.errors import CompileError, FallbackWarning
 from vecgpu.make import PYTHON_ENGINES
@@ -49,6 +49,7 @@ def make_parallel_vec(
         info_space: A `spaces.Dict` of one agent's info keys, which holds for all; or "auto".
         **kwargs: Arguments for the env, and `max_episode_steps`.
     """
+    origin = origin_of(make_parallel_vec, {**locals(), "kwargs": dict(kwargs)}, None)
     recipe = world_recipe_for(id, kwargs)
     mode, settings, info_space = settle(
         recipe,
@@ -74,7 +75,7 @@ def make_parallel_vec(
     if settings.observation_mode not in ("same", "different"):
         raise ValueError('observation_mode must be "same" or "different" for many agents')
     try:
-        return ParallelVecEnv(_engine(mode, recipe, settings), info_space)
+        return ParallelVecEnv(_engine(mode, recipe, settings), info_space, origin)
     except BaseException:
         recipe.close()
         raise

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import operator
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
@@ -15,6 +16,7 @@ from vecgpu.agents.flat import FlatVecEnv
 from vecgpu.agents.views import columns, leaves_by_agent
 from vecgpu.agents.worlds import Worlds
 from vecgpu.batch import flatten, nest
+from vecgpu.vec_env import remade
 
 ByAgent = dict[Any, Any]
 StepResult = tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]
@@ -28,8 +30,12 @@ class ParallelVecEnv:
     ignored. A world ends when all its agents are out.
     """
 
-    def __init__(self, engine: AgentEngine, info_space: spaces.Dict | str | None = None) -> None:
+    def __init__(
+        self, engine: AgentEngine, info_space: spaces.Dict | str | None, origin: Callable[[], Any]
+    ) -> None:
+        """`origin` makes another like it."""
         self._worlds = Worlds(engine, info_space)
+        self._worlds._origin = origin
         self._roster = engine.roster
         self._batched: dict[tuple[str, Hashable], Space[Any]] = {}
         # With copy=False: by role, the arrays that were last split, and their views.
@@ -75,6 +81,10 @@ class ParallelVecEnv:
     @property
     def closed(self) -> bool:
         return self._worlds.closed
+
+    @closed.setter
+    def closed(self, value: bool) -> None:
+        self._worlds.closed = value
 
     @property
     def envs(self) -> list[Any]:
@@ -155,6 +165,20 @@ class ParallelVecEnv:
     def apply(self, function: Callable[[Any], Any], indices: Any = None) -> tuple[Any, ...]:
         """`function(env)` for every world, or for those at `indices`, wherever they run."""
         return self._worlds.apply(function, indices)
+
+    def state_dict(self) -> dict[str, Any]:
+        """A snapshot of every world, with its generator and any reset that it awaits."""
+        return self._worlds.state_dict()
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Go back to a snapshot. One of another env or size is refused, with nothing changed."""
+        self._worlds.load_state_dict(state_dict)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return remade, (self._worlds._origin, self.state_dict())
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return remade(copy.deepcopy(self._worlds._origin, memo), self.state_dict(), beside=self)
 
     def close(self) -> None:
         self._worlds.close()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -83,6 +83,14 @@ class PooledEngine(AgentEngine):
     def set_attr(self, name: str, values: list[Any]) -> None:
         self._pool.set_attr(name, values)
 
+    def state_dict(self) -> dict[str, Any]:
+        return self._pool.state_dict()
+
+    def load_state_dict(self, snapshot: Mapping[str, Any]) -> None:
+        self._pool.load_state_dict(snapshot)
+        _, _, _, alive, *_ = snapshot["observations"]
+        self._alive[:] = np.ravel(alive)
+
     def instances(self) -> list[Any]:
         worlds: list[Any] = self._pool.instances()
         return [world.env for world in worlds]
@@ -97,10 +105,9 @@ class PooledEngine(AgentEngine):
         return [list(rows[start : start + size]) for start in range(0, len(rows), size)]
 
     def _as_rows(self, worlds: Batch) -> Batch:
-        """Numbers are views of the pool's buffers, which are the same at every step."""
+        """Observations and flags are views of the pool's buffers, the same at every step."""
         rewards, terminations, truncations, alive, *stacks = worlds.observations
         if self._batch is None:
-            self._alive = alive.reshape(-1)
             self._batch = Batch(
                 list(self._rows(stacks)),
                 np.zeros(rewards.size, self.settings.placement.reward_dtype),
@@ -108,7 +115,7 @@ class PooledEngine(AgentEngine):
                 truncations.reshape(-1),
                 worlds.info,
             )
-        self._batch.rewards[:] = rewards.ravel()
+        self._batch.rewards[:], self._alive[:] = rewards.ravel(), alive.ravel()
         for at, stack in enumerate(stacks):
             if stack.dtype.hasobject:
                 self._batch.observations[at][:] = _objects(stack, self._groups[at])

@@ -61,7 +61,7 @@ class World(gymnasium.Env[Any, Any]):
             self.action_space = WorldSpace([*_stacks(roster.actions)], roster, roster.action_spaces)
         self.metadata = getattr(env, "metadata", {})
         self.render_mode = getattr(self.unwrapped, "render_mode", None)
-        self._limit = limit
+        self._limit = None if limit == -1 else limit
         self._elapsed = 0
         self._alive: set[Any] = set()
 
@@ -97,24 +97,32 @@ class World(gymnasium.Env[Any, Any]):
         self.env.close()
 
     def get_wrapper_attr(self, name: str) -> Any:
-        return getattr(next((x for x in self._layers() if hasattr(x, name)), self.env), name)
+        return getattr(
+            next((x for x in self.pettingzoo_layers if hasattr(x, name)), self.env), name
+        )
 
     def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
         """PettingZoo's wrappers pass reads on, but not writes, and its converters copy some."""
-        layers = list(self._layers())
+        layers = self.pettingzoo_layers
         holders = [layer for layer in layers if name in getattr(layer, "__dict__", ())]
         holders = [layer for layer in holders if vars(layer)[name] is vars(holders[0])[name]]
         for holder in holders or [x for x in layers if hasattr(x, name)][-1:] or layers[-1:]:
             setattr(holder, name, value)
         return True
 
-    def _layers(self) -> Iterator[Any]:
-        layer = self.env
+    @property
+    def pettingzoo_layers(self) -> list[Any]:
+        """From the outermost wrapper to the env."""
+        layers, layer = [], self.env
         while layer is not None and layer is not self.unwrapped:
-            yield layer
+            layers.append(layer)
             own = getattr(layer, "__dict__", {})
             layer = own.get("env", own.get("aec_env"))
-        yield self.unwrapped
+        return [*layers, self.unwrapped]
+
+    @property
+    def pettingzoo_time_limits(self) -> list[int]:
+        return [] if self._limit is None else [self._limit]
 
     def _listed(self) -> set[Any]:
         listed = set(self.env.agents)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
@@ -15,6 +15,8 @@ from vecgpu.agents.engine import AgentEngine
 from vecgpu.agents.infos import AgentInfoFormat
 from vecgpu.arrays import Converter, converter
 from vecgpu.batch import Batch
+from vecgpu.make import PYTHON_ENGINES
+from vecgpu.snapshots.header import check_header, check_same
 from vecgpu.upload import Downloader, Uploader
 from vecgpu.vec_env import VecEnv
 
@@ -70,6 +72,23 @@ class Worlds(VecEnv):
             engine.synchronize()
         convert = converter(placement, engine.is_on_device, True, Uploader(placement))
         return _converted(engine.state(), convert)
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | self._header()
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        check_header(self._idle_engine(), state_dict)
+        for name, own in self._header().items():
+            check_same(name, state_dict.get(name), own)
+        super().load_state_dict(state_dict)
+
+    def _header(self) -> dict[str, Any]:
+        """A kernel's class may not even be the one that runs as Python: MPE's are not."""
+        is_python = self.vectorization_mode in PYTHON_ENGINES
+        return {
+            "possible_agents": list(self.engine.roster.agents),
+            "engine": "Python" if is_python else self.vectorization_mode,
+        }
 
     def _running_engine(self, wanted: str) -> AgentEngine:
         if not self._idle_engine().is_ready:

@@ -58,6 +58,7 @@ def named_layers(env: Any) -> dict[str, Any]:
     chain = [env]
     while isinstance(chain[-1], gymnasium.Wrapper):
         chain.append(chain[-1].env)
+    chain += getattr(env, "pettingzoo_layers", ())
     found, counts = {"": chain.pop()}, Counter[str]()
     for layer in reversed(chain):
         name = type(layer).__name__
@@ -71,6 +72,7 @@ def identity_of(env: Any) -> dict[str, Any]:
     innermost, *around = named_layers(env).values()
     cls = type(getattr(innermost, "old", env.unwrapped))
     limits = [x._max_episode_steps for x in around if isinstance(x, wrappers.TimeLimit)]
+    limits += getattr(env, "pettingzoo_time_limits", ())
     return {
         "class": cls.__qualname__,
         "module": cls.__module__,

@@ -16,6 +16,7 @@ from gymnasium.utils import EzPickle
 from vecgpu.pool.messages import Unpickler
 from vecgpu.pool.mirror import mirror_of
 from vecgpu.recipe import Env, Recipe
+from vecgpu.snapshots.drawing import is_font, is_off_screen_surface, reduce_surface
 from vecgpu.snapshots.header import check_identity, identity_of, named_layers
 
 # They say how the env was made, which a snapshot does not change.
@@ -119,7 +120,9 @@ def _fields(layer: Any) -> dict[str, Any]:
         raise TypeError(f"A snapshot cannot hold the __slots__ of {type(layer).__name__}")
     fixed = _FIXED | ({"env"} if hasattr(layer, "_cached_spec") else set())
     fields = vars(layer).items()
-    return {name: x for name, x in fields if name not in fixed and not _is_our_own(x)}
+    return {
+        name: x for name, x in fields if name not in fixed and not (_is_our_own(x) or is_font(x))
+    }
 
 
 def _is_our_own(thing: Any) -> bool:
@@ -155,6 +158,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(thing, EzPickle):  # whose own pickle is its arguments, without its state
             new: Any = vars(copyreg)["__newobj__"]
             return new, (type(thing),), vars(thing), None, None, set_fields
+        if is_off_screen_surface(thing):
+            return reduce_surface(thing)
         base = thing.base if type(thing) is np.ndarray else None
         if type(base) is np.ndarray and base.flags.forc and not base.dtype.hasobject:
             offset = thing.ctypes.data - base.ctypes.data  # a view stays a view
