@@ -22,6 +22,7 @@ from vecgpu.limits import check_host_memory, checked_count
 
 # An env object with its spaces takes more than this.
 LEAST_INSTANCE_BYTES = 2000
+_PETTINGZOO_NAMESPACES = ("atari", "butterfly", "classic", "mpe", "sisl", "vecgpu")
 
 Env = gymnasium.Env[Any, Any]
 
@@ -124,11 +125,20 @@ def check_time_limit(kwargs: dict[str, Any]) -> None:
         kwargs["max_episode_steps"] = checked_count("max_episode_steps", limit)
 
 
+def _find_spec(id: str) -> EnvSpec:
+    """`gymnasium.spec` takes neither "module:Id" nor an id without a version."""
+    try:
+        return registration._find_spec(id)
+    except gymnasium.error.NamespaceNotFound as error:
+        if id.rpartition(":")[2].partition("/")[0] not in _PETTINGZOO_NAMESPACES:
+            raise
+        raise type(error)(f"{id!r} is a PettingZoo id. Use make_parallel_vec.") from None
+
+
 def recipe_for(id: Any, kwargs: dict[str, Any]) -> Recipe:
     check_time_limit(kwargs)
     if isinstance(id, str | EnvSpec):
-        # `gymnasium.spec` takes neither "module:Id" nor an id without a version.
-        spec = copy.deepcopy(registration._find_spec(id) if isinstance(id, str) else id)
+        spec = copy.deepcopy(_find_spec(id) if isinstance(id, str) else id)
         return Recipe(replace(spec, kwargs={}), (), {**spec.kwargs, **kwargs})
     factories = list(id) if isinstance(id, list | tuple) else [id]
     if not factories or not all(map(callable, factories)):

@@ -120,3 +120,5 @@ def test_calls_out_of_order_are_refused(make):
 def test_make_vec_points_a_pettingzoo_env_here():
     with pytest.raises(TypeError, match="Use make_parallel_vec"):
         vecgpu.make_vec(Script, 2, "sync")
+    with pytest.raises(gym.error.NamespaceNotFound, match="Use make_parallel_vec"):
+        vecgpu.make_vec("mpe/simple_spread_v4")
