@@ -24,6 +24,14 @@ def test_a_snapshot_replays_here_and_in_a_new_env_on_the_host(engine, mode):
         assert_same(going_on(target), expected)
 
 
+def test_agents_that_are_out_stay_out():
+    rows, other = (vecgpu.make_parallel_vec(envs.Race, 4).as_vector_env() for _ in range(2))
+    run(rows, 3)
+    assert 0 < rows.alive.sum() < 12
+    other.load_state_dict(rows.state_dict())
+    assert_same(going_on(other), going_on(rows))
+
+
 class Other(envs.Walk):
     pass
 

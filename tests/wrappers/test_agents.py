@@ -6,7 +6,8 @@ from gymnasium.vector import AutoresetMode
 
 import vecgpu
 from tests.conformance.engines import MODES
-from tests.wrappers.helpers import Shifts, run
+from tests.parity import assert_same
+from tests.wrappers.helpers import Shifts, run, step
 from vecgpu import wrappers
 
 pytestmark = [
@@ -54,3 +55,16 @@ def test_a_stack_is_zero_while_its_agent_is_out_and_then_starts_afresh(mode, out
         assert steps[2].finals[0].tolist() == [[11], [12]]
     restarted = [x for x in steps if x.observations[2, 1] == 10][1]
     assert restarted.observations[:3, :, 0].tolist() == [[10, 10], [0, 0], [10, 10]]
+
+
+def test_a_snapshot_knows_who_is_out(mode, output):
+    def made():
+        return wrappers.RecordEpisodeStatistics(
+            wrappers.FrameStackObservation(rows(mode, output), 2)
+        )
+
+    envs, other = made(), made()
+    run(envs, 3)
+    other.load_state_dict(envs.state_dict())
+    assert_same(*([step(each, [0] * 6)[:4] for _ in range(4)] for each in (other, envs)))
+    assert other.length_queue == (2, 2, 4, 4, 3, 7, 3, 7)
