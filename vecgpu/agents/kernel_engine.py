@@ -76,6 +76,7 @@ class KernelWorlds(AgentEngine):
         self.is_on_device = self.joint.is_on_device
         self._shapes = [(settings.num_envs, *part.shape) for part in env.action_space]
         self._dtypes = [part.dtype for part in env.action_space]
+        self._everyone = np.ones(settings.num_envs * len(self.roster), bool)
         # With copy=False a machine returns one batch again and again, and so must this.
         self._stepped_from: Batch | None = None
         self._wholes: dict[int, AnyArray] = {}
@@ -155,6 +156,12 @@ class KernelWorlds(AgentEngine):
     def state_arrays(self) -> dict[str, AnyArray]:
         return self.joint.state_arrays()
 
+    def state_dict(self) -> dict[str, Any]:
+        return self.joint.state_dict()
+
+    def load_state_dict(self, snapshot: Mapping[str, Any]) -> None:
+        self.joint.load_state_dict(snapshot)
+
     def active(self) -> AbstractContextManager[object]:
         return self.joint.active()
 
@@ -181,6 +188,10 @@ class KernelWorlds(AgentEngine):
         )
 
     def _checked(self, actions: list[AnyArray]) -> list[AnyArray]:
+        try:
+            return self.agent_actions.checked(actions, self._everyone)
+        except ValueError:
+            pass  # Only now is it worth asking the device who is out.
         with self.active():
             return self.agent_actions.checked(actions, to_numpy(self.alive()))
 

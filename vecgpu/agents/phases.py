@@ -15,7 +15,7 @@ import numpy as np
 from vecgpu.agents.joint import MASK, VALUES, Joint
 from vecgpu.agents.multi_agent_env import MultiAgentEnv
 from vecgpu.batch import Leaf, nest
-from vecgpu.compiler import arrays, attributes, calls, interface, ir, storage
+from vecgpu.compiler import arrays, attributes, bounded, calls, interface, ir, lists, storage
 from vecgpu.compiler.agent_loops import each_agent, is_unchanged
 from vecgpu.compiler.builder import as_index
 from vecgpu.compiler.diagnostics import Refusal
@@ -239,7 +239,9 @@ class _World:
                 value = observation
                 for key in leaf.path:
                     value = get_item(trace, value, key)
-                arrays.with_arrays(trace, partial(write, at, first, leaf), value)
+                value = bounded.with_shape(trace, value, leaf.shape, leaf.name("the observation"))
+                store = partial(arrays.with_arrays, trace, partial(write, at, first, leaf), value)
+                lists.by_length(trace, store, value)
 
     def clear_observation(self, agent: Value, like: int) -> None:
         for at, first, _ in self._layout.observed(like):

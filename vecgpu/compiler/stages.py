@@ -15,6 +15,7 @@ from vecgpu.compiler.ir import INT64, Memory, Var
 
 THREAD = Memory("argument", "agent", INT64)
 _SCRATCH = object()
+_LARGEST_OWN = 128
 
 
 @dataclass(eq=False)
@@ -68,7 +69,9 @@ def split(body: list[ir.Statement], name: str) -> list[Stage]:
 
 def _share_arrays(stages: list[Stage], name: str) -> None:
     users = Counter(m for stage in stages for m in ir.memories(stage.body) if m.role == "local")
-    shared = [memory for memory, count in users.items() if count > 1]
+    # A GPU reserves a kernel's own arrays for every thread that it could run, not for each world.
+    of_worlds = {m for stage in stages if stage.threads == 1 for m in ir.memories(stage.body)}
+    shared = [m for m, n in users.items() if n > 1 or (m in of_worlds and m.size > _LARGEST_OWN)]
     homes = {m: replace(m, role="state", key=(_SCRATCH, name, at)) for at, m in enumerate(shared)}
     copies: dict[ir.Statement, ir.Statement] = {}
 

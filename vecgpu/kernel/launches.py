@@ -49,17 +49,19 @@ class Plan:
 def plan_for(program: Program, agents: int, cuda: bool) -> Plan:
     plan = Plan(program.reset, stages.without_query(program.step))
     plan.launches = {"vg_step": [_STEP], "vg_reset": [_RESET]}
-    if cuda and any(isinstance(statement, stages.EachAgent) for statement in plan.step):
-        _stage(plan, agents)
     if query := stages.query_of(program.step):
         plan.functions["env_state"], plan.global_state = query
         plan.launches["vg_state"] = [Launch("vg_state", "query_thread<env_state>")]
+    if cuda and any(isinstance(statement, stages.EachAgent) for statement in plan.step):
+        _stage(plan, agents)
     return plan
 
 
 def _stage(plan: Plan, agents: int) -> None:
     steps, resets = stages.split(plan.step, "step"), stages.split(plan.reset, "reset")
-    used = (memory for stage in (*steps, *resets) for memory in ir.memories(stage.body))
+    queries = {name: stages.split(body, name)[0] for name, body in plan.functions.items()}
+    plan.functions = {name: stage.body for name, stage in queries.items()}
+    used = (m for stage in (*steps, *resets, *queries.values()) for m in ir.memories(stage.body))
     plan.scratch = list(dict.fromkeys(filter(stages.is_scratch, used)))
     plan.step, plan.reset, plan.is_staged = steps.pop().body, resets.pop(0).body, True
 
@@ -72,4 +74,4 @@ def _stage(plan: Plan, agents: int) -> None:
     after = [launch(stage, "reset_stage") for stage in resets[:-1]]
     after += [launch(resets[-1], "last_reset_stage"), Launch("vg_finish", "finish_row", agents)]
     record = Launch(RECORD, "record_row", agents)
-    plan.launches = {"vg_step": [*before, _STEP, record, *after], "vg_reset": [_RESET, *after]}
+    plan.launches |= {"vg_step": [*before, _STEP, record, *after], "vg_reset": [_RESET, *after]}

@@ -115,13 +115,15 @@ def generate(program: Program, precision: str, cuda: bool, is_annotated: bool = 
     def printed(body: list[ir.Statement], then: str = "") -> str:
         return print_body(body, names, is_annotated=is_annotated) + f"\n  {then}return 0;"
 
+    # On the CPU a copy, which no store of a byte can be suspected of changing.
+    b = "const Buffers& b" if cuda else "const Buffers b"
     functions = {
-        "int env_reset(const Buffers& b, i64 i, bool has_seed, i64 seed, bool has_options)": (
+        f"int env_reset({b}, i64 i, bool has_seed, i64 seed, bool has_options)": (
             printed(plan.reset, "b.status[i] = kStarting; " if plan.is_staged else "")
         ),
-        "int env_step(const Buffers& b, i64 i, Outcome& outcome)": printed(plan.step),
+        f"int env_step({b}, i64 i, Outcome& outcome)": printed(plan.step),
         **{
-            f"int {name}(const Buffers& b, i64 i, i64 agent)": printed(body)
+            f"int {name}({b}, i64 i, i64 agent)": printed(body)
             for name, body in plan.functions.items()
         },
         "bool action_is_valid(const Buffers& b, i64 i)": _action_test(program, names),
