@@ -101,8 +101,12 @@ def test_frames_look_like_mpe2s(name):
         for _ in range(5):
             env.step(dict.fromkeys(env.agents, 2))
         frames.append(env.render()[:600].astype(int))  # mpe2 writes speech below that
-    is_drawn = (frames[1] != 255).any(axis=2)
-    assert (abs(frames[0] - frames[1]) > 1).any(axis=2).sum() < 0.3 * is_drawn.sum()
+    # Rims may be a pixel off, so only pixels amid their own colour are compared.
+    ours, theirs = frames
+    shifted = [np.roll(theirs, (y, x), (0, 1)) for y in (-2, 0, 2) for x in (-2, 0, 2)]
+    is_inside = (np.array(shifted) == theirs).all(axis=(0, 3)) & theirs.any(axis=2)
+    assert (theirs[is_inside] != 255).any()
+    assert (abs(ours - theirs)[is_inside] > 1).any(axis=1).sum() < 20
 
 
 def test_a_kernel_draws_each_world():

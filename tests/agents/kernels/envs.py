@@ -52,8 +52,8 @@ class Visitors(vecgpu.MultiAgentEnv):
         row = [self.money[agent], self.envy[agent]]
         company = [float(self.alive.sum()), self.luck]
         if agent == 0:
-            return {"purse": np.array([[*row, 1.0], [*company, 2.0]]), "day": self.cycles}
-        return {"purse": np.array([row, company]), "day": self.cycles}
+            return {"purse": [[*row, 1.0], [*company, 2.0]], "day": self.cycles}
+        return {"purse": [row, company], "day": self.cycles}
 
     def reward(self, agent):
         return self.luck - self.envy[agent]
