@@ -9,8 +9,8 @@ from collections.abc import Callable
 from functools import partial
 
 import torch
-from torch import nn
 from ppo import LEARNING_RATE, learn, log_probability, network, sample
+from torch import nn
 
 import vecgpu
 
