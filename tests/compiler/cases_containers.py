@@ -13,7 +13,14 @@ MEMBERS = "{v % 4 for v in a.tolist()}"
 TALLY = "{v % 3: v for v in a.tolist()}"
 LIST_CHANGES = ("x.pop(b)", "x.insert(b, 9)", "x.remove(b)", "x.index(b)", "x.count(b)")
 
+EITHER = "(a if c else np.int64(a))"
+
 SMALL = {
+    "ints of either type": rows(
+        f"{EITHER} + b; b - {EITHER}; {EITHER} * (np.int64(b) if b % 2 else b); {EITHER} // 3;"
+        f"{EITHER} % 3; {EITHER} <= b; {EITHER} != np.int64(b); not {EITHER} % 3",
+        "int int bool",
+    ),
     "fixed containers": [
         *rows(changed("[3, a, -1]", *LIST_CHANGES, "x.reverse()"), "int int", tame=True),
         *rows(

@@ -140,6 +140,7 @@ class Search(Toy):
 class Exchanges(Toy):
     def start(self):
         self.left, self.right = [], [1]
+        self.spots = [np.zeros(2) for _ in range(3)]
 
     def play(self, a):
         self.left.append(a)
@@ -150,7 +151,8 @@ class Exchanges(Toy):
             previous, current = current, [x + step for x in previous + current if x % 3][:9]
         self.right[1:2] = current[:2]
         del self.left[7:]
-        return {"sum": sum(previous) - sum(current), "size": len(self.right)}
+        self.spots[a % 3] += a
+        return {"sum": sum(previous) - sum(current), "spots": np.array(self.spots)}
 
 
 class Generators(Toy):
@@ -202,6 +204,23 @@ class WritingToWhatWasAdded(Toy):
         return {"first": self.trail[0][0]}
 
 
+class WritingToATablesRow(Toy):
+    def __init__(self):
+        self.routes = [[n, n + 1] for n in range(6)]
+
+    def start(self):
+        self.route = self.routes[self.np_random.integers(6)]
+
+    def play(self, a):
+        self.route[0] += a  # here
+        return {"first": self.route[0]}
+
+
+class WritingToARaggedRow(WritingToATablesRow):
+    def __init__(self):
+        self.routes = [list(range(n + 1)) for n in range(6)]
+
+
 class InSetOrder(Toy):
     def play(self, a):
         for item in {a, 8}:  # here
@@ -210,7 +229,13 @@ class InSetOrder(Toy):
 
 @pytest.mark.parametrize(
     ("env", "reason"),
-    [(WritingToAnItem, ".copy()"), (WritingToWhatWasAdded, ".copy()"), (InSetOrder, "order")],
+    [
+        (WritingToAnItem, ".copy()"),
+        (WritingToWhatWasAdded, ".copy()"),
+        (WritingToATablesRow, ".copy()"),
+        (WritingToARaggedRow, ".copy()"),
+        (InSetOrder, "order"),
+    ],
 )
 def test_what_a_kernel_could_get_wrong_is_refused(env, reason):
     assert reason in refusal(env)

@@ -1,5 +1,7 @@
 """Containers with no proved bound get more room mid-run, and logs are dropped only by consent."""
 
+import copy
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -45,6 +47,16 @@ def test_writes_from_outside_survive_a_step_being_taken_back():
         assert min(map(len, ours.get_attr("hoard"))) > 32
 
 
+def test_a_snapshot_carries_a_grown_list():
+    theirs = gym.vector.SyncVectorEnv([Hoarder] * 3)
+    with vecgpu.make_vec(Hoarder, 3, precision="exact") as ours:
+        run_side_by_side(ours, theirs, 200)
+        with vecgpu.make_vec(Hoarder, 3, precision="exact") as fresh:
+            fresh.load_state_dict(ours.state_dict())
+            assert_same(fresh.step(np.ones(3, int)), theirs.step(np.ones(3, int)))
+            assert fresh.get_attr("hoard") == theirs.get_attr("hoard")
+
+
 class Burst(Toy):
     def start(self):
         self.items = []
@@ -88,7 +100,10 @@ def test_reading_a_dropped_log_is_an_error():
         for read in (lambda: envs.get_attr("log"), lambda: envs.get_attr("status"), envs.render):
             with pytest.raises(RuntimeError, match="not kept"):
                 read()
-        envs.step(np.zeros(2, int))
+        with copy.deepcopy(envs) as twin:
+            assert_same(twin.step(np.zeros(2, int)), envs.step(np.zeros(2, int)))
+            with pytest.raises(RuntimeError, match="not kept"):
+                twin.get_attr("log")
 
 
 class QuietLog(Toy):

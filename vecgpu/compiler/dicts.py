@@ -139,7 +139,9 @@ def copied(trace: Trace, cell: Dict) -> Value:
     return lists.with_contents(trace, cell, run)
 
 
-def view(trace: Trace, cell: Dict, item_for: Callable[[Value, Callable[[], Value]], Value]) -> Any:
+def view(
+    trace: Trace, cell: Dict, item_for: Callable[[Value, Callable[[], Value]], Value]
+) -> Sequence:
     """The dict's items in order. `item_for` gets a key, and a way to get its value."""
     length, start = lists.length(trace, cell), trace.contents(cell)
 

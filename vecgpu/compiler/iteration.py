@@ -25,6 +25,7 @@ from vecgpu.compiler.values import (
     Dict,
     Iterator,
     List,
+    Packed,
     Scalar,
     Sequence,
     Set,
@@ -127,7 +128,12 @@ def _live_list(trace: Trace, cell: List) -> Sequence:
             trace.throw_if(is_resized, RuntimeError, "deque mutated during iteration")
         return trace.op("lt", atom_of(at), now)
 
-    item = partial(lists.get, trace, cell)
+    def item(at: int | Scalar) -> Value:
+        contents = trace.contents(cell)
+        if isinstance(contents, Packed) and contents.length is atom_of(length):
+            return lists.row(trace, contents, atom_of(at))
+        return lists.get(trace, cell, at)
+
     return Sequence(length, item, has=has, bound=lists.bound(trace, cell))
 
 

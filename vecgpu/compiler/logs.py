@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import ast
 import inspect
-from collections import deque
 from collections.abc import Iterator
 from types import FunctionType
+from typing import Any
 
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.residents import name_of
@@ -18,7 +18,6 @@ from vecgpu.compiler.source import definition_of
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import MISSING, Dropped, Resident, Value, kind_of
 
-_ADDS = ("append", "appendleft")
 _EMPTY = ("[]", "list()")
 
 
@@ -26,7 +25,7 @@ def appended_to(node: ast.AST) -> ast.Attribute | None:
     """`self.log`, in the statement `self.log.append(item)`."""
     match node:
         case ast.Expr(ast.Call(ast.Attribute(ast.Attribute(ast.Name()) as log, method), [_], [])):
-            return log if method in _ADDS else None
+            return log if method == "append" else None
     return None
 
 
@@ -49,9 +48,7 @@ def is_log(trace: Trace, scope: Scope, holder: Value, name: str) -> bool:
     if subject.has_alias(*known):
         return False
     is_unset = first is None or first is MISSING
-    return not hasattr(kind_of(holder), name) and (
-        is_unset or type(first) in (list, deque, Dropped)
-    )
+    return not hasattr(kind_of(holder), name) and (is_unset or type(first) in (list, Dropped))
 
 
 def is_unread(trace: Trace, scope: Scope, holder: Value, name: str) -> bool:
@@ -84,6 +81,8 @@ def _nodes(trace: Trace, scope: Scope) -> Iterator[ast.AST]:
 
 
 def _methods(trace: Trace, name: str) -> list[FunctionType]:
-    members = [vars(base).get(name) for x in trace.outside.residents for base in x.cls.__mro__]
+    members: list[Any] = [
+        vars(base).get(name) for x in trace.outside.residents for base in x.cls.__mro__
+    ]
     found = [inspect.unwrap(getattr(member, "fget", member)) for member in members]
     return [function for function in found if isinstance(function, FunctionType)]

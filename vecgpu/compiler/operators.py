@@ -16,10 +16,10 @@ import numpy as np
 
 from vecgpu.compiler import arrays, bounded, python_numbers, ufuncs
 from vecgpu.compiler.arrays import MAX_ITEMS
-from vecgpu.compiler.casts import is_python_number
+from vecgpu.compiler.casts import INT_OVERFLOW, is_python_number
 from vecgpu.compiler.diagnostics import Refusal, TooLarge
 from vecgpu.compiler.forms import cases_of
-from vecgpu.compiler.ir import BOOL, Atom
+from vecgpu.compiler.ir import BOOL, Atom, Var
 from vecgpu.compiler.library import recipes
 from vecgpu.compiler.products import matrix_product
 from vecgpu.compiler.storage import atom_of, element
@@ -33,6 +33,7 @@ from vecgpu.compiler.values import (
     Dict,
     List,
     Numeral,
+    Scalar,
     Set,
     Symbolic,
     Text,
@@ -85,8 +86,41 @@ def operate(trace: Trace, op: Operator, *operands: Value) -> Value:
         return text("".join(map(template, operands)))
     if op in (EQ, NE) and (tags := _same_tag(trace, *operands)) is not None:
         return number(tags if op is EQ else trace.negate(tags), bool)
+    if len(operands) == 2 and (result := _on_either_int(trace, op, *operands)) is not None:
+        return result
     run = partial(trace.dispatch, partial(_operate, trace, op), *operands)
     return lists.by_length(trace, run, *operands)
+
+
+def _on_either_int(trace: Trace, op: Operator, a: Value, b: Value) -> Value:
+    """One operation in place of one for each type, where an `int` may be an `np.int64` instead.
+
+    That is so of most integers that an action has touched. None if it does not apply.
+    """
+    sides, ufunc = [cases_of(trace.narrowed(x), trace.flow) for x in (a, b)], op[1]
+    is_division = op in (FLOOR_DIV, MOD) and type(b) is int and b > 0
+    if not (is_division or op in (ADD, SUB, MUL) or ufunc in ufuncs.COMPARISONS):
+        return None
+    if max(map(len, sides)) == 1 or not all(_is_int64(x) for side in sides for _, x in side):
+        return None
+    atoms = [atom_of(side[0][1]) for side in sides]
+    for at, side in enumerate(sides):
+        for guard, x in side[1:]:
+            atoms[at] = trace.select(guard, atom_of(x), atoms[at])
+    is_python = trace.all(*(trace.any(*(g for g, x in s if kind_of(x) is int)) for s in sides))
+    result = ufuncs.RULES[ufunc](trace, *atoms)
+    overflows = trace.all(is_python, python_numbers._overflowed(trace, ufunc, result, *atoms))
+    trace.fault_if(overflows, OverflowError, INT_OVERFLOW)
+    python, numpy = number(result, bool if result.dtype == BOOL else int), number(result)
+    if not isinstance(is_python, Var):
+        return python if is_python else numpy
+    return Union(((is_python, python), (trace.copy(trace.negate(is_python)), numpy)))
+
+
+def _is_int64(value: Value) -> bool:
+    return kind_of(value) in (int, np.int64) and (
+        isinstance(value, Scalar) or abs(int(value)) < 2**63
+    )
 
 
 def _same_tag(trace: Trace, a: Value, b: Value) -> Atom | None:
@@ -316,6 +350,9 @@ def identical(trace: Trace, a: Value, b: Value) -> Atom:
 
 def truth(trace: Trace, value: Value) -> Atom:
     value = bounded.fixed(trace, value)
+    cases = cases_of(value, trace.flow)
+    if all(isinstance(x, Scalar) and x.var is cases[0][1].var for _, x in cases):
+        value = cases[0][1]
     result = atom_of(trace.dispatch(lambda case: number(_truth(trace, case), bool), value))
     trace.tested.add(result)
     return result

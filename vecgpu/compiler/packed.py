@@ -17,7 +17,7 @@ from vecgpu.compiler import forms, schemas
 from vecgpu.compiler.builder import Operand, as_index
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.ir import Atom, Memory, Var
-from vecgpu.compiler.values import Packed, Value, clock
+from vecgpu.compiler.values import Entries, Packed, Value, clock
 
 if TYPE_CHECKING:
     from vecgpu.compiler.trace import Trace
@@ -64,18 +64,19 @@ def _counting(trace: Trace, count: Operand) -> AbstractContextManager[Var]:
 
 def rows_in(contents: Value) -> tuple[Value, ...]:
     """The items of contents whose length is known; for a dict, pairs."""
-    items = tuple(map(forms.forced, getattr(contents, "values", contents)))
-    return items if type(contents) is tuple else tuple(zip(contents.keys, items, strict=True))
+    if isinstance(contents, Entries):
+        return tuple(zip(contents.keys, map(forms.forced, contents.values), strict=True))
+    return tuple(map(forms.forced, contents))
 
 
 def length_of(contents: Value) -> Atom:
-    if isinstance(contents, Packed):
-        return contents.length
-    return np.int64(len(getattr(contents, "keys", contents)))
+    return contents.length if isinstance(contents, Packed) else np.int64(bound_of(contents))
 
 
 def bound_of(contents: Value) -> float:
-    return contents.bound if isinstance(contents, Packed) else int(length_of(contents))  # type: ignore[arg-type]
+    if isinstance(contents, Packed):
+        return contents.bound
+    return len(contents.keys if isinstance(contents, Entries) else contents)
 
 
 def read(trace: Trace, packed: Packed, at: Operand) -> Value:
@@ -158,6 +159,9 @@ def inserted(trace: Trace, contents: Value, at: Atom, item: Value, limit: float)
     """`limit` is a proved bound on the new length, or infinite."""
     bound = bound_of(contents) + 1 if math.isinf(limit) else max(limit, bound_of(contents))
     old, new = length_of(contents), widened(trace, contents, (item,), np.int64(1), bound)
+    if math.isfinite(limit):
+        is_past = trace.op("lt", new.shelf.capacity, new.length)
+        trace.fault_if(is_past, RuntimeError, "a list grew while a comprehension went through it")
     if at is not old:
         with _counting(trace, trace.op("sub", old, at)) as count:
             target = trace.op("sub", old, count)

@@ -89,22 +89,24 @@ class _NoRow(Exception):
 
 def covering(values: Iterable[Value], flow: Flow, known: Schema | None = None) -> Schema | None:
     """A schema for these values and all that is `known`; None if they do not fit in rows."""
-    schema = known or Schema()
     try:
-        for other in dict.fromkeys(_schema(value, flow) for value in values):
-            schema |= other
+        schema = (known or Schema()) | _merged(values, flow)
     except _NoRow:
         return None
     fits = len(schema.dtypes) <= MAX_WIDTH
     return schema if fits and all(len(x.cases) <= MAX_CASES for x in schema.nested()) else None
 
 
+def _merged(values: Iterable[Value], flow: Flow) -> Schema:
+    return reduce(Schema.__or__, dict.fromkeys(_schema(value, flow) for value in values), Schema())
+
+
 def _schema(value: Value, flow: Flow) -> Schema:
     """`value` may be a form too."""
-    if isinstance(value, Union | forms.Form):
-        is_form = isinstance(value, forms.Form)
-        cases = value.variants.items() if is_form else forms.cases_of(value, flow)
-        return reduce(Schema.__or__, (_schema(case, flow) for _, case in cases), Schema())
+    if isinstance(value, forms.Form):
+        return _merged(value.variants.values(), flow)
+    if isinstance(value, Union):
+        return _merged((case for _, case in forms.cases_of(value, flow)), flow)
     if isinstance(value, forms.Variant):
         if not value.varies:
             return _schema(value.only, value.first_flow)
@@ -130,7 +132,7 @@ def freeze(value: Value, flow: Flow) -> None:
     """Refuse later writes to a value that a row holds too."""
     for cell in cells_in(value, flow):
         for alias in (cell, *cell.twins):
-            if not alias.owner:
+            if alias.born >= 0:
                 alias.twins.add(_IN_A_ROW)
 
 
@@ -169,7 +171,8 @@ def decode(trace: Trace, schema: Schema, row: Iterator[Atom]) -> Value:
         if key.family == "number":
             values.append(number(next(row), key.detail))
         elif key.family == "array":
-            values.append(storage.in_variables(trace.flow, *key.detail, [next(row) for _ in own]))
+            dtype, shape = key.detail
+            values.append(storage.in_variables(trace.flow, dtype, shape, [next(row) for _ in own]))
         elif key.family == "constant":
             values.append(key.detail[1])
         else:

@@ -66,14 +66,17 @@ def ignores_order(loop: ast.For) -> bool:
             for part in ast.walk(node)
         )
 
-    body, varying = loop.body, []
-    while len(body) == 1 and isinstance(body[0], ast.If) and not body[0].orelse:
-        body, varying = body[0].body, [*varying, body[0].test]
+    body = loop.body
+    varying: list[ast.expr] = []
+    while len(body) == 1 and isinstance(test := body[0], ast.If) and not test.orelse:
+        varying.append(test.test)
+        body = test.body
     match body:
         case [ast.Assign([ast.Subscript() as target], value)]:
             place: ast.expr = target
             while isinstance(place, ast.Subscript):
-                place, varying = place.value, [*varying, place.slice]
+                varying.append(place.slice)
+                place = place.value
             marked = ast.unparse(place)
             is_named = isinstance(place, ast.Name | ast.Attribute) and "(" not in marked
             return is_named and is_pure(value, False) and all(is_pure(x, True) for x in varying)

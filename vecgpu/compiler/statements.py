@@ -29,7 +29,18 @@ from vecgpu.compiler.operators import OPERATORS, operate_in_place, template
 from vecgpu.compiler.scopes import Scope
 from vecgpu.compiler.storage import atom_of
 from vecgpu.compiler.trace import Label, Trace
-from vecgpu.compiler.values import MISSING, List, Raised, Set, Text, Unusable, Value, is_plain
+from vecgpu.compiler.values import (
+    MISSING,
+    Array,
+    Dict,
+    List,
+    Raised,
+    Set,
+    Text,
+    Unusable,
+    Value,
+    is_plain,
+)
 
 PEELED_WHILE_ROUNDS = 4
 MAX_WHILE_ROUNDS = 10_000_000
@@ -215,6 +226,9 @@ def _augment(trace: Trace, scope: Scope, node: ast.AugAssign) -> None:
     def update_item(key: Value) -> None:
         old = subscripts.get_item(trace, holder, key, to_write=True)
         new = updated(old)
+        cases = cases_of(old, trace.flow)
+        if isinstance(holder, List | Dict) and all(isinstance(x, Array | List) for _, x in cases):
+            return  # it has changed in place
         # A call might remove the item meanwhile.
         is_there = not any(isinstance(part, ast.Call) for part in ast.walk(node.value))
         subscripts.set_item(trace, holder, key, new, was_read=is_there)

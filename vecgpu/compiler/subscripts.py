@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from functools import partial
 from typing import Any
 
@@ -118,7 +119,8 @@ def narrow(trace: Trace, container: Value, key: Value) -> Value:
     """`container[key]`, where both that and the result may be a `Choice`. See `settled`."""
     container, key = trace.narrowed(container), trace.narrowed(key)
     choice = container if isinstance(container, Choice) else Choice(np.int64(0), (container,))
-    is_worthwhile = isinstance(choice.at, Var) or not (is_plain(key) or isinstance(key, Union))
+    is_mixed = isinstance(key, Union) and not all(is_number(case) for _, case in key.cases)
+    is_worthwhile = isinstance(choice.at, Var) or not (is_plain(key) or is_mixed)
     is_grid_point = isinstance(key, tuple) and any(map(is_text_array, choice.options))
     if is_worthwhile and kind_of(key) is not slice and not is_grid_point:
         rows = [_constant_row(trace, option) for option in choice.options]
@@ -229,7 +231,7 @@ def delete_item(trace: Trace, container: Value, key: Value) -> None:
             lists.splice(trace, case, at, None)
         elif isinstance(case, List):
             lists.delete(trace, case, at)
-        elif isinstance(case, Dict) and kind_of(case).__delitem__ is dict.__delitem__:
+        elif isinstance(case, Dict) and kind_of(case) is not Counter:
             dicts.pop(trace, case, at, partial(dicts.key_error, trace, at))
         else:
             raise Refusal(f"Kernels cannot delete from {describe(case)}")

@@ -101,6 +101,12 @@ def choose(trace: Trace, at: Atom, items: Sequence[Value], to_write: bool = Fals
 def either(trace: Trace, condition: Atom, chosen: Value, other: Value) -> Value:
     if is_number(chosen) and kind_of(chosen) is kind_of(other):
         return number(trace.select(condition, atom_of(chosen), atom_of(other)), kind_of(chosen))
+    are_numbers = is_number(chosen) and is_number(other) and trace.known(condition) is None
+    if are_numbers and atom_of(chosen).dtype == atom_of(other).dtype:
+        # One variable for an `int` and an `np.int64`, so that `max(0, i)` still bounds a slice.
+        atom = trace.select(condition, atom_of(chosen), atom_of(other))
+        guards = [(trace.copy(condition), chosen), (trace.copy(trace.negate(condition)), other)]
+        return Union(tuple((guard, number(atom, kind_of(x))) for guard, x in guards))
     is_flat = trace.known(condition) is None and not _has_cells(trace, (chosen, other))
     if not is_flat or not (schema := schemas.covering((chosen, other), trace.flow)):
         return trace.branch(condition, lambda: chosen, lambda: other)
@@ -154,6 +160,7 @@ def _in_place(trace: Trace, at: Var, items: tuple[Value, ...]) -> Value:
         max(lengths),
         trace.copy(start),
     )
+    schemas.freeze(cell, trace.flow)
     return cell
 
 
@@ -167,7 +174,7 @@ def position(trace: Trace, keys: Sequence[Value], key: Value) -> Atom:
         operators.check_hashable(trace, wanted)
         if is_plain(wanted):
             return {known: at for at, known in enumerate(keys)}.get(wanted, -1)
-        found = _in_grid(trace, keys, wanted) if len(keys) > MAX_SELECTS else None
+        found = _in_grid(trace, keys, wanted) if len(keys) > 2 else None
         if found is None:
             found = np.int64(-1)
             for at, known in enumerate(keys):
@@ -192,7 +199,8 @@ def _in_grid(trace: Trace, keys: Sequence[Value], wanted: Value) -> Atom | None:
     grid = np.array(keys, INT64).reshape(len(keys), -1)
     low, high = grid.min(0).tolist(), grid.max(0).tolist()
     shape = tuple(b - a + 1 for a, b in zip(low, high, strict=True))
-    if math.prod(shape) > MAX_KEY_VOLUME:
+    # A few scattered keys are quicker to compare one by one.
+    if math.prod(shape) > (MAX_KEY_VOLUME if len(keys) > MAX_SELECTS else len(keys)):
         return None
     positions = np.full(shape, -1)
     positions[tuple((grid - low).T)] = range(len(keys))

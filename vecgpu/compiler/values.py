@@ -104,7 +104,7 @@ class Dropped:
     def append(self, _: object = None) -> None:
         """Python code may go on logging."""
 
-    appendleft = clear = append
+    clear = append
     __len__ = __iter__ = __getitem__ = __contains__ = __bool__ = __str__ = __array__ = fail
 
 
@@ -176,7 +176,7 @@ class Set(Container):
 class Dict(Container):
     """Contents: `Entries`, or `Packed` pairs."""
 
-    kind = dict
+    kind: type = dict
 
 
 class DefaultDict(Dict):

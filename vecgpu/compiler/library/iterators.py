@@ -13,7 +13,7 @@ from typing import Any
 from vecgpu.compiler import calls, casts, lists, sets
 from vecgpu.compiler.arrays import MAX_ITEMS
 from vecgpu.compiler.diagnostics import Refusal
-from vecgpu.compiler.forms import cases_of
+from vecgpu.compiler.forms import cases_of, children
 from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.iteration import (
     Pace,
@@ -30,7 +30,8 @@ from vecgpu.compiler.iteration import (
 from vecgpu.compiler.library import recipes
 from vecgpu.compiler.library.containers import follow
 from vecgpu.compiler.library.table import Entry, implements, method, pure
-from vecgpu.compiler.operators import ADD, EQ, FLOOR_DIV, GT, LT, SUB, Operator, operate, truth
+from vecgpu.compiler.operators import ADD, FLOOR_DIV, GT, LT, SUB, Operator, operate, truth
+from vecgpu.compiler.storage import atom_of
 from vecgpu.compiler.subscripts import get_item
 from vecgpu.compiler.tables import either
 from vecgpu.compiler.trace import Trace
@@ -42,9 +43,9 @@ from vecgpu.compiler.values import (
     Stream,
     Union,
     Value,
+    is_number,
     is_plain,
     kind_of,
-    number,
 )
 
 pure(sorted)
@@ -105,13 +106,20 @@ def _all(trace: Trace, iterable: Value, /) -> Value:
 
 
 def _precedes(trace: Trace, a: Value, b: Value) -> Value:
-    is_less = truth(trace, operate(trace, LT, a, b))
-    if any(kind_of(x) is not int for value in (a, b) for _, x in cases_of(value, trace.flow)):
-        is_ordered = trace.any(
-            is_less, *(truth(trace, operate(trace, op, b, a)) for op in (LT, EQ))
-        )
-        trace.fault_if(trace.negate(is_ordered), ValueError, "a kernel cannot sort NaN")
-    return number(is_less, bool)
+    trace.fault_if(_has_nan(trace, (a, b)), ValueError, "a kernel cannot sort NaN")
+    return operate(trace, LT, a, b)
+
+
+def _has_nan(trace: Trace, key: Value) -> Atom:
+    """Where a NaN ends up depends on the algorithm."""
+
+    def in_case(case: Value) -> Atom:
+        if is_number(case):
+            return trace.is_nan(atom_of(case))
+        parts = children(case, trace.flow) if isinstance(case, tuple | List) else ()
+        return trace.any(*(_has_nan(trace, part) for part in parts))
+
+    return trace.any(*(trace.all(guard, in_case(x)) for guard, x in cases_of(key, trace.flow)))
 
 
 @implements(sorted)

@@ -1,0 +1,41 @@
+"""Tables and lists of varying length on CUDA, where their room is final."""
+
+import numpy as np
+import pytest
+
+import vecgpu
+from tests.compiler.test_containers import Snake, Tables
+from tests.compiler.toy import Toy
+from tests.conformance.engines import oracle
+from tests.cuda.test_nvrtc import compiled
+from tests.parity import run_side_by_side
+
+
+@pytest.mark.parametrize("env", [Tables, Snake])
+def test_nvrtc_compiles_them(env):
+    assert compiled(env, "float64", "sm_90")[0].startswith(b"\x7fELF")
+
+
+def test_blackjack_equals_gymnasiums(engine):
+    ours, theirs = engine.make("Blackjack-v1", num_envs=70), oracle("Blackjack-v1", num_envs=70)
+    assert sum(run_side_by_side(ours, theirs, 8)) >= 70
+
+
+class Hoarder(Toy):
+    def start(self):
+        self.hoard = []
+
+    def play(self, a):
+        self.hoard += [a] * (100 * a)
+        return {"size": len(self.hoard)}
+
+
+def test_the_room_needs_consent_and_is_a_fault_when_full(engine):
+    with pytest.warns(vecgpu.FallbackWarning, match="512 items"):
+        vecgpu.make_vec(Hoarder, 2, device="cuda", output="numpy").close()
+    envs = engine.make(Hoarder, num_envs=2)
+    envs.reset(seed=0)
+    envs.step(np.array([0, 5]))
+    with pytest.raises(MemoryError, match=r"`self\.hoard` has outgrown.*copy 1"):
+        envs.step(np.array([0, 1]))
+        envs.synchronize()
