@@ -1,0 +1,36 @@
+"""Stable-Baselines3's PPO on simple_spread: three agents share one policy."""
+
+import argparse
+import time
+
+from stable_baselines3 import PPO
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.vec_env import VecNormalize
+from vecgpu.adapters.sb3 import SB3VecEnv
+
+import vecgpu
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--steps", type=int, default=480_000, help="counted over all agents")
+steps = parser.parse_args().steps
+
+
+def spread(worlds):
+    """To SB3, each agent of each world is an env."""
+    envs = vecgpu.make_parallel_vec("mpe/simple_spread_v4", worlds, autoreset_mode="SameStep")
+    return SB3VecEnv(envs)
+
+
+def score(model, deterministic):
+    envs = spread(100)
+    envs.seed(1000)
+    return evaluate_policy(model, envs, envs.num_envs, deterministic=deterministic)[0]
+
+
+started = time.perf_counter()
+envs = VecNormalize(spread(64), norm_obs=False, gamma=0.9)
+settings = {"n_steps": 25, "batch_size": 480, "n_epochs": 4, "gamma": 0.9, "learning_rate": 2e-3}
+model = PPO("MlpPolicy", envs, seed=0, device="cpu", **settings)
+print(f"untrained, return {score(model, deterministic=False):.1f}")
+result = score(model.learn(steps), deterministic=True)
+print(f"{steps:,} steps in {time.perf_counter() - started:.1f} s, return {result:.1f}")

@@ -1,0 +1,37 @@
+"""The SB3 and rlpyt examples learn, and their benchmarks run."""
+
+import importlib.util
+
+import pytest
+
+from tests.test_examples import run
+
+needs_rlpyt = pytest.mark.skipif(not importlib.util.find_spec("rlpyt"), reason="needs rlpyt")
+
+
+def returns(script, *args):
+    lines = run(script, *args).splitlines()
+    return [float(line.split()[-1]) for line in lines if ", return " in line]
+
+
+def test_sb3_ppo_balances_cartpole():
+    assert returns("examples/sb3_ppo.py")[0] > 400
+
+
+def test_sb3_ppo_beats_a_random_policy_on_simple_spread():
+    untrained, trained = returns("examples/sb3_spread.py", "--steps", "144000")
+    assert trained > untrained + 3
+
+
+@needs_rlpyt
+@pytest.mark.parametrize("algorithm", ["dqn", "c51", "ppo"])
+def test_rlpyt_learns_cartpole(algorithm):
+    # A random policy gets 22.
+    assert returns("examples/rlpyt_cartpole.py", algorithm, "--steps", "20480")[0] > 120
+
+
+@pytest.mark.parametrize("script", ["sb3.py", pytest.param("rlpyt_sampler.py", marks=needs_rlpyt)])
+def test_the_benchmark_judges_its_first_row(script):
+    _, first, *others = run(f"benchmarks/{script}", "--steps", "4", "--turns", "1").splitlines()
+    assert "4x:" in first
+    assert others and all(row.startswith("training") for row in others)
