@@ -30,7 +30,8 @@ class BatchMonitor:
         self._returns = np.zeros(count)
         self._lengths = np.zeros(count, np.int64)
         self._steps = np.zeros(count, np.int64)
-        self._history: dict[int, list[tuple[float, int, float]]] = defaultdict(list)
+        # For each row: the first episode's return, length and time, then the next one's.
+        self._history: dict[int, list[Any]] = defaultdict(list)
         self._writer = None
         if filename is not None:
             header: dict[str, float | str] = {"t_start": self._started, "env_id": str(env_id)}
@@ -46,33 +47,37 @@ class BatchMonitor:
         self._returns += step.rewards
         self._lengths += step.acted
         self._steps += step.acted
-        now = round(time.time() - self._started, 6)
-        for row in np.flatnonzero(step.ended).tolist():
+        ended, now = step.ended.nonzero()[0], round(time.time() - self._started, 6)
+        totals = ended.tolist(), self._returns[ended].tolist(), self._lengths[ended].tolist()
+        self._returns[ended] = self._lengths[ended] = 0
+        for row, reward, length in zip(*totals, strict=True):
             info = infos[row]
             given = info.get("episode")
-            if not (isinstance(given, dict) and given.keys() >= {"r", "l"}):
-                if self.defers_to_env:
-                    continue
-                given = {"r": float(self._returns[row]), "l": int(self._lengths[row])}
-            episode = {"r": round(given["r"], 6), "l": given["l"], "t": now}
-            episode |= {key: info[key] for key in self._keywords}
-            self._history[row].append((given["r"], given["l"], now))
+            if isinstance(given, dict) and given.keys() >= {"r", "l"}:
+                reward, length = given["r"], given["l"]
+            elif self.defers_to_env:
+                continue
+            else:
+                given = None
+            episode = {"r": round(reward, 6), "l": length, "t": now}
+            for key in self._keywords:
+                episode[key] = info[key]
+            self._history[row] += reward, length, now
             if self._writer:
                 self._writer.write_row(episode)
-            info["episode"] = given | episode
-        self._returns[step.ended] = self._lengths[step.ended] = 0
+            info["episode"] = given | episode if given else episode
 
     def get_total_steps(self, row: int) -> int:
         return int(self._steps[row])
 
     def get_episode_rewards(self, row: int) -> list[float]:
-        return [episode[0] for episode in self._history[row]]
+        return self._history[row][0::3]
 
     def get_episode_lengths(self, row: int) -> list[int]:
-        return [episode[1] for episode in self._history[row]]
+        return self._history[row][1::3]
 
     def get_episode_times(self, row: int) -> list[float]:
-        return [episode[2] for episode in self._history[row]]
+        return self._history[row][2::3]
 
     def close(self) -> None:
         if self._writer:

@@ -33,11 +33,20 @@ class Leaf:
         """This part of one of the env's values, or of a batch of them."""
         for key in self.path:
             nest = nest[key]
-        values = np.asarray(nest, self.space.dtype)
-        return values if self._start is None else np.asarray(values - self._start)
+        return self._from_zero(nest)
+
+    def read_each(self, nests: Any) -> Array:
+        """This part of each of several values, as a batch."""
+        for key in self.path:
+            nests = [nest[key] for nest in nests]
+        return self._from_zero(list(nests))
 
     def for_env(self, values: Any) -> Any:
         return values if self._start is None else np.add(values, self._start)
+
+    def _from_zero(self, values: Any) -> Array:
+        array = np.asarray(values, self.space.dtype)
+        return array if self._start is None else np.asarray(array - self._start)
 
 
 def leaves_of(space: spaces.Space[Any], role: str, path: tuple[Hashable, ...] = ()) -> list[Leaf]:
@@ -145,5 +154,5 @@ class Rows:
         if not ended.any():
             return []
         if isinstance(finals, np.ndarray) and finals.dtype.hasobject:
-            return [np.array([leaf.read(one) for one in finals[ended]]) for leaf in self.leaves]
+            return [leaf.read_each(finals[ended]) for leaf in self.leaves]
         return [leaf.read(finals)[ended] for leaf in self.leaves]

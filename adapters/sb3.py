@@ -6,7 +6,7 @@ import copy
 import operator
 import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -32,6 +32,7 @@ from ._rows import Leaf, Rows, Step, for_rows
 
 __all__ = ["SB3VecEnv", "make_vec_env"]
 
+_TIMEOUT = "TimeLimit.truncated"
 _MONITOR_METHODS = {name for name in vars(BatchMonitor) if name.startswith("get_")}
 
 
@@ -240,21 +241,28 @@ class SB3VecEnv(VecEnv):
         return observations
 
     def _infos(self, step: Step) -> list[dict[str, Any]]:
-        infos = split_infos(step.infos, self.num_envs)
-        ended = np.flatnonzero(step.ended).tolist()
-        finals = split_infos(step.final_infos, self.num_envs) if ended else []
-        for place, row in enumerate(ended):
-            self.reset_infos[row], infos[row] = infos[row], finals[row]
-            if "episode" in self.reset_infos[row]:  # from a wrapper around the whole batch
-                infos[row]["episode"] = self.reset_infos[row].pop("episode")
-            last = [leaf[place] for leaf in step.final_observations]
-            infos[row]["terminal_observation"] = self._observations.one(last)
-        for row in np.flatnonzero(~step.acted).tolist():
-            blank = [np.zeros_like(leaf[row]) for leaf in step.observations]
-            self.reset_infos[row] = infos[row]
-            infos[row] = {"absent": True, "terminal_observation": self._observations.one(blank)}
-        for info, is_timeout in zip(infos, step.timeouts.tolist(), strict=True):
-            info["TimeLimit.truncated"] = is_timeout
+        count = self.num_envs
+        given = split_infos(step.infos, count) if step.infos else None
+        infos: list[dict[str, Any]] = (
+            [{**own, _TIMEOUT: False} for own in given]
+            if given
+            else [{_TIMEOUT: False} for _ in range(count)]
+        )
+        if ended := step.ended.nonzero()[0].tolist():
+            finals = split_infos(step.final_infos, count) if step.final_infos else None
+            lasts = self._observations.each(step.final_observations)
+            timeouts = step.timeouts[step.ended].tolist()
+            for row, last, is_timeout in zip(ended, lasts, timeouts, strict=True):
+                first = self.reset_infos[row] = given[row] if given else {}
+                info = infos[row] = finals[row] if finals else {}
+                info[_TIMEOUT], info["terminal_observation"] = is_timeout, last
+                if "episode" in first:  # from a wrapper around the whole batch
+                    info["episode"] = first.pop("episode")
+        if absent := (~step.acted).nonzero()[0].tolist():
+            blanks = self._observations.each([np.zeros_like(x[absent]) for x in step.observations])
+            for row, blank in zip(absent, blanks, strict=True):
+                self.reset_infos[row] = given[row] if given else {}
+                infos[row] = {_TIMEOUT: False, "terminal_observation": blank, "absent": True}
         return infos
 
 
@@ -273,14 +281,18 @@ class _Observations:
         self.space = spaces.Dict(pairs) if self._keys else self._parts[0]
 
     def batch(self, arrays: list[Array]) -> VecEnvObs:
-        return self.one(arrays, (len(arrays[0]),))
-
-    def one(self, arrays: list[Array], leading: tuple[int, ...] = ()) -> VecEnvObs:
-        shaped = [
-            array.reshape(leading + part.shape)
-            for array, part in zip(arrays, self._parts, strict=True)
-        ]
+        shaped = self._shaped(arrays)
         return dict(zip(self._keys, shaped, strict=True)) if self._keys else shaped[0]
+
+    def each(self, arrays: list[Array]) -> Iterable[Any]:
+        shaped = self._shaped(arrays)
+        if not self._keys:
+            return shaped[0]
+        return [dict(zip(self._keys, row, strict=True)) for row in zip(*shaped, strict=True)]
+
+    def _shaped(self, arrays: list[Array]) -> list[Array]:
+        pairs = zip(arrays, self._parts, strict=True)
+        return [array.reshape(len(array), *part.shape) for array, part in pairs]
 
 
 def _encodable(space: Any) -> Any:

@@ -116,6 +116,20 @@ def test_a_step_on_cuda_makes_one_transfer(stand_in, output):
     assert [name for name, _ in stand_in.log].count("download") == 2
 
 
+@pytest.mark.parametrize("output", ["numpy", "cupy"])
+def test_a_step_of_many_agents_on_cuda_makes_one_transfer(stand_in, output):
+    keywords = {"device": "cuda", "output": output, "autoreset_mode": "SameStep"}
+    envs = SB3VecEnv(vecgpu.make_parallel_vec("vecgpu/MultiCartPole-v0", 2, **keywords))
+    envs.seed(0)
+    envs.reset()
+    start_counting()
+    infos = [info for _ in range(12) for info in envs.step([0] * envs.num_envs)[3]]
+    assert [name for name, _ in stand_in.log].count("download") == 12
+    assert any("absent" in info for info in infos)
+    episodes = [info["episode"] for info in infos if "episode" in info]
+    assert len(episodes) == envs.num_envs and all(x["r"] == x["l"] for x in episodes)
+
+
 def test_a_fault_on_cuda_is_raised_by_its_own_step(stand_in):
     envs = make_vec_env(ThreeSteps, 2, output="cupy")
     envs.reset()
@@ -153,6 +167,13 @@ def test_episodes_are_recorded_inside_the_wrapper_class():
     assert 0 < assert_same_run(ours, theirs) < 15
     assert ours.env_is_wrapped(Lives) == [True] * 3
     assert ours.env_is_wrapped(gym.wrappers.ClipAction, 1) == [False]
+
+
+def test_a_wrapper_class_that_compiles_stays_in_the_kernel():
+    clip = {"wrapper_class": gym.wrappers.ClipReward, "wrapper_kwargs": {"min_reward": -1}}
+    ours, theirs = both("Pendulum-v1", env_kwargs=SHORT, **clip)
+    assert ours.vector_env.vectorization_mode == "kernel"
+    assert assert_same_run(ours, theirs)
 
 
 def test_a_batch_wrappers_raw_returns_are_kept():
