@@ -75,7 +75,7 @@ class ArraySpace:
             return np.asarray(values, self.dtype)
 
     def __repr__(self) -> str:
-        return repr(self._space)
+        return f"ArraySpace({self._space})"
 
 
 class Composite:
