@@ -1,6 +1,5 @@
 """Stable-Baselines3's PPO on simple_spread: three agents share one policy."""
 
-import argparse
 import time
 
 from stable_baselines3 import PPO
@@ -10,9 +9,7 @@ from vecgpu.adapters.sb3 import SB3VecEnv
 
 import vecgpu
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--steps", type=int, default=480_000, help="counted over all agents")
-steps = parser.parse_args().steps
+STEPS = 144_000  # counted over all agents
 
 
 def spread(worlds):
@@ -32,5 +29,5 @@ envs = VecNormalize(spread(64), norm_obs=False, gamma=0.9)
 settings = {"n_steps": 25, "batch_size": 480, "n_epochs": 4, "gamma": 0.9, "learning_rate": 2e-3}
 model = PPO("MlpPolicy", envs, seed=0, device="cpu", **settings)
 print(f"untrained, return {score(model, deterministic=False):.1f}")
-result = score(model.learn(steps), deterministic=True)
-print(f"{steps:,} steps in {time.perf_counter() - started:.1f} s, return {result:.1f}")
+result = score(model.learn(STEPS), deterministic=True)
+print(f"{STEPS:,} steps in {time.perf_counter() - started:.1f} s, return {result:.1f}")

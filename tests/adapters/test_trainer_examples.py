@@ -19,8 +19,8 @@ def test_sb3_ppo_balances_cartpole():
 
 
 def test_sb3_ppo_beats_a_random_policy_on_simple_spread():
-    untrained, trained = returns("examples/sb3_spread.py", "--steps", "144000")
-    assert trained > untrained + 3
+    untrained, trained = returns("examples/sb3_spread.py")
+    assert trained > untrained + 5
 
 
 @needs_rlpyt
