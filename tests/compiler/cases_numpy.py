@@ -146,6 +146,11 @@ SMALL = {
         *rows("np.linalg.det(a).round(6) + 0; np.linalg.inv(a * 0)", "i8[3,3]", tame=True),
     ],
     "coordinates": [
+        *rows("np.ascontiguousarray(a); np.resize(a, (2, 3)); np.vdot(a, a)", "i8[2,2]", "i8"),
+        *rows(
+            "np.block([[a, a[:, :1]], [1, a[0]]]); np.block([a[0], 1]); np.median(a, 0)", "i8[2,2]"
+        ),
+        *rows("a.sum(0); a.argmax(-1); a.mean(0); np.max(a, initial=1)", "f32"),
         *rows(
             "list(np.ndindex(2, 1, 2)); list(np.ndindex(a.shape)); list(np.ndenumerate(a))",
             "i8[2,2]",
@@ -254,6 +259,13 @@ LARGE = {
         ),
     ],
     "run-time slices": [
+        *rows(
+            "np.ones(min(b, 4)); np.tile(np.tile(a, 20)[max(0, b - 2) : b], 2)",
+            "i8[5] i64",
+            tame=True,
+        ),
+        *rows(f"np.array({WINDOW}.tolist()); a[b:].min(initial=9)", "i8[5] int"),
+        *rows(f"np.append({WINDOW}, np.zeros(3 - len({WINDOW})))", "i8[5] int"),
         *rows(
             "a[b:c]; a[b:c:2]; a[b:c:-1]; a[b:]; a[:b]; a[2:b][::-1]; a[b:][-2:1]", "i8[5] i8 i8"
         ),

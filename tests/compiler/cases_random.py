@@ -28,8 +28,16 @@ LARGE = {
         *then_draw("rng.standard_normal(2); rng.standard_exponential(2, 'f4')", ""),
         *then_draw("rng.multinomial(b, a / 6); rng.dirichlet(a, 2)", "f64[3] int", tame=True),
         *then_draw("rng.multivariate_normal(a + 20, [[2, 1], [1, 3]], 3)", "f32[2]", tame=True),
+        *then_draw("rng.negative_binomial(a, b / 3)", "int float", tame=True),
     ],
     "choices": [
+        *then_draw("rng.integers(2, size=40, dtype=bool); rng.integers(a, dtype=bool)", "int"),
+        *then_draw("rng.choice(a[a > 0], min(b, (a > 0).sum()), replace=False)", "i8[4] i64"),
+        *then_draw(
+            "rng.choice(a, (min(int(b), 3), 2)); rng.choice(3, min(b, 4), False, a / a.sum())",
+            "f32[3] int",
+            tame=True,
+        ),
         *then_draw("rng.choice(a); rng.choice(a, 2); rng.choice(a, 2, False)", "int", "i8[3,2]"),
         *then_draw(
             "rng.choice(a, (2, 2), False, shuffle=False); rng.choice(a, 0)", "u8", "f32[40]"

@@ -3,7 +3,6 @@
 One generated env holds many expressions, and each copy evaluates one of them on one sample.
 """
 
-import dataclasses
 import importlib.util
 import itertools
 import tempfile
@@ -299,7 +298,8 @@ class _Probe:
                 part = detail, value.dtype, value.size
             self._record(trace, [*layout, part], offset + part[2], [*inner, *pending[1:]])
 
-        trace.dispatch(record, bounded.fixed(trace, _loosened(pending[0])))
+        first = bounded.loosened(pending[0]) if isinstance(pending[0], Bounded) else pending[0]
+        trace.dispatch(record, bounded.fixed(trace, first))
 
     def decoded(self, outcome, ints, floats):
         if outcome < 0:
@@ -312,11 +312,6 @@ class _Probe:
                 flat += column[offset : offset + size].astype(dtype).tolist()
                 offset += size
         return flat
-
-
-def _loosened(value):
-    """A window is recorded at any length too."""
-    return dataclasses.replace(value, is_window=False) if isinstance(value, Bounded) else value
 
 
 def _read(trace, stored, dtype, index):

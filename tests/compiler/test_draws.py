@@ -154,6 +154,7 @@ def global_draws():
         "gammas": (np.random.gamma(2, 3), np.random.beta(2, 3), np.random.chisquare(3)),
         "standard": (np.random.standard_exponential(), np.random.standard_cauchy()),
         "others": (np.random.standard_t(3), np.random.triangular(0, 1, 4)),
+        "negative_binomial": np.random.negative_binomial(3, 0.4),
         "multinomial": np.random.multinomial(5, [0.2, 0.3, 0.5]),
         "dirichlet": np.random.dirichlet([1, 2]),
         "multivariate_normal": np.random.multivariate_normal([0, 1], [[2, 1], [1, 3]]),
@@ -249,15 +250,6 @@ def test_seeding_the_global_generator_repeats_an_unseeded_run(seeded_globals):
 class Exotic(Toy):
     def play(self, a):
         return {"x": self.np_random.wald(1, 1)}  # here
-
-
-class KeepsGenerator(Toy):
-    def start(self):
-        self.rng = self.np_random  # here
-
-
-def test_keeping_the_generator_in_another_attribute_is_refused():
-    assert "keeps the generator" in refusal(KeepsGenerator)
 
 
 def test_a_draw_that_kernels_lack_is_refused():

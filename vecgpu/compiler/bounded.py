@@ -74,6 +74,11 @@ def within(room: Array, extent: Extent) -> AnyArray:
     return room if room.shape == lengths else Bounded(room, lengths, extent.is_window)
 
 
+def loosened(array: AnyArray) -> AnyArray:
+    """The same, but no longer expected to have its full width."""
+    return within(room_of(array), extent_of(array)._replace(is_window=False))
+
+
 def as_length(atom: Atom) -> Length:
     return atom if isinstance(atom, Var) else int(atom)
 
@@ -100,8 +105,12 @@ def length_of(array: AnyArray) -> int | Scalar:
 
 
 def size_of(trace: Trace, value: Value) -> Atom:
+    return volume(trace, extent_of(value))
+
+
+def volume(trace: Trace, extent: Extent) -> Atom:
     size: Atom = np.int64(1)
-    for length in extent_of(value).lengths:
+    for length in extent.lengths:
         size = trace.op("mul", size, length)
     return size
 

@@ -19,6 +19,7 @@ from vecgpu.compiler.values import (
     PYTHON_DTYPES,
     Array,
     Scalar,
+    Union,
     Value,
     describe,
     is_number,
@@ -104,6 +105,16 @@ def to_index(trace: Trace, value: Value) -> int | Scalar:
             trace.throw(TypeError, f"'{name}' object cannot be interpreted as an integer")
         return to_int(trace, case)
 
+    value = trace.narrowed(value)
+    cases = value.cases if isinstance(value, Union) else ()
+    if cases and all(
+        issubclass(kind_of(x), int | np.signedinteger) and is_number(x) for _, x in cases
+    ):
+        # As from `max(0, i)`. Without a fork, a slice can tell how wide it gets.
+        atom = trace.cast(atom_of(cases[0][1]), INT64)
+        for guard, case in cases[1:]:
+            atom = trace.select(guard, trace.cast(atom_of(case), INT64), atom)
+        value = number(atom, int)
     index: int | Scalar = trace.dispatch(convert, value)
     return index
 

@@ -142,6 +142,19 @@ def copied(trace: Trace, array: Array) -> Array:
     return whole(copy.buffer, array.shape)
 
 
+def copy_or_view(trace: Trace, array: Array) -> Array:
+    """For where NumPy may give either. As twins, the two are exact or refused."""
+    copy = copied(trace, array)
+    make_twins(array.buffer, copy.buffer)
+    return copy
+
+
+def make_twins(original: Buffer, copy: Buffer) -> None:
+    for twin in (original, *original.twins):
+        twin.twins.add(copy)
+        copy.twins.add(twin)
+
+
 def merged(array: Value, other: Value) -> tuple[Value, Value]:
     """Both, with as few axes as will do, since a loop over three colours cannot be vectorised.
 

@@ -27,7 +27,7 @@ _LARGEST_POISSON_MEAN = 2.0**63 - 10 * 2.0**31.5
 
 class Constraint(NamedTuple):
     complaint: str
-    is_broken: Callable[[Trace, Atom], Atom]
+    is_broken: Callable[..., Atom]
 
 
 def _is_negative(trace: Trace, x: Atom) -> Atom:
@@ -75,9 +75,30 @@ DISTRIBUTIONS: dict[str, tuple[dict[str, Any], dict[str, list[Constraint]]]] = {
     "triangular": (dict.fromkeys(["left", "mode", "right"], _REQUIRED), {}),
     "poisson": ({"lam": 1.0}, {"lam": [_between(0, _LARGEST_POISSON_MEAN)]}),
     "geometric": ({"p": _REQUIRED}, {"p": [PROBABILITY, POSITIVE]}),
+    "negative_binomial": (
+        dict.fromkeys("np", _REQUIRED),
+        {"n": [POSITIVE, NOT_NAN], "p": [PROBABILITY, POSITIVE]},
+    ),
     "binomial": (dict.fromkeys("np", _REQUIRED), {"n": [NON_NEGATIVE], "p": [PROBABILITY]}),
 }
-_COUNTS = ("poisson", "geometric", "binomial")
+_COUNTS = ("poisson", "geometric", "binomial", "negative_binomial")
+
+
+def _is_no_triangle(trace: Trace, left: Atom, mode: Atom, right: Atom) -> Atom:
+    return trace.any(trace.outside_range(mode, left, right), trace.op("eq", left, right))
+
+
+def _has_vast_mean(trace: Trace, n: Atom, p: Atom) -> Atom:
+    op = trace.op
+    far = op("mul", op("div", op("sub", 1, p), p), op("add", n, op("mul", 10, op("sqrt", n))))
+    return op("lt", _LARGEST_POISSON_MEAN, far)
+
+
+# Constraints on all of a distribution's parameters at once.
+_TOGETHER = {
+    "triangular": Constraint("left <= mode <= right and left < right must hold", _is_no_triangle),
+    "negative_binomial": Constraint("n too large or p too small", _has_vast_mean),
+}
 
 
 def require(trace: Trace, name: str, array: Array, *constraints: Constraint) -> None:
@@ -112,19 +133,19 @@ def _sample(trace: Trace, name: str, size: Value, given: dict[str, Value]) -> Va
         def draw(index: Index) -> Atom:
             return _draw(trace, name, dtype, *(arrays.read(trace, x, index) for x in parameters))
 
-        def check_order(index: Index) -> None:
-            left, mode, right = (arrays.read(trace, x, index) for x in parameters)
-            is_wrong = trace.any(
-                trace.outside_range(mode, left, right), trace.op("eq", left, right)
+        def check_together(index: Index) -> None:
+            is_broken = _TOGETHER[name].is_broken(
+                trace, *(arrays.read(trace, x, index) for x in parameters)
             )
-            trace.throw_if(is_wrong, ValueError, "left <= mode <= right and left < right must hold")
+            trace.throw_if(is_broken, ValueError, _TOGETHER[name].complaint)
 
-        if name == "triangular":
-            storage.indices(trace, arrays.broadcast(trace, *parameters).room, check_order)
+        if name in _TOGETHER:
+            storage.indices(trace, arrays.broadcast(trace, *parameters).room, check_together)
         return sampled(trace, dtype, shape_to_draw(trace, size, *parameters), draw, kind)
 
     converted = (
-        _whole(trace, x) if key == "n" else new_array(trace, x, FLOAT64) for key, x in given.items()
+        _whole(trace, x) if (name, key) == ("binomial", "n") else new_array(trace, x, FLOAT64)
+        for key, x in given.items()
     )
     return trace.dispatch(run, *converted)
 

@@ -144,13 +144,6 @@ def dist(p: Any, q: Any, /) -> Any:
     return math.hypot(*[float(p[at]) - float(q[at]) for at in range(len(p))])
 
 
-@defines(math.prod)
-def prod(iterable: Any, /, *, start: Any = 1) -> Any:
-    for factor in iterable:
-        start = start * factor
-    return start
-
-
 @defines(math.modf)
 def modf(x: Any, /) -> Any:
     whole = float(np.trunc(float(x)))

@@ -22,7 +22,7 @@ from vecgpu.compiler.arrays import (
 from vecgpu.compiler.bounded import AnyArray, Extent, extent_of, room_of
 from vecgpu.compiler.casts import as_element, is_python_number, to_float, to_index, to_int
 from vecgpu.compiler.diagnostics import Refusal
-from vecgpu.compiler.ir import INT64
+from vecgpu.compiler.ir import INT64, SMALL_ARRAY
 from vecgpu.compiler.iteration import unpacked
 from vecgpu.compiler.library.table import implements, method, pure
 from vecgpu.compiler.operators import truth
@@ -119,6 +119,17 @@ def _asarray(trace: Trace, a: Value, dtype: Value = None) -> Value:
         return case if is_ready else new_any_array(trace, case, wanted)
 
     return trace.dispatch(run, a)
+
+
+@implements(np.ascontiguousarray)
+def _ascontiguousarray(trace: Trace, a: Value, dtype: Value = None) -> Value:
+    def run(array: Array) -> Value:
+        if trace.outside.has_transposes and array.contiguous and len(array.shape) > 1:
+            return storage.copy_or_view(trace, array)
+        source = array if array.contiguous else storage.copied(trace, array)
+        return source if source.shape else indexing.get_item(trace, source, None)
+
+    return with_arrays(trace, run, _asarray(trace, a, dtype))
 
 
 def _scalar_type(kind: type, trace: Trace, value: Value = 0, /) -> Value:
@@ -235,9 +246,12 @@ def _only_item(trace: Trace, array: Array) -> Value:
 def _tolist(trace: Trace, a: Value) -> Value:
     if not extent_of(a).room:
         return _item(trace, a)
-    return with_arrays(
-        trace, lambda x: trace.new_list([_tolist(trace, row) for row in unpacked(trace, x)]), a
-    )
+
+    def run(array: Array) -> Value:
+        return trace.new_list([_tolist(trace, row) for row in unpacked(trace, array)])
+
+    is_small = room_of(a).size <= SMALL_ARRAY
+    return with_arrays(trace, run, bounded.loosened(a) if is_small else a)
 
 
 def _measure(name: str, measure: Callable[[Trace, AnyArray], Value]) -> None:

@@ -36,9 +36,10 @@ def _joined(trace: Trace, pieces: list[AnyArray], axis: int, dtype: DType | None
     along = (
         known_axis(trace, axis, len(room_of(pieces[0]).shape)) if room_of(pieces[0]).shape else 0
     )
-    has_window = any(isinstance(x, Bounded) and x.is_window for x in pieces)
+    # Windows are taken to be whole, unless another piece may be making up for one.
+    are_windows = {x.is_window for x in pieces if isinstance(x, Bounded)} == {True}
     across = {_across(x, along) for x in pieces}
-    if has_window or (len(across) > 1 and not all(x.is_fixed for x in across)):
+    if are_windows or (len(across) > 1 and not all(x.is_fixed for x in across)):
         return with_arrays(trace, lambda *fixed: _joined(trace, list(fixed), axis, dtype), *pieces)
     blanks = [np.broadcast_to(x.dtype.type(0), room_of(x).shape) for x in pieces]
     model = trace.python(np.concatenate, blanks, axis, dtype=dtype)
@@ -183,7 +184,7 @@ def _pad(
     def padded(axis: int, widths: Value, values: Value, source: AnyArray) -> Value:
         if how in ("constant", "edge"):
             first, last = (margin(source, axis, k, widths[k], values[k]) for k in (0, 1))
-            return _joined(trace, [first, _loosened(source), last], axis)
+            return _joined(trace, [first, bounded.loosened(source), last], axis)
         length = known(trace, bounded.shape_of(source)[axis], f"With {how!r}, the shape")
         places = trace.python(np.pad, np.arange(length), known(trace, widths, "The width"), how)
         return indexing.taken(trace, source, storage.of_data(trace, places), axis)
@@ -204,11 +205,6 @@ def _pad(
 
     options = (arrays.as_array(trace, x) for x in (pad_width, constant_values))
     return with_any_arrays(trace, run, array, *options)
-
-
-def _loosened(array: AnyArray) -> AnyArray:
-    """A window that is padded is expected to be short."""
-    return bounded.within(room_of(array), extent_of(array)._replace(is_window=False))
 
 
 def _split(

@@ -14,6 +14,34 @@ def outer(a: Any, b: Any) -> Any:
     return np.ravel(a)[:, None] * np.ravel(b)
 
 
+@defines(np.vdot)
+def vdot(a: Any, b: Any, /) -> Any:
+    return np.dot(np.ravel(a), np.ravel(b))
+
+
+@defines(np.block)
+def block(arrays: Any) -> Any:
+    if not isinstance(arrays, list):
+        refuse("`block` but of a list, or of a list of lists")
+    is_nested = isinstance(arrays[0], list)
+    if any(isinstance(x, list) for row in (arrays if is_nested else [arrays]) for x in row):
+        refuse("`block` of lists that are nested deeper")
+    rows = [
+        [np.array(x, ndmin=1 + is_nested) for x in row]
+        for row in (arrays if is_nested else [arrays])
+    ]
+    joined = [np.concatenate(row, -1) for row in rows]
+    return np.concatenate(joined, -2) if is_nested else joined[0]
+
+
+@defines(np.resize)
+def resize(a: Any, new_shape: Any) -> Any:
+    row = np.ravel(a)
+    if len(row) == 0:
+        return np.zeros(new_shape, row.dtype)
+    return row[np.arange(np.prod(new_shape)) % len(row)].reshape(new_shape)
+
+
 @defines(np.inner)
 def inner(a: Any, b: Any, /) -> Any:
     return np.dot(a, np.asarray(b).T)
@@ -161,11 +189,11 @@ def nanmean(a: Any, axis: Any = None) -> Any:
 
 
 @defines(np.median)
-def median(a: Any) -> Any:
-    ordered = np.sort(a, axis=None)
-    count = len(ordered)
-    middle = ordered[max(count - 1, 0) // 2 : count // 2 + 1].mean()
-    return middle.dtype.type(np.nan) if count and np.isnan(ordered[-1]) else middle
+def median(a: Any, axis: Any = None) -> Any:
+    ordered = np.sort(a, axis=None) if axis is None else np.sort(np.moveaxis(a, axis, -1))
+    count = ordered.shape[-1]
+    middle = ordered[..., max(count - 1, 0) // 2 : count // 2 + 1].mean(-1)
+    return np.where(np.isnan(ordered[..., -1:]).any(-1), np.nan, middle)[()]
 
 
 @defines(np.quantile)

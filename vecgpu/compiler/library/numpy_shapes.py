@@ -22,7 +22,6 @@ from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import (
     Array,
     Bounded,
-    Buffer,
     Shape,
     Span,
     Value,
@@ -110,16 +109,8 @@ def _rot90(trace: Trace, m: Value, k: Value = 1, axes: Value = (0, 1)) -> Value:
 def reshaped(trace: Trace, array: Array, shape: Shape) -> Array:
     shape = trace.python(np.broadcast_to(False, array.shape).reshape, shape).shape
     if not array.contiguous or (trace.outside.has_transposes and len(array.shape) > 1):
-        # NumPy may give a view or a copy here. As twins, the two are exact or refused.
-        original, array = array.buffer, storage.copied(trace, array)
-        _make_twins(original, array.buffer)
+        array = storage.copy_or_view(trace, array)
     return Array(array.buffer, shape, dense_strides(shape), array.offset)
-
-
-def _make_twins(original: Buffer, copy: Buffer) -> None:
-    for twin in (original, *original.twins):
-        twin.twins.add(copy)
-        copy.twins.add(twin)
 
 
 @implements(np.reshape)
@@ -137,7 +128,7 @@ def _ravel(trace: Trace, a: Value) -> Value:
             source = array if array.contiguous else storage.copied(trace, array)
             return reshaped(trace, source, (-1,))
         copy = bounded.flattened(trace, array)
-        _make_twins(array.room.buffer, room_of(copy).buffer)
+        storage.make_twins(array.room.buffer, room_of(copy).buffer)
         return copy
 
     return with_any_arrays(trace, run, a)

@@ -122,9 +122,11 @@ def _integers(
     endpoint: Value = False,
 ) -> Value:
     chosen, is_closed = known_dtype(trace, dtype), known(trace, endpoint, "`endpoint`")
-    if chosen.kind not in "iu" or chosen == UINT64:
+    if chosen.kind == "f" or chosen == UINT64:
         raise Refusal(f"Kernels cannot draw integers of dtype {chosen}", "Use `.astype`")
-    limits = np.iinfo(chosen)
+    bits = 1 if chosen.kind == "b" else 8 * chosen.itemsize
+    least = -(2 ** (bits - 1)) if chosen.kind == "i" else 0
+    most = least + 2**bits - 1
 
     def run(start: Value, end: Value) -> Value:
         is_none_wanted = size is not None and 0 in extent_for(trace, size).room
@@ -138,7 +140,7 @@ def _integers(
             )
             is_empty = trace.op("lt" if is_closed else "le", last, first)
             last = last if is_closed else trace.op("sub", last, 1)
-            misfit = trace.any(trace.op("lt", first, limits.min), trace.op("lt", limits.max, last))
+            misfit = trace.any(trace.op("lt", first, least), trace.op("lt", most, last))
             trace.throw_if(is_empty, ValueError, "low >= high")
             trace.throw_if(misfit, ValueError, f"low or high is out of bounds for {chosen}")
             return first, last
@@ -146,14 +148,14 @@ def _integers(
         def draw(index: Index) -> Atom:
             first, last = bounds(index)
             span = trace.cast(trace.op("sub", last, first), UINT64)
-            offset = drawn(
-                trace, f"up_to<{limits.bits}>" if spare else "up_to", UINT64, span, *spare
-            )
+            offset = drawn(trace, f"up_to<{bits}>" if spare else "up_to", UINT64, span, *spare)
             return trace.cast(trace.op("add", first, trace.cast(offset, INT64)), chosen)
 
         if shape and shape.is_fixed and 0 not in shape.room:
             storage.indices(trace, arrays.broadcast(trace, start, end).room, bounds)
-        return sampled(trace, chosen, shape, draw, int if dtype is int else chosen.type)
+        return sampled(
+            trace, chosen, shape, draw, dtype if dtype is int or dtype is bool else chosen.type
+        )
 
     def ordered(first: Value, second: Value) -> Value:
         return arrays.with_operands(

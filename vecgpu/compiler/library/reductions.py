@@ -11,6 +11,7 @@ from vecgpu.compiler import arrays, bounded, indexing, storage
 from vecgpu.compiler.arrays import call_ufunc, fold, with_any_arrays, with_arrays
 from vecgpu.compiler.bounded import AnyArray, as_row, extent_of, room_of
 from vecgpu.compiler.builder import as_index
+from vecgpu.compiler.casts import as_operand
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.ir import BOOL, FLOAT64, SMALL_ARRAY, Atom
 from vecgpu.compiler.library.numpy_arrays import ARRAY_LIKE, known, optional_dtype
@@ -39,7 +40,10 @@ def reduced(
         extent = extent_of(array)
         every = list(range(len(extent.room)))
         normalised = partial(np.lib.array_utils.normalize_axis_tuple, given, len(every))
-        axes = every if given is None else sorted(trace.python(normalised))
+        # The reductions that are a ufunc's own let a scalar have an axis.
+        is_lenient = not every and given in (0, -1) and reducer in REDUCERS.values()
+        is_whole = given is None or (is_lenient and reducer is not _mean)
+        axes = every if is_whole else sorted(trace.python(normalised))
         others = [at for at in every if at not in axes]
         if others:
             # NumPy adds in pairs only along the axis that it iterates innermost.
@@ -198,11 +202,29 @@ def _spread(
     return call_ufunc(trace, np.sqrt, variance) if is_root else variance
 
 
-for _name, _reducer in REDUCERS.items():
-    _entry = partial(_in_dtype if _name in ("sum", "mean", "prod") else reduced, _reducer)
-    method(_name, *ARRAY_LIKE)(implements(getattr(np, _name))(_entry))
-implements(np.amin)(partial(reduced, REDUCERS["min"]))
-implements(np.amax)(partial(reduced, REDUCERS["max"]))
+def _extreme(
+    ufunc: np.ufunc,
+    trace: Trace,
+    a: Value,
+    axis: Value = None,
+    *,
+    keepdims: Value = False,
+    initial: Value = None,
+) -> Value:
+    def start(trace: Trace, array: AnyArray) -> Atom:
+        return as_operand(trace, initial, array.dtype)
+
+    usual = REDUCERS["min" if ufunc is np.minimum else "max"]
+    reducer = usual if initial is None else _folding(ufunc, start)
+    return reduced(reducer, trace, a, axis, keepdims=keepdims)
+
+
+for _name in ("sum", "mean", "prod"):
+    method(_name, *ARRAY_LIKE)(implements(getattr(np, _name))(partial(_in_dtype, REDUCERS[_name])))
+for _name in ("any", "all", "argmin", "argmax"):
+    method(_name, *ARRAY_LIKE)(implements(getattr(np, _name))(partial(reduced, REDUCERS[_name])))
+method("min", *ARRAY_LIKE)(implements(np.min, np.amin)(partial(_extreme, np.minimum)))
+method("max", *ARRAY_LIKE)(implements(np.max, np.amax)(partial(_extreme, np.maximum)))
 method("var", *ARRAY_LIKE)(implements(np.var)(partial(_spread, False)))
 method("std", *ARRAY_LIKE)(implements(np.std)(partial(_spread, True)))
 

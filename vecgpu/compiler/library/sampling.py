@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -18,7 +19,7 @@ from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.indexing import taken
 from vecgpu.compiler.ir import FLOAT32, FLOAT64, INT64, UINT64, Atom, Memory
 from vecgpu.compiler.library.distributions import Constraint, require, tolerance
-from vecgpu.compiler.library.numpy_arrays import arange, known, known_axis, known_shape
+from vecgpu.compiler.library.numpy_arrays import arange, extent_for, known, known_axis
 from vecgpu.compiler.library.ordering import leading, running
 from vecgpu.compiler.library.random_ import Generator, drawn
 from vecgpu.compiler.library.table import implements, method
@@ -29,7 +30,6 @@ from vecgpu.compiler.values import (
     Array,
     Dict,
     List,
-    Shape,
     Value,
     is_number,
     is_plain,
@@ -132,15 +132,14 @@ def _choice(
     axis: Value = 0,
     shuffle: Value = True,
 ) -> Value:
-    shape = () if size is None else known_shape(trace, size)
-    trace.python(np.broadcast_to, 0, shape)
+    extent = extent_for(trace, () if size is None else size)
     flags = known(trace, (replace, shuffle), "`replace` and `shuffle`")
 
-    def places(count: Atom) -> Array:
-        if math.prod(shape):
-            trace.throw_if(trace.op("le", count, 0), ValueError, "there is nothing to choose from")
-        result: Array = trace.dispatch(partial(_places, trace, count, shape, *flags), p)
-        return result
+    def places(count: Atom) -> Value:
+        is_wanted = trace.op("lt", 0, bounded.volume(trace, extent))
+        is_lacking = trace.all(is_wanted, trace.op("le", count, 0))
+        trace.throw_if(is_lacking, ValueError, "there is nothing to choose from")
+        return trace.dispatch(partial(_places, trace, count, extent, *flags), p)
 
     def of_array(array: AnyArray) -> Value:
         lengths = extent_of(array).lengths
@@ -184,26 +183,35 @@ def _as_objects(trace: Trace, sequence: Value) -> tuple[Value, ...] | None:
 
 
 def _places(
-    trace: Trace, count: Atom, shape: Shape, replace: bool, shuffle: bool, p: Value
+    trace: Trace, count: Atom, extent: Extent, replace: bool, shuffle: bool, p: Value
 ) -> Value:
     """Indices into a population."""
-    wanted = math.prod(shape)
-    if not replace:
-        trace.throw_if(trace.op("lt", count, wanted), ValueError, "the population is too small")
+    wanted = bounded.volume(trace, extent)
 
-    def weighted(chances: Array) -> Array:
-        totals = _checked_totals(trace, chances, count, isinstance(p, Array) and p.dtype == FLOAT32)
+    def distinct(draw: Callable[[Memory], None]) -> AnyArray:
+        trace.throw_if(trace.op("lt", count, wanted), ValueError, "the population is too small")
+        if not extent.along([*range(1, len(extent.room))]).is_fixed:
+            raise Refusal("Without replacement, only the first length of `size` can vary")
+        sample = scratch(INT64, math.prod(extent.room))
+        draw(sample)
+        return bounded.build(
+            trace, INT64, extent, partial(element, trace, storage.over(sample, extent.room))
+        )
+
+    def weighted(chances: Array) -> AnyArray:
+        totals = _checked_totals(
+            trace, chances, count, isinstance(p, AnyArray) and p.dtype == FLOAT32
+        )
         if replace:
-            return storage.build(trace, INT64, shape, lambda index: _place(trace, totals))
-        return storage.copied(trace, storage.over(_weighted_sample(trace, chances, wanted), shape))
+            return bounded.build(trace, INT64, extent, lambda _: _place(trace, totals))
+        return distinct(partial(_weighted_sample, trace, chances, wanted))
 
     if p is not None:
         return trace.dispatch(weighted, arrays.new_array(trace, p, FLOAT64))
     if replace:
-        return storage.build(
-            trace, INT64, shape, lambda _: _up_to(trace, trace.op("sub", count, 1))
-        )
-    return storage.copied(trace, storage.over(_sample(trace, count, wanted, shuffle), shape))
+        last = trace.op("sub", count, 1)
+        return bounded.build(trace, INT64, extent, lambda _: _up_to(trace, last))
+    return distinct(partial(_sample, trace, count, wanted, shuffle))
 
 
 def _checked_totals(trace: Trace, chances: Array, count: Atom, is_narrow: bool) -> Array:
@@ -225,12 +233,12 @@ def _place(trace: Trace, totals: Array) -> Atom:
     return leading(trace, totals, lambda x: trace.op("le", trace.op("div", x, total), level))
 
 
-def _weighted_sample(trace: Trace, chances: Array, wanted: int) -> Memory:
+def _weighted_sample(trace: Trace, chances: Array, wanted: Atom, sample: Memory) -> None:
     """Each round draws as many as are missing, and keeps those that are new."""
     possible = arrays.as_array(trace, arrays.call_ufunc(trace, np.greater, chances, 0))
     is_short = trace.op("lt", arrays.fold(trace, np.add, possible, np.int64(0)), wanted)
     trace.throw_if(is_short, ValueError, "Fewer non-zero entries in p than size")
-    left, sample, found = scratch(FLOAT64, chances.size), scratch(INT64, wanted), Register(trace, 0)
+    left, found = scratch(FLOAT64, chances.size), Register(trace, 0)
     storage.copy_into_memory(trace, chances, left)
 
     def keep(at: Atom) -> None:
@@ -243,14 +251,14 @@ def _weighted_sample(trace: Trace, chances: Array, wanted: int) -> Memory:
         with counting(trace, trace.op("sub", wanted, found.get())):
             at = _place(trace, totals)
             when(trace, trace.op("lt", 0, trace.load(left, at)), partial(keep, at))
-    return sample
 
 
-def _sample(trace: Trace, count: Atom, wanted: int, shuffle: bool) -> Memory:
+def _sample(trace: Trace, count: Atom, wanted: Atom, shuffle: bool, sample: Memory) -> None:
     """Floyd's algorithm."""
     share = 50 if shuffle else 20
     is_dense = trace.all(
-        trace.op("lt", _LARGE_POPULATION, count), trace.op("lt", count, wanted * share)
+        trace.op("lt", _LARGE_POPULATION, count),
+        trace.op("lt", count, trace.op("mul", wanted, share)),
     )
     trace.fault_if(
         is_dense,
@@ -258,8 +266,7 @@ def _sample(trace: Trace, count: Atom, wanted: int, shuffle: bool) -> Memory:
         f"a kernel takes at most 1 in {share} of more than {_LARGE_POPULATION:,} items without "
         "replacement; take a slice of a permutation",
     )
-    sample = scratch(INT64, wanted)
-    with trace.repeat(wanted) as done:
+    with counting(trace, wanted) as done:
         last = trace.op("add", trace.op("sub", count, wanted), done)
         candidate, is_taken = _up_to(trace, last), Register(trace, np.False_)
         with counting(trace, done) as earlier:
@@ -268,4 +275,3 @@ def _sample(trace: Trace, count: Atom, wanted: int, shuffle: bool) -> Memory:
         trace.store(sample, done, trace.select(is_taken.get(), last, candidate))
     if shuffle:
         _shuffled(trace, sample, wanted, is_masked=False)
-    return sample

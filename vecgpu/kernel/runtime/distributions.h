@@ -193,6 +193,11 @@ VG_OUTLINE i64 poisson(Generator g, f64 mean) {
   }
 }
 
+VG_INLINE i64 negative_binomial(Generator g, f64 n, f64 p) {
+  const f64 mean = gamma(g, n, (1 - p) / p);
+  return mean < 0x1p63 ? poisson(g, mean) : 0;
+}
+
 VG_INLINE i64 binomial_by_search(Generator g, i64 n, f64 p) {
   const f64 q = 1 - p, mean = n * p, far = mean + 10 * op::sqrt(mean * q + 1);
   const f64 none = op::exp(n * (VG_NUMPY >= 204 ? op::log1p(-p) : op::log(q)));
