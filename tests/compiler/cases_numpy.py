@@ -264,7 +264,7 @@ LARGE = {
             "i8[5] i64",
             tame=True,
         ),
-        *rows(f"np.array({WINDOW}.tolist()); a[b:].min(initial=9)", "i8[5] int"),
+        *rows(f"np.array({WINDOW}.tolist()); a[b:].min(initial=9)", "i8[5] i8"),
         *rows(f"np.append({WINDOW}, np.zeros(3 - len({WINDOW})))", "i8[5] int"),
         *rows(
             "a[b:c]; a[b:c:2]; a[b:c:-1]; a[b:]; a[:b]; a[2:b][::-1]; a[b:][-2:1]", "i8[5] i8 i8"
