@@ -138,6 +138,12 @@ SMALL = {
     ],
     "linear systems": [
         *rows(
+            "np.einsum('ij,kj->ik', a, b); np.einsum('ji,ki', a, b); np.einsum('ii', a[:, 1:])",
+            *("f32[2,3] f64[1,3]", "i8[2,3] b[2,3]"),
+            tame=True,
+        ),
+        *rows("np.cov(a); np.cov(a[0]); np.cov(a.T, a.T, False)", "i8[2,4]", tame=True),
+        *rows(
             "np.linalg.solve(a + 20 * np.eye(3), b).round(9); np.linalg.solve(a[:2], b)",
             *("f64[3,3] f64[3]", "i8[3,3] f32[3,2]"),
             tame=True,
@@ -209,6 +215,7 @@ LARGE = {
         *rows("np.repeat(np.repeat(a, 3, 0), 3, 1); np.pad(a, 2, constant_values=5)", "u8[3,2,2]"),
     ],
     "masks": [
+        *rows("np.tile(np.r_[np.zeros((a == 0).sum(), int), a[a != 0]], 2)", "i8[32]"),
         *rows(each("a[a > 0].{}()", "sum mean max argmin std prod any"), "f32[5]", "f32[4,9]"),
         *rows("a[a > 0]; a[a[:, 0] > 0]; a[:, a[0] > 0]; a[a[0] > 0]; a[a > 0][-1]", "i8[3,2]"),
         *rows("np.where(a); np.argwhere(a); np.flatnonzero(a); a.nonzero()[1]", "b[2,2]"),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -16,7 +16,6 @@ from vecgpu.compiler.diagnostics import Refusal, TooLarge
 from vecgpu.compiler.forms import cases_of, forced
 from vecgpu.compiler.ir import BOOL, FLOAT64, SMALL_ARRAY, Atom, Var
 from vecgpu.compiler.storage import Index, atom_of, element
-from vecgpu.compiler.sweeps import Register
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import (
     Array,
@@ -345,8 +344,4 @@ def fold(trace: Trace, ufunc: np.ufunc, array: AnyArray, start: Atom) -> Atom:
         item = trace.cast(element(trace, room_of(array), index), start.dtype)
         return ufuncs.RULES[ufunc](trace, total, item)
 
-    if isinstance(array, Array) and array.size <= SMALL_ARRAY:
-        return reduce(combined, np.ndindex(array.shape), start)
-    total = Register(trace, start)
-    bounded.visit(trace, extent_of(array), lambda index: total.set(combined(total.get(), index)))
-    return total.get()
+    return bounded.accumulate(trace, extent_of(array), combined, start)

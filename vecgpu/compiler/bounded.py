@@ -9,7 +9,7 @@ import itertools
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -208,6 +208,21 @@ def visit(trace: Trace, extent: Extent, action: Callable[[Index], object]) -> No
             when(trace, _covers(trace, extent, index), partial(action, index))
 
 
+def is_unrolled(extent: Extent) -> bool:
+    return extent.is_fixed and math.prod(extent.room) <= SMALL_ARRAY
+
+
+def accumulate(
+    trace: Trace, extent: Extent, combined: Callable[[Atom, Index], Atom], start: Atom
+) -> Atom:
+    """Carry a value through every index."""
+    if is_unrolled(extent):
+        return reduce(combined, np.ndindex(extent.room), start)
+    total = Register(trace, start)
+    visit(trace, extent, lambda index: total.set(combined(total.get(), index)))
+    return total.get()
+
+
 def _covers(trace: Trace, extent: Extent, index: Index) -> Atom:
     return trace.all(*(trace.op("lt", *pair) for pair in zip(index, extent.lengths, strict=True)))
 
@@ -263,7 +278,7 @@ def scatter(
         trace.store(memory, at, combine(trace.load(memory, at), value_at(index)))
 
     trace.will_write(buffer)
-    if not buffer.memory and extent.is_fixed and math.prod(extent.room) <= SMALL_ARRAY:
+    if not buffer.memory and is_unrolled(extent):
         storage.indices(trace, extent.room, write_one)
         return
     whole, memory = Array(buffer, (buffer.size,), (1,)), buffer.memory
@@ -285,20 +300,17 @@ def collected(
 ) -> AnyArray:
     """A matrix with a row for each index that is kept."""
     most = math.prod(extent.room)
-    memory, count = scratch(dtype, most * width), Register(trace, 0)
+    memory, room = scratch(dtype, most * width), (most, width)
 
-    def consider(index: Index) -> None:
+    def counted(count: Atom, index: Index) -> Atom:
         # Stored in any case, since a branch on the data would often be mispredicted.
-        start = trace.op("mul", count.get(), width)
         for at, atom in enumerate(row_at(index)):
-            trace.store(memory, trace.op("add", start, at), atom)
-        count.add(trace.cast(is_kept(index), INT64))
+            trace.store(memory, trace.op("add", trace.op("mul", count, width), at), atom)
+        return trace.op("add", count, trace.cast(is_kept(index), INT64))
 
-    visit(trace, extent, consider)
-    room = (most, width)
-    return within(
-        storage.over(memory, room), Extent(room, (at_most(trace, count.get(), most), width), False)
-    )
+    count = accumulate(trace, extent, counted, np.int64(0))
+    length = as_length(count) if is_unrolled(extent) else at_most(trace, count, most)
+    return within(storage.over(memory, room), Extent(room, (length, width), False))
 
 
 def section(trace: Trace, array: AnyArray, axes: list[int], index: Index) -> AnyArray:

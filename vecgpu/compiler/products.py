@@ -1,15 +1,18 @@
-"""`@` and `np.dot`, on vectors and matrices."""
+"""Sums of products: `@`, `np.dot` and `np.einsum`."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from functools import partial, reduce
+
 import numpy as np
 
-from vecgpu.compiler import arrays, bounded, storage
-from vecgpu.compiler.bounded import AnyArray, extent_of
+from vecgpu.compiler import arrays, bounded, storage, ufuncs
+from vecgpu.compiler.bounded import AnyArray, Extent, extent_of
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.trace import Trace
-from vecgpu.compiler.values import Value
+from vecgpu.compiler.values import Array, Value
 
 
 def matrix_product(trace: Trace, a: Value, b: Value) -> Value:
@@ -33,3 +36,40 @@ def matrix_product(trace: Trace, a: Value, b: Value) -> Value:
         return arrays.array_or_scalar(trace, dtype, extent, value_at)
 
     return arrays.with_any_arrays(trace, run, a, b)
+
+
+def einsum(trace: Trace, subscripts: str, *operands: Array) -> Value:
+    inputs, arrow, output = subscripts.replace(" ", "").partition("->")
+    labels = inputs.split(",")
+    if not arrow:
+        output = "".join(sorted(x for x in inputs if x != "," and inputs.count(x) == 1))
+    blanks = [np.zeros((1,) * len(x.shape), x.dtype) for x in operands]
+    dtype = trace.python(np.einsum, subscripts, *blanks).dtype
+    pairs = {
+        p
+        for name, x in zip(labels, operands, strict=True)
+        for p in zip(name, x.shape, strict=False)
+    }
+    lengths = dict(pairs)
+    summed = sorted(lengths.keys() - set(output))
+    # With one operand and nothing to add up, NumPy gives a view.
+    if "." in inputs or len(pairs) != len(lengths) or (len(operands) == 1 and not summed):
+        raise Refusal("In a kernel, `einsum` takes no `...`, no broadcasting and no mere transpose")
+    trace.outside.note_transpose()
+    add, multiply = (partial(ufuncs.RULES[ufunc], trace) for ufunc in (np.add, np.multiply))
+
+    def value_at(outer: storage.Index) -> Atom:
+        def added(total: Atom, inner: storage.Index) -> Atom:
+            at = dict(zip([*output, *summed], [*outer, *inner], strict=True))
+            factors = (
+                trace.cast(storage.element(trace, x, [at[k] for k in name]), dtype)
+                for name, x in zip(labels, operands, strict=True)
+            )
+            return add(total, reduce(multiply, factors))
+
+        return bounded.accumulate(trace, extent(summed), added, dtype.type(0))
+
+    def extent(names: Iterable[str]) -> Extent:
+        return Extent.of(tuple(lengths[name] for name in names))
+
+    return arrays.array_or_scalar(trace, dtype, extent(output), value_at)

@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 from vecgpu.compiler.bounded import Length, as_length, at_most, larger, smaller
 from vecgpu.compiler.builder import Operand
-from vecgpu.compiler.ir import Atom, Var
+from vecgpu.compiler.ir import BOOL, Atom, Var
 from vecgpu.compiler.storage import atom_of
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import Span, Value
 
 MAX_FORKS = 8
+WRAPPED = "an integer wrapped around in the arithmetic that gave a length"
 
 # A sum of multiples of variables. The constant term has the key None.
 Linear = dict[Var | None, int]
@@ -81,7 +82,10 @@ def _capacity(trace: Trace, span: Span | slice, sign: int, capacity: int) -> tup
 def simplified(trace: Trace, length: Atom) -> Length:
     """The length; as a constant, if its run-time terms cancel."""
     terms = _linear(trace, [(length, 1)])
-    return terms.get(None, 0) if terms.keys() <= {None} else as_length(length)
+    if not terms.keys() <= {None}:
+        return as_length(length)
+    trace.fault_if(trace.op("ne", length, terms.get(None, 0)), OverflowError, WRAPPED)
+    return terms.get(None, 0)
 
 
 def upper_bound(trace: Trace, length: Atom) -> float:
@@ -92,17 +96,20 @@ def upper_bound(trace: Trace, length: Atom) -> float:
 def _linear(trace: Trace, terms: list[tuple[Operand, int]]) -> Linear:
     total: Counter[Var | None] = Counter()
     # Sums that share parts could take very long to spell out.
-    for _ in range(200):
+    for _ in range(1000):
         if not terms:
             break
         atom, factor = terms.pop()
         made = trace.definitions.get(atom) if isinstance(atom, Var) else None
         op, args = (made.op, made.args) if made else ("", ())
         constants = [int(x) for x in args if op == "mul" and not isinstance(x, Var)]
-        if op in ("add", "sub"):
+        if op in ("add", "sub") and _is_whole(atom):
             terms += [(args[0], factor), (args[1], factor if op == "add" else -factor)]
-        elif op == "neg" or (op == "cast" and args[0].dtype.kind in "iu"):
+        elif op == "neg" or (op == "cast" and args[0].dtype.kind != "f" and _is_whole(atom)):
             terms.append((args[0], -factor if op == "neg" else factor))
+        elif op == "ne" or (op == "invert" and args[0].dtype == BOOL):
+            # So that counts of a mask and of its opposite cancel.
+            terms += [(1, factor), (trace.op("eq", *args) if op == "ne" else args[0], -factor)]
         elif constants:
             terms += [(x, factor * constants[0]) for x in args if isinstance(x, Var)]
         else:
@@ -110,6 +117,10 @@ def _linear(trace: Trace, terms: list[tuple[Operand, int]]) -> Linear:
     for term in terms:
         _add(total, *term)
     return {key: factor for key, factor in total.items() if factor}
+
+
+def _is_whole(atom: Operand) -> bool:
+    return isinstance(atom, Var) and atom.dtype.kind in "iu"
 
 
 def _add(total: Counter[Var | None], atom: Operand, factor: int) -> None:
@@ -123,7 +134,7 @@ def _largest(trace: Trace, terms: Linear, forks: int) -> float:
     """An upper bound, from trying both sides of each `select`."""
     for var, factor in terms.items():
         made = var and trace.definitions.get(var)
-        if not made or made.op != "select" or not forks:
+        if not made or made.op != "select" or made.target.dtype == BOOL or not forks:
             continue
         condition, chosen, other = made.args
         rest = [(1 if key is None else key, n) for key, n in terms.items() if key is not var]
@@ -136,7 +147,9 @@ def _largest(trace: Trace, terms: Linear, forks: int) -> float:
         favoured = (chosen, other) if factor > 0 else (other, chosen)
         obeys_both = test and test.op in ("lt", "le") and all(map(_is_same, test.args, favoured))
         return min(bounds) if obeys_both else max(bounds)
-    return terms.get(None, 0) if terms.keys() <= {None} else math.inf
+    if any(var and var.dtype != BOOL for var in terms):
+        return math.inf
+    return sum(max(factor, 0) if var else factor for var, factor in terms.items())
 
 
 def _is_same(a: Atom, b: Atom) -> bool:

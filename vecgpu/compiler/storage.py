@@ -74,6 +74,10 @@ def element(trace: Trace, array: Array, index: Index) -> Atom:
 
 
 def pick(trace: Trace, at: Var, atoms: Sequence[Atom]) -> Atom:
+    # A compiler turns a long chain of selects into branches, which are mispredicted.
+    if len(atoms) > 8 and not any(isinstance(atom, Var) for atom in atoms):
+        safe = trace.select(trace.outside_range(at, 0, len(atoms) - 1), 0, at)
+        return trace.load(trace.outside.table(np.array(atoms)), safe)
     result = atoms[-1]
     for k, atom in enumerate(atoms[:-1]):
         result = trace.select(trace.op("eq", at, k), atom, result)

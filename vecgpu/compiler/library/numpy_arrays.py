@@ -77,7 +77,7 @@ def extent_for(trace: Trace, shape: Value) -> Extent:
             raise Refusal(
                 "An array's shape must be known at compile time", "Bound it with `min(int(n), 100)`"
             )
-        trace.fault_if(trace.op("lt", int(most), length), OverflowError, "a length wrapped around")
+        trace.fault_if(trace.op("lt", int(most), length), OverflowError, slices.WRAPPED)
         parts.append(Extent((int(most),), (slices.simplified(trace, length),), False))
     return bounded.chained(*parts)
 

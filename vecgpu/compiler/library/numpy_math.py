@@ -15,7 +15,7 @@ from vecgpu.compiler.ir import BOOL, Atom
 from vecgpu.compiler.library.numpy_arrays import ARRAY_LIKE, delivered, known, known_dtype
 from vecgpu.compiler.library.ordering import nonzero
 from vecgpu.compiler.library.table import implements, method, pure
-from vecgpu.compiler.products import matrix_product
+from vecgpu.compiler.products import einsum, matrix_product
 from vecgpu.compiler.storage import Index
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import Scalar, Value, number
@@ -162,3 +162,10 @@ def _dot(trace: Trace, a: Value, b: Value) -> Value:
         return call_ufunc(trace, np.multiply, x, y)
 
     return with_any_arrays(trace, run, a, b)
+
+
+@implements(np.einsum)
+def _einsum(trace: Trace, subscripts: Value, /, *operands: Value) -> Value:
+    if not isinstance(subscripts, str):
+        raise Refusal("In a kernel, `einsum` takes a constant string of subscripts")
+    return arrays.with_arrays(trace, partial(einsum, trace, subscripts), *operands)

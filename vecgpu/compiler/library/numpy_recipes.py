@@ -14,6 +14,16 @@ def outer(a: Any, b: Any) -> Any:
     return np.ravel(a)[:, None] * np.ravel(b)
 
 
+@defines(np.cov)
+def cov(m: Any, y: Any = None, rowvar: bool = True) -> Any:
+    given = [np.array(x, float, ndmin=2) for x in ([m] if y is None else [m, y])]
+    if not rowvar and any(np.ndim(x) != 2 or len(x) == 1 for x in ([m] if y is None else [m, y])):
+        refuse("`cov` with `rowvar=False` but of matrices")
+    rows = np.vstack([x if rowvar else x.T for x in given])
+    rows -= rows.mean(1, keepdims=True)
+    return np.squeeze(rows @ rows.T * (1 / np.float64(max(rows.shape[1] - 1, 0))))
+
+
 @defines(np.vdot)
 def vdot(a: Any, b: Any, /) -> Any:
     return np.dot(np.ravel(a), np.ravel(b))

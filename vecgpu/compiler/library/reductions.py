@@ -78,7 +78,7 @@ def _accumulator(array: AnyArray) -> type:
 
 
 def _sum(trace: Trace, array: AnyArray, in_pairs: bool) -> Atom:
-    if array.dtype == BOOL:
+    if array.dtype == BOOL and not bounded.is_unrolled(extent_of(array)):
         count = fold(trace, np.add, array, _accumulator(array)(0))
         return as_index(bounded.at_most(trace, count, room_of(array).size))
     if array.dtype.kind != "f" or not in_pairs:
