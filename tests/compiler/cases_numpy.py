@@ -267,6 +267,11 @@ LARGE = {
     ],
     "run-time slices": [
         *rows(
+            "a[b:, 1:c].sum(); a[:b].mean(); a[b:].std(0); a[:, :c].sum(1)",
+            "f32[7,12] u8 u8",
+            tame=True,
+        ),
+        *rows(
             "np.ones(min(b, 4)); np.tile(np.tile(a, 20)[max(0, b - 2) : b], 2)",
             "i8[5] i64",
             tame=True,

@@ -201,7 +201,7 @@ class PointMass(gym.Env):
 
     def _observe(self):
         offsets = self.coins - self.x[np.newaxis, :2]
-        nearest = np.argsort(np.linalg.norm(offsets, axis=1))[:3]
+        nearest = np.argsort(np.linalg.norm(offsets, axis=1), kind="stable")[:3]
         return np.concatenate([self.x, offsets[nearest].ravel()], dtype=np.float32)
 
     def step(self, action):

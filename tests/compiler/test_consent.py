@@ -63,11 +63,17 @@ class Samples(Toy):
         return {"x": self.action_space.sample()}  # here
 
 
+class Ranks(Toy):
+    def play(self, a):
+        return {"x": np.argsort([a, 2, 3])}  # here
+
+
 @pytest.mark.parametrize(
     ("env", "change"),
     [
         (Prints, "`print` is dropped"),
         (Logs, "logging is dropped"),
+        (Ranks, "ties in order"),
         (Draws, "own stream"),
         (Samples, "own stream"),
     ],

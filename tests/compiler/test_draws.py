@@ -1,5 +1,6 @@
 """The env's own generator is NumPy's. Global ones keep their distributions and types."""
 
+import enum
 import random
 
 import numpy as np
@@ -56,6 +57,29 @@ class DrawsThenLeaves(Toy):
 
 def test_a_copy_that_leaves_the_lanes_takes_its_draws_back():
     assert_matches(DrawsThenLeaves)
+
+
+class Move(enum.Enum):
+    LEFT, RIGHT = "l", "r"
+
+
+class Machine:
+    def __init__(self):
+        self.wear = 0
+
+
+class ChoosesObjects(Toy):
+    def __init__(self):
+        self.machines = [Machine(), Machine(), Machine()]
+
+    def play(self, a):
+        self.np_random.choice(self.machines, p=[0.5, 0.3, 0.2]).wear += a
+        is_left = self.np_random.choice(list(Move)) is Move.LEFT
+        return {"left": is_left, "wear": np.array([machine.wear for machine in self.machines])}
+
+
+def test_choice_gives_the_object_itself():
+    assert_matches(ChoosesObjects)
 
 
 class Softmax(Toy):

@@ -98,7 +98,10 @@ def _sorted(
     how, is_stable = known(trace, (kind, stable), "The kind of sort")
     trace.python(np.sort, [], kind=how, stable=is_stable)
     if wants_places and not is_stable and how not in ("stable", "mergesort"):
-        trace.outside.note("`argsort` keeps ties in order, where NumPy's order depends on the CPU")
+        trace.outside.require_consent(
+            '`argsort` keeps ties in order, as with `kind="stable"`, where NumPy\'s default order '
+            "for them depends on the CPU"
+        )
 
     def run(array: AnyArray) -> Value:
         if not wants_places and axis is not None:

@@ -29,7 +29,9 @@ from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import (
     Array,
     Dict,
+    Instance,
     List,
+    Resident,
     Value,
     is_number,
     is_plain,
@@ -176,10 +178,17 @@ def _as_objects(trace: Trace, sequence: Value) -> tuple[Value, ...] | None:
     items = arrays.items_of(trace, sequence)
     if items and all(type(x) in (str, np.str_) for x in items):
         return tuple(np.array(items))
-    are_objects = all(
-        isinstance(x, enum.Enum | Dict) and not isinstance(x, int | float | str) for x in items
+    return items if items and all(map(_is_opaque, items)) else None
+
+
+def _is_opaque(item: Value) -> bool:
+    """Whether NumPy would keep this as an object, and not look into it."""
+    if isinstance(item, enum.Enum):
+        return not isinstance(item, int | float | str)
+    looks_like_array = any(hasattr(kind_of(item), name) for name in ("__getitem__", "__array__"))
+    return isinstance(item, Dict) or (
+        isinstance(item, Instance | Resident) and not looks_like_array
     )
-    return items if items and are_objects else None
 
 
 def _places(

@@ -14,7 +14,7 @@ from vecgpu.compiler.library.table import method
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import Value
 
-_REDUCTIONS = {
+_REDUCTIONS: dict[np.ufunc, str] = {
     np.add: "sum",
     np.multiply: "prod",
     np.minimum: "min",
