@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from ray.rllib.callbacks.utils import make_callback
@@ -60,7 +61,8 @@ class _Runner:
     def make_env(self) -> None:
         config, index = self.config, self.worker_index or 0
         if self.env is not None:
-            self.env.close()
+            with suppress(Exception):  # as in RLlib: it may be the failure that is being mended
+                self.env.close()
         context = EnvContext(config.env_config, worker_index=index, num_workers=self.num_workers)
         self.env = self.listed(
             self.source.make(config.env, config.num_envs_per_env_runner, context)

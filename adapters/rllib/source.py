@@ -40,11 +40,11 @@ class EnvSource:
     def make(self, name: Any, num_envs: int, env_config: Any) -> Any:
         """`name` and `env_config` are the runner's, which evaluation or Tune may have changed."""
         id = self._id if name == self.name else name
-        env_kwargs = {}
+        env_kwargs, parameter = {}, _config_parameter(id, env_config)
         if isinstance(name, str) and _TUNE_REGISTRY.contains(ENV_CREATOR, name):
             id = partial(_TUNE_REGISTRY.get(ENV_CREATOR, name), env_config)
             id = partial(create_parallel, id) if self.is_multi_agent else id
-        elif parameter := _config_parameter(id):
+        elif parameter and parameter not in self._keywords:
             env_kwargs[parameter] = env_config
         else:
             env_kwargs.update(env_config)
@@ -78,10 +78,14 @@ def _name_of(id: Any) -> str:
     return id.id if isinstance(id, EnvSpec) else f"vecgpu-{getattr(id, '__name__', 'env')}"
 
 
-def _config_parameter(id: Any) -> str | None:
+def _config_parameter(id: Any, env_config: Any) -> str | None:
     """An env written for RLlib takes the whole `env_config`, as `config` or the like."""
-    first = next(iter(inspect.signature(id).parameters), "") if callable(id) else ""
-    return first if re.fullmatch(r"(env_)?(config|cfg|context|ctx)", first) else None
+    first = next(iter(inspect.signature(id).parameters.values()), None) if callable(id) else None
+    if first is None or not re.fullmatch(r"(env_)?(config|cfg|context|ctx)", first.name):
+        return None
+    # A default with content is the env's own, and an empty `env_config` must not replace it.
+    has_own_default = first.default is not first.empty and first.default
+    return None if has_own_default and not env_config else first.name
 
 
 def _check_keywords(keywords: Mapping[str, Any]) -> None:

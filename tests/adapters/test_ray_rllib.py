@@ -105,6 +105,16 @@ def test_an_env_written_for_rllib_gets_env_config(id):
     assert (1, 0) in replay([Corridor({"length": 3}) for _ in chunks], chunks, 3)
 
 
+@pytest.mark.parametrize(("keywords", "length"), [({}, 4), ({"cfg": (("length", 6),)}, 6)])
+def test_an_empty_env_config_replaces_neither_a_default_nor_a_keyword(keywords, length):
+    def factory(cfg=(("length", 4),)):
+        return Corridor(dict(cfg))
+
+    config = configure(new_config(), factory, 1, vectorization_mode="sync", **keywords)
+    with new_runner(config) as runner:
+        assert runner.env.unwrapped.get_attr("length") == (length,)
+
+
 class Echo(gym.Env):
     """Shows the actions that it gets."""
 
