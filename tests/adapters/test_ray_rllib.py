@@ -21,6 +21,8 @@ from tests.adapters.rllib_tools import (
     new_runner,
     run_example,
 )
+from tests.array_env.envs import ThreeSteps as ArrayThreeSteps
+from tests.conformance.envs import ThreeSteps
 from tests.parity import assert_same
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
@@ -74,6 +76,12 @@ def test_a_cuda_kernel_is_sampled_with_one_transfer_a_step(stand_in, monkeypatch
 @pytest.mark.cuda
 def test_a_cuda_kernel_is_sampled():
     assert_stores_cartpole(3, tolerance=1e-5, device="cuda")
+
+
+def test_an_array_env_in_torch_equals_a_replay_of_its_single_twin():
+    with new_runner(configure(new_config(), ArrayThreeSteps, 2, library="torch")) as runner:
+        chunks = in_each_copy(runner, calls=2, num_timesteps=8)
+    assert (1, 0) in replay([ThreeSteps() for _ in chunks], chunks, 3)
 
 
 class Corridor(gym.Env):
