@@ -81,7 +81,8 @@ def test_a_cuda_kernel_is_sampled():
 def test_an_array_env_in_torch_equals_a_replay_of_its_single_twin():
     with new_runner(configure(new_config(), ArrayThreeSteps, 2, library="torch")) as runner:
         chunks = in_each_copy(runner, calls=2, num_timesteps=8)
-    assert (1, 0) in replay([ThreeSteps() for _ in chunks], chunks, 3)
+    twins = [gym.wrappers.TransformAction(ThreeSteps(), lambda _: 0, None) for _ in chunks]
+    assert (1, 0) in replay(twins, chunks, 3)  # the action matters to neither, but 2 would raise
 
 
 class Corridor(gym.Env):

@@ -11,6 +11,7 @@ from gymnasium import spaces
 from tests.adapters.rllib_tools import (
     SEED,
     configure,
+    downloads_in_three_steps,
     in_each_copy,
     new_config,
     new_runner,
@@ -174,6 +175,12 @@ def test_a_kernel_equals_a_replay_of_its_python_class():
         worlds = in_each_copy(runner, calls=4, num_timesteps=100)
     endings = replay(lambda: MultiCartPole(max_cycles=20), worlds)
     assert {flags for each in endings for flags in each.values()} >= {(True, False), (False, True)}
+
+
+def test_a_cuda_kernel_is_sampled_with_one_transfer_a_step(stand_in, monkeypatch):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)  # RLlib's model stays put
+    config = configure(shared_policy(), "vecgpu/MultiCartPole-v0", 4, device="cuda")
+    assert downloads_in_three_steps(config, stand_in) == 3
 
 
 def test_random_actions_and_whole_episodes_can_be_sampled():
