@@ -3,12 +3,11 @@
 import argparse
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from timing import best_times, verdict
+from comparison import print_heading, print_row, timed
 
 COPIES = 256
 SAMPLING_TARGET = 1.5
@@ -18,17 +17,6 @@ LEARNERS = {
     "training, 6 epochs": {"num_epochs": 6, "minibatch_size": 512},
     "training, defaults": {},
 }
-
-
-def timed(run: Callable[[], int]) -> Callable[[], float]:
-    """`run` returns its number of steps; the result returns seconds per step."""
-
-    def turn() -> float:
-        started = time.perf_counter()
-        steps = run()
-        return (time.perf_counter() - started) / steps
-
-    return turn
 
 
 def sampler(algorithm: Any) -> Callable[[], float]:
@@ -48,7 +36,7 @@ def compare(batch: int, turns: int) -> None:
     from ray.rllib.algorithms.ppo import PPOConfig
     from vecgpu.adapters.rllib import configure
 
-    print(f"{'steps per second':<20}{'vecgpu':>10}{'sync':>10}{'ratio':>8}")
+    print_heading("sync")
     rows = [("sampling", sampler, {}), *((name, trainer, x) for name, x in LEARNERS.items())]
     for name, turn_of, learner in rows:
         config = PPOConfig().debugging(seed=0).env_runners(num_env_runners=0)
@@ -56,14 +44,10 @@ def compare(batch: int, turns: int) -> None:
         ours = configure(config.copy(), "CartPole-v1", COPIES).build_algo()
         config.environment("CartPole-v1").env_runners(num_envs_per_env_runner=COPIES)
         theirs = config.build_algo()
-        our_time, their_time = best_times([turn_of(ours), turn_of(theirs)], turns)
+        target = SAMPLING_TARGET if turn_of is sampler else None
+        print_row(name, [turn_of(ours), turn_of(theirs)], turns, target)
         ours.stop()
         theirs.stop()
-        ratio = their_time / our_time
-        row = f"{name:<20}{1 / our_time:>10,.0f}{1 / their_time:>10,.0f}{ratio:>7.2f}x"
-        if turn_of is sampler:
-            row += f"  {SAMPLING_TARGET}x: {verdict(ratio >= SAMPLING_TARGET)}"
-        print(row, flush=True)
 
 
 if __name__ == "__main__":
