@@ -24,16 +24,16 @@ class Case(NamedTuple):
 
 
 HEADLINE = [
-    Case("CartPole-v1", 16, "vector_entry_point", 4),
-    Case("CartPole-v1", 4096, "vector_entry_point", 4),
+    Case("CartPole-v1", 16, "vector_entry_point", 10),
+    Case("CartPole-v1", 4096, "vector_entry_point", 7),
     Case("Pendulum-v1", 4096, "sync", 500),
 ]
 OTHERS = [
     Case("Acrobot-v1", 4096, "sync", 500),
     Case("MountainCar-v0", 4096, "sync", 500),
     Case("MountainCarContinuous-v0", 4096, "sync", 500),
-    Case("CartPole-v1", 256, "vector_entry_point"),
-    Case("CartPole-v1", 65536, "vector_entry_point"),
+    Case("CartPole-v1", 256, "vector_entry_point", 10),
+    Case("CartPole-v1", 65536, "vector_entry_point", 7),
     Case("CartPole-v1", 2**20, "vector_entry_point"),
 ]
 
