@@ -69,7 +69,27 @@ class Kept(Toy):
         return {"count": count}
 
 
-@pytest.mark.parametrize("env", [Views, Loops, InLanes, Kept])
+class ConstantMask(Toy):
+    """What is worked out from large constants is constant too, until it is written."""
+
+    def __init__(self):
+        self.maze = np.arange(100).reshape(10, 10) % 7
+
+    def start(self):
+        self.free = np.argwhere((self.maze > 0) & (self.maze < 6))
+
+    def play(self, a):
+        once, often = self.maze + 1, self.maze * 2
+        if a == 2:
+            once[a, a] = 50
+        total = 0
+        for _ in range(a):
+            total += (often + 1).sum()
+            often[0] += 1
+        return {"free": self.free[a], "once": (once - 1).sum(), "total": total}
+
+
+@pytest.mark.parametrize("env", [Views, Loops, InLanes, Kept, ConstantMask])
 def test_equals_python(env):
     assert_matches(env)
 

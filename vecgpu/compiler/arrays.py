@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar, cast
@@ -21,6 +22,7 @@ from vecgpu.compiler.values import (
     Array,
     Bounded,
     List,
+    Scalar,
     Shape,
     UnknownLength,
     Value,
@@ -262,12 +264,26 @@ def reader(trace: Trace, value: Value, dtype: DType) -> Callable[[Index], Atom]:
     return lambda index: atom
 
 
+def _large_constants(trace: Trace, operands: tuple[Value, ...]) -> list[Any] | None:
+    """The operands, if all are known and some are in memory, where the builder cannot fold."""
+    is_large = any(isinstance(x, Array) and x.size > SMALL_ARRAY for x in operands)
+    if not is_large or any(isinstance(x, Scalar | Bounded) for x in operands):
+        return None
+    data = [storage.known_data(trace, x) if isinstance(x, Array) else x for x in operands]
+    if any(x is None for x in data):
+        return None
+    size = math.prod(broadcast(trace, *operands).room)
+    return data if size * FLOAT64.itemsize <= storage.MAX_LOCAL_BYTES else None
+
+
 def call_ufunc(
     trace: Trace, ufunc: np.ufunc, *values: Value, rule: ufuncs.Rule | None = None
 ) -> Value:
     def run(*operands: Value) -> Value:
         *inputs, output = ufuncs.loop_dtypes(trace, ufunc, [operand_type(x) for x in operands])
         readers = [reader(trace, x, dtype) for x, dtype in zip(operands, inputs, strict=True)]
+        if (data := _large_constants(trace, operands)) is not None:
+            return storage.constant(trace, trace.python(ufunc, *data))
         has_many_exponents = ufunc is np.power and np.prod(extent_of(operands[1]).room) > 1
 
         def value_at(index: Index) -> Atom:

@@ -277,7 +277,7 @@ def scatter(
         at = position(index)
         trace.store(memory, at, combine(trace.load(memory, at), value_at(index)))
 
-    trace.will_write(buffer)
+    storage.will_write(trace, buffer)
     if not buffer.memory and is_unrolled(extent):
         storage.indices(trace, extent.room, write_one)
         return

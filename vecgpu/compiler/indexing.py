@@ -115,6 +115,9 @@ def taken(trace: Trace, array: AnyArray, places: AnyArray, axis: int) -> AnyArra
 
 def nonzero_places(trace: Trace, array: AnyArray) -> AnyArray:
     """`np.argwhere`."""
+    data = storage.known_data(trace, array) if isinstance(array, Array) else None
+    if data is not None:
+        return storage.constant(trace, np.argwhere(data))
     extent = extent_of(array)
     is_set = arrays.reader(trace, array, BOOL)
     return bounded.collected(

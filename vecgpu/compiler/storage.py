@@ -106,7 +106,7 @@ def indices(
 def write(trace: Trace, target: Array, value_at: Callable[[Index], Atom]) -> None:
     """Set every element of a view. `value_at` must not read what this overwrites."""
     buffer = target.buffer
-    trace.will_write(buffer)
+    will_write(trace, buffer)
     if buffer.memory:
         fill(trace, target, value_at)
         return
@@ -221,13 +221,30 @@ def of_data(trace: Trace, data: np.ndarray[Any, Any]) -> Array:
     return over(trace.outside.table(data.flatten()), data.shape)
 
 
+def constant(trace: Trace, data: np.ndarray[Any, Any]) -> Array:
+    """A new array, whose elements stay known until it is written."""
+    check_dtype(data.dtype)
+    if data.size <= SMALL_ARRAY:
+        return of_data(trace, data)
+    array = copied(trace, of_data(trace, data))
+    array.buffer.initial = data.flatten()
+    return array
+
+
+def will_write(trace: Trace, buffer: Buffer) -> None:
+    trace.will_write(buffer)
+    buffer.initial = None
+
+
 def known_data(trace: Trace, array: Array) -> np.ndarray[Any, Any] | None:
     """A copy of the array's elements, if they are known at compile time."""
     buffer = array.buffer
-    if isinstance(array.offset, Var) or (buffer.memory and not buffer.owner):
+    # In a loop, a write that has not been traced yet may come first.
+    is_intact = buffer.owner or (buffer.initial is not None and not trace.loop_depth)
+    if isinstance(array.offset, Var) or (buffer.memory and not is_intact):
         return None
     items = trace.contents(buffer)
-    if not buffer.owner and any(isinstance(item, Scalar) for item in items):
+    if not buffer.memory and any(isinstance(item, Scalar) for item in items):
         return None
     flat = np.asarray(items, buffer.dtype)
     strides = [stride * flat.itemsize for stride in array.strides]

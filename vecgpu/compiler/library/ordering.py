@@ -28,7 +28,7 @@ from vecgpu.compiler.sweeps import Register, as_long_as
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import Array, Value
 
-pure(np.cumsum, np.cumprod, inputs=2)
+pure(np.cumsum, np.cumprod, np.sort, np.argsort, np.unique, inputs=2)
 
 
 def _by_lines(
