@@ -31,6 +31,7 @@ from vecgpu.compiler.values import (
 
 _GROWTH = 4
 
+_MUTABLE = ("array", "list", "deque", "set", "dict", "instance")
 _OLD_GENERATOR = Unusable(
     "This keeps or uses `self.np_random` as it was before `reset`, and a seed replaces it"
 )
@@ -42,8 +43,8 @@ class Phase:
 
     forms: dict[Hashable, Form] = field(default_factory=dict)
     aliases: Aliases = field(default_factory=lambda: Aliases(born_before=0))
-    # Attributes whose Python values had aliases when they were stored.
-    aliased: set[str] = field(default_factory=set)
+    # Attributes whose Python values had aliases when they were stored, and in which families.
+    aliased: set[tuple[str, str]] = field(default_factory=set)
 
     def form(self, name: str) -> Form:
         return self.forms.setdefault(name, Form(always_varies=True))
@@ -51,10 +52,10 @@ class Phase:
     def copy(self) -> Phase:
         phase = Phase({name: form.copy() for name, form in self.forms.items()})
         phase.aliased = set(self.aliased)
-        for name in self.aliased:
+        for name, family in self.aliased:
             other = Cell(Owner(f"an object that `self.{name}` shares with another name"))
             variants = (v for form in phase.forms[name].walk() for v in form.variants.values())
-            phase.aliases.pairs.update((variant, other) for variant in variants)
+            phase.aliases.pairs.update((v, other) for v in variants if v.signature.family == family)
         return phase
 
 
@@ -78,15 +79,22 @@ class StateTypes:
         types.room *= 1 if name else _GROWTH
         return types
 
-    def admit(self, name: str, values: Iterable[Any], is_running: bool, is_aliased: bool) -> bool:
-        """Make room for Python values. Says whether the kernel must be compiled again."""
+    def admit(
+        self, name: str, values: Iterable[Any], is_running: bool, is_aliased: bool | Iterable[str]
+    ) -> bool:
+        """Make room for Python values. Says whether the kernel must be compiled again.
+
+        `is_aliased` can name the families of the parts that are.
+        """
+        families = _MUTABLE if is_aliased is True else is_aliased or ()
+        aliased = {(name, family) for family in families}
         widened = False
         values = list(values)
         for phase in (self.stored, self.running) if is_running else (self.stored,):
             form = phase.form(name)
             widened |= sum(form.absorb(value, NO_FLOW) for value in values) > 0
-            widened |= is_aliased and name not in phase.aliased
-            phase.aliased |= {name} if is_aliased else set()
+            widened |= not aliased <= phase.aliased
+            phase.aliased |= aliased
         return widened
 
 

@@ -383,7 +383,7 @@ def is_plain(value: Value) -> bool:
     if isinstance(value, enum.Enum):
         return not isinstance(value, Marker)
     return type(value) in _PLAIN_TYPES or isinstance(
-        value, (np.number, np.bool_, type, *DESCRIPTIONS)
+        value, (np.number, np.bool_, type, Dropped, *DESCRIPTIONS)
     )
 
 
