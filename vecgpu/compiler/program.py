@@ -6,7 +6,7 @@ import inspect
 import sys
 from collections.abc import Collection, Hashable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -84,6 +84,7 @@ class Request:
     # The objects that the names in `types` were given for.
     residents: list[Resident] | None = None
     needs_options: bool = False
+    pins: bool = False
 
 
 class Rearranged(Exception):
@@ -104,12 +105,22 @@ def compile_env(request: Request) -> Program:
         raise _error(request, refusals) from refusal.__cause__
 
 
+def _compile(request: Request, takes_empty_options: bool, skips: Skips | None = None) -> Program:
+    try:
+        return _find_state(request, takes_empty_options, skips)
+    except Refusal as refusal:
+        if request.pins or "compile time" not in refusal.reason:
+            raise
+    # The size that is missing may be one that `reset` always sets to the same integer.
+    return _find_state(replace(request, pins=True), takes_empty_options, skips)
+
+
 def _error(request: Request, refusals: list[Refusal]) -> CompileError:
     name = type(request.subject.env.unwrapped).__name__
     return CompileError("\n\n".join(x.explain(f"{name}.{x.method}") for x in refusals))
 
 
-def _compile(request: Request, takes_empty_options: bool, skips: Skips | None = None) -> Program:
+def _find_state(request: Request, takes_empty_options: bool, skips: Skips | None) -> Program:
     state = dict.fromkeys(map(str, request.types.stored.forms))
     while True:
         compiler = _Compiler(request, state, takes_empty_options, skips)
@@ -318,7 +329,7 @@ class _Compiler:
         values, cells = {}, {}
         copies: dict[Variant, Cell] = {}
         for name, slot in self._slots.items():
-            loader = Loader(trace)
+            loader = Loader(trace, self._request.pins, may_reseed=self._method == "reset")
             values[name] = loader.load(slot, phase.forms[name])
             trace.flow.slots[self._outside.attributes, name] = values[name]
             cells[name] = set(loader.cells.values())
