@@ -267,6 +267,41 @@ def test_objects_in_state_can_be_fetched_and_set():
     assert_same(ours.step(actions), theirs.step(actions))
 
 
+class Board:
+    def __init__(self, size, rng):
+        self.size = size
+        self.cells = np.zeros(size, int)
+        self.rng = rng
+
+
+@dataclasses.dataclass
+class Score:
+    at: Vector
+    history: np.ndarray
+
+
+class Rebuilt(Toy):
+    def start(self):
+        self.board = Board(3, self.np_random)
+        self.left, self.right = Counter(), Counter()
+
+    def play(self, a):
+        board = self.board
+        board.cells[a % board.size] += board.rng.integers(9)
+        player = self.left if a % 2 else self.right
+        score = Score(Vector(1.0 * player(a)), board.cells + np.ones(board.size))
+        return {**dataclasses.asdict(score), "x": dataclasses.astuple(score)[0][0]}
+
+
+def test_a_size_that_reset_always_sets_is_known():
+    assert_matches(Rebuilt)
+    with vecgpu.make_vec(Rebuilt, 2) as envs:
+        envs.reset()
+        envs.state_arrays["board.size"][1] = 4
+        with pytest.raises(ValueError, match="takes as fixed"):
+            envs.step([0, 0])
+
+
 class Outer(gym.Env):
     """Two generators, and a time limit of the inner env's own."""
 
@@ -312,6 +347,22 @@ class KeepsOwnFunction(Toy):
         self.rule = self.spare  # here
 
 
+class KeepsOldGenerator(Toy):
+    def __init__(self):  # here
+        self.rng = self.np_random
+
+    def play(self, a):
+        return {"x": self.rng.random()}
+
+
+class Crowd(Toy):
+    def __init__(self):
+        self.people = [types.SimpleNamespace(x=0) for _ in range(20_000)]
+
+    def play(self, a):
+        self.people[a].x += 1  # here
+
+
 class Circular(Toy):
     def start(self):
         self.node = types.SimpleNamespace()
@@ -324,6 +375,8 @@ class Circular(Toy):
         (SetsShared, "not one copy's own state"),
         (TwoNames, "a second name"),
         (KeepsOwnFunction, "holds a value of type `function`"),
+        (KeepsOldGenerator, "as it was before `reset`"),
+        (Crowd, "the limit of"),
     ],
 )
 def test_what_could_go_wrong_is_refused(env, reason):

@@ -14,7 +14,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from vecgpu.compiler import generators, objects, records, statements, storage
+from vecgpu.compiler import comprehensions, generators, objects, records, statements, storage
 from vecgpu.compiler.arrays import items_of
 from vecgpu.compiler.diagnostics import Location, Refusal, TooLarge
 from vecgpu.compiler.forms import cases_of, forced
@@ -235,13 +235,13 @@ def _inline(
 
     def run(label: Label) -> None:
         scope.exit = label
-        if any(isinstance(node, ast.Yield | ast.YieldFrom) for node in ast.walk(definition)):
-            raise Refusal("Kernels cannot run generators", stack=tuple(trace.stack))
         statements.execute(trace, scope, block)
         scope.close(trace)
 
     trace.stack.append(Location(function.__code__.co_filename, definition.lineno, name))
     try:
+        if comprehensions.is_generator(block):
+            return comprehensions.generator(trace, scope, partial(trace.region, run))
         return trace.region(run)
     finally:
         trace.stack.pop()

@@ -89,6 +89,8 @@ class Outside:
         self.residents = residents.find_residents(self.env, subject.is_shared, state)
         # Attributes that were read as constants, but differ between copies.
         self.differing: list[str] = []
+        # See `Form.keeps_objects`. It makes more code, so it is tried only on an alias.
+        self.keeps_objects = False
         self.room = 512
         self.skips: Skips | None = None
         self.attributes = Namespace()

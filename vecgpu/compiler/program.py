@@ -31,7 +31,7 @@ from vecgpu.compiler.outside import BecomesState, Outside, Subject
 from vecgpu.compiler.state import Loader, Phase, StateTypes, store_state
 from vecgpu.compiler.storage import MAX_LOCAL_BYTES
 from vecgpu.compiler.survey import Skips
-from vecgpu.compiler.trace import Trace, Unreachable, alias_refusal
+from vecgpu.compiler.trace import AliasRefusal, Trace, Unreachable, alias_refusal
 from vecgpu.compiler.values import Cell, Resident, Symbolic, Value, describe, is_plain
 from vecgpu.compiler.watches import Watch, split_by_cost
 from vecgpu.errors import CompileError
@@ -84,7 +84,9 @@ class Request:
     # The objects that the names in `types` were given for.
     residents: list[Resident] | None = None
     needs_options: bool = False
+    # See `Loader` and `Form`.
     pins: bool = False
+    keeps_objects: bool = False
 
 
 class Rearranged(Exception):
@@ -106,13 +108,20 @@ def compile_env(request: Request) -> Program:
 
 
 def _compile(request: Request, takes_empty_options: bool, skips: Skips | None = None) -> Program:
+    """What makes more code, or less general code, is tried only once it may help."""
     try:
         return _find_state(request, takes_empty_options, skips)
+    except AliasRefusal as refusal:
+        if request.keeps_objects:
+            raise
+        try:
+            return _compile(replace(request, keeps_objects=True), takes_empty_options, skips)
+        except Refusal:
+            raise refusal from None
     except Refusal as refusal:
         if request.pins or "compile time" not in refusal.reason:
             raise
-    # The size that is missing may be one that `reset` always sets to the same integer.
-    return _find_state(replace(request, pins=True), takes_empty_options, skips)
+    return _compile(replace(request, pins=True), takes_empty_options, skips)
 
 
 def _error(request: Request, refusals: list[Refusal]) -> CompileError:
@@ -171,8 +180,9 @@ class _Compiler:
         self._state = state
         self._env = request.subject.env
         self._outside = Outside(request.subject, state, request.has_consent, request.is_running)
-        self._outside.room = getattr(self._types, "room", 512)
+        self._outside.room = self._types.room
         self._outside.skips = skips
+        self._outside.keeps_objects = request.keeps_objects
         self._info: interface.InfoSchema = {}
         self._method = "step"
         self._changed_at: dict[Hashable, Stack] = {}

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
@@ -23,6 +23,9 @@ Env = gymnasium.Env[Any, Any]
 
 # Around all other wrappers, the kernel's episode logic does what these do.
 BUILT_IN_WRAPPERS = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
+
+# Objects beyond these can be read, but not written.
+MAX_RESIDENTS = 2048
 
 _STEP = re.compile(r"\[[^\]]*\]|[^.\[]+")
 
@@ -45,10 +48,11 @@ def fused(env: Env) -> Env:
 def roots(env: Env) -> dict[str, Env]:
     """The compiled layers by their paths, from the inside out. The env's own path is empty."""
     innermost, *others = reversed(layers(fused(env)))
-    found, counts = {"": innermost}, Counter[str]()
+    found = {"": innermost}
+    counts: dict[str, int] = {}
     for layer in others:
         name = type(layer).__name__
-        counts[name] += 1
+        counts[name] = counts.get(name, 0) + 1
         found[name if counts[name] == 1 else f"{name}#{counts[name]}"] = layer
     return found
 
@@ -75,7 +79,7 @@ def find_residents(
     found = [Resident(path, type(layer)) for path, layer in starts.items()]
     seen = set(map(id, starts.values()))
     pending = deque(part for path, layer in starts.items() for part in _fields(path, layer))
-    while pending:
+    while pending and len(found) < MAX_RESIDENTS:
         path, thing = pending.popleft()
         if path in state or path in starts or id(thing) in seen or is_shared(thing):
             continue
@@ -110,11 +114,11 @@ def _steps(path: str) -> list[str]:
     return _STEP.findall(path)
 
 
-def locate(env: Env, path: str) -> Any:
+def locate(env: Env, path: str, starts: dict[str, Env] | None = None) -> Any:
     """The object at a path in one copy, or `MISSING`."""
     if not path:
         return env.unwrapped
-    starts, steps = roots(env), _steps(path)
+    starts, steps = starts or roots(env), _steps(path)
     thing: Any = starts[""]
     if steps[0] in starts:
         thing, steps = starts[steps[0]], steps[1:]
@@ -122,7 +126,7 @@ def locate(env: Env, path: str) -> Any:
         if not step.startswith("["):
             thing = field_of(thing, step)
         elif isinstance(thing, list | tuple) and step[1:-1].isdigit():
-            thing = next(iter(thing[int(step[1:-1]) :]), MISSING)
+            thing = thing[at] if (at := int(step[1:-1])) < len(thing) else MISSING
         else:
             thing = next((item for key, item in _items(thing) if _label(key) == step), MISSING)
     return thing

@@ -54,9 +54,36 @@ def _find(code: CodeType, file: str, text: str, assertion_rewriter: Any) -> list
     for unit in (statements, tuple(holders)):
         flags = code.co_flags & _FLAGS | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
         compiled = _compile(unit, text, flags, assertion_rewriter)
-        if any(_essence(c) == _essence(code) for c in compiled.get(code.co_firstlineno, ())):
-            return [node for holder in holders for node in _definitions(holder, code, "")]
+        for twin in compiled.get(code.co_firstlineno, ()):
+            if _essence(twin) == _essence(code):
+                found = [node for holder in holders for node in _definitions(holder, code, "")]
+                return _narrowed(found, twin) if len(found) > 1 else found
     return []
+
+
+def _narrowed(found: list[Definition], code: CodeType) -> list[Definition]:
+    """Of several lambdas on a line, the one that this code is."""
+    count = code.co_argcount
+    found = [node for node in found if _parameters(node) == code.co_varnames[:count]]
+    # From Python 3.11 on, instructions know their columns. The innermost match is last.
+    positions: Any = getattr(code, "co_positions", tuple)()
+    spans = {((a, c), (b, d)) for a, b, c, d in positions if d}
+    # Some Pythons place the final `return` at the whole lambda, and none of its other code.
+    spans = spans - {_span(node) for node in found} or spans
+    around = [
+        node
+        for node in found
+        if spans and all(_span(node.body)[0] <= a and b <= _span(node.body)[1] for a, b in spans)
+    ]
+    return around[-1:] or found
+
+
+def _span(node: Any) -> tuple[tuple[int, int], tuple[int, int]]:
+    return (node.lineno, node.col_offset), (node.end_lineno, node.end_col_offset)
+
+
+def _parameters(node: Definition) -> tuple[str, ...]:
+    return tuple(arg.arg for arg in (*node.args.posonlyargs, *node.args.args))
 
 
 @functools.lru_cache(maxsize=32)

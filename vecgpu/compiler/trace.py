@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sized
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NoReturn
@@ -20,6 +20,7 @@ from vecgpu.compiler.outside import BecomesState, Outside
 from vecgpu.compiler.values import Cell, Dict, Entries, List, Raised, Union, Unusable, Value
 
 MAX_UNROLLED = 50_000
+MAX_CASES = 4096
 
 Case = tuple[Callable[[], Atom], Callable[[], Value]]
 
@@ -129,6 +130,8 @@ class Trace(Builder):
 
     def switch(self, cases: Iterable[Case], otherwise: Callable[[], Value]) -> Value:
         """The value of the first case whose condition holds."""
+        if isinstance(cases, Sized) and len(cases) > MAX_CASES:
+            raise TooLarge(f"This chooses among more than the limit of {MAX_CASES:,} values")
 
         def body(label: Label) -> Value:
             def take(action: Callable[[], Value]) -> NoReturn:
@@ -272,8 +275,12 @@ class Trace(Builder):
         self.flow.slots[cell] = contents
 
 
+class AliasRefusal(Refusal):
+    pass
+
+
 def alias_refusal(written_at: Stack) -> Refusal:
-    return Refusal(
+    return AliasRefusal(
         "This writes in place to an object that, on some paths or since an earlier call, has "
         "a second name that is used later",
         "Give that name a `.copy()`",

@@ -7,8 +7,10 @@ own only when Python code has to run on it. Otherwise each copy is constructed.
 from __future__ import annotations
 
 from collections import Counter, deque
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, TypeVar
 
 import gymnasium
 import numpy as np
@@ -35,6 +37,8 @@ from vecgpu.kernel.reach import Reach
 from vecgpu.legacy import OldStyleEnv
 from vecgpu.recipe import Env, Recipe, load
 
+Answer = TypeVar("Answer")
+
 
 class Copies:
     def __init__(self, recipe: Recipe, num_envs: int, has_consent: bool = False) -> None:
@@ -44,6 +48,7 @@ class Copies:
         self.template: Env | None = None
         self.own: dict[int, Env] = {}
         self._spare: list[Env] = []
+        self._answers: dict[Hashable, Any] | None = None
 
         if recipe.spec is not None and recipe.spec.entry_point is None:
             raise CompileError(
@@ -96,12 +101,41 @@ class Copies:
             self.shared |= {id(x): x for x in (thing, owner_of_memory(thing))}
 
     def directory(self, env: Env, known: Sequence[Resident]) -> Directory:
-        return Directory(env, known, self.is_shared)
+        new = partial(Directory, env, known, self.is_shared)
+        return self._remembered(("directory", id(env), self._key_for(known)), new)
+
+    @contextmanager
+    def unchanging(self) -> Iterator[None]:
+        """While compiling, which asks the same questions of every instance many times."""
+        self._answers = {}
+        try:
+            yield
+        finally:
+            self._answers = None
+
+    def _remembered(self, question: Hashable, answer: Callable[[], Answer]) -> Answer:
+        if self._answers is None:
+            return answer()
+        if question not in self._answers:
+            self._answers[question] = answer()
+        found: Answer = self._answers[question]
+        return found
+
+    def _key_for(self, known: Sequence[Resident]) -> int:
+        """One number for all equal lists. Keeping each list keeps its id from being used again."""
+        if self._answers is None:
+            return 0
+        first = partial(self._remembered, answer=lambda: id(known))
+        return self._remembered(id(known), lambda: (first(tuple(known)), known))[0]
 
     def values(self, name: str, known: Sequence[Resident]) -> list[Any]:
         return [self.directory(env, known).get(name) for env in self.distinct]
 
     def differs(self, name: str, known: Sequence[Resident]) -> bool:
+        question = "differs", name, self._key_for(known)
+        return self._remembered(question, partial(self._differs, name, known))
+
+    def _differs(self, name: str, known: Sequence[Resident]) -> bool:
         model, *others = self.distinct
         first, places = residents.get(model, name), self.directory(model, known).residents
         return not all(
@@ -111,15 +145,21 @@ class Copies:
         )
 
     def has_separate_shared_objects(self, name: str) -> bool:
-        found = {id(x): x for x in (residents.get(env, name) for env in self.distinct)}
-        own = (x for x in found.values() if not isinstance(x, gymnasium.Env))
-        return len(found) > 1 and any(map(self.is_shared, own))
+        def answer() -> bool:
+            found = {id(x): x for x in (residents.get(env, name) for env in self.distinct)}
+            own = (x for x in found.values() if not isinstance(x, gymnasium.Env))
+            return len(found) > 1 and any(map(self.is_shared, own))
+
+        return self._remembered(("separate", name), answer)
 
     def is_shared(self, thing: object) -> bool:
         return id(thing) in self.shared or id(owner_of_memory(thing)) in self.shared
 
     def has_alias(self, name: str, known: Sequence[Resident]) -> bool:
-        return any(self.aliased_names(env, [name], known) for env in self.distinct)
+        return self._remembered(
+            ("alias", name, self._key_for(known)),
+            lambda: any(self.aliased_names(env, [name], known) for env in self.distinct),
+        )
 
     def aliased_names(self, env: Env, names: Iterable[str], known: Sequence[Resident]) -> set[str]:
         directory = self.directory(env, known)
@@ -135,7 +175,9 @@ class Copies:
         }
         if not any(held.values()):
             return set()
-        references = Counter(map(id, self._memory_in(env)))
+        references = self._remembered(
+            ("references", id(env)), lambda: Counter(map(id, self._memory_in(env)))
+        )
         return {
             n
             for n, keys in held.items()

@@ -37,7 +37,8 @@ class Directory:
 
     @cached_property
     def objects(self) -> dict[Resident, Any]:
-        found = {resident: residents.locate(self._env, resident.path) for resident in self._known}
+        starts = residents.roots(self._env)
+        found = {x: residents.locate(self._env, x.path, starts) for x in self._known}
         return {
             resident: thing
             for resident, thing in found.items()

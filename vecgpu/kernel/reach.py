@@ -40,6 +40,7 @@ _TRUSTED = (
     *("builtins", "math", "numpy", "abc", "collections", "copy", "dataclasses", "enum"),
     *("functools", "itertools", "numbers", "operator", "_operator", "typing", "warnings"),
     *("gymnasium.spaces", "gymnasium.logger", "gymnasium.error", "gymnasium.utils.ezpickle"),
+    *("gymnasium.vector.utils.space_utils", "gymnasium.wrappers.utils"),
 )
 _UNTRUSTED_BUILTINS = {"open", "input", "id", "hash", "exec", "eval", "__import__", "globals"}
 _UNTRUSTED_OPCODES = {"STORE_GLOBAL", "DELETE_GLOBAL", "IMPORT_NAME"}

@@ -221,7 +221,7 @@ class Upkeep:
         return request
 
     def _compile(self, request: Request) -> Program:
-        program = compile_env(request)
+        program = self._compile(request)
         return program if self._is_on_cpu else growth.for_gpu(program, request)
 
     def _enlarge(self, types: StateTypes) -> Machine | growth.Journal:
@@ -229,6 +229,10 @@ class Upkeep:
         needs_options = program.takes_empty_options
         self._install(self._build(types, program.parameters, self.machine, needs_options))
         return self.runner
+
+    def _compile(self, request: Request) -> Program:
+        with self._copies.unchanging():
+            return compile_env(request)
 
     def _build_afresh(self, request: Request) -> Machine:
         """The env's objects have moved, so all state goes by way of the instances."""
