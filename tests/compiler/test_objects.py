@@ -5,6 +5,7 @@ import copy
 import dataclasses
 import enum
 import functools
+import sys
 import types
 from typing import NamedTuple
 
@@ -383,6 +384,32 @@ def test_what_could_go_wrong_is_refused(env, reason):
     assert reason in refusal(env)
 
 
+class Throng(Toy):
+    def __init__(self):
+        self.people = [types.SimpleNamespace(x=0) for _ in range(500)]
+
+    def start(self):
+        for person in self.people:
+            person.x = 1
+
+
+def test_too_many_fields_are_refused():
+    with pytest.raises(vecgpu.CompileError, match="limit of 400 separate"):
+        vecgpu.make_vec(Throng, 2, "kernel")
+
+
 def test_an_object_that_holds_itself_is_refused():
     with pytest.raises(vecgpu.CompileError, match="nested too deeply"):
         vecgpu.make_vec(Circular, 2, "kernel")
+
+
+class SharesALine(Toy):
+    rules = (lambda x: x + 1, lambda x: x * 2, (lambda x: lambda x: x - 3)(0))
+
+    def play(self, a):
+        return {"x": np.array([rule(a) for rule in self.rules])}
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="instructions do not know their columns")
+def test_lambdas_on_one_line_are_told_apart():
+    assert_matches(SharesALine)

@@ -7,7 +7,7 @@ import operator
 import random
 import warnings
 from collections import OrderedDict, deque
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from functools import partial
 from types import ModuleType
 from typing import Any, Protocol
@@ -68,8 +68,10 @@ class Subject(Protocol):
     def is_shared(self, thing: object) -> bool:
         """Whether code outside the env can reach this object."""
 
-    def has_alias(self, name: str, known: Sequence[Resident]) -> bool:
-        """Whether any part of an attribute is also reached in another way."""
+    def has_alias(self, name: str, known: Sequence[Resident]) -> set[str]:
+        """The families of an attribute's parts that are also reached in another way."""
+
+    def share(self, things: Iterable[Any]) -> None: ...
 
 
 class BecomesState(Exception):

@@ -37,6 +37,7 @@ from vecgpu.compiler.watches import Watch, split_by_cost
 from vecgpu.errors import CompileError
 
 MAX_PASSES = 24
+MAX_COLUMNS = 400
 _FRAMES = 3000
 
 library.load()
@@ -274,6 +275,11 @@ class _Compiler:
                 )
                 refusal.attribute = str(name)
                 raise
+        if len({c for slot in slots.values() for c in layout.columns(slot)}) > MAX_COLUMNS:
+            raise TooLarge(
+                f"Its state exceeds the limit of {MAX_COLUMNS} separate numbers and arrays",
+                "Keep many objects' fields together in NumPy arrays",
+            )
         return slots
 
     def _check_tags(self, name: str, form: Form) -> None:

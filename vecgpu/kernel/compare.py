@@ -210,7 +210,8 @@ class _Duel:
         ):
             return False
         if isinstance(ours, Snapshot):
-            return ours.cls is theirs.cls and self._is_close(ours.fields, theirs.fields, typed)
+            fields = (dict(sorted(side.fields.items())) for side in (ours, theirs))
+            return ours.cls is theirs.cls and self._is_close(next(fields), next(fields), typed)
         if isinstance(ours, Mapping):
             return list(ours) == list(theirs) and all(
                 self._is_close(ours[k], theirs[k], typed) for k in ours

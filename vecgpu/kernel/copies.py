@@ -39,6 +39,8 @@ from vecgpu.recipe import Env, Recipe, load
 
 Answer = TypeVar("Answer")
 
+_FAMILIES = {np.ndarray: "array", list: "list", deque: "deque", set: "set", dict: "dict"}
+
 
 class Copies:
     def __init__(self, recipe: Recipe, num_envs: int, has_consent: bool = False) -> None:
@@ -155,33 +157,38 @@ class Copies:
     def is_shared(self, thing: object) -> bool:
         return id(thing) in self.shared or id(owner_of_memory(thing)) in self.shared
 
-    def has_alias(self, name: str, known: Sequence[Resident]) -> bool:
-        return self._remembered(
-            ("alias", name, self._key_for(known)),
-            lambda: any(self.aliased_names(env, [name], known) for env in self.distinct),
-        )
+    def has_alias(self, name: str, known: Sequence[Resident]) -> set[str]:
+        def answer() -> set[str]:
+            return set().union(*(self.aliases(env, [name], known)[name] for env in self.distinct))
 
-    def aliased_names(self, env: Env, names: Iterable[str], known: Sequence[Resident]) -> set[str]:
+        return self._remembered(("alias", name, self._key_for(known)), answer)
+
+    def aliases(
+        self, env: Env, names: Iterable[str], known: Sequence[Resident]
+    ) -> dict[str, set[str]]:
+        """For each name, the families of its parts that are also reached in another way."""
         directory = self.directory(env, known)
 
         def is_tag(thing: Any) -> bool:
-            is_data = isinstance(thing, list | dict | set | deque | np.ndarray)
+            is_data = isinstance(thing, tuple(_FAMILIES))
             is_known = id(thing) in directory.residents or thing is env.unwrapped._np_random
             return is_known or (id(thing) in self.shared and not is_data)
 
-        held = {
-            name: [id(owner_of_memory(x)) for x in held_by([residents.get(env, name)], is_tag)]
-            for name in names
-        }
-        if not any(held.values()):
-            return set()
-        references = self._remembered(
-            ("references", id(env)), lambda: Counter(map(id, self._memory_in(env)))
-        )
+        held = {name: list(held_by([residents.get(env, name)], is_tag)) for name in names}
+        references: Counter[int] = Counter()
+        if any(held.values()):
+            question = "references", id(env)
+            references = self._remembered(question, lambda: Counter(map(id, self._memory_in(env))))
         return {
-            n
-            for n, keys in held.items()
-            if any(references[k] > 1 or k in self.shared for k in keys)
+            name: {
+                next(
+                    (family for kind, family in _FAMILIES.items() if isinstance(part, kind)),
+                    "instance",
+                )
+                for part in parts
+                if references[id(owner_of_memory(part))] > 1 or self.is_shared(part)
+            }
+            for name, parts in held.items()
         }
 
     def _memory_in(self, env: Env) -> list[Any]:

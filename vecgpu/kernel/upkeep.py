@@ -135,12 +135,13 @@ class Upkeep:
         limit, episodes = copies.time_limit(), transfer.episode_rows(envs)
         machine, program = self.machine, self.machine.program
         names, known = transfer.attribute_names(machine), program.outside.residents
-        aliased = set().union(*(copies.aliased_names(env, names, known) for env in envs))
+        aliases = [copies.aliases(env, names, known) for env in envs]
         directories = [transfer.directory(machine, env) for env in envs]
         types, is_outdated = program.types.copy(), False
         for name in names:
             values = [own.get(name) for own in directories]
-            is_outdated |= types.admit(name, values, self.is_running, name in aliased)
+            aliased = {family for own in aliases for family in own[name]}
+            is_outdated |= types.admit(name, values, self.is_running, aliased)
         changed = self._constants.changed(envs)
         if is_outdated or changed:
             # Numbers that have changed once may well change again, so they become state.
