@@ -18,7 +18,6 @@ from vecgpu.compiler import comprehensions, generators, objects, records, statem
 from vecgpu.compiler.arrays import items_of
 from vecgpu.compiler.diagnostics import Location, Refusal, TooLarge
 from vecgpu.compiler.forms import cases_of, forced
-from vecgpu.compiler.ir import SMALL_ARRAY
 from vecgpu.compiler.library import table
 from vecgpu.compiler.operators import EQ, operate, template, truth
 from vecgpu.compiler.outside import OWN_STREAM
@@ -178,11 +177,7 @@ def _concrete(trace: Trace, value: Value) -> Any:
 
 def _fresh(trace: Trace, result: Any) -> Value:
     if type(result) is np.ndarray:
-        if result.size <= SMALL_ARRAY:
-            return storage.in_variables(trace.flow, result.dtype, result.shape, result.flat)
-        storage.check_dtype(result.dtype)
-        table_view = storage.over(trace.outside.table(result.flatten()), result.shape)
-        return storage.copied(trace, table_view)
+        return storage.constant(trace, result)
     if type(result) in (tuple, list):
         items = tuple(_fresh(trace, item) for item in result)
         return items if type(result) is tuple else trace.new_list(items)
