@@ -5,6 +5,7 @@ import copy
 import dataclasses
 import enum
 import functools
+import pickle
 import sys
 import types
 from typing import NamedTuple
@@ -413,3 +414,13 @@ class SharesALine(Toy):
 @pytest.mark.skipif(sys.version_info < (3, 11), reason="instructions do not know their columns")
 def test_lambdas_on_one_line_are_told_apart():
     assert_matches(SharesALine)
+
+
+@pytest.mark.parametrize("env", [Residents, Made])
+def test_objects_survive_a_snapshot(env):
+    ours, theirs = pair(env)
+    run_side_by_side(ours, theirs, 4)
+    other = pair(env)[0]
+    other.load_state_dict(pickle.loads(pickle.dumps(ours.state_dict())))
+    for actions in ([1, 2, 3], [5, 0, 4]):
+        assert_same(other.step(actions), theirs.step(actions))

@@ -44,7 +44,7 @@ class Trading(Toy):
             + self.closes.iloc[-a]
             + df.Open.values[t]
             + missing,
-            "row": row.values + df.values[t] + df.loc[t].to_numpy(np.float32),
+            "row": np.array(row) + df.values[t] + df.loc[t].to_numpy(np.float32),
             "some": mixed["Open"] + df.iloc[t][self.features].values + df.iloc[t, 1:].values,
             "window": df.iloc[t - 3 : t].values + df.loc[t - 2 : t, "Open"].values,
             "named": self.dated.loc[t - 1 : t, self.features].values,
@@ -96,6 +96,16 @@ class ReadsText(Trading):
         return {"x": self.dated.iloc[a]["Day"] == "Monday"}  # here
 
 
-@pytest.mark.parametrize("env", [Writes, Rolls, KeepsRow, ReadsText])
+class Searches(Trading):
+    def play(self, a):
+        return {"x": a in self.closes}  # here
+
+
+class TestsType(Trading):
+    def play(self, a):
+        return {"x": isinstance(self.df, pd.DataFrame)}  # here
+
+
+@pytest.mark.parametrize("env", [Writes, Rolls, KeepsRow, ReadsText, Searches, TestsType])
 def test_the_rest_of_pandas_is_refused(env):
     assert "pandas" in refusal(env)

@@ -10,9 +10,7 @@ import vecgpu
 from tests.compiler.toy import Toy
 from vecgpu.compiler.survey import listing_every_line
 
-
-def numbers():  # here
-    yield 1
+numbers = eval("lambda: [1]")  # it has no source, and is reported as line 1
 
 
 class Hopeless(Toy):
@@ -49,4 +47,4 @@ def test_each_cause_is_listed_once():
     assert reasons[0] == str(first.value)
     with open(__file__) as file:
         marked = [at for at, line in enumerate(file, 1) if line.endswith("# here\n")]
-    assert sorted(int(re.findall(r", line (\d+)", x)[-1]) for x in reasons) == marked
+    assert sorted(int(re.findall(r", line (\d+)", x)[-1]) for x in reasons) == [1, *marked]

@@ -1,5 +1,7 @@
 """Wrappers are compiled with the env, as objects like any other."""
 
+import copy
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -135,3 +137,19 @@ def test_episode_statistics_use_a_real_clock(mode, monkeypatch):
     assert run_side_by_side(ours, theirs, 40, policy)[0] > 19
     for name in ("return_queue", "length_queue", "time_queue"):
         assert ours.get_attr(name) == theirs.get_attr(name)
+
+
+def test_wrappers_follow_python_resets_failures_and_copies():
+    stack = [Repeat, lambda env: wrappers.TimeLimit(env, 4)]
+    ours, theirs = pair("CartPole-v1", stack, max_episode_steps=8)
+    run_side_by_side(ours, theirs, 2)
+    with pytest.raises(vecgpu.CompileError):
+        ours.set_attr("bonus", object())
+    options = {"low": -0.2, "high": -0.1, "reset_mask": np.arange(19) % 2 == 0}
+    assert_same(*(envs.reset(options=dict(options)) for envs in (ours, theirs)))
+    twin = copy.deepcopy(ours)
+    for step in range(6):
+        actions = (np.arange(19) + step) % 2
+        expected = theirs.step(actions)
+        assert_same(ours.step(actions), expected)
+        assert_same(twin.step(actions), expected)

@@ -74,14 +74,10 @@ def _call(trace: Trace, callee: Value, args: list[Value], kwargs: Keywords) -> V
         outside.require_consent(f"`{draw.name}` {OWN_STREAM}")
         outside.global_generators.add(draw.generator)
         return call(trace, draw.substitute, [GENERATOR, *args], kwargs)
-    if id(callee) in _PROTOCOLS and any(map(objects.is_object, _cases(trace, args[:1]))):
-        return trace.dispatch(partial(_by_protocol, trace, callee, args[1:], kwargs), args[0])
-    if (
-        (callee is copy.copy or callee is copy.deepcopy)
-        and len(args) == 1
-        and any(map(_is_record, _cases(trace, args)))
-    ):
-        return trace.dispatch(partial(_copy_of, trace, callee), args[0])
+    if args and any(_takes_over(callee, case) for _, case in cases_of(args[0], trace.flow)):
+        return trace.dispatch(partial(_on_object, trace, callee, args[1:], kwargs), args[0])
+    if callee is isinstance and any(map(_names_pandas, args[1:])):
+        raise Refusal("Kernels cannot test for pandas' classes", "Test it in `__init__`")
     entry = callee if isinstance(callee, table.Entry) else table.lookup(callee)
     if callee is gymnasium.Env.reset and args and args[0] != outside.residents[0]:
         entry = None  # only the env itself has the kernel's own generator
@@ -134,26 +130,33 @@ def _call(trace: Trace, callee: Value, args: list[Value], kwargs: Keywords) -> V
     raise Refusal(f"Kernels cannot call {what}{when}", "Use what docs/kernels.md lists")
 
 
-def _cases(trace: Trace, values: list[Value]) -> list[Value]:
-    return [case for value in values for _, case in cases_of(value, trace.flow)]
+def _takes_over(callee: Value, first: Value) -> bool:
+    """Whether a library function leaves its work to its first argument's class."""
+    if callee is copy.copy or callee is copy.deepcopy:
+        return objects.is_object(first) and records.is_record_class(kind_of(first))
+    if callee is np.array or callee is np.asarray:
+        return objects.defines(first, "__array__")
+    return id(callee) in _PROTOCOLS and objects.is_object(first)
 
 
-def _by_protocol(
-    trace: Trace, builtin: Any, rest: list[Value], kwargs: Keywords, first: Value
+def _on_object(
+    trace: Trace, callee: Any, rest: list[Value], kwargs: Keywords, first: Value
 ) -> Value:
-    if objects.is_object(first):
-        return objects.special(trace, first, _PROTOCOLS[id(builtin)], *rest, **kwargs)
-    return call(trace, builtin, [first, *rest], kwargs)
+    if not _takes_over(callee, first):
+        return call(trace, callee, [first, *rest], kwargs)
+    if id(callee) in _PROTOCOLS:
+        return objects.special(trace, first, _PROTOCOLS[id(callee)], *rest, **kwargs)
+    if callee is np.array or callee is np.asarray:
+        return call(trace, callee, [objects.special(trace, first, "__array__"), *rest], kwargs)
+    if rest or kwargs:
+        raise Refusal("Kernels copy an object only without a `memo`")
+    return objects.copied(trace, first, is_deep=callee is copy.deepcopy)
 
 
-def _is_record(value: Value) -> bool:
-    return objects.is_object(value) and records.is_record_class(kind_of(value))
-
-
-def _copy_of(trace: Trace, copier: Any, value: Value) -> Value:
-    if not _is_record(value):
-        return call(trace, copier, [value], {})
-    return objects.copied(trace, value, is_deep=copier is copy.deepcopy)
+def _names_pandas(classes: Value) -> bool:
+    if type(classes) is tuple:
+        return any(map(_names_pandas, classes))
+    return isinstance(classes, type) and records.is_in_pandas(classes)
 
 
 def _entries_of(trace: Trace, cell: Dict) -> Keywords:

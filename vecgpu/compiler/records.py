@@ -28,7 +28,7 @@ BOOKKEEPING = frozenset({"spec", "_cached_spec", "_saved_kwargs", "_previous_dat
 
 @functools.lru_cache(maxsize=1024)
 def is_record_class(cls: Any) -> bool:
-    if issubclass(cls, gymnasium.Space) or cls is object or _is_in_pandas(cls):
+    if issubclass(cls, gymnasium.Space) or cls is object or is_in_pandas(cls):
         return False
     return all(
         base in _EMPTY_BASES
@@ -46,10 +46,10 @@ def is_record(thing: object) -> bool:
 def is_pandas(thing: object) -> bool:
     """Whether this is a frame or a series. pandas is never imported to find out."""
     cls = type(thing)
-    return cls.__name__ in ("DataFrame", "Series") and _is_in_pandas(cls)
+    return cls.__name__ in ("DataFrame", "Series") and is_in_pandas(cls)
 
 
-def _is_in_pandas(cls: type) -> bool:
+def is_in_pandas(cls: type) -> bool:
     return str(cls.__module__).partition(".")[0] == "pandas"
 
 

@@ -63,7 +63,7 @@ class Skips:
         return bool(new)
 
     def has_function(self, code: CodeType) -> bool:
-        """Whether a function as a whole is at fault, as a generator is."""
+        """Whether a function as a whole is at fault, as one without source is."""
         is_method = code.co_name in ("reset", "step")
         return not is_method and (code.co_filename, code.co_firstlineno) in self.lines
 

@@ -266,6 +266,7 @@ class Upkeep:
             return
         program = machine.program
         _write_parameters(machine)
+        transfer.read_clocks(machine)
         transfer.restart_fresh_seeds(machine, secrets.randbits(62))
         self.machine = self.runner = machine
         if self._is_on_cpu and growth.risks(program):

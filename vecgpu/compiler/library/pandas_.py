@@ -78,6 +78,12 @@ class StandIn:
     def to_numpy(self, dtype: Any = None) -> Any:
         return self.values if dtype is None else self.values.astype(dtype)
 
+    def __array__(self) -> Any:
+        return self.values
+
+    def __contains__(self, name: Any) -> bool:
+        refuse("`in` on a column or a row")
+
     def __getattr__(self, name: str) -> Any:
         refuse(f"`.{name}`")
 
