@@ -243,7 +243,10 @@ class Made(Toy):
         twin[0] = 99
         row, column = self.cell
         return {
-            "size": abs(walker.place) + len(self.bag) + floor(spare.x) + copy.copy(walker).energy,
+            "size": abs(walker.place)
+            + len(self.bag)
+            + floor(spare.x)
+            + copy.copy(self.others[0]).hits,
             "tests": np.array([spare == walker.place, spare != Vector(1.0), spare < walker.place]),
             "more": np.array([bool(spare), 5 in self.bag, self.cell == (1, 1), self.move.far()]),
             "sum": sum(self.bag) + self.bag[0] + row * column + self.cell[1] + len(self.move),

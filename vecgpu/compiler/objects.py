@@ -134,7 +134,9 @@ def copied(trace: Trace, thing: Value, is_deep: bool) -> Value:
     if not is_deep and defines(thing, "__copy__"):
         return special(trace, thing, "__copy__")
     hooks = ("__deepcopy__", "__getstate__", "__setstate__", "__reduce__", "__reduce_ex__")
-    if any(defines(thing, hook) for hook in hooks) or issubclass(cls, gymnasium.Env):
+    if any(is_written(getattr(cls, hook, None)) for hook in hooks) or issubclass(
+        cls, gymnasium.Env
+    ):
         raise Refusal(f"Kernels cannot copy {describe(thing)}", "Copy each part")
     contents = fields(trace, thing)
     if is_deep:
