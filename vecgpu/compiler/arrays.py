@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from vecgpu.compiler import bounded, storage, ufuncs
+from vecgpu.compiler import bounded, packed, storage, ufuncs
 from vecgpu.compiler.bounded import AnyArray, Extent, extent_of, room_of
 from vecgpu.compiler.casts import as_element, as_operand, astype, is_python_number
 from vecgpu.compiler.diagnostics import Refusal, TooLarge
@@ -22,6 +22,7 @@ from vecgpu.compiler.values import (
     Array,
     Bounded,
     List,
+    Packed,
     Scalar,
     Shape,
     UnknownLength,
@@ -46,6 +47,8 @@ def is_sequence(value: Value) -> bool:
 def items_of(trace: Trace, value: Value) -> tuple[Value, ...]:
     """The items of a tuple, list or range whose length is known."""
     items = trace.contents(value) if isinstance(value, List) else value
+    if isinstance(items, Packed) and isinstance(items.length, np.integer):
+        return tuple(packed.read(trace, items, at) for at in range(int(items.length)))
     if not isinstance(items, tuple | range):
         raise UnknownLength(value)
     if isinstance(items, range) and items[MAX_ITEMS:]:

@@ -24,7 +24,10 @@ SHORT = 8
 
 def is_long(trace: Trace, value: Value) -> bool:
     cases = cases_of(trace.contents(value), trace.flow) if isinstance(value, List) else []
-    return any(isinstance(contents, Packed) and contents.bound > SHORT for _, contents in cases)
+    varying = [
+        x for _, x in cases if isinstance(x, Packed) and not isinstance(x.length, np.integer)
+    ]
+    return any(contents.bound > SHORT for contents in varying)
 
 
 def as_array(trace: Trace, cell: List, dtype: DType | None) -> Value:
