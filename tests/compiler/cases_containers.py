@@ -94,6 +94,7 @@ LARGE = {
                 *("x.add(b)", "x.discard(b)", "x.remove(b)", "x.update([b, 7])", "x.clear()"),
                 *("len(x.union([b]))", "len(x.intersection([b, 1]))", "len(x.difference([b]))"),
                 *("x.issubset([b, 0, 1])", "x.issuperset([b])", "x == {b, 0}", "max(x.copy())"),
+                *("any(v > b for v in x)", "min(abs(v - 2) for v in x)", "sum(1 for v in x if v)"),
                 result="(len(x), b in x, 1 in x)",
             ),
             "i8[3] i8",

@@ -155,6 +155,27 @@ class Exchanges(Toy):
         return {"sum": sum(previous) - sum(current), "spots": np.array(self.spots)}
 
 
+class Boards(Toy):
+    def start(self):
+        self.board, self.counts = [["."] * 7 for _ in range(6)], [0] * 40
+        for _ in range(3):
+            self.board[self.np_random.integers(6)][self.np_random.integers(7)] = "#"
+
+    def play(self, a):
+        before = [row[:] for row in self.board]
+        for row in reversed(self.board):
+            if row[a] == ".":
+                row[a] = "x"
+                break
+        self.board[a][-a] = "o" if a % 2 else None
+        self.counts[a * 7] += 1
+        return {
+            "board": np.array([[tile == "." for tile in row] for row in self.board]),
+            "counts": np.array(self.counts),
+            "same": sum(old == new for old, new in zip(before, self.board, strict=True)),
+        }
+
+
 class Generators(Toy):
     def start(self):
         self.marks = {(int(self.np_random.integers(3)), row % 2) for row in range(5)}
@@ -179,7 +200,9 @@ class Generators(Toy):
         return {"found": found, "calls": calls, "grid": grid, "all": len([*self.neighbours(a)])}
 
 
-@pytest.mark.parametrize("env", [Generators, Tables, Snake, Histories, Cards, Search, Exchanges])
+@pytest.mark.parametrize(
+    "env", [Boards, Generators, Tables, Snake, Histories, Cards, Search, Exchanges]
+)
 def test_equals_python(env):
     assert_matches(env)
 

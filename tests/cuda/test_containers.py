@@ -23,18 +23,19 @@ def test_blackjack_equals_gymnasiums(engine):
 
 class Hoarder(Toy):
     def start(self):
-        self.hoard = []
+        self.hoard, self.greed = [], 1
 
     def play(self, a):
-        self.hoard += [a] * (100 * a)
+        self.hoard += [a] * (self.greed * a)
         return {"size": len(self.hoard)}
 
 
 def test_the_room_needs_consent_and_is_a_fault_when_full(engine):
-    with pytest.warns(vecgpu.FallbackWarning, match="512 items"):
+    with pytest.warns(vecgpu.FallbackWarning, match="128 items"):
         vecgpu.make_vec(Hoarder, 2, device="cuda", output="numpy").close()
     envs = engine.make(Hoarder, num_envs=2)
     envs.reset(seed=0)
+    envs.set_attr("greed", 25)
     envs.step(np.array([0, 5]))
     with pytest.raises(MemoryError, match=r"`self\.hoard` has outgrown.*copy 1"):
         envs.step(np.array([0, 1]))

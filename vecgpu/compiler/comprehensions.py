@@ -20,8 +20,10 @@ Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 _CONSUMER = "<consumer>"
 
 
-def comprehend(trace: Trace, scope: Scope, node: Comprehension) -> Value:
-    stream = _stream(trace, scope, node)
+def comprehend(
+    trace: Trace, scope: Scope, node: Comprehension, in_any_order: bool = False
+) -> Value:
+    stream = _stream(trace, scope, node, in_any_order)
     match node:
         case ast.GeneratorExp():
             expressions.capture(scope)
@@ -33,8 +35,9 @@ def comprehend(trace: Trace, scope: Scope, node: Comprehension) -> Value:
     return gathered(trace, stream, trace.new_dict({}), lambda d, pair: dicts.put(trace, d, *pair))
 
 
-def _stream(trace: Trace, scope: Scope, node: Comprehension) -> Stream:
+def _stream(trace: Trace, scope: Scope, node: Comprehension, in_any_order: bool) -> Stream:
     first, created_at = expressions.evaluate(trace, scope, node.generators[0].iter), trace.stack[:]
+    first = sets.members(trace, first) if in_any_order else first
     parts = [node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt]
     names = assigned_names([clause.target for clause in node.generators])
 

@@ -259,7 +259,12 @@ def _call(trace: Trace, scope: Scope, node: ast.Call) -> Value:
         callee = evaluate(trace, scope, node.func)
     if callee is super and not node.args:
         return attributes.Super(load_name(trace, scope, "__class__"), scope.receiver)
-    args, kwargs = _spread(trace, scope, node.args), {}
+    match node:
+        case ast.Call(_, [ast.GeneratorExp() as items], []) if sets.is_order_free(callee, items):
+            args = [comprehensions.comprehend(trace, scope, items, in_any_order=True)]
+        case _:
+            args = _spread(trace, scope, node.args)
+    kwargs: dict[str, Value] = {}
     for keyword in node.keywords:
         value = trace.narrowed(evaluate(trace, scope, keyword.value))
         if keyword.arg:

@@ -15,6 +15,7 @@ import numpy as np
 from vecgpu.compiler import packed, schemas
 from vecgpu.compiler.diagnostics import Stack
 from vecgpu.compiler.flow import NO_FLOW, Flow
+from vecgpu.compiler.ir import Var
 from vecgpu.compiler.values import (
     Array,
     Cell,
@@ -202,6 +203,12 @@ class Rows:
     times_raised: int = 0
     # The one shelf that all its values were on, which can then go on holding them.
     shelves: frozenset[packed.Shelf | None] = frozenset()
+    lengths: frozenset[int | None] = frozenset()
+
+    @property
+    def length(self) -> int | None:
+        """The one length that all its values had."""
+        return next(iter(self.lengths), None)
 
     @property
     def is_unbounded(self) -> bool:
@@ -217,10 +224,17 @@ class Rows:
         while not is_packed and self.room < bound:
             self.room = max(2 * self.room, packed.STATE_ROOM)
         self.schema = schema
-        if None not in self.shelves:
-            shelves = self.shelves | {contents.shelf if is_packed and not contents.start else None}
-            self.shelves = shelves if len(shelves) == 1 else frozenset([None])
+        length = packed.length_of(contents)
+        self.lengths = _sole(self.lengths, None if isinstance(length, Var) else int(length))
+        self.shelves = _sole(
+            self.shelves, contents.shelf if is_packed and not contents.start else None
+        )
         return self != before
+
+
+def _sole(seen: frozenset[Any], new: Any) -> frozenset[Any]:
+    """The one thing that has been seen, or None once there are several."""
+    return frozenset([new if seen <= {new} else None])
 
 
 @dataclass(eq=False)

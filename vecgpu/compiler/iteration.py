@@ -76,7 +76,9 @@ def sequence_of(trace: Trace, value: Value) -> Sequence:
         item = partial(subscripts.get_item, trace, value)
         return Sequence(bounded.length_of(value), item, bound=value.room.shape[0])
     if isinstance(value, List):
-        return (_fixed_list if lists.is_fixed(trace, value) else _live_list)(trace, value)
+        return (_live_list if lists.known_length(trace, value) is None else _fixed_list)(
+            trace, value
+        )
     if isinstance(value, Dict):
         return dicts.view(trace, value, lambda key, _: key)
     if isinstance(value, Set | frozenset):
@@ -105,10 +107,11 @@ def stepped(trace: Trace, length: int | Scalar, start: Value, step: int) -> Sequ
 
 
 def _fixed_list(trace: Trace, cell: List) -> Sequence:
-    length = len(trace.contents(cell))
+    length = lists.known_length(trace, cell)
+    assert length is not None
 
     def verify() -> None:
-        if not lists.is_fixed(trace, cell) or len(trace.contents(cell)) != length:
+        if lists.known_length(trace, cell) != length:
             raise _Resized("This list changes its length while it is iterated over")
 
     def item(at: int | Scalar) -> Value:

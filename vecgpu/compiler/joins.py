@@ -60,9 +60,7 @@ def join(trace: Trace, edges: list[Edge]) -> tuple[Flow, Value]:
         found = [(slot(trace, edge.flow, key), edge.flow) for edge in edges]
         found = [(value, flow) for value, flow in found if value is not ABSENT]
         if not all(same(value, found[0][0]) for value, _ in found):
-            keeps_objects = getattr(trace.outside, "keeps_objects", False) or _are_old_instances(
-                trace, key, edges
-            )
+            keeps_objects = trace.outside.keeps_objects or _are_old_instances(trace, key, edges)
             form = forms[key] = form_for(key, keeps_objects=keeps_objects)
             for value, flow in found:
                 form.absorb(value, flow)
@@ -158,7 +156,8 @@ class Targets:
             shelf = next(iter(rows.shelves), None)
             if not shelf or not shelf.holds(rows.schema, rows.bound):
                 shelf = packed.new_shelf(self._trace, rows.schema, rows.bound)
-            return Packed(shelf, Var(INT64), rows.bound)
+            length = Var(INT64) if rows.length is None else np.int64(rows.length)
+            return Packed(shelf, length, rows.bound)
         if family == "number":
             return Scalar(Var(dtype_of(detail)), detail)
         if family == "array":
@@ -214,8 +213,8 @@ class Targets:
                 source = replace(source, length=trace.copy(source.length))
             with trace.inside(writes):
                 packed.move_into(trace, target.shelf, source)
-        assert isinstance(target.length, Var)
-        self._move(target.length, packed.length_of(contents), writes)
+        if isinstance(target.length, Var):
+            self._move(target.length, packed.length_of(contents), writes)
 
     def _move(self, target: Var, source: Atom, writes: list[ir.Statement]) -> None:
         if source is not target:

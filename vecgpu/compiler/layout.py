@@ -52,6 +52,7 @@ class Case:
     # For packed contents, whose `column` is their length.
     shelf: packed.Shelf | None = None
     bound: float = 0
+    length: int | None = None
 
 
 @dataclass(frozen=True)
@@ -124,7 +125,15 @@ def _slot(name: str, path: tuple[Any, ...], form: Form, column: Memory | None, o
         own = own if holds_numbers else None
         cases.append(Case(variant.signature, own, offset, tuple(parts), variant.only))
     tag = Memory("state", (*path, "tag"), UINT8) if len(cases) > 1 else None
-    return Slot(tuple(cases), tag, column)
+    return Slot(tuple(cases), tag, column or _numbers_on_shelf(cases))
+
+
+def _numbers_on_shelf(cases: list[Case]) -> Memory | None:
+    """The column of a packed list of numbers whose length and type never change."""
+    shelf = cases[0].shelf if len(cases) == 1 else None
+    if not shelf or cases[0].length != shelf.capacity:
+        return None
+    return shelf.columns[0] if [key.family for key, _ in shelf.schema.cases] == ["number"] else None
 
 
 def _packed_case(name: str, path: tuple[Any, ...], variant: Variant) -> Case:
@@ -137,7 +146,8 @@ def _packed_case(name: str, path: tuple[Any, ...], variant: Variant) -> Case:
         for at, dtype in enumerate(rows.schema.dtypes)
     )
     shelf = packed.Shelf(rows.schema, items, capacity, None if is_proved else name)
-    return Case(PACKED, Memory("state", (*path, "length"), INT64), shelf=shelf, bound=rows.bound)
+    length = Memory("state", (*path, "length"), INT64)
+    return Case(PACKED, length, shelf=shelf, bound=rows.bound, length=rows.length)
 
 
 def _check(name: str, variants: list[Variant]) -> None:

@@ -7,16 +7,18 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import TypeVar
 
+import numpy as np
+
 from vecgpu.compiler import packed, schemas, slices
 from vecgpu.compiler.bounded import as_length
 from vecgpu.compiler.builder import as_index
 from vecgpu.compiler.casts import to_index
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.forms import assembled, cases_of, forced, signature
-from vecgpu.compiler.ir import Atom, Var
+from vecgpu.compiler.ir import SMALL_ARRAY, Atom, Var
 from vecgpu.compiler.loops import Checkpoint
 from vecgpu.compiler.storage import atom_of
-from vecgpu.compiler.tables import choose, either
+from vecgpu.compiler.tables import are_flat, choose, either
 from vecgpu.compiler.trace import Case, Trace
 from vecgpu.compiler.values import (
     Container,
@@ -25,6 +27,7 @@ from vecgpu.compiler.values import (
     Packed,
     Scalar,
     Span,
+    Union,
     UnknownLength,
     Value,
     number,
@@ -65,6 +68,12 @@ def is_fixed(trace: Trace, cell: Value) -> bool:
     return not isinstance(cell, Container) or type(trace.contents(cell)) is tuple
 
 
+def known_length(trace: Trace, cell: Container) -> int | None:
+    contents = trace.contents(cell)
+    count = None if isinstance(contents, Union) else packed.length_of(contents)
+    return int(count) if isinstance(count, np.integer) else None
+
+
 def checked(trace: Trace, key: Value, count: Atom) -> Atom:
     """An index within bounds, counted from the end if it is negative."""
     index = atom_of(to_index(trace, key))
@@ -95,9 +104,23 @@ def get(trace: Trace, cell: Value, key: Value, to_write: bool = False) -> Value:
 def put(trace: Trace, cell: Container, key: Value, item: Value) -> None:
     def run(old: Value) -> Value:
         at = checked(trace, key, packed.length_of(old))
+        # In variables, every item would have to be tested.
+        is_costly = isinstance(at, Var) and type(old) is tuple
+        if (
+            is_costly
+            and len(old) * _rows(trace, cell) > SMALL_ARRAY
+            and are_flat(trace, (*old, item))
+        ):
+            old = packed.copied(trace, old)
         return (packed.replaced if isinstance(old, Packed) else replaced)(trace, old, at, item)
 
     change(trace, cell, run)
+
+
+def _rows(trace: Trace, cell: Container) -> int:
+    """The number of rows in the grid that a list is a row of."""
+    grids = (x for x in trace.flow.slots.values() if type(x) is tuple)
+    return max((len(rows) for rows in grids if any(row is cell for row in rows)), default=1)
 
 
 def replaced(trace: Trace, items: tuple[Value, ...], at: Atom, item: Value) -> tuple[Value, ...]:
@@ -274,5 +297,5 @@ def _varying(trace: Trace, values: Iterable[Value]) -> Iterator[List]:
             items = trace.flow.slots.get(case, ()) if isinstance(case, List) else case
             if isinstance(items, tuple):
                 yield from _varying(trace, items)
-            elif isinstance(case, List):
+            elif isinstance(case, List) and not isinstance(getattr(items, "length", 0), np.integer):
                 yield case

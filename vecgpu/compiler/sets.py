@@ -12,6 +12,8 @@ from vecgpu.compiler.library import recipes
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import Set, Value
 
+_WITHOUT_EFFECTS = ("abs", "len", "max", "min")
+
 OPERATIONS = {
     operator.or_: recipes.union,
     operator.and_: recipes.intersection,
@@ -81,6 +83,19 @@ def ignores_order(loop: ast.For) -> bool:
             is_named = isinstance(place, ast.Name | ast.Attribute) and "(" not in marked
             return is_named and is_pure(value, False) and all(is_pure(x, True) for x in varying)
     return False
+
+
+def is_order_free(consumer: Value, node: ast.GeneratorExp) -> bool:
+    """Whether a builtin gives one result for a generator's items in any order."""
+    is_count = consumer is sum and (
+        isinstance(node.elt, ast.Compare) or ast.unparse(node.elt) == "1"
+    )
+    inner = [node.elt, *node.generators[0].ifs, *node.generators[1:]]
+    called = [
+        x for part in inner for x in ast.walk(part) if isinstance(x, ast.Call | ast.NamedExpr)
+    ]
+    has_effects = any(ast.unparse(x).partition("(")[0] not in _WITHOUT_EFFECTS for x in called)
+    return not has_effects and (is_count or any(consumer is x for x in (any, all, min, max)))
 
 
 def combine(trace: Trace, recipe: Value, a: Value, b: Value) -> Value:

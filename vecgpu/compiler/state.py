@@ -141,7 +141,8 @@ class Loader:
         if family in ("constant", "object"):
             return _OLD_GENERATOR if case.only is GENERATOR and self._may_reseed else case.only
         if case.column and case.shelf:
-            return Packed(case.shelf, trace.load(case.column), case.bound)
+            length = trace.load(case.column) if case.length is None else np.int64(case.length)
+            return Packed(case.shelf, length, case.bound)
         if case.column and family == "number":
             stored = trace.cast(trace.load(case.column, case.offset), dtype_of(detail))
             if not self._pins or variant.constant is None:

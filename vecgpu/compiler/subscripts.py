@@ -28,7 +28,6 @@ from vecgpu.compiler.library import recipes, table
 from vecgpu.compiler.operators import EQ, check_hashable, is_key, matches, operate, truth
 from vecgpu.compiler.storage import atom_of
 from vecgpu.compiler.tables import Choice, is_constant
-from vecgpu.compiler.tables import choose as choose
 from vecgpu.compiler.trace import Case, Trace
 from vecgpu.compiler.values import (
     Array,

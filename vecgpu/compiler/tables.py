@@ -114,6 +114,11 @@ def either(trace: Trace, condition: Atom, chosen: Value, other: Value) -> Value:
     return schemas.decode(trace, schema, (trace.select(condition, *pair) for pair in pairs))
 
 
+def are_flat(trace: Trace, values: tuple[Value, ...]) -> bool:
+    """Whether these are immutable, and fit in rows."""
+    return not _has_cells(trace, values) and bool(schemas.covering(map(forced, values), trace.flow))
+
+
 def _has_cells(trace: Trace, value: Value) -> bool:
     return any(schemas.cells_in(value, trace.flow))
 

@@ -18,13 +18,15 @@ from vecgpu.compiler import layout
 from vecgpu.compiler.diagnostics import FaultSite, Refusal
 from vecgpu.compiler.ir import Memory
 from vecgpu.compiler.outside import CONSENT
-from vecgpu.compiler.packed import LOCAL_ROOM, NoRoom, no_room_for
+from vecgpu.compiler.packed import NoRoom, no_room_for
 from vecgpu.compiler.program import Program, Request, compile_env
 from vecgpu.compiler.state import StateTypes
 from vecgpu.errors import CompileError
 from vecgpu.kernel.machine import Machine
 
 _STEPS_BETWEEN_SAVES = 64
+# A thread has little memory for its temporaries.
+_ROOM_ON_GPU = 128
 
 
 def risks(program: Program) -> list[FaultSite]:
@@ -41,12 +43,12 @@ def for_gpu(program: Program, request: Request) -> Program:
     """A GPU runs ahead of the host, so no step can be taken back and the room is final."""
     if not (sites := risks(program)):
         return program
-    types = program.types
+    types = replace(program.types, room=_ROOM_ON_GPU)
     for name, form in program.types.stored.forms.items():
-        while any(rows.is_unbounded and rows.room < LOCAL_ROOM for rows in form.all_rows()):
+        while any(rows.is_unbounded and rows.room < _ROOM_ON_GPU for rows in form.all_rows()):
             types = types.with_more_room(str(name))
             form = types.stored.form(str(name))
-    change = f"a container that grows past {LOCAL_ROOM} items is a `MemoryError` on a GPU"
+    change = f"a container that grows past {_ROOM_ON_GPU} items is a `MemoryError` on a GPU"
     if not request.has_consent:
         refusal = Refusal(f"In a kernel, {change}", CONSENT, sites[0].stack)
         raise CompileError(refusal.explain(type(request.subject.env.unwrapped).__name__))
