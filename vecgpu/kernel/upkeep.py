@@ -196,7 +196,7 @@ class Upkeep:
         needs_options: bool = False,
     ) -> Machine:
         """A new machine with every copy's state in it. The current one is left as it is."""
-        request = self._request(types, parameters, previous and previous.program)
+        request = self._request(types, parameters, previous.program if previous else None)
         request.needs_options = needs_options
         try:
             program = self._compile(request)
@@ -222,18 +222,15 @@ class Upkeep:
         return request
 
     def _compile(self, request: Request) -> Program:
-        program = self._compile(request)
-        return program if self._is_on_cpu else growth.for_gpu(program, request)
+        with self._copies.unchanging():
+            program = compile_env(request)
+            return program if self._is_on_cpu else growth.for_gpu(program, request)
 
     def _enlarge(self, types: StateTypes) -> Machine | growth.Journal:
         program = self.machine.program
         needs_options = program.takes_empty_options
         self._install(self._build(types, program.parameters, self.machine, needs_options))
         return self.runner
-
-    def _compile(self, request: Request) -> Program:
-        with self._copies.unchanging():
-            return compile_env(request)
 
     def _build_afresh(self, request: Request) -> Machine:
         """The env's objects have moved, so all state goes by way of the instances."""
