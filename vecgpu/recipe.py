@@ -5,7 +5,9 @@ from __future__ import annotations
 import copy
 import inspect
 import math
+import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -22,7 +24,7 @@ from vecgpu.limits import check_host_memory, checked_count
 
 # An env object with its spaces takes more than this.
 LEAST_INSTANCE_BYTES = 2000
-_PETTINGZOO_NAMESPACES = ("atari", "butterfly", "classic", "mpe", "sisl", "vecgpu")
+_PETTINGZOO_NAMESPACES = ("atari/", "butterfly/", "classic/", "mpe/", "sisl/", "vecgpu/")
 
 Env = gymnasium.Env[Any, Any]
 
@@ -129,10 +131,19 @@ def _find_spec(id: str) -> EnvSpec:
     """`gymnasium.spec` takes neither "module:Id" nor an id without a version."""
     try:
         return registration._find_spec(id)
-    except gymnasium.error.NamespaceNotFound as error:
-        if id.rpartition(":")[2].partition("/")[0] not in _PETTINGZOO_NAMESPACES:
+    except gymnasium.error.UnregisteredEnv as error:
+        if not _is_pettingzoos(id.rpartition(":")[2]):
             raise
         raise type(error)(f"{id!r} is a PettingZoo id. Use make_parallel_vec.") from None
+
+
+def _is_pettingzoos(id: str) -> bool:
+    """Its own namespaces count even before anything has imported it."""
+    pettingzoo: Any = sys.modules.get("pettingzoo")
+    for kind in ("parallel", "aec") if pettingzoo else ():
+        with suppress(pettingzoo.env_registry.exceptions.PettingZooRegistryError):
+            return bool(pettingzoo.spec(kind, id))
+    return id.startswith(_PETTINGZOO_NAMESPACES)
 
 
 def recipe_for(id: Any, kwargs: dict[str, Any]) -> Recipe:
@@ -140,6 +151,8 @@ def recipe_for(id: Any, kwargs: dict[str, Any]) -> Recipe:
     if isinstance(id, str | EnvSpec):
         spec = copy.deepcopy(_find_spec(id) if isinstance(id, str) else id)
         return Recipe(replace(spec, kwargs={}), (), {**spec.kwargs, **kwargs})
+    if isinstance(id, getattr(sys.modules.get("pettingzoo"), "EnvSpec", ())):
+        raise TypeError(f"{id.id!r} is a PettingZoo spec. Use make_parallel_vec.")
     factories = list(id) if isinstance(id, list | tuple) else [id]
     if not factories or not all(map(callable, factories)):
         raise TypeError(

@@ -147,7 +147,7 @@ class _Rows(Engine):
         return self._engine.info_fields()
 
     def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-        return self._repeated(self._engine.call(name, args, kwargs))
+        return self._repeated(self._worlds.call(name, *args, **kwargs))
 
     def render(self) -> Any:
         return self._repeated(self._engine.render())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import importlib
+import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -25,7 +26,7 @@ _REGISTRARS = {"mpe": "mpe2", "vecgpu": "vecgpu.envs"}
 class WorldRecipe(Recipe):
     """Its instances are `World`s, whose `env` is the `ParallelEnv` inside its wrappers."""
 
-    # The registry's id, spelt as "mpe/simple_spread-v4", if one was given.
+    # If the factory is one of mpe2's own: its id, spelt as "mpe/simple_spread-v4".
     id: str | None = None
 
     def _build(self, index: int) -> Env:
@@ -44,19 +45,27 @@ def world_recipe_for(id: Any, kwargs: dict[str, Any]) -> WorldRecipe:
     if isinstance(id, str | pettingzoo.EnvSpec):
         spec = _find(id) if isinstance(id, str) else id
         merged = {**copy.deepcopy(spec.kwargs), **kwargs}
-        # As in `pettingzoo.make`, -1 leaves the env its own default.
+        # As in `pettingzoo.make`, None means the spec's limit, and -1 the env's own default.
         cycles = merged.pop("max_cycles", None) if "max_cycles" in kwargs else None
         cycles = spec.max_cycles if cycles is None else cycles
         if cycles not in (None, -1):
             merged.setdefault("max_cycles", cycles)
-        return WorldRecipe(None, [load(spec.entry_point)], merged, id=spec.id)
+        factory = load(spec.entry_point)
+        name = spec.id if factory is _lacks_mpe2 else _mpe2_id(factory)
+        return WorldRecipe(None, [factory], merged, id=name)
     factories = list(id) if isinstance(id, list | tuple) else [id]
     if not factories or not all(map(callable, factories)):
         raise TypeError(
             "id must be a PettingZoo id, a ParallelEnv class, a function that returns a new env "
             f"(such as `simple_spread_v4.parallel_env`), or a list of those; not {id!r}"
         )
-    return WorldRecipe(None, factories, kwargs)
+    return WorldRecipe(None, factories, kwargs, id=_mpe2_id(id))
+
+
+def _mpe2_id(factory: Any) -> str | None:
+    modules = getattr(sys.modules.get("mpe2.all_modules"), "mpe_environments", {})
+    ids = (id for id, module in modules.items() if factory is module.parallel_env)
+    return next((pettingzoo.EnvSpec(id).id for id in ids), None)
 
 
 def _find(id: str) -> Any:

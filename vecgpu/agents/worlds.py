@@ -73,6 +73,14 @@ class Worlds(VecEnv):
         convert = converter(placement, engine.is_on_device, True, Uploader(placement))
         return _converted(engine.state(), convert)
 
+    def call(self, name: str, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        if name in ("reset", "step"):
+            raise ValueError(
+                f"A world's `{name}` cannot be called on its own, as the batch would lose track of "
+                f"who is alive. Use the batch's `{name}`; `reset` takes options['reset_mask']."
+            )
+        return super().call(name, *args, **kwargs)
+
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | self._header()
 

@@ -117,7 +117,32 @@ def test_calls_out_of_order_are_refused(make):
         envs.step(STAY)
 
 
-def test_make_vec_points_a_pettingzoo_env_here():
+@pytest.mark.parametrize("method", ["reset", "step"])
+def test_a_world_cannot_move_behind_the_batchs_back(make, method):
+    envs = make(Script)
+    envs.reset(), envs.step(STAY)
+    for view in (envs, envs.as_vector_env()):
+        with pytest.raises(ValueError, match=f"Use the batch's `{method}`"):
+            view.call(method)
+    assert envs.get_attr("clock") == (1, 1)
+
+
+def test_a_kernel_stands_in_for_mpe2s_own_factory_and_for_no_other():
+    assert vecgpu.make_parallel_vec(simple_v3.parallel_env).vectorization_mode == "kernel"
+    with pytest.warns(vecgpu.FallbackWarning):
+        envs = vecgpu.make_parallel_vec(pettingzoo.EnvSpec("mpe/simple_v3", Script))
+    assert envs.possible_agents == ["a", "b", "c"]
+
+
+def test_make_vec_points_a_pettingzoo_env_here(monkeypatch):
+    spec = pettingzoo.EnvSpec("Mine-v0", Script)
+    monkeypatch.setitem(pettingzoo.parallel_registry, spec.id, spec)
+    with pytest.raises(TypeError, match="Use make_parallel_vec"):
+        vecgpu.make_vec(spec)
+    with pytest.raises(gym.error.NameNotFound, match="Use make_parallel_vec"):
+        vecgpu.make_vec("Mine-v0")
+    with pytest.raises(gym.error.NameNotFound, match="CartPole"):
+        vecgpu.make_vec("CartPol-v1")
     with pytest.raises(TypeError, match="Use make_parallel_vec"):
         vecgpu.make_vec(Script, 2, "sync")
     with pytest.raises(gym.error.NamespaceNotFound, match="Use make_parallel_vec"):
