@@ -21,23 +21,22 @@ from vecgpu.compiler import (
     layout,
     library,
     residents,
+    state_checks,
     survey,
 )
 from vecgpu.compiler.diagnostics import FaultSite, Location, Refusal, Stack, TooLarge
-from vecgpu.compiler.forms import Form, Variant
+from vecgpu.compiler.forms import Variant
 from vecgpu.compiler.ir import Memory
-from vecgpu.compiler.library import pandas_
 from vecgpu.compiler.outside import BecomesState, Outside, Subject
 from vecgpu.compiler.state import Loader, Phase, StateTypes, store_state
 from vecgpu.compiler.storage import MAX_LOCAL_BYTES
 from vecgpu.compiler.survey import Skips
 from vecgpu.compiler.trace import AliasRefusal, Trace, Unreachable, alias_refusal
-from vecgpu.compiler.values import Cell, Resident, Symbolic, Value, describe, is_plain
+from vecgpu.compiler.values import Cell, Resident, Value
 from vecgpu.compiler.watches import Watch, split_by_cost
 from vecgpu.errors import CompileError
 
 MAX_PASSES = 24
-MAX_COLUMNS = 400
 _FRAMES = 3000
 
 library.load()
@@ -267,7 +266,7 @@ class _Compiler:
         for name, form in self._types.stored.forms.items():
             self._outside.check_order(residents.get(self._env, str(name)))
             try:
-                self._check_tags(str(name), form)
+                state_checks.check_objects(self._outside, str(name), form)
                 slots[str(name)] = layout.lay_out(str(name), form)
             except Refusal as refusal:
                 refusal.stack = self._changed_at.get(name) or location_of(
@@ -275,31 +274,8 @@ class _Compiler:
                 )
                 refusal.attribute = str(name)
                 raise
-        if len({c for slot in slots.values() for c in layout.columns(slot)}) > MAX_COLUMNS:
-            raise TooLarge(
-                f"Its state exceeds the limit of {MAX_COLUMNS} separate numbers and arrays",
-                "Keep many objects' fields together in NumPy arrays",
-            )
+        state_checks.check_width(slots.values())
         return slots
-
-    def _check_tags(self, name: str, form: Form) -> None:
-        """An object is stored as a mere tag, so it must be the same one for every copy."""
-        for variant in (v for part in form.walk() for v in part.variants.values()):
-            thing = variant.only
-            family, detail = variant.signature
-            if family == "instance" and issubclass(detail, pandas_.StandIn):
-                raise Refusal(f"`self.{name}` keeps part of a pandas frame", "Keep its `.values`")
-            if family != "object" or isinstance(thing, Symbolic):
-                continue
-            is_static = is_plain(thing) or (inspect.isfunction(thing) and not thing.__closure__)
-            if not is_static and not self._outside.is_shared_record(thing):
-                raise Refusal(
-                    f"`self.{name}` changes, or differs between copies, and holds "
-                    f"{describe(thing)}",
-                    "Keep state in numbers and arrays, and containers or simple objects of those",
-                )
-            if not is_static:
-                self._request.subject.share([thing])
 
     def _trace(self, method: str, phase: Phase) -> list[ir.Statement] | None:
         """The method's IR, or None if it showed that the state or the info needs more room."""
@@ -403,21 +379,12 @@ class _Compiler:
             site.stack,
         )
 
-    def _check_options(self) -> None:
-        """The caller can change a list or an array in the options after `reset` has kept it."""
-        stored = self._types.stored
-        forms = stored.forms[interface.OPTIONS].walk() if interface.OPTIONS in self._slots else ()
-        given = {variant for form in forms for variant in form.variants.values()}
-        for one, other in stored.aliases.pairs:
-            if one not in given and other in given:
-                raise Refusal("`reset` keeps a part of its options", "Keep a copy")
-
     def _program(self, reset: list[ir.Statement], step: list[ir.Statement]) -> Program:
         outside, env = self._outside, self._env
         for name, stack in self._unset_reads.items():
             if name not in self._slots and outside.skips is None:
                 raise Refusal(f"`self.{name}` is never set", "Check its spelling", stack)
-        self._check_options()
+        state_checks.check_options(self._types.stored)
         ambient.check_clocks(outside, [*reset, *step], self._tested)
         used = set(ir.memories([*reset, *step]))
         outside.tables = {table: data for table, data in outside.tables.items() if table in used}
