@@ -101,11 +101,11 @@ class Searches(Trading):
         return {"x": a in self.closes}  # here
 
 
-class TestsType(Trading):
+class AsksType(Trading):
     def play(self, a):
         return {"x": isinstance(self.df, pd.DataFrame)}  # here
 
 
-@pytest.mark.parametrize("env", [Writes, Rolls, KeepsRow, ReadsText, Searches, TestsType])
+@pytest.mark.parametrize("env", [Writes, Rolls, KeepsRow, ReadsText, Searches, AsksType])
 def test_the_rest_of_pandas_is_refused(env):
     assert "pandas" in refusal(env)
