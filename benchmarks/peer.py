@@ -57,6 +57,45 @@ def gymnax_steps(env_id, num_envs, is_scanned):
     return run
 
 
+def vmas_steps(scenario, num_envs):
+    import torch
+    import vmas
+
+    env = vmas.make_env(scenario, num_envs, continuous_actions=False, max_steps=25)
+    actions = [env.get_random_actions() for _ in range(BATCHES)]
+
+    @torch.no_grad()
+    def run():
+        for action in actions:
+            if env.step(action)[2][0]:
+                env.reset()
+
+    return run
+
+
+def jaxmarl_steps(env_id, num_envs):
+    import jax
+
+    # It prints as it is imported, and puts `sys.__stdout__` back.
+    own, sys.stdout, sys.__stdout__ = sys.stdout, sys.stderr, sys.stderr
+    import jaxmarl
+
+    env, sys.stdout = jaxmarl.make(env_id), own
+    keys = list(jax.random.split(jax.random.key(0), (BATCHES, num_envs)))
+    drawn = random_actions(env.action_space(env.agents[0]), env.num_agents * num_envs)
+    batches = jax.numpy.asarray(drawn.reshape(BATCHES, env.num_agents, num_envs))
+    actions = [dict(zip(env.agents, batch, strict=True)) for batch in batches]
+    step, (_, state) = jax.jit(jax.vmap(env.step)), jax.vmap(env.reset)(keys[0])
+
+    def run():
+        nonlocal state
+        for key, action in zip(keys, actions, strict=True):
+            seen, state, *_ = step(key, state, action)
+        jax.block_until_ready(seen)
+
+    return run
+
+
 def random_actions(space, num_envs):
     generator, size = np.random.default_rng(0), (BATCHES, num_envs)
     if hasattr(space, "n"):
@@ -68,6 +107,8 @@ def main():
     peer, env_id, num_envs = sys.argv[1:]
     if peer == "EnvPool":
         run = envpool_steps(env_id, int(num_envs))
+    elif peer in ("VMAS", "JaxMARL"):
+        run = (vmas_steps if peer == "VMAS" else jaxmarl_steps)(env_id, int(num_envs))
     else:
         run = gymnax_steps(env_id, int(num_envs), is_scanned=peer == "gymnax, scanned")
     run(), run()  # JAX compiles again once the state's types have settled

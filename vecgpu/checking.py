@@ -41,7 +41,7 @@ def maker_for(id: Any, **kwargs: Any) -> Callable[..., Any]:
     """`make_parallel_vec` for a PettingZoo env, otherwise `make_vec`. It may call a factory."""
     # Imported here, so that `import vecgpu` stays quick.
     import pettingzoo
-    from pettingzoo.env_registry.exceptions import PettingZooRegistryError
+    from pettingzoo.env_registry.exceptions import NamespaceNotFound, PettingZooRegistryError
 
     from vecgpu.agents.make import make_parallel_vec
     from vecgpu.agents.recipe import world_recipe_for
@@ -51,7 +51,8 @@ def maker_for(id: Any, **kwargs: Any) -> Callable[..., Any]:
         with suppress(gymnasium.error.Error):
             recipe_for(first, {})
             return make_vec
-        with suppress(PettingZooRegistryError):
+        # A misspelt name within one of PettingZoo's namespaces gets PettingZoo's error.
+        with suppress(NamespaceNotFound if "/" in first else PettingZooRegistryError):
             world_recipe_for(first, {})
             return make_parallel_vec
     elif callable(first) and not isinstance(first, type):

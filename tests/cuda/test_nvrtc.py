@@ -26,9 +26,12 @@ def program_of(env):
 
 
 def compiled(env, precision, architecture):
+    return compiled_text(source.generate(program_of(env), precision, cuda=True).text, architecture)
+
+
+def compiled_text(text, architecture):
     """The cubin and the PTX. Unlike `cuda.core`, these bindings take options as CuPy gives them."""
     nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
-    text = source.generate(program_of(env), precision, cuda=True).text
     _, program = nvrtc.nvrtcCreateProgram(text.encode(), b"kernel.cu", 0, [], [])
 
     def read(size, contents):

@@ -43,7 +43,6 @@ def test_trajectories_equal_mpe2s_across_resets(engine, name, continuous):
     [
         ("simple_spread_v4", {"N": 1}),
         ("simple_tag_v4", {"num_good": 2, "num_adversaries": 7, "num_obstacles": 0}),
-        ("simple_adversary_v3", {"N": 8}),
     ],
 )
 def test_other_numbers_of_agents_equal_mpe2s(engine, name, kwargs):

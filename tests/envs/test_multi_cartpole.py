@@ -3,6 +3,7 @@ from functools import partial
 import gymnasium
 import numpy as np
 import pytest
+from pettingzoo.env_registry.exceptions import PettingZooRegistryError
 
 import vecgpu
 from tests.agents.kernels.engines import make
@@ -39,6 +40,8 @@ def test_each_pole_is_a_cartpole_and_falls_in_its_own_time():
 
 def test_check_takes_its_id():
     assert vecgpu.check(ID).ok
+    with pytest.raises(PettingZooRegistryError, match="MultiCartPol"):
+        vecgpu.check("vecgpu/MultiCartPol-v0")
 
 
 def test_float32_stays_close(engine):

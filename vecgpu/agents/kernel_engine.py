@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
@@ -172,8 +172,7 @@ class KernelWorlds(AgentEngine):
         self.joint.close()
 
     def _gpu(self) -> Gpu | None:
-        device = self.joint.upkeep.machine.device
-        return device if isinstance(device, Gpu) else None
+        return cast(Gpu, self.joint.upkeep.machine.device) if self.is_on_device else None
 
     @contextmanager
     def _on_gpu(self, gpu: Gpu, held: list[Any]) -> Iterator[Converter]:

@@ -109,6 +109,10 @@ class MultiAgentEnv(ParallelEnv):  # type: ignore[misc]
     def agents(self) -> list[Any]:
         return [self.possible_agents[agent] for agent in np.flatnonzero(self._alive)]
 
+    @property
+    def num_agents(self) -> int:
+        return int(np.count_nonzero(self._alive))
+
     def observation_space(self, agent: Hashable) -> gymnasium.Space[Any]:
         return self.observation_spaces[agent]
 

@@ -11,7 +11,7 @@ from vecgpu.compiler.independence import are_independent
 from vecgpu.compiler.ir import INT64, Memory, Var
 from vecgpu.compiler.library.table import Entry
 from vecgpu.compiler.loops import Checkpoint
-from vecgpu.compiler.stages import EachAgent
+from vecgpu.compiler.stages import EachAgent, assigned_in
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import Buffer, Value, clock, number, same
 
@@ -57,7 +57,10 @@ def _at_once(trace: Trace, agents: range, body: Body) -> bool:
     def is_private(memory: Memory) -> bool:
         return memory.role == "local" and isinstance(memory.key, int) and memory.key > start
 
-    return is_unchanged(before, after, start) and are_independent(loop, is_private)
+    # Each thread may count the rounds of its own `while` loops.
+    assigned = assigned_in(loop.body).keys() - {trace.while_rounds}
+    carried = assigned.intersection(assigned_in(trace.block[:-1]))
+    return not carried and is_unchanged(before, after, start) and are_independent(loop, is_private)
 
 
 def is_unchanged(before: Flow, after: Flow, start: int) -> bool:

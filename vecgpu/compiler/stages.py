@@ -92,7 +92,7 @@ def _share_arrays(stages: list[Stage], name: str) -> None:
 
 def _share_variables(stages: list[Stage], name: str) -> None:
     """What an agent's thread assigns is its own."""
-    assigned = [_assigned(stage.body) for stage in stages]
+    assigned = [assigned_in(stage.body) for stage in stages]
     read = [{v: None for s in ir.walk(stage.body) for v in ir.reads(s)} for stage in stages]
     kept = [
         [
@@ -119,6 +119,6 @@ def _share_variables(stages: list[Stage], name: str) -> None:
         saved |= dict.fromkeys(kept[at])
 
 
-def _assigned(body: list[ir.Statement]) -> dict[Var, None]:
+def assigned_in(body: list[ir.Statement]) -> dict[Var, None]:
     targets = (s.target for s in ir.walk(body) if isinstance(s, ir.Compute | ir.Load | ir.Draw))
     return dict.fromkeys(filter(None, targets))

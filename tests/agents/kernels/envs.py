@@ -70,10 +70,11 @@ class Visitors(vecgpu.MultiAgentEnv):
 class Line(vecgpu.MultiAgentEnv):
     """Each agent has a place on a line. Subclasses get in each other's way."""
 
-    def __init__(self, count=11):
+    def __init__(self, count=11, max_cycles=5):
         names = [f"agent_{k}" for k in range(count)]
         view = spaces.Box(-np.inf, np.inf, (2,), np.float64)
-        super().__init__(dict.fromkeys(names, view), dict.fromkeys(names, spaces.Discrete(3)), 5)
+        moves = spaces.Discrete(3)
+        super().__init__(dict.fromkeys(names, view), dict.fromkeys(names, moves), max_cycles)
         self.count = count
 
     def reset_world(self, options):
@@ -112,6 +113,21 @@ class TakesTickets(Line):
 class Draws(Line):
     def reward(self, agent):
         return self.np_random.random()
+
+
+class OwnsColumn(Line):
+    """Its agents are independent, though their elements interleave."""
+
+    def reset_world(self, options):
+        super().reset_world(options)
+        self.counts = np.zeros((3, self.count))
+
+    def act(self, agent, action):
+        rounds = 0
+        while rounds < action:
+            rounds += 1
+            self.counts[rounds, agent] += 1
+        self.place[agent] += self.counts[:, agent].sum()
 
 
 class AddsUp(Line):

@@ -1,5 +1,6 @@
 """A compiled `MultiAgentEnv` against plain instances of its class."""
 
+import pickle
 from functools import partial
 
 import numpy as np
@@ -8,9 +9,11 @@ from gymnasium.error import ResetNeeded
 
 import vecgpu
 from tests.agents.kernels.engines import make
-from tests.agents.kernels.envs import SIZES, Visitors
+from tests.agents.kernels.envs import SIZES, Line, Visitors
 from tests.agents.pool.oracle import follow
 from tests.conformance.engines import MODES, each_array, on_host
+from tests.cuda import fake_cupy as cupy
+from tests.cuda.stand_in import start_counting
 
 sizes = pytest.mark.parametrize("count", SIZES)
 
@@ -43,8 +46,8 @@ def test_an_agent_is_out_at_step_2_and_back_at_step_4(engine, count):
 
 
 def test_max_episode_steps_truncates_every_agent(engine):
-    envs = make(engine, Visitors, max_episode_steps=3, info_space="auto")
-    assert follow(envs, partial(Visitors, max_cycles=3), 8) >= 2 * envs.num_envs
+    envs = make(engine, Line, count=2, max_episode_steps=3)
+    assert follow(envs, partial(Line, 2, max_cycles=3), 8) == 2 * envs.num_envs
 
 
 @sizes
@@ -106,7 +109,7 @@ def test_a_masked_reset_leaves_the_other_worlds_alone(engine, count):
 
 
 def test_reset_options_reach_reset_world(engine):
-    envs, single = make(engine, Visitors), Visitors()
+    envs, single = make(engine, Visitors, count=11), Visitors(11)
     observations, infos = envs.reset(seed=5, options={"luck": 7.0})
     expected, _ = single.reset(seed=5, options={"luck": 7.0})
     np.testing.assert_array_equal(observations["guest_1"]["purse"][0], expected["guest_1"]["purse"])
@@ -128,20 +131,49 @@ def test_results_are_never_overwritten_unless_copy_is_false():
 
 
 def test_attributes_are_read_and_set_by_world():
-    envs = vecgpu.make_parallel_vec(Visitors, 3)
+    envs = vecgpu.make_parallel_vec(Visitors, 3, count=11)
     envs.reset(seed=0)
     envs.set_attr("wage", [0.0, 1.0, 2.0])
     before = envs.state()[:, 0]
     envs.step(idle(envs) | {"guest_0": [1, 1, 1]})
     np.testing.assert_allclose(envs.state()[:, 0] - before, [0, 1, 2])
     envs.step(idle(envs))
-    assert envs.get_attr("agents") == (["guest_0", "guest_2"],) * 3
+    assert envs.get_attr("agents") == ([f"guest_{k}" for k in range(11) if k != 1],) * 3
     assert envs.call("action_space", "guest_1") == (envs.single_action_space("guest_1"),) * 3
 
 
 def test_a_state_that_does_not_compile_runs_as_python():
-    class Described(Visitors):
+    class Described(Line):
         def state(self):
-            return np.array([len(f"{self.cycles:b}"), self.luck])
+            return np.array([len(f"{self.cycles:b}"), self.place[0]])
 
-    assert follow(vecgpu.make_parallel_vec(Described, 3, "kernel", info_space="auto"), Described, 9)
+    assert follow(vecgpu.make_parallel_vec(Described, 3, "kernel"), Described, 9)
+
+
+@sizes
+def test_a_snapshot_replays_with_its_pending_resets(engine, count):
+    envs, other = (make(engine, Visitors, count=count) for _ in range(2))
+    envs.reset(seed=0)
+    for _ in range(2):
+        envs.step(idle(envs))
+    other.load_state_dict(pickle.loads(pickle.dumps(envs.state_dict())))
+    assert not other.alive["guest_1"].any()
+    for _ in range(8):
+        results = [each_array([*x.step(idle(x)), x.alive, x.state()]) for x in (envs, other)]
+        for pair in zip(*results, strict=True):
+            np.testing.assert_array_equal(*pair)
+
+
+@sizes
+def test_a_step_on_the_device_neither_waits_nor_transfers(stand_in, count):
+    envs = vecgpu.make_parallel_vec(Visitors, 3, count=count, device="cuda", output="cupy")
+    envs.reset(seed=0)
+    actions = {agent: cupy.array(values) for agent, values in idle(envs).items()}
+    start_counting()
+    for _ in range(9):
+        envs.step(actions)
+        envs.state()
+    queued = [name for name, _ in stand_in.log]
+    assert not {"download", "upload"}.intersection(queued)
+    assert (queued.count("vg_step"), stand_in.waits) == (9, 0)
+    envs.close()

@@ -41,15 +41,19 @@ def test_independent_agents_pass_without_a_note():
     assert str(report) == "Visitors compiles, and matches Python for 600 steps of 2 copies."
 
 
-@pytest.mark.parametrize("env", [*DEPENDENT, samples.AddsUp])
-def test_agents_that_may_interfere_still_give_pythons_results(engine, env):
+@pytest.mark.parametrize("env", [*DEPENDENT, samples.AddsUp, samples.OwnsColumn])
+def test_a_kernel_gives_pythons_results_whether_or_not_agents_interfere(engine, env):
     # The stand-in runs threads backwards.
     assert follow(make(engine, env, 3), env, 8) == 3
 
 
 @pytest.mark.parametrize(
     ("env", "threads"),
-    [(samples.Line, [11, 11]), (samples.TakesTickets, [11]), (samples.ReadsNeighbour, [11, 11])],
+    [
+        (samples.OwnsColumn, [11, 11]),
+        (samples.TakesTickets, [11]),
+        (samples.ReadsNeighbour, [11, 11]),
+    ],
 )
 def test_each_independent_phase_is_a_launch_with_a_thread_per_agent(stand_in, env, threads):
     with vecgpu.make_parallel_vec(env, 3, device="cuda", output="cupy") as envs:
