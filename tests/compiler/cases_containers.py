@@ -49,6 +49,7 @@ SMALL = {
             "max(enumerate(a), key=operator.itemgetter(1)); list(itertools.chain(a, (1,)));"
             "list(itertools.product(a[:2], repeat=2)); list(itertools.combinations(a, 2));"
             "list(itertools.permutations(a[:2])); collections.OrderedDict([('k', a[0])])['k'];"
+            "sum(i * int(v) for i, v in enumerate(v for v in a if v > 0));"
             "copy.deepcopy({'k': [a, (1, a[0])]})",
             "i8[3]",
         ),

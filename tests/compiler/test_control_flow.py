@@ -250,14 +250,6 @@ class Recursive(Toy):
         return self.play(a - 1) if a else {}  # here
 
 
-class Generating(Toy):
-    def numbers(self):  # here
-        yield 1
-
-    def play(self, a):
-        return {"sum": sum(self.numbers())}
-
-
 class Managed(Toy):
     def play(self, a):
         with np.errstate(all="raise"):  # here
@@ -281,7 +273,6 @@ class Defaulting(Toy):
     ("env", "reason"),
     [
         (Recursive, "nested deeper"),
-        (Generating, "generators"),
         (Managed, "`with`"),
         (Defaulting, "_missing_"),
     ],

@@ -161,12 +161,3 @@ class NeverSet(Toy):
 def test_an_attribute_that_is_never_set_is_refused():
     assert "`self.sped` is never set" in refusal(Typo)
     assert "'count'" in refusal(NeverSet)
-
-
-class TextInfo(Toy):
-    def step(self, action):  # here
-        return 0, 0.0, False, False, {"phase": "early"}
-
-
-def test_a_string_in_the_info_is_refused():
-    assert "phase" in refusal(TextInfo)

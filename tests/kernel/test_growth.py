@@ -79,8 +79,8 @@ class Logging(Toy):
         self.log = []
 
     def play(self, a):
+        self.log.append({"action": f"took {a}", "noise": self.np_random.random()})
         self.status = f"took {a}"
-        self.log.append({"action": a, "noise": self.np_random.random()})
         return {"next": self.np_random.random()}
 
     def render(self):

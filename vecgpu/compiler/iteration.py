@@ -67,7 +67,7 @@ def sequence_of(trace: Trace, value: Value) -> Sequence:
     if isinstance(value, Iterator):
         return sequence_of(trace, _consumed(trace, value))
     if isinstance(value, Stream):
-        raise Refusal("Kernels cannot number or pair a generator's items", "Make a list of it")
+        raise Refusal("Kernels cannot pair or index a generator's items", "Make a list of it")
     if isinstance(value, range):
         return stepped(trace, len(value), value.start, value.step)
     if isinstance(value, Array) and value.shape:

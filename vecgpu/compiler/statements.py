@@ -17,6 +17,7 @@ from vecgpu.compiler import (
     lists,
     logs,
     patterns,
+    schemas,
     scopes,
     sets,
     subscripts,
@@ -172,19 +173,22 @@ def _only_silences(trace: Trace, scope: Scope, item: ast.withitem) -> bool:
 
 
 def _is_dropped(trace: Trace, scope: Scope, node: ast.Expr) -> bool:
-    """With consent, skip an addition to a log that is never read."""
+    """Skip an addition to a log that is never read. Without consent, it is kept if it can be."""
     log = logs.appended_to(node)
     match node.value:
         case ast.Call(ast.Attribute(ast.Attribute(ast.Name()) as cleared, "clear")):
             log = cleared
-    if log is None or not trace.outside.has_consent:
+    if log is None:
         return False
     holder = expressions.evaluate(trace, scope, log.value)
     if not logs.is_log(trace, scope, holder, log.attr):
         return False
     assert isinstance(node.value, ast.Call)
-    for item in node.value.args:
-        expressions.evaluate(trace, scope, item)
+    checkpoint = Checkpoint(trace)
+    items = [expressions.evaluate(trace, scope, item) for item in node.value.args]
+    if not trace.outside.has_consent and schemas.covering(items, trace.flow):
+        checkpoint.restore()
+        return False
     attributes.set_attribute(trace, holder, log.attr, logs.dropped(trace, log.attr))
     return True
 

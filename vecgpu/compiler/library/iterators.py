@@ -176,7 +176,19 @@ def _sequence(trace: Trace, iterable: Value) -> Sequence:
 
 @implements(enumerate)
 def _enumerate(trace: Trace, iterable: Value, start: Value = 0) -> Value:
-    items, first = _sequence(trace, iterable), casts.to_index(trace, start)
+    def numbered(visit: Visit, pace: Pace) -> None:
+        def count(item: Value) -> None:
+            (at,) = trace.contents(counter)
+            trace.set_contents(counter, (operate(trace, ADD, at, 1),))
+            visit((at, item))
+
+        counter = trace.new_list([first])
+        each(trace, iterable, count, pace)
+
+    first = casts.to_index(trace, start)
+    if isinstance(iterable, Iterator) and isinstance(iterable.sequence, Stream):
+        return _stream(numbered)
+    items = _sequence(trace, iterable)
 
     def pair(at: Value) -> Value:
         return operate(trace, ADD, first, at), items.item(at)
