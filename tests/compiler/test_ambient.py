@@ -138,3 +138,25 @@ def test_other_kinds_of_generator_keep_their_distributions_under_consent():
     for key in ("unit", "shared"):
         assert len(set(infos[0][key])) == 2000 and abs(infos[0][key].mean() - 0.5) < 0.03
     assert SHARED.bit_generator.state == before
+
+
+class SeedsSpaces(Toy):
+    def __init__(self):
+        self.observation_space = gym.spaces.Discrete(9, start=-2)
+        self.box = gym.spaces.Box(np.float32([-1, 0, -np.inf]), np.float32([2, np.inf, np.inf]))
+        self.counts = gym.spaces.MultiDiscrete([3, 7])
+
+    def reset(self, *, seed=None, options=None):
+        if seed is not None:
+            for space in (self.observation_space, self.box, self.counts):
+                space.seed(seed)
+        return self.observation_space.sample(), {"box": self.box.sample()}
+
+    def play(self, a):
+        return {"box": self.box.sample(), "counts": self.counts.sample()}
+
+
+def test_a_space_that_the_env_seeds_samples_as_in_python():
+    assert_matches(SeedsSpaces)
+    with vecgpu.make_vec(SeedsSpaces, 19, precision="exact") as envs:
+        assert len(set(envs.reset()[1]["box"][:, 0])) == 19

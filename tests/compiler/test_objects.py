@@ -427,3 +427,15 @@ def test_objects_survive_a_snapshot(env):
     other.load_state_dict(pickle.loads(pickle.dumps(ours.state_dict())))
     for actions in ([1, 2, 3], [5, 0, 4]):
         assert_same(other.step(actions), theirs.step(actions))
+
+
+class Letters(Toy):
+    def __init__(self):
+        self.grid = np.array([list("#.#"), list(".##")])
+
+    def play(self, a):
+        return {"wall": self.grid[a % 2, a // 2] == "#"}
+
+
+def test_a_grid_of_strings():
+    assert_matches(Letters)

@@ -43,10 +43,19 @@ def rllib(file, name, **kwargs):
 
 @pytest.mark.parametrize(
     ("load", "kwargs"),
-    [rllib("simple_corridor", "SimpleCorridor"), rllib("stateless_cartpole", "StatelessCartPole")],
+    [
+        rllib("simple_corridor", "SimpleCorridor"),
+        rllib("stateless_cartpole", "StatelessCartPole"),
+        sb3("bit_flipping_env", "BitFlippingEnv"),
+        sb3("bit_flipping_env", "BitFlippingEnv", continuous=True),
+        sb3("bit_flipping_env", "BitFlippingEnv", discrete_obs_space=True),
+        sb3("bit_flipping_env", "BitFlippingEnv", image_obs_space=True),
+    ],
 )
 def test_equal_to_sync(load, kwargs):
-    assert sum(assert_kernel_matches(load(), steps=40)) > 0
+    # BitFlippingEnv's default render mode is "human", which the default mode runs as Python.
+    ends = assert_kernel_matches(partial(load(), **kwargs), steps=40, vectorization_mode="kernel")
+    assert sum(ends) > 0
 
 
 @pytest.mark.parametrize(
@@ -54,10 +63,6 @@ def test_equal_to_sync(load, kwargs):
     [
         rllib("repeat_initial_obs_env", "RepeatInitialObsEnv", episode_len=9),
         rllib("windy_maze_env", "WindyMazeEnv", env_config={}),
-        sb3("bit_flipping_env", "BitFlippingEnv"),
-        sb3("bit_flipping_env", "BitFlippingEnv", continuous=True),
-        sb3("bit_flipping_env", "BitFlippingEnv", discrete_obs_space=True),
-        sb3("bit_flipping_env", "BitFlippingEnv", image_obs_space=True),
         sb3("identity_env", "IdentityEnv", dim=3),
         sb3("identity_env", "IdentityEnv", space=gym.spaces.Discrete(4)),
         sb3("identity_env", "IdentityEnvBox"),

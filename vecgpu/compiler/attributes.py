@@ -13,7 +13,7 @@ from types import FunctionType, ModuleType
 import gymnasium
 import numpy as np
 
-from vecgpu.compiler import bounded, calls, generators, objects, records
+from vecgpu.compiler import bounded, calls, generators, objects, records, seeded_spaces
 from vecgpu.compiler.diagnostics import DRAWS_A_WINDOW, Refusal
 from vecgpu.compiler.forms import cases_of, cell_of
 from vecgpu.compiler.library import table
@@ -167,6 +167,8 @@ def _of_instance(trace: Trace, instance: Value, name: str, absent: Callable[[], 
         raise Refusal(f"Kernels cannot read `self.{name}`", "Use `self.np_random` to draw")
     if name == "render" and _is_home(instance) and trace.outside.env.render_mode == "human":
         raise Refusal(*DRAWS_A_WINDOW)
+    if own := seeded_spaces.method(trace, instance, name):
+        return own
     if isinstance(cls.__getattribute__, FunctionType):
         raise Refusal(f"`{cls.__name__}` defines `__getattribute__`")
     if name == "__class__":

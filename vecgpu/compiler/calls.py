@@ -116,18 +116,23 @@ def _call(trace: Trace, callee: Value, args: list[Value], kwargs: Keywords) -> V
     if isinstance(callee, Instance | Resident) or objects.is_written(type(callee).__call__):
         return objects.special(trace, callee, "__call__", *args, **kwargs)
     if isinstance(callee, FunctionType) and not table.is_library(callee.__module__ or ""):
-        if outside.skips and outside.skips.has_function(callee.__code__):
-            return SKIPPED
-        definition = definition_of(callee)
-        if outside.skips:
-            definition = outside.skips.applied(callee.__code__.co_filename, definition)
-        return _inline(trace, callee, definition, None, _defaults(trace, callee), args, kwargs)
+        return inline(trace, callee, args, kwargs)
     if callee is None:
         trace.throw(TypeError, "'NoneType' object is not callable")
     name = getattr(callee, "__qualname__", getattr(callee, "__name__", None))
     what = f"`{name}`" if name else describe(callee)
     when = " with arguments that change at run time" if table.pure_inputs(callee) > 0 else ""
     raise Refusal(f"Kernels cannot call {what}{when}", "Use what docs/kernels.md lists")
+
+
+def inline(trace: Trace, function: FunctionType, args: list[Value], kwargs: Keywords) -> Value:
+    outside = trace.outside
+    if outside.skips and outside.skips.has_function(function.__code__):
+        return SKIPPED
+    definition = definition_of(function)
+    if outside.skips:
+        definition = outside.skips.applied(function.__code__.co_filename, definition)
+    return _inline(trace, function, definition, None, _defaults(trace, function), args, kwargs)
 
 
 def _takes_over(callee: Value, first: Value) -> bool:

@@ -18,7 +18,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from vecgpu.compiler import attributes, calls, operators, records
+from vecgpu.compiler import attributes, calls, operators, records, seeded_spaces
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.forms import forced
 from vecgpu.compiler.ir import Atom
@@ -81,7 +81,7 @@ def is_written(function: object) -> bool:
 
 def field(trace: Trace, thing: Value, name: str) -> Value:
     """What the object itself holds under a name. It is or can be `MISSING`."""
-    outside = trace.outside
+    outside, thing = trace.outside, _holder(trace, thing, name)
     if isinstance(thing, Resident):
         key, slots = (outside.attributes, name_of(thing.path, name)), trace.flow.slots
         return slots[key] if key in slots else outside.attribute(key[1])
@@ -99,6 +99,7 @@ def set_field(trace: Trace, thing: Value, name: str, value: Value) -> None:
     def update(entries: Entries) -> None:
         trace.set_contents(thing, _as_entries(_as_dict(entries) | {name: value}))
 
+    thing = _holder(trace, thing, name)
     if isinstance(thing, Resident):
         trace.flow.slots[trace.outside.attributes, name_of(thing.path, name)] = value
         trace.last_change[name_of(thing.path, name)] = tuple(trace.stack)
@@ -109,6 +110,12 @@ def set_field(trace: Trace, thing: Value, name: str, value: Value) -> None:
             f"This sets `.{name}` on {describe(thing)}, which is not one copy's own state",
             "Keep the value in the env, or in an object that the env creates",
         )
+
+
+def _holder(trace: Trace, thing: Value, name: str) -> Value:
+    """A space is constant, but for its generator."""
+    path = seeded_spaces.path_to(trace, thing) if name == seeded_spaces.FIELD else None
+    return thing if path is None else Resident(path, type(thing))
 
 
 def fields(trace: Trace, thing: Value) -> Keywords:

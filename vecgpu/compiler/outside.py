@@ -109,6 +109,7 @@ class Outside:
         # For each clock that is read, the table that holds its latest reading.
         self.clocks: dict[Callable[[], int], Memory] = {}
         self.clock_read_at: Stack = ()
+        self.seeded_spaces: set[str] = set()
         self.inexact = False
         self.has_transposes = False
 

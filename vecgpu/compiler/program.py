@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 from vecgpu.compiler import (
@@ -225,7 +226,10 @@ class _Compiler:
         subject, known = self._request.subject, self._outside.residents
         paths = {resident.path for resident in known}
         for name in self._state:
-            if name in self._types.stored.forms or residents.path_of(name) not in paths:
+            path = residents.path_of(name)
+            is_of_space = isinstance(residents.locate(self._env, path), gymnasium.Space)
+            has_holder = (residents.path_of(path) if is_of_space else path) in paths
+            if name in self._types.stored.forms or not has_holder:
                 continue
             if self._outside.is_skipped(name):
                 continue

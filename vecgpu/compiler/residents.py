@@ -142,5 +142,5 @@ def get(env: Env, name: str) -> Any:
 def put(env: Env, name: str, value: Any) -> None:
     path, _, field = name.rpartition(".")
     holder = locate(env, path)
-    if not path or is_record(holder) or isinstance(holder, gymnasium.Env):
+    if not path or is_record(holder) or isinstance(holder, gymnasium.Env | gymnasium.Space):
         set_field(holder, field, value)

@@ -91,6 +91,18 @@ class Copies:
                 self.template = None
         return self.own[index]
 
+    def unseed_spaces(self) -> None:
+        """A space seeds itself on first use, and the template must not pass that seed on to all."""
+        if self.template is None or not self._spare:
+            return
+        pairs = (
+            [x for x in held_by([env], self.is_shared) if isinstance(x, gymnasium.Space)]
+            for env in (self.template, self._spare[0])
+        )
+        for space, twin in zip(*pairs, strict=False):
+            if not equal(space._np_random, twin._np_random):
+                space._np_random = None
+
     def sample(self, count: int) -> list[Env]:
         """Throw-away clones of some copies."""
         distinct = self.distinct

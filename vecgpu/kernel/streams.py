@@ -15,6 +15,7 @@ import numpy as np
 from vecgpu.compiler.ambient import Ambient
 from vecgpu.compiler.library import table
 from vecgpu.compiler.program import Program
+from vecgpu.compiler.residents import locate
 from vecgpu.compiler.watches import Watch
 from vecgpu.recipe import Env
 from vecgpu.seeds import Seeds
@@ -53,6 +54,7 @@ class OwnStream(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._bindings = list(program.outside.random_bindings.values())
         self._uses_globals = bool(program.outside.global_generators)
         self._fallback_seed = fallback_seed
+        self._seeded_spaces = program.outside.seeded_spaces
         # Answers for clocks and entropy. Without it the real ones do.
         self.ambient: Ambient | None = None
 
@@ -83,6 +85,8 @@ class OwnStream(gymnasium.Wrapper[Any, Any, Any, Any]):
             return self.ambient.standing_in_for(binding.value) if self.ambient else binding.value
 
         def call(*args: Any, **kwargs: Any) -> Any:
+            if args and any(args[0] is locate(self.env, path) for path in self._seeded_spaces):
+                return binding.value(*args, **kwargs)
             return draw.substitute(self.unwrapped.np_random, *args, **kwargs)
 
         if isinstance(binding.value, type):  # NumPy itself passes `RandomState` to `isinstance`

@@ -64,6 +64,7 @@ class Upkeep:
             raise refusal(
                 copies.env.unwrapped, reason, 'Pass vectorization_mode="kernel" to accept that'
             )
+        copies.unseed_spaces()
         limit = copies.time_limit()
         episodes = transfer.episode_rows(list(copies.own.values())) if copies.own else {}
         self._install(self._build(StateTypes(), {}, previous=None))
