@@ -23,6 +23,8 @@ MAX_ROUNDS = 64
 # Testing whether any lane enters a branch costs about as much as this many operations.
 WORTH_SKIPPING = 12
 LONGEST_INTERLEAVED = 500
+# Beyond this many statements, lanes would take minutes to compile.
+LONGEST_IN_LANES = 6000
 
 # The lanes on a path are those in which all of these are true.
 Conditions = tuple[Var, ...]
@@ -34,6 +36,8 @@ class NotVectorisable(Exception):
 
 def if_converted(body: list[ir.Statement]) -> list[ir.Statement] | None:
     """The masked form, in which `If` asks whether any lane is true; None if there is no gain."""
+    if sum(1 for _ in ir.walk(body)) > LONGEST_IN_LANES:
+        return None
     try:
         converter = _Converter(body, can_take_back=False)
         converted = converter.converted()

@@ -25,6 +25,8 @@ FLAGS = (
     # Python rounds after every operation, and calls `pow` even for a square.
     *("-ffp-contract=off", "-fno-builtin", "-fno-math-errno", "-fno-trapping-math"),
 )
+# Beyond this, about 15,000 operations, -O2 would take minutes.
+LONGEST_FULLY_OPTIMISED = 1 << 20
 
 
 class NoCompiler(CompileError):
@@ -73,7 +75,8 @@ def _fingerprint(command: tuple[str, ...]) -> str:
 def _compile(command: tuple[str, ...], text: str) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         library = Path(folder, "kernel.so")
-        run = _run([*command, *FLAGS, "-x", "c++", "-", "-o", str(library), "-lm"], text)
+        flags = [*FLAGS, *["-O1", "-fno-tree-vectorize"] * (len(text) > LONGEST_FULLY_OPTIMISED)]
+        run = _run([*command, *flags, "-x", "c++", "-", "-o", str(library), "-lm"], text)
         if run.returncode:
             raise CompileError(
                 f"{command[0]} rejected the generated code. Try another compiler with CXX, "
