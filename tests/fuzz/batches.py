@@ -1,0 +1,69 @@
+"""Builds many kernels as one library, in which they share the runtime's templates."""
+
+import re
+from contextlib import contextmanager
+from unittest import mock
+
+from vecgpu.kernel import build, cpu, source
+from vecgpu.kernel.upkeep import Upkeep
+
+_UNOPTIMISED = ("-O0", "-Dalways_inline=")
+
+_LAST_SHARED_HEADER = source._header("functions.h")
+_MACRO = re.compile(r"^#define (\w+)", re.MULTILINE)
+
+
+@contextmanager
+def built_together(is_optimised):
+    """Within this, no kernel is built until one is called, and none has a trial run."""
+    waiting = []
+    # Optimising takes ten times as long, and a second pack of lanes half as long again.
+    flags, packs_for = ((), source.packs_for) if is_optimised else (_UNOPTIMISED, lambda body: 1)
+    with (
+        mock.patch.object(cpu, "load_library", lambda text: _Library(text, waiting)),
+        mock.patch.object(build, "FLAGS", (*build.FLAGS, *flags)),
+        mock.patch.object(source, "packs_for", packs_for),
+        mock.patch.object(Upkeep, "_try_out"),
+    ):
+        yield
+
+
+class _Library:
+    def __init__(self, text, waiting):
+        self.text, self.waiting, self.built, self.prefix = text, waiting, None, ""
+        waiting.append(self)
+
+    def __getattr__(self, name):
+        def call(*args):
+            self.build()
+            function = getattr(self.built, self.prefix + name)
+            function.restype = call.restype
+            return function(*args)
+
+        return call
+
+    def build(self):
+        if not self.built and len(self.waiting) > 1:
+            together, self.waiting[:] = list(self.waiting), []
+            try:
+                built = build.load_library(_joined([library.text for library in together]))
+            except build.CompileError:
+                together = []  # each is built alone, which shows whose fault it is
+            for at, library in enumerate(together):
+                library.built, library.prefix = built, f"k{at}_"
+        if self in self.waiting:
+            self.waiting.remove(self)
+        self.built = self.built or build.load_library(self.text)
+
+
+def _joined(texts):
+    parts = []
+    for at, text in enumerate(texts):
+        head, header, own = text.partition(_LAST_SHARED_HEADER)
+        definitions = head[: head.index(source._header("scalar.h"))]
+        own = own.replace("namespace vg {", f"namespace vg::k{at} {{")
+        own = re.sub(r"\bvg::(?!k\d|i64)", f"vg::k{at}::", own)
+        own = re.sub(r"\bvg_(?=\w+\()", f"k{at}_vg_", own)
+        forgotten = (f"#undef {name}" for name in _MACRO.findall(definitions + own))
+        parts += [definitions if at else head + header, own, *forgotten]
+    return "\n".join(parts)
