@@ -27,7 +27,7 @@ def _table(**texts):
     return {kind: _alternatives(text) for kind, text in texts.items()}
 
 
-HEADER = '''\
+HEADER = """\
 import collections, copy, dataclasses, enum, heapq, math
 import gymnasium as gym
 import numpy as np
@@ -35,6 +35,17 @@ N, R = {length}, {rows}
 TABLE = {{0: 1.5, 1: -2, 2: np.float32(0.1), 3: 7}}
 RAGGED = [[3], [1, 4, 1], [5, 9]]
 MOVES = [(0, 1), (1, 0), (0, -1), (-1, 0)]
+def scaled(array, factor):
+    array *= factor
+    return array
+def grown(items):
+    items.append(4)
+    return items
+def steps(count):
+    for n in range(count % 4):
+        if n != 1:
+            yield n
+    yield 7
 class Mode(enum.Enum):
     ON = 1
     OFF = 2
@@ -51,7 +62,7 @@ class Body:
     @property
     def energy(self):
         return self.x * self.part.level
-'''
+"""
 
 WORDS = _table(
     compare="< ¦ <= ¦ > ¦ >= ¦ == ¦ != ¦ < ¦ >",
@@ -135,7 +146,8 @@ EXPRESSIONS = _table(
     $v[$k] ¦ $V[$k] ¦ $v.$j:summary() ¦ $w.mean() ¦ np.median($v) ¦ $j:pick($V) ¦ $V.tolist()[$k]
     $u.sum() ¦ np.append($u, 1.0).$j:summary() ¦ $g[$i % R, $k] ¦ $g.$j:pick() ¦ $G.T[$k, 0]
     $G[:, $k].$j:pick() ¦ $G.flat[$i % N] ¦ (0.5 if $O is None else $O * 1.5) ¦ (($o or 2) / 4)
-    ($p[$i % 3] * 1.0) ¦ float($j:pick($p)) ¦ np.mean($p) ¦ ($R[$j:key] / 2) ¦ float(max($R.values()))
+    ($p[$i % 3] * 1.0) ¦ float($j:pick($p)) ¦ np.mean($p) ¦ ($R[$j:key] / 2)
+    float(max($R.values())) ¦ (sum(n > 0 for n in $R.values()) / 2)
     ($Q[0] if $Q else 0.5) ¦ (np.mean($Q) if len($Q) else 0.0) ¦ $j:pick($Q, default=0.0)
     ($Q.popleft() if $Q else 1.0) ¦ $e.x ¦ $E.energy ¦ $E.part.level ¦ $C($f) ¦ $C($f)
     $x.random() ¦ $x.uniform(-1, 2) ¦ $x.normal($f, 0.5) ¦ $x.standard_normal() ¦ $x.exponential(2)
@@ -189,7 +201,9 @@ EXPRESSIONS = _table(
     ($g > $f).astype($j:int) ¦ np.cumsum($h, axis=1) ¦ np.sort($h, axis=0) ¦ $h[:, $w % N]
     np.pad($h, 1)[:R, 1:-1] ¦ np.triu($h) ¦ $x.integers(3, size=(R, N))
     """,
-    o="($n if $b else None) ¦ (None if $b else $o) ¦ $f ¦ (int($i) % 9) ¦ TABLE.get($i) ¦ $D.get($i)",
+    o="""
+    ($n if $b else None) ¦ (None if $b else $o) ¦ $f ¦ (int($i) % 9) ¦ TABLE.get($i) ¦ $D.get($i)
+    """,
     z="($z if $b else $z) ¦ ['left', 'right', Mode.ON][$i % 3]",
     t="""
     ($i % 3, $i % 3) ¦ (int($i) % 4, int($i) % 2) ¦ MOVES[$i % 4] ¦ $t[::-1] ¦ ($t if $b else $t)
@@ -219,7 +233,7 @@ EXPRESSIONS = _table(
 # How a value is kept so that it has no second name, and integers stay in range.
 KEPT = {
     **dict.fromkeys("vwmghprlyqsd", "({}).copy()"),
-    "i": "({}) % 101",
+    "i": "({}) & 63",
     "e": "copy.deepcopy({})",
 }
 
@@ -268,6 +282,13 @@ STATEMENTS = _blocks(
     $D.pop($i % 5, None) ¦ $D.update({2: 3}) ¦ if 1 in $D: ; >del $D[1]
     $E.x = $f ¦ $E.push($f) ¦ $E.part.level += $f ¦ $+e = $E ; $_.count += 1
     $E.part = Part($f) ¦ $E, $E2 = $E2, $E ¦ for body in ($E, $E2): ; >body.push($f)
+    $V = $V2 ¦ $V, $V2 = $V2, $V ¦ $+v = $V ; $V = $V + $f ; $_[0] = 2 ¦ $V = $V[::-1]
+    $+v = $V if $b else $v ¦ $+l = $L ; $L = $L + [1] ; $_.append(2) ¦ $+e = $E ; $E = $e
+    $+f = $V[0] + scaled($V, $f)[0] + $V[0] ¦ $+v = $V + scaled($V2, $f) ¦ scaled($g, $f)
+    $+v = np.where($m, $V, scaled($V, $f)) ¦ $V[$k] += scaled($V, $f)[1] ¦ scaled($v, $f)
+    $+g = np.stack([$V, scaled($V, $f)] * R)[:R] ¦ $+f = $E.x + $E.push($f) + $E.x
+    $E.count += $E.push($f) ¦ $+t = (len($L), len(grown($L)))
+    $+l = $L + grown($L) ¦ $L[-1:] = $l[:2] ¦ $+l = [n for n in steps($i)]
     $x.shuffle($V) ¦ $x.shuffle($L) ¦ $x.shuffle($H) ¦ $x.random()
     $+c = lambda n, m=$f: n * m + $F ¦ $+c = lambda n: $f if n > 0 else n
     """
@@ -288,7 +309,9 @@ COMPOUNDS = _blocks(
     for $+f in $V[:3]: ; >LOOP ¦ for $+i, $+f in enumerate($u[:4]): ; >LOOP
     for $+v in $G: ; >LOOP ¦ for $+i in $l[:4]: ; >LOOP ¦ for $+i, $+i in $y[:3]: ; >LOOP
     for $+f in list($Q): ; >LOOP ¦ for $+i, $+i in list($D.items()): ; >LOOP
-    for $+t in MOVES: ; >LOOP
+    for $+t in MOVES: ; >LOOP ¦ for $+i in steps($i): ; >LOOP
+    for $+f in $V: ; >$V[$k] = $_ + 1 ¦ for $+i in $L: ; >if $_ % 2: ; >>$L.remove($_)
+    for $+i, $+f in enumerate($P): ; >$P[$i % 3] += $_ ¦ for $+v in $G: ; >$G[-1] += $_
     $+j = 0 ; while $_ < 4 and $b: ; >$_ += 1 ; >LOOP
     $+j = int($i) % 5 ; while $_: ; >$_ -= 1 ; >LOOP ; else: ; >...
     $+j = 0 ; while True: ; >$_ += 1 ; >if $_ > 3 or $b: ; >>break ; >LOOP

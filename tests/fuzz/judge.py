@@ -73,7 +73,9 @@ class _Duel:
             verdict.outcome = "finding" if any(x in str(error) for x in _BUGS) else "refused"
             verdict.detail = str(error)
             if verdict.outcome == "finding" and error.__cause__:
-                verdict.detail += "\n" + "".join(traceback.format_exception(error.__cause__, limit=-4))
+                verdict.detail += "\n" + "".join(
+                    traceback.format_exception(error.__cause__, limit=-4)
+                )
         except AssertionError as error:
             verdict.outcome, verdict.detail = "finding", str(error) or traceback.format_exc(-4)
         except Exception:
@@ -98,7 +100,10 @@ class _Duel:
                 # Some floats are round, so that ties and zeros occur.
                 floats = rng.uniform(-3, 3, (COPIES, 2)).astype(np.float32)
                 floats = np.where(rng.random(floats.shape) < 0.3, floats.round() + 0, floats)
-                method, arguments = "step", {"actions": (rng.integers([0, -3], [12, 6], (COPIES, 2)), floats)}
+                method, arguments = (
+                    "step",
+                    {"actions": (rng.integers([0, -3], [12, 6], (COPIES, 2)), floats)},
+                )
             else:
                 method, arguments = "reset", {"seed": call * COPIES}
             results = [_result(getattr(side, method), arguments) for side in (self.ours, theirs)]
@@ -107,7 +112,9 @@ class _Duel:
                 assert_same(*results, where=f"call {call}")
                 transfer.gather(self.machine, mirrors)
                 for index, mirror in mirrors.items():
-                    _assert_same_state(mirror, theirs.envs[index].unwrapped, f"call {call}, copy {index}")
+                    _assert_same_state(
+                        mirror, theirs.envs[index].unwrapped, f"call {call}, copy {index}"
+                    )
                 self.verdict.calls += 1
             else:
                 self.compare_faults(*results)
@@ -117,11 +124,15 @@ class _Duel:
     def compare_faults(self, ours, theirs):
         if isinstance(ours, vecgpu.CompileError):
             raise ours
-        if isinstance(ours, Exception) and _STOPS.search(reason := str(ours).partition(" (in copy")[0]):
+        if isinstance(ours, Exception) and _STOPS.search(
+            reason := str(ours).partition(" (in copy")[0]
+        ):
             self.verdict.detail = reason
             return
         sides = [f"raises {x!r}" if isinstance(x, Exception) else "goes on" for x in (ours, theirs)]
-        line = getattr(theirs, "__traceback__", None) and traceback.format_tb(theirs.__traceback__)[-1]
+        line = (
+            getattr(theirs, "__traceback__", None) and traceback.format_tb(theirs.__traceback__)[-1]
+        )
         message = f"the kernel {sides[0]}\nbut Python {sides[1]}\n{line or ''}"
         assert isinstance(ours, Exception) and _builtin(ours) is _builtin(theirs), message
         self.verdict.faults += 1

@@ -11,7 +11,7 @@ from tests.fuzz import grammar
 _HOLE = re.compile(r"\$(j:[a-z]+|\+[a-z]|[a-z_]|[A-Z]2?)")
 _ALWAYS = "ifnbkj"
 # A program takes a few of these groups, so that it uses each often enough for them to interact.
-_GROUPS = (*"oztprcexx", "vm", "vwm", "vwm", "vmu", "vgm", "whm", "vwghmu", "l", "lty", "q", "sl", "dl")
+_GROUPS = (*"oztprceexxlq", *("vm", "vwm", "vwm", "vmu", "vgm", "whm", "vwghmu", "lty", "sl", "dl"))
 
 _OUTCOME = "return self.observe(), $n, $I % 7 == 3 and $b, False, info"
 _OBSERVATIONS = ("np.array([$f, $n], np.float32)", "$v[:2].astype(np.float32)")
@@ -31,7 +31,9 @@ def _needs(template):
 class _Writer:
     def __init__(self, seed):
         self.random = rng = random.Random(seed)
-        self.kinds = set(_ALWAYS).union(*rng.sample(_GROUPS, rng.choice([0, 1, 1, 2, 2, 2, 3])))
+        self.kinds = set(_ALWAYS).union(
+            *rng.sample(_GROUPS, rng.choice([0, 1, 1, 1, 2, 2, 2, 2, 3]))
+        )
         self.words = grammar.WORDS | {
             name: rng.choices(types, k=2) for name, types in grammar.TYPES.items()
         }
@@ -47,7 +49,13 @@ class _Writer:
         length, rows = rng.choice([(2, 2), (3, 2), (3, 3), (4, 3), (5, 2), (9, 4), (35, 2)])
         stored = sorted(self.kinds & grammar.CONSTANTS.keys() - set("ifb"))
         early, late = [], []
-        for kind in ["i", "f", *rng.choices("ifb", k=2), *stored, *rng.sample(stored, len(stored) // 3)]:
+        for kind in [
+            "i",
+            "f",
+            *rng.choices("ifb", k=2),
+            *stored,
+            *rng.sample(stored, len(stored) // 3),
+        ]:
             name = f"self.{self.new_name(kind)}"
             rng.choice([early, late, late]).append(f"{name} = {self.constant(kind)}")
             self.variables.append((kind, name))
@@ -60,14 +68,21 @@ class _Writer:
             self.calls.append((kind, f"self.{name}(${kind}, a=$i)"))
         with self.scope():
             start = self.body(rng.choice([0, 0, 0, 1, 2]), "return self.observe(), {}")
-        methods["reset(self, *, seed=None, options=None)"] = ["super().reset(seed=seed)", *late, *start]
+        methods["reset(self, *, seed=None, options=None)"] = [
+            "super().reset(seed=seed)",
+            *late,
+            *start,
+        ]
         self.has_info = True
         self.variables += [("i", "a"), ("i", "b"), ("f", "x"), ("f", "y")] * 2
         methods["step(self, action)"] = [
             "a, b, info = int(action[0][0]), action[0][1], {}",
             "x, y = float(action[1][0]), action[1][1]",
-            *(self.fill(grammar.STIRS[kind], 0) for kind in sorted(self.kinds & grammar.STIRS.keys())),
-            *self.body(rng.randint(3, 7), _OUTCOME),
+            *(
+                self.fill(grammar.STIRS[kind], 0)
+                for kind in sorted(self.kinds & grammar.STIRS.keys())
+            ),
+            *self.body(rng.randint(3, 6), _OUTCOME),
         ]
         lines = [
             "action_space = gym.spaces.Tuple(",
@@ -98,7 +113,9 @@ class _Writer:
         # State is compared with its types, so this is how the locals are seen.
         seen = [(k, name) for k, name in self.variables[known:] if k in grammar.CONSTANTS]
         for kind, name in seen[-3:] if self.has_info else ():
-            lines.append(f"self.last_{name} = " + grammar.KEPT.get(kind.strip("i"), "{}").format(name))
+            lines.append(
+                f"self.last_{name} = " + grammar.KEPT.get(kind.strip("i"), "{}").format(name)
+            )
         return [*lines, self.fill(exit, 1)]
 
     def block(self, nesting):
@@ -134,6 +151,8 @@ class _Writer:
         for line in template.splitlines():
             text = line.lstrip("\t")
             margin = line.removesuffix(text)
+            if line == "else:":  # a loop may not have bound its variable
+                self.variables = list(outer)
             if text == "...":
                 text = self.block(nesting + 1)
             elif text == "LOOP":
@@ -161,8 +180,10 @@ class _Writer:
         """One that the program has the means for, and more often one about its special kinds."""
         at_hand = {kind for kind, name in self.variables if name not in self.read_only}
         needs = {x: _needs(x) for x in templates}
-        usable = [x for x, (kinds, held) in needs.items() if kinds <= self.kinds and held <= at_hand]
-        weights = [1 if needs[x][0] <= set(_ALWAYS) else 2 for x in usable]
+        usable = [
+            x for x, (kinds, held) in needs.items() if kinds <= self.kinds and held <= at_hand
+        ]
+        weights = [1 if needs[x][0] <= set(_ALWAYS) else 3 for x in usable]
         return self.random.choices(usable, weights)[0] if usable else None
 
     def constant(self, kind):
@@ -179,7 +200,9 @@ class _Writer:
             is_compound = True  # a constant condition would leave nothing to compile
         if is_compound or (depth > 0 and rng.random() < 0.6) or (kind == "u" and not names):
             calls = [call for own, call in self.calls if own == kind] * 6
-            choices = ["$V[$m]", "$V[$k:]"] if kind == "u" and depth < 0 else grammar.EXPRESSIONS[kind]
+            choices = (
+                ["$V[$m]", "$V[$k:]"] if kind == "u" and depth < 0 else grammar.EXPRESSIONS[kind]
+            )
             if template := self.choose([*choices, *calls]):
                 return self.fill(template, depth - 1)
         if names and (kind == "u" or rng.random() < 0.88):

@@ -1,0 +1,28 @@
+"""Random envs equal plain Python, or are refused with a reason."""
+
+import pytest
+
+from tests.fuzz.judge import CALLS, verdicts
+from tests.fuzz.programs import source_for
+from vecgpu.compiler import ir, lanes
+from vecgpu.kernel import source
+
+
+@pytest.mark.parametrize(("seeds", "is_optimised"), [(range(40), False), (range(40, 44), True)])
+def test_kernels_equal_python(seeds, is_optimised):
+    found = dict(zip(seeds, verdicts(map(source_for, seeds), is_optimised), strict=True))
+    assert {seed: x.detail for seed, x in found.items() if x.outcome == "finding"} == {}
+    assert sum(x.calls for x in found.values()) > 0.7 * CALLS * len(seeds)
+    assert sum(x.has_lanes for x in found.values()) >= len(seeds) / 2
+
+
+def test_a_mistake_in_the_lanes_alone_is_found(monkeypatch):
+    def with_loose_comparisons(body):
+        converted = lanes.if_converted(body)
+        for statement in ir.walk(converted or []):
+            if isinstance(statement, ir.Compute) and statement.op == "lt":
+                statement.op = "le"
+        return converted
+
+    monkeypatch.setattr(source, "if_converted", with_loose_comparisons)
+    assert "finding" in {x.outcome for x in verdicts(map(source_for, range(6)))}
