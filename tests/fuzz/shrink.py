@@ -11,22 +11,19 @@ def shrunk(source, still_fails):
     """Drops each statement of the env, or else its head, for as long as the finding stays."""
     tree = ast.parse(source)
 
+    def is_replaced(block, at, simpler):
+        before, block[at : at + 1] = block[:], simpler
+        if not (_compiles(text := ast.unparse(tree)) and still_fails(text)):
+            block[:] = before
+        return block != before
+
     def reduce(block):
-        for at in reversed(range(len(block))):
-            statement = block[at]
-            for simpler in ([ast.Pass()], getattr(statement, "body", None)):
-                if simpler and not isinstance(statement, ast.Pass):
-                    block[at : at + 1] = simpler
-                    if _compiles(text := ast.unparse(tree)) and still_fails(text):
-                        break
-                    block[at : at + len(simpler)] = [statement]
-            else:
-                simpler = None
-            if not simpler or simpler is getattr(statement, "body", None):
-                inner = [getattr(statement, field, []) for field in ("body", "orelse")]
-                for nested in inner if not simpler else ():
-                    reduce(nested)
-        block[:] = [x for x in block if not isinstance(x, ast.Pass)] or block[:1]
+        for at, statement in reversed(list(enumerate(block))):
+            if not is_replaced(block, at, [] if len(block) > 1 else [ast.Pass()]):
+                for field in ("body", "orelse"):
+                    reduce(getattr(statement, field, []))
+                if hasattr(statement, "body"):
+                    is_replaced(block, at, statement.body)
 
     for method in reversed(tree.body[-1].body):
         if isinstance(method, ast.FunctionDef):
