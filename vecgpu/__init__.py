@@ -2,12 +2,20 @@
 
 import importlib
 import pkgutil
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from vecgpu.checking import check
 from vecgpu.errors import CompileError, FallbackWarning, WorkerError
 from vecgpu.make import make_vec
 from vecgpu.vec_env import VecEnv
+
+if TYPE_CHECKING:
+    from vecgpu import wrappers
+    from vecgpu.agents.make import make_parallel_vec
+    from vecgpu.agents.multi_agent_env import MultiAgentEnv
+    from vecgpu.agents.parallel_vec_env import ParallelVecEnv
+    from vecgpu.array_env import ArrayEnv
+    from vecgpu.patch import patch_gymnasium
 
 # Run from a clone, this folder hides an installed wheel's, which alone has `adapters` in it.
 __path__ = pkgutil.extend_path(__path__, __name__)
@@ -21,7 +29,20 @@ _LAZY = {
     "patch_gymnasium": "vecgpu.patch",
 }
 
-__all__ = ["CompileError", "FallbackWarning", "VecEnv", "WorkerError", "check", "make_vec"]
+__all__ = [
+    "ArrayEnv",
+    "CompileError",
+    "FallbackWarning",
+    "MultiAgentEnv",
+    "ParallelVecEnv",
+    "VecEnv",
+    "WorkerError",
+    "check",
+    "make_parallel_vec",
+    "make_vec",
+    "patch_gymnasium",
+    "wrappers",
+]
 
 
 def __getattr__(name: str) -> Any:
