@@ -177,7 +177,7 @@ def converter(
     """Turns an engine's array into what the caller gets. Object arrays stay in NumPy."""
     moves = from_device != placement.is_on_gpu
     export = (
-        (download if from_device else upload) if moves else _view(placement.output, from_device)
+        (download if from_device else upload) if moves else zero_copy(placement.output, from_device)
     )
     if placement.output == "numpy" and not from_device:
         return copy_of if copy else export
@@ -208,7 +208,8 @@ def _refill(target: Any, values: Any) -> None:
         target[...] = values
 
 
-def _view(output: str, on_device: bool) -> Converter:
+def zero_copy(output: str, on_device: bool) -> Converter:
+    """Shows a NumPy or CuPy array as `output`'s type, in the same memory."""
     if output != "torch":
         return lambda array: array
     from_dlpack = sys.modules["torch"].from_dlpack

@@ -12,7 +12,7 @@ from gymnasium import Space
 
 from vecgpu.array_env import ArrayEnv
 from vecgpu.array_env.streams import Random, Streams
-from vecgpu.arrays import OUTPUTS, Placement, _view, is_cupy, is_tensor, require, to_numpy
+from vecgpu.arrays import OUTPUTS, Placement, is_cupy, is_tensor, require, to_numpy, zero_copy
 from vecgpu.batch import AnyArray, Path, flatten, leaves_of, nest, path_name
 from vecgpu.engine import Settings
 from vecgpu.limits import check_host_memory, checked_count
@@ -55,7 +55,7 @@ class Dynamics:
         self.work = Workspace(Placement() if library == "numpy" else own, is_fresh)
         if setting_up.gpu:
             setting_up.gpu.synchronize()
-        self._give = _view(library, self.work.gpu is not None)
+        self._give = zero_copy(library, self.work.gpu is not None)
         self.streams = Streams(self.work, settings.num_envs)
         agents = self.env.possible_agents
         # The axes of a reward.

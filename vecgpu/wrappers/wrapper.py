@@ -13,7 +13,7 @@ from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 
-from vecgpu.arrays import Placement, _view, is_tensor, to_numpy
+from vecgpu.arrays import Placement, is_tensor, to_numpy, zero_copy
 from vecgpu.batch import AnyArray
 from vecgpu.limits import checked_count, host_memory
 from vecgpu.seeds import split_options
@@ -53,7 +53,7 @@ class Wrapper(VectorWrapper):
             self._has_dense_infos = base._infos._is_dense
         self._placement = placement if placement.is_on_gpu else Placement(placement.output)
         self._work = Workspace(self._placement, copy)
-        self._give = _view(placement.output, placement.is_on_gpu)
+        self._give = zero_copy(placement.output, placement.is_on_gpu)
         self._follows_episodes = follows_episodes
         self._has_agents = has_agents(env)
         self._has_reset = False
