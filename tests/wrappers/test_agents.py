@@ -39,7 +39,7 @@ def test_agents_that_are_out_add_nothing_to_the_statistics(mode, output):
     seen += [] if mode is AutoresetMode.NEXT_STEP else [10] * 4  # a third episode has begun
     assert envs.obs_rms.count == pytest.approx(len(seen), abs=1e-3)
     assert envs.obs_rms.mean == pytest.approx(np.mean(seen), rel=1e-5)
-    returns = [total for length in (2, 3, 4, 7) for total in range(1, length + 1)]
+    returns = [total for length in (2, 3, 4, 7) for total in (*range(1, length), 1)]
     assert envs.return_rms.count == pytest.approx(4 * len(returns), abs=1e-3)
     assert envs.return_rms.mean == pytest.approx(np.mean(returns), rel=1e-5)
     assert steps[1].observations[1] == 0 != steps[1].observations[0]

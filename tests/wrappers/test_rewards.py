@@ -20,34 +20,33 @@ def test_clipping_equals_gymnasiums(make, mode, bounds):
     assert_runs_alike(ours, theirs)
 
 
-def test_normalising_equals_stable_baselines(make):
-    vec_env = pytest.importorskip("stable_baselines3.common.vec_env")
-    theirs = vec_env.VecNormalize(
-        vec_env.DummyVecEnv([lambda: gym.wrappers.TimeLimit(Push(), 7)] * 4),
-        norm_obs=False,
-        clip_reward=np.inf,
-        gamma=0.9,
-    )
-    envs = make(Push, autoreset_mode="SameStep", max_episode_steps=7)
-    ours, actions = wrappers.NormalizeReward(envs, gamma=0.9), np.zeros((4, 2), np.float32)
-    theirs.seed(0), theirs.reset(), ours.reset(seed=0)
-    for _ in range(30):
-        np.testing.assert_allclose(on_host(ours.step(actions)[1]), theirs.step(actions)[1], 1e-5)
+def assert_same_rewards(ours, theirs):
+    found, expected = run(ours, 40), run(theirs, 40)
+    assert_same(*([step.rewards for step in steps] for steps in (found, expected)), 1e-5)
+    assert sum(step.ended.sum() for step in expected[1:]) > 4
 
 
-def test_normalising_equals_gymnasiums_until_an_episode_ends(make):
-    ours = wrappers.NormalizeReward(make("CartPole-v1"))
-    theirs = gym.wrappers.vector.NormalizeReward(oracle("CartPole-v1"))
-    assert_same(*([step.rewards for step in run(envs, 7)] for envs in (ours, theirs)), 1e-5)
+def test_normalising_one_copy_equals_gymnasiums_single_env_wrapper(make):
+    settings = {"num_envs": 1, "max_episode_steps": 5}
+    theirs = singly_wrapped(Push, lambda env: gym.wrappers.NormalizeReward(env, 0.9), **settings)
+    assert_same_rewards(wrappers.NormalizeReward(make(Push, **settings), 0.9), theirs)
+
+
+@pytest.mark.skipif(gym.__version__.startswith("1.2"), reason="it counts autoreset steps")
+@pytest.mark.parametrize("mode", MODES[:2])
+def test_normalising_equals_gymnasiums_vector_wrapper(make, mode):
+    settings = {"autoreset_mode": mode, "max_episode_steps": 5}
+    theirs = gym.wrappers.vector.NormalizeReward(oracle(Push, **settings), 0.9)
+    assert_same_rewards(wrappers.NormalizeReward(make(Push, **settings), 0.9), theirs)
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_no_return_leaks_into_the_next_episode(make, mode):
+def test_each_real_step_adds_one_discounted_sum(make, mode):
     envs = wrappers.NormalizeReward(make(ThreeSteps, autoreset_mode=mode), gamma=0.5)
     run(envs, 11 if mode is MODES[0] else 9, gym.spaces.MultiDiscrete([2] * 4))
-    returns = [1, 1.5, 1.75]
+    sums = [1, 1.5, 1] + ([1.5, 1.75, 1] if mode is MODES[0] else [1, 1.5, 1]) * 2
     assert envs.return_rms.count == pytest.approx(36, abs=1e-3)
-    assert envs.return_rms.var == pytest.approx(np.var(returns), rel=1e-3)
+    assert envs.return_rms.var == pytest.approx(np.var(sums), rel=1e-3)
 
 
 @pytest.mark.parametrize("copy", [True, False])

@@ -17,7 +17,11 @@ from vecgpu.wrappers.wrapper import Wrapper
 
 
 class NormalizeReward(Wrapper):
-    """Divides rewards by the running standard deviation of the discounted return so far."""
+    """Divides rewards by the running standard deviation of a discounted sum of them.
+
+    The sum is Gymnasium 1.4's: it starts again with a terminal step's reward, and from zero at
+    a reset, a same-step autoreset or an agent's entry, but not at a next-step autoreset.
+    """
 
     def __init__(self, env: VectorEnv, gamma: float = 0.99, epsilon: float = 1e-8) -> None:
         super().__init__(env, follows_episodes=True)
@@ -28,6 +32,7 @@ class NormalizeReward(Wrapper):
         self._moments: Moments = Moments(self._work, "returns", (), **self._settings)
         self._returns: AnyArray = self._work.keep(np.zeros(self.num_envs))
         self._arrays |= self._moments.arrays | {"returns": self._returns}
+        self._clears: bool = self._rows.is_same_step or self._has_agents
 
     @property
     def gamma(self) -> float:
@@ -40,10 +45,11 @@ class NormalizeReward(Wrapper):
     def _after_step(self, result: StepResult) -> StepResult:
         work, rows, returns = self._work, self._rows, self._returns
         rewards = self._take(result[1])
-        work.run(_discount, returns, self.gamma, rewards, out=returns)
+        inputs: Any = rows.acted, self._take(result[2]), returns, self.gamma, rewards
+        work.run(_discount, *inputs, out=returns)
         self._moments.update(returns, rows.acted)
         scaled = work.output("rewards", rewards.shape, self._placement.reward_dtype)
-        inputs = rewards, self._moments.var, self.epsilon, rows.starts, returns
+        inputs = rewards, self._moments.var, self.epsilon, rows.starts, self._clears, returns
         work.run(_scale, *inputs, out=(scaled, returns))
         return result[0], self._give(scaled), *result[2:]
 
@@ -52,12 +58,12 @@ def _restart(starts: Any, returns: Any) -> Any:
     return np.where(starts, 0.0, returns)
 
 
-def _discount(returns: Any, gamma: Any, rewards: Any) -> Any:
-    return returns * gamma + rewards
+def _discount(acted: Any, terminated: Any, returns: Any, gamma: Any, rewards: Any) -> Any:
+    return np.where(acted, _restart(terminated, returns) * gamma + rewards, returns)
 
 
-def _scale(rewards: Any, var: Any, epsilon: Any, starts: Any, returns: Any) -> Any:
-    return rewards / np.sqrt(var + epsilon), _restart(starts, returns)
+def _scale(rewards: Any, var: Any, epsilon: Any, starts: Any, clears: Any, returns: Any) -> Any:
+    return rewards / np.sqrt(var + epsilon), _restart(starts & clears, returns)
 
 
 class ClipReward(Wrapper):

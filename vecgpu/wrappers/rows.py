@@ -15,7 +15,7 @@ class Rows:
 
     def __init__(self, work: Workspace, count: int, is_same_step: bool) -> None:
         self._work = work
-        self._is_same_step = is_same_step
+        self.is_same_step = is_same_step
         flags = tuple(work.keep(np.zeros(count, bool)) for _ in range(6))
         self._flags = flags
         # It took a real step, and was not being reset or sitting out.
@@ -41,16 +41,9 @@ class Rows:
     def step(self, terminated: AnyArray, truncated: AnyArray, alive: AnyArray | None) -> None:
         run, flags = self._work.run, self._flags
         if alive is not None:
-            run(
-                _mark_agents,
-                terminated,
-                truncated,
-                self._is_same_step,
-                self.alive,
-                alive,
-                out=flags,
-            )
-        elif self._is_same_step:
+            inputs = terminated, truncated, self.is_same_step, self.alive, alive
+            run(_mark_agents, *inputs, out=flags)
+        elif self.is_same_step:
             run(_mark_same_step, terminated, truncated, out=flags[:4])
         else:
             run(_mark_next_step, terminated, truncated, self.alive, out=(*flags[:4], self.alive))
