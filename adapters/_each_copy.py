@@ -32,6 +32,10 @@ class EpisodeTally(gymnasium.Wrapper[Any, Any, Any, Any]):
         return observation, reward, terminated, truncated, info
 
 
+def tallied(env: Any) -> Any:
+    return EpisodeTally(env) if isinstance(env, gymnasium.Env) else env
+
+
 def get_attribute(env: Any, name: str) -> Any:
     """`env` is Gymnasium's or PettingZoo's."""
     if isinstance(env, gymnasium.Env):

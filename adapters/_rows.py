@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium.error import UnregisteredEnv
 from gymnasium.vector import AutoresetMode
 
 import vecgpu
@@ -65,10 +66,17 @@ def parts_of(space: Any) -> Iterator[tuple[Any, spaces.Space[Any]]]:
     return iter(space.spaces.items()) if isinstance(space, spaces.Dict) else enumerate(space.spaces)
 
 
-def for_rows(keywords: dict[str, Any]) -> dict[str, Any]:
-    """`make_vec`'s keywords, with the defaults that suit `Rows`."""
+def make_for_rows(id: Any, count: int, **keywords: Any) -> Any:
+    """`count` copies or worlds of any env, with the defaults that suit `Rows`."""
     on_host = {} if keywords.get("device") is None else {"output": "numpy"}
-    return {"autoreset_mode": "SameStep", **on_host, **keywords}
+    keywords = {"autoreset_mode": "SameStep", **on_host, **keywords}
+    try:
+        return vecgpu.make_vec(id, count, **keywords)
+    except (TypeError, UnregisteredEnv) as error:
+        # What a factory makes shows only when it is called.
+        if "Use make_parallel_vec" not in str(error):
+            raise
+    return vecgpu.make_parallel_vec(id, count, **keywords)
 
 
 class Step(NamedTuple):
@@ -111,6 +119,7 @@ class Rows:
         self.count = envs.num_envs
         self.leaves = leaves_of(envs.single_observation_space, "observation")
         self.rows_per_world = len(getattr(envs.unwrapped, "possible_agents", [None]))
+        self.worlds = self.count // self.rows_per_world
         self._has_agents = hasattr(envs.unwrapped, "possible_agents")
         self._alive = np.ones(self.count, bool)
 

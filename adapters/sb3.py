@@ -23,12 +23,11 @@ from stable_baselines3.common.vec_env.base_vec_env import (
     VecEnvStepReturn,
 )
 
-import vecgpu
-
 from . import _each_copy as each
+from ._attributes import attributes_of
 from ._host import Array, split_infos
 from ._monitor import BatchMonitor
-from ._rows import Leaf, Rows, Step, for_rows
+from ._rows import Leaf, Rows, Step, make_for_rows
 
 __all__ = ["SB3VecEnv", "make_vec_env"]
 
@@ -53,7 +52,7 @@ def make_vec_env(
     """SB3's `make_vec_env`, on vecgpu. Other keywords are `vecgpu.make_vec`'s.
 
     `vec_env_cls=SubprocVecEnv` means `vectorization_mode="async"`. All copies share one monitor
-    file. For many agents, pass what `vecgpu.make_parallel_vec` returns to `SB3VecEnv`.
+    file. With many agents, `n_envs` counts worlds, and each agent of each is an env to SB3.
     """
     if vec_env_cls not in (None, DummyVecEnv, SubprocVecEnv):
         raise TypeError(
@@ -64,8 +63,8 @@ def make_vec_env(
         keywords.setdefault("vectorization_mode", "async")
     if wrapper_class is not None:
         outer = partial(wrapper_class, **(wrapper_kwargs or {}))
-        keywords["wrappers"] = [*(keywords.get("wrappers") or ()), each.EpisodeTally, outer]
-    make = partial(vecgpu.make_vec, env_id, n_envs, **for_rows(keywords), **(vec_env_kwargs or {}))
+        keywords["wrappers"] = [*(keywords.get("wrappers") or ()), each.tallied, outer]
+    make = partial(make_for_rows, env_id, n_envs, **keywords, **(vec_env_kwargs or {}))
     env_kwargs = env_kwargs or {}
     if isinstance(env_id, str) and "render_mode" not in keywords | env_kwargs:
         try:
@@ -101,11 +100,12 @@ class SB3VecEnv(VecEnv):
         self.vector_env = envs = rows.envs
         self._observations = _Observations(envs.single_observation_space, rows.leaves)
         self._action = Leaf((), copy.deepcopy(envs.single_action_space))
+        self._attributes = attributes_of(rows)
         self._pending: Callable[[], Any] | None = None
         super().__init__(rows.count, self._observations.space, self._action.space)
         self.metadata = dict(envs.metadata)
         self._monitor = BatchMonitor(rows.count, envs.spec and envs.spec.id, **monitor_kwargs)
-        self._monitor.defers_to_env = self._is_wrapped((Monitor, each.EpisodeTally), [0])[0]
+        self._monitor.defers_to_env = self._attributes.are_in([Monitor, each.EpisodeTally], [0])[0]
 
     def seed(self, seed: int | None = None) -> Sequence[int | None]:
         """At the next reset, world i gets `seed + i`, however many agents it has."""
@@ -163,54 +163,39 @@ class SB3VecEnv(VecEnv):
         return [None] * self.num_envs
 
     def has_attr(self, attr_name: str) -> bool:
-        if attr_name in _MONITOR_METHODS:
-            return True
-        try:
-            return all(self._apply(partial(each.has_attribute, name=attr_name), None))
-        except AttributeError:  # the engine has no separate copies
-            return False
+        return attr_name in _MONITOR_METHODS or self._attributes.has(attr_name)
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
+        rows = self._chosen(indices)
         if attr_name in ("render_mode", "metadata"):
-            return [getattr(self.vector_env, attr_name) for _ in self._chosen(indices)]
-        return self._apply(partial(each.get_attribute, name=attr_name), indices)
+            return [getattr(self.vector_env, attr_name)] * len(rows)
+        return self._attributes.get(attr_name, rows)
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
         if indices is None:
             self.vector_env.unwrapped.set_attr(attr_name, [value] * self.num_envs)
         else:
-            self._apply(partial(each.set_attribute, name=attr_name, value=value), indices)
+            self._attributes.set(attr_name, value, self._chosen(indices))
 
     def env_method(
         self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any
     ) -> list[Any]:
+        rows = self._chosen(indices)
         if method_name in _MONITOR_METHODS:
-            return [getattr(self._monitor, method_name)(row) for row in self._chosen(indices)]
-        call = partial(each.call_method, name=method_name, args=args, kwargs=kwargs)
-        return self._apply(call, indices)
+            return [getattr(self._monitor, method_name)(row) for row in rows]
+        return self._attributes.call(method_name, args, kwargs, rows)
 
     def env_is_wrapped(self, wrapper_class: type, indices: VecEnvIndices = None) -> list[bool]:
-        if wrapper_class is Monitor:
-            return [True for _ in self._chosen(indices)]
-        return self._is_wrapped((wrapper_class,), indices)
-
-    def _is_wrapped(self, classes: tuple[type, ...], indices: VecEnvIndices) -> list[bool]:
         rows = self._chosen(indices)
-        # By name, since a worker would import a class's module, and with SB3's comes torch.
-        names = {(cls.__module__, cls.__qualname__) for cls in classes}
-        try:
-            return self._apply(partial(each.is_wrapped, names=names), rows)
-        except AttributeError:  # the engine has no separate copies
-            return [False] * len(rows)
+        if wrapper_class is Monitor:
+            return [True] * len(rows)
+        return self._attributes.are_in([wrapper_class], rows)
 
     def _chosen(self, indices: Any) -> list[int]:
         every = range(self.num_envs)
         if indices is None:
             return list(every)
         return [every[index] for index in (indices if np.iterable(indices) else [indices])]
-
-    def _apply(self, function: Callable[[Any], Any], indices: VecEnvIndices) -> list[Any]:
-        return list(self.vector_env.unwrapped.apply(function, self._chosen(indices)))
 
     def _finish_step(self) -> Any:
         finish, self._pending = self._pending, None

@@ -10,7 +10,6 @@ from gymnasium import spaces
 
 import vecgpu
 
-from .._rows import Rows
 from ._infos import InfoLayout, probed_info_space
 from ._spaces import env_spaces
 
@@ -72,5 +71,5 @@ def _probed(id: Any, kwargs: dict[str, Any]) -> Any:
     key = repr((id, kwargs))
     if key not in _PROBED:
         with vecgpu.make_vec(id, 1, "sync", autoreset_mode="SameStep", **kwargs) as envs:
-            _PROBED[key] = probed_info_space(Rows(envs)), (id, kwargs)
+            _PROBED[key] = probed_info_space(envs), (id, kwargs)
     return _PROBED[key][0]

@@ -18,10 +18,11 @@ _PROBING_EPISODES = 32
 _MOST_PROBING_STEPS = 1000
 
 
-def probed_info_space(rows: Rows) -> spaces.Dict:
+def probed_info_space(envs: Any) -> spaces.Dict:
     """A kernel knows its keys. Any other env plays some episodes at random, to show its own."""
-    envs = rows.envs
-    if envs.unwrapped.vectorization_mode != "kernel":
+    envs = envs.unwrapped  # wrappers would take these episodes into their statistics
+    if envs.vectorization_mode != "kernel":
+        rows = Rows(envs)
         actions = copy.deepcopy(envs.action_space)
         actions.seed(0)
         rows.reset(seed=0)
@@ -30,7 +31,7 @@ def probed_info_space(rows: Rows) -> spaces.Dict:
             episodes += rows.read(envs.step(actions.sample())).ended.sum()
             if episodes >= _PROBING_EPISODES:
                 break
-    space: spaces.Dict = envs.unwrapped.info_space
+    space: spaces.Dict = envs.info_space
     return space
 
 

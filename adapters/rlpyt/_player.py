@@ -66,8 +66,8 @@ class Player:
         rows = self.rows
         actions = copy.deepcopy(rows.envs.action_space)
         actions.seed(seed)
-        worlds = rows.count // rows.rows_per_world
-        starts = actions.np_random.integers(most_steps, size=worlds).repeat(rows.rows_per_world)
+        starts = actions.np_random.integers(most_steps, size=rows.worlds)
+        starts = starts.repeat(rows.rows_per_world)
         for now in range(most_steps):
             # All must step together, so those that are to take fewer steps start again.
             if now and (late := starts == now).any():

@@ -8,9 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-import vecgpu
-
-from .._rows import Rows, for_rows
+from .._rows import Rows, make_for_rows
 from ._infos import InfoLayout, probed_info_space
 from ._player import Player, to_arrays, to_tensors
 from ._records import map_arrays, named
@@ -32,9 +30,10 @@ class Sampler:
     """Takes the place of rlpyt's `SerialSampler`, `CpuSampler` or `GpuSampler`.
 
     Args:
-        id: What `vecgpu.make_vec` takes, or a vector env with same-step autoreset. In one from
-            `make_parallel_vec`, each agent of each world is an env.
-        batch_B: The number of envs. A ready vector env has its own.
+        id: What `vecgpu.make_vec` or `make_parallel_vec` takes, or what either has made with
+            same-step autoreset.
+        batch_B: The number of copies. With many agents each is a world, and `initialize`
+            widens `batch_spec` to a column for each agent. A ready vector env has its own.
         eval_envs: A ready vector env to evaluate in, in place of `eval_n_envs`.
         eval_env_kwargs: The env's arguments that differ in evaluation.
         **keywords: For `make_vec`. The other arguments are rlpyt's.
@@ -67,23 +66,25 @@ class Sampler:
                     "This env is made already. Give make_vec's keywords where you make it, and "
                     "a second env as eval_envs."
                 )
-            if batch_B not in (None, self._rows.count):
-                raise ValueError(f"batch_B is {batch_B}, but the env has {self._rows.count} rows")
+            if batch_B not in (None, self._rows.worlds):
+                raise ValueError(f"batch_B is {batch_B}, and num_envs is {self._rows.worlds}")
             batch_B = self._rows.count
         self.batch_spec = BatchSpec(_count("batch_T", batch_T, 1), _count("batch_B", batch_B, 1))
-        self.batch_size = self.batch_spec.size
         self._decorrelation = _count("max_decorrelation_steps", max_decorrelation_steps, 0)
         self._eval_count = (
             self._eval_rows.count if self._eval_rows else _count("eval_n_envs", eval_n_envs, 0)
         )
         if self._eval_count:
-            steps = _count("eval_max_steps", eval_max_steps, self._eval_count)
-            self._eval_steps = steps // self._eval_count
+            self._eval_steps = _count("eval_max_steps", eval_max_steps, self._eval_count)
         self._eval_trajectories = eval_max_trajectories
-        self._id, self._keywords = id, for_rows(keywords)
+        self._id, self._keywords = id, keywords
         self._eval_env_kwargs = eval_env_kwargs or {}
         self._TrajInfoCls = TrajInfoCls
         self._evaluator: Player | None = None
+
+    @property
+    def batch_size(self) -> int:
+        return self.batch_spec.size
 
     def initialize(
         self,
@@ -96,11 +97,12 @@ class Sampler:
         world_size: int = 1,
     ) -> dict[str, Any]:
         """Makes the envs and the agent's model. Returns one example of each thing sampled."""
-        count = self.batch_spec.B
+        self._make_players(traj_info_kwargs or {})
+        count = self._player.rows.count
+        self.batch_spec = self.batch_spec._replace(B=count)
         # The seeds of a runner's ranks are only 100 apart, so their copies' would overlap.
         seed = int(np.random.randint(_EVALUATION_SEEDS) if seed is None else seed)
         seed += rank * max(count, self._eval_count)
-        self._make_players(traj_info_kwargs or {})
         self._eval_seed: int | None = seed + _EVALUATION_SEEDS
         player = self._player
         player.reset(seed)
@@ -139,7 +141,7 @@ class Sampler:
         self._eval_seed = None
         self.agent.eval_mode(itr)
         self.agent.reset()
-        for _ in range(self._eval_steps):
+        for _ in range(max(self._eval_steps // player.rows.count, 1)):
             player.forget(player.play(self.agent).done)
             if self._eval_trajectories and len(player.finished) >= self._eval_trajectories:
                 break
@@ -157,7 +159,7 @@ class Sampler:
         if isinstance(declared, spaces.Dict):
             infos = InfoLayout(declared, is_declared=True)
         else:
-            infos = InfoLayout(probed_info_space(rows), is_declared=False)
+            infos = InfoLayout(probed_info_space(rows.envs), is_declared=False)
         settings = infos, self._TrajInfoCls, traj_info_kwargs.get("discount", 1)
         self._player = Player(rows, *settings)
         if self._eval_count:
@@ -167,7 +169,7 @@ class Sampler:
     def _make(self, count: int, changes: dict[str, Any]) -> Rows:
         keywords = {name: value for name, value in self._keywords.items() if name not in changes}
         keywords["env_kwargs"] = (keywords.get("env_kwargs") or {}) | changes
-        envs = vecgpu.make_vec(self._id, count, **keywords)
+        envs = make_for_rows(self._id, count, **keywords)
         try:
             return Rows(envs)
         except BaseException:

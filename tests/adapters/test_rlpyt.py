@@ -15,9 +15,11 @@ from vecgpu.adapters.rlpyt._records import map_arrays, named
 
 import vecgpu
 from tests.adapters.trainer_envs import Corridor, Relay, replay
-from tests.conformance.engines import ENGINES, engine_fixture
+from tests.array_env.envs import Walk
+from tests.conformance.engines import ENGINES, engine_fixture, on_host
 from tests.conformance.envs import Echo, ThreeSteps
 from tests.cuda.stand_in import start_counting
+from vecgpu import wrappers
 
 engine = engine_fixture(ENGINES)
 
@@ -187,11 +189,16 @@ def test_nested_actions_reach_the_env():
     np.testing.assert_array_equal(env.observation[1:], sent[:-1])
 
 
-def test_an_agent_that_is_out_adds_nothing_to_any_episode():
+@pytest.mark.parametrize("is_ready", [False, True])
+def test_an_agent_that_is_out_adds_nothing_to_any_episode(is_ready):
     def worlds():
         return vecgpu.make_parallel_vec(Relay, 2, "sync", autoreset_mode="SameStep")
 
-    sampler = started(worlds(), 5, eval_envs=worlds(), eval_max_steps=20)
+    if is_ready:
+        sampler = started(worlds(), 5, 2, eval_envs=worlds(), eval_max_steps=20)
+    else:
+        sampler = started(Relay, 5, 2, vectorization_mode="sync", eval_n_envs=2, eval_max_steps=20)
+    assert (sampler.batch_spec, sampler.batch_size) == ((5, 4), 20)
     (_, env), trajectories = sampled(sampler)
     assert env.observation.T.tolist() == [[0, 1, 0, 0, 0], [0, 0, 2, 3, 4]] * 2
     assert env.reward.T.tolist() == [[1, 1, 0, 0, 0], [0, 0, 1, 1, 1]] * 2
@@ -202,6 +209,25 @@ def test_an_agent_that_is_out_adds_nothing_to_any_episode():
     assert sampler.evaluate_agent(0) == trajectories
     sampler = started(worlds(), 10, max_decorrelation_steps=4)
     assert {x.Length for x in sampled(sampler)[1]} == {2, 3}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("output", ["numpy", "torch"])
+def test_wrappers_around_an_array_env_see_only_the_steps_that_are_sampled(output):
+    def make():
+        envs = vecgpu.make_vec(Walk, 3, output=output, autoreset_mode="SameStep")
+        envs = wrappers.FlattenObservation(wrappers.RecordEpisodeStatistics(envs))
+        return wrappers.NormalizeReward(wrappers.NormalizeObservation(envs))
+
+    inside, twin = make(), make()
+    (agent, env), trajectories = sampled(started(inside, 40))
+    observations, start = on_host(twin.reset(seed=2)[0]), twin.single_action_space.start
+    for t, actions in enumerate(agent.action):
+        np.testing.assert_array_equal(env.observation[t], observations)
+        observations, rewards, *_ = on_host(twin.step(actions + start))
+        np.testing.assert_array_equal(env.reward[t], rewards.astype(np.float32))
+    lengths = env.env_info.steps[env.done].tolist()
+    assert lengths and lengths == [x.Length for x in trajectories] == list(inside.length_queue)
 
 
 def test_one_env_equals_plain_gymnasium():
@@ -307,7 +333,7 @@ def ready(**kwargs):
     [
         (lambda: Sampler(ready(autoreset_mode=None), 1), ValueError, '"SameStep"'),
         (lambda: started(Corridor, 1, 1, autoreset_mode="Disabled"), ValueError, '"SameStep"'),
-        (lambda: Sampler(ready(), 1, 3), ValueError, "has 2 rows"),
+        (lambda: Sampler(ready(), 1, 3), ValueError, "num_envs is 2"),
         (lambda: Sampler(ready(), 1, eval_n_envs=2), TypeError, "eval_envs"),
         (lambda: Sampler(Corridor, 1), ValueError, "batch_B"),
         (lambda: Sampler(Corridor, 0.5, 1), ValueError, "batch_T"),

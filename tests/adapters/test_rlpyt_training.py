@@ -26,6 +26,7 @@ from vecgpu.adapters.rlpyt import RlpytEnv, Sampler, agents, algos
 import vecgpu
 from tests.adapters.test_rlpyt import assert_old_style_env_runs, old_style_env
 from tests.adapters.trainer_envs import Corridor, Relay, replay
+from tests.array_env.envs import ThreeSteps
 
 pytestmark = pytest.mark.filterwarnings("ignore:To copy construct from a tensor")
 QUICK = {"min_steps_learn": 64, "replay_size": 512, "eps_steps": 640, "replay_ratio": 1}
@@ -87,9 +88,18 @@ def test_algorithms_train_and_evaluate(id, algo, agent):
 
 
 def test_many_agents_share_a_policy():
-    worlds = vecgpu.make_parallel_vec(Relay, 2, "sync", autoreset_mode="SameStep")
-    runner = train(Sampler(worlds, 8), PPO(), agents.CategoricalPgAgent())
+    runner = train(
+        Sampler(Relay, 8, 2, vectorization_mode="sync"), PPO(), agents.CategoricalPgAgent()
+    )
     assert {(x.Length, x.Return) for x in runner._traj_infos} == {(2, 2), (3, 3)}
+
+
+def test_dqn_trains_on_a_wrapped_array_env():
+    envs = vecgpu.make_vec(ThreeSteps, 4, autoreset_mode="SameStep", library="torch", device="cpu")
+    algo = algos.DQN(**QUICK)
+    train(Sampler(vecgpu.wrappers.FrameStackObservation(envs, 2), 8), algo, agents.DqnAgent())
+    stacks = algo.replay_buffer.samples.observation[:6, 0, :, 0]
+    assert stacks.tolist() == [[0, 0], [0, 1], [1, 2]] * 2
 
 
 @pytest.mark.parametrize("sampler", [SerialSampler, CpuSampler, GpuSampler])

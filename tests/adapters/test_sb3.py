@@ -3,11 +3,15 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+import supersuit
 import torch
 from gymnasium import spaces
-from stable_baselines3 import DQN, PPO
+from mpe2 import simple_spread_v4
+from stable_baselines3 import DQN, PPO, HerReplayBuffer
 from stable_baselines3.common import env_util
+from stable_baselines3.common.atari_wrappers import AtariWrapper
 from stable_baselines3.common.callbacks import EvalCallback
+from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor, load_results
 from stable_baselines3.common.vec_env import (
@@ -20,7 +24,8 @@ from vecgpu.adapters.sb3 import SB3VecEnv, make_vec_env
 
 import vecgpu
 from tests.adapters.trainer_envs import Corridor, Relay, replay
-from tests.conformance.engines import ENGINES, engine_fixture
+from tests.array_env import envs as array_envs
+from tests.conformance.engines import ENGINES, engine_fixture, on_host
 from tests.conformance.envs import ThreeSteps
 from tests.cuda.stand_in import start_counting
 from tests.parity import assert_same
@@ -304,6 +309,96 @@ def test_an_agent_that_is_out_adds_nothing_to_any_episode(output):
     assert envs.has_attr("steps") and envs.get_attr("steps") == [0, 0, 1, 1]
     model = small_ppo(envs).learn(64)
     assert set(evaluate_policy(model, envs, 8, return_episode_rewards=True)[1]) == {2, 3}
+
+
+@pytest.mark.filterwarnings("ignore::vecgpu.FallbackWarning")
+@pytest.mark.parametrize(
+    ("id", "agents", "mode"),
+    [
+        ("mpe/simple_spread_v4", 3, "kernel"),
+        (simple_spread_v4.parallel_env, 3, "sync"),
+        (Relay, 2, "async"),
+        (array_envs.Race, 3, "array"),
+    ],
+)
+def test_make_vec_env_takes_worlds_of_agents(id, agents, mode):
+    chosen = {} if isinstance(id, str) else {"vectorization_mode": mode, "num_workers": 1}
+    ours = make_vec_env(id, 2, seed=3, **chosen)
+    theirs = SB3VecEnv(vecgpu.make_parallel_vec(id, 2, autoreset_mode="SameStep", **chosen))
+    theirs.seed(3)
+    assert (ours.num_envs, ours.vector_env.vectorization_mode) == (2 * agents, mode)
+    assert assert_same_run(ours, theirs, 26) >= 2 * agents
+    ours.close(), theirs.close()
+
+
+def test_a_wrapper_class_wraps_each_world():
+    stack = {"wrapper_class": supersuit.frame_stack_v1, "wrapper_kwargs": {"stack_size": 2}}
+    envs = make_vec_env("mpe/simple_spread_v4", **stack, vectorization_mode="sync", max_cycles=2)
+    assert envs.reset().shape == (3, 36)
+    assert [envs.step([0] * 3) for _ in range(2)][-1][3][0]["episode"]["l"] == 2
+
+
+class Filmed(array_envs.ThreeSteps):
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 4}
+    render_mode = "rgb_array"
+    level = 0
+
+    def render(self, state):
+        return np.broadcast_to(np.uint8(state["count"])[..., None, None], (2, 16, 16, 3))
+
+    def promote(self, by):
+        self.level += by
+        return self.level
+
+
+def test_an_array_env_has_attributes_by_copy_and_in_common():
+    envs = make_vec_env(Filmed, 2)
+    envs.reset()
+    envs.set_attr("count", [2], indices=1)
+    assert np.ravel(envs.get_attr("count", [1, 0])).tolist() == [2, 0]
+    assert envs.step([0, 0])[2].tolist() == [False, True]
+    assert [envs.has_attr(x) for x in ("count", "promote", "nothing")] == [True, True, False]
+    assert callable(envs.get_attr("promote")[0]) and envs.env_method("promote", by=2) == [2, 2]
+    with pytest.raises(ValueError, match="belongs to all the copies"):
+        envs.set_attr("level", 5, indices=0)
+    assert envs.get_attr("level", 0) == [2]
+    worlds = make_vec_env(array_envs.Race, 2)
+    worlds.reset()
+    worlds.set_attr("at", [4, 5, 6], indices=4)
+    assert worlds.step([0] * 6)[2].tolist() == [False] * 5 + [True]
+
+
+def test_an_array_env_is_normalised_filmed_and_evaluated(tmp_path):
+    envs = VecNormalize(make_vec_env(Filmed, 2))
+    envs = VecVideoRecorder(envs, str(tmp_path), lambda step: step == 0, video_length=3)
+    assert evaluate_policy(small_ppo(envs).learn(64), envs, 4) == (3, 0)
+    assert (tmp_path / "rl-video-step-0-to-step-3.mp4").stat().st_size
+
+
+def test_a_saved_model_goes_on_training_as_on_dummy_vec_env(tmp_path):
+    small_ppo(both()[0]).learn(96).save(tmp_path / "model")
+    ours, theirs = (
+        PPO.load(tmp_path / "model", envs, device="cpu").learn(96).policy.state_dict()
+        for envs in both(count=2)
+    )
+    assert_same(on_host(dict(ours)), on_host(dict(theirs)))
+
+
+@pytest.mark.filterwarnings("ignore::vecgpu.FallbackWarning")
+def test_hindsight_replay_relabels_as_on_dummy_vec_env():
+    def trained(envs):
+        settings = {"replay_buffer_class": HerReplayBuffer, "buffer_size": 200, "seed": 0}
+        model = DQN("MultiInputPolicy", envs, learning_starts=40, device="cpu", **settings)
+        return on_host(dict(model.learn(120).policy.state_dict()))
+
+    assert_same(*map(trained, both(BitFlippingEnv, 2, env_kwargs={"n_bits": 3})))
+
+
+def test_atari_lives_end_episodes_and_whole_games_are_recorded():
+    pytest.importorskip("ale_py")
+    ours, theirs = both("BreakoutNoFrameskip-v4", 1, "sync", wrapper_class=AtariWrapper)
+    assert assert_same_run(ours, theirs, 300)
+    assert min(ours.env_method("get_episode_lengths")[0]) > 400  # frames of all five lives
 
 
 def test_subproc_vec_env_means_workers():
