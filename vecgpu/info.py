@@ -29,13 +29,13 @@ class InfoFormat:
     ) -> None:
         self._observation_space = observation_space
         self._convert = convert
-        self._is_dense = is_dense
+        self.is_dense = is_dense
         self._declared = declared
 
     def as_dict(self, batch: Batch) -> dict[str, Any]:
         infos = self._nested(batch.info, batch.terminations)
         final = batch.final
-        if final is not None and (self._is_dense or np.count_nonzero(self._host(final.mask))):
+        if final is not None and (self.is_dense or np.count_nonzero(self._host(final.mask))):
             infos["final_obs"] = self._final_observations(final)
             infos["final_info"] = self._nested(final.info, final.mask, is_final=True)
             infos["_final_obs"] = self._convert(final.mask)
@@ -64,7 +64,7 @@ class InfoFormat:
     def _nested(self, fields: Fields, like: AnyArray, is_final: bool = False) -> dict[Any, Any]:
         dicts: dict[Path, dict[Any, Any]] = {(): {}}
         for path, (mask, values) in self._fields(fields, like, is_final).items():
-            if self._is_dense or np.count_nonzero(self._host(mask)):
+            if self.is_dense or np.count_nonzero(self._host(mask)):
                 parent, key = dicts[path[:-1]], path[-1]
                 parent[key] = (
                     dicts.setdefault(path, {}) if values is None else self._convert(values)
@@ -74,7 +74,7 @@ class InfoFormat:
 
     def _final_observations(self, final: Final) -> Any:
         space = self._observation_space
-        if self._is_dense:
+        if self.is_dense:
             return nest(space, (self.observation_leaf(leaf) for leaf in final.observations))
         ended = np.flatnonzero(self._host(final.mask))
         rows = [self._host(leaf)[ended] for leaf in final.observations]

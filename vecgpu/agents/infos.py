@@ -48,7 +48,7 @@ class AgentInfoFormat(InfoFormat):
         infos = self._split(batch.info, batch.terminations)
         finals: Sequence[Final | None] = [None] * len(infos)
         final = batch.final
-        if final is not None and (self._is_dense or to_numpy(final.mask).any()):
+        if final is not None and (self.is_dense or to_numpy(final.mask).any()):
             leaves = list(map(self._convert, final.observations))
             finals = list(
                 map(

@@ -50,7 +50,7 @@ class Wrapper(VectorWrapper):
         placement, copy, self._has_dense_infos = Placement(), True, False
         if isinstance(base := env.unwrapped, VecEnv):
             placement, copy = base._engine.settings.placement, base._engine.settings.copy
-            self._has_dense_infos = base._infos._is_dense
+            self._has_dense_infos = base._infos.is_dense
         self._placement = placement if placement.is_on_gpu else Placement(placement.output)
         self._work = Workspace(self._placement, copy)
         self._give = zero_copy(placement.output, placement.is_on_gpu)
