@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+import warnings
 from collections import defaultdict
 from typing import Any
 
@@ -42,6 +43,20 @@ class BatchMonitor:
             raise RuntimeError("An episode is under way. Pass allow_early_resets=True to reset.")
         self._returns[:] = self._lengths[:] = 0
 
+    def adopt(self, row: int, first: dict[str, Any], last: dict[str, Any]) -> None:
+        """A wrapper around the batch puts an episode's record in the next one's first info."""
+        if not _is_record(first["episode"]):
+            return
+        given = first.pop("episode")
+        if given["l"] == self._lengths[row] + 1:
+            last["episode"] = given
+        else:
+            warnings.warn(
+                "A vector wrapper miscounts episodes, as Gymnasium 1.2's does with same-step "
+                "autoreset, and is ignored. Use vecgpu.wrappers.RecordEpisodeStatistics.",
+                stacklevel=2,
+            )
+
     def record(self, step: Step, infos: list[dict[str, Any]]) -> None:
         """Puts `episode` in the info of each row whose episode has ended."""
         self._returns += step.rewards
@@ -52,8 +67,8 @@ class BatchMonitor:
         self._returns[ended] = self._lengths[ended] = 0
         for row, reward, length in zip(*totals, strict=True):
             info = infos[row]
-            given = info.get("episode")
-            if isinstance(given, dict) and given.keys() >= {"r", "l"}:
+            given: Any = info.get("episode")
+            if _is_record(given):
                 reward, length = given["r"], given["l"]
             elif self.defers_to_env:
                 continue
@@ -82,3 +97,7 @@ class BatchMonitor:
     def close(self) -> None:
         if self._writer:
             self._writer.close()
+
+
+def _is_record(value: Any) -> bool:
+    return isinstance(value, dict) and value.keys() >= {"r", "l"}

@@ -72,11 +72,15 @@ def make_for_rows(id: Any, count: int, **keywords: Any) -> Any:
     keywords = {"autoreset_mode": "SameStep", **on_host, **keywords}
     try:
         return vecgpu.make_vec(id, count, **keywords)
-    except (TypeError, UnregisteredEnv) as error:
-        # What a factory makes shows only when it is called.
-        if "Use make_parallel_vec" not in str(error):
+    except Exception as error:
+        if not is_about_agents(error):
             raise
     return vecgpu.make_parallel_vec(id, count, **keywords)
+
+
+def is_about_agents(error: Exception) -> bool:
+    """Whether `make_vec` has found several agents. What a factory makes shows only then."""
+    return isinstance(error, TypeError | UnregisteredEnv) and "Use make_parallel_vec" in str(error)
 
 
 class Step(NamedTuple):
@@ -125,6 +129,8 @@ class Rows:
 
     def reset(self, seed: Any, options: Any = None) -> tuple[list[Array], dict[Any, Any]]:
         observations, infos = self._fetched(self.envs.reset(seed=seed, options=options))
+        if not isinstance(infos, dict):
+            raise TypeError("The adapter needs infos as a dict. Leave out DictInfoToList.")
         return self._observed(observations), infos
 
     def read(self, results: tuple[Any, ...]) -> Step:

@@ -7,6 +7,7 @@ import operator
 import os
 import warnings
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -65,16 +66,12 @@ def make_vec_env(
         outer = partial(wrapper_class, **(wrapper_kwargs or {}))
         keywords["wrappers"] = [*(keywords.get("wrappers") or ()), each.tallied, outer]
     make = partial(make_for_rows, env_id, n_envs, **keywords, **(vec_env_kwargs or {}))
-    env_kwargs = env_kwargs or {}
+    envs, env_kwargs = None, env_kwargs or {}
     if isinstance(env_id, str) and "render_mode" not in keywords | env_kwargs:
-        try:
+        # SB3's default, which not every env takes. Any other fault comes again below.
+        with suppress(TypeError, ValueError):
             envs = make(env_kwargs={"render_mode": "rgb_array", **env_kwargs})
-        except TypeError as error:
-            if "render_mode" not in str(error):
-                raise
-            envs = make(env_kwargs=env_kwargs)
-    else:
-        envs = make(env_kwargs=env_kwargs)
+    envs = envs or make(env_kwargs=env_kwargs)
 
     filename = None if monitor_dir is None else os.path.join(monitor_dir, str(start_index))
     try:
@@ -106,6 +103,11 @@ class SB3VecEnv(VecEnv):
         self.metadata = dict(envs.metadata)
         self._monitor = BatchMonitor(rows.count, envs.spec and envs.spec.id, **monitor_kwargs)
         self._monitor.defers_to_env = self._attributes.are_in([Monitor, each.EpisodeTally], [0])[0]
+
+    @property
+    def envs(self) -> list[Any]:
+        """The env objects, in "sync" mode, as on `DummyVecEnv`."""
+        return list(self.vector_env.unwrapped.envs)
 
     def seed(self, seed: int | None = None) -> Sequence[int | None]:
         """At the next reset, world i gets `seed + i`, however many agents it has."""
@@ -241,8 +243,8 @@ class SB3VecEnv(VecEnv):
                 first = self.reset_infos[row] = given[row] if given else {}
                 info = infos[row] = finals[row] if finals else {}
                 info[_TIMEOUT], info["terminal_observation"] = is_timeout, last
-                if "episode" in first:  # from a wrapper around the whole batch
-                    info["episode"] = first.pop("episode")
+                if "episode" in first:
+                    self._monitor.adopt(row, first, info)
         if absent := (~step.acted).nonzero()[0].tolist():
             blanks = self._observations.each([np.zeros_like(x[absent]) for x in step.observations])
             for row, blank in zip(absent, blanks, strict=True):

@@ -5,27 +5,19 @@ import time
 from stable_baselines3 import PPO
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecNormalize
-from vecgpu.adapters.sb3 import SB3VecEnv
+from vecgpu.adapters.sb3 import make_vec_env
 
-import vecgpu
-
+ENV = "mpe/simple_spread_v4"  # to SB3, each agent of each world is an env
 STEPS = 144_000  # counted over all agents
 
 
-def spread(worlds):
-    """To SB3, each agent of each world is an env."""
-    envs = vecgpu.make_parallel_vec("mpe/simple_spread_v4", worlds, autoreset_mode="SameStep")
-    return SB3VecEnv(envs)
-
-
 def score(model, deterministic):
-    envs = spread(100)
-    envs.seed(1000)
+    envs = make_vec_env(ENV, 100, seed=1000)
     return evaluate_policy(model, envs, envs.num_envs, deterministic=deterministic)[0]
 
 
 started = time.perf_counter()
-envs = VecNormalize(spread(64), norm_obs=False, gamma=0.9)
+envs = VecNormalize(make_vec_env(ENV, 64), norm_obs=False, gamma=0.9)
 settings = {"n_steps": 25, "batch_size": 480, "n_epochs": 4, "gamma": 0.9, "learning_rate": 2e-3}
 model = PPO("MlpPolicy", envs, seed=0, device="cpu", **settings)
 print(f"untrained, return {score(model, deterministic=False):.1f}")

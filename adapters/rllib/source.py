@@ -18,6 +18,7 @@ from ray.tune.registry import ENV_CREATOR, _global_registry
 
 import vecgpu
 
+from .._rows import is_about_agents
 from .parallel import create_parallel
 
 _TUNE_REGISTRY: Any = _global_registry
@@ -31,7 +32,7 @@ class EnvSource:
         self.is_multi_agent = is_multi_agent
         self._id = _registered(id, is_multi_agent) if isinstance(id, str) else id
         if _is_rllibs_multi_agent_class(id) and not is_multi_agent:
-            raise ValueError(f"{id.__name__} has several agents. Call config.multi_agent() first.")
+            raise _needs_multi_agent(id.__name__)
         if isinstance(self._id, EnvSpec):
             _check_keywords(self._id.kwargs)
         _check_keywords(keywords)
@@ -57,7 +58,16 @@ class EnvSource:
         if keywords.get("device") is not None:
             keywords["output"] = "numpy"
         make = vecgpu.make_parallel_vec if self.is_multi_agent else vecgpu.make_vec
-        return make(id, num_envs, **keywords)
+        try:
+            return make(id, num_envs, **keywords)
+        except Exception as error:
+            if is_about_agents(error):
+                raise _needs_multi_agent(name) from error
+            raise
+
+
+def _needs_multi_agent(name: Any) -> ValueError:
+    return ValueError(f"{name} has several agents. Call config.multi_agent() before configure().")
 
 
 def _registered(id: str, is_multi_agent: bool) -> Any:

@@ -17,6 +17,7 @@ from tests.adapters.rllib_tools import (
     new_runner,
     run_example,
 )
+from tests.array_env.envs import Race
 from tests.parity import assert_same
 from vecgpu.envs.multi_cartpole import MultiCartPole
 
@@ -177,6 +178,30 @@ def test_a_kernel_equals_a_replay_of_its_python_class():
     assert {flags for each in endings for flags in each.values()} >= {(True, False), (False, True)}
 
 
+class Sprint(Race):
+    action_space = spaces.Discrete(3)
+
+
+def test_an_array_env_stores_each_agents_own_life():
+    with new_runner(configure(shared_policy(), Sprint, 3)) as runner:
+        episodes = runner.sample(num_episodes=6)
+    assert len(episodes) == 6
+    for episode in episodes:
+        for part in episode.agent_episodes.values():
+            places = np.ravel(part.get_observations())
+            assert np.diff(places).tolist() == list(part.get_actions()) == list(part.get_rewards())
+            assert part.is_terminated and places[0] < 4 and places[-2] < 7 <= places[-1]
+
+
+@pytest.mark.parametrize("id", ["vecgpu/MultiCartPole-v0", Sprint, lambda: MultiCartPole()])
+def test_several_agents_need_a_multi_agent_config(id):
+    with (
+        pytest.raises(ValueError, match=r"Call config\.multi_agent"),
+        new_runner(configure(new_config(), id, 2)),
+    ):
+        pass
+
+
 def test_a_cuda_kernel_is_sampled_with_one_transfer_a_step(stand_in, monkeypatch):
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)  # RLlib's model stays put
     config = configure(shared_policy(), "vecgpu/MultiCartPole-v0", 4, device="cuda")
@@ -236,7 +261,7 @@ def test_an_env_whose_agents_take_turns_is_refused():
     with new_runner(config) as runner, pytest.raises(RuntimeError) as raised:
         runner.sample(num_timesteps=4)
     assert "take turns" in str(raised.value.__cause__)
-    with pytest.raises(ValueError, match=r"multi_agent\(\) first"):
+    with pytest.raises(ValueError, match=r"Call config\.multi_agent"):
         configure(new_config(), written_for_rllib(), 2)
 
 

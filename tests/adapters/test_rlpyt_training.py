@@ -1,5 +1,7 @@
 """The adapter under rlpyt's own runners, samplers and algorithms. Put rlpyt on PYTHONPATH."""
 
+from pathlib import Path
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -130,3 +132,10 @@ def test_envs_with_rlpyts_real_spaces_run_in_make_vec():
         return Composite(list(parts.values()), namedarraytuple("Parts", list(parts)))
 
     assert_old_style_env_runs(old_style_env(IntBox, FloatBox, composite))
+
+
+def test_the_manuals_first_script_trains():
+    page = (Path(__file__).parents[2] / "docs/rlpyt.md").read_text()
+    names = {}
+    exec(page.partition("```py\n")[2].partition("```")[0], names)
+    assert names["sampler"].agent.model.value[1].weight.grad.any()

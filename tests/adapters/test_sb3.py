@@ -2,6 +2,7 @@
 
 import gymnasium as gym
 import numpy as np
+import pettingzoo
 import pytest
 import supersuit
 import torch
@@ -29,6 +30,7 @@ from tests.conformance.engines import ENGINES, engine_fixture, on_host
 from tests.conformance.envs import ThreeSteps
 from tests.cuda.stand_in import start_counting
 from tests.parity import assert_same
+from vecgpu.envs.multi_cartpole import MultiCartPole
 
 engine = engine_fixture(ENGINES)
 SHORT = {"max_episode_steps": 20}
@@ -122,6 +124,18 @@ def test_a_step_on_cuda_makes_one_transfer(stand_in, output):
 
 
 @pytest.mark.parametrize("output", ["numpy", "cupy"])
+def test_a_step_of_a_wrapped_array_env_on_cuda_makes_one_transfer(stand_in, output):
+    keywords = {"device": "cuda", "output": output, "autoreset_mode": "SameStep"}
+    envs = vecgpu.make_vec(array_envs.ThreeSteps, 2, library="cupy", **keywords)
+    envs = SB3VecEnv(vecgpu.wrappers.FrameStackObservation(envs, 2))
+    envs.reset()
+    start_counting()
+    infos = [envs.step([0, 0])[3] for _ in range(3)][-1]
+    assert [name for name, _ in stand_in.log].count("download") == 3
+    assert infos[1]["terminal_observation"].tolist() == [[2], [3]]
+
+
+@pytest.mark.parametrize("output", ["numpy", "cupy"])
 def test_a_step_of_many_agents_on_cuda_makes_one_transfer(stand_in, output):
     keywords = {"device": "cuda", "output": output, "autoreset_mode": "SameStep"}
     envs = SB3VecEnv(vecgpu.make_parallel_vec("vecgpu/MultiCartPole-v0", 2, **keywords))
@@ -170,7 +184,7 @@ class Lives(gym.Wrapper):
 def test_episodes_are_recorded_inside_the_wrapper_class():
     ours, theirs = both(mode="sync", wrapper_class=Lives, wrapper_kwargs={"pay": 0.5})
     assert 0 < assert_same_run(ours, theirs) < 15
-    assert ours.env_is_wrapped(Lives) == [True] * 3
+    assert ours.env_is_wrapped(Lives) == [type(env) is Lives for env in ours.envs] == [True] * 3
     assert ours.env_is_wrapped(gym.wrappers.ClipAction, 1) == [False]
 
 
@@ -189,6 +203,15 @@ def test_a_batch_wrappers_raw_returns_are_kept():
     envs.reset()
     _, rewards, _, infos = [envs.step([0, 0]) for _ in range(3)][-1]
     assert (rewards.tolist(), [info["episode"]["r"] for info in infos]) == ([0.5] * 2, [3] * 2)
+
+
+@pytest.mark.filterwarnings("ignore:A vector wrapper miscounts")
+def test_gymnasiums_own_recorder_cannot_make_the_logs_wrong():
+    envs = vecgpu.make_vec(ThreeSteps, 1, autoreset_mode="SameStep")
+    envs = SB3VecEnv(gym.wrappers.vector.RecordEpisodeStatistics(envs))
+    envs.reset()
+    episodes = [envs.step([0])[3][0].get("episode") for _ in range(9)][2::3]
+    assert [(x["r"], x["l"]) for x in episodes] == [(3, 3)] * 3
 
 
 def test_seeds_and_options_apply_to_the_next_reset_only():
@@ -415,6 +438,17 @@ def test_a_registered_env_need_not_take_a_render_mode(monkeypatch):
         assert make_vec_env("Steps-v0", vectorization_mode="sync").get_images() == [None]
 
 
+@pytest.mark.parametrize("env", [Relay, MultiCartPole])
+def test_a_registered_env_of_agents_need_not_render(env, monkeypatch):
+    monkeypatch.setitem(pettingzoo.parallel_registry, "Own-v0", pettingzoo.EnvSpec("Own-v0", env))
+    assert make_vec_env("Own-v0", vectorization_mode="sync").render_mode is None
+
+
+def listed_infos():
+    envs = vecgpu.make_vec(Odd, 1, "sync", autoreset_mode="SameStep")
+    return gym.wrappers.vector.DictInfoToList(envs)
+
+
 class Worded(Odd):
     observation_space = spaces.Dict(mission=spaces.Text(5))
 
@@ -423,6 +457,8 @@ class Worded(Odd):
     ("make", "error", "fix"),
     [
         (lambda: SB3VecEnv(vecgpu.make_vec(Odd, 1, "sync")), ValueError, '"SameStep"'),
+        (lambda: SB3VecEnv(listed_infos()).reset(), TypeError, "DictInfoToList"),
+        (lambda: make_vec_env("CartPole-v1", gravity=1), TypeError, "gravity"),
         (lambda: SB3VecEnv(Odd()), TypeError, "make_vec"),
         (lambda: make_vec_env(Odd, vec_env_cls=dict), TypeError, "vectorization_mode"),
         (lambda: make_vec_env(Worded, vectorization_mode="sync"), TypeError, "mission.*Filter"),

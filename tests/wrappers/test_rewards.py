@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import vecgpu
-from tests.conformance.engines import MODES, on_host, oracle
+from tests.conformance.engines import MODES, oracle
 from tests.conformance.envs import ThreeSteps
 from tests.parity import assert_same
 from tests.wrappers.helpers import Push, assert_runs_alike, run, singly_wrapped
