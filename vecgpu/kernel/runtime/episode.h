@@ -72,7 +72,13 @@ VG_INLINE void stand_still(const Buffers& b, i64 i) {
   for (i64 agent = 0; agent < kRows; ++agent) repeat_row(b, i, agent);
 }
 
-VG_INLINE int start_episode(const Buffers& b, i64 i, i64 seed = kNoSeed, bool has_options = false) {
+// On the CPU it has several callers, and a long reset is slow to compile more than once.
+#ifdef VG_CUDA
+VG_INLINE
+#else
+VG_OUTLINE
+#endif
+int start_episode(const Buffers& b, i64 i, i64 seed = kNoSeed, bool has_options = false) {
   b.elapsed[i] = 0;
   b.status[i] = kRunning;
   return env_reset(b, i, seed != kNoSeed, seed, has_options);
