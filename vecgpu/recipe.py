@@ -151,7 +151,7 @@ def recipe_for(id: Any, kwargs: dict[str, Any]) -> Recipe:
     if isinstance(id, str | EnvSpec):
         spec = copy.deepcopy(_find_spec(id) if isinstance(id, str) else id)
         return Recipe(replace(spec, kwargs={}), (), {**spec.kwargs, **kwargs})
-    if isinstance(id, getattr(sys.modules.get("pettingzoo"), "EnvSpec", ())):
+    if type(id) is getattr(sys.modules.get("pettingzoo"), "EnvSpec", None):
         raise TypeError(f"{id.id!r} is a PettingZoo spec. Use make_parallel_vec.")
     factories = list(id) if isinstance(id, list | tuple) else [id]
     if not factories or not all(map(callable, factories)):

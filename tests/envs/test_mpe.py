@@ -32,6 +32,7 @@ def test_trajectories_equal_mpe2s_across_resets(engine, name, continuous):
     theirs = mpe2(name, continuous_actions=continuous)
     single = theirs()
     assert envs.possible_agents == single.possible_agents
+    assert envs.metadata["name"] == name
     for agent in envs.possible_agents:
         assert envs.single_observation_space(agent) == single.observation_space(agent)
         assert envs.single_action_space(agent) == single.action_space(agent)
@@ -126,10 +127,18 @@ def test_an_unsupported_argument_falls_back_to_mpe2(kwargs):
         vecgpu.make_parallel_vec(SPREAD, 2, "kernel", **kwargs)
 
 
+def test_tag_takes_what_mpe2_does_at_the_edges():
+    kwargs = {"num_adversaries": 0, "num_obstacles": 0, "max_cycles": float("inf")}
+    envs = vecgpu.make_parallel_vec("mpe/simple_tag_v4", 2, "kernel", **kwargs)
+    assert follow(envs, mpe2("simple_tag_v4", **kwargs), 30, tolerance=1e-5) == 0
+
+
 def test_a_default_is_supported_and_a_misspelt_keyword_is_an_error():
     assert vecgpu.make_parallel_vec(SPREAD, curriculum=False).vectorization_mode == "kernel"
     with pytest.raises(TypeError, match="max_cycle"):
         vecgpu.make_parallel_vec(SPREAD, max_cycle=50)
+    with pytest.raises(TypeError, match="agents_collide"):
+        vecgpu.make_parallel_vec("mpe/simple_v3", agents_collide=True)
     with pytest.raises(ValueError, match="local_ratio"):
         vecgpu.make_parallel_vec(SPREAD, local_ratio=2)
 

@@ -53,6 +53,17 @@ def test_supersuits_wrappers_work(factory):
         assert max(map(abs, rewards.values())) <= 1
 
 
+def test_black_death_keeps_fallen_agents_until_the_world_ends():
+    wrappers = [supersuit.black_death_v3]
+    envs = vecgpu.make_parallel_vec(MultiCartPole, 1, "sync", wrappers=wrappers)
+    envs.reset(seed=0)
+    paid = []
+    while envs.alive["agent_0"][0]:
+        rewards = envs.step({"agent_0": [1], "agent_1": [len(paid) % 2]})[1]
+        paid.append((rewards["agent_0"][0], rewards["agent_1"][0]))
+    assert list(dict.fromkeys(paid)) == [(1, 1), (0, 1), (0, 0)]
+
+
 def test_wrapped_classes_run_in_the_pool():
     wrapper = supersuit.pad_observations_v0
     cls = SCENARIOS["mpe/simple_push-v3"]

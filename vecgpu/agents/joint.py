@@ -103,7 +103,6 @@ class Joint(MultiAgentEnv):
     """Mixed in before an env's own class, with `gymnasium.Env` after it."""
 
     _joint: ClassVar[Layout]
-    _step_limit: ClassVar[int | None]
 
     def reset(self, *, seed: Any = None, options: Any = None) -> Any:  # type: ignore[override]
         observations, infos = super().reset(seed, options)
@@ -120,15 +119,15 @@ class Joint(MultiAgentEnv):
         *results, infos = super().step(actions)
         return _observation(self, *results), 0.0, not self.alive.any(), False, _info(layout, infos)
 
-    def _is_time_up(self) -> bool:
-        limit = self._step_limit
-        return super()._is_time_up() or (limit is not None and self._cycles >= limit)
+    @property
+    def pettingzoo_time_limits(self) -> list[int]:
+        """For a snapshot's header."""
+        return [] if self._step_limit is None else [self._step_limit]
 
 
-def joint_class(cls: type[MultiAgentEnv], layout: Layout, step_limit: int | None) -> type[Joint]:
+def joint_class(cls: type[MultiAgentEnv], layout: Layout) -> type[Joint]:
     members = {
         "_joint": layout,
-        "_step_limit": step_limit,
         "observation_space": layout.observation_space,
         "action_space": layout.action_space,
         "__module__": cls.__module__,

@@ -75,8 +75,7 @@ class _JointRecipe(Recipe):
         if type(env) not in self.classes:
             _check_compilable(env, roster)
             layout = Layout(roster, self.settings.placement.reward_dtype)
-            limit = self.kwargs.get("max_episode_steps")
-            self.classes[type(env)] = joint_class(type(env), layout, None if limit == -1 else limit)
+            self.classes[type(env)] = joint_class(type(env), layout)
         if roster != worlds[0].roster:
             raise _refusal(env, "The worlds differ in their agents or spaces")
         env.__class__ = self.classes[type(env)]

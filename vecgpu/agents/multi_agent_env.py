@@ -14,9 +14,12 @@ from pettingzoo import ParallelEnv
 from vecgpu.actions import ActionReader
 from vecgpu.batch import Leaf, Mask, flatten, leaves_of, nest, per_copy
 from vecgpu.limits import checked_count
+from vecgpu.pool.recorder import one_number
 
 Spaces = Mapping[Any, gymnasium.Space[Any]]
 ByAgent = dict[Any, Any]
+
+_STEP_PHASES = ("act", "react", "step_world", "terminated", "rejoins", "observe", "reward", "info")
 
 
 class MultiAgentEnv(ParallelEnv):  # type: ignore[misc]
@@ -32,8 +35,11 @@ class MultiAgentEnv(ParallelEnv):  # type: ignore[misc]
 
     metadata: dict[str, Any] = {"render_modes": []}  # noqa: RUF012
     np_random = gymnasium.Env.np_random
+    np_random_seed = gymnasium.Env.np_random_seed
     _np_random: np.random.Generator | None = None
     _np_random_seed: int | None = None
+    # A batch's `max_episode_steps`.
+    _step_limit: int | None = None
 
     def __init__(
         self,
@@ -44,6 +50,11 @@ class MultiAgentEnv(ParallelEnv):  # type: ignore[misc]
     ) -> None:
         """The spaces are dicts by agent name. After `max_cycles` steps, everyone is truncated."""
         _check_spaces(observation_spaces, action_spaces)
+        if callable(getattr(type(self), "truncated", None)):
+            raise TypeError(
+                f"{type(self).__name__}.truncated would never be called: it is not a phase. Pass "
+                "max_cycles to truncate everyone, or let `terminated` take one agent out."
+            )
         if render_mode is not None and render_mode not in self.metadata.get("render_modes", ()):
             raise ValueError(
                 f"render_mode must be None or one of {self.metadata.get('render_modes', [])}, "
@@ -52,7 +63,8 @@ class MultiAgentEnv(ParallelEnv):  # type: ignore[misc]
         self.possible_agents = list(observation_spaces)
         self.observation_spaces = dict(observation_spaces)
         self.action_spaces = dict(action_spaces)
-        self.max_cycles = None if max_cycles is None else checked_count("max_cycles", max_cycles)
+        is_endless = max_cycles in (None, np.inf)
+        self.max_cycles = None if is_endless else checked_count("max_cycles", max_cycles)
         self.render_mode = render_mode
         self._alive = np.zeros(len(self.possible_agents), bool)
         self._cycles = 0
@@ -128,12 +140,19 @@ class MultiAgentEnv(ParallelEnv):  # type: ignore[misc]
         self._set_alive(np.ones(len(self.possible_agents), bool))
         self._cycles = 0
         self.reset_world(options)
+        for name in _STEP_PHASES:
+            if not callable(getattr(self, name)):
+                raise TypeError(
+                    f"`self.{name}` hides the phase of that name. Rename the attribute."
+                )
         observations, _, infos = self._report(self._alive, with_rewards=False)
         return observations, infos
 
     def step(self, actions: ByAgent) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
         acting = self._alive
         if not acting.any():
+            if self._cycles and not actions:  # SuperSuit's black_death ends an episode so
+                return {}, {}, {}, {}, {}
             raise ResetNeeded("No agent is in. Call reset() to start an episode.")
         checked = self._checked(actions)
         self._cycles += 1
@@ -158,6 +177,8 @@ class MultiAgentEnv(ParallelEnv):  # type: ignore[misc]
         return observations, rewards, terminations, dict.fromkeys(terminations, is_time_up), infos
 
     def _is_time_up(self) -> bool:
+        if self._step_limit is not None and self._cycles >= self._step_limit:
+            return True
         return self.max_cycles is not None and self._cycles >= self.max_cycles
 
     def _in_order(self, phase: str, chosen: Mask) -> Iterable[int]:
@@ -199,7 +220,7 @@ class MultiAgentEnv(ParallelEnv):  # type: ignore[misc]
             parts = zip(leaves_of(space), flatten(space, self.observe(agent), root), strict=True)
             observations[name] = nest(space, (_cast(*pair, root) for pair in parts))
             if with_rewards:
-                rewards[name] = float(self.reward(agent))
+                rewards[name] = float(one_number(self.reward(agent), f"reward of {name!r}"))
             infos[name] = self.info(agent)
         return observations, rewards, infos
 

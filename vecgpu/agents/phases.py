@@ -90,10 +90,10 @@ def _step(trace: Trace, env: Value, action: Value) -> Value:
 
     def judge(agent: Value, like: int) -> None:
         def leave() -> None:
-            world.set_flag(terminated, agent, world.call("terminated", agent))
+            world.set_flag(terminated, agent, world.ask("terminated", agent))
 
         def rejoin() -> None:
-            is_back = trace.branch(goes_on, lambda: world.call("rejoins", agent), lambda: False)
+            is_back = trace.branch(goes_on, lambda: world.ask("rejoins", agent), lambda: False)
             world.set_flag(shown, agent, is_back)
 
         when(acting, agent, leave, rejoin)
@@ -139,12 +139,19 @@ class _World:
 
     def call(self, name: str, *args: Value) -> Value:
         trace, alive = self._trace, self.alive()
-        result = calls.call(trace, attributes.get_attribute(trace, self._env, name), [*args], {})
+        with self._blaming(name):
+            method = attributes.get_attribute(trace, self._env, name)
+            result = calls.call(trace, method, [*args], {})
         written_at = trace.last_change.get(alive.buffer) or trace.flow.stale.get(alive.buffer)
         if written_at:
             fix = "Let `terminated` and `rejoins` say who is in"
             raise Refusal("`self.alive` is read-only", fix, written_at)
         return result
+
+    def ask(self, name: str, agent: Value) -> Value:
+        answer = self.call(name, agent)
+        with self._at(name):
+            return number(truth(self._trace, answer), bool)
 
     def overrides(self, name: str) -> bool:
         found = attributes.get_attribute(self._trace, self._env, name)
@@ -311,9 +318,19 @@ class _World:
         stack, depth = self._trace.stack, len(self._trace.stack)
         stack += location_of(getattr(self._class, name))
         try:
-            yield
+            with self._blaming(name):
+                yield
         finally:
             del stack[depth:]
+
+    @contextmanager
+    def _blaming(self, name: str) -> Iterator[None]:
+        """Gives a method's first line to a refusal that has none of its own."""
+        try:
+            yield
+        except Refusal as refusal:
+            refusal.stack = refusal.stack or location_of(getattr(self._class, name))
+            raise
 
 
 def _whole(column: Memory) -> Array:

@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium import Space, spaces
 from gymnasium.vector.utils import batch_differing_spaces
 
+from vecgpu.agents.multi_agent_env import MultiAgentEnv
 from vecgpu.agents.padding import bounds_within, corner
 from vecgpu.agents.roster import Group, Roster
 from vecgpu.batch import AnyArray, Leaf, flatten, leaves_of, nest
@@ -62,6 +63,8 @@ class World(gymnasium.Env[Any, Any]):
         self.metadata = getattr(env, "metadata", {})
         self.render_mode = getattr(self.unwrapped, "render_mode", None)
         self._limit = None if limit == -1 else limit
+        if isinstance(env, MultiAgentEnv):
+            env._step_limit = self._limit  # it lets nobody come back on the last step
         self._elapsed = 0
         self._alive: set[Any] = set()
 

@@ -17,8 +17,10 @@ def test_it_steps_only_within_an_episode():
     for _ in range(5):
         *_, truncations, _ = env.step({"agent_0": 0, "agent_1": np.uint8(2)})
     assert (truncations, env.agents) == ({"agent_0": True, "agent_1": True}, [])
+    assert env.step({}) == ({}, {}, {}, {}, {})
     with pytest.raises(ResetNeeded):
-        env.step({})
+        env.step({"agent_0": 0})
+    assert env.np_random_seed == 1
 
 
 @pytest.mark.parametrize("actions", [{}, {"agent_1": 3}, {"agent_1": 0.5}, {"agent_1": [1, 2]}])
@@ -71,6 +73,37 @@ class OwnStep(Line):
         return super().step(actions)
 
 
+class NoOptions(Line):
+    def reset_world(self):
+        pass
+
+
+class BareInfo(Line):
+    def info(self, agent):
+        return self.place[agent]
+
+
+class JudgesAll(Line):
+    def terminated(self, agent):
+        return self.place > 1
+
+
+class HidesPhase(Line):
+    def reset_world(self, options):
+        super().reset_world(options)
+        self.reward = np.zeros(self.count)
+
+
+class PaysNothing(Line):
+    def reward(self, agent):
+        pass
+
+
+class Truncates(Line):
+    def truncated(self, agent):
+        return True
+
+
 class Talks(Line):
     def info(self, agent):
         return {"says": repr(self.place)}
@@ -83,12 +116,34 @@ class Talks(Line):
         (Typo, r"in reward\n.*self\.plaec\[agent\]\n.*plaec"),
         (WrongShape, r"in observe\n.*\n.*shape \(3,\), but its space has \(2,\)"),
         (KillsItself, r"in act\n.*\n`self.alive` is read-only"),
+        (NoOptions, r"in reset_world\n.*\n.*wrong arguments"),
+        (BareInfo, r"in info\n.*\n`info` can be"),
         (OwnStep, r"in step\n.*\nIt overrides `step`"),
     ],
 )
 def test_a_refusal_shows_the_users_line(env, message, count):
     with pytest.raises(vecgpu.CompileError, match=r'test_class\.py", line \d+, ' + message):
         vecgpu.make_parallel_vec(env, 2, "kernel", count=count)
+
+
+@pytest.mark.filterwarnings("ignore::vecgpu.FallbackWarning")
+@pytest.mark.parametrize(
+    ("env", "message"),
+    [
+        (JudgesAll, r"(?s)ambiguous.*test_class\.py.*in terminated"),
+        (HidesPhase, "`self.reward` hides the phase"),
+        (PaysNothing, "reward of 'agent_0' must be one number, not None"),
+        (Truncates, "Truncates.truncated would never be called"),
+    ],
+)
+def test_a_mistake_in_a_phase_is_named(env, message):
+    def run():
+        envs = vecgpu.make_parallel_vec(env, count=2)
+        envs.reset()
+        envs.step({"agent_0": [0], "agent_1": [0]})
+
+    with pytest.raises((TypeError, ValueError), match=message):
+        run()
 
 
 def test_python_also_refuses_a_write_to_alive():

@@ -45,6 +45,25 @@ def test_an_agent_is_out_at_step_2_and_back_at_step_4(engine, count):
     assert ends == [0, 1, 0, 0, 0, 0, 2, 0]
 
 
+class Returns(Line):
+    def terminated(self, agent):
+        return agent == 1 and self.cycles == 2
+
+    def rejoins(self, agent):
+        self.total += 1
+        return True
+
+
+@pytest.mark.parametrize("mode", ["kernel", "sync"])
+def test_max_episode_steps_is_max_cycles_even_for_an_agent_about_to_return(mode):
+    envs, endless = (
+        vecgpu.make_parallel_vec(Returns, 2, mode, count=2, max_episode_steps=x) for x in (3, None)
+    )
+    assert follow(envs, partial(Returns, 2, max_cycles=3), 8) == 4
+    with pytest.raises(ValueError, match="snapshot's max_episode_steps is 3"):
+        endless.load_state_dict(envs.state_dict())
+
+
 def test_max_episode_steps_truncates_every_agent(engine):
     envs = make(engine, Line, count=2, max_episode_steps=3)
     assert follow(envs, partial(Line, 2, max_cycles=3), 8) == 2 * envs.num_envs

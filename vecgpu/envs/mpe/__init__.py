@@ -1,4 +1,4 @@
-"""The multi-particle envs, as kernels. They give what mpe2's do, under the same ids."""
+"""The multi-particle envs, as kernels. The rules, constants and ids are mpe2's."""
 
 from vecgpu.envs.mpe.competitive import Adversary, Push, Tag
 from vecgpu.envs.mpe.cooperative import Reference, Simple, SpeakerListener, Spread

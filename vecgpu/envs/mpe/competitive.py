@@ -17,24 +17,22 @@ RED = (0.85, 0.35, 0.35)
 class Tag(Particles):
     """Slow adversaries try to hit fast agents, among obstacles."""
 
+    name = "simple_tag_v4"
+    landmark_radius = 0.2
+    landmark_range = 0.9
+    agents_collide = True
+    landmarks_collide = True
+
     def __init__(
         self, num_good: int = 1, num_adversaries: int = 3, num_obstacles: int = 2, **common: Any
     ) -> None:
-        good = checked_count("num_good", num_good)
-        hunters = checked_count("num_adversaries", num_adversaries)
-        obstacles = 0 if num_obstacles == 0 else checked_count("num_obstacles", num_obstacles)
+        good = _count("num_good", num_good)
+        hunters = _count("num_adversaries", num_adversaries)
+        obstacles = _count("num_obstacles", num_obstacles)
         size = 2 + 2 * obstacles + 2 * hunters + 4 * good
         bodies = [Body(f"adversary_{k}", size, 0.075, 3.0, 1.0) for k in range(hunters)]
         bodies += [Body(f"agent_{k}", size - 2, 0.05, 4.0, 1.3) for k in range(good)]
-        super().__init__(
-            bodies,
-            obstacles,
-            landmark_radius=0.2,
-            landmark_range=0.9,
-            agents_collide=True,
-            landmarks_collide=True,
-            **common,
-        )
+        super().__init__(bodies, obstacles, **common)
         self.num_adversaries = hunters
 
     def step_world(self) -> None:
@@ -67,6 +65,10 @@ class Tag(Particles):
         return [*[RED] * self.num_adversaries, *prey, *[(0.25, 0.25, 0.25)] * self.num_landmarks]
 
 
+def _count(name: str, value: int) -> int:
+    return 0 if value == 0 else checked_count(name, value)
+
+
 def _cost_of_straying(coordinate: float) -> float:
     out = float(abs(coordinate))
     if out < 1.0:
@@ -88,11 +90,14 @@ class _Contest(Particles):
 class Adversary(_Contest):
     """N agents cover N landmarks, so that the adversary cannot tell which is the goal."""
 
+    name = "simple_adversary_v3"
+    landmark_radius = 0.08
+
     def __init__(self, N: int = 2, **common: Any) -> None:
         count = checked_count("N", N)
         good = [Body(f"agent_{k}", 4 * count + 2, radius=0.15) for k in range(count)]
         adversary = Body("adversary_0", 4 * count, radius=0.15)
-        super().__init__([adversary, *good], count, landmark_radius=0.08, **common)
+        super().__init__([adversary, *good], count, **common)
 
     def observe(self, agent: int) -> Vector:
         seen = np.concatenate([self.landmarks_from(agent), self.others_from(agent)])
@@ -112,9 +117,12 @@ class Adversary(_Contest):
 class Push(_Contest):
     """An agent goes to the goal, and the adversary pushes it away."""
 
+    name = "simple_push_v3"
+    agents_collide = True
+
     def __init__(self, **common: Any) -> None:
         bodies = [Body("adversary_0", 8), Body("agent_0", 19)]
-        super().__init__(bodies, 2, agents_collide=True, **common)
+        super().__init__(bodies, 2, **common)
         self.landmark_colors = np.array([[0.1, 0.9, 0.1], [0.1, 0.1, 0.9]])
         self.goal_colors = np.array([[0.25, 0.75, 0.25], [0.25, 0.25, 0.75]])
 

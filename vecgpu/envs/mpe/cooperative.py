@@ -16,6 +16,8 @@ GREY = (0.25, 0.25, 0.25)
 class Simple(Particles):
     """One agent goes to one landmark."""
 
+    name = "simple_v3"
+
     def __init__(self, **common: Any) -> None:
         super().__init__([Body("agent_0", 4)], 1, **common)
 
@@ -32,10 +34,13 @@ class Simple(Particles):
 class Spread(Particles):
     """N agents cover N landmarks without bumping into each other."""
 
+    name = "simple_spread_v4"
+    agents_collide = True
+
     def __init__(self, N: int = 3, local_ratio: float = 0.5, **common: Any) -> None:
         count = checked_count("N", N)
         bodies = [Body(f"agent_{k}", 6 * count, radius=0.15) for k in range(count)]
-        super().__init__(bodies, count, agents_collide=True, **common)
+        super().__init__(bodies, count, **common)
         self.local_ratio = _proportion(local_ratio)
 
     def step_world(self) -> None:
@@ -63,9 +68,12 @@ class Spread(Particles):
 class Reference(Particles):
     """Each of two agents knows where the other must go, and has ten words to say so."""
 
+    name = "simple_reference_v3"
+    num_words = 10
+
     def __init__(self, local_ratio: float = 0.5, **common: Any) -> None:
         bodies = [Body(f"agent_{k}", 21, speaks=True) for k in range(2)]
-        super().__init__(bodies, 3, num_words=10, **common)
+        super().__init__(bodies, 3, **common)
         self.local_ratio = _proportion(local_ratio)
         self.landmark_colors = np.where(np.eye(3), 0.75, 0.25)
 
@@ -91,10 +99,14 @@ class Reference(Particles):
 class SpeakerListener(Particles):
     """A speaker, who cannot move, tells a listener which landmark to go to."""
 
+    name = "simple_speaker_listener_v4"
+    landmark_radius = 0.04
+    num_words = 3
+
     def __init__(self, **common: Any) -> None:
         speaker = Body("speaker_0", 3, radius=0.075, moves=False, speaks=True)
         listener = Body("listener_0", 11, radius=0.075)
-        super().__init__([speaker, listener], 3, landmark_radius=0.04, num_words=3, **common)
+        super().__init__([speaker, listener], 3, **common)
         self.landmark_colors = np.where(np.eye(3), 0.65, 0.15)
 
     def reset_world(self, options: dict[str, Any] | None) -> None:

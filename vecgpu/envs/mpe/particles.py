@@ -40,6 +40,13 @@ class Particles(MultiAgentEnv):
     """Agents and fixed landmarks. A scenario adds `observe`, `reward` and `colors`."""
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
+    # What a scenario may change. They are not arguments, as mpe2's envs would refuse them.
+    name: str
+    landmark_radius = 0.05
+    landmark_range = 1.0
+    agents_collide = False
+    landmarks_collide = False
+    num_words = 0
 
     def __init__(
         self,
@@ -50,28 +57,19 @@ class Particles(MultiAgentEnv):
         continuous_actions: bool = False,
         render_mode: str | None = None,
         dynamic_rescaling: bool = True,
-        landmark_radius: float = 0.05,
-        landmark_range: float = 1.0,
-        agents_collide: bool = False,
-        landmarks_collide: bool = False,
-        num_words: int = 0,
     ) -> None:
         super().__init__(
             {body.name: _unbounded(body.observation_size) for body in bodies},
-            {body.name: _action_space(body, num_words, continuous_actions) for body in bodies},
+            {x.name: _action_space(x, self.num_words, continuous_actions) for x in bodies},
             max_cycles,
             render_mode,
         )
+        self.metadata = {**self.metadata, "name": self.name}
         self.state_space = _unbounded(sum(body.observation_size for body in bodies))
         self.continuous_actions = continuous_actions
         self.dynamic_rescaling = dynamic_rescaling
         self.num_bodies = len(bodies)
         self.num_landmarks = num_landmarks
-        self.num_words = num_words
-        self.landmark_radius = landmark_radius
-        self.landmark_range = landmark_range
-        self.agents_collide = agents_collide
-        self.landmarks_collide = landmarks_collide
         self.radii = np.array([body.radius for body in bodies])
         self.accelerations = np.array([body.acceleration for body in bodies])
         self.top_speeds = np.array([body.top_speed for body in bodies])
