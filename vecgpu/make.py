@@ -67,7 +67,7 @@ def make_vec(
         env_kwargs: Arguments for the env whose names collide with the ones above.
         **kwargs: Arguments for the env, and `max_episode_steps`.
     """
-    given = dict(locals())
+    given = {**locals(), "kwargs": dict(kwargs)}
     recipe = recipe_for(id, kwargs)
     base = dict(recipe.kwargs)
     if recipe.spec is not None:

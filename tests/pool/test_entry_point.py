@@ -1,3 +1,4 @@
+import os
 from dataclasses import replace
 
 import gymnasium as gym
@@ -18,7 +19,7 @@ class Chatty(CartPoleEnv):
     """Cannot be compiled."""
 
     def step(self, action):
-        return *super().step(action)[:4], {"says": "hello"}
+        return *super().step(action)[:4], {"says": os.getcwd()}
 
 
 CHATTY = replace(gym.spec("CartPole-v1"), entry_point=Chatty)

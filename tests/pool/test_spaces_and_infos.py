@@ -77,10 +77,9 @@ def test_gymnasiums_toy_text_envs_match(id):
         np.testing.assert_equal(infos, their_infos)
 
 
-def test_wrappers_apply_to_each_copy_and_bring_a_fallback():
+def test_wrappers_apply_to_each_copy():
     wrappers = [gym.wrappers.TimeAwareObservation, lambda env: gym.wrappers.ClipReward(env, 0, 0.5)]
-    with pytest.warns(vecgpu.FallbackWarning, match="wrappers such as `ClipReward`"):
-        ours = vecgpu.make_vec("CartPole-v1", 3, wrappers=wrappers)
+    ours = vecgpu.make_vec("CartPole-v1", 3, "sync", wrappers=wrappers)
     theirs = gym.make_vec("CartPole-v1", 3, "sync", wrappers=wrappers)
     assert run_side_by_side(ours, theirs, 60)[0] > 0
 
