@@ -192,7 +192,9 @@ class _Duel:
         directories = [transfer.directory(self._machine, env) for env in self._envs.values()]
         for name in transfer.attribute_names(self._machine):
             for index, ours in enumerate(transfer.read_values(self._machine, name, slice(None))):
-                self._compare(f"self.{name}", index, ours, directories[index].get(name), typed=True)
+                if not isinstance(ours, Dropped):
+                    theirs = directories[index].get(name)
+                    self._compare(f"self.{name}", index, ours, theirs, typed=True)
 
     def _compare(self, name: str, index: int, ours: Any, theirs: Any, typed: bool) -> None:
         if not self._is_close(ours, theirs, typed):
@@ -202,8 +204,6 @@ class _Duel:
             )
 
     def _is_close(self, ours: Any, theirs: Any, typed: bool) -> bool:
-        if isinstance(ours, Dropped):
-            return True
         if typed and (type(ours), getattr(ours, "dtype", None)) != (
             type(theirs),
             getattr(theirs, "dtype", None),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Any
 
 from vecgpu.compiler import residents
@@ -30,11 +31,14 @@ class Constants:
         pairs = [(env, self._copies.directory(env, self._known)) for env in envs]
         return [name for name in self._values if not all(self._holds(name, *x) for x in pairs)]
 
-    def restore(self, env: Env) -> None:
+    def unchanged(self, envs: list[Env]) -> set[str]:
+        return self._values.keys() - self.changed(envs)
+
+    def restore(self, env: Env, except_for: Collection[str] = ()) -> None:
         """An object is read before its fields, so it is put back before they are."""
         own = self._copies.directory(env, self._known)
         for name, value in self._values.items():
-            if self._holds(name, env, own):
+            if name in except_for or self._holds(name, env, own):
                 continue
             memo: dict[int, Any] = dict(self._copies.shared)
             memo |= {id(self._model.objects[at]): thing for at, thing in own.objects.items()}

@@ -59,7 +59,9 @@ class Copies:
             )
         first = recipe.instances(1)[0]
         check_compilable(first, has_consent)
-        if len(recipe.factories) <= 1 and num_envs > 2 and _is_deterministic(recipe):
+        is_worth_asking = len(recipe.factories) <= 1 and num_envs > 2
+        self.is_known_deterministic = is_worth_asking and _is_deterministic(recipe)
+        if self.is_known_deterministic:
             self.template, *self._spare = recipe.instances(2)
         else:
             self.own = dict(enumerate(recipe.all_instances(num_envs)))
@@ -255,7 +257,8 @@ def _reach(recipe: Recipe, footprint: Footprint | None = None) -> Reach:
     spec = vars(recipe.built[0].unwrapped).get("spec")
     made = [load(spec.entry_point)] if spec and spec.entry_point else []
     roots = [*recipe.creators, *made, *recipe.kwargs.values(), *recipe.wrappers]
-    roots += [kind for kind in _classes(recipe.built[0]) if kind not in BUILT_IN_WRAPPERS]
+    inner = (x for x in held_by(recipe.built[:1], lambda _: False) if isinstance(x, gymnasium.Env))
+    roots += [type(env) for env in inner if type(env) not in BUILT_IN_WRAPPERS]
     roots += [extra.kwargs for extra in (recipe.spec.additional_wrappers if recipe.spec else ())]
     reach.add(roots, allowed=[gymnasium.make, *BUILT_IN_WRAPPERS])
     return reach
@@ -264,12 +267,14 @@ def _reach(recipe: Recipe, footprint: Footprint | None = None) -> Reach:
 def _is_deterministic(recipe: Recipe) -> bool:
     reach = _reach(recipe)
     before = reach.snapshot()
-    if not reach.is_understood:
-        # If the path that one construction takes is deterministic, they all take it.
-        is_next = len(recipe.built) == 1
-        footprint = footprint_of(lambda: recipe.instances(2), reach.codes) if is_next else None
-        if not footprint or not _reach(recipe, footprint).is_understood:
-            return False
+    watched = () if reach.is_understood else reach.codes
+    is_next = len(recipe.built) == 1
+    footprint = footprint_of(lambda: recipe.instances(2), watched) if is_next else None
+    if not footprint or not reach.covers(footprint):
+        return False
+    # If the path that one construction takes is deterministic, they all take it.
+    if not reach.is_understood and not _reach(recipe, footprint).is_understood:
+        return False
     first, second = map(fused, recipe.instances(2))
     return (
         reach.is_unchanged(before)

@@ -168,7 +168,7 @@ class KernelEngine(Engine):
         with self.active():
             seen = list(map(machine.device.download, machine.batch.observations))
         found = {"is_running": self._has_reset, "ended": machine.ended(), "observations": seen}
-        if named := snapshots.read_named(machine, copies):
+        if named := snapshots.read_named(machine, copies, self.upkeep.as_made):
             return found | named | {"env": identity_of(copies.distinct[0])}
         outsiders = outsiders_of(self._recipe)
         with self._in_python(range(copies.num_envs)) as instances:
@@ -181,13 +181,16 @@ class KernelEngine(Engine):
             "observations", snapshot["observations"], upkeep.machine.batch.observations
         )
         (ended,) = checked_like("ended", [snapshot["ended"]], [upkeep.machine.ended()])
-        is_named = "pickles" not in snapshot
-        if is_named:
+        named = None if "pickles" in snapshot else Named(snapshot)
+        if named:
             check_identity(snapshot["env"], copies.distinct[0])
-        if not (is_named and snapshots.write_named(upkeep.machine, copies, Named(snapshot))):
+        if not (named and snapshots.write_named(upkeep.machine, copies, named, upkeep.as_made)):
             with ExitStack() as undo:
                 undo.callback(setattr, upkeep, "is_running", upkeep.is_running)
                 with self._in_python(range(copies.num_envs)) as instances:
+                    if named:  # what it leaves out was as the constructor made it
+                        for env in instances.values():
+                            upkeep.as_made.restore(env, except_for=named.names)
                     load_into(instances, snapshot, outsiders_of(self._recipe), undo)
                     upkeep.is_running = snapshot["is_running"]
                 undo.pop_all()

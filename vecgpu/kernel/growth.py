@@ -91,7 +91,8 @@ class Journal:
         self._enlarge = enlarge
         self._saved: dict[Memory, np.ndarray[Any, Any]] = {}
         self._saved_at: object = None
-        self._actions: list[np.ndarray[Any, Any]] = []
+        # The actions of each step since, and what its clocks said.
+        self._steps: list[tuple[np.ndarray[Any, Any], dict[Memory, Any]]] = []
 
     def reset(self, *args: Any) -> Batch:
         self._save()
@@ -106,7 +107,7 @@ class Journal:
         actions = to_numpy(actions) if is_tensor(actions) else actions
         # The step may overwrite an array of actions, if it is one of the results.
         noted = actions.copy() if type(actions) is np.ndarray else None
-        is_due = len(self._actions) >= _STEPS_BETWEEN_SAVES or machine.store.is_lent
+        is_due = len(self._steps) >= _STEPS_BETWEEN_SAVES or machine.store.is_lent
         if is_due or self._saved_at != self._outside_changes():
             self._save()
         saved_at, self._saved_at = self._saved_at, None
@@ -115,7 +116,8 @@ class Journal:
         except NoRoom as error:
             return self._taken_back(error).step(actions if noted is None else noted)
         if noted is not None:
-            self._actions.append(noted)
+            clocks = machine.program.outside.clocks.values()
+            self._steps.append((noted, {table: machine.tables[table].copy() for table in clocks}))
             self._saved_at = saved_at
         return batch
 
@@ -127,13 +129,15 @@ class Journal:
         self._saved = self._saved or {column: np.empty_like(x) for column, x in arrays.items()}
         for column, array in arrays.items():
             self._saved[column][...] = array
-        self._saved_at, self._actions = self._outside_changes(), []
+        self._saved_at, self._steps = self._outside_changes(), []
 
     def _taken_back(self, error: NoRoom) -> Machine | Journal:
         machine = self._machine
         for column, array in self._saved.items():
             machine.store.arrays[column][...] = array
         machine.is_faulted = False
-        for actions in self._actions:
+        for actions, times in self._steps:
+            for table, time in times.items():
+                machine.tables[table][...] = time
             machine.step(actions)
         return self._enlarge(roomier(machine.program, error))

@@ -42,6 +42,12 @@ _TRUSTED = (
     *("gymnasium.spaces", "gymnasium.logger", "gymnasium.error", "gymnasium.utils.ezpickle"),
     *("gymnasium.vector.utils.space_utils", "gymnasium.wrappers.utils"),
 )
+# What runs in any construction, without the env's own code naming it.
+_MACHINERY = (
+    *("vecgpu", "pettingzoo", "pandas", "gymnasium.core", "gymnasium.envs.registration"),
+    *("gymnasium.wrappers.common", "gymnasium.utils.record_constructor"),
+    "gymnasium.utils.passive_env_checker",
+)
 _UNTRUSTED_BUILTINS = {"open", "input", "id", "hash", "exec", "eval", "__import__", "globals"}
 _UNTRUSTED_OPCODES = {"STORE_GLOBAL", "DELETE_GLOBAL", "IMPORT_NAME"}
 # Python calls special methods without naming them, so all count as run, but for these.
@@ -76,6 +82,11 @@ class Reach:
                     pending += self._visit(thing)
             pending = [value for value in self._members() if id(value) not in self._seen]
         self.is_understood &= self._names.isdisjoint(_DRAWS)
+
+    def covers(self, footprint: Footprint) -> bool:
+        """Whether all that ran was foreseen. A computed name or an env's id can lead elsewhere."""
+        others = {module for code, module in footprint.modules.items() if code not in self.codes}
+        return all(is_library(x) or _is_trusted(x) or _is_within(x, _MACHINERY) for x in others)
 
     def snapshot(self) -> list[Any]:
         """Compare two of these with `is_unchanged`."""
@@ -189,10 +200,14 @@ def _is_field(thing: Any) -> bool:
     return inspect.ismemberdescriptor(thing) or type(thing).__name__ == "_tuplegetter"
 
 
+def _is_within(module: str, packages: Iterable[str]) -> bool:
+    return any(module == name or module.startswith(name + ".") for name in packages)
+
+
 def _is_trusted(module: object) -> bool:
     if not isinstance(module, str):  # a Cython type's `__module__` is a descriptor
         return False
-    is_listed = any(module == name or module.startswith(name + ".") for name in _TRUSTED)
+    is_listed = _is_within(module, _TRUSTED)
     is_listed |= module.startswith("namedtuple_")  # where a named tuple's `__new__` says it is
     return is_listed and not module.startswith("numpy.random")
 

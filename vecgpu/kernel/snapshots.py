@@ -5,12 +5,14 @@ from __future__ import annotations
 import copy
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 from vecgpu.compiler import residents
 from vecgpu.compiler.records import fields_of
 from vecgpu.compiler.values import MISSING
 from vecgpu.kernel import portable, transfer
+from vecgpu.kernel.constants import Constants
 from vecgpu.kernel.copies import Copies
 from vecgpu.kernel.machine import Machine
 from vecgpu.kernel.objects import equal
@@ -21,8 +23,8 @@ from vecgpu.snapshots.named import GENERATOR_PARTS, Named, is_plain_data, stored
 _EVERY_COPY = slice(None)
 
 
-def read_named(machine: Machine, copies: Copies) -> dict[str, Any] | None:
-    """None if the state holds objects, which only a pickle of each copy can keep."""
+def read_named(machine: Machine, copies: Copies, as_made: Constants) -> dict[str, Any] | None:
+    """None if it would take objects, which only a pickle of each copy can keep."""
 
     def is_plain(value: Any) -> bool:
         return value is MISSING or is_plain_data(value, copies.is_shared)
@@ -35,6 +37,9 @@ def read_named(machine: Machine, copies: Copies) -> dict[str, Any] | None:
         return None
     first, common = copies.distinct[0], {}
     constants = machine.program.outside.constants
+    objects = [name for name in constants if not is_plain(residents.get(first, name))]
+    if not _come_with_any_new_env(set(objects) - own.keys(), machine, copies, as_made):
+        return None
     for name in sorted({*constants, *_field_names(copies)} - own.keys()):
         value = residents.get(first, name)
         if not is_plain(value) or name in ("_np_random", "_np_random_seed"):
@@ -52,12 +57,12 @@ def read_named(machine: Machine, copies: Copies) -> dict[str, Any] | None:
     }
 
 
-def write_named(machine: Machine, copies: Copies, named: Named) -> bool:
+def write_named(machine: Machine, copies: Copies, named: Named, as_made: Constants) -> bool:
     """Says whether the kernel could take the values as it is. If not, nothing is written."""
     names, count = transfer.attribute_names(machine), copies.num_envs
     state = {name: named.own.get(name, [named.common.get(name, MISSING)]) for name in names}
     types = machine.program.types.copy()
-    if named.own.keys() - names or state.keys() - named.own.keys() - named.common.keys():
+    if named.own.keys() - names or {*state, *as_made.changed(copies.distinct)} - named.names:
         return False
     if any(types.admit(name, values, named.is_running, False) for name, values in state.items()):
         return False
@@ -74,6 +79,21 @@ def write_named(machine: Machine, copies: Copies, named: Named) -> bool:
         rows |= transfer.packed(machine, name, values)
     machine.store.write(rows, _EVERY_COPY)
     return True
+
+
+def _come_with_any_new_env(
+    names: set[str], machine: Machine, copies: Copies, as_made: Constants
+) -> bool:
+    """Whether these attributes, which are no plain values, can be left out of a snapshot."""
+    if names and not names <= as_made.unchanged(copies.distinct):
+        return False
+    first = copies.distinct[0]
+    # A resident's fields have names of their own.
+    named = transfer.directory(machine, first).residents
+    return copies.is_known_deterministic or all(
+        copies.is_shared(value) or id(value) in named or isinstance(value, gymnasium.Space)
+        for value in (residents.get(first, name) for name in names)
+    )
 
 
 def _has_attributes_on_top(env: Env) -> bool:

@@ -68,6 +68,8 @@ class Upkeep:
         limit = copies.time_limit()
         episodes = transfer.episode_rows(list(copies.own.values())) if copies.own else {}
         self._install(self._build(StateTypes(), {}, previous=None))
+        # The constants as the constructor left them.
+        self.as_made = self._constants
         self.machine.set_time_limit(limit)
         self.machine.store.write(episodes, list(copies.own))
 

@@ -24,6 +24,8 @@ def load_into(
     from vecgpu.snapshots.named import Named
 
     named = Named(snapshot)
-    for index, env in envs.items():
+    for env in envs.values():
         check_identity(snapshot["env"], env)
+    named.check_holders(list(envs.values()))
+    for index, env in envs.items():
         undo.callback(named.put(env, index))

@@ -15,7 +15,7 @@ from vecgpu.engine import Engine
 
 VERSION = 1
 
-_FIX = "Make the env as it was made when the snapshot was taken."
+FIX = "Make the env as it was made when the snapshot was taken."
 _TRANSPARENT = (wrappers.PassiveEnvChecker, wrappers.OrderEnforcing, wrappers.TimeLimit)
 
 
@@ -36,7 +36,7 @@ def check_header(engine: Engine, snapshot: Any) -> None:
     if not isinstance(snapshot, Mapping) or "version" not in snapshot:
         raise ValueError("This is not a snapshot: load what state_dict() gave")
     if "wrapper" in snapshot:
-        raise ValueError(f"The snapshot has {snapshot['wrapper']} around this env. {_FIX}")
+        raise ValueError(f"The snapshot has {snapshot['wrapper']} around this env. {FIX}")
     if snapshot["version"] != VERSION:
         raise ValueError(
             f"The snapshot has version {snapshot['version']!r}, and this vecgpu reads version "
@@ -50,7 +50,7 @@ def check_header(engine: Engine, snapshot: Any) -> None:
 
 def check_same(name: str, saved: Any, own: Any) -> None:
     if saved != own:
-        raise ValueError(f"The snapshot's {name} is {saved}, and this env's is {own}. {_FIX}")
+        raise ValueError(f"The snapshot's {name} is {saved}, and this env's is {own}. {FIX}")
 
 
 def named_layers(env: Any) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import enum
 from collections import OrderedDict, deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from vecgpu.compiler.values import MISSING
 from vecgpu.kernel import transfer
 from vecgpu.kernel.objects import equal
 from vecgpu.recipe import Env
-from vecgpu.snapshots.header import check_same
+from vecgpu.snapshots.header import FIX, check_same
 
 _ATOMS = (bool, int, float, str, bytes, type(None), range, np.number, np.bool_, enum.Enum)
 _CONTAINERS = (tuple, list, deque, set, frozenset, dict, OrderedDict)
@@ -65,6 +65,7 @@ class Named:
         for name, indices in snapshot["unset"].items():
             for index in indices:
                 self.own[name][index] = MISSING
+        self.names = {*self.common, *self.own}
         self.is_running: bool = snapshot["is_running"]
         self.elapsed = np.asarray(snapshot["elapsed"], np.int64)
         for name, values in {**self.own, "elapsed": self.elapsed.tolist()}.items():
@@ -73,6 +74,15 @@ class Named:
         self.generators = np.zeros((count, 6), np.uint64)
         for name, part in GENERATOR_PARTS.items():
             self.generators[:, part] = snapshot["generators"][name]
+
+    def check_holders(self, envs: Sequence[Env]) -> None:
+        """Each copy needs an object of its own for the fields that the snapshot gives it."""
+        for path in set(map(residents.path_of, self.own)):
+            holders = [residents.locate(env, path) for env in envs]
+            if len(set(map(id, holders))) < len(holders):
+                raise ValueError(
+                    f"In the snapshot each copy has its own `{path}`, and here it has not. {FIX}"
+                )
 
     def put(self, env: Env, index: int) -> Callable[[], None]:
         """Make an env the snapshot's copy at an index. Returns a function that undoes that."""
