@@ -8,7 +8,8 @@ import pytest
 from tests.cuda.envs import Board, Everything, GridWorld
 from tests.cuda.statistics import Statistics
 from vecgpu.compiler import ir
-from vecgpu.compiler.program import Request, compile_env
+from vecgpu.compiler.driver import compile_env
+from vecgpu.compiler.program import Request
 from vecgpu.compiler.state import StateTypes
 from vecgpu.kernel import cuda, source
 from vecgpu.kernel.copies import Copies

@@ -5,6 +5,7 @@ import sys
 from dataclasses import dataclass
 from types import SimpleNamespace
 
+import gymnasium as gym
 import numpy as np
 import pytest
 
@@ -259,3 +260,24 @@ def test_a_changing_int_may_outgrow_64_bits():
     for budget in (3, 2**70, 4):
         config["budget"] = budget
         step_both(ours, theirs)
+
+
+def test_a_single_copy_sees_a_change_to_the_frame_behind_its_array():
+    frame = pytest.importorskip("pandas").DataFrame({"push": [1.0, 2.0]})
+
+    class Env(Base):
+        def __init__(self):
+            self.pushes = frame.to_numpy()
+
+        def push(self, action):
+            return self.pushes[action, 0]
+
+    ours, theirs = pair(Env, 1)
+    frame.iloc[1, 0] = 5.0
+    step_both(ours, theirs)
+
+
+def test_one_object_for_all_copies_to_write_to_is_a_warning():
+    ours, _ = pair(lambda: gym.wrappers.NormalizeObservation(Base()))
+    with pytest.warns(UserWarning, match="each copy gets its own copy"):
+        ours.set_attr("obs_rms", ours.get_attr("obs_rms")[0])

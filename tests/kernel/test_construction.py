@@ -13,11 +13,11 @@ from typing import NamedTuple
 import gymnasium as gym
 import numpy as np
 import pytest
+from gymnasium.envs.registration import EnvSpec
 
 import vecgpu
 from tests.kernel.envs import Base, pair, step_both
 from tests.parity import assert_kernel_matches, run_side_by_side
-from vecgpu.recipe import Recipe
 
 COPIES = 40
 made = 0
@@ -39,6 +39,12 @@ def gears(factory, **kwargs):
     used = np.round(envs.step(np.zeros(COPIES, int))[0] - before)[:, 0].tolist()
     assert list(envs.get_attr("gear")) == used
     return used
+
+
+def constructions(id):
+    envs = vecgpu.make_vec(id, 5000)
+    assert envs.vectorization_mode == "kernel"
+    return len(envs._engine._recipe.built)
 
 
 # In all of these the first ten copies are alike, so comparing two would not tell.
@@ -176,11 +182,8 @@ def test_factories_with_different_time_limits_run_as_python():
 @pytest.mark.parametrize(
     "id", ["CartPole-v1", "Acrobot-v1", Geared, lambda: gym.make("Pendulum-v1", g=5.0)]
 )
-def test_a_deterministic_constructor_runs_only_twice(id, monkeypatch):
-    built, build = [], Recipe._build
-    monkeypatch.setattr(Recipe, "_build", lambda *args: built.append(1) or build(*args))
-    assert vecgpu.make_vec(id, 5000).vectorization_mode == "kernel"
-    assert len(built) == 2
+def test_a_deterministic_constructor_runs_only_twice(id):
+    assert constructions(id) == 2
 
 
 def test_a_lambda_from_the_constructor_sees_its_own_copy():
@@ -269,12 +272,14 @@ class Frozen:
 
 
 @pytest.mark.parametrize("kind", [Tupled, Slotted, Frozen, SimpleNamespace, argparse.Namespace])
-def test_a_config_object_does_not_make_every_copy_be_constructed(kind, monkeypatch):
+def test_a_config_object_does_not_make_every_copy_be_constructed(kind):
     config = kind(gear=3)
-    built, build = [], Recipe._build
-    monkeypatch.setattr(Recipe, "_build", lambda *args: built.append(1) or build(*args))
-    assert gears(lambda: Geared(config.gear + Level.EASY.value)) == [3] * COPIES
-    assert len(built) == 2
+
+    def factory():
+        return Geared(config.gear + Level.EASY.value)
+
+    assert gears(factory) == [3] * COPIES
+    assert constructions(factory) == 2
 
 
 def test_lambdas_in_containers_and_defaults_see_their_own_copy():
@@ -289,3 +294,39 @@ def test_lambdas_in_containers_and_defaults_see_their_own_copy():
     ours, theirs = pair(Env)
     step_both(ours, theirs)
     assert ours.call("push", 0) == theirs.call("push", 0)
+
+
+def rarely():
+    return int(random.random() < 0.1)
+
+
+class Coin(Geared):
+    def __init__(self):
+        super().__init__(rarely())
+
+
+class Rules:
+    @staticmethod
+    def rule_1():
+        return rarely()
+
+
+RARELY = np.vectorize(lambda _: rarely(), otypes=[int])
+COIN = EnvSpec("Coin-v0", Coin)
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda: getattr(Rules, f"rule_{len('a')}")(),
+        lambda: int(RARELY(0)),
+        lambda: gym.make("Coin-v0").unwrapped.gear,
+    ],
+)
+def test_draws_that_the_code_does_not_name_are_found(draw, monkeypatch):
+    monkeypatch.setitem(gym.registry, COIN.id, COIN)
+    random.seed(0)
+    expected = [rarely() for _ in range(COPIES)]
+    assert expected[0] == expected[1] != max(expected)
+    random.seed(0)
+    assert gears(lambda: Geared(draw())) == expected

@@ -1,6 +1,7 @@
 """Containers with no proved bound get more room mid-run, and logs are dropped only by consent."""
 
 import copy
+import time
 
 import gymnasium as gym
 import numpy as np
@@ -9,6 +10,7 @@ from gymnasium.vector import AutoresetMode
 
 import vecgpu
 from tests.compiler.toy import Toy
+from tests.kernel.envs import Base
 from tests.parity import assert_kernel_matches, assert_same, run_side_by_side
 
 
@@ -119,3 +121,20 @@ def test_without_consent_a_log_of_numbers_is_kept():
     with vecgpu.make_vec(QuietLog, 2) as envs:
         run_side_by_side(envs, theirs, 20)
         assert envs.get_attr("log") == theirs.get_attr("log")
+
+
+def test_steps_that_are_made_again_see_the_times_that_they_saw():
+    class Env(Base):
+        def __init__(self):
+            self.pushes, self.started = [], 0.0
+
+        def step(self, action):
+            self.pushes.append(float(action))
+            if len(self.pushes) == 1:
+                self.started = time.perf_counter()
+            return *super().step(sum(self.pushes) % 2)[:4], {"started": self.started}
+
+    envs = vecgpu.make_vec(Env, 3)
+    envs.reset(seed=0)
+    assert envs.vectorization_mode == "kernel"
+    assert len({envs.step(np.zeros(3, int))[4]["started"][0] for _ in range(40)}) == 1

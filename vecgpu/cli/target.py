@@ -7,7 +7,9 @@ import ast
 import importlib
 import importlib.util
 import os
+import re
 import sys
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,6 +22,7 @@ from pettingzoo.env_registry.exceptions import PettingZooRegistryError
 
 from vecgpu.agents.parallel_vec_env import ParallelVecEnv
 from vecgpu.checking import maker_for
+from vecgpu.recipe import Recipe
 from vecgpu.vec_env import VecEnv
 
 
@@ -62,6 +65,11 @@ class Target:
             return self.maker(self.id, **keywords)
         except (gymnasium.error.Error, PettingZooRegistryError) as error:
             raise UsageError(error) from error
+        except TypeError as error:
+            *_, (innermost, _line) = traceback.walk_tb(error.__traceback__)
+            if innermost.f_code is not Recipe._build.__code__:
+                raise
+            raise UsageError(f"{error}. Give the env's arguments as NAME=VALUE.") from error
 
 
 def keyword_argument(text: str) -> tuple[str, Any]:
@@ -90,6 +98,10 @@ def _run_file(path: Path) -> ModuleType:
     if not path.is_file():
         raise UsageError(f"There is no file {path}")
     path = path.resolve()
+    root = next(folder for folder in path.parents if not (folder / "__init__.py").is_file())
+    sys.path.insert(0, str(root))  # for the package that it is in
+    if root != path.parent and re.search(rb"^\s*from \.", path.read_bytes(), re.MULTILINE):
+        return importlib.import_module(".".join(path.relative_to(root).with_suffix("").parts))
     sys.path.insert(0, str(path.parent))  # for its neighbours, as for a script
     is_free = path.stem.isidentifier() and path.stem not in sys.modules
     name = path.stem if is_free and path.stem not in sys.stdlib_module_names else "_vecgpu_target"

@@ -35,6 +35,7 @@ from vecgpu.compiler.values import (
     Owner,
     Raised,
     Resident,
+    Union,
     Value,
     describe,
     is_plain,
@@ -119,6 +120,8 @@ def _call(trace: Trace, callee: Value, args: list[Value], kwargs: Keywords) -> V
         return inline(trace, callee, args, kwargs)
     if callee is None:
         trace.throw(TypeError, "'NoneType' object is not callable")
+    if table.pure_inputs(callee) > 0 and any(isinstance(trace.narrowed(x), Union) for x in args):
+        return trace.dispatch(lambda *cases: _call(trace, callee, list(cases), kwargs), *args)
     name = getattr(callee, "__qualname__", getattr(callee, "__name__", None))
     what = f"`{name}`" if name else describe(callee)
     when = " with arguments that change at run time" if table.pure_inputs(callee) > 0 else ""

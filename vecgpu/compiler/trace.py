@@ -257,9 +257,9 @@ class Trace(Builder):
 
     def will_write(self, cell: Cell) -> None:
         self.check_fresh(cell)
-        if cell.owner and cell.owner.attribute:
-            raise BecomesState([cell.owner.attribute], tuple(self.stack))
         for target in (cell, *cell.twins):
+            if target.owner and target.owner.attribute:
+                raise BecomesState([target.owner.attribute], tuple(self.stack))
             if target.owner:
                 raise Refusal(
                     f"This may write in place to {target.owner.description}, "

@@ -44,12 +44,17 @@ def keys_of(container: Any, _: object) -> object:
     return tuple(container) if isinstance(container, dict | set) else len(container)
 
 
+def arrays_of(data: Any) -> list[np.ndarray[Any, Any]]:
+    """The index of a pandas frame or series, and then each column."""
+    columns = [column for _, column in data.items()] if data.ndim == 2 else [data]
+    return [np.asarray(part) for part in (data.index, *columns)]
+
+
 def bytes_of(data: Any, _: object) -> object:
     """Of an array; or of the labels and the numbers of a pandas frame or series."""
     if not is_pandas(data):
         return data.shape, data.tobytes()
-    columns = [column for _, column in data.items()] if data.ndim == 2 else [data]
-    arrays = [np.asarray(part) for part in (data.index, *columns)]
+    arrays = arrays_of(data)
     labels = data.columns if data.ndim == 2 else data.index if arrays[0].dtype.hasobject else ()
     return tuple(labels), tuple(
         (x.dtype.str, b"" if x.dtype.hasobject else x.tobytes()) for x in arrays

@@ -38,6 +38,8 @@ def load_library(text: str) -> ctypes.CDLL:
     key = cache.key_for(text, _fingerprint(command), *FLAGS)
     try:
         return ctypes.CDLL(str(cache.find(key) or cache.add(key, _compile(command, text))))
+    except TimeoutError:  # from the caller's own alarm
+        raise
     except OSError as error:  # a full disk, or one that is mounted `noexec`
         raise CompileError(
             f"The kernel cannot be stored in {cache.directory()} and loaded from there: {error}. "

@@ -6,6 +6,7 @@ that, or the caller, changes something that the kernel took as fixed, it is comp
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
@@ -14,6 +15,7 @@ import numpy as np
 
 from vecgpu.batch import AnyArray, Batch, Field, Fields, Mask
 from vecgpu.compiler import residents
+from vecgpu.compiler.records import is_record
 from vecgpu.compiler.values import MISSING, Dropped, Resident, Snapshot
 from vecgpu.engine import Engine, Settings
 from vecgpu.kernel import loans, snapshots, streams, transfer
@@ -153,7 +155,14 @@ class KernelEngine(Engine):
             return
         slots = self.upkeep.machine.program.slots
         holds_state = any(f"{slot}.".startswith((f"{field}.", f"{field}[")) for slot in slots)
-        if holds_state or any(x is not values[0] for x in values):
+        is_one = all(value is values[0] for value in values)
+        if holds_state and is_one and len(values) > 1 and is_record(values[0]):
+            warnings.warn(
+                f"The env writes to `{name}`, so in a kernel each copy gets its own copy of this "
+                'object. To share it, pass vectorization_mode="sync"; or give one for each copy.',
+                stacklevel=3,
+            )
+        if holds_state or not is_one:
             values = [value if is_atomic(value) else clone(value, {}) for value in values]
         else:
             self._copies.share(values[:1])

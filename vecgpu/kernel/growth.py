@@ -16,10 +16,11 @@ from vecgpu.arrays import is_tensor, to_numpy
 from vecgpu.batch import Batch
 from vecgpu.compiler import layout
 from vecgpu.compiler.diagnostics import FaultSite, Refusal
+from vecgpu.compiler.driver import compile_env
 from vecgpu.compiler.ir import Memory
 from vecgpu.compiler.outside import CONSENT
 from vecgpu.compiler.packed import NoRoom, no_room_for
-from vecgpu.compiler.program import Program, Request, compile_env
+from vecgpu.compiler.program import Program, Request
 from vecgpu.compiler.state import StateTypes
 from vecgpu.errors import CompileError
 from vecgpu.kernel.machine import Machine

@@ -32,6 +32,7 @@ import numpy as np
 from vecgpu.compiler.library.table import is_library
 from vecgpu.compiler.records import NAMESPACES, is_pandas
 from vecgpu.compiler.values import is_plain
+from vecgpu.compiler.watches import arrays_of
 from vecgpu.kernel.footprint import Footprint, instructions_run
 from vecgpu.kernel.objects import owner_of_memory, parts_of
 
@@ -139,7 +140,9 @@ class Reach:
         if isinstance(thing, _OPAQUE):
             self.is_understood = False
             return gc.get_referents(thing)
-        if type(thing) in NAMESPACES or is_pandas(thing):
+        if is_pandas(thing):  # an env may keep a view of a column
+            return [x for x in arrays_of(thing) if not x.dtype.hasobject]
+        if type(thing) in NAMESPACES:
             return parts_of(thing)
         if isinstance(thing, _DATA):
             return [type(thing), *parts_of(thing)]

@@ -13,11 +13,12 @@ from vecgpu.compiler.records import fields_of
 from vecgpu.compiler.values import MISSING
 from vecgpu.kernel import portable, transfer
 from vecgpu.kernel.constants import Constants
-from vecgpu.kernel.copies import Copies
+from vecgpu.kernel.copies import Copies, time_limits_in
 from vecgpu.kernel.machine import Machine
 from vecgpu.kernel.objects import equal
 from vecgpu.kernel.source import ELAPSED, GENERATORS
 from vecgpu.recipe import Env
+from vecgpu.snapshots.header import limit_as_made
 from vecgpu.snapshots.named import GENERATOR_PARTS, Named, is_plain_data, stored
 
 _EVERY_COPY = slice(None)
@@ -29,7 +30,7 @@ def read_named(machine: Machine, copies: Copies, as_made: Constants) -> dict[str
     def is_plain(value: Any) -> bool:
         return value is MISSING or is_plain_data(value, copies.is_shared)
 
-    if any(map(_has_attributes_on_top, copies.distinct)):
+    if any(map(_has_attributes_on_top, copies.distinct)) or _has_new_limit(copies):
         return None
     names = transfer.attribute_names(machine)
     own = {name: transfer.read_values(machine, name, _EVERY_COPY) for name in names}
@@ -62,6 +63,8 @@ def write_named(machine: Machine, copies: Copies, named: Named, as_made: Constan
     names, count = transfer.attribute_names(machine), copies.num_envs
     state = {name: named.own.get(name, [named.common.get(name, MISSING)]) for name in names}
     types = machine.program.types.copy()
+    if _has_new_limit(copies):
+        return False
     if named.own.keys() - names or {*state, *as_made.changed(copies.distinct)} - named.names:
         return False
     if any(types.admit(name, values, named.is_running, False) for name, values in state.items()):
@@ -94,6 +97,11 @@ def _come_with_any_new_env(
         copies.is_shared(value) or id(value) in named or isinstance(value, gymnasium.Space)
         for value in (residents.get(first, name) for name in names)
     )
+
+
+def _has_new_limit(copies: Copies) -> bool:
+    limits = time_limits_in(copies.distinct[0])
+    return any(layer._max_episode_steps != limit_as_made(layer) for layer in limits)
 
 
 def _has_attributes_on_top(env: Env) -> bool:

@@ -13,12 +13,13 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from vecgpu.compiler import residents
+from vecgpu.compiler.driver import compile_env
 from vecgpu.compiler.flow import NO_FLOW
 from vecgpu.compiler.forms import Form
 from vecgpu.compiler.info_objects import Pattern
 from vecgpu.compiler.interface import OPTIONS
 from vecgpu.compiler.packed import NoRoom
-from vecgpu.compiler.program import Program, Rearranged, Request, compile_env
+from vecgpu.compiler.program import Program, Rearranged, Request
 from vecgpu.compiler.state import StateTypes
 from vecgpu.compiler.values import is_kernel_dtype, is_number
 from vecgpu.compiler.watches import Watch, WatchList

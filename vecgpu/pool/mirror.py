@@ -22,6 +22,8 @@ from vecgpu.recipe import Recipe
 # They are pickled before every step, to see whether they have changed.
 MAX_ITEMS = 1024
 MAX_BYTES = 16 << 10
+# Python adds these to a class when they are first needed. They would shift what snapshots count.
+_MADE_ON_DEMAND = ("__slotnames__", "__annotations__")
 
 
 class Mirror:
@@ -181,6 +183,7 @@ def _is_config(thing: Any) -> bool:
 def _sent_with(roots: list[Any]) -> dict[int, Any]:
     """The small config objects that a pickle of these would hold, by `id`."""
     found: dict[int, Any] = {}
+    of_classes: set[int] = set()
 
     class Observer(cloudpickle.Pickler):  # type: ignore[misc]
         def persistent_id(self, thing: Any) -> int | None:
@@ -188,7 +191,9 @@ def _sent_with(roots: list[Any]) -> dict[int, Any]:
             size = len(thing) if isinstance(thing, list | dict | tuple | bytes) else size
             if size > MAX_ITEMS or isinstance(thing, Space):
                 return 0  # not entered
-            if _is_config(thing):
+            if isinstance(thing, type):
+                of_classes.update(id(vars(thing).get(name)) for name in _MADE_ON_DEMAND)
+            elif id(thing) not in of_classes and _is_config(thing):
                 found[id(thing)] = thing
             return None
 

@@ -67,11 +67,19 @@ def named_layers(env: Any) -> dict[str, Any]:
     return found
 
 
+def limit_as_made(layer: wrappers.TimeLimit[Any, Any]) -> int:
+    """One that `set_attr` has changed since is a part of the snapshot."""
+    limit: int = getattr(layer, "_saved_kwargs", {}).get(
+        "max_episode_steps", layer._max_episode_steps
+    )
+    return limit
+
+
 def identity_of(env: Any) -> dict[str, Any]:
     """Modules are left out of wrappers' names, since libraries move them."""
     innermost, *around = named_layers(env).values()
     cls = type(getattr(innermost, "old", env.unwrapped))
-    limits = [x._max_episode_steps for x in around if isinstance(x, wrappers.TimeLimit)]
+    limits = [limit_as_made(x) for x in around if isinstance(x, wrappers.TimeLimit)]
     limits += getattr(env, "pettingzoo_time_limits", ())
     return {
         "class": cls.__qualname__,

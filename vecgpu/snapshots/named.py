@@ -16,7 +16,7 @@ from vecgpu.compiler.values import MISSING
 from vecgpu.kernel import transfer
 from vecgpu.kernel.objects import equal
 from vecgpu.recipe import Env
-from vecgpu.snapshots.header import FIX, check_same
+from vecgpu.snapshots.header import FIX, check_same, limit_as_made
 
 _ATOMS = (bool, int, float, str, bytes, type(None), range, np.number, np.bool_, enum.Enum)
 _CONTAINERS = (tuple, list, deque, set, frozenset, dict, OrderedDict)
@@ -96,6 +96,7 @@ class Named:
         for layer in residents.layers(env)[: -len(residents.layers(residents.fused(env)))]:
             if isinstance(layer, wrappers.TimeLimit):
                 vars(layer)["_elapsed_steps"] = int(self.elapsed[index])
+                layer._max_episode_steps = limit_as_made(layer)
             elif isinstance(layer, wrappers.OrderEnforcing):
                 layer._has_reset = self.is_running
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copyreg
 import io
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from types import FunctionType, ModuleType
 from typing import Any
@@ -29,7 +30,7 @@ class Outsiders:
     """Objects that copies share with the caller. A pickle names them, so they stay shared."""
 
     def __init__(self, kwargs: Mapping[str, Any], configs: Sequence[Any]) -> None:
-        self._given: dict[Hashable, Any] = {("config", at): x for at, x in enumerate(configs)}
+        self._given = dict(_configs_by_look(configs))
         self._given |= {("argument", name): x for name, x in kwargs.items() if _is_data(x)}
         self._of_class: dict[type, dict[Hashable, Any]] = {}
 
@@ -134,6 +135,16 @@ def _is_data(thing: Any) -> bool:
     is_code = isinstance(thing, type | FunctionType | ModuleType)
     is_container = isinstance(thing, list | dict | set | np.ndarray)
     return is_container or (hasattr(type(thing), "__weakref__") and not is_code)
+
+
+def _configs_by_look(configs: Sequence[Any]) -> Iterator[tuple[Hashable, Any]]:
+    """They have no names. By position alone, one could be taken for another in a later run."""
+    counts = Counter[str]()
+    for config in configs:
+        first = next(iter(config), None) if isinstance(config, dict) else None
+        look = type(config).__name__ + (f" with {first}" if isinstance(first, str) else "")
+        counts[look] += 1
+        yield ("config", counts[look], look), config
 
 
 def _globals_of(cls: type) -> Iterator[tuple[Hashable, Any]]:
