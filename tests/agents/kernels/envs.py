@@ -135,3 +135,27 @@ class AddsUp(Line):
 
     def act(self, agent, action):
         self.total += float(action)
+
+
+class Overlaps(Line):
+    """In each phase, an agent's writes look like its own and can reach another's."""
+
+    def reset_world(self, options):
+        super().reset_world(options)
+        self.grid = np.zeros((self.count, self.count + 3))
+
+    def act(self, agent, action):
+        self.grid[0, agent + 3 if action else agent] = agent
+
+    def react(self, agent):
+        self.grid[agent] += 1
+        self.grid[:, agent] *= 2
+
+    def terminated(self, agent):
+        row = self.grid[agent] if self.place[agent] > 0.5 else self.grid[0]
+        row[1] += agent
+        return False
+
+    def reward(self, agent):
+        self.grid[1, agent : agent + 2] = agent
+        return self.grid[1, agent]

@@ -70,18 +70,18 @@ def test_max_episode_steps_truncates_every_agent(engine):
 
 
 @sizes
-@pytest.mark.parametrize("bad", [3, 0.5, np.nan])
-def test_a_bad_action_names_its_agent_unless_that_is_out(engine, count, bad):
+def test_a_bad_action_names_its_agent_unless_that_is_out(engine, count):
     envs = make(engine, Visitors, count=count)
-    envs.reset(seed=0)
-    actions = idle(envs) | {"guest_1": np.where(np.arange(19) == 4, bad, 0)}
-    before = envs.state()
-    with pytest.raises(ValueError, match=r"guest_1.*copy 4"):
-        envs.step(actions)
-    np.testing.assert_array_equal(envs.state(), before)
-    envs.step(idle(envs))
-    envs.step(idle(envs))
-    assert envs.step(actions)[0]["guest_0"]["day"].tolist() == [3] * 19
+    for bad in (3, 0.5, np.nan):
+        envs.reset(seed=0)
+        actions = idle(envs) | {"guest_1": np.where(np.arange(19) == 4, bad, 0)}
+        before = envs.state()
+        with pytest.raises(ValueError, match=r"guest_1.*copy 4"):
+            envs.step(actions)
+        np.testing.assert_array_equal(envs.state(), before)
+        envs.step(idle(envs))
+        envs.step(idle(envs))
+        assert envs.step(actions)[0]["guest_0"]["day"].tolist() == [3] * 19
 
 
 @sizes

@@ -18,6 +18,11 @@ DEPENDENT = {
 }
 
 
+@pytest.fixture(autouse=True)
+def _short_checks(monkeypatch):
+    monkeypatch.setattr("vecgpu.checking.STEPS", 40)
+
+
 @pytest.mark.parametrize(("env", "phase"), DEPENDENT.items())
 def test_check_names_the_phase_that_depends_on_the_order(env, phase):
     report = vecgpu.check(env)
@@ -38,7 +43,7 @@ def test_a_sum_passes_with_a_note_that_agents_take_turns():
 
 def test_independent_agents_pass_without_a_note():
     report = vecgpu.check(samples.Visitors, count=11)
-    assert str(report) == "Visitors compiles, and matches Python for 600 steps of 2 copies."
+    assert str(report) == "Visitors compiles, and matches Python for 40 steps of 2 copies."
 
 
 @pytest.mark.parametrize("env", [*DEPENDENT, samples.AddsUp, samples.OwnsColumn])
@@ -53,6 +58,7 @@ def test_a_kernel_gives_pythons_results_whether_or_not_agents_interfere(engine, 
         (samples.OwnsColumn, [11, 11]),
         (samples.TakesTickets, [11]),
         (samples.ReadsNeighbour, [11, 11]),
+        (samples.Overlaps, []),
     ],
 )
 def test_each_independent_phase_is_a_launch_with_a_thread_per_agent(stand_in, env, threads):

@@ -24,10 +24,11 @@ def assert_equal(ours, theirs, tolerance=0.0):
         assert not np.any(ours)
     elif tolerance and np.asarray(ours).dtype.kind == "f":
         assert np.shape(ours) == np.shape(theirs)
-        np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance)
+        if not np.array_equal(ours, theirs):  # much quicker
+            np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance)
     else:
         assert np.shape(ours) == np.shape(theirs)
-        np.testing.assert_array_equal(ours, np.asarray(theirs, np.asarray(ours).dtype))
+        assert np.array_equal(ours, np.asarray(theirs, np.asarray(ours).dtype)), (ours, theirs)
 
 
 def reported(infos, world):
@@ -48,10 +49,11 @@ def follow(envs, factory, steps, seed=3, tolerance=0.0):
         envs.action_space(agent).seed(index)
 
     def check_shown(world, observations, infos, seen, told):
+        alive = on_host(envs.alive)
         for agent in agents:
             same(at(observations[agent], world), seen.get(agent))
             same(reported(infos[agent], world), told.get(agent, {}))
-            assert on_host(envs.alive[agent])[world] == (agent in singles[world].agents)
+            assert alive[agent][world] == (agent in singles[world].agents)
 
     shown = on_host(envs.reset(seed=seed))
     for world, single in enumerate(singles):
