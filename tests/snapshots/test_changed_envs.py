@@ -4,6 +4,7 @@ import copy
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import gymnasium as gym
 import numpy as np
 import pytest
 
@@ -118,3 +119,15 @@ def test_a_scripts_configs_are_told_apart_once_its_classes_have_been_pickled():
     envs.load_state_dict(snapshot)
     assert envs.get_attr("gains")[0] is gains
     assert_same(play(envs), expected)
+
+
+@pytest.mark.parametrize("wrappers", [[], [gym.wrappers.TimeAwareObservation]])
+@pytest.mark.parametrize("mode", [None, "sync"])
+def test_gymnasiums_checker_need_not_have_seen_the_reset(mode, wrappers):
+    keywords = {"wrappers": wrappers, "precision": "exact"}
+    source = vecgpu.make_vec("CartPole-v1", 3, mode, **keywords)
+    fresh = vecgpu.make_vec("CartPole-v1", 3, "sync", **keywords)
+    source.reset(seed=0)
+    fresh.load_state_dict(source.state_dict())
+    assert_same(source.call("step", 1), fresh.call("step", 1))
+    assert_same(play(fresh), play(source))

@@ -18,6 +18,7 @@ from vecgpu.kernel.objects import mutables_in
 from vecgpu.kernel.source import ELAPSED, GENERATORS
 from vecgpu.kernel.store import HostRows, Selection
 from vecgpu.recipe import Env
+from vecgpu.snapshots.envs import skip_first_checks
 
 Instances = Mapping[int, Env]
 
@@ -87,6 +88,7 @@ def gather(machine: Machine, instances: Instances, has_reset: bool = True) -> No
     for env, (elapsed,) in zip(
         envs, machine.store.read([ELAPSED], indices)[ELAPSED].tolist(), strict=True
     ):
+        skip_first_checks(layers(env) if has_reset else ())
         for layer in layers(env)[: -len(layers(fused(env)))] if has_reset else ():
             if isinstance(layer, wrappers.TimeLimit):
                 layer._elapsed_steps = elapsed

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from typing import Any
 
+from gymnasium.wrappers import PassiveEnvChecker
+
 from vecgpu.recipe import Env
-from vecgpu.snapshots.header import check_identity, check_same
+from vecgpu.snapshots.header import check_identity, check_same, named_layers
 from vecgpu.snapshots.pickled import Outsiders, put_fields, unpickled
 
 
@@ -19,7 +21,20 @@ def load_into(
         check_same("number of pickles", len(snapshot["pickles"]), snapshot["num_envs"])
         for index, env in envs.items():
             undo.callback(put_fields(env, unpickled(env, snapshot["pickles"][index], outsiders)))
-        return
+    else:
+        _load_named(envs, snapshot, undo)
+    for env in envs.values() if snapshot["is_running"] else ():
+        skip_first_checks(named_layers(env).values())
+
+
+def skip_first_checks(layers: Iterable[Any]) -> None:
+    """Gymnasium's checker compares the first step with a reset, which happened elsewhere."""
+    for layer in layers:
+        if isinstance(layer, PassiveEnvChecker):
+            vars(layer).update(checked_reset=True, checked_step=True, checked_data_reuse=True)
+
+
+def _load_named(envs: Mapping[int, Env], snapshot: Mapping[str, Any], undo: ExitStack) -> None:
     # Imported here, so that workers start without the compiler.
     from vecgpu.snapshots.named import Named
 
