@@ -8,10 +8,13 @@ from textwrap import indent
 
 from tests.fuzz import grammar
 
-_HOLE = re.compile(r"\$(j:[a-z]+|\+[a-z]|[a-z_]|[A-Z]2?)")
-_ALWAYS = "ifnbkj"
+_HOLE = re.compile(r"\$(:[a-z]+|\+[a-z]|[a-z_]|[A-Z]2?)")
+_ALWAYS = "ifnbk:"
 # A program takes a few of these groups, so that it uses each often enough for them to interact.
-_GROUPS = (*"oztprceexxlq", *("vm", "vwm", "vwm", "vmu", "vgm", "whm", "vwghmu", "lty", "sl", "dl"))
+_GROUPS = (
+    *"oztprceexxlq",
+    *("vm", "vwm", "vwm", "vmu", "vgm", "whm", "vwghmu", "va", "va", "ej", "ej", "lty", "sl", "dl"),
+)
 
 _OUTCOME = "return self.observe(), $n, $I % 7 == 3 and $b, False, info"
 _OBSERVATIONS = ("np.array([$f, $n], np.float32)", "$v[:2].astype(np.float32)")
@@ -214,8 +217,8 @@ class _Writer:
 
         def filled(match):
             hole = match[1]
-            if hole.startswith("j:"):
-                return self.random.choice(self.words[hole[2:]])
+            if hole.startswith(":"):
+                return self.random.choice(self.words[hole[1:]])
             if hole.startswith("+"):
                 chosen["_"] = self.new_name(hole[1])
                 bound.append((hole[1], chosen["_"]))
@@ -227,5 +230,5 @@ class _Writer:
             return chosen["_" if hole.startswith("+") else hole]
 
         text = _HOLE.sub(filled, template)
-        self.variables += [x for x in bound if x[0] != "j"]
+        self.variables += [x for x in bound if x[0] != "k"]
         return text
