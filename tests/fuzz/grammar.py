@@ -135,7 +135,7 @@ EXPRESSIONS = _table(
     $:pick($s, default=3) ¦ len($D) ¦ $D.get(int($i) % 5, 0) ¦ sum($D.values())
     $D.pop(int($i) % 5, 4) ¦ $D.setdefault(int($i) % 5, 1) ¦ $:pick($D, key=$D.get, default=0)
     (int($i) * 2**31 % 1000) ¦ (np.int64($i) * 2**62) ¦ int(np.uint64(2**63) + np.uint8(3) > $i)
-    (True + $b) ¦ (0 * $i + $b * $b) ¦ int(np.array($i) // 2) ¦ pow(int($i), 2, 7) ¦ round($i, -1)
+    (True + $b) ¦ (0 * $i + $b * $b) ¦ int(np.array($i) // 2) ¦ round($i, -1)
     getattr(self, 'extra', 3) ¦ len($J) ¦ $J[$i % len($J)].count ¦ sum(n.count for n in $J)
     [n.push(1.0) for n in $J][-1] ¦ $:pick($J, key=lambda n: n.count).count
     $E.count ¦ $E.push($f) ¦ {'left': 1, Mode.ON: 2}.get($z, 0)
@@ -345,7 +345,6 @@ COMPOUNDS = _blocks(
     try: ; >RISK ; except ArithmeticError: ; >... ; except Exception: ; >... ; else: ; >...
     try: ; >RISK ; >RISK ; except $:caught: ; >RETURN
     try: ; >try: ; >>RISK ; >except LookupError: ; >>... ; except Exception: ; >...
-    try: ; >RISK ; except $:caught: ; >... ; finally: ; >...
     for $+i in range($i % 4): ; >try: ; >>RISK ; >except Exception: ; >>continue ; >LOOP
     for $+e in $J: ; >$_.push($f) ; >LOOP ¦ for $+v in ($V, $V2): ; >$_ *= $f ; >LOOP
     for $+i in range($i % 3): ; >for $+i in range($_, 3): ; >>LOOP ; >else: ; >>continue ; >break

@@ -16,12 +16,40 @@ _GROUPS = (
     *("vm", "vwm", "vwm", "vmu", "vgm", "whm", "vwghmu", "va", "va", "ej", "ej", "lty", "sl", "dl"),
 )
 
+_RESET = "reset(self, *, seed=None, options=None)"
+_UNPACKING = (
+    "a, b, info = int(action[0][0]), action[0][1], {}",
+    "x, y = float(action[1][0]), action[1][1]",
+)
 _OUTCOME = "return self.observe(), $n, $I % 7 == 3 and $b, False, info"
 _OBSERVATIONS = ("np.array([$f, $n], np.float32)", "$v[:2].astype(np.float32)")
 
 
 def source_for(seed):
     return _Writer(seed).module()
+
+
+def source_with(setup, step):
+    """An env like the random ones, with given bodies for `__init__` and `step`."""
+    seen = "return np.zeros(2, np.float32)"
+    methods = {
+        "__init__(self)": [setup],
+        _RESET: ["super().reset(seed=seed)", seen + ", {}"],
+        "step(self, action)": [*_UNPACKING, step, seen + ", 0.0, False, False, info"],
+    }
+    return _module(methods, 3, 2)
+
+
+def _module(methods, length, rows):
+    lines = [
+        "action_space = gym.spaces.Tuple(",
+        "\t[gym.spaces.MultiDiscrete([12, 9], start=[0, -3]), gym.spaces.Box(-3, 3, (2,))]",
+        ")",
+        "observation_space = gym.spaces.Box(-np.inf, np.inf, (2,))",
+        *(f"def {head}:\n" + indent("\n".join(body), "\t") for head, body in methods.items()),
+    ]
+    text = "class Env(gym.Env):\n" + indent("\n".join(lines), "\t") + "\n"
+    return grammar.HEADER.format(length=length, rows=rows) + text.expandtabs(4)
 
 
 @cache
@@ -71,7 +99,7 @@ class _Writer:
             self.calls.append((kind, f"self.{name}(${kind}, a=$i)"))
         with self.scope():
             start = self.body(rng.choice([0, 0, 0, 1, 2]), "return self.observe(), {}")
-        methods["reset(self, *, seed=None, options=None)"] = [
+        methods[_RESET] = [
             "super().reset(seed=seed)",
             *late,
             *start,
@@ -79,23 +107,14 @@ class _Writer:
         self.has_info = True
         self.variables += [("i", "a"), ("i", "b"), ("f", "x"), ("f", "y")] * 2
         methods["step(self, action)"] = [
-            "a, b, info = int(action[0][0]), action[0][1], {}",
-            "x, y = float(action[1][0]), action[1][1]",
+            *_UNPACKING,
             *(
                 self.fill(grammar.STIRS[kind], 0)
                 for kind in sorted(self.kinds & grammar.STIRS.keys())
             ),
             *self.body(rng.randint(3, 6), _OUTCOME),
         ]
-        lines = [
-            "action_space = gym.spaces.Tuple(",
-            "\t[gym.spaces.MultiDiscrete([12, 9], start=[0, -3]), gym.spaces.Box(-3, 3, (2,))]",
-            ")",
-            "observation_space = gym.spaces.Box(-np.inf, np.inf, (2,))",
-            *(f"def {head}:\n" + indent("\n".join(body), "\t") for head, body in methods.items()),
-        ]
-        text = "class Env(gym.Env):\n" + indent("\n".join(lines), "\t") + "\n"
-        return grammar.HEADER.format(length=length, rows=rows) + text.expandtabs(4)
+        return _module(methods, length, rows)
 
     @contextmanager
     def scope(self, *variables):

@@ -18,6 +18,7 @@ OPERATIONS = {
     operator.or_: recipes.union,
     operator.and_: recipes.intersection,
     operator.sub: recipes.difference,
+    operator.xor: recipes.symmetric_difference,
     operator.eq: recipes.same_members,
     operator.ne: recipes.other_members,
     operator.le: recipes.is_subset,

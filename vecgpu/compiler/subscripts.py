@@ -230,7 +230,9 @@ def delete_item(trace: Trace, container: Value, key: Value) -> None:
             lists.splice(trace, case, at, None)
         elif isinstance(case, List):
             lists.delete(trace, case, at)
-        elif isinstance(case, Dict) and kind_of(case) is not Counter:
+        elif kind_of(case) is Counter and isinstance(case, Dict):
+            dicts.pop(trace, case, at, lambda: None)
+        elif isinstance(case, Dict):
             dicts.pop(trace, case, at, partial(dicts.key_error, trace, at))
         else:
             raise Refusal(f"Kernels cannot delete from {describe(case)}")

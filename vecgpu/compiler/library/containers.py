@@ -30,6 +30,7 @@ from vecgpu.compiler.values import (
     Entries,
     List,
     Packed,
+    Resident,
     Set,
     Value,
     describe,
@@ -100,9 +101,7 @@ def _counter(trace: Trace, iterable: Value = (), /) -> Value:
 @method("update", collections.Counter)
 def _count_more(trace: Trace, counts: DefaultDict, iterable: Value, /) -> None:
     def run(case: Value) -> None:
-        if isinstance(case, Dict):
-            raise Refusal("In a kernel, a `Counter` counts the items of a sequence, not of a dict")
-        follow(recipes.tally, trace, counts, case)
+        follow(recipes.add_counts if isinstance(case, Dict) else recipes.tally, trace, counts, case)
 
     trace.dispatch(run, iterable)
 
@@ -128,11 +127,14 @@ def _copy(trace: Trace, x: Value) -> Value:
 def _deepcopy(trace: Trace, x: Value) -> Value:
     # Python copies an object once, however often it is held. As twins, the copies are exact or
     # refused.
-    copies: dict[Cell, list[Cell]] = {}
+    copies: dict[Cell | Resident, list[Cell]] = {}
 
     def run(case: Value) -> Value:
         if isinstance(case, Packed):
             return lists.copied(trace, lists.new(trace, case))
+        originals: list[Cell | Resident] = [old, *old.twins] if (old := cell_of(case)) else []
+        if isinstance(case, Resident) and not objects.defines(case, "__copy__"):
+            originals, case = [case], objects.copied(trace, case, is_deep=False)
         if isinstance(case, Container | tuple | Entries):
             if objects.defines(case, "__deepcopy__"):
                 raise Refusal(f"{kind_of(case).__name__} defines `__deepcopy__`")
@@ -144,11 +146,11 @@ def _deepcopy(trace: Trace, x: Value) -> Value:
             new = _copy(trace, case)
         else:
             raise Refusal(f"Kernels cannot copy {describe(case)}")
-        if (old := cell_of(case)) and (cell := cell_of(new)):
-            for twin in [twin for x in (old, *old.twins) for twin in copies.get(x, ())]:
+        if originals and (cell := cell_of(new)):
+            for twin in [twin for x in originals for twin in copies.get(x, ())]:
                 twin.twins.add(cell)
                 cell.twins.add(twin)
-            copies.setdefault(old, []).append(cell)
+            copies.setdefault(originals[0], []).append(cell)
         return new
 
     return trace.dispatch(run, x)

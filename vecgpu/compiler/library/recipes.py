@@ -134,6 +134,12 @@ def tally(counts: Any, items: Any) -> None:
         counts[item] += 1
 
 
+def add_counts(counts: Any, more: Any) -> None:
+    is_empty = not counts  # then the values are taken as they are
+    for item, count in list(more.items()):
+        counts[item] = count if is_empty else count + counts.get(item, 0)
+
+
 # Each gets two sets, and their members as lists.
 
 
@@ -147,6 +153,10 @@ def intersection(a: Any, in_a: Any, b: Any, in_b: Any) -> Any:
 
 def difference(a: Any, in_a: Any, b: Any, in_b: Any) -> Any:
     return {item for item in in_a if item not in b}
+
+
+def symmetric_difference(a: Any, in_a: Any, b: Any, in_b: Any) -> Any:
+    return (a - b) | (b - a)
 
 
 def is_subset(a: Any, in_a: Any, b: Any, in_b: Any) -> bool:
