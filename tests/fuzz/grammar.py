@@ -131,11 +131,12 @@ EXPRESSIONS = _table(
     len(np.argwhere($h > 1)) ¦ np.trace($h) ¦ $t[0] ¦ $T[$i % 2] ¦ sum($t) ¦ $:pick($t)
     len($l) ¦ sum($l) ¦ $:pick($l, default=0) ¦ ($L[$i % len($L)] if $L else 1) ¦ $L.count($i)
     ($L.pop() if $L else 0) ¦ ($L.index(1) if 1 in $L else 9) ¦ next((n for n in $L if n > 1), 0)
+    np.argmax(np.append($u, 0)) ¦ ($u > $f).sum() ¦ np.sum($L, dtype=int) ¦ len(set($y))
     len($y) ¦ sum(n * m for n, m in $y) ¦ ($Y[-1][0] if $Y else 2) ¦ len($Q) ¦ len($s)
     $:pick($s, default=3) ¦ len($D) ¦ $D.get(int($i) % 5, 0) ¦ sum($D.values())
     $D.pop(int($i) % 5, 4) ¦ $D.setdefault(int($i) % 5, 1) ¦ $:pick($D, key=$D.get, default=0)
     (int($i) * 2**31 % 1000) ¦ (np.int64($i) * 2**62) ¦ int(np.uint64(2**63) + np.uint8(3) > $i)
-    (True + $b) ¦ (0 * $i + $b * $b) ¦ int(np.array($i) // 2) ¦ round($i, -1)
+    (True + $b) ¦ (0 * $i + $b * $b) ¦ int(np.array($i) // 2)
     getattr(self, 'extra', 3) ¦ len($J) ¦ $J[$i % len($J)].count ¦ sum(n.count for n in $J)
     [n.push(1.0) for n in $J][-1] ¦ $:pick($J, key=lambda n: n.count).count
     $E.count ¦ $E.push($f) ¦ {'left': 1, Mode.ON: 2}.get($z, 0)
@@ -201,7 +202,12 @@ EXPRESSIONS = _table(
     ($v $:compare $n) ¦ ($w $:compare $i) ¦ ($v $:compare $w) ¦ (~$m) ¦ ($m $:bits $m)
     (np.arange(N) < $i) ¦ np.isin($w, [1, 3]) ¦ ($h > 1).any(axis=0) ¦ ($x.random(N) < 0.5)
     """,
-    u="$V[$m] ¦ $V[$k:$k] ¦ $v[: $k] ¦ $V[$k :] ¦ ($u * $f) ¦ np.sort($u) ¦ $u[::-1] ¦ $G[$G > $f]",
+    u="""
+    $V[$m] ¦ $V[$k:$k] ¦ $v[: $k] ¦ $V[$k :] ¦ ($u * $f) ¦ np.sort($u) ¦ $u[::-1] ¦ $G[$G > $f]
+    np.concatenate([$u, $u]) ¦ np.cumsum($u) ¦ np.diff(np.append($u, 1)) ¦ np.array($L, float)
+    $u[1:] ¦ $u[: $k] ¦ np.where($U > 0, $U, $f) ¦ $U[$U > $f] ¦ np.ones($i % 4) ¦ $G[0, $k:]
+    $V[np.flatnonzero($m)] ¦ $x.random($i % 3) ¦ $x.permutation($u) ¦ np.array($Q, float)
+    """,
     g="""
     ($g $:ring $g) ¦ ($g $:ring $v) ¦ ($h * $f) ¦ $g[::-1] ¦ np.fliplr($g) ¦ $g.astype($:float)
     np.roll($g, $i % 3, axis=1) ¦ np.where($g > $f, $g, $v) ¦ np.vstack([$g[1:], $v]) ¦ $g.T.T
@@ -242,6 +248,9 @@ EXPRESSIONS = _table(
     a="[$v * 1, $v * 2] ¦ copy.deepcopy($A) ¦ [$A[1], $A[0]] ¦ {n: $A[n] + n for n in (0, 1)}",
     j="$J[::-1] ¦ [Body(n.x, 0) for n in $J] ¦ sorted($J, key=lambda n: n.count)",
 )
+
+# These go either way, and differently for each copy.
+PLAIN_CONDITIONS = _alternatives("($I & 1) ¦ ($I & 2 == 0) ¦ ($I > 3) ¦ ($F > 0.2) ¦ ($F < $I)")
 
 # How a value is kept so that it has no second name, and integers stay in range.
 KEPT = {
@@ -314,6 +323,18 @@ STATEMENTS = _blocks(
     rows = [[0, $f]] * 2 ; rows[$i % 2][0] = $f ; $F = rows[1][0] * 1.0
     rows = [[n, $f] for n in (1, 2)] ; rows[$i % 2][$i % 2] += $f ; $F = rows[1][1]
     makers = [lambda: n * $F for n in range(3)] ; $F = makers[$i % 3]()
+    $L.extend(range($i % 12)) ¦ $L += $L[:9] ¦ $L[$i % 3 : $i % 5] = [1, 2] ¦ $L[:] = $l
+    $Y += [(n, 1) for n in $L[:5]] ¦ $Y[:] = [n for n in $Y if n != $t] ¦ $Y.reverse()
+    $D.update(zip($l, $l)) ¦ $D.update($Y) ¦ $S.update(range($i % 9)) ¦ $S &= $s ¦ $Q += [$f]
+    $Q.append($i) ¦ $Q.reverse() ¦ $V[: len($L[:N])] = $L[:N] ¦ $V[[n % N for n in $L]] = $f
+    $+u = $V[$m] ; $_ *= $f ¦ $+u = $u ; $V[: len($_[:N])] = $_[:N] ¦ $U[:1] = $f ¦ $U.sort()
+    $+u = $G[$i % R, $k:] ; $_ -= $f ¦ $G[$i % R :, $k:] += $f ¦ $V[$k:] = $V[$k] ¦ $U *= 2
+    $+k = $i % N ; $V[$_:] = $V[: N - $_] ¦ $+k = $i % N ; $V[: $_] += $V[N - $_ :]
+    found = [{'at': n, 'f': $f} for n in range($i % 5)] ; $F = found[-1]['f'] if found else 0.5
+    found = [$V * n for n in range($i % 5)] ; $V = found[len(found) // 2] + 0 if found else $v + 0
+    found = [Body($f, n) for n in range($i % 5)] ; $I = sum(n.count for n in found if n.x > 0)
+    lazy = ($E.push(n) for n in steps($i)) ; $E.count += 1 ; $I = next(lazy)
+    lazy = (n * $I for n in steps($i)) ; $I += 1 ; $I2 = sum(lazy) ¦ $B = any(n > $f for n in $u)
     $x.shuffle($V) ¦ $x.shuffle($L) ¦ $x.shuffle($H) ¦ $x.random()
     $+c = lambda n, m=$f: n * m + $F ¦ $+c = lambda n: $f if n > 0 else n
     """
@@ -324,6 +345,9 @@ COMPOUNDS = _blocks(
     if $b: ; >... ¦ if $b: ; >... ¦ if $b: ; >... ; else: ; >...
     if $b: ; >... ; elif $b: ; >... ; else: ; >...
     if $b: ; >... ; >RETURN ¦ if $b: ; >if $b: ; >>RETURN ; >...
+    if $b: ; >... ; >JUMP ¦ if $b: ; >... ; else: ; >JUMP ¦ if $b: ; >if $b: ; >>JUMP ; >...
+    if $b: ; >... ; >if $b: ; >>... ; >>JUMP ; >... ; elif $b: ; >JUMP
+    try: ; >if $b: ; >>JUMP ; >RISK ; except $:caught: ; >... ; >JUMP
     if ($+i := $i % 4) > 1: ; >... ¦ if $O is not None: ; >$F = $O * 0.5 ; >...
     match int($i) % 4: ; >case 0: ; >>... ; >case 1 | 2 if $b: ; >>...
     match $t: ; >case (0, _): ; >>... ; >case (_, 1): ; >>...

@@ -13,7 +13,23 @@ _ALWAYS = "ifnbk:"
 # A program takes a few of these groups, so that it uses each often enough for them to interact.
 _GROUPS = (
     *"oztprceexxlq",
-    *("vm", "vwm", "vwm", "vmu", "vgm", "whm", "vwghmu", "va", "va", "ej", "ej", "lty", "sl", "dl"),
+    *(
+        "vm",
+        "vwm",
+        "vwm",
+        "vmu",
+        "vgm",
+        "whm",
+        "vwghmu",
+        "va",
+        "va",
+        "ej",
+        "ej",
+        "lty",
+        "sl",
+        "dl",
+        "lvmu",
+    ),
 )
 
 _RESET = "reset(self, *, seed=None, options=None)"
@@ -21,7 +37,7 @@ _UNPACKING = (
     "a, b, info = int(action[0][0]), action[0][1], {}",
     "x, y = float(action[1][0]), action[1][1]",
 )
-_OUTCOME = "return self.observe(), $n, $I % 7 == 3 and $b, False, info"
+_OUTCOME = "return self.observe(), $F + $I, $I & 7 == 3, False, info"
 _OBSERVATIONS = ("np.array([$f, $n], np.float32)", "$v[:2].astype(np.float32)")
 
 
@@ -65,6 +81,8 @@ class _Writer:
         self.kinds = set(_ALWAYS).union(
             *rng.sample(_GROUPS, rng.choice([0, 1, 1, 1, 2, 2, 2, 2, 3]))
         )
+        # Some programs have plain expressions, and spend their size on branches, loops and jumps.
+        self.is_knotty = rng.random() < 0.25
         self.words = grammar.WORDS | {
             name: rng.choices(types, k=2) for name, types in grammar.TYPES.items()
         }
@@ -73,7 +91,7 @@ class _Writer:
         self.calls = []  # templates that call the helper methods written so far
         self.names = 0
         self.exit = self.statements_left = None
-        self.has_info = False
+        self.has_info = self.is_in_loop = False
 
     def module(self):
         rng = self.random
@@ -112,7 +130,7 @@ class _Writer:
                 self.fill(grammar.STIRS[kind], 0)
                 for kind in sorted(self.kinds & grammar.STIRS.keys())
             ),
-            *self.body(rng.randint(3, 6), _OUTCOME),
+            *self.body(rng.randint(3, 6) + 3 * self.is_knotty, _OUTCOME),
         ]
         return _module(methods, length, rows)
 
@@ -147,14 +165,18 @@ class _Writer:
     def statement(self, nesting):
         self.statements_left -= 1
         roll = self.random.random()
-        if roll < 0.35 and nesting < 3 and self.statements_left > 0:
+        if (
+            self.random.random() < (0.6 if self.is_knotty else 0.3)
+            and nesting < 3
+            and self.statements_left > 0
+        ):
             template = self.choose(grammar.COMPOUNDS)
-        elif roll < 0.42 and self.has_info:
+        elif roll < 0.1 and self.has_info:
             template = self.choose(grammar.INFOS)
-        elif roll < 0.7:
+        elif roll < 0.62:
             template = self.choose(grammar.STATEMENTS)
         else:
-            return self.assignment(is_new=roll < (0.75 if nesting else 0.85))
+            return self.assignment(is_new=roll < (0.65 if nesting else 0.8))
         return self.expand(template, nesting)
 
     def assignment(self, is_new):
@@ -179,6 +201,9 @@ class _Writer:
                 text = self.block(nesting + 1)
             elif text == "LOOP":
                 text = self.loop_body(nesting + 1)
+            elif text == "JUMP":
+                jumps = ["break", "continue"] * 2 * self.is_in_loop
+                text = self.fill(self.random.choice([*jumps, self.exit]), 0)
             elif text == "RISK":
                 text = self.expand(self.choose(grammar.RISKS), nesting + 1)
             else:
@@ -191,7 +216,9 @@ class _Writer:
         return "\n".join(lines)
 
     def loop_body(self, nesting):
+        was_in_loop, self.is_in_loop = self.is_in_loop, True
         parts = [self.block(nesting)]
+        self.is_in_loop = was_in_loop
         for jump in ("break", "continue"):
             if self.random.random() < 0.35:
                 text = self.expand(f"if $b:\n\t{jump}", nesting)
@@ -218,6 +245,9 @@ class _Writer:
             return "self.np_random"
         if kind in "nk":
             return self.fill(rng.choice(grammar.EXPRESSIONS[kind]), depth)
+        if kind == "b" and rng.random() < (0.9 if self.is_knotty else 0.35):
+            return f"bool{self.fill(rng.choice(grammar.PLAIN_CONDITIONS), 0)}"
+        depth -= self.is_knotty
         if kind == "b" and depth >= 0 and rng.random() < 0.85:
             is_compound = True  # a constant condition would leave nothing to compile
         if is_compound or (depth > 0 and rng.random() < 0.6) or (kind == "u" and not names):
