@@ -205,7 +205,7 @@ EXPRESSIONS = _table(
     u="""
     $V[$m] ¦ $V[$k:$k] ¦ $v[: $k] ¦ $V[$k :] ¦ ($u * $f) ¦ np.sort($u) ¦ $u[::-1] ¦ $G[$G > $f]
     np.concatenate([$u, $u]) ¦ np.cumsum($u) ¦ np.diff(np.append($u, 1)) ¦ np.array($L, float)
-    $u[1:] ¦ $u[: $k] ¦ np.where($U > 0, $U, $f) ¦ $U[$U > $f] ¦ np.ones($i % 4) ¦ $G[0, $k:]
+    $u[1:] ¦ $u[: $k] ¦ np.where($U > 0, $U, $f) ¦ $U[$U > $f] ¦ np.ones(min(abs(int($i)), 3)) ¦ $G[0, $k:]
     $V[np.flatnonzero($m)] ¦ $x.random($i % 3) ¦ $x.permutation($u) ¦ np.array($Q, float)
     """,
     g="""
@@ -371,7 +371,7 @@ COMPOUNDS = _blocks(
     try: ; >try: ; >>RISK ; >except LookupError: ; >>... ; except Exception: ; >...
     for $+i in range($i % 4): ; >try: ; >>RISK ; >except Exception: ; >>continue ; >LOOP
     for $+e in $J: ; >$_.push($f) ; >LOOP ¦ for $+v in ($V, $V2): ; >$_ *= $f ; >LOOP
-    for $+i in range($i % 3): ; >for $+i in range($_, 3): ; >>LOOP ; >else: ; >>continue ; >break
+    for $+i in range($i % 3): ; >for $+i in range($i % 4): ; >>LOOP ; >else: ; >>continue ; >break
     total = $f ; def add(n): ; >nonlocal total ; >total += n ; >return total ; $F = total - add($f)
     if $I % 5 == 3 and $F > 0.7: ; >RISK
     def $+c(n): ; >if $b: ; >>return n ; >return $f * n

@@ -37,8 +37,8 @@ _UNPACKING = (
     "a, b, info = int(action[0][0]), action[0][1], {}",
     "x, y = float(action[1][0]), action[1][1]",
 )
-_OUTCOME = "return self.observe(), $F + $I, $I & 7 == 3, False, info"
-_OBSERVATIONS = ("np.array([$f, $n], np.float32)", "$v[:2].astype(np.float32)")
+_OUTCOME = "return self.observe(), $F, $I & 7 == 3, False, info"
+_OBSERVATIONS = ("np.array([$F, $I], np.float32)", "$V[:2].astype(np.float32)")
 
 
 def source_for(seed):
@@ -97,7 +97,7 @@ class _Writer:
         rng = self.random
         length, rows = rng.choice([(2, 2), (3, 2), (3, 3), (4, 3), (5, 2), (9, 4), (35, 2)])
         stored = sorted(self.kinds & grammar.CONSTANTS.keys() - set("ifb"))
-        early, late = [], []
+        early, late = [], ["self.last = None"]
         for kind in [
             "i",
             "f",
@@ -106,17 +106,17 @@ class _Writer:
             *rng.sample(stored, len(stored) // 3),
         ]:
             name = f"self.{self.new_name(kind)}"
-            rng.choice([early, late, late]).append(f"{name} = {self.constant(kind)}")
+            rng.choice([early, late, late, late]).append(f"{name} = {self.constant(kind)}")
             self.variables.append((kind, name))
         methods = {"__init__(self)": early or ["pass"]}
         methods["observe(self)"] = ["return " + self.fill(self.choose(_OBSERVATIONS), 1)]
-        for name in ("first", "second")[: rng.choice([0, 0, 0, 0, 1, 1, 2])]:
+        for name in ("first", "second")[: rng.choice([0, 0, 0, 0, 0, 0, 1, 1, 2])]:
             kind = rng.choice(sorted(self.kinds & set("ifvwl")))
             with self.scope((kind, "given"), ("i", "a")):
                 methods[f"{name}(self, given, a=1)"] = self.body(2, f"return ${kind}")
             self.calls.append((kind, f"self.{name}(${kind}, a=$i)"))
         with self.scope():
-            start = self.body(rng.choice([0, 0, 0, 1, 2]), "return self.observe(), {}")
+            start = self.body(rng.choice([0, 0, 0, 0, 1]), "return self.observe(), {}")
         methods[_RESET] = [
             "super().reset(seed=seed)",
             *late,
@@ -130,7 +130,7 @@ class _Writer:
                 self.fill(grammar.STIRS[kind], 0)
                 for kind in sorted(self.kinds & grammar.STIRS.keys())
             ),
-            *self.body(rng.randint(3, 6) + 3 * self.is_knotty, _OUTCOME),
+            *self.body(rng.randint(2, 5) + 3 * self.is_knotty, _OUTCOME),
         ]
         return _module(methods, length, rows)
 
@@ -152,10 +152,9 @@ class _Writer:
             lines.append(self.statement(nesting=0))
         # State is compared with its types, so this is how the locals are seen.
         seen = [(k, name) for k, name in self.variables[known:] if k in grammar.CONSTANTS]
-        for kind, name in seen[-3:] if self.has_info else ():
-            lines.append(
-                f"self.last_{name} = " + grammar.KEPT.get(kind.strip("i"), "{}").format(name)
-            )
+        if seen and self.has_info:
+            kept = (grammar.KEPT.get(kind.strip("i"), "{}").format(x) for kind, x in seen[-3:])
+            lines.append(f"self.last = {', '.join(kept)}")
         return [*lines, self.fill(exit, 1)]
 
     def block(self, nesting):
