@@ -1,5 +1,6 @@
 """Builds many kernels as one library, in which they share the runtime's templates."""
 
+import math
 import re
 from contextlib import contextmanager
 from unittest import mock
@@ -22,6 +23,7 @@ def built_together(is_optimised):
     with (
         mock.patch.object(cpu, "load_library", lambda text: _Library(text, waiting)),
         mock.patch.object(build, "FLAGS", (*build.FLAGS, *flags)),
+        mock.patch.object(build, "LONGEST_FULLY_OPTIMISED", math.inf),
         mock.patch.object(source, "packs_for", packs_for),
         mock.patch.object(Upkeep, "_try_out"),
     ):

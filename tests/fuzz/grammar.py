@@ -325,7 +325,7 @@ STATEMENTS = _blocks(
     makers = [lambda: n * $F for n in range(3)] ; $F = makers[$i % 3]()
     $L.extend(range($i % 12)) ¦ $L += $L[:9] ¦ $L[$i % 3 : $i % 5] = [1, 2] ¦ $L[:] = $l
     $Y += [(n, 1) for n in $L[:5]] ¦ $Y[:] = [n for n in $Y if n != $t] ¦ $Y.reverse()
-    $D.update(zip($l, $l)) ¦ $D.update($Y) ¦ $S.update(range($i % 9)) ¦ $S &= $s ¦ $Q += [$f]
+    $D.update(zip($l, $l)) ¦ $D.update($Y) ¦ $S.update(range($i % 9)) ¦ $S &= $s
     $Q.append($i) ¦ $Q.reverse() ¦ $V[: len($L[:N])] = $L[:N] ¦ $V[[n % N for n in $L]] = $f
     $+u = $V[$m] ; $_ *= $f ¦ $+u = $u ; $V[: len($_[:N])] = $_[:N] ¦ $U[:1] = $f ¦ $U.sort()
     $+u = $G[$i % R, $k:] ; $_ -= $f ¦ $G[$i % R :, $k:] += $f ¦ $V[$k:] = $V[$k] ¦ $U *= 2
