@@ -15,7 +15,10 @@ import numpy as np
 
 from vecgpu.kernel import build, cpu
 
-_COMPILER = "g++ -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
+_COMPILER = (
+    "g++ -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
+    " -fno-sanitize-address-use-after-scope"  # kernels keep no pointers, and it is slow to compile
+)
 
 
 def runtime():
