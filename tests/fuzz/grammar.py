@@ -335,6 +335,7 @@ STATEMENTS = _blocks(
     found = [Body($f, n) for n in range($i % 5)] ; $I = sum(n.count for n in found if n.x > 0)
     lazy = ($E.push(n) for n in steps($i)) ; $E.count += 1 ; $I = next(lazy)
     lazy = (n * $I for n in steps($i)) ; $I += 1 ; $I2 = sum(lazy) ¦ $B = any(n > $f for n in $u)
+    $L.extend(n for n in steps($i) if n not in $L) ¦ $Q += [$f]
     $x.shuffle($V) ¦ $x.shuffle($L) ¦ $x.shuffle($H) ¦ $x.random()
     $+c = lambda n, m=$f: n * m + $F ¦ $+c = lambda n: $f if n > 0 else n
     """
@@ -387,6 +388,8 @@ RISKS = _blocks(
     $W[0] = int($i) * 9 - 20 ¦ $V[$w] = $f ¦ $H[$i % 4, $i % 7] = 1 ¦ $F = $O + 0.5 ¦ $B = $O < 1
     $F = $P[$i % 5] * 1.0 ¦ $I = $L.pop() ¦ $I = $L[$i % 4] ¦ $L.remove($i % 4) ¦ $I = max($l)
     $I, $I2 = $l ¦ $T = $Y.pop(0) ¦ $F = $Q.pop() ¦ $S.remove($i % 4) ¦ $I = $D[int($i) % 5]
+    $L.extend(6 // ($i % 4 - n) for n in range(3)) ¦ $S.update(6 // n for n in $l)
+    $D.update((n, 6 // ($i % 4 - n)) for n in range(3)) ¦ $Q.extend(1 / n for n in ($i, $i % 2))
     if $b: ; >maybe = $f ; $F = maybe ¦ $F = [1 / n for n in range($i % 3, 3)][0]
     $D[int($i) % 5] += 1 ¦ $F = $x.normal(0, $f) ¦ $I = $x.integers(int($i) % 3)
     """

@@ -4,7 +4,8 @@ from textwrap import dedent
 
 import pytest
 
-from tests.fuzz.judge import CALLS, verdicts
+import vecgpu
+from tests.fuzz.judge import CALLS, env_class, verdicts
 from tests.fuzz.programs import source_with
 
 # The state, as `__init__` sets it, and the step.
@@ -37,6 +38,38 @@ FINDINGS = {
             self.v[0] = 1
         """,
     ),
+    "what was added before an iterator failed stays": (
+        "self.items, self.counts, self.queue = [], {}, collections.deque(maxlen=5)",
+        """
+        try:
+            self.items += (6 // (a % 4 - n) for n in range(3))
+        except ZeroDivisionError:
+            self.items = self.items[-4:]
+        try:
+            self.counts.update((n, 6 // (a % 4 - n)) for n in range(3))
+        except ZeroDivisionError:
+            self.queue += [a]
+        """,
+    ),
+    "an iterator sees what it has added": (
+        "self.items, self.counts = [1, 2], {}",
+        """
+        self.items.extend(n + a for n in self.items if len(self.items) < 6)
+        self.items.extend(n for n in (a, 3, a) if n not in self.items)
+        self.items = self.items[-3:]
+        self.counts.update((n, self.counts.get(n, 0) + 1) for n in (a % 3, 1, 1))
+        """,
+    ),
+    "a loop may change its deque as it leaves": (
+        "self.queue = collections.deque([1, 2], maxlen=5)",
+        """
+        self.queue.append(a)
+        for n in self.queue:
+            if n % 3 == b:
+                self.queue.remove(n)
+                break
+        """,
+    ),
     "a function of a dtype that varies": ("pass", "self.seen = np.nan_to_num(x if a % 2 else y)"),
 }
 
@@ -45,6 +78,22 @@ FINDINGS = {
 def found():
     sources = [source_with(*map(dedent, row)) for row in FINDINGS.values()]
     return dict(zip(FINDINGS, verdicts(sources), strict=True))
+
+
+@pytest.mark.parametrize("change", ["append(a)", "rotate(1)"])
+@pytest.mark.parametrize("start", ["", "self.queue.append(a)"])
+def test_a_deque_that_changes_but_keeps_its_length_in_a_loop_is_refused(start, change):
+    step = f"{start}\nfor n in self.queue:\n\tif n > a: self.queue.{change}"
+    (verdict,) = verdicts([source_with("self.queue = collections.deque([1, 2], maxlen=4)", step)])
+    assert "deque changes while it is iterated over" in verdict.detail
+
+
+def test_a_handler_never_sees_an_assignment_that_numpy_would_have_half_made():
+    step = "try: self.v[:] = [1, a * 20, 3]\nexcept OverflowError: pass"
+    envs = vecgpu.make_vec(env_class(source_with("self.v = np.zeros(3, np.int8)", step)), 1)
+    envs.reset(seed=0)
+    with pytest.raises(OverflowError):
+        envs.step(([[7, 0]], [[0.0, 0.0]]))
 
 
 @pytest.mark.parametrize("name", FINDINGS)

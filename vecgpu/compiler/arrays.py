@@ -310,7 +310,14 @@ def assign(trace: Trace, target: AnyArray, value: Value) -> None:
         bounded.write(trace, merged, source_for(trace, merged, extent_of(merged), source))
 
     def convert(case: Value) -> None:
-        trace.dispatch(partial(run, is_sequence(case)), unlisted(trace, case, target.dtype))
+        # NumPy has stored the items before one that does not fit, so no handler may go on.
+        handlers = trace.handlers
+        trace.handlers = [] if target.dtype.kind in "iu" else handlers
+        try:
+            source = unlisted(trace, case, target.dtype)
+        finally:
+            trace.handlers = handlers
+        trace.dispatch(partial(run, is_sequence(case)), source)
 
     trace.dispatch(convert, value)
 

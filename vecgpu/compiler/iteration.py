@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from vecgpu.compiler import arrays, bounded, dicts, lists, objects, subscripts
@@ -16,7 +16,7 @@ from vecgpu.compiler.loops import Checkpoint, loop_forever
 from vecgpu.compiler.operators import ADD, MUL, operate
 from vecgpu.compiler.storage import atom_of
 from vecgpu.compiler.tables import choose
-from vecgpu.compiler.trace import Label, Trace
+from vecgpu.compiler.trace import Label, Trace, Unreachable
 from vecgpu.compiler.values import (
     Array,
     Bounded,
@@ -76,9 +76,9 @@ def sequence_of(trace: Trace, value: Value) -> Sequence:
         item = partial(subscripts.get_item, trace, value)
         return Sequence(bounded.length_of(value), item, bound=value.room.shape[0])
     if isinstance(value, List):
-        return (_live_list if lists.known_length(trace, value) is None else _fixed_list)(
-            trace, value
-        )
+        is_live = lists.known_length(trace, value) is None
+        sequence = (_live_list if is_live else _fixed_list)(trace, value)
+        return _unchanging(trace, value, sequence) if isinstance(value, Deque) else sequence
     if isinstance(value, Dict):
         return dicts.view(trace, value, lambda key, _: key)
     if isinstance(value, Set | frozenset):
@@ -140,6 +140,24 @@ def _live_list(trace: Trace, cell: List) -> Sequence:
     return Sequence(length, item, has=has, bound=lists.bound(trace, cell))
 
 
+def _unchanging(trace: Trace, cell: Deque, sequence: Sequence) -> Sequence:
+    """Python raises if a loop goes on after its deque has changed, even to the same length."""
+    contents = last_change = None
+
+    def item(at: int | Scalar) -> Value:
+        nonlocal contents, last_change
+        contents, last_change = trace.contents(cell), trace.last_change.get(cell)
+        return sequence.item(at)
+
+    def verify() -> None:
+        is_written = contents is not None and trace.last_change.get(cell) is not last_change
+        if is_written and trace.contents(cell) is not contents:
+            raise Refusal("This deque changes while it is iterated over", "Loop over a list of it")
+        sequence.verify()
+
+    return replace(sequence, item=item, verify=verify)
+
+
 def has_item(trace: Trace, sequence: Sequence, at: int | Scalar) -> Atom:
     if sequence.has:
         return sequence.has(at)
@@ -183,6 +201,38 @@ def listed(trace: Trace, iterable: Value) -> Value:
         return gathered(trace, case, trace.new_list(()), partial(lists.push, trace))
 
     return trace.dispatch(run, iterable)
+
+
+def to_add(trace: Trace, cell: Container, iterable: Value) -> Value:
+    """The items that `cell` is to take in, as a list, unless Python's way can be told from that.
+
+    Python adds an iterator's items one by one, which shows if it fails or looks at `cell`.
+    """
+    if isinstance(iterable, Iterator):
+        if trace.handlers:
+            return iterable
+        checkpoint = Checkpoint(trace)
+        trace.flow.stale[cell] = tuple(trace.stack)  # so that any use of it is refused
+        try:
+            listed(trace, iterable)
+        except (Refusal, Unreachable):
+            return iterable
+        finally:
+            checkpoint.restore()
+    return listed(trace, iterable)
+
+
+def extend(trace: Trace, cell: List, iterable: Value) -> None:
+    def run(case: Value) -> None:
+        more = to_add(trace, cell, case)
+        if isinstance(cell, Deque):
+            each(trace, more, partial(lists.push, trace, cell), Pace())
+        elif isinstance(more, Iterator):
+            gathered(trace, more, cell, partial(lists.push, trace), is_new=False)
+        else:
+            lists.extend(trace, cell, more)
+
+    trace.dispatch(run, iterable)
 
 
 def gathered(

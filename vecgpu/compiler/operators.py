@@ -306,10 +306,10 @@ def operate_in_place(trace: Trace, op: Operator, target: Value, operand: Value) 
     def run(case: Value) -> Value:
         if objects.is_object(case):
             return trace.dispatch(partial(objects.operate_in_place, trace, op, case), operand)
-        if type(case) is List and op is ADD:
+        if isinstance(case, List) and op is ADD:
             if any(kind_of(x) is np.ndarray for _, x in cases_of(operand, trace.flow)):
                 raise Refusal("Adding an array to a list is ambiguous", "Use `.extend` or arrays")
-            lists.extend(trace, case, iteration.listed(trace, operand))
+            iteration.extend(trace, case, operand)
             return case
         result = operate(trace, op, case, operand)
         if isinstance(case, Array | Bounded):

@@ -13,7 +13,7 @@ from vecgpu.compiler.arrays import items_of
 from vecgpu.compiler.casts import to_index
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.forms import Signature, assembled, cell_of, children, signature
-from vecgpu.compiler.iteration import Pace, each, gathered, listed, unpacked
+from vecgpu.compiler.iteration import Pace, each, extend, gathered, listed, to_add, unpacked
 from vecgpu.compiler.library import recipes
 from vecgpu.compiler.library.table import implements, method
 from vecgpu.compiler.operators import check_hashable
@@ -176,11 +176,7 @@ def _appendleft(trace: Trace, cell: Deque, item: Value, /) -> None:
 
 @method("extend", *SEQUENCES)
 def _extend(trace: Trace, cell: List, iterable: Value, /) -> None:
-    more = listed(trace, iterable)
-    if isinstance(cell, Deque):
-        each(trace, more, partial(lists.push, trace, cell), Pace())
-    else:
-        lists.extend(trace, cell, more)
+    extend(trace, cell, iterable)
 
 
 @method("insert", list)
@@ -304,7 +300,7 @@ def _update(trace: Trace, cell: Dict, other: Value = (), /, **entries: Value) ->
         if isinstance(case, Dict):
             lists.with_contents(trace, case, lambda _: run(_items(trace, case)))
         else:
-            gathered(trace, listed(trace, case), cell, add, is_new=False)
+            gathered(trace, to_add(trace, cell, case), cell, add, is_new=False)
 
     trace.dispatch(run, other)
     for pair in entries.items():
