@@ -70,6 +70,22 @@ FINDINGS = {
                 break
         """,
     ),
+    "np.put stops at a bad index": (
+        "self.v = np.zeros(3)",
+        """
+        try:
+            np.put(self.v, [0, a % 5], x)
+        except IndexError:
+            pass
+        """,
+    ),
+    "an intersection has the types that Python gives it": (
+        "pass",
+        """
+        ints, others = {1, 2, a % 4}, {np.int64(1), b % 3, b % 5}
+        self.seen = ints & others, others & ints, ints.intersection([b, b % 2, b % 3, b % 5])
+        """,
+    ),
     "a function of a dtype that varies": ("pass", "self.seen = np.nan_to_num(x if a % 2 else y)"),
 }
 
@@ -86,6 +102,12 @@ def test_a_deque_that_changes_but_keeps_its_length_in_a_loop_is_refused(start, c
     step = f"{start}\nfor n in self.queue:\n\tif n > a: self.queue.{change}"
     (verdict,) = verdicts([source_with("self.queue = collections.deque([1, 2], maxlen=4)", step)])
     assert "deque changes while it is iterated over" in verdict.detail
+
+
+def test_a_handler_never_sees_the_order_of_a_set():
+    step = "try:\n\tfor n in {0, a}: self.v[n] = 1\nexcept IndexError: pass"
+    (verdict,) = verdicts([source_with("self.v = np.zeros(3)", step)])
+    assert "order of a set" in verdict.detail
 
 
 def test_a_handler_never_sees_an_assignment_that_numpy_would_have_half_made():

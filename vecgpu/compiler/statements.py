@@ -279,7 +279,8 @@ def _for(trace: Trace, scope: Scope, node: ast.For) -> None:
 
     iterable = expressions.evaluate(trace, scope, node.iter)
     is_set = any(isinstance(case, Set | frozenset) for _, case in cases_of(iterable, trace.flow))
-    if not is_set or node.orelse or not sets.ignores_order(node):
+    # A handler would see which places were marked before a bad one.
+    if not is_set or node.orelse or trace.handlers or not sets.ignores_order(node):
         _with_else(trace, scope, node, rounds)
         return
     iterable = sets.members(trace, iterable)

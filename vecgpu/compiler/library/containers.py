@@ -257,8 +257,17 @@ def _with_set(recipe: Any, trace: Trace, cell: Set, other: Value, /) -> Value:
     return sets.combine(trace, recipe, cell, sets.of(trace, other))
 
 
+@method("intersection", set)
+def _intersection(trace: Trace, cell: Set, other: Value, /) -> Value:
+    def run(case: Value) -> Value:
+        if isinstance(case, Set | frozenset):
+            return sets.combine(trace, recipes.intersection, cell, case)
+        return follow(recipes.found_in, trace, case, cell)
+
+    return trace.dispatch(run, other)
+
+
 method("union", set)(partial(_with_set, recipes.union))
-method("intersection", set)(partial(_with_set, recipes.intersection))
 method("difference", set)(partial(_with_set, recipes.difference))
 method("issubset", set)(partial(_with_set, recipes.is_subset))
 method("issuperset", set)(partial(_with_set, recipes.is_superset))

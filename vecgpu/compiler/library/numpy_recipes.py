@@ -260,8 +260,9 @@ def ix_(*args: Any) -> Any:
 
 @defines(np.put)
 def put(a: Any, ind: Any, v: Any) -> None:
-    places, values = np.ravel(ind), np.ravel(v)
-    a.flat[places] = values[np.arange(len(places)) % len(values)]
+    places, values = np.ravel(ind).copy(), np.ravel(v).astype(a.dtype)
+    for at in range(len(places)):  # those before a bad index stay written
+        a.flat[places[at]] = values[at % len(values)]
 
 
 @defines(np.take_along_axis)

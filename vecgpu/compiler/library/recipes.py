@@ -148,7 +148,12 @@ def union(a: Any, in_a: Any, b: Any, in_b: Any) -> Any:
 
 
 def intersection(a: Any, in_a: Any, b: Any, in_b: Any) -> Any:
-    return {item for item in in_a if item in b}
+    # Of two equal items with different types, Python keeps the smaller set's.
+    return found_in(in_a, b) if len(a) < len(b) else found_in(in_b, a)
+
+
+def found_in(items: Any, members: Any) -> Any:
+    return {item for item in items if item in members}
 
 
 def difference(a: Any, in_a: Any, b: Any, in_b: Any) -> Any:
