@@ -4,8 +4,7 @@ from textwrap import dedent
 
 import pytest
 
-import vecgpu
-from tests.fuzz.judge import CALLS, env_class, verdicts
+from tests.fuzz.judge import CALLS, verdicts
 from tests.fuzz.programs import source_with
 
 # The state, as `__init__` sets it, and the step.
@@ -112,10 +111,8 @@ def test_a_handler_never_sees_the_order_of_a_set():
 
 def test_a_handler_never_sees_an_assignment_that_numpy_would_have_half_made():
     step = "try: self.v[:] = [1, a * 20, 3]\nexcept OverflowError: pass"
-    envs = vecgpu.make_vec(env_class(source_with("self.v = np.zeros(3, np.int8)", step)), 1)
-    envs.reset(seed=0)
-    with pytest.raises(OverflowError):
-        envs.step(([[7, 0]], [[0.0, 0.0]]))
+    (verdict,) = verdicts([source_with("self.v = np.zeros(3, np.int8)", step)])
+    assert verdict.detail.startswith("the kernel raises OverflowError")
 
 
 @pytest.mark.parametrize("name", FINDINGS)
