@@ -205,7 +205,8 @@ EXPRESSIONS = _table(
     u="""
     $V[$m] ¦ $V[$k:$k] ¦ $v[: $k] ¦ $V[$k :] ¦ ($u * $f) ¦ np.sort($u) ¦ $u[::-1] ¦ $G[$G > $f]
     np.concatenate([$u, $u]) ¦ np.cumsum($u) ¦ np.diff(np.append($u, 1)) ¦ np.array($L, float)
-    $u[1:] ¦ $u[: $k] ¦ np.where($U > 0, $U, $f) ¦ $U[$U > $f] ¦ np.ones(min(abs(int($i)), 3)) ¦ $G[0, $k:]
+    $u[1:] ¦ $u[: $k] ¦ np.where($U > 0, $U, $f) ¦ $U[$U > $f] ¦ np.ones(min(abs(int($i)), 3))
+    $G[0, $k:]
     $V[np.flatnonzero($m)] ¦ $x.random($i % 3) ¦ $x.permutation($u) ¦ np.array($Q, float)
     """,
     g="""
