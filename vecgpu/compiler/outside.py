@@ -18,7 +18,7 @@ import numpy as np
 from vecgpu.compiler import records, residents, watches
 from vecgpu.compiler.diagnostics import Location, Refusal, Stack
 from vecgpu.compiler.flow import Namespace
-from vecgpu.compiler.forms import signature
+from vecgpu.compiler.forms import cell_of, signature
 from vecgpu.compiler.ir import Memory
 from vecgpu.compiler.library import table
 from vecgpu.compiler.survey import SKIPPED, Skips
@@ -240,6 +240,10 @@ class Outside:
                 owner = Owner(f"{owner.description}, which the caller can reach", shared=True)
             self._adopted[id(thing)] = thing, self._convert(thing, owner)
         return self._adopted[id(thing)][1]
+
+    def objects_behind(self, cells: Collection[object]) -> dict[int, Any]:
+        """The Python objects that some of these cells stand for, by id."""
+        return {key: x for key, (x, value) in self._adopted.items() if cell_of(value) in cells}
 
     def table(self, data: np.ndarray[Any, Any]) -> Memory:
         new = Memory("table", len(self._tables), data.dtype, (data.size,))

@@ -58,6 +58,7 @@ class Passes:
         self._method = "step"
         self._changed_at: dict[Hashable, Stack] = {}
         self._last_widened = ""
+        self._written: set[str] = set()
 
     def located(self, refusal: Refusal) -> Refusal:
         stack = refusal.stack or location_of(getattr(type(self._env.unwrapped), self._method))
@@ -178,12 +179,13 @@ class Passes:
                     interface.write_outcome(trace, *results[1:4])
             with self._surveyed(trace):
                 interface.write_info(trace, self._info, results[-1])
-            changed = [
-                (self._slots[name], value)
+            changed = {
+                name: (self._slots[name], value)
                 for name, value in values.items()
                 if value is not loaded[name] or not trace.mutated.isdisjoint(cells[name])
-            ]
-            store_state(trace, changed)
+            }
+            store_state(trace, list(changed.values()))
+            self._written.update(changed)
             self._tested |= trace.tested
         except Unreachable:
             raise self._never_returns(trace) from None
@@ -293,6 +295,8 @@ class Passes:
             parameters=self._request.parameters,
             outside=outside,
             linked=linked,
+            borrowed=outside.objects_behind({x for _, x in self._types.stored.aliases.pairs}),
+            read_only=self._slots.keys() - self._written,
             local_bytes=local_bytes,
             takes_empty_options=self._takes_empty_options,
         )

@@ -37,6 +37,10 @@ class Program:
     outside: Outside
     # State attributes that may be one object with something else.
     linked: set[str]
+    # Constants and objects of the caller's, by id, that state may be another name for.
+    borrowed: dict[int, Any]
+    # State that is only read. It is state because it differs between copies, or has changed.
+    read_only: set[str]
     local_bytes: int
     takes_empty_options: bool
 

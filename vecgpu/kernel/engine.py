@@ -18,7 +18,7 @@ from vecgpu.compiler import residents
 from vecgpu.compiler.records import is_record
 from vecgpu.compiler.values import MISSING, Dropped, Resident, Snapshot
 from vecgpu.engine import Engine, Settings
-from vecgpu.kernel import loans, snapshots, streams, transfer
+from vecgpu.kernel import borrowed, loans, snapshots, streams, transfer
 from vecgpu.kernel.copies import Copies
 from vecgpu.kernel.cpu import CpuMachine
 from vecgpu.kernel.info_objects import decoded, with_objects
@@ -63,7 +63,7 @@ class KernelEngine(Engine):
 
     def reset(self, seeds: Seeds, mask: Mask | None, options: dict[str, Any] | None) -> Batch:
         self._settle()
-        self.upkeep.refresh(at_reset=True)
+        self.upkeep.refresh(at_reset=True, is_masked=mask is not None)
         is_compiled = options is None or self.upkeep.take_options(options)
         machine = self.upkeep.machine
         stream = streams.first_stream(machine.program, seeds)
@@ -134,7 +134,7 @@ class KernelEngine(Engine):
                 values[index] = residents.get(env, field)
             return tuple(values)
         copies.share([args, kwargs])
-        with self._in_python(range(copies.num_envs)) as instances:
+        with self._in_python(range(copies.num_envs)) as instances, self._checking(instances):
             results = call_each(instances.items(), name, args, kwargs)
         if field:
             results = tuple(map(self._detached, results))
@@ -143,7 +143,7 @@ class KernelEngine(Engine):
 
     def apply(self, function: Callable[[int, Any], Any], indices: list[int]) -> tuple[Any, ...]:
         self._settle()
-        with self._in_python(indices) as instances:
+        with self._in_python(indices) as instances, self._checking(instances):
             results = for_each(instances.items(), function)
         self._loan = loans.of_instances(results, instances, self._copies, self.upkeep)
         return results
@@ -281,6 +281,10 @@ class KernelEngine(Engine):
         except BaseException:
             self.upkeep.restore_constants(self._copies.distinct)
             raise
+
+    def _checking(self, instances: dict[int, Env]) -> AbstractContextManager[None]:
+        first = next(iter(instances.values()))
+        return borrowed.checking_constants(self.upkeep.machine.program, first)
 
     def _reset_in_python(
         self, seeds: Seeds, mask: Mask | None, options: dict[str, Any] | None, stream: int | None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -158,10 +158,11 @@ def clone(thing: Any, memo: dict[int, Any]) -> Any:
 def clone_env(env: Env, shared: dict[int, Any]) -> Env:
     """A copy that runs no constructor, and keeps the objects in `shared` shared."""
     own = set(map(id, layers(env)))
-    inner = held_by([env], lambda thing: id(thing) in shared and id(thing) not in own)
+    inner = list(held_by([env], lambda thing: id(thing) in shared and id(thing) not in own))
     originals = {id(x): x for x in inner if isinstance(x, gymnasium.Env)}
     # Not by `deepcopy`: an env may pickle as its constructor's arguments.
     memo = shared | {key: object.__new__(type(old)) for key, old in originals.items()}
+    _clone_views(inner, memo)
     clone_functions([x for old in originals.values() for x in fields_of(old).values()], memo)
     for key, original in originals.items():
         for name, value in vars(original).items():
@@ -169,6 +170,19 @@ def clone_env(env: Env, shared: dict[int, Any]) -> Env:
             vars(memo[key])[name] = value if is_kept else clone(value, memo)
     twin: Env = memo[id(env)]
     return twin
+
+
+def _clone_views(things: list[Any], memo: dict[int, Any]) -> None:
+    """`deepcopy` would give a view memory of its own."""
+    bases = Counter(id(owner_of_memory(x)) for x in things if type(x) is np.ndarray)
+    for view in things:
+        base = view.base if type(view) is np.ndarray else None
+        if type(base) is not np.ndarray or not base.flags.forc or base.dtype.hasobject:
+            continue
+        if bases[id(base)] > 1 and id(view) not in memo:
+            offset = view.ctypes.data - base.ctypes.data
+            twin = np.ndarray(view.shape, view.dtype, clone(base, memo), offset, view.strides)
+            memo[id(view)] = twin
 
 
 def _holds_objects(function: FunctionType) -> bool:

@@ -19,6 +19,7 @@ from vecgpu.compiler import residents
 from vecgpu.compiler.library import other_generators
 from vecgpu.compiler.records import fields_of, is_record, new_record
 from vecgpu.compiler.values import GENERATOR, MISSING, Resident, Snapshot, is_plain
+from vecgpu.kernel.objects import equal, mutables_in
 from vecgpu.recipe import Env
 
 _HAS_SPARE = 1 << 32
@@ -56,6 +57,11 @@ class Directory:
         if name.endswith("_np_random_seed") and type(value) is int and value >= 2**63:
             return -1  # Gymnasium's word for a seed that is not known
         return self._portable(value)
+
+    def holds(self, name: str, value: Any) -> bool:
+        """Whether an object of the copy's own has this value already."""
+        is_own = not any(map(self._is_shared, mutables_in(residents.get(self._env, name))))
+        return is_own and equal(self.get(name), value)
 
     def put(self, name: str, value: Any) -> None:
         residents.put(self._env, name, self._native(value))

@@ -84,7 +84,9 @@ def gather(machine: Machine, instances: Instances, has_reset: bool = True) -> No
     gather_generators(machine, instances)
     for name in attribute_names(machine):
         for own, value in zip(directories, read_values(machine, name, indices), strict=True):
-            own.put(name, value)
+            # The instance's own object may have other names, and a new one would not.
+            if name not in machine.program.read_only or not own.holds(name, value):
+                own.put(name, value)
     for env, (elapsed,) in zip(
         envs, machine.store.read([ELAPSED], indices)[ELAPSED].tolist(), strict=True
     ):

@@ -25,7 +25,7 @@ from vecgpu.compiler.values import is_kernel_dtype, is_number
 from vecgpu.compiler.watches import Watch, WatchList
 from vecgpu.engine import Settings
 from vecgpu.errors import CompileError
-from vecgpu.kernel import cache, growth, transfer
+from vecgpu.kernel import borrowed, cache, growth, transfer
 from vecgpu.kernel.compare import COPIES, first_difference
 from vecgpu.kernel.constants import Constants
 from vecgpu.kernel.copies import Copies, refusal, time_limits_in
@@ -74,7 +74,7 @@ class Upkeep:
         self.machine.set_time_limit(limit)
         self.machine.store.write(episodes, list(copies.own))
 
-    def refresh(self, at_reset: bool) -> None:
+    def refresh(self, at_reset: bool, is_masked: bool = False) -> None:
         """Take in the caller's changes to watched values."""
         lists = [self.step_watches, *([self._reset_watches] if at_reset else [])]
         changed = [
@@ -85,6 +85,8 @@ class Upkeep:
         ]
         if not changed:
             return
+        if self.is_running and (is_masked or not at_reset):
+            borrowed.check_watches(self.machine.program, changed)
         known = {watch.identity: name for name, watch in self.machine.program.parameters.items()}
         numbers = {w.identity: w for w in changed if _fits_state(w.current())}
         unused = (f"<{at}>" for at in itertools.count(len(self.machine.program.slots)))
