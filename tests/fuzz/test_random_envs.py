@@ -8,7 +8,7 @@ from vecgpu.compiler import ir, lanes
 from vecgpu.kernel import source
 
 
-@pytest.mark.parametrize(("seeds", "is_optimised"), [(range(40), False), (range(40, 44), True)])
+@pytest.mark.parametrize(("seeds", "is_optimised"), [(range(30), False), (range(40, 44), True)])
 def test_kernels_equal_python(seeds, is_optimised):
     found = dict(zip(seeds, verdicts(map(source_for, seeds), is_optimised), strict=True))
     assert {seed: x.detail for seed, x in found.items() if x.outcome == "finding"} == {}

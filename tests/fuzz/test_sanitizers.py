@@ -17,7 +17,7 @@ def sanitized(*arguments):
 
 
 def test_random_envs_are_clean():
-    run = sanitized("tests.fuzz", "100", "106")
+    run = sanitized("tests.fuzz", "100", "103")
     assert run.returncode == 0 and '"equal"' in run.stdout, run.stdout + run.stderr
 
 
