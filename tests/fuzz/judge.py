@@ -24,7 +24,7 @@ from vecgpu.kernel.compare import COPIES, quietly
 CALLS, TIME_LIMIT = 12, 6
 
 # Where the docs say that a kernel stops, though Python goes on.
-_STOPS = re.compile(r"\ba kernel\b|\bkernels?'s?\b|\bkernels\b", re.IGNORECASE)
+_STOPS = re.compile(r"\bkernel|holds ints only up to")
 _BUGS = ("The compiler failed", "does not match", "rejected the generated code")
 
 
