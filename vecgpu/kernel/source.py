@@ -155,7 +155,7 @@ def generate(program: Program, precision: str, cuda: bool, is_annotated: bool = 
         *(f"constexpr int k{n.title().replace('_', '')} = {int(v)};" for n, v in constants.items()),
         own_text,
         "\n}  // namespace vg",
-        *map(_header, ["episode.h", "cuda.h" if cuda else "cpu.h"]),
+        *map(_header, ["episode.h", *(["cuda.h"] if cuda else ["threads.h", "cpu.h"])]),
     ]
     if cuda:
         kernels = dict.fromkeys(itertools.chain(*plan.launches.values()))
