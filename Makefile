@@ -13,7 +13,7 @@ CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: *\(1[23]\).*/
 comma := ,
 space := $() $()
 
-.PHONY: run test test-oldest bench gpu-wheels gpu
+.PHONY: run test bench gpu-wheels gpu
 
 run: $(VENV)/installed
 	$(BIN)/python benchmarks/run.py --quick $(if $(CUDA),--device auto)
@@ -30,10 +30,6 @@ test: $(VENV)/installed-dev
 	PYTHONPATH=$(NEWEST) $(BIN)/mypy
 	rm -rf $(KERNELS)
 	PYTHONPATH=$(NEWEST) $(PYTEST)
-	$(PYTEST) -m "not any_gymnasium"
-
-# The whole suite on the oldest Gymnasium too.
-test-oldest: $(VENV)/installed-dev
 	$(PYTEST)
 
 # For a GPU machine with no network, whose own Python has NumPy, torch, CuPy and pytest:
