@@ -74,14 +74,17 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("python", help="an interpreter that has gymnax and envpool")
     parser.add_argument("--chart", help="a file to draw the CartPole figures in, with Matplotlib")
+    parser.add_argument("--only", nargs="+", metavar="ID", help="these envs, and not CartPole")
     args = parser.parse_args()
     rows = []
-    for size in SIZES:
+    for size in () if args.only else SIZES:
         numpy = [("Gymnasium (NumPy)", stepper(gymnasium.make_vec("CartPole-v1", size)))]
         rows.append(speeds(args.python, "CartPole-v1", "CartPole-v1", size, numpy))
-    if args.chart:
+    if args.chart and rows:
         draw(rows, args.chart)
     for env_id, gymnax_id, target in ENVS:
+        if args.only and env_id not in args.only:
+            continue
         found = speeds(args.python, env_id, gymnax_id, 4096)
         ratio = found["vecgpu"] / max(found[peer] for peer in PEERS)
         print(f"  {times(ratio)} the fastest peer ({target}x: {verdict(ratio >= target)})")
