@@ -11,7 +11,7 @@ PAGE = Path(__file__).parents[2] / "docs" / "subset.md"
 MARK = "<!-- Generated from here on, by `python -m tests.compiler.subset_page`. -->"
 
 # The library's own helpers, and what the page's prose covers.
-UNLISTED = ("vecgpu.", "PassiveEnvChecker.", "AxisConcatenator.")
+UNLISTED = ("vecgpu.", "PassiveEnvChecker.", "AxisConcatenator.", "Joint.")
 HEADINGS = {"": "Builtins", "generic": "NumPy scalars", "Generator": "`self.np_random`"}
 
 

@@ -330,3 +330,11 @@ def test_draws_that_the_code_does_not_name_are_found(draw, monkeypatch):
     assert expected[0] == expected[1] != max(expected)
     random.seed(0)
     assert gears(lambda: Geared(draw())) == expected
+
+
+def test_a_constructor_may_reach_numpys_masked_constant():
+    class Masked(Base):
+        def __init__(self, missing=np.ma.masked):
+            super().__init__()
+
+    assert vecgpu.make_vec(Masked, 4).vectorization_mode == "kernel"

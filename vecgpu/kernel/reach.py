@@ -92,7 +92,8 @@ class Reach:
     def snapshot(self) -> list[Any]:
         """Compare two of these with `is_unchanged`."""
         contents = [
-            x.tobytes() if isinstance(x, np.ndarray) else parts_of(x) for x in self.objects.values()
+            np.ndarray.tobytes(x) if isinstance(x, np.ndarray) else parts_of(x)
+            for x in self.objects.values()
         ]
         return [self._members(), [cell.cell_contents for cell in self._cells], *contents]
 
