@@ -40,6 +40,11 @@ def average_gradients(optimizer: torch.optim.Adam, *_: Any) -> None:
     nn.utils.vector_to_parameters(total / distributed.get_world_size(), gradients)
 
 
+def say(line: str) -> None:
+    # `print` writes the newline separately, and another rank's line can come between.
+    sys.stdout.write(f"{line}\n")
+
+
 def train(device: str, seed: int, max_updates: int, init_method: str) -> float:
     rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     if device == "cuda":
@@ -67,13 +72,11 @@ def train(device: str, seed: int, max_updates: int, init_method: str) -> float:
         mean_return = total.item() / ranks
         steps, seconds = update * ROLLOUT_STEPS * NUM_ENVS, time.perf_counter() - started
         if rank == 0:
-            print(
-                f"{steps:>9,} steps {seconds:6.1f} s   mean return {mean_return:5.1f}", flush=True
-            )
+            say(f"{steps:>9,} steps {seconds:6.1f} s   mean return {mean_return:5.1f}")
         if mean_return >= TARGET_RETURN:
             break
     weights = sum(parameter.sum().item() for parameter in actor.parameters())
-    sys.stdout.write(f"Rank {rank} had {envs.num_envs} copies. Its weights sum to {weights}\n")
+    say(f"Rank {rank} had {envs.num_envs} copies. Its weights sum to {weights}")
     distributed.destroy_process_group()
     return mean_return
 
