@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from gymnasium.error import UnregisteredEnv
+
 
 class CompileError(Exception):
     """An env cannot become a kernel. The message gives the line, the reason and a way out."""
@@ -13,6 +15,14 @@ class FallbackWarning(UserWarning):
 
 class WorkerError(RuntimeError):
     """A worker process or Ray actor died or timed out. `reset()` replaces it."""
+
+
+class HasAgentsError(TypeError):
+    """`make_vec` was given a multi-agent env. What a factory makes shows only then."""
+
+
+class PettingZooIdError(HasAgentsError, UnregisteredEnv):
+    """To a caller that expects Gymnasium's errors, the id is unregistered."""
 
 
 def blame_copy(error: BaseException, index: int) -> None:

@@ -18,7 +18,7 @@ from gymnasium.envs import registration
 from gymnasium.envs.registration import EnvSpec
 
 from vecgpu.batch import leaves_of
-from vecgpu.errors import blame_copy
+from vecgpu.errors import HasAgentsError, PettingZooIdError, blame_copy
 from vecgpu.legacy import OldStyleEnv, create_modernised, is_old_style, modernised
 from vecgpu.limits import check_host_memory, checked_count
 
@@ -101,7 +101,7 @@ class Recipe:
             kwargs.pop("disable_env_checker", None)
             env = self.factories[index % len(self.factories)](**kwargs)
             if callable(getattr(env, "action_space", None)):
-                raise TypeError(f"{env} is a PettingZoo env. Use make_parallel_vec.")
+                raise HasAgentsError(f"{env} is a PettingZoo env. Use make_parallel_vec.")
             env = modernised(env)
             if limit not in (None, -1):
                 env = gymnasium.wrappers.TimeLimit(env, limit)
@@ -131,10 +131,10 @@ def _find_spec(id: str) -> EnvSpec:
     """`gymnasium.spec` takes neither "module:Id" nor an id without a version."""
     try:
         return registration._find_spec(id)
-    except gymnasium.error.UnregisteredEnv as error:
+    except gymnasium.error.UnregisteredEnv:
         if not _is_pettingzoos(id.rpartition(":")[2]):
             raise
-        raise type(error)(f"{id!r} is a PettingZoo id. Use make_parallel_vec.") from None
+        raise PettingZooIdError(f"{id!r} is a PettingZoo id. Use make_parallel_vec.") from None
 
 
 def _is_pettingzoos(id: str) -> bool:
@@ -152,7 +152,7 @@ def recipe_for(id: Any, kwargs: dict[str, Any]) -> Recipe:
         spec = copy.deepcopy(_find_spec(id) if isinstance(id, str) else id)
         return Recipe(replace(spec, kwargs={}), (), {**spec.kwargs, **kwargs})
     if type(id) is getattr(sys.modules.get("pettingzoo"), "EnvSpec", None):
-        raise TypeError(f"{id.id!r} is a PettingZoo spec. Use make_parallel_vec.")
+        raise HasAgentsError(f"{id.id!r} is a PettingZoo spec. Use make_parallel_vec.")
     factories = list(id) if isinstance(id, list | tuple) else [id]
     if not factories or not all(map(callable, factories)):
         raise TypeError(

@@ -13,6 +13,7 @@ from pettingzoo.utils import parallel_to_aec
 import vecgpu
 from tests.agents.pool.envs import Script, Shifts
 from tests.agents.pool.oracle import follow
+from vecgpu.errors import HasAgentsError
 
 STAY = {agent: [0, 0] for agent in "abc"}
 
@@ -137,13 +138,12 @@ def test_a_kernel_stands_in_for_mpe2s_own_factory_and_for_no_other():
 def test_make_vec_points_a_pettingzoo_env_here(monkeypatch):
     spec = pettingzoo.EnvSpec("Mine-v0", Script)
     monkeypatch.setitem(pettingzoo.parallel_registry, spec.id, spec)
-    with pytest.raises(TypeError, match="Use make_parallel_vec"):
-        vecgpu.make_vec(spec)
-    with pytest.raises(gym.error.NameNotFound, match="Use make_parallel_vec"):
-        vecgpu.make_vec("Mine-v0")
+    for id, mode in ((spec, None), (Script, "sync"), (Script, "async")):
+        with pytest.raises(HasAgentsError, match="Use make_parallel_vec"):
+            vecgpu.make_vec(id, 1, mode)
+    for id in ("Mine-v0", "mpe/simple_spread_v4"):
+        with pytest.raises(HasAgentsError, match="Use make_parallel_vec") as caught:
+            vecgpu.make_vec(id)
+        assert isinstance(caught.value, gym.error.UnregisteredEnv)
     with pytest.raises(gym.error.NameNotFound, match="CartPole"):
         vecgpu.make_vec("CartPol-v1")
-    with pytest.raises(TypeError, match="Use make_parallel_vec"):
-        vecgpu.make_vec(Script, 2, "sync")
-    with pytest.raises(gym.error.NamespaceNotFound, match="Use make_parallel_vec"):
-        vecgpu.make_vec("mpe/simple_spread_v4")
