@@ -18,9 +18,9 @@ import numpy as np
 import vecgpu
 from tests.compiler import samples
 from vecgpu.compiler import bounded, calls, storage
-from vecgpu.compiler.forms import children, signature
 from vecgpu.compiler.ir import FLOAT64, INT64, SMALL_ARRAY, Memory
 from vecgpu.compiler.library import table
+from vecgpu.compiler.signatures import children, signature
 from vecgpu.compiler.values import Array, Bounded, Raised, number
 
 PRELUDE = """\

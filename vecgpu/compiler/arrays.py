@@ -14,8 +14,8 @@ from vecgpu.compiler import bounded, packed, storage, ufuncs
 from vecgpu.compiler.bounded import AnyArray, Extent, extent_of, room_of
 from vecgpu.compiler.casts import as_element, as_operand, astype, is_python_number
 from vecgpu.compiler.diagnostics import Refusal, TooLarge
-from vecgpu.compiler.forms import cases_of, forced
 from vecgpu.compiler.ir import BOOL, FLOAT64, SMALL_ARRAY, Atom, Var
+from vecgpu.compiler.signatures import cases_of, forced
 from vecgpu.compiler.storage import Index, atom_of, element
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import (

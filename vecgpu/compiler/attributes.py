@@ -15,10 +15,10 @@ import numpy as np
 
 from vecgpu.compiler import bounded, calls, generators, objects, records, seeded_spaces
 from vecgpu.compiler.diagnostics import DRAWS_A_WINDOW, Refusal
-from vecgpu.compiler.forms import cases_of, cell_of
 from vecgpu.compiler.library import table
 from vecgpu.compiler.residents import name_of
 from vecgpu.compiler.scopes import when_set
+from vecgpu.compiler.signatures import cases_of, cell_of
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import (
     DESCRIPTIONS,

@@ -17,11 +17,11 @@ import numpy as np
 from vecgpu.compiler import comprehensions, generators, objects, records, statements, storage
 from vecgpu.compiler.arrays import items_of
 from vecgpu.compiler.diagnostics import Location, Refusal, TooLarge
-from vecgpu.compiler.forms import cases_of, forced
 from vecgpu.compiler.library import table
 from vecgpu.compiler.operators import EQ, operate, template, truth
 from vecgpu.compiler.outside import OWN_STREAM
 from vecgpu.compiler.scopes import Closure, Scope, assigned_names
+from vecgpu.compiler.signatures import cases_of, forced
 from vecgpu.compiler.source import Definition, definition_of
 from vecgpu.compiler.survey import SKIPPED
 from vecgpu.compiler.trace import Case, Label, Trace

@@ -8,10 +8,10 @@ from typing import Any
 
 from vecgpu.compiler import calls, lists, packed, tables
 from vecgpu.compiler.diagnostics import Refusal
-from vecgpu.compiler.forms import forced
 from vecgpu.compiler.ir import Atom, Var
 from vecgpu.compiler.library import recipes
 from vecgpu.compiler.operators import check_hashable
+from vecgpu.compiler.signatures import forced
 from vecgpu.compiler.storage import atom_of
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import (

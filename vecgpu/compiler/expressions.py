@@ -22,11 +22,11 @@ from vecgpu.compiler import (
 )
 from vecgpu.compiler.casts import to_index
 from vecgpu.compiler.diagnostics import Refusal
-from vecgpu.compiler.forms import cases_of
 from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.iteration import listed, unpacked
 from vecgpu.compiler.operators import OPERATORS, operate, truth
 from vecgpu.compiler.scopes import Closure, Scope, load_name
+from vecgpu.compiler.signatures import cases_of
 from vecgpu.compiler.source import Definition
 from vecgpu.compiler.storage import atom_of
 from vecgpu.compiler.trace import Label, Trace

@@ -12,10 +12,10 @@ from vecgpu.batch import Leaf, Path, leaves_of, nest, path_name
 from vecgpu.compiler import arrays, bounded, info_objects, storage
 from vecgpu.compiler.casts import require_number, to_float
 from vecgpu.compiler.diagnostics import Refusal
-from vecgpu.compiler.forms import cases_of, children
 from vecgpu.compiler.ir import BOOL, FLOAT64, INT64, Memory
 from vecgpu.compiler.iteration import unpacked
 from vecgpu.compiler.operators import truth
+from vecgpu.compiler.signatures import cases_of, children
 from vecgpu.compiler.subscripts import get_item
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import (

@@ -11,17 +11,9 @@ import numpy as np
 
 from vecgpu.compiler import ir, packed, storage
 from vecgpu.compiler.flow import Edge, Flow
-from vecgpu.compiler.forms import (
-    Aliases,
-    Form,
-    Variant,
-    assembled,
-    cases_of,
-    cell_of,
-    children,
-    form_for,
-)
+from vecgpu.compiler.forms import Aliases, Form, Variant, form_for
 from vecgpu.compiler.ir import BOOL, INT64, Atom, Var
+from vecgpu.compiler.signatures import assembled, cases_of, cell_of, children
 from vecgpu.compiler.values import (
     MISSING,
     Array,

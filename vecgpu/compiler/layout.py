@@ -16,17 +16,10 @@ from vecgpu.batch import EXACT_IN_FLOAT
 from vecgpu.compiler import packed, schemas
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.flow import NO_FLOW
-from vecgpu.compiler.forms import (
-    PACKED,
-    Form,
-    Signature,
-    Variant,
-    assembled_plain,
-    children,
-    fitted,
-)
+from vecgpu.compiler.forms import Form, Variant
 from vecgpu.compiler.ir import INT64, UINT8, Memory
 from vecgpu.compiler.joins import MAX_VARIANTS
+from vecgpu.compiler.signatures import PACKED, Signature, assembled_plain, children, fitted
 from vecgpu.compiler.values import (
     Resident,
     Shape,

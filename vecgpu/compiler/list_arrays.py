@@ -9,9 +9,9 @@ import numpy as np
 
 from vecgpu.compiler import arrays, bounded, lists, packed, storage
 from vecgpu.compiler.diagnostics import Refusal
-from vecgpu.compiler.forms import cases_of
 from vecgpu.compiler.ir import FLOAT64
 from vecgpu.compiler.iteration import Pace, each
+from vecgpu.compiler.signatures import cases_of
 from vecgpu.compiler.storage import atom_of
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import Array, List, Packed, Sequence, Value

@@ -14,9 +14,9 @@ from vecgpu.compiler.bounded import as_length
 from vecgpu.compiler.builder import as_index
 from vecgpu.compiler.casts import to_index
 from vecgpu.compiler.diagnostics import Refusal
-from vecgpu.compiler.forms import assembled, cases_of, forced, signature
 from vecgpu.compiler.ir import SMALL_ARRAY, Atom, Var
 from vecgpu.compiler.loops import Checkpoint
+from vecgpu.compiler.signatures import assembled, cases_of, forced, signature
 from vecgpu.compiler.storage import atom_of
 from vecgpu.compiler.tables import are_flat, choose, either
 from vecgpu.compiler.trace import Case, Trace

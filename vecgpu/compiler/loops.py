@@ -9,8 +9,9 @@ from typing import Any
 from vecgpu.compiler import ir
 from vecgpu.compiler.diagnostics import Refusal, TooLarge
 from vecgpu.compiler.flow import Edge, Flow
-from vecgpu.compiler.forms import Aliases, Form, form_for, signature
+from vecgpu.compiler.forms import Aliases, Form, form_for
 from vecgpu.compiler.joins import ABSENT, Targets, slot
+from vecgpu.compiler.signatures import signature
 from vecgpu.compiler.trace import Label, Trace, Unreachable
 from vecgpu.compiler.values import List, Symbolic, Union, Unusable, Value, clock
 

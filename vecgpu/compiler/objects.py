@@ -20,10 +20,10 @@ import numpy as np
 
 from vecgpu.compiler import attributes, calls, operators, records, seeded_spaces
 from vecgpu.compiler.diagnostics import Refusal
-from vecgpu.compiler.forms import forced
 from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.library import table
 from vecgpu.compiler.residents import name_of
+from vecgpu.compiler.signatures import forced
 from vecgpu.compiler.storage import atom_of
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import (

@@ -18,10 +18,10 @@ from vecgpu.compiler import arrays, bounded, python_numbers, ufuncs
 from vecgpu.compiler.arrays import MAX_ITEMS
 from vecgpu.compiler.casts import INT_OVERFLOW, is_python_number
 from vecgpu.compiler.diagnostics import Refusal, TooLarge
-from vecgpu.compiler.forms import cases_of
 from vecgpu.compiler.ir import BOOL, Atom, Var
 from vecgpu.compiler.library import recipes
 from vecgpu.compiler.products import matrix_product
+from vecgpu.compiler.signatures import cases_of
 from vecgpu.compiler.storage import atom_of, element
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import (

@@ -18,9 +18,9 @@ import numpy as np
 from vecgpu.compiler import records, residents, watches
 from vecgpu.compiler.diagnostics import Location, Refusal, Stack
 from vecgpu.compiler.flow import Namespace
-from vecgpu.compiler.forms import cell_of, signature
 from vecgpu.compiler.ir import Memory
 from vecgpu.compiler.library import table
+from vecgpu.compiler.signatures import cell_of, signature
 from vecgpu.compiler.survey import SKIPPED, Skips
 from vecgpu.compiler.values import (
     GENERATOR,

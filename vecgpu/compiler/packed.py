@@ -13,10 +13,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from vecgpu.compiler import forms, schemas
+from vecgpu.compiler import schemas
 from vecgpu.compiler.builder import Operand, as_index
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.ir import Atom, Memory, Var
+from vecgpu.compiler.signatures import (
+    forced,
+)
 from vecgpu.compiler.values import Entries, Packed, Value, clock
 
 if TYPE_CHECKING:
@@ -65,8 +68,8 @@ def _counting(trace: Trace, count: Operand) -> AbstractContextManager[Var]:
 def rows_in(contents: Value) -> tuple[Value, ...]:
     """The items of contents whose length is known; for a dict, pairs."""
     if isinstance(contents, Entries):
-        return tuple(zip(contents.keys, map(forms.forced, contents.values), strict=True))
-    return tuple(map(forms.forced, contents))
+        return tuple(zip(contents.keys, map(forced, contents.values), strict=True))
+    return tuple(map(forced, contents))
 
 
 def length_of(contents: Value) -> Atom:

@@ -14,6 +14,15 @@ import numpy as np
 from vecgpu.compiler import forms, storage
 from vecgpu.compiler.flow import NO_FLOW, Flow
 from vecgpu.compiler.ir import UINT8, Atom, Var
+from vecgpu.compiler.signatures import (
+    Signature,
+    assembled,
+    assembled_plain,
+    cases_of,
+    cell_of,
+    children,
+    signature,
+)
 from vecgpu.compiler.values import (
     Cell,
     Dropped,
@@ -45,7 +54,7 @@ class Schema:
     A row is a tag, if there are several, and then the numbers of each in turn.
     """
 
-    cases: tuple[tuple[forms.Signature, tuple[Schema, ...]], ...] = ()
+    cases: tuple[tuple[Signature, tuple[Schema, ...]], ...] = ()
 
     def __or__(self, other: Schema) -> Schema:
         if self == other:
@@ -65,7 +74,7 @@ class Schema:
         return [UINT8] * (len(self.cases) > 1) + [x for own in self.segments for x in own]
 
     @cached_property
-    def positions(self) -> dict[forms.Signature, int]:
+    def positions(self) -> dict[Signature, int]:
         return {key: at for at, (key, _) in enumerate(self.cases)}
 
     def nested(self) -> Iterator[Schema]:
@@ -75,7 +84,7 @@ class Schema:
                 yield from part.nested()
 
 
-def _columns(key: forms.Signature, parts: tuple[Schema, ...]) -> list[np.dtype[Any]]:
+def _columns(key: Signature, parts: tuple[Schema, ...]) -> list[np.dtype[Any]]:
     if key.family == "number":
         return [dtype_of(key.detail)]
     if key.family == "array":
@@ -106,14 +115,14 @@ def _schema(value: Value, flow: Flow) -> Schema:
     if isinstance(value, forms.Form):
         return _merged(value.variants.values(), flow)
     if isinstance(value, Union):
-        return _merged((case for _, case in forms.cases_of(value, flow)), flow)
+        return _merged((case for _, case in cases_of(value, flow)), flow)
     if isinstance(value, forms.Variant):
         if not value.varies:
             return _schema(value.only, value.first_flow)
         key, parts, is_stale = value.signature, tuple(value.parts), value.stale is not None
     else:
-        key, parts = forms.signature(value), forms.children(value, flow)
-        is_stale = forms.cell_of(value) in flow.stale
+        key, parts = signature(value), children(value, flow)
+        is_stale = cell_of(value) in flow.stale
     is_opaque = isinstance(value, Unusable | Raised | Dropped) or key.family in _NOT_IN_ROWS
     if is_stale or is_opaque or (key.family == "array" and math.prod(key.detail[1]) > MAX_WIDTH):
         raise _NoRow
@@ -121,10 +130,10 @@ def _schema(value: Value, flow: Flow) -> Schema:
 
 
 def cells_in(value: Value, flow: Flow) -> Iterator[Cell]:
-    for _, case in forms.cases_of(value, flow):
-        if cell := forms.cell_of(case):
+    for _, case in cases_of(value, flow):
+        if cell := cell_of(case):
             yield cell
-        for part in forms.children(case, flow):
+        for part in children(case, flow):
             yield from cells_in(part, flow)
 
 
@@ -140,15 +149,15 @@ def encode(trace: Trace, schema: Schema, value: Value) -> list[Atom]:
     """A value's row, without branching."""
     segments: dict[int, list[Atom]] = {}
     tag: Atom | None = None
-    for guard, case in forms.cases_of(value, trace.flow):
-        at = schema.positions[forms.signature(case)]
+    for guard, case in cases_of(value, trace.flow):
+        at = schema.positions[signature(case)]
         key, parts = schema.cases[at]
         if key.family == "number":
             atoms = [storage.atom_of(case)]
         elif key.family == "array":
             atoms = [storage.element(trace, case, index) for index in np.ndindex(case.shape)]
         else:
-            pairs = zip(parts, forms.children(case, trace.flow), strict=True)
+            pairs = zip(parts, children(case, trace.flow), strict=True)
             atoms = [atom for part, child in pairs for atom in encode(trace, part, child)]
         others = segments.get(at, atoms)
         segments[at] = [trace.select(guard, *pair) for pair in zip(atoms, others, strict=True)]
@@ -176,8 +185,8 @@ def decode(trace: Trace, schema: Schema, row: Iterator[Atom]) -> Value:
         elif key.family == "constant":
             values.append(key.detail[1])
         else:
-            children = tuple(decode(trace, part, row) for part in parts)
-            values.append(forms.assembled(key, children, trace.flow))
+            inner = tuple(decode(trace, part, row) for part in parts)
+            values.append(assembled(key, inner, trace.flow))
     if not isinstance(tag, Var):
         return values[int(tag)]
     guards = [trace.copy(trace.op("eq", tag, at)) for at in range(len(values))]
@@ -186,11 +195,11 @@ def decode(trace: Trace, schema: Schema, row: Iterator[Atom]) -> Value:
 
 def encode_plain(schema: Schema, value: Any) -> list[Any]:
     """The row of a Python object."""
-    at = schema.positions[forms.signature(value)]
+    at = schema.positions[signature(value)]
     key, parts = schema.cases[at]
     if key.family in ("number", "array"):
         return _row(schema, at, {at: list(value.flat) if key.family == "array" else [value]})
-    pairs = zip(parts, forms.children(value, NO_FLOW), strict=True)
+    pairs = zip(parts, children(value, NO_FLOW), strict=True)
     return _row(schema, at, {at: [x for part, child in pairs for x in encode_plain(part, child)]})
 
 
@@ -207,7 +216,7 @@ def decode_plain(schema: Schema, row: list[Any]) -> Any:
         return np.array(row[start : start + math.prod(shape)], dtype).reshape(shape)
     if key.family == "constant":
         return key.detail[1]
-    children = []
+    inner = []
     for part in parts:
-        children.append(decode_plain(part, row[start : (start := start + len(part.dtypes))]))
-    return forms.assembled_plain(key, tuple(children))
+        inner.append(decode_plain(part, row[start : (start := start + len(part.dtypes))]))
+    return assembled_plain(key, tuple(inner))

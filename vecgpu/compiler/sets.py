@@ -7,8 +7,8 @@ import operator
 from functools import partial
 
 from vecgpu.compiler import calls, iteration, lists, subscripts
-from vecgpu.compiler.forms import assembled, signature
 from vecgpu.compiler.library import recipes
+from vecgpu.compiler.signatures import assembled, signature
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import Set, Value
 

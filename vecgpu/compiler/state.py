@@ -12,9 +12,10 @@ import numpy as np
 from vecgpu.batch import EXACT_IN_FLOAT
 from vecgpu.compiler import packed, storage
 from vecgpu.compiler.flow import NO_FLOW
-from vecgpu.compiler.forms import Aliases, Form, Variant, assembled, cell_of, children
+from vecgpu.compiler.forms import Aliases, Form, Variant
 from vecgpu.compiler.ir import SMALL_ARRAY, Atom, Memory
 from vecgpu.compiler.layout import Case, Slot, columns
+from vecgpu.compiler.signatures import assembled, cell_of, children
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import (
     GENERATOR,

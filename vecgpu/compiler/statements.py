@@ -23,11 +23,11 @@ from vecgpu.compiler import (
     subscripts,
 )
 from vecgpu.compiler.diagnostics import Refusal
-from vecgpu.compiler.forms import cases_of
 from vecgpu.compiler.iteration import Pace, each, unpacked
 from vecgpu.compiler.loops import Checkpoint, loop_forever
 from vecgpu.compiler.operators import OPERATORS, operate_in_place, template
 from vecgpu.compiler.scopes import Scope
+from vecgpu.compiler.signatures import cases_of
 from vecgpu.compiler.storage import atom_of
 from vecgpu.compiler.trace import Label, Trace
 from vecgpu.compiler.values import (

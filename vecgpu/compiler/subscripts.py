@@ -22,10 +22,10 @@ from vecgpu.compiler import (
     tables,
 )
 from vecgpu.compiler.diagnostics import Refusal
-from vecgpu.compiler.forms import forced
 from vecgpu.compiler.ir import Atom, Var
 from vecgpu.compiler.library import recipes, table
 from vecgpu.compiler.operators import EQ, check_hashable, is_key, matches, operate, truth
+from vecgpu.compiler.signatures import forced
 from vecgpu.compiler.storage import atom_of
 from vecgpu.compiler.tables import Choice, is_constant
 from vecgpu.compiler.trace import Case, Trace

@@ -11,8 +11,8 @@ from functools import partial
 import numpy as np
 
 from vecgpu.compiler import operators, packed, schemas, storage
-from vecgpu.compiler.forms import forced
 from vecgpu.compiler.ir import INT64, UINT64, Atom, Var
+from vecgpu.compiler.signatures import forced
 from vecgpu.compiler.storage import atom_of
 from vecgpu.compiler.trace import Case, Trace
 from vecgpu.compiler.values import (

@@ -12,11 +12,11 @@ from vecgpu.compiler import calls, dicts, lists, objects, sets, storage
 from vecgpu.compiler.arrays import items_of
 from vecgpu.compiler.casts import to_index
 from vecgpu.compiler.diagnostics import Refusal
-from vecgpu.compiler.forms import Signature, assembled, cell_of, children, signature
 from vecgpu.compiler.iteration import Pace, each, extend, gathered, listed, to_add, unpacked
 from vecgpu.compiler.library import recipes
 from vecgpu.compiler.library.table import implements, method
 from vecgpu.compiler.operators import check_hashable
+from vecgpu.compiler.signatures import Signature, assembled, cell_of, children, signature
 from vecgpu.compiler.storage import atom_of
 from vecgpu.compiler.subscripts import contains
 from vecgpu.compiler.trace import Trace

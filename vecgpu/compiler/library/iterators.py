@@ -13,7 +13,6 @@ from typing import Any
 from vecgpu.compiler import calls, casts, lists, sets
 from vecgpu.compiler.arrays import MAX_ITEMS
 from vecgpu.compiler.diagnostics import Refusal
-from vecgpu.compiler.forms import cases_of, children
 from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.iteration import (
     Pace,
@@ -31,6 +30,7 @@ from vecgpu.compiler.library import recipes
 from vecgpu.compiler.library.containers import follow
 from vecgpu.compiler.library.table import Entry, implements, method, pure
 from vecgpu.compiler.operators import ADD, FLOOR_DIV, GT, LT, SUB, Operator, operate, truth
+from vecgpu.compiler.signatures import cases_of, children
 from vecgpu.compiler.storage import atom_of
 from vecgpu.compiler.subscripts import get_item
 from vecgpu.compiler.tables import either

@@ -10,8 +10,8 @@ from gymnasium.wrappers import PassiveEnvChecker
 
 from vecgpu.compiler import attributes, calls, objects
 from vecgpu.compiler.diagnostics import Refusal
-from vecgpu.compiler.forms import cases_of, children
 from vecgpu.compiler.library.table import Entry, implements, method
+from vecgpu.compiler.signatures import cases_of, children
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import Packed, Value, kind_of
 
