@@ -15,7 +15,7 @@ from vecgpu.compiler.bounded import AnyArray, Extent, extent_of, room_of
 from vecgpu.compiler.casts import as_element, as_operand, astype, is_python_number
 from vecgpu.compiler.diagnostics import Refusal, TooLarge
 from vecgpu.compiler.ir import BOOL, FLOAT64, SMALL_ARRAY, Atom, Var
-from vecgpu.compiler.signatures import cases_of, forced
+from vecgpu.compiler.signatures import cases_of
 from vecgpu.compiler.storage import Index, atom_of, element
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import (
@@ -29,6 +29,7 @@ from vecgpu.compiler.values import (
     Value,
     describe,
     dtype_of,
+    forced,
     is_number,
     kind_of,
     number,
@@ -245,7 +246,7 @@ def with_operands(trace: Trace, function: Callable[..., Value], *values: Value) 
     return trace.dispatch(convert, *values)
 
 
-def operand_type(value: Value) -> ufuncs.OperandType:
+def _operand_type(value: Value) -> ufuncs.OperandType:
     if isinstance(value, AnyArray):
         return value.dtype
     kind = kind_of(value)
@@ -254,7 +255,7 @@ def operand_type(value: Value) -> ufuncs.OperandType:
 
 def result_type(*operands: Value) -> DType:
     return np.result_type(
-        *(kind_of(x)(0) if is_python_number(x) else operand_type(x) for x in operands)
+        *(kind_of(x)(0) if is_python_number(x) else _operand_type(x) for x in operands)
     )
 
 
@@ -283,7 +284,7 @@ def call_ufunc(
     trace: Trace, ufunc: np.ufunc, *values: Value, rule: ufuncs.Rule | None = None
 ) -> Value:
     def run(*operands: Value) -> Value:
-        *inputs, output = ufuncs.loop_dtypes(trace, ufunc, [operand_type(x) for x in operands])
+        *inputs, output = ufuncs.loop_dtypes(trace, ufunc, [_operand_type(x) for x in operands])
         readers = [reader(trace, x, dtype) for x, dtype in zip(operands, inputs, strict=True)]
         if (data := _large_constants(trace, operands)) is not None:
             return storage.constant(trace, trace.python(ufunc, *data))

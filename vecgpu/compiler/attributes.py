@@ -179,7 +179,7 @@ def _of_instance(trace: Trace, instance: Value, name: str, absent: Callable[[], 
         raise Refusal(f"Kernels cannot read `{cls.__name__}.{name}`")
 
     def from_class() -> Value:
-        if any(name in vars(base) for base in cls.__mro__) and not inspect.isdatadescriptor(found):
+        if objects.defining_class(cls, name) is not None and not inspect.isdatadescriptor(found):
             return bind(trace, cls, name, instance)
         if not hasattr(cls, "__getattr__"):
             return absent()
@@ -195,7 +195,7 @@ def bind(trace: Trace, cls: type, name: str, instance: Value) -> Value:
     found = inspect.getattr_static(cls, name)
     entry = objects.generated(cls, name)
     if instance is not None and not isinstance(instance, tuple):
-        owner = next(base for base in cls.__mro__ if name in vars(base))
+        owner = objects.defining_class(cls, name)
         entry = entry or table.MEMBERS.get((cls, name)) or table.MEMBERS.get((owner, name))
     if entry and entry.is_property:
         return entry.function(trace, instance)

@@ -21,18 +21,17 @@ from vecgpu.compiler.library import table
 from vecgpu.compiler.operators import EQ, operate, template, truth
 from vecgpu.compiler.outside import OWN_STREAM
 from vecgpu.compiler.scopes import Closure, Scope, assigned_names
-from vecgpu.compiler.signatures import cases_of, forced
+from vecgpu.compiler.signatures import cases_of
 from vecgpu.compiler.source import Definition, definition_of
 from vecgpu.compiler.survey import SKIPPED
 from vecgpu.compiler.trace import Case, Label, Trace
 from vecgpu.compiler.values import (
     GENERATOR,
     Array,
-    Dict,
     Instance,
+    Keywords,
     List,
     Method,
-    Owner,
     Raised,
     Resident,
     Union,
@@ -50,8 +49,6 @@ _PROTOCOLS = {
 }
 _SINGLE_DISPATCH = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
 CALLABLES = (Method, Closure, table.Entry)
-
-Keywords = dict[str, Value]
 
 
 class _NotKnown(Exception):
@@ -107,7 +104,7 @@ def _call(trace: Trace, callee: Value, args: list[Value], kwargs: Keywords) -> V
     if type(callee) is partial:
         bound = (outside.member(callee, name) for name in ("func", "args", "keywords"))
         function, first, keywords = bound
-        return call(trace, function, [*first, *args], _entries_of(trace, keywords) | kwargs)
+        return call(trace, function, [*first, *args], trace.contents(keywords).as_dict() | kwargs)
     if getattr(callee, "__code__", None) is _SINGLE_DISPATCH and args:
         return trace.dispatch(
             lambda x: call(trace, callee.dispatch(kind_of(x)), [x, *args[1:]], kwargs), args[0]
@@ -167,11 +164,6 @@ def _names_pandas(classes: Value) -> bool:
     return isinstance(classes, type) and records.is_in_pandas(classes)
 
 
-def _entries_of(trace: Trace, cell: Dict) -> Keywords:
-    entries = trace.contents(cell)
-    return dict(zip(entries.keys, map(forced, entries.values), strict=True))
-
-
 def _concrete(trace: Trace, value: Value) -> Any:
     value = trace.narrowed(value)
     if is_plain(value) and not objects.is_object(value):
@@ -210,11 +202,7 @@ def _enum_member(trace: Trace, cls: Any, value: Value) -> Value:
 
 def _defaults(trace: Trace, function: FunctionType) -> Keywords:
     parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
-    return {
-        p.name: trace.outside.adopt(p.default, Owner(f"the default of `{p.name}`", shared=True))
-        for p in parameters
-        if p.default is not p.empty
-    }
+    return {p.name: trace.outside.default(p) for p in parameters if p.default is not p.empty}
 
 
 def _inline(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import enum
 import operator
-import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -13,7 +12,7 @@ import numpy as np
 
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.ir import FLOAT64, INT64, UINT64, Atom
-from vecgpu.compiler.storage import atom_of, check_dtype, element
+from vecgpu.compiler.storage import atom_of, check_dtype, sole_element
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import (
     PYTHON_DTYPES,
@@ -41,7 +40,7 @@ def require_number(trace: Trace, value: Value) -> Value:
         return int(value)
     if isinstance(value, Array):
         _ask_numpy(trace, float, value)
-        return number(element(trace, value, [0] * len(value.shape)))
+        return number(sole_element(trace, value))
     if is_number(value):
         return value
     if value is None:
@@ -51,9 +50,7 @@ def require_number(trace: Trace, value: Value) -> Value:
 
 def _ask_numpy(trace: Trace, convert: Callable[[Any], object], array: Array) -> None:
     """NumPy's versions disagree on whether an array of one element is a number."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        trace.python(convert, np.broadcast_to(array.dtype.type(0), array.shape))
+    trace.python(convert, np.broadcast_to(array.dtype.type(0), array.shape))
 
 
 def astype(trace: Trace, atom: Atom, dtype: np.dtype[Any]) -> Atom:
@@ -138,7 +135,7 @@ def as_element(trace: Trace, value: Value, dtype: np.dtype[Any]) -> Atom:
         _ask_numpy(trace, partial(np.zeros(1, dtype).__setitem__, 0), value)
         if value.size != 1:
             raise Refusal("An array cannot be stored as one element", "Index it first")
-        return astype(trace, element(trace, value, [0] * len(value.shape)), dtype)
+        return astype(trace, sole_element(trace, value), dtype)
     value = require_number(trace, value)
     if not isinstance(value, Scalar):
         holder = np.zeros(1, dtype)

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import ast
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from vecgpu.compiler import dicts, expressions, lists, sets, statements, values
-from vecgpu.compiler.diagnostics import Location, Refusal
+from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.iteration import Pace, Visit, each, gathered, keep_if
 from vecgpu.compiler.scopes import Scope, assigned_names
 from vecgpu.compiler.trace import Trace
@@ -26,7 +25,7 @@ def comprehend(
     stream = _stream(trace, scope, node, in_any_order)
     match node:
         case ast.GeneratorExp():
-            expressions.capture(scope)
+            scope.capture()
             return values.Iterator(stream)
         case ast.ListComp():
             return gathered(trace, stream, trace.new_list(()), partial(lists.push, trace))
@@ -41,6 +40,7 @@ def _stream(trace: Trace, scope: Scope, node: Comprehension, in_any_order: bool)
     parts = [node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt]
     names = assigned_names([clause.target for clause in node.generators])
 
+    # A generator's lines and its consumer's take turns.
     def run(visit: Visit, pace: Pace) -> None:
         inner, consumed_at = Scope(scope.function, names, scope), trace.stack[:]
         value_of = partial(expressions.evaluate, trace, inner)
@@ -48,7 +48,7 @@ def _stream(trace: Trace, scope: Scope, node: Comprehension, in_any_order: bool)
         def level(depth: int) -> None:
             if depth == len(node.generators):
                 item = tuple(map(value_of, parts))
-                with _standing_at(trace, consumed_at):
+                with trace.standing_at(consumed_at):
                     return visit(item if len(item) > 1 else item[0])
             clause = node.generators[depth]
 
@@ -64,7 +64,7 @@ def _stream(trace: Trace, scope: Scope, node: Comprehension, in_any_order: bool)
             test = expressions.condition(trace, inner, filters[0])
             keep_if(trace, test, partial(passing, filters[1:], action), pace)
 
-        with _standing_at(trace, created_at):
+        with trace.standing_at(created_at):
             level(0)
         inner.close(trace)
 
@@ -89,13 +89,13 @@ def generator(trace: Trace, scope: Scope, body: Callable[[], object]) -> Value:
         def take(item: Value) -> None:
             if len(trace.handlers) > handlers:
                 raise Refusal("Kernels cannot `yield` within `try`")
-            with _standing_at(trace, consumed_at):
+            with trace.standing_at(consumed_at):
                 visit(item)
 
         trace.flow.slots[scope, _CONSUMER] = take
         outer, pace.rounds = pace.rounds, math.inf
         try:
-            with _standing_at(trace, created_at):
+            with trace.standing_at(created_at):
                 body()
         finally:
             pace.rounds = outer
@@ -111,16 +111,3 @@ def produce(trace: Trace, scope: Scope, node: ast.Yield | ast.YieldFrom) -> None
         take(value)
     else:
         each(trace, value, take, Pace())
-
-
-@contextmanager
-def _standing_at(trace: Trace, stack: list[Location]) -> Iterator[None]:
-    """A generator's lines and its consumer's take turns."""
-    outer, trace.stack[:] = trace.stack[:], stack
-    try:
-        yield
-    except Refusal as refusal:
-        refusal.stack = refusal.stack or tuple(trace.stack)
-        raise
-    finally:
-        trace.stack[:] = outer

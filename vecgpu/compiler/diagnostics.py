@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import linecache
 from dataclasses import dataclass
+from types import CodeType
 
 RUN_AS_PYTHON = 'pass vectorization_mode="sync" or "async" to run this env as Python'
 DRAWS_A_WINDOW = (
@@ -17,6 +18,10 @@ class Location:
     file: str
     line: int
     function: str
+
+    @classmethod
+    def of(cls, code: CodeType) -> Location:
+        return cls(code.co_filename, code.co_firstlineno, code.co_name)
 
     def __str__(self) -> str:
         header = f'  File "{self.file}", line {self.line}, in {self.function}'

@@ -11,7 +11,6 @@ from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.ir import Atom, Var
 from vecgpu.compiler.library import recipes
 from vecgpu.compiler.operators import check_hashable
-from vecgpu.compiler.signatures import forced
 from vecgpu.compiler.storage import atom_of
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import (
@@ -134,7 +133,7 @@ def copied(trace: Trace, cell: Dict) -> Value:
     def run(contents: Value) -> Value:
         if isinstance(contents, Packed):
             return lists.like(trace, cell, packed.copied(trace, contents))
-        return lists.like(trace, cell, Entries(contents.keys, tuple(map(forced, contents.values))))
+        return lists.like(trace, cell, Entries.of(contents.as_dict()))
 
     return lists.with_contents(trace, cell, run)
 

@@ -10,10 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from vecgpu.compiler import (
-    library,
-    survey,
-)
+from vecgpu.compiler import library, survey
 from vecgpu.compiler.diagnostics import Refusal, TooLarge
 from vecgpu.compiler.outside import BecomesState
 from vecgpu.compiler.passes import Passes
@@ -53,6 +50,7 @@ def _compile(request: Request, takes_empty_options: bool, skips: Skips | None = 
         except Refusal:
             raise refusal from None
     except Refusal as refusal:
+        # What is not known at compile time may be, once integers that never change are pinned.
         if request.pins or "compile time" not in refusal.reason:
             raise
     return _compile(replace(request, pins=True), takes_empty_options, skips)

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NoReturn
 
 from vecgpu.compiler import (
     attributes,
     calls,
+    choices,
     comprehensions,
     dicts,
     lists,
@@ -32,24 +31,16 @@ from vecgpu.compiler.storage import atom_of
 from vecgpu.compiler.trace import Label, Trace
 from vecgpu.compiler.values import Dict, Dropped, List, Scalar, Span, Value, is_plain, number
 
-
-@contextmanager
-def located(trace: Trace, node: ast.stmt | ast.expr) -> Iterator[None]:
-    """Attribute the faults and refusals within to a node's line."""
-    previous = trace.stack[-1]
-    trace.stack[-1] = replace(previous, line=node.lineno)
-    try:
-        yield
-    except Refusal as refusal:
-        refusal.stack = refusal.stack or tuple(trace.stack)
-        raise
-    finally:
-        trace.stack[-1] = previous
+# The receiver of one of these methods is fetched for writing, and so is not copied.
+_MUTATORS = frozenset([
+    "add", "append", "appendleft", "clear", "discard", "extend", "fill", "insert", "pop",
+    "popleft", "remove", "reverse", "sort",
+])  # fmt: skip
 
 
 def evaluate(trace: Trace, scope: Scope, node: ast.expr) -> Value:
     if node.lineno != trace.stack[-1].line:
-        with located(trace, node):
+        with trace.at_line(node.lineno):
             return evaluate(trace, scope, node)
     value_of = partial(evaluate, trace, scope)
     match node:
@@ -60,7 +51,7 @@ def evaluate(trace: Trace, scope: Scope, node: ast.expr) -> Value:
         case ast.Attribute():
             return _kept(trace, attributes.get_attribute(trace, value_of(node.value), node.attr))
         case ast.Subscript():
-            return subscripts.settled(trace, _subscript(trace, scope, node))
+            return choices.settled(trace, _subscript(trace, scope, node))
         case ast.Slice():
             return _slice(
                 trace, [part and value_of(part) for part in (node.lower, node.upper, node.step)]
@@ -115,7 +106,7 @@ def _subscript(trace: Trace, scope: Scope, node: ast.expr) -> Value:
     if not isinstance(node, ast.Subscript):
         return evaluate(trace, scope, node)
     container, key = _subscript(trace, scope, node.value), evaluate(trace, scope, node.slice)
-    return lists.by_length(trace, partial(subscripts.narrow, trace, container, key), key)
+    return lists.by_length(trace, partial(choices.narrow, trace, container, key), key)
 
 
 def holder(trace: Trace, scope: Scope, node: ast.expr) -> Value:
@@ -141,15 +132,9 @@ def closure(trace: Trace, scope: Scope, definition: Definition) -> Closure:
         *zip(positional[len(positional) - len(spec.defaults) :], spec.defaults, strict=True),
         *zip(spec.kwonlyargs, spec.kw_defaults, strict=True),
     ]
-    capture(scope)
+    scope.capture()
     defaults = {arg.arg: evaluate(trace, scope, node) for arg, node in nodes if node}
     return Closure(definition, scope, defaults)
-
-
-def capture(scope: Scope | None) -> None:
-    """Keep a scope's names for code that may run after it has ended."""
-    while scope:
-        scope.is_captured, scope = True, scope.parent
 
 
 def _as_bool(trace: Trace, scope: Scope, node: ast.expr) -> Value:
@@ -275,22 +260,3 @@ def _call(trace: Trace, scope: Scope, node: ast.Call) -> Value:
             raise Refusal("The keywords of a call must be known at compile time")
     call = partial(calls.call, trace, callee, args, kwargs)
     return lists.by_length(trace, call, *args, *kwargs.values())
-
-
-_MUTATORS = frozenset(
-    [
-        "add",
-        "append",
-        "appendleft",
-        "clear",
-        "discard",
-        "extend",
-        "fill",
-        "insert",
-        "pop",
-        "popleft",
-        "remove",
-        "reverse",
-        "sort",
-    ]
-)

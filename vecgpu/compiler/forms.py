@@ -22,14 +22,7 @@ from vecgpu.compiler.signatures import (
     fitted,
     signature,
 )
-from vecgpu.compiler.values import (
-    Cell,
-    List,
-    Packed,
-    Set,
-    Value,
-    same,
-)
+from vecgpu.compiler.values import Cell, List, Packed, Set, Value, same
 
 # Contents of more lengths than this are packed. A loop or the state packs them one sooner.
 MAX_LENGTHS = 3
@@ -112,6 +105,8 @@ class Variant:
 
 @dataclass(eq=False)
 class Form:
+    """Every signature that one name, or one part of a container, has been seen to have."""
+
     variants: dict[Signature, Variant] = field(default_factory=dict)
     # A value cannot be remembered from one call or round to the next, unless its signature is.
     always_varies: bool = False
@@ -194,18 +189,21 @@ class Form:
     def copy(self) -> Form:
         """The same signatures, without what was learnt about aliases."""
         variants = {
-            key: Variant(key, v.only, NO_FLOW, [part.copy() for part in v.parts])
+            key: replace(
+                v, first_flow=NO_FLOW, parts=[x.copy() for x in v.parts], sources={}, stale=None
+            )
             for key, v in self.variants.items()
         }
-        for key, v in self.variants.items():
-            variants[key].constant, variants[key].is_pinned = v.constant, v.is_pinned
         if PACKED in variants and (rows := self.variants[PACKED].rows):
             variants[PACKED].rows = replace(rows, shelves=frozenset([None]))
         return Form(variants, self.always_varies, self.is_contents)
 
     def all_rows(self) -> Iterator[Rows]:
-        variants = (form.variants.get(PACKED) for form in self.walk())
-        return (variant.rows for variant in variants if variant and variant.rows)
+        return (variant.rows for variant in self.all_variants() if variant.rows)
+
+    def all_variants(self) -> Iterator[Variant]:
+        """Its own, and those of their parts."""
+        return (variant for form in self.walk() for variant in form.variants.values())
 
     def walk(self) -> Iterator[Form]:
         yield self
@@ -244,7 +242,7 @@ class Aliases:
         before = len(self.pairs), len(self.stale)
         holders: dict[tuple[int, Cell], list[Variant]] = {}
         for root in forms.values():
-            for variant in (v for form in root.walk() for v in form.variants.values()):
+            for variant in root.all_variants():
                 for path, cells in variant.sources.items():
                     for cell in cells:
                         holders.setdefault((path, cell), []).append(variant)

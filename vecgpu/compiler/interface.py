@@ -15,7 +15,7 @@ from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.ir import BOOL, FLOAT64, INT64, Memory
 from vecgpu.compiler.iteration import unpacked
 from vecgpu.compiler.operators import truth
-from vecgpu.compiler.signatures import cases_of, children
+from vecgpu.compiler.signatures import cases_of
 from vecgpu.compiler.subscripts import get_item
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import (
@@ -113,7 +113,7 @@ def write_observation(trace: Trace, space: spaces.Space[Any], observation: Value
 def write_outcome(trace: Trace, reward: Value, terminated: Value, truncated: Value) -> None:
     def as_float(case: Value) -> Value:
         if isinstance(case, Array) and case.size == 1:
-            case = number(storage.element(trace, case, [0] * len(case.shape)))
+            case = number(storage.sole_element(trace, case))
         return to_float(trace, require_number(trace, case))
 
     trace.store(REWARD, 0, storage.atom_of(trace.dispatch(as_float, reward)))
@@ -137,7 +137,7 @@ def widen_schema(
                 raise _misfit(path, "is sometimes a number and sometimes not")
             schema.update({path: None} if path else {})
             for _, entries in cases_of(trace.contents(case), trace.flow):
-                for key, value in zip(entries.keys, children(entries, trace.flow), strict=True):
+                for key, value in entries.as_dict().items():
                     widen_schema(trace, schema, value, (*path, key), takes_objects)
             if len({isinstance(x[-1], info_objects.Pattern) for x in schema if x[:-1] == path}) > 1:
                 raise _misfit(path, "is sometimes a dict and sometimes not")
@@ -177,7 +177,7 @@ def write_info(trace: Trace, schema: InfoSchema, info: Value, path: Path = ()) -
             write_entries(Entries((), ()))
 
     def write_entries(entries: Entries) -> None:
-        reported = dict(zip(entries.keys, children(entries, trace.flow), strict=True))
+        reported = entries.as_dict()
         for child in [other for other in schema if other[:-1] == path]:
             trace.store(mask_for(child), 0, np.bool_(child[-1] in reported))
             column = schema[child]

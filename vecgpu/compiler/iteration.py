@@ -53,11 +53,11 @@ class Pace:
 
 
 class _NotUnrollable(Refusal):
-    pass
+    """`gathered` tries again with a run-time loop."""
 
 
 class _Resized(Refusal):
-    pass
+    """`each` tries again, and looks at the list's length in every round."""
 
 
 def sequence_of(trace: Trace, value: Value) -> Sequence:
@@ -84,7 +84,7 @@ def sequence_of(trace: Trace, value: Value) -> Sequence:
     if isinstance(value, Set | frozenset):
         raise Refusal("A kernel does not know the order of a set's items", "Use `sorted`")
     if objects.defines(value, "__iter__"):
-        return sequence_of(trace, objects.iterated(trace, value))
+        return sequence_of(trace, objects.special(trace, value, "__iter__"))
     if isinstance(value, tuple | str | enum.EnumMeta):
         items = arrays.items_of(trace, value) if isinstance(value, tuple) else tuple(value)
         return Sequence(len(items), lambda at: choose(trace, atom_of(at), items))

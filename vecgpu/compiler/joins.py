@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 MAX_VARIANTS = 64
 
 _RESULT = "result"
+# In place of the contents of a cell that a path has not created.
 ABSENT = object()
 
 
@@ -48,7 +49,7 @@ def join(trace: Trace, edges: list[Edge]) -> tuple[Flow, Value]:
         merged.stale.update(edge.flow.stale)
         merged.facts = dict(merged.facts.items() & edge.flow.facts.items())
     forms: dict[Hashable, Form] = {}
-    for key in differing(merged, edges):
+    for key in _differing(merged, edges):
         found = [(slot(trace, edge.flow, key), edge.flow) for edge in edges]
         found = [(value, flow) for value, flow in found if value is not ABSENT]
         if not all(same(value, found[0][0]) for value, _ in found):
@@ -78,7 +79,7 @@ def _are_old_instances(trace: Trace, key: Hashable, edges: list[Edge]) -> bool:
     )
 
 
-def differing(reference: Flow, edges: list[Edge]) -> list[Hashable]:
+def _differing(reference: Flow, edges: list[Edge]) -> list[Hashable]:
     keys = {
         key: None
         for edge in edges
@@ -108,6 +109,7 @@ class Targets:
         self._forms = forms
         self._flow = flow
         self._values: dict[Variant, Value] = {}
+        self._in_parallel = False
         self._guards: dict[Variant, Var] = {}
         self._elements: dict[Variant, tuple[Var, ...]] = {}
         for key, form in forms.items():
@@ -118,15 +120,15 @@ class Targets:
     def fill(self, edge: Edge, in_parallel: bool = False) -> None:
         """Emit one path's moves. Around a loop the sources are targets too, so all read first."""
         trace = self._trace
-        self._writes: list[ir.Statement] = []
+        writes: list[ir.Statement] = []
         self._in_parallel = in_parallel
         current, trace.flow = trace.flow, Flow(dict(edge.flow.slots), dict(edge.flow.facts))
         with trace.inside(edge.moves):
             for key, form in self._forms.items():
                 value = slot(trace, edge.flow, key)
                 if value is not ABSENT:
-                    self._assign(form, value, self._writes)
-        edge.moves += self._writes
+                    self._assign(form, value, writes)
+        edge.moves += writes
         trace.flow = current
 
     def _create(self, form: Form) -> Value:

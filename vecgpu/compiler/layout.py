@@ -20,14 +20,7 @@ from vecgpu.compiler.forms import Form, Variant
 from vecgpu.compiler.ir import INT64, UINT8, Memory
 from vecgpu.compiler.joins import MAX_VARIANTS
 from vecgpu.compiler.signatures import PACKED, Signature, assembled_plain, children, fitted
-from vecgpu.compiler.values import (
-    Resident,
-    Shape,
-    Symbolic,
-    Unusable,
-    describe,
-    dtype_of,
-)
+from vecgpu.compiler.values import Resident, Shape, Symbolic, Unusable, describe, dtype_of
 
 _MAX_UNPACKED = 8
 
@@ -36,6 +29,8 @@ Rows = Mapping[Memory, np.ndarray[Any, Any]]
 
 @dataclass(frozen=True)
 class Case:
+    """Where one variant of a slot is stored."""
+
     signature: Signature
     column: Memory | None = None
     offset: int = 0
@@ -50,6 +45,8 @@ class Case:
 
 @dataclass(frozen=True)
 class Slot:
+    """Where a form is stored. With several cases, `tag` says which a copy has."""
+
     cases: tuple[Case, ...]
     tag: Memory | None
     # The one column that holds all its numbers, if there is one.
@@ -106,7 +103,8 @@ def _slot(name: str, path: tuple[Any, ...], form: Form, column: Memory | None, o
         if variant.rows:
             cases.append(_packed_case(name, (*path, index), variant))
             continue
-        if family in ("number", "array") and own is None:
+        holds_numbers = family in ("number", "array")
+        if holds_numbers and own is None:
             shape, dtypes = _uniform([variant]) or ((), [])
             own = Memory("state", (*path, index), dtypes[0], shape)
         parts, start = [], offset
@@ -114,7 +112,6 @@ def _slot(name: str, path: tuple[Any, ...], form: Form, column: Memory | None, o
             parts.append(_slot(name, (*path, index, at), part, column, start))
             if column and (block := _uniform(list(part.variants.values()))):
                 start += int(np.prod(block[0]))
-        holds_numbers = family in ("number", "array")
         own = own if holds_numbers else None
         cases.append(Case(variant.signature, own, offset, tuple(parts), variant.only))
     tag = Memory("state", (*path, "tag"), UINT8) if len(cases) > 1 else None
@@ -151,17 +148,20 @@ def _check(name: str, variants: list[Variant]) -> None:
         if family == "constant" and isinstance(detail[1], Unusable):
             raise Refusal(detail[1].reason)
         if isinstance(variant.only, Symbolic) and not isinstance(variant.only, Resident):
-            raise Refusal(
-                f"`self.{name}` changes, or differs between copies, and holds "
-                f"{describe(variant.only)}",
-                "Keep state in numbers, arrays, and tuples, lists or dicts of those",
-            )
+            raise unstorable(name, variant.only)
         if family in ("list", "deque") and len(variant.parts[0].variants) > _MAX_UNPACKED:
             raise Refusal(
                 f"`self.{name}` grows or shrinks, and its items are not numbers, strings, or small "
                 f"arrays, containers and objects of up to {schemas.MAX_WIDTH} numbers",
                 "Use a NumPy array and a count",
             )
+
+
+def unstorable(name: str, thing: object) -> Refusal:
+    return Refusal(
+        f"`self.{name}` changes, or differs between copies, and holds {describe(thing)}",
+        "Keep state in numbers and arrays, and containers or simple objects of those",
+    )
 
 
 def _uniform(variants: list[Variant]) -> tuple[Shape, list[np.dtype[Any]]] | None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -15,8 +14,6 @@ from vecgpu.compiler.signatures import cases_of
 from vecgpu.compiler.storage import atom_of
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import Array, List, Packed, Sequence, Value
-
-DType = np.dtype[Any]
 
 # A list that is never longer is read out once for each length, which suits more functions.
 SHORT = 8
@@ -30,7 +27,7 @@ def is_long(trace: Trace, value: Value) -> bool:
     return any(contents.bound > SHORT for contents in varying)
 
 
-def as_array(trace: Trace, cell: List, dtype: DType | None) -> Value:
+def as_array(trace: Trace, cell: List, dtype: arrays.DType | None) -> Value:
     def run(contents: Value) -> Value:
         if not isinstance(contents, Packed):
             return arrays.new_any_array(trace, contents, dtype)
@@ -63,7 +60,7 @@ def _common_dtype(trace: Trace, contents: Packed) -> Value:
     return trace.contents(found)[0]
 
 
-def _rows(trace: Trace, contents: Packed, dtype: DType) -> Value:
+def _rows(trace: Trace, contents: Packed, dtype: arrays.DType) -> Value:
     def row_at(at: Value) -> Array:
         # In a list, so that a number is converted as an item is.
         row = arrays.new_array(trace, (packed.read(trace, contents, atom_of(at)),), dtype)

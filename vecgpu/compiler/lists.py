@@ -16,7 +16,7 @@ from vecgpu.compiler.casts import to_index
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.ir import SMALL_ARRAY, Atom, Var
 from vecgpu.compiler.loops import Checkpoint
-from vecgpu.compiler.signatures import assembled, cases_of, forced, signature
+from vecgpu.compiler.signatures import assembled, cases_of, signature
 from vecgpu.compiler.storage import atom_of
 from vecgpu.compiler.tables import are_flat, choose, either
 from vecgpu.compiler.trace import Case, Trace
@@ -30,6 +30,7 @@ from vecgpu.compiler.values import (
     Union,
     UnknownLength,
     Value,
+    forced,
     number,
 )
 
@@ -45,7 +46,7 @@ def with_contents(trace: Trace, cell: Value, function: Callable[[Value], Value])
     return trace.dispatch(function, trace.contents(cell) if isinstance(cell, Container) else cell)
 
 
-def change(trace: Trace, cell: Container, function: Callable[[Value], Value]) -> None:
+def _change(trace: Trace, cell: Container, function: Callable[[Value], Value]) -> None:
     trace.will_write(cell)
     with_contents(trace, cell, lambda old: trace.set_contents(cell, function(old)))
 
@@ -114,7 +115,7 @@ def put(trace: Trace, cell: Container, key: Value, item: Value) -> None:
             old = packed.copied(trace, old)
         return (packed.replaced if isinstance(old, Packed) else replaced)(trace, old, at, item)
 
-    change(trace, cell, run)
+    _change(trace, cell, run)
 
 
 def _rows(trace: Trace, cell: Container) -> int:
@@ -141,7 +142,7 @@ def insert(trace: Trace, cell: Container, key: Value, item: Value) -> None:
             return packed.inserted(trace, old, at, item, limit)
         return (*old[: int(at)], item, *old[int(at) :])
 
-    change(trace, cell, run)
+    _change(trace, cell, run)
 
 
 def push(trace: Trace, cell: Container, item: Value, is_left: bool = False) -> None:
@@ -149,13 +150,14 @@ def push(trace: Trace, cell: Container, item: Value, is_left: bool = False) -> N
     if isinstance(cell, Deque) and cell.maxlen is not None:
         if not cell.maxlen:
             return
+        far_end = -1 if is_left else 0
         is_full = trace.op("eq", atom_of(length(trace, cell)), cell.maxlen)
 
         def drop_and_add(old: Value) -> None:
             if isinstance(old, Packed):
-                trace.branch(is_full, partial(delete, trace, cell, -is_left), lambda: None)
+                trace.branch(is_full, partial(delete, trace, cell, far_end), lambda: None)
             elif len(old) == cell.maxlen:
-                delete(trace, cell, -is_left)
+                delete(trace, cell, far_end)
             insert(trace, cell, 0 if is_left else None, item)
 
         with_contents(trace, cell, drop_and_add)
@@ -176,7 +178,7 @@ def delete(trace: Trace, cell: Container, key: Value) -> None:
             for k in range(len(items) - 1)
         )
 
-    change(trace, cell, run)
+    _change(trace, cell, run)
 
 
 def extend(trace: Trace, cell: Container, other: Value) -> None:
@@ -187,7 +189,7 @@ def extend(trace: Trace, cell: Container, other: Value) -> None:
             return packed.extended(trace, old, more)
         return (*old, *packed.rows_in(more))
 
-    with_contents(trace, other, lambda more: change(trace, cell, partial(run, more)))
+    with_contents(trace, other, lambda more: _change(trace, cell, partial(run, more)))
 
 
 def copied(trace: Trace, cell: Container) -> Value:

@@ -18,6 +18,8 @@ from vecgpu.compiler.values import List, Symbolic, Union, Unusable, Value, clock
 MAX_PASSES = 12
 MAX_DEPTH = 6
 
+_ONE_ROUND_ONLY = Unusable("A function or iterator cannot outlive one round of a run-time loop")
+
 
 class Checkpoint:
     """A point to which tracing can return, forgetting everything emitted since."""
@@ -84,9 +86,6 @@ def loop_forever(trace: Trace, body: Callable[[], None], can_unroll: bool = Fals
         "A value's size or layout keeps changing in this loop",
         "Use a NumPy array and a count",
     )
-
-
-_ONE_ROUND_ONLY = Unusable("A function or iterator cannot outlive one round of a run-time loop")
 
 
 def _trace_body(trace: Trace, body: Callable[[], None]) -> list[Edge]:

@@ -23,7 +23,6 @@ from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.library import table
 from vecgpu.compiler.residents import name_of
-from vecgpu.compiler.signatures import forced
 from vecgpu.compiler.storage import atom_of
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import (
@@ -31,7 +30,7 @@ from vecgpu.compiler.values import (
     Array,
     Entries,
     Instance,
-    Owner,
+    Keywords,
     Resident,
     Symbolic,
     Value,
@@ -40,10 +39,8 @@ from vecgpu.compiler.values import (
     number,
 )
 
-Operator = tuple[Any, np.ufunc]
-Keywords = dict[str, Value]
-
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+_TUPLE_PROTOCOL = {"__len__": len, "__iter__": iter}
 
 
 def is_object(value: Value) -> bool:
@@ -58,8 +55,13 @@ def is_object(value: Value) -> bool:
     return not isinstance(value, tuple) or _has_special_methods(cls)
 
 
-def is_named_tuple(cls: type) -> bool:
+def _is_named_tuple(cls: type) -> bool:
     return issubclass(cls, tuple) and hasattr(cls, "_fields")
+
+
+def defining_class(cls: type, name: str) -> Any:
+    """The class that `cls` has a member from, or None."""
+    return next((base for base in cls.__mro__ if name in vars(base)), None)
 
 
 def _has_special_methods(cls: type) -> bool:
@@ -86,7 +88,7 @@ def field(trace: Trace, thing: Value, name: str) -> Value:
         key, slots = (outside.attributes, name_of(thing.path, name)), trace.flow.slots
         return slots[key] if key in slots else outside.attribute(key[1])
     if isinstance(thing, Instance):
-        return trace.dispatch(lambda x: _as_dict(x).get(name, MISSING), trace.contents(thing))
+        return trace.dispatch(lambda x: x.as_dict().get(name, MISSING), trace.contents(thing))
     if name in getattr(type(thing), "_fields", ()) and isinstance(thing, tuple):
         return thing[type(thing)._fields.index(name)]  # type: ignore[attr-defined]
     if records.field_of(thing, name) is not MISSING:
@@ -97,7 +99,7 @@ def field(trace: Trace, thing: Value, name: str) -> Value:
 
 def set_field(trace: Trace, thing: Value, name: str, value: Value) -> None:
     def update(entries: Entries) -> None:
-        trace.set_contents(thing, _as_entries(_as_dict(entries) | {name: value}))
+        trace.set_contents(thing, Entries.of(entries.as_dict() | {name: value}))
 
     thing = _holder(trace, thing, name)
     if isinstance(thing, Resident):
@@ -123,16 +125,16 @@ def fields(trace: Trace, thing: Value) -> Keywords:
     if isinstance(thing, Instance):
         entries = trace.contents(thing)
         if isinstance(entries, Entries):
-            return _as_dict(entries)
+            return entries.as_dict()
     elif records.is_record_class(kind_of(thing)):
         found = {name: field(trace, thing, name) for name in trace.outside.field_names(thing)}
         return {name: value for name, value in found.items() if value is not MISSING}
     raise Refusal(f"The fields of {describe(thing)} are not known at compile time")
 
 
-def new_instance(trace: Trace, cls: type, contents: Keywords) -> Instance:
+def _new_instance(trace: Trace, cls: type, contents: Keywords) -> Instance:
     instance = Instance(cls)
-    trace.flow.slots[instance] = _as_entries(contents)
+    trace.flow.slots[instance] = Entries.of(contents)
     return instance
 
 
@@ -141,24 +143,15 @@ def copied(trace: Trace, thing: Value, is_deep: bool) -> Value:
     if not is_deep and defines(thing, "__copy__"):
         return special(trace, thing, "__copy__")
     hooks = ("__deepcopy__", "__getstate__", "__setstate__", "__reduce__", "__reduce_ex__")
-    if any(is_written(getattr(cls, hook, None)) for hook in hooks) or issubclass(
-        cls, gymnasium.Env
-    ):
+    has_hook = any(is_written(getattr(cls, hook, None)) for hook in hooks)
+    if has_hook or issubclass(cls, gymnasium.Env):
         raise Refusal(f"Kernels cannot copy {describe(thing)}", "Copy each part")
     contents = fields(trace, thing)
     if is_deep:
         # As one tuple, so that two fields that are one object are seen to be.
         parts = calls.call(trace, copy.deepcopy, [tuple(contents.values())], {})
         contents = dict(zip(contents, parts, strict=True))
-    return new_instance(trace, cls, contents)
-
-
-def _as_dict(entries: Entries) -> dict[Any, Value]:
-    return dict(zip(entries.keys, map(forced, entries.values), strict=True))
-
-
-def _as_entries(contents: Keywords) -> Entries:
-    return Entries(tuple(contents), tuple(contents.values()))
+    return _new_instance(trace, cls, contents)
 
 
 # Construction
@@ -167,17 +160,17 @@ def _as_entries(contents: Keywords) -> Entries:
 def can_construct(cls: type) -> bool:
     if isinstance(inspect.getattr_static(type(cls), "__call__"), FunctionType):
         return False
-    if is_named_tuple(cls):
+    if _is_named_tuple(cls):
         return not any(is_written(getattr(cls, name)) for name in ("__new__", "__init__"))
     return records.is_record_class(cls)
 
 
 def construct(trace: Trace, cls: Any, args: list[Value], kwargs: Keywords) -> Value:
-    if is_named_tuple(cls):
+    if _is_named_tuple(cls):
         return tuple.__new__(cls, _arguments(trace, cls.__new__, [cls, *args], kwargs).values())
     if inspect.isabstract(cls):
         trace.throw(TypeError, f"Can't instantiate abstract class {cls.__name__}")
-    instance = new_instance(trace, cls, {})
+    instance = _new_instance(trace, cls, {})
     special(trace, instance, "__init__", *args, **kwargs)
     return instance
 
@@ -187,16 +180,14 @@ def _arguments(trace: Trace, function: Any, args: list[Value], kwargs: Keywords)
     signature = inspect.signature(function)
     given = trace.python(signature.bind, *args, **kwargs).arguments
     return {
-        name: given[name]
-        if name in given
-        else trace.outside.adopt(parameter.default, Owner(f"the default of `{name}`", shared=True))
+        name: given[name] if name in given else trace.outside.default(parameter)
         for name, parameter in list(signature.parameters.items())[1:]
     }
 
 
 def generated(cls: Any, name: str) -> table.Entry | None:
     """A method that has no source: the library wrote it, for a dataclass say."""
-    owner: Any = next((base for base in cls.__mro__ if name in vars(base)), object)
+    owner = defining_class(cls, name) or object
     if is_written(vars(owner).get(name)):
         return None
     code = getattr(vars(owner).get(name), "__code__", None)
@@ -210,7 +201,7 @@ def generated(cls: Any, name: str) -> table.Entry | None:
         function = partial(_compare_dataclass, owner, name)
     elif name == "__setattr__" and owner is object:
         function = set_field
-    elif name == "_replace" and is_named_tuple(owner):
+    elif name == "_replace" and _is_named_tuple(owner):
         function = _replace_in_tuple
     return table.Entry(f"{cls.__name__}.{name}", function) if function else None
 
@@ -265,8 +256,7 @@ def _replace_in_tuple(trace: Trace, named: Any, /, **changes: Value) -> Value:
 
 def defines(value: Value, name: str) -> bool:
     """Whether a class overrides what `object` or `tuple` does."""
-    owner = next((base for base in kind_of(value).__mro__ if name in vars(base)), object)
-    return is_object(value) and owner not in (object, tuple)
+    return is_object(value) and defining_class(kind_of(value), name) not in (None, object, tuple)
 
 
 def special(trace: Trace, thing: Value, name: str, /, *args: Value, **kwargs: Value) -> Value:
@@ -274,19 +264,12 @@ def special(trace: Trace, thing: Value, name: str, /, *args: Value, **kwargs: Va
     cls = kind_of(thing)
     if isinstance(thing, tuple) and not defines(thing, name):
         return calls.call(trace, _TUPLE_PROTOCOL[name], [tuple(thing), *args], kwargs)
-    if not any(name in vars(base) for base in cls.__mro__):
+    if defining_class(cls, name) is None:
         trace.throw(TypeError, f"'{cls.__name__}' object has no `{name}`")
     return calls.call(trace, attributes.bind(trace, cls, name, thing), list(args), kwargs)
 
 
-_TUPLE_PROTOCOL = {"__len__": len, "__iter__": iter}
-
-
-def iterated(trace: Trace, thing: Value) -> Value:
-    return special(trace, thing, "__iter__")
-
-
-def operate(trace: Trace, op: Operator, *operands: Value) -> Value:
+def operate(trace: Trace, op: operators.Operator, *operands: Value) -> Value:
     name = op[0].__name__.strip("_")
     first, last = operands[0], operands[-1]
     if len(operands) == 1:
@@ -315,11 +298,10 @@ def operate(trace: Trace, op: Operator, *operands: Value) -> Value:
     return _first_implemented(trace, attempts, give_up)
 
 
-def operate_in_place(trace: Trace, op: Operator, target: Value, operand: Value) -> Value:
+def operate_in_place(trace: Trace, op: operators.Operator, target: Value, operand: Value) -> Value:
     attempt = target, "i" + op[0].__name__.strip("_"), operand
-    return _first_implemented(
-        trace, [attempt], partial(operators.operate, trace, op, *attempt[::2])
-    )
+    not_in_place = partial(operators.operate, trace, op, target, operand)
+    return _first_implemented(trace, [attempt], not_in_place)
 
 
 def _first_implemented(trace: Trace, attempts: list[tuple[Value, str, Value]], last: Any) -> Value:

@@ -19,22 +19,18 @@ from vecgpu.compiler.arrays import MAX_ITEMS
 from vecgpu.compiler.casts import INT_OVERFLOW, is_python_number
 from vecgpu.compiler.diagnostics import Refusal, TooLarge
 from vecgpu.compiler.ir import BOOL, Atom, Var
-from vecgpu.compiler.library import recipes
 from vecgpu.compiler.products import matrix_product
 from vecgpu.compiler.signatures import cases_of
-from vecgpu.compiler.storage import atom_of, element
+from vecgpu.compiler.storage import atom_of, sole_element
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import (
     GENERATOR,
     Array,
     Bounded,
     Container,
-    Deque,
-    Dict,
     List,
     Numeral,
     Scalar,
-    Set,
     Symbolic,
     Text,
     Union,
@@ -42,9 +38,9 @@ from vecgpu.compiler.values import (
     describe,
     is_number,
     is_plain,
-    is_tuple,
     kind_of,
     number,
+    same,
 )
 
 Operator = tuple[Callable[..., Any], np.ufunc]
@@ -109,7 +105,7 @@ def _on_either_int(trace: Trace, op: Operator, a: Value, b: Value) -> Value:
             atoms[at] = trace.select(guard, atom_of(x), atoms[at])
     is_python = trace.all(*(trace.any(*(g for g, x in s if kind_of(x) is int)) for s in sides))
     result = ufuncs.RULES[ufunc](trace, *atoms)
-    overflows = trace.all(is_python, python_numbers._overflowed(trace, ufunc, result, *atoms))
+    overflows = trace.all(is_python, python_numbers.overflowed(trace, ufunc, result, *atoms))
     trace.fault_if(overflows, OverflowError, INT_OVERFLOW)
     python, numpy = number(result, bool if result.dtype == BOOL else int), number(result)
     if not isinstance(is_python, Var):
@@ -132,7 +128,7 @@ def _same_tag(trace: Trace, a: Value, b: Value) -> Atom | None:
 
 
 def _operate(trace: Trace, op: Operator, *operands: Value) -> Value:
-    from vecgpu.compiler import objects
+    from vecgpu.compiler import container_operators, objects
 
     function, ufunc = op
     if any(isinstance(x, Numeral) for x in operands):
@@ -140,10 +136,11 @@ def _operate(trace: Trace, op: Operator, *operands: Value) -> Value:
     if any(map(objects.is_object, operands)):
         return objects.operate(trace, op, *operands)
     if all(map(is_plain, operands)):
-        _limit_size(op, operands)
+        limit_size(op, operands)
         return trace.python(function, *operands)
     if all(is_python_number(x) or isinstance(x, enum.IntEnum) for x in operands):
         operands = tuple(int(x) if isinstance(x, enum.IntEnum) else x for x in operands)
+        # Ones of the same types show whether Python has this operator for them.
         trace.python(function, *(kind_of(x)(1) for x in operands))
         return python_numbers.arithmetic(trace, ufunc, *operands)
     if isinstance(operands[0], str) and function is operator.mod:
@@ -162,25 +159,20 @@ def _operate(trace: Trace, op: Operator, *operands: Value) -> Value:
     if op is not MUL and any(issubclass(kind_of(x), np.generic) for x in operands):
         has_array |= any(map(arrays.is_sequence, operands))
     if not has_array and not all(is_number(x) or isinstance(x, enum.IntEnum) for x in operands):
-        return _on_containers(trace, op, operands)
+        return container_operators.operate_on(trace, op, operands)
     if op is POW and not has_array:
         return arrays.call_ufunc(trace, ufunc, *operands, rule=ufuncs.scalar_power)
-    if (
-        op is POW
-        and isinstance(operands[0], Array | Bounded)
-        and type(operands[1]) is int
-        and operands[1] == 2
-    ):
+    if op is POW and isinstance(operands[0], Array | Bounded) and same(operands[1], 2):
         return arrays.call_ufunc(trace, np.square, operands[0])
     return arrays.call_ufunc(trace, ufunc, *operands)
 
 
-def _limit_size(op: Operator, operands: tuple[Value, ...]) -> None:
+def limit_size(op: Operator, operands: tuple[Value, ...]) -> None:
     """Refuse what would take Python a long time to work out at compile time."""
     ints = [abs(x) for x in operands if isinstance(x, int)]
     is_huge = False
     if op[1] in (np.power, np.left_shift) and len(ints) == 2:
-        is_huge = ints[0] > 1 - (op is not POW) and operands[1] > MAX_ITEMS
+        is_huge = ints[0] > (1 if op is POW else 0) and operands[1] > MAX_ITEMS
     elif op is MUL and len(ints) == 1:
         is_huge = any(isinstance(x, tuple | str) and len(x) * ints[0] > MAX_ITEMS for x in operands)
     if is_huge:
@@ -193,75 +185,7 @@ def _with_non_number(trace: Trace, op: Operator, operands: tuple[Value, ...]) ->
         return op[0](*(kind_of(x)(1) if is_number(x) else x for x in operands))
     if op not in (EQ, NE) and any(x is None for x in operands):
         trace.throw(TypeError, f"unsupported operand for {op[0].__name__}: None")
-    raise _unsupported(op, operands)
-
-
-def _on_containers(trace: Trace, op: Operator, operands: tuple[Value, ...]) -> Value:
-    from vecgpu.compiler import calls, iteration, lists, sets
-
-    first, last = operands[0], operands[-1]
-    are_sets = isinstance(first, Set) and isinstance(last, Set | frozenset)
-    if are_sets and len(operands) == 2 and op[0] in sets.OPERATIONS:
-        return sets.combine(trace, sets.OPERATIONS[op[0]], first, last)
-    if op in (EQ, NE) and all(type(x) is Dict for x in operands):
-        is_same = calls.call(trace, recipes.same_entries, [first, last], {})
-        return operate(trace, op, is_same, True)
-    sequences = [x for x in operands if isinstance(x, tuple | List)]
-    alike = len(sequences) == 2 and (type(first) is type(last) or all(map(is_tuple, operands)))
-    if op in (EQ, NE) and len(sequences) == 2:
-        equal = _items_equal(trace, first, last) if alike else np.False_
-        return number(equal if op is EQ else trace.negate(equal), bool)
-    if op in (EQ, NE) and sequences and any(map(is_python_number, operands)):
-        return op is NE
-    if op[1] in ufuncs.COMPARISONS and alike:
-        return _ordered(trace, op, arrays.items_of(trace, first), arrays.items_of(trace, last))
-    if any(isinstance(x, Deque) for x in operands):
-        raise _unsupported(op, operands)
-    if op is ADD and alike:
-        if not isinstance(first, List):
-            return arrays.items_of(trace, first) + arrays.items_of(trace, last)
-        result = iteration.listed(trace, first)
-        lists.extend(trace, result, last)
-        return result
-    count = last if sequences and sequences[0] is first else first
-    if op is not MUL or len(sequences) != 1 or not issubclass(kind_of(count), int | np.integer):
-        raise _unsupported(op, operands)
-    if isinstance(sequences[0], List) and not (
-        is_plain(count) and lists.is_fixed(trace, sequences[0])
-    ):
-        return calls.call(trace, recipes.repeated, [sequences[0], count], {})
-    if not is_plain(count):
-        raise _unsupported(op, operands)
-    items = arrays.items_of(trace, sequences[0])
-    _limit_size(op, (items, int(count)))
-    items *= int(count)
-    return trace.new_list(items) if isinstance(sequences[0], List) else items
-
-
-def _items_equal(trace: Trace, a: Value, b: Value) -> Atom:
-    from vecgpu.compiler import calls, lists
-
-    if not (lists.is_fixed(trace, a) and lists.is_fixed(trace, b)):
-        return atom_of(calls.call(trace, recipes.equal, [a, b], {}))
-    left, right = arrays.items_of(trace, a), arrays.items_of(trace, b)
-    if len(left) != len(right) and isinstance(a, List):
-        return np.False_
-    pairs = list(zip(left, right, strict=False))
-    if all(issubclass(kind_of(x), int | np.integer) for x in (*left, *right)):
-        return trace.all(np.bool_(len(left) == len(right)), *(matches(trace, *x) for x in pairs))
-    differs = [(partial(_differs, trace, x, y), lambda: False) for x, y in pairs]
-    return atom_of(trace.switch(differs, lambda: len(left) == len(right)))
-
-
-def _ordered(trace: Trace, op: Operator, a: tuple[Value, ...], b: tuple[Value, ...]) -> Value:
-    """The first items that differ decide."""
-    pairs = zip(a, b, strict=False)
-    cases = [(partial(_differs, trace, x, y), partial(operate, trace, op, x, y)) for x, y in pairs]
-    return trace.switch(cases, lambda: op[0](len(a), len(b)))
-
-
-def _differs(trace: Trace, a: Value, b: Value) -> Atom:
-    return trace.negate(matches(trace, a, b))
+    raise unsupported(op, operands)
 
 
 def matches(trace: Trace, a: Value, b: Value) -> Atom:
@@ -295,7 +219,7 @@ def is_key(trace: Trace, candidate: Value, wanted: Value) -> Atom:
     return atom_of(trace.dispatch(compare, candidate, wanted))
 
 
-def _unsupported(op: Operator, operands: tuple[Value, ...]) -> Refusal:
+def unsupported(op: Operator, operands: tuple[Value, ...]) -> Refusal:
     name = op[0].__name__.strip("_")
     return Refusal(f"Kernels cannot apply `{name}` to {' and '.join(map(describe, operands))}")
 
@@ -316,7 +240,7 @@ def operate_in_place(trace: Trace, op: Operator, target: Value, operand: Value) 
             trace.dispatch(partial(arrays.store_result, trace, case), result)
         elif isinstance(case, Container):
             if kind_of(result) is not kind_of(case):
-                raise _unsupported(op, (case, operand))
+                raise unsupported(op, (case, operand))
             trace.set_contents(case, trace.contents(result))
         return case if isinstance(case, Array | Bounded | Container) else result
 
@@ -341,9 +265,8 @@ def identical(trace: Trace, a: Value, b: Value) -> Atom:
         return np.False_
     if kind_of(a) in (bool, np.bool_):
         return trace.op("eq", atom_of(a), atom_of(b))
-    if isinstance(a, Symbolic | int | float | np.generic | str | tuple) and not isinstance(
-        a, enum.Enum
-    ):
+    may_be_copy = isinstance(a, Symbolic | int | float | np.generic | str | tuple)
+    if may_be_copy and not isinstance(a, enum.Enum):
         raise Refusal(f"`is` on {describe(a)} cannot be decided in a kernel", "Use `==`")
     return np.bool_(a is b)
 
@@ -370,7 +293,7 @@ def _truth(trace: Trace, value: Value) -> Atom:
     if isinstance(value, Array):
         if value.size != 1:
             trace.throw(ValueError, "The truth value of an array of several elements is ambiguous")
-        return trace.cast(element(trace, value, [0] * len(value.shape)), BOOL)
+        return trace.cast(sole_element(trace, value), BOOL)
     if isinstance(value, Container):
         return trace.op("lt", 0, atom_of(lists.length(trace, value)))
     has_opinion = hasattr(type(value), "__bool__") or hasattr(type(value), "__len__")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 import operator
 import random
@@ -20,6 +21,7 @@ from vecgpu.compiler.diagnostics import Location, Refusal, Stack
 from vecgpu.compiler.flow import Namespace
 from vecgpu.compiler.ir import Memory
 from vecgpu.compiler.library import table
+from vecgpu.compiler.packed import LOCAL_ROOM
 from vecgpu.compiler.signatures import cell_of, signature
 from vecgpu.compiler.survey import SKIPPED, Skips
 from vecgpu.compiler.values import (
@@ -83,6 +85,8 @@ class BecomesState(Exception):
 
 
 class Outside:
+    """Turns Python objects into values, and records what one compilation has relied on."""
+
     def __init__(
         self, subject: Subject, state: Collection[str], has_consent: bool, is_running: bool
     ) -> None:
@@ -93,7 +97,7 @@ class Outside:
         self.differing: list[str] = []
         # See `Form.keeps_objects`. It makes more code, so it is tried only on an alias.
         self.keeps_objects = False
-        self.room = 512
+        self.room = LOCAL_ROOM
         self.skips: Skips | None = None
         self.attributes = Namespace()
         self.stack: list[Location] = []
@@ -110,6 +114,7 @@ class Outside:
         self.clocks: dict[Callable[[], int], Memory] = {}
         self.clock_read_at: Stack = ()
         self.seeded_spaces: set[str] = set()
+        # Whether a result may differ from NumPy's in its last bits.
         self.inexact = False
         self.has_transposes = False
 
@@ -240,6 +245,10 @@ class Outside:
                 owner = Owner(f"{owner.description}, which the caller can reach", shared=True)
             self._adopted[id(thing)] = thing, self._convert(thing, owner)
         return self._adopted[id(thing)][1]
+
+    def default(self, parameter: inspect.Parameter) -> Value:
+        owner = Owner(f"the default of `{parameter.name}`", shared=True)
+        return self.adopt(parameter.default, owner)
 
     def objects_behind(self, cells: Collection[object]) -> dict[int, Any]:
         """The Python objects that some of these cells stand for, by id."""

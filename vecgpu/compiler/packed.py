@@ -17,10 +17,7 @@ from vecgpu.compiler import schemas
 from vecgpu.compiler.builder import Operand, as_index
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.ir import Atom, Memory, Var
-from vecgpu.compiler.signatures import (
-    forced,
-)
-from vecgpu.compiler.values import Entries, Packed, Value, clock
+from vecgpu.compiler.values import Entries, Packed, Value, clock, forced
 
 if TYPE_CHECKING:
     from vecgpu.compiler.trace import Trace
@@ -68,7 +65,7 @@ def _counting(trace: Trace, count: Operand) -> AbstractContextManager[Var]:
 def rows_in(contents: Value) -> tuple[Value, ...]:
     """The items of contents whose length is known; for a dict, pairs."""
     if isinstance(contents, Entries):
-        return tuple(zip(contents.keys, map(forced, contents.values), strict=True))
+        return tuple(contents.as_dict().items())
     return tuple(map(forced, contents))
 
 
@@ -98,13 +95,13 @@ def write(trace: Trace, shelf: Shelf, at: Operand, item: Value) -> None:
         trace.store(column, at, atom)
 
 
-def check_room(trace: Trace, shelf: Shelf, length: Atom, bound: float) -> None:
+def _check_room(trace: Trace, shelf: Shelf, length: Atom, bound: float) -> None:
     if bound > shelf.capacity:
         assert shelf.room is not None
         trace.fault_if(trace.op("lt", shelf.capacity, length), NoRoom, no_room_for(shelf.room))
 
 
-def copy_into(trace: Trace, shelf: Shelf, contents: Value, offset: Operand = 0) -> None:
+def _copy_into(trace: Trace, shelf: Shelf, contents: Value, offset: Operand = 0) -> None:
     """Write all items, from `offset` on. There must be room."""
     if not isinstance(contents, Packed):
         for at, item in enumerate(rows_in(contents)):
@@ -118,11 +115,11 @@ def move_into(trace: Trace, shelf: Shelf, contents: Value) -> None:
     """Make a shelf hold these contents, unless it is their own."""
     if not isinstance(contents, Packed) or contents.shelf != shelf:
         is_smaller = isinstance(contents, Packed) and contents.shelf.capacity <= shelf.capacity
-        check_room(trace, shelf, length_of(contents), 0 if is_smaller else bound_of(contents))
-        copy_into(trace, shelf, contents)
+        _check_room(trace, shelf, length_of(contents), 0 if is_smaller else bound_of(contents))
+        _copy_into(trace, shelf, contents)
 
 
-def schema_of(trace: Trace, *contents: Value) -> schemas.Schema:
+def _schema_of(trace: Trace, *contents: Value) -> schemas.Schema:
     schema: schemas.Schema | None = schemas.Schema()
     for part in contents:
         if isinstance(part, Packed):
@@ -140,28 +137,28 @@ def schema_of(trace: Trace, *contents: Value) -> schemas.Schema:
 
 def copied(trace: Trace, contents: Value) -> Packed:
     bound = bound_of(contents)
-    shelf = new_shelf(trace, schema_of(trace, contents), bound)
+    shelf = new_shelf(trace, _schema_of(trace, contents), bound)
     move_into(trace, shelf, contents)
     return Packed(shelf, length_of(contents), bound)
 
 
-def widened(trace: Trace, contents: Value, more: Value, growth: Atom, bound: float) -> Packed:
+def _widened(trace: Trace, contents: Value, more: Value, growth: Atom, bound: float) -> Packed:
     """The same items, on a shelf with room for `growth` others like those in `more`."""
-    schema = schema_of(trace, contents, more)
+    schema = _schema_of(trace, contents, more)
     is_kept = isinstance(contents, Packed) and contents.shelf.holds(schema, bound)
     shelf = contents.shelf if is_kept else new_shelf(trace, schema, bound)
     length = trace.op("add", length_of(contents), growth)
     if not is_kept or isinstance(growth, Var) or growth:
-        check_room(trace, shelf, length, bound)
+        _check_room(trace, shelf, length, bound)
     if not is_kept:
-        copy_into(trace, shelf, contents)
+        _copy_into(trace, shelf, contents)
     return Packed(shelf, length, bound)
 
 
 def inserted(trace: Trace, contents: Value, at: Atom, item: Value, limit: float) -> Packed:
     """`limit` is a proved bound on the new length, or infinite."""
     bound = bound_of(contents) + 1 if math.isinf(limit) else max(limit, bound_of(contents))
-    old, new = length_of(contents), widened(trace, contents, (item,), np.int64(1), bound)
+    old, new = length_of(contents), _widened(trace, contents, (item,), np.int64(1), bound)
     if math.isfinite(limit):
         is_past = trace.op("lt", new.shelf.capacity, new.length)
         trace.fault_if(is_past, RuntimeError, "a list grew while a comprehension went through it")
@@ -182,14 +179,14 @@ def deleted(trace: Trace, packed: Packed, at: Atom) -> Packed:
 
 
 def replaced(trace: Trace, packed: Packed, at: Atom, item: Value) -> Packed:
-    new = widened(trace, packed, (item,), np.int64(0), packed.bound)
+    new = _widened(trace, packed, (item,), np.int64(0), packed.bound)
     write(trace, new.shelf, at, item)
     return packed if new.shelf is packed.shelf else new
 
 
 def extended(trace: Trace, contents: Value, more: Value) -> Packed:
-    new = widened(trace, contents, more, length_of(more), bound_of(contents) + bound_of(more))
-    copy_into(trace, new.shelf, more, length_of(contents))
+    new = _widened(trace, contents, more, length_of(more), bound_of(contents) + bound_of(more))
+    _copy_into(trace, new.shelf, more, length_of(contents))
     return new
 
 
@@ -197,7 +194,7 @@ def sliced(
     trace: Trace, packed: Packed, start: Atom, count: Atom, step: int, bound: float
 ) -> Packed:
     shelf = new_shelf(trace, packed.shelf.schema, bound)
-    check_room(trace, shelf, count, bound)
+    _check_room(trace, shelf, count, bound)
     if shelf.schema.cases:
         with _counting(trace, count) as at:
             source = trace.op("add", as_index(start), trace.op("mul", at, step))

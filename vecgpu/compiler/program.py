@@ -6,11 +6,7 @@ import inspect
 from dataclasses import dataclass, field
 from typing import Any
 
-from vecgpu.compiler import (
-    interface,
-    ir,
-    layout,
-)
+from vecgpu.compiler import interface, ir, layout
 from vecgpu.compiler.diagnostics import FaultSite, Location, Stack
 from vecgpu.compiler.ir import Memory
 from vecgpu.compiler.outside import Outside, Subject
@@ -76,4 +72,4 @@ class Rearranged(Exception):
 
 def location_of(function: Any) -> Stack:
     code = getattr(inspect.unwrap(function), "__code__", None)
-    return (Location(code.co_filename, code.co_firstlineno, code.co_name),) if code else ()
+    return (Location.of(code),) if code else ()

@@ -13,8 +13,10 @@ from vecgpu.compiler.storage import atom_of
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import Value, kind_of, number
 
+# Beyond this, a power of ten is not exact as a float.
+MAX_DIGITS = 22
+
 _MIN, _MAX = -(2**63), 2**63 - 1
-_EXACT_POWERS_OF_TEN = 22
 _BITWISE = (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
 _DIVISIONS = (np.divide, np.floor_divide, np.remainder)
 
@@ -37,9 +39,9 @@ def rounded(trace: Trace, value: Value, digits: Value) -> Value:
     op, x = trace.op, atom_of(value)
     if digits is None:
         return to_int(trace, number(op("rint", x) if x.dtype.kind == "f" else x))
-    if not isinstance(digits, int) or not 0 <= digits <= _EXACT_POWERS_OF_TEN:
+    if not isinstance(digits, int) or not 0 <= digits <= MAX_DIGITS:
         raise Refusal(
-            f"Kernels round to a constant number of digits, from 0 to {_EXACT_POWERS_OF_TEN}",
+            f"Kernels round to a constant number of digits, from 0 to {MAX_DIGITS}",
             "Use `np.round`",
         )
     if x.dtype.kind != "f":
@@ -87,7 +89,7 @@ def _on_ints(trace: Trace, ufunc: np.ufunc, *args: Atom) -> Value:
     if ufunc in (np.left_shift, np.right_shift):
         trace.throw_if(trace.op("lt", args[1], 0), ValueError, "negative shift count")
     result = ufuncs.RULES[ufunc](trace, *args)
-    trace.fault_if(_overflowed(trace, ufunc, result, *args), OverflowError, INT_OVERFLOW)
+    trace.fault_if(overflowed(trace, ufunc, result, *args), OverflowError, INT_OVERFLOW)
     return number(result, int)
 
 
@@ -105,7 +107,8 @@ def _int_power(trace: Trace, base: Atom, exponent: Atom) -> Value:
     return trace.branch(trace.op("lt", exponent, 0), as_float, as_int)
 
 
-def _overflowed(trace: Trace, ufunc: np.ufunc, result: Atom, *args: Atom) -> Atom:
+def overflowed(trace: Trace, ufunc: np.ufunc, result: Atom, *args: Atom) -> Atom:
+    """Whether `result`, which wraps at 64 bits, differs from Python's."""
     op, a, b = trace.op, args[0], args[-1]
     if ufunc is np.add:
         return op("ne", op("lt", result, a), op("lt", b, 0))

@@ -54,13 +54,8 @@ def is_in_pandas(cls: type) -> bool:
 
 
 def is_frozen(cls: Any) -> bool:
-    return (
-        dataclasses.is_dataclass(cls)
-        and bool(vars(cls).get("__setattr__"))
-        and (
-            cls.__dataclass_params__.frozen  # type: ignore[union-attr]
-        )
-    )
+    is_guarded = dataclasses.is_dataclass(cls) and "__setattr__" in vars(cls)
+    return is_guarded and bool(cls.__dataclass_params__.frozen)
 
 
 def _has_magic(cls: type) -> bool:

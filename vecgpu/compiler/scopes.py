@@ -32,8 +32,20 @@ class Scope(Namespace):
         self.receiver: Value = parent.receiver if parent else None
         self.is_captured = False
         self.exit: Label | None = None
+        # For each open loop, the labels for `break` and `continue`.
         self.loops: list[tuple[Label, Label]] = []
+        # The exceptions of the open `except` blocks.
         self.handling: list[Value] = []
+
+    def holder_of(self, name: str) -> Scope | None:
+        """This scope, or the nearest around it, that has the name as a local."""
+        return self if name in self.names else self.parent and self.parent.holder_of(name)
+
+    def capture(self) -> None:
+        """Keep the names in reach for code that may run after the scope has ended."""
+        self.is_captured = True
+        if self.parent:
+            self.parent.capture()
 
     def close(self, trace: Trace) -> None:
         """Forget the locals, so that joins do not carry them."""
@@ -69,10 +81,7 @@ def assigned_names(nodes: list[ast.AST]) -> set[str]:
 
 
 def load_name(trace: Trace, scope: Scope, name: str) -> Value:
-    holder: Scope | None = scope
-    while holder is not None and name not in holder.names:
-        holder = holder.parent
-    if holder is not None:
+    if holder := scope.holder_of(name):
         value = trace.flow.slots.get((holder, name), MISSING)
         message = f"local variable '{name}' is read before it is assigned"
         return when_set(trace, value, lambda: trace.throw(UnboundLocalError, message))

@@ -21,7 +21,6 @@ from vecgpu.compiler.values import (
     Dropped,
     Entries,
     Instance,
-    Lazy,
     List,
     Numeral,
     Packed,
@@ -33,6 +32,7 @@ from vecgpu.compiler.values import (
     Union,
     Unusable,
     Value,
+    forced,
     is_kernel_dtype,
     is_number,
     is_tuple,
@@ -115,7 +115,7 @@ def children(value: Value, flow: Flow) -> tuple[Value, ...]:
     elif type(value) in (list, deque, set):
         parts = (tuple(value),)
     elif signature(value).family in ("dict", "defaultdict"):
-        parts = (Entries(tuple(value), tuple(value.values())),)
+        parts = (Entries.of(value),)
     elif isinstance(value, Snapshot):
         parts = children(value.fields, flow)
     return tuple(map(forced, parts))
@@ -160,10 +160,6 @@ def assembled_plain(key: Signature, parts: tuple[Any, ...]) -> Any:
             return Snapshot(detail, parts[0])
     kinds: dict[str, type] = {"list": list, "set": set, "dict": dict, "numeral": str}
     return kinds[family](parts[0])
-
-
-def forced(value: Value) -> Value:
-    return value.get() if isinstance(value, Lazy) else value
 
 
 def cases_of(value: Value, flow: Flow) -> list[tuple[Any, Value]]:

@@ -22,7 +22,7 @@ _FLAGS = __future__.annotations.compiler_flag | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
 
 def definition_of(function: FunctionType) -> Definition:
     code = function.__code__
-    where = (Location(code.co_filename, code.co_firstlineno, code.co_name),)
+    where = (Location.of(code),)
     for _ in range(2):
         text = "".join(linecache.getlines(code.co_filename, function.__globals__))
         found = _find(code, code.co_filename, text, function.__globals__.get("@pytest_ar"))

@@ -55,7 +55,7 @@ class Phase:
         phase.aliased = set(self.aliased)
         for name, family in self.aliased:
             other = Cell(Owner(f"an object that `self.{name}` shares with another name"))
-            variants = (v for form in phase.forms[name].walk() for v in form.variants.values())
+            variants = phase.forms[name].all_variants()
             phase.aliases.pairs.update((v, other) for v in variants if v.signature.family == family)
         return phase
 
@@ -209,6 +209,7 @@ def store_state(trace: Trace, values: list[tuple[Slot, Value]]) -> None:
 
 
 def _is_length(column: Memory) -> bool:
+    """Whether this counts the rows of packed contents. An attribute may be named `length`."""
     return isinstance(column.key, tuple) and column.key[1:][-1:] == ("length",)
 
 

@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from vecgpu.compiler import layout
 from vecgpu.compiler.diagnostics import Refusal, TooLarge
-from vecgpu.compiler.forms import Form, Variant
+from vecgpu.compiler.forms import Form
 from vecgpu.compiler.interface import OPTIONS
 from vecgpu.compiler.library import pandas_
 from vecgpu.compiler.outside import Outside
 from vecgpu.compiler.state import Phase
-from vecgpu.compiler.values import Symbolic, describe, is_plain
+from vecgpu.compiler.values import Symbolic, is_plain
 
 MAX_COLUMNS = 400
 
 
 def check_objects(outside: Outside, name: str, form: Form) -> None:
     """An object that is stored as a mere tag must be the same one for every copy."""
-    for variant in _variants(form):
+    for variant in form.all_variants():
         thing, (family, detail) = variant.only, variant.signature
         if family == "instance" and issubclass(detail, pandas_.StandIn):
             raise Refusal(f"`self.{name}` keeps part of a pandas frame", "Keep its `.values`")
@@ -28,10 +28,7 @@ def check_objects(outside: Outside, name: str, form: Form) -> None:
         if outside.is_shared_record(thing):
             outside.subject.share([thing])
         elif not inspect.isfunction(thing) or thing.__closure__:
-            raise Refusal(
-                f"`self.{name}` changes, or differs between copies, and holds {describe(thing)}",
-                "Keep state in numbers and arrays, and containers or simple objects of those",
-            )
+            raise layout.unstorable(name, thing)
 
 
 def check_width(slots: Iterable[layout.Slot]) -> None:
@@ -45,10 +42,6 @@ def check_width(slots: Iterable[layout.Slot]) -> None:
 
 def check_options(stored: Phase) -> None:
     """The caller can change a list or an array in the options after `reset` has kept it."""
-    given = set(_variants(stored.forms.get(OPTIONS, Form())))
+    given = set(stored.forms.get(OPTIONS, Form()).all_variants())
     if any(one not in given and other in given for one, other in stored.aliases.pairs):
         raise Refusal("`reset` keeps a part of its options", "Keep a copy")
-
-
-def _variants(form: Form) -> Iterator[Variant]:
-    return (variant for part in form.walk() for variant in part.variants.values())

@@ -50,7 +50,7 @@ ENDLESS = f"`while` loops ran for more than {MAX_WHILE_ROUNDS:,} rounds in one c
 
 def execute(trace: Trace, scope: Scope, block: list[ast.stmt]) -> None:
     for node in block:
-        with expressions.located(trace, node):
+        with trace.at_line(node.lineno):
             trace.count_statement()
             _execute(trace, scope, node)
 
@@ -109,7 +109,9 @@ def _execute(trace: Trace, scope: Scope, node: ast.stmt) -> None:
             execute(trace, scope, node.body)
         case ast.Pass():
             pass
-        case ast.Nonlocal() if all(_holder_of(scope.parent, name) for name in node.names):
+        case ast.Nonlocal() if all(
+            scope.parent and scope.parent.holder_of(name) for name in node.names
+        ):
             scope.names -= set(node.names)
         case ast.Global() | ast.Nonlocal():
             raise Refusal(
@@ -127,7 +129,7 @@ def assign(trace: Trace, scope: Scope, target: ast.expr, value: Value) -> None:
     value_of = partial(expressions.evaluate, trace, scope)
     match target:
         case ast.Name():
-            trace.flow.slots[_holder_of(scope, target.id) or scope, target.id] = value
+            trace.flow.slots[scope.holder_of(target.id) or scope, target.id] = value
         case ast.Attribute():
             holder = expressions.holder(trace, scope, target.value)
             has_text = any(isinstance(case, Text) for _, case in cases_of(value, trace.flow))
@@ -143,12 +145,6 @@ def assign(trace: Trace, scope: Scope, target: ast.expr, value: Value) -> None:
                 assign(trace, scope, part, item)
         case ast.Starred():
             assign(trace, scope, target.value, value)
-
-
-def _holder_of(scope: Scope | None, name: str) -> Scope | None:
-    while scope and name not in scope.names:
-        scope = scope.parent
-    return scope
 
 
 def _delete(trace: Trace, scope: Scope, target: ast.expr) -> None:
@@ -361,11 +357,8 @@ def _try(trace: Trace, scope: Scope, node: ast.Try) -> None:
         raise Refusal("An `except` clause must name exception classes")
 
     def guarded(finished: Label, thrown: Label) -> None:
-        trace.handlers.append((tuple(caught), thrown))
-        try:
+        with trace.diverting(tuple(caught), thrown):
             execute(trace, scope, node.body)
-        finally:
-            trace.handlers.pop()
         execute(trace, scope, node.orelse)
         trace.jump(finished)
 

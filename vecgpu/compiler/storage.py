@@ -30,6 +30,9 @@ if TYPE_CHECKING:
     from vecgpu.compiler.trace import Trace
 
 MAX_LOCAL_BYTES = 4 << 20
+# Up to this many values, a chain of selects beats a load. A C++ compiler turns a longer one into
+# branches, which are mispredicted.
+MAX_SELECTS = 8
 
 Index = Sequence[Operand]
 
@@ -73,9 +76,13 @@ def element(trace: Trace, array: Array, index: Index) -> Atom:
     return pick(trace, at, [atom_of(item) for item in items])
 
 
+def sole_element(trace: Trace, array: Array) -> Atom:
+    return element(trace, array, [0] * len(array.shape))
+
+
 def pick(trace: Trace, at: Var, atoms: Sequence[Atom]) -> Atom:
-    # A compiler turns a long chain of selects into branches, which are mispredicted.
-    if len(atoms) > 8 and not any(isinstance(atom, Var) for atom in atoms):
+    """`atoms[at]`. An index out of bounds gives one of them too."""
+    if len(atoms) > MAX_SELECTS and not any(isinstance(atom, Var) for atom in atoms):
         safe = trace.select(trace.outside_range(at, 0, len(atoms) - 1), 0, at)
         return trace.load(trace.outside.table(np.array(atoms)), safe)
     result = atoms[-1]

@@ -5,15 +5,13 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from vecgpu.compiler import operators, packed, schemas, storage
 from vecgpu.compiler.ir import INT64, UINT64, Atom, Var
-from vecgpu.compiler.signatures import forced
-from vecgpu.compiler.storage import atom_of
+from vecgpu.compiler.storage import MAX_SELECTS, atom_of
 from vecgpu.compiler.trace import Case, Trace
 from vecgpu.compiler.values import (
     Array,
@@ -26,25 +24,16 @@ from vecgpu.compiler.values import (
     Union,
     Value,
     dense_strides,
+    forced,
     is_number,
     is_plain,
     kind_of,
     number,
 )
 
-# Up to this many values, a chain of selects beats a load.
-MAX_SELECTS = 8
 # Rows of more lengths than this are left in their table, and not read out.
 MAX_ROW_LENGTHS = 3
 MAX_KEY_VOLUME = 1 << 20
-
-
-@dataclass(frozen=True, eq=False)
-class Choice:
-    """`options[at]`, of constants. It is not read out yet, since another subscript may follow."""
-
-    at: Atom
-    options: tuple[Value, ...]
 
 
 def is_constant(value: Value) -> bool:

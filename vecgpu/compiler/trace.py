@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Hashable, Iterable, Sized
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sized
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NoReturn
@@ -12,7 +13,7 @@ import numpy as np
 
 from vecgpu.compiler import ir
 from vecgpu.compiler.builder import Builder
-from vecgpu.compiler.diagnostics import FaultSite, Refusal, Stack, TooLarge
+from vecgpu.compiler.diagnostics import FaultSite, Location, Refusal, Stack, TooLarge
 from vecgpu.compiler.flow import Edge, Flow
 from vecgpu.compiler.ir import Atom, Var
 from vecgpu.compiler.joins import join
@@ -42,19 +43,23 @@ class Trace(Builder):
         self.faults = faults
         self.flow = Flow()
         self.stack = outside.stack
+        # The classes that each open `try` catches, and where to.
         self.handlers: list[tuple[Any, Label]] = []
         self.open_labels: list[Label] = []
         self.raised: list[FaultSite] = []
         self.mutated: set[Cell] = set()
         self.last_change: dict[Hashable, Stack] = {}
+        # Attributes that were read where they may not be set. One that is never set is a typo.
         self.unset_reads: dict[str, Stack] = {}
         self.statements_run = 0
+        # How many copies of the present line the unrolled loops around it make.
         self.unrolled = 1
         self.loop_depth = 0
         # The conditions that the user's code has tested.
         self.tested: set[Atom] = set()
         # The generator to draw from, if it is not the env's own, and the variables that hold it.
         self.stream: tuple[Cell, tuple[Var, ...]] | None = None
+        # Counted at run time, so that an endless loop is a fault.
         self.while_rounds = self.copy(np.int64(0))
 
     def emit(self, statement: ir.Statement) -> None:
@@ -69,6 +74,22 @@ class Trace(Builder):
         self.statements_run += 1
         if self.statements_run > MAX_UNROLLED:
             raise TooLarge(f"Unrolled, the code exceeds the limit of {MAX_UNROLLED:,} statements")
+
+    @contextmanager
+    def standing_at(self, stack: list[Location]) -> Iterator[None]:
+        """Attribute the faults and refusals within to these calls."""
+        outer, self.stack[:] = self.stack[:], stack
+        try:
+            yield
+        except Refusal as refusal:
+            refusal.stack = refusal.stack or tuple(self.stack)
+            raise
+        finally:
+            self.stack[:] = outer
+
+    def at_line(self, line: int) -> AbstractContextManager[None]:
+        *callers, here = self.stack
+        return self.standing_at([*callers, Location(here.file, line, here.function)])
 
     # Paths
 
@@ -203,15 +224,21 @@ class Trace(Builder):
         self.emit(ir.Fault(self.faults.setdefault(site, len(self.faults) + 1)))
         raise Unreachable
 
+    @contextmanager
+    def diverting(self, kinds: Any, label: Label) -> Iterator[None]:
+        """Within this, an exception of these classes is a jump to the label."""
+        self.handlers.append((kinds, label))
+        try:
+            yield
+        finally:
+            self.handlers.pop()
+
     def catching(
         self, kind: type[BaseException], body: Callable[[], Value], instead: Callable[[], Value]
     ) -> Value:
         def guarded(finished: Label, thrown: Label) -> None:
-            self.handlers.append((kind, thrown))
-            try:
+            with self.diverting(kind, thrown):
                 self.jump(finished, body())
-            finally:
-                self.handlers.pop()
 
         def both(finished: Label) -> Value:
             self.region(partial(guarded, finished))
@@ -244,7 +271,7 @@ class Trace(Builder):
 
     def new_dict(self, entries: dict[Hashable, Value]) -> Dict:
         cell = Dict()
-        self.flow.slots[cell] = Entries(tuple(entries), tuple(entries.values()))
+        self.flow.slots[cell] = Entries.of(entries)
         return cell
 
     def check_fresh(self, cell: Cell) -> None:
@@ -276,7 +303,7 @@ class Trace(Builder):
 
 
 class AliasRefusal(Refusal):
-    pass
+    """A stale cell was read. Compiling again with `keeps_objects` may avoid the copy."""
 
 
 def alias_refusal(written_at: Stack) -> Refusal:

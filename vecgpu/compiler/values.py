@@ -10,7 +10,7 @@ import enum
 import itertools
 import math
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from types import UnionType
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 Value = Any
 Shape = tuple[int, ...]
+Keywords = dict[str, Value]
 
 PYTHON_DTYPES: dict[type, np.dtype[Any]] = {bool: BOOL, int: INT64, float: FLOAT64}
 _NUMPY_KINDS = frozenset(np.dtype(code).type for code in "?bhilqBHILQfd")
@@ -33,6 +34,7 @@ _PLAIN_TYPES = (type(None), bool, int, float, *_STRINGS, range, slice, type(...)
 # What NumPy says about a number type.
 DESCRIPTIONS = (np.dtype, np.finfo, np.iinfo)
 
+# Orders the creation of cells, scopes and paths, and numbers local memories.
 clock = itertools.count()
 
 
@@ -224,8 +226,17 @@ class UnknownLength(Refusal):
 
 @dataclass(frozen=True, eq=False)
 class Entries(Symbolic):
+    """The contents of a dict whose keys are known, or an object's fields."""
+
     keys: tuple[Hashable, ...]
     values: tuple[Value, ...]
+
+    @classmethod
+    def of(cls, mapping: Mapping[Any, Value]) -> Entries:
+        return cls(tuple(mapping), tuple(mapping.values()))
+
+    def as_dict(self) -> dict[Any, Value]:
+        return dict(zip(self.keys, map(forced, self.values), strict=True))
 
 
 @dataclass(frozen=True, eq=False)
@@ -352,6 +363,10 @@ _STANDS_FOR: dict[type, type] = {
     Text: str,
     Numeral: str,
 }
+
+
+def forced(value: Value) -> Value:
+    return value.get() if isinstance(value, Lazy) else value
 
 
 def dense_strides(shape: Shape) -> Shape:
