@@ -11,6 +11,8 @@ import pytest
 
 import vecgpu
 from tests.kernel.envs import Base, pair, step_both
+from vecgpu.kernel.construction import held_elsewhere
+from vecgpu.recipe import recipe_for
 
 GAIN = 1.0
 
@@ -247,6 +249,31 @@ def test_a_single_copy_sees_a_change_to_a_cached_result():
     ours, theirs = pair(lambda: Configured(load()), 1)
     load()["gain"] = 3.0
     step_both(ours, theirs)
+
+
+CONFIG_1 = {"gain": 1.0}
+
+
+@pytest.mark.parametrize(
+    "find",
+    [lambda: globals()[f"CONFIG_{1}"], lambda: vars(sys.modules[__name__])["config_1".upper()]],
+)
+def test_a_single_copy_sees_a_config_that_its_code_does_not_name(find, monkeypatch):
+    ours, theirs = pair(lambda: Configured(find()), 1)
+    monkeypatch.setitem(CONFIG_1, "gain", 3.0)
+    step_both(ours, theirs)
+
+
+def test_a_single_copy_owns_what_only_itself_and_garbage_hold():
+    class Env(Base):
+        def __init__(self):
+            self.counts = np.zeros(4)
+            self.unused = self.counts[:0], lambda: self
+            garbage = [self.counts]
+            garbage.append(garbage)
+
+    recipe = recipe_for(Env, {})
+    assert not held_elsewhere(recipe.instances(1)[0], {})
 
 
 def test_a_changing_int_may_outgrow_64_bits():

@@ -18,6 +18,8 @@ from gymnasium.envs.registration import EnvSpec
 import vecgpu
 from tests.kernel.envs import Base, pair, step_both
 from tests.parity import assert_kernel_matches, run_side_by_side
+from vecgpu.kernel.construction import reach_of
+from vecgpu.recipe import recipe_for
 
 COPIES = 40
 made = 0
@@ -338,3 +340,48 @@ def test_a_constructor_may_reach_numpys_masked_constant():
             super().__init__()
 
     assert vecgpu.make_vec(Masked, 4).vectorization_mode == "kernel"
+
+
+def test_a_count_in_a_file(tmp_path):
+    path = str(tmp_path / "count.npy")
+
+    def factory():
+        count = int(np.load(path))
+        np.save(path, count + 1)
+        return Geared(count // 10)
+
+    np.save(path, 0)
+    assert gears(factory) == TENS
+
+
+@pytest.mark.parametrize(
+    "now", [lambda: np.datetime64("now"), lambda: np.array("today", "M8[D]")[()]]
+)
+def test_a_constructor_that_reads_numpys_clock_runs_for_every_copy(now):
+    envs = vecgpu.make_vec(lambda: Geared(int(now().astype(int) > 0)), COPIES)
+    assert len(envs._engine._recipe.built) == COPIES
+
+
+def test_other_registered_envs_are_not_looked_into(monkeypatch):
+    """Code that names any `spec` also names `gymnasium.spec`, which leads to the registry."""
+    ours, others = {"gear": 1}, {"gear": 2}
+    for name, config in [("Ours-v0", ours), ("Others-v0", others)]:
+        monkeypatch.setitem(gym.registry, name, EnvSpec(name, Geared, kwargs=config))
+    recipe = recipe_for(lambda: Geared(**gym.spec("Ours-v0").kwargs), {})
+    recipe.instances(1)
+    found = reach_of(recipe).objects
+    assert id(ours) in found
+    assert id(others) not in found
+
+
+def test_installed_packages_other_than_the_envs_are_not_looked_into():
+    torch = pytest.importorskip("torch")
+
+    class Env(Geared):
+        def __init__(self):
+            super().__init__(int(torch.nn.Linear(1, 1).bias > 0))
+
+    recipe = recipe_for(Env, {})
+    recipe.instances(1)
+    assert {code.co_filename for code in reach_of(recipe).codes} <= {__file__, gym.core.__file__}
+    assert set(gears(Env)) == {0, 1}

@@ -20,10 +20,10 @@ from vecgpu.compiler import residents
 from vecgpu.compiler.diagnostics import DRAWS_A_WINDOW, Refusal
 from vecgpu.compiler.program import location_of
 from vecgpu.compiler.records import fields_of
-from vecgpu.compiler.residents import BUILT_IN_WRAPPERS, fused, layers
+from vecgpu.compiler.residents import fused, layers
 from vecgpu.compiler.values import Resident, same
 from vecgpu.errors import CompileError
-from vecgpu.kernel.footprint import Footprint, footprint_of
+from vecgpu.kernel.construction import held_elsewhere, is_deterministic, reach_of
 from vecgpu.kernel.machine import NO_TIME_LIMIT
 from vecgpu.kernel.objects import (
     clone_env,
@@ -33,9 +33,8 @@ from vecgpu.kernel.objects import (
     owner_of_memory,
 )
 from vecgpu.kernel.portable import Directory
-from vecgpu.kernel.reach import Reach
 from vecgpu.legacy import OldStyleEnv
-from vecgpu.recipe import Env, Recipe, load
+from vecgpu.recipe import Env, Recipe
 
 Answer = TypeVar("Answer")
 
@@ -45,7 +44,6 @@ _FAMILIES = {np.ndarray: "array", list: "list", deque: "deque", set: "set", dict
 class Copies:
     def __init__(self, recipe: Recipe, num_envs: int, has_consent: bool = False) -> None:
         self.num_envs = num_envs
-        self.shared: dict[int, Any] = {}
         # Stands for every copy that is not in `own`.
         self.template: Env | None = None
         self.own: dict[int, Env] = {}
@@ -60,7 +58,7 @@ class Copies:
         first = recipe.instances(1)[0]
         check_compilable(first, has_consent)
         is_worth_asking = len(recipe.factories) <= 1 and num_envs > 2
-        self.is_known_deterministic = is_worth_asking and _is_deterministic(recipe)
+        self.is_known_deterministic = is_worth_asking and is_deterministic(recipe)
         if self.is_known_deterministic:
             self.template, *self._spare = recipe.instances(2)
         else:
@@ -69,10 +67,11 @@ class Copies:
             check_compilable(env, has_consent)
             if _classes(env) != _classes(first):
                 raise refusal(first.unwrapped, "The copies are of different classes")
-        self.shared = _reach(recipe).objects
-        held = [{id(x): x for x in self._memory_in(env)} for env in recipe.built[:2]]
-        if len(held) == 2:
-            self.shared |= {key: held[0][key] for key in held[0].keys() & held[1].keys()}
+        self.shared = reach_of(recipe).objects
+        if len(recipe.built) > 1:
+            self.shared |= self._held_by_both(*recipe.built[:2])
+        if len(recipe.built) == 1 or len(recipe.factories) > 1:
+            self.shared |= held_elsewhere(first, self.shared)
 
     @property
     def distinct(self) -> list[Env]:
@@ -205,6 +204,10 @@ class Copies:
             for name, parts in held.items()
         }
 
+    def _held_by_both(self, first: Env, second: Env) -> dict[int, Any]:
+        others = set(map(id, self._memory_in(second)))
+        return {id(x): x for x in self._memory_in(first) if id(x) in others}
+
     def _memory_in(self, env: Env) -> list[Any]:
         own = layers(fused(env))
         roots = [value for layer in own for value in fields_of(layer).values()]
@@ -248,36 +251,3 @@ def check_compilable(env: Env, has_consent: bool) -> None:
 
 def _classes(env: Env) -> list[type]:
     return list(map(type, layers(fused(env))))
-
-
-def _reach(recipe: Recipe, footprint: Footprint | None = None) -> Reach:
-    reach = Reach(footprint)
-    reach.add(type(env.unwrapped) for env in recipe.built)
-    # What a factory hands to `gymnasium.make` is in the spec of the env that it returned.
-    spec = vars(recipe.built[0].unwrapped).get("spec")
-    made = [load(spec.entry_point)] if spec and spec.entry_point else []
-    roots = [*recipe.creators, *made, *recipe.kwargs.values(), *recipe.wrappers]
-    inner = (x for x in held_by(recipe.built[:1], lambda _: False) if isinstance(x, gymnasium.Env))
-    roots += [type(env) for env in inner if type(env) not in BUILT_IN_WRAPPERS]
-    roots += [extra.kwargs for extra in (recipe.spec.additional_wrappers if recipe.spec else ())]
-    reach.add(roots, allowed=[gymnasium.make, *BUILT_IN_WRAPPERS])
-    return reach
-
-
-def _is_deterministic(recipe: Recipe) -> bool:
-    reach = _reach(recipe)
-    before = reach.snapshot()
-    watched = () if reach.is_understood else reach.codes
-    is_next = len(recipe.built) == 1
-    footprint = footprint_of(lambda: recipe.instances(2), watched) if is_next else None
-    if not footprint or not reach.covers(footprint):
-        return False
-    # If the path that one construction takes is deterministic, they all take it.
-    if not reach.is_understood and not _reach(recipe, footprint).is_understood:
-        return False
-    first, second = map(fused, recipe.instances(2))
-    return (
-        reach.is_unchanged(before)
-        and first.unwrapped is not second.unwrapped
-        and equal(first, second)
-    )

@@ -63,6 +63,4 @@ def _leads_into(result: Any, env: Env, copies: Copies) -> bool:
     if isinstance(result, np.ndarray) and result.base is not None:
         lent.add(id(result.base))
     lent |= {id(result)} if isinstance(result, gymnasium.Env) else set()
-    return bool(lent) and not lent.isdisjoint(
-        map(id, held_by([env], lambda _: False, copies.shared))
-    )
+    return bool(lent) and not lent.isdisjoint(map(id, held_by([env], ends=copies.shared)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -55,8 +55,12 @@ def mutables_in(*roots: Any) -> Iterator[Any]:
     return _walk(roots, parts_of, lambda thing: isinstance(thing, gymnasium.Env))
 
 
-def held_by(roots: Iterable[Any], skips: Callable[[Any], bool], ends: Any = ()) -> Iterator[Any]:
-    """The same, through envs and callables too. Objects whose ids are in `ends` are not entered."""
+def held_by(
+    roots: Iterable[Any],
+    skips: Callable[[Any], bool] = lambda thing: False,
+    ends: Container[int] = (),
+) -> Iterator[Any]:
+    """The same, through envs and callables too, except for those whose ids are in `ends`."""
 
     def parts(thing: Any) -> list[Any]:
         is_end = id(thing) in ends and (callable(thing) or isinstance(thing, gymnasium.Env))

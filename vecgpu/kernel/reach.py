@@ -14,8 +14,11 @@ import gc
 import inspect
 import logging
 import operator
+import re
+import sys
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
 from types import (
     CellType,
     CodeType,
@@ -53,21 +56,33 @@ _UNTRUSTED_BUILTINS = {"open", "input", "id", "hash", "exec", "eval", "__import_
 _UNTRUSTED_OPCODES = {"STORE_GLOBAL", "DELETE_GLOBAL", "IMPORT_NAME"}
 # Python calls special methods without naming them, so all count as run, but for these.
 _NOT_RUN = {"__repr__", "__str__", "__hash__", "__del__", "__init_subclass__"}
-_DRAWS = {"sample", "np_random"}
+# Through these names, trusted modules draw numbers, tell the time or write to a file.
+_UNREPEATABLE = re.compile(
+    r"sample|np_random|[<=]?(datetime64|M8)(\[.*)?"
+    r"|save(txt|z|z_compressed)?|tofile|dump|(open_)?memmap|r\+"
+)
+_ALWAYS_ENTERED = ("__main__", "gymnasium", "pettingzoo", "vecgpu")
 _DATA = (list, tuple, set, frozenset, dict, np.ndarray, gymnasium.Space)
 # Only the garbage collector can list what all of these hold.
 _OPAQUE = (type(functools.cache(len)), deque, MappingProxyType)
 
 
 class Reach:
-    def __init__(self, footprint: Footprint | None = None) -> None:
-        """With a footprint, only the instructions in it count."""
+    """`objects` is the data that was found. `is_understood` if no code found has other inputs."""
+
+    def __init__(self, packages: Collection[str], footprint: Footprint | None = None) -> None:
+        """Of the installed packages, only these are entered: torch alone would take seconds.
+
+        With a footprint, only the instructions in it count.
+        """
+        self._packages = {*packages, *_ALWAYS_ENTERED}
         self._footprint = footprint
         self.codes: set[CodeType] = set()
         self.objects: dict[int, Any] = {}
         self.is_understood = True
         self._names = {"__init__", "__new__", "__call__", "__getattr__"}
-        self._namespaces: list[Any] = []
+        # Their members count only if the code names them.
+        self._namespaces: list[Mapping[str, Any]] = []
         self._cells: list[CellType] = []
         self._seen: dict[int, Any] = {}
 
@@ -82,7 +97,7 @@ class Reach:
                     self._seen[id(thing)] = thing
                     pending += self._visit(thing)
             pending = [value for value in self._members() if id(value) not in self._seen]
-        self.is_understood &= self._names.isdisjoint(_DRAWS)
+        self.is_understood &= not any(map(_UNREPEATABLE.fullmatch, self._names))
 
     def covers(self, footprint: Footprint) -> bool:
         """Whether all that ran was foreseen. A computed name or an env's id can lead elsewhere."""
@@ -105,17 +120,20 @@ class Reach:
 
     def _members(self) -> list[Any]:
         found = []
-        for holder in self._namespaces:
-            members = vars(holder)
+        for members in self._namespaces:
             found += [members[name] for name in sorted(self._names & members.keys())]
             # NumPy imports `random` only when it is first named.
-            self.is_understood &= holder is not np or "random" not in self._names
+            self.is_understood &= members is not vars(np) or "random" not in self._names
         return found
 
     def _visit(self, thing: Any) -> list[Any]:
         """What else a thing leads to."""
         if isinstance(thing, ModuleType | type):
             return self._visit_namespace(thing)
+        if thing is gymnasium.registry:  # it leads to every env that anyone has registered
+            self._namespaces.append(thing)
+            self.is_understood = False
+            return []
         if isinstance(thing, enum.Enum):
             return [type(thing), thing.value]
         if type(thing) in (tuple, frozenset):
@@ -124,8 +142,8 @@ class Reach:
             return []
         if isinstance(thing, logging.Logger) or _is_field(thing):
             return []
-        if isinstance(thing, FunctionType):
-            return [] if _is_trusted(thing.__module__ or "") else self._visit_function(thing)
+        if isinstance(thing, FunctionType) and not _is_trusted(thing.__module__):
+            return self._visit_function(thing)
         if isinstance(thing, MethodType):
             return [thing.__func__, thing.__self__]
         if isinstance(thing, staticmethod | classmethod):
@@ -134,7 +152,8 @@ class Reach:
             return [thing.fget, thing.fset]
         if isinstance(thing, functools.partial):
             return [thing.func, *thing.args, *thing.keywords.values()]
-        if _is_trusted_builtin(thing):
+        if _is_trusted_callable(thing):
+            self.is_understood &= not _UNREPEATABLE.fullmatch(thing.__name__)
             return []
         self.objects[id(thing)] = thing
         self.objects[id(owner_of_memory(thing))] = owner_of_memory(thing)
@@ -148,23 +167,24 @@ class Reach:
         if isinstance(thing, _DATA):
             return [type(thing), *parts_of(thing)]
         is_python = hasattr(thing, "__dict__") or hasattr(thing, "__slots__")
-        self.is_understood &= is_python and not is_library(type(thing).__module__)
+        self.is_understood &= is_python and not self._is_foreign(type(thing).__module__)
         return [type(thing), *parts_of(thing)]
 
     def _visit_namespace(self, thing: ModuleType | type) -> list[Any]:
         module = thing.__name__ if isinstance(thing, ModuleType) else str(thing.__module__)
         if isinstance(thing, type) and (_is_trusted(module) or thing in NAMESPACES):
+            self.is_understood &= not _UNREPEATABLE.fullmatch(thing.__name__)
             return []
-        if (is_library(module) or module.startswith("pandas")) and not _is_trusted(module):
+        if self._is_foreign(module) and not _is_trusted(module):
             self.is_understood = False
             return []
-        self._namespaces.append(thing)
+        self._namespaces.append(vars(thing))
         if not isinstance(thing, type):
             return []
         return [*thing.__bases__, type(thing), *_special_methods(thing)]
 
     def _visit_function(self, function: FunctionType) -> list[Any]:
-        if is_library(function.__module__ or ""):
+        if self._is_foreign(function.__module__ or ""):
             self.is_understood = False
             return []
         cells = [cell for cell in function.__closure__ or () if cell != CellType()]
@@ -187,6 +207,16 @@ class Reach:
                     name = instruction.argval
                     found.append(function.__globals__.get(name, getattr(builtins, name, None)))
         return found
+
+    def _is_foreign(self, module: str) -> bool:
+        package = module.partition(".")[0]
+        return is_library(module) or (package not in self._packages and _is_installed(package))
+
+
+@functools.cache
+def _is_installed(package: str) -> bool:
+    file = getattr(sys.modules.get(package), "__file__", None) or ""
+    return not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
 
 
 def _special_methods(cls: type) -> list[Any]:
@@ -216,7 +246,9 @@ def _is_trusted(module: object) -> bool:
     return is_listed and not module.startswith("numpy.random")
 
 
-def _is_trusted_builtin(thing: Any) -> bool:
+def _is_trusted_callable(thing: Any) -> bool:
+    if isinstance(thing, FunctionType):
+        return _is_trusted(thing.__module__)
     if not callable(thing) or not isinstance(getattr(thing, "__self__", None), ModuleType | None):
         return False
     if isinstance(thing, np.ufunc):
