@@ -6,6 +6,7 @@ against it is not verification on a GPU.
 
 import math
 import weakref
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import numpy as np
@@ -40,6 +41,8 @@ class _Memory(bytearray):
 
 # What has gone out through DLPack, by address: a tensor there is on the GPU.
 exported = weakref.WeakValueDictionary()
+# Living memory whose address has been asked for: all that a kernel may be pointed at.
+addressed = weakref.WeakValueDictionary()
 
 
 class ndarray(NDArrayOperatorsMixin):
@@ -47,7 +50,11 @@ class ndarray(NDArrayOperatorsMixin):
         self._values, self.memory, self.device = values, memory, memory.device
         self.shape, self.dtype, self.flags = values.shape, values.dtype, values.flags
         self.ndim, self.size = values.ndim, values.size
-        self.data = SimpleNamespace(ptr=values.ctypes.data)
+
+    @property
+    def data(self):
+        addressed[self._values.ctypes.data] = self.memory
+        return SimpleNamespace(ptr=self._values.ctypes.data, device_id=self.device.id)
 
     def __array__(self, dtype=None, copy=None):
         raise TypeError("Implicit conversion to a NumPy array is not allowed. Use `.get()`.")
@@ -112,8 +119,11 @@ class ndarray(NDArrayOperatorsMixin):
         driver.queue("fill", [self], lambda: self._values.fill(value))
 
     def get(self):
-        driver.queue("download", [self])
-        cuda.get_current_stream().synchronize()
+        stream = cuda.get_current_stream()
+        # CuPy packs a strided array inside a `with`, which undoes a caller's `Stream.use()`.
+        with nullcontext() if self.flags.c_contiguous else stream:
+            driver.queue("download", [self])
+        stream.synchronize()
         return self._values.copy(order="C")
 
     def tolist(self):

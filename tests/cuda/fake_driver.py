@@ -39,8 +39,8 @@ class Driver:
         known = self.clocks.setdefault(who, {})
         known.update({key: max(tick, known.get(key, 0)) for key, tick in clock.items()})
 
-    def queue(self, name, arrays, work=lambda: None):
-        stream = get_current_stream()
+    def queue(self, name, arrays, work=lambda: None, stream=None):
+        stream = stream or get_current_stream()
         key = self.key(stream)
         if any(array.device.id != self.device for array in arrays):
             raise ValueError("The array is on another device than the current one")

@@ -5,11 +5,12 @@ import functools
 import math
 import re
 from pathlib import Path
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
 
-from tests.cuda.fake_cupy import empty, ndarray
+from tests.cuda.fake_cupy import addressed, empty, ndarray
 from tests.cuda.fake_driver import Race, driver
 from vecgpu.kernel.build import load_library
 
@@ -19,12 +20,12 @@ _PRELUDE = Path(__file__).with_name("host.h").read_text()
 launched = {}
 
 
-def _queue(name, arrays, launch):
+def _queue(name, arrays, launch, stream=None):
     def run():
         launch()
         assert all(x.memory.is_fenced() for x in arrays), "the kernel wrote outside an array"
 
-    driver.queue(name, arrays, run)
+    driver.queue(name, arrays, run, stream)
 
 
 class RawKernel:
@@ -35,7 +36,7 @@ class RawKernel:
     def compile(self):
         _raw_library(self._code)
 
-    def __call__(self, grid, block, args):
+    def __call__(self, grid, block, args, *, stream=None):
         assert type(grid) is type(block) is type(args) is tuple
         (blocks,), (threads,) = grid, block
         assert 0 < blocks < 2**31 and 0 < threads <= 1024
@@ -45,9 +46,34 @@ class RawKernel:
         codes = signature().decode()
         if len(args) != len(codes):
             raise TypeError(f"{self._name} takes {len(codes)} arguments, not {len(args)}")
-        words = (ctypes.c_int64 * len(args))(*map(_word, args, codes))
+        arrays = [x for x in args if isinstance(x, ndarray)]
+        if codes == "V":
+            values, arrays = _members(*args, self._code)
+        else:
+            values = list(map(_word, args, codes))
+        words = (ctypes.c_int64 * len(values))(*values)
         launch = functools.partial(library[f"{self._name}_launch"], blocks, threads, words)
-        _queue(self._name, [x for x in args if isinstance(x, ndarray)], launch)
+        _queue(self._name, arrays, launch, stream)
+
+
+def _members(struct, code):
+    """The words of vecgpu's `Buffers`, and the memory that they point to."""
+    pointers = _pointers_in_buffers(code)
+    if type(struct) is not np.ndarray or (struct.size, struct.itemsize) != (1, 8 * len(pointers)):
+        raise TypeError("A struct is passed as a NumPy array with one element of its size")
+    words, arrays = struct.view(np.int64).tolist(), []
+    for word, (name, is_pointer) in zip(words, pointers.items(), strict=True):
+        if is_pointer:
+            if word not in addressed:
+                raise TypeError(f"{name} does not point to living memory on a GPU")
+            arrays.append(SimpleNamespace(memory=addressed[word], device=addressed[word].device))
+    return words, arrays
+
+
+@functools.cache
+def _pointers_in_buffers(code):
+    members = re.search(r"#define VG_ARGUMENTS\(X\) (.*)", code)[1]
+    return {name: bool(star) for star, name in re.findall(r"X\(\w+(\*?), (\w+)\)", members)}
 
 
 def _word(value, code):

@@ -37,9 +37,10 @@ template <class... T> const char* signature(void (*)(T...)) {
   return codes;
 }
 
-template <class T> T from_word(long long word) {
+template <class T> T take(long long*& words) {
   T value;
-  __builtin_memcpy(&value, &word, sizeof value);
+  __builtin_memcpy(&value, words, sizeof value);
+  words += (sizeof value + 7) / 8;
   return value;
 }
 
@@ -53,7 +54,7 @@ template <class... T> void launch(void (*kernel)(T...), unsigned blocks, unsigne
   for (blockIdx.x = blocks; blockIdx.x--;) {
     for (threadIdx.x = threads; threadIdx.x--;) {
       long long* next = words;
-      Call<T...>{kernel, from_word<T>(*next++)...};  // braces evaluate from left to right
+      Call<T...>{kernel, take<T>(next)...};  // braces evaluate from left to right
     }
   }
 }

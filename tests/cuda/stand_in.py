@@ -23,8 +23,28 @@ class GpuTensor(torch.Tensor):
         return self
 
 
+def as_tensor(array):
+    """A plain `torch.Tensor` over a CuPy array, the stand-in's or a real one."""
+    return torch.from_dlpack(array.__dlpack__(stream=-1))
+
+
+def _memory_of(tensor):
+    return fake_cupy.exported.get(tensor.untyped_storage().data_ptr())
+
+
 def _is_exported(tensor):
-    return tensor.untyped_storage().data_ptr() in fake_cupy.exported
+    return _memory_of(tensor) is not None
+
+
+def _device_index(tensor):
+    return _memory_of(tensor).device.id if _is_exported(tensor) else -1
+
+
+def _address(tensor):
+    address = torch._C.TensorBase.data_ptr(tensor)
+    if _is_exported(tensor):
+        fake_cupy.addressed[address] = _memory_of(tensor)
+    return address
 
 
 def _download(tensor, *, force=False):
@@ -33,6 +53,26 @@ def _download(tensor, *, force=False):
             raise TypeError("can't convert cuda:0 device type tensor to numpy")
         driver.waits += 1
     return torch._C.TensorBase.numpy(tensor, force=force)
+
+
+_TORCH = {
+    torch.Tensor: {
+        "is_cuda": property(_is_exported),
+        "cuda": GpuTensor.cuda,
+        "get_device": _device_index,
+        "data_ptr": _address,
+        "numpy": _download,
+    },
+    torch.cuda: {
+        "is_available": lambda: True,
+        "device_count": lambda: DEVICES,
+        "current_device": lambda: driver.device,
+        "current_stream": lambda device=None: _torch_streams[-1],
+        "is_current_stream_capturing": lambda: _torch_streams[-1].is_capturing(),
+        "device": Device,
+    },
+    torch._C: {"_cuda_getCurrentRawStream": lambda device: _torch_streams[-1].ptr},
+}
 
 
 @contextlib.contextmanager
@@ -56,15 +96,10 @@ def installed(monkeypatch):
     driver.restart()
     for module in (cuda, workspace):
         monkeypatch.setattr(module, "weakref", SimpleNamespace(finalize=finalize))
-    monkeypatch.setattr(torch.Tensor, "is_cuda", property(_is_exported), raising=False)
-    monkeypatch.setattr(torch.Tensor, "cuda", GpuTensor.cuda, raising=False)
-    monkeypatch.setattr(torch.Tensor, "numpy", _download, raising=False)
+    for holder, replacements in _TORCH.items():
+        for name, value in replacements.items():
+            monkeypatch.setattr(holder, name, value, raising=False)
     monkeypatch.setitem(sys.modules, "cupy", fake_cupy)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: DEVICES)
-    monkeypatch.setattr(torch.cuda, "current_device", lambda: driver.device)
-    monkeypatch.setattr(torch.cuda, "current_stream", lambda device=None: _torch_streams[-1])
-    monkeypatch.setattr(torch.cuda, "device", Device)
     yield driver
     for finalizer in finalizers:  # a later collection would find the stand-in gone
         finalizer()

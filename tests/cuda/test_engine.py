@@ -1,6 +1,7 @@
 """The CUDA engine's own behaviour: on the stand-in, and on a GPU where there is one."""
 
 import importlib
+import itertools
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import vecgpu
 from tests.conformance.engines import MODES, on_host, oracle
 from tests.conformance.envs import Echo, ThreeSteps, Walk
 from tests.cuda.envs import Board, Everything, GridWorld
+from tests.cuda.stand_in import as_tensor
 from tests.cuda.test_nvrtc import CLASSIC
 from tests.parity import assert_same, run_side_by_side
 
@@ -63,6 +65,29 @@ def test_every_part_of_an_action_on_the_device_is_checked(engine, push, bits):
         envs.step({"push": engine.cupy([[0.0, push]]), "rest": rest})
 
 
+@pytest.mark.parametrize("output", ["torch", "cupy"])
+def test_actions_are_read_in_place_only_if_that_is_right(engine, output):
+    ours, theirs = engine.make(Walk, output=output, copy=False), oracle(Walk)
+    ours.reset(seed=0), theirs.reset(seed=0)
+    give = as_tensor if output == "torch" else lambda array: array
+    values = np.array([1, -1, 0, 1, 1, 0, -1, -1])
+    for dtype, part in itertools.product("qibd", [np.s_[:4], np.s_[1:5], np.s_[::2]]):
+        found = ours.step(give(engine.cupy(values.astype(dtype)))[part])
+        assert_same(on_host(found[0]), theirs.step(values[part])[0])
+    for wrong in (values, values[:3], values[:4, None]):
+        with pytest.raises(ValueError, match=r"must have shape \(4,\)"):
+            ours.step(give(engine.cupy(wrong)))
+
+
+def test_a_new_time_limit_reaches_a_step_with_usual_actions(engine):
+    envs = engine.make(ThreeSteps, output="cupy", copy=False, max_episode_steps=9)
+    actions = engine.cupy([0] * 4)
+    envs.reset()
+    assert envs.step(actions)[3].tolist() == [False] * 4
+    envs.set_attr("_max_episode_steps", 2)
+    assert envs.step(actions)[3].tolist() == [True] * 4
+
+
 def test_state_arrays_are_live_cupy_arrays(engine, cupy):
     envs = engine.make(ThreeSteps)
     envs.reset()
@@ -105,37 +130,49 @@ def test_a_capture_that_could_not_replay_is_refused(engine, cupy, copy, need):
 
 @pytest.mark.cuda
 @pytest.mark.usefixtures("torch_on_gpu")
-def test_a_policy_and_a_step_replay_in_torchs_graph():
+@pytest.mark.parametrize("dtype", [torch.int64, torch.bool], ids=["in-place", "cast"])
+@pytest.mark.parametrize("is_warmed_up_there", [True, False])
+def test_a_policy_and_a_step_replay_in_torchs_graph(dtype, is_warmed_up_there):
     replayed, stepped = (
         vecgpu.make_vec("CartPole-v1", 512, device="cuda", copy=False) for _ in "ab"
     )
-    observations, expected = replayed.reset(seed=0)[0], stepped.reset(seed=0)
-    # A first step outside the graph loads the kernel that casts these actions.
-    replayed.step(observations[:, 2] > 0)
-    expected = stepped.step(expected[0][:, 2] > 0)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        result = replayed.step(observations[:, 2] > 0)
+    weights = torch.tensor([0.1, 0.0, 1.0, 0.0], device="cuda")
+
+    def play(envs, observations):
+        return envs.step(((observations * weights).sum(1) > 0).to(dtype))
+
+    observations, side = replayed.reset(seed=0)[0], torch.cuda.Stream()
+    expected = play(stepped, stepped.reset(seed=0)[0])
+    torch.cuda.synchronize()
+    # A first step outside the graph loads the kernel that casts actions.
+    with torch.cuda.stream(side if is_warmed_up_there else None):
+        play(replayed, observations)
+    graph, episodes = torch.cuda.CUDAGraph(), 0
+    with torch.cuda.graph(graph, stream=side):
+        result = play(replayed, observations)
     for _ in range(100):
         graph.replay()
-        expected = stepped.step(expected[0][:, 2] > 0)
+        expected = play(stepped, expected[0])
         assert_same(on_host(result), on_host(expected))
+        episodes += int(expected[2].sum())
+    assert episodes >= 512
 
 
 @pytest.mark.cuda
 @pytest.mark.usefixtures("torch_on_gpu")
-def test_steps_queue_behind_torchs_work_on_alternating_streams():
-    ours, theirs = vecgpu.make_vec(Walk, 4, device="cuda"), oracle(Walk)
+@pytest.mark.parametrize("copy", [True, False])
+def test_steps_queue_behind_torchs_work_on_alternating_streams(copy):
+    ours, theirs = vecgpu.make_vec(Walk, 4, device="cuda", copy=copy), oracle(Walk)
     ours.reset(seed=0), theirs.reset(seed=0)
     streams, results = [torch.cuda.Stream(), torch.cuda.Stream()], []
     for step in range(8):
-        with torch.cuda.stream(streams[step % 2]):
+        with torch.cuda.stream(streams[step // 2 % 2]):
             actions = torch.zeros(4, dtype=torch.int64, device="cuda")
             torch.cuda._sleep(10**7)
-            results.append(ours.step(actions.add_(1))[0])
+            results.append(ours.step(actions.add_(1))[0]["place"].clone())
     torch.cuda.synchronize()
     for observations in results:
-        assert_same(on_host(observations), theirs.step(np.ones(4, int))[0])
+        assert_same(on_host(observations), theirs.step(np.ones(4, int))[0]["place"])
 
 
 @pytest.mark.cuda

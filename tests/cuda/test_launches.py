@@ -1,6 +1,7 @@
 """What a step queues and waits for, as counted by the stand-in."""
 
 import gc
+import weakref
 
 import numpy as np
 import pytest
@@ -14,13 +15,20 @@ from tests.conformance.envs import ThreeSteps, Walk
 from tests.cuda import fake_cupy as cupy
 from tests.cuda.envs import Board
 from tests.cuda.fake_driver import Device, Stream
-from tests.cuda.stand_in import GpuTensor, start_counting, torch_stream
+from tests.cuda.stand_in import GpuTensor, as_tensor, start_counting, torch_stream
 
 pytestmark = pytest.mark.usefixtures("stand_in")
 
 
 def tensor(values):
     return torch.tensor(values).as_subclass(GpuTensor)
+
+
+def plain_tensor(values):
+    return as_tensor(cupy.array(values))
+
+
+USUAL = [("torch", plain_tensor), ("cupy", cupy.array)]
 
 
 def running(env=Walk, **kwargs):
@@ -31,7 +39,7 @@ def running(env=Walk, **kwargs):
 
 @pytest.mark.parametrize("copy", [True, False])
 @pytest.mark.parametrize("mode", MODES[:2])
-@pytest.mark.parametrize(("output", "give"), [("torch", tensor), ("cupy", cupy.array)])
+@pytest.mark.parametrize(("output", "give"), [("torch", tensor), *USUAL])
 def test_a_step_is_one_launch_and_no_waiting(stand_in, output, give, mode, copy):
     envs = running(output=output, autoreset_mode=mode, copy=copy, max_episode_steps=3)
     actions = give([1, 0, -1, 1])
@@ -55,15 +63,35 @@ def test_tensors_are_the_kernels_own_memory(monkeypatch):
     launch = cupy.RawKernel.__call__
 
     def spy(kernel, grid, block, args):
-        addresses.update(x.data.ptr for x in args if isinstance(x, cupy.ndarray))
+        addresses.update(args[0].view(np.int64).tolist())
         launch(kernel, grid, block, args)
 
     monkeypatch.setattr(cupy.RawKernel, "__call__", spy)
     assert {x.data_ptr() for x in [actions, *each_array(envs.step(actions))]} <= addresses
 
 
-def test_work_follows_torchs_stream_and_each_new_one_waits_for_the_last(stand_in):
-    envs, actions = running(), tensor([0] * 4)
+@pytest.mark.parametrize(("output", "give"), USUAL)
+def test_usual_actions_need_no_dlpack_and_no_change_of_stream(monkeypatch, output, give):
+    envs, actions = running(output=output, copy=False), give([[1] * 4, [0] * 4])
+    envs.step(actions[0])
+    with monkeypatch.context() as patch:
+        for holder, name in ((cupy, "from_dlpack"), (Stream, "use"), (Stream, "from_external")):
+            patch.delattr(holder, name)
+        envs.step(actions[1])
+    assert envs.get_attr("steps") == (2,) * 4
+
+
+@pytest.mark.parametrize(("output", "give"), USUAL)
+def test_usual_actions_work_while_another_gpu_is_current(output, give):
+    envs, actions = running(output=output, copy=False), give([0] * 4)
+    with Device(1):
+        envs.step(actions)
+    assert envs.get_attr("steps") == (1,) * 4
+
+
+@pytest.mark.parametrize(("give", "copy"), [(tensor, True), (plain_tensor, False)])
+def test_work_follows_torchs_stream_and_each_new_one_waits_for_the_last(stand_in, give, copy):
+    envs, actions = running(copy=copy), give([0] * 4)
     start_counting()
     envs.step(actions)
     with torch_stream(Stream()) as side:
@@ -84,6 +112,38 @@ def test_the_other_librarys_stream_is_ordered_on_both_sides_of_the_launch(stand_
         start_counting()
         envs.step(actions)
     assert stand_in.log == [("wait", ours.ptr), ("vg_step", ours.ptr), ("wait", theirs.ptr)]
+
+
+def test_a_cast_on_torchs_stream_is_waited_for_too(stand_in):
+    envs, actions = running(output="cupy"), tensor([0.0] * 4).bfloat16()
+    start_counting()
+    with torch_stream(Stream()):
+        envs.step(actions)
+    assert [name for name, _ in stand_in.log] == ["wait", "wait", "assign", "vg_step", "wait"]
+
+
+def test_downloads_of_strided_state_stay_on_torchs_stream(stand_in):
+    envs = running("CartPole-v1")
+    start_counting()
+    with torch_stream(Stream()) as side:
+        envs.get_attr("state"), envs.state_dict()
+    assert {pointer for _, pointer in stand_in.log} == {side.ptr}
+
+
+@pytest.mark.parametrize("is_warmed_up_there", [True, False])
+def test_a_step_is_captured_on_torchs_stream_as_one_launch(stand_in, is_warmed_up_there):
+    envs, actions, side = running(ThreeSteps, copy=False), plain_tensor([0] * 4), Stream()
+    with torch_stream(side if is_warmed_up_there else Stream.null):
+        envs.step(actions)
+        envs.synchronize()
+    start_counting()
+    with torch_stream(side):
+        side.begin_capture()
+        observations = envs.step(actions)[0]
+        graph = side.end_capture()
+    graph.launch(), graph.launch()
+    assert (stand_in.log, stand_in.waits) == ([("vg_step", 0)] * 2, 0)
+    assert observations.tolist() == [[3]] * 4
 
 
 @pytest.mark.parametrize("copy", [True, False])
@@ -149,18 +209,21 @@ def test_a_recorded_fault_is_raised_once_and_then_a_reset_is_needed(call):
             envs.synchronize()
 
 
-def test_a_dropped_env_keeps_its_memory_until_its_kernels_are_done(stand_in):
-    dropped, dropped_in_capture = running()._engine, running()._engine
+@pytest.mark.parametrize("output", ["torch", "cupy"])
+@pytest.mark.parametrize("made_current", [torch_stream, lambda stream: stream])
+def test_a_dropped_env_keeps_its_memory_until_its_kernels_are_done(stand_in, made_current, output):
+    dropped, dropped_in_capture = (running(output=output)._engine for _ in range(2))
+    memory = weakref.ref(dropped_in_capture.state_arrays()["x"].memory)
     start_counting()
-    with torch_stream(Stream()) as side:
+    with made_current(Stream()) as side:
         side.begin_capture()
         del dropped_in_capture
         gc.collect()
         side.end_capture()
-    assert stand_in.waits == 0
+    assert stand_in.waits == 0 and memory() is not None
     del dropped
     gc.collect()
-    assert stand_in.waits == 1
+    assert stand_in.waits == 1 and memory() is None
 
 
 def test_state_that_cannot_fit_on_the_gpu_is_refused():

@@ -26,6 +26,7 @@ def program_of(env):
     return compile_env(Request(copies, True, StateTypes(), False, {}))
 
 
+@functools.cache
 def compiled(env, precision, architecture):
     return compiled_text(source.generate(program_of(env), precision, cuda=True).text, architecture)
 
@@ -61,8 +62,14 @@ def test_nvrtc_compiles_both_entry_points(env, precision, architecture):
     entries = dict(re.findall(r"\.entry (\w+)\((.*?)\)", ptx, re.DOTALL))
     assert entries.keys() == {"vg_step", "vg_reset"}
     for parameters in entries.values():
-        # Every argument is a word, and the block size follows them.
-        assert re.findall(r"\.param \.[ub](\d+)", parameters) == ["64"] * (len(arguments) + 1)
+        # One struct, in which every member is a word.
+        assert re.findall(r"\.param .*\[(\d+)\]", parameters) == [str(8 * len(arguments))]
+
+
+def test_a_row_of_four_observations_is_one_store():
+    assert re.search(
+        r"st\.global\.v(4\.[bf]32|2\.b64)", compiled("CartPole-v1", "float64", "sm_90")[1]
+    )
 
 
 def test_two_envs_use_every_operation_and_draw():

@@ -1,5 +1,6 @@
 """The stand-in is as strict as CuPy, and is called as the installed CuPy is."""
 
+import functools
 import inspect
 import re
 
@@ -9,6 +10,8 @@ import torch
 
 from tests.cuda import fake_cupy as fake
 from tests.cuda.fake_driver import Race
+from tests.cuda.stand_in import as_tensor
+from vecgpu.kernel.cuda import MAX_ARGUMENTS, _by_value
 
 pytestmark = pytest.mark.usefixtures("stand_in")
 
@@ -27,11 +30,11 @@ def public(holder):
 
 
 FUNCTIONS = [
-    *("empty", "zeros", "zeros_like", "array", "from_dlpack", "RawKernel", "RawKernel.__call__"),
+    *("empty", "zeros", "zeros_like", "array", "from_dlpack", "RawKernel"),
     *("ndarray.__dlpack__", "cuda.get_current_stream", "cuda.alloc_pinned_memory"),
     *("cuda.Device", "cuda.Device.synchronize", "cuda.Stream", "RawKernel.compile"),
     *("ElementwiseKernel", "concatenate", "stack", "where"),
-    *(f"ndarray.{name}" for name in public(fake.ndarray)),
+    *(f"ndarray.{name}" for name in public(fake.ndarray) if name != "data"),
     *(f"cuda.Stream.{name}" for name in public(fake.cuda.Stream) if name != "null"),
     *(f"cuda.runtime.{name}" for name in public(fake.cuda.runtime)),
 ]
@@ -65,9 +68,32 @@ def test_cupy_accepts_every_call_that_the_stand_in_does(path):
     assert our_required >= their_required
 
 
+def test_cupy_hands_a_launchs_stream_and_struct_to_the_driver():
+    """`stream` is not in the signature that CuPy publishes, so this follows a call down."""
+
+    class Loaded(cupy.RawKernel):
+        kernel = cupy.cuda.Function.__new__(cupy.cuda.Function)
+
+    class Asked(Exception):
+        pass
+
+    class Stream:
+        @property
+        def ptr(self):
+            raise Asked
+
+    launch = functools.partial(Loaded("", "vg_step"), (1,), (1,))
+    with pytest.raises(Asked):
+        launch((), stream=Stream())
+    # Arguments are packed in order, so it has taken the struct when it refuses the text.
+    with pytest.raises(TypeError, match="str"):
+        launch((*_by_value(np.zeros(MAX_ARGUMENTS, np.int64)), ""), stream=cupy.cuda.Stream.null)
+
+
 def test_cupy_has_the_stand_ins_attributes():
     assert set(dir(cupy.cuda.Device)) >= {"id", *public(fake.cuda.Device)}
     assert set(dir(cupy.ndarray)) >= set(public(fake.zeros(1))) - {"memory"}
+    assert set(dir(cupy.cuda.MemoryPointer)) >= set(public(fake.zeros(1).data))
 
 
 def test_the_host_and_the_device_do_not_mix():
@@ -100,6 +126,21 @@ def test_kernel_arguments_must_be_exactly_right():
     assert out.tolist() == [7, 7, 7, 0]
     with pytest.raises(AssertionError, match="outside an array"):
         kernel((1,), (5,), (out, seven))
+
+
+def test_a_structs_pointers_must_be_to_living_memory():
+    code = """#define VG_ARGUMENTS(X) X(i64, n) X(i64*, out)
+    struct Buffers { long long n, *out; };
+    extern "C" __global__ void put(Buffers b) { *b.out = b.n; }"""
+    kernel, out = fake.RawKernel(code, "put"), fake.zeros(1, np.int64)
+    struct = _by_value(np.array([7, out.data.ptr]))
+    kernel((1,), (1,), struct)
+    assert out.tolist() == [7]
+    with pytest.raises(TypeError, match="of its size"):
+        kernel((1,), (1,), _by_value(np.array([7])))
+    del out
+    with pytest.raises(TypeError, match="out does not point"):
+        kernel((1,), (1,), struct)
 
 
 def test_a_stream_that_has_not_waited_races():
@@ -151,7 +192,7 @@ def test_a_raw_index_must_be_inside_its_array():
 
 
 def test_a_tensor_over_its_memory_is_on_the_gpu(stand_in):
-    tensor = torch.from_dlpack(fake.zeros(3).__dlpack__(stream=-1))
+    tensor = as_tensor(fake.zeros(3))
     assert tensor.is_cuda and tensor[1:].is_cuda and not torch.zeros(3).is_cuda
     with pytest.raises(TypeError, match="can't convert"):
         tensor.numpy()

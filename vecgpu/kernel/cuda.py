@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import sys
 import weakref
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -29,13 +30,16 @@ BLOCK_SIZE = 128
 # Python rounds after every operation. CuPy appends -ftz=true, which no option here can undo.
 OPTIONS = ("--std=c++17", "--fmad=false")
 MAX_LOCAL_BYTES = 256 << 10
+# A launch takes 4 kB of arguments.
 MAX_ARGUMENTS = 500
 
-_BLOCK_SIZE = np.int64(BLOCK_SIZE)
+Words = np.ndarray[Any, np.dtype[np.int64]]
+
+_BLOCK = (BLOCK_SIZE,)
 _OTHERS_MOVED = "The GPU found this during a step, so the other copies moved: reset them all."
 
-# Memory of machines that were collected during a graph capture, when waiting is illegal.
-_unreleased: list[object] = []
+# By GPU: memory of machines that were collected during a graph capture, when waiting is illegal.
+_unreleased: defaultdict[int | None, list[object]] = defaultdict(list)
 
 
 class Gpu(Device):
@@ -53,6 +57,7 @@ class Gpu(Device):
         self._index = placement.gpu
         self._device = self.cupy.cuda.Device(placement.gpu)
         self._follows_torch = placement.output == "torch"
+        self._current_index = self.cupy.cuda.runtime.getDevice
         self._last_stream: Any = None
 
     @contextmanager
@@ -62,12 +67,45 @@ class Gpu(Device):
             outer, stream = self._cupy_stream(), self._current_stream()
             if self._last_stream is None or _wait_for(stream, self._last_stream):
                 self._last_stream = stream
-            # Leaving `with stream` would undo a caller's own `Stream.use()`.
-            stream.use()
+            # Each undoes `use`: leaving this `with`, and the one inside CuPy's `get`.
             try:
-                yield stream
+                with stream:
+                    yield stream
             finally:
                 outer.use()
+
+    def unchanged_stream(self) -> Any:
+        """The last work's stream, if it and its GPU are still current: that needs no `active`."""
+        if self._follows_torch:
+            # What Triton and torch's compiler call. `current_stream` builds an object each time.
+            pointer = sys.modules["torch"]._C._cuda_getCurrentRawStream(self._index)
+        else:
+            pointer = self._cupy_stream().ptr
+        is_unchanged = pointer == self._last_stream.ptr and self._current_index() == self._index
+        return self._last_stream if is_unchanged else None
+
+    def address_reader(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Callable[[Any], int]:
+        """Gives the address of such an array, if `unchanged_stream` can read it as it is; or 0."""
+        index = self._index
+        if self._follows_torch:
+            kind, wanted = sys.modules["torch"].Tensor, getattr(sys.modules["torch"], dtype.name)
+            return lambda x: (
+                type(x) is kind
+                and x.dtype is wanted
+                and x.shape == shape
+                and x.get_device() == index
+                and x.is_contiguous()
+                and x.data_ptr()
+            )
+        kind = self.cupy.ndarray
+        return lambda x: (
+            type(x) is kind
+            and x.dtype == dtype
+            and x.shape == shape
+            and x.data.device_id == index
+            and x.flags.c_contiguous
+            and x.data.ptr
+        )
 
     @contextmanager
     def borrowing(self, values: list[Any]) -> Iterator[Any]:
@@ -77,11 +115,10 @@ class Gpu(Device):
             for is_torch in set(map(is_tensor, values)) - {self._follows_torch}
         ]
         with self.active() as stream:
-            for producer in producers:
-                _wait_for(stream, producer)
+            awaited = [producer for producer in producers if _wait_for(stream, producer)]
             yield stream
             # The caller may overwrite or free them next.
-            for producer in producers:
+            for producer in awaited:
                 _wait_for(producer, stream)
 
     def holds(self, value: Any) -> bool:
@@ -93,9 +130,13 @@ class Gpu(Device):
     def take(self, value: Any) -> AnyArray:
         if is_cupy(value):
             return value
-        # torch exports only from its current device. `borrowing` orders the streams.
+        # torch exports only from its current device.
         with sys.modules["torch"].cuda.device(self._index):
-            return self.cupy.from_dlpack(detached(value).cuda(self._index).__dlpack__(stream=-1))
+            tensor = detached(value).cuda(self._index)
+            # `borrowing` has waited for the caller's own tensor, but not for a cast or a move.
+            if not self._follows_torch and tensor.data_ptr() != value.data_ptr():
+                _wait_for(self._cupy_stream(), self._torch_stream())
+            return self.cupy.from_dlpack(tensor.__dlpack__(stream=-1))
 
     def synchronize(self) -> None:
         with self.active() as stream:
@@ -103,11 +144,14 @@ class Gpu(Device):
 
     def release(self, *memory: object) -> None:
         """Hold on to memory until no queued kernel can use it."""
+        _unreleased[self._index].append(memory)
+        torch = sys.modules.get("torch")
+        if torch and torch.cuda.is_available() and torch.cuda.is_current_stream_capturing():
+            return
         with self._device:
-            if self._current_stream().is_capturing():
-                _unreleased.append(memory)
-            else:
+            if not self._cupy_stream().is_capturing():
                 self._device.synchronize()
+                _unreleased[self._index].clear()
 
     def zeros(self, shape: tuple[int, ...], dtype: Any) -> AnyArray:
         return self.cupy.zeros(shape, dtype)
@@ -171,14 +215,24 @@ class CudaMachine(Machine):
         # Code, copy and step. Under unified addressing a kernel writes here directly.
         self._record = np.frombuffer(pinned, np.int64, 3)
         self._record[:] = 0
-        self._arguments = _as_kernel_arguments(self.standing_arguments())
-        self._arguments |= {"fault_claim": self._claim, "fault_record": np.uint64(pinned.ptr)}
-        self._arguments |= {self.source.names[c]: self._staged[c, c.dtype] for c in program.actions}
+        arguments = self.standing_arguments()
+        arguments |= {"fault_claim": self._claim, "fault_record": pinned.ptr}
+        arguments |= {self.source.names[c]: self._staged[c, c.dtype] for c in program.actions}
+        weakref.finalize(self, self.device.release, arguments, self._staged, pinned).atexit = False
+
+        # Every argument is 8 bytes wide, so an int64 array is the C struct. CuPy takes longer to
+        # pack thirty arguments, one by one, than a small batch takes to step.
+        self._positions = {name: at for at, name in enumerate(self.source.arguments)}
+        self._words = np.zeros(len(self._positions), np.int64)
+        self._words = self._words_with(arguments)
         # With a host result, the transfer is the copy.
         self._has_fresh_outputs = settings.copy and settings.placement.output != "numpy"
+        self._usual_address: Callable[[Any], int] = lambda _: 0
+        if [leaf.path for leaf in self.actions.leaves] == [()] and not self._has_fresh_outputs:
+            (column,) = program.actions
+            self._usual_address = self.device.address_reader((count, *column.shape), column.dtype)
+            self._action_position = self._positions[self.source.names[column]]
         self.set_time_limit(self.time_limit)
-        memory = self._arguments, self._staged, pinned
-        weakref.finalize(self, self.device.release, *memory).atexit = False
 
     def _load_code(self) -> None:
         local_bytes, max_local_bytes = self.source.local_bytes, self.device.max_local_bytes()
@@ -205,11 +259,19 @@ class CudaMachine(Machine):
 
     def set_time_limit(self, limit: int) -> None:
         super().set_time_limit(limit)
-        self._arguments["time_limit"] = np.int64(self.time_limit)
+        self._words = self._words_with({"time_limit": self.time_limit})
+        self._usual_words = self._words.copy()
+        self._usual_arguments = _by_value(self._usual_words)
 
     def step(self, actions: Any) -> Batch:
         if self._record[0]:
             self.synchronize()
+        # The actions' allocator reuses them only on this stream, and so after the launch.
+        if (address := self._usual_address(actions)) and (stream := self.device.unchanged_stream()):
+            self._usual_words[self._action_position] = address
+            for kernel, grid in self._launches["vg_step"]:
+                kernel(grid, _BLOCK, self._usual_arguments, stream=stream)
+            return self.batch
         device, reader = self.device, self.actions
         values = flatten(reader.space, actions, "actions")
         if all(map(device.holds, values)):
@@ -241,14 +303,14 @@ class CudaMachine(Machine):
         raise self.fault(code, index, step)
 
     def _launch_reset(self, arguments: Arguments) -> Batch:
-        batch = self._fill_batch("vg_reset", _as_kernel_arguments(arguments))
+        batch = self._fill_batch("vg_reset", arguments)
         self.synchronize()
         return batch
 
     def _step_with(self, arrays: list[AnyArray]) -> Batch:
         pairs = list(zip(arrays, self.program.actions, strict=True))
         is_wide = not all(c.dtype.kind == "f" or np.can_cast(x.dtype, c.dtype) for x, c in pairs)
-        arguments = {"wide_actions": np.int64(is_wide)}
+        arguments: Arguments = {"wide_actions": is_wide}
         for array, column in pairs:
             dtype = FLOAT64 if is_wide else column.dtype
             if array.dtype != dtype or not array.flags.c_contiguous:
@@ -263,13 +325,20 @@ class CudaMachine(Machine):
         return self.batch_of(outputs) if outputs else self.batch
 
     def launch(self, entry: str, arguments: Arguments) -> None:
-        values = (*(self._arguments | arguments).values(), _BLOCK_SIZE)
+        values = _by_value(self._words_with(arguments))
         for kernel, grid in self._launches[entry]:
-            kernel(grid, (BLOCK_SIZE,), values)
+            kernel(grid, _BLOCK, values)
+
+    def _words_with(self, arguments: Arguments) -> Words:
+        words, array = self._words.copy(), self.device.cupy.ndarray
+        for name, value in arguments.items():
+            words[self._positions[name]] = value.data.ptr if isinstance(value, array) else value
+        return words
 
 
-def _as_kernel_arguments(arguments: Arguments) -> Arguments:
-    return {name: np.int64(x) if isinstance(x, int) else x for name, x in arguments.items()}
+def _by_value(words: Words) -> tuple[Any, ...]:
+    """CuPy passes a NumPy array of one element as a struct. The launch copies it."""
+    return (words.view(f"V{words.nbytes}"),)
 
 
 def _refuse_capture(stream: Any, need: str) -> None:

@@ -80,14 +80,25 @@ template <Stage kQuery> VG_INLINE void query_thread(const Buffers& b, i64 i, i64
   if (const int fault = kQuery(b, i, agent)) freeze(b, i, fault);
 }
 
+// Every result is an allocation of its own. Told so, the compiler stores up to 16 bytes of a
+// row at once. It is done in place, as a copy of `b` costs a dozen registers.
+VG_INLINE void assume_aligned_results(Buffers& b) {
+#define VG_ALIGN(name) b.name = decltype(b.name)(__builtin_assume_aligned(b.name, 16));
+#define VG_ALIGN_INFO(name, ...) VG_ALIGN(name) VG_ALIGN(final_##name)
+#define VG_ALIGN_OBSERVATION(name, ...) VG_ALIGN_INFO(name) VG_ALIGN(last_##name)
+  VG_OBSERVATIONS(VG_ALIGN_OBSERVATION) VG_INFOS(VG_ALIGN_INFO)
+#undef VG_ALIGN_OBSERVATION
+#undef VG_ALIGN_INFO
+#undef VG_ALIGN
+}
+
 // Neighbouring threads have the same agent in neighbouring copies, which state is laid out for.
-#define VG_PARAMETER(Type, name) Type name,
-#define VG_VALUE(Type, name) name,
-#define VG_KERNEL(name, thread, agents)                                        \
-  extern "C" __global__ void name(VG_ARGUMENTS(VG_PARAMETER) i64 block_size) { \
-    const i64 at = blockIdx.x * block_size + threadIdx.x;                      \
-    const i64 agent = agents == 1 ? 0 : at / count;                            \
-    if (at < count * agents) thread(Buffers{VG_ARGUMENTS(VG_VALUE)}, at - agent * count, agent); \
+#define VG_KERNEL(name, thread, agents)                                \
+  extern "C" __global__ void name(Buffers b) {                         \
+    assume_aligned_results(b);                                         \
+    const i64 at = i64(blockIdx.x) * blockDim.x + threadIdx.x;         \
+    const i64 agent = agents == 1 ? 0 : at / b.count;                  \
+    if (at < b.count * agents) thread(b, at - agent * b.count, agent); \
   }
 
 }  // namespace vg
