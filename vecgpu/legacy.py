@@ -1,5 +1,4 @@
-"""Envs written for older APIs: four-value steps, resets without a seed or an info, and the spaces
-of gym and rlpyt."""
+"""Envs written for older APIs: four-value steps, and resets without a seed or an info."""
 
 from __future__ import annotations
 
@@ -15,10 +14,9 @@ import gymnasium
 from gymnasium import spaces, wrappers
 from gymnasium.utils.step_api_compatibility import convert_to_terminated_truncated_step_api
 
-from vecgpu.arrays import require
 from vecgpu.batch import flatten
-
-_ADDED_BY_MAKE = (wrappers.PassiveEnvChecker, wrappers.OrderEnforcing, wrappers.TimeLimit)
+from vecgpu.layers import BUILT_IN_WRAPPERS, layers
+from vecgpu.legacy_spaces import as_composite, is_composite, spaces_of
 
 
 class OldStyleEnv(gymnasium.Env[Any, Any]):
@@ -26,14 +24,12 @@ class OldStyleEnv(gymnasium.Env[Any, Any]):
 
     def __init__(self, old: Any) -> None:
         self.old = old
-        self.observation_space, self.action_space = _spaces_of(old)
+        self.observation_space, self.action_space = spaces_of(old)
         metadata = dict(getattr(old, "metadata", {}))
         self.metadata = {"render_modes": metadata.get("render.modes", []), **metadata}
         self.render_mode = getattr(old, "render_mode", None)
         self._takes = {name for name in ("seed", "options") if _accepts(old.reset, name)}
-        self._has_composites = any(
-            _is_rlpyt(space, "Composite") for space in (old.observation_space, old.action_space)
-        )
+        self._has_composites = any(map(is_composite, (old.observation_space, old.action_space)))
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         super().reset(seed=seed)
@@ -49,7 +45,7 @@ class OldStyleEnv(gymnasium.Env[Any, Any]):
     def step(self, action: Any) -> Any:
         if not self._has_composites:
             return step_result(self.old.step(action))
-        observation, *rest = step_result(self.old.step(_named(self.old.action_space, action)))
+        observation, *rest = step_result(self.old.step(as_composite(self.old.action_space, action)))
         return _as_dict(observation), *rest
 
     def render(self) -> Any:
@@ -127,12 +123,9 @@ class _Translator:
 
 def translate_for_wrappers(env: Any) -> None:
     """Gymnasium's own choke on four values or `info=None`, which only a call brings to light."""
-    chain = []
-    while isinstance(env, gymnasium.Wrapper):
-        chain.append(env)
-        env = env.env
+    _, *around = reversed(layers(env))
     # A wrapper of the user's may be there to do the translating.
-    own = list(itertools.takewhile(lambda x: type(x) in _ADDED_BY_MAKE, reversed(chain)))
+    own = list(itertools.takewhile(lambda x: type(x) in BUILT_IN_WRAPPERS, around))
     if any(type(wrapper) is not wrappers.OrderEnforcing for wrapper in own):
         for name in ("reset", "step"):
             vars(own[0]).setdefault(name, _Translator(own[0], name))
@@ -223,42 +216,3 @@ def _accepts(function: Any, name: str) -> bool:
     if takes_any and name not in parameters and hasattr(inner, function.__name__):
         return _accepts(getattr(inner, function.__name__), name)  # a wrapper passes it on
     return takes_any or name in parameters
-
-
-def _spaces_of(old: Any) -> tuple[spaces.Space[Any], spaces.Space[Any]]:
-    pair = old.observation_space, old.action_space
-    if all(isinstance(space, spaces.Space) for space in pair):
-        return pair
-    if all(_is_rlpyt(space, "IntBox", "FloatBox", "Composite") for space in pair):
-        return _from_rlpyt(pair[0]), _from_rlpyt(pair[1])
-    if not any(
-        base.__module__.startswith("gym.") for space in pair for base in type(space).__mro__
-    ):
-        raise TypeError(f"The spaces must be Gymnasium's, gym's or rlpyt's, not {pair}")
-    shim = require("shimmy", "Install it to use gym's spaces").GymV21CompatibilityV0(env=old)
-    return shim.observation_space, shim.action_space
-
-
-def _is_rlpyt(space: Any, *names: str) -> bool:
-    return hasattr(space, "null_value") and any(x.__name__ in names for x in type(space).__mro__)
-
-
-def _from_rlpyt(space: Any) -> spaces.Space[Any]:
-    if _is_rlpyt(space, "Composite"):
-        return spaces.Dict(list(zip(space.names, map(_from_rlpyt, space.spaces), strict=True)))
-    if _is_rlpyt(space, "FloatBox"):
-        return spaces.Box(space.low, space.high, dtype=space.dtype)
-    if not _is_rlpyt(space, "IntBox"):
-        raise TypeError(f"A Composite must hold IntBox, FloatBox and Composite, not {space!r}")
-    # An IntBox excludes its upper bound.
-    if shape := space.null_value().shape:
-        return spaces.Box(space.low, space.high - 1, shape, space.dtype)
-    return spaces.Discrete(space.high - space.low, start=space.low)
-
-
-def _named(space: Any, action: Any) -> Any:
-    """A dict of actions as the named tuple that a Composite space stands for."""
-    if not _is_rlpyt(space, "Composite"):
-        return action
-    parts = zip(space.spaces, space.names, strict=True)
-    return space.null_value()._make([_named(part, action[name]) for part, name in parts])

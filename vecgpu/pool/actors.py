@@ -32,7 +32,7 @@ class _Actor:
             if method == "attach":
                 self._arrays = [blank(*layout) for layout in args[1]]
                 args = args[0], self._arrays
-            result = getattr(self._shard, method)(*args)
+            result = self._shard.answer(method, args)
             has_moved = method in ("reset", "step")
             return dumps((result, (self._arrays, self._shard.infos()) if has_moved else None))
         except BaseException as error:  # even `sys.exit` in an env

@@ -77,10 +77,9 @@ class EntryPointEngine(HostEngine):
             if self.settings.autoreset_mode is not AutoresetMode.DISABLED:
                 _refuse("it may ignore a reset_mask and reset every copy")
             options = {**(options or {}), "reset_mask": mask}
-        return super().reset(seeds, mask, options)
-
-    def _reset(self, seeds: Seeds, mask: Mask | None, options: dict[str, Any] | None) -> None:
-        self._record(*self._envs.reset(seed=seeds, options=options))
+        return self._reset_by(
+            lambda: self._record(*self._envs.reset(seed=seeds, options=options)), mask
+        )
 
     def _begin_step(self, actions: list[AnyArray]) -> None:
         for leaf, rows in zip(self.actions.leaves, actions, strict=True):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,19 +12,15 @@ from gymnasium.vector import AutoresetMode
 from vecgpu.arrays import to_numpy
 from vecgpu.batch import AnyArray, Batch, Fields, Mask
 from vecgpu.engine import Engine, check_none_ended
-from vecgpu.seeds import Seeds
 from vecgpu.snapshots.header import checked_like
 
 
 class HostEngine(Engine):
-    """A subclass calls `_use` with the batch that its `_reset` and `_finish_step` fill."""
+    """A subclass calls `_use` with the batch that its resets and steps fill."""
 
     def _use(self, batch: Batch) -> None:
         self._batch = batch
         self._ended = np.zeros(self.settings.num_envs, bool)
-
-    @abstractmethod
-    def _reset(self, seeds: Seeds, mask: Mask | None, options: dict[str, Any] | None) -> None: ...
 
     @abstractmethod
     def _begin_step(self, actions: list[AnyArray]) -> None:
@@ -33,9 +29,10 @@ class HostEngine(Engine):
     def _finish_step(self, timeout: float | None) -> None:
         """Wait for whatever `_begin_step` left running."""
 
-    def reset(self, seeds: Seeds, mask: Mask | None, options: dict[str, Any] | None) -> Batch:
+    def _reset_by(self, reset: Callable[[], None], mask: Mask | None) -> Batch:
+        """If `reset` raises, the engine is left needing another."""
         self.is_ready = False
-        self._reset(seeds, mask, options)
+        reset()
         self._ended[slice(None) if mask is None else mask] = False
         self.is_ready = True
         return self._batch.without_final()

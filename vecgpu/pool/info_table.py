@@ -42,7 +42,7 @@ class InfoTable:
                     value = to_numpy(value)
                 field = self._column_for(path, field, value)
                 assert field.values is not None
-                field.values[index] = snapshot(value) if field.values.dtype.hasobject else value
+                field.values[index] = copied(value) if field.values.dtype.hasobject else value
             field.mask[index] = True
 
     def record_batch(self, infos: Mapping[Any, Any], parent: Path = ()) -> None:
@@ -113,7 +113,7 @@ class InfoTable:
 def value_at(fields: Fields, path: Path, index: Any) -> Any:
     values = fields[path].values if path else None
     if values is not None:
-        return snapshot(values[index])
+        return copied(values[index])
     children = [c for c, field in fields.items() if c[:-1] == path and field.mask[index]]
     return {child[-1]: value_at(fields, child, index) for child in children}
 
@@ -126,18 +126,18 @@ def _fits(values: np.ndarray[Any, Any] | None, field: Field | None) -> bool:
     return is_alike and np.can_cast(values.dtype, own.dtype) and _holds(own.dtype, values)
 
 
-def snapshot(value: Any) -> Any:
+def copied(value: Any) -> Any:
     """A copy of plain containers, which an env may reuse. Other objects stay as they are."""
     if type(value) is dict:
-        return {key: snapshot(item) for key, item in value.items()}
+        return {key: copied(item) for key, item in value.items()}
     if isinstance(value, tuple) and hasattr(value, "_make"):
-        return value._make(map(snapshot, value))
+        return value._make(map(copied, value))
     if type(value) in (list, tuple, set):
-        return type(value)(map(snapshot, value))
+        return type(value)(map(copied, value))
     if is_tensor(value) or is_cupy(value):
         value = to_numpy(value)
     if isinstance(value, np.ndarray) and value.dtype == object:
-        return np.fromiter(map(snapshot, value.flat), object).reshape(value.shape)
+        return np.fromiter(map(copied, value.flat), object).reshape(value.shape)
     return value.copy() if isinstance(value, np.ndarray) else value
 
 

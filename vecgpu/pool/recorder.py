@@ -11,7 +11,7 @@ from gymnasium import Space
 from vecgpu.arrays import Placement, to_numbers
 from vecgpu.batch import Batch, Final, Leaf, flatten, leaves_of
 from vecgpu.pool.buffers import blank, layouts_for
-from vecgpu.pool.info_table import InfoTable, snapshot
+from vecgpu.pool.info_table import InfoTable, copied
 
 
 class Recorder:
@@ -47,7 +47,7 @@ class Recorder:
             values = flatten(self._space, observation, "The observation")
             for leaf, rows, value in zip(self._leaves, self.observations, values, strict=True):
                 if not leaf.is_numeric:
-                    rows[index] = copy.deepcopy(snapshot(value))
+                    rows[index] = copy.deepcopy(copied(value))
                 elif not (
                     self._placement and self._stays(self._placement, leaf, rows, index, value)
                 ):

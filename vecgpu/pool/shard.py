@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -11,15 +11,13 @@ import gymnasium
 from gymnasium import Space
 from gymnasium.envs.registration import EnvSpec
 
-from vecgpu.batch import AnyArray, Fields, Mask
+from vecgpu.batch import AnyArray, Fields
 from vecgpu.engine import Settings
 from vecgpu.pool.buffers import batch_from
 from vecgpu.pool.episodes import Episodes, close_each
-from vecgpu.pool.messages import loads
 from vecgpu.pool.mirror import apply_update
 from vecgpu.pool.spaces import check_distinct
 from vecgpu.recipe import Recipe
-from vecgpu.seeds import Seeds
 from vecgpu.snapshots.pickled import Outsiders
 
 
@@ -44,6 +42,10 @@ class Description(NamedTuple):
 class Shard:
     def __init__(self) -> None:
         self._recipe = Recipe(None, (), {})
+
+    def answer(self, method: str, args: Sequence[Any]) -> Any:
+        """A request names a method of this class, or else one of `Episodes`."""
+        return getattr(self if hasattr(self, method) else self.episodes, method)(*args)
 
     def build(self, plan: Plan) -> list[Description]:
         self._plan = plan
@@ -71,32 +73,17 @@ class Shard:
         """`arrays` have a row for each of this shard's copies."""
         self._batch = batch_from(arrays, self._plan.settings)
         first = self._plan.copies.start
-        self._episodes = Episodes(self._recipe.built, observation_space, self._batch, first)
-
-    def reset(self, seeds: Seeds, mask: Mask | None, options: dict[str, Any] | None) -> None:
-        self._episodes.reset(seeds, mask, options)
-
-    def step(self, actions: list[AnyArray]) -> None:
-        self._episodes.step(actions)
+        self.episodes = Episodes(self._recipe.built, observation_space, self._batch, first)
 
     def infos(self) -> list[Fields]:
         """The latest infos and, with same-step autoreset, the final ones."""
         return [self._batch.info, *([self._batch.final.info] if self._batch.final else [])]
 
-    def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-        return self._episodes.call(name, args, kwargs)
-
-    def apply(self, function: Callable[[int, Any], Any], indices: list[int]) -> tuple[Any, ...]:
-        return self._episodes.apply(function, indices)
-
-    def set_attr(self, name: str, values: list[Any]) -> None:
-        self._episodes.set_attr(name, values)
-
     def pickles(self) -> list[bytes]:
-        return self._episodes.pickles(self._outsiders())
+        return self.episodes.pickles(self._outsiders())
 
     def load(self, snapshot: Mapping[str, Any], is_trial: bool) -> None:
-        self._episodes.load(snapshot, self._outsiders(), is_trial)
+        self.episodes.load(snapshot, self._outsiders(), is_trial)
 
     def _outsiders(self) -> Outsiders:
         return Outsiders(self._recipe.kwargs, self._plan.mirrored)
@@ -109,13 +96,3 @@ class Shard:
 
     def close(self) -> None:
         close_each(self._recipe.built)
-
-
-class Deferred:
-    """An entry point that is unpickled only if it is used, since that imports its module."""
-
-    def __init__(self, pickled: bytes) -> None:
-        self._pickled = pickled
-
-    def __call__(self, **kwargs: Any) -> Any:
-        return loads(self._pickled)(**kwargs)

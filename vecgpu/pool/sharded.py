@@ -8,13 +8,13 @@ import random
 import time
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import chain, pairwise
 from typing import Any
 
-import gymnasium
 import numpy as np
 from gymnasium import Space
 from gymnasium.envs.registration import EnvSpec
@@ -28,9 +28,10 @@ from vecgpu.pool.host_engine import LoopEngine
 from vecgpu.pool.info_table import InfoTable
 from vecgpu.pool.messages import Failure, dumps
 from vecgpu.pool.mirror import mirror_of
-from vecgpu.pool.shard import Deferred, Plan
+from vecgpu.pool.shard import Plan
 from vecgpu.pool.spaces import observation_spaces
-from vecgpu.recipe import Recipe, load
+from vecgpu.pool.specs import portable, portable_registry
+from vecgpu.recipe import Recipe
 from vecgpu.seeds import Seeds
 
 # A `timeout` is meant for steps. Starting includes imports, which can take far longer.
@@ -48,9 +49,13 @@ class Worker(ABC):
         self.copies = copies
         self.rows = slice(copies.start, copies.stop)
         self.is_busy = False
-        self.is_lost = False
+        # How it was lost, once it has been.
         self.obituary = ""
         self.infos: list[Fields] = []
+
+    @property
+    def is_lost(self) -> bool:
+        return bool(self.obituary)
 
     @abstractmethod
     def send(self, request: bytes) -> None:
@@ -66,7 +71,7 @@ class Worker(ABC):
 
     def lose(self, what_happened: str) -> WorkerError:
         self.stop()
-        self.is_lost, self.is_busy = True, False
+        self.is_busy = False
         first, last = self.copies[0], self.copies[-1]
         copies = f"copy {first}" if first == last else f"copies {first} to {last}"
         self.obituary = f"The worker for {copies} {what_happened}. reset() will replace it."
@@ -79,7 +84,7 @@ class ShardedEngine(LoopEngine):
     def __init__(self, recipe: Recipe, settings: Settings, num_workers: int) -> None:
         self.settings = settings
         self._owner = os.getpid()
-        self._recipe = _resolved(recipe)
+        self._recipe = replace(recipe, spec=portable(recipe.spec)) if recipe.spec else recipe
         self._mirror = mirror_of(self._recipe)
         self._registry: Sequence[EnvSpec] = ()
         # For each attribute that was set, each worker's request. A replacement gets them too.
@@ -124,11 +129,10 @@ class ShardedEngine(LoopEngine):
         """Those that have answered or died. It may be empty before the timeout."""
 
     def reset(self, seeds: Seeds, mask: Mask | None, options: dict[str, Any] | None) -> Batch:
-        dumps(options)  # refused while the envs are still intact
-        return super().reset(seeds, mask, options)
+        request = dumps(("reset", (seeds, mask, options)))  # may raise, with the envs intact
+        return self._reset_by(partial(self._reset, request, mask), mask)
 
-    def _reset(self, seeds: Seeds, mask: Mask | None, options: dict[str, Any] | None) -> None:
-        request = dumps(("reset", (seeds, mask, options)))
+    def _reset(self, request: bytes, mask: Mask | None) -> None:
         self._settle()
         if mask is None or mask.all():
             self._notice_deaths()
@@ -201,7 +205,7 @@ class ShardedEngine(LoopEngine):
         except UnregisteredEnv:
             if self._registry:
                 raise
-        self._registry = list(_portable_registry())
+        self._registry = list(portable_registry())
         self._settle()
         return self._build(workers)
 
@@ -323,25 +327,3 @@ def _warn_of_generators(kwargs: dict[str, Any]) -> None:
                 "numbers from it. Use the env's `np_random`, or a list of factories.",
                 stacklevel=2,
             )
-
-
-def _resolved(recipe: Recipe) -> Recipe:
-    return recipe if recipe.spec is None else replace(recipe, spec=_without_main(recipe.spec))
-
-
-def _without_main(spec: EnvSpec) -> EnvSpec:
-    """A worker's `__main__` is not the caller's, so what is defined there goes by value."""
-
-    def resolved(entry_point: Any) -> Any:
-        return load(entry_point) if str(entry_point).startswith("__main__:") else entry_point
-
-    return replace(spec, entry_point=resolved(spec.entry_point), vector_entry_point=None)
-
-
-def _portable_registry() -> Iterable[EnvSpec]:
-    for spec in map(_without_main, gymnasium.registry.values()):
-        with suppress(TypeError):
-            if callable(spec.entry_point):
-                spec = replace(spec, entry_point=Deferred(dumps(spec.entry_point)))
-            dumps(spec)
-            yield spec

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from vecgpu.batch import AnyArray, Mask
+from vecgpu.batch import AnyArray, Batch, Mask
 from vecgpu.engine import Settings
 from vecgpu.pool.buffers import new_batch
 from vecgpu.pool.episodes import Episodes, close_each
@@ -30,8 +30,8 @@ class SyncEngine(LoopEngine):
         gpu = settings.placement if settings.placement.is_on_gpu else None
         self._episodes = Episodes(envs, single, self._batch, placement=gpu)
 
-    def _reset(self, seeds: Seeds, mask: Mask | None, options: dict[str, Any] | None) -> None:
-        self._episodes.reset(seeds, mask, options)
+    def reset(self, seeds: Seeds, mask: Mask | None, options: dict[str, Any] | None) -> Batch:
+        return self._reset_by(lambda: self._episodes.reset(seeds, mask, options), mask)
 
     def _begin_step(self, actions: list[AnyArray]) -> None:
         self._episodes.step(actions)

@@ -9,18 +9,20 @@ import signal
 import socket
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NoReturn
 
 import numpy as np
 from gymnasium import Space
 
-from vecgpu.batch import AnyArray, Layout
+from vecgpu.batch import AnyArray, Layout, Mask
 from vecgpu.pool.buffers import map_segment
 from vecgpu.pool.channel import Channel
 from vecgpu.pool.messages import Failure, dumps, loads
 from vecgpu.pool.shard import Plan, Shard
 from vecgpu.pool.shared_infos import InfoWriter
+from vecgpu.seeds import Seeds
 
 # Waking from sleep costs more than a cheap step. So a worker whose requests come quickly stays
 # awake this long for the next, yielding its core to anything else that wants it.
@@ -63,10 +65,13 @@ def flush_output() -> None:
             stream.flush()
 
 
+def _reply(result: Any) -> Reply:
+    return dumps((result, None, {})), []
+
+
 class _Server:
     def __init__(self, channel: Channel, plan: Plan | None) -> None:
         self._channel = channel
-        self._inherited_plan = plan
         self._shard = Shard()
         self._infos = InfoWriter()
         self._poll = select.poll()
@@ -74,6 +79,13 @@ class _Server:
         self._is_in_demand = False
         self._actions: list[AnyArray] = []
         self._objects: dict[int, AnyArray] = {}
+        self._own_methods: dict[str, Callable[..., Reply]] = {
+            "attach": self._attach,
+            "reset": self._reset,
+            "step": self._step,
+        }
+        if plan:
+            self._own_methods["build"] = lambda: _reply(self._shard.build(plan))
 
     def run(self) -> NoReturn:
         while True:
@@ -82,7 +94,7 @@ class _Server:
             try:
                 reply, descriptors = self._answer(request, descriptors)
             except BaseException as error:  # even `sys.exit` in an env
-                reply, descriptors = dumps((Failure.of(error), None, {})), []
+                reply, descriptors = _reply(Failure.of(error))
             if request:
                 flush_output()
             self._channel.send(reply, descriptors)
@@ -99,39 +111,39 @@ class _Server:
         self._is_in_demand = time.perf_counter() - started < SPIN_SECONDS
 
     def _answer(self, request: bytes | bytearray, descriptors: list[int]) -> Reply:
-        method, args = loads(request) if request else ("step", [])
-        if method == "step":
-            self._step(*args)
-            return self._report()
-        if method == "reset":
-            seeds, mask, options = args
-            if mask is None or mask.all():
-                self._infos.forget()  # a fault or an interrupt may have lost the last news
-            self._shard.reset(seeds, mask, options)
-            return self._report()
-        if method == "attach":
-            self._attach(descriptors[0], *args)
-            return b"", []
-        if method == "build" and not args:
-            args = (self._inherited_plan,)
-        return dumps((getattr(self._shard, method)(*args), None, {})), []
+        """An empty request is the usual step."""
+        if not request:
+            return self._step({})
+        method, args = loads(request)
+        if method in self._own_methods:
+            return self._own_methods[method](*args, *descriptors)
+        return _reply(self._shard.answer(method, args))
 
     def _attach(
-        self, descriptor: int, space: Space[Any], layouts: list[Layout], count: int
-    ) -> None:
+        self, space: Space[Any], layouts: list[Layout], count: int, descriptor: int
+    ) -> Reply:
         """The segment holds `count` arrays of results, and then the actions."""
         arrays = [array[self._shard.rows] for array in map_segment(descriptor, layouts)]
         os.close(descriptor)
         self._shard.attach(space, arrays[:count])
         self._actions = arrays[count:]
         self._objects = {at: x for at, x in enumerate(arrays[:count]) if x.dtype.hasobject}
+        return b"", []
 
-    def _step(self, objects: dict[int, list[Any]] | None = None) -> None:
+    def _reset(self, seeds: Seeds, mask: Mask | None, options: dict[str, Any] | None) -> Reply:
+        if mask is None or mask.all():
+            self._infos.forget()  # a fault or an interrupt may have lost the last news
+        self._shard.episodes.reset(seeds, mask, options)
+        return self._report()
+
+    def _step(self, objects: dict[int, list[Any]]) -> Reply:
+        """`objects` are the actions that shared memory cannot hold, by leaf."""
         # Copies, since an env may keep its action.
         actions: list[Any] = list(map(np.ndarray.copy, self._actions))
-        for at, values in objects.items() if objects else ():
+        for at, values in objects.items():
             actions[at] = values
-        self._shard.step(actions)
+        self._shard.episodes.step(actions)
+        return self._report()
 
     def _report(self) -> Reply:
         """Whatever shared memory cannot say: usually nothing."""

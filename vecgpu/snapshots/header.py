@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,11 +11,11 @@ from gymnasium import wrappers
 
 from vecgpu.batch import AnyArray, leaves_of
 from vecgpu.engine import Engine
+from vecgpu.layers import BUILT_IN_WRAPPERS, by_name, layers
 
 VERSION = 1
 
 FIX = "Make the env as it was made when the snapshot was taken."
-_TRANSPARENT = (wrappers.PassiveEnvChecker, wrappers.OrderEnforcing, wrappers.TimeLimit)
 
 
 def header_of(engine: Engine) -> dict[str, Any]:
@@ -54,17 +53,8 @@ def check_same(name: str, saved: Any, own: Any) -> None:
 
 
 def named_layers(env: Any) -> dict[str, Any]:
-    """The env, under an empty name, and then each wrapper under its class's."""
-    chain = [env]
-    while isinstance(chain[-1], gymnasium.Wrapper):
-        chain.append(chain[-1].env)
-    chain += getattr(env, "pettingzoo_layers", ())
-    found, counts = {"": chain.pop()}, Counter[str]()
-    for layer in reversed(chain):
-        name = type(layer).__name__
-        counts[name] += 1
-        found[name if counts[name] == 1 else f"{name}#{counts[name]}"] = layer
-    return found
+    """A multi-agent world has PettingZoo's layers within it."""
+    return by_name([*layers(env), *getattr(env, "pettingzoo_layers", ())])
 
 
 def limit_as_made(layer: wrappers.TimeLimit[Any, Any]) -> int:
@@ -84,7 +74,7 @@ def identity_of(env: Any) -> dict[str, Any]:
     return {
         "class": cls.__qualname__,
         "module": cls.__module__,
-        "wrappers": [type(x).__name__ for x in around if type(x) not in _TRANSPARENT],
+        "wrappers": [type(x).__name__ for x in around if type(x) not in BUILT_IN_WRAPPERS],
         "max_episode_steps": min(limits, default=None),
     }
 

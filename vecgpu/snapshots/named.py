@@ -15,6 +15,7 @@ from vecgpu.compiler import residents
 from vecgpu.compiler.values import MISSING
 from vecgpu.kernel import transfer
 from vecgpu.kernel.objects import equal
+from vecgpu.layers import layers
 from vecgpu.recipe import Env
 from vecgpu.snapshots.header import FIX, check_same, limit_as_made
 
@@ -88,12 +89,12 @@ class Named:
         """Make an env the snapshot's copy at an index. Returns a function that undoes that."""
         values = self.common | {name: values[index] for name, values in self.own.items()}
         before = {name: residents.get(env, name) for name in values}
-        layers = [(layer, dict(vars(layer))) for layer in residents.layers(env)]
+        saved = [(layer, dict(vars(layer))) for layer in layers(env)]
         for name in sorted(values):  # an object comes before its fields
             if not equal(before[name], values[name]):
                 residents.put(env, name, copy.deepcopy(values[name]))
         transfer.set_generator(env.unwrapped, self.generators[index].tolist(), self.entropy + index)
-        for layer in residents.layers(env)[: -len(residents.layers(residents.fused(env)))]:
+        for layer in layers(env)[: -len(layers(residents.fused(env)))]:
             if isinstance(layer, wrappers.TimeLimit):
                 vars(layer)["_elapsed_steps"] = int(self.elapsed[index])
                 layer._max_episode_steps = limit_as_made(layer)
@@ -103,7 +104,7 @@ class Named:
         def undo() -> None:
             for name, value in before.items():
                 residents.put(env, name, value)
-            for layer, own in layers:
+            for layer, own in saved:
                 layer.__dict__ = own
 
         return undo
