@@ -51,3 +51,7 @@ def __getattr__(name: str) -> Any:
     if name in _LAZY:
         return getattr(importlib.import_module(_LAZY[name]), name)
     raise AttributeError(f"module 'vecgpu' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -21,6 +21,11 @@ MODES = ("kernel", "sync", "async", "ray", "vector_entry_point", "array")
 PRECISIONS = ("float64", "exact", "float32")
 START_METHODS = ("spawn", "forkserver", "fork")
 
+# The keywords that are for vecgpu itself, and that an env's constructor may take too.
+_KEYWORDS = (
+    *("device", "output", "autoreset_mode", "copy", "precision"),
+    *("num_workers", "start_method", "timeout", "info_space"),
+)
 # Gymnasium's spellings in `vector_kwargs`, and ours. The last two have no effect here.
 _VECTOR_KWARGS = {
     "autoreset_mode": "autoreset_mode",
@@ -45,35 +50,31 @@ class Request(NamedTuple):
     info_space: spaces.Dict | str | None
 
 
-def settle(
-    recipe: Recipe,
-    id: Any,
-    num_envs: Any,
-    mode: Any,
-    vector_kwargs: dict[str, Any] | None,
-    wrappers: Any,
-    kwargs: dict[str, Any],
-    env_kwargs: dict[str, Any] | None,
-    **ours: Any,
-) -> Request:
-    """Gives `recipe` its wrappers and `env_kwargs`. `ours` are the keywords for vecgpu itself."""
-    ours["autoreset_mode"] = _autoreset_mode(ours["autoreset_mode"])
-    given = {k: value for k, value in ours.items() if value is not None and value is not FLOAT64}
-    if callable(wrappers):
+def settle(recipe: Recipe, arguments: Mapping[str, Any]) -> Request:
+    """From a maker's `arguments` by name. Gives `recipe` its wrappers and `env_kwargs`."""
+    ours = {name: arguments[name] for name in _KEYWORDS}
+    given = _given(ours | {"autoreset_mode": _autoreset_mode(ours["autoreset_mode"])})
+    if callable(wrappers := arguments["wrappers"]):
         raise TypeError(f"wrappers must be a list of wrappers. Write wrappers=[{wrappers!r}].")
     recipe.wrappers = list(wrappers or ())
-    _add_env_kwargs(recipe, given, kwargs, env_kwargs or {})
-    _add_vector_kwargs(given, vector_kwargs or {})
-    if _mode(mode) == "array" and not recipe.is_array_env:
+    _add_env_kwargs(recipe, given, arguments["kwargs"], arguments["env_kwargs"] or {})
+    _add_vector_kwargs(given, arguments["vector_kwargs"] or {})
+    mode = _mode(arguments["vectorization_mode"])
+    if mode == "array" and not recipe.is_array_env:
         raise ValueError('The "array" mode is for subclasses of vecgpu.ArrayEnv')
-    return Request(_mode(mode), _settings(_count(num_envs, id), given), given.get("info_space"))
+    settings = _settings(_count(arguments["num_envs"], arguments["id"]), given)
+    return Request(mode, settings, given.get("info_space"))
 
 
-def origin_of(make: Callable[..., Any], given: dict[str, Any], spec: Any) -> Callable[[], Any]:
-    """A call that repeats one of `make`. `spec` stands for an id, which may not be known later."""
-    keywords = {name: x for name, x in given.items() if x is not None and x is not FLOAT64}
+def origin_of(make: Callable[..., Any], arguments: Mapping[str, Any]) -> Callable[[], Any]:
+    """A call that repeats one of `make`."""
+    keywords = _given(arguments)
     id, for_env = keywords.pop("id"), keywords.pop("kwargs")
-    return partial(make, spec or id, **keywords, **for_env)
+    return partial(make, id, **keywords, **for_env)
+
+
+def _given(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: x for name, x in arguments.items() if x is not None and x is not FLOAT64}
 
 
 def _mode(mode: Any) -> str | None:

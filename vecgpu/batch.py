@@ -19,7 +19,7 @@ AnyArray = Any  # NumPy or CuPy inside an engine
 # Up to here, float64 holds every integer.
 EXACT_IN_FLOAT = 2**53
 
-_NUMERIC = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+NUMERIC_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
 class Leaf:
@@ -28,7 +28,7 @@ class Leaf:
     def __init__(self, path: Path, space: spaces.Space[Any]) -> None:
         self.path = path
         self.space = space
-        self.is_numeric = isinstance(space, _NUMERIC)
+        self.is_numeric = isinstance(space, NUMERIC_SPACES)
         self.dtype: np.dtype[Any] = np.dtype(space.dtype if self.is_numeric else object)
         self.shape: tuple[int, ...] = (space.shape or ()) if self.is_numeric else ()
 
@@ -59,7 +59,7 @@ def leaves_of(space: spaces.Space[Any], path: Path = ()) -> list[Leaf]:
 
 def nest(space: spaces.Space[Any], values: Iterator[Any], make_dict: Any = dict) -> Any:
     """Arrange one value per leaf as the space is arranged."""
-    if type(space) in _NUMERIC:  # quicker than asking about the other two, which are ABCs
+    if type(space) in NUMERIC_SPACES:  # quicker than asking about the other two, which are ABCs
         return next(values)
     if isinstance(space, spaces.Dict):
         return make_dict({key: nest(part, values, make_dict) for key, part in space.spaces.items()})
@@ -70,7 +70,7 @@ def nest(space: spaces.Space[Any], values: Iterator[Any], make_dict: Any = dict)
 
 def per_copy(space: spaces.Space[Any], leaves: Sequence[Any], count: int) -> Iterable[Any]:
     """Each copy's value, from one batch per leaf."""
-    if isinstance(space, _NUMERIC) or not isinstance(space, spaces.Dict | spaces.Tuple):
+    if isinstance(space, NUMERIC_SPACES) or not isinstance(space, spaces.Dict | spaces.Tuple):
         rows: Iterable[Any] = leaves[0]
         return rows
     return (nest(space, (leaf[index] for leaf in leaves)) for index in range(count))
@@ -78,7 +78,7 @@ def per_copy(space: spaces.Space[Any], leaves: Sequence[Any], count: int) -> Ite
 
 def flatten(space: spaces.Space[Any], value: Any, name: str) -> list[Any]:
     """One value per leaf. The structure must be the space's."""
-    if isinstance(space, _NUMERIC):
+    if isinstance(space, NUMERIC_SPACES):
         return [value]
     if isinstance(space, spaces.Dict):
         if not isinstance(value, Mapping) or not value.keys() >= space.spaces.keys():

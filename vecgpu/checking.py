@@ -12,7 +12,7 @@ import gymnasium
 
 from vecgpu.errors import CompileError
 from vecgpu.make import make_vec
-from vecgpu.recipe import recipe_for
+from vecgpu.recipe import MAKE_KEYWORDS, recipe_for
 from vecgpu.vec_env import VecEnv
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ def maker_for(id: Any, **kwargs: Any) -> Callable[..., Any]:
             world_recipe_for(first, {})
             return make_parallel_vec
     elif callable(first) and not isinstance(first, type):
-        ours = {*inspect.signature(make_vec).parameters, "max_episode_steps", "disable_env_checker"}
+        ours = {*inspect.signature(make_vec).parameters, *MAKE_KEYWORDS}
         theirs = {name: value for name, value in kwargs.items() if name not in ours}
         first = first(**theirs, **(kwargs.get("env_kwargs") or {}))
         getattr(first, "close", lambda: None)()

@@ -37,6 +37,8 @@ class Engine(ABC):
 
     mode: str
     is_on_device = False
+    # False before the first reset and after a fault.
+    is_ready = False
 
     def __init__(
         self, settings: Settings, observation_space: Space[Any], action_space: Space[Any], env: Any
@@ -48,8 +50,6 @@ class Engine(ABC):
         self.metadata: dict[str, Any] = dict(env.metadata)
         self.render_mode: str | None = env.render_mode
         self.actions = ActionReader(action_space, settings.num_envs)
-        # False before the first reset and after a fault.
-        self.is_ready = False
 
     @abstractmethod
     def reset(self, seeds: Seeds, mask: Mask | None, options: dict[str, Any] | None) -> Batch: ...

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import keyword
 import re
-from collections import namedtuple
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -15,6 +13,7 @@ from gymnasium import spaces
 from vecgpu.arrays import Converter
 from vecgpu.batch import AnyArray, Batch, Fields, Final, Path, nest, per_copy
 from vecgpu.declared_info import DeclaredInfo
+from vecgpu.unpickling import make_struct
 
 
 class InfoFormat:
@@ -105,22 +104,6 @@ def struct_of(keys: Iterable[Any], values: Iterable[Any]) -> tuple[Any, ...]:
             name += "_"
         names[name] = None
     return make_struct(tuple(names), tuple(values))
-
-
-def make_struct(names: tuple[str, ...], values: tuple[Any, ...]) -> tuple[Any, ...]:
-    struct: tuple[Any, ...] = _struct_type(names)(*values)
-    return struct
-
-
-@functools.cache
-def _struct_type(names: tuple[str, ...]) -> Any:
-    def reduce(struct: tuple[Any, ...]) -> tuple[Any, ...]:
-        # No other process has this class, so a pickle rebuilds it from the names.
-        return make_struct, (names, tuple(struct))
-
-    return type(
-        "InfoStruct", (namedtuple("InfoStruct", names),), {"__slots__": (), "__reduce__": reduce}
-    )
 
 
 def holds_objects(array: Any) -> bool:

@@ -26,6 +26,8 @@ PYTHON_ENGINES: dict[str, Callable[[Recipe, Settings], Engine]] = {
     "ray": RayEngine,
     "vector_entry_point": EntryPointEngine,
 }
+# A vector env's own spec carries these among its kwargs, so that it can be made again.
+_IN_A_VECTOR_SPEC = {"num_envs", "vectorization_mode", "vector_kwargs", "wrappers"}
 
 
 def make_vec(
@@ -67,46 +69,27 @@ def make_vec(
         env_kwargs: Arguments for the env whose names collide with the ones above.
         **kwargs: Arguments for the env, and `max_episode_steps`.
     """
-    given = {**locals(), "kwargs": dict(kwargs)}
+    arguments = dict(locals())
     recipe = recipe_for(id, kwargs)
-    base = dict(recipe.kwargs)
     if recipe.spec is not None:
-        # A vector env's own spec carries these, so that it can be made again.
-        num_envs = recipe.kwargs.pop("num_envs", num_envs)
-        vectorization_mode = recipe.kwargs.pop("vectorization_mode", vectorization_mode)
-        vector_kwargs = recipe.kwargs.pop("vector_kwargs", vector_kwargs)
-        wrappers = recipe.kwargs.pop("wrappers", wrappers)
-    mode, settings, info_space = settle(
-        recipe,
-        id,
-        num_envs,
-        vectorization_mode,
-        vector_kwargs,
-        wrappers,
-        kwargs,
-        env_kwargs,
-        device=device,
-        output=output,
-        autoreset_mode=autoreset_mode,
-        copy=copy,
-        precision=precision,
-        num_workers=num_workers,
-        start_method=start_method,
-        timeout=timeout,
-        info_space=info_space,
-    )
+        # The spec stands for an id, which may not be registered when the env is made again.
+        arguments["id"] = replace(recipe.spec, kwargs=dict(recipe.kwargs))
+    origin = origin_of(make_vec, arguments)
+    for name in _IN_A_VECTOR_SPEC & recipe.kwargs.keys() if recipe.spec else ():
+        arguments[name] = recipe.kwargs.pop(name)
+    mode, settings, info_space = settle(recipe, arguments)
     try:
         envs = VecEnv(_engine(mode, recipe, settings), info_space)
     except BaseException:
         recipe.close()
         raise
-    envs._origin = origin_of(make_vec, given, recipe.spec and replace(recipe.spec, kwargs=base))
+    envs._origin = origin
     if recipe.spec is not None:
         used: dict[str, Any] = {
             "num_envs": envs.num_envs if envs.num_envs != 1 else None,
             "wrappers": recipe.wrappers,
             "vectorization_mode": envs.vectorization_mode,
-            "vector_kwargs": _in_gymnasium_terms(settings) | (vector_kwargs or {}),
+            "vector_kwargs": _in_gymnasium_terms(settings) | (arguments["vector_kwargs"] or {}),
         }
         if mode is None and envs.vectorization_mode == "kernel":
             del used["vectorization_mode"]  # naming it would be consent, and Gymnasium lacks it
@@ -114,6 +97,9 @@ def make_vec(
             recipe.spec, kwargs=recipe.kwargs | {k: v for k, v in used.items() if v}
         )
     return envs
+
+
+make_vec.__module__ = "vecgpu"  # where stored pickles look for it
 
 
 def _in_gymnasium_terms(settings: Settings) -> dict[str, Any]:

@@ -24,6 +24,8 @@ from vecgpu.limits import check_host_memory, checked_count
 
 # An env object with its spaces takes more than this.
 LEAST_INSTANCE_BYTES = 2000
+# `gymnasium.make` keeps these for itself.
+MAKE_KEYWORDS = ("max_episode_steps", "disable_env_checker")
 _PETTINGZOO_NAMESPACES = ("atari/", "butterfly/", "classic/", "mpe/", "sisl/", "vecgpu/")
 
 Env = gymnasium.Env[Any, Any]
@@ -90,15 +92,18 @@ class Recipe:
                 continue
         return names
 
+    def split_kwargs(self) -> tuple[dict[str, Any], int | None]:
+        """Those for a constructor, and `max_episode_steps`."""
+        own = {name: x for name, x in self.kwargs.items() if name not in MAKE_KEYWORDS}
+        return own, self.kwargs.get("max_episode_steps")
+
     def _build(self, index: int) -> Env:
         if self.spec is not None:
             env = gymnasium.make(self._modern_spec(self.spec), **self.kwargs)
             if env.unwrapped.spec and not isinstance(env.unwrapped, OldStyleEnv):
                 env.unwrapped.spec.entry_point = self.spec.entry_point
         else:
-            kwargs = dict(self.kwargs)
-            limit = kwargs.pop("max_episode_steps", None)
-            kwargs.pop("disable_env_checker", None)
+            kwargs, limit = self.split_kwargs()
             env = self.factories[index % len(self.factories)](**kwargs)
             if callable(getattr(env, "action_space", None)):
                 raise HasAgentsError(f"{env} is a PettingZoo env. Use make_parallel_vec.")
@@ -121,10 +126,20 @@ def load(entry_point: Any) -> Any:
     return entry_point if callable(entry_point) else registration.load_env_creator(entry_point)
 
 
-def check_time_limit(kwargs: dict[str, Any]) -> None:
+def with_checked_limit(kwargs: dict[str, Any]) -> dict[str, Any]:
+    """A new dict, whose `max_episode_steps` is an int if it is given."""
     limit = kwargs.get("max_episode_steps")
-    if limit not in (None, -1) and not (type(limit) is int and limit > 0):
-        kwargs["max_episode_steps"] = checked_count("max_episode_steps", limit)
+    if limit in (None, -1) or (type(limit) is int and limit > 0):
+        return dict(kwargs)
+    return kwargs | {"max_episode_steps": checked_count("max_episode_steps", limit)}
+
+
+def factories_in(id: Any, kinds: str) -> list[Callable[..., Any]]:
+    """`kinds` lists, for the error, what an id may be."""
+    factories = list(id) if isinstance(id, list | tuple) else [id]
+    if not factories or not all(map(callable, factories)):
+        raise TypeError(f"id must be {kinds}, or a list of those; not {id!r}")
+    return factories
 
 
 def _find_spec(id: str) -> EnvSpec:
@@ -147,16 +162,11 @@ def _is_pettingzoos(id: str) -> bool:
 
 
 def recipe_for(id: Any, kwargs: dict[str, Any]) -> Recipe:
-    check_time_limit(kwargs)
+    kwargs = with_checked_limit(kwargs)
     if isinstance(id, str | EnvSpec):
         spec = copy.deepcopy(_find_spec(id) if isinstance(id, str) else id)
         return Recipe(replace(spec, kwargs={}), (), {**spec.kwargs, **kwargs})
     if type(id) is getattr(sys.modules.get("pettingzoo"), "EnvSpec", None):
         raise HasAgentsError(f"{id.id!r} is a PettingZoo spec. Use make_parallel_vec.")
-    factories = list(id) if isinstance(id, list | tuple) else [id]
-    if not factories or not all(map(callable, factories)):
-        raise TypeError(
-            "id must be a Gymnasium id or EnvSpec, an env class, a function that returns a new "
-            f"env, or a list of those; not {id!r}"
-        )
-    return Recipe(None, factories, kwargs)
+    kinds = "a Gymnasium id or EnvSpec, an env class, a function that returns a new env"
+    return Recipe(None, factories_in(id, kinds), kwargs)

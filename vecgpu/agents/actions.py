@@ -12,7 +12,7 @@ from vecgpu.actions import ActionReader, Bounds, bounds_of, cast_and_judge
 from vecgpu.agents.padding import corner
 from vecgpu.agents.roster import Group, Roster
 from vecgpu.arrays import to_numpy
-from vecgpu.batch import AnyArray, Mask, nest
+from vecgpu.batch import NUMERIC_SPACES, AnyArray, Mask, nest
 
 
 class AgentActions:
@@ -25,9 +25,7 @@ class AgentActions:
         # Each has a first axis over the group's members. Discrete padding must be zero.
         self.bounds = [_member_bounds(group, at) for group, at in self.leaves]
         first = roster.actions[0]
-        is_one_array = (
-            len(self.leaves) == 1 and first.leaves[0].is_numeric and not first.leaves[0].path
-        )
+        is_one_array = len(roster.actions) == 1 and isinstance(first.space, NUMERIC_SPACES)
         self._shapes = (
             [(num_worlds, *x[0].shape) for x in first.own_leaves] if is_one_array else None
         )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,14 +11,16 @@ import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
 from vecgpu.actions import bounds_of
+from vecgpu.agents.engine import AgentEngine
 from vecgpu.agents.indicator import Indicator
 from vecgpu.agents.infos import RowInfos
+from vecgpu.agents.relay import Relay
 from vecgpu.agents.roster import Roster
 from vecgpu.agents.worlds import Worlds
 from vecgpu.arrays import to_numpy
 from vecgpu.batch import AnyArray, Batch, Fields, Mask
-from vecgpu.engine import Engine
 from vecgpu.seeds import Seeds
+from vecgpu.unpickling import flat_view_of
 from vecgpu.vec_env import VecEnv
 
 
@@ -37,7 +38,7 @@ class FlatVecEnv(VecEnv):
         super().__init__(self._rows, worlds.declared_info)
         self._is_stepping = is_stepping
         worlds.courier.serve(self)
-        self._origin = partial(_flat_view_of, worlds._origin, agent_indicator)
+        self._origin = partial(flat_view_of, worlds._origin, agent_indicator)
         self.num_worlds = worlds.num_envs
         self.possible_agents = list(worlds.engine.roster.agents)
 
@@ -52,7 +53,6 @@ class FlatVecEnv(VecEnv):
         """World i gets `seed + i`. From a list with one seed for each row, its first row's."""
         if np.shape(seed.tolist() if hasattr(seed, "tolist") else seed) == (self.num_worlds,):
             seed = [own for own in seed for _ in self.possible_agents]
-        self._worlds._has_run = True
         return super().reset(seed=seed, options=options)
 
     def state_dict(self) -> dict[str, Any]:
@@ -87,27 +87,23 @@ class FlatVecEnv(VecEnv):
         """Gymnasium 1.2 would close the worlds, which other views may still use."""
 
 
-def _flat_view_of(origin: Callable[[], Any], agent_indicator: bool) -> Any:
-    """Stored pickles name this function."""
-    return origin().as_vector_env(agent_indicator)
-
-
-class _Rows(Engine):
+class _Rows(Relay):
     """Shows an `AgentEngine`'s rows as copies. It mostly hands on that engine's own batch."""
+
+    _inner: AgentEngine
 
     def __init__(self, worlds: Worlds, agent_indicator: bool) -> None:
         self._worlds = worlds
-        self._engine = engine = worlds.engine
+        engine = worlds.engine
         _check_paddable(engine.roster)
         self._agents = len(engine.roster)
         self._indicator = Indicator(engine) if agent_indicator else None
         observed = self._indicator.space if self._indicator else engine.observation_space
         rows = engine.settings.num_envs * self._agents
-        is_ready = engine.is_ready
         super().__init__(
             replace(engine.settings, num_envs=rows), observed, engine.action_space, engine
         )
-        self.is_ready, self.mode, self.is_on_device = is_ready, engine.mode, engine.is_on_device
+        self._relay_to(engine)
         self._infos, self._final_infos = RowInfos(rows, self._agents), RowInfos(rows, self._agents)
         # For each leaf in which some agent has fewer choices: its own bounds, and the padded ones.
         # They are kept on the host and on the engine's device, as actions may be on either.
@@ -119,43 +115,36 @@ class _Rows(Engine):
                 with engine.active():
                     self._narrower[at] = bounds, list(map(engine.as_array, bounds))
 
-    @property
-    def is_ready(self) -> bool:
-        return self._engine.is_ready
-
-    @is_ready.setter
-    def is_ready(self, value: bool) -> None:
-        self._engine.is_ready = value
-
     def reset(self, seeds: Seeds, mask: Mask | None, options: dict[str, Any] | None) -> Batch:
         seeds = seeds[:: self._agents] if isinstance(seeds, list) else seeds
         worlds = None if mask is None else self._worlds_of(mask)
-        return self.shown(self._engine.reset(seeds, worlds, options))
+        self._worlds._has_run = True
+        return self.shown(self._inner.reset(seeds, worlds, options))
 
     def step(self, actions: Any) -> Batch:
-        return self.shown(self._engine.step(self._read(actions)))
+        return self.shown(self._inner.step(self._read(actions)))
 
     def step_async(self, actions: Any) -> None:
-        self._engine.step_async(self._read(actions))
+        self._inner.step_async(self._read(actions))
 
     def step_wait(self, timeout: float | None) -> Batch:
-        return self.shown(self._engine.step_wait(timeout))
+        return self.shown(self._inner.step_wait(timeout))
 
     def info_fields(self) -> Fields:
-        if self._engine.has_infos_by_agent:
+        if self._inner.has_infos_by_agent:
             return {**self._final_infos.fields, **self._infos.fields}
-        return self._engine.info_fields()
+        return self._inner.info_fields()
 
     def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         return self._repeated(self._worlds.call(name, *args, **kwargs))
 
     def render(self) -> Any:
-        return self._repeated(self._engine.render())
+        return self._repeated(self._inner.render())
 
     def apply(self, function: Callable[[int, Any], Any], indices: list[int]) -> tuple[Any, ...]:
         """Once for each world that has one of these rows."""
         worlds = sorted({row // self._agents for row in indices})
-        results = dict(zip(worlds, self._engine.apply(function, worlds), strict=True))
+        results = dict(zip(worlds, self._inner.apply(function, worlds), strict=True))
         return tuple(results[row // self._agents] for row in indices)
 
     def set_attr(self, name: str, values: list[Any]) -> None:
@@ -166,25 +155,13 @@ class _Rows(Engine):
                     f"`{name}` belongs to a world, and the rows of world {row // self._agents} "
                     "were given different values"
                 )
-        self._engine.set_attr(name, values[:: self._agents])
-
-    def close(self) -> None:
-        self._engine.close()
-
-    def active(self) -> AbstractContextManager[object]:
-        return self._engine.active()
+        self._inner.set_attr(name, values[:: self._agents])
 
     def copy_of(self, array: AnyArray) -> AnyArray:
-        return self._engine.copy_of(array)
-
-    def synchronize(self) -> None:
-        self._engine.synchronize()
+        return self._inner.copy_of(array)
 
     def instances(self) -> list[Any]:
-        return list(self._repeated(self._engine.instances()))
-
-    def state_arrays(self) -> dict[str, AnyArray]:
-        return self._engine.state_arrays()
+        return list(self._repeated(self._inner.instances()))
 
     def _repeated(self, by_world: Any) -> tuple[Any, ...]:
         return tuple(value for value in by_world for _ in range(self._agents))
@@ -192,7 +169,7 @@ class _Rows(Engine):
     def _read(self, actions: Any) -> list[AnyArray]:
         if not (self.is_on_device or self._narrower) and self.actions.is_usual(actions):
             return [actions]
-        with self._engine.borrowing(actions) as as_array:
+        with self._inner.borrowing(actions) as as_array:
             arrays = self.actions.shaped(actions, as_array)
             for at, (on_host, on_device) in self._narrower.items():
                 is_on_host = isinstance(arrays[at], np.ndarray)
@@ -210,7 +187,7 @@ class _Rows(Engine):
         """A row that is out waits for its world, so `terminations | truncations` is a fit mask."""
         marked = mask.reshape(-1, self._agents)
         with self.active():
-            alive = to_numpy(self._engine.alive()).reshape(marked.shape)
+            alive = to_numpy(self._inner.alive()).reshape(marked.shape)
         goes_on = (alive & ~marked).any(axis=1)
         for world in np.flatnonzero(goes_on & (alive & marked).any(axis=1)):
             raise ValueError(
@@ -223,7 +200,7 @@ class _Rows(Engine):
 
     def shown(self, batch: Batch) -> Batch:
         self._worlds._latest = batch
-        has_own_infos, indicator = self._engine.has_infos_by_agent, self._indicator
+        has_own_infos, indicator = self._inner.has_infos_by_agent, self._indicator
         if not has_own_infos and indicator is None:
             return batch
         batch, final = replace(batch), batch.final

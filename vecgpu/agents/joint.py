@@ -14,7 +14,7 @@ from gymnasium.vector.utils import batch_space
 from vecgpu.agents.actions import AgentActions
 from vecgpu.agents.multi_agent_env import ByAgent, MultiAgentEnv
 from vecgpu.agents.padding import corner
-from vecgpu.agents.roster import Group, Roster
+from vecgpu.agents.roster import Group, Roster, array_space
 from vecgpu.batch import AnyArray, Leaf, Path, flatten, nest
 from vecgpu.compiler.ir import Memory
 from vecgpu.kernel.rows import OBSERVED, RowSpace
@@ -24,7 +24,7 @@ from vecgpu.kernel.rows import OBSERVED, RowSpace
 MASK, VALUES = "mask", "values"
 
 
-class Layout:
+class JointLayout:
     """Where each agent's actions and results are in the arrays of a joint env."""
 
     def __init__(self, roster: Roster, reward_dtype: Any) -> None:
@@ -32,10 +32,11 @@ class Layout:
         # One agent's keys. Compiling fills it.
         self.info: dict[Path, Memory | None] = {}
         everyone = range(len(roster))
-        own = [_array(len(roster), x) for x in (reward_dtype, *[bool] * (OBSERVED - 1))]
+        own = [array_space((len(roster),), x) for x in (reward_dtype, *[bool] * (OBSERVED - 1))]
         observed = [(group, leaf) for group in roster.observations for leaf in group.leaves]
+        stacks = [array_space((len(g.members), *x.shape), x.dtype) for g, x in observed]
         self.observation_space = _ByAgent(
-            [*own, *(_array(len(g.members), leaf.dtype, leaf.shape) for g, leaf in observed)],
+            [*own, *stacks],
             [*[everyone] * OBSERVED, *(span_of(group) for group, _ in observed)],
             dict(zip(roster.agents, roster.observation_spaces, strict=True)),
         )
@@ -76,11 +77,6 @@ def _parts(groups: list[Group], agent: int, start: int) -> list[tuple[int, int, 
     raise IndexError(agent)
 
 
-def _array(count: int, dtype: Any, shape: tuple[int, ...] = ()) -> spaces.Box:
-    """Only its shape and dtype matter."""
-    return spaces.Box(0, 1, (count, *shape), dtype)
-
-
 def _action_space(leaf: Leaf, count: int, bounds: Any) -> gymnasium.Space[Any]:
     if leaf.discrete_bounds() is None:
         return batch_space(leaf.space, count)
@@ -102,7 +98,7 @@ class _ByAgent(RowSpace):
 class Joint(MultiAgentEnv):
     """Mixed in before an env's own class, with `gymnasium.Env` after it."""
 
-    _joint: ClassVar[Layout]
+    _joint: ClassVar[JointLayout]
 
     def reset(self, *, seed: Any = None, options: Any = None) -> Any:  # type: ignore[override]
         observations, infos = super().reset(seed, options)
@@ -125,7 +121,7 @@ class Joint(MultiAgentEnv):
         return [] if self._step_limit is None else [self._step_limit]
 
 
-def joint_class(cls: type[MultiAgentEnv], layout: Layout) -> type[Joint]:
+def joint_class(cls: type[MultiAgentEnv], layout: JointLayout) -> type[Joint]:
     members = {
         "_joint": layout,
         "observation_space": layout.observation_space,
@@ -151,7 +147,7 @@ def _observation(env: Joint, observations: ByAgent, *outcomes: ByAgent) -> tuple
     return tuple(arrays)
 
 
-def _info(layout: Layout, infos: ByAgent) -> dict[Any, AnyArray]:
+def _info(layout: JointLayout, infos: ByAgent) -> dict[Any, AnyArray]:
     count, joint = len(layout.roster), {}
 
     def add(path: Path, like: Any) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any, cast
@@ -14,6 +14,7 @@ from vecgpu.agents import phases
 from vecgpu.agents.engine import AgentEngine
 from vecgpu.agents.joint import MASK, VALUES
 from vecgpu.agents.order import order_dependence
+from vecgpu.agents.relay import Relay
 from vecgpu.arrays import Converter, to_numpy
 from vecgpu.batch import AnyArray, Batch, Field, Fields, Final, Mask
 from vecgpu.compiler.program import Program
@@ -66,14 +67,12 @@ class JointEngine(KernelEngine):
             self.is_ready = not self.upkeep.machine.is_faulted
 
 
-class KernelWorlds(AgentEngine):
-    mode = "kernel"
-
+class KernelWorlds(Relay, AgentEngine):
     def __init__(self, recipe: Recipe, settings: Settings, has_consent: bool) -> None:
         self.joint = JointEngine(recipe, settings, has_consent)
         env: Any = recipe.built[0]
         super().__init__(settings, env._joint.roster, env)
-        self.is_on_device = self.joint.is_on_device
+        self._relay_to(self.joint)
         self._shapes = [(settings.num_envs, *part.shape) for part in env.action_space]
         self._dtypes = [part.dtype for part in env.action_space]
         self._everyone = np.ones(settings.num_envs * len(self.roster), bool)
@@ -81,14 +80,6 @@ class KernelWorlds(AgentEngine):
         self._stepped_from: Batch | None = None
         self._wholes: dict[int, AnyArray] = {}
         self._alive_from = None
-
-    @property
-    def is_ready(self) -> bool:
-        return self.joint.is_ready
-
-    @is_ready.setter
-    def is_ready(self, value: bool) -> None:
-        self.joint.is_ready = value
 
     def reset(self, seeds: Seeds, mask: Mask | None, options: dict[str, Any] | None) -> Batch:
         return _in_rows(self.joint.reset(seeds, mask, options))
@@ -143,33 +134,6 @@ class KernelWorlds(AgentEngine):
 
     def info_fields(self) -> Fields:
         return _fields(self.joint.info_fields())
-
-    def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-        return self.joint.call(name, args, kwargs)
-
-    def apply(self, function: Callable[[int, Any], Any], indices: list[int]) -> tuple[Any, ...]:
-        return self.joint.apply(function, indices)
-
-    def set_attr(self, name: str, values: list[Any]) -> None:
-        self.joint.set_attr(name, values)
-
-    def state_arrays(self) -> dict[str, AnyArray]:
-        return self.joint.state_arrays()
-
-    def state_dict(self) -> dict[str, Any]:
-        return self.joint.state_dict()
-
-    def load_state_dict(self, snapshot: Mapping[str, Any]) -> None:
-        self.joint.load_state_dict(snapshot)
-
-    def active(self) -> AbstractContextManager[object]:
-        return self.joint.active()
-
-    def synchronize(self) -> None:
-        self.joint.synchronize()
-
-    def close(self) -> None:
-        self.joint.close()
 
     def _gpu(self) -> Gpu | None:
         return cast(Gpu, self.joint.upkeep.machine.device) if self.is_on_device else None

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from vecgpu.agents.engine import AgentEngine
-from vecgpu.agents.joint import Joint, Layout, joint_class, span_of
+from vecgpu.agents.joint import Joint, JointLayout, joint_class, span_of
 from vecgpu.agents.kernel_engine import KernelWorlds
 from vecgpu.agents.multi_agent_env import MultiAgentEnv
 from vecgpu.agents.recipe import WorldRecipe
@@ -74,7 +74,7 @@ class _JointRecipe(Recipe):
             raise ValueError("The factory must return a new env each time")
         if type(env) not in self.classes:
             _check_compilable(env, roster)
-            layout = Layout(roster, self.settings.placement.reward_dtype)
+            layout = JointLayout(roster, self.settings.placement.reward_dtype)
             self.classes[type(env)] = joint_class(type(env), layout)
         if roster != worlds[0].roster:
             raise _refusal(env, "The worlds differ in their agents or spaces")

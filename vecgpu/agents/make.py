@@ -49,27 +49,10 @@ def make_parallel_vec(
         info_space: A `spaces.Dict` of one agent's info keys, which holds for all; or "auto".
         **kwargs: Arguments for the env, and `max_episode_steps`.
     """
-    origin = origin_of(make_parallel_vec, {**locals(), "kwargs": dict(kwargs)}, None)
+    arguments = dict(locals())
     recipe = world_recipe_for(id, kwargs)
-    mode, settings, info_space = settle(
-        recipe,
-        id,
-        num_envs,
-        vectorization_mode,
-        vector_kwargs,
-        wrappers,
-        kwargs,
-        env_kwargs,
-        device=device,
-        output=output,
-        autoreset_mode=autoreset_mode,
-        copy=copy,
-        precision=precision,
-        num_workers=num_workers,
-        start_method=start_method,
-        timeout=timeout,
-        info_space=info_space,
-    )
+    mode, settings, info_space = settle(recipe, arguments)
+    origin = origin_of(make_parallel_vec, arguments)
     if mode == "vector_entry_point":
         raise ValueError('PettingZoo envs have no vector entry point. Use "sync" or "async".')
     if settings.observation_mode not in ("same", "different"):
@@ -79,6 +62,9 @@ def make_parallel_vec(
     except BaseException:
         recipe.close()
         raise
+
+
+make_parallel_vec.__module__ = "vecgpu"  # where stored pickles look for it
 
 
 def _engine(mode: str | None, recipe: WorldRecipe, settings: Settings) -> AgentEngine:

@@ -14,7 +14,7 @@ from pettingzoo import ParallelEnv
 from vecgpu.actions import ActionReader
 from vecgpu.batch import Leaf, Mask, flatten, leaves_of, nest, per_copy
 from vecgpu.limits import checked_count
-from vecgpu.pool.recorder import one_number
+from vecgpu.pool.recorder import conformed, one_number
 
 Spaces = Mapping[Any, gymnasium.Space[Any]]
 ByAgent = dict[Any, Any]
@@ -242,10 +242,5 @@ def _check_spaces(observation_spaces: Spaces, action_spaces: Spaces) -> None:
 def _cast(leaf: Leaf, value: Any, root: str) -> Any:
     if not leaf.is_numeric:
         return value
-    array, name = np.asarray(value), leaf.name(root)
-    if array.shape != leaf.shape:
-        raise ValueError(f"{name} has shape {array.shape}, but its space has {leaf.shape}")
-    if not np.can_cast(array.dtype, leaf.dtype, "same_kind"):
-        raise TypeError(f"{name} has dtype {array.dtype}, but its space has {leaf.dtype}")
-    cast = array.astype(leaf.dtype)
+    cast = conformed(leaf, value, name=root).astype(leaf.dtype)
     return cast[()] if isinstance(leaf.space, gymnasium.spaces.Discrete) else cast

@@ -8,9 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from vecgpu.batch import AnyArray, Leaf, leaves_of
-
-_KINDS = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+from vecgpu.batch import NUMERIC_SPACES, AnyArray, Leaf, leaves_of
 
 
 def kind_of(space: Space[Any]) -> tuple[Any, ...]:
@@ -19,7 +17,7 @@ def kind_of(space: Space[Any]) -> tuple[Any, ...]:
         return dict, *((key, kind_of(part)) for key, part in space.spaces.items())
     if isinstance(space, spaces.Tuple):
         return tuple, *map(kind_of, space.spaces)
-    for kind in _KINDS:
+    for kind in NUMERIC_SPACES:
         if isinstance(space, kind):
             return kind, len(space.shape or ()), space.dtype
     return type(space), repr(space)

@@ -16,7 +16,7 @@ from vecgpu.agents.flat import FlatVecEnv
 from vecgpu.agents.views import columns, leaves_by_agent
 from vecgpu.agents.worlds import Worlds
 from vecgpu.batch import flatten, nest
-from vecgpu.vec_env import remade
+from vecgpu.unpickling import remade
 
 ByAgent = dict[Any, Any]
 StepResult = tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]

@@ -9,44 +9,36 @@ from typing import Any
 import numpy as np
 
 from vecgpu.agents.engine import AgentEngine
+from vecgpu.agents.relay import Relay
 from vecgpu.agents.roster import Group, Roster, widened
 from vecgpu.agents.world import World, WorldSpace
-from vecgpu.batch import AnyArray, Batch, Fields, Final, Mask
+from vecgpu.batch import AnyArray, Batch, Final, Mask
 from vecgpu.engine import Engine
 from vecgpu.pool.buffers import blank
 from vecgpu.pool.info_table import InfoTable, value_at
 from vecgpu.seeds import Seeds
 
 
-class PooledEngine(AgentEngine):
+class PooledEngine(Relay, AgentEngine):
     """`pool` runs `World`s, and does everything about episodes."""
 
     has_infos_by_agent = True
 
     def __init__(self, pool: Engine) -> None:
         assert isinstance(pool.observation_space, WorldSpace)
-        self._pool = pool
         roster = pool.observation_space.roster
         if pool.settings.observation_mode == "different":
             roster = widened(pool.apply(_roster_of, list(range(pool.settings.num_envs))))
         super().__init__(pool.settings, roster, pool)
-        self.mode = pool.mode
+        self._relay_to(pool)
         self._count = pool.settings.num_envs
         self._groups = [group for group in self.roster.observations for _ in group.leaves]
         self._alive = np.zeros(self._count * len(self.roster), bool)
         self._batch: Batch | None = None
         self._final_infos = InfoTable(self._count, {})
 
-    @property
-    def is_ready(self) -> bool:
-        return self._pool.is_ready
-
-    @is_ready.setter
-    def is_ready(self, value: bool) -> None:
-        self._pool.is_ready = value
-
     def reset(self, seeds: Seeds, mask: Mask | None, options: dict[str, Any] | None) -> Batch:
-        return self._as_rows(self._pool.reset(seeds, mask, options)).without_final()
+        return self._as_rows(self._inner.reset(seeds, mask, options)).without_final()
 
     def step(self, actions: Any) -> Batch:
         self.step_async(actions)
@@ -54,10 +46,10 @@ class PooledEngine(AgentEngine):
 
     def step_async(self, actions: Any) -> None:
         arrays = self.agent_actions.checked(actions, self._alive)
-        self._pool.step_async([self._by_world(rows) for rows in arrays])
+        self._inner.step_async([self._by_world(rows) for rows in arrays])
 
     def step_wait(self, timeout: float | None) -> Batch:
-        worlds = self._pool.step_wait(timeout)
+        worlds = self._inner.step_wait(timeout)
         if worlds.final and worlds.final.mask.any():
             # The reset has replaced the step's rewards and flags, which a world observes.
             ended = worlds.final.mask
@@ -71,32 +63,17 @@ class PooledEngine(AgentEngine):
     def alive(self) -> AnyArray:
         return self._alive
 
-    def info_fields(self) -> Fields:
-        return self._pool.info_fields()
-
-    def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-        return self._pool.call(name, args, kwargs)
-
     def apply(self, function: Callable[[int, Any], Any], indices: list[int]) -> tuple[Any, ...]:
-        return self._pool.apply(partial(_on_parallel_env, function), indices)
-
-    def set_attr(self, name: str, values: list[Any]) -> None:
-        self._pool.set_attr(name, values)
-
-    def state_dict(self) -> dict[str, Any]:
-        return self._pool.state_dict()
+        return self._inner.apply(partial(_on_parallel_env, function), indices)
 
     def load_state_dict(self, snapshot: Mapping[str, Any]) -> None:
-        self._pool.load_state_dict(snapshot)
+        self._inner.load_state_dict(snapshot)
         _, _, _, alive, *_ = snapshot["observations"]
         self._alive[:] = np.ravel(alive)
 
     def instances(self) -> list[Any]:
-        worlds: list[Any] = self._pool.instances()
+        worlds: list[Any] = self._inner.instances()
         return [world.env for world in worlds]
-
-    def close(self) -> None:
-        self._pool.close()
 
     def _by_world(self, rows: AnyArray) -> AnyArray:
         size = len(rows) // self._count

@@ -16,7 +16,7 @@ from pettingzoo.utils import aec_to_parallel
 
 from vecgpu.agents.world import World
 from vecgpu.arrays import require
-from vecgpu.recipe import Env, Recipe, check_time_limit, load
+from vecgpu.recipe import Env, Recipe, factories_in, load, with_checked_limit
 
 # Importing these registers the ids of a namespace.
 _REGISTRARS = {"mpe": "mpe2", "vecgpu": "vecgpu.envs"}
@@ -30,9 +30,7 @@ class WorldRecipe(Recipe):
     id: str | None = None
 
     def _build(self, index: int) -> Env:
-        kwargs = dict(self.kwargs)
-        limit = kwargs.pop("max_episode_steps", None)
-        kwargs.pop("disable_env_checker", None)
+        kwargs, limit = self.split_kwargs()
         env = _parallel(self.factories[index % len(self.factories)](**kwargs))
         for wrapper in self.wrappers:
             env = _parallel(wrapper(env))
@@ -41,7 +39,7 @@ class WorldRecipe(Recipe):
 
 
 def world_recipe_for(id: Any, kwargs: dict[str, Any]) -> WorldRecipe:
-    check_time_limit(kwargs)
+    kwargs = with_checked_limit(kwargs)
     if isinstance(id, str | pettingzoo.EnvSpec):
         spec = _find(id) if isinstance(id, str) else id
         merged = {**copy.deepcopy(spec.kwargs), **kwargs}
@@ -53,13 +51,11 @@ def world_recipe_for(id: Any, kwargs: dict[str, Any]) -> WorldRecipe:
         factory = load(spec.entry_point)
         name = spec.id if factory is _lacks_mpe2 else _mpe2_id(factory)
         return WorldRecipe(None, [factory], merged, id=name)
-    factories = list(id) if isinstance(id, list | tuple) else [id]
-    if not factories or not all(map(callable, factories)):
-        raise TypeError(
-            "id must be a PettingZoo id, a ParallelEnv class, a function that returns a new env "
-            f"(such as `simple_spread_v4.parallel_env`), or a list of those; not {id!r}"
-        )
-    return WorldRecipe(None, factories, kwargs, id=_mpe2_id(id))
+    kinds = (
+        "a PettingZoo id, a ParallelEnv class, a function that returns a new env "
+        "(such as `simple_spread_v4.parallel_env`)"
+    )
+    return WorldRecipe(None, factories_in(id, kinds), kwargs, id=_mpe2_id(id))
 
 
 def _mpe2_id(factory: Any) -> str | None:

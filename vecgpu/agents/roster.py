@@ -86,6 +86,11 @@ def space_of(groups: Sequence[Group]) -> Space[Any]:
     return groups[0].space if len(groups) == 1 else spaces.Tuple([g.space for g in groups])
 
 
+def array_space(shape: tuple[int, ...], dtype: Any) -> spaces.Box:
+    """For an array over agents, of which an engine reads only the shape and the dtype."""
+    return spaces.Box(0, 1, shape, dtype)
+
+
 def _shared(given: Iterable[Space[Any]]) -> list[Space[Any]]:
     """Equal spaces become one object, so that a thousand like agents cost as little as one."""
     distinct: list[Space[Any]] = []

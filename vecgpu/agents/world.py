@@ -13,7 +13,7 @@ from gymnasium.vector.utils import batch_differing_spaces
 
 from vecgpu.agents.multi_agent_env import MultiAgentEnv
 from vecgpu.agents.padding import bounds_within, corner
-from vecgpu.agents.roster import Group, Roster
+from vecgpu.agents.roster import Group, Roster, array_space
 from vecgpu.batch import AnyArray, Leaf, flatten, leaves_of, nest
 from vecgpu.pool.episodes import as_flag
 from vecgpu.pool.recorder import conformed, one_number
@@ -55,7 +55,7 @@ class World(gymnasium.Env[Any, Any]):
         if like is not None and roster is like.roster:
             self.observation_space, self.action_space = like.observation_space, like.action_space
         else:
-            own = [_array((len(roster),), dtype) for dtype in (float, bool, bool, bool)]
+            own = [array_space((len(roster),), dtype) for dtype in (float, bool, bool, bool)]
             self.observation_space = WorldSpace(
                 [*own, *_stacks(roster.observations)], roster, roster.observation_spaces
             )
@@ -193,16 +193,11 @@ class World(gymnasium.Env[Any, Any]):
         return stacks
 
 
-def _array(shape: tuple[int, ...], dtype: Any) -> spaces.Box:
-    """The pool reads only a Box's shape and dtype."""
-    return spaces.Box(0, 1, shape, dtype)
-
-
 def _stacks(groups: list[Group]) -> Iterator[Space[Any]]:
     for group in groups:
         for leaf in group.leaves:
             shape = (len(group.members), *leaf.shape)
-            yield _array(shape, leaf.dtype) if leaf.is_numeric else spaces.Sequence(leaf.space)
+            yield array_space(shape, leaf.dtype) if leaf.is_numeric else spaces.Sequence(leaf.space)
 
 
 def _dicts(method: str, result: Any, names: tuple[str, ...]) -> list[Mapping[Any, Any]]:

@@ -57,9 +57,8 @@ class EntryPointEngine(HostEngine):
         _refuse(obstacle_to_entry_point(recipe, settings))
         check_host_memory(count, _LEAST_BYTES_PER_COPY)
         assert recipe.spec is not None
-        kwargs = dict(recipe.kwargs)
-        kwargs.pop("disable_env_checker", None)
-        if limit := kwargs.pop("max_episode_steps", None) or recipe.spec.max_episode_steps:
+        kwargs, limit = recipe.split_kwargs()
+        if limit := limit or recipe.spec.max_episode_steps:
             kwargs["max_episode_steps"] = limit
         self._envs = envs = load(recipe.spec.vector_entry_point)(num_envs=count, **kwargs)
         _refuse(_obstacle_in(envs.metadata, recipe, settings))

@@ -6,6 +6,8 @@ import sys
 import zlib
 from typing import Any
 
+from vecgpu.unpickling import surface_from
+
 
 def is_font(thing: Any) -> bool:
     """A font is no part of an episode, so an env keeps its own."""
@@ -25,15 +27,3 @@ def reduce_surface(surface: Any) -> tuple[Any, ...]:
     form = surface.get_size(), surface.get_flags(), surface.get_bitsize(), surface.get_masks()
     pixels = zlib.compress(surface.get_buffer().raw, 1)
     return surface_from, (form, pixels, surface.get_colorkey(), surface.get_alpha())
-
-
-def surface_from(form: tuple[Any, ...], pixels: bytes, colour_key: Any, alpha: Any) -> Any:
-    """Stored pickles name this function."""
-    import pygame
-
-    surface = pygame.Surface(*form)
-    surface.get_buffer().write(zlib.decompress(pixels))
-    surface.set_colorkey(colour_key)
-    if alpha != surface.get_alpha():
-        surface.set_alpha(alpha)
-    return surface

@@ -19,6 +19,7 @@ from vecgpu.pool.mirror import mirror_of
 from vecgpu.recipe import Env, Recipe
 from vecgpu.snapshots.drawing import is_font, is_off_screen_surface, reduce_surface
 from vecgpu.snapshots.header import check_identity, identity_of, named_layers
+from vecgpu.unpickling import set_fields
 
 # They say how the env was made, which a snapshot does not change.
 _FIXED = frozenset({"spec", "_cached_spec", "_saved_kwargs", "_ezpickle_args", "_ezpickle_kwargs"})
@@ -176,11 +177,6 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             offset = thing.ctypes.data - base.ctypes.data  # a view stays a view
             return np.ndarray, (thing.shape, thing.dtype, base, offset, thing.strides)
         return super().reducer_override(thing)
-
-
-def set_fields(thing: Any, fields: dict[str, Any]) -> None:
-    """Stored pickles name this function."""
-    vars(thing).update(fields)
 
 
 def _dumps(value: Any, places: dict[int, Hashable]) -> bytes:

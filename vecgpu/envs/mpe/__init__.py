@@ -3,6 +3,8 @@
 from vecgpu.envs.mpe.competitive import Adversary, Push, Tag
 from vecgpu.envs.mpe.cooperative import Reference, Simple, SpeakerListener, Spread
 
+__all__ = ["Adversary", "Push", "Reference", "Simple", "SpeakerListener", "Spread", "Tag"]
+
 SCENARIOS = {
     "mpe/simple-v3": Simple,
     "mpe/simple_adversary-v3": Adversary,
@@ -12,6 +14,8 @@ SCENARIOS = {
     "mpe/simple_spread-v4": Spread,
     "mpe/simple_tag-v4": Tag,
 }
+for _scenario in SCENARIOS.values():
+    _scenario.__module__ = __name__  # snapshots record it, so it is the public one
 
 # Arguments that some of mpe2's envs take. The kernels do only what their defaults do.
 MPE2_DEFAULTS = {
