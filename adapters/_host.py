@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import itertools
-import math
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-Array = np.ndarray[Any, Any]
+from vecgpu.arrays import is_cupy, is_tensor
+from vecgpu.upload import download
 
-# The widest number that an array can hold, in bytes.
-_ALIGNMENT = 16
+Array = np.ndarray[Any, Any]
 
 
 def to_host(results: Any) -> Any:
@@ -28,14 +25,14 @@ def to_host(results: Any) -> Any:
             return value.copy()
         if _is_on_gpu(value):
             on_gpu.append(value)
-        elif _is_instance(value, "torch", "Tensor"):
+        elif is_tensor(value):
             return value.numpy(force=True).copy()
         return value
 
     results = map_leaves(copied, results)
     if not on_gpu:
         return results
-    arrays = iter(_download(on_gpu))
+    arrays = iter(download(on_gpu))
     return map_leaves(lambda value: next(arrays) if _is_on_gpu(value) else value, results)
 
 
@@ -67,35 +64,5 @@ def split_infos(infos: Mapping[Any, Any], count: int) -> list[dict[Any, Any]]:
     return dicts
 
 
-def _is_instance(value: Any, module: str, name: str) -> bool:
-    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
-
-
 def _is_on_gpu(value: Any) -> bool:
-    is_tensor = _is_instance(value, "torch", "Tensor")
-    return bool(value.is_cuda) if is_tensor else _is_instance(value, "cupy", "ndarray")
-
-
-def _download(arrays: list[Any]) -> list[Array]:
-    sizes = [math.prod(array.shape) * array.dtype.itemsize for array in arrays]
-    *starts, total = itertools.accumulate((size + -size % _ALIGNMENT for size in sizes), initial=0)
-
-    def views(block: Any) -> list[Any]:
-        return [
-            block[start : start + size].view(array.dtype).reshape(array.shape)
-            for array, start, size in zip(arrays, starts, sizes, strict=True)
-        ]
-
-    def packed(block: Any) -> Any:
-        for view, array in zip(views(block), arrays, strict=True):
-            view[...] = array
-        return block
-
-    first = arrays[0]
-    if _is_instance(first, "torch", "Tensor"):
-        torch = sys.modules["torch"]
-        with torch.no_grad():
-            block = packed(first.new_empty(total, dtype=torch.uint8)).cpu()
-        return [view.numpy() for view in views(block)]
-    with first.device:
-        return views(packed(sys.modules["cupy"].empty(total, np.uint8)).get())
+    return bool(value.is_cuda) if is_tensor(value) else is_cupy(value)

@@ -2,85 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium import spaces
-from gymnasium.error import UnregisteredEnv
 from gymnasium.vector import AutoresetMode
 
 import vecgpu
+from vecgpu.errors import HasAgentsError
 
 from ._host import Array, to_host
+from ._leaves import trainer_leaves
 
-_NUMERIC = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _FINAL_KEYS = {"final_obs", "_final_obs", "final_info", "_final_info"}
-
-
-class Leaf:
-    """A numeric part of a space, with choices counted from zero, as trainers assume."""
-
-    def __init__(self, path: tuple[Hashable, ...], space: Any) -> None:
-        self.path = path
-        self.space: Any = space
-        self._start = space.start if np.any(getattr(space, "start", 0)) else None
-        if self._start is not None and isinstance(space, spaces.Discrete):
-            self.space = spaces.Discrete(space.n)
-        elif self._start is not None:
-            self.space = spaces.MultiDiscrete(space.nvec)
-
-    def read(self, nest: Any) -> Array:
-        """This part of one of the env's values, or of a batch of them."""
-        for key in self.path:
-            nest = nest[key]
-        return self._from_zero(nest)
-
-    def read_each(self, nests: Any) -> Array:
-        """This part of each of several values, as a batch."""
-        for key in self.path:
-            nests = [nest[key] for nest in nests]
-        return self._from_zero(list(nests))
-
-    def for_env(self, values: Any) -> Any:
-        return values if self._start is None else np.add(values, self._start)
-
-    def _from_zero(self, values: Any) -> Array:
-        array = np.asarray(values, self.space.dtype)
-        return array if self._start is None else np.asarray(array - self._start)
-
-
-def leaves_of(space: spaces.Space[Any], role: str, path: tuple[Hashable, ...] = ()) -> list[Leaf]:
-    if isinstance(space, _NUMERIC):
-        return [Leaf(path, space)]
-    if not isinstance(space, spaces.Dict | spaces.Tuple):
-        name = role + "".join(f"[{key!r}]" for key in path)
-        raise TypeError(
-            f"Trainers need numbers of a fixed shape, and the {name} is {space}. Drop or encode "
-            "it with a wrapper, such as gymnasium.wrappers.FilterObservation."
-        )
-    return [leaf for key, part in parts_of(space) for leaf in leaves_of(part, role, (*path, key))]
-
-
-def parts_of(space: Any) -> Iterator[tuple[Any, spaces.Space[Any]]]:
-    return iter(space.spaces.items()) if isinstance(space, spaces.Dict) else enumerate(space.spaces)
 
 
 def make_for_rows(id: Any, count: int, **keywords: Any) -> Any:
     """`count` copies or worlds of any env, with the defaults that suit `Rows`."""
     on_host = {} if keywords.get("device") is None else {"output": "numpy"}
     keywords = {"autoreset_mode": "SameStep", **on_host, **keywords}
-    try:
+    with suppress(HasAgentsError):
         return vecgpu.make_vec(id, count, **keywords)
-    except Exception as error:
-        if not is_about_agents(error):
-            raise
     return vecgpu.make_parallel_vec(id, count, **keywords)
-
-
-def is_about_agents(error: Exception) -> bool:
-    """Whether `make_vec` has found several agents. What a factory makes shows only then."""
-    return isinstance(error, TypeError | UnregisteredEnv) and "Use make_parallel_vec" in str(error)
 
 
 class Step(NamedTuple):
@@ -121,7 +64,7 @@ class Rows:
             )
         self.envs: Any = envs
         self.count = envs.num_envs
-        self.leaves = leaves_of(envs.single_observation_space, "observation")
+        self.leaves = trainer_leaves(envs.single_observation_space, "observation")
         self.rows_per_world = len(getattr(envs.unwrapped, "possible_agents", [None]))
         self.worlds = self.count // self.rows_per_world
         self._has_agents = hasattr(envs.unwrapped, "possible_agents")

@@ -6,15 +6,13 @@ import copy
 import operator
 import os
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import gymnasium
 import numpy as np
-import torch
-from gymnasium import spaces
 from gymnasium.error import ResetNeeded
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
@@ -24,11 +22,13 @@ from stable_baselines3.common.vec_env.base_vec_env import (
     VecEnvStepReturn,
 )
 
-from . import _each_copy as each
-from ._attributes import attributes_of
+from . import _sb3_each_copy as each
 from ._host import Array, split_infos
-from ._monitor import BatchMonitor
-from ._rows import Leaf, Rows, Step, make_for_rows
+from ._leaves import TrainerLeaf
+from ._rows import Rows, Step, make_for_rows
+from ._sb3_attributes import attributes_of
+from ._sb3_monitor import BatchMonitor
+from ._sb3_observations import Observations
 
 __all__ = ["SB3VecEnv", "make_vec_env"]
 
@@ -95,14 +95,15 @@ class SB3VecEnv(VecEnv):
     def __init__(self, envs: Any, **monitor_kwargs: Any) -> None:
         self._rows = rows = Rows(envs)
         self.vector_env = envs = rows.envs
-        self._observations = _Observations(envs.single_observation_space, rows.leaves)
-        self._action = Leaf((), copy.deepcopy(envs.single_action_space))
+        self._observations = Observations(envs.single_observation_space, rows.leaves)
+        self._action = TrainerLeaf((), copy.deepcopy(envs.single_action_space))
         self._attributes = attributes_of(rows)
         self._pending: Callable[[], Any] | None = None
         super().__init__(rows.count, self._observations.space, self._action.space)
         self.metadata = dict(envs.metadata)
         self._monitor = BatchMonitor(rows.count, envs.spec and envs.spec.id, **monitor_kwargs)
-        self._monitor.defers_to_env = self._attributes.are_in([Monitor, each.EpisodeTally], [0])[0]
+        recorders = [Monitor, each.EpisodeTally]
+        self._monitor.defers_to_env = self._attributes.are_wrapped_in(recorders, rows=[0])[0]
 
     @property
     def envs(self) -> list[Any]:
@@ -191,7 +192,7 @@ class SB3VecEnv(VecEnv):
         rows = self._chosen(indices)
         if wrapper_class is Monitor:
             return [True] * len(rows)
-        return self._attributes.are_in([wrapper_class], rows)
+        return self._attributes.are_wrapped_in([wrapper_class], rows)
 
     def _chosen(self, indices: Any) -> list[int]:
         every = range(self.num_envs)
@@ -228,6 +229,7 @@ class SB3VecEnv(VecEnv):
         return observations
 
     def _infos(self, step: Step) -> list[dict[str, Any]]:
+        """Row by row. One that ended gets its last info, and `reset_infos` its next first."""
         count = self.num_envs
         given = split_infos(step.infos, count) if step.infos else None
         infos: list[dict[str, Any]] = (
@@ -251,41 +253,3 @@ class SB3VecEnv(VecEnv):
                 self.reset_infos[row] = given[row] if given else {}
                 infos[row] = {_TIMEOUT: False, "terminal_observation": blank, "absent": True}
         return infos
-
-
-class _Observations:
-    """One array, or a dict of them whose keys can name torch modules."""
-
-    def __init__(self, space: spaces.Space[Any], leaves: list[Leaf]) -> None:
-        self._parts = [_encodable(leaf.space) for leaf in leaves]
-        self._keys: list[str] = []
-        for leaf in leaves if isinstance(space, spaces.Dict | spaces.Tuple) else ():
-            key = "/".join(map(str, leaf.path)).replace(".", "_")
-            while not key or key in self._keys or hasattr(torch.nn.ModuleDict(), key):
-                key += "_"
-            self._keys.append(key)
-        pairs = list(zip(self._keys, self._parts, strict=False))
-        self.space = spaces.Dict(pairs) if self._keys else self._parts[0]
-
-    def batch(self, arrays: list[Array]) -> VecEnvObs:
-        shaped = self._shaped(arrays)
-        return dict(zip(self._keys, shaped, strict=True)) if self._keys else shaped[0]
-
-    def each(self, arrays: list[Array]) -> Iterable[Any]:
-        shaped = self._shaped(arrays)
-        if not self._keys:
-            return shaped[0]
-        return [dict(zip(self._keys, row, strict=True)) for row in zip(*shaped, strict=True)]
-
-    def _shaped(self, arrays: list[Array]) -> list[Array]:
-        pairs = zip(arrays, self._parts, strict=True)
-        return [array.reshape(len(array), *part.shape) for array, part in pairs]
-
-
-def _encodable(space: Any) -> Any:
-    """SB3's networks fail on a Box without axes, and on a MultiDiscrete with several."""
-    if isinstance(space, spaces.Box) and not space.shape:
-        return spaces.Box(space.low.reshape(1), space.high.reshape(1), dtype=space.dtype.type)
-    if isinstance(space, spaces.MultiDiscrete) and space.nvec.ndim != 1:
-        return spaces.MultiDiscrete(space.nvec.ravel(), space.dtype)
-    return space

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.arrays import Placement, require_cupy, to_numpy
+from vecgpu.arrays import Placement, is_tensor, require_cupy, to_numpy
 from vecgpu.batch import AnyArray, Batch, offsets_of
 from vecgpu.engine import Engine
 
@@ -75,14 +75,27 @@ class Downloader:
     def send(self, batch: Batch) -> None:
         arrays = _arrays_of(batch)
         with self._engine.active():
-            block = require_cupy().empty(_size_of(arrays), np.uint8)
-            _pack(arrays, block)
-            views = _views(to_numpy(block), arrays, [x.dtype for x in arrays])
+            views = download(arrays)
         self._engine.synchronize()  # for a fault
         self._sent = {id(x): (x, y) for x, y in zip(arrays, views, strict=True)}
 
     def __call__(self, array: AnyArray) -> Any:
         return self._sent[id(array)][1].copy() if id(array) in self._sent else to_numpy(array)
+
+
+def download(arrays: Sequence[Any]) -> list[np.ndarray[Any, Any]]:
+    """CuPy arrays or torch tensors on one GPU, as views of one new NumPy block."""
+    first, dtypes = arrays[0], [x.dtype for x in arrays]
+    if is_tensor(first):
+        torch = sys.modules["torch"]
+        with torch.no_grad():
+            block = first.new_empty(_size_of(arrays), dtype=torch.uint8)
+            _pack(arrays, block)
+        return [view.numpy() for view in _views(block.cpu(), arrays, dtypes)]
+    with first.device:
+        block = require_cupy().empty(_size_of(arrays), np.uint8)
+        _pack(arrays, block)
+    return _views(to_numpy(block), arrays, dtypes)
 
 
 def _arrays_of(batch: Batch) -> list[AnyArray]:

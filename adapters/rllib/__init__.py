@@ -1,5 +1,5 @@
 """RLlib: `configure(config, id, num_envs)` gives each env runner one vecgpu batch."""
 
-from .config import configure
+from ._config import configure
 
 __all__ = ["configure"]

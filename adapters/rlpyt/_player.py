@@ -13,7 +13,7 @@ from .._rows import Rows
 from ._infos import InfoLayout
 from ._records import map_arrays, named
 from ._spaces import env_spaces
-from ._trajectories import Custom, Totals
+from ._trajectories import OnePerRow, Totals
 
 
 def to_tensors(value: Any) -> Any:
@@ -29,7 +29,7 @@ class Player:
         self.rows, self.infos = rows, infos
         self.spaces = env_spaces(rows.envs.single_observation_space, rows.envs.single_action_space)
         self._trajectories = (
-            Custom(rows.count, TrajInfoCls, self.spaces.observation)
+            OnePerRow(rows.count, TrajInfoCls, self.spaces.observation)
             if TrajInfoCls
             else Totals(rows.count, discount)
         )

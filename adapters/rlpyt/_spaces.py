@@ -11,29 +11,34 @@ import numpy as np
 from gymnasium import spaces
 
 from .._host import Array
-from .._rows import Leaf, leaves_of, parts_of
+from .._leaves import TrainerLeaf, trainer_leaves
 from ._records import field_names, record
 
 EnvSpaces = namedtuple("EnvSpaces", ["observation", "action"])
 
 
 def env_spaces(observation_space: spaces.Space[Any], action_space: spaces.Space[Any]) -> EnvSpaces:
-    def converted(space: spaces.Space[Any], leaves: Iterator[Leaf]) -> ArraySpace | Composite:
-        if not isinstance(space, spaces.Dict | spaces.Tuple):
-            return ArraySpace(next(leaves))
-        parts = {key: converted(part, leaves) for key, part in parts_of(space)}
-        return Composite(parts, isinstance(space, spaces.Tuple))
-
     # Copied, since rlpyt seeds each env's spaces and envs may share theirs.
-    pair = copy.deepcopy((observation_space, action_space))
-    roles = zip(pair, EnvSpaces._fields, strict=True)
-    return EnvSpaces(*(converted(space, iter(leaves_of(space, role))) for space, role in roles))
+    observed, acted = copy.deepcopy((observation_space, action_space))
+    return EnvSpaces(
+        _converted(observed, iter(trainer_leaves(observed, "observation"))),
+        _converted(acted, iter(trainer_leaves(acted, "action"))),
+    )
+
+
+def _converted(space: spaces.Space[Any], leaves: Iterator[TrainerLeaf]) -> ArraySpace | Composite:
+    if isinstance(space, spaces.Dict):
+        parts = {key: _converted(part, leaves) for key, part in space.items()}
+        return Composite(parts, is_tuple=False)
+    if isinstance(space, spaces.Tuple):
+        return Composite({k: _converted(x, leaves) for k, x in enumerate(space)}, is_tuple=True)
+    return ArraySpace(next(leaves))
 
 
 class ArraySpace:
     """Floats are float32, as rlpyt's models expect, and choices count from zero."""
 
-    def __init__(self, leaf: Leaf) -> None:
+    def __init__(self, leaf: TrainerLeaf) -> None:
         self._leaf = leaf
         self._space = space = leaf.space
         self.shape: tuple[int, ...] = space.shape

@@ -49,7 +49,7 @@ class Totals:
         return finished
 
 
-class Custom:
+class OnePerRow:
     """An instance of the user's `TrajInfoCls` for each row, stepped one by one."""
 
     def __init__(self, count: int, cls: Any, observation_space: Any) -> None:

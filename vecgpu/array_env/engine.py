@@ -18,6 +18,7 @@ from vecgpu.array_env.intake import Intake
 from vecgpu.arrays import to_numbers, to_numpy
 from vecgpu.batch import AnyArray, Batch, Fields, Mask, flatten
 from vecgpu.engine import Engine, Settings, check_none_ended
+from vecgpu.errors import HasAgentsError
 from vecgpu.recipe import Recipe
 from vecgpu.seeds import Seeds
 
@@ -36,7 +37,9 @@ class ArrayEngine(Engine):
 
     def _describe(self, settings: Settings, env: Any) -> None:
         if env.possible_agents is not None:
-            raise TypeError(f"{self._dynamics.name} has possible_agents. Use make_parallel_vec.")
+            raise HasAgentsError(
+                f"{self._dynamics.name} has possible_agents. Use make_parallel_vec."
+            )
         super().__init__(settings, env.observation_space, env.action_space, env)
 
     def reset(self, seeds: Seeds, mask: Mask | None, options: dict[str, Any] | None) -> Batch:

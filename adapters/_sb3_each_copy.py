@@ -10,7 +10,7 @@ import gymnasium
 class EpisodeTally(gymnasium.Wrapper[Any, Any, Any, Any]):
     """Reports an episode as the env played it, before outer wrappers clip rewards or end it.
 
-    SB3 puts its `Monitor` there, which no kernel can hold.
+    SB3 puts its `Monitor` there, which no kernel can hold. Snapshots name this class.
     """
 
     def __init__(self, env: gymnasium.Env[Any, Any]) -> None:

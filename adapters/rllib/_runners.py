@@ -13,16 +13,19 @@ from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 
-from .actions import batched
-from .envs import ALL, ListedInfos, ListedWorlds
-from .source import EnvSource
+from ._actions import batched
+from ._envs import ALL, ListedInfos, ListedWorlds
+from ._source import EnvSource
 
 # Beyond any training runner's seeds, and within what `np.random.seed` takes.
-EVALUATION_SEEDS = 1 << 30
+_EVALUATION_SEEDS = 1 << 30
 
 
 def runner_class(config: Any, source: EnvSource) -> type:
-    """A class that carries `source`, so that remote runners and checkpoints have it too."""
+    """A class that carries `source`, so that remote runners and checkpoints have it too.
+
+    Checkpoints thus name `_SingleAgent` and `_MultiAgent`, which must keep their names and place.
+    """
     ours, theirs = (
         (_MultiAgent, MultiAgentEnvRunner)
         if config.is_multi_agent
@@ -71,7 +74,7 @@ class _Runner:
         self._needs_initial_reset = True
         if config.seed is not None:
             # Copy i adds i. RLlib's own `seed + index` gives runners all streams but one in common.
-            offset = index * self.num_envs + EVALUATION_SEEDS * config.in_evaluation
+            offset = index * self.num_envs + _EVALUATION_SEEDS * config.in_evaluation
             self._seed = int(config.seed) + offset
         make_callback(
             "on_environment_created",

@@ -9,7 +9,7 @@ import pettingzoo
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 from ray.rllib.env.wrappers.pettingzoo_env import ParallelPettingZooEnv
 
-from .envs import ALL
+from ._envs import ALL
 
 
 def create_parallel(creator: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

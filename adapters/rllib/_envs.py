@@ -14,9 +14,11 @@ from ray.rllib.env.vector.vector_multi_agent_env import VectorMultiAgentEnv
 
 from .._host import split_infos
 
+# RLlib's key for a whole world's flag.
 ALL = "__all__"
 
-Rows = list[dict[Any, Any]]
+# For each world, a dict by agent.
+ByWorld = list[dict[Any, Any]]
 
 
 class ListedInfos(VectorWrapper):
@@ -62,13 +64,13 @@ class ListedWorlds(VectorMultiAgentEnv):  # type: ignore[misc]
         self._alive = self.worlds.alive
         return self._observations(observations, self._alive), self._infos(infos, self._alive)
 
-    def step(self, actions: Rows) -> Any:
+    def step(self, actions: ByWorld) -> Any:
         batches = {agent: self._actions(agent, actions) for agent in self._alive}
         observations, rewards, terminations, truncations, infos = self.worlds.step(batches)
         acted, self._alive = self._alive, self.worlds.alive
         present = {agent: acted[agent] | self._alive[agent] for agent in acted}
         rewards, terminations, truncations = (
-            self._rows({agent: batch.tolist() for agent, batch in result.items()}, present)
+            self._by_world({agent: batch.tolist() for agent, batch in result.items()}, present)
             for result in (rewards, terminations, truncations)
         )
         goes_on = np.any(list(self._alive.values()), axis=0).tolist()
@@ -90,26 +92,26 @@ class ListedWorlds(VectorMultiAgentEnv):  # type: ignore[misc]
     def close_extras(self, **kwargs: Any) -> None:
         self.worlds.close()
 
-    def _actions(self, agent: Any, actions: Rows) -> Any:
+    def _actions(self, agent: Any, actions: ByWorld) -> Any:
         space, ignored = self.single_action_spaces[agent], self._ignored_actions[agent]
         column = [
-            row[agent] if is_alive else ignored
-            for row, is_alive in zip(actions, self._alive[agent].tolist(), strict=True)
+            given[agent] if is_alive else ignored
+            for given, is_alive in zip(actions, self._alive[agent].tolist(), strict=True)
         ]
         batch: Any = create_empty_array(space, self.num_envs)
         return concatenate(space, column, batch)
 
-    def _observations(self, batches: Mapping[Any, Any], present: Mapping[Any, Any]) -> Rows:
+    def _observations(self, batches: Mapping[Any, Any], present: Mapping[Any, Any]) -> ByWorld:
         columns = {x: list(iterate(self.worlds.observation_space(x), batches[x])) for x in present}
-        return self._rows(columns, present)
+        return self._by_world(columns, present)
 
-    def _infos(self, infos: Mapping[Any, Any], present: Mapping[Any, Any]) -> Rows:
+    def _infos(self, infos: Mapping[Any, Any], present: Mapping[Any, Any]) -> ByWorld:
         columns = {x: split_infos(infos[x], self.num_envs) for x in present}
-        return self._rows(columns, present)
+        return self._by_world(columns, present)
 
-    def _rows(self, columns: Mapping[Any, Any], present: Mapping[Any, Any]) -> Rows:
-        rows: Rows = [{} for _ in range(self.num_envs)]
+    def _by_world(self, columns: Mapping[Any, Any], present: Mapping[Any, Any]) -> ByWorld:
+        worlds: ByWorld = [{} for _ in range(self.num_envs)]
         for agent, mask in present.items():
             for index in np.flatnonzero(mask).tolist():
-                rows[index][agent] = columns[agent][index]
-        return rows
+                worlds[index][agent] = columns[agent][index]
+        return worlds

@@ -27,11 +27,13 @@ def batched(pipeline: Any) -> Any:
     if list(map(type, tail)) != _COPY_BY_COPY:
         return pipeline
     pipeline = copy.copy(pipeline)
-    pipeline.connectors = [*head, BatchedActions(tail[2])]
+    pipeline.connectors = [*head, BatchedActions(scaling=tail[2])]
     return pipeline
 
 
 class BatchedActions:
+    """A connector that does what the four above do, without splitting the actions."""
+
     def __init__(self, scaling: Any) -> None:
         self._scaling = scaling
         self._space = space_utils.get_base_struct_from_space(scaling.input_action_space)

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 from ray.rllib.algorithms import AlgorithmConfig
 
-from .runners import runner_class
-from .source import EnvSource
+from ._runners import runner_class
+from ._source import EnvSource
 
 Config = TypeVar("Config", bound=AlgorithmConfig)
 

@@ -17,15 +17,17 @@ from ray.rllib.env.multi_agent_env import MultiAgentEnv
 from ray.tune.registry import ENV_CREATOR, _global_registry
 
 import vecgpu
+from vecgpu.errors import HasAgentsError
 
-from .._rows import is_about_agents
-from .parallel import create_parallel
+from ._parallel import create_parallel
 
 _TUNE_REGISTRY: Any = _global_registry
 _FOR_RLLIB = {"autoreset_mode": AutoresetMode.NEXT_STEP, "copy": True}
 
 
 class EnvSource:
+    """RLlib's checkpoints hold pickles of it, so its place and attributes must stay."""
+
     def __init__(self, id: Any, keywords: dict[str, Any], is_multi_agent: bool) -> None:
         # `config.env` has to be a string. Tune names its trials after it.
         self.name: str = id if isinstance(id, str) else _name_of(id)
@@ -60,10 +62,8 @@ class EnvSource:
         make = vecgpu.make_parallel_vec if self.is_multi_agent else vecgpu.make_vec
         try:
             return make(id, num_envs, **keywords)
-        except Exception as error:
-            if is_about_agents(error):
-                raise _needs_multi_agent(name) from error
-            raise
+        except HasAgentsError as error:
+            raise _needs_multi_agent(name) from error
 
 
 def _needs_multi_agent(name: Any) -> ValueError:

@@ -82,6 +82,8 @@ class BatchMonitor:
                 self._writer.write_row(episode)
             info["episode"] = given | episode if given else episode
 
+    # `Monitor`'s own methods, which `env_method` finds by their `get_`.
+
     def get_total_steps(self, row: int) -> int:
         return int(self._steps[row])
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from . import _each_copy as each
+from . import _sb3_each_copy as each
 from ._rows import Rows
 
 
@@ -16,6 +16,8 @@ def attributes_of(rows: Rows) -> OfCopies | OfArrayEnv:
 
 
 class OfCopies:
+    """Each copy is an env object, except within a vector entry point, which shows none."""
+
     def __init__(self, envs: Any) -> None:
         self._apply = envs.apply
         self._is_opaque = envs.vectorization_mode == "vector_entry_point"
@@ -33,7 +35,7 @@ class OfCopies:
         call = partial(each.call_method, name=name, args=args, kwargs=kwargs)
         return list(self._apply(call, rows))
 
-    def are_in(self, wrappers: list[type], rows: list[int]) -> list[bool]:
+    def are_wrapped_in(self, wrappers: list[type], rows: list[int]) -> list[bool]:
         if self._is_opaque:
             return [False] * len(rows)
         # By name, since a worker would import a class's module, and with SB3's comes torch.
@@ -68,5 +70,5 @@ class OfArrayEnv:
         results = self._envs.call(name, *args, **kwargs)
         return [results[row] for row in rows]
 
-    def are_in(self, wrappers: list[type], rows: list[int]) -> list[bool]:
+    def are_wrapped_in(self, wrappers: list[type], rows: list[int]) -> list[bool]:
         return [False] * len(rows)
