@@ -23,7 +23,10 @@ _SCALARS: dict[type, Any] = {bool: np.bool_, int: np.int64, float: np.float64}
 
 
 class Workspace:
-    """On a GPU, use it inside `active()`. Only `read` waits."""
+    """On a GPU, use it inside `active()`. Only `read` waits.
+
+    With `fresh_outputs`, which is `copy=True`, `output` gives a new array each time.
+    """
 
     def __init__(self, placement: Placement, fresh_outputs: bool) -> None:
         self.gpu: Gpu | None = None
@@ -107,6 +110,10 @@ def across(flags: AnyArray | bool, array: AnyArray) -> AnyArray:
     if isinstance(flags, bool):
         return flags
     return flags.reshape(flags.shape + (1,) * (array.ndim - flags.ndim))
+
+
+def replaced(mask: Any, new: Any, old: Any) -> Any:
+    return np.where(mask, new, old)
 
 
 def masked(mask: Any, values: Any) -> Any:

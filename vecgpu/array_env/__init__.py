@@ -7,8 +7,6 @@ from typing import Any
 
 from gymnasium import Space
 
-__all__ = ["ArrayEnv"]
-
 State = dict[str, Any]
 
 

@@ -1,8 +1,8 @@
-"""Constructs an `ArrayEnv`, calls it in its own library, and checks all that it returns."""
+"""Constructs an `ArrayEnv`, and calls it in its own library."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
@@ -11,19 +11,19 @@ import numpy as np
 from gymnasium import Space
 
 from vecgpu.array_env import ArrayEnv
+from vecgpu.array_env.returned import Reported, Returned
 from vecgpu.array_env.streams import Random, Streams
-from vecgpu.arrays import OUTPUTS, Placement, is_cupy, is_tensor, require, to_numpy, zero_copy
-from vecgpu.batch import AnyArray, Path, flatten, leaves_of, nest, path_name
+from vecgpu.arrays import OUTPUTS, Placement, require, zero_copy
+from vecgpu.batch import AnyArray, flatten, leaves_of, nest
 from vecgpu.engine import Settings
 from vecgpu.limits import check_host_memory, checked_count
 from vecgpu.recipe import Recipe
 from vecgpu.workspace import Shape, Workspace
 
 State = dict[str, AnyArray]
-# By key: who reports it, and its values unless it is a dict. Parents come before their keys.
-Reported = dict[Path, tuple[Any, AnyArray | None]]
 
 NO_LIMIT = 2**62
+_OUTCOME_DTYPES = np.dtype(float), np.dtype(bool), np.dtype(bool)
 
 
 class Dynamics:
@@ -45,7 +45,7 @@ class Dynamics:
             cls.__init__(self.env, *args, **kwargs)
         # NaN is left out, since it would not equal itself in a snapshot.
         self.parameters = {k: x for k, x in vars(self.env).items() if np.isscalar(x) and x == x}
-        self._library = library = self._checked_library(on_host)
+        library = self._checked_library(on_host)
         self._check_spaces()
 
         # A torch env works on torch's stream, even if its results are CuPy's or NumPy's.
@@ -58,10 +58,12 @@ class Dynamics:
         self._give = zero_copy(library, self.work.gpu is not None)
         self.streams = Streams(self.work, settings.num_envs)
         agents = self.env.possible_agents
-        # The axes of a reward.
+        # The axes that lead every result: copies, and agents if there are any.
         self.lead: Shape = (settings.num_envs, *(() if agents is None else (len(agents),)))
+        self._returned = Returned(self.env, self.work, self.lead)
         self._observed = leaves_of(self.env.observation_space)
         self.state: State = {}
+        # The same memory, in the env's library.
         self._lent: State = {}
         # What the attributes that the caller has set were before.
         self.originals: dict[str, Any] = {}
@@ -76,7 +78,7 @@ class Dynamics:
         """The first call fixes the state's names, shapes and dtypes."""
         with Random(self.streams, self._give) as random:
             state, info = self._parts("reset", ("state", "info"), random, options)
-        return self._read_state("reset", state), dict(self._read_info("reset", info, ()))
+        return self._read_state("reset", state), self._returned.info("reset", info)
 
     def step(self, actions: list[AnyArray]) -> tuple[State, list[Any], Reported]:
         """The state, the rewards and the two flags, and the infos. They may share memory."""
@@ -85,22 +87,23 @@ class Dynamics:
         with Random(self.streams, self._give) as random:
             state, *values, info = self._parts("step", names, dict(self._lent), given, random)
         outcome = [
-            self._read("step", name, value, self.lead, np.dtype(dtype), may_be_number=True)
-            for name, value, dtype in zip(names[1:], values, (float, bool, bool), strict=False)
+            self._returned.array("step", name, value, self.lead, dtype, may_be_number=True)
+            for name, value, dtype in zip(names[1:], values, _OUTCOME_DTYPES, strict=False)
         ]
-        return self._read_state("step", state), outcome, dict(self._read_info("step", info, ()))
+        return self._read_state("step", state), outcome, self._returned.info("step", info)
 
     def observe(self) -> list[AnyArray]:
         where = f"What {self.name}.observe returns"
         values = flatten(self.env.observation_space, self.call("observe"), where)
+        read = self._returned.array
         return [
-            self._read("observe", leaf.name("observation"), x, self.lead + leaf.shape, leaf.dtype)
+            read("observe", leaf.name("observation"), x, self.lead + leaf.shape, leaf.dtype)
             for leaf, x in zip(self._observed, values, strict=True)
         ]
 
     def global_state(self) -> AnyArray:
         state = self.call("global_state")
-        return self._read("global_state", "a state", state, (self.lead[0], ...)).copy()
+        return self._returned.array("global_state", "a state", state, (self.lead[0], ...)).copy()
 
     def call(self, method: str, *args: Any) -> Any:
         """With no arguments, the method gets the state."""
@@ -110,7 +113,7 @@ class Dynamics:
         finally:
             del vars(self.env)["_running_method"]
 
-    def allocate(self, like: State) -> None:
+    def _allocate(self, like: State) -> None:
         for name, array in like.items():
             self.state[name] = self.work.buffer(("state", name), array.shape, array.dtype)
             self._lent[name] = self._give(self.state[name])
@@ -140,65 +143,10 @@ class Dynamics:
                 found[name] = known
                 continue
             layout = ((self.lead[0], ...), None) if known is None else (known.shape, known.dtype)
-            found[name] = self._read(method, f"state[{name!r}]", value, *layout)
+            found[name] = self._returned.array(method, f"state[{name!r}]", value, *layout)
         if not self.state:
-            self.allocate(found)
+            self._allocate(found)
         return found
-
-    def _read_info(self, method: str, info: Any, path: Path) -> Iterator[tuple[Path, Any]]:
-        if not isinstance(info, Mapping):
-            raise TypeError(f"{self.name}.{method} must return its info as a dict, not {info!r}")
-        masks = {f"_{key}" for key in info}
-        for key in (key for key in info if key not in masks):
-            child, value = (*path, key), info[key]
-            name = path_name("info", (*path, f"_{key}"))
-            mask = self._read(method, name, info.get(f"_{key}", True), self.lead, _BOOL, True)
-            if isinstance(value, Mapping):
-                yield child, (mask, None)
-                yield from self._read_info(method, value, child)
-            else:
-                name = path_name("info", child)
-                yield child, (mask, self._read(method, name, value, (*self.lead, ...), None, True))
-
-    def _read(
-        self,
-        method: str,
-        name: str,
-        value: Any,
-        shape: tuple[Any, ...],
-        dtype: np.dtype[Any] | None = None,
-        may_be_number: bool = False,
-    ) -> AnyArray:
-        """`shape` may end in `...`. Nothing is broadcast, and only a float is ever rounded."""
-        said = f"{self.name}.{method} returned {name}"
-        if may_be_number and type(value) in (bool, int, float):
-            array = np.asarray(value)[()]
-        else:
-            array = self._take(value, said)
-            fixed = shape[:-1] if shape[-1] is ... else None
-            if (array.shape != shape) if fixed is None else (array.shape[: len(fixed)] != fixed):
-                wanted = str(shape).replace("Ellipsis", "...")
-                raise ValueError(f"{said} with shape {array.shape}, and it needs shape {wanted}")
-        if array.dtype.kind not in "biuf":
-            raise TypeError(f"{said} as {array.dtype}, and it needs real numbers")
-        if dtype is not None and dtype.kind != "f" and not np.can_cast(array.dtype, dtype):
-            raise TypeError(f"{said} as {array.dtype}, which {dtype} may not hold. Cast it.")
-        return array
-
-    def _take(self, value: Any, said: str) -> AnyArray:
-        gpu = self.work.gpu
-        if self._library == "torch" and is_tensor(value) and value.is_cuda == bool(gpu):
-            return gpu.take(value) if gpu else to_numpy(value)
-        if self._library == "cupy" and is_cupy(value) and gpu and gpu.holds(value):
-            return value
-        if self._library == "numpy" and isinstance(value, np.ndarray):
-            return value
-        found = f"{type(value).__module__}.{type(value).__name__}".removeprefix("builtins.")
-        found += f" on {value.device}" if is_tensor(value) or is_cupy(value) else ""
-        raise TypeError(
-            f"{said} as {found}, and it needs a {self._library} array on {self.env.device}, "
-            "with a row for each copy"
-        )
 
     def _checked_library(self, on_host: bool) -> str:
         library = getattr(self.env, "library", None)
@@ -221,9 +169,6 @@ class Dynamics:
                     f"{self.name}.{role} must be a Box, Discrete, MultiDiscrete or MultiBinary, "
                     f"or a Dict or Tuple of those, and is {space!r}"
                 )
-
-
-_BOOL = np.dtype(bool)
 
 
 def _constructor(recipe: Recipe, mode: str | None) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:

@@ -10,10 +10,10 @@ from gymnasium.vector import AutoresetMode
 
 from vecgpu.array_env.dynamics import Dynamics, State
 from vecgpu.array_env.infos import Infos
-from vecgpu.array_env.streams import advanced, replaced
+from vecgpu.array_env.streams import advanced
 from vecgpu.batch import AnyArray, Batch, Fields, Final, Mask, leaves_of
 from vecgpu.engine import Settings
-from vecgpu.workspace import Shape, across, masked
+from vecgpu.workspace import Shape, across, masked, replaced
 
 
 class Episodes:
@@ -58,7 +58,8 @@ class Episodes:
         return Batch(self.observations(), self._no_rewards, self._no_flags, self._no_flags, info)
 
     def step(self, actions: list[AnyArray]) -> Batch:
-        work, dynamics, first = self._work, self._dynamics, None
+        work, dynamics = self._work, self._dynamics
+        first = None  # the state and infos that start an episode, if any may start
         if self._mode is AutoresetMode.NEXT_STEP and self._mark_restarts():
             # The env steps every copy, and must never see a state that is past its episode's end.
             first = dynamics.reset(None)
@@ -73,13 +74,14 @@ class Episodes:
         inputs = self.alive, *outcome, across(self._is_late, self.alive)
         work.run(_conclude, *inputs, out=(*views, self._is_shown, self.alive))
         self._find_running()
+        rewards, terminations, truncations, ended = columns
 
-        # These may be views of the state, so they are stored before it is.
+        # Infos may be views of the state, so they are stored before it is.
         info, final = self._infos.fields("info", reported, self._is_shown), None
         if self._mode is AutoresetMode.SAME_STEP:
             final_info = self._infos.fields("final info", reported, views[3])
             self._store_state(state)
-            final = Final(columns[3], self._observe("final", views[3]), final_info)
+            final = Final(ended, self._observe("final", views[3]), final_info)
             first = dynamics.reset(None) if self._mark_restarts() else None
         else:
             self._store_state(state)
@@ -87,7 +89,7 @@ class Episodes:
             info = self._infos.fields("info", first[1], self._restarts, under=info)
             self._restart(first[0])
         self.known_infos = info
-        return Batch(self.observations(), columns[0], columns[1], columns[2], info, final)
+        return Batch(self.observations(), rewards, terminations, truncations, info, final)
 
     def observations(self, role: str = "observations") -> list[AnyArray]:
         return self._observe(role, self._is_shown)

@@ -9,10 +9,9 @@ from gymnasium import Space, spaces
 from gymnasium.error import ResetNeeded
 
 from vecgpu.actions import bounds_of
-from vecgpu.array_env.streams import replaced
 from vecgpu.batch import AnyArray, Leaf, leaves_of
 from vecgpu.engine import still_ended
-from vecgpu.workspace import Shape, Workspace, across
+from vecgpu.workspace import Shape, Workspace, across, replaced
 
 _ENDED, _BAD_ACTION, _CODES = 1, 2, 4
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from vecgpu.batch import AnyArray, Mask
 from vecgpu.seeds import Seeds
-from vecgpu.workspace import Shape, Workspace, across
+from vecgpu.workspace import Shape, Workspace, across, replaced
 
 _GAMMA = np.uint64(0x9E3779B97F4A7C15)
 
@@ -110,10 +110,6 @@ def _first_positions(seeds: AnyArray) -> AnyArray:
 
 def _one_word(seed: int) -> int:
     return int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0])
-
-
-def replaced(mask: Any, new: Any, old: Any) -> Any:
-    return np.where(mask, new, old)
 
 
 def advanced(mask: Any, positions: Any) -> Any:

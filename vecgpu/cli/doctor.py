@@ -7,6 +7,7 @@ import platform
 import re
 import shutil
 import subprocess
+from contextlib import suppress
 
 from vecgpu.kernel import cache
 from vecgpu.kernel.build import NoCompiler, find_compiler
@@ -21,15 +22,12 @@ def run() -> int:
     _say("Packages", ", ".join(filter(None, map(_version, ("vecgpu", "gymnasium", "numpy")))))
     _say("Cores", str(usable_cores()))
     _say("Compiler", _compiler())
-    entries = [path.stat().st_size for path in cache.directory().iterdir()]
-    _say(
-        "Cache", f"{cache.directory()}, {sum(entries) / 2**20:.1f} MiB. VECGPU_CACHE_DIR moves it."
-    )
+    _say("Cache", _cache())
     _say("torch", _version("torch") or "missing. For tensors: pip install torch")
     _say("GPU", gpus or "none. For CUDA kernels, `nvidia-smi` must list an NVIDIA GPU.")
     _say("CuPy", _cupy(cuda))
-    works = _try_kernel("CPU kernel", "cpu")
-    return int(not ((not gpus or _try_kernel("CUDA kernel", "cuda")) and works))
+    works = [_try_kernel(device) for device in (("cpu", "cuda") if gpus else ("cpu",))]
+    return 0 if all(works) else 1
 
 
 def _say(name: str, text: str) -> None:
@@ -57,6 +55,14 @@ def _compiler() -> str:
     return f"{' '.join(command)}: {version or 'it does not run'}"
 
 
+def _cache() -> str:
+    size = 0
+    for path in cache.directory().iterdir():
+        with suppress(FileNotFoundError):  # another process has just renamed it
+            size += path.stat().st_size
+    return f"{cache.directory()}, {size / 2**20:.1f} MiB. VECGPU_CACHE_DIR moves it."
+
+
 def _gpus() -> tuple[str, str | None]:
     """Their names, and the major version of CUDA that their driver supports."""
     if not shutil.which("nvidia-smi"):
@@ -79,7 +85,8 @@ def _cupy(cuda: str | None) -> str:
     return f'missing. For this driver: pip install "cupy-cuda{min(int(cuda), 13)}x[ctk]"'
 
 
-def _try_kernel(name: str, device: str) -> bool:
+def _try_kernel(device: str) -> bool:
+    name = f"{device.upper()} kernel"
     try:
         with make_vec("CartPole-v1", 64, "kernel", device=device, output="numpy") as envs:
             envs.reset(seed=0)

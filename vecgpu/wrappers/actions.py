@@ -23,7 +23,9 @@ class _ActionWrapper(Wrapper):
         self._box: spaces.Box = env.single_action_space
         self._reader = ActionReader(self._box, self.num_envs)
 
-    def _apply(self, function: Callable[..., Any], *constants: np.ndarray[Any, Any]) -> None:
+    def _transform_with(
+        self, function: Callable[..., Any], *constants: np.ndarray[Any, Any]
+    ) -> None:
         self._function, self._constants = function, constants
         self._gpu_constants = list(map(self._work.keep, constants))
 
@@ -40,7 +42,7 @@ class _ActionWrapper(Wrapper):
             return self._give(work.run(self._function, array, *self._gpu_constants, out=out))
 
     def _stepped(self, result: StepResult) -> StepResult:
-        return result
+        return result  # without entering the workspace
 
 
 class ClipAction(_ActionWrapper):
@@ -53,7 +55,7 @@ class ClipAction(_ActionWrapper):
         if dtype.kind != "f":
             widest = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
         self.single_action_space = spaces.Box(*widest, self._box.shape, dtype)
-        self._apply(_clip_actions, self._box.low, self._box.high)
+        self._transform_with(_clip_actions, self._box.low, self._box.high)
 
 
 def _clip_actions(actions: Any, low: Any, high: Any) -> Any:
@@ -88,7 +90,7 @@ class RescaleAction(_ActionWrapper):
             slope = np.where(np.isfinite(high - low), slope, 1).astype(box.dtype)
             offset = np.where(np.isfinite(high), high - box.high, 0)
             offset = np.where(np.isfinite(low), low - slope * box.low, offset).astype(box.dtype)
-        self._apply(_rescale, offset, slope)
+        self._transform_with(_rescale, offset, slope)
 
     def _bound(self, name: str, value: Any) -> np.ndarray[Any, Any]:
         array, shape = to_numpy(value), self._box.shape

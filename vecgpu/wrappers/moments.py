@@ -49,14 +49,6 @@ class Statistics(NamedTuple):
     var: Any
     count: Any
 
-    def check(self, name: str) -> None:
-        is_finite = all(np.isfinite(values).all() for values in self)
-        if not is_finite or (self.var < 0).any() or self.count <= 0:
-            raise ValueError(
-                f"The saved statistics of {name} are damaged: they need finite values, "
-                "a variance that is not negative, and a positive count"
-            )
-
 
 class Moments:
     def __init__(self, work: Workspace, name: str, shape: Shape, **settings: Any) -> None:

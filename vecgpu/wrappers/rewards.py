@@ -39,7 +39,7 @@ class NormalizeReward(Wrapper):
         return float(self._settings["gamma"])
 
     def _after_reset(self, observations: Any, infos: Any) -> tuple[Any, dict[str, Any]]:
-        self._work.run(_restart, self._rows.starts, self._returns, out=self._returns)
+        self._work.run(_cleared, self._rows.starts, self._returns, out=self._returns)
         return observations, infos
 
     def _after_step(self, result: StepResult) -> StepResult:
@@ -54,16 +54,16 @@ class NormalizeReward(Wrapper):
         return result[0], self._give(scaled), *result[2:]
 
 
-def _restart(starts: Any, returns: Any) -> Any:
-    return np.where(starts, 0.0, returns)
+def _cleared(rows: Any, returns: Any) -> Any:
+    return np.where(rows, 0.0, returns)
 
 
 def _discount(acted: Any, terminated: Any, returns: Any, gamma: Any, rewards: Any) -> Any:
-    return np.where(acted, _restart(terminated, returns) * gamma + rewards, returns)
+    return np.where(acted, _cleared(terminated, returns) * gamma + rewards, returns)
 
 
 def _scale(rewards: Any, var: Any, epsilon: Any, starts: Any, clears: Any, returns: Any) -> Any:
-    return rewards / np.sqrt(var + epsilon), _restart(starts & clears, returns)
+    return rewards / np.sqrt(var + epsilon), _cleared(starts & clears, returns)
 
 
 class ClipReward(Wrapper):
@@ -72,7 +72,8 @@ class ClipReward(Wrapper):
     def __init__(self, env: VectorEnv, min_reward: Any = None, max_reward: Any = None) -> None:
         if min_reward is None and max_reward is None:
             raise ValueError("ClipReward needs min_reward, max_reward or both")
-        low, high = _bound("min_reward", min_reward, -np.inf), _bound("max_reward", max_reward)
+        low = _bound("min_reward", min_reward, -np.inf)
+        high = _bound("max_reward", max_reward, np.inf)
         if low > high:
             raise ValueError(f"min_reward, {low}, must not be above max_reward, {high}")
         super().__init__(env, follows_episodes=not low <= 0 <= high)
@@ -86,7 +87,7 @@ class ClipReward(Wrapper):
         return result[0], self._give(out), *result[2:]
 
 
-def _bound(name: str, value: Any, default: float = np.inf) -> float:
+def _bound(name: str, value: Any, default: float) -> float:
     array = to_numpy(default if value is None else value)
     if array.size != 1 or array.dtype.kind not in "iuf" or np.isnan(array).any():
         raise ValueError(f"{name} must be one number or None, not {value!r}")

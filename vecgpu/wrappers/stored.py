@@ -1,17 +1,52 @@
-"""Checks on saved statistics and snapshots, all made before anything is changed."""
+"""The wrappers' stored formats. What is loaded is checked before anything is changed."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from vecgpu.arrays import to_numpy
+from vecgpu.wrappers.moments import Moments, Statistics
 
 VERSION = 1
 
 Values = dict[str, np.ndarray[Any, Any]]
+
+
+def statistics_of(normalisers: Mapping[str, Moments]) -> dict[str, Any]:
+    found: dict[str, Any] = {"version": VERSION}
+    for prefix, moments in normalisers.items():
+        found |= _prefixed(prefix, moments.read()._asdict() | moments.settings)
+    return found
+
+
+def load_statistics(normalisers: Mapping[str, Moments], saved: Mapping[str, Any]) -> None:
+    check_version(saved, "statistics() or save_statistics()")
+    settings: dict[str, Any] = {"version": VERSION}
+    layouts: dict[str, Any] = {}
+    for prefix, moments in normalisers.items():
+        layouts |= _prefixed(prefix, moments.layouts())
+        settings |= _prefixed(prefix, moments.settings)
+    values = checked_values(saved, layouts, settings)
+    loaded = {
+        prefix: Statistics(*(values[f"{prefix}.{name}"] for name in Statistics._fields))
+        for prefix in normalisers
+    }
+    for prefix, statistics in loaded.items():
+        _check_undamaged(prefix, statistics)
+    for prefix, statistics in loaded.items():
+        normalisers[prefix].write(statistics)
+
+
+def read_file(path: str | os.PathLike[str]) -> dict[str, Any]:
+    with open(path, "rb") as file:
+        try:
+            return dict(np.lib.npyio.NpzFile(file))
+        except Exception as error:  # zipfile and NumPy have many ways to say so
+            raise ValueError(f"{path} is not a file of statistics: {error}") from error
 
 
 def check_version(saved: Any, source: str) -> None:
@@ -43,3 +78,16 @@ def checked_values(saved: Mapping[str, Any], arrays: Mapping[str, Any], settings
                 f"{array.dtype} of shape {array.shape}"
             )
     return values
+
+
+def _check_undamaged(name: str, statistics: Statistics) -> None:
+    is_finite = all(np.isfinite(values).all() for values in statistics)
+    if not is_finite or (statistics.var < 0).any() or statistics.count <= 0:
+        raise ValueError(
+            f"The saved statistics of {name} are damaged: they need finite values, "
+            "a variance that is not negative, and a positive count"
+        )
+
+
+def _prefixed(prefix: str, values: Mapping[str, Any]) -> dict[str, Any]:
+    return {f"{prefix}.{name}": value for name, value in values.items()}

@@ -19,15 +19,16 @@ from vecgpu.limits import checked_count, host_memory
 from vecgpu.seeds import split_options
 from vecgpu.vec_env import StepResult, VecEnv
 from vecgpu.workspace import Workspace
+from vecgpu.wrappers import stored
 from vecgpu.wrappers.moments import Moments, Statistics
-from vecgpu.wrappers.rows import Rows
-from vecgpu.wrappers.stored import VERSION, check_version, checked_values
+from vecgpu.wrappers.row_flags import RowFlags
 
 
 class Wrapper(VectorWrapper):
     """Members that it lacks, such as `device` and `get_attr`, are those of the env inside.
 
-    It never writes to the env's results, which a masked reset may show again.
+    It never writes to the env's results, which a masked reset may show again. A subclass fills in
+    `_before_step`, `_after_step` and `_after_reset`. One that `follows_episodes` gets `_rows`.
     """
 
     env: Any
@@ -35,6 +36,7 @@ class Wrapper(VectorWrapper):
     _moments: Moments | None = None
 
     def __new__(cls, env: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """Keeps the arguments, for pickles."""
         wrapper = super().__new__(cls)
         wrapper._arguments = args, kwargs
         return wrapper
@@ -53,6 +55,7 @@ class Wrapper(VectorWrapper):
             self._has_dense_infos = base._infos.is_dense
         self._placement = placement if placement.is_on_gpu else Placement(placement.output)
         self._work = Workspace(self._placement, copy)
+        # From the workspace's arrays to the caller's type. `_take` goes the other way.
         self._give = zero_copy(placement.output, placement.is_on_gpu)
         self._follows_episodes = follows_episodes
         self._has_agents = has_agents(env)
@@ -62,7 +65,7 @@ class Wrapper(VectorWrapper):
         self._settings: dict[str, Any] = {}
         if follows_episodes:
             mode = getattr(base, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
-            self._rows = Rows(self._work, self.num_envs, mode is AutoresetMode.SAME_STEP)
+            self._rows = RowFlags(self._work, self.num_envs, mode is AutoresetMode.SAME_STEP)
             self._arrays |= {"alive": self._rows.alive, "is_shown": self._rows.is_shown}
 
     def __getattr__(self, name: str) -> Any:
@@ -131,10 +134,7 @@ class Wrapper(VectorWrapper):
 
     def statistics(self) -> dict[str, Any]:
         """The statistics of this wrapper and of those inside it, as named NumPy values."""
-        found: dict[str, Any] = {"version": VERSION}
-        for prefix, moments in self._all_moments().items():
-            found |= _prefixed(prefix, moments.read()._asdict() | moments.settings)
-        return found
+        return stored.statistics_of(self._all_moments())
 
     def save_statistics(self, path: str | os.PathLike[str]) -> None:
         statistics = self.statistics()
@@ -143,47 +143,29 @@ class Wrapper(VectorWrapper):
 
     def load_statistics(self, source: Mapping[str, Any] | str | os.PathLike[str]) -> None:
         """Take what `statistics` or `save_statistics` gave, on any device and number of copies."""
-        saved: Any = source
-        if isinstance(source, str | os.PathLike):
-            with open(source, "rb") as file:
-                try:
-                    saved = dict(np.lib.npyio.NpzFile(file))
-                except Exception as error:  # zipfile and NumPy have many ways to say so
-                    raise ValueError(f"{source} is not a file of statistics: {error}") from error
-        check_version(saved, "statistics() or save_statistics()")
-        everything, settings = self._all_moments(), {"version": VERSION}
-        layouts: dict[str, Any] = {}
-        for prefix, moments in everything.items():
-            layouts |= _prefixed(prefix, moments.layouts())
-            settings |= _prefixed(prefix, moments.settings)
-        values = checked_values(saved, layouts, settings)
-        loaded = {
-            prefix: Statistics(*(values[f"{prefix}.{name}"] for name in Statistics._fields))
-            for prefix in everything
-        }
-        for prefix, statistics in loaded.items():
-            statistics.check(prefix)
-        for prefix, statistics in loaded.items():
-            everything[prefix].write(statistics)
+        saved = stored.read_file(source) if isinstance(source, str | os.PathLike) else source
+        stored.load_statistics(self._all_moments(), saved)
 
     def state_dict(self) -> dict[str, Any]:
         """A snapshot of this wrapper and of everything inside it."""
         inside = self._snapshotted().state_dict()
-        return {"version": VERSION, "wrapper": self._name, "values": self._values(), "env": inside}
+        own = {"version": stored.VERSION, "wrapper": self._name, "values": self._values()}
+        return {**own, "env": inside}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        check_version(state, "state_dict()")
+        stored.check_version(state, "state_dict()")
         if state.get("wrapper") != self._name:
             raise ValueError(
                 f"The snapshot has {state.get('wrapper', 'no wrapper')} where this env has "
                 f"{self._name}. Wrap the env as it was wrapped when the snapshot was taken."
             )
         layouts = self._arrays | {"has_reset": np.True_}
-        values = checked_values(state.get("values", {}), layouts, self._settings)
+        values = stored.checked_values(state.get("values", {}), layouts, self._settings)
         self._snapshotted().load_state_dict(state.get("env", {}))
         self._restore(values)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """Stored pickles name the class by its module, so wrappers must keep their places."""
         args, kwargs = self._arguments
         is_frozen = bool(self._moments and self._moments.is_frozen)
         return partial(type(self), **kwargs), (self.env, *args), (self._values(), is_frozen)
@@ -302,7 +284,3 @@ def has_agents(env: Any) -> bool:
 
 def _has_own(layer: Any, name: str) -> bool:
     return name in vars(layer) or hasattr(type(layer), name)
-
-
-def _prefixed(prefix: str, values: Mapping[str, Any]) -> dict[str, Any]:
-    return {f"{prefix}.{name}": value for name, value in values.items()}

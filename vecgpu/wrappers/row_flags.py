@@ -10,7 +10,7 @@ from vecgpu.batch import AnyArray
 from vecgpu.workspace import Workspace
 
 
-class Rows:
+class RowFlags:
     """A row is a copy, or one agent of a world. Each array has a flag for each row."""
 
     def __init__(self, work: Workspace, count: int, is_same_step: bool) -> None:
