@@ -21,7 +21,7 @@ class Slide(gym.Env):
     action_space = gym.spaces.Discrete(2)
 
     def __init__(self, speed=1.0, is_fast=False):
-        assert isinstance(speed, float) and isinstance(is_fast, bool)
+        assert isinstance(abs(speed), float) and isinstance(is_fast, bool)
         self.speed = speed
 
     def reset(self, *, seed=None, options=None):
@@ -118,6 +118,7 @@ def test_source_says_why_there_is_none(vecgpu):
     [
         ((), ["kernel", "vector"]),
         (("cli_envs:Slide", "speed=2.0", "--device", "cpu"), ["kernel", "sync"]),
+        (("CartPole-v1", "vectorization_mode=sync"), ["sync", "vector"]),
     ],
 )
 def test_bench_prints_a_row_for_each_size_and_its_progress(vecgpu, arguments, modes):
@@ -139,11 +140,34 @@ def test_bench_prints_a_row_for_each_size_and_its_progress(vecgpu, arguments, mo
         (("source", "nowhere:Env"), "no module `nowhere`"),
         (("check", "CartPole-v1", "speed"), "NAME=VALUE"),
         (("bench", "--num-envs", "0"), "as in 16,4096"),
+        (("bench", "CartPole-v1", "num_envs=5"), "--num-envs"),
+        (("bench", "CartPole-v1", "autoreset_mode=Disabled"), "needs autoreset"),
+        (("bench", "--device", "abacus"), "device must be"),
+        (("check", "CartPole-v1", "precision=high"), "precision must be"),
+        (("check", "CartPole-v1", "gravity=1"), "'gravity'. Give the env's arguments"),
+        (("source", "vecgpu/Tag-v0", "gravity=1"), "'gravity'. Give the env's arguments"),
+        (("source", "CartPole-v1", "vectorization_mode=sync"), "always takes the kernel"),
+        (("bench", "tests.array_env.envs:Race"), "batched already"),
     ],
 )
 def test_a_wrong_command_gets_a_message_and_no_traceback(vecgpu, arguments, message):
     status, _, errors = vecgpu(*arguments)
     assert (status, message in errors) == (2, True)
+
+
+@pytest.mark.filterwarnings("ignore:.*Overriding environment")
+@pytest.mark.parametrize("env", ["cli_envs:Slide", "cli_envs:CliSlide-v0"])
+def test_a_fault_within_the_constructor_keeps_its_traceback(vecgpu, env):
+    with pytest.raises(TypeError, match="abs"):
+        vecgpu("source", env, "speed=high")
+
+
+def test_doctor_measures_a_cache_whose_files_come_and_go(vecgpu, tmp_path, monkeypatch):
+    (tmp_path / "listed, and then renamed").symlink_to("nothing")
+    (tmp_path / "entry").write_bytes(bytes(1 << 19))
+    monkeypatch.setenv("VECGPU_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("CXX", "nothing")
+    assert f"{tmp_path}, 0.5 MiB" in vecgpu("doctor")[1]
 
 
 def test_doctor_names_what_it_found():

@@ -1,9 +1,11 @@
 """RLlib's runners store what plain Gymnasium gives. Ray is imported only inside the fixture."""
 
 import importlib
+import pickletools
 import re
 import runpy
 
+import cloudpickle
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -240,6 +242,16 @@ def test_ppo_ends_with_the_weights_of_rllibs_own_runner_and_restores(tmp_path):
     theirs.restore_from_path(tmp_path)
     for algorithm in ours, restored, theirs:
         algorithm.stop()
+
+
+@pytest.mark.parametrize("runner", ["_SingleAgent", "_MultiAgent"])
+def test_what_checkpoints_name_stays_where_it_is(runner):
+    config = new_config() if runner == "_SingleAgent" else new_config().multi_agent(policies={"a"})
+    pickled = cloudpickle.dumps(configure(config, "Any-v0", 1).env_runner_cls)
+    words = {word for _, word, _ in pickletools.genops(pickled) if isinstance(word, str)}
+    modules = {f"vecgpu.adapters.rllib.{name}" for name in ("_runners", "_source")}
+    assert {word for word in words if word.startswith("vecgpu")} == modules
+    assert words >= {runner, "EnvSource", "name", "is_multi_agent", "_id", "_keywords"}
 
 
 def test_a_users_runner_class_and_callbacks_are_kept():

@@ -44,6 +44,7 @@ def both(env_id="CartPole-v1", count=3, mode=None, **kwargs):
 def assert_same_run(ours, theirs, steps=50):
     """Returns how many episodes were recorded."""
     assert_same(ours.reset(), theirs.reset())
+    theirs.action_space.seed(5)
     episodes = 0
     for _ in range(steps):
         actions = np.array([theirs.action_space.sample() for _ in range(theirs.num_envs)])

@@ -68,3 +68,29 @@ def test_a_snapshot_brings_what_was_set_and_refuses_other_parameters():
         assert paid.step([0])[1] == pay
     with pytest.raises(ValueError, match=r"'pay': 1\.0.*'pay': 3\.0"):
         vecgpu.make_vec(Paid, 1, pay=3.0).load_state_dict(second)
+
+
+def test_a_version_1_snapshot_always_loads():
+    both = np.ones(2, bool)
+    counts = np.float32([[1], [2]])
+    snapshot = {
+        **{"version": 1, "num_envs": 2, "autoreset_mode": "NextStep"},
+        **{"observation_space": ["float32[1]"], "action_space": ["int64[]"]},
+        **{"is_running": True, "ended": ~both, "observations": [counts]},
+        "env": {
+            **{"class": "ThreeSteps", "possible_agents": None},
+            **{"max_episode_steps": 5, "parameters": {}},
+        },
+        "assigned": {},
+        "arrays": {
+            **{"alive": both, "is_shown": both, "elapsed": np.int64([4, 2])},
+            **{"streams": np.uint64([7, 8]), "state.count": counts},
+        },
+        "seeds": [5, 6],
+    }
+    loaded = vecgpu.make_vec(envs.ThreeSteps, 2, max_episode_steps=5)
+    loaded.load_state_dict(snapshot)
+    assert_same(loaded.state_dict(), snapshot)
+    observations, _, terminations, truncations, _ = loaded.step([0, 0])
+    assert observations.tolist() == [[2], [3]]
+    assert (terminations.tolist(), truncations.tolist()) == ([False, True], [True, False])

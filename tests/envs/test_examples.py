@@ -6,7 +6,9 @@ from tests.test_examples import run
 def test_one_policy_for_all_agents_clearly_beats_a_random_one():
     mode, baseline, *_, last = run("examples/ppo_agents.py").splitlines()
     assert "in kernel mode" in mode
-    assert float(baseline.split()[-1]) < -26 < -21 < float(last.split()[-1])
+    random, trained = (float(line.split()[-1]) for line in (baseline, last))
+    # It stops as soon as it has gained 6, and both figures are rounded.
+    assert -28.5 < random < -26 and trained - random > 5.8
 
 
 def test_the_custom_env_passes_its_check_and_runs():

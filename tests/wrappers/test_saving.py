@@ -119,6 +119,49 @@ def test_a_snapshot_holds_the_whole_stack(make, mode):
         assert_same(going_on(target), expected)
 
 
+def test_version_1_snapshots_keep_their_names_and_layouts():
+    def described(snapshot):
+        arrays = {name: np.asarray(x) for name, x in snapshot["values"].items()}
+        return {f"{name} {x.dtype}{list(x.shape)}" for name, x in arrays.items()}
+
+    snapshot, found = trained().state_dict(), {}
+    while "wrapper" in snapshot:
+        assert (list(snapshot), snapshot["version"]) == (["version", "wrapper", "values", "env"], 1)
+        found[snapshot["wrapper"]] = described(snapshot) - {"has_reset bool[]"}
+        snapshot = snapshot["env"]
+    rows = {"alive bool[4]", "is_shown bool[4]"}
+    assert {name: values for name, values in found.items() if values} == {
+        "NormalizeReward": {
+            *rows,
+            *("mean float64[1]", "var float64[1]", "count float64[1]"),
+            *("returns float64[4]", "gamma float64[]"),
+        },
+        "NormalizeObservation": {
+            *rows,
+            *("mean float64[1, 6]", "var float64[1, 6]", "count float64[1, 6]"),
+        },
+        "RecordEpisodeStatistics": {
+            *rows,
+            *("returns float64[4]", "lengths int64[4]", "seconds float64[4]"),
+            *("past_returns float64[100]", "past_lengths int64[100]", "past_seconds float64[100]"),
+            "episode_count int64[1]",
+        },
+        "FrameStackObservation": {*rows, "frames float32[4, 2, 3]"},
+    }
+
+
+def test_the_classes_stay_where_stored_pickles_look_for_them():
+    modules = {name: getattr(wrappers, name).__module__ for name in wrappers.__all__}
+    assert {name: x.removeprefix("vecgpu.wrappers.") for name, x in modules.items()} == {
+        **dict.fromkeys(["ClipAction", "RescaleAction"], "actions"),
+        **dict.fromkeys(["ClipReward", "NormalizeReward"], "rewards"),
+        "FlattenObservation": "flatten",
+        "FrameStackObservation": "frame_stack",
+        "NormalizeObservation": "observations",
+        "RecordEpisodeStatistics": "episode_statistics",
+    }
+
+
 def test_a_wrapped_env_can_be_pickled_and_copied():
     envs = trained()
     envs.update_running_mean = False

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 from vecgpu.cli import bench, doctor, inspection
 from vecgpu.cli.target import Target, UsageError, keyword_argument
@@ -17,7 +18,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         if args.command == "doctor":
             return doctor.run()
-        target = Target.load(args.env, dict(args.keywords))
+        target = Target.load(args.env, _keywords(args))
         if args.command == "check":
             return inspection.check(target)
         if args.command == "source":
@@ -28,12 +29,22 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 1 if isinstance(error, CompileError) else 2
 
 
+def _keywords(args: argparse.Namespace) -> dict[str, Any]:
+    keywords = dict(args.keywords)
+    if "num_envs" in keywords:
+        raise UsageError("Leave out num_envs. Only `vecgpu bench` takes sizes, with --num-envs.")
+    if "vectorization_mode" in keywords and args.command != "bench":
+        raise UsageError(f"Leave out vectorization_mode: `{args.command}` always takes the kernel.")
+    return keywords
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="vecgpu", description="Gymnasium envs as kernels.")
     commands = parser.add_subparsers(dest="command", required=True)
 
     def command(name: str, text: str, default: str | None = None) -> argparse.ArgumentParser:
-        own = commands.add_parser(name, help=text, description=text)
+        # An abbreviated flag would stop working once another flag began the same way.
+        own = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
         own.add_argument(
             "env",
             metavar="ENV",
@@ -56,7 +67,7 @@ def _parser() -> argparse.ArgumentParser:
     source.add_argument("--cuda", action="store_true", help="for a GPU, which need not be here")
     source.add_argument("--whole", action="store_true", help="with the runtime, ready to compile")
     speed = command("bench", "time an env beside Gymnasium", default="CartPole-v1")
-    speed.add_argument("--num-envs", type=_counts, default=bench.SIZES, metavar="N,N,...")
+    speed.add_argument("--num-envs", type=_counts, metavar="N,N,...", help="the numbers of copies")
     speed.add_argument("--device", help='such as "cuda": torch tensors there, not NumPy')
     commands.add_parser("doctor", help="say which compiler, GPU, CuPy and cache are here")
     return parser

@@ -12,7 +12,6 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from vecgpu.arrays import require
 from vecgpu.cli.target import Target
 from vecgpu.cli.timing import best_times, rate, stepper, times
 from vecgpu.errors import FallbackWarning
@@ -23,16 +22,18 @@ SIZES = (16, 256, 4096, 65536)
 TURNS = 5
 # A loop over Python envs is no faster for each copy beyond this, and takes long to set up.
 MOST_IN_A_LOOP = 256
+LOOPS = ("sync", "async", "ray")
 
 
-def run(target: Target, sizes: Sequence[int], device: str | None) -> int:
+def run(target: Target, chosen_sizes: Sequence[int] | None, device: str | None) -> int:
+    sizes, asked = chosen_sizes or SIZES, target.keywords.get("vectorization_mode")
     print(f"{'copies':>10}{'vecgpu':>10}  {'mode':<8}{'Gymnasium':>10}  {'mode':<8}{'ratio':>8}")
     for at, count in enumerate(sizes):
         _show_progress(f"Timing {count:,} copies ({at + 1} of {len(sizes)})")
         with warnings.catch_warnings():
             if at:
                 warnings.simplefilter("ignore", FallbackWarning)  # once is enough
-            envs = target.make(count, None, **({"device": device} if device else {}))
+            envs = target.make_for_timing(count, asked, **({"device": device} if device else {}))
         baseline, baseline_count, baseline_mode = _baseline(target, count)
         with envs, quietly():
             seconds = best_times([stepper(envs, _converter(envs)), stepper(baseline)], TURNS)
@@ -45,7 +46,7 @@ def run(target: Target, sizes: Sequence[int], device: str | None) -> int:
             f"{times(ours / theirs):>8}",
             flush=True,
         )
-        if mode == "sync" and count >= MOST_IN_A_LOOP and sizes is SIZES:
+        if mode in LOOPS and count >= MOST_IN_A_LOOP and not chosen_sizes:
             break
     print(f"Steps a second on {envs.device}, with random actions and resets.")
     return 0
@@ -55,7 +56,7 @@ def _baseline(target: Target, count: int) -> tuple[Any, int, str]:
     """What `gymnasium.make_vec` would run, its number of copies and its mode."""
     in_loop = min(count, MOST_IN_A_LOOP)
     if target.maker is not make_vec:
-        return target.make(in_loop, "sync", device=None), in_loop, "a loop"
+        return target.make_for_timing(in_loop, "sync", device=None), in_loop, "a loop"
     ours = inspect.signature(make_vec).parameters
     keywords = {name: value for name, value in target.keywords.items() if name not in ours}
     keywords |= target.keywords.get("env_kwargs", {})
@@ -70,7 +71,7 @@ def _converter(envs: Any) -> Any:
     """A policy's actions are where its observations are."""
     if isinstance(envs.device, str):
         return lambda actions: actions
-    torch = require("torch", "Install it")
+    torch = sys.modules["torch"]
     return partial(torch.utils._pytree.tree_map, partial(torch.as_tensor, device=envs.device))
 
 

@@ -18,7 +18,7 @@ MOST_OBSERVED = 16 << 20
 
 
 def check(target: Target) -> int:
-    with target.make(PYTHON_COPIES, "sync") as python:
+    with target.make_for_timing(PYTHON_COPIES, "sync") as python:
         report = checking.check(target.id, **target.keywords)
         print(report, flush=True)
         if not report.ok:
@@ -26,7 +26,7 @@ def check(target: Target) -> int:
         observed = sum(math.prod(leaf.shape) for leaf in leaves_of(python.single_observation_space))
         fitting = MOST_OBSERVED * PYTHON_COPIES // max(1, observed * python.num_envs)
         count = max(PYTHON_COPIES, min(MOST_COPIES, fitting))
-        with target.make(count, "kernel") as kernel, quietly():
+        with target.make_for_timing(count, "kernel") as kernel, quietly():
             seconds = best_times([stepper(kernel), stepper(python)], turns=3)
     ours, theirs = count / seconds[0], PYTHON_COPIES / seconds[1]
     print(
@@ -37,7 +37,7 @@ def check(target: Target) -> int:
 
 
 def source(target: Target, cuda: bool, is_whole: bool) -> int:
-    with target.make_as_it_is(1, "kernel") as envs:
+    with target.make(1, "kernel") as envs:
         machine = checking.kernel_engine_of(envs).upkeep.machine
     generated = generate(machine.program, machine.settings.precision, cuda, is_annotated=True)
     for column, name in generated.names.items():

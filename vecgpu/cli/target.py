@@ -18,12 +18,20 @@ from types import ModuleType
 from typing import Any
 
 import gymnasium
+from gymnasium.envs import registration
+from gymnasium.vector import AutoresetMode
 from pettingzoo.env_registry.exceptions import PettingZooRegistryError
 
+from vecgpu import arguments, arrays, limits, recipe
+from vecgpu.agents import recipe as world_recipe
 from vecgpu.agents.parallel_vec_env import ParallelVecEnv
 from vecgpu.checking import maker_for
-from vecgpu.recipe import Recipe
+from vecgpu.make import make_vec
 from vecgpu.vec_env import VecEnv
+
+# Where an error is raised tells a mistake in the command from a fault that needs its traceback.
+_CHECK_KEYWORDS = {module.__name__ for module in (arguments, arrays, limits)}
+_CALL_CONSTRUCTORS = {module.__name__ for module in (recipe, world_recipe, registration)}
 
 
 class UsageError(Exception):
@@ -52,24 +60,41 @@ class Target:
 
     @cached_property
     def maker(self) -> Callable[..., Any]:
-        return maker_for(self.id, **self.keywords)
+        maker = maker_for(self.id, **self.keywords)
+        if maker is make_vec and recipe.recipe_for(self.id, {}).is_array_env:
+            raise UsageError(
+                "An ArrayEnv is batched already: it has no kernel, and Gymnasium cannot run it"
+            )
+        return maker
 
-    def make(self, num_envs: int, mode: str | None, **keywords: Any) -> VecEnv:
-        """Many agents come as rows."""
-        envs: VecEnv | ParallelVecEnv = self.make_as_it_is(num_envs, mode, **keywords)
-        return envs if isinstance(envs, VecEnv) else envs.as_vector_env()
-
-    def make_as_it_is(self, num_envs: int, mode: str | None, **keywords: Any) -> Any:
+    def make(self, num_envs: int, mode: str | None, **keywords: Any) -> Any:
+        """A `VecEnv` or a `ParallelVecEnv`."""
         keywords = {**self.keywords, **keywords, "num_envs": num_envs, "vectorization_mode": mode}
         try:
             return self.maker(self.id, **keywords)
         except (gymnasium.error.Error, PettingZooRegistryError) as error:
             raise UsageError(error) from error
-        except TypeError as error:
-            *_, (innermost, _line) = traceback.walk_tb(error.__traceback__)
-            if innermost.f_code is not Recipe._build.__code__:
-                raise
-            raise UsageError(f"{error}. Give the env's arguments as NAME=VALUE.") from error
+        except Exception as error:
+            if _raised_in(error) in _CHECK_KEYWORDS:
+                raise UsageError(error) from error
+            cause = error.__context__ or error  # Gymnasium raises a constructor's error anew
+            if isinstance(cause, TypeError) and _raised_in(cause) in _CALL_CONSTRUCTORS:
+                raise UsageError(f"{cause}. Give the env's arguments as NAME=VALUE.") from error
+            raise
+
+    def make_for_timing(self, num_envs: int, mode: str | None, **keywords: Any) -> VecEnv:
+        """Many agents come as rows."""
+        envs: VecEnv | ParallelVecEnv = self.make(num_envs, mode, **keywords)
+        if envs.autoreset_mode is AutoresetMode.DISABLED:
+            envs.close()
+            raise UsageError("Timing needs autoreset. Leave out autoreset_mode=Disabled.")
+        return envs if isinstance(envs, VecEnv) else envs.as_vector_env()
+
+
+def _raised_in(error: BaseException) -> str:
+    """The name of the module."""
+    *_, (innermost, _line) = traceback.walk_tb(error.__traceback__)
+    return str(innermost.f_globals.get("__name__"))
 
 
 def keyword_argument(text: str) -> tuple[str, Any]:
