@@ -52,13 +52,16 @@ def make_parallel_vec(
     arguments = dict(locals())
     recipe = world_recipe_for(id, kwargs)
     mode, settings, info_space = settle(recipe, arguments)
-    origin = origin_of(make_parallel_vec, arguments)
     if mode == "vector_entry_point":
         raise ValueError('PettingZoo envs have no vector entry point. Use "sync" or "async".')
     if settings.observation_mode not in ("same", "different"):
         raise ValueError('observation_mode must be "same" or "different" for many agents')
     try:
-        return ParallelVecEnv(_engine(mode, recipe, settings), info_space, origin)
+        engine = _engine(mode, recipe, settings)
+        if engine.mode == "sync":
+            # Its snapshots fit no kernel, and elsewhere or later the default mode may give one.
+            arguments["vectorization_mode"] = "sync"
+        return ParallelVecEnv(engine, info_space, origin_of(make_parallel_vec, arguments))
     except BaseException:
         recipe.close()
         raise

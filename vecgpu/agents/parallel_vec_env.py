@@ -33,7 +33,7 @@ class ParallelVecEnv:
     def __init__(
         self, engine: AgentEngine, info_space: spaces.Dict | str | None, origin: Callable[[], Any]
     ) -> None:
-        """`origin` makes another like it."""
+        """Private: call `make_parallel_vec`. `origin` makes another like it."""
         self._worlds = Worlds(engine, info_space)
         self._worlds._origin = origin
         self._roster = engine.roster

@@ -59,6 +59,17 @@ def test_both_views_can_be_copied(make, twin_of):
         assert_same([other.step([1] * 6)[:4] for _ in range(8)], expected)
 
 
+def test_worlds_that_fell_back_to_python_unpickle_where_they_would_compile(monkeypatch):
+    def refuse(*args, **kwargs):
+        raise vecgpu.CompileError("There is no C++ compiler")
+
+    with monkeypatch.context() as patch, pytest.warns(vecgpu.FallbackWarning):
+        patch.setattr("vecgpu.agents.kernels.kernel_engine", refuse)
+        envs = vecgpu.make_parallel_vec("mpe/simple_v3", 2, max_episode_steps=5)
+    envs.reset(seed=0)
+    assert_same(play(pickle.loads(pickle.dumps(envs))), play(envs))
+
+
 class Renamed(Script):
     possible_agents = ["a", "c", "b"]
 
