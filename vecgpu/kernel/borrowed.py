@@ -14,7 +14,8 @@ from vecgpu.compiler import residents
 from vecgpu.compiler.program import Program
 from vecgpu.compiler.records import is_record
 from vecgpu.compiler.watches import Watch
-from vecgpu.kernel.objects import clone, equal, mutables_in
+from vecgpu.kernel.clones import clone
+from vecgpu.kernel.objects import equal, mutables_in
 from vecgpu.recipe import Env
 
 

@@ -8,8 +8,9 @@ from typing import Any
 from vecgpu.compiler import residents
 from vecgpu.compiler.program import Program
 from vecgpu.compiler.values import same
+from vecgpu.kernel.clones import clone, clone_functions
 from vecgpu.kernel.copies import Copies
-from vecgpu.kernel.objects import clone, clone_functions, equal, is_atomic
+from vecgpu.kernel.objects import equal, is_atomic
 from vecgpu.kernel.portable import Directory
 from vecgpu.recipe import Env
 

@@ -23,15 +23,10 @@ from vecgpu.compiler.records import fields_of
 from vecgpu.compiler.residents import fused, layers
 from vecgpu.compiler.values import Resident, same
 from vecgpu.errors import CompileError
+from vecgpu.kernel.clones import clone_env
 from vecgpu.kernel.construction import held_elsewhere, is_deterministic, reach_of
 from vecgpu.kernel.machine import NO_TIME_LIMIT
-from vecgpu.kernel.objects import (
-    clone_env,
-    equal,
-    held_by,
-    mutables_in,
-    owner_of_memory,
-)
+from vecgpu.kernel.objects import equal, held_by, mutables_in, owner_of_memory
 from vecgpu.kernel.portable import Directory
 from vecgpu.legacy import OldStyleEnv
 from vecgpu.recipe import Env, Recipe
@@ -79,8 +74,7 @@ class Copies:
 
     @property
     def env(self) -> Env:
-        first = self.template if self.template is not None else self.own[0]
-        return fused(first)
+        return fused(self.template if self.template is not None else self.own[0])
 
     def instance(self, index: int) -> Env:
         """A copy's own instance. Its state is out of date until it is gathered."""
@@ -194,10 +188,7 @@ class Copies:
             references = self._remembered(question, lambda: Counter(map(id, self._memory_in(env))))
         return {
             name: {
-                next(
-                    (family for kind, family in _FAMILIES.items() if isinstance(part, kind)),
-                    "instance",
-                )
+                _family_of(part)
                 for part in parts
                 if references[id(owner_of_memory(part))] > 1 or self.is_shared(part)
             }
@@ -225,10 +216,13 @@ class Copies:
             env.close()
 
 
+def built_in_layers(env: Env) -> list[Env]:
+    """The wrappers that the kernel's episode logic stands for. The others are compiled."""
+    return layers(env)[: -len(layers(fused(env)))]
+
+
 def time_limits_in(env: Env) -> list[wrappers.TimeLimit[Any, Any]]:
-    """Those that the kernel's episode logic stands for. The others are compiled."""
-    around = layers(env)[: -len(layers(fused(env)))]
-    return [layer for layer in around if isinstance(layer, wrappers.TimeLimit)]
+    return [layer for layer in built_in_layers(env) if isinstance(layer, wrappers.TimeLimit)]
 
 
 def time_limit_of(env: Env) -> int:
@@ -247,6 +241,10 @@ def check_compilable(env: Env, has_consent: bool) -> None:
         raise CompileError(Refusal(reason, stack=location_of(old.step)).explain(old.__name__))
     if env.render_mode == "human" and not has_consent:
         raise refusal(env.unwrapped, *DRAWS_A_WINDOW, type(env.unwrapped).render)
+
+
+def _family_of(thing: Any) -> str:
+    return next((name for kind, name in _FAMILIES.items() if isinstance(thing, kind)), "instance")
 
 
 def _classes(env: Env) -> list[type]:

@@ -19,11 +19,12 @@ from vecgpu.compiler.records import is_record
 from vecgpu.compiler.values import MISSING, Dropped, Resident, Snapshot
 from vecgpu.engine import Engine, Settings
 from vecgpu.kernel import borrowed, loans, snapshots, streams, transfer
+from vecgpu.kernel.clones import clone
 from vecgpu.kernel.copies import Copies
 from vecgpu.kernel.cpu import CpuMachine
 from vecgpu.kernel.info_objects import decoded, with_objects
 from vecgpu.kernel.machine import Machine
-from vecgpu.kernel.objects import clone, is_atomic, mutables_in
+from vecgpu.kernel.objects import is_atomic, mutables_in
 from vecgpu.kernel.source import ELAPSED, STATUS, Code
 from vecgpu.kernel.upkeep import Upkeep
 from vecgpu.limits import check_host_memory

@@ -18,7 +18,7 @@ import numpy as np
 from vecgpu.compiler import residents
 from vecgpu.compiler.library import other_generators
 from vecgpu.compiler.records import fields_of, is_record, new_record
-from vecgpu.compiler.values import GENERATOR, MISSING, Resident, Snapshot, is_plain
+from vecgpu.compiler.values import GENERATOR, MISSING, Resident, Snapshot, is_plain, is_tuple
 from vecgpu.kernel.objects import equal, mutables_in
 from vecgpu.recipe import Env
 
@@ -112,7 +112,7 @@ def _mapped(thing: Any, convert: Callable[[Any], Any]) -> Any:
         return kind({key: convert(item) for key, item in thing.items()})
     if kind is deque:
         return deque(map(convert, thing), thing.maxlen)
-    if isinstance(thing, tuple) and (kind is tuple or hasattr(thing, "_fields")):
+    if is_tuple(thing):
         return tuple.__new__(kind, map(convert, thing))
     return list(map(convert, thing)) if kind is list else thing
 

@@ -37,7 +37,7 @@ from vecgpu.compiler.records import NAMESPACES, is_pandas
 from vecgpu.compiler.values import is_plain
 from vecgpu.compiler.watches import arrays_of
 from vecgpu.kernel.footprint import Footprint, instructions_run
-from vecgpu.kernel.objects import owner_of_memory, parts_of
+from vecgpu.kernel.objects import cells_of, defaults_of, owner_of_memory, parts_of
 
 # Their functions give the same results for the same arguments, and keep no state.
 _TRUSTED = (
@@ -187,11 +187,10 @@ class Reach:
         if self._is_foreign(function.__module__ or ""):
             self.is_understood = False
             return []
-        cells = [cell for cell in function.__closure__ or () if cell != CellType()]
+        cells = cells_of(function)
         self._cells += cells
         self.objects |= {id(cell): cell for cell in cells}
-        found = [vars(function), *(cell.cell_contents for cell in cells)]
-        found += [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+        found = [vars(function), *(cell.cell_contents for cell in cells), *defaults_of(function)]
         codes = [function.__code__]
         for code in codes:
             codes += [constant for constant in code.co_consts if isinstance(constant, CodeType)]

@@ -10,9 +10,9 @@ from gymnasium import wrappers
 
 from vecgpu.compiler import ambient, layout, residents
 from vecgpu.compiler.ir import Memory
-from vecgpu.compiler.residents import fused, layers
+from vecgpu.compiler.residents import layers
 from vecgpu.kernel import portable
-from vecgpu.kernel.copies import refusal, time_limits_in
+from vecgpu.kernel.copies import built_in_layers, refusal, time_limits_in
 from vecgpu.kernel.machine import Machine
 from vecgpu.kernel.objects import mutables_in
 from vecgpu.kernel.source import ELAPSED, GENERATORS
@@ -77,6 +77,11 @@ def packed(machine: Machine, name: str, values: Sequence[Any]) -> HostRows:
     return rows
 
 
+def write_values(machine: Machine, name: str, values: Sequence[Any]) -> None:
+    """One value for all copies, or one for each."""
+    machine.store.write(packed(machine, name, values), slice(None))
+
+
 def gather(machine: Machine, instances: Instances, has_reset: bool = True) -> None:
     """Bring instances up to date with their copies."""
     indices, envs = list(instances), list(instances.values())
@@ -87,11 +92,12 @@ def gather(machine: Machine, instances: Instances, has_reset: bool = True) -> No
             # The instance's own object may have other names, and a new one would not.
             if name not in machine.program.read_only or not own.holds(name, value):
                 own.put(name, value)
-    for env, (elapsed,) in zip(
-        envs, machine.store.read([ELAPSED], indices)[ELAPSED].tolist(), strict=True
-    ):
-        skip_first_checks(layers(env) if has_reset else ())
-        for layer in layers(env)[: -len(layers(fused(env)))] if has_reset else ():
+    if not has_reset:
+        return
+    counts = machine.store.read([ELAPSED], indices)[ELAPSED].tolist()
+    for env, (elapsed,) in zip(envs, counts, strict=True):
+        skip_first_checks(layers(env))
+        for layer in built_in_layers(env):
             if isinstance(layer, wrappers.TimeLimit):
                 layer._elapsed_steps = elapsed
             elif isinstance(layer, wrappers.OrderEnforcing):
@@ -108,7 +114,7 @@ def restart_fresh_seeds(machine: Machine, first: int) -> None:
     """Give each copy a range of its own for the seeds that Python would take from the system."""
     if ambient.NEXT_SEED in machine.program.slots:
         starts = np.random.default_rng(first).integers(2**62, size=machine.settings.num_envs)
-        machine.store.write(packed(machine, ambient.NEXT_SEED, starts.tolist()), slice(None))
+        write_values(machine, ambient.NEXT_SEED, starts.tolist())
 
 
 def read_clocks(machine: Machine, nanoseconds: int | None = None) -> None:

@@ -18,6 +18,7 @@ from vecgpu.compiler.flow import NO_FLOW
 from vecgpu.compiler.forms import Form
 from vecgpu.compiler.info_objects import Pattern
 from vecgpu.compiler.interface import OPTIONS
+from vecgpu.compiler.outside import CONSENT
 from vecgpu.compiler.packed import NoRoom
 from vecgpu.compiler.program import Program, Rearranged, Request
 from vecgpu.compiler.state import StateTypes
@@ -62,9 +63,7 @@ class Upkeep:
 
         if not has_consent and any(copies.is_shared(env.unwrapped) for env in copies.distinct):
             reason = "The caller can reach this env object, and in a kernel changes to it go unseen"
-            raise refusal(
-                copies.env.unwrapped, reason, 'Pass vectorization_mode="kernel" to accept that'
-            )
+            raise refusal(copies.env.unwrapped, reason, CONSENT)
         copies.unseed_spaces()
         limit = copies.time_limit()
         episodes = transfer.episode_rows(list(copies.own.values())) if copies.own else {}
@@ -105,9 +104,7 @@ class Upkeep:
             self._install(self._first_built((types, promoted), (self.machine.program.types, kept)))
             return
         for key, watch in numbers.items():
-            self.machine.store.write(
-                transfer.packed(self.machine, names[key], [watch.current()]), slice(None)
-            )
+            transfer.write_values(self.machine, names[key], [watch.current()])
             watch.value = watch.current()
         for watches in lists:
             watches.index()
@@ -177,7 +174,7 @@ class Upkeep:
             return False
         if machine.program.types.copy().admit(name, values, self.is_running, False):
             return False
-        machine.store.write(transfer.packed(machine, name, values), slice(None))
+        transfer.write_values(machine, name, values)
         return True
 
     def restore_constants(self, envs: Iterable[Env]) -> None:
@@ -213,8 +210,9 @@ class Upkeep:
             if previous and name in previous.program.slots:
                 if growth.carried_over(previous, machine, name):
                     continue
-                values = transfer.read_values(previous, name, slice(None))
-                machine.store.write(transfer.packed(machine, name, values), slice(None))
+                transfer.write_values(
+                    machine, name, transfer.read_values(previous, name, slice(None))
+                )
             elif not residents.is_hidden(name):
                 self._load_from_instances(machine, name)
         self._try_out(machine)
@@ -351,16 +349,15 @@ def _is_numeric(value: Any) -> bool:
 
 def _write_options(machine: Machine, options: dict[str, Any]) -> bool:
     if OPTIONS in machine.program.slots:
-        machine.store.write(transfer.packed(machine, OPTIONS, [options]), slice(None))
+        transfer.write_values(machine, OPTIONS, [options])
     return OPTIONS in machine.program.slots
 
 
 def _new_machine(program: Program, settings: Settings, previous: Machine | None = None) -> Machine:
-    return (CpuMachine if settings.placement.gpu is None else CudaMachine)(
-        program, settings, previous
-    )
+    kind = CpuMachine if settings.placement.gpu is None else CudaMachine
+    return kind(program, settings, previous)
 
 
 def _write_parameters(machine: Machine) -> None:
     for name, watch in machine.program.parameters.items():
-        machine.store.write(transfer.packed(machine, name, [watch.current()]), slice(None))
+        transfer.write_values(machine, name, [watch.current()])
