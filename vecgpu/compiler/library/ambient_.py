@@ -7,15 +7,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import gymnasium
 import numpy as np
 from gymnasium.utils import seeding
 
 from vecgpu.compiler import generators
 from vecgpu.compiler.ambient import NEXT_SEED, Ambient
-from vecgpu.compiler.casts import to_index
 from vecgpu.compiler.ir import FLOAT64, INT64, Memory
 from vecgpu.compiler.library import table
+from vecgpu.compiler.library.random_ import checked_seed, gymnasium_seed
 from vecgpu.compiler.outside import BecomesState
 from vecgpu.compiler.storage import atom_of
 from vecgpu.compiler.trace import Trace
@@ -36,12 +35,7 @@ for _name in ("monotonic", "perf_counter", "time"):
     table.AMBIENT[id(_clock)] = lambda ambient: ambient.nanoseconds / 1e9
 
 
-def _chosen(trace: Trace, seed: Value, error: type[Exception]) -> Value:
-    """The seed, or a fresh one for None."""
-    if seed is not None:
-        seed = to_index(trace, seed)
-        trace.throw_if(trace.op("lt", atom_of(seed), 0), error, "a seed must not be negative")
-        return seed
+def _fresh_seed(trace: Trace) -> Value:
     key = trace.outside.attributes, NEXT_SEED
     if key not in trace.flow.slots:
         raise BecomesState([NEXT_SEED])
@@ -55,7 +49,8 @@ def _default_rng(trace: Trace, seed: Value = None) -> Value:
     def run(case: Value) -> Value:
         if case is GENERATOR or kind_of(case) is np.random.Generator:
             return case
-        return generators.seeded(trace, atom_of(_chosen(trace, case, ValueError)))
+        chosen = _fresh_seed(trace) if case is None else checked_seed(trace, case)
+        return generators.seeded(trace, atom_of(chosen))
 
     return trace.dispatch(run, seed)
 
@@ -63,9 +58,7 @@ def _default_rng(trace: Trace, seed: Value = None) -> Value:
 @table.implements(seeding.np_random)
 def _np_random(trace: Trace, seed: Value = None) -> Value:
     def run(case: Value) -> Value:
-        if case is not None and kind_of(case) is not int:
-            trace.throw(gymnasium.error.Error, "Seed must be a python integer")
-        return _chosen(trace, case, gymnasium.error.Error)
+        return _fresh_seed(trace) if case is None else gymnasium_seed(trace, case)
 
     chosen = trace.dispatch(run, seed)
     return generators.seeded(trace, atom_of(chosen)), chosen

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from vecgpu.compiler import attributes, bounded, casts, lists, operators, python_numbers
+from vecgpu.compiler import attributes, bounded, calls, casts, lists, operators, python_numbers
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.iteration import sequence_of
 from vecgpu.compiler.library import numpy_math
-from vecgpu.compiler.library.table import implements, pure
+from vecgpu.compiler.library.arguments import known
+from vecgpu.compiler.library.table import implements, method, pure
 from vecgpu.compiler.operators import FLOOR_DIV, MOD, operate, truth
 from vecgpu.compiler.subscripts import is_text_array
 from vecgpu.compiler.trace import Trace
@@ -27,6 +28,7 @@ from vecgpu.compiler.values import (
     Raised,
     Sequence,
     Set,
+    Span,
     Symbolic,
     Text,
     Value,
@@ -162,6 +164,11 @@ def _getattr(trace: Trace, value: Value, name: Value, /, *default: Value) -> Val
     )
 
 
+@implements(setattr)
+def _setattr(trace: Trace, thing: Value, name: Value, value: Value, /) -> None:
+    trace.dispatch(lambda case: attributes.set_attribute(trace, thing, _name(case), value), name)
+
+
 @implements(hasattr)
 def _hasattr(trace: Trace, value: Value, name: Value, /) -> Value:
     found = attributes.get_attribute(trace, value, _name(name), lambda: _Absent.ATTRIBUTE)
@@ -170,6 +177,31 @@ def _hasattr(trace: Trace, value: Value, name: Value, /) -> Value:
 
 class _Absent(enum.Enum):
     ATTRIBUTE = enum.auto()
+
+
+@implements(callable)
+def _callable(trace: Trace, thing: Value, /) -> Value:
+    def run(case: Value) -> bool:
+        is_callable = any("__call__" in vars(base) for base in kind_of(case).__mro__)
+        return is_callable or isinstance(case, calls.CALLABLES)
+
+    return trace.dispatch(run, thing)
+
+
+@implements(slice)
+def _slice(trace: Trace, first: Value, /, *others: Value) -> Value:
+    given = (first, *others, None)[:3] if others else (None, first, None)
+    start, stop, step = (x if x is None else casts.to_index(trace, x) for x in given)
+    step = known(trace, step, "A slice's step")
+    return slice(start, stop, step) if is_plain((start, stop)) else Span(start, stop, step)
+
+
+def _slice_part(name: str, trace: Trace, span: Value) -> Value:
+    return getattr(span, name)
+
+
+for _part in ("start", "stop", "step"):
+    method(_part, slice, is_property=True)(partial(_slice_part, _part))
 
 
 @implements(super)

@@ -8,12 +8,13 @@ from collections import deque
 from functools import partial
 from typing import Any
 
-from vecgpu.compiler import calls, dicts, lists, objects, sets, storage
+from vecgpu.compiler import dicts, lists, objects, sets, storage
 from vecgpu.compiler.arrays import items_of
 from vecgpu.compiler.casts import to_index
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.iteration import Pace, each, extend, gathered, listed, to_add, unpacked
 from vecgpu.compiler.library import recipes
+from vecgpu.compiler.library.inlined import follow
 from vecgpu.compiler.library.table import implements, method
 from vecgpu.compiler.operators import check_hashable
 from vecgpu.compiler.signatures import Signature, assembled, cell_of, children, signature
@@ -40,10 +41,6 @@ from vecgpu.compiler.values import (
 )
 
 SEQUENCES = (list, deque)
-
-
-def follow(recipe: Any, trace: Trace, *args: Value) -> Value:
-    return calls.call(trace, recipe, list(args), {})
 
 
 @implements(tuple)

@@ -13,8 +13,10 @@ from vecgpu.compiler import arrays, storage
 from vecgpu.compiler.arrays import DType, new_array
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.ir import FLOAT32, FLOAT64, INT64, Atom
-from vecgpu.compiler.library.numpy_arrays import known_dtype, known_shape
-from vecgpu.compiler.library.random_ import Generator, drawn, sampled, shape_to_draw
+from vecgpu.compiler.library.arguments import (
+    known_shape,
+)
+from vecgpu.compiler.library.random_ import Generator, drawn, float_dtype, sampled, shape_to_draw
 from vecgpu.compiler.library.table import method
 from vecgpu.compiler.products import matrix_product
 from vecgpu.compiler.storage import Index, element
@@ -114,7 +116,7 @@ def _draw(trace: Trace, name: str, dtype: DType, *parameters: Atom) -> Atom:
     return drawn(trace, f"sample<draw::{name}>", dtype, *parameters)
 
 
-def _whole(trace: Trace, n: Value) -> Value:
+def _trials(trace: Trace, n: Value) -> Value:
     def convert(case: Value) -> Value:
         if isinstance(case, Array) and not np.can_cast(case.dtype, INT64):
             trace.throw(TypeError, f"Cannot cast array data from {case.dtype} to int64")
@@ -144,7 +146,7 @@ def _sample(trace: Trace, name: str, size: Value, given: dict[str, Value]) -> Va
         return sampled(trace, dtype, shape_to_draw(trace, size, *parameters), draw, kind)
 
     converted = (
-        _whole(trace, x) if (name, key) == ("binomial", "n") else new_array(trace, x, FLOAT64)
+        _trials(trace, x) if (name, key) == ("binomial", "n") else new_array(trace, x, FLOAT64)
         for key, x in given.items()
     )
     return trace.dispatch(run, *converted)
@@ -168,9 +170,7 @@ def _register(name: str, defaults: dict[str, Any]) -> None:
 def _standard(
     name: str, trace: Trace, generator: Value, size: Value = None, dtype: Value = float
 ) -> Value:
-    chosen = known_dtype(trace, dtype)
-    if chosen not in (FLOAT32, FLOAT64):
-        trace.throw(TypeError, f"Unsupported dtype {chosen} for {name}")
+    chosen = float_dtype(trace, dtype, name)
     sampler = f"narrow_{name}" if chosen == FLOAT32 else name
     shape = shape_to_draw(trace, size)
     return sampled(trace, chosen, shape, lambda index: _draw(trace, sampler, chosen), float)
@@ -199,7 +199,7 @@ def _rows(trace: Trace, size: Value, parameters: Value, row: Callable[[Array], A
 def _multinomial(
     trace: Trace, generator: Value, n: Value, pvals: Value, size: Value = None
 ) -> Value:
-    trials = trace.narrowed(_whole(trace, n))
+    trials = trace.narrowed(_trials(trace, n))
     if not isinstance(trials, Array) or trials.shape:
         raise Refusal("In a kernel, `multinomial` takes one number of trials")
 

@@ -13,7 +13,14 @@ from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import Value
 
 
+def follow(recipe: Any, trace: Trace, *args: Value) -> Value:
+    """Inline a recipe: a Python function of the library's own."""
+    return calls.call(trace, recipe, list(args), {})
+
+
 def defines(*originals: Any) -> Callable[[Function], Function]:
+    """Register a recipe, which takes the originals' arguments and no trace."""
+
     def register(recipe: Function) -> Function:
         def inline(trace: Trace, /, *args: Value, **kwargs: Value) -> Value:
             return calls.call(trace, recipe, list(args), kwargs)

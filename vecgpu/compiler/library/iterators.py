@@ -7,6 +7,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -27,7 +28,7 @@ from vecgpu.compiler.iteration import (
     unpacked,
 )
 from vecgpu.compiler.library import recipes
-from vecgpu.compiler.library.containers import follow
+from vecgpu.compiler.library.inlined import follow
 from vecgpu.compiler.library.table import Entry, implements, method, pure
 from vecgpu.compiler.operators import ADD, FLOOR_DIV, GT, LT, SUB, Operator, operate, truth
 from vecgpu.compiler.signatures import cases_of, children
@@ -186,14 +187,14 @@ def _enumerate(trace: Trace, iterable: Value, start: Value = 0) -> Value:
         each(trace, iterable, count, pace)
 
     first = casts.to_index(trace, start)
-    if isinstance(iterable, Iterator) and isinstance(iterable.sequence, Stream):
+    if _is_stream(iterable):
         return _stream(numbered)
     items = _sequence(trace, iterable)
 
     def pair(at: Value) -> Value:
         return operate(trace, ADD, first, at), items.item(at)
 
-    return Iterator(Sequence(items.length, pair, items.verify, items.has, items.bound))
+    return Iterator(replace(items, item=pair))
 
 
 @implements(zip)
@@ -226,15 +227,7 @@ def _reversed(trace: Trace, sequence: Value, /) -> Value:
         is_due = truth(trace, operate(trace, LT, at, items.length))
         return trace.all(is_due, has_item(trace, items, mirrored(at)))
 
-    return Iterator(
-        Sequence(
-            items.length,
-            lambda at: items.item(mirrored(at)),
-            items.verify,
-            items.has and has,
-            items.bound,
-        )
-    )
+    return Iterator(replace(items, item=lambda at: items.item(mirrored(at)), has=items.has and has))
 
 
 @implements(iter)
@@ -256,19 +249,18 @@ def _map(trace: Trace, function: Value, iterable: Value, /, *others: Value) -> V
 
     source = _zip(trace, iterable, *others) if others else iterable
     # Another function may have effects, so its items must be taken in order, and once.
-    is_stream = isinstance(source, Iterator) and isinstance(source.sequence, Stream)
-    if is_stream or not any(function is kind for kind in (bool, int, float, abs, round)):
+    if _is_stream(source) or not any(function is kind for kind in (bool, int, float, abs, round)):
         return _stream(lambda visit, pace: each(trace, source, lambda x: visit(mapped(x)), pace))
     items = _sequence(trace, source)
-    return Iterator(
-        Sequence(
-            items.length, lambda at: mapped(items.item(at)), items.verify, items.has, items.bound
-        )
-    )
+    return Iterator(replace(items, item=lambda at: mapped(items.item(at))))
 
 
 def _stream(run: Callable[[Visit, Pace], None]) -> Iterator:
     return Iterator(Stream(run))
+
+
+def _is_stream(iterable: Value) -> bool:
+    return isinstance(iterable, Iterator) and isinstance(iterable.sequence, Stream)
 
 
 @implements(filter)

@@ -77,9 +77,10 @@ def _scaled(factor: float, trace: Trace, x: Value, /) -> Value:
     return number(trace.op("mul", _double(trace, x), factor), float)
 
 
-for _name in ("sqrt", "asin", "acos", "atan", "tanh", "log2", "log10", "log1p"):
-    implements(getattr(math, _name))(partial(_unary, _name, False))
-for _name in ("asinh", "acosh", "atanh", "erf", "erfc"):
+for _name in (
+    *("sqrt", "log2", "log10", "log1p", "erf", "erfc"),
+    *("asin", "acos", "atan", "tanh", "asinh", "acosh", "atanh"),
+):
     implements(getattr(math, _name))(partial(_unary, _name, False))
 for _name in ("exp", "expm1", "sinh", "cosh"):
     implements(getattr(math, _name))(partial(_unary, _name, True))

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from vecgpu.compiler import arrays, bounded, indexing, slices, storage
 from vecgpu.compiler.arrays import (
-    DType,
     as_any_array,
     as_array,
     new_any_array,
@@ -19,77 +16,32 @@ from vecgpu.compiler.arrays import (
     with_any_arrays,
     with_arrays,
 )
-from vecgpu.compiler.bounded import AnyArray, Extent, extent_of, room_of
+from vecgpu.compiler.bounded import AnyArray, extent_of, room_of
 from vecgpu.compiler.casts import as_element, is_python_number, to_float, to_index, to_int
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.ir import INT64, SMALL_ARRAY
 from vecgpu.compiler.iteration import unpacked
+from vecgpu.compiler.library.arguments import (
+    ARRAY_LIKE,
+    extent_for,
+    known,
+    known_dtype,
+    optional_dtype,
+)
 from vecgpu.compiler.library.table import implements, method, pure
 from vecgpu.compiler.operators import truth
-from vecgpu.compiler.storage import element
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import (
     Array,
-    Shape,
     Value,
     is_kernel_dtype,
     is_number,
-    is_plain,
     kind_of,
     number,
 )
 
-ARRAY_LIKE = (np.ndarray, np.generic)
-
 pure(np.arange, np.linspace, np.eye, np.identity, np.dtype, np.finfo, np.iinfo, np.tri)
 pure(np.indices, np.logspace, np.geomspace, np.issubdtype, np.can_cast, np.result_type)
-
-
-def known(trace: Trace, value: Value, what: str) -> Any:
-    value = trace.narrowed(value)
-    if not is_plain(value):
-        raise Refusal(f"{what} must be known at compile time")
-    return value
-
-
-def known_dtype(trace: Trace, dtype: Value) -> DType:
-    result: DType = trace.python(np.dtype, known(trace, dtype, "A dtype"))
-    storage.check_dtype(result)
-    return result
-
-
-def known_shape(trace: Trace, shape: Value) -> Shape:
-    lengths = (
-        unpacked(trace, shape) if isinstance(shape, Array) or arrays.is_sequence(shape) else [shape]
-    )
-    return tuple(known(trace, to_index(trace, n), "An array's shape") for n in lengths)
-
-
-def extent_for(trace: Trace, shape: Value) -> Extent:
-    """A shape that may have run-time lengths, if it can be shown how large those get."""
-    is_many = isinstance(shape, Array) or arrays.is_sequence(shape)
-    parts = []
-    for given in unpacked(trace, shape) if is_many else [shape]:
-        length = storage.atom_of(to_index(trace, given))
-        trace.throw_if(trace.op("lt", length, 0), ValueError, "negative dimensions are not allowed")
-        most = slices.upper_bound(trace, length)
-        if most == math.inf:
-            raise Refusal(
-                "An array's shape must be known at compile time", "Bound it with `min(int(n), 100)`"
-            )
-        trace.fault_if(trace.op("lt", int(most), length), OverflowError, slices.WRAPPED)
-        parts.append(Extent((int(most),), (slices.simplified(trace, length),), False))
-    return bounded.chained(*parts)
-
-
-def known_axis(trace: Trace, axis: Value, ndim: int) -> int:
-    along = known(trace, axis, "An axis")
-    result: int = trace.python(np.lib.array_utils.normalize_axis_index, along, ndim)
-    return result
-
-
-def optional_dtype(trace: Trace, dtype: Value) -> DType | None:
-    return None if dtype is None else known_dtype(trace, dtype)
 
 
 @implements(np.array)
@@ -236,7 +188,7 @@ def _item(trace: Trace, a: Value, *place: Value) -> Value:
 def _only_item(trace: Trace, array: Array) -> Value:
     if array.size != 1:
         trace.throw(ValueError, "can only convert an array of size 1 to a Python scalar")
-    value = number(element(trace, array, [0] * len(array.shape)))
+    value = number(storage.sole_element(trace, array))
     if array.dtype.kind == "b":
         return number(truth(trace, value), bool)
     return (to_float if array.dtype.kind == "f" else to_int)(trace, value)
@@ -284,17 +236,3 @@ def _copyto(trace: Trace, dst: Value, src: Value) -> None:
         with_any_arrays(trace, partial(arrays.store_result, trace, target), source)
 
     trace.dispatch(run, dst, src)
-
-
-def delivered(trace: Trace, result: Value, out: Value) -> Value:
-    """The result of a function that has an `out` parameter."""
-
-    def run(target: Value, case: Value) -> Value:
-        if target is None:
-            return case
-        if not isinstance(target, AnyArray):
-            trace.throw(TypeError, "return arrays must be of ArrayType")
-        arrays.store_result(trace, target, case)
-        return target
-
-    return result if out is None else trace.dispatch(run, out, result)

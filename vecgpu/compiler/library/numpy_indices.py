@@ -13,7 +13,9 @@ from vecgpu.compiler.arrays import with_any_arrays, with_arrays
 from vecgpu.compiler.bounded import AnyArray, extent_of
 from vecgpu.compiler.ir import INT64, Atom
 from vecgpu.compiler.iteration import unpacked
-from vecgpu.compiler.library.numpy_arrays import known_shape
+from vecgpu.compiler.library.arguments import (
+    known_shape,
+)
 from vecgpu.compiler.library.table import implements
 from vecgpu.compiler.storage import Index, atom_of, element
 from vecgpu.compiler.trace import Trace

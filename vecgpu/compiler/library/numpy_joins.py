@@ -15,14 +15,16 @@ from vecgpu.compiler.casts import as_operand
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.iteration import unpacked
-from vecgpu.compiler.library.numpy_arrays import (
+from vecgpu.compiler.library.arguments import (
+    constant,
     delivered,
     extent_for,
     known,
     known_axis,
     optional_dtype,
+    row_or_axis,
 )
-from vecgpu.compiler.library.numpy_shapes import constant, part
+from vecgpu.compiler.library.numpy_shapes import part
 from vecgpu.compiler.library.table import implements
 from vecgpu.compiler.storage import Index
 from vecgpu.compiler.trace import Trace
@@ -232,8 +234,7 @@ for _function in (np.split, np.array_split):
 @implements(np.delete)
 def _delete(trace: Trace, arr: Value, obj: Value, axis: Value = None) -> Value:
     def run(array: AnyArray, unwanted: Value) -> Value:
-        source = as_row(trace, array) if axis is None else array
-        along = known_axis(trace, 0 if axis is None else axis, len(room_of(source).shape))
+        source, along = row_or_axis(trace, array, axis)
         extent = extent_of(source).along([along])
         if not is_number(unwanted):
             kept = bounded.build(trace, np.dtype(bool), extent, lambda index: np.True_)

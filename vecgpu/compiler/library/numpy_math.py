@@ -12,10 +12,16 @@ from vecgpu.compiler.bounded import AnyArray, extent_of
 from vecgpu.compiler.casts import to_index
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.ir import BOOL, Atom
-from vecgpu.compiler.library.numpy_arrays import ARRAY_LIKE, delivered, known, known_dtype
-from vecgpu.compiler.library.ordering import nonzero
+from vecgpu.compiler.library.arguments import (
+    ARRAY_LIKE,
+    delivered,
+    known,
+    known_dtype,
+)
+from vecgpu.compiler.library.numpy_rows import nonzero
 from vecgpu.compiler.library.table import implements, method, pure
 from vecgpu.compiler.products import einsum, matrix_product
+from vecgpu.compiler.python_numbers import MAX_DIGITS
 from vecgpu.compiler.storage import Index
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import Scalar, Value, number
@@ -137,7 +143,7 @@ def rounded(trace: Trace, a: Value, decimals: Value = 0) -> Value:
     def run(array: AnyArray) -> Value:
         if array.dtype.kind in "iu" and digits >= 0:
             return call_ufunc(trace, np.positive, array)
-        if array.dtype.kind != "f" or abs(digits) > 22:
+        if array.dtype.kind != "f" or abs(digits) > MAX_DIGITS:
             raise Refusal(f"Kernels cannot round {array.dtype} to {digits} decimals")
         if digits == 0:
             return call_ufunc(trace, np.rint, array)

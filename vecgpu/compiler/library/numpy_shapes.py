@@ -15,7 +15,14 @@ from vecgpu.compiler.casts import to_index
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.ir import INT64
 from vecgpu.compiler.iteration import unpacked
-from vecgpu.compiler.library.numpy_arrays import ARRAY_LIKE, known, known_axis, known_shape
+from vecgpu.compiler.library.arguments import (
+    ARRAY_LIKE,
+    constant,
+    known,
+    known_axis,
+    known_shape,
+    row_or_axis,
+)
 from vecgpu.compiler.library.table import implements, method
 from vecgpu.compiler.storage import Index, atom_of, element
 from vecgpu.compiler.trace import Trace
@@ -23,26 +30,14 @@ from vecgpu.compiler.values import (
     Array,
     Bounded,
     Shape,
-    Span,
     Value,
     dense_strides,
     is_number,
-    is_plain,
     kind_of,
     whole,
 )
 
 NumPyArray = np.ndarray[Any, Any]
-
-
-def constant(trace: Trace, value: Value, what: str) -> Any:
-    """An argument such as an axis or a count, which may be a list or an array."""
-    value = trace.narrowed(value)
-    if isinstance(value, Array) and not value.shape:
-        value = arrays.unwrapped(trace, value)
-    if isinstance(value, Array) or arrays.is_sequence(value):
-        return tuple(constant(trace, item, what) for item in unpacked(trace, value))
-    return known(trace, value, what)
 
 
 def viewed(trace: Trace, array: Array, rearrange: Callable[[NumPyArray], NumPyArray]) -> Array:
@@ -106,7 +101,7 @@ def _rot90(trace: Trace, m: Value, k: Value = 1, axes: Value = (0, 1)) -> Value:
     return trace.switch(cases[:3], cases[3][1])
 
 
-def reshaped(trace: Trace, array: Array, shape: Shape) -> Array:
+def _reshaped(trace: Trace, array: Array, shape: Shape) -> Array:
     shape = trace.python(np.broadcast_to(False, array.shape).reshape, shape).shape
     if not array.contiguous or (trace.outside.has_transposes and len(array.shape) > 1):
         array = storage.copy_or_view(trace, array)
@@ -117,7 +112,7 @@ def reshaped(trace: Trace, array: Array, shape: Shape) -> Array:
 @method("reshape", *ARRAY_LIKE)
 def _reshape(trace: Trace, a: Value, shape: Value, *more: Value) -> Value:
     lengths = known_shape(trace, (shape, *more) if more else shape)
-    return with_arrays(trace, lambda x: reshaped(trace, x, lengths), a)
+    return with_arrays(trace, lambda x: _reshaped(trace, x, lengths), a)
 
 
 @implements(np.ravel)
@@ -126,7 +121,7 @@ def _ravel(trace: Trace, a: Value) -> Value:
     def run(array: AnyArray) -> Value:
         if isinstance(array, Array):
             source = array if array.contiguous else storage.copied(trace, array)
-            return reshaped(trace, source, (-1,))
+            return _reshaped(trace, source, (-1,))
         copy = bounded.flattened(trace, array)
         storage.make_twins(array.room.buffer, room_of(copy).buffer)
         return copy
@@ -137,7 +132,7 @@ def _ravel(trace: Trace, a: Value) -> Value:
 @method("flat", np.ndarray, is_property=True)
 def _flat(trace: Trace, a: Value) -> Value:
     def run(array: Array) -> Value:
-        row = as_row(trace, array) if array.contiguous else reshaped(trace, array, (-1,))
+        row = as_row(trace, array) if array.contiguous else _reshaped(trace, array, (-1,))
         return indexing.flat(room_of(row))
 
     return with_arrays(trace, run, a)
@@ -197,14 +192,6 @@ def _roll(trace: Trace, a: Value, shift: Value, axis: Value = None) -> Value:
     return with_arrays(trace, run, a)
 
 
-@implements(slice)
-def _slice(trace: Trace, first: Value, /, *others: Value) -> Value:
-    given = (first, *others, None)[:3] if others else (None, first, None)
-    start, stop, step = (x if x is None else to_index(trace, x) for x in given)
-    step = known(trace, step, "A slice's step")
-    return slice(start, stop, step) if is_plain((start, stop)) else Span(start, stop, step)
-
-
 def part(trace: Trace, array: AnyArray, axis: int, key: Value) -> Value:
     """Index one axis."""
     return indexing.get_item(trace, array, (*[slice(None)] * axis, key))
@@ -260,8 +247,7 @@ def _take(trace: Trace, a: Value, indices: Value, axis: Value = None) -> Value:
     def run(array: AnyArray, places: AnyArray) -> Value:
         if places.dtype.kind == "f" and room_of(places).size:
             raise Refusal("`take` needs integers")
-        source = as_row(trace, array) if axis is None else array
-        along = known_axis(trace, 0 if axis is None else axis, len(room_of(source).shape))
+        source, along = row_or_axis(trace, array, axis)
         return part(trace, source, along, arrays.cast_array(trace, places, INT64))
 
     return with_any_arrays(trace, run, a, indices)

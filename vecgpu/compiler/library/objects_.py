@@ -1,4 +1,4 @@
-"""The standard library's functions on objects, and Gymnasium's checker."""
+"""`functools.partial`, `dataclasses`, and Gymnasium's checker."""
 
 from __future__ import annotations
 
@@ -10,30 +10,10 @@ from gymnasium.wrappers import PassiveEnvChecker
 
 from vecgpu.compiler import attributes, calls, objects
 from vecgpu.compiler.diagnostics import Refusal
-from vecgpu.compiler.library.table import Entry, implements, method
+from vecgpu.compiler.library.table import Entry, implements
 from vecgpu.compiler.signatures import cases_of, children
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import Packed, Value, kind_of
-
-
-@implements(setattr)
-def _setattr(trace: Trace, thing: Value, name: Value, value: Value, /) -> None:
-    trace.dispatch(lambda case: attributes.set_attribute(trace, thing, _name(case), value), name)
-
-
-def _name(name: Value) -> str:
-    if not isinstance(name, str):
-        raise Refusal("An attribute's name must be known at compile time")
-    return name
-
-
-@implements(callable)
-def _callable(trace: Trace, thing: Value, /) -> Value:
-    def run(case: Value) -> bool:
-        is_callable = any("__call__" in vars(base) for base in kind_of(case).__mro__)
-        return is_callable or isinstance(case, calls.CALLABLES)
-
-    return trace.dispatch(run, thing)
 
 
 @implements(functools.partial)
@@ -78,14 +58,6 @@ def _may_hold_objects(trace: Trace, value: Value) -> bool:
 
 implements(dataclasses.asdict)(functools.partial(_converted, dict))
 implements(dataclasses.astuple)(functools.partial(_converted, tuple))
-
-
-def _bound(name: str, trace: Trace, span: Value) -> Value:
-    return getattr(span, name)
-
-
-for _part in ("start", "stop", "step"):
-    method(_part, slice, is_property=True)(functools.partial(_bound, _part))
 
 
 # The checker only warns, and kernels drop warnings.

@@ -120,7 +120,7 @@ def _rows(label: Any, first: int | None, length: int) -> Any:
         stop = None if label.stop is None else label.stop - first + 1
         if (start is not None and start < 0) or (stop is not None and stop < 0):
             refuse_at_run_time()
-        return _SLICES[start:stop]
+        return slice(start, stop)
     if not isinstance(label, (int, np.integer)) or isinstance(label, bool):
         refuse("this kind of label")
     if not first <= label < first + length:
@@ -129,20 +129,12 @@ def _rows(label: Any, first: int | None, length: int) -> Any:
 
 
 def refuse_at_run_time() -> None:
-    raise NotImplementedError
+    raise NotImplementedError("Only compiled code calls this")
 
 
 @table.implements(refuse_at_run_time)
 def _fault(trace: Trace) -> NoReturn:
     trace.fault(IndexError, "in a kernel, a slice of labels cannot start before the first one")
-
-
-class _Slices:
-    def __getitem__(self, key: Any) -> Any:
-        return key
-
-
-_SLICES = _Slices()
 
 
 def _taken(array: Any, rows: Any) -> Any:
@@ -357,9 +349,8 @@ def _places(names: tuple[Any, ...], key: Any) -> Any:
         return [_places(names, name) for name in key]
     if isinstance(key, slice):
         start = None if key.start is None else _places(names, key.start)
-        return _SLICES[
-            start : None if key.stop is None else _places(names, key.stop) + 1 : key.step
-        ]
+        stop = None if key.stop is None else _places(names, key.stop) + 1
+        return slice(start, stop, key.step)
     return {name: at for at, name in enumerate(names)}[key]
 
 

@@ -14,7 +14,11 @@ from vecgpu.compiler.bounded import Extent
 from vecgpu.compiler.casts import to_index, to_int
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.ir import FLOAT32, FLOAT64, INT64, UINT64, Atom, Var
-from vecgpu.compiler.library.numpy_arrays import extent_for, known, known_dtype
+from vecgpu.compiler.library.arguments import (
+    extent_for,
+    known,
+    known_dtype,
+)
 from vecgpu.compiler.library.table import implements, method
 from vecgpu.compiler.storage import Index, atom_of
 from vecgpu.compiler.trace import Trace
@@ -39,12 +43,36 @@ def shape_to_draw(trace: Trace, size: Value, *parameters: Value) -> Extent | Non
     return extent
 
 
+def float_dtype(trace: Trace, dtype: Value, method_name: str) -> DType:
+    chosen = known_dtype(trace, dtype)
+    if chosen not in (FLOAT32, FLOAT64):
+        trace.throw(TypeError, f"Unsupported dtype {chosen} for {method_name}")
+    return chosen
+
+
 def sampled(
     trace: Trace, dtype: DType, extent: Extent | None, draw: Callable[[Index], Atom], kind: type
 ) -> Value:
     if extent is None:
         return number(trace.cast(draw(()), dtype_of(kind)), kind)
     return bounded.build(trace, dtype, extent, draw)
+
+
+def checked_seed(trace: Trace, seed: Value, error: type[Exception] = ValueError) -> Value:
+    seed = to_index(trace, seed)
+    trace.throw_if(trace.op("lt", atom_of(seed), 0), error, "a seed must not be negative")
+    return seed
+
+
+def gymnasium_seed(trace: Trace, seed: Value) -> Value:
+    """Gymnasium takes fewer types than NumPy, and has an error of its own."""
+    if kind_of(seed) is not int:
+        trace.throw(gymnasium.error.Error, "Seed must be a python integer")
+    return checked_seed(trace, seed, gymnasium.error.Error)
+
+
+def _restart(trace: Trace, seed: Value) -> None:
+    trace.emit(ir.Draw(None, "seed", (atom_of(seed),)))
 
 
 def reseed(generator: Generator, seed: int | None) -> None:
@@ -54,12 +82,10 @@ def reseed(generator: Generator, seed: int | None) -> None:
 
 
 @implements(reseed)
-def _reseed(trace: Trace, generator: Value, seed: Value, error: type = ValueError) -> None:
+def _reseed(trace: Trace, generator: Value, seed: Value) -> None:
     def run(case: Value) -> None:
         if case is not None:
-            value = atom_of(to_index(trace, case))
-            trace.throw_if(trace.op("lt", value, 0), error, "a seed must not be negative")
-            trace.emit(ir.Draw(None, "seed", (value,)))
+            _restart(trace, checked_seed(trace, case))
 
     trace.dispatch(run, seed)
 
@@ -67,18 +93,15 @@ def _reseed(trace: Trace, generator: Value, seed: Value, error: type = ValueErro
 @implements(gymnasium.Env.reset)
 def _reset(trace: Trace, env: Value, *, seed: Value = None, options: Value = None) -> None:
     def run(case: Value) -> None:
-        if case is not None and kind_of(case) is not int:
-            trace.throw(gymnasium.error.Error, "Seed must be a python integer")
-        _reseed(trace, None, case, gymnasium.error.Error)
+        if case is not None:
+            _restart(trace, gymnasium_seed(trace, case))
 
     trace.dispatch(run, seed)
 
 
 @method("random", Generator)
 def _random(trace: Trace, generator: Value, size: Value = None, dtype: Value = float) -> Value:
-    chosen = known_dtype(trace, dtype)
-    if chosen not in (FLOAT32, FLOAT64):
-        trace.throw(TypeError, f"Unsupported dtype {chosen} for random")
+    chosen = float_dtype(trace, dtype, "random")
 
     def draw(index: Index) -> Atom:
         return drawn(trace, "unit_float" if chosen == FLOAT32 else "unit", chosen)

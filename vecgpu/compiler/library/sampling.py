@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.compiler import arrays, bounded, calls, list_arrays, storage, tables
+from vecgpu.compiler import arrays, bounded, list_arrays, storage, tables
 from vecgpu.compiler.arrays import with_any_arrays
 from vecgpu.compiler.bounded import AnyArray, Extent, extent_of, room_of
 from vecgpu.compiler.builder import Operand, as_index
@@ -18,9 +18,15 @@ from vecgpu.compiler.casts import to_index
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.indexing import taken
 from vecgpu.compiler.ir import FLOAT32, FLOAT64, INT64, UINT64, Atom, Memory
+from vecgpu.compiler.library.arguments import (
+    extent_for,
+    known,
+    known_axis,
+)
 from vecgpu.compiler.library.distributions import Constraint, require, tolerance
-from vecgpu.compiler.library.numpy_arrays import arange, extent_for, known, known_axis
-from vecgpu.compiler.library.ordering import leading, running
+from vecgpu.compiler.library.inlined import follow
+from vecgpu.compiler.library.numpy_arrays import arange
+from vecgpu.compiler.library.numpy_rows import leading, running
 from vecgpu.compiler.library.random_ import Generator, drawn
 from vecgpu.compiler.library.table import implements, method
 from vecgpu.compiler.storage import atom_of, element
@@ -100,7 +106,7 @@ def _shuffle(trace: Trace, generator: Value, x: Value, axis: Value = 0) -> None:
 def _shuffle_list(trace: Trace, cell: List) -> None:
     contents = trace.contents(cell)
     if type(contents) is not tuple or not is_plain(items := arrays.items_of(trace, cell)):
-        calls.call(trace, _swap_all, [cell], {})
+        follow(_swap_all, trace, cell)
         return
     # Constants are looked up in a table, which is faster than swapping them.
     order = room_of(_permutation_of(trace, Extent.of((len(items),))))

@@ -1,4 +1,4 @@
-"""`space.contains(x)`."""
+"""Gymnasium's spaces: `contains`, `seed`, and the parts of a Dict or a Tuple."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 from vecgpu.compiler import arrays, attributes, calls
 from vecgpu.compiler.arrays import call_ufunc
+from vecgpu.compiler.library.inlined import follow
 from vecgpu.compiler.library.table import implements, method
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import Array, Unusable, Value, is_number, kind_of, number
@@ -24,6 +25,11 @@ def _within(trace: Trace, x: Value, low: Value, high: Value) -> Value:
     return number(arrays.fold(trace, np.logical_and, inside, np.True_), bool)
 
 
+def _first_and_last(trace: Trace, space: Any, count_name: str) -> tuple[Value, Value]:
+    start, count = (trace.outside.member(space, name) for name in ("start", count_name))
+    return start, call_ufunc(trace, np.add, start, call_ufunc(trace, np.subtract, count, 1))
+
+
 def _accepts_type(space: spaces.Space[Any], x: Value) -> bool:
     """Ask a space that holds zero about a zero with the type and shape of `x`."""
     if isinstance(x, Array):
@@ -33,8 +39,7 @@ def _accepts_type(space: spaces.Space[Any], x: Value) -> bool:
 
 @implements(spaces.Discrete.contains)
 def _discrete(trace: Trace, space: Any, x: Value) -> Value:
-    start, count = (trace.outside.member(space, name) for name in ("start", "n"))
-    last = call_ufunc(trace, np.add, start, call_ufunc(trace, np.subtract, count, 1))
+    start, last = _first_and_last(trace, space, "n")
 
     def run(case: Value) -> Value:
         if not _accepts_type(spaces.Discrete(1, dtype=space.dtype), case):
@@ -60,8 +65,7 @@ def _box(trace: Trace, space: Any, x: Value) -> Value:
 
 @implements(spaces.MultiDiscrete.contains)
 def _multi_discrete(trace: Trace, space: Any, x: Value) -> Value:
-    start, counts = (trace.outside.member(space, name) for name in ("start", "nvec"))
-    last = call_ufunc(trace, np.add, start, call_ufunc(trace, np.subtract, counts, 1))
+    start, last = _first_and_last(trace, space, "nvec")
     model = spaces.MultiDiscrete(np.ones(space.shape), dtype=space.dtype)
 
     def test(array: Array) -> Value:
@@ -100,7 +104,7 @@ method("__iter__", spaces.Tuple)(partial(_delegate, "__iter__"))
 
 @implements(spaces.Dict.contains)
 def _dict(trace: Trace, space: Any, x: Value) -> Value:
-    return calls.call(trace, _has_parts, [trace.outside.member(space, "spaces"), x], {})
+    return follow(_has_parts, trace, trace.outside.member(space, "spaces"), x)
 
 
 def _has_parts(parts: dict[str, Any], x: Any) -> bool:

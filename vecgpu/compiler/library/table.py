@@ -102,10 +102,6 @@ def pure_inputs(callee: object) -> int:
     return PURE[id(callee)].inputs if id(callee) in PURE else -1
 
 
-def consumes_whole_iterable(callee: object) -> bool:
-    return any(callee is builtin for builtin in (sum, min, max, tuple, list))
-
-
 def is_library(module: str) -> bool:
     """Whether a module's functions come from the tables or not at all: none is inlined."""
     package = module.partition(".")[0]

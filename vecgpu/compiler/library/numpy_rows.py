@@ -15,7 +15,7 @@ from vecgpu.compiler.bounded import AnyArray, as_row, extent_of, room_of
 from vecgpu.compiler.casts import as_element
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.ir import FLOAT64, INT64, SMALL_ARRAY, Atom
-from vecgpu.compiler.library.numpy_arrays import (
+from vecgpu.compiler.library.arguments import (
     ARRAY_LIKE,
     known,
     known_axis,

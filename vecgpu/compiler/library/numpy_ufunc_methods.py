@@ -8,8 +8,8 @@ from vecgpu.compiler import arrays, indexing, ufuncs
 from vecgpu.compiler.arrays import call_ufunc, with_any_arrays
 from vecgpu.compiler.bounded import AnyArray, extent_of
 from vecgpu.compiler.diagnostics import Refusal
-from vecgpu.compiler.library.ordering import accumulated
-from vecgpu.compiler.library.reductions import REDUCERS, reduced
+from vecgpu.compiler.library.numpy_reductions import REDUCERS, reduced
+from vecgpu.compiler.library.numpy_rows import accumulated
 from vecgpu.compiler.library.table import method
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import Value

@@ -14,8 +14,13 @@ from vecgpu.compiler.builder import as_index
 from vecgpu.compiler.casts import as_operand
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.ir import BOOL, FLOAT64, SMALL_ARRAY, Atom
-from vecgpu.compiler.library.numpy_arrays import ARRAY_LIKE, known, optional_dtype
-from vecgpu.compiler.library.numpy_shapes import constant, viewed
+from vecgpu.compiler.library.arguments import (
+    ARRAY_LIKE,
+    constant,
+    known,
+    optional_dtype,
+)
+from vecgpu.compiler.library.numpy_shapes import viewed
 from vecgpu.compiler.library.table import implements, method, pure
 from vecgpu.compiler.pairwise import pairwise_sum
 from vecgpu.compiler.storage import Index, atom_of, element
@@ -68,7 +73,7 @@ def reduced(
     return with_any_arrays(trace, run, a)
 
 
-def as_floats(trace: Trace, array: AnyArray) -> AnyArray:
+def _as_floats(trace: Trace, array: AnyArray) -> AnyArray:
     return array if array.dtype.kind == "f" else arrays.cast_array(trace, array, FLOAT64)
 
 
@@ -97,7 +102,7 @@ def _per_item(trace: Trace, total: Atom, array: AnyArray, fewer: int = 0) -> Ato
 
 
 def _mean(trace: Trace, array: AnyArray, in_pairs: bool) -> Atom:
-    return _per_item(trace, _sum(trace, as_floats(trace, array), in_pairs), array)
+    return _per_item(trace, _sum(trace, _as_floats(trace, array), in_pairs), array)
 
 
 def _variance(ddof: int, trace: Trace, array: AnyArray, in_pairs: bool) -> Atom:
@@ -111,11 +116,10 @@ def _variance(ddof: int, trace: Trace, array: AnyArray, in_pairs: bool) -> Atom:
     return _per_item(trace, _sum(trace, squares, in_pairs), array, ddof)
 
 
-def first(trace: Trace, array: AnyArray) -> Atom:
-    room = room_of(array)
+def _first(trace: Trace, array: AnyArray) -> Atom:
     is_empty = trace.op("eq", bounded.size_of(trace, array), 0)
     trace.throw_if(is_empty, ValueError, "zero-size array to a reduction that has no identity")
-    return element(trace, room, [0] * len(room.shape))
+    return storage.sole_element(trace, room_of(array))
 
 
 def _first_true(trace: Trace, flat: Array) -> Atom:
@@ -134,7 +138,7 @@ def _position_of_extreme(is_max: bool, trace: Trace, array: AnyArray, in_pairs: 
     flat = as_row(trace, array)
     if is_max and flat.dtype == BOOL and isinstance(flat, Array) and flat.size > SMALL_ARRAY:
         return _first_true(trace, flat)
-    best, position = Register(trace, first(trace, flat)), Register(trace, 0)
+    best, position = Register(trace, _first(trace, flat)), Register(trace, 0)
 
     def consider(index: Index) -> None:
         x, so_far = element(trace, room_of(flat), index), best.get()
@@ -155,8 +159,8 @@ REDUCERS: dict[str, Reducer] = {
     "sum": _sum,
     "mean": _mean,
     "prod": _folding(np.multiply, lambda trace, a: _accumulator(a)(1)),
-    "min": _folding(np.minimum, first),
-    "max": _folding(np.maximum, first),
+    "min": _folding(np.minimum, _first),
+    "max": _folding(np.maximum, _first),
     "any": _folding(np.logical_or, lambda trace, a: np.False_),
     "all": _folding(np.logical_and, lambda trace, a: np.True_),
     "argmin": partial(_position_of_extreme, False),
@@ -268,7 +272,7 @@ def _count_nonzero(trace: Trace, a: Value, axis: Value = None) -> Value:
     return count if axis is not None else number(atom_of(count), type(np.count_nonzero([1])))
 
 
-def is_everywhere(trace: Trace, flags: Value) -> Value:
+def _is_everywhere(trace: Trace, flags: Value) -> Value:
     """`bool(np.all(flags))`."""
     return number(atom_of(reduced(REDUCERS["all"], trace, flags)), bool)
 
@@ -282,7 +286,7 @@ def _array_equal(trace: Trace, a1: Value, a2: Value) -> Value:
         pairs = zip(ours, theirs, strict=True)
         return trace.branch(
             trace.all(*(trace.op("eq", *pair) for pair in pairs)),
-            lambda: is_everywhere(trace, call_ufunc(trace, np.equal, a, b)),
+            lambda: _is_everywhere(trace, call_ufunc(trace, np.equal, a, b)),
             lambda: False,
         )
 

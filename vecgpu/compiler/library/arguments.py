@@ -1,0 +1,102 @@
+"""Reading the arguments that many functions share: dtypes, shapes, axes and `out`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from vecgpu.compiler import arrays, bounded, slices, storage
+from vecgpu.compiler.arrays import DType
+from vecgpu.compiler.bounded import AnyArray, Extent, as_row, room_of
+from vecgpu.compiler.casts import to_index
+from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.iteration import unpacked
+from vecgpu.compiler.signatures import cases_of
+from vecgpu.compiler.trace import Trace
+from vecgpu.compiler.values import Array, Shape, Union, Value, is_plain
+
+ARRAY_LIKE = (np.ndarray, np.generic)
+
+
+def known(trace: Trace, value: Value, what: str) -> Any:
+    value = trace.narrowed(value)
+    if not is_plain(value):
+        raise Refusal(f"{what} must be known at compile time")
+    return value
+
+
+def constant(trace: Trace, value: Value, what: str) -> Any:
+    """An argument such as an axis or a count, which may be a list or an array."""
+    value = trace.narrowed(value)
+    if isinstance(value, Array) and not value.shape:
+        value = arrays.unwrapped(trace, value)
+    if isinstance(value, Array) or arrays.is_sequence(value):
+        return tuple(constant(trace, item, what) for item in unpacked(trace, value))
+    return known(trace, value, what)
+
+
+def known_dtype(trace: Trace, dtype: Value) -> DType:
+    result: DType = trace.python(np.dtype, known(trace, dtype, "A dtype"))
+    storage.check_dtype(result)
+    return result
+
+
+def optional_dtype(trace: Trace, dtype: Value) -> DType | None:
+    return None if dtype is None else known_dtype(trace, dtype)
+
+
+def _lengths(trace: Trace, shape: Value) -> Iterable[Value]:
+    is_many = isinstance(shape, Array) or arrays.is_sequence(shape)
+    return unpacked(trace, shape) if is_many else [shape]
+
+
+def known_shape(trace: Trace, shape: Value) -> Shape:
+    lengths = _lengths(trace, shape)
+    return tuple(known(trace, to_index(trace, n), "An array's shape") for n in lengths)
+
+
+def extent_for(trace: Trace, shape: Value) -> Extent:
+    """A shape that may have run-time lengths, if it can be shown how large those get."""
+    if isinstance(shape, Union) and any(x is None for _, x in cases_of(shape, trace.flow)):
+        raise Refusal("Whether a size is None must be known at compile time", "Use an `if`")
+    parts = []
+    for given in _lengths(trace, shape):
+        length = storage.atom_of(to_index(trace, given))
+        trace.throw_if(trace.op("lt", length, 0), ValueError, "negative dimensions are not allowed")
+        most = slices.upper_bound(trace, length)
+        if most == math.inf:
+            raise Refusal(
+                "An array's shape must be known at compile time", "Bound it with `min(int(n), 100)`"
+            )
+        trace.fault_if(trace.op("lt", int(most), length), OverflowError, slices.WRAPPED)
+        parts.append(Extent((int(most),), (slices.simplified(trace, length),), False))
+    return bounded.chained(*parts)
+
+
+def known_axis(trace: Trace, axis: Value, ndim: int) -> int:
+    along = known(trace, axis, "An axis")
+    result: int = trace.python(np.lib.array_utils.normalize_axis_index, along, ndim)
+    return result
+
+
+def row_or_axis(trace: Trace, array: AnyArray, axis: Value) -> tuple[AnyArray, int]:
+    """The array and an axis of it. With no axis, that is the flattened array."""
+    source = as_row(trace, array) if axis is None else array
+    return source, known_axis(trace, 0 if axis is None else axis, len(room_of(source).shape))
+
+
+def delivered(trace: Trace, result: Value, out: Value) -> Value:
+    """The result of a function that has an `out` parameter."""
+
+    def run(target: Value, case: Value) -> Value:
+        if target is None:
+            return case
+        if not isinstance(target, AnyArray):
+            trace.throw(TypeError, "return arrays must be of ArrayType")
+        arrays.store_result(trace, target, case)
+        return target
+
+    return result if out is None else trace.dispatch(run, out, result)
