@@ -173,14 +173,15 @@ def _is_vast(*args):
     return [type(x) for x in args] == [int, int] and args[1] > 4096 and abs(args[0]) > 1
 
 
-def _builtin(kind):
+def builtin_base(kind):
+    """NumPy has private subclasses of the built-in exceptions."""
     return next(base for base in kind.__mro__ if base.__module__ == "builtins")
 
 
 def _flattened(value):
     """Types and numbers, in one list."""
     if isinstance(value, Exception):
-        return [_builtin(type(value))]
+        return [builtin_base(type(value))]
     if isinstance(value, complex):
         return [complex]
     if type(value) is np.ndarray:
@@ -257,11 +258,8 @@ class _Probe:
             offset += stored.size
 
         def guarded(finished, thrown):
-            trace.handlers.append((Exception, thrown))
-            try:
+            with trace.diverting(Exception, thrown):
                 self._record(trace, [], 0, [calls.call(trace, function, args, {})])
-            finally:
-                trace.handlers.pop()
             trace.jump(finished)
 
         def both(finished):
@@ -288,7 +286,11 @@ class _Probe:
             family, detail = signature(value)
             part, inner = ((family, detail), None, 0), children(value, trace.flow)
             if family in ("constant", "object"):
-                part = _builtin(value.kind) if isinstance(value, Raised) else repr(value), None, 0
+                part = (
+                    builtin_base(value.kind) if isinstance(value, Raised) else repr(value),
+                    None,
+                    0,
+                )
             elif family in ("number", "array"):
                 if not isinstance(value, Array):
                     atom = storage.atom_of(value)

@@ -1,5 +1,7 @@
 """Two names for one object: exact within a call, and exact or refused across calls."""
 
+import collections
+
 import numpy as np
 import pytest
 
@@ -101,6 +103,15 @@ class SharedByInit(Toy):
         return {"x": self.row[0]}
 
 
+class SharedCounter(Toy):
+    def __init__(self):
+        self.counts = self.seen = collections.Counter({1: 1})
+
+    def play(self, a):
+        self.counts[1] += a  # here
+        return {"x": self.seen[1]}
+
+
 class StartOverwritten(Toy):
     def __init__(self):
         self.home = [0, 0]
@@ -135,6 +146,7 @@ class ViewOnlyInCOrder(Toy):
     [
         SharedByReset,
         SharedByInit,
+        SharedCounter,
         StartOverwritten,
         RepeatedRows,
         ViewOnlyInCOrder,

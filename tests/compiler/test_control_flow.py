@@ -207,6 +207,39 @@ class Comprehensions(Toy):
         }
 
 
+LIMIT = 5
+
+
+class Names(Toy):
+    def play(self, a):
+        subject = rule = late = None
+
+        def rebind():
+            nonlocal subject, rule
+            if LIMIT < 0:
+                nonlocal late
+            late = a
+
+            def rule():
+                return 2
+
+            match a:
+                case subject:
+                    pass
+
+        rebind()
+        try:
+            twice = scaled(a, offset=1, **{"offset": 2})
+        except TypeError:
+            twice = -1
+        return {
+            "nonlocal": np.array([subject, rule(), late]),
+            "global": LIMIT + len({LIMIT % 2 for LIMIT in range(a % 3)}),
+            "twice": twice,
+            "key": isinstance(next(iter({1: a} if a % 2 else {True: a})), bool),
+        }
+
+
 class Mode(enum.Enum):
     IDLE = 0
     BUSY = 1
@@ -239,7 +272,7 @@ class Tags(Toy):
 
 
 @pytest.mark.parametrize(
-    "env", [Branches, Loops, TypesInLoops, Exceptions, Calls, Comprehensions, Tags]
+    "env", [Branches, Loops, TypesInLoops, Exceptions, Calls, Comprehensions, Names, Tags]
 )
 def test_equals_python(env):
     assert_matches(env)
@@ -269,13 +302,83 @@ class Defaulting(Toy):
         return {"x": Lenient(a).value}  # here
 
 
+class DeclaresGlobal(Toy):
+    def play(self, a):
+        if self.render_mode:
+            global LIMIT
+        LIMIT = a  # here
+
+
+class TestsWhatWasLost(Toy):
+    def play(self, a):
+        rule = None
+        for i in range(a):
+            rule = (lambda: 1) if i % 2 else None
+        return {"x": rule is None}  # here
+
+
+class TestsText(Toy):
+    def play(self, a):
+        return {"x": (f"{a}" == "3") is True}  # here
+
+
 @pytest.mark.parametrize(
     ("env", "reason"),
     [
         (Recursive, "nested deeper"),
         (Managed, "`with`"),
         (Defaulting, "_missing_"),
+        (DeclaresGlobal, "own state"),
+        (TestsWhatWasLost, "cannot outlive"),
+        (TestsText, "built at run time"),
     ],
 )
 def test_what_is_outside_the_subset_is_refused(env, reason):
     assert reason in refusal(env)
+
+
+class Speed(float, enum.Enum):
+    SLOW = 0.5
+
+
+class Shift(tuple, enum.Enum):
+    UP = 0, 1
+
+
+class Heading(enum.IntEnum):
+    NORTH, EAST, SOUTH, WEST = range(4)
+
+    def __add__(self, turns):
+        return Heading((self.value + turns) % 4)
+
+    def __eq__(self, other):
+        return self.value == other % 4
+
+    __radd__ = __iadd__ = __add__
+    __hash__ = int.__hash__
+
+
+def turned_in_place(heading):
+    heading += 1
+    return heading
+
+
+ENUM_OPERATORS = {
+    "`float`": lambda a: a / 2 == Speed.SLOW,  # here
+    "`tuple`": lambda a: {Shift.UP: 1}.get((a, 1), 0),  # here
+    "`__add__`": lambda a: Heading.WEST + a,  # here
+    "`__radd__`": lambda a: a + Heading.WEST,  # here
+    "`__iadd__`": lambda a: turned_in_place(Heading.WEST),  # here
+    "`__eq__`": lambda a: a in (Heading.EAST, 2, 3),  # here
+}
+
+
+@pytest.mark.parametrize("reason", ENUM_OPERATORS)
+def test_an_enums_own_operator_is_never_passed_over(reason):
+    function = ENUM_OPERATORS[reason]
+
+    class Operates(Toy):
+        def play(self, a):
+            return {"x": int(function(a))}
+
+    assert reason in refusal(Operates)

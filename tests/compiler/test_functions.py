@@ -12,6 +12,7 @@ from gymnasium.spaces import Space
 
 from tests.compiler import cases, samples
 from tests.compiler.oracle import NAMES, assert_rows_match
+from tests.fuzz.batches import UNOPTIMISED
 from vecgpu.compiler import library
 from vecgpu.compiler.library import table
 from vecgpu.compiler.operators import OPERATORS
@@ -33,7 +34,7 @@ library.load()
 @pytest.fixture
 def unoptimised(monkeypatch):
     """Optimising kernels this large takes ten times as long. The other tests do it."""
-    monkeypatch.setattr(build, "FLAGS", (*build.FLAGS, "-O0", "-Dalways_inline="))
+    monkeypatch.setattr(build, "FLAGS", (*build.FLAGS, *UNOPTIMISED))
 
 
 @pytest.mark.parametrize("group", SMALL)

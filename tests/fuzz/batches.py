@@ -8,7 +8,7 @@ from unittest import mock
 from vecgpu.kernel import build, cpu, source
 from vecgpu.kernel.upkeep import Upkeep
 
-_UNOPTIMISED = ("-O0", "-Dalways_inline=")
+UNOPTIMISED = ("-O0", "-Dalways_inline=")
 
 _LAST_SHARED_HEADER = source._header("functions.h")
 _MACRO = re.compile(r"^#define (\w+)", re.MULTILINE)
@@ -19,7 +19,7 @@ def built_together(is_optimised):
     """Within this, no kernel is built until one is called, and none has a trial run."""
     waiting = []
     # Optimising takes ten times as long, and a second pack of lanes half as long again.
-    flags, packs_for = ((), source.packs_for) if is_optimised else (_UNOPTIMISED, lambda body: 1)
+    flags, packs_for = ((), source.packs_for) if is_optimised else (UNOPTIMISED, lambda body: 1)
     with (
         mock.patch.object(cpu, "load_library", lambda text: _Library(text, waiting)),
         mock.patch.object(build, "FLAGS", (*build.FLAGS, *flags)),

@@ -15,6 +15,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 import vecgpu
+from tests.compiler.oracle import builtin_base
 from tests.fuzz.batches import built_together
 from tests.parity import assert_same
 from vecgpu.compiler.values import Dropped
@@ -134,7 +135,8 @@ class _Duel:
             getattr(theirs, "__traceback__", None) and traceback.format_tb(theirs.__traceback__)[-1]
         )
         message = f"the kernel {sides[0]}\nbut Python {sides[1]}\n{line or ''}"
-        assert isinstance(ours, Exception) and _builtin(ours) is _builtin(theirs), message
+        assert isinstance(ours, Exception), message
+        assert builtin_base(type(ours)) is builtin_base(type(theirs)), message
         self.verdict.faults += 1
 
 
@@ -143,11 +145,6 @@ def _result(method, arguments):
         return method(**arguments)
     except Exception as error:
         return error
-
-
-def _builtin(error):
-    """NumPy has private subclasses of the built-in exceptions."""
-    return next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
 
 
 def _assert_same_state(ours, theirs, where):

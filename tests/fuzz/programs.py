@@ -153,7 +153,7 @@ class _Writer:
         # State is compared with its types, so this is how the locals are seen.
         seen = [(k, name) for k, name in self.variables[known:] if k in grammar.CONSTANTS]
         if seen and self.has_info:
-            kept = (grammar.KEPT.get(kind.strip("i"), "{}").format(x) for kind, x in seen[-3:])
+            kept = (x if k == "i" else grammar.KEPT.get(k, "{}").format(x) for k, x in seen[-3:])
             lines.append(f"self.last = {', '.join(kept)}")
         return [*lines, self.fill(exit, 1)]
 

@@ -88,6 +88,9 @@ def _call(trace: Trace, callee: Value, args: list[Value], kwargs: Keywords) -> V
         else:
             return _fresh(trace, trace.python(callee, *known_args, **known_kwargs))
     if entry:
+        # An entry tests an option with `is None`, which a union of one case would not pass.
+        args = list(map(trace.narrowed, args))
+        kwargs = {name: trace.narrowed(x) for name, x in kwargs.items()}
         try:
             entry.signature.bind(trace, *args, **kwargs)
         except TypeError as error:

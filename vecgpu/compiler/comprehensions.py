@@ -10,11 +10,9 @@ from functools import partial
 from vecgpu.compiler import dicts, expressions, lists, sets, statements, values
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.iteration import Pace, Visit, each, gathered, keep_if
-from vecgpu.compiler.scopes import Scope, assigned_names
+from vecgpu.compiler.scopes import Comprehension, Scope, assigned_names
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import Stream, Value
-
-Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 
 _CONSUMER = "<consumer>"
 

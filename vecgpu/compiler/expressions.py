@@ -253,10 +253,13 @@ def _call(trace: Trace, scope: Scope, node: ast.Call) -> Value:
     for keyword in node.keywords:
         value = trace.narrowed(evaluate(trace, scope, keyword.value))
         if keyword.arg:
-            kwargs[keyword.arg] = value
+            given = {keyword.arg: value}
         elif isinstance(value, Dict):
-            kwargs |= {key: dicts.get(trace, value, key) for key in dicts.keys_of(trace, value)}
+            given = {key: dicts.get(trace, value, key) for key in dicts.keys_of(trace, value)}
         else:
             raise Refusal("The keywords of a call must be known at compile time")
+        if repeated := [key for key in given if key in kwargs]:
+            trace.throw(TypeError, f"got multiple values for keyword argument {repeated[0]!r}")
+        kwargs |= given
     call = partial(calls.call, trace, callee, args, kwargs)
     return lists.by_length(trace, call, *args, *kwargs.values())

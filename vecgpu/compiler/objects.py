@@ -40,6 +40,7 @@ from vecgpu.compiler.values import (
 )
 
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+_USE_VALUE = "Work with the member's `.value`"
 _TUPLE_PROTOCOL = {"__len__": len, "__iter__": iter}
 
 
@@ -270,7 +271,7 @@ def special(trace: Trace, thing: Value, name: str, /, *args: Value, **kwargs: Va
 
 
 def operate(trace: Trace, op: operators.Operator, *operands: Value) -> Value:
-    name = op[0].__name__.strip("_")
+    name = operators.name_of(op)
     first, last = operands[0], operands[-1]
     if len(operands) == 1:
         return special(trace, first, f"__{name}__")
@@ -298,8 +299,27 @@ def operate(trace: Trace, op: operators.Operator, *operands: Value) -> Value:
     return _first_implemented(trace, attempts, give_up)
 
 
+def refuse_enum_operators(op: operators.Operator, operands: tuple[Value, ...]) -> None:
+    """Beside a run-time value, a member counts as a tag or an int, and none of its code runs."""
+    name = operators.name_of(op)
+    for operand, method in zip(operands, (name, _MIRRORED.get(name, f"r{name}")), strict=False):
+        cls = kind_of(operand)
+        mixin = getattr(cls, "_member_type_", object) if issubclass(cls, enum.Enum) else object
+        if mixin not in (object, int, str, bytes):
+            reason = f"The members of `{cls.__name__}` are of type `{mixin.__name__}`"
+            raise Refusal(reason, _USE_VALUE)
+        refuse_enum_method(operand, method)
+        if name == "ne":
+            refuse_enum_method(operand, "eq")
+
+
+def refuse_enum_method(value: Value, name: str) -> None:
+    if isinstance(value, enum.Enum) and is_written(getattr(type(value), f"__{name}__", None)):
+        raise Refusal(f"The Enum `{type(value).__name__}` defines `__{name}__`", _USE_VALUE)
+
+
 def operate_in_place(trace: Trace, op: operators.Operator, target: Value, operand: Value) -> Value:
-    attempt = target, "i" + op[0].__name__.strip("_"), operand
+    attempt = target, "i" + operators.name_of(op), operand
     not_in_place = partial(operators.operate, trace, op, target, operand)
     return _first_implemented(trace, [attempt], not_in_place)
 

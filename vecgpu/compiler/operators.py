@@ -34,6 +34,7 @@ from vecgpu.compiler.values import (
     Symbolic,
     Text,
     Union,
+    Unusable,
     Value,
     describe,
     is_number,
@@ -75,17 +76,27 @@ EQ, NE, LT, GT = (OPERATORS[node] for node in (ast.Eq, ast.NotEq, ast.Lt, ast.Gt
 ABS: Operator = (abs, np.absolute)
 
 
+def name_of(op: Operator) -> str:
+    """As in its special method: `add`, `and`, `lt`."""
+    return op[0].__name__.strip("_")
+
+
 def operate(trace: Trace, op: Operator, *operands: Value) -> Value:
     from vecgpu.compiler import lists
 
     if isinstance(operands[0], Text) or isinstance(operands[-1], Text):
-        return text("".join(map(template, operands)))
+        return _on_text(op, operands)
     if op in (EQ, NE) and (tags := _same_tag(trace, *operands)) is not None:
         return number(tags if op is EQ else trace.negate(tags), bool)
     if len(operands) == 2 and (result := _on_either_int(trace, op, *operands)) is not None:
         return result
     run = partial(trace.dispatch, partial(_operate, trace, op), *operands)
     return lists.by_length(trace, run, *operands)
+
+
+def _on_text(op: Operator, operands: tuple[Value, ...]) -> Unusable:
+    result = text("".join(map(template, operands)))
+    return Unusable(result.reason) if op[1] in ufuncs.COMPARISONS else result
 
 
 def _on_either_int(trace: Trace, op: Operator, a: Value, b: Value) -> Value:
@@ -132,12 +143,14 @@ def _operate(trace: Trace, op: Operator, *operands: Value) -> Value:
 
     function, ufunc = op
     if any(isinstance(x, Numeral) for x in operands):
-        return text("".join(map(template, operands)))
-    if any(map(objects.is_object, operands)):
-        return objects.operate(trace, op, *operands)
-    if all(map(is_plain, operands)):
+        return _on_text(op, operands)
+    has_object = any(map(objects.is_object, operands))
+    if not has_object and all(map(is_plain, operands)):
         limit_size(op, operands)
         return trace.python(function, *operands)
+    objects.refuse_enum_operators(op, operands)
+    if has_object:
+        return objects.operate(trace, op, *operands)
     if all(is_python_number(x) or isinstance(x, enum.IntEnum) for x in operands):
         operands = tuple(int(x) if isinstance(x, enum.IntEnum) else x for x in operands)
         # Ones of the same types show whether Python has this operator for them.
@@ -220,8 +233,8 @@ def is_key(trace: Trace, candidate: Value, wanted: Value) -> Atom:
 
 
 def unsupported(op: Operator, operands: tuple[Value, ...]) -> Refusal:
-    name = op[0].__name__.strip("_")
-    return Refusal(f"Kernels cannot apply `{name}` to {' and '.join(map(describe, operands))}")
+    described = " and ".join(map(describe, operands))
+    return Refusal(f"Kernels cannot apply `{name_of(op)}` to {described}")
 
 
 def operate_in_place(trace: Trace, op: Operator, target: Value, operand: Value) -> Value:
@@ -245,6 +258,8 @@ def operate_in_place(trace: Trace, op: Operator, target: Value, operand: Value) 
         return case if isinstance(case, Array | Bounded | Container) else result
 
     cases = [case for _, case in cases_of(target, trace.flow)]
+    for case in cases:
+        objects.refuse_enum_method(case, "i" + name_of(op))
     if not any(isinstance(x, Container | Array | Bounded) or objects.is_object(x) for x in cases):
         return operate(trace, op, target, operand)
     return lists.by_length(trace, partial(trace.dispatch, run, target), operand)
@@ -259,6 +274,9 @@ def identical(trace: Trace, a: Value, b: Value) -> Atom:
         a, b = b, a
     if isinstance(a, Union):
         return trace.any(*(trace.all(guard, identical(trace, x, b)) for guard, x in a.cases))
+    for x in (a, b):
+        if isinstance(x, Unusable) and not isinstance(x, Text):  # not even its type is known
+            raise Refusal(x.reason)
     if objects.is_object(a) and objects.is_object(b):
         return objects.identical(trace, a, b)
     if kind_of(a) is not kind_of(b):

@@ -11,7 +11,7 @@ from vecgpu.compiler import arrays, expressions
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.operators import EQ, identical, operate, truth
-from vecgpu.compiler.scopes import Scope
+from vecgpu.compiler.scopes import Scope, store_name
 from vecgpu.compiler.storage import atom_of
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import Array, Value, describe, is_number, is_plain, number
@@ -22,7 +22,8 @@ def takes(trace: Trace, scope: Scope, case: ast.match_case, subject: Value) -> A
     captured: dict[str, Value] = {}
 
     def guard() -> Value:
-        trace.flow.slots.update({(scope, name): value for name, value in captured.items()})
+        for name, value in captured.items():
+            store_name(trace, scope, name, value)
         return number(expressions.condition(trace, scope, case.guard), bool) if case.guard else True
 
     fits = _fits(trace, scope, case.pattern, subject, captured)

@@ -17,8 +17,9 @@ from vecgpu.compiler.source import Definition
 from vecgpu.compiler.trace import Label, Trace
 from vecgpu.compiler.values import MISSING, Symbolic, Union, Value
 
+Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+
 _EMPTY_CELL = CellType()
-_OWN_SCOPE = ast.Lambda | ast.FunctionDef | ast.ListComp | ast.GeneratorExp | ast.DictComp
 
 
 class Scope(Namespace):
@@ -64,7 +65,8 @@ class Closure(Symbolic):
 
 
 def assigned_names(nodes: list[ast.AST]) -> set[str]:
-    names = set()
+    """The locals that these nodes make. As in Python, it does not matter which of them run."""
+    names, declared = set(), set()
     while nodes:
         node = nodes.pop()
         if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
@@ -73,11 +75,24 @@ def assigned_names(nodes: list[ast.AST]) -> set[str]:
             names.add(node.arg)
         elif isinstance(node, ast.FunctionDef | ast.ExceptHandler | ast.MatchAs) and node.name:
             names.add(node.name)
+        elif isinstance(node, ast.Global | ast.Nonlocal):
+            declared.update(node.names)
         elif isinstance(node, ast.alias):
             names.add(node.asname or node.name.partition(".")[0])
-        if not isinstance(node, _OWN_SCOPE):
+        if not isinstance(node, Definition | Comprehension):
             nodes += ast.iter_child_nodes(node)
-    return names
+    return names - declared
+
+
+def store_name(trace: Trace, scope: Scope, name: str, value: Value) -> None:
+    holder = scope.holder_of(name)
+    if holder is None:
+        raise shared_name(name)
+    trace.flow.slots[holder, name] = value
+
+
+def shared_name(name: str) -> Refusal:
+    return Refusal(f"`{name}` is not one copy's own state", "Keep it in an attribute of the env")
 
 
 def load_name(trace: Trace, scope: Scope, name: str) -> Value:
@@ -110,14 +125,14 @@ def run_import(trace: Trace, scope: Scope, node: ast.Import | ast.ImportFrom) ->
         name = alias.asname or alias.name.partition(".")[0]
         if isinstance(node, ast.Import):
             module(alias.name)
-            trace.flow.slots[scope, name] = module(alias.name if alias.asname else name)
+            store_name(trace, scope, name, module(alias.name if alias.asname else name))
             continue
         relative = "." * node.level + (node.module or "")
         package = scope.function.__globals__.get("__package__")
         source = module(trace.python(importlib.util.resolve_name, relative, package))
         if not hasattr(source, alias.name):
             module(f"{source.__name__}.{alias.name}")
-        trace.flow.slots[scope, name] = trace.outside.member(source, alias.name)
+        store_name(trace, scope, name, trace.outside.member(source, alias.name))
 
 
 def when_set(trace: Trace, value: Value, otherwise: Value) -> Value:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import re
 from collections import Counter, defaultdict, deque
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -54,6 +54,20 @@ class Signature(NamedTuple):
     detail: Any = None
 
 
+class _Keys(tuple[Hashable, ...]):
+    """A dict's keys. `1`, `True` and `1.0` find one item, but differ once the keys are read."""
+
+    __hash__ = tuple.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        is_equal = isinstance(other, _Keys) and super().__eq__(other)
+        return is_equal and _types_in(self) == _types_in(other)
+
+
+def _types_in(keys: Any) -> list[Any]:
+    return [(type(x), _types_in(x)) if isinstance(x, tuple) else type(x) for x in keys]
+
+
 PACKED = Signature("packed")
 NUMERAL = Signature("numeral")
 _DIGITS = re.compile("0|-?[1-9][0-9]{0,17}")
@@ -80,7 +94,7 @@ def signature(value: Value) -> Signature:
     if isinstance(value, Instance | Snapshot):
         return Signature("instance", kind_of(value))
     if isinstance(value, Entries):
-        return Signature("entries", value.keys)
+        return Signature("entries", _Keys(value.keys))
     if isinstance(value, Packed | Numeral):
         return PACKED if isinstance(value, Packed) else NUMERAL
     if value is None or isinstance(
@@ -129,7 +143,7 @@ def assembled(key: Signature, parts: tuple[Value, ...], flow: Flow) -> Value:
         case "tuple":
             return tuple.__new__(detail, parts) if isinstance(detail, type) else parts
         case "entries":
-            return Entries(detail, parts)
+            return Entries(tuple(detail), parts)
         case "numeral":
             return Numeral(parts[0])
         case "deque":

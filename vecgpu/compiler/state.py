@@ -56,8 +56,14 @@ class Phase:
         for name, family in self.aliased:
             other = Cell(Owner(f"an object that `self.{name}` shares with another name"))
             variants = phase.forms[name].all_variants()
-            phase.aliases.pairs.update((v, other) for v in variants if v.signature.family == family)
+            phase.aliases.pairs.update((v, other) for v in variants if _broad_family(v) == family)
         return phase
+
+
+def _broad_family(variant: Variant) -> str:
+    """Where aliases are concerned, a `defaultdict` or a `Counter` is a dict."""
+    family = variant.signature.family
+    return "dict" if family == "defaultdict" else family
 
 
 @dataclass

@@ -26,7 +26,7 @@ from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.iteration import Pace, each, unpacked
 from vecgpu.compiler.loops import Checkpoint, loop_forever
 from vecgpu.compiler.operators import OPERATORS, operate_in_place, template
-from vecgpu.compiler.scopes import Scope
+from vecgpu.compiler.scopes import Scope, store_name
 from vecgpu.compiler.signatures import cases_of
 from vecgpu.compiler.storage import atom_of
 from vecgpu.compiler.trace import Label, Trace
@@ -101,7 +101,7 @@ def _execute(trace: Trace, scope: Scope, node: ast.stmt) -> None:
         case ast.Try() if not node.finalbody:
             _try(trace, scope, node)
         case ast.FunctionDef() if not node.decorator_list:
-            trace.flow.slots[scope, node.name] = expressions.closure(trace, scope, node)
+            store_name(trace, scope, node.name, expressions.closure(trace, scope, node))
         case ast.Delete():
             for target in node.targets:
                 _delete(trace, scope, target)
@@ -109,15 +109,10 @@ def _execute(trace: Trace, scope: Scope, node: ast.stmt) -> None:
             execute(trace, scope, node.body)
         case ast.Pass():
             pass
-        case ast.Nonlocal() if all(
-            scope.parent and scope.parent.holder_of(name) for name in node.names
-        ):
-            scope.names -= set(node.names)
+        case ast.Nonlocal() if all(map(scope.holder_of, node.names)):
+            pass
         case ast.Global() | ast.Nonlocal():
-            raise Refusal(
-                f"`{node.names[0]}` is not one copy's own state",
-                "Keep it in an attribute of the env",
-            )
+            raise scopes.shared_name(node.names[0])
         case ast.Import() | ast.ImportFrom():
             scopes.run_import(trace, scope, node)
         case _:
@@ -129,7 +124,7 @@ def assign(trace: Trace, scope: Scope, target: ast.expr, value: Value) -> None:
     value_of = partial(expressions.evaluate, trace, scope)
     match target:
         case ast.Name():
-            trace.flow.slots[scope.holder_of(target.id) or scope, target.id] = value
+            store_name(trace, scope, target.id, value)
         case ast.Attribute():
             holder = expressions.holder(trace, scope, target.value)
             has_text = any(isinstance(case, Text) for _, case in cases_of(value, trace.flow))
@@ -282,7 +277,7 @@ def _for(trace: Trace, scope: Scope, node: ast.For) -> None:
     iterable = sets.members(trace, iterable)
     _with_else(trace, scope, node, rounds)
     for name in scopes.assigned_names([node.target]):
-        trace.flow.slots[scope, name] = Unusable("A kernel does not know a set's last item")
+        store_name(trace, scope, name, Unusable("A kernel does not know a set's last item"))
 
 
 def _while(trace: Trace, scope: Scope, node: ast.While, broken: Label, finished: Label) -> None:
@@ -366,7 +361,7 @@ def _try(trace: Trace, scope: Scope, node: ast.Try) -> None:
         clauses = zip(node.handlers, caught, strict=True)
         handler = next(handler for handler, kinds in clauses if issubclass(raised.kind, kinds))
         if handler.name:
-            trace.flow.slots[scope, handler.name] = raised
+            store_name(trace, scope, handler.name, raised)
         scope.handling.append(raised)
         try:
             execute(trace, scope, handler.body)

@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -212,4 +213,6 @@ def _in_grid(trace: Trace, keys: Sequence[Value], wanted: Value) -> Atom | None:
 def _is_integer(value: Value) -> bool:
     if isinstance(value, Scalar):
         return value.var.dtype.kind in "iub" and value.var.dtype != UINT64
-    return isinstance(value, int | np.integer) and abs(int(value)) < 2**62
+    # An Enum of ints may have an `__eq__` of its own.
+    cls: Any = type(value)
+    return (issubclass(cls, np.integer) or cls.__eq__ is int.__eq__) and abs(int(value)) < 2**62
