@@ -15,7 +15,7 @@ from typing import Any
 
 
 def record(names: tuple[str, ...], values: Iterable[Any]) -> Any:
-    """Indexing a record indexes each of its arrays."""
+    """Indexing a record indexes each of its arrays. Stored pickles name this function."""
     return _record_type(names)._make(values)
 
 

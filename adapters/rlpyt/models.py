@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-__all__ = ["CatDqnModel", "CategoricalPgModel", "DqnModel", "Encoder", "GaussianPgModel"]
+__all__ = ["Encoder"]
 
 
 class Encoder(nn.Module):

@@ -1,5 +1,6 @@
 import copy
 import pickle
+import pickletools
 
 import numpy as np
 import pytest
@@ -150,16 +151,9 @@ def test_version_1_snapshots_keep_their_names_and_layouts():
     }
 
 
-def test_the_classes_stay_where_stored_pickles_look_for_them():
-    modules = {name: getattr(wrappers, name).__module__ for name in wrappers.__all__}
-    assert {name: x.removeprefix("vecgpu.wrappers.") for name, x in modules.items()} == {
-        **dict.fromkeys(["ClipAction", "RescaleAction"], "actions"),
-        **dict.fromkeys(["ClipReward", "NormalizeReward"], "rewards"),
-        "FlattenObservation": "flatten",
-        "FrameStackObservation": "frame_stack",
-        "NormalizeObservation": "observations",
-        "RecordEpisodeStatistics": "episode_statistics",
-    }
+def test_a_pickle_names_only_the_public_module():
+    words = [word for _, word, _ in pickletools.genops(pickle.dumps(trained()))]
+    assert {x for x in map(str, words) if x.startswith("vecgpu.wrappers")} == {"vecgpu.wrappers"}
 
 
 def test_a_wrapped_env_can_be_pickled_and_copied():

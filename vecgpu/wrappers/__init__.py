@@ -17,3 +17,7 @@ __all__ = [
     "RecordEpisodeStatistics",
     "RescaleAction",
 ]
+
+# Pickles then name the public module.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

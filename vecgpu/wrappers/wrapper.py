@@ -165,7 +165,6 @@ class Wrapper(VectorWrapper):
         self._restore(values)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Stored pickles name the class by its module, so wrappers must keep their places."""
         args, kwargs = self._arguments
         is_frozen = bool(self._moments and self._moments.is_frozen)
         return partial(type(self), **kwargs), (self.env, *args), (self._values(), is_frozen)
