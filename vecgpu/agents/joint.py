@@ -98,14 +98,14 @@ class _ByAgent(RowSpace):
 class Joint(MultiAgentEnv):
     """Mixed in before an env's own class, with `gymnasium.Env` after it."""
 
-    _joint: ClassVar[JointLayout]
+    _vg_joint: ClassVar[JointLayout]
 
     def reset(self, *, seed: Any = None, options: Any = None) -> Any:  # type: ignore[override]
         observations, infos = super().reset(seed, options)
-        return _observation(self, observations, {}, {}, {}), _info(self._joint, infos)
+        return _observation(self, observations, {}, {}, {}), _info(self._vg_joint, infos)
 
     def step(self, action: Any) -> Any:
-        layout, actions = self._joint, {}
+        layout, actions = self._vg_joint, {}
         for agent in np.flatnonzero(self.alive).tolist():
             own = (
                 action[at][agent - first][corner(leaf.shape)]
@@ -118,12 +118,12 @@ class Joint(MultiAgentEnv):
     @property
     def pettingzoo_time_limits(self) -> list[int]:
         """For a snapshot's header."""
-        return [] if self._step_limit is None else [self._step_limit]
+        return [] if self._vg_step_limit is None else [self._vg_step_limit]
 
 
 def joint_class(cls: type[MultiAgentEnv], layout: JointLayout) -> type[Joint]:
     members = {
-        "_joint": layout,
+        "_vg_joint": layout,
         "observation_space": layout.observation_space,
         "action_space": layout.action_space,
         "__module__": cls.__module__,
@@ -132,7 +132,7 @@ def joint_class(cls: type[MultiAgentEnv], layout: JointLayout) -> type[Joint]:
 
 
 def _observation(env: Joint, observations: ByAgent, *outcomes: ByAgent) -> tuple[AnyArray, ...]:
-    layout = env._joint
+    layout = env._vg_joint
     roster = layout.roster
     arrays = [np.zeros(part.shape or (), part.dtype) for part in layout.observation_space]
     rewards, terminations, truncations, ended, alive = arrays[:OBSERVED]

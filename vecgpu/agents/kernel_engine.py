@@ -71,7 +71,7 @@ class KernelWorlds(Relay, AgentEngine):
     def __init__(self, recipe: Recipe, settings: Settings, has_consent: bool) -> None:
         self.joint = JointEngine(recipe, settings, has_consent)
         env: Any = recipe.built[0]
-        super().__init__(settings, env._joint.roster, env)
+        super().__init__(settings, env._vg_joint.roster, env)
         self._relay_to(self.joint)
         self._shapes = [(settings.num_envs, *part.shape) for part in env.action_space]
         self._dtypes = [part.dtype for part in env.action_space]

@@ -38,8 +38,9 @@ class MultiAgentEnv(ParallelEnv):  # type: ignore[misc]
     np_random_seed = gymnasium.Env.np_random_seed
     _np_random: np.random.Generator | None = None
     _np_random_seed: int | None = None
-    # A batch's `max_episode_steps`.
-    _step_limit: int | None = None
+    # This class's private names begin with `_vg_`, which leaves the usual ones to subclasses.
+    # This one is a batch's `max_episode_steps`.
+    _vg_step_limit: int | None = None
 
     def __init__(
         self,
@@ -66,8 +67,8 @@ class MultiAgentEnv(ParallelEnv):  # type: ignore[misc]
         is_endless = max_cycles in (None, np.inf)
         self.max_cycles = None if is_endless else checked_count("max_cycles", max_cycles)
         self.render_mode = render_mode
-        self._alive = np.zeros(len(self.possible_agents), bool)
-        self._cycles = 0
+        self._vg_alive = np.zeros(len(self.possible_agents), bool)
+        self._vg_cycles = 0
 
     # The phases
 
@@ -108,22 +109,22 @@ class MultiAgentEnv(ParallelEnv):  # type: ignore[misc]
     @property
     def alive(self) -> Mask:
         """Who is in, by index. It changes once `terminated` and `rejoins` have run for all."""
-        return self._alive
+        return self._vg_alive
 
     @property
     def cycles(self) -> int:
         """The number of steps in this episode, counting the one under way."""
-        return self._cycles
+        return self._vg_cycles
 
     # PettingZoo's API. `vecgpu.agents.phases` compiles the same sequence.
 
     @property
     def agents(self) -> list[Any]:
-        return [self.possible_agents[agent] for agent in np.flatnonzero(self._alive)]
+        return [self.possible_agents[agent] for agent in np.flatnonzero(self._vg_alive)]
 
     @property
     def num_agents(self) -> int:
-        return int(np.count_nonzero(self._alive))
+        return int(np.count_nonzero(self._vg_alive))
 
     def observation_space(self, agent: Hashable) -> gymnasium.Space[Any]:
         return self.observation_spaces[agent]
@@ -137,65 +138,65 @@ class MultiAgentEnv(ParallelEnv):  # type: ignore[misc]
         if seed is not None:
             whole = int(seed) if isinstance(seed, np.integer) else seed
             self._np_random, self._np_random_seed = seeding.np_random(whole)
-        self._set_alive(np.ones(len(self.possible_agents), bool))
-        self._cycles = 0
+        self._vg_set_alive(np.ones(len(self.possible_agents), bool))
+        self._vg_cycles = 0
         self.reset_world(options)
         for name in _STEP_PHASES:
             if not callable(getattr(self, name)):
                 raise TypeError(
                     f"`self.{name}` hides the phase of that name. Rename the attribute."
                 )
-        observations, _, infos = self._report(self._alive, with_rewards=False)
+        observations, _, infos = self._vg_report(self._vg_alive, with_rewards=False)
         return observations, infos
 
     def step(self, actions: ByAgent) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
-        acting = self._alive
+        acting = self._vg_alive
         if not acting.any():
-            if self._cycles and not actions:  # SuperSuit's black_death ends an episode so
+            if self._vg_cycles and not actions:  # SuperSuit's black_death ends an episode so
                 return {}, {}, {}, {}, {}
             raise ResetNeeded("No agent is in. Call reset() to start an episode.")
-        checked = self._checked(actions)
-        self._cycles += 1
-        for agent in self._in_order("act", acting):
+        checked = self._vg_checked(actions)
+        self._vg_cycles += 1
+        for agent in self._vg_in_order("act", acting):
             self.act(agent, checked[agent])
-        for agent in self._in_order("react", acting):
+        for agent in self._vg_in_order("react", acting):
             self.react(agent)
         self.step_world()
 
-        is_time_up = self._is_time_up()
+        is_time_up = self._vg_is_time_up()
         terminated, shown = np.zeros_like(acting), acting.copy()
-        for agent in self._in_order("terminated", np.ones_like(acting)):
+        for agent in self._vg_in_order("terminated", np.ones_like(acting)):
             if acting[agent]:
                 terminated[agent] = bool(self.terminated(agent))
             elif not is_time_up:
                 shown[agent] = bool(self.rejoins(agent))
-        self._set_alive(shown & ~terminated)
-        observations, rewards, infos = self._report(shown, with_rewards=True)
+        self._vg_set_alive(shown & ~terminated)
+        observations, rewards, infos = self._vg_report(shown, with_rewards=True)
         if is_time_up:
-            self._set_alive(np.zeros_like(acting))
+            self._vg_set_alive(np.zeros_like(acting))
         terminations = {self.possible_agents[a]: bool(terminated[a]) for a in np.flatnonzero(shown)}
         return observations, rewards, terminations, dict.fromkeys(terminations, is_time_up), infos
 
-    def _is_time_up(self) -> bool:
-        if self._step_limit is not None and self._cycles >= self._step_limit:
+    def _vg_is_time_up(self) -> bool:
+        if self._vg_step_limit is not None and self._vg_cycles >= self._vg_step_limit:
             return True
-        return self.max_cycles is not None and self._cycles >= self.max_cycles
+        return self.max_cycles is not None and self._vg_cycles >= self.max_cycles
 
-    def _in_order(self, phase: str, chosen: Mask) -> Iterable[int]:
+    def _vg_in_order(self, phase: str, chosen: Mask) -> Iterable[int]:
         """`vecgpu.check` tries other orders."""
         agents: list[int] = np.flatnonzero(chosen).tolist()
         return agents
 
-    def _set_alive(self, alive: Mask) -> None:
+    def _vg_set_alive(self, alive: Mask) -> None:
         alive.flags.writeable = False
-        self._alive = alive
+        self._vg_alive = alive
 
-    def _checked(self, actions: ByAgent) -> dict[int, Any]:
+    def _vg_checked(self, actions: ByAgent) -> dict[int, Any]:
         """Each acting agent's action, in the dtypes of its space."""
         if not isinstance(actions, Mapping):
             raise ValueError(f"actions must be a dict by agent, not {type(actions).__name__}")
         checked = {}
-        for agent in np.flatnonzero(self._alive).tolist():
+        for agent in np.flatnonzero(self._vg_alive).tolist():
             name = self.possible_agents[agent]
             if name not in actions:
                 raise ValueError(f"actions has none for {name!r}, who is in")
@@ -211,9 +212,9 @@ class MultiAgentEnv(ParallelEnv):  # type: ignore[misc]
             (checked[agent],) = per_copy(space, leaves, 1)
         return checked
 
-    def _report(self, shown: Mask, with_rewards: bool) -> tuple[ByAgent, ByAgent, ByAgent]:
+    def _vg_report(self, shown: Mask, with_rewards: bool) -> tuple[ByAgent, ByAgent, ByAgent]:
         observations, rewards, infos = {}, {}, {}
-        for agent in self._in_order("observe", shown):
+        for agent in self._vg_in_order("observe", shown):
             name = self.possible_agents[agent]
             space = self.observation_spaces[name]
             root = f"the observation of {name!r}"

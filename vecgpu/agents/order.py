@@ -53,7 +53,7 @@ def _first_difference(plain: Env, shuffled: Env, steps: int, phases: list[str]) 
             agents = agents[::-1] if world.cycles % 2 else shuffler.permutation(agents)
         return list(map(int, agents))
 
-    vars(shuffled.unwrapped)["_in_order"] = in_order
+    vars(shuffled.unwrapped)["_vg_in_order"] = in_order
     actions, is_running = copy.deepcopy(plain.action_space), False
     actions.seed(0)
 

@@ -43,7 +43,7 @@ def _reset(trace: Trace, env: Value, *, seed: Value, options: Value) -> Value:
     world = _World(trace, env)
     calls.call(trace, gymnasium.Env.reset, [env], {"seed": seed})
     world.set_alive(lambda index: np.True_)
-    attributes.set_attribute(trace, env, "_cycles", 0)
+    attributes.set_attribute(trace, env, "_vg_cycles", 0)
     world.call("reset_world", options)
 
     def report(agent: Value, like: int) -> None:
@@ -77,14 +77,14 @@ def _step(trace: Trace, env: Value, action: Value) -> Value:
     def react(agent: Value, like: int) -> None:
         when(acting, agent, lambda: world.call("react", agent))
 
-    cycles = attributes.get_attribute(trace, env, "_cycles")
-    attributes.set_attribute(trace, env, "_cycles", operate(trace, ADD, cycles, 1))
+    cycles = attributes.get_attribute(trace, env, "_vg_cycles")
+    attributes.set_attribute(trace, env, "_vg_cycles", operate(trace, ADD, cycles, 1))
     world.each("act", act, by_space=True)
     if world.overrides("react"):
         world.each("react", react)
     world.call("step_world")
 
-    is_time_up = truth(trace, world.call("_is_time_up"))
+    is_time_up = truth(trace, world.call("_vg_is_time_up"))
     goes_on = trace.negate(is_time_up)
     terminated, shown = world.new_flags(False), world.new_flags(True)
 
@@ -132,7 +132,7 @@ class _World:
         self._trace = trace
         self._env = env
         self._class = cast(type[Joint], type(trace.outside.env))
-        self._layout = self._class._joint
+        self._layout = self._class._vg_joint
         self._count = len(self._layout.roster)
         self._outputs = interface.columns_for("observation", self._layout.observation_space)
         self._actions = interface.columns_for("action", self._layout.action_space)

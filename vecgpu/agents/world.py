@@ -64,7 +64,7 @@ class World(gymnasium.Env[Any, Any]):
         self.render_mode = getattr(self.unwrapped, "render_mode", None)
         self._limit = None if limit == -1 else limit
         if isinstance(env, MultiAgentEnv):
-            env._step_limit = self._limit  # it lets nobody come back on the last step
+            env._vg_step_limit = self._limit  # it lets nobody come back on the last step
         self._elapsed = 0
         self._alive: set[Any] = set()
 

@@ -10,7 +10,7 @@ from gymnasium import Space, spaces
 # The first parts of such an env's observation. Its agents' own observations follow.
 REWARDS, TERMINATIONS, TRUNCATIONS, ENDED, ALIVE, OBSERVED = range(6)
 # The attribute that says whose actions count.
-ALIVE_ATTRIBUTE = "_alive"
+ALIVE_ATTRIBUTE = "_vg_alive"
 
 
 class RowSpace(spaces.Tuple):  # type: ignore[type-arg]

@@ -165,3 +165,20 @@ def test_an_env_that_does_not_compile_runs_as_python_and_is_constructed_once():
     assert envs.vectorization_mode == "sync"
     assert list(map(type, built)) == [Talks] * 3
     assert envs.reset(seed=0)[1]["agent_0"]["says"][2] == repr(built[2].place)
+
+
+def test_a_subclass_may_use_any_ordinary_private_name():
+    class Private(Line):
+        _report = _checked = _in_order = _set_alive = _is_time_up = None
+
+        def __init__(self):
+            super().__init__(count=2, max_cycles=5)
+            self._step_limit = 2
+
+        def step_world(self):
+            self._cycles, self._alive = 9, np.zeros(2, bool)
+
+    envs = vecgpu.make_parallel_vec(Private, 1, "sync").as_vector_env()
+    envs.reset()
+    assert [envs.step([0, 0])[3].all() for _ in range(5)] == [False] * 4 + [True]
+    assert envs.get_attr("_step_limit") == (2, 2)
