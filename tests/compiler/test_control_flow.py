@@ -382,3 +382,24 @@ def test_an_enums_own_operator_is_never_passed_over(reason):
             return {"x": int(function(a))}
 
     assert reason in refusal(Operates)
+
+
+class ChosenOptions(Toy):
+    def play(self, a):
+        options = (None if a % 2 else np.float32, "left" if a > 2 else "right")
+        is_real = options[0] is None and np.array([a], options[0]).dtype.kind == "f"
+        at = np.searchsorted(np.arange(6), a, options[1]) if options[1] == "left" else -1
+        return {"is_real": is_real, "at": at}
+
+
+def test_an_option_that_a_branch_has_settled_counts_as_known():
+    assert_matches(ChosenOptions)
+
+
+class SometimesSized(Toy):
+    def play(self, a):
+        return {"x": np.sum(self.np_random.uniform(0, 1, None if a else 2))}  # here
+
+
+def test_a_size_that_is_sometimes_none_is_refused():
+    assert "size is None" in refusal(SometimesSized)
