@@ -12,7 +12,6 @@ import gymnasium
 import numpy as np
 
 from vecgpu.compiler.records import BOOKKEEPING, fields_of
-from vecgpu.compiler.residents import layers
 from vecgpu.compiler.values import is_plain
 from vecgpu.kernel.objects import (
     cells_of,
@@ -22,6 +21,7 @@ from vecgpu.kernel.objects import (
     mutables_in,
     owner_of_memory,
 )
+from vecgpu.layers import layers
 from vecgpu.recipe import Env
 
 

@@ -13,10 +13,11 @@ import gymnasium
 import numpy as np
 
 from vecgpu.compiler.records import is_record
-from vecgpu.compiler.residents import BUILT_IN_WRAPPERS, fused
+from vecgpu.compiler.residents import fused
 from vecgpu.kernel.footprint import Footprint, footprint_of
 from vecgpu.kernel.objects import equal, held_by, is_atomic, parts_of
 from vecgpu.kernel.reach import Reach
+from vecgpu.layers import BUILT_IN_WRAPPERS
 from vecgpu.recipe import Env, Recipe, load
 
 

@@ -20,7 +20,7 @@ from vecgpu.compiler import residents
 from vecgpu.compiler.diagnostics import DRAWS_A_WINDOW, Refusal
 from vecgpu.compiler.program import location_of
 from vecgpu.compiler.records import fields_of
-from vecgpu.compiler.residents import fused, layers
+from vecgpu.compiler.residents import fused
 from vecgpu.compiler.values import Resident, same
 from vecgpu.errors import CompileError
 from vecgpu.kernel.clones import clone_env
@@ -28,6 +28,7 @@ from vecgpu.kernel.construction import held_elsewhere, is_deterministic, reach_o
 from vecgpu.kernel.machine import NO_TIME_LIMIT
 from vecgpu.kernel.objects import equal, held_by, mutables_in, owner_of_memory
 from vecgpu.kernel.portable import Directory
+from vecgpu.layers import layers
 from vecgpu.legacy import OldStyleEnv
 from vecgpu.recipe import Env, Recipe
 

@@ -27,6 +27,7 @@ from vecgpu.kernel.machine import Machine
 from vecgpu.kernel.objects import is_atomic, mutables_in
 from vecgpu.kernel.source import ELAPSED, STATUS, Code
 from vecgpu.kernel.upkeep import Upkeep
+from vecgpu.layers import layers
 from vecgpu.limits import check_host_memory
 from vecgpu.pool.buffers import blank
 from vecgpu.pool.episodes import call_each, for_each, reset_each
@@ -229,7 +230,7 @@ class KernelEngine(Engine):
         """The full name of the plain field that an attribute is; empty if it is none."""
         env, slots = self._copies.distinct[0], self.upkeep.machine.program.slots
         paths = {id(layer): path for path, layer in residents.roots(env).items()}
-        for layer in residents.layers(env):
+        for layer in layers(env):
             field = residents.name_of(paths[id(layer)], name) if id(layer) in paths else ""
             if not name.isidentifier() or hasattr(getattr(type(layer), name, None), "__get__"):
                 break

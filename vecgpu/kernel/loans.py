@@ -12,12 +12,12 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from vecgpu.compiler.residents import layers
 from vecgpu.kernel import transfer
 from vecgpu.kernel.clones import clone
 from vecgpu.kernel.copies import Copies
 from vecgpu.kernel.objects import equal, held_by, mutables_in
 from vecgpu.kernel.upkeep import Upkeep
+from vecgpu.layers import layers
 from vecgpu.recipe import Env
 
 Loan = Callable[[], None]

@@ -17,6 +17,7 @@ from vecgpu.kernel.copies import Copies, time_limits_in
 from vecgpu.kernel.machine import Machine
 from vecgpu.kernel.objects import equal
 from vecgpu.kernel.source import ELAPSED, GENERATORS
+from vecgpu.layers import BUILT_IN_WRAPPERS
 from vecgpu.recipe import Env
 from vecgpu.snapshots.header import limit_as_made
 from vecgpu.snapshots.named import GENERATOR_PARTS, Named, is_plain_data, stored
@@ -107,7 +108,7 @@ def _has_new_limit(copies: Copies) -> bool:
 def _has_attributes_on_top(env: Env) -> bool:
     """`set_attr` puts a new name on the outermost wrapper, where a built-in one has no path."""
     usual = ("_", "checked_", "close_called")
-    is_built_in = type(env) in residents.BUILT_IN_WRAPPERS
+    is_built_in = type(env) in BUILT_IN_WRAPPERS
     return is_built_in and any(name != "env" and not name.startswith(usual) for name in vars(env))
 
 

@@ -10,13 +10,13 @@ from gymnasium import wrappers
 
 from vecgpu.compiler import ambient, layout, residents
 from vecgpu.compiler.ir import Memory
-from vecgpu.compiler.residents import layers
 from vecgpu.kernel import portable
 from vecgpu.kernel.copies import built_in_layers, refusal, time_limits_in
 from vecgpu.kernel.machine import Machine
 from vecgpu.kernel.objects import mutables_in
 from vecgpu.kernel.source import ELAPSED, GENERATORS
 from vecgpu.kernel.store import HostRows, Selection
+from vecgpu.layers import layers
 from vecgpu.recipe import Env
 from vecgpu.snapshots.envs import skip_first_checks
 
