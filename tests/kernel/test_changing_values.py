@@ -252,6 +252,7 @@ def test_a_single_copy_sees_a_change_to_a_cached_result():
 
 
 CONFIG_1 = {"gain": 1.0}
+TABLE_1 = np.arange(4.0)
 
 
 @pytest.mark.parametrize(
@@ -261,6 +262,12 @@ CONFIG_1 = {"gain": 1.0}
 def test_a_single_copy_sees_a_config_that_its_code_does_not_name(find, monkeypatch):
     ours, theirs = pair(lambda: Configured(find()), 1)
     monkeypatch.setitem(CONFIG_1, "gain", 3.0)
+    step_both(ours, theirs)
+
+
+def test_a_single_copy_sees_the_unnamed_array_behind_its_view():
+    ours, theirs = pair(lambda: Tabled(globals()[f"TABLE_{1}"]), 1)
+    TABLE_1[:] += 1
     step_both(ours, theirs)
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from vecgpu.compiler.records import is_record
 from vecgpu.compiler.residents import fused
 from vecgpu.kernel.footprint import Footprint, footprint_of
-from vecgpu.kernel.objects import equal, held_by, is_atomic, parts_of
+from vecgpu.kernel.objects import equal, held_by, is_atomic, owner_of_memory, parts_of
 from vecgpu.kernel.reach import Reach
 from vecgpu.layers import BUILT_IN_WRAPPERS
 from vecgpu.recipe import Env, Recipe, load
@@ -79,7 +79,7 @@ def _held_elsewhere(env: Env, known: dict[int, Any]) -> dict[int, Any]:
     # A lone object shows how many references the counting itself takes.
     _, unheld = counts.popitem()
     outside = [things[key] for key, count in counts.items() if count > unheld]
-    own = set(map(id, held_by([env], ends=known))) - known.keys()
+    own = {id(owner_of_memory(x)) for x in held_by([env], ends=known)} - known.keys()
     return {id(x): x for x in held_by(outside, _is_held_by_vecgpu, known) if id(x) in own}
 
 
