@@ -14,28 +14,17 @@ from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import gymnasium
-from gymnasium import wrappers
 
 from vecgpu.compiler.records import field_of, fields_of, is_record, set_field
 from vecgpu.compiler.values import MISSING, Resident, is_plain
+from vecgpu.layers import BUILT_IN_WRAPPERS, by_name, layers
 
 Env = gymnasium.Env[Any, Any]
-
-# Around all other wrappers, the kernel's episode logic does what these do.
-BUILT_IN_WRAPPERS = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
 
 # Objects beyond these can be read, but not written.
 MAX_RESIDENTS = 2048
 
 _STEP = re.compile(r"\[[^\]]*\]|[^.\[]+")
-
-
-def layers(env: Env) -> list[Env]:
-    """The wrappers from the outside in, then the env."""
-    found = [env]
-    while isinstance(found[-1], gymnasium.Wrapper):
-        found.append(found[-1].env)
-    return found
 
 
 def fused(env: Env) -> Env:
@@ -47,14 +36,7 @@ def fused(env: Env) -> Env:
 
 def roots(env: Env) -> dict[str, Env]:
     """The compiled layers by their paths, from the inside out. The env's own path is empty."""
-    innermost, *others = reversed(layers(fused(env)))
-    found = {"": innermost}
-    counts: dict[str, int] = {}
-    for layer in others:
-        name = type(layer).__name__
-        counts[name] = counts.get(name, 0) + 1
-        found[name if counts[name] == 1 else f"{name}#{counts[name]}"] = layer
-    return found
+    return by_name(layers(fused(env)))
 
 
 def name_of(path: str, field: str) -> str:
