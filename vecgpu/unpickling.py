@@ -7,6 +7,8 @@ or change its arguments. Besides these, a pickle may name only what is public.
 from __future__ import annotations
 
 import functools
+import marshal
+import sys
 import warnings
 import zlib
 from collections import namedtuple
@@ -35,6 +37,15 @@ def flat_view_of(origin: Callable[[], Any], agent_indicator: bool) -> Any:
 
 def set_fields(thing: Any, fields: dict[str, Any]) -> None:
     vars(thing).update(fields)
+
+
+def code_from(python: str, marshalled: bytes) -> Any:
+    """Another Python's bytecode would crash this one, or compute something else."""
+    if python != sys.implementation.cache_tag:
+        raise ValueError(
+            f"it holds a lambda or a script's class as {python} bytecode, so load it in that Python"
+        )
+    return marshal.loads(marshalled)
 
 
 def surface_from(form: tuple[Any, ...], pixels: bytes, colour_key: Any, alpha: Any) -> Any:

@@ -5,6 +5,7 @@ import itertools
 import os
 import pickle
 import signal
+import sys
 import threading
 from dataclasses import dataclass
 from pathlib import Path
@@ -148,6 +149,14 @@ class Tangled(Juggler):
 def test_views_closures_and_objects_that_pickle_as_their_arguments_stay_whole():
     envs = running(Tangled, "sync")
     assert_same(play(copy.deepcopy(envs)), play(envs))
+
+
+def test_another_pythons_bytecode_is_refused():
+    envs, own = running(Tangled, "sync"), sys.implementation.cache_tag.encode()
+    snapshot = envs.state_dict()
+    snapshot["pickles"] = [x.replace(own, own[:-2] + b"99") for x in snapshot["pickles"]]
+    with pytest.raises(ValueError, match="as cpython-399 bytecode"):
+        envs.load_state_dict(snapshot)
 
 
 @pytest.mark.parametrize("mode", ["sync", "async"])

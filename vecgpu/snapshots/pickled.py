@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import copyreg
 import io
+import marshal
+import sys
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -19,7 +21,7 @@ from vecgpu.pool.mirror import mirror_of
 from vecgpu.recipe import Env, Recipe
 from vecgpu.snapshots.drawing import is_font, is_off_screen_surface, reduce_surface
 from vecgpu.snapshots.header import check_identity, identity_of, named_layers
-from vecgpu.unpickling import set_fields
+from vecgpu.unpickling import code_from, set_fields
 
 # They say how the env was made, which a snapshot does not change.
 _FIXED = frozenset({"spec", "_cached_spec", "_saved_kwargs", "_ezpickle_args", "_ezpickle_kwargs"})
@@ -170,6 +172,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(thing, EzPickle):  # whose own pickle is its arguments, without its state
             new: Any = vars(copyreg)["__newobj__"]
             return new, (type(thing),), vars(thing), None, None, set_fields
+        if isinstance(thing, CodeType):
+            return code_from, (sys.implementation.cache_tag, marshal.dumps(thing))
         if is_off_screen_surface(thing):
             return reduce_surface(thing)
         base = thing.base if type(thing) is np.ndarray else None
