@@ -11,7 +11,7 @@ from gymnasium import Space
 from gymnasium.spaces import Discrete
 
 from vecgpu.arrays import to_numbers, to_numpy
-from vecgpu.batch import AnyArray, Leaf, Mask, Path, flatten, leaves_of, path_name
+from vecgpu.batch import NUMERIC_SPACES, AnyArray, Leaf, Mask, Path, flatten, leaves_of, path_name
 
 Bounds = tuple[np.ndarray[Any, Any], np.ndarray[Any, Any]]
 
@@ -24,10 +24,10 @@ class ActionReader:
         self._name = path_name("actions", path)
         self.num_envs = num_envs
         self._bounds = [bounds_of(leaf) if leaf.is_numeric else None for leaf in self.leaves]
-        whole = [leaf for leaf in self.leaves if leaf.is_numeric and leaf.path == path]
-        self._usual = ((num_envs, *whole[0].shape), whole[0].dtype) if whole else None
+        whole = self.leaves[0] if isinstance(space, NUMERIC_SPACES) else None
+        self._usual = ((num_envs, *whole.shape), whole.dtype) if whole else None
         is_discrete = isinstance(space, Discrete)
-        self._range = [int(bound) for bound in bounds_of(whole[0])] if is_discrete else None
+        self._range = [int(bound) for bound in bounds_of(self.leaves[0])] if is_discrete else None
 
     def is_usual(self, actions: Any) -> bool:
         """Whether this is the one NumPy array that the space asks for, shape and dtype."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import warnings
 from functools import cached_property, partial
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -19,13 +18,13 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from vecgpu.arrays import converter, to_numpy
-from vecgpu.batch import AnyArray, Batch, leaves_of, nest
+from vecgpu.batch import NUMERIC_SPACES, AnyArray, Batch, nest
 from vecgpu.declared_info import DeclaredInfo
 from vecgpu.engine import Engine
-from vecgpu.errors import FallbackWarning
 from vecgpu.info import InfoFormat
 from vecgpu.seeds import read_seeds, split_options
 from vecgpu.snapshots.header import check_header, header_of
+from vecgpu.unpickling import remade
 from vecgpu.upload import Downloader, Uploader
 
 if TYPE_CHECKING:
@@ -35,7 +34,7 @@ StepResult = tuple[Any, Any, Any, Any, dict[str, Any]]
 
 
 class VecEnv(VectorEnv):
-    """Many copies of an env. `vecgpu.make_vec` makes one.
+    """Many copies of an env. `vecgpu.make_vec` makes one; the constructor is not public.
 
     It behaves as `gymnasium.vector.SyncVectorEnv` does. Call `reset` before the first step,
     and again after an env has raised.
@@ -43,6 +42,7 @@ class VecEnv(VectorEnv):
 
     # Makes another like it.
     _origin: Callable[[], Any]
+    _is_stepping = False
 
     def __init__(self, engine: Engine, info_space: spaces.Dict | str | None = None) -> None:
         settings = engine.settings
@@ -69,20 +69,22 @@ class VecEnv(VectorEnv):
             is_dense=placement.output != "numpy" or info_space is not None,
             declared=declared,
         )
-        leaves = leaves_of(engine.observation_space)
         # A masked reset shows the other copies' observations again. Where such resets are the
         # rule, the caller gets buffers of its own, which wrappers may transform in place.
         is_disabled = settings.autoreset_mode is AutoresetMode.DISABLED
         self._shields = is_disabled and not (settings.copy or self._mover)
         self._shown: list[AnyArray] = []
-        is_one_array = len(leaves) == 1 and leaves[0].is_numeric and not leaves[0].path
+        is_one_array = isinstance(engine.observation_space, NUMERIC_SPACES)
         self._is_one_array = is_one_array and not self._shields
         self._has_declared_info = declared is not None
         is_converted = settings.copy or engine.is_on_device or placement.output != "numpy"
         self._is_as_is = self._is_one_array and not is_converted
+        # A kernel gives the same batch again, whose tensors then need no second look-up.
+        is_fixed = engine.mode == "kernel" and not (settings.copy or self._mover)
+        self._keeps_results = is_fixed and self._is_one_array
+        self._kept: tuple[Any, ...] = (None,)
         self._latest: Batch | None = None
         self._has_run = False
-        self._is_stepping = False
 
     # Built on first use: at a million copies their bounds outweigh a kernel's state.
     @cached_property
@@ -267,6 +269,12 @@ class VecEnv(VectorEnv):
         has_info = batch.info or batch.final or self._has_declared_info
         if self._is_as_is and not has_info:
             return batch.observations[0], batch.rewards, batch.terminations, batch.truncations, {}
+        if self._keeps_results and not has_info:
+            if batch is not self._kept[0]:
+                arrays = batch.observations[0], batch.rewards, batch.terminations, batch.truncations
+                self._kept = batch, *map(self._convert, arrays)
+            _, observations, rewards, terminations, truncations = self._kept
+            return observations, rewards, terminations, truncations, {}
         if self._mover:
             self._mover.send(batch)
         convert = self._convert
@@ -297,19 +305,6 @@ class VecEnv(VectorEnv):
         if self._is_stepping:
             raise AlreadyPendingCallError("Call step_wait() to finish the step first", "step")
         return engine
-
-
-def remade(origin: Callable[[], Any], snapshot: Mapping[str, Any], beside: Any = None) -> Any:
-    """Stored pickles name this function."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", FallbackWarning)  # the original has said it
-        envs = origin()
-    is_sync = beside is not None and envs.vectorization_mode == "sync"
-    if is_sync and envs.envs[0].unwrapped is beside.envs[0].unwrapped:
-        envs.closed = True  # or collecting it could close the original's
-        raise TypeError("This cannot be copied, as its factories return envs that exist already")
-    envs.load_state_dict(snapshot)
-    return envs
 
 
 def _without_index(function: Callable[[Any], Any], index: int, env: Any) -> Any:
