@@ -32,15 +32,17 @@ constexpr i64 kStartCostNs = 40000, kWakeCostNs = 3000;
 // After this many calls in quick succession, more will probably follow.
 constexpr i64 kStreak = 8;
 constexpr i64 kMaxThreads = 256;
+// Where helpers cost time, the cores are busy. So many times that is then worked alone.
+constexpr i64 kAlonePerLoss = 40, kLongestAloneNs = 1000000000;
 
 template <class T> VG_INLINE T read(const T& shared) { return __atomic_load_n(&shared, __ATOMIC_SEQ_CST); }
 template <class T> VG_INLINE void write(T& shared, T value) { __atomic_store_n(&shared, value, __ATOMIC_SEQ_CST); }
 VG_INLINE i64 fetch_add(i64& shared, i64 value) { return __atomic_fetch_add(&shared, value, __ATOMIC_SEQ_CST); }
 VG_INLINE bool claim(bool& is_taken) { return !__atomic_exchange_n(&is_taken, true, __ATOMIC_SEQ_CST); }
 
-static i64 now_ns() {
+static i64 now_ns(clockid_t clock = CLOCK_MONOTONIC) {
   timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
+  clock_gettime(clock, &time);
   return time.tv_sec * 1000000000ll + time.tv_nsec;
 }
 
@@ -58,16 +60,19 @@ struct Shares {
     for (i64 at = 0; at < threads; ++at) cursors[at].next = at * size;
   }
 
+  // Returns how many copies this thread took.
   i64 work(i64 thread) {
     const i64 started = now_ns(), count = job.buffers.count;
+    i64 taken = 0;
     for (i64 turn = 0; turn < threads; ++turn) {
       const i64 at = (thread + turn) % threads, end = (at + 1) * size < count ? (at + 1) * size : count;
       for (i64 begin; (begin = fetch_add(cursors[at].next, chunk)) < end;) {
-        job.run(job, begin, begin + chunk < end ? begin + chunk : end);
+        const i64 length = end - begin < chunk ? end - begin : chunk;
+        job.run(job, begin, begin + length);
+        taken += length;
       }
     }
-    const i64 taken = now_ns() - started;
-    fetch_add(work_ns, taken);
+    fetch_add(work_ns, now_ns() - started);
     return taken;
   }
 };
@@ -76,7 +81,7 @@ struct Shares {
 static struct Crew {
   Shares* shares;
   i64 calls, inside, last_call_ns;
-  alignas(64) i64 streak, alone_until_ns;
+  alignas(64) i64 streak, alone_ns;
   bool is_in_use, is_alive[kMaxThreads];
 } crew;
 
@@ -113,23 +118,28 @@ static void start_helper(i64 thread) {
 }
 
 // Returns the time that all threads spent on it.
-static i64 run_together(Job& job, i64 threads, i64 grain) {
+static i64 run_together(Job& job, i64 threads, i64 grain, i64 started) {
   Shares shares(job, threads, grain);
   write(crew.shares, &shares);
   fetch_add(crew.calls, 1);
   for (i64 thread = 1; thread < threads; ++thread) {
     if (!read(crew.is_alive[thread]) && claim(crew.is_alive[thread])) start_helper(thread);
   }
-  const i64 own_ns = shares.work(0), done = now_ns();
+  // A new helper may take this very core. The clock that shows it is too slow for a streak.
+  const bool is_streak = crew.streak >= kStreak;
+  const clockid_t clock = is_streak ? CLOCK_MONOTONIC : CLOCK_THREAD_CPUTIME_ID;
+  const i64 before = now_ns(clock), own_copies = shares.work(0), own_ns = now_ns(clock) - before;
   write(crew.shares, static_cast<Shares*>(nullptr));
   // A helper that takes long has lost its core. Sleeping lets it have this one.
   const timespec nap = {0, 20000};
-  i64 waited = 0;
-  for (; read(crew.inside); waited = now_ns() - done) {
-    if (waited > kStartCostNs) nanosleep(&nap, nullptr);
+  for (const i64 done = now_ns(); read(crew.inside);) {
+    if (now_ns() - done > kStartCostNs) nanosleep(&nap, nullptr);
   }
-  // The cores are busy, then. Going alone for a while keeps what that costs to a twentieth.
-  if (waited > own_ns + kStartCostNs) crew.alone_until_ns = done + 20 * waited;
+  // In a streak, later calls repay the starts.
+  const i64 excused_ns = is_streak ? threads * kStartCostNs : 0;
+  const i64 by_itself_ns = own_copies ? i64(f64(own_ns) * job.buffers.count / own_copies) : shares.work_ns;
+  const i64 alone_ns = kAlonePerLoss * (now_ns() - started - by_itself_ns - excused_ns);
+  crew.alone_ns = alone_ns < kLongestAloneNs ? alone_ns : kLongestAloneNs;
   return shares.work_ns;
 }
 
@@ -138,17 +148,18 @@ static i64 run_timed(Job& job, i64 expected_ns) {
   const i64 started = now_ns(), grain = VG_PACKS || expected_ns < 1000 * b.count ? kGroup : 1;
   const bool has_crew = claim(crew.is_in_use);
   i64 threads = 1;
-  if (has_crew && started >= crew.alone_until_ns) {
+  if (has_crew && crew.alone_ns <= 0) {
     crew.streak = started - crew.last_call_ns < kLingerNs ? crew.streak + 1 : 0;
     const i64 cost = crew.streak < kStreak ? kStartCostNs : kWakeCostNs;
     while (threads < b.max_threads && threads < kMaxThreads && threads * grain < b.count &&
            (threads + 1) * (threads + 1) * cost <= expected_ns) ++threads;
   }
   i64 work_ns = 0;
-  if (threads > 1) work_ns = run_together(job, threads, grain);
+  if (threads > 1) work_ns = run_together(job, threads, grain, started);
   else job.run(job, 0, b.count);
   const i64 finished = now_ns();
   if (has_crew) {
+    if (threads == 1 && crew.alone_ns > 0) crew.alone_ns -= finished - started;
     crew.last_call_ns = finished;
     write(crew.is_in_use, false);
   }
