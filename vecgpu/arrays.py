@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -143,7 +143,22 @@ def detached(tensor: Any) -> Any:
 
 @functools.cache
 def _is_exotic(dtype: Any) -> bool:
-    return dtype.is_floating_point and str(dtype).removeprefix("torch.") not in np.sctypeDict
+    return dtype.is_floating_point and numpy_dtype(dtype) is False
+
+
+@functools.cache
+def numpy_dtype(torch_dtype: Any) -> np.dtype[Any] | Literal[False]:
+    """False if NumPy has none. None would equal float64."""
+    name = str(torch_dtype).removeprefix("torch.")
+    return name in np.sctypeDict and np.dtype(name)
+
+
+def is_plain_tensor(value: Any) -> bool:
+    """Whether it is a tensor whose values are in the host's memory at `data_ptr()`, in C order."""
+    torch = sys.modules.get("torch")
+    if torch is None or type(value) is not torch.Tensor or value.layout is not torch.strided:
+        return False
+    return bool(value.is_cpu and value.is_contiguous() and not value.is_neg())
 
 
 def to_numpy(value: Any) -> np.ndarray[Any, Any]:
@@ -181,15 +196,15 @@ def converter(
     )
     if placement.output == "numpy" and not from_device:
         return copy_of if copy else export
-    # A view of a host engine's buffer would be overwritten. A device engine's is already fresh.
-    must_copy = copy and not moves and not from_device
+    if copy and not moves and not from_device:  # a device engine's arrays are fresh already
+        return lambda array: array.copy() if array.dtype.hasobject else export(copy_of(array))
     kept: OrderedDict[int, tuple[AnyArray, Any]] = OrderedDict()
 
     def convert(array: AnyArray) -> Any:
         if array.dtype.hasobject:
             return array.copy()
         if copy:
-            return export(copy_of(array) if must_copy else array)
+            return export(array)
         key = id(array)
         if key not in kept:
             if len(kept) >= _MAX_KEPT:

@@ -95,3 +95,31 @@ def test_python_threads_can_step_batches_of_one_kernel_at_once():
     for thread in threads:
         thread.join()
     assert found == expected * 3
+
+
+@pytest.mark.parametrize("as_given", [np.asarray, torch.from_numpy])
+def test_actions_that_are_views_of_the_results_are_read_before_the_step(as_given):
+    class Echo(gym.Env):
+        observation_space = gym.spaces.Box(-np.inf, np.inf, (2,))
+        action_space = gym.spaces.Box(-np.inf, np.inf, (1,))
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            return self.np_random.random(2, np.float32), {}
+
+        def step(self, action):
+            return np.array([action[0], -1], np.float32), 0.0, False, False, {}
+
+    envs = vecgpu.make_vec(Echo, LARGE, "kernel", copy=False)
+    actions = envs.reset(seed=0)[0].reshape(-1, 1)[:LARGE]
+    expected = actions[:, 0].tolist()
+    assert envs.step(as_given(actions))[0][:, 0].tolist() == expected
+
+
+def test_tensors_that_only_look_plain_are_read_by_value():
+    envs, twin = (vecgpu.make_vec("Pendulum-v1", LARGE) for _ in range(2))
+    envs.reset(seed=0), twin.reset(seed=0)
+    torques = torch.linspace(-2, 2, 2 * LARGE)[:, None]
+    last = torques[LARGE:]
+    for actions in (last, torques[::2], last._neg_view(), last.double(), last.view(torch.int32)):
+        assert_same(envs.step(actions)[:4], twin.step(actions.tolist())[:4])

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from vecgpu.arrays import is_tensor, to_numpy
+from vecgpu.arrays import is_plain_tensor, is_tensor, numpy_dtype, to_numpy
 from vecgpu.batch import AnyArray, Batch
 from vecgpu.compiler.diagnostics import RUN_AS_PYTHON
 from vecgpu.compiler.ir import SMALL_ARRAY, Memory
@@ -29,7 +29,9 @@ _REFUSED = -1
 # A guess, for the first call. Later ones are timed.
 _NANOSECONDS_PER_COPY = 10
 # From here on, copying an array costs more than telling the kernel where another one is.
-_LARGE_BYTES = 128 << 10
+_LARGE_BYTES = 24 << 10
+_HEADER_BYTES = object.__basicsize__
+_word_at = ctypes.c_int64.from_address
 
 
 class Cpu(Device):
@@ -69,24 +71,22 @@ class CpuMachine(Machine):
 
         # `actions.is_usual`, without the call: at 16 copies each one is a twentieth of a step.
         first = self._staged[0]
-        self._staged_address = first.ctypes.data
         self._usual = (first.shape, first.dtype) if self.actions.is_usual(first) else None
 
         batch = self.batch
         results = [*batch.observations, batch.rewards, batch.terminations, batch.truncations]
         self._is_large = any(array.nbytes >= _LARGE_BYTES for array in results + self._staged)
-        self._copied = results if settings.copy else []
+        copied = results if settings.copy else []
+        self._copied = [(3 * at, id(x), x.shape, x.dtype) for at, x in enumerate(copied)]
         # The caller's copies of the latest step's results, by the `id` of the original.
         self.ready_copies: dict[int, AnyArray] = {}
-        # Each row is a `Delivery`, and an empty one ends them.
-        self._deliveries = np.zeros((len(self._copied) + 1, 3), np.int64)
-        for row, array in zip(self._deliveries, self._copied, strict=False):
-            row[1:] = array.ctypes.data, array.nbytes // count
-        self._deliveries_address = ctypes.c_void_p(self._deliveries.ctypes.data)
+        # Three words are a `Delivery`, and an empty one ends them.
+        words = [word for x in copied for word in (0, _address_of(x), x.nbytes // count)]
+        self._deliveries = (ctypes.c_int64 * (len(words) + 3))(*words)
 
-        # All arguments are 8 bytes wide, so an int64 array is the C struct.
-        self._struct = np.zeros(len(self.source.arguments), np.int64)
-        self._address = ctypes.c_void_p(self._struct.ctypes.data)
+        # All arguments are 8 bytes wide, so an array of words is the C struct.
+        self._struct = (ctypes.c_int64 * len(self.source.arguments))()
+        self._actions_at = self.source.arguments.index(names[program.actions[0]])
         self._set(self.standing_arguments())
         self._set({names[c]: array for c, array in zip(program.actions, self._staged, strict=True)})
         self._set(
@@ -110,42 +110,52 @@ class CpuMachine(Machine):
         self._set({"time_limit": self.time_limit})
 
     def step(self, actions: Any) -> Batch:
-        if type(actions) is not np.ndarray or (actions.shape, actions.dtype) != self._usual:
-            actions = self._usual_or_staged(actions)
-        if self._is_large:
-            status = self._step_large(actions)
-        else:
+        address = self._readable_address(actions) if self._is_large else 0
+        if not address:
+            if type(actions) is not np.ndarray or (actions.shape, actions.dtype) != self._usual:
+                actions = self._usual_or_staged(actions)
             self._staged[0][...] = actions
-            status = self._step(self._address)
+        status = self._step_large(address) if self._is_large else self._step(self._struct)
         if status == _REFUSED:
+            if address:
+                self._staged[0][...] = to_numpy(actions)
             # The kernel only says that something looks wrong. It may be an ignored action.
             if self.settings.autoreset_mode is AutoresetMode.DISABLED:
                 check_none_ended(self.ended())
             self.actions.checked(self._staged, self.ended)
-            status = self._step_unchecked(self._address)
+            status = self._step_unchecked(self._struct)
         if status:
             raise self._fault(status)
         return self.batch
 
-    def _step_large(self, actions: AnyArray) -> int:
-        """The kernel reads the caller's actions, and its threads make the caller's copies."""
-        staged = self._staged[0]
+    def _readable_address(self, actions: Any) -> int:
+        """Zero, unless the kernel can read the actions where they are."""
         # A view could be of something that the step writes.
-        if not (actions.flags.owndata and actions.flags.c_contiguous):
-            staged[...], actions = actions, staged
-        copies = [np.empty_like(array) for array in self._copied]
-        self._deliveries[:-1, 0] = [array.ctypes.data for array in copies]
-        self.ready_copies = {}
-        name = self.source.names[self.program.actions[0]]
+        are_views_safe = self.settings.copy and not self.store.is_lent
+        if type(actions) is np.ndarray:
+            flags = actions.flags
+            is_usual = (actions.shape, actions.dtype) == self._usual and flags.carray
+            return _address_of(actions) if is_usual and (are_views_safe or flags.owndata) else 0
+        is_usual = (
+            is_plain_tensor(actions) and (actions.shape, numpy_dtype(actions.dtype)) == self._usual
+        )
+        return actions.data_ptr() if is_usual and are_views_safe else 0
+
+    def _step_large(self, actions_address: int) -> int:
+        """The kernel's threads make the caller's copies."""
+        struct, at, copies = self._struct, self._actions_at, {}
+        for slot, key, shape, dtype in self._copied:
+            array = copies[key] = np.empty(shape, dtype)
+            self._deliveries[slot] = _address_of(array)
+        self.ready_copies.clear()
+        staged_address = struct[at]
         try:
-            self._set({name: actions})
-            status: int = self._step_and_copy(self._address, self._deliveries_address)
+            struct[at] = actions_address or staged_address
+            status: int = self._step_and_copy(struct, self._deliveries)
         finally:
-            self._set({name: self._staged_address})
-        if status == _REFUSED:
-            staged[...] = actions
-        else:
-            self.ready_copies = dict(zip(map(id, self._copied), copies, strict=True))
+            struct[at] = staged_address
+        if status != _REFUSED:
+            self.ready_copies = copies
         return status
 
     def _usual_or_staged(self, actions: Any) -> AnyArray:
@@ -165,7 +175,7 @@ class CpuMachine(Machine):
         self._set(arguments)
         function = getattr(self._library, entry)
         function.restype = ctypes.c_int64
-        if status := function(self._address):
+        if status := function(self._struct):
             raise self._fault(status)
 
     def _launch_reset(self, arguments: Arguments) -> Batch:
@@ -179,5 +189,10 @@ class CpuMachine(Machine):
 
     def _set(self, arguments: Arguments) -> None:
         for name, value in arguments.items():
-            word = value.ctypes.data if isinstance(value, np.ndarray) else value
+            word = _address_of(value) if isinstance(value, np.ndarray) else value
             self._struct[self.source.arguments.index(name)] = word
+
+
+def _address_of(array: AnyArray) -> int:
+    """`array.ctypes.data`, ten times as fast. NumPy's ABI has it first after the object header."""
+    return _word_at(id(array) + _HEADER_BYTES).value
