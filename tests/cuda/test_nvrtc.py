@@ -80,5 +80,5 @@ def test_two_envs_use_every_operation_and_draw():
     defined = {*re.findall(r"VG_INLINE \w+ (\w+)\(", header), *re.findall(r"DEFINE\((\w+)", header)}
     defined |= {*re.findall(r" X\((\w+)\)", source._header("scalar.h")), "sin", "cos", "pow_two"}
     draws = {"seed", "unit", "unit_float", "up_to", "up_to<8>", "up_to<16>", "masked_up_to"}
-    # Only the headers call `fma` and `has_bit`, and `name` is a macro's parameter.
-    assert (defined | draws) - used == {"fma", "has_bit", "name"}
+    # Only the headers call these, and `name` is a macro's parameter.
+    assert (defined | draws) - used == {"fma", "quarters", "where_odd", "negated_past_half", "name"}

@@ -14,6 +14,7 @@ import numpy as np
 
 from vecgpu.compiler import ir
 from vecgpu.compiler.ir import BOOL, INT64, SMALL_ARRAY, Atom, Memory, Var
+from vecgpu.compiler.sharing import with_shared_work
 
 ACTIVE = Memory("argument", "active", BOOL)
 FLAGGED = Memory("result", "flagged", BOOL)
@@ -45,7 +46,7 @@ def if_converted(body: list[ir.Statement]) -> list[ir.Statement] | None:
         return None
     if converter.flags_after_drawing:
         converted = _Converter(body, can_take_back=True).converted()
-    return ir.without_dead_code(converted)
+    return ir.without_dead_code(with_shared_work(converted))
 
 
 def packs_for(body: list[ir.Statement]) -> int:
@@ -167,7 +168,7 @@ class _Converter:
     def _loop(self, statement: ir.Loop, path: Conditions) -> None:
         going, rounds = Var(BOOL), Var(INT64)
         self._out += [_copy(going, self._mask(path)), _copy(rounds, np.int64(0))]
-        loop, outer = ir.Loop(), self._out
+        loop, outer, masks = ir.Loop(), self._out, dict(self._masks)
         self._out = loop.body
         again = self._arrivals[statement] = self._new_mask()
         self._block(statement.body, (*path, going))
@@ -175,8 +176,8 @@ class _Converter:
         self._include(self._flagged, (again, self._op("lt", np.int64(MAX_ROUNDS), rounds)))
         self._out.append(_copy(going, self._mask((again, self._op("invert", self._flagged)))))
         self._out.append(ir.If(going, [ir.Jump(loop)]))
-        self._out = outer
-        outer.append(loop)
+        self._out, self._masks = outer, masks
+        outer.append(ir.If(going, [loop]))
 
     def _defer(self, store: ir.Store, path: Conditions) -> None:
         assert not isinstance(store.index, Var)

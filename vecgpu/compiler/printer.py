@@ -19,6 +19,9 @@ from vecgpu.compiler.ir import FLOAT32, FLOAT64, Atom, Memory, Var
 
 _LABEL = re.compile(r" *(label\d+):;")
 
+# Statements of an if-converted body that one call does.
+Group = tuple[ir.Compute | ir.Store, ...]
+
 
 def c_type(dtype: np.dtype[Any]) -> str:
     return "bool" if dtype.kind == "b" else f"{dtype.kind}{8 * dtype.itemsize}"
@@ -66,12 +69,12 @@ class _Printer:
         def line(text: str) -> None:
             self._lines.append("  " * depth + text)
 
-        for statement in _in_fours(body) if self._packs else body:
+        for statement in _in_groups(body) if self._packs else body:
             if self._is_annotated and not isinstance(statement, tuple | ir.Block | ir.Jump):
                 self._annotate(statement.origin, line)
             match statement:
                 case tuple():
-                    line(" ".join(self._store_four(statement) + ";" for _ in self._each_pack()))
+                    line(" ".join(self._group(statement) + ";" for _ in self._each_pack()))
                 case ir.If() | ir.For():
                     line(self._header(statement) + " {")
                     self._block(statement.body, depth + 1)
@@ -143,9 +146,12 @@ class _Printer:
         each = f"{self._names[key]}.each<{_scalar_type(draw.target.dtype)}>"
         return f"{self._atom(draw.target)} = {each}({one}, {self._list((draw.mask, *draw.args))})"
 
-    def _store_four(self, stores: tuple[ir.Store, ...]) -> str:
-        values = self._list(tuple(store.value for store in stores))
-        return f"store_four({self._place(stores[0])}, {values})"
+    def _group(self, group: Group) -> str:
+        if isinstance(group[0], ir.Compute):
+            sine, cosine = cast(tuple[ir.Compute, ir.Compute], group)
+            return f"op::sin_and_cos({self._list((*sine.args, sine.target, cosine.target))})"
+        values = self._list(tuple(cast(ir.Store, store).value for store in group))
+        return f"store_neighbours({self._place(group[0])}, {values})"
 
     def _load(self, load: ir.Load) -> str:
         if load.memory.role == "argument":
@@ -210,21 +216,30 @@ def _without_idle_jumps(lines: list[str]) -> list[str]:
     return [line for line in kept if not (label := _LABEL.fullmatch(line)) or label[1] in used]
 
 
-def _in_fours(body: list[ir.Statement]) -> Iterator[ir.Statement | tuple[ir.Store, ...]]:
-    """Stores to neighbouring float32 outputs go four at a time."""
+def _in_groups(body: list[ir.Statement]) -> Iterator[ir.Statement | Group]:
+    """An angle's sine and cosine go together, as do up to four neighbouring float32 outputs."""
     at = 0
     while at < len(body):
-        stores = tuple(s for s in body[at : at + 4] if isinstance(s, ir.Store))
-        is_row = len(stores) == 4 and all(
-            store.memory == stores[0].memory
-            and store.memory.role in ("observation", "info")
-            and store.memory.dtype == FLOAT32
-            and not isinstance(store.mask, Var)
-            and np.int64(offset) + cast(Any, stores[0].index) == store.index
-            for offset, store in enumerate(stores)
-        )
-        yield stores if is_row else body[at]
-        at += 4 if is_row else 1
+        group: Group = ()
+        match body[at : at + 4]:
+            case [ir.Compute(op="sin") as sine, ir.Compute(op="cos") as cosine, *_]:
+                group = (sine, cosine) if sine.args[0] is cosine.args[0] else ()
+            case [ir.Store() as first, *_] as stores:
+                group = tuple(_neighbours(first, stores))
+        yield group if len(group) > 1 else body[at]
+        at += max(len(group), 1)
+
+
+def _neighbours(first: ir.Store, statements: list[ir.Statement]) -> Iterator[ir.Store]:
+    memory = first.memory
+    if memory.role not in ("observation", "info") or memory.dtype != FLOAT32:
+        return
+    for index, store in enumerate(statements, int(cast(np.int64, first.index))):
+        if not isinstance(store, ir.Store) or isinstance(store.mask, Var):
+            return
+        if (store.memory, store.index) != (memory, np.int64(index)):
+            return
+        yield store
 
 
 def _scalar_type(dtype: np.dtype[Any]) -> str:

@@ -144,7 +144,7 @@ def generate(program: Program, precision: str, cuda: bool, is_annotated: bool = 
             _header,
             [
                 "scalar.h",
-                *([] if cuda else ["pack.h", "lanes.h"]),
+                *([] if cuda else ["pack.h", "access.h", "lanes.h"]),
                 "functions.h",
                 "buffers.h",
                 "random.h",

@@ -2,6 +2,9 @@
 
 namespace vg {
 
+// So few copies are still in the cache when their turn comes again.
+constexpr i64 kPiece = 8 * kGroup;
+
 // The other copies go on, so that nothing depends on the threads. But if one loop is endless,
 // they all may be.
 VG_OUTLINE void report(Job& job, i64 i, int code) {
@@ -56,30 +59,36 @@ VG_OUTLINE int finish_alone(const Buffers& b, i64 i) {
   return after_step(b, i, b.terminations[i] | b.truncations[i]);
 }
 
-static __attribute__((noinline)) void step_range(Job& job, i64 begin, i64 end) {
+// The copies that lanes leave mostly start an episode. Their generators are fetched meanwhile.
+static __attribute__((noinline)) void step_piece(Job& job, i64 begin, i64 end) {
+  constexpr u16 kHasMoved = 1 << 15;
+  u16 waiting[kPiece], *last = waiting;
+  // A local copy, which stores through its pointers cannot change.
+  const Buffers b = job.buffers;
   for (i64 first = begin; first < end; first += kGroup) {
     const i64 count = end - first < kGroup ? end - first : kGroup;
     u64 left = ~u64(0) >> (kGroup - count), finals = 0;
 #if VG_PACKS
-    // A local copy, which stores through its pointers cannot change.
-    const Buffers b = job.buffers;
     step_lanes(b, first, count, left, finals);
 #endif
-    for (u64 rest = left | finals; rest && goes_on(job); rest &= rest - 1) {
-      const i64 at = __builtin_ctzll(rest), i = first + at;
-      const int fault = left >> at & 1 ? step_alone(job.buffers, i) : finish_alone(job.buffers, i);
-      if (fault) report(job, i, fault);
+    for (u64 rest = left | finals; rest; rest &= rest - 1) {
+      const i64 at = __builtin_ctzll(rest);
+      *last++ = first - begin + at + (finals >> at & 1) * kHasMoved;
+      if (VG_PACKS) generator(b, first + at).prefetch();
     }
+  }
+  for (const u16* it = waiting; it != last && goes_on(job); ++it) {
+    const i64 i = begin + *it % kHasMoved;
+    const int fault = *it & kHasMoved ? finish_alone(job.buffers, i) : step_alone(job.buffers, i);
+    if (fault) report(job, i, fault);
   }
 }
 
-// In pieces that are still in the cache.
-static void step_and_copy_range(Job& job, i64 begin, i64 end) {
-  constexpr i64 kPiece = 8 * kGroup;
+static void step_range(Job& job, i64 begin, i64 end) {
   for (i64 first = begin; first < end; first += kPiece) {
     const i64 count = end - first < kPiece ? end - first : kPiece;
-    step_range(job, first, first + count);
-    for (const Delivery* it = job.deliveries; it->from; ++it) {
+    step_piece(job, first, first + count);
+    for (const Delivery* it = job.deliveries; it && it->from; ++it) {
       __builtin_memcpy(it->to + first * it->row_bytes, it->from + first * it->row_bytes, count * it->row_bytes);
     }
   }
@@ -117,7 +126,7 @@ static bool is_legal(const Buffers& b) {
 VG_EXPORT vg_step_unchecked(vg::Buffers* b) { return vg::run({*b, vg::step_range}, b->step_ns); }
 VG_EXPORT vg_step(vg::Buffers* b) { return vg::is_legal(*b) ? vg_step_unchecked(b) : -1; }
 VG_EXPORT vg_step_and_copy(vg::Buffers* b, const vg::Delivery* deliveries) {
-  return vg::is_legal(*b) ? vg::run({*b, vg::step_and_copy_range, deliveries}, b->step_ns) : -1;
+  return vg::is_legal(*b) ? vg::run({*b, vg::step_range, deliveries}, b->step_ns) : -1;
 }
 VG_EXPORT vg_reset(vg::Buffers* b) { return vg::run({*b, vg::reset_range}, b->reset_ns); }
 

@@ -14,7 +14,7 @@ struct Row {
       : begin((i * count + agent - first) * size),
         end(first <= agent && agent < first + count ? begin + size : begin) {}
 
-  template <class T> VG_INLINE void copy(T* to, const T* from) const {
+  template <class T> VG_INLINE void copy(T* __restrict__ to, const T* __restrict__ from) const {
     for (i64 k = begin; k < end; ++k) to[k] = from[k];
   }
   template <class T> VG_INLINE void clear(T* to) const {

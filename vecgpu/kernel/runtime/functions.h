@@ -28,12 +28,13 @@ template <class F> struct SineAndCosine { F sine, cosine; };
 
 // For angles within 45 degrees. The float64 coefficients are the minimax ones that fdlibm
 // publishes, good to about 1 ulp. The float32 ones are NumPy's, and give its own results.
+// Adding zero to the odd terms keeps the sign of sin(-0).
 template <class F> VG_INLINE SineAndCosine<F> near_zero(F r) {
   const F z = mul(r, r);
   if constexpr (sizeof(typename Element<F>::type) == 4) {
     const F odd = horner(z, 0.0f, -0x1.555556p-3f, 0x1.11119ap-7f, -0x1.a06bbap-13f, 0x1.7d3bbcp-19f);
     const F even = horner(z, 1.0f, -0.5f, 0x1.55553cp-5f, -0x1.6c06dcp-10f, 0x1.98e616p-16f);
-    return {copysign(fma(odd, r, r), r), even};
+    return {fma(odd, r, r), even};
   } else {
     // The high terms are summed apart from the low ones, which halves the latency.
     const F z2 = mul(z, z);
@@ -44,7 +45,7 @@ template <class F> VG_INLINE SineAndCosine<F> near_zero(F r) {
                           horner(z, -1.38888888888741095749e-03, 2.48015872894767294178e-05),
                           horner(z, -2.75573143513906633035e-07, 2.08757232129817482790e-09),
                           -1.13596475577881948265e-11);
-    return {copysign(fma(odd, mul(z, r), r), r), fma(even, z, F(1))};
+    return {fma(fma(odd, z, F(0)), r, r), fma(even, z, F(1))};
   }
 }
 
@@ -55,43 +56,52 @@ template <class F> VG_INLINE bool is_near_zero(F x) {
 // An angle as a count of quarter turns, which is in the low bits of `turns`, and a rest.
 template <class F> struct Reduced { F turns, rest; };
 
-// A quarter turn is `first + second + third`.
+// A quarter turn is `first + second + third`. All are positive, which keeps the sign of a zero.
 template <class F, class T>
 VG_INLINE Reduced<F> reduce(F x, T shift, T per_radian, T first, T second, T third) {
-  const F turns = fma(x, F(per_radian), F(shift)), k = sub(F(shift), turns);
-  return {turns, fma(k, F(third), fma(k, F(second), fma(k, F(first), x)))};
+  const F turns = fma(x, F(per_radian), F(shift)), k = sub(turns, F(shift));
+  return {turns, fma(k, F(-third), fma(k, F(-second), fma(k, F(-first), x)))};
 }
 
 template <class F> VG_INLINE Reduced<F> reduce(F x) {
   if constexpr (sizeof(typename Element<F>::type) == 4) {
     return reduce(x, 0x1.8p23f, 0x1.45f306p-1f, 0x1.921fb0p0f, 0x1.5110b4p-22f, 0x1.846988p-48f);
   } else {
-    return reduce(x, 0x1.8p52, 0x1.45f306dc9c883p-1, 0x1.921fb54442d18p0, 0x1.1a62633145c07p-54,
-              -0x1.f1976b7ed8fbcp-110);
+    return reduce(x, 0x1.8p52, 0x1.45f306dc9c883p-1, 0x1.921fb54442d18p0, 0x1.1a62633145c06p-54,
+                  0x1.c1cd129024e09p-107);
   }
 }
 
-// Large angles go to the C library, from where NumPy's float32 ones do.
-template <class F> VG_INLINE F sin(F x) {
+// The two share most of their work. Large angles go to the C library, from where NumPy's float32
+// ones do.
+template <bool kSine, bool kCosine, class F> VG_INLINE SineAndCosine<F> of_angle(F x) {
   using T = typename Element<F>::type;
-  if constexpr (VG_EXACT && sizeof(T) == 8) return redo_where<LibrarySin>(eq(F(0), F(0)), x, x);
-  if (is_near_zero(x)) return near_zero(x).sine;
-  const Reduced<F> angle = reduce(x);
-  const SineAndCosine<F> of = near_zero(angle.rest);
-  const F size = select(has_bit<0>(angle.turns), of.cosine, of.sine);
-  const F result = select(eq(x, F(0)), x, select(has_bit<1>(angle.turns), neg(size), size));
-  return redo_where<LibrarySin>(lt(F(T(117435.992f)), abs(x)), result, x);
+  constexpr bool kIsLibrarys = VG_EXACT && sizeof(T) == 8;
+  SineAndCosine<F> result = {x, x};
+  if constexpr (!kIsLibrarys) {
+    if (is_near_zero(x)) return near_zero(x);
+    const Reduced<F> angle = reduce(x);
+    const SineAndCosine<F> of = near_zero(angle.rest);
+    result = {negated_past_half(angle.turns, where_odd(angle.turns, of.cosine, of.sine)),
+              negated_past_half(add(angle.turns, F(1)), where_odd(angle.turns, of.sine, of.cosine))};
+  }
+  const auto all = eq(F(0), F(0));
+  const auto far_for_sine = kIsLibrarys ? all : lt(F(T(117435.992f)), abs(x));
+  const auto far_for_cosine = kIsLibrarys ? all : lt(F(T(71476.0625f)), abs(x));
+  if (__builtin_expect(any(far_for_cosine), kIsLibrarys)) {
+    if (kSine) result.sine = redo_where<LibrarySin>(far_for_sine, result.sine, x);
+    if (kCosine) result.cosine = redo_where<LibraryCos>(far_for_cosine, result.cosine, x);
+  }
+  return result;
 }
 
-template <class F> VG_INLINE F cos(F x) {
-  using T = typename Element<F>::type;
-  if constexpr (VG_EXACT && sizeof(T) == 8) return redo_where<LibraryCos>(eq(F(0), F(0)), x, x);
-  if (is_near_zero(x)) return near_zero(x).cosine;
-  const Reduced<F> angle = reduce(x);
-  const SineAndCosine<F> of = near_zero(angle.rest);
-  const F size = select(has_bit<0>(angle.turns), neg(of.sine), of.cosine);
-  const F result = select(has_bit<1>(angle.turns), neg(size), size);
-  return redo_where<LibraryCos>(lt(F(T(71476.0625f)), abs(x)), result, x);
+template <class F> VG_INLINE F sin(F x) { return of_angle<true, false>(x).sine; }
+template <class F> VG_INLINE F cos(F x) { return of_angle<false, true>(x).cosine; }
+
+template <class F> VG_INLINE void sin_and_cos(F x, F& sine, F& cosine) {
+  const SineAndCosine<F> both = of_angle<true, true>(x);
+  sine = both.sine;
+  cosine = both.cosine;
 }
 
 // `x ** 2` on a scalar calls the C library, which now and then rounds unlike `x * x`.

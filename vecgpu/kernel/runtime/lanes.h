@@ -7,7 +7,7 @@ namespace op {
 #define VG_DEFINE(name, symbol)                                                               \
   template <class T> VG_INLINE Pack<T> name(Pack<T> a, Pack<T> b) {                           \
     if constexpr (kIsFloat<T>) VG_RETURN_PARTS(T, a.part[p] symbol b.part[p])                 \
-    else VG_RETURN_PARTS(T, wrapped<T>(Vector<u64>(a.part[p]) symbol Vector<u64>(b.part[p]))) \
+    else VG_RETURN_PARTS(T, wrapped<T>(Words<T>(a.part[p]) symbol Words<T>(b.part[p])))       \
   }
 VG_DEFINE(add, +) VG_DEFINE(sub, -) VG_DEFINE(mul, *)
 #undef VG_DEFINE
@@ -18,16 +18,6 @@ VG_DEFINE(add, +) VG_DEFINE(sub, -) VG_DEFINE(mul, *)
 VG_DEFINE(div, /) VG_DEFINE(bit_and, &) VG_DEFINE(bit_or, |) VG_DEFINE(bit_xor, ^)
 #undef VG_DEFINE
 
-// Bools and u64 are ordered as unsigned lanes; every other integer fits a signed one.
-#define VG_DEFINE(name, symbol)                                                                 \
-  template <class T> VG_INLINE Mask name(Pack<T> a, Pack<T> b) {                                \
-    if constexpr (kIsBool<T>) VG_RETURN_MASK(T, Vector<u32>(a.part[p]) symbol Vector<u32>(b.part[p])) \
-    else if constexpr (kIsSigned<T> || sizeof(T) < 8) VG_RETURN_MASK(T, a.part[p] symbol b.part[p]) \
-    else VG_RETURN_MASK(T, Vector<u64>(a.part[p]) symbol Vector<u64>(b.part[p]))                \
-  }
-VG_DEFINE(lt, <) VG_DEFINE(le, <=) VG_DEFINE(eq, ==) VG_DEFINE(ne, !=)
-#undef VG_DEFINE
-
 template <class T> VG_INLINE Pack<T> neg(Pack<T> x) {
   if constexpr (kIsFloat<T>) VG_RETURN_PARTS(T, -x.part[p])
   else return sub(Pack<T>(0), x);
@@ -35,7 +25,21 @@ template <class T> VG_INLINE Pack<T> neg(Pack<T> x) {
 
 template <class T> VG_INLINE Pack<T> invert(Pack<T> x) {
   if constexpr (kIsBool<T>) VG_RETURN_PARTS(T, ~x.part[p])
-  else VG_RETURN_PARTS(T, wrapped<T>(Vector<u64>(~x.part[p])))
+  else VG_RETURN_PARTS(T, wrapped<T>(Words<T>(~x.part[p])))
+}
+
+// Bools and u64 are ordered as unsigned lanes; every other integer fits a signed one.
+template <class T> VG_INLINE Mask lt(Pack<T> a, Pack<T> b) {
+  if constexpr (kIsBool<T> || (sizeof(T) == 8 && !kIsSigned<T>)) VG_RETURN_MASK(T, Words<T>(a.part[p]) < Words<T>(b.part[p]))
+  else VG_RETURN_MASK(T, a.part[p] < b.part[p])
+}
+
+template <class T> VG_INLINE Mask eq(Pack<T> a, Pack<T> b) VG_RETURN_MASK(T, a.part[p] == b.part[p])
+template <class T> VG_INLINE Mask ne(Pack<T> a, Pack<T> b) { return invert(eq(a, b)); }
+
+template <class T> VG_INLINE Mask le(Pack<T> a, Pack<T> b) {
+  if constexpr (kIsFloat<T>) VG_RETURN_MASK(T, a.part[p] <= b.part[p])
+  else return invert(lt(b, a));
 }
 
 template <class T> VG_INLINE Pack<T> select(Mask mask, Pack<T> a, Pack<T> b) {
@@ -57,8 +61,17 @@ template <class T> VG_INLINE Pack<T> copysign(Pack<T> a, Pack<T> b) {
 
 template <class T> VG_INLINE Pack<T> abs(Pack<T> x) { return copysign(x, Pack<T>(0)); }
 
-template <int kBit, class T> VG_INLINE Mask has_bit(Pack<T> x)
-    VG_RETURN_MASK(T, (typename Pack<T>::Bits(x.part[p]) & 1 << kBit) == 1 << kBit)
+template <class T> VG_INLINE Pack<T> where_odd(Pack<T> turns, Pack<T> a, Pack<T> b) {
+#ifdef VG_X86_BUILTINS
+  if constexpr (sizeof(T) == 8) VG_RETURN_PARTS(T, __builtin_ia32_blendvpd256(b.part[p], a.part[p], Vector<T>(Words<T>(turns.part[p]) << 63)))
+  else VG_RETURN_PARTS(T, __builtin_ia32_blendvps256(b.part[p], a.part[p], Vector<T>(Words<T>(turns.part[p]) << 31)))
+#else
+  VG_RETURN_PARTS(T, Words<T>(b.part[p]) ^ ((Words<T>(a.part[p]) ^ Words<T>(b.part[p])) & -(Words<T>(turns.part[p]) & 1)))
+#endif
+}
+
+template <class T> VG_INLINE Pack<T> negated_past_half(Pack<T> turns, Pack<T> x)
+    VG_RETURN_PARTS(T, Words<T>(x.part[p]) ^ Words<T>(turns.part[p]) >> 1 << (8 * sizeof(T) - 1))
 
 #define VG_DEFINE(name)                                                           \
   template <class T, class... Rest> VG_INLINE auto name(Pack<T> x, Rest... rest) { \
@@ -125,13 +138,20 @@ template <class To, class From> VG_INLINE Pack<To> convert_float(Pack<From> x) {
 #endif
 }
 
+template <class T> VG_INLINE Pack<i64> widened_bytes(Pack<T> x)
+    VG_RETURN_PARTS(i64, joined<p>(x.part[0], kIsSigned<T> ? x.part[0] >> 31 : Vector<i32>{}))
+
 template <class To, class From> VG_INLINE Pack<To> convert(Pack<From> x) {
+  using Bits = typename Pack<To>::Bits;
   if constexpr (kIsBool<To> && kIsBool<From>) return x;
   else if constexpr (kIsBool<To>) return op::ne(x, Pack<From>(0));
-  else if constexpr (kIsBool<From>) return op::select(x, Pack<To>(1), Pack<To>(0));
+  else if constexpr (kIsBool<From>) VG_RETURN_PARTS(To, Bits(Pack<To>(1).part[0]) & spread<To, p>(x))
   else if constexpr (kIsFloat<To> && kIsFloat<From>) return convert_float<To>(x);
-  else if constexpr (!kIsFloat<To> && !kIsFloat<From>)
-    VG_RETURN_PARTS(To, wrapped<To>(Vector<u64>(x.part[p])))
+  else if constexpr (kIsByte<From> && !kIsByte<To>) return convert<To>(widened_bytes(x));
+  else if constexpr (kIsByte<To> && kIsByte<From> && kIsSigned<To> == kIsSigned<From>) return x;
+  else if constexpr (kIsByte<To> && !kIsFloat<From>)
+    VG_RETURN_PARTS(To, wrapped<To>(Words<To>(narrowed<From>(x.part[0], x.part[kParts<From> - 1]))))
+  else if constexpr (!kIsFloat<To> && !kIsFloat<From>) VG_RETURN_PARTS(To, wrapped<To>(Words<To>(x.part[p])))
   else {
     // AVX2 cannot convert 64-bit integers, but below 2**51 they are a double's low bits.
     const Pack<f64> shift = 0x1.8p52;
@@ -147,8 +167,11 @@ template <class To, class From> VG_INLINE Pack<To> convert(Pack<From> x) {
       }
     } else {
       const Pack<f64> whole = op::trunc(convert_float<f64>(x)), shifted = op::add(whole, shift);
-      if (__builtin_expect(!any(op::invert(op::lt(op::abs(whole), Pack<f64>(0x1p51)))), 1))
-        VG_RETURN_PARTS(To, wrapped<To>(Vector<u64>(shifted.part[p]) - zero))
+      if (__builtin_expect(!any(op::invert(op::lt(op::abs(whole), Pack<f64>(0x1p51)))), 1)) {
+        Pack<i64> integer;
+        VG_EACH_PART(i64, integer.part[p] = Vector<i64>(Vector<u64>(shifted.part[p]) - zero))
+        return convert<To>(integer);
+      }
     }
     return lane_by_lane<To>([](From lane) { return To(lane); }, x);
   }
@@ -158,8 +181,8 @@ template <class T> VG_INLINE Pack<T> look_up(const T* table, Pack<i64> index)
     VG_RETURN_LANES(T, table[index[lane]])
 
 template <template <class, i64> class Place, i64 kStride, class... T>
-VG_INLINE void store_four(Place<f32, kStride> first, Pack<T>... values) {
-  write_four<kStride>(first.address, convert<f32>(values)...);
+VG_INLINE void store_neighbours(Place<f32, kStride> first, Pack<T>... values) {
+  write_neighbours<kStride>(first.address, convert<f32>(values)...);
 }
 
 // The generators of a pack's copies. They draw one by one, and a copy that is flagged later has

@@ -20,12 +20,14 @@ template <class T> struct Register {
 };
 template <class T> using Vector = typename Register<T>::type;
 
-// Integers of every size sit in 64-bit lanes. True is all ones.
-template <class T> struct Lane { using type = i64; using bits = i64; };
-template <> struct Lane<f64> { using type = f64; using bits = i64; };
-template <> struct Lane<f32> { using type = f32; using bits = i32; };
-template <> struct Lane<bool> { using type = i32; using bits = i32; };
+// Bytes and bools sit in 32-bit lanes, and other integers in 64-bit ones. True is all ones.
+template <class T, bool = sizeof(T) == 1> struct Lane { using type = i64; using bits = i64; using word = u64; };
+template <class T> struct Lane<T, true> { using type = i32; using bits = i32; using word = u32; };
+template <> struct Lane<f64> { using type = f64; using bits = i64; using word = u64; };
+template <> struct Lane<f32> { using type = f32; using bits = i32; using word = u32; };
 
+template <class T> using Words = Vector<typename Lane<T>::word>;
+template <class T> constexpr bool kIsByte = sizeof(T) == 1;
 template <class T> constexpr int kParts = sizeof(typename Lane<T>::type) / 4;
 
 // Written out, not looped: a loop would keep packs in memory until late, and compile 5x slower.
@@ -33,10 +35,12 @@ template <class T> constexpr int kParts = sizeof(typename Lane<T>::type) / 4;
   { constexpr int p = 0; __VA_ARGS__; }                                 \
   if constexpr (kParts<T> == 2) { constexpr int p = kParts<T> - 1; __VA_ARGS__; }
 
-// Vector shuffles are cheap only within 16 bytes. So a mask of 8 holds its lanes in the order
-// that they give, 0 1 4 5 2 3 6 7.
+// Vector shuffles are cheap only within 16 bytes, and take the lanes of two 64-bit parts in the
+// order 0 1 4 5 2 3 6 7. Where most arithmetic is that wide, masks and bytes stay in that order.
+constexpr bool kMasksArePaired = kLanes == 8 && sizeof(real) == 8;
+
 constexpr int mask_position(int lane) {
-  return kLanes == 8 ? (lane & 1) | (lane & 2) << 1 | (lane & 4) >> 1 : lane;
+  return kMasksArePaired ? (lane & 1) | (lane & 2) << 1 | (lane & 4) >> 1 : lane;
 }
 
 template <class T> struct Pack {
@@ -50,7 +54,7 @@ template <class T> struct Pack {
   VG_INLINE T operator[](int lane) const { return T(part[lane / kWidth][position(lane)]); }
   VG_INLINE void set(int lane, T value) { part[lane / kWidth][position(lane)] = widened(value); }
 
-  static constexpr int position(int lane) { return kIsBool<T> ? mask_position(lane) : lane % kWidth; }
+  static constexpr int position(int lane) { return kIsByte<T> ? mask_position(lane) : lane % kWidth; }
   static VG_INLINE typename Lane<T>::type widened(T value) {
     if constexpr (kIsBool<T>) return -i32(value);
     else return value;
@@ -83,7 +87,7 @@ template <class T> struct Spilled {
 
   // One lane at a time, so that a lane's store is not held up by its neighbour's.
   typedef typename Lane<T>::type __attribute__((may_alias)) Stored;
-  static constexpr int position(int lane) { return kIsBool<T> ? mask_position(lane) : lane; }
+  static constexpr int position(int lane) { return kIsByte<T> ? mask_position(lane) : lane; }
   VG_INLINE T operator[](int lane) const { return T(reinterpret_cast<const Stored*>(&pack)[position(lane)]); }
   VG_INLINE void set(int lane, T value) {
     reinterpret_cast<Stored*>(&pack)[position(lane)] = Pack<T>::widened(value);
@@ -120,9 +124,11 @@ template <int... kFrom> VG_INLINE Vector<i32> shuffled(Vector<i32> a, Vector<i32
 #define VG_ORDER(of_eight, of_four) VG_UNWRAP of_four
 #endif
 #define VG_UNWRAP(...) __VA_ARGS__
+// Two vectors, interleaved within each 16 bytes.
+#define VG_LOW_ONES VG_ORDER((0, 8, 1, 9, 4, 12, 5, 13), (0, 4, 1, 5))
+#define VG_HIGH_ONES VG_ORDER((2, 10, 3, 11, 6, 14, 7, 15), (2, 6, 3, 7))
 
-// From a mask's order of lanes to the natural one, and back.
-VG_INLINE Vector<i32> reordered(Vector<i32> x) {
+VG_INLINE Vector<i32> with_middle_swapped(Vector<i32> x) {
 #ifdef VG_X86_BUILTINS
   return Vector<i32>(__builtin_ia32_permdf256(Vector<f64>(x), 0xd8));
 #else
@@ -130,34 +136,43 @@ VG_INLINE Vector<i32> reordered(Vector<i32> x) {
 #endif
 }
 
-// The mask for a comparison's results, given for the first and last part of a pack of `T`.
-template <class T, class Compared> VG_INLINE Mask as_mask(Compared first, Compared last) {
+// From a mask's order of lanes to another. Each is its own inverse.
+VG_INLINE Vector<i32> natural(Vector<i32> x) { return kMasksArePaired ? with_middle_swapped(x) : x; }
+VG_INLINE Vector<i32> paired(Vector<i32> x) { return kMasksArePaired ? x : with_middle_swapped(x); }
+
+// The low 32 bits of each lane in a mask's order, given the first and last part of a pack of `T`.
+template <class T, class Part> VG_INLINE Vector<i32> narrowed(Part first, Part last) {
   const Vector<i32> a = Vector<i32>(first), b = Vector<i32>(last);
-  if constexpr (kIsBool<T>) VG_RETURN_PARTS(bool, a)
-  else if constexpr (kParts<T> == 1) VG_RETURN_PARTS(bool, reordered(a))
-  else VG_RETURN_PARTS(bool, shuffled<VG_ORDER((0, 2, 8, 10, 4, 6, 12, 14), (0, 2, 4, 6))>(a, b))
+  if constexpr (kIsByte<T>) return a;
+  else if constexpr (kParts<T> == 1) return natural(a);
+  else return paired(shuffled<VG_ORDER((0, 2, 8, 10, 4, 6, 12, 14), (0, 2, 4, 6))>(a, b));
+}
+
+// One part of 64-bit lanes, from their halves in a mask's order.
+template <int kPart> VG_INLINE Vector<i64> joined(Vector<i32> low, Vector<i32> high) {
+  const Vector<i32> a = paired(low), b = paired(high);
+  if constexpr (kPart == 0) return Vector<i64>(shuffled<VG_LOW_ONES>(a, b));
+  else return Vector<i64>(shuffled<VG_HIGH_ONES>(a, b));
 }
 
 #define VG_RETURN_MASK(T, ...)                                     \
   {                                                                \
     typename Pack<T>::Bits compared[kParts<T>];                    \
     VG_EACH_PART(T, compared[p] = typename Pack<T>::Bits(__VA_ARGS__)) \
-    return as_mask<T>(compared[0], compared[kParts<T> - 1]);       \
+    VG_RETURN_PARTS(bool, narrowed<T>(compared[0], compared[kParts<T> - 1])) \
   }
 
 // A mask, laid out like one part of a pack of `T`.
 template <class T, int kPart> VG_INLINE typename Pack<T>::Bits spread(Mask mask) {
-  using Bits = typename Pack<T>::Bits;
   const Vector<i32> m = mask.part[0];
-  if constexpr (kParts<T> == 1) return kIsBool<T> ? m : reordered(m);
-  else if constexpr (kPart == 0) return Bits(shuffled<VG_ORDER((0, 0, 1, 1, 4, 4, 5, 5), (0, 0, 1, 1))>(m, m));
-  else return Bits(shuffled<VG_ORDER((2, 2, 3, 3, 6, 6, 7, 7), (2, 2, 3, 3))>(m, m));
+  if constexpr (kParts<T> == 1) return kIsByte<T> ? m : natural(m);
+  else return joined<kPart>(m, m);
 }
 
 // One bit for each lane.
 VG_INLINE u32 bits_of(Mask mask) {
 #ifdef VG_X86_BUILTINS
-  return __builtin_ia32_movmskps256(Vector<f32>(reordered(mask.part[0])));
+  return __builtin_ia32_movmskps256(Vector<f32>(natural(mask.part[0])));
 #else
   u32 bits = 0;
   VG_UNROLL for (int lane = 0; lane < kLanes; ++lane) bits |= u32(mask[lane]) << lane;
@@ -173,103 +188,13 @@ VG_INLINE bool any(Mask mask) {
 #endif
 }
 
-// Brings a 64-bit result back into the range of a narrower integer.
-template <class T> VG_INLINE Vector<i64> wrapped(Vector<u64> x) {
-  if constexpr (sizeof(T) == 8) return Vector<i64>(x);
+// Brings a whole lane back into the range of a narrower integer.
+template <class T> VG_INLINE typename Pack<T>::Bits wrapped(Words<T> x) {
+  using Bits = typename Pack<T>::Bits;
+  if constexpr (sizeof(T) == 8) return Bits(x);
   else {
-    constexpr u64 kSign = kIsSigned<T> ? u64(1) << (8 * sizeof(T) - 1) : 0;
-    return Vector<i64>(((x & ((u64(1) << 8 * sizeof(T)) - 1)) ^ kSign) - kSign);
-  }
-}
-
-// Each lane's distance in bits from the first byte of a word.
-template <int kPart> VG_INLINE Vector<u64> byte_shifts() {
-  constexpr u64 kFirst = kPart * kLanes / 2;
-  return (Vector<u64>{VG_ORDER((0, 1, 2, 3), (0, 1))} + kFirst) * 8;
-}
-
-#ifdef VG_X86_BUILTINS
-typedef char Bytes __attribute__((vector_size(16)));
-typedef u64 Words __attribute__((vector_size(16)));
-
-// Four bytes, each widened to a lane.
-template <class T> VG_INLINE Vector<i64> widened_bytes(u64 word) {
-  const Bytes bytes = Bytes(Words{word});
-  return Vector<i64>(kIsSigned<T> ? __builtin_ia32_pmovsxbq256(bytes) : __builtin_ia32_pmovzxbq256(bytes));
-}
-
-// The low bytes of lanes that are in a mask's order.
-VG_INLINE u64 low_bytes(Vector<i32> lanes) {
-  const Vector<u64> wanted = {0xffff0c08ffff0400, ~u64(0), 0x0c08ffff0400ffff, ~u64(0)};
-  const auto placed = __builtin_ia32_pshufb256(Vector<char>(lanes), Vector<char>(wanted));
-  return (Words(__builtin_ia32_extract128i256(Vector<i64>(placed), 0)) |
-          Words(__builtin_ia32_extract128i256(Vector<i64>(placed), 1)))[0];
-}
-#endif
-
-// Lanes from memory, `kStride` elements apart.
-template <i64 kStride, class T> VG_INLINE Pack<T> read_lanes(const T* first) {
-  using Stored = typename Lane<T>::type;
-  if constexpr (kStride == 1 && sizeof(T) == sizeof(Stored)) {
-    VG_RETURN_PARTS(T, reinterpret_cast<const typename Register<Stored>::unaligned*>(first)[p])
-  } else if constexpr (kStride == 1 && sizeof(T) == 1) {
-    u64 bytes = 0;
-    __builtin_memcpy(&bytes, first, kLanes);
-#ifdef VG_X86_BUILTINS
-    if constexpr (kIsBool<T>) VG_RETURN_MASK(u8, widened_bytes<u8>(bytes >> 32 * p) > 0)
-    else VG_RETURN_PARTS(T, widened_bytes<T>(bytes >> 32 * p))
-#else
-    if constexpr (kIsBool<T>) VG_RETURN_MASK(u8, ((bytes + Vector<u64>{}) >> byte_shifts<p>() & 0xff) != 0)
-    else VG_RETURN_PARTS(T, wrapped<T>((bytes + Vector<u64>{}) >> byte_shifts<p>()))
-#endif
-  } else {
-    VG_RETURN_LANES(T, first[lane * kStride])
-  }
-}
-
-template <i64 kStride, class T> VG_INLINE void write_lanes(T* first, Pack<T> value) {
-  using Stored = typename Lane<T>::type;
-  if constexpr (kStride == 1 && sizeof(T) == sizeof(Stored)) {
-    VG_EACH_PART(T, reinterpret_cast<typename Register<Stored>::unaligned*>(first)[p] = value.part[p])
-#ifdef VG_X86_BUILTINS
-  } else if constexpr (kStride == 1 && sizeof(T) == 1) {
-    const Vector<i32> lanes = as_mask<T>(value.part[0], value.part[kParts<T> - 1]).part[0];
-    const u64 bytes = low_bytes(kIsBool<T> ? lanes & 1 : lanes);
-    __builtin_memcpy(first, &bytes, kLanes);
-#else
-  } else if constexpr (kStride == 1 && kIsBool<T>) {
-    // Each product spreads four bits over four bytes.
-    const u64 bits = bits_of(value);
-    const u64 bytes = ((bits & 15) * 0x204081 | (bits >> 4) * 0x204081 << 32) & 0x0101010101010101;
-    __builtin_memcpy(first, &bytes, kLanes);
-  } else if constexpr (kStride == 1 && sizeof(T) == 1) {
-    Vector<u64> placed = {};
-    VG_EACH_PART(T, placed |= (Vector<u64>(value.part[p]) & 0xff) << byte_shifts<p>())
-    u64 bytes = 0;
-    VG_UNROLL for (int lane = 0; lane < kLanes / 2; ++lane) bytes |= placed[lane];
-    __builtin_memcpy(first, &bytes, kLanes);
-#endif
-  } else {
-    VG_UNROLL for (int lane = 0; lane < kLanes; ++lane) first[lane * kStride] = value[lane];
-  }
-}
-
-// Four neighbouring elements of each lane's row, by transposing.
-template <i64 kStride>
-VG_INLINE void write_four(f32* first, Pack<f32> a, Pack<f32> b, Pack<f32> c, Pack<f32> d) {
-#define VG_LOW_ONES VG_ORDER((0, 8, 1, 9, 4, 12, 5, 13), (0, 4, 1, 5))
-#define VG_HIGH_ONES VG_ORDER((2, 10, 3, 11, 6, 14, 7, 15), (2, 6, 3, 7))
-  const Vector<i32> w = Vector<i32>(a.part[0]), x = Vector<i32>(b.part[0]);
-  const Vector<i32> y = Vector<i32>(c.part[0]), z = Vector<i32>(d.part[0]);
-  const Vector<i32> wy0 = shuffled<VG_LOW_ONES>(w, y), wy1 = shuffled<VG_HIGH_ONES>(w, y);
-  const Vector<i32> xz0 = shuffled<VG_LOW_ONES>(x, z), xz1 = shuffled<VG_HIGH_ONES>(x, z);
-  const Vector<i32> rows[] = {shuffled<VG_LOW_ONES>(wy0, xz0), shuffled<VG_HIGH_ONES>(wy0, xz0),
-                              shuffled<VG_LOW_ONES>(wy1, xz1), shuffled<VG_HIGH_ONES>(wy1, xz1)};
-#undef VG_LOW_ONES
-#undef VG_HIGH_ONES
-  VG_UNROLL for (int lane = 0; lane < kLanes; ++lane) {
-    const char* row = reinterpret_cast<const char*>(rows + lane % 4) + lane / 4 * 16;
-    __builtin_memcpy(first + lane * kStride, row, 16);
+    constexpr typename Lane<T>::word kAll = (u64(1) << 8 * sizeof(T)) - 1, kSign = kIsSigned<T> ? kAll / 2 + 1 : 0;
+    return Bits(((x & kAll) ^ kSign) - kSign);
   }
 }
 

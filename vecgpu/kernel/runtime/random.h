@@ -44,6 +44,13 @@ struct Generator {
 
   VG_INLINE u64& operator[](Word word) const { return words[word * stride]; }
 
+#ifndef VG_CUDA
+  VG_INLINE void prefetch() const {
+    __builtin_prefetch(words + kStateHigh, 1);
+    __builtin_prefetch(words + kSpare, 1);
+  }
+#endif
+
   static VG_OUTLINE void start(Generator self, u64 seed) {
     Hasher<0x931e8875> stir{0x43b0d7e5};
     u32 pool[4];

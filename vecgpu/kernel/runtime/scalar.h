@@ -177,9 +177,11 @@ VG_INLINE f32 copysign(f32 a, f32 b) { return VG_IEEE(copysignf)(a, b); }
 VG_INLINE f64 fma(f64 a, f64 b, f64 c) { return VG_IEEE(fma)(a, b, c); }
 VG_INLINE f32 fma(f32 a, f32 b, f32 c) { return VG_IEEE(fmaf)(a, b, c); }
 
-// Whether bit `kBit` of a float's representation is set.
-template <int kBit> VG_INLINE bool has_bit(f64 x) { return bit_cast<u64>(x) >> kBit & 1; }
-template <int kBit> VG_INLINE bool has_bit(f32 x) { return bit_cast<u32>(x) >> kBit & 1; }
+// `turns` has a count of quarter turns in the low bits of its representation.
+VG_INLINE u32 quarters(f64 turns) { return u32(bit_cast<u64>(turns)); }
+VG_INLINE u32 quarters(f32 turns) { return bit_cast<u32>(turns); }
+template <class T> VG_INLINE T where_odd(T turns, T a, T b) { return quarters(turns) & 1 ? a : b; }
+template <class T> VG_INLINE T negated_past_half(T turns, T x) { return quarters(turns) & 2 ? -x : x; }
 
 }  // namespace op
 
