@@ -31,12 +31,12 @@ class Assorted(gym.Env):
         self.signed = self.signed * action - np.int8(self.angle)
         self.unsigned = ~self.unsigned + self.signed.astype(np.uint8) * (self.signed < action)
         level = int(self.unsigned[0])
-        self.is_odd = self.is_odd != (level == 254 or level == 510 or level % 2 == 1)
+        self.is_odd = self.is_odd != (level == 254 or level == 256 or level % 2 == 1)
         if self.best is None or level > 200:
             self.best = int(self.signed[0])
         angle = self.angle + int(action[0]) / 16
         total = math.sin(angle)
-        while abs(angle) > 6:  # so the sine above is no longer this angle's
+        while abs(angle) > 6:
             total += math.cos(angle)
             angle /= 2
         if self.is_odd:
