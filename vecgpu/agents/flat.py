@@ -33,10 +33,8 @@ class FlatVecEnv(VecEnv):
 
     def __init__(self, worlds: Worlds, agent_indicator: bool) -> None:
         self._worlds = worlds
-        is_stepping = worlds._is_stepping
         self._rows = _Rows(worlds, agent_indicator)
         super().__init__(self._rows, worlds.declared_info)
-        self._is_stepping = is_stepping
         worlds.courier.serve(self)
         self._origin = partial(flat_view_of, worlds._origin, agent_indicator)
         self.num_worlds = worlds.num_envs
