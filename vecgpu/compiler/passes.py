@@ -279,7 +279,7 @@ class Passes:
         linked = {
             str(name)
             for name, form in self._types.stored.forms.items()
-            if any(related.intersection(part.variants.values()) for part in form.walk())
+            if not related.isdisjoint(form.all_variants())
         }
         return Program(
             reset=reset,
