@@ -123,6 +123,9 @@ def test_a_capture_that_could_not_replay_is_refused(engine, cupy, copy, need):
         stream.begin_capture()
         with pytest.raises(RuntimeError, match=need):
             envs.step(actions)
+        for call in (envs.reset, envs.synchronize, envs.state_dict):
+            with pytest.raises(RuntimeError, match="waits for the GPU"):
+                call()
         stream.end_capture()
     envs.step(actions)
     assert envs.get_attr("steps") == (1,) * 4

@@ -1,7 +1,10 @@
 """What a step queues and waits for, as counted by the stand-in."""
 
 import gc
+import subprocess
+import sys
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -224,6 +227,18 @@ def test_a_dropped_env_keeps_its_memory_until_its_kernels_are_done(stand_in, mad
     del dropped
     gc.collect()
     assert stand_in.waits == 1 and memory() is None
+
+
+def test_an_env_that_is_left_open_is_silent_at_exit():
+    script = (
+        "import pytest, vecgpu; from tests.cuda.stand_in import installed\n"
+        "with installed(pytest.MonkeyPatch()):\n"
+        "    envs = vecgpu.make_vec('CartPole-v1', 4, device='cuda')\n"
+        "    pytest.kept = envs.itself = envs"
+    )
+    root = Path(__file__).parents[2]
+    done = subprocess.run([sys.executable, "-c", script], cwd=root, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 def test_state_that_cannot_fit_on_the_gpu_is_refused():

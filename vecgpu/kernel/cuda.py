@@ -67,7 +67,8 @@ class Gpu(Device):
             outer, stream = self._cupy_stream(), self._current_stream()
             if self._last_stream is None or _wait_for(stream, self._last_stream):
                 self._last_stream = stream
-            # Each undoes `use`: leaving this `with`, and the one inside CuPy's `get`.
+            # Leaving a `with stream` undoes `Stream.use()`. CuPy's `get` has one, so ours must
+            # be a `with` too, and then the caller's own `use` must be made again.
             try:
                 with stream:
                     yield stream
@@ -139,19 +140,23 @@ class Gpu(Device):
             return self.cupy.from_dlpack(tensor.__dlpack__(stream=-1))
 
     def synchronize(self) -> None:
+        # Gymnasium 1.2 closes an env when it is collected, which may be at exit or in a capture.
+        if sys.is_finalizing():
+            return
+        if self._is_capturing():
+            raise RuntimeError(
+                "This call waits for the GPU, so it cannot be captured in a CUDA graph. "
+                "Only `step` can."
+            )
         with self.active() as stream:
             stream.synchronize()
 
     def release(self, *memory: object) -> None:
         """Hold on to memory until no queued kernel can use it."""
         _unreleased[self._index].append(memory)
-        torch = sys.modules.get("torch")
-        if torch and torch.cuda.is_available() and torch.cuda.is_current_stream_capturing():
-            return
-        with self._device:
-            if not self._cupy_stream().is_capturing():
-                self._device.synchronize()
-                _unreleased[self._index].clear()
+        if not self._is_capturing():
+            self._device.synchronize()
+            _unreleased[self._index].clear()
 
     def zeros(self, shape: tuple[int, ...], dtype: Any) -> AnyArray:
         return self.cupy.zeros(shape, dtype)
@@ -173,6 +178,14 @@ class Gpu(Device):
         sizes = self._device.attributes
         threads = sizes["MultiProcessorCount"] * sizes["MaxThreadsPerMultiProcessor"]
         return min(MAX_LOCAL_BYTES, int(self._device.mem_info[1] // 2 // threads))
+
+    def _is_capturing(self) -> bool:
+        """Whether either library is. A wait, even on another stream, would spoil the capture."""
+        torch = sys.modules.get("torch")
+        if torch and torch.cuda.is_available() and torch.cuda.is_current_stream_capturing():
+            return True
+        with self._device:
+            return bool(self._cupy_stream().is_capturing())
 
     def _current_stream(self) -> Any:
         return self._torch_stream() if self._follows_torch else self._cupy_stream()
@@ -220,8 +233,8 @@ class CudaMachine(Machine):
         arguments |= {self.source.names[c]: self._staged[c, c.dtype] for c in program.actions}
         weakref.finalize(self, self.device.release, arguments, self._staged, pinned).atexit = False
 
-        # Every argument is 8 bytes wide, so an int64 array is the C struct. CuPy takes longer to
-        # pack thirty arguments, one by one, than a small batch takes to step.
+        # Every argument is 8 bytes wide, so an int64 array is the C struct. Given one by one,
+        # thirty arguments would take CuPy several microseconds to pack.
         self._positions = {name: at for at, name in enumerate(self.source.arguments)}
         self._words = np.zeros(len(self._positions), np.int64)
         self._words = self._words_with(arguments)
