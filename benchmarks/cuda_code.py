@@ -9,16 +9,16 @@ from vecgpu.checking import kernel_engine_of, maker_for
 from vecgpu.kernel.source import generate
 
 ENVS = "CartPole-v1", "Pendulum-v1", "Acrobot-v1", "FrozenLake-v1", "mpe/simple_spread_v4"
+# The back end's own, and the flushing of denormals that CuPy adds.
+OPTIONS = ProgramOptions(arch="sm_90", std="c++17", fma=False, ftz=True, ptxas_options="-v")
 
 
 def main():
     for env in ENVS:
         program = kernel_engine_of(maker_for(env)(env, 1, "kernel")).upkeep.machine.program
         for precision in ("float64", "float32"):
-            options = ProgramOptions(arch="sm_90", std="c++17", fma=False, ptxas_options="-v")
             text, log = generate(program, precision, cuda=True).text, io.StringIO()
-            compiled = Program(text, "c++", options)
-            compiled.compile("cubin", logs=log)
+            Program(text, "c++", OPTIONS).compile("cubin", logs=log)
             step = log.getvalue().partition("properties for vg_step\n")[2]
             stack, spilled, registers = re.search(
                 r"(\d+) bytes stack frame, (\d+) bytes spill stores.*?Used (\d+) reg", step, re.S

@@ -26,6 +26,8 @@ def step(carry, actions):
 
 
 def jax_stepper(num_envs):
+    if jax.default_backend() != "gpu":
+        raise RuntimeError("This JAX has no GPU, so a comparison would mean nothing")
     key, jitted = jax.random.key(0), jax.jit(step, donate_argnums=0)
     actions = list(jax.random.randint(key, (ROUNDS, num_envs), 0, 2))
     carry = key, jnp.zeros((4, num_envs)), jnp.zeros(num_envs, int)
