@@ -1,5 +1,6 @@
 """The `vecgpu` command, as a user runs it."""
 
+import os
 import re
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from vecgpu.cli import main, timing
 from vecgpu.kernel import build
 
 ENVS = """
+import builtins
 import time
 
 import gymnasium as gym
@@ -40,6 +42,16 @@ class Stuck(Slide):
         result = super().step(action)
         open(__file__).close()
         return result
+
+
+class Old(Slide):
+    def step(self, action):
+        observation, reward, done, _, info = super().step(action)
+        return observation, reward, done, info
+
+
+def fail(error):
+    raise getattr(builtins, error)
 
 
 gym.register("CliSlide-v0", Slide)
@@ -119,6 +131,7 @@ def test_source_says_why_there_is_none(vecgpu):
         ((), ["kernel", "vector"]),
         (("cli_envs:Slide", "speed=2.0", "--device", "cpu"), ["kernel", "sync"]),
         (("CartPole-v1", "vectorization_mode=sync"), ["sync", "vector"]),
+        (("cli_envs:Old", "--device", "cpu", "vectorization_mode=sync"), ["sync", "loop"]),
     ],
 )
 def test_bench_prints_a_row_for_each_size_and_its_progress(vecgpu, arguments, modes):
@@ -139,6 +152,8 @@ def test_bench_prints_a_row_for_each_size_and_its_progress(vecgpu, arguments, mo
         (("source", "nowhere.py:Env"), "no file nowhere.py"),
         (("source", "nowhere:Env"), "no module `nowhere`"),
         (("check", "CartPole-v1", "speed"), "NAME=VALUE"),
+        (("bench", "--num_envs", "4"), "unrecognized arguments: --num_envs"),
+        (("doctor", "speed=1"), "unrecognized arguments: speed=1"),
         (("bench", "--num-envs", "0"), "as in 16,4096"),
         (("bench", "CartPole-v1", "num_envs=5"), "--num-envs"),
         (("bench", "CartPole-v1", "autoreset_mode=Disabled"), "needs autoreset"),
@@ -151,8 +166,28 @@ def test_bench_prints_a_row_for_each_size_and_its_progress(vecgpu, arguments, mo
     ],
 )
 def test_a_wrong_command_gets_a_message_and_no_traceback(vecgpu, arguments, message):
-    status, _, errors = vecgpu(*arguments)
-    assert (status, message in errors) == (2, True)
+    status, output, errors = vecgpu(*arguments)
+    assert (status, output, message in errors) == (2, "", True)
+
+
+def test_ctrl_c_gets_no_traceback(vecgpu):
+    assert vecgpu("source", "cli_envs:fail", "error=KeyboardInterrupt") == (130, "", "\n")
+
+
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_a_reader_that_leaves_gets_no_traceback(unbuffered, monkeypatch):
+    monkeypatch.setenv("PYTHONUNBUFFERED", unbuffered)
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [sys.executable, "-m", "vecgpu", "doctor"]
+    run = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE)
+    os.close(writing)
+    assert (run.returncode, run.stderr) == (141, b"")
+
+
+def test_an_envs_own_broken_pipe_keeps_its_traceback(vecgpu):
+    with pytest.raises(BrokenPipeError):
+        vecgpu("source", "cli_envs:fail", "error=BrokenPipeError")
 
 
 @pytest.mark.filterwarnings("ignore:.*Overriding environment")
@@ -168,6 +203,29 @@ def test_doctor_measures_a_cache_whose_files_come_and_go(vecgpu, tmp_path, monke
     monkeypatch.setenv("VECGPU_CACHE_DIR", str(tmp_path))
     monkeypatch.setenv("CXX", "nothing")
     assert f"{tmp_path}, 0.5 MiB" in vecgpu("doctor")[1]
+
+
+def test_doctor_says_that_the_cache_cannot_be_written(vecgpu, monkeypatch):
+    monkeypatch.setenv("VECGPU_CACHE_DIR", "cli_envs.py/cache")
+    monkeypatch.setenv("CXX", "nothing")
+    assert "cli_envs.py/cache cannot be written" in vecgpu("doctor")[1]
+
+
+@pytest.mark.parametrize(
+    ("compiler", "cause"),
+    [
+        ("nothing", "CXX is nothing. Correct it"),
+        ('"g++', "CXX is not a command"),
+        ("false", "its exit status is 1"),
+        ("./orphan", "orphan does not start"),
+    ],
+)
+def test_doctor_says_what_is_wrong_with_cxx(vecgpu, folder, compiler, cause, monkeypatch):
+    (folder / "orphan").write_text("#!/no/such/shell\n")
+    (folder / "orphan").chmod(0o755)
+    monkeypatch.setenv("CXX", compiler)
+    status, output, _ = vecgpu("doctor")
+    assert (status, cause in output) == (1, True)
 
 
 def test_doctor_names_what_it_found():

@@ -3,30 +3,60 @@
 from __future__ import annotations
 
 import argparse
+import os
+import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from vecgpu.cli import bench, doctor, inspection
-from vecgpu.cli.target import Target, UsageError, keyword_argument
+from vecgpu.cli.target import Target, UsageError, keyword_argument, raised_in
 from vecgpu.errors import CompileError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """The exit status: 1 if an env does not compile or match, 2 if the command is wrong."""
-    args = _parser().parse_args(arguments)
     try:
-        if args.command == "doctor":
-            return doctor.run()
-        target = Target.load(args.env, _keywords(args))
-        if args.command == "check":
-            return inspection.check(target)
-        if args.command == "source":
-            return inspection.source(target, args.cuda, args.whole)
-        return bench.run(target, args.num_envs, args.device)
+        status = _run(_parse(arguments))
+        sys.stdout.flush()
     except (CompileError, UsageError) as error:
         print(error, file=sys.stderr)
         return 1 if isinstance(error, CompileError) else 2
+    except KeyboardInterrupt:
+        print(file=sys.stderr)
+        return 128 + signal.SIGINT
+    except BrokenPipeError as error:
+        if not raised_in(error).startswith(__name__):  # a pipe of the env's
+            raise
+        # The reader, such as `head`, has left, and Python would flush once more as it ends.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    return status
+
+
+def _run(args: argparse.Namespace) -> int:
+    if args.command == "doctor":
+        return doctor.run()
+    target = Target.load(args.env, _keywords(args))
+    if args.command == "check":
+        return inspection.check(target)
+    if args.command == "source":
+        return inspection.source(target, args.cuda, args.whole)
+    return bench.run(target, args.num_envs, args.device)
+
+
+def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+    """argparse leaves over the keywords that follow a flag."""
+    parser = _parser()
+    args, rest = parser.parse_known_args(arguments)
+    if not rest:
+        return args
+    if "keywords" in args:
+        with suppress(argparse.ArgumentTypeError):
+            args.keywords = [*args.keywords, *map(keyword_argument, rest)]
+            return args
+    parser.error(f"unrecognized arguments: {' '.join(rest)}")
 
 
 def _keywords(args: argparse.Namespace) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import inspect
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from typing import Any
 
@@ -23,24 +24,27 @@ TURNS = 5
 # A loop over Python envs is no faster for each copy beyond this, and takes long to set up.
 MOST_IN_A_LOOP = 256
 LOOPS = ("sync", "async", "ray")
+HEADER = f"{'copies':>10}{'vecgpu':>10}  {'mode':<8}{'Gymnasium':>10}  {'mode':<8}{'ratio':>8}"
 
 
 def run(target: Target, chosen_sizes: Sequence[int] | None, device: str | None) -> int:
     sizes, asked = chosen_sizes or SIZES, target.keywords.get("vectorization_mode")
-    print(f"{'copies':>10}{'vecgpu':>10}  {'mode':<8}{'Gymnasium':>10}  {'mode':<8}{'ratio':>8}")
     for at, count in enumerate(sizes):
         _show_progress(f"Timing {count:,} copies ({at + 1} of {len(sizes)})")
         with warnings.catch_warnings():
             if at:
                 warnings.simplefilter("ignore", FallbackWarning)  # once is enough
             envs = target.make_for_timing(count, asked, **({"device": device} if device else {}))
-        baseline, baseline_count, baseline_mode = _baseline(target, count)
         with envs, quietly():
-            seconds = best_times([stepper(envs, _converter(envs)), stepper(baseline)], TURNS)
-            baseline.close()
+            turn = stepper(envs, _converter(envs))
+            baseline, baseline_count, baseline_mode = _baseline(target, count)
+            with closing(baseline):
+                seconds = best_times([turn, stepper(baseline)], TURNS)
         ours, theirs = count / seconds[0], baseline_count / seconds[1]
         mode = envs.vectorization_mode.replace("vector_entry_point", "vector")
         _show_progress("")
+        if not at:  # only now, so that no warning or error parts it from the rows
+            print(HEADER)
         print(
             f"{count:>10,}{rate(ours):>10}  {mode:<8}{rate(theirs):>10}  {baseline_mode:<8}"
             f"{times(ours / theirs):>8}",
@@ -53,18 +57,29 @@ def run(target: Target, chosen_sizes: Sequence[int] | None, device: str | None) 
 
 
 def _baseline(target: Target, count: int) -> tuple[Any, int, str]:
-    """What `gymnasium.make_vec` would run, its number of copies and its mode."""
+    """Gymnasium's vector env, or a loop where it has none; its number of copies and its mode."""
+    if target.maker is make_vec:
+        # vecgpu has run the env by now, so this is Gymnasium's refusal, as of an old-style env.
+        with suppress(Exception), ExitStack() as on_failure:
+            envs, mode = _gymnasium_envs(target, count)
+            on_failure.callback(envs.close)
+            envs.reset(seed=0)
+            envs.step(envs.action_space.sample())
+            on_failure.pop_all()
+            return envs, envs.num_envs, mode
     in_loop = min(count, MOST_IN_A_LOOP)
-    if target.maker is not make_vec:
-        return target.make_for_timing(in_loop, "sync", device=None), in_loop, "a loop"
+    return target.make_for_timing(in_loop, "sync", device=None), in_loop, "a loop"
+
+
+def _gymnasium_envs(target: Target, count: int) -> tuple[Any, str]:
     ours = inspect.signature(make_vec).parameters
     keywords = {name: value for name, value in target.keywords.items() if name not in ours}
     keywords |= target.keywords.get("env_kwargs", {})
     is_id = isinstance(target.id, str)
     spec = target.id if is_id else EnvSpec("Env", partial(target.id), disable_env_checker=True)
     has_own = is_id and gymnasium.envs.registration._find_spec(target.id).vector_entry_point
-    count, mode = (count, "vector") if has_own else (in_loop, "sync")
-    return gymnasium.make_vec(spec, count, **keywords), count, mode
+    count, mode = (count, "vector") if has_own else (min(count, MOST_IN_A_LOOP), "sync")
+    return gymnasium.make_vec(spec, count, **keywords), mode
 
 
 def _converter(envs: Any) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.metadata
+import os
 import platform
 import re
 import shutil
@@ -42,20 +43,28 @@ def _version(package: str) -> str | None:
 
 
 def _output(*command: str) -> str:
-    run = subprocess.run(command, capture_output=True, text=True, check=False, timeout=60)
-    return "" if run.returncode else run.stdout.strip()
+    """Nothing if it fails, which is what a doctor is called for."""
+    try:
+        run = subprocess.run(command, capture_output=True, text=True, check=True, timeout=60)
+    except (OSError, subprocess.SubprocessError):
+        return ""
+    return run.stdout.strip()
 
 
 def _compiler() -> str:
     try:
         command = find_compiler()
     except NoCompiler:
+        if chosen := os.environ.get("CXX", "").strip():
+            return f"missing: CXX is {chosen}. Correct it, or unset it."
         return "missing. Install g++ or clang++, or: pip install ziglang"
     version = _output(*command, "--version").partition("\n")[0]
     return f"{' '.join(command)}: {version or 'it does not run'}"
 
 
 def _cache() -> str:
+    if cache.directory() != (wanted := cache.wanted_directory()):
+        return f"{wanted} cannot be written, so every run compiles anew. VECGPU_CACHE_DIR moves it."
     size = 0
     for path in cache.directory().iterdir():
         with suppress(FileNotFoundError):  # another process has just renamed it

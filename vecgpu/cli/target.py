@@ -75,10 +75,10 @@ class Target:
         except (gymnasium.error.Error, PettingZooRegistryError) as error:
             raise UsageError(error) from error
         except Exception as error:
-            if _raised_in(error) in _CHECK_KEYWORDS:
+            if raised_in(error) in _CHECK_KEYWORDS:
                 raise UsageError(error) from error
             cause = error.__context__ or error  # Gymnasium raises a constructor's error anew
-            if isinstance(cause, TypeError) and _raised_in(cause) in _CALL_CONSTRUCTORS:
+            if isinstance(cause, TypeError) and raised_in(cause) in _CALL_CONSTRUCTORS:
                 raise UsageError(f"{cause}. Give the env's arguments as NAME=VALUE.") from error
             raise
 
@@ -91,7 +91,7 @@ class Target:
         return envs if isinstance(envs, VecEnv) else envs.as_vector_env()
 
 
-def _raised_in(error: BaseException) -> str:
+def raised_in(error: BaseException) -> str:
     """The name of the module."""
     *_, (innermost, _line) = traceback.walk_tb(error.__traceback__)
     return str(innermost.f_globals.get("__name__"))

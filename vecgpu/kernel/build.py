@@ -48,7 +48,10 @@ def load_library(text: str) -> ctypes.CDLL:
 
 
 def find_compiler() -> tuple[str, ...]:
-    chosen = shlex.split(os.environ.get("CXX", ""))
+    try:
+        chosen = shlex.split(os.environ.get("CXX", ""))
+    except ValueError as error:
+        raise _no_compiler(f"CXX is not a command ({error})") from None
     for name in chosen[:1] or ("c++", "g++", "clang++"):
         if path := shutil.which(name):
             return (path, *chosen[1:])
@@ -68,9 +71,15 @@ def _no_compiler(cause: str) -> NoCompiler:
 @functools.cache
 def _fingerprint(command: tuple[str, ...]) -> str:
     """The compiler's predefined macros name its version and this CPU's model and features."""
-    run = _run([*command, *FLAGS, "-dM", "-E", "-x", "c++", "-"], "")
+    try:
+        run = _run([*command, *FLAGS, "-dM", "-E", "-x", "c++", "-"], "")
+    except TimeoutError:  # from the caller's own alarm
+        raise
+    except OSError as error:  # made for another machine, or a script without its interpreter
+        raise _no_compiler(f"{command[0]} does not start: {error.strerror}") from None
     if run.returncode:
-        raise _no_compiler(f"{command[0]} does not work: {run.stderr.strip()[-300:]}")
+        said = run.stderr.strip()[-300:] or f"its exit status is {run.returncode}"
+        raise _no_compiler(f"{command[0]} does not work: {said}")
     return "\n".join([*command, *sorted(run.stdout.splitlines())])
 
 

@@ -17,9 +17,13 @@ def key_for(*parts: str) -> str:
     return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:32]
 
 
+def wanted_directory() -> Path:
+    return Path(os.environ.get("VECGPU_CACHE_DIR") or platformdirs.user_cache_dir("vecgpu"))
+
+
 def directory() -> Path:
-    """`VECGPU_CACHE_DIR` or the user's cache; a temporary folder if that cannot be written."""
-    path = Path(os.environ.get("VECGPU_CACHE_DIR") or platformdirs.user_cache_dir("vecgpu"))
+    """A temporary folder if the wanted one cannot be written."""
+    path = wanted_directory()
     try:
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError:
