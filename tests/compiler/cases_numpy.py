@@ -28,6 +28,11 @@ SMALL = {
         *rows("np.interp(a, (0, 3), (-1, 1))", "f32[2]", "int"),
     ],
     "rearranging": [
+        *effect(
+            "put(a, (slice(None), b % 3), a[b // 3 % 3]); np.copyto(a[b % 3], a[:, b // 3 % 3]);"
+            "put(a[::-1], (slice(None), b % 3), a[b // 3 % 3, ::-1])",
+            "i8[3,3] i8",
+        ),
         *rows(
             each("np.{}(a)", "transpose flip squeeze atleast_1d atleast_2d"),
             "i8[2,3]",

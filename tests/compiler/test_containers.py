@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import itertools
+import math
 
 import numpy as np
 import pytest
@@ -200,8 +201,64 @@ class Generators(Toy):
         return {"found": found, "calls": calls, "grid": grid, "all": len([*self.neighbours(a)])}
 
 
+@dataclasses.dataclass(frozen=True)
+class Spot:
+    """Its generated hash takes in `y`, which its `==` does not."""
+
+    x: int
+    y: int
+
+    def __eq__(self, other):
+        return self.x == other.x
+
+
+class Marker(Spot):
+    def __hash__(self):
+        return hash(self.x) ^ hash(self.y)
+
+
+class Edge:
+    def __init__(self, *ends):
+        self.ends = ends
+
+    def __eq__(self, other):
+        return self.ends == getattr(other, "ends", other)
+
+    def __hash__(self):
+        return hash(self.ends)
+
+
+class Keys(Toy):
+    def __init__(self):
+        self.order = collections.OrderedDict(x=0, y=1)
+
+    def play(self, a):
+        self.order["x"] = a % 2
+        pairs = [("x", 1), ("y", 1)]
+        other = collections.OrderedDict(pairs if a < 3 else pairs[::-1])
+        spots = {Spot(n % 2, n // 2 - 2): n for n in range(a + 1)}
+        marker = Marker(1, a)
+        marker.note = a
+        try:
+            marker.x = 0
+        except dataclasses.FrozenInstanceError:
+            marker.note += 1
+        return {
+            "equal": np.array(
+                [self.order == other, self.order != other, dict(other) == self.order]
+            ),
+            "kinds": np.array([type(x) is dict for x in (other.copy(), self.order, dict(other))]),
+            "sign": math.copysign(1, next(iter({0.0: a} if a % 2 else {-0.0: a}))),
+            "spots": len(spots),
+            "members": np.array(
+                [marker in {Marker(1, 2)}, (1, a) in {Edge(1.0, 3)}, None in {Spot(a, a)}]
+            ),
+            "marker": marker.x + marker.note,
+        }
+
+
 @pytest.mark.parametrize(
-    "env", [Boards, Generators, Tables, Snake, Histories, Cards, Search, Exchanges]
+    "env", [Keys, Boards, Generators, Tables, Snake, Histories, Cards, Search, Exchanges]
 )
 def test_equals_python(env):
     assert_matches(env)
@@ -250,6 +307,22 @@ class InSetOrder(Toy):
             return {"first": item}
 
 
+class SummingHashes(Toy):
+    def play(self, a):
+        return {"x": Marker(a, 0.5) in {Marker(1, 0.5)}}  # here
+
+
+class KeepingObjectsAsKeys(Toy):
+    def play(self, a):
+        self.prices = {Spot(a, 0): 1}  # here
+
+
+class SortingByCount(Toy):
+    def play(self, a):
+        items = [a, 1, 2]
+        items.sort(key=items.count)  # here
+
+
 @pytest.mark.parametrize(
     ("env", "reason"),
     [
@@ -258,6 +331,9 @@ class InSetOrder(Toy):
         (WritingToATablesRow, ".copy()"),
         (WritingToARaggedRow, ".copy()"),
         (InSetOrder, "order"),
+        (SummingHashes, "`__hash__`"),
+        (KeepingObjectsAsKeys, "named tuples"),
+        (SortingByCount, "`sorted`"),
     ],
 )
 def test_what_a_kernel_could_get_wrong_is_refused(env, reason):

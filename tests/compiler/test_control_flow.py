@@ -130,6 +130,69 @@ class Exceptions(Toy):
         return {"value": value, "steps": steps}
 
 
+class Counted(Exception):
+    def __init__(self, env, a):
+        env.made += 1
+        self.ratio = 6 // a
+        super().__init__(f"{self.ratio} is too much")
+
+
+def firsts(a):
+    yield 1
+    yield next(x for x in range(3) if x > a)
+
+
+class ExceptionDetails(Toy):
+    def start(self):
+        self.made = 0
+
+    def cause(self, a):
+        self.made += 10
+        return KeyError(1 // (a - 1))
+
+    def expected(self):
+        self.made += 100
+        return IndexError
+
+    def play(self, a):
+        found = {}
+        try:
+            raise Counted(self, a) from self.cause(a)
+        except (Counted, ZeroDivisionError) as error:
+            found["counted"] = isinstance(error, Counted)
+        kind, error = KeyError, None
+        try:
+            try:
+                kind = ZeroDivisionError
+                found["item"] = (1, 2, 3, 4)[a] // a
+            except kind as error:
+                raise TooFar("text") from error
+            except self.expected():
+                raise TooFar from None
+        except TooFar:
+            pass
+        try:
+            found["is_unset"] = error is not None
+        except UnboundLocalError:
+            found["is_unset"] = True
+        for at, items in enumerate((firsts(a), (next(iter([1] * (a % 2))) for _ in "x"))):
+            try:
+                for item in items:
+                    found[f"item{at}"] = next(x for x in (item, 0) if x > 0 and a != 1)
+            except (RuntimeError, StopIteration) as stop:
+                found[f"stop{at}"] = isinstance(stop, RuntimeError)
+        # An array of two has no truth value.
+        match (a % 2, 7 if a % 2 else np.ones(2)):
+            case (0, _) | (_, 8):
+                found["match"] = 0
+            case (1, 7):
+                found["match"] = 1
+        match (a % 2, 7 if a % 2 else np.ones(2)):
+            case (1, 7):
+                found["match"] += 2
+        return found
+
+
 def scaled(x, factor=2, *more, offset=0.5, **named):
     return x * factor + sum(more) + offset + named.get("bonus", 0)
 
@@ -272,7 +335,18 @@ class Tags(Toy):
 
 
 @pytest.mark.parametrize(
-    "env", [Branches, Loops, TypesInLoops, Exceptions, Calls, Comprehensions, Names, Tags]
+    "env",
+    [
+        Branches,
+        Loops,
+        TypesInLoops,
+        Exceptions,
+        ExceptionDetails,
+        Calls,
+        Comprehensions,
+        Names,
+        Tags,
+    ],
 )
 def test_equals_python(env):
     assert_matches(env)
@@ -322,6 +396,27 @@ class TestsText(Toy):
         return {"x": (f"{a}" == "3") is True}  # here
 
 
+class StopsAMap(Toy):
+    def play(self, a):
+        def first(n):
+            return next(iter(range(n)))  # here
+
+        return {"x": sum(map(first, (1, a, 1)))}
+
+
+class Stamped(Exception):
+    def __init__(self, text):
+        super().__init__(text, id(self))  # here
+
+
+class CatchesStamped(Toy):
+    def play(self, a):
+        try:
+            raise Stamped("text")
+        except Stamped:
+            return {}
+
+
 @pytest.mark.parametrize(
     ("env", "reason"),
     [
@@ -331,6 +426,8 @@ class TestsText(Toy):
         (DeclaresGlobal, "own state"),
         (TestsWhatWasLost, "cannot outlive"),
         (TestsText, "built at run time"),
+        (StopsAMap, "StopIteration"),
+        (CatchesStamped, "`id`"),
     ],
 )
 def test_what_is_outside_the_subset_is_refused(env, reason):

@@ -11,7 +11,8 @@ from tests.compiler.toy import Toy, only
 
 
 class Overheated(Exception):
-    pass
+    def __init__(self, text):
+        super().__init__(f"{text} at {id(self)}")  # which no kernel can call
 
 
 class Fragile(Toy):

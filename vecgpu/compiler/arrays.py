@@ -12,9 +12,11 @@ import numpy as np
 
 from vecgpu.compiler import bounded, packed, storage, ufuncs
 from vecgpu.compiler.bounded import AnyArray, Extent, extent_of, room_of
+from vecgpu.compiler.builder import as_index
 from vecgpu.compiler.casts import as_element, as_operand, astype, is_python_number
 from vecgpu.compiler.diagnostics import Refusal, TooLarge
 from vecgpu.compiler.ir import BOOL, FLOAT64, SMALL_ARRAY, Atom, Var
+from vecgpu.compiler.library import recipes
 from vecgpu.compiler.signatures import cases_of
 from vecgpu.compiler.storage import Index, atom_of, element
 from vecgpu.compiler.trace import Trace
@@ -307,6 +309,8 @@ def assign(trace: Trace, target: AnyArray, value: Value) -> None:
     def run(is_listed: bool, case: Value) -> None:
         if is_listed and len(extent_of(case).room) > len(extent_of(target).room) > 0:
             trace.throw(ValueError, "setting an array element with a sequence")
+        if _is_copied_in_turn(target, case):
+            return _copy_in_turn(trace, target, case)
         merged, source = storage.merged(target, case)
         bounded.write(trace, merged, source_for(trace, merged, extent_of(merged), source))
 
@@ -321,6 +325,25 @@ def assign(trace: Trace, target: AnyArray, value: Value) -> None:
         trace.dispatch(partial(run, is_sequence(case)), source)
 
     trace.dispatch(convert, value)
+
+
+def _is_copied_in_turn(target: AnyArray, source: Value) -> bool:
+    """NumPy does not copy first in `grid[:, j] = grid[i]`, so it may read what it has written."""
+    if not isinstance(source, AnyArray):
+        return False
+    a, b = room_of(target), room_of(source)
+    if a.buffer is not b.buffer or not len(a.shape) == len(b.shape) == 1 or b.size < 2:
+        return False
+    return a.strides != b.strides and a.strides[0] * b.strides[0] > 0
+
+
+def _copy_in_turn(trace: Trace, target: AnyArray, source: AnyArray) -> None:
+    from vecgpu.compiler import calls  # it is built on this module
+
+    bounded.require_fit(trace, extent_of(source), extent_of(target))
+    a, b = room_of(target), room_of(source)
+    gap = number(trace.op("sub", as_index(a.offset), as_index(b.offset)), int)
+    calls.call(trace, recipes.copy_in_turn, [target, source, gap, *a.strides, *b.strides], {})
 
 
 def unlisted(trace: Trace, value: Value, dtype: DType) -> Value:

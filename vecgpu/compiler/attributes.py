@@ -6,7 +6,7 @@ import enum
 import functools
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import FrozenInstanceError, dataclass
 from functools import partial
 from types import FunctionType, ModuleType
 
@@ -93,7 +93,9 @@ def set_attribute(trace: Trace, target: Value, name: str, value: Value) -> None:
     def run(case: Value) -> None:
         cls = kind_of(case)
         found = inspect.getattr_static(cls, name, None)
-        if case is None or is_number(case) or isinstance(case, tuple) or records.is_frozen(cls):
+        if records.is_frozen_field(cls, name):
+            trace.throw(FrozenInstanceError, f"cannot assign to field '{name}'")
+        if case is None or is_number(case) or isinstance(case, tuple):
             trace.throw(AttributeError, f"cannot set '{name}' on a '{cls.__name__}' object")
         if _is_home(case) and name in _GENERATOR_FIELDS:
             generators.replace_own(trace, name, value)

@@ -14,11 +14,20 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from vecgpu.compiler import comprehensions, generators, objects, records, statements, storage
+from vecgpu.compiler import (
+    comprehensions,
+    exceptions,
+    generators,
+    hashing,
+    objects,
+    records,
+    statements,
+    storage,
+)
 from vecgpu.compiler.arrays import items_of
 from vecgpu.compiler.diagnostics import Location, Refusal, TooLarge
 from vecgpu.compiler.library import table
-from vecgpu.compiler.operators import EQ, operate, template, truth
+from vecgpu.compiler.operators import EQ, operate, truth
 from vecgpu.compiler.outside import OWN_STREAM
 from vecgpu.compiler.scopes import Closure, Scope, assigned_names
 from vecgpu.compiler.signatures import cases_of
@@ -32,7 +41,6 @@ from vecgpu.compiler.values import (
     Keywords,
     List,
     Method,
-    Raised,
     Resident,
     Union,
     Value,
@@ -97,8 +105,10 @@ def _call(trace: Trace, callee: Value, args: list[Value], kwargs: Keywords) -> V
             raise Refusal(f"Kernels cannot call `{entry.name}` in this way: {error}") from None
         with generators.drawing_from(trace, args[0] if args else None):
             return entry.function(trace, *args, **kwargs)
-    if isinstance(callee, type) and issubclass(callee, BaseException):
-        return Raised(callee, ", ".join(map(template, args)))
+    if exceptions.is_class(callee):
+        return exceptions.construct(trace, callee, args, kwargs)
+    if callee is hash and trace.is_hashing and len(args) == 1:
+        return hashing.stand_in(trace, args[0])
     if isinstance(callee, enum.EnumMeta) and len(args) == 1 and not issubclass(callee, enum.Flag):
         return _enum_member(trace, callee, args[0])
     if isinstance(callee, MethodType):

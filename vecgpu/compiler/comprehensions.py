@@ -11,7 +11,7 @@ from vecgpu.compiler import dicts, expressions, lists, sets, statements, values
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.iteration import Pace, Visit, each, gathered, keep_if
 from vecgpu.compiler.scopes import Comprehension, Scope, assigned_names
-from vecgpu.compiler.trace import Trace
+from vecgpu.compiler.trace import Iterating, Trace
 from vecgpu.compiler.values import Stream, Value
 
 _CONSUMER = "<consumer>"
@@ -41,12 +41,14 @@ def _stream(trace: Trace, scope: Scope, node: Comprehension, in_any_order: bool)
     # A generator's lines and its consumer's take turns.
     def run(visit: Visit, pace: Pace) -> None:
         inner, consumed_at = Scope(scope.function, names, scope), trace.stack[:]
-        value_of = partial(expressions.evaluate, trace, inner)
+        value_of, consumer = partial(expressions.evaluate, trace, inner), trace.iterating
+        is_lazy = isinstance(node, ast.GeneratorExp)
+        own = Iterating(True, len(trace.handlers)) if is_lazy else consumer
 
         def level(depth: int) -> None:
             if depth == len(node.generators):
                 item = tuple(map(value_of, parts))
-                with trace.standing_at(consumed_at):
+                with trace.standing_at(consumed_at), trace.within(consumer):
                     return visit(item if len(item) > 1 else item[0])
             clause = node.generators[depth]
 
@@ -62,7 +64,7 @@ def _stream(trace: Trace, scope: Scope, node: Comprehension, in_any_order: bool)
             test = expressions.condition(trace, inner, filters[0])
             keep_if(trace, test, partial(passing, filters[1:], action), pace)
 
-        with trace.standing_at(created_at):
+        with trace.standing_at(created_at), trace.within(own):
             level(0)
         inner.close(trace)
 
@@ -82,18 +84,18 @@ def generator(trace: Trace, scope: Scope, body: Callable[[], object]) -> Value:
     created_at = trace.stack[:]
 
     def run(visit: Visit, pace: Pace) -> None:
-        consumed_at, handlers = trace.stack[:], len(trace.handlers)
+        consumed_at, consumer, handlers = trace.stack[:], trace.iterating, len(trace.handlers)
 
         def take(item: Value) -> None:
             if len(trace.handlers) > handlers:
                 raise Refusal("Kernels cannot `yield` within `try`")
-            with trace.standing_at(consumed_at):
+            with trace.standing_at(consumed_at), trace.within(consumer):
                 visit(item)
 
         trace.flow.slots[scope, _CONSUMER] = take
         outer, pace.rounds = pace.rounds, math.inf
         try:
-            with trace.standing_at(created_at):
+            with trace.standing_at(created_at), trace.within(Iterating(True, handlers)):
                 body()
         finally:
             pace.rounds = outer

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from functools import partial
 
 import numpy as np
@@ -42,7 +43,9 @@ def operate_on(trace: Trace, op: Operator, operands: tuple[Value, ...]) -> Value
     if are_sets and len(operands) == 2 and op[0] in sets.OPERATIONS:
         return sets.combine(trace, sets.OPERATIONS[op[0]], first, last)
     if op in (EQ, NE) and all(type(x) is Dict for x in operands):
-        is_same = calls.call(trace, recipes.same_entries, [first, last], {})
+        are_ordered = first.kind is last.kind is OrderedDict
+        recipe = recipes.same_in_order if are_ordered else recipes.same_entries
+        is_same = calls.call(trace, recipe, [first, last], {})
         return operate(trace, op, is_same, True)
     sequences = [x for x in operands if isinstance(x, tuple | List)]
     alike = len(sequences) == 2 and (type(first) is type(last) or all(map(is_tuple, operands)))

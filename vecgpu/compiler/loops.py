@@ -36,6 +36,10 @@ class Checkpoint:
         for label, count in self._edges:
             del label.edges[count:]
 
+    def later_edges(self) -> list[Edge]:
+        """The paths that have left the code since."""
+        return [edge for label, count in self._edges for edge in label.edges[count:]]
+
 
 def loop_forever(trace: Trace, body: Callable[[], None], can_unroll: bool = False) -> None:
     """Repeat `body` until it jumps out. Nothing follows this call on the current path.

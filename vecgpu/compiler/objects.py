@@ -133,7 +133,7 @@ def fields(trace: Trace, thing: Value) -> Keywords:
     raise Refusal(f"The fields of {describe(thing)} are not known at compile time")
 
 
-def _new_instance(trace: Trace, cls: type, contents: Keywords) -> Instance:
+def new_instance(trace: Trace, cls: type, contents: Keywords) -> Instance:
     instance = Instance(cls)
     trace.flow.slots[instance] = Entries.of(contents)
     return instance
@@ -152,7 +152,7 @@ def copied(trace: Trace, thing: Value, is_deep: bool) -> Value:
         # As one tuple, so that two fields that are one object are seen to be.
         parts = calls.call(trace, copy.deepcopy, [tuple(contents.values())], {})
         contents = dict(zip(contents, parts, strict=True))
-    return _new_instance(trace, cls, contents)
+    return new_instance(trace, cls, contents)
 
 
 # Construction
@@ -171,7 +171,7 @@ def construct(trace: Trace, cls: Any, args: list[Value], kwargs: Keywords) -> Va
         return tuple.__new__(cls, _arguments(trace, cls.__new__, [cls, *args], kwargs).values())
     if inspect.isabstract(cls):
         trace.throw(TypeError, f"Can't instantiate abstract class {cls.__name__}")
-    instance = _new_instance(trace, cls, {})
+    instance = new_instance(trace, cls, {})
     special(trace, instance, "__init__", *args, **kwargs)
     return instance
 
@@ -192,12 +192,14 @@ def generated(cls: Any, name: str) -> table.Entry | None:
     if is_written(vars(owner).get(name)):
         return None
     code = getattr(vars(owner).get(name), "__code__", None)
-    is_dataclass = "__dataclass_fields__" in vars(owner) and _is_from_dataclass(code)
+    is_dataclass = "__dataclass_fields__" in vars(owner) and is_from_dataclass(code)
     function: Any = None
     if name == "__init__" and is_dataclass:
         function = partial(_init_dataclass, owner)
     elif name == "__init__" and (owner is object or owner in records.NAMESPACES):
         function = _init_namespace
+    elif name == "__init__" and issubclass(owner, BaseException):
+        function = _init_exception
     elif name.strip("_") in _MIRRORED and is_dataclass:
         function = partial(_compare_dataclass, owner, name)
     elif name == "__setattr__" and owner is object:
@@ -207,7 +209,7 @@ def generated(cls: Any, name: str) -> table.Entry | None:
     return table.Entry(f"{cls.__name__}.{name}", function) if function else None
 
 
-def _is_from_dataclass(code: Any) -> bool:
+def is_from_dataclass(code: Any) -> bool:
     # Python 3.10 has no `co_qualname`.
     is_generated = getattr(code, "co_qualname", "__create_fn__").startswith("__create_fn__")
     return code is not None and code.co_filename == "<string>" and is_generated
@@ -218,6 +220,10 @@ def _init_namespace(trace: Trace, instance: Value, /, **contents: Value) -> None
         trace.throw(TypeError, f"{kind_of(instance).__name__}() takes no arguments")
     for name, value in contents.items():
         set_field(trace, instance, name, value)
+
+
+def _init_exception(trace: Trace, instance: Value, /, *args: Value) -> None:
+    """It only keeps its arguments, which kernels do not read back."""
 
 
 def _init_dataclass(cls: Any, trace: Trace, instance: Value, /, *args: Any, **kwargs: Any) -> None:

@@ -225,9 +225,16 @@ def check_hashable(trace: Trace, key: Value) -> None:
 
 def is_key(trace: Trace, candidate: Value, wanted: Value) -> Atom:
     """Equality as dicts and sets test it: what has another hash is not compared."""
+    from vecgpu.compiler import hashing
 
     def compare(x: Value, y: Value) -> Value:
-        return isinstance(x, tuple) == isinstance(y, tuple) and number(matches(trace, x, y), bool)
+        def is_equal() -> Value:
+            return number(matches(trace, x, y), bool)
+
+        if not hashing.has_own_rule(trace, (x, y)):
+            return isinstance(x, tuple) == isinstance(y, tuple) and is_equal()
+        has_one_hash = is_key(trace, hashing.hashed(trace, x), hashing.hashed(trace, y))
+        return trace.branch(has_one_hash, is_equal, lambda: False)
 
     return atom_of(trace.dispatch(compare, candidate, wanted))
 

@@ -285,7 +285,7 @@ class Outside:
             items = tuple(self._item(thing, key, owner) for key in thing)
             if has_default:
                 return DefaultDict(signature(thing).detail, owner, Entries(tuple(thing), items))
-            return Dict(owner, Entries(tuple(thing), items))
+            return Dict(owner, Entries(tuple(thing), items), type(thing))
         if type(thing) is set:
             self._watch_whole(watches.keys_of, thing, owner, len(thing) / 4)
             if all(map(is_plain, thing)):

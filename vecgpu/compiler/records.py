@@ -19,7 +19,7 @@ from vecgpu.compiler.values import MISSING
 NAMESPACES = (SimpleNamespace, argparse.Namespace)
 _EMPTY_BASES = (object, abc.ABC, typing.Generic, typing.Protocol, *argparse.Namespace.__mro__)
 # A class with one of these may keep its fields anywhere, or mind when it is created or dropped.
-_MAGIC = ("__new__", "__getattribute__", "__setattr__", "__del__")
+MAGIC = ("__new__", "__getattribute__", "__setattr__", "__del__")
 # The flag of a class that is written in C.
 _IMMUTABLE_TYPE = 1 << 8
 # These describe how an env was made. They are large, and no step relies on what they hold.
@@ -54,12 +54,18 @@ def is_in_pandas(cls: type) -> bool:
 
 
 def is_frozen(cls: Any) -> bool:
-    is_guarded = dataclasses.is_dataclass(cls) and "__setattr__" in vars(cls)
-    return is_guarded and bool(cls.__dataclass_params__.frozen)
+    """Whether this very class was made a frozen dataclass."""
+    return "__dataclass_params__" in vars(cls) and bool(cls.__dataclass_params__.frozen)
+
+
+def is_frozen_field(cls: Any, name: str) -> bool:
+    """A plain subclass of a frozen dataclass may set other names, but not the fields."""
+    inherited = (dataclasses.fields(base) for base in cls.__mro__ if is_frozen(base))
+    return is_frozen(cls) or any(item.name == name for items in inherited for item in items)
 
 
 def _has_magic(cls: type) -> bool:
-    magic = {name for name in _MAGIC if name in vars(cls)}
+    magic = {name for name in MAGIC if name in vars(cls)}
     return bool(magic - {"__setattr__"} if is_frozen(cls) else magic)
 
 

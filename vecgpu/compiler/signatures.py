@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import enum
+import math
 import re
-from collections import Counter, defaultdict, deque
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Collection, Hashable
 from typing import Any, Literal, NamedTuple
 
@@ -55,17 +56,19 @@ class Signature(NamedTuple):
 
 
 class _Keys(tuple[Hashable, ...]):
-    """A dict's keys. `1`, `True` and `1.0` find one item, but differ once the keys are read."""
+    """A dict's keys. `0`, `False`, `0.0` and `-0.0` find one item, but differ once read."""
 
     __hash__ = tuple.__hash__
 
     def __eq__(self, other: object) -> bool:
         is_equal = isinstance(other, _Keys) and super().__eq__(other)
-        return is_equal and _types_in(self) == _types_in(other)
+        return is_equal and _type_and_sign(self) == _type_and_sign(other)
 
 
-def _types_in(keys: Any) -> list[Any]:
-    return [(type(x), _types_in(x)) if isinstance(x, tuple) else type(x) for x in keys]
+def _type_and_sign(key: Any) -> tuple[type, Any]:
+    if isinstance(key, tuple | frozenset):
+        return type(key), list(map(_type_and_sign, key))
+    return type(key), isinstance(key, float | np.floating) and math.copysign(1, key)
 
 
 PACKED = Signature("packed")
@@ -85,6 +88,8 @@ def signature(value: Value) -> Signature:
         return Signature("tuple", len(value) if type(value) is tuple else type(value))
     if kind_of(value) in _CONTAINERS:
         return Signature(_CONTAINERS[kind_of(value)])
+    if kind_of(value) is OrderedDict:
+        return Signature("dict", OrderedDict)
     if kind_of(value) is Counter or kind_of(value) is defaultdict:
         factory = getattr(value, "default_factory", None)
         if isinstance(factory, type) or kind_of(value) is Counter:
@@ -152,8 +157,10 @@ def assembled(key: Signature, parts: tuple[Value, ...], flow: Flow) -> Value:
             cell = DefaultDict(detail)
         case "instance":
             cell = Instance(detail)
+        case "dict":
+            cell = Dict(kind=detail or dict)
         case _:
-            cell = List() if family == "list" else Set() if family == "set" else Dict()
+            cell = List() if family == "list" else Set()
     flow.slots[cell] = parts[0]
     return cell
 
@@ -172,7 +179,7 @@ def assembled_plain(key: Signature, parts: tuple[Any, ...]) -> Any:
             return defaultdict(detail, parts[0]) if detail else Counter(dict(parts[0]))
         case "instance":
             return Snapshot(detail, parts[0])
-    kinds: dict[str, type] = {"list": list, "set": set, "dict": dict, "numeral": str}
+    kinds: dict[str, type] = {"list": list, "set": set, "dict": detail or dict, "numeral": str}
     return kinds[family](parts[0])
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from vecgpu.compiler import layout
 from vecgpu.compiler.diagnostics import Refusal, TooLarge
-from vecgpu.compiler.forms import Form
+from vecgpu.compiler.forms import Form, Variant
 from vecgpu.compiler.interface import OPTIONS
 from vecgpu.compiler.library import pandas_
 from vecgpu.compiler.outside import Outside
@@ -23,12 +23,25 @@ def check_objects(outside: Outside, name: str, form: Form) -> None:
         thing, (family, detail) = variant.only, variant.signature
         if family == "instance" and issubclass(detail, pandas_.StandIn):
             raise Refusal(f"`self.{name}` keeps part of a pandas frame", "Keep its `.values`")
+        if family in ("set", "dict", "defaultdict") and _has_object_keys(variant):
+            raise Refusal(f"`self.{name}` keeps objects as keys or in a set", "Use named tuples")
         if family != "object" or isinstance(thing, Symbolic) or is_plain(thing):
             continue
         if outside.is_shared_record(thing):
             outside.subject.share([thing])
         elif not inspect.isfunction(thing) or thing.__closure__:
             raise layout.unstorable(name, thing)
+
+
+def _has_object_keys(container: Variant) -> bool:
+    """Outside the kernel, such an object is only its fields, which have no hash."""
+    contents = container.parts[0]
+    keys = [x.rows.schema for x in contents.variants.values() if x.rows]
+    if container.signature.family != "set":
+        keys = [pair[0] for schema in keys for _, pair in schema.cases]
+    elif any(x.signature.family == "instance" for x in contents.all_variants()):
+        return True
+    return any(x.family == "instance" for key in keys for y in key.nested() for x, _ in y.cases)
 
 
 def check_width(slots: Iterable[layout.Slot]) -> None:

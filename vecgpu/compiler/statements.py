@@ -5,14 +5,13 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable
 from functools import partial
-from typing import NoReturn
 
 import numpy as np
 
 from vecgpu.compiler import (
     attributes,
-    calls,
     comprehensions,
+    exceptions,
     expressions,
     lists,
     logs,
@@ -25,7 +24,7 @@ from vecgpu.compiler import (
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.iteration import Pace, each, unpacked
 from vecgpu.compiler.loops import Checkpoint, loop_forever
-from vecgpu.compiler.operators import OPERATORS, operate_in_place, template
+from vecgpu.compiler.operators import OPERATORS, operate_in_place
 from vecgpu.compiler.scopes import Scope, store_name
 from vecgpu.compiler.signatures import cases_of
 from vecgpu.compiler.storage import atom_of
@@ -35,12 +34,10 @@ from vecgpu.compiler.values import (
     Array,
     Dict,
     List,
-    Raised,
     Set,
     Text,
     Unusable,
     Value,
-    is_plain,
 )
 
 PEELED_WHILE_ROUNDS = 4
@@ -95,11 +92,11 @@ def _execute(trace: Trace, scope: Scope, node: ast.stmt) -> None:
         case ast.Assert():
             if __debug__:
                 failed = trace.negate(expressions.condition(trace, scope, node.test))
-                trace.leave_if(failed, partial(_fail_assertion, trace, scope, node))
+                trace.leave_if(failed, partial(exceptions.fail_assertion, trace, scope, node))
         case ast.Raise():
-            _raise(trace, scope, node)
+            exceptions.run_raise(trace, scope, node)
         case ast.Try() if not node.finalbody:
-            _try(trace, scope, node)
+            exceptions.run_try(trace, scope, node)
         case ast.FunctionDef() if not node.decorator_list:
             store_name(trace, scope, node.name, expressions.closure(trace, scope, node))
         case ast.Delete():
@@ -302,70 +299,3 @@ def _while(trace: Trace, scope: Scope, node: ast.While, broken: Label, finished:
         _round(trace, scope, node.body, broken, PEELED_WHILE_ROUNDS)
         to_peel -= 1
     loop_forever(trace, body)
-
-
-# Exceptions
-
-
-def _fail_assertion(trace: Trace, scope: Scope, node: ast.Assert) -> NoReturn:
-    message = _message(trace, scope, node.msg) if node.msg else ""
-    trace.throw(AssertionError, message)
-
-
-def _message(trace: Trace, scope: Scope, node: ast.expr) -> str:
-    """A message's text. Where it cannot be worked out, its source will do."""
-    checkpoint = Checkpoint(trace)
-    try:
-        return template(expressions.evaluate(trace, scope, node), ast.unparse(node))
-    except Refusal:
-        if trace.handlers:
-            raise
-        checkpoint.restore()
-        return ast.unparse(node)
-
-
-def _raise(trace: Trace, scope: Scope, node: ast.Raise) -> None:
-    def throw(raised: Value) -> None:
-        if isinstance(raised, type):
-            raised = calls.call(trace, raised, [], {})
-        if not isinstance(raised, Raised):
-            raise Refusal("Kernels can raise only an exception that they construct")
-        trace.throw(raised.kind, raised.message)
-
-    if isinstance(node.exc, ast.Call):
-        kind = expressions.evaluate(trace, scope, node.exc.func)
-        if isinstance(kind, type) and issubclass(kind, BaseException):
-            trace.throw(kind, ", ".join(_message(trace, scope, arg) for arg in node.exc.args))
-    if node.exc is None and not scope.handling:
-        raise Refusal("A bare `raise` must be in an `except` block")
-    trace.dispatch(
-        throw, expressions.evaluate(trace, scope, node.exc) if node.exc else scope.handling[-1]
-    )
-
-
-def _try(trace: Trace, scope: Scope, node: ast.Try) -> None:
-    caught = [
-        expressions.evaluate(trace, scope, handler.type) if handler.type else BaseException
-        for handler in node.handlers
-    ]
-    if not is_plain(tuple(caught)):
-        raise Refusal("An `except` clause must name exception classes")
-
-    def guarded(finished: Label, thrown: Label) -> None:
-        with trace.diverting(tuple(caught), thrown):
-            execute(trace, scope, node.body)
-        execute(trace, scope, node.orelse)
-        trace.jump(finished)
-
-    def handle(raised: Raised) -> None:
-        clauses = zip(node.handlers, caught, strict=True)
-        handler = next(handler for handler, kinds in clauses if issubclass(raised.kind, kinds))
-        if handler.name:
-            store_name(trace, scope, handler.name, raised)
-        scope.handling.append(raised)
-        try:
-            execute(trace, scope, handler.body)
-        finally:
-            scope.handling.pop()
-
-    trace.region(lambda finished: trace.dispatch(handle, trace.region(partial(guarded, finished))))

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.compiler import operators, packed, schemas, storage
+from vecgpu.compiler import hashing, objects, operators, packed, schemas, storage
 from vecgpu.compiler.ir import INT64, UINT64, Atom, Var
 from vecgpu.compiler.storage import MAX_SELECTS, atom_of
 from vecgpu.compiler.trace import Case, Trace
@@ -181,6 +181,9 @@ def position(trace: Trace, keys: Sequence[Value], key: Value) -> Atom:
 
 def are_integer_keys(trace: Trace, keys: Sequence[Value], wanted: Value) -> bool:
     """Whether these are all integers, or all tuples of as many."""
+    # A named tuple may have its own `__eq__`.
+    if hashing.has_own_rule(trace, tuple(filter(objects.is_object, (wanted, *keys)))):
+        return False
     shapes = {len(key) if isinstance(key, tuple) else None for key in (wanted, *keys)}
     parts = (x for key in (wanted, *keys) for x in (key if isinstance(key, tuple) else [key]))
     return shapes != {0} and len(shapes) == 1 and all(_is_integer(trace.narrowed(x)) for x in parts)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sized
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -36,6 +36,13 @@ class Label:
     edges: list[Edge] = field(default_factory=list)
 
 
+class Iterating(NamedTuple):
+    """The iterator whose own code is running, and how many handlers are outside it."""
+
+    is_generator: bool
+    handlers: int
+
+
 class Trace(Builder):
     def __init__(self, outside: Outside, faults: dict[FaultSite, int]) -> None:
         super().__init__()
@@ -45,6 +52,9 @@ class Trace(Builder):
         self.stack = outside.stack
         # The classes that each open `try` catches, and where to.
         self.handlers: list[tuple[Any, Label]] = []
+        self.iterating: Iterating | None = None
+        # Whether `hash` may be called. See hashing.py.
+        self.is_hashing = False
         self.open_labels: list[Label] = []
         self.raised: list[FaultSite] = []
         self.mutated: set[Cell] = set()
@@ -212,6 +222,13 @@ class Trace(Builder):
 
     def throw(self, kind: type[BaseException], message: str) -> NoReturn:
         """Raise what Python would raise here."""
+        if self.iterating and issubclass(kind, StopIteration):
+            inner = tuple(caught for caught, _ in self.handlers[self.iterating.handlers :])
+            if not issubclass(kind, inner):
+                if not self.iterating.is_generator:
+                    reason = "A `StopIteration` here would quietly end `map` or `filter`"
+                    raise Refusal(reason, "Use a comprehension")
+                kind, message = RuntimeError, "generator raised StopIteration"
         for caught, label in reversed(self.handlers):
             if issubclass(kind, caught):
                 self.jump(label, Raised(kind, message))
@@ -232,6 +249,15 @@ class Trace(Builder):
             yield
         finally:
             self.handlers.pop()
+
+    @contextmanager
+    def within(self, iterating: Iterating | None) -> Iterator[None]:
+        """Say whose code runs, since that decides what becomes of a `StopIteration`."""
+        outer, self.iterating = self.iterating, iterating
+        try:
+            yield
+        finally:
+            self.iterating = outer
 
     def catching(
         self, kind: type[BaseException], body: Callable[[], Value], instead: Callable[[], Value]

@@ -176,9 +176,13 @@ class Set(Container):
 
 
 class Dict(Container):
-    """Contents: `Entries`, or `Packed` pairs."""
+    """A `dict` or an `OrderedDict`. Contents: `Entries`, or `Packed` pairs."""
 
-    kind: type = dict
+    def __init__(
+        self, owner: Owner | None = None, initial: Value = None, kind: type = dict
+    ) -> None:
+        super().__init__(owner, initial)
+        self.kind = kind
 
 
 class DefaultDict(Dict):
@@ -187,8 +191,7 @@ class DefaultDict(Dict):
     def __init__(
         self, factory: type | None, owner: Owner | None = None, initial: Value = None
     ) -> None:
-        super().__init__(owner, initial)
-        self.kind = Counter if factory is None else defaultdict
+        super().__init__(owner, initial, Counter if factory is None else defaultdict)
         self.default_factory = factory
 
 

@@ -73,12 +73,14 @@ def _set(trace: Trace, iterable: Value = (), /) -> Value:
     return sets.of(trace, iterable)
 
 
-# Kernels have no method in which an ordered dict differs.
-@implements(dict, collections.OrderedDict)
-def _dict(trace: Trace, other: Value = (), /, **entries: Value) -> Value:
-    cell = trace.new_dict({})
+def _dict(kind: type, trace: Trace, other: Value = (), /, **entries: Value) -> Value:
+    cell = assembled(signature(kind()), (Entries((), ()),), trace.flow)
     _update(trace, cell, other, **entries)
     return cell
+
+
+implements(dict)(partial(_dict, dict))
+implements(collections.OrderedDict)(partial(_dict, collections.OrderedDict))
 
 
 @implements(collections.defaultdict)

@@ -30,12 +30,13 @@ from vecgpu.compiler.iteration import (
 from vecgpu.compiler.library import recipes
 from vecgpu.compiler.library.inlined import follow
 from vecgpu.compiler.library.table import Entry, implements, method, pure
+from vecgpu.compiler.loops import Checkpoint
 from vecgpu.compiler.operators import ADD, FLOOR_DIV, GT, LT, SUB, Operator, operate, truth
 from vecgpu.compiler.signatures import cases_of, children
 from vecgpu.compiler.storage import atom_of
 from vecgpu.compiler.subscripts import get_item
 from vecgpu.compiler.tables import either
-from vecgpu.compiler.trace import Trace
+from vecgpu.compiler.trace import AliasRefusal, Iterating, Trace, Unreachable
 from vecgpu.compiler.values import (
     MISSING,
     Iterator,
@@ -134,8 +135,22 @@ def _sorted(
 @method("sort", list)
 def _sort(trace: Trace, cell: List, *, key: Value = None, reverse: Value = False) -> None:
     trace.will_write(cell)
+    if key is not None:
+        _check_key(trace, cell, key)
     result = calls.call(trace, sorted, [cell], {"key": key, "reverse": reverse})
     trace.set_contents(cell, trace.contents(result))
+
+
+def _check_key(trace: Trace, cell: List, key: Value) -> None:
+    """CPython shows a list as empty while it is sorted."""
+    checkpoint, items = Checkpoint(trace), listed(trace, cell)
+    trace.flow.stale[cell] = here = tuple(trace.stack)  # so that any use of it is refused
+    try:
+        each(trace, items, lambda item: calls.call(trace, key, [item], {}), Pace())
+    except (Refusal, Unreachable) as error:
+        if isinstance(error, AliasRefusal) and error.stack is here:
+            raise Refusal("This `key` uses the list that it sorts", "Use `sorted`") from None
+    checkpoint.restore()
 
 
 @implements(operator.itemgetter)
@@ -242,10 +257,15 @@ def _next(trace: Trace, iterator: Value, /, *default: Value) -> Value:
     return follow(recipes.first, trace, iterator, default)
 
 
+def _apply(trace: Trace, function: Value, args: list[Value]) -> Value:
+    with trace.within(Iterating(False, len(trace.handlers))):
+        return calls.call(trace, function, args, {})
+
+
 @implements(map)
 def _map(trace: Trace, function: Value, iterable: Value, /, *others: Value) -> Value:
     def mapped(item: Value) -> Value:
-        return calls.call(trace, function, list(item) if others else [item], {})
+        return _apply(trace, function, list(item) if others else [item])
 
     source = _zip(trace, iterable, *others) if others else iterable
     # Another function may have effects, so its items must be taken in order, and once.
@@ -266,7 +286,7 @@ def _is_stream(iterable: Value) -> bool:
 @implements(filter)
 def _filter(trace: Trace, function: Value, iterable: Value, /) -> Value:
     def consider(visit: Visit, pace: Pace, item: Value) -> None:
-        test = item if function is None else calls.call(trace, function, [item], {})
+        test = item if function is None else _apply(trace, function, [item])
         keep_if(trace, truth(trace, test), partial(visit, item), pace)
 
     return _stream(lambda visit, pace: each(trace, iterable, partial(consider, visit, pace), pace))
