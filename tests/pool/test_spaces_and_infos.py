@@ -204,6 +204,22 @@ def test_a_malformed_result_names_its_copy(one_step, script, error, message):
         one_step({}, script)
 
 
+def test_a_dict_observation_is_checked_in_every_part(one_step):
+    ones = np.ones(2, np.float32)
+
+    def script(**last):
+        return {"space": spaces.Dict(a=BOX, b=BOX), "observation": {"a": ones, **last}}
+
+    found = one_step(script(b=2 * ones), script(b=np.full(2, 3.0)), script(b=[4, 4]))[0]
+    assert_same(found, {"a": ones * np.ones((3, 1), "f4"), "b": ones * np.float32([[2], [3], [4]])})
+    with pytest.raises(ValueError, match=r"\['b'\] has shape \(1,\)"):
+        one_step(script(b=ones[:1]))
+    with pytest.raises(TypeError, match=r"\['b'\] has dtype complex"):
+        one_step(script(b=ones * 1j))
+    with pytest.raises(ValueError, match="with the keys"):
+        one_step(script())
+
+
 def test_an_exception_keeps_its_arguments_and_gains_a_note(make):
     class Failing(Scripted):
         def step(self, action):

@@ -12,7 +12,9 @@ from vecgpu.batch import EXACT_IN_FLOAT, Field, Fields, Path
 from vecgpu.pool.buffers import blank
 
 _OBJECT = np.dtype(object)
-_SCALAR_DTYPES = {float: np.dtype(float), bool: np.dtype(bool)}
+_SCALAR_DTYPES = {
+    kind: np.dtype(kind) for kind in (float, bool, np.float64, np.float32, np.int64, np.bool_)
+}
 
 
 class InfoTable:
@@ -29,12 +31,15 @@ class InfoTable:
                 values.fill(None if values.dtype.hasobject else 0)
 
     def record(self, index: int, info: Any, parent: Path = ()) -> None:
-        if not isinstance(info, Mapping):
+        if type(info) is not dict and not isinstance(info, Mapping):
             raise TypeError(f"An info must be a dict or None, not {type(info).__name__}")
         for key, value in info.items():
             path = (*parent, key)
             field = self.fields.get(path)
-            if isinstance(value, dict) and (field is None or field.values is None):
+            column = None if field is None else field.values
+            if field and column is not None and _is_usual(value, column):
+                column[index] = value
+            elif isinstance(value, dict) and (field is None or field.values is None):
                 field = field or self.fields.setdefault(path, Field(np.zeros(self._num_envs, bool)))
                 self.record(index, value, path)
             else:
@@ -150,6 +155,13 @@ def _as_column(value: Any, count: int) -> np.ndarray[Any, Any]:
     if values.shape[:1] != (count,):
         values = np.broadcast_to(values, (count, *values.shape))
     return values if values.dtype.kind in "biufc" else values.astype(object)
+
+
+def _is_usual(value: Any, column: np.ndarray[Any, Any]) -> bool:
+    """A plain number or string that the column takes as it is. Most values are."""
+    kind = type(value)
+    is_plain = kind in _SCALAR_DTYPES or kind is int or kind is str
+    return is_plain and _layout_of(value) == (column.dtype, column.shape[1:])
 
 
 def _layout_of(value: Any) -> tuple[np.dtype[Any], tuple[int, ...]]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import Space
+from gymnasium.spaces import Dict
 
 from vecgpu.arrays import Placement, to_numbers
 from vecgpu.batch import Batch, Final, Leaf, flatten, leaves_of
@@ -37,13 +38,26 @@ class Recorder:
         for leaf, rows in zip(self._leaves, self.observations, strict=True):
             if leaf.is_numeric and not leaf.path and not placement:
                 self.usual_observation = rows, leaf.shape, leaf.dtype
+        # Nor does a flat dict of such arrays.
+        self._usual_items = []
+        is_flat = all(leaf.is_numeric and len(leaf.path) == 1 for leaf in self._leaves)
+        if (
+            isinstance(space, Dict)
+            and is_flat
+            and len(space) == len(self._leaves)
+            and not placement
+        ):
+            self._usual_items = [
+                (leaf.path[0], rows, leaf.shape, leaf.dtype)
+                for leaf, rows in zip(self._leaves, self.observations, strict=True)
+            ]
 
     def record(self, index: int, observation: Any, info: Any) -> None:
         usual, shape, dtype = self.usual_observation
         is_array = type(observation) is np.ndarray or isinstance(observation, np.generic)
         if is_array and observation.dtype == dtype and observation.shape == shape:
             usual[index] = observation
-        else:
+        elif not (type(observation) is dict and self._record_items(index, observation)):
             values = flatten(self._space, observation, "The observation")
             for leaf, rows, value in zip(self._leaves, self.observations, values, strict=True):
                 if not leaf.is_numeric:
@@ -60,6 +74,15 @@ class Recorder:
             rows.fill(None if rows.dtype.hasobject else 0)
             self.resident.pop(id(rows), None)
         self.infos.clear()
+
+    def _record_items(self, index: int, observation: dict[Any, Any]) -> bool:
+        """Whether all were usual, and so are written."""
+        for key, rows, shape, dtype in self._usual_items:
+            value = observation.get(key)
+            if type(value) is not np.ndarray or value.dtype != dtype or value.shape != shape:
+                return False
+            rows[index] = value
+        return bool(self._usual_items)
 
     def _stays(self, placement: Placement, leaf: Leaf, rows: Any, index: int, value: Any) -> bool:
         resident = self.resident.setdefault(id(rows), {})
