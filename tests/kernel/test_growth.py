@@ -138,3 +138,27 @@ def test_steps_that_are_made_again_see_the_times_that_they_saw():
     envs.reset(seed=0)
     assert envs.vectorization_mode == "kernel"
     assert len({envs.step(np.zeros(3, int))[4]["started"][0] for _ in range(40)}) == 1
+
+
+def test_results_that_are_part_of_the_actions_survive_a_step_being_taken_back():
+    class Env(gym.Env):
+        observation_space = gym.spaces.Box(-np.inf, np.inf, (1,))
+        action_space = gym.spaces.Dict(push=observation_space)
+
+        def reset(self, *, seed=None, options=None):
+            self.pushes = []
+            return np.zeros(1, np.float32), {}
+
+        def step(self, action):
+            self.pushes.append(float(action["push"][0]))
+            return action["push"] + 1, sum(self.pushes), False, False, {}
+
+    # Only some of the copies run out of room, and the others write their results.
+    with vecgpu.make_vec(Env, 2, "kernel", copy=False) as envs:
+        seen, expected = envs.reset(seed=0)[0], np.zeros(2)
+        for step in range(40):
+            if step == 3:
+                envs.reset(options={"reset_mask": np.array([True, False])})
+                expected[0] = 0
+            seen, expected = envs.step({"push": seen})[0], expected + 1
+            assert seen[:, 0].tolist() == expected.tolist()

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from vecgpu.arrays import is_tensor, to_numpy
-from vecgpu.batch import Batch
+from vecgpu.batch import Batch, nest
 from vecgpu.compiler import layout
 from vecgpu.compiler.diagnostics import FaultSite, Refusal
 from vecgpu.compiler.driver import compile_env
@@ -107,7 +107,11 @@ class Journal:
         machine = self._machine
         actions = to_numpy(actions) if is_tensor(actions) else actions
         # The step may overwrite an array of actions, if it is one of the results.
-        noted = actions.copy() if type(actions) is np.ndarray else None
+        if is_array := type(actions) is np.ndarray:
+            actions = actions.copy()
+        else:
+            reader = machine.actions
+            actions = nest(reader.space, (leaf.copy() for leaf in reader.shaped(actions)))
         is_due = len(self._steps) >= _STEPS_BETWEEN_SAVES or machine.store.is_lent
         if is_due or self._saved_at != self._outside_changes():
             self._save()
@@ -115,10 +119,10 @@ class Journal:
         try:
             batch = machine.step(actions)
         except NoRoom as error:
-            return self._taken_back(error).step(actions if noted is None else noted)
-        if noted is not None:
+            return self._taken_back(error).step(actions)
+        if is_array:
             clocks = machine.program.outside.clocks.values()
-            self._steps.append((noted, {table: machine.tables[table].copy() for table in clocks}))
+            self._steps.append((actions, {table: machine.tables[table].copy() for table in clocks}))
             self._saved_at = saved_at
         return batch
 
