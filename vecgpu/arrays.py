@@ -197,7 +197,9 @@ def converter(
     if placement.output == "numpy" and not from_device:
         return copy_of if copy else export
     if copy and not moves and not from_device:  # a device engine's arrays are fresh already
-        return lambda array: array.copy() if array.dtype.hasobject else export(copy_of(array))
+        # Not through `export`: four more calls are 2% of a step of 4,096 CartPoles.
+        from_dlpack = sys.modules["torch"].from_dlpack
+        return lambda x: x.copy() if x.dtype.hasobject else from_dlpack(copy_of(x).__dlpack__())
     kept: OrderedDict[int, tuple[AnyArray, Any]] = OrderedDict()
 
     def convert(array: AnyArray) -> Any:

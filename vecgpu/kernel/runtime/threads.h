@@ -148,18 +148,20 @@ static i64 run_timed(Job& job, i64 expected_ns) {
   const i64 started = now_ns(), grain = VG_PACKS || expected_ns < 1000 * b.count ? kGroup : 1;
   const bool has_crew = claim(crew.is_in_use);
   i64 threads = 1;
-  if (has_crew && crew.alone_ns <= 0) {
+  if (has_crew) {
     crew.streak = started - crew.last_call_ns < kLingerNs ? crew.streak + 1 : 0;
     const i64 cost = crew.streak < kStreak ? kStartCostNs : kWakeCostNs;
     while (threads < b.max_threads && threads < kMaxThreads && threads * grain < b.count &&
            (threads + 1) * (threads + 1) * cost <= expected_ns) ++threads;
   }
+  const bool is_held_back = threads > 1 && crew.alone_ns > 0;
+  if (is_held_back) threads = 1;
   i64 work_ns = 0;
   if (threads > 1) work_ns = run_together(job, threads, grain, started);
   else job.run(job, 0, b.count);
   const i64 finished = now_ns();
   if (has_crew) {
-    if (threads == 1 && crew.alone_ns > 0) crew.alone_ns -= finished - started;
+    if (is_held_back) crew.alone_ns -= finished - started;
     crew.last_call_ns = finished;
     write(crew.is_in_use, false);
   }
