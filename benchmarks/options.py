@@ -88,7 +88,9 @@ def bandwidth():
 
 def beside_torch(num_envs, num_workers):
     """The mean time of a step that follows a policy on all of torch's threads."""
-    envs = cartpole(num_envs, device="cpu", num_workers=num_workers)
+    # Whether new results land on fresh pages is the allocator's luck, which would swamp the rest.
+    envs = cartpole(num_envs, device="cpu", copy=False, num_workers=num_workers)
+    torch.manual_seed(0)  # the policy decides how many copies reset
     layers = torch.nn.Linear(4, 64), torch.nn.Tanh(), torch.nn.Linear(64, 1)
     policy, (seen, _) = torch.nn.Sequential(*layers), envs.reset(seed=0)
 

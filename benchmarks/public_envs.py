@@ -14,7 +14,7 @@ import vecgpu
 from vecgpu.cli.timing import rate, times
 from vecgpu.kernel.compare import quietly
 
-sys.path.append(str(Path(__file__).parent.parent))
+sys.path.insert(0, str(Path(__file__).parent.parent))
 from tests.kernel.test_public_envs import loaded
 
 COPIES = 4096

@@ -32,8 +32,6 @@ constexpr i64 kStartCostNs = 40000, kWakeCostNs = 3000;
 // After this many calls in quick succession, more will probably follow.
 constexpr i64 kStreak = 8;
 constexpr i64 kMaxThreads = 256;
-// Where helpers cost time, the cores are busy. So many times that is then worked alone.
-constexpr i64 kAlonePerLoss = 40, kLongestAloneNs = 1000000000;
 
 template <class T> VG_INLINE T read(const T& shared) { return __atomic_load_n(&shared, __ATOMIC_SEQ_CST); }
 template <class T> VG_INLINE void write(T& shared, T value) { __atomic_store_n(&shared, value, __ATOMIC_SEQ_CST); }
@@ -77,11 +75,30 @@ struct Shares {
   }
 };
 
+// When helpers lose more time than they have lately saved, the cores are busy, and the caller works
+// alone for a multiple of the loss. One mishap costs little, but the multiple grows with each.
+struct Account {
+  static constexpr i64 kMostSavedNs = 10000000, kLongestAloneNs = 1000000000, kMostMishaps = 4;
+
+  i64 saved_ns, alone_ns, mishaps;
+
+  void book(i64 gain_ns) {
+    // Savings excuse one long loss, and not a run of short ones.
+    saved_ns = gain_ns + (gain_ns < 0 ? saved_ns / 2 : saved_ns);
+    if (saved_ns >= kMostSavedNs) *this = {kMostSavedNs, 0, 0};
+    if (saved_ns >= 0) return;
+    if (mishaps < kMostMishaps) ++mishaps;
+    const i64 owed_ns = -saved_ns << 2 * mishaps;
+    *this = {0, owed_ns < kLongestAloneNs ? owed_ns : kLongestAloneNs, mishaps};
+  }
+};
+
 // The helpers of one library. One call at a time can use them.
 static struct Crew {
   Shares* shares;
   i64 calls, inside, last_call_ns;
-  alignas(64) i64 streak, alone_ns;
+  alignas(64) i64 streak;
+  Account account;
   bool is_in_use, is_alive[kMaxThreads];
 } crew;
 
@@ -135,11 +152,11 @@ static i64 run_together(Job& job, i64 threads, i64 grain, i64 started) {
   for (const i64 done = now_ns(); read(crew.inside);) {
     if (now_ns() - done > kStartCostNs) nanosleep(&nap, nullptr);
   }
-  // In a streak, later calls repay the starts.
-  const i64 excused_ns = is_streak ? threads * kStartCostNs : 0;
   const i64 by_itself_ns = own_copies ? i64(f64(own_ns) * job.buffers.count / own_copies) : shares.work_ns;
-  const i64 alone_ns = kAlonePerLoss * (now_ns() - started - by_itself_ns - excused_ns);
-  crew.alone_ns = alone_ns < kLongestAloneNs ? alone_ns : kLongestAloneNs;
+  const i64 gain_ns = by_itself_ns - (now_ns() - started);
+  // Outside a streak, helpers have yet to linger and end. In one, later calls repay their start.
+  if (!is_streak) crew.account.book(gain_ns - kStartCostNs);
+  else if (gain_ns > 0 || gain_ns < -threads * kStartCostNs) crew.account.book(gain_ns);
   return shares.work_ns;
 }
 
@@ -154,14 +171,14 @@ static i64 run_timed(Job& job, i64 expected_ns) {
     while (threads < b.max_threads && threads < kMaxThreads && threads * grain < b.count &&
            (threads + 1) * (threads + 1) * cost <= expected_ns) ++threads;
   }
-  const bool is_held_back = threads > 1 && crew.alone_ns > 0;
+  const bool is_held_back = threads > 1 && crew.account.alone_ns > 0;
   if (is_held_back) threads = 1;
   i64 work_ns = 0;
   if (threads > 1) work_ns = run_together(job, threads, grain, started);
   else job.run(job, 0, b.count);
   const i64 finished = now_ns();
   if (has_crew) {
-    if (is_held_back) crew.alone_ns -= finished - started;
+    if (is_held_back) crew.account.alone_ns -= finished - started;
     crew.last_call_ns = finished;
     write(crew.is_in_use, false);
   }
