@@ -5,6 +5,7 @@ import sys
 from functools import partial
 
 import numpy as np
+import pettingzoo
 import pytest
 
 import vecgpu
@@ -141,6 +142,16 @@ def test_a_default_is_supported_and_a_misspelt_keyword_is_an_error():
         vecgpu.make_parallel_vec("mpe/simple_v3", agents_collide=True)
     with pytest.raises(ValueError, match="local_ratio"):
         vecgpu.make_parallel_vec(SPREAD, local_ratio=2)
+
+
+def test_the_kernels_do_with_an_mpe2_that_registers_no_ids(monkeypatch):
+    importlib.import_module("mpe2")
+    for registry in (pettingzoo.parallel_registry, pettingzoo.aec_registry):
+        for id in [id for id in registry if id.startswith("mpe/")]:
+            monkeypatch.delitem(registry, id)
+    assert vecgpu.make_parallel_vec(SPREAD).vectorization_mode == "kernel"
+    with pytest.raises(ImportError, match=r"needs mpe2 1\.2 or later"):
+        vecgpu.make_parallel_vec(SPREAD, 1, "sync")
 
 
 def test_the_kernels_do_without_mpe2(monkeypatch):

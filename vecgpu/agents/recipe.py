@@ -11,7 +11,7 @@ from typing import Any
 
 import gymnasium
 import pettingzoo
-from pettingzoo.env_registry.exceptions import PettingZooRegistryError
+from pettingzoo.env_registry.exceptions import NamespaceNotFound, PettingZooRegistryError
 from pettingzoo.utils import aec_to_parallel
 
 from vecgpu.agents.world import World
@@ -79,6 +79,8 @@ def _find(id: str) -> Any:
     try:
         return pettingzoo.spec("parallel", id)
     except PettingZooRegistryError as error:
+        if wanted.namespace == "mpe" and isinstance(error, NamespaceNotFound):
+            return wanted  # mpe2 is too old to register its ids
         with suppress(PettingZooRegistryError):
             return pettingzoo.spec("aec", id)
         if id in gymnasium.registry:
@@ -87,7 +89,11 @@ def _find(id: str) -> Any:
 
 
 def _lacks_mpe2(**kwargs: Any) -> Any:
-    return require("mpe2", "Install it to run this env as Python")
+    version = require("mpe2", "Install it to run this env as Python").__version__
+    raise ImportError(
+        f"To run this id as Python needs mpe2 1.2 or later, not {version}. Upgrade it, or pass "
+        "the `parallel_env` function of one of its modules."
+    )
 
 
 def _parallel(env: Any) -> Any:
