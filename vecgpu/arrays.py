@@ -197,9 +197,7 @@ def converter(
     if placement.output == "numpy" and not from_device:
         return copy_of if copy else export
     if copy and not moves and not from_device:  # a device engine's arrays are fresh already
-        # Not through `export`: four more calls are 2% of a step of 4,096 CartPoles.
-        from_dlpack = sys.modules["torch"].from_dlpack
-        return lambda x: x.copy() if x.dtype.hasobject else from_dlpack(copy_of(x).__dlpack__())
+        return lambda array: array.copy() if array.dtype.hasobject else export(copy_of(array))
     kept: OrderedDict[int, tuple[AnyArray, Any]] = OrderedDict()
 
     def convert(array: AnyArray) -> Any:

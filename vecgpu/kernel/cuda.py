@@ -14,7 +14,7 @@ from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode
 
 from vecgpu.arrays import Placement, detached, is_cupy, is_tensor, require_cupy, to_numpy
-from vecgpu.batch import AnyArray, Batch, flatten
+from vecgpu.batch import NUMERIC_SPACES, AnyArray, Batch, flatten
 from vecgpu.compiler.diagnostics import RUN_AS_PYTHON
 from vecgpu.compiler.ir import FLOAT64, Memory
 from vecgpu.compiler.program import Program
@@ -241,7 +241,7 @@ class CudaMachine(Machine):
         # With a host result, the transfer is the copy.
         self._has_fresh_outputs = settings.copy and settings.placement.output != "numpy"
         self._usual_address: Callable[[Any], int] = lambda _: 0
-        if [leaf.path for leaf in self.actions.leaves] == [()] and not self._has_fresh_outputs:
+        if isinstance(self.actions.space, NUMERIC_SPACES) and not self._has_fresh_outputs:
             (column,) = program.actions
             self._usual_address = self.device.address_reader((count, *column.shape), column.dtype)
             self._action_position = self._positions[self.source.names[column]]

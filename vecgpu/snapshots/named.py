@@ -14,6 +14,7 @@ from gymnasium import wrappers
 from vecgpu.compiler import residents
 from vecgpu.compiler.values import MISSING
 from vecgpu.kernel import transfer
+from vecgpu.kernel.copies import built_in_layers
 from vecgpu.kernel.objects import equal
 from vecgpu.layers import layers
 from vecgpu.recipe import Env
@@ -94,7 +95,7 @@ class Named:
             if not equal(before[name], values[name]):
                 residents.put(env, name, copy.deepcopy(values[name]))
         transfer.set_generator(env.unwrapped, self.generators[index].tolist(), self.entropy + index)
-        for layer in layers(env)[: -len(layers(residents.fused(env)))]:
+        for layer in built_in_layers(env):
             if isinstance(layer, wrappers.TimeLimit):
                 vars(layer)["_elapsed_steps"] = int(self.elapsed[index])
                 layer._max_episode_steps = limit_as_made(layer)

@@ -10,7 +10,16 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from vecgpu.compiler import attributes, bounded, calls, casts, lists, operators, python_numbers
+from vecgpu.compiler import (
+    attributes,
+    bounded,
+    calls,
+    casts,
+    lists,
+    objects,
+    operators,
+    python_numbers,
+)
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.iteration import sequence_of
 from vecgpu.compiler.library import numpy_math
@@ -182,7 +191,7 @@ class _Absent(enum.Enum):
 @implements(callable)
 def _callable(trace: Trace, thing: Value, /) -> Value:
     def run(case: Value) -> bool:
-        is_callable = any("__call__" in vars(base) for base in kind_of(case).__mro__)
+        is_callable = objects.defining_class(kind_of(case), "__call__") is not None
         return is_callable or isinstance(case, calls.CALLABLES)
 
     return trace.dispatch(run, thing)
