@@ -194,5 +194,5 @@ class CpuMachine(Machine):
 
 
 def _address_of(array: AnyArray) -> int:
-    """`array.ctypes.data`, ten times as fast. NumPy's ABI has it first after the object header."""
+    """`array.ctypes.data`, but quick. NumPy's ABI has it first after the object header."""
     return _word_at(id(array) + _HEADER_BYTES).value
