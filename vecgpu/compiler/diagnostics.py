@@ -61,6 +61,8 @@ class FaultSite:
     kind: type[BaseException]
     message: str
     stack: Stack
+    # Whether Python raises here too. Otherwise it may well go on.
+    is_certain: bool = False
 
     def exception(self, copy: int, step: int) -> BaseException:
         where = f"in copy {copy} of the vector env, after {step} steps of its episode"
