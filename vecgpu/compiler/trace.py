@@ -232,11 +232,11 @@ class Trace(Builder):
         for caught, label in reversed(self.handlers):
             if issubclass(kind, caught):
                 self.jump(label, Raised(kind, message))
-        self.fault(kind, message)
+        self.fault(kind, message, is_certain=True)
 
-    def fault(self, kind: type[BaseException], message: str) -> NoReturn:
+    def fault(self, kind: type[BaseException], message: str, is_certain: bool = False) -> NoReturn:
         """Stop the copy. Python might have gone on, so the env's handlers do not see it."""
-        site = FaultSite(kind, message, tuple(self.stack))
+        site = FaultSite(kind, message, tuple(self.stack), is_certain)
         self.raised.append(site)
         self.emit(ir.Fault(self.faults.setdefault(site, len(self.faults) + 1)))
         raise Unreachable
