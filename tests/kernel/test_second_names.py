@@ -1,6 +1,7 @@
-"""Changes in place, from outside `reset` and `step`, to an object that has two names."""
+"""Python code sees one object wherever the env's own code would have left one."""
 
-import warnings
+import dataclasses
+import itertools
 
 import gymnasium as gym
 import numpy as np
@@ -38,40 +39,179 @@ def test_a_row_that_the_constructor_named_follows_its_table(table):
         step_both(ours, theirs)
 
 
-class Homing(Base):
+@dataclasses.dataclass
+class Point:
+    x: float
+
+    def __getitem__(self, _):
+        return self.x
+
+    def __setitem__(self, _, x):
+        self.x = x
+
+
+class Named(Base):
+    names = ()
+
+    def sharing(self):
+        """The pairs of names that a write to one would show under the other."""
+        return [
+            (a, b)
+            for a, b in itertools.combinations(self.names, 2)
+            for x, y in [(getattr(self, a), getattr(self, b))]
+            if x is y or (type(x) is type(y) is np.ndarray and np.shares_memory(x, y))
+        ]
+
+    def bump(self, name):
+        getattr(self, name)[0] += 0.25
+
+    def push(self, action):
+        return sum(np.sum(getattr(self, name)[0]) for name in self.names) / 64
+
+
+def follows_python(ours, theirs, names):
+    for name in names:
+        step_both(ours, theirs, 2)
+        assert ours.call("sharing") == theirs.call("sharing")
+        assert ours.call("bump", name) == theirs.call("bump", name)
+    step_both(ours, theirs)
+    assert ours.call("sharing") == theirs.call("sharing")
+    assert ours.vectorization_mode == "kernel"
+
+
+@pytest.mark.parametrize("new", [lambda x: np.array([x]), lambda x: [x], lambda x: {0: x}, Point])
+def test_two_names_in_the_state_are_one_object_on_some_paths(new):
+    class Env(Named):
+        names = ("position", "previous", "best")
+
+        def reset(self, *, seed=None, options=None):
+            self.position = self.previous = self.best = new(1.0)
+            return super().reset(seed=seed)
+
+        def step(self, action):
+            self.previous = self.position
+            while self.np_random.random() < 0.6:
+                self.previous = self.position
+                self.position = new(1.0)  # equal values must not pass for one object
+                if self.np_random.random() < 0.3:
+                    self.best = self.position
+            return super().step(action)
+
+    ours, theirs = pair(Env)
+    follows_python(ours, theirs, Env.names)
+    assert len(set(map(str, ours.call("sharing")))) > 2
+
+
+class Homing(Named):
+    names = ("goal", "home")
+
     def __init__(self, home=None):
         self.home = np.ones(2) if home is None else home
 
     def reset(self, *, seed=None, options=None):
-        self.goal = self.home
-        return super().reset(seed=seed)
+        result = super().reset(seed=seed)
+        self.goal = self.home if self.x < 0.5 else self.home.copy()
+        return result
 
-    def push(self, action):
-        return self.goal[action]
+    def move(self):
+        self.home = self.home + 1
 
-    def move(self, in_place):
-        self.home = np.add(self.home, 1, out=self.home if in_place else None)
+
+def test_a_constant_keeps_its_second_name_until_either_is_rebound():
+    ours, theirs = pair(Homing)
+    follows_python(ours, theirs, ["goal", "home"])
+    assert ours.call("move") == theirs.call("move")
+    assert not any(ours.call("sharing"))
+    assert_same(ours.reset(seed=1), theirs.reset(seed=1))
+    follows_python(ours, theirs, ["goal"])
 
 
 @pytest.mark.parametrize("home", [np.ones(2), [1.0, 1.0], {0: 1.0, 1: 1.0}])
-def test_a_change_to_the_callers_object_is_a_warning_only_within_an_episode(home):
-    ours, theirs = pair(lambda: Homing(home), 3)
-    home[1] = 2.0
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        assert_same(ours.reset(seed=1), theirs.reset(seed=1))
+def test_a_change_to_the_callers_object_reaches_the_copies_that_hold_it(home):
+    ours, theirs = pair(lambda: Homing(home))
+    for value in (2.0, 3.0):
+        home[0] = value
         step_both(ours, theirs)
-    home[1] = 3.0
-    with pytest.warns(UserWarning, match="second name"):
-        ours.step([1] * 3)
+    assert ours.call("sharing") == theirs.call("sharing")
+    assert ours.vectorization_mode == "kernel"
 
 
-def test_a_call_warns_only_if_it_changes_the_object_in_place():
-    ours, theirs = pair(Homing, 3)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        assert ours.call("move", False) == theirs.call("move", False)
-    step_both(ours, theirs)
-    ours, _ = pair(Homing, 3)
-    with pytest.warns(UserWarning, match="`self.home`.*second name"):
-        ours.call("move", True)
+def test_an_object_that_the_config_has_dropped_is_still_followed():
+    config = {"goal": (old := np.ones(2))}
+
+    class Env(Named):
+        names = ("goal",)
+
+        def reset(self, *, seed=None, options=None):
+            self.goal = config["goal"]
+            return super().reset(seed=seed)
+
+    ours, theirs = pair(Env, 4)
+    config["goal"] = np.zeros(2)
+    for envs in (ours, theirs):
+        envs.reset(options={"reset_mask": np.arange(4) < 2})
+    for array in (old, config["goal"]):
+        array[0] += 1
+        step_both(ours, theirs)
+
+
+def test_an_object_from_the_options_is_followed():
+    class Env(Named):
+        names = ("goal",)
+
+        def reset(self, *, seed=None, options=None):
+            self.goal = options["goal"] if options else [1.0]
+            return super().reset(seed=seed)
+
+    ours, theirs = pair(Env, 3)
+    for goal in ([2.0], [3.0]):
+        assert_same(*(envs.reset(options={"goal": goal}) for envs in (ours, theirs)))
+        goal[0] += 4
+        step_both(ours, theirs)
+
+
+def test_views_share_their_memory():
+    class Env(Named):
+        names = ("table", "row", "tail", "state", "column", "corner")
+
+        def __init__(self):
+            self.table = np.arange(12.0).reshape(3, 4).T
+
+        def reset(self, *, seed=None, options=None):
+            result = super().reset(seed=seed)
+            self.row = self.tail = self.table[self.np_random.integers(4)]
+            self.state = self.column = self.corner = np.zeros(2)
+            return result
+
+        def step(self, action):
+            if action:
+                self.tail = self.row[::-1][:2]
+                self.state = self.np_random.random((2, 3))
+                self.column = self.state[:, self.np_random.integers(3)]
+            else:
+                self.corner = self.column[1:]
+            return super().step(action)
+
+    follows_python(*pair(Env), ["row", "column", "tail", "corner"])
+
+
+def test_an_attribute_that_the_kernel_never_reads_keeps_its_link():
+    class Env(Named):
+        names = ("position", "first")
+
+        def __init__(self):
+            self.position = self.first = np.ones(2)
+
+        def push(self, action):
+            if self.np_random.random() < 0.1:
+                self.position = self.position + 0
+            return self.position[0]
+
+    follows_python(*pair(Env), ["first", "position"])
+
+
+def test_a_write_to_state_arrays_gives_a_name_its_own_object():
+    ours, _ = pair(Homing)
+    ours.state_arrays["goal"][:] = 5.0
+    assert not any(ours.call("sharing"))
+    assert all(goal[0] == 5.0 for goal in ours.get_attr("goal"))

@@ -22,7 +22,7 @@ from vecgpu.compiler.signatures import (
     fitted,
     signature,
 )
-from vecgpu.compiler.values import Cell, List, Packed, Set, Value, same
+from vecgpu.compiler.values import Array, Cell, List, Packed, Set, Snapshot, Value, same
 
 # Contents of more lengths than this are packed. A loop or the state packs them one sooner.
 MAX_LENGTHS = 3
@@ -91,6 +91,9 @@ class Variant:
     # The one integer that state has been seen to hold, and whether the code was compiled for it.
     constant: int | np.integer[Any] | None = None
     is_pinned: bool = False
+    # Whether state records which object this is, and whether that takes an offset and strides.
+    is_linked: bool = False
+    is_view: bool = False
 
     @property
     def varies(self) -> bool:
@@ -140,6 +143,7 @@ class Form:
                 widened |= variant.is_pinned
             if key.family in ("constant", "object"):
                 continue
+            widened |= _absorb_origin(variant, case)
             if not variant.varies:
                 if not self.always_varies and same(variant.only, case):
                     continue
@@ -215,6 +219,18 @@ class Form:
 def form_for(key: Hashable, always_varies: bool = False, keeps_objects: bool = False) -> Form:
     """An empty form for one of a flow's slots."""
     return Form({}, always_varies, isinstance(key, List | Set), keeps_objects)
+
+
+def _absorb_origin(variant: Variant, value: Value) -> bool:
+    before = variant.is_linked, variant.is_view
+    variant.is_linked |= isinstance(value, Snapshot) and value.has_spawned
+    if isinstance(value, np.ndarray):
+        is_part = isinstance(value.base, np.ndarray) and value.base.size != value.size
+        variant.is_view |= is_part or not value.flags.c_contiguous
+    elif isinstance(value, Array):
+        variant.is_view |= value.is_view
+    matters = variant.is_linked or isinstance(value, Array)
+    return matters and before != (variant.is_linked, variant.is_view)
 
 
 def _absorb_parts(variant: Variant, value: Value, flow: Flow) -> bool:

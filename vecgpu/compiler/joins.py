@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from vecgpu.compiler import ir, packed, storage
+from vecgpu.compiler import ir, origins, packed, storage
 from vecgpu.compiler.flow import Edge, Flow
 from vecgpu.compiler.forms import Aliases, Form, Variant, form_for
 from vecgpu.compiler.ir import BOOL, INT64, Atom, Var
@@ -24,6 +24,7 @@ from vecgpu.compiler.values import (
     Union,
     Unusable,
     Value,
+    clock,
     dtype_of,
     same,
 )
@@ -112,10 +113,15 @@ class Targets:
         self._in_parallel = False
         self._guards: dict[Variant, Var] = {}
         self._elements: dict[Variant, tuple[Var, ...]] = {}
+        self._born = next(clock)
         for key, form in forms.items():
             flow.slots[key] = self._create(form)
         copies = {v: cell_of(value) for v, value in self._values.items() if v.varies}
-        aliases.apply({v: cell for v, cell in copies.items() if isinstance(cell, Cell)}, flow)
+        cells = {v: cell for v, cell in copies.items() if isinstance(cell, Cell)}
+        aliases.apply(cells, flow)
+        self._origins = {
+            v: origins.variables(self._values[v], v.is_view) for v in cells if trace.origins
+        }
 
     def fill(self, edge: Edge, in_parallel: bool = False) -> None:
         """Emit one path's moves. Around a loop the sources are targets too, so all read first."""
@@ -124,6 +130,8 @@ class Targets:
         self._in_parallel = in_parallel
         current, trace.flow = trace.flow, Flow(dict(edge.flow.slots), dict(edge.flow.facts))
         with trace.inside(edge.moves):
+            if trace.origins and self._origins and in_parallel:
+                trace.origins.start_round()
             for key, form in self._forms.items():
                 value = slot(trace, edge.flow, key)
                 if value is not ABSENT:
@@ -179,6 +187,8 @@ class Targets:
 
     def _assign_variant(self, variant: Variant, value: Value, writes: list[ir.Statement]) -> None:
         target = self._values[variant]
+        if variant in self._origins:
+            self._assign_origin(self._origins[variant], value, writes)
         if isinstance(target, Scalar):
             self._move(target.var, storage.atom_of(value), writes)
         elif isinstance(target, Array):
@@ -188,6 +198,14 @@ class Targets:
         else:
             for form, part in zip(variant.parts, children(value, self._trace.flow), strict=True):
                 self._assign(form, part, writes)
+
+    def _assign_origin(self, targets: list[Var], value: Value, writes: list[ir.Statement]) -> None:
+        known = self._trace.origins
+        assert known is not None
+        number, *view = known.of(value, len(targets))
+        number = known.carried(number, self._born) if self._in_parallel else number
+        for target, source in zip(targets, (number, *view), strict=True):
+            self._move(target, source, writes)
 
     def _assign_array(self, variant: Variant, value: Array, writes: list[ir.Statement]) -> None:
         trace, target = self._trace, self._values[variant]

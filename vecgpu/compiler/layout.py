@@ -6,8 +6,9 @@ that users see one live array. Tag columns record which type a copy has now.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -20,11 +21,24 @@ from vecgpu.compiler.forms import Form, Variant
 from vecgpu.compiler.ir import INT64, UINT8, Memory
 from vecgpu.compiler.joins import MAX_VARIANTS
 from vecgpu.compiler.signatures import PACKED, Signature, assembled_plain, children, fitted
-from vecgpu.compiler.values import Resident, Shape, Symbolic, Unusable, describe, dtype_of
+from vecgpu.compiler.values import (
+    Resident,
+    Shape,
+    Symbolic,
+    Unusable,
+    dense_strides,
+    describe,
+    dtype_of,
+)
 
 _MAX_UNPACKED = 8
 
 Rows = Mapping[Memory, np.ndarray[Any, Any]]
+# By `id`: a value, its number and its view. See origins.py.
+Identities = dict[int, tuple[Any, int, tuple[int, ...]]]
+
+# For objects that have no other name. They are odd, since others are numbered by their `id`.
+_unused_numbers = itertools.count(-1, -2)
 
 
 @dataclass(frozen=True)
@@ -41,6 +55,8 @@ class Case:
     shelf: packed.Shelf | None = None
     bound: float = 0
     length: int | None = None
+    # Which object this is, if it may have a second name.
+    origin: Memory | None = None
 
 
 @dataclass(frozen=True)
@@ -87,9 +103,19 @@ def columns(slot: Slot) -> Iterator[Memory]:
     for case in slot.cases:
         if case.column:
             yield case.column
+        if case.origin:
+            yield case.origin
         yield from case.shelf.columns if case.shelf else ()
         for part in case.parts:
             yield from columns(part)
+
+
+def origin_columns(slot: Slot) -> Iterator[Memory]:
+    for case in slot.cases:
+        if case.origin:
+            yield case.origin
+        for part in case.parts:
+            yield from origin_columns(part)
 
 
 def _slot(name: str, path: tuple[Any, ...], form: Form, column: Memory | None, offset: int) -> Slot:
@@ -113,7 +139,10 @@ def _slot(name: str, path: tuple[Any, ...], form: Form, column: Memory | None, o
             if column and (block := _uniform(list(part.variants.values()))):
                 start += int(np.prod(block[0]))
         own = own if holds_numbers else None
-        cases.append(Case(variant.signature, own, offset, tuple(parts), variant.only))
+        size = 2 + len(variant.signature.detail[1]) if variant.is_view else 1
+        origin = Memory("state", (*path, index, "origin"), INT64, (size,))
+        case = Case(variant.signature, own, offset, tuple(parts), variant.only)
+        cases.append(replace(case, origin=origin) if variant.is_linked else case)
     tag = Memory("state", (*path, "tag"), UINT8) if len(cases) > 1 else None
     return Slot(tuple(cases), tag, column or _numbers_on_shelf(cases))
 
@@ -184,9 +213,17 @@ def _uniform(variants: list[Variant]) -> tuple[Shape, list[np.dtype[Any]]] | Non
     return (shapes.pop(), dtypes) if len(shapes) == 1 else None
 
 
-def unpack(slot: Slot, rows: Rows, row: int) -> Any:
+def unpack(slot: Slot, rows: Rows, row: int, identities: Identities | None = None) -> Any:
     """One copy's value as a Python object. `rows` have the shape (copies, column size)."""
     case = slot.cases[rows[slot.tag][row, 0] if slot.tag else 0]
+    value = _unpacked(slot, case, rows, row, identities)
+    if case.origin and identities is not None:
+        number, *view = rows[case.origin][row].tolist()
+        identities[id(value)] = value, number, tuple(view)
+    return value
+
+
+def _unpacked(slot: Slot, case: Case, rows: Rows, row: int, identities: Identities | None) -> Any:
     family, detail = case.signature
     if case.column and case.shelf:
         count = rows[case.column][row, 0]
@@ -202,17 +239,24 @@ def unpack(slot: Slot, rows: Rows, row: int) -> Any:
     if case.column:
         dtype, shape = detail
         end = case.offset + int(np.prod(shape))
-        return rows[case.column][row, case.offset : end].astype(dtype).reshape(shape)
+        return rows[case.column][row, case.offset : end].reshape(shape).astype(dtype)
     if family in ("constant", "object"):
         return case.only
-    return assembled_plain(case.signature, tuple(unpack(part, rows, row) for part in case.parts))
+    parts = tuple(unpack(part, rows, row, identities) for part in case.parts)
+    return assembled_plain(case.signature, parts)
 
 
-def pack(slot: Slot, value: Any, rows: Rows, row: int) -> None:
+def pack(
+    slot: Slot, value: Any, rows: Rows, row: int, identities: Identities | None = None
+) -> None:
     index, value = slot.place(value)
     case = slot.cases[index]
     if slot.tag:
         rows[slot.tag][row, 0] = index
+    if case.origin:
+        _, number, view = (identities or {}).get(id(value)) or (None, next(_unused_numbers), ())
+        view = (view or (0, *dense_strides(value.shape))) if case.origin.size > 1 else ()
+        rows[case.origin][row] = number, *view
     if case.column and case.shelf:
         items = [schemas.encode_plain(case.shelf.schema, item) for item in packed.rows_in(value)]
         rows[case.column][row, 0] = len(items)
@@ -226,4 +270,4 @@ def pack(slot: Slot, value: Any, rows: Rows, row: int) -> None:
             raise OverflowError(f"{value} is too large for a kernel's state to hold exactly")
         rows[case.column][row, case.offset : case.offset + flat.size] = flat
     for part, item in zip(case.parts, children(value, NO_FLOW), strict=True):
-        pack(part, item, rows, row)
+        pack(part, item, rows, row, identities)

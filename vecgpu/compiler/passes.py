@@ -16,19 +16,23 @@ from vecgpu.compiler import (
     ir,
     layout,
     library,
+    origins,
     residents,
+    schemas,
     state_checks,
     survey,
 )
 from vecgpu.compiler.diagnostics import FaultSite, Refusal, Stack, TooLarge
-from vecgpu.compiler.forms import Variant
+from vecgpu.compiler.flow import NO_FLOW
+from vecgpu.compiler.forms import Form, Variant
 from vecgpu.compiler.outside import BecomesState, Outside
 from vecgpu.compiler.program import Program, Rearranged, Request, location_of
+from vecgpu.compiler.signatures import Signature, cell_of
 from vecgpu.compiler.state import Loader, Phase, store_state
 from vecgpu.compiler.storage import MAX_LOCAL_BYTES
 from vecgpu.compiler.survey import Skips
 from vecgpu.compiler.trace import Trace, Unreachable, alias_refusal
-from vecgpu.compiler.values import Cell, Value
+from vecgpu.compiler.values import Cell, Owner, Value
 from vecgpu.compiler.watches import split_by_cost
 
 MAX_PASSES = 24
@@ -59,6 +63,8 @@ class Passes:
         self._changed_at: dict[Hashable, Stack] = {}
         self._last_widened = ""
         self._written: set[str] = set()
+        self._replaced: dict[str, set[str]] = {}
+        self._anchors = origins.AnchorNumbers(request.types.anchors)
 
     def located(self, refusal: Refusal) -> Refusal:
         stack = refusal.stack or location_of(getattr(type(self._env.unwrapped), self._method))
@@ -121,6 +127,7 @@ class Passes:
             self._faults: dict[FaultSite, int] = {}
             self._unset_reads: dict[str, Stack] = {}
             self._tested: set[ir.Atom] = set()
+            self._constants_in_rows: set[Signature] = set()
             self._slots = self._lay_out()
             had_transposes = self._outside.has_transposes
             reset = self._trace("reset", self._types.stored)
@@ -138,7 +145,10 @@ class Passes:
 
     def _lay_out(self) -> dict[str, layout.Slot]:
         slots = {}
+        related = {variant for variant, _ in self._types.stored.aliases.pairs}
         for name, form in self._types.stored.forms.items():
+            for variant in () if residents.is_hidden(str(name)) else form.all_variants():
+                variant.is_linked |= variant in related
             self._outside.check_order(residents.get(self._env, str(name)))
             try:
                 state_checks.check_objects(self._outside, str(name), form)
@@ -150,6 +160,11 @@ class Passes:
                 refusal.attribute = str(name)
                 raise
         state_checks.check_width(slots.values())
+        self._linked = {name for name, slot in slots.items() if any(layout.origin_columns(slot))}
+        if self._linked:
+            form = Form(always_varies=True)
+            form.absorb(0, NO_FLOW)
+            slots[origins.LAST_EPOCH] = layout.lay_out(origins.LAST_EPOCH, form)
         return slots
 
     def _trace(self, method: str, phase: Phase) -> list[ir.Statement] | None:
@@ -186,17 +201,35 @@ class Passes:
             }
             store_state(trace, list(changed.values()))
             self._written.update(changed)
+            self._replaced[method] = self._dropped(trace, values, cells)
             self._tested |= trace.tested
+            self._constants_in_rows |= trace.constants_in_rows
         except Unreachable:
             raise self._never_returns(trace) from None
         finally:
             outside.stack.clear()
         return ir.without_dead_code(trace.block)
 
+    def _dropped(
+        self, trace: Trace, values: dict[str, Value], cells: dict[str, set[Cell]]
+    ) -> set[str]:
+        """The names whose objects the call neither writes to nor keeps."""
+        kept = {cell for value in values.values() for cell in schemas.cells_in(value, trace.flow)}
+        kept |= trace.mutated
+        return {
+            name
+            for name, own in cells.items()
+            if name not in self._linked and not any(self._types.stored.forms[name].all_rows())
+            if not any(x in kept or x.owner for cell in own for x in (cell, *cell.twins))
+        }
+
     def _load(self, trace: Trace, phase: Phase) -> tuple[dict[str, Value], dict[str, set[Cell]]]:
         values, cells = {}, {}
         copies: dict[Variant, Cell] = {}
         for name, slot in self._slots.items():
+            if name == origins.LAST_EPOCH and slot.payload:
+                trace.origins = origins.Origins(trace, slot.payload, self._anchors)
+                continue
             loader = Loader(trace, self._request.pins, may_reseed=self._method == "reset")
             values[name] = loader.load(slot, phase.forms[name])
             trace.flow.slots[self._outside.attributes, name] = values[name]
@@ -255,12 +288,28 @@ class Passes:
             site.stack,
         )
 
+    def _anchored(self) -> dict[int, origins.Anchor]:
+        anchors = {}
+        for thing in self._outside.objects_behind(self._anchors).values():
+            cell = cell_of(self._outside.adopt(thing, Owner("")))
+            assert cell is not None and cell.owner is not None
+            env = None if cell.owner.shared else self._env
+            anchors[self._anchors[cell]] = origins.Anchor(thing, env)
+        return anchors
+
     def _program(self, reset: list[ir.Statement], step: list[ir.Statement]) -> Program:
         outside, env = self._outside, self._env
         for name, stack in self._unset_reads.items():
             if name not in self._slots and outside.skips is None:
                 raise Refusal(f"`self.{name}` is never set", "Check its spelling", stack)
         state_checks.check_options(self._types.stored)
+        if lost := state_checks.name_with_unknown_link(self._types.stored, self._constants_in_rows):
+            outside.stack[:] = self._changed_at.get(lost, ())
+            outside.require_consent(
+                f"`self.{lost}` holds a copy of any list, array or object that has been in a "
+                "container whose length varies, so a change in place from outside misses it"
+            )
+            outside.stack.clear()
         ambient.check_clocks(outside, [*reset, *step], self._tested)
         used = set(ir.memories([*reset, *step]))
         outside.tables = {table: data for table, data in outside.tables.items() if table in used}
@@ -275,12 +324,8 @@ class Passes:
         local_bytes = max(_local_bytes(reset), _local_bytes(step))
         if local_bytes > MAX_LOCAL_BYTES:
             raise TooLarge(f"Its temporary arrays exceed the limit of {MAX_LOCAL_BYTES:,} bytes")
-        related = {variant for variant, _ in self._types.stored.aliases.pairs}
-        linked = {
-            str(name)
-            for name, form in self._types.stored.forms.items()
-            if not related.isdisjoint(form.all_variants())
-        }
+        anchors = self._anchored()
+        self._types.anchors |= anchors
         return Program(
             reset=reset,
             step=step,
@@ -294,9 +339,10 @@ class Passes:
             reset_watches=costly,
             parameters=self._request.parameters,
             outside=outside,
-            linked=linked,
-            borrowed=outside.objects_behind({x for _, x in self._types.stored.aliases.pairs}),
+            linked=self._linked,
+            anchors=set(anchors),
             read_only=self._slots.keys() - self._written,
+            replaced=self._replaced["reset"] & self._replaced["step"],
             local_bytes=local_bytes,
             takes_empty_options=self._takes_empty_options,
         )

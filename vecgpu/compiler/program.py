@@ -33,10 +33,12 @@ class Program:
     outside: Outside
     # State attributes that may be one object with something else.
     linked: set[str]
-    # Constants and objects of the caller's, by id, that state may be another name for.
-    borrowed: dict[int, Any]
+    # The numbers in `types.anchors` that the code itself may store.
+    anchors: set[int]
     # State that is only read. It is state because it differs between copies, or has changed.
     read_only: set[str]
+    # State that every call rebinds, having done nothing with the old object but read it.
+    replaced: set[str]
     local_bytes: int
     takes_empty_options: bool
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from vecgpu.batch import EXACT_IN_FLOAT
-from vecgpu.compiler import packed, storage
+from vecgpu.compiler import origins, packed, storage
 from vecgpu.compiler.flow import NO_FLOW
 from vecgpu.compiler.forms import Aliases, Form, Variant
 from vecgpu.compiler.ir import SMALL_ARRAY, Atom, Memory
@@ -50,14 +50,29 @@ class Phase:
     def form(self, name: str) -> Form:
         return self.forms.setdefault(name, Form(always_varies=True))
 
+    def variants(self) -> list[Variant]:
+        return [variant for form in self.forms.values() for variant in form.all_variants()]
+
     def copy(self) -> Phase:
         phase = Phase({name: form.copy() for name, form in self.forms.items()})
         phase.aliased = set(self.aliased)
+        # Links that an earlier kernel made are still in the state.
+        new = dict(zip(self.variants(), phase.variants(), strict=True))
+        stand_in = cache(lambda description: Cell(Owner(description)))
+        phase.aliases.pairs = {
+            (new[one], stand_in(_description(other)) if isinstance(other, Cell) else new[other])
+            for one, other in self.aliases.pairs
+            if one in new and (isinstance(other, Cell) or other in new)
+        }
         for name, family in self.aliased:
-            other = Cell(Owner(f"an object that `self.{name}` shares with another name"))
+            other = stand_in(f"an object that `self.{name}` shares with another name")
             variants = phase.forms[name].all_variants()
             phase.aliases.pairs.update((v, other) for v in variants if _broad_family(v) == family)
         return phase
+
+
+def _description(cell: Cell) -> str:
+    return cell.owner.description if cell.owner else "an object from before the call"
 
 
 def _broad_family(variant: Variant) -> str:
@@ -74,9 +89,11 @@ class StateTypes:
     running: Phase = field(default_factory=Phase)
     # What is set aside for a temporary container, if no bound is proved.
     room: int = packed.LOCAL_ROOM
+    # What state may be another name for, by number.
+    anchors: dict[int, origins.Anchor] = field(default_factory=dict)
 
     def copy(self) -> StateTypes:
-        return StateTypes(self.stored.copy(), self.running.copy(), self.room)
+        return StateTypes(self.stored.copy(), self.running.copy(), self.room, dict(self.anchors))
 
     def with_more_room(self, name: str) -> StateTypes:
         """For an attribute's containers, or for temporary ones if the name is empty."""
@@ -165,6 +182,8 @@ class Loader:
             value = assembled(case.signature, parts, trace.flow)
         if cell := cell_of(value):
             self.cells[variant] = cell
+        if case.origin:
+            origins.assign(value, [trace.load(case.origin, at) for at in range(case.origin.size)])
         return value
 
     def _array(self, column: Memory, offset: int, dtype: np.dtype[Any], shape: Any) -> Array:
@@ -212,6 +231,8 @@ def store_state(trace: Trace, values: list[tuple[Slot, Value]]) -> None:
             _visit(trace, slot, value, set_aside, with_tags=False)
     for slot, value in values:
         _visit(trace, slot, value, write, with_tags=True)
+    if trace.origins:
+        trace.origins.finish()
 
 
 def _is_length(column: Memory) -> bool:
@@ -239,6 +260,8 @@ def _visit(
         case = slot.cases[index]
         if slot.tag and with_tags:
             trace.store(slot.tag, 0, np.uint8(index))
+        if case.origin and with_tags and trace.origins:
+            trace.origins.store(case.origin, chosen)
         if case.column:
             leaf(case, chosen)
             return

@@ -11,8 +11,9 @@ from vecgpu.compiler.forms import Form, Variant
 from vecgpu.compiler.interface import OPTIONS
 from vecgpu.compiler.library import pandas_
 from vecgpu.compiler.outside import Outside
+from vecgpu.compiler.signatures import Signature
 from vecgpu.compiler.state import Phase
-from vecgpu.compiler.values import Symbolic, is_plain
+from vecgpu.compiler.values import ROW_OWNER, Cell, Symbolic, is_plain
 
 MAX_COLUMNS = 400
 
@@ -46,11 +47,31 @@ def _has_object_keys(container: Variant) -> bool:
 
 def check_width(slots: Iterable[layout.Slot]) -> None:
     """Each column is an argument of the kernel, and thousands take minutes to build."""
-    if len({column for slot in slots for column in layout.columns(slot)}) > MAX_COLUMNS:
+    own = (set(layout.columns(slot)) - set(layout.origin_columns(slot)) for slot in slots)
+    if sum(map(len, own)) > MAX_COLUMNS:
         raise TooLarge(
             f"Its state exceeds the limit of {MAX_COLUMNS} separate numbers and arrays",
             "Keep many objects' fields together in NumPy arrays",
         )
+
+
+def name_with_unknown_link(stored: Phase, constants_in_rows: set[Signature]) -> str | None:
+    """Rows keep no identities, so state must not be one object with another by way of a row."""
+    pairs = stored.aliases.pairs
+    by_row = {one for one, other in pairs if isinstance(other, Cell) and other.owner == ROW_OWNER}
+    holders = set(constants_in_rows)
+    for name, form in stored.forms.items():
+        schemas = (schema for rows in form.all_rows() for schema in rows.schema.nested())
+        in_rows = {key for schema in schemas for key, _ in schema.cases}
+        if in_rows & constants_in_rows:
+            return str(name)
+        holders |= in_rows
+    for name, form in stored.forms.items():
+        own = {variant.signature for variant in form.all_variants() if variant in by_row}
+        if own & holders:
+            return str(name)
+        holders |= own
+    return None
 
 
 def check_options(stored: Phase) -> None:

@@ -17,8 +17,20 @@ from vecgpu.compiler.diagnostics import FaultSite, Location, Refusal, Stack, Too
 from vecgpu.compiler.flow import Edge, Flow
 from vecgpu.compiler.ir import Atom, Var
 from vecgpu.compiler.joins import join
+from vecgpu.compiler.origins import Origins
 from vecgpu.compiler.outside import BecomesState, Outside
-from vecgpu.compiler.values import Cell, Dict, Entries, List, Raised, Union, Unusable, Value
+from vecgpu.compiler.signatures import Signature, cases_of, cell_of, children, signature
+from vecgpu.compiler.values import (
+    ROW_OWNER,
+    Cell,
+    Dict,
+    Entries,
+    List,
+    Raised,
+    Union,
+    Unusable,
+    Value,
+)
 
 MAX_UNROLLED = 50_000
 MAX_CASES = 4096
@@ -69,6 +81,10 @@ class Trace(Builder):
         self.tested: set[Atom] = set()
         # The generator to draw from, if it is not the env's own, and the variables that hold it.
         self.stream: tuple[Cell, tuple[Var, ...]] | None = None
+        # Set only if some state may have a second name.
+        self.origins: Origins | None = None
+        # The signatures of the objects from before the call that rows were given copies of.
+        self.constants_in_rows: set[Signature] = set()
         # Counted at run time, so that an endless loop is a fault.
         self.while_rounds = self.copy(np.int64(0))
 
@@ -322,6 +338,16 @@ class Trace(Builder):
         self.mutated.add(cell)
         self.last_change[cell] = tuple(self.stack)
         self.flow.stale.update(dict.fromkeys(cell.twins, self.last_change[cell]))
+
+    def note_row(self, item: Value) -> None:
+        """A row keeps an item's numbers, but not which object it is."""
+        for _, case in cases_of(item, self.flow):
+            if (cell := cell_of(case)) and any(
+                x.owner and x.owner != ROW_OWNER for x in (cell, *cell.twins)
+            ):
+                self.constants_in_rows.add(signature(case))
+            for part in children(case, self.flow):
+                self.note_row(part)
 
     def set_contents(self, cell: Cell, contents: Value) -> None:
         self.will_write(cell)

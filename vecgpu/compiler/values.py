@@ -131,6 +131,21 @@ class Owner:
     shared: bool = False
 
 
+ROW_OWNER = Owner("an item of a container whose length varies")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The object that a cell is a copy of. See origins.py."""
+
+    number: Atom
+    # The array's offset and strides in that object, if it may be less than all of it.
+    view: tuple[Atom, ...]
+    # Where the array is in its own buffer.
+    start: int | Var
+    shape: Shape
+
+
 class Cell(Symbolic):
     """A mutable object. Its contents are in the trace's flow, or `initial` if it has an owner.
 
@@ -143,6 +158,7 @@ class Cell(Symbolic):
         self.owner = owner
         self.initial = initial
         self.twins: set[Cell] = set()
+        self.origin: Origin | None = None
 
 
 class Container(Cell):
@@ -209,6 +225,8 @@ class Snapshot:
 
     cls: type
     fields: dict[str, Any]
+    # Of a generator. Its count is kept in Python, and lasts as long as that very object.
+    has_spawned: bool = False
 
 
 @dataclass(frozen=True)
@@ -290,6 +308,13 @@ class Array(Symbolic):
     def contiguous(self) -> bool:
         steps = zip(self.shape, self.strides, dense_strides(self.shape), strict=True)
         return all(length <= 1 or found == dense for length, found, dense in steps)
+
+    @property
+    def is_view(self) -> bool:
+        """Whether this may be anything but all of a Python array, in C order."""
+        origin = self.buffer.origin
+        size = math.prod(origin.shape) if origin else self.buffer.size
+        return bool(origin and origin.view) or not self.contiguous or self.size != size
 
 
 @dataclass(frozen=True, eq=False)

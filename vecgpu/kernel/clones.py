@@ -46,6 +46,9 @@ def clone_env(env: Env, shared: dict[int, Any]) -> Env:
         for name, value in vars(original).items():
             is_kept = name in BOOKKEEPING or is_atomic(value)
             vars(memo[key])[name] = value if is_kept else clone(value, memo)
+    for array in inner:
+        if type(array) is np.ndarray and not array.flags.writeable and id(array) in memo:
+            memo[id(array)].flags.writeable = False
     twin: Env = memo[id(env)]
     return twin
 

@@ -6,10 +6,11 @@ record or a generator, becomes a `Snapshot`. What the caller can reach stays its
 
 from __future__ import annotations
 
+import copy
 import random
-from collections import OrderedDict, deque
-from collections.abc import Callable, Sequence
-from functools import cached_property
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, partial
 from typing import Any
 
 import gymnasium
@@ -20,9 +21,14 @@ from vecgpu.compiler.library import other_generators
 from vecgpu.compiler.records import fields_of, is_record, new_record
 from vecgpu.compiler.values import GENERATOR, MISSING, Resident, Snapshot, is_plain, is_tuple
 from vecgpu.kernel.objects import equal, mutables_in
+from vecgpu.kernel.seed_recovery import seed_for
 from vecgpu.recipe import Env
 
 _HAS_SPARE = 1 << 32
+
+# Gives the object for a value. It may call the second argument for a new one, saying whether the
+# kernel made the original.
+Link = Callable[[Any, Callable[[bool], Any]], Any]
 
 
 class Directory:
@@ -35,6 +41,8 @@ class Directory:
         self._known = known
         self._is_shared = is_shared
         self._entered: set[int] = set()
+        # By `id`: each mutable value that was given out, and the object that it stands for.
+        self.originals: dict[int, tuple[Any, Any]] = {}
 
     @cached_property
     def objects(self) -> dict[Resident, Any]:
@@ -54,19 +62,26 @@ class Directory:
 
     def get(self, name: str) -> Any:
         value = residents.get(self._env, name)
-        if name.endswith("_np_random_seed") and type(value) is int and value >= 2**63:
-            return -1  # Gymnasium's word for a seed that is not known
-        return self._portable(value)
+        # Gymnasium's word for a seed that is not known
+        return -1 if _is_long_seed(name, value) else self.portable(value)
 
     def holds(self, name: str, value: Any) -> bool:
         """Whether an object of the copy's own has this value already."""
         is_own = not any(map(self._is_shared, mutables_in(residents.get(self._env, name))))
         return is_own and equal(self.get(name), value)
 
-    def put(self, name: str, value: Any) -> None:
-        residents.put(self._env, name, self._native(value))
+    def put(self, name: str, value: Any, link: Link | None = None) -> None:
+        old = residents.get(self._env, name)
+        if not (_is_long_seed(name, old) and value == -1):
+            residents.put(self._env, name, self._native(old, link, value))
 
-    def _portable(self, thing: Any) -> Any:
+    def portable(self, thing: Any) -> Any:
+        value = self._converted(thing)
+        if isinstance(value, np.ndarray | list | deque | set | dict | Snapshot):
+            self.originals[id(value)] = value, thing
+        return value
+
+    def _converted(self, thing: Any) -> Any:
         if is_plain(thing) or thing is MISSING or type(thing) is np.ndarray:
             return thing
         if id(thing) in self.residents:
@@ -76,30 +91,41 @@ class Directory:
         self._entered.add(id(thing))
         try:
             if self._is_shared(thing):
-                return _mapped(thing, self._portable)
+                return _mapped(thing, self.portable)
             if thing is self._env.unwrapped._np_random:
                 return GENERATOR
             if is_pcg64(thing):
                 words = tuple(map(np.uint64, words_of(thing)))
-                return Snapshot(np.random.Generator, {"words": words})
+                return Snapshot(np.random.Generator, {"words": words}, has_spawned(thing))
             if type(thing) in (np.random.RandomState, random.Random):
-                return self._portable(other_generators.converted(thing))
+                return self._converted(other_generators.converted(thing))
             if is_record(thing):
-                return Snapshot(type(thing), _mapped(fields_of(thing), self._portable))
-            return _mapped(thing, self._portable)
+                return Snapshot(type(thing), _mapped(fields_of(thing), self.portable))
+            return _mapped(thing, self.portable)
         finally:
             self._entered.remove(id(thing))
 
-    def _native(self, value: Any) -> Any:
+    def _native(self, old: Any, link: Link | None, value: Any) -> Any:
+        """`old` is what the instance has had under the name."""
         if value is GENERATOR:
             return self._env.unwrapped.np_random
         if isinstance(value, Resident):
             return self.objects[value]
-        if not isinstance(value, Snapshot):
-            return _mapped(value, self._native)
-        if value.cls is np.random.Generator:
-            return generator_from(list(map(int, value.fields["words"])))
-        return new_record(value.cls, _mapped(value.fields, self._native))
+        convert = partial(self._native, old, link)
+
+        def build(is_new: bool) -> Any:
+            if not isinstance(value, Snapshot):
+                return _mapped(value, convert)
+            if value.cls is np.random.Generator:
+                words = list(map(int, value.fields["words"]))
+                return generator_from(words, () if is_new else mutables_in(old))
+            return new_record(value.cls, _mapped(value.fields, convert))
+
+        return link(value, build) if link else build(False)
+
+
+def _is_long_seed(name: str, value: Any) -> bool:
+    return name.endswith("_np_random_seed") and type(value) is int and value >= 2**63
 
 
 class _Cycle:
@@ -110,6 +136,8 @@ def _mapped(thing: Any, convert: Callable[[Any], Any]) -> Any:
     kind = type(thing)
     if kind in (dict, OrderedDict):
         return kind({key: convert(item) for key, item in thing.items()})
+    if kind is defaultdict:
+        return defaultdict(thing.default_factory, _mapped(dict(thing), convert))
     if kind is deque:
         return deque(map(convert, thing), thing.maxlen)
     if is_tuple(thing):
@@ -121,6 +149,10 @@ def is_pcg64(thing: Any) -> bool:
     return type(thing) is np.random.Generator and type(thing.bit_generator) is np.random.PCG64
 
 
+def has_spawned(generator: np.random.Generator) -> bool:
+    return bool(getattr(generator.bit_generator.seed_seq, "n_children_spawned", 0))
+
+
 def words_of(generator: np.random.Generator) -> list[int]:
     """The state, the increment, and the unused half of a draw, as `runtime/random.h` has them."""
     state: Any = generator.bit_generator.state
@@ -128,12 +160,15 @@ def words_of(generator: np.random.Generator) -> list[int]:
     return [*words, state["uinteger"] | _HAS_SPARE if state["has_uint32"] else 0]
 
 
-def generator_from(words: Sequence[int]) -> np.random.Generator:
+def generator_from(words: Sequence[int], earlier: Iterable[Any] = ()) -> np.random.Generator:
+    """If this is a later state of something in `earlier`, it takes over that one's seed."""
     state_high, state_low, step_high, step_low, spare = words
-    bits = np.random.PCG64(0)
+    increment = step_high << 64 | step_low
+    old = next((x for x in earlier if is_pcg64(x) and words_of(x)[2:4] == list(words[2:4])), None)
+    bits = np.random.PCG64(copy.copy(old.bit_generator.seed_seq) if old else seed_for(increment))
     bits.state = {
         "bit_generator": "PCG64",
-        "state": {"state": state_high << 64 | state_low, "inc": step_high << 64 | step_low},
+        "state": {"state": state_high << 64 | state_low, "inc": increment},
         "has_uint32": int(spare != 0),
         "uinteger": spare % _HAS_SPARE,
     }

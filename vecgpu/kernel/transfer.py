@@ -10,7 +10,7 @@ from gymnasium import wrappers
 
 from vecgpu.compiler import ambient, layout, residents
 from vecgpu.compiler.ir import Memory
-from vecgpu.kernel import portable
+from vecgpu.kernel import links, portable
 from vecgpu.kernel.copies import built_in_layers, refusal, time_limits_in
 from vecgpu.kernel.machine import Machine
 from vecgpu.kernel.objects import mutables_in
@@ -69,11 +69,21 @@ def read_values(machine: Machine, name: str, copies: Selection) -> list[Any]:
     return [layout.unpack(slot, rows, row) for row in range(count)]
 
 
-def packed(machine: Machine, name: str, values: Sequence[Any]) -> HostRows:
+def _read_linked(
+    machine: Machine, name: str, copies: Selection, identities: Sequence[layout.Identities]
+) -> list[Any]:
+    slot = machine.program.slots[name]
+    rows = machine.store.read(set(layout.columns(slot)), copies)
+    return [layout.unpack(slot, rows, row, own) for row, own in enumerate(identities)]
+
+
+def packed(
+    machine: Machine, name: str, values: Sequence[Any], identities: layout.Identities | None = None
+) -> HostRows:
     slot = machine.program.slots[name]
     rows = machine.store.blank(layout.columns(slot), len(values))
     for row, value in enumerate(values):
-        layout.pack(slot, value, rows, row)
+        layout.pack(slot, value, rows, row, identities)
     return rows
 
 
@@ -82,16 +92,27 @@ def write_values(machine: Machine, name: str, values: Sequence[Any]) -> None:
     machine.store.write(packed(machine, name, values), slice(None))
 
 
+def carry_over(old: Machine, new: Machine, name: str) -> None:
+    """Move an attribute to a machine that lays it out in another way."""
+    identities: layout.Identities = {}
+    values = _read_linked(old, name, slice(None), [identities] * old.settings.num_envs)
+    new.store.write(packed(new, name, values, identities), slice(None))
+
+
 def gather(machine: Machine, instances: Instances, has_reset: bool = True) -> None:
     """Bring instances up to date with their copies."""
     indices, envs = list(instances), list(instances.values())
-    directories = [directory(machine, env) for env in envs]
+    program = machine.program
+    links.find_paths(program)
     gather_generators(machine, instances)
-    for name in attribute_names(machine):
-        for own, value in zip(directories, read_values(machine, name, indices), strict=True):
-            # The instance's own object may have other names, and a new one would not.
-            if name not in machine.program.read_only or not own.holds(name, value):
-                own.put(name, value)
+    identities: list[layout.Identities] = [{} for _ in envs]
+    state = {x: _read_linked(machine, x, indices, identities) for x in attribute_names(machine)}
+    unwritten = program.read_only - program.linked
+    for row, env in enumerate(envs):
+        linker = links.Relinker(machine, env, identities[row])
+        for name, values in state.items():
+            if name not in unwritten or not linker.directory.holds(name, values[row]):
+                linker.directory.put(name, values[row], linker.link)
     if not has_reset:
         return
     counts = machine.store.read([ELAPSED], indices)[ELAPSED].tolist()
@@ -125,10 +146,7 @@ def read_clocks(machine: Machine, nanoseconds: int | None = None) -> None:
 
 
 def protect_links(machine: Machine, envs: Iterable[Env]) -> None:
-    """Gathering gives each attribute its own array. Where the real env might have had one array
-    under two names, writing to it would go wrong, so that raises instead."""
-    for env in envs:
-        freeze(*(directory(machine, env).get(name) for name in machine.program.linked))
+    """Nothing needs protecting, since `gather` keeps links."""
 
 
 def freeze(*values: Any) -> None:
@@ -137,25 +155,34 @@ def freeze(*values: Any) -> None:
             thing.flags.writeable = False
 
 
-def rows_of(machine: Machine, envs: Sequence[Env], names: Iterable[str]) -> HostRows:
+def rows_of(
+    machine: Machine, envs: Sequence[Env], names: Iterable[str], is_template: bool = False
+) -> HostRows:
+    """The rows of a template serve its clones too."""
+    program, names = machine.program, list(names)
+    links.find_paths(program)
+    instances = [links.Instance(program, env) for env in envs]
+    state = {x: [own.directory.get(x) for own in instances] for x in names if x in program.linked}
     rows: HostRows = {}
-    directories = [directory(machine, env) for env in envs]
+    # The copies may hold one object of the caller's, but it has the same number for all.
+    identities: layout.Identities = {}
+    for own in instances if state else ():
+        identities |= own.identities(is_template)
     for name in names:
-        rows |= packed(machine, name, [own.get(name) for own in directories])
+        values = state.get(name) or [own.directory.get(name) for own in instances]
+        rows |= packed(machine, name, values, identities)
     return rows
 
 
 def episode_rows(envs: Sequence[Env]) -> HostRows:
     """Generators and step counts."""
-    generators = [env.unwrapped._np_random for env in envs]
-    used = [id(generator.bit_generator) for generator in generators if generator is not None]
+    words = [_generator_words(env.unwrapped) for env in envs]
+    used = [id(x.bit_generator) for env in envs if (x := env.unwrapped._np_random) is not None]
     if len(set(used)) < len(used):
         raise refusal(
             envs[0].unwrapped, "Several copies share one `np_random`", "Give each its own"
         )
-    rows: HostRows = {
-        GENERATORS: np.array([_generator_words(env.unwrapped) for env in envs], np.uint64)
-    }
+    rows: HostRows = {GENERATORS: np.array(words, np.uint64)}
     if time_limits_in(envs[0]):
         rows[ELAPSED] = np.array([[time_limits_in(env)[0]._elapsed_steps or 0] for env in envs])
     return rows
@@ -167,8 +194,10 @@ def _generator_words(env: Env) -> list[int]:
     if not portable.is_pcg64(env._np_random):
         raise refusal(env, "Kernels have only Gymnasium's own generator, PCG64")
     seed = env._np_random_seed
-    word = seed % 2**64 if seed is not None and -1 <= seed < 2**63 else _SEED_IN_INSTANCE
-    return [*portable.words_of(env._np_random), word]
+    # Seeding in the kernel overwrites the mark, and so starts the count of children again.
+    if seed is None or not -1 <= seed < 2**63 or portable.has_spawned(env._np_random):
+        seed = _SEED_IN_INSTANCE
+    return [*portable.words_of(env._np_random), seed % 2**64]
 
 
 def set_generator(env: Env, words: list[int], entropy: int) -> None:
@@ -176,6 +205,8 @@ def set_generator(env: Env, words: list[int], entropy: int) -> None:
     if not any(stream):
         env._np_random, env._np_random_seed = np.random.default_rng(entropy), entropy
         return
-    env._np_random = portable.generator_from(stream)
+    old = env._np_random
+    is_kept = seed == _SEED_IN_INSTANCE or not (old and portable.has_spawned(old))
+    env._np_random = portable.generator_from(stream, [old] if is_kept else [])
     if seed != _SEED_IN_INSTANCE:
         env._np_random_seed = -1 if seed == _UNKNOWN_SEED else seed
