@@ -25,6 +25,16 @@ class PettingZooIdError(HasAgentsError, UnregisteredEnv):
     """To a caller that expects Gymnasium's errors, the id is unregistered."""
 
 
+def is_kernels_failure(error: BaseException) -> bool:
+    """Whether Python may do better. An env so odd that vecgpu's own code trips on it counts."""
+    odd = AttributeError, TypeError, ValueError, LookupError, OverflowError, AssertionError
+    return isinstance(error, (CompileError, RecursionError, *odd))
+
+
+def reason_for(error: BaseException) -> str:
+    return str(error) if isinstance(error, CompileError) else f"Compiling failed: {error!r}"
+
+
 def blame_copy(error: BaseException, index: int) -> None:
     """Add the copy's index to an env's own exception, keeping its type and traceback."""
     label = f"in copy {index} of the vector env"

@@ -12,7 +12,7 @@ from gymnasium.vector import AutoresetMode
 
 from vecgpu.arguments import FLOAT64, origin_of, settle
 from vecgpu.engine import Engine, Settings
-from vecgpu.errors import CompileError, FallbackWarning
+from vecgpu.errors import FallbackWarning, is_kernels_failure, reason_for
 from vecgpu.pool.actors import RayEngine
 from vecgpu.pool.entry_point import EntryPointEngine, obstacle_to_entry_point
 from vecgpu.pool.processes import ProcessEngine
@@ -123,14 +123,16 @@ def _engine(mode: str | None, recipe: Recipe, settings: Settings) -> Engine:
     can_use_entry_point = obstacle_to_entry_point(recipe, settings) is None
     try:
         return KernelEngine(recipe, settings, has_consent=mode == "kernel")
-    except CompileError as error:
-        if mode == "kernel":
+    except Exception as error:
+        if mode == "kernel" or error is recipe.failure or not is_kernels_failure(error):
             raise
         # Its draws differ from the env's own, and installing a compiler must not change results.
         can_use_entry_point &= not isinstance(error, NoCompiler) and settings.precision != "exact"
         can_use_entry_point |= recipe.spec is not None and recipe.spec.entry_point is None
         chosen = "vector_entry_point" if can_use_entry_point else "sync"
-        warnings.warn(f'Running in "{chosen}" mode. {error}', FallbackWarning, stacklevel=3)
+        reason = reason_for(error)
     if can_use_entry_point:
         recipe.close()
-    return _engine(chosen, recipe, settings)
+    engine = _engine(chosen, recipe, settings)
+    warnings.warn(f'Running in "{chosen}" mode. {reason}', FallbackWarning, stacklevel=3)
+    return engine

@@ -43,6 +43,8 @@ class Recipe:
     built: list[Env] = field(default_factory=list)
     # The index of the copy that `built` starts with.
     first: int = 0
+    # What a constructor has raised.
+    failure: Exception | None = field(default=None, init=False)
 
     @property
     def creators(self) -> list[Any]:
@@ -61,6 +63,7 @@ class Recipe:
             try:
                 self.built.append(self._build(index))
             except Exception as error:
+                self.failure = error
                 if index:  # what stops the very first is not about one copy
                     blame_copy(error, index)
                 raise

@@ -80,10 +80,12 @@ def test_get_attr_sees_the_wrappers_and_names_what_is_missing():
 
 
 @pytest.mark.parametrize("name", ["visits", "weights"])
-def test_writing_to_a_fetched_array_raises_since_the_kernel_would_not_see_it(name):
-    ours, _ = pair(Cart, 3)
-    with pytest.raises(ValueError, match="read-only"):
-        ours.get_attr(name)[0][0] = 1
+def test_a_write_to_a_fetched_array_is_taken_in(name):
+    ours, theirs = pair(Cart)
+    for envs in (ours, theirs):
+        envs.get_attr(name)[0][0] = 7
+    step_both(ours, theirs)
+    assert_same(ours.get_attr(name), theirs.get_attr(name))
 
 
 def test_call_changes_state_and_advances_the_copys_generator():
@@ -104,7 +106,7 @@ def test_call_may_change_what_the_kernel_took_as_constant():
 
 
 def test_a_call_that_raises_names_the_copy_and_changes_nothing():
-    ours, theirs = pair(Cart)
+    ours, theirs = pair(Cart, vectorization_mode="kernel")
     with pytest.raises(KeyError, match="copy 0"):
         ours.call("fail")
     assert ours.get_attr("gear") == (1.0,) * 19
@@ -154,7 +156,7 @@ def test_set_attr_before_the_first_reset():
 
 
 def test_a_value_that_cannot_compile_is_refused_and_undone():
-    ours, theirs = pair(Cart)
+    ours, theirs = pair(Cart, vectorization_mode="kernel")
     with pytest.raises(vecgpu.CompileError, match="in push"):
         ours.set_attr("gear", 1j)
     assert ours.get_attr("gear") == (1.0,) * 19
@@ -241,7 +243,8 @@ def test_masked_resets_may_give_each_copy_its_own_array():
 
     ours, theirs = pair(Env)
     options = {"weights": np.array([2.0, 3.0]), "reset_mask": np.arange(19) < 7}
-    with pytest.warns(UserWarning, match=r"later changes.*self.weights"):
-        ours.reset(options=options)
-    theirs.reset(options=options)
+    ours.reset(options=dict(options)), theirs.reset(options=dict(options))
+    with pytest.warns(vecgpu.FallbackWarning, match="self.weights"):
+        step_both(ours, theirs)
+    options["weights"][0] = 0.5
     step_both(ours, theirs)

@@ -3,6 +3,7 @@
 import functools
 import sys
 from dataclasses import dataclass
+from fractions import Fraction
 from types import SimpleNamespace
 
 import gymnasium as gym
@@ -148,9 +149,19 @@ def test_a_large_private_array_needs_no_consent():
     step_both(*pair(Env))
 
 
-def test_a_change_that_cannot_compile_raises_and_moves_nothing():
+def test_a_change_that_cannot_compile_moves_the_run_to_python():
     config = {"gain": 1.0}
     ours, theirs = pair(lambda: Configured(config))
+    step_both(ours, theirs)
+    config["gain"] = Fraction(1, 3)
+    with pytest.warns(vecgpu.FallbackWarning, match="in push"):
+        step_both(ours, theirs)
+    assert ours.vectorization_mode == "sync"
+
+
+def test_a_change_that_cannot_compile_raises_and_moves_nothing():
+    config = {"gain": 1.0}
+    ours, theirs = pair(lambda: Configured(config), vectorization_mode="kernel")
     config["gain"] = 1j
     with pytest.raises(vecgpu.CompileError, match="in push"):
         ours.step(np.ones(19, int))
@@ -312,6 +323,6 @@ def test_a_single_copy_sees_a_change_to_the_frame_behind_its_array():
 
 
 def test_one_object_for_all_copies_to_write_to_is_a_warning():
-    ours, _ = pair(lambda: gym.wrappers.NormalizeObservation(Base()))
+    ours, _ = pair(lambda: gym.wrappers.NormalizeObservation(Base()), vectorization_mode="kernel")
     with pytest.warns(UserWarning, match="each copy gets its own copy"):
         ours.set_attr("obs_rms", ours.get_attr("obs_rms")[0])

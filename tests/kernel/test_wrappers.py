@@ -141,7 +141,7 @@ def test_episode_statistics_use_a_real_clock(mode, monkeypatch):
 
 def test_wrappers_follow_python_resets_failures_and_copies():
     stack = [Repeat, lambda env: wrappers.TimeLimit(env, 4)]
-    ours, theirs = pair("CartPole-v1", stack, max_episode_steps=8)
+    ours, theirs = pair("CartPole-v1", stack, max_episode_steps=8, vectorization_mode="kernel")
     run_side_by_side(ours, theirs, 2)
     with pytest.raises(vecgpu.CompileError):
         ours.set_attr("bonus", object())

@@ -58,13 +58,38 @@ class JointEngine(KernelEngine):
             return order_dependence(new_env, steps)
 
     def global_state(self) -> AnyArray | None:
-        if self._loan or not self.upkeep.step_watches.look_unchanged():
-            self._settle()
-            self.upkeep.refresh(at_reset=False)
+        """None if Python has to give it."""
+        if self._routed(at_reset=False, replaces_all=False):
+            return None
+        machine = self.upkeep.machine
         try:
-            return self.upkeep.machine.global_state()
+            return machine.global_state()
+        except Exception:
+            if not (self.router.may_leave and machine.keeps_journal):
+                raise
+            machine.is_faulted = False  # it changes nothing
+            return None
         finally:
-            self.is_ready = not self.upkeep.machine.is_faulted
+            self.is_ready &= not machine.is_faulted
+
+    def _as_kernel_gives(self, batch: Batch) -> Batch:
+        """The last step is set aside for each agent that has left, not for each world."""
+        if batch.final is None:
+            return batch
+        has_reset = batch.final.mask
+        pairs = zip(batch.final.observations, batch.observations, strict=True)
+        last = [_where(has_reset, *pair) for pair in pairs]
+        left = last[rows.ENDED]
+        spans = cast(rows.RowSpace, self.observation_space).members
+        observations = [
+            array if at < rows.ALIVE else _where(left[:, span.start : span.stop], array)
+            for at, (array, span) in enumerate(zip(last, spans, strict=True))
+        ]
+        info = {}
+        for path, (mask, values) in batch.info.items():
+            aside = batch.final.info.get(path, Field(mask, values)).values
+            info[path] = Field(mask, _where(left, _where(has_reset, aside, values)))
+        return replace(batch, final=Final(has_reset, observations, info))
 
 
 class KernelWorlds(Relay, AgentEngine):
@@ -90,9 +115,11 @@ class KernelWorlds(Relay, AgentEngine):
         try:
             batch = self.joint.step(tuple(map(_reshaped, actions, self._shapes)))
         except ValueError:
-            if self.is_ready and not self.is_on_device:
-                self._checked(actions)  # its message names the agent
-            raise
+            if not self.is_ready or (self.is_on_device and not self.joint.router.detour):
+                raise
+            # This names the agent. Python, unlike the kernel, also minds ignored actions.
+            actions = self._checked(list(map(to_numpy, actions)))
+            batch = self.joint.step(tuple(map(_reshaped, actions, self._shapes)))
         if batch is not self._stepped_from:
             self._stepped_from, self._rows = batch, _in_rows(batch)
             shown = self._rows.observations
@@ -157,6 +184,11 @@ class KernelWorlds(Relay, AgentEngine):
             pass  # Only now is it worth asking the device who is out.
         with self.active():
             return self.agent_actions.checked(actions, to_numpy(self.alive()))
+
+
+def _where(mask: Mask, chosen: AnyArray, otherwise: AnyArray | None = None) -> AnyArray:
+    otherwise = np.zeros_like(chosen) if otherwise is None else otherwise
+    return np.where(mask[(..., *[None] * (chosen.ndim - mask.ndim))], chosen, otherwise)
 
 
 def _values_in(actions: Any) -> Iterator[Any]:

@@ -5,6 +5,9 @@ from __future__ import annotations
 import ctypes
 import itertools
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +21,8 @@ from vecgpu.compiler.program import Program
 from vecgpu.engine import Settings, check_none_ended
 from vecgpu.errors import CompileError
 from vecgpu.kernel.build import load_library
+from vecgpu.kernel.growth import risks
+from vecgpu.kernel.journal import COLUMNS, Journal
 from vecgpu.kernel.machine import Arguments, Machine
 from vecgpu.kernel.source import ELAPSED, GENERATORS
 from vecgpu.kernel.store import Device
@@ -25,7 +30,9 @@ from vecgpu.limits import check_host_memory, usable_cores
 
 _CACHE_LINE = 64
 _PAGE = 4096
-_REFUSED = -1
+_REFUSED, _LOG_IS_FULL = -1, -2
+# A reset's list of seeds takes as much memory as so many steps' actions.
+_RESET_IN_STEPS = 8
 # A guess, for the first call. Later ones are timed.
 _NANOSECONDS_PER_COPY = 10
 # From here on, copying an array costs more than telling the kernel where another one is.
@@ -84,8 +91,10 @@ class CpuMachine(Machine):
         words = [word for x in copied for word in (0, _address_of(x), x.nbytes // count)]
         self._deliveries = (ctypes.c_int64 * (len(words) + 3))(*words)
 
-        # All arguments are 8 bytes wide, so an array of words is the C struct.
-        self._struct = (ctypes.c_int64 * len(self.source.arguments))()
+        # All arguments are 8 bytes wide, so an array of words is the C struct, and then its `Log`.
+        log_words = COLUMNS + 4 * len(program.actions) + 1
+        self._struct = (ctypes.c_int64 * (len(self.source.arguments) + log_words))()
+        self._start_journal(log_words)
         self._actions_at = self.source.arguments.index(names[program.actions[0]])
         self._set(self.standing_arguments())
         self._set({names[c]: array for c, array in zip(program.actions, self._staged, strict=True)})
@@ -98,6 +107,22 @@ class CpuMachine(Machine):
         )
         self.set_time_limit(self.time_limit)
 
+    @property
+    def keeps_journal(self) -> bool:
+        return not self.program.outside.has_consent or bool(risks(self.program))
+
+    def _start_journal(self, log_words: int) -> None:
+        program, arguments, names = self.program, self.source.arguments, self.source.names
+        self._clocks = [self.tables[table] for table in program.outside.clocks.values()]
+        state = [*self.store.arrays.values(), *self._clocks] if self.keeps_journal else []
+        self.journal = journal = Journal(state, self.actions.leaves, self.settings.num_envs)
+        journal.words = (ctypes.c_int64 * log_words).from_buffer(self._struct, 8 * len(arguments))
+        self.store.after_write = journal.expire
+        for at, (log, column) in enumerate(zip(journal.logs, program.actions, strict=False)):
+            pointer = ctypes.addressof(self._struct) + 8 * arguments.index(names[column])
+            words = _address_of(log), pointer, log[0, 0].nbytes, log.dtype != column.dtype
+            journal.words[COLUMNS + 4 * at : COLUMNS + 4 * (at + 1)] = words
+
     def _load_code(self) -> None:
         self._library = library = load_library(self.source.text)
         self._step, self._step_unchecked = library.vg_step, library.vg_step_unchecked
@@ -107,15 +132,22 @@ class CpuMachine(Machine):
 
     def set_time_limit(self, limit: int) -> None:
         super().set_time_limit(limit)
+        self.journal.expire()
         self._set({"time_limit": self.time_limit})
 
     def step(self, actions: Any) -> Batch:
         address = self._readable_address(actions) if self._is_large else 0
         if not address:
             if type(actions) is not np.ndarray or (actions.shape, actions.dtype) != self._usual:
-                actions = self._usual_or_staged(actions)
-            self._staged[0][...] = actions
+                self._staged[0][...] = self._usual_or_staged(actions)
+            else:
+                self._staged[0][...] = actions
         status = self._step_large(address) if self._is_large else self._step(self._struct)
+        if not status:
+            return self.batch
+        if status == _LOG_IS_FULL:
+            with self._journalling():
+                return self.step(actions)
         if status == _REFUSED:
             if address:
                 self._staged[0][...] = to_numpy(actions)
@@ -127,6 +159,42 @@ class CpuMachine(Machine):
         if status:
             raise self._fault(status)
         return self.batch
+
+    def note_clocks(self) -> None:
+        """Call this after setting them."""
+        for table in self._clocks:
+            self.journal.note(partial(np.copyto, table, table.copy()))
+
+    def take_back(self) -> None:
+        """Return to the state before the call that has just failed."""
+        self.journal.take_back(self.repeat_step)
+        self.is_faulted, self.ready_copies = False, {}
+
+    def repeat_step(self, actions: list[AnyArray]) -> None:
+        """A step with actions that have been accepted before."""
+        for array, staged in zip(actions, self._staged, strict=True):
+            staged[...] = array
+        self.launch("vg_step_unchecked", {})
+
+    @contextmanager
+    def only_first(self, count: int) -> Iterator[None]:
+        """A call within this leaves the other copies as they are, and is not replayed."""
+        self._set({"count": count})
+        try:
+            yield
+        finally:
+            self._set({"count": self.settings.num_envs})
+            self.journal.expire()
+
+    @contextmanager
+    def _journalling(self) -> Iterator[None]:
+        if self.journal.is_full:
+            self.journal.save()
+        try:
+            yield
+        finally:
+            if self.store.is_lent and self.journal.is_kept:
+                self.journal.expire()
 
     def _readable_address(self, actions: Any) -> int:
         """Zero, unless the kernel can read the actions where they are."""
@@ -154,7 +222,7 @@ class CpuMachine(Machine):
             status: int = self._step_and_copy(struct, self._deliveries)
         finally:
             struct[at] = staged_address
-        if status != _REFUSED:
+        if not status:
             self.ready_copies = copies
         return status
 
@@ -180,7 +248,9 @@ class CpuMachine(Machine):
 
     def _launch_reset(self, arguments: Arguments) -> Batch:
         self.ready_copies = {}
-        self.launch("vg_reset", arguments)
+        with self._journalling():
+            self.launch("vg_reset", arguments)
+            self.journal.note(partial(self.launch, "vg_reset", arguments), _RESET_IN_STEPS)
         return self.batch
 
     def _fault(self, status: int) -> BaseException:

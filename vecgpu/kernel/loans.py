@@ -1,67 +1,46 @@
-"""What `get_attr` and `call` hand out may be part of an env, and the caller may change it.
+"""Tells by reference counts whether the caller holds a part of an env.
 
-A loan is a function to run before the vector env is next used. It takes in such changes.
+`get_attr`, `call`, `apply` and `set_attr` can all leave the caller and an env with one object.
+Only Python can keep that live, so it matters whether the caller has let go of it since.
 """
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable, Sequence
+import sys
+from collections import Counter
+from collections.abc import Container
+from types import ModuleType
 from typing import Any
 
-import gymnasium
 import numpy as np
+from gymnasium import Space
+from gymnasium.envs.registration import EnvSpec
 
-from vecgpu.kernel import transfer
-from vecgpu.kernel.clones import clone
-from vecgpu.kernel.copies import Copies
-from vecgpu.kernel.objects import equal, held_by, mutables_in
-from vecgpu.kernel.upkeep import Upkeep
-from vecgpu.layers import layers
-from vecgpu.recipe import Env
+from vecgpu.compiler.values import is_plain
+from vecgpu.kernel.construction import _referents
 
-Loan = Callable[[], None]
+_NUMBERS_AND_TEXT = frozenset({int, float, bool, str, type(None)})
+_DESCRIPTIONS = (type, ModuleType, Space, EnvSpec, np.generic)
 
 
-def of_values(values: list[Any], write_back: Callable[[], None]) -> Loan | None:
-    """For state that was read from the kernel. Its arrays are read-only, unlike its lists."""
-    if not any(isinstance(value, list | dict | set | deque) for value in values):
-        return None
-    before = clone(values, {})
-    return lambda: None if equal(before, values) else write_back()
+def outside_references(roots: list[Any], ends: Container[int]) -> dict[int, int]:
+    """By id, the objects within `roots` to which others refer as well, and how often."""
+    things, inside = reached_from(roots, ends)
+    # One reference is the dict's, and one the argument.
+    counts = {key: sys.getrefcount(things[key]) - inside[key] - 2 for key in things}
+    return {key: count for key, count in counts.items() if count > 0 and not is_plain(things[key])}
 
 
-def of_instances(
-    results: Sequence[Any], instances: transfer.Instances, copies: Copies, upkeep: Upkeep
-) -> Loan | None:
-    """For the results of Python code that ran on up-to-date instances."""
-    envs = list(instances.values())
-    if not any(_leads_into(x, env, copies) for x, env in zip(results, envs, strict=True)):
-        return None
-    names = transfer.attribute_names(upkeep.machine)
-
-    def state() -> list[Any]:
-        values = [list(map(transfer.directory(upkeep.machine, env).get, names)) for env in envs]
-        return [values, [*transfer.episode_rows(envs).values()], copies.time_limit()]
-
-    before = clone(state(), dict(copies.shared))
-
-    def settle() -> None:
-        try:
-            if upkeep.has_changed_constants(envs) or not equal(before, state()):
-                upkeep.scatter(instances)
-        except BaseException:
-            upkeep.restore_constants(envs)
-            raise
-
-    return settle
-
-
-def _leads_into(result: Any, env: Env, copies: Copies) -> bool:
-    if any(result is layer for layer in layers(env)):
-        return True
-    lent = {id(x) for x in mutables_in(result) if not copies.is_shared(x)}
-    if isinstance(result, np.ndarray) and result.base is not None:
-        lent.add(id(result.base))
-    lent |= {id(result)} if isinstance(result, gymnasium.Env) else set()
-    return bool(lent) and not lent.isdisjoint(map(id, held_by([env], ends=copies.shared)))
+def reached_from(roots: list[Any], ends: Container[int]) -> tuple[dict[int, Any], Counter[int]]:
+    """What some containers lead to, by id, and how often they and those refer to each."""
+    things: dict[int, Any] = {}
+    inside, pending = Counter[int](), list(roots)
+    while pending:
+        for part in _referents(pending.pop()):
+            if type(part) in _NUMBERS_AND_TEXT or id(part) in ends:
+                continue
+            inside[id(part)] += 1
+            if id(part) not in things and not isinstance(part, _DESCRIPTIONS):
+                things[id(part)] = part
+                pending.append(part)
+    return things, inside

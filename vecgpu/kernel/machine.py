@@ -13,6 +13,7 @@ from gymnasium.vector import AutoresetMode
 from vecgpu.actions import ActionReader
 from vecgpu.batch import AnyArray, Batch, Field, Fields, Final, Mask
 from vecgpu.compiler import layout
+from vecgpu.compiler.diagnostics import FaultSite
 from vecgpu.compiler.interface import mask_for
 from vecgpu.compiler.program import Program
 from vecgpu.engine import Settings
@@ -38,6 +39,8 @@ class Machine(ABC):
 
     time_limit: int
     batch: Batch
+    # Where, and in which copy.
+    last_fault: tuple[FaultSite, int]
 
     def __init__(
         self, program: Program, settings: Settings, device: Device, previous: Machine | None = None
@@ -61,6 +64,11 @@ class Machine(ABC):
             self._allocate_outputs(previous)
         self.time_limit = previous.time_limit if previous else NO_TIME_LIMIT
 
+    @property
+    def keeps_journal(self) -> bool:
+        """Whether a call that has failed can be taken back."""
+        return False
+
     @abstractmethod
     def _load_code(self) -> None: ...
 
@@ -76,6 +84,9 @@ class Machine(ABC):
 
     def synchronize(self) -> None:  # noqa: B027
         """Wait for the device, and raise what went wrong there."""
+
+    def retire(self) -> None:  # noqa: B027
+        """Calls are about to be made in Python, so launches that were recorded must not be."""
 
     def set_time_limit(self, limit: int) -> None:
         self.time_limit = min(limit, NO_TIME_LIMIT)
@@ -114,8 +125,13 @@ class Machine(ABC):
         ended: Mask = self.store.read([STATUS], slice(None))[STATUS][:, 0] == Code.ENDED
         return ended
 
+    def set_ended(self, ended: Mask) -> None:
+        status = np.where(ended, Code.ENDED, Code.RUNNING).astype(np.uint8)
+        self.store.write({STATUS: status[:, None]}, slice(None))
+
     def fault(self, code: int, index: int, step: int) -> BaseException:
         self.is_faulted = True
+        self.last_fault = self.program.faults[code - 1], index
         return self.program.faults[code - 1].exception(index, step)
 
     def new_outputs(self, allocate: Callable[[tuple[int, ...], Any], AnyArray]) -> Arguments:
@@ -181,6 +197,7 @@ class Machine(ABC):
         program, settings = self.program, self.settings
         state = [STATUS, ELAPSED, GENERATORS, *program.state_columns, *program.actions]
         state += self.source.scratch
+        state *= 3 if self.keeps_journal else 1
         outputs = [*program.observations, *program.info_columns]
         sets = (1 + settings.copy) * (1 + (settings.autoreset_mode is AutoresetMode.SAME_STEP))
         sizes = (

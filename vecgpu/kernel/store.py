@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -50,8 +50,8 @@ class Store:
         self.pitch = num_envs if num_envs < 64 else (num_envs // 64 + 1) * 64 + 32
         self.arrays: dict[Memory, AnyArray] = {}
         self._precision = precision
-        # How often the host has written, and whether it holds views through which it may.
-        self.writes = 0
+        self.after_write: Callable[[], None] = lambda: None
+        # Whether the caller has views, through which it may write at any time.
         self.is_lent = False
 
     def add(self, columns: Iterable[Memory]) -> None:
@@ -68,6 +68,10 @@ class Store:
         by_element = array.reshape(*column.shape, self.pitch)[..., : self.num_envs]
         return by_element.transpose(len(column.shape), *range(len(column.shape)))
 
+    def lend(self) -> None:
+        self.is_lent = True
+        self.after_write()
+
     def blank(self, columns: Iterable[Memory], count: int) -> HostRows:
         return {c: np.zeros((count, c.size), storage_dtype(c, self._precision)) for c in columns}
 
@@ -79,7 +83,7 @@ class Store:
 
     def write(self, rows: HostRows, copies: Selection) -> None:
         """One row serves all the copies."""
-        self.writes += 1
+        self.after_write()
         with self.device.active():
             for column, values in rows.items():
                 shaped = values.reshape(len(values), *column.shape)

@@ -145,10 +145,6 @@ def read_clocks(machine: Machine, nanoseconds: int | None = None) -> None:
             machine.tables[table].fill(clock() if nanoseconds is None else nanoseconds)
 
 
-def protect_links(machine: Machine, envs: Iterable[Env]) -> None:
-    """Nothing needs protecting, since `gather` keeps links."""
-
-
 def freeze(*values: Any) -> None:
     for thing in mutables_in(*values):
         if isinstance(thing, np.ndarray):

@@ -26,7 +26,7 @@ from vecgpu.compiler.values import is_kernel_dtype, is_number
 from vecgpu.compiler.watches import Watch, WatchList
 from vecgpu.engine import Settings
 from vecgpu.errors import CompileError
-from vecgpu.kernel import borrowed, cache, growth, transfer
+from vecgpu.kernel import cache, growth, links, transfer
 from vecgpu.kernel.compare import COPIES, first_difference
 from vecgpu.kernel.constants import Constants
 from vecgpu.kernel.copies import Copies, refusal, time_limits_in
@@ -45,8 +45,6 @@ FEWEST_COPIES_FOR_OPTIONS = 256
 
 class Upkeep:
     machine: Machine
-    # What resets and steps: the machine, or a journal that makes room when it runs out.
-    runner: Machine | growth.Journal
     step_watches: WatchList
     _constants: Constants
 
@@ -73,8 +71,9 @@ class Upkeep:
         self.machine.set_time_limit(limit)
         self.machine.store.write(episodes, list(copies.own))
 
-    def refresh(self, at_reset: bool, is_masked: bool = False) -> None:
+    def refresh(self, at_reset: bool) -> None:
         """Take in the caller's changes to watched values."""
+        self._follow_held_objects()
         lists = [self.step_watches, *([self._reset_watches] if at_reset else [])]
         changed = [
             watch
@@ -84,8 +83,6 @@ class Upkeep:
         ]
         if not changed:
             return
-        if self.is_running and (is_masked or not at_reset):
-            borrowed.check_watches(self.machine.program, changed)
         known = {watch.identity: name for name, watch in self.machine.program.parameters.items()}
         numbers = {w.identity: w for w in changed if _fits_state(w.current())}
         unused = (f"<{at}>" for at in itertools.count(len(self.machine.program.slots)))
@@ -138,7 +135,10 @@ class Upkeep:
         limit, episodes = copies.time_limit(), transfer.episode_rows(envs)
         machine, program = self.machine, self.machine.program
         names, known = transfer.attribute_names(machine), program.outside.residents
-        aliases = [copies.aliases(env, names, known) for env in envs]
+        aliases = [
+            links.unforeseen(program, env, copies.aliases(env, names, known), self.is_running)
+            for env in envs
+        ]
         directories = [transfer.directory(machine, env) for env in envs]
         types, is_outdated = program.types.copy(), False
         for name in names:
@@ -163,9 +163,13 @@ class Upkeep:
         self._install(machine)
         machine.store.write(rows | episodes, list(instances))
         machine.set_time_limit(limit)
+        links.forget_unused(machine)
+        self._watch()
 
-    def has_changed_constants(self, envs: list[Env]) -> bool:
-        return bool(self._constants.changed(envs))
+    def enlarge(self, error: NoRoom) -> None:
+        program = self.machine.program
+        types, needs_options = growth.roomier(program, error), program.takes_empty_options
+        self._install(self._build(types, program.parameters, self.machine, needs_options))
 
     def write_state(self, name: str, values: list[Any]) -> bool:
         """Write one value for all or one for each, if the kernel takes them as it is."""
@@ -182,6 +186,20 @@ class Upkeep:
             for layer in time_limits_in(env):
                 layer._max_episode_steps = self.machine.time_limit
             self._constants.restore(env)
+
+    def _follow_held_objects(self) -> None:
+        """State may be an object of the caller's, who has changed it in place."""
+        if self.step_watches.look_unchanged() or (holders := links.outdated(self.machine)) is None:
+            return
+        if instances := {index: self._copies.instance(index) for index in holders}:
+            transfer.gather(self.machine, instances, self.is_running)
+            self.scatter(instances)
+        links.mark_seen(self.machine)
+        self._watch()
+
+    def _watch(self) -> None:
+        machine = self.machine
+        self.step_watches = WatchList([*machine.program.step_watches, *links.watches(machine)])
 
     def _first_built(self, *attempts: tuple[StateTypes, dict[str, Watch]]) -> Machine:
         for attempt in attempts[:-1]:
@@ -210,9 +228,7 @@ class Upkeep:
             if previous and name in previous.program.slots:
                 if growth.carried_over(previous, machine, name):
                     continue
-                transfer.write_values(
-                    machine, name, transfer.read_values(previous, name, slice(None))
-                )
+                transfer.carry_over(previous, machine, name)
             elif not residents.is_hidden(name):
                 self._load_from_instances(machine, name)
         self._try_out(machine)
@@ -229,12 +245,6 @@ class Upkeep:
         with self._copies.unchanging():
             program = compile_env(request)
             return program if self._is_on_cpu else growth.for_gpu(program, request)
-
-    def _enlarge(self, types: StateTypes) -> Machine | growth.Journal:
-        program = self.machine.program
-        needs_options = program.takes_empty_options
-        self._install(self._build(types, program.parameters, self.machine, needs_options))
-        return self.runner
 
     def _build_afresh(self, request: Request) -> Machine:
         """The env's objects have moved, so all state goes by way of the instances."""
@@ -255,7 +265,8 @@ class Upkeep:
         template, own = self._copies.template, self._copies.own
         try:
             if template is not None:
-                machine.store.write(transfer.rows_of(machine, [template], [name]), slice(None))
+                rows = transfer.rows_of(machine, [template], [name], is_template=True)
+                machine.store.write(rows, slice(None))
             machine.store.write(transfer.rows_of(machine, list(own.values()), [name]), list(own))
         except OverflowError as error:
             raise refusal(
@@ -269,10 +280,8 @@ class Upkeep:
         _write_parameters(machine)
         transfer.read_clocks(machine)
         transfer.restart_fresh_seeds(machine, secrets.randbits(62))
-        self.machine = self.runner = machine
-        if self._is_on_cpu and growth.risks(program):
-            self.runner = growth.Journal(machine, self._enlarge)
-        self.step_watches = WatchList(program.step_watches)
+        self.machine = machine
+        self._watch()
         self._reset_watches = WatchList(program.reset_watches)
         self._constants = Constants(program, self._copies)
         self.reports_objects = any(isinstance(path[-1], Pattern) for path in program.info)

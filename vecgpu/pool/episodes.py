@@ -93,10 +93,14 @@ class Episodes:
             if is_trial:
                 return
             undo.pop_all()
+        self.resume(snapshot["ended"], snapshot["observations"])
+
+    def resume(self, ended: Mask, observations: Iterable[AnyArray]) -> None:
+        """Go on from a step that was made elsewhere. The arrays are the whole vector env's."""
         rows = slice(self._first, self._first + len(self._envs))
-        self._ended = list(map(bool, snapshot["ended"][rows]))
+        self._ended = list(map(bool, ended[rows]))
         self._batch.resident.clear()
-        for own, saved in zip(self._batch.observations, snapshot["observations"], strict=True):
+        for own, saved in zip(self._batch.observations, observations, strict=True):
             own[...] = saved[rows]
 
     def _indexed(self) -> Iterable[tuple[int, Env]]:

@@ -100,11 +100,42 @@ static void reset_range(Job& job, i64 begin, i64 end) {
   }
 }
 
+// The actions of the steps since the state was saved, from which a failed call is taken back.
+struct Log {
+  i64 steps, limit;
+  // One with no `rows` ends them. A narrow one keeps each 64-bit action in a byte.
+  struct Column {
+    char* rows;
+    const char* const* actions;
+    i64 copy_bytes, is_narrow;
+  } columns[];
+};
+
+// The host puts it right after the arguments.
+VG_INLINE Log& log_of(const Buffers& b) { return *reinterpret_cast<Log*>(const_cast<Buffers*>(&b) + 1); }
+
+VG_INLINE void narrow(char* __restrict__ to, const i64* __restrict__ from, i64 count) {
+  for (i64 k = 0; k < count; ++k) to[k] = from[k];
+}
+
+VG_INLINE void log_actions(const Log& log, i64 count, i64 begin, i64 end) {
+  for (const Log::Column* it = log.columns; it->rows; ++it) {
+    const i64 first = begin * it->copy_bytes, bytes = (end - begin) * it->copy_bytes;
+    char* to = it->rows + log.steps * count * it->copy_bytes + first;
+    if (it->is_narrow) narrow(to, reinterpret_cast<const i64*>(*it->actions) + first, bytes);
+    else __builtin_memcpy(to, *it->actions + first, bytes);
+  }
+}
+
 // Whether the step may go ahead, before anything moves.
 static void check_range(Job& job, i64 begin, i64 end) {
   const Buffers b = job.buffers;
   i64 wrong = 0;
-  for (i64 i = begin; i < end; ++i) wrong |= !action_is_valid(b, i);
+  for (i64 first = begin; first < end; first += kPiece) {
+    const i64 last = end - first < kPiece ? end : first + kPiece;
+    for (i64 i = first; i < last; ++i) wrong |= !action_is_valid(b, i);
+    log_actions(log_of(job.buffers), b.count, first, last);
+  }
   if (b.autoreset == kDisabled) {
     for (i64 i = begin; i < end; ++i) wrong |= b.status[i];
   }
@@ -119,15 +150,25 @@ static bool is_legal(const Buffers& b) {
   return job.first_fault == kNobody;
 }
 
+static i64 step_unchecked(Buffers& b, const Delivery* deliveries) {
+  const i64 fault = run({b, step_range, deliveries}, b.step_ns);
+  log_of(b).steps += !fault;
+  return fault;
+}
+
+static i64 step(Buffers& b, const Delivery* deliveries) {
+  constexpr i64 kRefused = -1, kLogIsFull = -2;
+  if (log_of(b).steps >= log_of(b).limit) return kLogIsFull;
+  return is_legal(b) ? step_unchecked(b, deliveries) : kRefused;
+}
+
 }  // namespace vg
 
 #define VG_EXPORT extern "C" __attribute__((visibility("default"))) vg::i64
 
-VG_EXPORT vg_step_unchecked(vg::Buffers* b) { return vg::run({*b, vg::step_range}, b->step_ns); }
-VG_EXPORT vg_step(vg::Buffers* b) { return vg::is_legal(*b) ? vg_step_unchecked(b) : -1; }
-VG_EXPORT vg_step_and_copy(vg::Buffers* b, const vg::Delivery* deliveries) {
-  return vg::is_legal(*b) ? vg::run({*b, vg::step_range, deliveries}, b->step_ns) : -1;
-}
+VG_EXPORT vg_step_unchecked(vg::Buffers* b) { return vg::step_unchecked(*b, nullptr); }
+VG_EXPORT vg_step(vg::Buffers* b) { return vg::step(*b, nullptr); }
+VG_EXPORT vg_step_and_copy(vg::Buffers* b, const vg::Delivery* to) { return vg::step(*b, to); }
 VG_EXPORT vg_reset(vg::Buffers* b) { return vg::run({*b, vg::reset_range}, b->reset_ns); }
 
 #if VG_HAS_STATE

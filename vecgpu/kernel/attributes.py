@@ -1,0 +1,142 @@
+"""`get_attr` and `set_attr` straight on a kernel's columns: an instance for each copy is slow."""
+
+from __future__ import annotations
+
+import warnings
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from vecgpu.compiler import residents
+from vecgpu.compiler.records import is_record
+from vecgpu.compiler.values import MISSING, Dropped, Resident, Snapshot
+from vecgpu.kernel import transfer
+from vecgpu.kernel.clones import clone
+from vecgpu.kernel.copies import Copies
+from vecgpu.kernel.objects import is_atomic, mutables_in
+from vecgpu.kernel.router import Router
+from vecgpu.kernel.upkeep import Upkeep
+from vecgpu.layers import layers
+
+
+class Attributes:
+    def __init__(self, copies: Copies, upkeep: Upkeep, router: Router) -> None:
+        self._copies = copies
+        self._upkeep = upkeep
+        self._router = router
+
+    def get(self, name: str) -> list[Any] | None:
+        """Each copy's value, or None if that takes instances."""
+        field, machine, copies = self._field_for(name), self._upkeep.machine, self._copies
+        if lent := self._router.checkout.values.get(field):
+            if not machine.store.is_lent:
+                return lent.live
+            self._router.settle()
+            return self.get(name)
+        if field in machine.program.slots:
+            return self._state(field)
+        if not self._is_plain(field):
+            return None
+        values = [residents.get(copies.distinct[0], field)] * copies.num_envs
+        for index, env in copies.own.items():
+            values[index] = residents.get(env, field)
+        return values
+
+    def set(self, name: str, values: list[Any]) -> bool:
+        """Says whether it could. If not, nothing has changed."""
+        field, first = self._field_for(name), values[0]
+        if field in self._upkeep.machine.program.slots:
+            return self._set_state(field, values)
+        if not (_is_one(values) and _is_inert(first) and self._is_plain(field)):
+            return False
+        with self._router.in_python([0]):
+            for env in self._copies.distinct:
+                residents.put(env, field, first)
+        return True
+
+    def copied(self, name: str, values: list[Any]) -> list[Any]:
+        """Under "kernel", copies share only an object that is given to all and is not written."""
+        field, slots = self._field_for(name), self._upkeep.machine.program.slots
+        holds_state = any(f"{slot}.".startswith((f"{field}.", f"{field}[")) for slot in slots)
+        if _is_one(values) and not holds_state:
+            self._copies.share(values[:1])
+            return values
+        if _is_one(values) and len(values) > 1 and is_record(values[0]):
+            warnings.warn(
+                f"The env writes to `{name}`, so in a kernel each copy gets its own copy of this "
+                'object. To share it, pass vectorization_mode="sync"; or give one for each copy.',
+                stacklevel=4,
+            )
+        return [value if is_atomic(value) else clone(value, {}) for value in values]
+
+    def _state(self, field: str) -> list[Any] | None:
+        machine = self._upkeep.machine
+        values = transfer.read_values(machine, field, slice(None))
+        for value in values:
+            if isinstance(value, Dropped):
+                value.fail()
+        if all(map(_is_inert, values)):
+            return values
+        has_objects = any(isinstance(x, Resident | Snapshot) for x in mutables_in(*values))
+        is_odd = any(value is MISSING or callable(value) for value in values)
+        if has_objects or is_odd or field in machine.program.linked:
+            return None
+        self._router.lend(field, values)
+        return values
+
+    def _set_state(self, field: str, values: list[Any]) -> bool:
+        upkeep, router = self._upkeep, self._router
+        arrays = [x for x in values if type(x) is np.ndarray]
+        is_data = len(arrays) + sum(map(_is_inert, values)) == len(values)
+        is_set = upkeep.is_running or residents.get(self._copies.env, field) is not MISSING
+        is_lent = bool(arrays) and router.may_leave
+        if is_lent and field not in upkeep.machine.program.replaced and in_several(arrays):
+            return False
+        distinct = values[:1] if _is_one(values) else values
+        if not (is_data and is_set and upkeep.write_state(field, distinct)):
+            return False
+        router.checkout.values.pop(field, None)
+        if is_lent:
+            router.lend(field, values)
+        return True
+
+    def _field_for(self, name: str) -> str:
+        """The full name of the plain field that an attribute is; empty if Python has to look."""
+        router, checkout = self._router, self._router.checkout
+        # Once every copy is out, they stay so: more calls tend to follow.
+        if checkout.envs and not (router.may_leave and checkout.has_all):
+            router.settle()
+        if checkout.envs:
+            return ""
+        env, slots = self._copies.distinct[0], self._upkeep.machine.program.slots
+        paths = {id(layer): path for path, layer in residents.roots(env).items()}
+        for layer in layers(env):
+            field = residents.name_of(paths[id(layer)], name) if id(layer) in paths else ""
+            if not name.isidentifier() or hasattr(getattr(type(layer), name, None), "__get__"):
+                break
+            if name in vars(layer) or hasattr(type(layer), name) or field in slots:
+                return field
+        return ""
+
+    def _is_plain(self, field: str) -> bool:
+        values = (residents.get(env, field) for env in self._copies.distinct)
+        is_generator = field in ("_np_random", "_np_random_seed")
+        return bool(field) and not is_generator and all(map(_is_inert, values))
+
+
+def in_several(values: list[Any]) -> list[Any]:
+    """The objects that more than one copy is given."""
+    if len(values) > 1 and _is_one(values):
+        return [] if is_atomic(values[0]) else values[:1]
+    found = [x for value in values for x in {id(x): x for x in mutables_in(value)}.values()]
+    counts = Counter(map(id, found))
+    return [thing for thing in found if counts[id(thing)] > 1]
+
+
+def _is_one(values: list[Any]) -> bool:
+    return all(value is values[0] for value in values)
+
+
+def _is_inert(value: Any) -> bool:
+    return value is not MISSING and is_atomic(value) and not callable(value)

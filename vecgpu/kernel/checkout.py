@@ -1,0 +1,117 @@
+"""The state that is with Python for now: copies that code has run on, and values handed out."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vecgpu.compiler import layout, residents
+from vecgpu.kernel import transfer
+from vecgpu.kernel.clones import clone
+from vecgpu.kernel.copies import Copies
+from vecgpu.kernel.loans import outside_references, reached_from
+from vecgpu.kernel.objects import equal
+from vecgpu.kernel.store import HostRows
+from vecgpu.kernel.upkeep import Upkeep
+from vecgpu.layers import layers
+from vecgpu.limits import check_host_memory
+from vecgpu.recipe import LEAST_INSTANCE_BYTES, Env
+
+
+class _Values(NamedTuple):
+    """An attribute of every copy as the caller got or gave it, and as the kernel has it."""
+
+    live: list[Any]
+    stored: list[Any]
+
+
+class Checkout:
+    def __init__(self, copies: Copies, upkeep: Upkeep) -> None:
+        self._copies = copies
+        self._upkeep = upkeep
+        # The instances that are newer than the kernel's columns.
+        self.envs: dict[int, Env] = {}
+        # These spare a large batch an instance for each copy.
+        self.values: dict[str, _Values] = {}
+        self._usual_references: dict[int, int] = {}
+        # What `publish` left in the columns that the caller has views of, and for which copies.
+        self._published: tuple[HostRows, list[int]] = {}, []
+
+    @property
+    def has_all(self) -> bool:
+        return len(self.envs) == self._copies.num_envs
+
+    def take(self, indices: Collection[int]) -> dict[int, Env]:
+        """Up-to-date instances. They stay out until `release`."""
+        check_host_memory(len(indices), LEAST_INSTANCE_BYTES)
+        self.follow_views()
+        if new := {i: self._copies.instance(i) for i in indices if i not in self.envs}:
+            transfer.gather(self._upkeep.machine, new, self._upkeep.is_running)
+            self._usual_references |= outside_references([new], self._copies.shared)
+            self.envs |= new
+        return {index: self.envs[index] for index in indices}
+
+    def publish(self) -> None:
+        """Write the instances to the kernel's columns. If that raises, those are unchanged."""
+        self._upkeep.scatter(self.envs)
+        machine = self._upkeep.machine
+        if machine.store.is_lent:
+            columns, indices = transfer.payloads(machine).values(), [*self.envs]
+            self._published = machine.store.read(columns, indices), indices
+
+    def follow_views(self) -> None:
+        """Take in what the caller has written through `state_arrays` since `publish`."""
+        machine, (before, indices) = self._upkeep.machine, self._published
+        if not before:
+            return
+        now = machine.store.read(before, indices)
+        self._published = now, indices
+        for name in transfer.attribute_names(machine):
+            columns = before.keys() & set(layout.columns(machine.program.slots[name]))
+            flags = [(now[c].view(np.uint8) != before[c].view(np.uint8)).any(1) for c in columns]
+            changed = np.compress(np.any(flags, axis=0), indices).tolist() if flags else []
+            for index, value in zip(
+                changed, transfer.read_values(machine, name, changed), strict=True
+            ):
+                own = transfer.directory(machine, self.envs[index])
+                if isinstance(array := own.get(name), np.ndarray):
+                    array[...] = value  # the caller may hold it
+                else:
+                    own.put(name, value)
+
+    def release(self) -> None:
+        self.envs, self._usual_references, self._published = {}, {}, ({}, [])
+
+    def is_held(self, *ours: Iterable[Env]) -> bool:
+        """Whether the caller holds something of the instances' that the kernel reads or writes.
+
+        `ours` are other containers of them that vecgpu still has.
+        """
+        counts = outside_references([self.envs, *ours], self._copies.shared).items()
+        held = {key for key, count in counts if count > self._usual_references.get(key, 0)}
+        if not held:
+            return False
+        program, envs = self._upkeep.machine.program, self.envs.values()
+        whole = {id(x) for env in envs for layer in layers(env) for x in (layer, vars(layer))}
+        names = {*program.slots, *program.outside.constants, "_np_random"}
+        used = [residents.get(env, name) for env in envs for name in names]
+        parts, _ = reached_from([used], whole | self._copies.shared.keys())
+        return not held.isdisjoint(whole | parts.keys())
+
+    def lend(self, name: str, values: list[Any]) -> None:
+        """Note objects that stand for an attribute which the kernel has with equal values."""
+        self.values[name] = _Values(values, clone(values, dict(self._copies.shared)))
+
+    def collect(self, is_final: Collection[str]) -> None:
+        """End the loans. Those that are still held go to the instances, unless `is_final`."""
+        while self.values:
+            name, (live, stored) = self.values.popitem()
+            is_held = name not in is_final and outside_references([live], self._copies.shared)
+            if not is_held and equal(live, stored):
+                continue
+            if not (is_held or self.envs) and self._upkeep.write_state(name, live):
+                continue
+            for env, value in zip(self.take(range(len(live))).values(), live, strict=True):
+                residents.put(env, name, value)

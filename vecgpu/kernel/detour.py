@@ -1,0 +1,102 @@
+"""Runs a kernel's copies as Python, and shows the results where the kernel's are."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from vecgpu.batch import AnyArray, Batch, Field, Fields, Final, Mask
+from vecgpu.engine import Engine
+from vecgpu.kernel.info_objects import decoded
+from vecgpu.kernel.machine import Machine
+from vecgpu.kernel.source import ELAPSED, STATUS, Code
+from vecgpu.pool.buffers import blank, new_batch
+from vecgpu.pool.episodes import Episodes
+from vecgpu.pool.recorder import Recorder
+from vecgpu.pool.sync import SyncEngine
+from vecgpu.recipe import Env, Recipe
+
+
+class Detour(SyncEngine):
+    """The "sync" engine over gathered instances, the first of which is copy `first`."""
+
+    def __init__(self, machine: Machine, recipe: Recipe, envs: list[Env], first: int = 0) -> None:
+        model, settings = machine.program.outside.env, replace(machine.settings, num_envs=len(envs))
+        # Not `SyncEngine`'s: the copies' spaces were compared when they were made.
+        Engine.__init__(self, settings, model.observation_space, machine.actions.space, model)
+        self._recipe, self._envs = recipe, envs
+        self._use(new_batch(self.observation_space, settings))
+        self._episodes = Episodes(envs, self.observation_space, self._batch, first)
+        with machine.device.active():
+            seen = list(map(machine.device.download, machine.batch.observations))
+        ended = machine.ended()
+        self._episodes.resume(ended, seen)
+        self._ended[:] = ended[first : first + len(envs)]
+
+    @property
+    def ended(self) -> Mask:
+        return self._ended
+
+    def repeat_step(self, actions: list[AnyArray]) -> Batch:
+        """A step with actions that the kernel has accepted."""
+        self._begin_step(actions)
+        return self.step_wait(None)
+
+
+def shown(machine: Machine, batch: Batch) -> Batch:
+    """A host batch in the machine's own buffers, which the caller may hold, and on its device."""
+    own, device = machine.batch, machine.device
+
+    def put(target: AnyArray, values: AnyArray) -> AnyArray:
+        target[...] = device.upload(values)
+        return target.copy() if device.is_cuda and machine.settings.copy else target
+
+    with device.active():
+        result = Batch(
+            list(map(put, own.observations, batch.observations)),
+            put(own.rewards, batch.rewards),
+            put(own.terminations, batch.terminations),
+            put(own.truncations, batch.truncations),
+            _merged(machine, batch.info),
+        )
+        if own.final and batch.final:
+            observations = list(map(put, own.final.observations, batch.final.observations))
+            mask, info = put(own.final.mask, batch.final.mask), _merged(machine, batch.final.info)
+            result.final = Final(mask, observations, info)
+    return result
+
+
+def shown_reset(machine: Machine, recorder: Recorder, indices: list[int]) -> Batch:
+    """The batch after some copies have been reset in Python."""
+    machine.store.write({STATUS: np.full((1, 1), Code.RUNNING, np.uint8)}, indices)
+    machine.store.write({ELAPSED: np.zeros((1, 1), np.int64)}, indices)
+    machine.is_faulted = False
+    device, batch = machine.device, machine.batch.without_final()
+    with device.active():
+        rows = device.upload(np.array(indices))
+        for last, new in zip(batch.observations, recorder.observations, strict=True):
+            last[rows] = device.upload(new[indices])
+        if machine.settings.copy:
+            batch.observations = [last.copy() for last in batch.observations]
+        batch.info = _merged(machine, recorder.infos.fields)
+    return batch
+
+
+def _merged(machine: Machine, fields: Fields) -> Fields:
+    """Python's infos on the machine's device, with every key and dtype that the kernel reports."""
+    info: Fields = {}
+    for path, (mask, values) in decoded(machine.batch.info).items():
+        empty = None if values is None else blank(values.shape, values.dtype)
+        info[path] = Field(np.zeros(mask.shape, bool), empty)
+    for path, (mask, values) in fields.items():
+        known = info[path].values if path in info else None
+        if known is not None and values is not None and np.can_cast(values.dtype, known.dtype):
+            values = values.astype(known.dtype)
+        info[path] = Field(mask, values)
+
+    def uploaded(array: Any) -> Any:
+        return array if array is None or array.dtype.hasobject else machine.device.upload(array)
+
+    return {path: Field(*map(uploaded, field)) for path, field in info.items()}

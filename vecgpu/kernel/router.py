@@ -1,0 +1,209 @@
+"""Decides whether the next step or reset runs in the kernel or in Python, and moves the state."""
+
+from __future__ import annotations
+
+import gc
+import warnings
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from typing import cast
+
+import numpy as np
+from numpy._core._ufunc_config import _extobj_contextvar  # type: ignore[attr-defined]
+
+from vecgpu.compiler.packed import NoRoom
+from vecgpu.errors import CompileError, FallbackWarning, is_kernels_failure, reason_for
+from vecgpu.kernel.checkout import Checkout
+from vecgpu.kernel.copies import Copies
+from vecgpu.kernel.cpu import CpuMachine
+from vecgpu.kernel.detour import Detour
+from vecgpu.kernel.upkeep import Upkeep
+from vecgpu.recipe import Env, Recipe
+
+# NumPy's error settings, as an object that each change replaces. `np.geterr` takes a microsecond.
+error_settings = _extobj_contextvar.get
+
+_HELD = (
+    "You hold an object that is part of the env, from `get_attr`, `set_attr`, `call` or `apply`, "
+    "and only Python can keep it live. Keep a copy of it instead, and the kernel takes over again."
+)
+_RAISES = "NumPy is set to act on floating-point errors (`np.seterr`), which a kernel cannot do."
+# A detour looks for the way back after one call, and then ever less often.
+_MOST_PATIENCE = 256
+_PATIENCE_THAT_WARNS = 16
+
+
+class Router:
+    """Without `may_leave`, steps stay in the kernel, and a change that does not compile raises."""
+
+    def __init__(self, recipe: Recipe, copies: Copies, upkeep: Upkeep, may_leave: bool) -> None:
+        self._recipe = recipe
+        self._copies = copies
+        self._upkeep = upkeep
+        self.may_leave = may_leave
+        self.checkout = Checkout(copies, upkeep)
+        self.detour: Detour | None = None
+        self.is_for_good = False
+        # While `error_settings()` is this, a step needs only the watches checked.
+        self.usual: object = None
+        self._patience = self._calls_left = 0
+        self._has_warned = False
+        self._swept_after: object = None
+
+    def route(self, at_reset: bool, replaces_all: bool = True) -> Detour | None:
+        """Where the next call runs. None means the kernel, which is then up to date."""
+        upkeep, checkout, self.usual = self._upkeep, self.checkout, None
+        self._calls_left -= 1
+        if self.is_for_good or (self.detour and self._calls_left > 0):
+            checkout.follow_views()
+            return self.detour
+        self._patience, self.detour = self._patience if self.detour else 0, None
+        if self.may_leave and not {"ignore", "warn", "print"}.issuperset(np.geterr().values()):
+            self.leave(_RAISES)
+        elif at_reset or checkout.envs or checkout.values:
+            self.settle(upkeep.machine.program.replaced if replaces_all else ())
+        if not self.detour and (at_reset or not upkeep.step_watches.look_unchanged()):
+            upkeep.machine.synchronize()
+            with self.leaving_on_failure():
+                upkeep.refresh(at_reset)
+        self.usual = None if self.detour else error_settings()
+        return self.detour
+
+    def settle(self, about_to_replace: Collection[str] = ()) -> None:
+        """Give the kernel whatever is with Python, or else start a detour."""
+        checkout = self.checkout
+        self._upkeep.machine.synchronize()
+        checkout.follow_views()
+        checkout.collect(about_to_replace if self.may_leave else [*checkout.values])
+        if self.detour or not checkout.envs:
+            return
+        if self.may_leave and self._is_held():
+            self.leave(_HELD)
+        else:
+            self._give_back()
+
+    def lend(self, name: str, values: list[object]) -> None:
+        self.usual = None
+        self.checkout.lend(name, values)
+
+    def share(self, things: list[object]) -> None:
+        """Note objects that the caller hands to several copies."""
+        if not self.is_for_good:
+            self._copies.share(things)
+
+    @contextmanager
+    def in_python(
+        self, indices: Collection[int] | None = None, is_undone: bool = False
+    ) -> Iterator[dict[int, Env]]:
+        """Instances for some copies, or all.
+
+        What the body does before it raises is kept, unless it `is_undone` or the mode is "kernel".
+        """
+        indices = range(self._copies.num_envs) if indices is None else indices
+        checkout, self.usual = self.checkout, None
+        if not self.may_leave:
+            self.settle()
+            with self.leaving_on_failure():
+                yield (instances := checkout.take(indices))
+                is_held = checkout.is_held(instances)
+                checkout.publish()
+            if not is_held:
+                checkout.release()
+            return
+        checkout.collect(())
+        were_in_kernel = not checkout.envs
+        instances = checkout.take(indices)
+        try:
+            yield instances
+        except Exception:
+            # A traceback holds the env too, and a notebook keeps the last one.
+            if were_in_kernel and not is_undone:
+                self._give_back()
+            raise
+        self.update_views()
+
+    def can_take_back(self, error: BaseException) -> bool:
+        machine = self._upkeep.machine
+        is_wanted = self.may_leave or isinstance(error, NoRoom)
+        return machine.is_faulted and machine.keeps_journal and is_wanted
+
+    def recover(
+        self,
+        fault: BaseException,
+        in_kernel: Callable[[], object],
+        in_python: Callable[[Detour, slice], object],
+    ) -> Detour | None:
+        """Take back a failed call. Raises the env's own error, or says where to call again."""
+        machine = cast(CpuMachine, self._upkeep.machine)
+        site, index = machine.last_fault
+        machine.take_back()
+        if isinstance(fault, NoRoom):
+            with self.leaving_on_failure():
+                self._upkeep.enlarge(fault)
+            return self.detour
+        if not site.is_certain:
+            return self.leave(f"The kernel stopped where Python may go on: {fault}", for_good=True)
+        # As in a loop, the copies before this one move, and those after it do not.
+        try:
+            with machine.only_first(index):
+                in_kernel()
+        except Exception as earlier:  # an endless loop can keep one from showing
+            return self.recover(earlier, in_kernel, in_python)
+        with self.in_python([index]):
+            in_python(self.new_detour(range(index, index + 1)), slice(index, index + 1))
+        raise fault  # Python's rounding has let it pass
+
+    def _is_held(self) -> bool:
+        program = self._upkeep.machine.program
+        if not self.checkout.is_held():
+            return False
+        if self._swept_after is program:
+            return True
+        # Compiling leaves tracebacks in cycles, and those hold the frames that called it.
+        self._swept_after = program
+        gc.collect()
+        return self.checkout.is_held()
+
+    def _give_back(self) -> None:
+        with self.leaving_on_failure():
+            self.checkout.publish()
+            self.checkout.release()
+
+    def update_views(self) -> None:
+        """Keep `state_arrays` live after Python has run."""
+        if self._upkeep.machine.store.is_lent and self.checkout.envs and not self.is_for_good:
+            with suppress(CompileError, OverflowError):  # the next step finds that too, and leaves
+                self.checkout.publish()
+
+    @contextmanager
+    def leaving_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            if not self.may_leave:
+                self.checkout.release()
+                self._upkeep.restore_constants(self._copies.distinct)
+            if not (self.may_leave and is_kernels_failure(error)):
+                raise
+            self.leave(reason_for(error), for_good=True)
+
+    def leave(self, reason: str, for_good: bool = False) -> Detour:
+        machine, self.usual = self._upkeep.machine, None
+        machine.synchronize()
+        self.checkout.collect(())
+        self.checkout.take(range(self._copies.num_envs))
+        machine.retire()
+        self.is_for_good = for_good
+        self._patience = self._calls_left = min(2 * self._patience or 1, _MOST_PATIENCE)
+        self.detour = detour = self.new_detour()
+        if not self._has_warned and (for_good or self._patience >= _PATIENCE_THAT_WARNS):
+            self._has_warned = True
+            if for_good and machine.store.is_lent:
+                reason += " The arrays from `state_arrays` are no longer live."
+            warnings.warn(f'Going on in "sync" mode. {reason}', FallbackWarning, stacklevel=1)
+        return detour
+
+    def new_detour(self, copies: range | None = None) -> Detour:
+        copies = copies or range(self._copies.num_envs)
+        envs = list(self.checkout.take(copies).values())
+        return Detour(self._upkeep.machine, self._recipe, envs, copies.start)
