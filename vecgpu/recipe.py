@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gymnasium
 import numpy as np
@@ -21,6 +21,9 @@ from vecgpu.batch import leaves_of
 from vecgpu.errors import HasAgentsError, PettingZooIdError, blame_copy
 from vecgpu.legacy import OldStyleEnv, create_modernised, is_old_style, modernised
 from vecgpu.limits import check_host_memory, checked_count
+
+if TYPE_CHECKING:
+    from vecgpu.snapshots.shared import Shared
 
 # An env object with its spaces takes more than this.
 LEAST_INSTANCE_BYTES = 2000
@@ -45,6 +48,8 @@ class Recipe:
     first: int = 0
     # What a constructor has raised.
     failure: Exception | None = field(default=None, init=False)
+    # What those instances share with the caller, once an engine has asked.
+    shared: Shared | None = field(default=None, init=False, repr=False, compare=False)
 
     @property
     def creators(self) -> list[Any]:

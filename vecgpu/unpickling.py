@@ -43,7 +43,8 @@ def code_from(python: str, marshalled: bytes) -> Any:
     """Another Python's bytecode would crash this one, or compute something else."""
     if python != sys.implementation.cache_tag:
         raise ValueError(
-            f"it holds a lambda or a script's class as {python} bytecode, so load it in that Python"
+            f"it holds a function that this env does not define, as {python} bytecode, so load it "
+            "in that Python"
         )
     return marshal.loads(marshalled)
 

@@ -8,6 +8,7 @@ import signal
 import sys
 import threading
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import gymnasium as gym
@@ -151,12 +152,46 @@ def test_views_closures_and_objects_that_pickle_as_their_arguments_stay_whole():
     assert_same(play(copy.deepcopy(envs)), play(envs))
 
 
-def test_another_pythons_bytecode_is_refused():
-    envs, own = running(Tangled, "sync"), sys.implementation.cache_tag.encode()
-    snapshot = envs.state_dict()
-    snapshot["pickles"] = [x.replace(own, own[:-2] + b"99") for x in snapshot["pickles"]]
+def as_from_another_python(envs, monkeypatch):
+    """With bytecode that this one could not run."""
+    with monkeypatch.context() as patch:
+        patch.setattr(sys.implementation, "cache_tag", "cpython-399")
+        patch.setattr("marshal.dumps", lambda code: b"")
+        return envs.state_dict()
+
+
+@pytest.mark.parametrize(
+    "wrapper",
+    [
+        lambda env: gym.wrappers.RescaleObservation(env, -1.0, 1.0),
+        lambda env: gym.wrappers.ClipReward(gym.wrappers.FlattenObservation(env), 0.0, 0.5),
+        lambda env: gym.wrappers.TransformReward(
+            gym.wrappers.TransformReward(env, lambda x: x + 1), lambda x: 3 * x
+        ),
+        partial(gym.wrappers.TransformReward, func=lambda x: 2 * x),
+    ],
+)
+def test_functions_that_the_env_makes_again_pass_to_another_python(wrapper, monkeypatch):
+    class Gear:
+        def __init__(self):
+            self.turns = 0
+
+    class Geared(Tangled):
+        def __init__(self):
+            super().__init__()
+            self.engine = Gear()
+
+    source, target = (running(Geared, "sync", wrappers=[wrapper]) for _ in range(2))
+    play(source, 2)
+    target.load_state_dict(as_from_another_python(source, monkeypatch))
+    assert_same(play(target), play(source))
+
+
+def test_another_pythons_bytecode_is_refused(monkeypatch):
+    envs = running(Tangled, "sync")
+    envs.set_attr("read", lambda: 0.0)
     with pytest.raises(ValueError, match="as cpython-399 bytecode"):
-        envs.load_state_dict(snapshot)
+        envs.load_state_dict(as_from_another_python(envs, monkeypatch))
 
 
 @pytest.mark.parametrize("mode", ["sync", "async"])

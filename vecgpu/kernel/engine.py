@@ -152,7 +152,7 @@ class KernelEngine(Engine):
             return found | named | {"env": identity_of(copies.distinct[0])}
         outsiders = outsiders_of(self._recipe)
         with self.router.in_python() as instances:
-            return found | {"pickles": [pickled(env, outsiders) for env in instances.values()]}
+            return found | {"pickles": pickled(instances, outsiders)}
 
     def load_state_dict(self, snapshot: Mapping[str, Any]) -> None:
         self._settle()
@@ -172,7 +172,7 @@ class KernelEngine(Engine):
                     if named:  # what it leaves out was as the constructor made it
                         for env in instances.values():
                             upkeep.as_made.restore(env, except_for=named.names)
-                    load_into(instances, snapshot, outsiders_of(self._recipe), undo)
+                    copies.share(load_into(instances, snapshot, outsiders_of(self._recipe), undo))
                     upkeep.is_running = snapshot["is_running"]
                 undo.pop_all()
         machine = upkeep.machine

@@ -14,10 +14,11 @@ from vecgpu.batch import AnyArray, Batch, Mask, per_copy
 from vecgpu.errors import blame_copy
 from vecgpu.legacy import reset_result, step_result, translate_for_wrappers
 from vecgpu.pool.recorder import Recorder, one_number
-from vecgpu.recipe import Env
+from vecgpu.recipe import Env, Recipe
 from vecgpu.seeds import Seeds, seed_of
 from vecgpu.snapshots.envs import load_into
-from vecgpu.snapshots.pickled import Outsiders, pickled
+from vecgpu.snapshots.pickled import outsiders_of, pickled
+from vecgpu.snapshots.shared import shared_of
 
 _PLAIN_NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.bool_})
 
@@ -30,6 +31,7 @@ class Episodes:
 
     def __init__(
         self,
+        recipe: Recipe,
         envs: list[Env],
         observation_space: Space[Any],
         batch: Batch,
@@ -38,7 +40,8 @@ class Episodes:
     ) -> None:
         for env in envs:
             translate_for_wrappers(env)
-        self._envs = envs
+        self._recipe, self._envs = recipe, envs
+        self._shared = shared_of(recipe)
         self._action_space = envs[0].action_space
         self._batch = batch
         self._first = first
@@ -55,7 +58,8 @@ class Episodes:
         """`seeds` and `mask` are the whole vector env's."""
         self._current.infos.clear()
         chosen = [(i, env) for i, env in self._indexed() if mask is None or mask[i]]
-        reset_each(self._current, chosen, seeds, options, self._first)
+        with self._shared:
+            reset_each(self._current, chosen, seeds, options, self._first)
         for index, _ in chosen:
             self._ended[index - self._first] = False
 
@@ -69,27 +73,35 @@ class Episodes:
             batch.resident.pop(id(batch.rewards), None)
         batch.terminations.fill(False)
         batch.truncations.fill(False)
-        batch.rewards[:] = self._step_each(per_copy(self._action_space, actions, len(self._envs)))
+        with self._shared:
+            batch.rewards[:] = self._step_each(
+                per_copy(self._action_space, actions, len(self._envs))
+            )
 
     def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-        return call_each(self._indexed(), name, args, kwargs)
+        with self._shared:
+            return call_each(self._indexed(), name, args, kwargs)
 
     def apply(self, function: Callable[[int, Any], Any], indices: list[int]) -> tuple[Any, ...]:
-        return for_each(((index, self._envs[index - self._first]) for index in indices), function)
+        with self._shared:
+            return for_each(
+                ((index, self._envs[index - self._first]) for index in indices), function
+            )
 
     def set_attr(self, name: str, values: list[Any]) -> None:
         """`values` are these copies' own."""
         for_each(
             self._indexed(), lambda i, env: env.set_wrapper_attr(name, values[i - self._first])
         )
+        self._shared.give(name, values)
 
-    def pickles(self, outsiders: Outsiders) -> list[bytes]:
-        return list(for_each(self._indexed(), lambda _, env: pickled(env, outsiders)))
+    def pickles(self) -> list[Any]:
+        return pickled(dict(self._indexed()), outsiders_of(self._recipe))
 
-    def load(self, snapshot: Mapping[str, Any], outsiders: Outsiders, is_trial: bool) -> None:
+    def load(self, snapshot: Mapping[str, Any], is_trial: bool) -> None:
         """A trial only shows whether it can be loaded."""
         with ExitStack() as undo:
-            load_into(dict(self._indexed()), snapshot, outsiders, undo)
+            load_into(dict(self._indexed()), snapshot, outsiders_of(self._recipe), undo)
             if is_trial:
                 return
             undo.pop_all()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -18,7 +18,6 @@ from vecgpu.pool.episodes import Episodes, close_each
 from vecgpu.pool.mirror import apply_update
 from vecgpu.pool.spaces import check_distinct
 from vecgpu.recipe import Recipe
-from vecgpu.snapshots.pickled import Outsiders
 
 
 @dataclass(frozen=True)
@@ -73,20 +72,13 @@ class Shard:
         """`arrays` have a row for each of this shard's copies."""
         self._batch = batch_from(arrays, self._plan.settings)
         first = self._plan.copies.start
-        self.episodes = Episodes(self._recipe.built, observation_space, self._batch, first)
+        self.episodes = Episodes(
+            self._recipe, self._recipe.built, observation_space, self._batch, first
+        )
 
     def infos(self) -> list[Fields]:
         """The latest infos and, with same-step autoreset, the final ones."""
         return [self._batch.info, *([self._batch.final.info] if self._batch.final else [])]
-
-    def pickles(self) -> list[bytes]:
-        return self.episodes.pickles(self._outsiders())
-
-    def load(self, snapshot: Mapping[str, Any], is_trial: bool) -> None:
-        self.episodes.load(snapshot, self._outsiders(), is_trial)
-
-    def _outsiders(self) -> Outsiders:
-        return Outsiders(self._recipe.kwargs, self._plan.mirrored)
 
     def update_configs(self, update: bytes) -> None:
         apply_update(self._plan.mirrored, update)

@@ -13,14 +13,12 @@ from vecgpu.pool.host_engine import LoopEngine
 from vecgpu.pool.spaces import check_distinct, observation_spaces
 from vecgpu.recipe import Env, Recipe
 from vecgpu.seeds import Seeds
-from vecgpu.snapshots.pickled import outsiders_of
 
 
 class SyncEngine(LoopEngine):
     mode = "sync"
 
     def __init__(self, recipe: Recipe, settings: Settings) -> None:
-        self._recipe = recipe
         self._envs = envs = recipe.all_instances(settings.num_envs)
         check_distinct(envs)
         single, batched = observation_spaces(envs, settings.observation_mode)
@@ -28,7 +26,7 @@ class SyncEngine(LoopEngine):
         self.batched_observation_space = batched
         self._use(new_batch(single, settings))
         gpu = settings.placement if settings.placement.is_on_gpu else None
-        self._episodes = Episodes(envs, single, self._batch, placement=gpu)
+        self._episodes = Episodes(recipe, envs, single, self._batch, placement=gpu)
 
     def reset(self, seeds: Seeds, mask: Mask | None, options: dict[str, Any] | None) -> Batch:
         return self._reset_by(lambda: self._episodes.reset(seeds, mask, options), mask)
@@ -46,10 +44,10 @@ class SyncEngine(LoopEngine):
         self._episodes.set_attr(name, values)
 
     def _pickles(self) -> list[bytes]:
-        return self._episodes.pickles(outsiders_of(self._recipe))
+        return self._episodes.pickles()
 
     def _load(self, snapshot: Mapping[str, Any]) -> None:
-        self._episodes.load(snapshot, outsiders_of(self._recipe), is_trial=False)
+        self._episodes.load(snapshot, is_trial=False)
 
     def instances(self) -> list[Env]:
         return list(self._envs)

@@ -10,21 +10,23 @@ from gymnasium.wrappers import PassiveEnvChecker
 
 from vecgpu.recipe import Env
 from vecgpu.snapshots.header import check_identity, check_same, named_layers
-from vecgpu.snapshots.pickled import Outsiders, put_fields, unpickled
+from vecgpu.snapshots.pickled import Outsiders, load_pickles
 
 
 def load_into(
     envs: Mapping[int, Env], snapshot: Mapping[str, Any], outsiders: Outsiders, undo: ExitStack
-) -> None:
-    """Closing `undo` puts the envs back as they were."""
+) -> list[Any]:
+    """Returns the new objects that several envs share. Closing `undo` takes it all back."""
+    common = []
     if "pickles" in snapshot:
         check_same("number of pickles", len(snapshot["pickles"]), snapshot["num_envs"])
-        for index, env in envs.items():
-            undo.callback(put_fields(env, unpickled(env, snapshot["pickles"][index], outsiders)))
+        common = load_pickles(envs, snapshot["pickles"], outsiders, undo)
     else:
         _load_named(envs, snapshot, undo)
+        outsiders.shared.restore({}, {}, undo)
     for env in envs.values() if snapshot["is_running"] else ():
         skip_first_checks(named_layers(env).values())
+    return common
 
 
 def skip_first_checks(layers: Iterable[Any]) -> None:

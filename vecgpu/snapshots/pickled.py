@@ -7,7 +7,10 @@ import io
 import marshal
 import sys
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from functools import cached_property
+from itertools import chain
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -16,74 +19,163 @@ import numpy as np
 from gymnasium import Space, wrappers
 from gymnasium.utils import EzPickle
 
+from vecgpu.errors import blame_copy
 from vecgpu.pool.messages import Unpickler
 from vecgpu.pool.mirror import mirror_of
 from vecgpu.recipe import Env, Recipe
+from vecgpu.snapshots.contents import is_atomic
 from vecgpu.snapshots.drawing import is_font, is_off_screen_surface, reduce_surface
 from vecgpu.snapshots.header import check_identity, identity_of, named_layers
+from vecgpu.snapshots.places import Place
+from vecgpu.snapshots.shared import GIVEN, describe, shared_of
 from vecgpu.unpickling import code_from, set_fields
 
 # They say how the env was made, which a snapshot does not change.
 _FIXED = frozenset({"spec", "_cached_spec", "_saved_kwargs", "_ezpickle_args", "_ezpickle_kwargs"})
 
 Undo = Callable[[], None]
+# A copy's pickle, or the pickle of what it shares and then its own.
+Stored = bytes | tuple[bytes, bytes]
 
 
 class Outsiders:
     """Objects that copies share with the caller. A pickle names them, so they stay shared."""
 
-    def __init__(self, kwargs: Mapping[str, Any], configs: Sequence[Any]) -> None:
-        self._given = dict(_configs_by_look(configs))
-        self._given |= {("argument", name): x for name, x in kwargs.items() if _is_data(x)}
-        self._of_class: dict[type, dict[Hashable, Any]] = {}
+    def __init__(self, recipe: Recipe) -> None:
+        self.shared = shared_of(recipe)
+        self.shared.settle()
+        self._given = dict(_configs_by_look(mirror_of(recipe).objects))
+        self._given |= {("argument", name): x for name, x in recipe.kwargs.items() if _is_data(x)}
 
-    def of(self, env: Env) -> dict[Hashable, Any]:
-        found = dict(self._given)
-        for name, layer in named_layers(env).items():
-            for cls in {type(layer), type(env.unwrapped)}:
-                if cls not in self._of_class:
-                    self._of_class[cls] = dict(_globals_of(cls))
-                found |= self._of_class[cls]
-            found["layer", name] = layer
+    def of(self, envs: Iterable[Env]) -> dict[Hashable, Any]:
+        """Of an object's several places, the last is the likeliest to hold in another run."""
+        found: dict[Hashable, Any] = {**self._given, **self.shared.things}
+        for cls in dict.fromkeys(type(x) for env in envs for x in named_layers(env).values()):
+            found.update(_globals_of(cls))
         return found
+
+    @cached_property
+    def codes(self) -> dict[Place, CodeType]:
+        return self.shared.codes()
 
 
 def outsiders_of(recipe: Recipe) -> Outsiders:
-    return Outsiders(recipe.kwargs, mirror_of(recipe).objects)
+    return Outsiders(recipe)
 
 
-def pickled(env: Env, outsiders: Outsiders) -> bytes:
-    places = {id(thing): place for place, thing in outsiders.of(env).items()}
+def pickled(envs: Mapping[int, Env], outsiders: Outsiders) -> list[Stored]:
+    """For each copy. What the copies share is pickled once, and is left out if there is none."""
+    shared = outsiders.shared
+    written: dict[Place, Any] = shared.written()
+    generators = shared.generators(envs)
+    # A new env will not have the objects that this one has made, wherever it has put them.
+    made = shared.within(x for entries in written.values() for x in entries.values())
+    made -= set(map(id, shared.things.values()))
+    known = outsiders.of(envs.values()).items()
+    places = {id(x): at for at, x in known if id(x) not in made and not _is_importable(x)}
+    given = {at: x for at, x in shared.things.items() if at[0] == GIVEN and id(x) in places}
+    for thing in given.values():
+        del places[id(thing)]
+    everyone = places | {id(x): at for at, x in _layers_by_index(envs).items()}
+    for place, entries in written.items():  # a window or a file stays as it is
+        if not _can_dump(entries, everyone, outsiders):
+            fit = (key for key in entries if _can_dump(entries[key], everyone, outsiders))
+            written[place] = dict.fromkeys(entries) | {key: entries[key] for key in fit}
+
+    def each(extra: dict[int, Hashable]) -> tuple[list[bytes], list[dict[int, Any]]]:
+        met: list[dict[int, Any]] = [{} for _ in envs]
+        pairs = zip(envs.items(), met, strict=True)
+        return [_one(*copy, places | extra, outsiders, own) for copy, own in pairs], met
+
+    own, met = each({})
+    in_written: dict[int, Any] = {}
+    _dumps(written, everyone, outsiders, in_written)
+    counts = Counter(chain(in_written, *met))
+    common = {key: x for things in met for key, x in things.items() if counts[key] > 1}
+    common = {id(x): x for x in given.values()} | common
+    if common:
+        own, _ = each({key: ("common", at) for at, key in enumerate(common)})
+    if not (common or written or generators):
+        return list(own)
+    section = list(common.values()), list(given), written, generators
+    section_bytes = _dumps(section, everyone, outsiders, {})
+    return [(section_bytes, data) for data in own]
+
+
+def _one(
+    index: int, env: Env, places: dict[int, Hashable], outsiders: Outsiders, met: dict[int, Any]
+) -> bytes:
+    places = places | {id(x): ("layer", name) for name, x in named_layers(env).items()}
     fields = {name: _fields(layer) for name, layer in _layers(env).items()}
     try:
-        return _dumps((identity_of(env), fields), places)
+        return _dumps((identity_of(env), fields), places, outsiders, met)
     except Exception as error:
-        names = (
-            name for own in fields.values() for name in own if not _can_dump(own[name], places)
-        )
-        raise TypeError(
+        pairs = (pair for own in fields.values() for pair in own.items())
+        names = (name for name, value in pairs if not _can_dump(value, places, outsiders))
+        problem = TypeError(
             f"A snapshot cannot hold `{next(names, '?')}` of {type(env.unwrapped).__name__}, "
             f"which cannot be pickled ({error}). Give that object a __getstate__, or keep the "
             "seed and the actions and replay them."
-        ) from error
+        )
+        blame_copy(problem, index)
+        raise problem from error
 
 
-def unpickled(env: Env, data: bytes, outsiders: Outsiders) -> dict[str, dict[str, Any]]:
-    """The attributes for `put_fields`. The env is left as it is."""
-    places = outsiders.of(env)
+def load_pickles(
+    envs: Mapping[int, Env], stored: Sequence[Stored], outsiders: Outsiders, undo: ExitStack
+) -> list[Any]:
+    """Returns the objects that it has made for several copies to share."""
+    shared, places = outsiders.shared, outsiders.of(envs.values())
+    commons: dict[bytes, dict[Hashable, Any]] = {}
+    written: dict[Place, Any] = {}
+    generators: dict[Place, Any] = {}
+    for index, env in envs.items():
+        entry = stored[index]
+        section, data = entry if isinstance(entry, tuple) and len(entry) == 2 else (b"", entry)
+        if section and section not in commons:
+            things, given, entries, states = _loads(
+                section, places | _layers_by_index(envs), outsiders
+            )
+            things[: len(given)] = map(places.get, given, things)
+            commons[section] = {("common", at): x for at, x in enumerate(things)}
+            written = entries | written
+            # One process takes a generator over. Several would all draw the same numbers.
+            generators = {at: x for at, (user, x) in states.items() if user in envs} | generators
+        layers = {("layer", name): x for name, x in named_layers(env).items()}
+        identity, fields = _loads(data, places | commons.get(section, {}) | layers, outsiders)
+        check_identity(identity, env)
+        undo.callback(put_fields(env, fields))
+    shared.restore(written, generators, undo)
+    return [x for common in commons.values() for x in common.values()]
 
+
+def _loads(data: Any, places: Mapping[Any, Any], outsiders: Outsiders) -> Any:
     class WithPlaces(Unpickler):
         def persistent_load(self, place: Any) -> Any:
+            if place[0] == "code":
+                _, python, marshalled, where = place
+                if python != sys.implementation.cache_tag and where in outsiders.codes:
+                    return outsiders.codes[where]
+                return code_from(python, marshalled)
             if place not in places:
-                raise LookupError(f"it refers to the {place[0]} {place[-1]!r}, which is not here")
+                raise LookupError(f"it refers to the {describe(place)}, which is not here")
             return places[place]
 
     try:
-        identity, fields = WithPlaces(data).load()
+        return WithPlaces(data).load()
     except Exception as error:
         raise ValueError(f"The snapshot is damaged or from another env: {error!r}") from error
-    check_identity(identity, env)
-    return dict(fields)
+
+
+def _layers_by_index(envs: Mapping[int, Env]) -> dict[Hashable, Any]:
+    return {
+        ("copy", i, name): x for i, env in envs.items() for name, x in named_layers(env).items()
+    }
+
+
+def _is_importable(thing: Any) -> bool:
+    is_code = isinstance(thing, type | FunctionType)
+    return is_code and thing.__module__ != "__main__" and "<" not in thing.__qualname__
 
 
 def put_fields(env: Env, fields: dict[str, dict[str, Any]]) -> Undo:
@@ -164,16 +256,25 @@ def _globals_of(cls: type) -> Iterator[tuple[Hashable, Any]]:
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     places: dict[int, Hashable]
+    outsiders: Outsiders
+    # The mutable objects that it has stored.
+    met: dict[int, Any]
 
     def persistent_id(self, thing: Any) -> Hashable:
-        return self.places.get(id(thing))
+        if id(thing) in self.places:
+            return self.places[id(thing)]
+        if type(thing) is CodeType:  # another Python looks for its own version of this
+            where = next((at for at, x in self.outsiders.codes.items() if x == thing), None)
+            return "code", sys.implementation.cache_tag, marshal.dumps(thing), where
+        is_code = callable(thing) and hasattr(thing, "__name__")
+        if not (is_code or is_atomic(thing) or isinstance(thing, tuple | frozenset | ModuleType)):
+            self.met[id(thing)] = thing
+        return None
 
     def reducer_override(self, thing: Any) -> Any:
         if isinstance(thing, EzPickle):  # whose own pickle is its arguments, without its state
             new: Any = vars(copyreg)["__newobj__"]
             return new, (type(thing),), vars(thing), None, None, set_fields
-        if isinstance(thing, CodeType):
-            return code_from, (sys.implementation.cache_tag, marshal.dumps(thing))
         if is_off_screen_surface(thing):
             return reduce_surface(thing)
         base = thing.base if type(thing) is np.ndarray else None
@@ -183,17 +284,19 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(thing)
 
 
-def _dumps(value: Any, places: dict[int, Hashable]) -> bytes:
+def _dumps(
+    value: Any, places: dict[int, Hashable], outsiders: Outsiders, met: dict[int, Any]
+) -> bytes:
     file = io.BytesIO()
     # With protocol 5, an array would come back as a view of bytes, and so lose its own views.
     pickler = _Pickler(file, protocol=4)
-    pickler.places = places
+    pickler.places, pickler.outsiders, pickler.met = places, outsiders, met
     pickler.dump(value)
     return file.getvalue()
 
 
-def _can_dump(value: Any, places: dict[int, Hashable]) -> bool:
+def _can_dump(value: Any, places: dict[int, Hashable], outsiders: Outsiders) -> bool:
     try:
-        return bool(_dumps(value, places))
+        return bool(_dumps(value, places, outsiders, {}))
     except Exception:
         return False

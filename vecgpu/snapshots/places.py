@@ -1,0 +1,164 @@
+"""Names what an env's arguments and code lead to, so that another process can find its own."""
+
+from __future__ import annotations
+
+import dis
+import enum
+import functools
+import random
+import sys
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from vecgpu.snapshots.contents import Variable, fields_of, is_atomic, is_data
+
+# The way to an object, such as `("argument", "config", "goal")`. Snapshots store these.
+Place = tuple[Hashable, ...]
+Parts = Iterable[tuple[Hashable, Any]]
+
+# A longer container is data, and its items get no places.
+MOST_ITEMS = 1024
+_MOST_PLACES = 1 << 14
+# Which of these have code of their own depends on the version of Python.
+_IMPLICIT_CODE = ("<listcomp>", "<setcomp>", "<dictcomp>", "__annotate__")
+
+
+@dataclass
+class Walk:
+    """Breadth first, through data and through the caller's code. It meets each object once."""
+
+    # Installed packages that count as the caller's code.
+    packages: Collection[str]
+    # Whether to leave out what an object holds under a key.
+    skips: Callable[[Any, Hashable], bool] = lambda thing, key: False
+
+    def __post_init__(self) -> None:
+        self._seen: dict[Hashable, Any] = {}
+        self._class_names = Counter[str]()
+
+    def from_(self, roots: Iterable[tuple[Place, Any]]) -> Iterator[tuple[Place, Any]]:
+        pending, most = deque(roots), len(self._seen) + _MOST_PLACES
+        while pending and len(self._seen) < most:
+            place, thing = pending.popleft()
+            if is_atomic(thing) or key_of(thing) in self._seen:
+                continue
+            self._seen[key_of(thing)] = thing
+            if isinstance(thing, type):  # its name holds however the env was made
+                self._class_names[thing.__qualname__] += 1
+                place = "class", thing.__qualname__, self._class_names[thing.__qualname__]
+            if self._enters(thing):
+                yield place, thing
+                pending += (
+                    ((*place, key if isinstance(key, str | int) else at), part)
+                    for at, (key, part) in enumerate(self._parts(thing))
+                    if not self.skips(thing, key)
+                )
+
+    def _enters(self, thing: Any) -> bool:
+        if isinstance(thing, type | FunctionType):
+            return self._is_callers(thing.__module__)
+        if isinstance(thing, gymnasium.Env | gymnasium.Space):
+            return False
+        # The global streams are the caller's too, so a snapshot does not turn them back.
+        is_global = thing is vars(random)["_inst"] or thing is vars(np.random.mtrand)["_rand"]
+        return not (is_global or isinstance(thing, ModuleType))
+
+    def _is_callers(self, module: object) -> bool:
+        package = str(module).partition(".")[0]
+        return package in self.packages or not _is_library(package)
+
+    def is_open(self, thing: Any) -> bool:
+        """Whether it can be read and put back. A library's object may stand for a file."""
+        if isinstance(thing, type):
+            return not issubclass(thing, enum.Enum)
+        return is_data(thing) or self._is_callers(type(thing).__module__)
+
+    def _parts(self, thing: Any) -> Parts:
+        if isinstance(thing, FunctionType):
+            return self._of_function(thing)
+        if isinstance(thing, type):
+            members = [(name, vars(thing)[name]) for name in sorted(vars(thing))]
+            named = [(n, x) for n, x in members if n[:2] != "__" or isinstance(x, FunctionType)]
+            return [*named, *enumerate(thing.__bases__)]
+        if isinstance(thing, functools.partial):
+            return [("func", thing.func), *enumerate(thing.args), *thing.keywords.items()]
+        if isinstance(
+            thing, MethodType | BuiltinMethodType | staticmethod | classmethod | property
+        ):
+            return [(x, getattr(thing, x, None)) for x in ("__func__", "__self__", "fget", "fset")]
+        if isinstance(thing, list | tuple | deque | dict):
+            items = thing.items() if isinstance(thing, dict) else enumerate(thing)
+            return items if len(thing) <= MOST_ITEMS else ()
+        if isinstance(thing, np.ndarray):
+            return [("base", thing.base)]
+        if isinstance(thing, Variable):
+            return thing.read().items()
+        fields = fields_of(thing) if self.is_open(thing) else {}
+        return [*fields.items(), ("__class__", type(thing))]
+
+    def _of_function(self, function: FunctionType) -> Parts:
+        yield "__defaults__", function.__defaults__
+        yield from (function.__kwdefaults__ or {}).items()
+        used = _names_used(function.__code__)
+        cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+        variables = [Variable(cell, name) for name, cell in cells]
+        variables += [Variable(function.__globals__, name) for name in used["GLOBAL"]]
+        scopes = set()
+        for variable in variables:
+            value = variable.read().get(variable.name)
+            yield variable.name, variable if variable.name in used["STORE"] else value
+            is_module = isinstance(value, ModuleType) and self._is_callers(value.__name__)
+            if is_module and id(value) not in scopes:
+                scopes.add(id(value))
+                variables += [Variable(vars(value), x) for x in used["ATTR"] if x in vars(value)]
+
+
+def key_of(thing: Any) -> Hashable:
+    return (id(thing.scope), thing.name) if isinstance(thing, Variable) else id(thing)
+
+
+def codes_at(places: Iterable[tuple[Place, Any]]) -> dict[Place, CodeType]:
+    """The code of these functions and of those that they define, named alike in any Python."""
+    found: dict[Place, CodeType] = {}
+    for place, function in places:
+        counts = Counter[Place]()
+        for code in _nested(function.__code__) if isinstance(function, FunctionType) else ():
+            if code.co_name not in _IMPLICIT_CODE:
+                look = code.co_name, code.co_varnames[: code.co_argcount], code.co_freevars
+                counts[look] += 1
+                found[(*place, *look, counts[look])] = code
+    return found
+
+
+def _nested(code: CodeType) -> Sequence[CodeType]:
+    return [code, *(x for part in code.co_consts if type(part) is CodeType for x in _nested(part))]
+
+
+@functools.lru_cache(maxsize=1024)
+def _names_used(code: CodeType) -> dict[str, list[str]]:
+    """The globals and attributes that a function names, and all the names that it assigns to."""
+    steps = [step for inner in _nested(code) for step in dis.get_instructions(inner)]
+    opnames = {
+        "GLOBAL": ("LOAD_GLOBAL", "STORE_GLOBAL"),
+        "ATTR": ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR"),
+        "STORE": ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR"),
+    }
+    return {
+        kind: sorted({step.argval for step in steps if step.opname in names})
+        for kind, names in opnames.items()
+    }
+
+
+@functools.cache
+def _is_library(package: str) -> bool:
+    if package in sys.stdlib_module_names or package == "vecgpu":
+        return True
+    file = "" if package == "__main__" else getattr(sys.modules.get(package), "__file__", None)
+    return not {"site-packages", "dist-packages"}.isdisjoint(Path(file or "").parts)

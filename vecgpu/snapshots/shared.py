@@ -1,0 +1,277 @@
+"""What the copies share with the caller, and which parts of that the env has written to.
+
+Those parts are state, which a snapshot puts back. The rest is the caller's config. Only the
+moment of a change tells the two apart, so the engine runs the env's code within `with shared:`.
+"""
+
+from __future__ import annotations
+
+import operator
+import secrets
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from itertools import chain
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from vecgpu.recipe import Env, Recipe
+from vecgpu.snapshots import contents
+from vecgpu.snapshots.contents import WHOLE, Entries, Variable, is_atomic, is_generator, memory_of
+from vecgpu.snapshots.header import FIX, named_layers
+from vecgpu.snapshots.places import MOST_ITEMS, Place, Walk, codes_at, key_of
+
+# Up to `MOST_ITEMS` and this much of arrays is compared around each call, in some microseconds.
+_MOST_WATCHED_BYTES = 256 << 10
+# The rest is compared at a snapshot, with a copy of it. No more than this is copied.
+_MOST_KEPT_BYTES = 64 << 20
+# Their own code keeps no state outside an env.
+_FRAMEWORKS = frozenset({"gymnasium", "pettingzoo", "mpe2", "supersuit", "vecgpu"})
+GIVEN = "given"
+
+
+class _Record:
+    """One object as it was last seen."""
+
+    def __init__(self, thing: Any) -> None:
+        self.thing, self.array = thing, memory_of(thing)
+        self.seen = contents.read(thing)
+        # For each key that the env has written to, what was there before it first did.
+        self.originals: dict[Hashable, tuple[Any, ...]] = {}
+
+    def note(self, is_envs: bool) -> bool:
+        """Takes in any change. Says whether that may have brought in other objects."""
+        before, now = self.seen, contents.read(self.thing)
+        self.seen = now
+        changed = [key for key in before.keys() | now.keys() if not _is_same(key, before, now)]
+        for key in changed if is_envs else ():
+            self.originals.setdefault(key, _entry(before, key))
+        new = (now[key] if key is WHOLE else [now.get(key)] for key in changed)
+        return self.array is None and not all(map(is_atomic, chain.from_iterable(new)))
+
+    def entries(self, keys: Iterable[Hashable]) -> Entries:
+        return {key: _entry(self.seen, key) for key in keys}
+
+    @property
+    def is_all_written(self) -> bool:
+        return WHOLE in self.originals and not isinstance(self.thing, dict)
+
+
+class Shared:
+    def __init__(self, recipe: Recipe, envs: Sequence[Env]) -> None:
+        layers = [layer for env in envs for layer in named_layers(env).values()]
+        self._classes = list(
+            dict.fromkeys(type(getattr(x, "__dict__", {}).get("old", x)) for x in layers)
+        )
+        makers = {"factory": recipe.creators, "wrapper": recipe.wrappers}
+        # The earlier a root, the less the names of what it leads to depend on how the env was made.
+        self._roots: list[list[tuple[Place, Any]]] = [
+            [(("argument", name), recipe.kwargs[name]) for name in sorted(recipe.kwargs)],
+            [((), cls) for cls in self._classes],
+            [((kind, at), x) for kind, own in makers.items() for at, x in enumerate(own)],
+        ]
+        self._given: dict[str, tuple[Place, Any]] = {}
+        self._packages = {cls.__module__.partition(".")[0] for cls in self._classes} - _FRAMEWORKS
+        self.things: dict[Place, Any] = {}
+        self._records: dict[Hashable, _Record] = {}
+        self._has_run = False
+        self._find()
+
+    def __enter__(self) -> None:
+        if self._watched and self._has_changed():
+            self._note(self._watched, is_envs=False)
+
+    def __exit__(self, *exception: object) -> None:
+        self._has_run = True
+        if self._watched and self._has_changed():
+            self._note(self._watched, is_envs=True)
+
+    def give(self, name: str, values: Sequence[Any]) -> None:
+        """After `set_attr`. No other vector env has these objects, so their places are unique."""
+        is_shared = not is_atomic(values[0]) and all(x is values[0] for x in values)
+        if self._given.pop(name, None) or is_shared:
+            self.things = {at: x for at, x in self.things.items() if at[:2] != (GIVEN, name)}
+            if is_shared:
+                self._given[name] = (GIVEN, name, secrets.token_hex(8)), values[0]
+            self.__enter__()
+            self._find()
+
+    def settle(self) -> None:
+        """Before a snapshot is taken or loaded. What was too large to watch counts as the env's."""
+        watched = set(self._watched)
+        for record in self._records.values():
+            record.note(is_envs=self._has_run and record not in watched)
+        self._find()
+
+    def written(self) -> dict[Place, Entries]:
+        records = ((at, self._records.get(key_of(x))) for at, x in self.things.items())
+        return {at: x.entries(x.originals) for at, x in records if x and x.originals}
+
+    def generators(self, envs: Mapping[int, Env]) -> dict[Place, tuple[int, Any]]:
+        """For those that the copies can draw from: the first that can, and the state."""
+        places = {id(x): at for at, x in self.things.items() if is_generator(x)}
+        walk, found = Walk(self._packages, lambda thing, key: key == "__init__"), {}
+        for index, env in envs.items() if places else ():
+            layers = named_layers(env).values()
+            held = [
+                x for layer in layers for x in (type(layer), *contents.fields_of(layer).values())
+            ]
+            for _, thing in walk.from_(((), x) for x in held):
+                if id(thing) in places:
+                    found[places[id(thing)]] = index, contents.state_of(thing)
+        return found
+
+    def restore(
+        self,
+        written: Mapping[Place, Entries],
+        generators: Mapping[Place, Any],
+        undo: ExitStack,
+    ) -> None:
+        """What the env has written to since, and not before, goes back to what it was."""
+        changes = {record: dict(record.originals) for record in self._records.values()}
+        undo.callback(self._look)
+        for place in (*written, *generators):
+            if place not in self.things and place[0] == GIVEN:
+                continue  # it was stored whole
+            try:
+                thing = self.things[place]
+                if place in generators:
+                    undo.callback(contents.set_state, thing, contents.state_of(thing))
+                    contents.set_state(thing, generators[place])
+                    continue
+                record = self._records[key_of(thing)]
+                entries = changes.pop(record, {}) | dict(written[place])
+                _put(record, {key: x for key, x in entries.items() if x is not None}, undo)
+            except (KeyError, ValueError, TypeError, AttributeError) as error:
+                raise ValueError(
+                    f"The snapshot has the shared {describe(place)}, and this env has no such "
+                    f"object ({error!r}). {FIX}"
+                ) from error
+        for record, entries in changes.items():
+            if entries:
+                _put(record, entries, undo)
+        self._look()
+
+    def within(self, things: Iterable[Any]) -> set[int]:
+        """The ids of these, and of the data in them."""
+        walk = Walk((), lambda thing, key: callable(thing))
+        return {id(x) for _, x in walk.from_(((), x) for x in things)}
+
+    def codes(self) -> dict[Place, Any]:
+        """That of each function that making the env, or running it, can define."""
+        walk = Walk(self._packages | _FRAMEWORKS - {"vecgpu"}, self._is_written)
+        return codes_at(chain.from_iterable(map(walk.from_, self._roots)))
+
+    def _is_written(self, thing: Any, key: Hashable) -> bool:
+        """What the env has put there is its own, and a new env will not have it."""
+        record = self._records.get(key_of(thing))
+        return record is not None and (record.is_all_written or key in record.originals)
+
+    def _find(self) -> None:
+        walk = Walk(self._packages, self._is_written)
+        for roots in (*self._roots, self._given.values()):
+            for place, thing in walk.from_(roots):
+                is_code = isinstance(thing, FunctionType | type)
+                if is_code or is_generator(thing) or walk.is_open(thing):
+                    self.things[place] = thing
+        earlier, self._records, room = self._records, {}, _MOST_KEPT_BYTES
+        for place, thing in list(self.things.items()):
+            key, array = key_of(thing), memory_of(thing)
+            is_fixed = array is not None and not array.flags.writeable
+            if is_fixed or key in self._records or isinstance(thing, FunctionType | tuple):
+                continue
+            if array is not None and array.nbytes > room:
+                del self.things[place]
+            elif walk.is_open(thing) and not is_generator(thing):
+                room -= 0 if array is None else array.nbytes
+                self._records[key] = earlier.get(key) or _Record(thing)
+        self._look()
+
+    def _note(self, records: list[_Record], is_envs: bool) -> None:
+        has_news = [record.note(is_envs) for record in records]
+        if any(has_news) and not is_envs:
+            self._find()
+        else:
+            self._look()
+
+    def _look(self) -> None:
+        """Choose what to watch, and remember it in a form that is quick to compare."""
+        self._watched: list[_Record] = []
+        self._views: list[Iterable[Any]] = []
+        self._arrays: list[tuple[Any, bytearray]] = []
+        self._others: list[Any] = []
+        items, size = MOST_ITEMS, _MOST_WATCHED_BYTES
+        for record in self._records.values():
+            thing, array = record.thing, record.array
+            if record.is_all_written:
+                continue
+            if array is not None:
+                if array.nbytes > size or items < 1:
+                    continue
+                size, items = size - array.nbytes, items - 16
+                self._arrays.append((array, bytearray(array.tobytes())))
+            else:
+                count = len(thing if isinstance(thing, contents.SEQUENCES) else record.seen)
+                if count > items:
+                    continue
+                items -= count + 1
+                if isinstance(thing, contents.SEQUENCES):
+                    self._views += thing, [record]  # which marks its end
+                elif isinstance(thing, Variable) or hasattr(type(thing), "__slots__"):
+                    self._others.append(thing)
+                else:
+                    fields = thing if isinstance(thing, dict) else vars(thing)
+                    self._views += fields, fields.values()
+            self._watched.append(record)
+        self._members = self._current_members()
+
+    def _current_members(self) -> list[Any]:
+        members = list(chain.from_iterable(self._views))
+        for thing in self._others:
+            members += contents.read(thing).values()
+        return members
+
+    def _has_changed(self) -> bool:
+        now, before = self._current_members(), self._members
+        if len(now) != len(before) or not all(map(operator.is_, now, before)):
+            return True
+        for array, seen in self._arrays:
+            is_plain = array.flags.c_contiguous and array.dtype.kind in "biufc"
+            if seen != (array.data if is_plain else array.tobytes()):
+                return True
+        return False
+
+
+def shared_of(recipe: Recipe) -> Shared:
+    """One for each recipe, whichever engines run its copies."""
+    if recipe.shared is None:
+        recipe.shared = Shared(recipe, recipe.built)
+    return recipe.shared
+
+
+def describe(place: Place) -> str:
+    return f"{place[0]} `{'.'.join(map(str, place[1:]))}`"
+
+
+def _put(record: _Record, entries: Entries, undo: ExitStack) -> None:
+    before = record.entries(entries)
+    contents.write(record.thing, entries)
+    undo.callback(vars(record).update, seen=record.seen, originals=record.originals)
+    undo.callback(contents.write, record.thing, before)
+    record.seen, record.originals = contents.read(record.thing), {**before, **record.originals}
+
+
+def _entry(seen: Mapping[Hashable, Any], key: Hashable) -> tuple[Any, ...]:
+    return (seen[key],) if key in seen else ()
+
+
+def _is_same(key: Hashable, before: Mapping[Hashable, Any], now: Mapping[Hashable, Any]) -> bool:
+    if key not in before or key not in now:
+        return False
+    old, new = before[key], now[key]
+    if key is not WHOLE:
+        return old is new
+    if isinstance(old, np.ndarray):
+        return old.tobytes() == new.tobytes()
+    return len(old) == len(new) and all(map(operator.is_, old, new))
