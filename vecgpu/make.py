@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
@@ -14,7 +14,7 @@ from vecgpu.arguments import FLOAT64, origin_of, settle
 from vecgpu.engine import Engine, Settings
 from vecgpu.errors import FallbackWarning, is_kernels_failure, reason_for
 from vecgpu.pool.actors import RayEngine
-from vecgpu.pool.entry_point import EntryPointEngine, obstacle_to_entry_point
+from vecgpu.pool.entry_point import EntryPointEngine, NoSpacesError, obstacle_to_entry_point
 from vecgpu.pool.processes import ProcessEngine
 from vecgpu.pool.sync import SyncEngine
 from vecgpu.recipe import Env, Recipe, recipe_for
@@ -80,6 +80,12 @@ def make_vec(
     mode, settings, info_space = settle(recipe, arguments)
     try:
         envs = VecEnv(_engine(mode, recipe, settings), info_space)
+    except NoSpacesError as error:
+        if settings.placement.output != "numpy" or info_space is not None:
+            error.envs.close()
+            raise
+        error.envs.unwrapped.spec = arguments["id"]
+        return cast(VecEnv, error.envs)  # as Gymnasium returns it
     except BaseException:
         recipe.close()
         raise

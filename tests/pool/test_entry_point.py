@@ -130,3 +130,37 @@ def test_a_same_step_vector_class_must_report_final_observations():
     envs.reset()
     with pytest.raises(ValueError, match="final_obs"):
         envs.step([0, 1])
+
+
+class Bare(gym.vector.VectorEnv):
+    def __init__(self, num_envs, **attributes):
+        vars(self).update(attributes, num_envs=num_envs)
+        self.metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}
+
+    def reset(self, *, seed=None, options=None):
+        return np.full(self.num_envs, seed), {}
+
+    def step(self, actions):
+        ended = np.zeros(self.num_envs, bool)
+        return np.array(actions), np.ones(self.num_envs), ended, ended, {}
+
+
+@pytest.mark.filterwarnings("ignore::vecgpu.FallbackWarning")
+@pytest.mark.parametrize("mode", [None, MODE])
+@pytest.mark.parametrize(
+    "given",
+    [
+        {},
+        dict.fromkeys(["observation_space", "action_space"], spaces.MultiDiscrete([9, 9])),
+        dict.fromkeys(["single_observation_space", "single_action_space"], spaces.Discrete(9)),
+    ],
+)
+def test_a_vector_class_need_not_have_spaces(given, mode):
+    spec = EnvSpec("Bare-v0", vector_entry_point=Bare)
+    ours, theirs = (make(spec, 2, mode, **given) for make in (vecgpu.make_vec, gym.make_vec))
+    assert_same(*((envs.reset(seed=3), envs.step([4, 5])) for envs in (ours, theirs)))
+
+
+def test_tensors_need_the_single_spaces():
+    with pytest.raises(TypeError, match="Bare has no single_observation_space"):
+        vecgpu.make_vec(EnvSpec("Bare-v0", vector_entry_point=Bare), 2, MODE, device="cpu")

@@ -49,6 +49,17 @@ def _obstacle_in(metadata: dict[str, Any], recipe: Recipe, settings: Settings) -
     return None
 
 
+class NoSpacesError(TypeError):
+    """`envs` runs as it is, but nothing tells how to lay out its results."""
+
+    def __init__(self, envs: Any) -> None:
+        super().__init__(
+            f"{type(envs).__name__} has no single_observation_space and single_action_space, "
+            "which `device`, `output` and `info_space` need. Set both in its constructor."
+        )
+        self.envs = envs
+
+
 class EntryPointEngine(HostEngine):
     mode = "vector_entry_point"
 
@@ -62,8 +73,13 @@ class EntryPointEngine(HostEngine):
             kwargs["max_episode_steps"] = limit
         self._envs = envs = load(recipe.spec.vector_entry_point)(num_envs=count, **kwargs)
         _refuse(_obstacle_in(envs.metadata, recipe, settings))
-        super().__init__(settings, envs.single_observation_space, envs.single_action_space, envs)
-        self.batched_observation_space = envs.observation_space
+        observed, acted = (
+            getattr(envs, f"single_{x}_space", None) for x in ("observation", "action")
+        )
+        if observed is None or acted is None:
+            raise NoSpacesError(envs)
+        super().__init__(settings, observed, acted, envs)
+        self.batched_observation_space = getattr(envs, "observation_space", None)
 
         self._has_parts = isinstance(self.observation_space, spaces.Dict | spaces.Tuple)
         self._use(new_batch(self.observation_space, settings))
