@@ -58,10 +58,6 @@ def split_options(options: Any, num_envs: int) -> tuple[Mask | None, Any]:
         raise ValueError(
             f"reset_mask needs the shape ({num_envs},), one flag for each copy, not {mask.shape}"
         )
-    if not mask.any():
-        raise ValueError(
-            "reset_mask must mark at least one copy. Skip the reset if none has ended."
-        )
     return mask, {key: value for key, value in options.items() if key != "reset_mask"}
 
 

@@ -143,6 +143,11 @@ class VecEnv(VectorEnv):
         engine = self._idle_engine()
         seeds = read_seeds(seed, self.num_envs)
         mask, options = split_options(options, self.num_envs)
+        # As in Gymnasium. Worlds take it, since an agent's end need not be its world's.
+        if mask is not None and not mask.any() and not hasattr(self, "possible_agents"):
+            raise ValueError(
+                "reset_mask must mark at least one copy. Skip the reset if none has ended."
+            )
         if mask is not None and not engine.is_ready and not mask.all():
             raise ResetNeeded("Every copy needs a reset first: call reset() without a reset_mask")
         self._has_run = True

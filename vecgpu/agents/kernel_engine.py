@@ -107,6 +107,8 @@ class KernelWorlds(Relay, AgentEngine):
         self._alive_from = None
 
     def reset(self, seeds: Seeds, mask: Mask | None, options: dict[str, Any] | None) -> Batch:
+        if mask is not None and not mask.any():
+            seeds = options = None  # which might need Python, for no world
         return _in_rows(self.joint.reset(seeds, mask, options))
 
     def step(self, actions: list[AnyArray]) -> Batch:

@@ -45,6 +45,7 @@ class Worlds(VecEnv):
     def __init__(self, engine: AgentEngine, info_space: spaces.Dict | str | None) -> None:
         super().__init__(engine)
         self.engine = engine
+        self.possible_agents = list(engine.roster.agents)
         self.declared_info = info_space
         self._infos = AgentInfoFormat(engine, self._convert, info_space)
         self._has_declared_info = isinstance(info_space, spaces.Dict)
