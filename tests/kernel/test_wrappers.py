@@ -12,9 +12,9 @@ import vecgpu
 from tests.parity import assert_same, run_side_by_side
 
 
-def pair(id, stack, num_envs=19, autoreset_mode=AutoresetMode.NEXT_STEP, **kwargs):
+def pair(id, stack, num_envs=19, autoreset_mode=AutoresetMode.NEXT_STEP, mode=None, **kwargs):
     settings = {"vector_kwargs": {"autoreset_mode": autoreset_mode}, "wrappers": stack, **kwargs}
-    ours = vecgpu.make_vec(id, num_envs, precision="exact", **settings)
+    ours = vecgpu.make_vec(id, num_envs, mode, precision="exact", **settings)
     assert ours.vectorization_mode == "kernel"
     return ours, gym.make_vec(id, num_envs, "sync", **settings)
 
@@ -141,7 +141,7 @@ def test_episode_statistics_use_a_real_clock(mode, monkeypatch):
 
 def test_wrappers_follow_python_resets_failures_and_copies():
     stack = [Repeat, lambda env: wrappers.TimeLimit(env, 4)]
-    ours, theirs = pair("CartPole-v1", stack, max_episode_steps=8, vectorization_mode="kernel")
+    ours, theirs = pair("CartPole-v1", stack, mode="kernel", max_episode_steps=8)
     run_side_by_side(ours, theirs, 2)
     with pytest.raises(vecgpu.CompileError):
         ours.set_attr("bonus", object())

@@ -26,9 +26,9 @@ class Detour(SyncEngine):
         model, settings = machine.program.outside.env, replace(machine.settings, num_envs=len(envs))
         # Not `SyncEngine`'s: the copies' spaces were compared when they were made.
         Engine.__init__(self, settings, model.observation_space, machine.actions.space, model)
-        self._recipe, self._envs = recipe, envs
+        self._envs = envs
         self._use(new_batch(self.observation_space, settings))
-        self._episodes = Episodes(envs, self.observation_space, self._batch, first)
+        self._episodes = Episodes(recipe, envs, self.observation_space, self._batch, first)
         with machine.device.active():
             seen = list(map(machine.device.download, machine.batch.observations))
         ended = machine.ended()

@@ -13,7 +13,6 @@ from vecgpu.compiler.ir import Memory
 from vecgpu.kernel import links, portable
 from vecgpu.kernel.copies import built_in_layers, refusal, time_limits_in
 from vecgpu.kernel.machine import Machine
-from vecgpu.kernel.objects import mutables_in
 from vecgpu.kernel.source import ELAPSED, GENERATORS
 from vecgpu.kernel.store import HostRows, Selection
 from vecgpu.layers import layers
@@ -143,12 +142,6 @@ def read_clocks(machine: Machine, nanoseconds: int | None = None) -> None:
     with machine.device.active():
         for clock, table in machine.program.outside.clocks.items():
             machine.tables[table].fill(clock() if nanoseconds is None else nanoseconds)
-
-
-def freeze(*values: Any) -> None:
-    for thing in mutables_in(*values):
-        if isinstance(thing, np.ndarray):
-            thing.flags.writeable = False
 
 
 def rows_of(
