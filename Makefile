@@ -12,7 +12,8 @@ PYTEST := VECGPU_CACHE_DIR=$(KERNELS) $(BIN)/pytest -n auto
 CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: *\(1[23]\).*/\1/p')
 comma := ,
 
-.PHONY: run test bench gpu-wheels gpu gpu-test gpu-sanitize gpu-bench
+.PHONY: run test bench gpu-wheels gpu gpu-present gpu-test gpu-sanitize gpu-bench \
+	gpu-bench-headline gpu-bench-ppo gpu-bench-large
 
 run: $(VENV)/installed
 	$(BIN)/python benchmarks/run.py --quick $(if $(CUDA),--device auto)
@@ -47,27 +48,48 @@ gpu-wheels:
 		gymnasium pettingzoo farama-notifications cloudpickle platformdirs typing-extensions \
 		mpe2 pygame-ce pytest-xdist execnet nvidia-cuda-sanitizer-api
 
+GPU_LOG := build/gpu.log
+# An interrupt makes Python say where it was, and pytest give its summary.
+LIMIT := timeout --verbose --signal INT --kill-after 5
+# A process that is stuck in the driver heeds no interrupt, so nothing waits for the summary.
+GPU_PYTEST := -q -m cuda -p tests.cuda.at_once -o faulthandler_timeout=90
+
 # One part's failure does not hide the others, and their time limits add up to under ten minutes.
 gpu:
-	$(MAKE) --keep-going gpu-test gpu-sanitize gpu-bench
+	mkdir -p $(dir $(GPU_LOG))
+	bash -o pipefail -c \
+		'$(MAKE) --keep-going gpu-test gpu-sanitize gpu-bench 2>&1 | tee $(GPU_LOG)'
 
 gpu-%: export PYTHONPATH := $(CURDIR):$(UNPACKED)
+gpu-%: export PYTHONUNBUFFERED := 1
 gpu-%: export PATH := $(PATH):/usr/local/cuda/bin:$(UNPACKED)/nvidia/cu13/compute-sanitizer
 
-gpu-test: $(UNPACKED)
-	timeout 240 $(PYTHON) -m pytest -q -m cuda -n auto --maxprocesses 8 $(GPU_TESTS)
+# Without a GPU that both libraries can use, the tests would be skipped, and so pass.
+gpu-present: $(UNPACKED)
+	$(LIMIT) 30 $(PYTHON) -c 'import cupy, torch; \
+		print(cupy.ones(2).sum(), torch.ones(2, device="cuda").sum(), torch.cuda.get_device_name())'
 
-# Without CuPy's pool, each array has bounds of its own; but then none can be freed in a capture.
+gpu-test: gpu-present
+	$(LIMIT) 220 $(PYTHON) -m pytest $(GPU_PYTEST) -n auto --maxprocesses 8 $(GPU_TESTS)
+
+# Without the pools, each array has bounds of its own; but then none can be freed in a capture.
 # CuPy itself probes the driver with calls that fail.
-gpu-sanitize: $(UNPACKED)
-	timeout 120 compute-sanitizer --error-exitcode 1 --padding 64 --report-api-errors no \
+gpu-sanitize: gpu-present
+	PYTORCH_NO_CUDA_MEMORY_CACHING=1 $(LIMIT) 110 \
+		compute-sanitizer --error-exitcode 1 --padding 64 --report-api-errors no \
 		$(PYTHON) -c 'import cupy, pytest; cupy.cuda.set_allocator(None); exit(pytest.main())' \
-		-q -m cuda -k 'not graph and not capture' tests/cuda/test_engine.py tests/envs/test_tag.py
+		$(GPU_PYTEST) -k 'not graph and not capture' tests/cuda/test_engine.py tests/envs/test_tag.py
 
-gpu-bench: $(UNPACKED)
-	timeout 50 $(PYTHON) benchmarks/run.py --quick --device cuda
-	timeout 50 $(PYTHON) examples/ppo.py --device cuda
-	timeout 120 $(PYTHON) benchmarks/gpu.py
+gpu-bench: gpu-bench-headline gpu-bench-ppo gpu-bench-large
+
+gpu-bench-headline: gpu-present
+	$(LIMIT) 45 $(PYTHON) benchmarks/run.py --quick --device cuda
+
+gpu-bench-ppo: gpu-present
+	$(LIMIT) 45 $(PYTHON) examples/ppo.py --device cuda
+
+gpu-bench-large: gpu-present
+	$(LIMIT) 110 $(PYTHON) benchmarks/gpu.py
 
 $(UNPACKED): $(wildcard $(WHEELS)/*.whl)
 	rm -rf $@ && mkdir -p $@/vecgpu && ln -s $(CURDIR)/adapters $@/vecgpu/adapters
