@@ -9,7 +9,7 @@ import sys
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, Literal
@@ -17,6 +17,7 @@ from typing import Any, Literal
 import numpy as np
 
 from vecgpu.batch import AnyArray
+from vecgpu.devices import as_tensor, on_gpu
 from vecgpu.errors import FallbackWarning
 
 OUTPUTS = ("numpy", "torch", "cupy")
@@ -24,6 +25,8 @@ INSTALL_CUPY = "Install cupy-cuda12x or cupy-cuda13x, whichever `nvidia-smi` sho
 
 # With copy=False, an engine's few buffers are converted once. Some resets make one-off arrays.
 _MAX_KEPT = 1024
+# `dtype.isbuiltin` of a type that another package adds to NumPy, as ml_dtypes does bfloat16.
+_ADDED = 2
 
 Converter = Callable[[AnyArray], Any]
 
@@ -53,8 +56,14 @@ class Placement:
             return bool(value.is_cuda and value.device.index == self.gpu)
         return self.output == "cupy" and is_cupy(value) and value.device.id == self.gpu
 
+    def current(self) -> AbstractContextManager[Any]:
+        """Makes the results' GPU the current one. For tensors, that needs no CuPy."""
+        is_torch = self.output == "torch"
+        return sys.modules["torch"].cuda.device(self.gpu) if is_torch else on_gpu(self.gpu)
+
     def snapshot(self, value: Any) -> Any:
-        return detached(value).clone() if self.output == "torch" else value.copy()
+        with self.current():
+            return detached(value).clone() if self.output == "torch" else value.copy()
 
 
 def resolve_placement(device: Any, output: str | None, allow_gpu: bool = True) -> Placement:
@@ -148,9 +157,15 @@ def _is_exotic(dtype: Any) -> bool:
 
 @functools.cache
 def numpy_dtype(torch_dtype: Any) -> np.dtype[Any] | Literal[False]:
-    """False if NumPy has none. None would equal float64."""
+    """False if NumPy has none of its own. None would equal float64."""
     name = str(torch_dtype).removeprefix("torch.")
-    return name in np.sctypeDict and np.dtype(name)
+    return name in np.sctypeDict and np.dtype(name).isbuiltin != _ADDED and np.dtype(name)
+
+
+def widened(array: AnyArray) -> AnyArray:
+    """A NumPy or CuPy array, in float32 if it has bfloat16 or another of ml_dtypes' real types."""
+    is_exotic = array.dtype.isbuiltin == _ADDED and np.can_cast(array.dtype, np.float32)
+    return array.astype(np.float32) if is_exotic else array
 
 
 def is_plain_tensor(value: Any) -> bool:
@@ -163,16 +178,16 @@ def is_plain_tensor(value: Any) -> bool:
 
 def to_numpy(value: Any) -> np.ndarray[Any, Any]:
     """Any array-like on any device as a NumPy array, a view where that is possible."""
-    if type(value) is np.ndarray:
+    if type(value) is np.ndarray and value.dtype.isbuiltin != _ADDED:
         return value
     if is_tensor(value):
         value = (detached(value) if _is_exotic(value.dtype) else value).numpy(force=True)
     elif is_cupy(value):
-        with value.device:  # `get` waits for the current device's stream
+        with on_gpu(value.device.id):  # `get` waits for the current device's stream
             value = value.get()
     elif isinstance(value, list | tuple) and not {int, float}.issuperset(map(type, value)):
         value = [item if np.isscalar(item) else to_numpy(item) for item in value]
-    return np.asarray(value)
+    return widened(np.asarray(value))
 
 
 def to_numbers(value: Any) -> np.ndarray[Any, Any]:
@@ -219,7 +234,7 @@ def converter(
 
 
 def _refill(target: Any, values: Any) -> None:
-    with target.device if is_cupy(target) else nullcontext():
+    with on_gpu(target.device.id) if is_cupy(target) else nullcontext():
         target[...] = values
 
 
@@ -228,6 +243,4 @@ def zero_copy(output: str, on_device: bool) -> Converter:
     if output != "torch":
         return lambda array: array
     from_dlpack = sys.modules["torch"].from_dlpack
-    # The kernel ran on torch's own stream, so there is nothing to order.
-    stream = -1 if on_device else None
-    return lambda array: from_dlpack(array.__dlpack__(stream=stream))
+    return as_tensor if on_device else lambda array: from_dlpack(array.__dlpack__())

@@ -11,6 +11,7 @@ import numpy as np
 
 from vecgpu.arrays import Placement, is_tensor, require_cupy, to_numpy
 from vecgpu.batch import AnyArray, Batch, offsets_of
+from vecgpu.devices import cannot_capture, is_any_capturing, on_gpu
 from vecgpu.engine import Engine
 
 
@@ -28,7 +29,8 @@ class Uploader:
         self._sent = {id(x): (x, y) for x, y in zip(missing, self._upload(missing), strict=True)}
         for array in arrays:
             if resident.get(id(array)):
-                self._fill_in(array, resident[id(array)])
+                with self._placement.current():
+                    self._fill_in(array, resident[id(array)])
 
     def __call__(self, array: AnyArray) -> Any:
         return self._sent[id(array)][1] if id(array) in self._sent else self._upload([array])[0]
@@ -48,6 +50,13 @@ class Uploader:
         return require_cupy().empty(array.shape, array.dtype)
 
     def _upload(self, arrays: Sequence[AnyArray]) -> list[Any]:
+        is_caller_capturing = is_any_capturing()
+        with self._placement.current():
+            if is_caller_capturing or is_any_capturing():
+                raise cannot_capture("the env runs on the host, and a replay would not run it")
+            return self._transfer(arrays)
+
+    def _transfer(self, arrays: Sequence[AnyArray]) -> list[Any]:
         size = _size_of(arrays)
         # Both libraries keep a pinned block from being reused until its transfer is done.
         if self._placement.output == "torch":
@@ -57,10 +66,9 @@ class Uploader:
             block = pinned.to(self._placement.device, non_blocking=True)
             dtypes = [getattr(torch, x.dtype.name) for x in arrays]
         else:
-            cupy, staged = require_cupy(), np.empty(size, np.uint8)
+            staged = np.empty(size, np.uint8)
             _pack(arrays, staged)
-            with cupy.cuda.Device(self._placement.gpu):
-                block = cupy.array(staged)  # by way of CuPy's own pinned pool
+            block = require_cupy().array(staged)  # by way of CuPy's own pinned pool
             dtypes = [x.dtype for x in arrays]
         return _views(block, arrays, dtypes)
 
@@ -92,7 +100,7 @@ def download(arrays: Sequence[Any]) -> list[np.ndarray[Any, Any]]:
             block = first.new_empty(_size_of(arrays), dtype=torch.uint8)
             _pack(arrays, block)
         return [view.numpy() for view in _views(block.cpu(), arrays, dtypes)]
-    with first.device:
+    with on_gpu(first.device.id):
         block = require_cupy().empty(_size_of(arrays), np.uint8)
         _pack(arrays, block)
     return _views(to_numpy(block), arrays, dtypes)

@@ -11,6 +11,7 @@ import numpy as np
 
 from vecgpu.arrays import Placement, to_numpy
 from vecgpu.batch import AnyArray
+from vecgpu.devices import cannot_capture, is_capturing
 from vecgpu.fused import elementwise_kernel, fuse
 
 if TYPE_CHECKING:
@@ -28,14 +29,14 @@ class Workspace:
     With `fresh_outputs`, which is `copy=True`, `output` gives a new array each time.
     """
 
-    def __init__(self, placement: Placement, fresh_outputs: bool) -> None:
+    def __init__(self, placement: Placement, fresh_outputs: bool, runs_torch: bool = False) -> None:
         self.gpu: Gpu | None = None
         self._buffers: dict[Hashable, AnyArray] = {}
         self._has_fresh_outputs = fresh_outputs
         if placement.gpu is not None:
             from vecgpu.kernel import cuda  # it brings the compiler with it
 
-            self.gpu = cuda.Gpu(placement)
+            self.gpu = cuda.Gpu(placement, runs_torch)
             weakref.finalize(self, self.gpu.release, self._buffers).atexit = False
 
     @property
@@ -100,9 +101,33 @@ class Workspace:
         """A `cupy.ElementwiseKernel`, for work that is not one element at a time."""
         return elementwise_kernel(self.xp, name, inputs, outputs, operation)
 
-    def refuse_capture(self, stream: Any, reason: str) -> None:
-        if self.gpu and stream.is_capturing():
-            raise RuntimeError(f"This step cannot be captured in a CUDA graph: {reason}")
+    def is_capturing(self) -> bool:
+        return bool(self.gpu) and is_capturing(self.xp.cuda.get_current_stream())
+
+    def refuse_capture(self, reason: str) -> None:
+        if self.is_capturing():
+            raise cannot_capture(reason)
+
+
+class Setting:
+    """A number whose owner's kernels read it from an array, so that replays see it change.
+
+    The owner has a `_work`, and gets the array as the attribute with `_` before this one's name.
+    """
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, owner: Any, kind: type | None = None) -> Any:
+        return self if owner is None else vars(owner)[self._name]
+
+    def __set__(self, owner: Any, value: Any) -> None:
+        own, stored = vars(owner), f"_{self._name}"
+        if stored in own:
+            owner._work.write(own[stored], value)
+        else:
+            own[stored] = owner._work.keep(value)
+        own[self._name] = value
 
 
 def across(flags: AnyArray | bool, array: AnyArray) -> AnyArray:

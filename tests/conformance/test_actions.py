@@ -5,8 +5,17 @@ import torch
 from tests.conformance.engines import on_host, oracle
 from tests.conformance.envs import Echo, ThreeSteps, Walk
 from tests.parity import assert_same
+from vecgpu import arrays
 
 ACTIONS = np.array([1, 0, 0, 1])
+
+
+def exotic(name):
+    """Importing ml_dtypes, as CuPy and JAX do, makes NumPy know these names too."""
+    dtype = getattr(pytest.importorskip("ml_dtypes"), name)
+    arrays.numpy_dtype.cache_clear(), arrays._is_exotic.cache_clear()
+    return dtype
+
 
 FORMS = {
     "list": lambda engine, x: x.tolist(),
@@ -26,10 +35,18 @@ FORMS = {
     "int32 tensor": lambda engine, x: engine.tensor(x).int(),
     "bool tensor": lambda engine, x: engine.tensor(x).bool(),
     "bfloat16 tensor": lambda engine, x: engine.tensor(x).bfloat16(),
+    "bfloat16 tensor, beside ml_dtypes": lambda engine, x: (
+        exotic("bfloat16") and engine.tensor(x).bfloat16()
+    ),
+    **{
+        name: lambda engine, x, name=name: x.astype(exotic(name))
+        for name in ("bfloat16", "float8_e5m2", "int4")
+    },
     "tensor with grad": lambda engine, x: engine.tensor(x).float().requires_grad_(),
     "strided tensor": lambda engine, x: engine.tensor(np.repeat(x, 2, axis=-1))[..., ::2],
     "CuPy": lambda engine, x: engine.cupy(x),
     "float CuPy": lambda engine, x: engine.cupy(x.astype(np.float32)),
+    "bfloat16 CuPy": lambda engine, x: engine.cupy(x.astype(exotic("bfloat16"))),
     "strided CuPy": lambda engine, x: engine.cupy(np.repeat(x, 2, axis=-1))[..., ::2],
 }
 

@@ -1,10 +1,12 @@
 """The pretend GPUs behind the stand-in for CuPy: devices, streams, graphs and their accounts.
 
 Work runs at once, but its order is tracked as on a GPU. Touching memory from a stream that has
-not waited for the last one to touch it raises `Race`.
+not waited for the last one to touch it raises `Race`. As on a GPU, a graph keeps no memory
+alive, and a replay that touches memory which has been freed raises `UseAfterFree`.
 """
 
 import itertools
+import weakref
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,9 +18,17 @@ class Race(AssertionError):
     pass
 
 
+class UseAfterFree(AssertionError):
+    pass
+
+
 @dataclass
 class Driver:
-    device: int = 0
+    # The GPU whose context is current, and all that have one. Choosing or using a GPU starts it.
+    context: int | None = None
+    started: set = field(default_factory=set)
+    allocations: int = 0
+    total_memory: int = 8 << 30
     # What was queued, as (name, stream pointer). A kernel's name is its own.
     log: list = field(default_factory=list)
     waits: int = 0
@@ -31,6 +41,14 @@ class Driver:
     current: dict = field(default_factory=dict)
     entered: list = field(default_factory=list)
 
+    @property
+    def device(self):
+        return self.context or 0
+
+    def set_device(self, device):
+        self.context = device
+        self.started.add(device)
+
     def key(self, stream):
         """Pointer 0 is the current device's default stream."""
         return stream.ptr or f"default {self.device}"
@@ -39,29 +57,34 @@ class Driver:
         known = self.clocks.setdefault(who, {})
         known.update({key: max(tick, known.get(key, 0)) for key, tick in clock.items()})
 
-    def queue(self, name, arrays, work=lambda: None, stream=None):
+    def queue(self, name, memories, work=lambda: None, stream=None):
+        """`work` must not hold the memories."""
+        self.set_device(self.device)
         stream = stream or get_current_stream()
         key = self.key(stream)
-        if any(array.device.id != self.device for array in arrays):
+        if any(memory.device.id != self.device for memory in memories):
             raise ValueError("The array is on another device than the current one")
         if key in self.captures:
-            self.captures[key].append((name, arrays, work))
+            self.captures[key].nodes.append((name, list(map(weakref.ref, memories)), work))
             return
         self.learn(key, self.clocks.get("host", {}))
         clock = self.clocks[key]
         clock[key] = clock.get(key, 0) + 1
-        for memory in (array.memory for array in arrays):
+        for memory in memories:
             other, tick = memory.last_use
             if clock.get(other, 0) < tick:
                 raise Race(f"{name} on stream {key} did not wait for stream {other}")
             memory.last_use = key, clock[key]
         self.log.append((name, stream.ptr))
         work()
+        assert all(x.is_fenced() for x in memories), f"{name} wrote outside an array"
         if not self.is_behind:
             self.show_pinned()
 
     def wait(self, keys):
-        self.refuse_in_capture("waiting")
+        if self.captures:
+            raise RuntimeError("cudaErrorStreamCaptureUnsupported")
+        self.set_device(self.device)
         self.waits += 1
         for key in keys:
             self.learn("host", self.clocks.get(key, {}))
@@ -69,17 +92,13 @@ class Driver:
 
     def show_pinned(self):
         for memory in self.pinned:
-            if memory.written.any():
-                memory[:] = memory.written.tobytes()
-                memory.written.fill(0)
-
-    def refuse_in_capture(self, what):
-        if self.captures:
-            raise RuntimeError(f"cudaErrorStreamCaptureUnsupported: {what}")
+            written = memory.written.view(np.int64)
+            np.copyto(np.frombuffer(memory, np.int64), written, where=written != 0)
+            written.fill(0)
 
     def forget_accounts(self):
         self.log.clear()
-        self.waits = 0
+        self.waits = self.allocations = 0
 
     def restart(self):
         vars(self).update(vars(Driver(clocks=self.clocks)))
@@ -90,7 +109,6 @@ driver = Driver()
 
 class Device:
     attributes = {"MultiProcessorCount": 100, "MaxThreadsPerMultiProcessor": 2048}
-    mem_info = (8 << 30, 8 << 30)
 
     def __init__(self, device=None):
         self.id = driver.device if device is None else device
@@ -98,23 +116,30 @@ class Device:
 
     def __enter__(self):
         self._outer.append(driver.device)
-        driver.device = self.id
+        driver.set_device(self.id)
         return self
 
     def __exit__(self, *args):
-        driver.device = self._outer.pop()
+        driver.set_device(self._outer.pop())
+
+    @property
+    def mem_info(self):
+        with self:
+            return driver.total_memory, driver.total_memory
 
     def synchronize(self):
-        driver.wait(list(driver.clocks))
+        with self:
+            driver.wait(list(driver.clocks))
 
 
 class Stream:
-    """All are non-blocking, as torch's are: none waits for the default stream by itself."""
+    """None waits for the default stream by itself, as torch's do not."""
 
     _pointers = itertools.count(0x100, 0x100)
 
     def __init__(self, null=False, non_blocking=False):
         self.ptr = 0 if null else next(self._pointers)
+        self._is_blocking = not non_blocking
 
     @classmethod
     def from_external(cls, obj):
@@ -139,11 +164,11 @@ class Stream:
         return self
 
     def record(self):
-        return self.is_capturing(), dict(driver.clocks.get(driver.key(self), {}))
+        return self.ptr in driver.captures, dict(driver.clocks.get(driver.key(self), {}))
 
     def wait_event(self, event):
         is_captured, clock = event
-        if is_captured != self.is_capturing():
+        if is_captured != (self.ptr in driver.captures):
             raise RuntimeError("cudaErrorStreamCaptureIsolation")
         driver.log.append(("wait", self.ptr))
         driver.learn(driver.key(self), clock)
@@ -152,25 +177,32 @@ class Stream:
         driver.wait([driver.key(self)])
 
     def is_capturing(self):
+        driver.set_device(driver.device)
+        if not self.ptr and any(graph.is_blocking for graph in driver.captures.values()):
+            raise RuntimeError("cudaErrorStreamCaptureImplicit")
         return self.ptr in driver.captures
 
     def begin_capture(self):
-        driver.captures[self.ptr] = []
+        assert self.ptr, "the default stream cannot be captured"
+        driver.captures[self.ptr] = Graph(self._is_blocking)
 
     def end_capture(self):
-        return Graph(driver.captures.pop(self.ptr))
+        return driver.captures.pop(self.ptr)
 
 
 Stream.null = Stream(null=True)
 
 
 class Graph:
-    def __init__(self, nodes):
-        self._nodes = nodes
+    def __init__(self, is_blocking):
+        self.is_blocking, self.nodes = is_blocking, []
 
     def launch(self):
-        for node in self._nodes:
-            driver.queue(*node)
+        for name, references, work in self.nodes:
+            memories = [reference() for reference in references]
+            if None in memories:
+                raise UseAfterFree(f"a replay of {name} touches memory that has been freed")
+            driver.queue(name, memories, work)
 
 
 def get_current_stream(device_id=-1):

@@ -5,12 +5,11 @@ import functools
 import math
 import re
 from pathlib import Path
-from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
 
-from tests.cuda.fake_cupy import addressed, empty, ndarray
+from tests.cuda.fake_cupy import addressed, empty, memories_of, ndarray
 from tests.cuda.fake_driver import Race, driver
 from vecgpu.kernel.build import load_library
 
@@ -18,14 +17,6 @@ _PRELUDE = Path(__file__).with_name("host.h").read_text()
 
 # Every ElementwiseKernel that has been launched, with its arguments' dtypes and ranks.
 launched = {}
-
-
-def _queue(name, arrays, launch, stream=None):
-    def run():
-        launch()
-        assert all(x.memory.is_fenced() for x in arrays), "the kernel wrote outside an array"
-
-    driver.queue(name, arrays, run, stream)
 
 
 class RawKernel:
@@ -46,14 +37,14 @@ class RawKernel:
         codes = signature().decode()
         if len(args) != len(codes):
             raise TypeError(f"{self._name} takes {len(codes)} arguments, not {len(args)}")
-        arrays = [x for x in args if isinstance(x, ndarray)]
+        memories = memories_of(*args)
         if codes == "V":
-            values, arrays = _members(*args, self._code)
+            values, memories = _members(*args, self._code)
         else:
             values = list(map(_word, args, codes))
         words = (ctypes.c_int64 * len(values))(*values)
         launch = functools.partial(library[f"{self._name}_launch"], blocks, threads, words)
-        _queue(self._name, arrays, launch, stream)
+        driver.queue(self._name, memories, launch, stream)
 
 
 def _members(struct, code):
@@ -61,13 +52,13 @@ def _members(struct, code):
     pointers = _pointers_in_buffers(code)
     if type(struct) is not np.ndarray or (struct.size, struct.itemsize) != (1, 8 * len(pointers)):
         raise TypeError("A struct is passed as a NumPy array with one element of its size")
-    words, arrays = struct.view(np.int64).tolist(), []
+    words, memories = struct.view(np.int64).tolist(), []
     for word, (name, is_pointer) in zip(words, pointers.items(), strict=True):
         if is_pointer:
             if word not in addressed:
                 raise TypeError(f"{name} does not point to living memory on a GPU")
-            arrays.append(SimpleNamespace(memory=addressed[word], device=addressed[word].device))
-    return words, arrays
+            memories.append(addressed[word])
+    return words, memories
 
 
 @functools.cache
@@ -158,7 +149,7 @@ class ElementwiseKernel:
         def launch(_alive=views):
             assert not function((ctypes.c_int64 * len(words))(*words)), "a raw index is outside"
 
-        _queue(self.name, [x for x in args if isinstance(x, ndarray)], launch)
+        driver.queue(self.name, memories_of(*args), launch)
         outputs = args[self._inputs :]
         return outputs[0] if len(outputs) == 1 else outputs
 

@@ -6,14 +6,16 @@ import sys
 import weakref
 from types import SimpleNamespace
 
+import numpy as np
 import torch
 
 from tests.cuda import fake_cupy
-from tests.cuda.fake_driver import DEVICES, Device, Stream, driver
+from tests.cuda.fake_driver import DEVICES, Stream, driver
 from vecgpu import workspace
 from vecgpu.kernel import cuda
 
 _torch_streams = [Stream.null]
+_host_empty = torch.empty
 
 
 class GpuTensor(torch.Tensor):
@@ -55,7 +57,35 @@ def _download(tensor, *, force=False):
     return torch._C.TensorBase.numpy(tensor, force=force)
 
 
+@contextlib.contextmanager
+def _device(index):
+    """Unlike CuPy's, it starts no context on the GPU that it goes back to."""
+    outer = driver.context
+    driver.set_device(index)
+    try:
+        yield
+    finally:
+        driver.context = outer
+
+
+def _empty(*shape, device=None, **kwargs):
+    if device is None or torch.device(device).type != "cuda":
+        return _host_empty(*shape, device=device, **kwargs)
+    like = _host_empty(*shape, **kwargs).numpy()
+    with _device(torch.device(device).index):
+        memory = fake_cupy.Memory(like.nbytes)
+    tensor = as_tensor(fake_cupy.ndarray(np.ndarray(like.shape, like.dtype, memory.bytes), memory))
+    memory.torchs_storage = tensor.untyped_storage()._cdata
+    return tensor
+
+
+def heeds_record_stream(tensor):
+    """torch ignores it unless the tensor's very storage came from torch's allocator."""
+    return getattr(_memory_of(tensor), "torchs_storage", None) == tensor.untyped_storage()._cdata
+
+
 _TORCH = {
+    torch: {"empty": _empty},
     torch.Tensor: {
         "is_cuda": property(_is_exported),
         "cuda": GpuTensor.cuda,
@@ -65,11 +95,14 @@ _TORCH = {
     },
     torch.cuda: {
         "is_available": lambda: True,
+        "is_initialized": lambda: True,
         "device_count": lambda: DEVICES,
         "current_device": lambda: driver.device,
         "current_stream": lambda device=None: _torch_streams[-1],
-        "is_current_stream_capturing": lambda: _torch_streams[-1].is_capturing(),
-        "device": Device,
+        "is_current_stream_capturing": lambda: (
+            driver.device in driver.started and _torch_streams[-1].is_capturing()
+        ),
+        "device": _device,
     },
     torch._C: {"_cuda_getCurrentRawStream": lambda device: _torch_streams[-1].ptr},
 }
@@ -87,10 +120,11 @@ def torch_stream(stream):
 
 @contextlib.contextmanager
 def installed(monkeypatch):
-    finalizers = []
+    finalizers, gpus = [], weakref.WeakSet()
 
-    def finalize(*args):
-        finalizers.append(weakref.finalize(*args))
+    def finalize(owner, release, *memory):
+        gpus.add(release.__self__)
+        finalizers.append(weakref.finalize(owner, release, *memory))
         return finalizers[-1]
 
     driver.restart()
@@ -103,6 +137,8 @@ def installed(monkeypatch):
     yield driver
     for finalizer in finalizers:  # a later collection would find the stand-in gone
         finalizer()
+    for gpu in gpus:  # and so would the `close` that Gymnasium 1.2 makes then
+        gpu.synchronize = lambda **_: None
 
 
 def start_counting():

@@ -14,6 +14,7 @@ from tests.cuda.envs import Board, Everything, GridWorld
 from tests.cuda.stand_in import as_tensor
 from tests.cuda.test_nvrtc import CLASSIC
 from tests.parity import assert_same, run_side_by_side
+from vecgpu.kernel import cuda
 
 
 @pytest.fixture
@@ -32,6 +33,11 @@ def test_short_episodes_equal_gymnasiums_up_to_rounding(engine, env):
     settings = {"num_envs": 70, "max_episode_steps": 7, "autoreset_mode": MODES[1]}
     ours, theirs = engine.make(env, **settings), oracle(env, **settings)
     assert sum(run_side_by_side(ours, theirs, 16, tolerance=1e-5)) >= 140
+
+
+def test_a_thread_steps_several_copies_if_their_temporaries_do_not_fit(engine, monkeypatch):
+    monkeypatch.setattr(cuda, "_SHARE_FOR_TEMPORARIES", 1e-6)
+    run_side_by_side(engine.make(Board, 300), oracle(Board, 300), 4)
 
 
 def test_float32_stays_close_to_gymnasium(engine):
@@ -176,6 +182,36 @@ def test_steps_queue_behind_torchs_work_on_alternating_streams(copy):
     torch.cuda.synchronize()
     for observations in results:
         assert_same(on_host(observations), theirs.step(np.ones(4, int))[0]["place"])
+
+
+@pytest.mark.cuda
+@pytest.mark.usefixtures("torch_on_gpu")
+def test_record_stream_protects_a_result_that_another_stream_reads():
+    envs, side = vecgpu.make_vec(ThreeSteps, 4, device="cuda"), torch.cuda.Stream()
+    actions = torch.zeros(4, dtype=torch.int64, device="cuda")
+    envs.reset()
+    observations = envs.step(actions)[0]
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        torch.cuda._sleep(10**8)
+        read = observations.clone()
+    observations.record_stream(side)
+    del observations
+    envs.step(actions), envs.step(actions)
+    torch.cuda.synchronize()
+    assert read.tolist() == [[1]] * 4
+
+
+@pytest.mark.cuda
+@pytest.mark.usefixtures("torch_on_gpu")
+def test_cupy_results_are_refused_in_torchs_graph():
+    envs = vecgpu.make_vec(ThreeSteps, 4, output="cupy", copy=False)
+    actions = importlib.import_module("cupy").zeros(4, np.int64)
+    envs.reset(), envs.step(actions)
+    refusal = pytest.raises(RuntimeError, match="another is being captured")
+    with torch.cuda.graph(torch.cuda.CUDAGraph()), refusal:
+        envs.step(actions)
+    assert envs.get_attr("count") == (1,) * 4
 
 
 @pytest.mark.cuda

@@ -13,12 +13,23 @@ from gymnasium import spaces
 from gymnasium.error import ResetNeeded
 
 import vecgpu
+from tests.array_env import envs as array_envs
 from tests.conformance.engines import MODES, each_array
 from tests.conformance.envs import ThreeSteps, Walk
 from tests.cuda import fake_cupy as cupy
 from tests.cuda.envs import Board
 from tests.cuda.fake_driver import Device, Stream
-from tests.cuda.stand_in import GpuTensor, as_tensor, start_counting, torch_stream
+from tests.cuda.stand_in import (
+    GpuTensor,
+    as_tensor,
+    heeds_record_stream,
+    start_counting,
+    torch_stream,
+)
+from tests.pool.envs import Scripted
+from vecgpu import wrappers
+from vecgpu.arrays import to_numpy
+from vecgpu.devices import on_gpu
 
 pytestmark = pytest.mark.usefixtures("stand_in")
 
@@ -32,6 +43,8 @@ def plain_tensor(values):
 
 
 USUAL = [("torch", plain_tensor), ("cupy", cupy.array)]
+TALK = "mpe/simple_speaker_listener_v4"
+DECLARED = spaces.Dict(start=spaces.Box(0, 9, ()), never=spaces.Discrete(2))
 
 
 def running(env=Walk, **kwargs):
@@ -151,8 +164,7 @@ def test_a_step_is_captured_on_torchs_stream_as_one_launch(stand_in, is_warmed_u
 
 @pytest.mark.parametrize("copy", [True, False])
 def test_everything_else_is_on_torchs_stream_too(stand_in, copy):
-    declared = spaces.Dict(start=spaces.Box(0, 9, ()), never=spaces.Discrete(2))
-    envs = running(info_space=declared, copy=copy, autoreset_mode="Disabled")
+    envs = running(info_space=DECLARED, copy=copy, autoreset_mode="Disabled")
     start_counting()
     with torch_stream(Stream()) as side:
         envs.step([0] * 4), envs.info_struct(), envs.get_attr("x"), envs.set_attr("x", 0.5)
@@ -246,10 +258,56 @@ def test_state_that_cannot_fit_on_the_gpu_is_refused():
         vecgpu.make_vec("CartPole-v1", 10**9, device="cuda")
 
 
-def test_temporaries_that_cuda_could_not_reserve_are_refused(monkeypatch):
-    monkeypatch.setattr(Device, "mem_info", (1 << 28, 1 << 28))
-    with pytest.raises(vecgpu.CompileError, match=r"temporary arrays are limited to 655 bytes"):
-        vecgpu.make_vec(Board, 4, "kernel", device="cuda")
+@pytest.mark.parametrize("num_envs", [3, 300])
+def test_large_temporaries_take_memory_by_the_copy_and_only_a_share(stand_in, num_envs):
+    stand_in.total_memory = 1 << 22
+    envs = vecgpu.make_vec(Board, num_envs, "kernel", device="cuda", output="numpy")
+    machine = envs._engine.upkeep.machine
+    each, taken = machine.source.temporary_bytes, machine._memory[0]["temporaries"].size
+    assert 0 < taken <= min(num_envs * each, stand_in.total_memory / 16)
+    assert (taken < num_envs * each) == (num_envs == 300)
+
+
+RESULTS = {
+    "kernel": lambda **x: vecgpu.make_vec(Walk, 4, **x),
+    "declared": lambda **x: vecgpu.make_vec(Walk, 4, info_space=DECLARED, **x),
+    "wrapped": lambda **x: wrappers.RecordEpisodeStatistics(
+        wrappers.FlattenObservation(vecgpu.make_vec(Walk, 4, **x))
+    ),
+    "array": lambda **x: vecgpu.make_vec(array_envs.ThreeSteps, 4, library="cupy", **x),
+    "agents": lambda **x: vecgpu.make_parallel_vec(TALK, 2, **x).as_vector_env(True),
+}
+
+
+@pytest.mark.parametrize("copy", [True, False])
+@pytest.mark.parametrize("kind", RESULTS)
+def test_torch_owns_the_memory_of_tensors(kind, copy):
+    envs = RESULTS[kind](device="cuda", copy=copy, autoreset_mode="SameStep")
+    results = [envs.reset(seed=0), envs.step([0] * 4), envs.info_struct()]
+    results += [envs.reset(options={"x": 0.5}), getattr(envs, "alive", None)]
+    assert all(map(heeds_record_stream, each_array(results)))
+
+
+@pytest.mark.parametrize("output", ["torch", "cupy"])
+@pytest.mark.parametrize("kind", RESULTS)
+def test_an_env_on_the_second_gpu_starts_nothing_on_the_first(stand_in, kind, output):
+    envs = RESULTS[kind](device="cuda:1", output=output, autoreset_mode="Disabled")
+    envs.reset(seed=0), envs.step([0] * 4), envs.state_dict(), envs.close()
+    del envs
+    gc.collect()
+    assert (stand_in.started, stand_in.device) == ({1}, 0)
+
+
+@pytest.mark.parametrize("copy", [True, False])
+def test_a_python_envs_arrays_stay_on_the_named_gpu(stand_in, copy):
+    with on_gpu(1):
+        pair = cupy.array(np.array([0.25, 0.75], np.float32))
+    settings = {"device": "cuda:1", "output": "cupy", "copy": copy}
+    envs = vecgpu.make_vec(lambda: Scripted(pair), 2, "sync", **settings)
+    envs.reset()
+    observations = envs.step([0, 0])[0]
+    assert observations.device.id == 1 and to_numpy(observations).tolist() == [[0.25, 0.75]] * 2
+    assert stand_in.started == {1}
 
 
 @pytest.mark.parametrize("copy", [True, False])

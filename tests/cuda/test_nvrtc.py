@@ -66,6 +66,11 @@ def test_nvrtc_compiles_both_entry_points(env, precision, architecture):
         assert re.findall(r"\.param .*\[(\d+)\]", parameters) == [str(8 * len(arguments))]
 
 
+def test_large_temporaries_are_not_in_local_memory():
+    frames = re.findall(r"__local_depot\d+\[(\d+)\]", compiled(Board, "float64", "sm_90")[1])
+    assert max(map(int, frames), default=0) <= 1024 < program_of(Board).local_bytes
+
+
 def test_a_row_of_four_observations_is_one_store():
     assert re.search(
         r"st\.global\.v(4\.[bf]32|2\.b64)", compiled("CartPole-v1", "float64", "sm_90")[1]

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import re
+import sys
 
 import numpy as np
 import pytest
@@ -10,7 +11,8 @@ import torch
 
 from tests.cuda import fake_cupy as fake
 from tests.cuda.fake_driver import Race
-from tests.cuda.stand_in import as_tensor
+from tests.cuda.stand_in import as_tensor, heeds_record_stream
+from vecgpu import devices
 from vecgpu.kernel.cuda import MAX_ARGUMENTS, _by_value
 
 pytestmark = pytest.mark.usefixtures("stand_in")
@@ -33,6 +35,8 @@ FUNCTIONS = [
     *("empty", "zeros", "zeros_like", "array", "from_dlpack", "RawKernel"),
     *("ndarray.__dlpack__", "cuda.get_current_stream", "cuda.alloc_pinned_memory"),
     *("cuda.Device", "cuda.Device.synchronize", "cuda.Stream", "RawKernel.compile"),
+    *("cuda.UnownedMemory", "cuda.MemoryPointer", "cuda.get_allocator", "cuda.using_allocator"),
+    *(f"cuda.driver.{name}" for name in public(fake.cuda.driver)),
     *("ElementwiseKernel", "concatenate", "stack", "where"),
     *(f"ndarray.{name}" for name in public(fake.ndarray) if name != "data"),
     *(f"cuda.Stream.{name}" for name in public(fake.cuda.Stream) if name != "null"),
@@ -94,6 +98,20 @@ def test_cupy_has_the_stand_ins_attributes():
     assert set(dir(cupy.cuda.Device)) >= {"id", *public(fake.cuda.Device)}
     assert set(dir(cupy.ndarray)) >= set(public(fake.zeros(1))) - {"memory"}
     assert set(dir(cupy.cuda.MemoryPointer)) >= set(public(fake.zeros(1).data))
+
+
+def test_cupy_itself_builds_arrays_in_torchs_memory(monkeypatch):
+    """Making arrays and views touches no memory, so the real CuPy does it without a GPU."""
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "cupy", cupy)
+        with cupy.cuda.using_allocator(functools.partial(devices.torch_memory, index=0)):
+            array = cupy.empty((4, 6), np.int16)
+        whole, part = devices.as_tensor(array), devices.as_tensor(array[1:, 2::3].T)
+    del array
+    whole[...] = torch.arange(24).reshape(4, 6)
+    assert part.tolist() == [[8, 14, 20], [11, 17, 23]]
+    assert heeds_record_stream(whole) and heeds_record_stream(part)
+    assert not heeds_record_stream(as_tensor(fake.from_dlpack(whole.__dlpack__())))
 
 
 def test_the_host_and_the_device_do_not_mix():

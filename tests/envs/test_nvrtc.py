@@ -30,4 +30,4 @@ def test_nvrtc_compiles_every_launch(stand_in, env, kwargs, architecture):
     assert cubin.startswith(b"\x7fELF")
     launched = {launch.name for each in source.launches.values() for launch in each}
     assert set(re.findall(r"\.entry (\w+)", ptx)) == launched >= {"vg_step", "vg_reset", "vg_state"}
-    assert source.local_bytes <= 1024
+    assert source.temporary_bytes == 0

@@ -11,8 +11,9 @@ import numpy as np
 from vecgpu.actions import ActionReader, Bounds, bounds_of, cast_and_judge
 from vecgpu.agents.padding import corner
 from vecgpu.agents.roster import Group, Roster
-from vecgpu.arrays import to_numpy
+from vecgpu.arrays import is_cupy, to_numpy
 from vecgpu.batch import NUMERIC_SPACES, AnyArray, Mask, nest
+from vecgpu.devices import is_any_capturing
 
 
 class AgentActions:
@@ -24,6 +25,8 @@ class AgentActions:
         self.leaves = [(group, at) for group in roster.actions for at in range(len(group.leaves))]
         # Each has a first axis over the group's members. Discrete padding must be zero.
         self.bounds = [_member_bounds(group, at) for group, at in self.leaves]
+        # On a GPU, where a graph goes on using them.
+        self._buffers: dict[tuple[Any, ...], AnyArray] = {}
         first = roster.actions[0]
         is_one_array = len(roster.actions) == 1 and isinstance(first.space, NUMERIC_SPACES)
         self._shapes = (
@@ -109,15 +112,28 @@ class AgentActions:
         leaf, corners = group.leaves[at], group.corners[at]
         if not leaf.is_numeric:
             return [value for world in zip(*parts, strict=True) for value in world]
-        if corners:
-            shape = (self._num_worlds, len(parts), *leaf.shape)
-            dtype = np.result_type(*{part.dtype for part in parts})
-            rows: AnyArray = np.zeros_like(parts[0], dtype, shape=shape)
+        is_on_gpu = is_cupy(parts[0])
+        rows: AnyArray = self._zeros(group, at, parts) if corners or is_on_gpu else None
+        # To stack many arrays CuPy uploads their addresses, which a replay cannot do again.
+        if corners or (is_on_gpu and is_any_capturing()):
             for place, part in enumerate(parts):
                 rows[:, place][(..., *corners.get(place, ()))] = part
         else:
-            rows = np.stack(parts, axis=1)
+            rows = np.stack(parts, axis=1, out=rows)
         return rows.reshape(self._num_worlds * len(parts), *leaf.shape)
+
+    def _zeros(self, group: Group, at: int, parts: list[AnyArray]) -> AnyArray:
+        """On a GPU the same array each time, in which only the padding is still zero."""
+        dtype = np.result_type(*{part.dtype for part in parts})
+        key = id(group), at, dtype
+        if key in self._buffers and is_cupy(parts[0]):
+            return self._buffers[key]
+        shape = (self._num_worlds, len(parts), *group.leaves[at].shape)
+        rows = np.zeros_like(parts[0], dtype, shape=shape)
+        # Zeros made in a capture are not there until it is replayed.
+        if is_cupy(rows) and not is_any_capturing():
+            self._buffers[key] = rows
+        return rows
 
 
 def _member_bounds(group: Group, at: int) -> Bounds | None:

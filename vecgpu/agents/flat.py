@@ -22,6 +22,7 @@ from vecgpu.batch import AnyArray, Batch, Fields, Mask
 from vecgpu.seeds import Seeds
 from vecgpu.unpickling import flat_view_of
 from vecgpu.vec_env import VecEnv
+from vecgpu.workspace import Workspace
 
 
 class FlatVecEnv(VecEnv):
@@ -112,6 +113,8 @@ class _Rows(Relay):
                 bounds = [*own, *bounds_of(leaf)]
                 with engine.active():
                     self._narrower[at] = bounds, list(map(engine.as_array, bounds))
+        if self._narrower and engine.is_on_device:
+            self._work = Workspace(engine.settings.placement, fresh_outputs=False)
 
     def reset(self, seeds: Seeds, mask: Mask | None, options: dict[str, Any] | None) -> Batch:
         seeds = seeds[:: self._agents] if isinstance(seeds, list) else seeds
@@ -170,15 +173,14 @@ class _Rows(Relay):
         with self._inner.borrowing(actions) as as_array:
             arrays = self.actions.shaped(actions, as_array)
             for at, (on_host, on_device) in self._narrower.items():
-                is_on_host = isinstance(arrays[at], np.ndarray)
-                low, high, least, greatest = on_host if is_on_host else on_device
-                # A choice that only other agents have means the agent's first, as in SuperSuit.
-                given = arrays[at].reshape(-1, *low.shape)
-                is_padding = (given >= least) & (given <= greatest)
-                is_padding &= (given < low) | (given > high)
-                if given.dtype.kind == "f":
-                    is_padding &= given == np.floor(given)
-                arrays[at] = np.where(is_padding, low, given).reshape(arrays[at].shape)
+                given = arrays[at].reshape(-1, *on_host[0].shape)
+                if isinstance(given, np.ndarray):
+                    own = _own_choices(given, *on_host)
+                else:
+                    dtype = np.result_type(given.dtype, on_host[0].dtype)
+                    out = self._work.buffer(at, given.shape, dtype)
+                    own = self._work.run(_own_choices, given, *on_device, out=out)
+                arrays[at] = own.reshape(arrays[at].shape)
         return arrays
 
     def _worlds_of(self, mask: Mask) -> Mask:
@@ -212,6 +214,14 @@ class _Rows(Relay):
             )
         batch.final = final
         return batch
+
+
+def _own_choices(given: Any, low: Any, high: Any, least: Any, greatest: Any) -> Any:
+    """A choice that only other agents have means the agent's first, as in SuperSuit."""
+    is_padding = (given >= least) & (given <= greatest) & ((given < low) | (given > high))
+    if given.dtype.kind == "f":
+        is_padding = is_padding & (given == np.floor(given))
+    return np.where(is_padding, low, given)
 
 
 def _check_paddable(roster: Roster) -> None:

@@ -57,8 +57,8 @@ class Indicator:
                 by_agent[...] = self._marks
                 return [*leaves, rows]
             if isinstance(given, spaces.Discrete):
-                by_agent[...] = self._marks
-                rows += leaves[0] * np.int64(self._count)
+                np.multiply(leaves[0], np.int64(self._count), out=rows)
+                by_agent += self._marks
             else:
                 by_agent[..., -self._count :] = self._marks
                 own = rows[..., : -self._count]

@@ -50,9 +50,9 @@ class Dynamics:
 
         # A torch env works on torch's stream, even if its results are CuPy's or NumPy's.
         self._is_borrowed = library == "torch" and placement.output != "torch"
-        own = Placement("torch" if library == "torch" else placement.output, placement.gpu)
+        own = Placement() if library == "numpy" else placement
         is_fresh = settings.copy and placement.is_on_gpu and library != "numpy"
-        self.work = Workspace(Placement() if library == "numpy" else own, is_fresh)
+        self.work = Workspace(own, is_fresh, runs_torch=library == "torch")
         if setting_up.gpu:
             setting_up.gpu.synchronize()
         self._give = zero_copy(library, self.work.gpu is not None)

@@ -55,8 +55,8 @@ class ArrayEngine(Engine):
         if self._intake.has_fault:
             self.synchronize()
         episodes = self._episodes
-        with self.active() as stream:
-            self._work.refuse_capture(stream, "replays would use an ArrayEnv's freed temporaries")
+        with self.active():
+            self._work.refuse_capture("a replay would not run the Python of an ArrayEnv")
             if self._must_run and not self.is_on_device:
                 check_none_ended(~episodes.is_running)
             arrays = self._read_actions(actions)

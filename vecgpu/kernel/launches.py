@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -13,6 +14,11 @@ Body = list[ir.Statement]
 
 # Launched only with same-step autoreset.
 RECORD = "vg_record"
+
+# CUDA reserves a kernel's own arrays for every thread that the GPU could run, however few are
+# launched. This much it reserves anyway.
+_LOCAL_BYTES = 1024
+_ARRAY = re.compile(r"^  (bool|real|[fiu]\d+) (\w+)\[(\d+)\];$", re.MULTILINE)
 
 
 class Launch(NamedTuple):
@@ -38,12 +44,24 @@ class Plan:
     global_state: Memory | None = None
     is_staged: bool = False
 
-    @property
-    def local_bytes(self) -> int:
-        return max(
-            sum(m.size * m.dtype.itemsize for m in ir.memories(body) if m.role == "local")
-            for body in (self.reset, self.step, *self.functions.values())
-        )
+
+def with_temporaries(bodies: dict[str, str], real_bits: int) -> tuple[dict[str, str], int]:
+    """Printed functions whose large arrays are in a buffer, and each thread's bytes of that."""
+    moved, offset = dict(bodies), 0
+
+    def size_of(array: re.Match[str]) -> int:
+        bits = {"bool": 8, "real": real_bits}.get(array[1]) or int(array[1][1:])
+        return -(-int(array[3]) * bits // 64) * 8
+
+    for head, body in bodies.items():
+        room = _LOCAL_BYTES
+        for array in sorted(_ARRAY.finditer(body), key=size_of):
+            room -= size_of(array)
+            if room < 0:
+                temporary = f"  const Temporary<{array[1]}> {array[2]}(b, {offset});"
+                moved[head] = moved[head].replace(array[0], temporary, 1)
+                offset += size_of(array)
+    return moved, offset
 
 
 def plan_for(program: Program, agents: int, cuda: bool) -> Plan:

@@ -21,7 +21,7 @@ from vecgpu.compiler.printer import c_type, literal, print_body
 from vecgpu.compiler.program import Program
 from vecgpu.compiler.statements import ENDLESS
 from vecgpu.kernel import distributions, rows
-from vecgpu.kernel.launches import Launch, plan_for
+from vecgpu.kernel.launches import Launch, plan_for, with_temporaries
 
 
 class Code(enum.IntEnum):
@@ -50,7 +50,14 @@ SCALARS = (
     *("first_seed", "first_stream", "has_options"),
 )
 CPU_SCALARS = ("max_threads", "step_ns", "reset_ns", "state_ns")
-CUDA_SCALARS = ("wide_actions",)
+CUDA_SCALARS = ("wide_actions", "threads", "graph")
+CUDA_POINTERS = {
+    "fault_claim": "u32*",
+    "fault_record": "u64",
+    "retired_graph": "i64*",
+    "graph_record": "u64",
+    "temporaries": "u8*",
+}
 POINTERS: dict[str, np.dtype[Any]] = {
     "status": UINT8,
     "elapsed": INT64,
@@ -73,7 +80,8 @@ class Source:
     # On CUDA: what each entry point launches, and what the launches leave each other.
     launches: dict[str, list[Launch]]
     scratch: list[Memory]
-    local_bytes: int
+    # What each CUDA thread needs for its large temporary arrays.
+    temporary_bytes: int
     # The column that a world's compiled `state` fills.
     global_state: Memory | None
 
@@ -93,7 +101,7 @@ def generate(program: Program, precision: str, cuda: bool, is_annotated: bool = 
 
     types = dict.fromkeys((*SCALARS, *(CUDA_SCALARS if cuda else CPU_SCALARS)), "i64")
     types |= {name: f"{c_type(dtype)}*" for name, dtype in POINTERS.items()}
-    types |= {"fault_claim": "u32*", "fault_record": "u64"} if cuda else {}
+    types |= CUDA_POINTERS if cuda else {}
     for column, name in names.items():
         prefixes = {"observation": ("", "final_", "last_"), "info": ("", "final_")}
         for prefix in prefixes.get(column.role, ("",)):
@@ -134,6 +142,11 @@ def generate(program: Program, precision: str, cuda: bool, is_annotated: bool = 
             "void env_step_lanes(const Buffers& b, i64 i, const Mask* active, LaneOutcome* outcome)"
         )
         functions[header] = print_body(lanes, names, packs)
+    temporary_bytes = 0
+    if cuda:
+        real_bits = 32 if precision == "float32" else 64
+        functions, temporary_bytes = with_temporaries(functions, real_bits)
+        definitions["VG_HAS_TEMPORARIES"] = int(temporary_bytes > 0)
 
     own_text = "\n".join(f"\nVG_INLINE {head} {{\n{body}\n}}" for head, body in functions.items())
     constants = {**Code.__members__, **{mode.name: code for mode, code in AUTORESET_CODES.items()}}
@@ -147,6 +160,7 @@ def generate(program: Program, precision: str, cuda: bool, is_annotated: bool = 
                 *([] if cuda else ["pack.h", "access.h", "lanes.h"]),
                 "functions.h",
                 "buffers.h",
+                *(["temporaries.h"] if cuda else []),
                 "random.h",
             ],
         ),
@@ -161,7 +175,7 @@ def generate(program: Program, precision: str, cuda: bool, is_annotated: bool = 
         kernels = dict.fromkeys(itertools.chain(*plan.launches.values()))
         entries = (f"VG_KERNEL({name}, {thread}, {threads})" for name, thread, threads in kernels)
         parts += ["namespace vg {", *entries, "}  // namespace vg\n"]
-    memory = plan.scratch, plan.local_bytes, plan.global_state
+    memory = plan.scratch, temporary_bytes, plan.global_state
     return Source("\n".join(parts), own_text, tuple(types), names, plan.launches, *memory)
 
 

@@ -102,8 +102,8 @@ class RecordEpisodeStatistics(Wrapper):
         return tuple(self._work.read(ring)[slots].tolist())
 
     def _before_step(self, actions: Any) -> Any:
-        with self._work.active() as stream:
-            self._work.refuse_capture(stream, "RecordEpisodeStatistics reads the host's clock")
+        with self._work.active():
+            self._work.refuse_capture("RecordEpisodeStatistics reads the host's clock")
         return super()._before_step(actions)
 
     def _after_reset(self, observations: Any, infos: Any) -> tuple[Any, dict[str, Any]]:

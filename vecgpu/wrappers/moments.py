@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vecgpu.batch import AnyArray
-from vecgpu.workspace import Shape, Workspace
+from vecgpu.workspace import Setting, Shape, Workspace
 
 # The weight of the initial mean 0 and variance 1, as in Gymnasium and Stable-Baselines3.
 _PRIOR_COUNT = 1e-4
@@ -51,9 +51,12 @@ class Statistics(NamedTuple):
 
 
 class Moments:
+    is_frozen = Setting()
+    _is_frozen: AnyArray
+
     def __init__(self, work: Workspace, name: str, shape: Shape, **settings: Any) -> None:
-        self.name, self.settings, self.is_frozen = name, settings, False
         self._work, self._shape, self._width = work, shape, math.prod(shape)
+        self.name, self.settings, self.is_frozen = name, settings, False
         # Each feature has its own copy of the count, so that no thread reads what another writes.
         self.mean, self.var, self._count = (
             work.keep(np.full((1, *shape), value, np.float64)) for value in (0, 1, _PRIOR_COUNT)
@@ -61,11 +64,12 @@ class Moments:
         self.arrays = {"mean": self.mean, "var": self.var, "count": self._count}
 
     def update(self, values: AnyArray, mask: AnyArray) -> None:
-        if self.is_frozen:
+        if self.is_frozen and not self._work.is_capturing():
             return
         running = self.mean, self.var, self._count
         if self._work.gpu:
-            self._work.run(_merge, *running, *self._pool(values, mask), out=running)
+            inputs = self._is_frozen, *running, *self._pool(values, mask)
+            self._work.run(_merge_unless, *inputs, out=running)
         elif count := np.count_nonzero(mask):
             picked = values if count == len(mask) else values.compress(mask, axis=0)
             # Summing down a few long columns is slow in NumPy, and quick in einsum.
@@ -105,6 +109,11 @@ def _merge(mean: Any, var: Any, count: Any, added: Any, centre: Any, spread: Any
     total, gap = count + added, centre - mean
     shift = gap * (added / total)
     return mean + shift, (var + gap * shift) * (count / total) + spread / total, total
+
+
+def _merge_unless(is_frozen: Any, *values: Any) -> Any:
+    pairs = zip(values, _merge(*values), strict=False)
+    return tuple(np.where(is_frozen, old, new) for old, new in pairs)
 
 
 def checked_epsilon(epsilon: Any) -> float:

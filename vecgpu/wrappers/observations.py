@@ -11,7 +11,7 @@ from gymnasium.vector import VectorEnv
 
 from vecgpu.batch import AnyArray, flatten, leaves_of, nest, per_copy
 from vecgpu.vec_env import StepResult
-from vecgpu.workspace import across, masked
+from vecgpu.workspace import Setting, across, masked
 from vecgpu.wrappers.moments import Moments, checked_epsilon
 from vecgpu.wrappers.wrapper import Wrapper
 
@@ -78,6 +78,9 @@ class NormalizeObservation(ObservationWrapper):
     Every real observation counts once, final ones included.
     """
 
+    epsilon = Setting()
+    _epsilon: AnyArray
+
     def __init__(self, env: VectorEnv, epsilon: float = 1e-8) -> None:
         super().__init__(env, follows_episodes=True)
         self.epsilon = checked_epsilon(epsilon)
@@ -96,7 +99,7 @@ class NormalizeObservation(ObservationWrapper):
         moments.update(values, self._rows.is_new if final is None else final)
         is_shown = across(self._shown(final), values)
         out = work.output(final is None, values.shape, np.float32)
-        inputs = values, is_shown, moments.mean, moments.var, self.epsilon
+        inputs = values, is_shown, moments.mean, moments.var, self._epsilon
         return [work.run(_normalize, *inputs, out=out)]
 
 

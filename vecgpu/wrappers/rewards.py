@@ -11,7 +11,7 @@ from gymnasium.vector import VectorEnv
 from vecgpu.arrays import to_numpy
 from vecgpu.batch import AnyArray
 from vecgpu.vec_env import StepResult
-from vecgpu.workspace import masked
+from vecgpu.workspace import Setting, masked
 from vecgpu.wrappers.moments import Moments, checked_epsilon
 from vecgpu.wrappers.wrapper import Wrapper
 
@@ -23,11 +23,14 @@ class NormalizeReward(Wrapper):
     a reset, a same-step autoreset or an agent's entry, but not at a next-step autoreset.
     """
 
+    epsilon = Setting()
+    _epsilon: AnyArray
+
     def __init__(self, env: VectorEnv, gamma: float = 0.99, epsilon: float = 1e-8) -> None:
         super().__init__(env, follows_episodes=True)
         if not isinstance(gamma, numbers.Real) or not 0 <= float(gamma) <= 1:
             raise ValueError(f"gamma must be a number from 0 to 1, not {gamma!r}")
-        self.epsilon: float = checked_epsilon(epsilon)
+        self.epsilon = checked_epsilon(epsilon)
         self._settings["gamma"] = float(gamma)
         self._moments: Moments = Moments(self._work, "returns", (), **self._settings)
         self._returns: AnyArray = self._work.keep(np.zeros(self.num_envs))
@@ -49,7 +52,7 @@ class NormalizeReward(Wrapper):
         work.run(_discount, *inputs, out=returns)
         self._moments.update(returns, rows.acted)
         scaled = work.output("rewards", rewards.shape, self._placement.reward_dtype)
-        inputs = rewards, self._moments.var, self.epsilon, rows.starts, self._clears, returns
+        inputs = rewards, self._moments.var, self._epsilon, rows.starts, self._clears, returns
         work.run(_scale, *inputs, out=(scaled, returns))
         return result[0], self._give(scaled), *result[2:]
 

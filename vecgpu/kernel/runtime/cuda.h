@@ -92,13 +92,25 @@ VG_INLINE void assume_aligned_results(Buffers& b) {
 #undef VG_ALIGN
 }
 
+// Whether a launch that was captured in a graph is still up to date. Either way the host is told.
+VG_INLINE bool may_replay(const Buffers& b) {
+  const bool is_retired = b.graph <= *b.retired_graph;
+  if (thread_index() == 0) reinterpret_cast<volatile i64*>(b.graph_record)[is_retired] = 1;
+  return !is_retired;
+}
+
 // Neighbouring threads have the same agent in neighbouring copies, which state is laid out for.
-#define VG_KERNEL(name, thread, agents)                                \
-  extern "C" __global__ void name(Buffers b) {                         \
-    assume_aligned_results(b);                                         \
-    const i64 at = i64(blockIdx.x) * blockDim.x + threadIdx.x;         \
-    const i64 agent = agents == 1 ? 0 : at / b.count;                  \
-    if (at < b.count * agents) thread(b, at - agent * b.count, agent); \
+// Where there is room for the temporaries of only so many threads, each takes several turns.
+#define VG_KERNEL(name, thread, agents)                                     \
+  extern "C" __global__ void name(Buffers b) {                              \
+    if (b.graph && !may_replay(b)) return;                                  \
+    if (VG_HAS_TEMPORARIES && thread_index() >= b.threads) return;          \
+    assume_aligned_results(b);                                              \
+    for (i64 at = thread_index(); at < b.count * agents; at += b.threads) { \
+      const i64 agent = agents == 1 ? 0 : at / b.count;                     \
+      thread(b, at - agent * b.count, agent);                               \
+      if (!VG_HAS_TEMPORARIES) break;                                       \
+    }                                                                       \
   }
 
 }  // namespace vg
