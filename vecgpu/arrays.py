@@ -187,7 +187,8 @@ def to_numpy(value: Any) -> np.ndarray[Any, Any]:
             value = value.get()
     elif isinstance(value, list | tuple) and not {int, float}.issuperset(map(type, value)):
         value = [item if np.isscalar(item) else to_numpy(item) for item in value]
-    return widened(np.asarray(value))
+    array: np.ndarray[Any, Any] = widened(np.asarray(value))
+    return array
 
 
 def to_numbers(value: Any) -> np.ndarray[Any, Any]:

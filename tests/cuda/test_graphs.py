@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from gymnasium.envs.classic_control import pendulum
+from gymnasium.wrappers import ClipReward, FlattenObservation
 
 import vecgpu
 from tests.agents.kernels.envs import Line
@@ -129,6 +130,15 @@ def test_the_constants_of_stock_envs_do_not_stop_a_capture(cupy, stream, env):
         graph.launch()
         np.testing.assert_allclose(result[0].get(), theirs.step(actions)[0], atol=1e-5)
     ours.close()
+
+
+def test_nor_do_those_of_gymnasiums_wrappers(cupy, stream):
+    stock = [FlattenObservation, lambda env: ClipReward(env, 0, 0.5)]
+    envs, actions = started(ThreeSteps, wrappers=stock), cupy.zeros(4, np.int64)
+    graph, result = captured(stream, envs.step, actions)
+    graph.launch()
+    assert result[1].tolist() == [0.5] * 4
+    envs.close()
 
 
 @pytest.mark.parametrize("is_noticed_first", [True, False])

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import enum
 import sys
-from types import FunctionType, ModuleType
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from types import CellType, FunctionType, ModuleType
+from typing import TYPE_CHECKING
 
+import gymnasium
 import numpy as np
 
 from vecgpu.compiler.library.table import is_library
@@ -92,17 +94,26 @@ def _changeable_value(program: Program) -> str | None:
     if program.outside.clocks:
         return "a clock"
     watches = [*program.step_watches, *program.reset_watches]
-    data = [w for w in watches if not callable(w.value) and not _holds_constants(w.holder)]
-    constants = [w for w in watches if _holds_constants(w.holder)]
-    while constants:  # and the items of those that are containers
-        held = {id(watch.value) for watch in constants}
+    constants = list(filter(_is_constant, watches))
+    data = [w for w in watches if not callable(w.value) and not _is_constant(w)]
+    is_callers = program.outside.subject.is_shared
+    while constants:  # and their contents
+        held = {id(w.value) for w in constants if not (_is_closure(w) and is_callers(w.value))}
         constants = [watch for watch in data if id(watch.holder) in held]
         data = [watch for watch in data if id(watch.holder) not in held]
     return _named(data[0]) if data else None
 
 
-def _holds_constants(holder: Any) -> bool:
-    if isinstance(holder, FunctionType | enum.Enum | enum.EnumMeta):
+def _is_closure(watch: Watch) -> bool:
+    return isinstance(watch.holder, CellType)
+
+
+def _is_constant(watch: Watch) -> bool:
+    holder = watch.holder
+    if _is_closure(watch) and watch.stack:  # Gymnasium's wrappers keep their numbers in those
+        return Path(watch.stack[-1].file).is_relative_to(Path(gymnasium.__file__).parent)
+    is_space = watch.key in ("observation_space", "action_space")
+    if is_space or isinstance(holder, FunctionType | enum.Enum | enum.EnumMeta):
         return True
     names = vars(holder) if isinstance(holder, type | ModuleType) else holder
     key = "__module__" if isinstance(holder, type) else "__name__"
