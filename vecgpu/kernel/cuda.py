@@ -341,6 +341,10 @@ class CudaMachine(Machine):
         self._usual_words = self._words.copy()
         self._usual_arguments = _by_value(self._usual_words)
 
+    @property
+    def has_graphs(self) -> bool:
+        return self._graphs.are_live
+
     def retire(self) -> None:
         """From now on, a replay of any graph captured so far steps nothing and is an error."""
         self._graphs.retire()

@@ -47,6 +47,10 @@ class Graphs:
         self._watches: WatchList | None = None
 
     @property
+    def are_live(self) -> bool:
+        return self._watches is not None
+
+    @property
     def has_refused(self) -> bool:
         return bool(self._record[_REFUSED])
 
@@ -62,7 +66,7 @@ class Graphs:
         return self._number
 
     def retire(self) -> None:
-        if self._watches is None:
+        if not self.are_live:
             return
         with self._gpu.active():
             self._retired.fill(self._number)
@@ -95,7 +99,8 @@ def _changeable_value(program: Program) -> str | None:
         return "a clock"
     watches = [*program.step_watches, *program.reset_watches]
     constants = list(filter(_is_constant, watches))
-    data = [w for w in watches if not callable(w.value) and not _is_constant(w)]
+    # Only watches on data have a cost.
+    data = [w for w in watches if w.cost and not (callable(w.value) or _is_constant(w))]
     is_callers = program.outside.subject.is_shared
     while constants:  # and their contents
         held = {id(w.value) for w in constants if not (_is_closure(w) and is_callers(w.value))}
