@@ -90,6 +90,7 @@ def read(trace: Trace, packed: Packed, at: Operand) -> Value:
 
 
 def write(trace: Trace, shelf: Shelf, at: Operand, item: Value) -> None:
+    trace.note_row(item)
     schemas.freeze(item, trace.flow)
     for column, atom in zip(shelf.columns, schemas.encode(trace, shelf.schema, item), strict=True):
         trace.store(column, at, atom)

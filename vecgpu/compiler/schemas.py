@@ -24,9 +24,9 @@ from vecgpu.compiler.signatures import (
     signature,
 )
 from vecgpu.compiler.values import (
+    ROW_OWNER,
     Cell,
     Dropped,
-    Owner,
     Raised,
     Union,
     Unusable,
@@ -43,7 +43,7 @@ MAX_CASES = 64
 _NOT_IN_ROWS = ("object", "packed", "numeral")
 
 # A row holds a copy of a mutable item. As a twin of this cell, neither can be written.
-_IN_A_ROW = Cell(Owner("an item of a constant table, or of a container whose length varies"))
+_IN_A_ROW = Cell(ROW_OWNER)
 _IN_A_ROW.twins = weakref.WeakSet()  # type: ignore[assignment]
 
 

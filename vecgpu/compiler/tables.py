@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.compiler import hashing, objects, operators, packed, schemas, storage
+from vecgpu.compiler import hashing, objects, operators, origins, packed, schemas, storage
 from vecgpu.compiler.ir import INT64, UINT64, Atom, Var
 from vecgpu.compiler.storage import MAX_SELECTS, atom_of
 from vecgpu.compiler.trace import Case, Trace
@@ -69,14 +69,16 @@ def choose(trace: Trace, at: Atom, items: Sequence[Value], to_write: bool = Fals
     items = tuple(map(forced, items))
     if len(items) == 1:
         return items[0]
+    pick = partial(column, trace, at)
     if not to_write and (view := _in_place(trace, at, items)) is not None:
-        return view
+        return origins.picked(trace, view, items, pick)
     is_fixed = not to_write and all(map(is_constant, items))
     has_cells = not is_fixed and any(_has_cells(trace, item) for item in items)
     if not has_cells and (schema := schemas.covering(items, trace.flow)):
         rows = [schemas.encode(trace, schema, item) for item in items]
         atoms = (column(trace, at, atoms) for atoms in zip(*rows, strict=True))
-        return _read_only(trace, schemas.decode(trace, schema, atoms), items)
+        value = _read_only(trace, schemas.decode(trace, schema, atoms), items)
+        return origins.picked(trace, value, items, pick)
     guards = [trace.op("eq", at, k) for k in range(len(items))]
     if all(isinstance(item, Container | Array if to_write else Container) for item in items):
         # Left unmerged, so that `rows[i][j] = x` writes to the row itself.
@@ -120,7 +122,6 @@ def _read_only(trace: Trace, value: Value, originals: Sequence[Value]) -> Value:
     owner = next(sources).owner if cells else None
     for cell in cells:
         cell.owner = owner
-    schemas.freeze(value, trace.flow)
     return value
 
 
@@ -155,7 +156,6 @@ def _in_place(trace: Trace, at: Var, items: tuple[Value, ...]) -> Value:
         max(lengths),
         trace.copy(start),
     )
-    schemas.freeze(cell, trace.flow)
     return cell
 
 
