@@ -179,6 +179,7 @@ def test_a_graph_that_cannot_follow_a_change_steps_nothing_and_raises(
     stream.synchronize()
     with pytest.raises(RuntimeError, match="did not step the env"):
         ours.step(actions)
+    ours.step(actions), theirs.step([0] * 4)
     graph, result = captured(stream, ours.step, actions)
     for _ in range(3):
         graph.launch()
@@ -190,6 +191,7 @@ def test_a_graph_that_cannot_follow_a_change_steps_nothing_and_raises(
 def test_a_graph_follows_numbers_that_have_become_state(cupy, stream, monkeypatch):
     envs, actions = started(Paid, "kernel"), cupy.zeros(4, np.int64)
     envs.set_attr("bonus", 2.0)
+    envs.step(actions)
     graph, result = captured(stream, envs.step, actions)
     envs.set_attr("bonus", 3.0)
     graph.launch()
