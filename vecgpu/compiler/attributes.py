@@ -16,6 +16,7 @@ import numpy as np
 from vecgpu.compiler import bounded, calls, generators, objects, records, seeded_spaces
 from vecgpu.compiler.diagnostics import DRAWS_A_WINDOW, Refusal
 from vecgpu.compiler.library import table
+from vecgpu.compiler.outside import GENERATOR_TYPES
 from vecgpu.compiler.residents import name_of
 from vecgpu.compiler.scopes import when_set
 from vecgpu.compiler.signatures import cases_of, cell_of
@@ -62,7 +63,11 @@ def get_attribute(
         if isinstance(case, enum.Enum) and name in ("name", "value"):
             return trace.outside.adopt(getattr(case, name), trace.outside.owner_of(type(case)))
         if isinstance(case, ModuleType):
-            return trace.outside.member(case, name) if hasattr(case, name) else absent()
+            if hasattr(case, name):
+                return trace.outside.member(case, name)
+            trace.outside.watch_absence(case, name)
+            return absent()
+        trace.outside.guard_class(case if isinstance(case, type) else kind_of(case))
         if isinstance(case, type):
             return bind(trace, case, name, None) if hasattr(case, name) else absent()
         return _of_instance(trace, case, name, absent)
@@ -92,6 +97,7 @@ def _unmerged(trace: Trace, value: Value, name: str) -> Union | None:
 def set_attribute(trace: Trace, target: Value, name: str, value: Value) -> None:
     def run(case: Value) -> None:
         cls = kind_of(case)
+        trace.outside.guard_class(cls)
         found = inspect.getattr_static(cls, name, None)
         if records.is_frozen_field(cls, name):
             trace.throw(FrozenInstanceError, f"cannot assign to field '{name}'")
@@ -162,6 +168,11 @@ def _of_builtin(trace: Trace, value: Value, name: str, absent: Callable[[], Valu
 
 def _of_instance(trace: Trace, instance: Value, name: str, absent: Callable[[], Value]) -> Value:
     cls = kind_of(instance)
+    if issubclass(cls, GENERATOR_TYPES):
+        raise Refusal(
+            f"This uses a `{cls.__name__}` that is not one copy's own, or is of a class of its own",
+            "Draw from `self.np_random`",
+        )
     found = inspect.getattr_static(cls, name, MISSING)
     if _is_home(instance) and found is gymnasium.Env.np_random:
         return GENERATOR
@@ -196,6 +207,8 @@ def bind(trace: Trace, cls: type, name: str, instance: Value) -> Value:
     """A member of a class, as seen from an instance, or from the class if that is None."""
     found = inspect.getattr_static(cls, name)
     entry = objects.generated(cls, name)
+    if entry and isinstance(found, FunctionType):
+        trace.outside.guard_function(found, "__code__", "__defaults__", "__kwdefaults__")
     if instance is not None and not isinstance(instance, tuple):
         owner = objects.defining_class(cls, name)
         entry = entry or table.MEMBERS.get((cls, name)) or table.MEMBERS.get((owner, name))

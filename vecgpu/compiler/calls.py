@@ -39,12 +39,14 @@ from vecgpu.compiler.values import (
     Array,
     Instance,
     Keywords,
+    Lazy,
     List,
     Method,
     Resident,
     Union,
     Value,
     describe,
+    forced,
     is_plain,
     kind_of,
 )
@@ -120,9 +122,10 @@ def _call(trace: Trace, callee: Value, args: list[Value], kwargs: Keywords) -> V
         return call(trace, function, [*first, *args], trace.contents(keywords).as_dict() | kwargs)
     if getattr(callee, "__code__", None) is _SINGLE_DISPATCH and args:
         return trace.dispatch(
-            lambda x: call(trace, callee.dispatch(kind_of(x)), [x, *args[1:]], kwargs), args[0]
+            lambda x: call(trace, _registered(trace, callee, x), [x, *args[1:]], kwargs), args[0]
         )
     if isinstance(callee, type) and objects.can_construct(callee):
+        outside.guard_class(callee)
         return objects.construct(trace, callee, args, kwargs)
     if isinstance(callee, Instance | Resident) or objects.is_written(type(callee).__call__):
         return objects.special(trace, callee, "__call__", *args, **kwargs)
@@ -142,10 +145,22 @@ def inline(trace: Trace, function: FunctionType, args: list[Value], kwargs: Keyw
     outside = trace.outside
     if outside.skips and outside.skips.has_function(function.__code__):
         return SKIPPED
+    outside.guard_function(function, "__code__")
     definition = definition_of(function)
     if outside.skips:
         definition = outside.skips.applied(function.__code__.co_filename, definition)
     return _inline(trace, function, definition, None, _defaults(trace, function), args, kwargs)
+
+
+def _registered(trace: Trace, generic: Any, first: Value) -> Value:
+    """The function that `functools.singledispatch` chooses."""
+    function = generic.dispatch(kind_of(first))
+    trace.outside.guard(_dispatched, generic, kind_of(first), function)
+    return function
+
+
+def _dispatched(generic: Any, kind: type) -> Any:
+    return generic.dispatch(kind)
 
 
 def _takes_over(callee: Value, first: Value) -> bool:
@@ -214,8 +229,15 @@ def _enum_member(trace: Trace, cls: Any, value: Value) -> Value:
 
 
 def _defaults(trace: Trace, function: FunctionType) -> Keywords:
+    """Only those that a call uses have to be watched."""
+
+    def used(parameter: inspect.Parameter) -> Value:
+        is_keyword = parameter.kind is parameter.KEYWORD_ONLY
+        trace.outside.guard_function(function, "__kwdefaults__" if is_keyword else "__defaults__")
+        return trace.outside.default(parameter)
+
     parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
-    return {p.name: trace.outside.default(p) for p in parameters if p.default is not p.empty}
+    return {p.name: Lazy(partial(used, p)) for p in parameters if p.default is not p.empty}
 
 
 def _inline(
@@ -283,7 +305,7 @@ def _bound_arguments(
     except TypeError as error:
         raise Refusal(f"`{name}` is called with the wrong arguments: {error}") from None
     bound.apply_defaults()
-    values = dict(bound.arguments)
+    values = {key: forced(value) for key, value in bound.arguments.items()}
     if spec.kwarg:
         values[spec.kwarg.arg] = trace.new_dict(values[spec.kwarg.arg])
     return values

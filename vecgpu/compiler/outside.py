@@ -6,22 +6,22 @@ import inspect
 import math
 import operator
 import random
-import warnings
 from collections import OrderedDict, deque
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from functools import partial
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any, Protocol
 
 import gymnasium
 import numpy as np
 
-from vecgpu.compiler import records, residents, watches
+from vecgpu.compiler import records, residents, source, watches
 from vecgpu.compiler.diagnostics import Location, Refusal, Stack
 from vecgpu.compiler.flow import Namespace
 from vecgpu.compiler.ir import Memory
 from vecgpu.compiler.library import table
 from vecgpu.compiler.packed import LOCAL_ROOM
+from vecgpu.compiler.records import is_record
 from vecgpu.compiler.signatures import cell_of, signature
 from vecgpu.compiler.survey import SKIPPED, Skips
 from vecgpu.compiler.values import (
@@ -43,7 +43,7 @@ from vecgpu.compiler.values import (
     is_tuple,
     whole,
 )
-from vecgpu.compiler.watches import Watch
+from vecgpu.compiler.watches import Guard, Watch
 
 CONSENT = 'Pass vectorization_mode="kernel" to accept that'
 OWN_STREAM = (
@@ -55,6 +55,9 @@ GENERATOR_TYPES = (np.random.Generator, np.random.RandomState, random.Random)
 
 class Subject(Protocol):
     """The copies of an env, as the compiler needs to see them."""
+
+    # What code outside the env can reach, by id.
+    shared: dict[int, Any]
 
     @property
     def env(self) -> gymnasium.Env[Any, Any]:
@@ -84,6 +87,10 @@ class BecomesState(Exception):
         self.stack = stack
 
 
+def _is_globals(holder: object) -> bool:
+    return type(holder) is dict and "__builtins__" in holder
+
+
 class Outside:
     """Turns Python objects into values, and records what one compilation has relied on."""
 
@@ -107,6 +114,7 @@ class Outside:
         self.constants: dict[str, Any] = {}
         self.tables: dict[Memory, np.ndarray[Any, Any]] = {}
         self.watches: dict[Hashable, Watch] = {}
+        self.reset_watches: dict[Hashable, Watch] = {}
         self.notes: dict[str, None] = {}
         self.global_generators: set[str] = set()
         self.random_bindings: dict[Hashable, Watch] = {}
@@ -119,13 +127,13 @@ class Outside:
         self.has_transposes = False
 
         self.has_consent = has_consent
-        self._is_running = is_running
         self._adopted: dict[int, tuple[object, Value]] = {}
         self._owners: dict[int, Owner] = {}
         self._tables: dict[Hashable, Memory] = {}
         for resident in self.residents:
             thing = residents.locate(self.env, resident.path)
             self._adopted[id(thing)] = thing, resident
+            self.guard_class(resident.cls)
 
     @property
     def outermost(self) -> Resident:
@@ -136,7 +144,7 @@ class Outside:
     def field_names(self, thing: object) -> list[str]:
         if isinstance(thing, Resident):
             return list(records.fields_of(residents.locate(self.env, thing.path)))
-        self.watch_absence(thing, "")
+        self._watch_whole(watches.keys_of, getattr(thing, "__dict__", {}), self.owner_of(thing), 2)
         return list(records.fields_of(thing))
 
     def note(self, change: str) -> None:
@@ -176,14 +184,10 @@ class Outside:
         return self.adopt(value, Owner(f"`self.{name}`", attribute=name))
 
     def _check_one_object(self, name: str) -> None:
-        if not self.subject.has_separate_shared_objects(name):
-            return
-        change = f"later changes to the separate objects in each copy's `self.{name}` go unseen"
-        if self._is_running and not self.has_consent:
-            # As when masked resets hand out goals. It is too late to run Python instead.
-            warnings.warn(f"In a kernel, {change}. {CONSENT}.", stacklevel=1)
-        else:
-            self.require_consent(change)
+        if self.subject.has_separate_shared_objects(name):
+            self.require_consent(
+                f"later changes to the separate objects in each copy's `self.{name}` go unseen"
+            )
 
     def member(self, holder: object, name: str) -> Value:
         """An attribute of an object other than the env."""
@@ -196,8 +200,39 @@ class Outside:
 
     def watch_absence(self, holder: object, name: str) -> None:
         """The caller could add an attribute that hides the class's."""
-        if hasattr(holder, "__dict__") and not callable(getattr(type(holder), name, None)):
-            self._watch_whole(watches.keys_of, vars(holder), self.owner_of(holder), 2)
+        if self.owner_of(holder).shared and (hasattr(holder, "__dict__") or is_record(holder)):
+            self.guard(records.field_of, holder, name, MISSING)
+
+    def guard(
+        self, get: Callable[[Any, Any], Any], holder: Any, key: Hashable, value: object
+    ) -> None:
+        """Compile again once `get(holder, key)` is no longer `value`."""
+        guard = Guard(get, holder, key, value, f"`{key}`", tuple(self.stack), cost=0)
+        self.watches.setdefault(guard.identity, guard)
+
+    def guard_builtin(self, names: dict[str, Any], name: str) -> None:
+        """A global of the same name would hide it."""
+        guard = Guard(operator.getitem, names, name, MISSING, f"`{name}`", (), cost=0)
+        self._for_names().setdefault(guard.identity, guard)
+
+    def _for_names(self) -> dict[Hashable, Watch]:
+        """Where to watch what this line means by `np` or `float`. Installed code can wait."""
+        file = self.stack[-1].file if self.stack else ""
+        return self.reset_watches if source.is_installed(file) else self.watches
+
+    def guard_class(self, cls: type) -> None:
+        """A class can gain a member, or have a method or a property replaced."""
+        is_known = (watches.members_of, id(cls), None) in self.watches
+        if not is_known and not records.is_fixed(cls):
+            self.guard(watches.members_of, cls, None, watches.members_of(cls, None))
+
+    def guard_function(self, function: FunctionType, *parts: str) -> None:
+        """IPython's `%autoreload` replaces these in place."""
+        for part in parts:
+            value = getattr(function, part)
+            self.guard(getattr, function, part, value)
+            for key in value if type(value) is dict else ():
+                self.guard(operator.getitem, value, key, value[key])
 
     def read(
         self,
@@ -215,10 +250,14 @@ class Outside:
             self.global_generators.add("numpy.random.Generator")
             self.random_bindings[watch.identity] = watch
             return GENERATOR
+        if isinstance(value, ModuleType) or callable(value):
+            watch.cost = 0  # the budget is for data
         if table.global_draw(value) or table.is_ambient(value):
             self.random_bindings[watch.identity] = watch
-        elif watched and not isinstance(value, ModuleType) and not table.lookup(value):
-            self.watches.setdefault(watch.identity, watch)
+        is_module = isinstance(holder, ModuleType | type) or _is_globals(holder)
+        is_name = is_module and (isinstance(value, ModuleType) or table.lookup(value))
+        if watched:
+            (self._for_names() if is_name else self.watches).setdefault(watch.identity, watch)
         if watch.identity in self.parameters:
             return self.parameters[watch.identity]
         return self.adopt(value, Owner(description, shared=True))
@@ -226,7 +265,7 @@ class Outside:
     def is_shared_record(self, thing: object) -> bool:
         """Whether all copies see this one object, and every read of its fields is watched."""
         is_shared = self.subject.is_shared(thing) or self.owner_of(thing).shared
-        if not is_shared or not (records.is_record(thing) or isinstance(thing, gymnasium.Space)):
+        if not is_shared or not (is_record(thing) or isinstance(thing, gymnasium.Space)):
             return False
         self.adopt(thing, Owner(f"a `{type(thing).__name__}`", shared=True))
         return True
@@ -273,6 +312,8 @@ class Outside:
         if type(thing) is np.ndarray and is_kernel_dtype(thing.dtype):
             self._watch_whole(watches.bytes_of, thing, owner, thing.nbytes / 512)
             self.check_order(thing)
+            if not thing.flags.writeable:
+                owner = Owner(f"{owner.description}, which is read-only", shared=owner.shared)
             data = thing.flatten()
             return whole(Buffer(data.dtype, data.size, self.table(data), owner, data), thing.shape)
         if type(thing) in (list, deque):
@@ -292,6 +333,9 @@ class Outside:
                 return Set(owner, tuple(sorted(thing, key=repr)))
         if type(thing) is np.ndarray and thing.dtype.kind in "SU":
             self._watch_whole(watches.bytes_of, thing, owner, thing.nbytes / 512)
+        if owner.shared and is_record(thing):
+            self.guard(getattr, thing, "__class__", thing.__class__)
+            self.guard_class(type(thing))
         self._owners[id(thing)] = owner
         return thing
 
@@ -305,7 +349,7 @@ class Outside:
     ) -> None:
         if owner.shared:
             snapshot = get(thing, None)
-            watch = Watch(
+            watch = Guard(
                 get, thing, None, snapshot, owner.description, tuple(self.stack), 2 + cost
             )
             self.watches[watch.identity] = watch

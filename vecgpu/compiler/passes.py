@@ -336,7 +336,7 @@ class Passes:
             info=self._info,
             faults=list(self._faults),
             step_watches=cheap,
-            reset_watches=costly,
+            reset_watches=[*costly, *outside.reset_watches.values()],
             parameters=self._request.parameters,
             outside=outside,
             linked=self._linked,

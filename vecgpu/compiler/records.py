@@ -31,16 +31,19 @@ def is_record_class(cls: Any) -> bool:
     if issubclass(cls, gymnasium.Space) or cls is object or is_in_pandas(cls):
         return False
     return all(
-        base in _EMPTY_BASES
-        or base in NAMESPACES
-        or not (base.__flags__ & _IMMUTABLE_TYPE or is_library(base.__module__) or _has_magic(base))
+        base in _EMPTY_BASES or base in NAMESPACES or not (is_fixed(base) or _has_magic(base))
         for base in cls.__mro__
     )
 
 
+def is_fixed(cls: type) -> bool:
+    """Whether a class is written in C, or is part of Python or of NumPy."""
+    return bool(cls.__flags__ & _IMMUTABLE_TYPE) or is_library(str(cls.__module__))
+
+
 def is_record(thing: object) -> bool:
     cls: Any = type(thing)
-    return is_record_class(cls)
+    return type(cls).__hash__ is not None and is_record_class(cls)
 
 
 def is_pandas(thing: object) -> bool:
@@ -71,15 +74,25 @@ def _has_magic(cls: type) -> bool:
 
 def field_of(thing: Any, name: str) -> Any:
     """What the object itself holds under a name, without running any of its code."""
-    own = getattr(thing, "__dict__", {})
+    own = _dict_of(thing)
     if name in own:
         return own[name]
-    return getattr(thing, name, MISSING) if name in _slots(type(thing)) else MISSING
+    try:
+        return object.__getattribute__(thing, name) if name in slots_of(type(thing)) else MISSING
+    except AttributeError:
+        return MISSING
+
+
+def _dict_of(thing: Any) -> Any:
+    """An object without one would ask its `__getattr__`, which may answer or raise anything."""
+    return getattr(thing, "__dict__", {}) if type(thing).__dictoffset__ else {}
 
 
 def fields_of(thing: Any) -> dict[str, Any]:
-    slots = {name: getattr(thing, name) for name in _slots(type(thing)) if hasattr(thing, name)}
-    fields = slots | getattr(thing, "__dict__", {})
+    slots = {
+        name: x for name in slots_of(type(thing)) if (x := field_of(thing, name)) is not MISSING
+    }
+    fields: dict[str, Any] = slots | _dict_of(thing)
     if isinstance(thing, gymnasium.Env):
         return {name: value for name, value in fields.items() if name not in BOOKKEEPING}
     return fields
@@ -87,14 +100,14 @@ def fields_of(thing: Any) -> dict[str, Any]:
 
 def set_field(thing: Any, name: str, value: Any) -> None:
     """`MISSING` removes the field."""
-    if name not in _slots(type(thing)):
+    if name not in slots_of(type(thing)):
         if value is MISSING:
             vars(thing).pop(name, None)
         else:
             vars(thing)[name] = value
     elif value is not MISSING:
         object.__setattr__(thing, name, value)
-    elif hasattr(thing, name):
+    elif field_of(thing, name) is not MISSING:
         object.__delattr__(thing, name)
 
 
@@ -105,12 +118,12 @@ def new_record(cls: Any, fields: dict[str, Any]) -> Any:
     return record
 
 
-def _slots(cls: Any) -> tuple[str, ...]:
-    return _slots_of(cls) if hasattr(cls, "__slots__") else ()
+def slots_of(cls: Any) -> tuple[str, ...]:
+    return _listed_slots(cls) if type(cls).__hash__ else ()
 
 
 @functools.lru_cache(maxsize=1024)
-def _slots_of(cls: Any) -> tuple[str, ...]:
+def _listed_slots(cls: Any) -> tuple[str, ...]:
     bases = [base for base in cls.__mro__ if "__slots__" in vars(base)]
     members = {name: member for base in bases for name, member in vars(base).items()}
     return tuple(name for name, member in members.items() if inspect.ismemberdescriptor(member))

@@ -78,7 +78,7 @@ def find_residents(
 
 def _fields(path: str, thing: object) -> Iterator[tuple[str, Any]]:
     fields = fields_of(thing).items()
-    return ((name_of(path, name), x) for name, x in fields if name.isidentifier())
+    return ((name_of(path, name), x) for name, x in fields if str(name).isidentifier())
 
 
 def _items(thing: Any) -> Iterator[tuple[Any, Any]]:

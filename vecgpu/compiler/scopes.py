@@ -108,7 +108,10 @@ def load_name(trace: Trace, scope: Scope, name: str) -> Value:
     if name not in cells and name in function.__globals__:
         return outside.read(operator.getitem, function.__globals__, name, f"the global `{name}`")
     if name not in cells and hasattr(builtins, name):
-        return getattr(builtins, name)
+        outside.guard_builtin(function.__globals__, name)
+        value = getattr(builtins, name)
+        is_pythons = getattr(value, "__module__", None) == "builtins" or value is NotImplemented
+        return value if is_pythons else outside.read(getattr, builtins, name, f"`{name}`")
     raise Refusal(f"The name `{name}` is not defined", "Check its spelling")
 
 
