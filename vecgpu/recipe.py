@@ -77,9 +77,9 @@ class Recipe:
     def all_instances(self, count: int, on_this_machine: int = 0) -> list[Env]:
         """One instance for each copy, unless the first shows that they cannot fit in memory."""
         first = self.instances(1)[0]
-        arrays = [x for x in vars(first.unwrapped).values() if isinstance(x, np.ndarray)]
+        arrays = [x for x in vars(first.unwrapped).values() if issubclass(type(x), np.ndarray)]
         second = vars(self.instances(min(count, 2))[-1].unwrapped).values()
-        others = [x for x in second if isinstance(x, np.ndarray)]
+        others = [x for x in second if issubclass(type(x), np.ndarray)]
         own = sum(x.nbytes for x in arrays if not any(np.may_share_memory(x, y) for y in others))
         observation = sum(
             math.prod(x.shape) * x.dtype.itemsize for x in leaves_of(first.observation_space)

@@ -291,7 +291,7 @@ def test_a_single_copy_owns_what_only_itself_and_garbage_hold():
             garbage.append(garbage)
 
     recipe = recipe_for(Env, {})
-    assert not held_elsewhere(recipe.instances(1)[0], {})
+    assert not held_elsewhere(recipe.instances(1), {})
 
 
 def test_a_changing_int_may_outgrow_64_bits():

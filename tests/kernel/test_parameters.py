@@ -66,7 +66,7 @@ def test_new_numbers_in_options(count, compilations):
     reset_and_step(ours, theirs, {})
     assert len(compilations) == first <= 2
     if count > 3:
-        assert not ours._engine._copies.own  # no Python ran
+        assert ours._engine._copies.own.keys() == {0}  # no Python ran
 
 
 def test_options_that_the_env_keeps_stay_live():

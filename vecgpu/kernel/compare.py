@@ -8,10 +8,11 @@ import io
 import logging
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+import gymnasium
 import numpy as np
 from gymnasium.vector.utils import batch_space
 from gymnasium.wrappers import TimeLimit
@@ -28,6 +29,8 @@ from vecgpu.kernel import transfer
 from vecgpu.kernel.copies import time_limit_of
 from vecgpu.kernel.info_objects import with_objects
 from vecgpu.kernel.machine import Machine
+from vecgpu.kernel.objects import has_finalizer, held_by
+from vecgpu.kernel.rewinding import rewinding
 from vecgpu.kernel.streams import OwnStream, first_stream
 from vecgpu.pool.sync import SyncEngine
 from vecgpu.recipe import Env, Recipe
@@ -43,12 +46,23 @@ class Difference(Exception):
 
 def first_difference(machine: Machine, envs: list[Env], steps: int, time_limit: int) -> str | None:
     """`machine` is a throw-away one whose copies start as `envs` do."""
-    with quietly():
+    outside = machine.program.outside
+    with quietly(), rewinding(outside.subject.shared.values(), bool(outside.global_generators)):
         try:
             _Duel(machine, envs, time_limit).run(steps)
         except Difference as difference:
             return str(difference)
+        finally:
+            _disarm(held_by(envs, outside.subject.is_shared))
     return None
+
+
+def _disarm(things: Iterable[Any]) -> None:
+    """No constructor ran for a clone, so no `__del__` may. It might close what they share."""
+    for thing in list(things):
+        if isinstance(thing, gymnasium.Env) and has_finalizer(thing):
+            with contextlib.suppress(TypeError):  # it has slots
+                thing.__class__ = gymnasium.Env
 
 
 class _Duel:

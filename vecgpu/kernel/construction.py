@@ -6,16 +6,26 @@ import gc
 import logging
 import sys
 from collections import Counter
+from collections.abc import Iterable
 from types import FrameType, FunctionType
 from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 
 from vecgpu.compiler.records import is_record
 from vecgpu.compiler.residents import fused
 from vecgpu.kernel.footprint import Footprint, footprint_of
-from vecgpu.kernel.objects import equal, held_by, is_atomic, owner_of_memory, parts_of
+from vecgpu.kernel.objects import (
+    equal,
+    has_finalizer,
+    held_by,
+    is_atomic,
+    owner_of_memory,
+    parts_of,
+    with_owners,
+)
 from vecgpu.kernel.reach import Reach
 from vecgpu.layers import BUILT_IN_WRAPPERS
 from vecgpu.recipe import Env, Recipe, load
@@ -24,7 +34,10 @@ from vecgpu.recipe import Env, Recipe, load
 def reach_of(recipe: Recipe, footprint: Footprint | None = None) -> Reach:
     # What a factory hands to `gymnasium.make` is in the spec of the env that it returned.
     spec = vars(recipe.built[0].unwrapped).get("spec")
-    made = [load(spec.entry_point)] if spec and spec.entry_point else []
+    entry_point = spec.entry_point if isinstance(spec, EnvSpec) else None
+    # If its module is not imported, the env gave itself that spec.
+    is_used = callable(entry_point) or str(entry_point).partition(":")[0] in sys.modules
+    made = [load(entry_point)] if is_used else []
     makers = [*recipe.creators, *made, *recipe.wrappers]
     held = list(held_by(recipe.built[:1]))
     classes = {type(x) for x in held if isinstance(x, gymnasium.Env) or is_record(x)}
@@ -40,7 +53,8 @@ def reach_of(recipe: Recipe, footprint: Footprint | None = None) -> Reach:
 
 def is_deterministic(recipe: Recipe) -> bool:
     """Whether every construction is known to give the same env. This watches the second."""
-    if len(recipe.built) != 1:
+    # Instances that are never constructed, or never used, would show in a `__del__`.
+    if len(recipe.built) != 1 or any(map(has_finalizer, held_by(recipe.built))):
         return False
     reach = reach_of(recipe)
     before = reach.snapshot()
@@ -59,15 +73,18 @@ def is_deterministic(recipe: Recipe) -> bool:
     )
 
 
-def held_elsewhere(env: Env, known: dict[int, Any]) -> dict[int, Any]:
-    """The objects in an env that others hold too, by id, and that are not `known` to be.
+def held_elsewhere(envs: Iterable[Env], known: dict[int, Any]) -> dict[int, Any]:
+    """The objects in each env that others hold too, by id, and that are not `known` to be.
 
     This needs no second instance to compare with, and no name in the code.
     """
-    if not _held_elsewhere(env, known):
-        return {}
-    gc.collect()  # the other holder may be the constructor's garbage
-    return _held_elsewhere(env, known)
+    suspects = [env for env in envs if _held_elsewhere(env, known)]
+    if suspects:
+        gc.collect()  # the other holder may be the constructor's garbage
+    found: dict[int, Any] = {}
+    for env in suspects:
+        found |= _held_elsewhere(env, known)
+    return found
 
 
 def _held_elsewhere(env: Env, known: dict[int, Any]) -> dict[int, Any]:
@@ -80,7 +97,8 @@ def _held_elsewhere(env: Env, known: dict[int, Any]) -> dict[int, Any]:
     _, unheld = counts.popitem()
     outside = [things[key] for key, count in counts.items() if count > unheld]
     own = {id(owner_of_memory(x)) for x in held_by([env], ends=known)} - known.keys()
-    return {id(x): x for x in held_by(outside, _is_held_by_vecgpu, known) if id(x) in own}
+    reached = held_by(outside, _is_held_by_vecgpu, known)
+    return with_owners(x for x in reached if id(owner_of_memory(x)) in own)
 
 
 def _contents(env: Env, known: dict[int, Any]) -> tuple[dict[int, Any], Counter[int]]:

@@ -6,6 +6,8 @@ own only when Python code has to run on it. Otherwise each copy is constructed.
 
 from __future__ import annotations
 
+import mmap
+import random
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,22 +20,34 @@ from gymnasium import wrappers
 
 from vecgpu.compiler import residents
 from vecgpu.compiler.diagnostics import DRAWS_A_WINDOW, Refusal
+from vecgpu.compiler.outside import CONSENT
 from vecgpu.compiler.program import location_of
-from vecgpu.compiler.records import fields_of
+from vecgpu.compiler.records import fields_of, is_record
 from vecgpu.compiler.residents import fused
 from vecgpu.compiler.values import Resident, same
 from vecgpu.errors import CompileError
 from vecgpu.kernel.clones import clone_env
 from vecgpu.kernel.construction import held_elsewhere, is_deterministic, reach_of
 from vecgpu.kernel.machine import NO_TIME_LIMIT
-from vecgpu.kernel.objects import equal, held_by, mutables_in, owner_of_memory
-from vecgpu.kernel.portable import Directory
+from vecgpu.kernel.objects import (
+    equal,
+    has_finalizer,
+    held_by,
+    is_read_only,
+    mutables_in,
+    owner_of_memory,
+    with_owners,
+)
+from vecgpu.kernel.portable import Directory, is_pcg64
 from vecgpu.layers import layers
 from vecgpu.legacy import OldStyleEnv
 from vecgpu.recipe import Env, Recipe
 
 Answer = TypeVar("Answer")
 
+# State holds stand-ins for these. See `other_generators.py`.
+_REPLACED = (np.random.RandomState, random.Random)
+_SEEDS = (int, type(None))
 _FAMILIES = {np.ndarray: "array", list: "list", deque: "deque", set: "set", dict: "dict"}
 
 
@@ -43,7 +57,9 @@ class Copies:
         # Stands for every copy that is not in `own`.
         self.template: Env | None = None
         self.own: dict[int, Env] = {}
-        self._spare: list[Env] = []
+        # The second instance, which showed that the constructor is deterministic.
+        self._spare: Env | None = None
+        self._has_consent = has_consent
         self._answers: dict[Hashable, Any] | None = None
 
         if recipe.spec is not None and recipe.spec.entry_point is None:
@@ -53,21 +69,38 @@ class Copies:
             )
         first = recipe.instances(1)[0]
         check_compilable(first, has_consent)
+        _check_walkable(first)
         is_worth_asking = len(recipe.factories) <= 1 and num_envs > 2
         self.is_known_deterministic = is_worth_asking and is_deterministic(recipe)
+        self.shared: dict[int, Any] = {}
         if self.is_known_deterministic:
-            self.template, *self._spare = recipe.instances(2)
+            self._find_shared(recipe)
+        if self.is_known_deterministic and self._clones_well(first):
+            self.template, self._spare = recipe.instances(2)
         else:
             self.own = dict(enumerate(recipe.all_instances(num_envs)))
+            self._find_shared(recipe)
         for env in recipe.built:
             check_compilable(env, has_consent)
             if _classes(env) != _classes(first):
                 raise refusal(first.unwrapped, "The copies are of different classes")
+        self.shared |= held_elsewhere(self.own.values(), self.shared)
+        self.check_generators(self.distinct)
+
+    def _find_shared(self, recipe: Recipe) -> None:
         self.shared = reach_of(recipe).objects
         if len(recipe.built) > 1:
             self.shared |= self._held_by_both(*recipe.built[:2])
-        if len(recipe.built) == 1 or len(recipe.factories) > 1:
-            self.shared |= held_elsewhere(first, self.shared)
+
+    def _clones_well(self, env: Env) -> bool:
+        """Whether a clone is as good as a new env. Some objects cannot be copied, or not whole."""
+        twin = clone_env(env, self.shared)
+        if not all(
+            callable(x) or self.is_shared(x) for x in self._held_by_both(env, twin).values()
+        ):
+            return False
+        flags = [sum(map(is_read_only, held_by([x], self.is_shared))) for x in (env, twin)]
+        return flags[0] == flags[1] and equal(fused(env), fused(twin))
 
     @property
     def distinct(self) -> list[Env]:
@@ -81,19 +114,36 @@ class Copies:
         """A copy's own instance. Its state is out of date until it is gathered."""
         if index not in self.own:
             assert self.template is not None
-            self.own[index] = clone_env(self.template, self.shared)
-            if len(self.own) == self.num_envs:
-                self._spare.append(self.template)
-                self.template = None
+            if len(self.own) == self.num_envs - 1:
+                self.own[index], self.template = self.template, None
+            else:
+                self.own[index] = clone_env(self.template, self.shared)
         return self.own[index]
 
+    def check_generators(self, envs: Iterable[Env]) -> None:
+        """A kernel takes over each env's `np_random`, and draws from a copy of its state."""
+        for env in envs:
+            generator = env.unwrapped._np_random
+            if generator is None:
+                continue
+            if not is_pcg64(generator) or type(env.unwrapped._np_random_seed) not in _SEEDS:
+                reason = "Kernels need `np_random` as Gymnasium makes it: PCG64, with an `int` seed"
+                raise refusal(env.unwrapped, reason, "Leave it to `super().reset(seed=seed)`")
+            if self.is_shared(generator) and not self._has_consent:
+                reason = "`np_random` is held elsewhere too, and a kernel would draw from a copy"
+                raise refusal(env.unwrapped, reason, CONSENT)
+
     def unseed_spaces(self) -> None:
-        """A space seeds itself on first use, and the template must not pass that seed on to all."""
-        if self.template is None or not self._spare:
+        """The vector env's single spaces are the first instance's, so that one becomes copy 0.
+
+        A space seeds itself on first use, and the template must not pass that seed on to all.
+        """
+        if self.template is None or self._spare is None:
             return
+        self.own[0], self.template, self._spare = self.template, self._spare, None
         pairs = (
             [x for x in held_by([env], self.is_shared) if isinstance(x, gymnasium.Space)]
-            for env in (self.template, self._spare[0])
+            for env in (self.template, self.own[0])
         )
         for space, twin in zip(*pairs, strict=False):
             if not equal(space._np_random, twin._np_random):
@@ -103,12 +153,17 @@ class Copies:
         """Throw-away clones of some copies."""
         distinct = self.distinct
         step = max(1, len(distinct) // count)
-        return [clone_env(distinct[at * step % len(distinct)], self.shared) for at in range(count)]
+        return [self._throw_away(distinct[at * step % len(distinct)]) for at in range(count)]
+
+    def _throw_away(self, env: Env) -> Env:
+        """It shares objects that have a `__del__`, which kernels only read."""
+        mortal = filter(has_finalizer, held_by([env], self.is_shared))
+        kept = {id(x): x for x in mortal if not isinstance(x, gymnasium.Env)}
+        return clone_env(env, self.shared | kept)
 
     def share(self, things: Iterable[Any]) -> None:
         """Note objects that the caller has handed in, and may change later."""
-        for thing in mutables_in(*things):
-            self.shared |= {id(x): x for x in (thing, owner_of_memory(thing))}
+        self.shared |= with_owners(mutables_in(*things))
 
     def directory(self, env: Env, known: Sequence[Resident]) -> Directory:
         new = partial(Directory, env, known, self.is_shared)
@@ -139,6 +194,9 @@ class Copies:
         return self._remembered(id(known), lambda: (first(tuple(known)), known))[0]
 
     def values(self, name: str, known: Sequence[Resident]) -> list[Any]:
+        held = mutables_in(residents.get(self.env, name))
+        if not self._has_consent and any(type(x) in _REPLACED for x in held):
+            raise Refusal(f"In a kernel, the generator in `self.{name}` is replaced", CONSENT)
         return [self.directory(env, known).get(name) for env in self.distinct]
 
     def differs(self, name: str, known: Sequence[Resident]) -> bool:
@@ -155,15 +213,25 @@ class Copies:
         )
 
     def has_separate_shared_objects(self, name: str) -> bool:
-        def answer() -> bool:
-            found = {id(x): x for x in (residents.get(env, name) for env in self.distinct)}
-            own = (x for x in found.values() if not isinstance(x, gymnasium.Env))
-            return len(found) > 1 and any(map(self.is_shared, own))
+        """Whether copies differ in which objects of the caller's an attribute leads to."""
 
-        return self._remembered(("separate", name), answer)
+        def shared_in(env: Env) -> tuple[Hashable, ...]:
+            held = held_by([residents.get(env, name)], self._is_named_apart, self.shared)
+            return tuple(_place_of(x) for x in held if self.is_shared(x))
+
+        return self._remembered(
+            ("separate", name),
+            lambda: len(self.distinct) > 1 and len(set(map(shared_in, self.distinct))) > 1,
+        )
+
+    def _is_named_apart(self, thing: object) -> bool:
+        """Whether an object's fields have names of their own."""
+        return isinstance(thing, gymnasium.Env) or (is_record(thing) and not self.is_shared(thing))
 
     def is_shared(self, thing: object) -> bool:
-        return id(thing) in self.shared or id(owner_of_memory(thing)) in self.shared
+        owner = owner_of_memory(thing)
+        # Other processes can write to a mapped file, or to shared memory.
+        return id(thing) in self.shared or id(owner) in self.shared or isinstance(owner, mmap.mmap)
 
     def has_alias(self, name: str, known: Sequence[Resident]) -> set[str]:
         def answer() -> set[str]:
@@ -174,7 +242,10 @@ class Copies:
     def aliases(
         self, env: Env, names: Iterable[str], known: Sequence[Resident]
     ) -> dict[str, set[str]]:
-        """For each name, the families of its parts that are also reached in another way."""
+        """For each name, the families of its parts that are also reached in another way.
+
+        Read-only arrays count too, since the kernel may not write to either kind.
+        """
         directory = self.directory(env, known)
 
         def is_tag(thing: Any) -> bool:
@@ -191,7 +262,9 @@ class Copies:
             name: {
                 _family_of(part)
                 for part in parts
-                if references[id(owner_of_memory(part))] > 1 or self.is_shared(part)
+                if references[id(owner_of_memory(part))] > 1
+                or self.is_shared(part)
+                or is_read_only(part)
             }
             for name, parts in held.items()
         }
@@ -213,7 +286,7 @@ class Copies:
         return limits.pop()
 
     def close(self) -> None:
-        for env in [*self.distinct, *self._spare]:
+        for env in self.distinct:
             env.close()
 
 
@@ -240,8 +313,29 @@ def check_compilable(env: Env, has_consent: bool) -> None:
         reason = "Kernels need Gymnasium's API, with `reset(seed, options)` and a five-value `step`"
         old = type(env.unwrapped.old)
         raise CompileError(Refusal(reason, stack=location_of(old.step)).explain(old.__name__))
+    for layer in () if has_consent else filter(has_finalizer, layers(env)):
+        reason = f"In a kernel, `{type(layer).__name__}.__del__` does not see the copy's state"
+        raise refusal(env.unwrapped, reason, CONSENT, type(layer).__del__)
     if env.render_mode == "human" and not has_consent:
         raise refusal(env.unwrapped, *DRAWS_A_WINDOW, type(env.unwrapped).render)
+
+
+def _check_walkable(env: Env) -> None:
+    """Looking through an env's objects runs some of their code, such as `__iter__`."""
+    try:
+        deque(held_by([env]), maxlen=0)
+    except TimeoutError:  # from the caller's own alarm
+        raise
+    except Exception as error:
+        reason = f"It holds an object that cannot be looked into: {error!r:.200}"
+        raise refusal(env.unwrapped, reason) from error
+
+
+def _place_of(thing: Any) -> Hashable:
+    """Equal for one object, and for views of the same elements."""
+    if isinstance(thing, np.ndarray):
+        return thing.ctypes.data, thing.shape, thing.strides, thing.dtype
+    return id(thing)
 
 
 def _family_of(thing: Any) -> str:

@@ -91,9 +91,25 @@ def _walk(
 
 
 def owner_of_memory(thing: Any) -> Any:
+    """What a view is a view of, or the bit generator that holds a generator's state."""
+    if isinstance(thing, np.random.Generator | np.random.RandomState):
+        return thing._bit_generator  # type: ignore[union-attr]
     while isinstance(thing, np.ndarray) and thing.base is not None:
-        thing = thing.base
+        thing = thing.base.obj if isinstance(thing.base, memoryview) else thing.base
     return thing
+
+
+def with_owners(things: Iterable[Any]) -> dict[int, Any]:
+    """These and the owners of their memory, by id."""
+    return {id(x): x for thing in things for x in (thing, owner_of_memory(thing))}
+
+
+def has_finalizer(thing: object) -> bool:
+    return any(type(vars(base).get("__del__")) is FunctionType for base in type(thing).__mro__)
+
+
+def is_read_only(thing: object) -> bool:
+    return isinstance(thing, np.ndarray) and not thing.flags.writeable
 
 
 def equal(
@@ -139,7 +155,8 @@ def equal(
 
 def _comparable_parts(thing: Any) -> list[Any] | None:
     if isinstance(thing, (*_SEQUENCES, dict, np.ndarray)):
-        return [getattr(thing, "maxlen", None), getattr(thing, "shape", None), *parts_of(thing)]
+        maxlen = thing.maxlen if isinstance(thing, deque) else None
+        return [maxlen, thing.shape if isinstance(thing, np.ndarray) else None, *parts_of(thing)]
     if (bound := _bound_into(thing)) is not None:
         return [getattr(thing, "__code__", None), *bound]
     if type(thing) is np.random.Generator:

@@ -18,7 +18,6 @@ import re
 import sys
 from collections import deque
 from collections.abc import Collection, Iterable, Mapping
-from pathlib import Path
 from types import (
     CellType,
     CodeType,
@@ -34,6 +33,7 @@ import numpy as np
 
 from vecgpu.compiler.library.table import is_library
 from vecgpu.compiler.records import NAMESPACES, is_pandas
+from vecgpu.compiler.source import is_installed
 from vecgpu.compiler.values import is_plain
 from vecgpu.compiler.watches import arrays_of
 from vecgpu.kernel.footprint import Footprint, instructions_run
@@ -52,7 +52,9 @@ _MACHINERY = (
     *("gymnasium.wrappers.common", "gymnasium.utils.record_constructor"),
     "gymnasium.utils.passive_env_checker",
 )
-_UNTRUSTED_BUILTINS = {"open", "input", "id", "hash", "exec", "eval", "__import__", "globals"}
+_UNTRUSTED_BUILTINS = {
+    *("open", "input", "print", "id", "hash", "exec", "eval", "__import__", "globals"),
+}
 _UNTRUSTED_OPCODES = {"STORE_GLOBAL", "DELETE_GLOBAL", "IMPORT_NAME"}
 # Python calls special methods without naming them, so all count as run, but for these.
 _NOT_RUN = {"__repr__", "__str__", "__hash__", "__del__", "__init_subclass__"}
@@ -166,8 +168,8 @@ class Reach:
             return parts_of(thing)
         if isinstance(thing, _DATA):
             return [type(thing), *parts_of(thing)]
-        is_python = hasattr(thing, "__dict__") or hasattr(thing, "__slots__")
-        self.is_understood &= is_python and not self._is_foreign(type(thing).__module__)
+        is_python = bool(type(thing).__dictoffset__) or "__slots__" in vars(type(thing))
+        self.is_understood &= is_python and not self._is_foreign(str(type(thing).__module__))
         return [type(thing), *parts_of(thing)]
 
     def _visit_namespace(self, thing: ModuleType | type) -> list[Any]:
@@ -212,10 +214,8 @@ class Reach:
         return is_library(module) or (package not in self._packages and _is_installed(package))
 
 
-@functools.cache
 def _is_installed(package: str) -> bool:
-    file = getattr(sys.modules.get(package), "__file__", None) or ""
-    return not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
+    return is_installed(getattr(sys.modules.get(package), "__file__", None) or "")
 
 
 def _special_methods(cls: type) -> list[Any]:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import operator
 import random
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from types import CellType
+from typing import Any, cast
 
 import gymnasium
 import numpy as np
@@ -15,7 +15,9 @@ import numpy as np
 from vecgpu.compiler.ambient import Ambient
 from vecgpu.compiler.library import table
 from vecgpu.compiler.program import Program
+from vecgpu.compiler.records import field_of, set_field
 from vecgpu.compiler.residents import locate
+from vecgpu.compiler.values import MISSING
 from vecgpu.compiler.watches import Watch
 from vecgpu.recipe import Env
 from vecgpu.seeds import Seeds
@@ -46,6 +48,24 @@ class _OwnGenerator:
         return getattr(self._env.np_random, name)
 
 
+def _put(binding: Watch, value: Any) -> Any:
+    """Returns what the holder itself had. That is `MISSING` for a member that it inherits."""
+    holder, key = binding.holder, cast(str, binding.key)
+    if binding.get is not getattr:
+        old, holder[key] = holder[key], value
+    elif isinstance(holder, CellType):
+        old, holder.cell_contents = holder.cell_contents, value
+    else:
+        old = field_of(holder, key)
+        if not isinstance(holder, type):
+            set_field(holder, key, value)
+        elif value is MISSING:
+            delattr(holder, key)
+        else:
+            setattr(holder, key, value)
+    return old
+
+
 class OwnStream(gymnasium.Wrapper[Any, Any, Any, Any]):
     """`fallback_seed` restarts the stream if a reset brings no seed."""
 
@@ -72,9 +92,7 @@ class OwnStream(gymnasium.Wrapper[Any, Any, Any, Any]):
     def _patched(self) -> Iterator[None]:
         with ExitStack() as undo:
             for binding in self._bindings:
-                put: Callable[..., None] = setattr if binding.get is getattr else operator.setitem
-                put(binding.holder, binding.key, self._substitute(binding))
-                undo.callback(put, binding.holder, binding.key, binding.value)
+                undo.callback(_put, binding, _put(binding, self._substitute(binding)))
             yield
 
     def _substitute(self, binding: Watch) -> Any:
