@@ -285,10 +285,6 @@ class Copies:
             raise refusal(self.env, "The copies have different time limits")
         return limits.pop()
 
-    def close(self) -> None:
-        for env in self.distinct:
-            env.close()
-
 
 def built_in_layers(env: Env) -> list[Env]:
     """The wrappers that the kernel's episode logic stands for. The others are compiled."""

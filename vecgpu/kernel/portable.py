@@ -110,7 +110,7 @@ class Directory:
         if value is GENERATOR:
             return self._env.unwrapped.np_random
         if isinstance(value, Resident):
-            return self.objects[value]
+            return residents.locate(self._env, value.path)  # `%autoreload` may change its class
         convert = partial(self._native, old, link)
 
         def build(is_new: bool) -> Any:
