@@ -8,6 +8,7 @@ import dataclasses
 import gc
 import json
 
+from tests.fuzz import lives
 from tests.fuzz.judge import verdicts
 from tests.fuzz.programs import source_for
 
@@ -19,12 +20,16 @@ def main():
     parser.add_argument("first", type=int)
     parser.add_argument("end", type=int)
     parser.add_argument("--optimised", action="store_true", help="build as users' kernels are")
+    parser.add_argument("--lives", action="store_true", help="also call, change and close them")
     arguments = parser.parse_args()
     has_findings = False
     gc.set_threshold(200_000)  # tracing makes many objects, and few cycles
     for first in range(arguments.first, arguments.end, BATCH):
         seeds = range(first, min(first + BATCH, arguments.end))
-        found = verdicts(list(map(source_for, seeds)), arguments.optimised)
+        if arguments.lives:
+            found = map(lives.verdict_for, seeds)
+        else:
+            found = verdicts(list(map(source_for, seeds)), arguments.optimised)
         for seed, verdict in zip(seeds, found, strict=True):
             print(json.dumps({"seed": seed, **dataclasses.asdict(verdict)}), flush=True)
             has_findings |= verdict.outcome == "finding"

@@ -58,6 +58,13 @@ def env_class(source):
     return module.Env
 
 
+def random_actions(rng, count):
+    # Some floats are round, so that ties and zeros occur.
+    floats = rng.uniform(-3, 3, (count, 2)).astype(np.float32)
+    floats = np.where(rng.random(floats.shape) < 0.3, floats.round() + 0, floats)
+    return rng.integers([0, -3], [12, 6], (count, 2)), floats
+
+
 class _Duel:
     def __init__(self, source):
         self.env = env_class(source)
@@ -98,13 +105,7 @@ class _Duel:
         rng, is_running = np.random.default_rng(0), False
         for call in range(CALLS):
             if is_running:
-                # Some floats are round, so that ties and zeros occur.
-                floats = rng.uniform(-3, 3, (COPIES, 2)).astype(np.float32)
-                floats = np.where(rng.random(floats.shape) < 0.3, floats.round() + 0, floats)
-                method, arguments = (
-                    "step",
-                    {"actions": (rng.integers([0, -3], [12, 6], (COPIES, 2)), floats)},
-                )
+                method, arguments = "step", {"actions": random_actions(rng, COPIES)}
             else:
                 method, arguments = "reset", {"seed": call * COPIES}
             results = [_result(getattr(side, method), arguments) for side in (self.ours, theirs)]
@@ -113,7 +114,7 @@ class _Duel:
                 assert_same(*results, where=f"call {call}")
                 transfer.gather(self.machine, mirrors)
                 for index, mirror in mirrors.items():
-                    _assert_same_state(
+                    assert_same_state(
                         mirror, theirs.envs[index].unwrapped, f"call {call}, copy {index}"
                     )
                 self.verdict.calls += 1
@@ -147,29 +148,30 @@ def _result(method, arguments):
         return error
 
 
-def _assert_same_state(ours, theirs, where):
+def assert_same_state(ours, theirs, where):
     ours, theirs = vars(ours), vars(theirs)
     for name in sorted(ours.keys() | theirs.keys()):
         mine, other = ours.get(name, "unset"), theirs.get(name, "unset")
-        if not isinstance(mine, Dropped) and _essence(mine) != _essence(other):
+        if not isinstance(mine, Dropped) and essence(mine) != essence(other):
             raise AssertionError(f"{where}: self.{name} is {mine!r} but {other!r} in Python")
 
 
-def _essence(value):
+def essence(value):
     """Equal for values of the same types and numbers. NaNs are all alike, and so are zeros."""
     kind = type(value)
+    kind = kind.__name__ if kind.__module__.startswith("program_") else kind
     if kind is np.ndarray:
         numbers = np.where(value == value, value + 0, np.nan) if value.dtype.kind == "f" else value
         return value.dtype, value.shape, numbers.tobytes()
     if value is None or isinstance(value, int | float | str | np.generic | enum.Enum):
-        return kind, value if value == value else "nan"
+        return kind, getattr(value, "name", value) if value == value else "nan"
     if isinstance(value, list | tuple | deque):
-        return kind, getattr(value, "maxlen", None), *map(_essence, value)
+        return kind, getattr(value, "maxlen", None), *map(essence, value)
     if isinstance(value, set):
-        return kind, frozenset(map(_essence, value))
+        return kind, frozenset(map(essence, value))
     if isinstance(value, dict):
-        return kind, *map(_essence, value.items())
+        return kind, *map(essence, value.items())
     if kind is np.random.Generator:
         state = value.bit_generator.state
         return state["state"], state["has_uint32"] and state["uinteger"]
-    return kind, _essence(vars(value))
+    return kind, essence(vars(value))
