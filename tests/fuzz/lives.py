@@ -51,7 +51,7 @@ Env = Program
 """
 _GOALS = ('self.config["goal"]', "self.home", "self.home if self.age % 2 else np.ones(2)")
 _SURPRISES = (
-    *["pass"] * 4,
+    *["pass"] * 6,
     'bonus += self.config["rng"].random()',
     'self.config["uses"] += 1',
     "bonus += self.age * 2**62 % 7",
@@ -62,7 +62,7 @@ _SURPRISES = (
 def verdict_for(seed):
     rng = random.Random(seed)
     life = _LIFE.format(
-        goal=rng.choice(_GOALS), age=rng.choice([2, LATE]), surprise=rng.choice(_SURPRISES)
+        goal=rng.choice(_GOALS), age=rng.choice([2, LATE, LATE]), surprise=rng.choice(_SURPRISES)
     )
     source, verdict, story = source_for(seed) + life, Verdict("equal"), []
     # Unlike `quietly`, this leaves NumPy's error settings to the story.
@@ -90,7 +90,9 @@ def _compare(source, rng, verdict, story):
         return not has_raised
 
     actions, is_running = np.random.default_rng(0), both("reset", 0)
-    for gap in rng.sample([LATE, *[0, 1, 2, 3] * 2], EVENTS):
+    gaps = rng.choices(range(4), k=EVENTS)
+    gaps[rng.choice([0, 0, 1, 4])] = LATE - 3
+    for gap in gaps:
         for _ in range(gap):
             method = ("step", random_actions(actions, COPIES)) if is_running else ("reset", None)
             is_running = both(*method)
@@ -108,7 +110,18 @@ def _compare(source, rng, verdict, story):
 
 class _Side:
     EVENTS = (
-        *("hold", "hold", "write", "change_held", "drop", "poke", "poke", "give", "give_configs"),
+        *(
+            "hold",
+            "hold",
+            "write",
+            "change_held",
+            "drop",
+            "drop",
+            "poke",
+            "poke",
+            "give",
+            "give_configs",
+        ),
         *("change_config", "move_goal", "change_global", "add_tip", "edit", "be_strict"),
         *("reset_some", "spawn"),
     )

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.fuzz import lives
 from tests.fuzz.judge import CALLS, verdicts
 from tests.fuzz.programs import source_for
 from vecgpu.compiler import ir, lanes
@@ -14,6 +15,12 @@ def test_kernels_equal_python(seeds, is_optimised):
     assert {seed: x.detail for seed, x in found.items() if x.outcome == "finding"} == {}
     assert sum(x.calls for x in found.values()) > 0.7 * CALLS * len(seeds)
     assert sum(x.has_lanes for x in found.values()) >= len(seeds) / 2
+
+
+def test_whole_lives_equal_python():
+    found = {seed: lives.verdict_for(seed) for seed in range(12)}
+    assert {seed: x.detail for seed, x in found.items() if x.outcome == "finding"} == {}
+    assert sum(x.calls >= lives.LATE for x in found.values()) >= 2
 
 
 def test_a_mistake_in_the_lanes_alone_is_found(monkeypatch):
