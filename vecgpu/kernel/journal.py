@@ -15,8 +15,8 @@ import numpy as np
 from vecgpu.actions import bounds_of
 from vecgpu.batch import AnyArray, Leaf
 
-# The log may be as large as the state, or as this.
-_LEAST_LOG_BYTES = 1 << 20
+# The log may be as large as the state, or as this. Only the part in use takes memory.
+_LEAST_LOG_BYTES = 16 << 20
 # Saving should take one part in this many of the caller's time. A longer log only replays slowly.
 _TIME_PER_SAVE = 200
 _FIRST_STEPS = 64
