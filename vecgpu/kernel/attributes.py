@@ -82,6 +82,9 @@ class Attributes:
         is_odd = any(value is MISSING or callable(value) for value in values)
         if has_objects or is_odd or field in machine.program.linked:
             return None
+        if machine.has_graphs:  # these cannot stay live
+            for array in (x for x in mutables_in(*values) if isinstance(x, np.ndarray)):
+                array.flags.writeable = False
         self._router.lend(field, values)
         return values
 

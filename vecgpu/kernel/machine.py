@@ -85,6 +85,11 @@ class Machine(ABC):
     def synchronize(self) -> None:  # noqa: B027
         """Wait for the device, and raise what went wrong there."""
 
+    @property
+    def has_graphs(self) -> bool:
+        """Whether a CUDA graph may step the columns at any time, without a call."""
+        return False
+
     def retire(self) -> None:  # noqa: B027
         """Calls are about to be made in Python, so launches that were recorded must not be."""
 

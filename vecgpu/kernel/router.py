@@ -83,8 +83,9 @@ class Router:
             self._give_back()
 
     def lend(self, name: str, values: list[object]) -> None:
-        self.usual = None
-        self.checkout.lend(name, values)
+        if not self._upkeep.machine.has_graphs:  # a replay would outdate them unnoticed
+            self.usual = None
+            self.checkout.lend(name, values)
 
     def share(self, things: list[object]) -> None:
         """Note objects that the caller hands to several copies."""
@@ -99,6 +100,19 @@ class Router:
 
         What the body does before it raises is kept, unless it `is_undone` or the mode is "kernel".
         """
+        try:
+            with self._taken(indices, is_undone) as instances:
+                yield instances
+            # A replay does not come by `route`, so it needs the state back now.
+            is_wanted = self._upkeep.machine.has_graphs and self.checkout.envs
+            if is_wanted and not self.checkout.is_held(instances):
+                self._give_back()
+        finally:
+            if self.checkout.envs:
+                self._upkeep.machine.retire()
+
+    @contextmanager
+    def _taken(self, indices: Collection[int] | None, is_undone: bool) -> Iterator[dict[int, Env]]:
         indices = range(self._copies.num_envs) if indices is None else indices
         checkout, self.usual = self.checkout, None
         if not self.may_leave:
