@@ -44,6 +44,12 @@ class Stuck(Slide):
         return result
 
 
+class Brittle(Slide):
+    def step(self, action):
+        assert self.np_random.random() > 2e-5, "worn out"
+        return super().step(action)
+
+
 class Old(Slide):
     def step(self, action):
         observation, reward, done, _, info = super().step(action)
@@ -91,6 +97,12 @@ def test_check_compares_an_env_with_python_and_times_both(vecgpu, env):
     assert status == 0
     assert "Slide compiles, and matches Python" in output
     assert re.search(r"4,096 copies it takes .* steps a second, [\d,.]+x Python's", output)
+
+
+def test_check_says_what_a_rare_assert_raised_in_place_of_the_speed(vecgpu):
+    status, output, _ = vecgpu("check", "cli_envs:Brittle")
+    assert (status, "matches Python" in output) == (0, True)
+    assert re.search(r"could not be timed.*\nAssertionError: .*worn out", output)
 
 
 def test_check_takes_many_agents(vecgpu):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import traceback
 
 from vecgpu import checking
 from vecgpu.batch import leaves_of
@@ -26,8 +27,13 @@ def check(target: Target) -> int:
         observed = sum(math.prod(leaf.shape) for leaf in leaves_of(python.single_observation_space))
         fitting = MOST_OBSERVED * PYTHON_COPIES // max(1, observed * python.num_envs)
         count = max(PYTHON_COPIES, min(MOST_COPIES, fitting))
-        with target.make_for_timing(count, "kernel") as kernel, quietly():
-            seconds = best_times([stepper(kernel), stepper(python)], turns=3)
+        try:
+            with target.make_for_timing(count, "kernel") as kernel, quietly():
+                seconds = best_times([stepper(kernel), stepper(python)], turns=3)
+        except Exception as error:  # so many steps reach what the comparison did not
+            said = "".join(traceback.format_exception_only(error)).strip()
+            print(f"It could not be timed, as a longer run with random actions raised:\n{said}")
+            return 0
     ours, theirs = count / seconds[0], PYTHON_COPIES / seconds[1]
     print(
         f"With {count:,} copies it takes {rate(ours)} steps a second, "
