@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
@@ -21,6 +22,7 @@ from vecgpu.layers import BUILT_IN_WRAPPERS
 from vecgpu.recipe import Env
 from vecgpu.snapshots.header import limit_as_made
 from vecgpu.snapshots.named import GENERATOR_PARTS, Named, is_plain_data, stored
+from vecgpu.snapshots.pickled import can_pickle
 
 _EVERY_COPY = slice(None)
 
@@ -41,6 +43,8 @@ def read_named(machine: Machine, copies: Copies, as_made: Constants) -> dict[str
     constants = machine.program.outside.constants
     objects = [name for name in constants if not is_plain(residents.get(first, name))]
     if not _come_with_any_new_env(set(objects) - own.keys(), machine, copies, as_made):
+        return None
+    if _has_unread_objects(_field_names(copies) - {*constants, *own}, copies, is_plain):
         return None
     for name in sorted({*constants, *_field_names(copies)} - own.keys()):
         value = residents.get(first, name)
@@ -97,6 +101,15 @@ def _come_with_any_new_env(
     return copies.is_known_deterministic or all(
         copies.is_shared(value) or id(value) in named or isinstance(value, gymnasium.Space)
         for value in (residents.get(first, name) for name in names)
+    )
+
+
+def _has_unread_objects(names: set[str], copies: Copies, is_plain: Callable[[Any], bool]) -> bool:
+    """Whether copies differ in objects that only Python code reads. A window cannot be kept."""
+    found = {name: residents.get(copies.distinct[0], name) for name in names - {"_np_random"}}
+    objects = {name: value for name, value in found.items() if not is_plain(value)}
+    return any(copies.differs(name, ()) for name in objects) and can_pickle(
+        [value for value in objects.values() if not copies.is_shared(value)]
     )
 
 

@@ -295,6 +295,13 @@ def _dumps(
     return file.getvalue()
 
 
+def can_pickle(value: Any) -> bool:
+    try:
+        return bool(cloudpickle.dumps(value))
+    except Exception:
+        return False
+
+
 def _can_dump(value: Any, places: dict[int, Hashable], outsiders: Outsiders) -> bool:
     try:
         return bool(_dumps(value, places, outsiders, {}))
