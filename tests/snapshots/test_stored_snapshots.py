@@ -70,3 +70,17 @@ def test_a_snapshot_of_version_1_goes_on(name):
     if name == "a written argument":  # which version 1 left to the caller
         envs.get_attr("held")[0][0] = 6
     assert_same(results(envs), results(under_way(name)), tolerance=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "mode", "id"),
+    [
+        ("worlds in a kernel", "sync", Walkers),
+        ("worlds in Python", "kernel", Walkers),
+        ("mpe2's worlds", "kernel", "mpe/simple_v3"),
+    ],
+)
+def test_version_1_worlds_pass_to_the_other_engine(name, mode, id):
+    envs = worlds(mode, id)
+    envs.load_state_dict(stored(name))
+    assert_same(results(envs), results(under_way(name)), tolerance=1e-5)

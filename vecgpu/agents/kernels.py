@@ -24,7 +24,7 @@ def kernel_engine(recipe: WorldRecipe, settings: Settings, has_consent: bool) ->
             f"Kernels do not include wrappers. Wrap `as_vector_env()` instead, or {RUN_AS_PYTHON}."
         )
     if recipe.id in mpe.SCENARIOS:
-        recipe = WorldRecipe(None, [mpe.SCENARIOS[recipe.id]], _for_mpe(recipe))
+        recipe = mpe_recipe(recipe)
     joints = _JointRecipe(None, recipe.factories, recipe.kwargs, worlds=recipe, settings=settings)
     try:
         return KernelWorlds(joints, settings, has_consent)
@@ -33,14 +33,15 @@ def kernel_engine(recipe: WorldRecipe, settings: Settings, has_consent: bool) ->
         raise
 
 
-def _for_mpe(recipe: WorldRecipe) -> dict[str, Any]:
+def mpe_recipe(recipe: WorldRecipe) -> WorldRecipe:
+    """For the class that stands in for mpe2's."""
     kwargs = dict(recipe.kwargs)
     for name in kwargs.keys() & mpe.MPE2_DEFAULTS.keys():
         if (value := kwargs.pop(name)) != mpe.MPE2_DEFAULTS[name]:
             raise _needs_mpe2(recipe, name, value)
     if kwargs.get("render_mode") == "human":
         raise _needs_mpe2(recipe, "render_mode", "human")
-    return kwargs
+    return WorldRecipe(None, [mpe.SCENARIOS[str(recipe.id)]], kwargs)
 
 
 def _needs_mpe2(recipe: WorldRecipe, name: str, value: Any) -> CompileError:

@@ -59,9 +59,9 @@ def make_parallel_vec(
     try:
         engine = _engine(mode, recipe, settings)
         if engine.mode == "sync":
-            # Its snapshots fit no kernel, and elsewhere or later the default mode may give one.
+            # Elsewhere the default mode may give a kernel, which cannot hold every Python state.
             arguments["vectorization_mode"] = "sync"
-        return ParallelVecEnv(engine, info_space, origin_of(make_parallel_vec, arguments))
+        return ParallelVecEnv(engine, info_space, origin_of(make_parallel_vec, arguments), recipe)
     except BaseException:
         recipe.close()
         raise

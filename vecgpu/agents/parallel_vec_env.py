@@ -13,6 +13,7 @@ from gymnasium.vector.utils import batch_space
 
 from vecgpu.agents.engine import AgentEngine
 from vecgpu.agents.flat import FlatVecEnv
+from vecgpu.agents.recipe import WorldRecipe
 from vecgpu.agents.views import columns, leaves_by_agent
 from vecgpu.agents.worlds import Worlds
 from vecgpu.batch import flatten, nest
@@ -31,10 +32,14 @@ class ParallelVecEnv:
     """
 
     def __init__(
-        self, engine: AgentEngine, info_space: spaces.Dict | str | None, origin: Callable[[], Any]
+        self,
+        engine: AgentEngine,
+        info_space: spaces.Dict | str | None,
+        origin: Callable[[], Any],
+        recipe: WorldRecipe,
     ) -> None:
         """Private: call `make_parallel_vec`. `origin` makes another like it."""
-        self._worlds = Worlds(engine, info_space)
+        self._worlds = Worlds(engine, info_space, recipe)
         self._worlds._origin = origin
         self._roster = engine.roster
         self._batched: dict[tuple[str, Hashable], Space[Any]] = {}

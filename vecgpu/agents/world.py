@@ -96,6 +96,11 @@ class World(gymnasium.Env[Any, Any]):
         seen, info = self._shown(present, observations, rewards, terminated, truncated, infos)
         return seen, 0.0, not self._alive, False, info
 
+    def follow_env(self) -> None:
+        """After a kernel's snapshot, which has the `MultiAgentEnv` and no world around it."""
+        self.env._vg_set_alive(self.env.alive)
+        self._elapsed, self._alive = self.env.cycles, self._listed()
+
     def close(self) -> None:
         self.env.close()
 

@@ -8,14 +8,17 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 from gymnasium import spaces
 from gymnasium.error import ResetNeeded
 
 from vecgpu.agents.engine import AgentEngine
 from vecgpu.agents.infos import AgentInfoFormat
+from vecgpu.agents.pooled import PooledEngine
+from vecgpu.agents.recipe import WorldRecipe
 from vecgpu.arrays import Converter, converter
 from vecgpu.batch import Batch
-from vecgpu.make import PYTHON_ENGINES
+from vecgpu.kernel.rows import ENDED, OBSERVED, TERMINATIONS, TRUNCATIONS
 from vecgpu.snapshots.header import check_header, check_same
 from vecgpu.upload import Downloader, Uploader
 from vecgpu.vec_env import VecEnv
@@ -42,9 +45,11 @@ class Courier:
 class Worlds(VecEnv):
     """A `VecEnv` whose copies are worlds. Its arrays are rows, and its infos are by agent."""
 
-    def __init__(self, engine: AgentEngine, info_space: spaces.Dict | str | None) -> None:
+    def __init__(
+        self, engine: AgentEngine, info_space: spaces.Dict | str | None, recipe: WorldRecipe
+    ) -> None:
         super().__init__(engine)
-        self.engine = engine
+        self.engine, self._recipe = engine, recipe
         self.possible_agents = list(engine.roster.agents)
         self.declared_info = info_space
         self._infos = AgentInfoFormat(engine, self._convert, info_space)
@@ -83,21 +88,44 @@ class Worlds(VecEnv):
         return super().call(name, *args, **kwargs)
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | self._header()
+        return super().state_dict() | {
+            "possible_agents": self.possible_agents[:],
+            "engine": self._kind,
+        }
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         check_header(self._idle_engine(), state_dict)
-        for name, own in self._header().items():
-            check_same(name, state_dict.get(name), own)
+        check_same("possible_agents", state_dict.get("possible_agents"), self.possible_agents)
+        saved = state_dict.get("engine")
+        if {saved, self._kind} == {"kernel", "Python"}:
+            state_dict = self._from_other_engine(state_dict)
+        else:
+            check_same("engine", saved, self._kind)
         super().load_state_dict(state_dict)
 
-    def _header(self) -> dict[str, Any]:
-        """A kernel's class may not even be the one that runs as Python: MPE's are not."""
-        is_python = self.vectorization_mode in PYTHON_ENGINES
-        return {
-            "possible_agents": list(self.engine.roster.agents),
-            "engine": "Python" if is_python else self.vectorization_mode,
-        }
+    @property
+    def _kind(self) -> str:
+        """Worlds that began in a kernel keep its form, even if they have moved to Python."""
+        if isinstance(self.engine, PooledEngine):
+            return "Python"
+        return "array" if self._recipe.is_array_env else "kernel"
+
+    def _from_other_engine(self, snapshot: Mapping[str, Any]) -> Mapping[str, Any]:
+        """A kernel also observes who has ended, and for MPE it runs a class of its own."""
+        # Imported here, so that Python worlds start without the compiler.
+        from vecgpu.agents.mpe_snapshots import translated
+        from vecgpu.envs.mpe import SCENARIOS
+
+        is_for_python, seen = self._kind == "Python", list(snapshot["observations"])
+        check_same("first observations", len(seen[:OBSERVED]), OBSERVED)
+        if is_for_python:
+            del seen[ENDED]
+        snapshot = {**snapshot, "observations": seen}
+        if self._recipe.id in SCENARIOS:
+            snapshot = translated(self._recipe, self.engine.settings, snapshot, is_for_python)
+        if not is_for_python:
+            seen.insert(ENDED, np.logical_or(seen[TERMINATIONS], seen[TRUNCATIONS]))
+        return snapshot
 
     def _running_engine(self, wanted: str) -> AgentEngine:
         if not self._idle_engine().is_ready:

@@ -24,6 +24,10 @@ def load_into(
     else:
         _load_named(envs, snapshot, undo)
         outsiders.shared.restore({}, {}, undo)
+    for env in envs.values() if snapshot.get("engine") == "kernel" else ():
+        if hasattr(env, "follow_env"):
+            undo.callback(setattr, env, "__dict__", dict(vars(env)))
+            env.follow_env()
     for env in envs.values() if snapshot["is_running"] else ():
         skip_first_checks(named_layers(env).values())
     return common
@@ -43,6 +47,8 @@ def _load_named(envs: Mapping[int, Env], snapshot: Mapping[str, Any], undo: Exit
     named = Named(snapshot)
     for env in envs.values():
         check_identity(snapshot["env"], env)
+    # Names start at the env within a world.
+    envs = {i: x.unwrapped if hasattr(x, "pettingzoo_layers") else x for i, x in envs.items()}
     named.check_holders(list(envs.values()))
     for index, env in envs.items():
         undo.callback(named.put(env, index))

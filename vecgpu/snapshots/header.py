@@ -80,10 +80,19 @@ def identity_of(env: Any) -> dict[str, Any]:
 
 
 def check_identity(saved: Mapping[str, Any], env: Any) -> None:
-    for name, own in identity_of(env).items():
+    identity = identity_of(env)
+    if hasattr(env, "pettingzoo_time_limits"):
+        saved, identity = _as_in_a_kernel(saved), _as_in_a_kernel(identity)
+    for name, own in identity.items():
         # A script's class is in another module once the script is imported.
         if name != "module" or "__main__" not in (own, saved[name]):
             check_same(name, saved[name], own)
+
+
+def _as_in_a_kernel(identity: Mapping[str, Any]) -> dict[str, Any]:
+    """There a world has no `World` around it, and its class has only the last part of its name."""
+    around = [name for name in identity["wrappers"] if name != "World"]
+    return {**identity, "class": identity["class"].rpartition(".")[2], "wrappers": around}
 
 
 def checked_like(name: str, saved: Sequence[Any], arrays: Sequence[AnyArray]) -> list[AnyArray]:

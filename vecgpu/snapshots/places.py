@@ -50,10 +50,10 @@ class Walk:
             if is_atomic(thing) or key_of(thing) in self._seen:
                 continue
             self._seen[key_of(thing)] = thing
-            if isinstance(thing, type):  # its name holds however the env was made
-                self._class_names[thing.__qualname__] += 1
-                place = "class", thing.__qualname__, self._class_names[thing.__qualname__]
             if self._enters(thing):
+                if isinstance(thing, type):  # its name holds however the env was made
+                    self._class_names[thing.__qualname__] += 1
+                    place = "class", thing.__qualname__, self._class_names[thing.__qualname__]
                 yield place, thing
                 pending += (
                     ((*place, key if isinstance(key, str | int) else at), part)

@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from vecgpu.legacy import OldStyleEnv
 from vecgpu.recipe import Env, Recipe
 from vecgpu.snapshots import contents
 from vecgpu.snapshots.contents import WHOLE, Entries, Variable, is_atomic, is_generator, memory_of
@@ -61,18 +62,16 @@ class _Record:
 class Shared:
     def __init__(self, recipe: Recipe, envs: Sequence[Env]) -> None:
         layers = [layer for env in envs for layer in named_layers(env).values()]
-        self._classes = list(
-            dict.fromkeys(type(getattr(x, "__dict__", {}).get("old", x)) for x in layers)
-        )
+        classes = list(dict.fromkeys(map(_class_of, layers)))
         makers = {"factory": recipe.creators, "wrapper": recipe.wrappers}
         # The earlier a root, the less the names of what it leads to depend on how the env was made.
         self._roots: list[list[tuple[Place, Any]]] = [
             [(("argument", name), recipe.kwargs[name]) for name in sorted(recipe.kwargs)],
-            [((), cls) for cls in self._classes],
+            [((), cls) for cls in classes],
             [((kind, at), x) for kind, own in makers.items() for at, x in enumerate(own)],
         ]
         self._given: dict[str, tuple[Place, Any]] = {}
-        self._packages = {cls.__module__.partition(".")[0] for cls in self._classes} - _FRAMEWORKS
+        self._packages = {cls.__module__.partition(".")[0] for cls in classes} - _FRAMEWORKS
         self.things: dict[Place, Any] = {}
         self._records: dict[Hashable, _Record] = {}
         self._has_run = False
@@ -115,7 +114,9 @@ class Shared:
         for index, env in envs.items() if places else ():
             layers = named_layers(env).values()
             held = [
-                x for layer in layers for x in (type(layer), *contents.fields_of(layer).values())
+                x
+                for layer in layers
+                for x in (_class_of(layer), *contents.fields_of(layer).values())
             ]
             for _, thing in walk.from_(((), x) for x in held):
                 if id(thing) in places:
@@ -252,6 +253,12 @@ def shared_of(recipe: Recipe) -> Shared:
 
 def describe(place: Place) -> str:
     return f"{place[0]} `{'.'.join(map(str, place[1:]))}`"
+
+
+def _class_of(layer: Any) -> type:
+    """The caller's own, within an adapter for an old-style env or the class of a kernel's world."""
+    cls = type(layer.old if isinstance(layer, OldStyleEnv) else layer)
+    return cls.__bases__[1] if "_vg_joint" in vars(cls) else cls
 
 
 def _put(record: _Record, entries: Entries, undo: ExitStack) -> None:

@@ -1,0 +1,114 @@
+"""Turns an MPE kernel's snapshot into mpe2's, and back. The two are different classes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from vecgpu.agents.kernels import mpe_recipe
+from vecgpu.agents.recipe import WorldRecipe
+from vecgpu.arrays import require
+from vecgpu.engine import Settings
+from vecgpu.errors import CompileError
+from vecgpu.pool.sync import SyncEngine
+from vecgpu.snapshots.header import FIX
+
+# Both classes have these, with one meaning.
+_PARAMETERS = ("max_cycles", "local_ratio")
+# These change as an episode runs. Any other number must be as the constructor made it.
+_STATE = ("steps", "original_cam_range", "index", "_vg_cycles", "_np_random_seed", "first_extent")
+
+
+def translated(
+    recipe: WorldRecipe, settings: Settings, snapshot: Mapping[str, Any], to_mpe2: bool
+) -> dict[str, Any]:
+    """By way of Python worlds of each class. The observations must be as theirs are."""
+    require("mpe2", "Install it to load a snapshot of its envs")
+    try:
+        recipes = [mpe_recipe(recipe), replace(recipe, built=[], wrappers=())]
+    except CompileError as error:
+        raise ValueError(f"The snapshot is a kernel's. {error}") from error
+    with ExitStack() as stack:
+        for each in recipes:
+            stack.callback(each.close)
+        source, target = (SyncEngine(x, settings) for x in recipes[:: 1 if to_mpe2 else -1])
+        as_made = _constants(source.instances()[0].unwrapped)
+        source.load_state_dict(snapshot)
+        move: Callable[[Any, Any, Any], None] = _to_mpe2 if to_mpe2 else _from_mpe2
+        worlds = zip(source.instances(), target.instances(), strict=True)
+        for (old, new), alive in zip(worlds, snapshot["observations"][3], strict=True):
+            _check_constants(_constants(old.unwrapped), as_made)
+            for name in vars(old.unwrapped).keys() & vars(new.unwrapped).keys() & {*_PARAMETERS}:
+                setattr(new.unwrapped, name, getattr(old.unwrapped, name))
+            if snapshot["is_running"]:
+                new.reset()
+                move(old.unwrapped, new.unwrapped, alive)
+                vars(new).update(_elapsed=vars(old)["_elapsed"], _alive=vars(old)["_alive"])
+                new.unwrapped.np_random = old.unwrapped.np_random
+        return {**snapshot, "engine": "Python", "pickles": target.state_dict()["pickles"]}
+
+
+def _to_mpe2(own: Any, env: Any, alive: Any) -> None:
+    world = env.world
+    # Its reset derives colours and references from the goals that it draws.
+    goals = iter(np.ravel(getattr(own, "goals", getattr(own, "goal", ()))))
+    draws = SimpleNamespace(integers=lambda count: next(goals), uniform=env.np_random.uniform)
+    env.scenario.reset_world(world, draws)
+    for at, agent in enumerate(world.agents):
+        agent.state.p_pos, agent.state.p_vel = own.positions[at].copy(), own.velocities[at].copy()
+        if own.num_words:
+            agent.state.c = own.speech[at].copy()
+    for landmark, place in zip(world.landmarks, own.landmarks, strict=True):
+        landmark.state.p_pos = place.copy()
+    env.steps = own.cycles
+    env.original_cam_range = getattr(own, "first_extent", env.original_cam_range)
+
+
+def _from_mpe2(env: Any, own: Any, alive: Any) -> None:
+    agents, landmarks = env.world.agents, env.world.landmarks
+    own.positions[:] = [agent.state.p_pos for agent in agents]
+    own.velocities[:] = [agent.state.p_vel for agent in agents]
+    own.landmarks[:] = [landmark.state.p_pos for landmark in landmarks]
+    if own.num_words:
+        own.speech[:] = [agent.state.c for agent in agents]
+    named = (vars(agent).values() for agent in agents)
+    goals = [
+        landmarks.index(x) for values in named for x in values if any(x is y for y in landmarks)
+    ]
+    if hasattr(own, "goals"):
+        own.goals[:] = goals
+    if hasattr(own, "goal"):
+        own.goal = np.int64(goals[0])
+    if hasattr(own, "first_extent"):
+        own.first_extent = float(env.original_cam_range)
+    own._vg_cycles = env.steps
+    own._vg_set_alive(np.array(alive, bool))
+
+
+def _constants(env: Any) -> dict[tuple[int, str], Any]:
+    world = getattr(env, "world", None)
+    holders = [env, *([env.scenario, world, *world.entities] if world else [])]
+    return {
+        (at, name): np.ravel(value).tolist()
+        for at, holder in enumerate(holders)
+        for name, value in vars(holder).items()
+        if name not in (*_PARAMETERS, *_STATE)
+        and (
+            isinstance(value, int | float | None)
+            or name in ("radii", "accelerations", "top_speeds")
+        )
+    }
+
+
+def _check_constants(found: Mapping[Any, Any], as_made: Mapping[Any, Any]) -> None:
+    for key in as_made.keys() & found.keys():
+        if found[key] != as_made[key]:
+            raise ValueError(
+                f"The snapshot's `{key[1]}` is {found[key]}, not {as_made[key]}, and that cannot "
+                f"pass between a kernel and mpe2. {FIX}"
+            )
