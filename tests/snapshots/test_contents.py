@@ -152,6 +152,14 @@ def test_views_closures_and_objects_that_pickle_as_their_arguments_stay_whole():
     assert_same(play(copy.deepcopy(envs)), play(envs))
 
 
+def test_an_envs_slots_are_kept():
+    class Slotted(Juggler):
+        __slots__ = ("ball",)
+
+    envs = running(Slotted, "sync")
+    assert_same(play(copy.deepcopy(envs)), play(envs))
+
+
 def as_from_another_python(envs, monkeypatch):
     """With bytecode that this one could not run."""
     with monkeypatch.context() as patch:

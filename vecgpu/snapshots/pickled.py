@@ -23,7 +23,7 @@ from vecgpu.errors import blame_copy
 from vecgpu.pool.messages import Unpickler
 from vecgpu.pool.mirror import mirror_of
 from vecgpu.recipe import Env, Recipe
-from vecgpu.snapshots.contents import is_atomic
+from vecgpu.snapshots.contents import fields_of, is_atomic, write
 from vecgpu.snapshots.drawing import is_font, is_off_screen_surface, reduce_surface
 from vecgpu.snapshots.header import check_identity, identity_of, named_layers
 from vecgpu.snapshots.places import Place
@@ -180,17 +180,17 @@ def _is_importable(thing: Any) -> bool:
 
 def put_fields(env: Env, fields: dict[str, dict[str, Any]]) -> Undo:
     layers = {name: layer for name, layer in _layers(env).items() if name in fields}
-    before = [(layer, dict(vars(layer))) for layer in layers.values()]
-    for name, layer in layers.items():
-        old = {field: vars(layer).pop(field) for field in _fields(layer)}
-        for field, value in fields[name].items():
-            vars(layer)[field] = old[field] if _is_same_function(old.get(field), value) else value
+    before = {name: _fields(layer) for name, layer in layers.items()}
 
-    def undo() -> None:
-        for layer, own in before:
-            layer.__dict__ = own
+    def put(values: dict[str, dict[str, Any]]) -> None:
+        for name, layer in layers.items():
+            write(layer, dict.fromkeys(_fields(layer), ()))
+            for field, value in values[name].items():
+                old = before[name].get(field)
+                write(layer, {field: (old if _is_same_function(old, value) else value,)})
 
-    return undo
+    put(fields)
+    return lambda: put(before)
 
 
 def _is_same_function(old: Any, new: Any) -> bool:
@@ -212,10 +212,8 @@ def _layers(env: Env) -> dict[str, Any]:
 
 
 def _fields(layer: Any) -> dict[str, Any]:
-    if any(vars(cls).get("__slots__") for cls in type(layer).__mro__):
-        raise TypeError(f"A snapshot cannot hold the __slots__ of {type(layer).__name__}")
     fixed = _FIXED | ({"env"} if hasattr(layer, "_cached_spec") else set())
-    fields = vars(layer).items()
+    fields = fields_of(layer).items()
     return {
         name: x for name, x in fields if name not in fixed and not (_is_our_own(x) or is_font(x))
     }

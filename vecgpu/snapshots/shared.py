@@ -200,7 +200,7 @@ class Shared:
         """Choose what to watch, and remember it in a form that is quick to compare."""
         self._watched: list[_Record] = []
         self._views: list[Iterable[Any]] = []
-        self._arrays: list[tuple[Any, bytearray]] = []
+        self._arrays: list[tuple[Any, bytearray, bool]] = []
         self._others: list[Any] = []
         items, size = MOST_ITEMS, _MOST_WATCHED_BYTES
         for record in self._records.values():
@@ -211,7 +211,8 @@ class Shared:
                 if array.nbytes > size or items < 1:
                     continue
                 size, items = size - array.nbytes, items - 16
-                self._arrays.append((array, bytearray(array.tobytes())))
+                is_plain = array.flags.c_contiguous and array.dtype.kind in "biufc"
+                self._arrays.append((array, bytearray(array.tobytes()), is_plain))
             else:
                 count = len(thing if isinstance(thing, contents.SEQUENCES) else record.seen)
                 if count > items:
@@ -221,9 +222,10 @@ class Shared:
                     self._views += thing, [record]  # which marks its end
                 elif isinstance(thing, Variable) or hasattr(type(thing), "__slots__"):
                     self._others.append(thing)
+                elif isinstance(thing, dict):
+                    self._views += thing, thing.values()
                 else:
-                    fields = thing if isinstance(thing, dict) else vars(thing)
-                    self._views += fields, fields.values()
+                    self._views.append(vars(thing).values())
             self._watched.append(record)
         self._members = self._current_members()
 
@@ -237,8 +239,7 @@ class Shared:
         now, before = self._current_members(), self._members
         if len(now) != len(before) or not all(map(operator.is_, now, before)):
             return True
-        for array, seen in self._arrays:
-            is_plain = array.flags.c_contiguous and array.dtype.kind in "biufc"
+        for array, seen, is_plain in self._arrays:
             if seen != (array.data if is_plain else array.tobytes()):
                 return True
         return False
