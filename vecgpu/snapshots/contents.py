@@ -62,14 +62,14 @@ def memory_of(thing: Any) -> np.ndarray[Any, Any] | None:
 
 def fields_of(thing: Any) -> dict[Any, Any]:
     found = dict(getattr(thing, "__dict__", ()))
-    for name, slot in _slots(type(thing)).items():
+    for name, slot in _slots(thing.__class__).items():
         with suppress(AttributeError):  # it is unset
             found[name] = slot.__get__(thing)
     return found
 
 
 @functools.lru_cache(maxsize=256)
-def _slots(cls: type) -> dict[str, Any]:
+def _slots(cls: Any) -> dict[str, Any]:
     members = (vars(base).items() for base in cls.__mro__ if "__slots__" in vars(base))
     return {name: x for own in members for name, x in own if isinstance(x, MemberDescriptorType)}
 
@@ -109,7 +109,7 @@ def write(thing: Any, entries: Entries) -> None:
 def _put(thing: Any, key: Any, entry: tuple[Any, ...]) -> None:
     if isinstance(thing, Variable):
         thing, key = thing.scope, key if isinstance(thing.scope, dict) else "cell_contents"
-    if isinstance(thing, type | CellType) or key in _slots(type(thing)):
+    if isinstance(thing, type | CellType) or key in _slots(thing.__class__):
         # Not by the object's own `__setattr__`, which may refuse or compute.
         base: Any = type if isinstance(thing, type) else object
         with suppress(AttributeError):  # it is absent already

@@ -49,7 +49,7 @@ class Outsiders:
 
     def of(self, envs: Iterable[Env]) -> dict[Hashable, Any]:
         """Of an object's several places, the last is the likeliest to hold in another run."""
-        found: dict[Hashable, Any] = {**self._given, **self.shared.things}
+        found: dict[Any, Any] = {**self._given, **self.shared.things}
         for cls in dict.fromkeys(type(x) for env in envs for x in named_layers(env).values()):
             found.update(_globals_of(cls))
         return found

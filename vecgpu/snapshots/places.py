@@ -38,6 +38,8 @@ class Walk:
     packages: Collection[str]
     # Whether to leave out what an object holds under a key.
     skips: Callable[[Any, Hashable], bool] = lambda thing, key: False
+    # The ids of objects to leave out.
+    ends: Collection[int] = ()
 
     def __post_init__(self) -> None:
         self._seen: dict[Hashable, Any] = {}
@@ -47,7 +49,7 @@ class Walk:
         pending, most = deque(roots), len(self._seen) + _MOST_PLACES
         while pending and len(self._seen) < most:
             place, thing = pending.popleft()
-            if is_atomic(thing) or key_of(thing) in self._seen:
+            if is_atomic(thing) or id(thing) in self.ends or key_of(thing) in self._seen:
                 continue
             self._seen[key_of(thing)] = thing
             if self._enters(thing):
@@ -78,7 +80,9 @@ class Walk:
         """Whether it can be read and put back. A library's object may stand for a file."""
         if isinstance(thing, type):
             return not issubclass(thing, enum.Enum)
-        return is_data(thing) or self._is_callers(type(thing).__module__)
+        has_fields = type(thing).__dictoffset__ or hasattr(type(thing), "__slots__")
+        is_record = bool(has_fields) and not isinstance(thing, np.ndarray)
+        return is_data(thing) or (is_record and self._is_callers(type(thing).__module__))
 
     def _parts(self, thing: Any) -> Parts:
         if isinstance(thing, FunctionType):

@@ -63,6 +63,8 @@ class Shared:
     def __init__(self, recipe: Recipe, envs: Sequence[Env]) -> None:
         layers = [layer for env in envs for layer in named_layers(env).values()]
         classes = list(dict.fromkeys(map(_class_of, layers)))
+        # A factory may hold its env, which is still a copy and nothing shared.
+        self._layers = {id(x.old if isinstance(x, OldStyleEnv) else x) for x in layers}
         makers = {"factory": recipe.creators, "wrapper": recipe.wrappers}
         # The earlier a root, the less the names of what it leads to depend on how the env was made.
         self._roots: list[list[tuple[Place, Any]]] = [
@@ -161,7 +163,7 @@ class Shared:
 
     def codes(self) -> dict[Place, Any]:
         """That of each function that making the env, or running it, can define."""
-        walk = Walk(self._packages | _FRAMEWORKS - {"vecgpu"}, self._is_written)
+        walk = Walk(self._packages | _FRAMEWORKS - {"vecgpu"}, self._is_written, self._layers)
         return codes_at(chain.from_iterable(map(walk.from_, self._roots)))
 
     def _is_written(self, thing: Any, key: Hashable) -> bool:
@@ -170,7 +172,7 @@ class Shared:
         return record is not None and (record.is_all_written or key in record.originals)
 
     def _find(self) -> None:
-        walk = Walk(self._packages, self._is_written)
+        walk = Walk(self._packages, self._is_written, self._layers)
         for roots in (*self._roots, self._given.values()):
             for place, thing in walk.from_(roots):
                 is_code = isinstance(thing, FunctionType | type)
@@ -281,5 +283,5 @@ def _is_same(key: Hashable, before: Mapping[Hashable, Any], now: Mapping[Hashabl
     if key is not WHOLE:
         return old is new
     if isinstance(old, np.ndarray):
-        return old.tobytes() == new.tobytes()
+        return bool(old.tobytes() == new.tobytes())
     return len(old) == len(new) and all(map(operator.is_, old, new))
