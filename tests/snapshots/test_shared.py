@@ -245,3 +245,38 @@ def test_a_snapshot_that_does_not_fit_changes_nothing_shared():
         envs.load_state_dict(source.state_dict())
     assert held[0].tolist() == [0, 2]
     replays(envs)
+
+
+def test_a_kernel_gives_way_to_a_snapshot_whose_copies_share_an_array():
+    source, target = (vecgpu.make_vec(lambda: Miner(np.zeros(2)), 3, x) for x in ("sync", None))
+    assert target.vectorization_mode == "kernel"
+    source.set_attr("held", np.ones(2))
+    replays(started(source), target)
+    replays(target, source)
+
+
+def test_a_kernels_snapshot_keeps_two_names_for_one_array():
+    class Aliased(Holder):
+        def reset(self, *, seed=None, options=None):
+            self.held = self.twin = np.zeros(2)
+            return super().reset(seed=seed)
+
+        def use(self):
+            return self.twin[-1]
+
+    source, target = started(vecgpu.make_vec(Aliased, 2)), vecgpu.make_vec(Aliased, 2, "sync")
+    target.load_state_dict(source.state_dict())
+    target.apply(lambda env: dig(env.held))
+    assert play(target, 1) == [[4.0, 4.0]]
+
+
+def test_a_kernels_snapshot_counts_a_generators_children():
+    envs = started(vecgpu.make_vec(lambda: Miner(np.zeros(2)), 3))
+
+    def spawn():
+        return envs.apply(lambda env: env.np_random.spawn(1)[0].random())
+
+    spawn(), play(envs)
+    snapshot, expected = envs.state_dict(), spawn()
+    envs.load_state_dict(snapshot)
+    assert spawn() == expected

@@ -90,3 +90,14 @@ def test_mpe2s_physics_that_a_kernel_lacks_are_refused():
     source.envs[1].unwrapped.world.damping = 0.5
     with pytest.raises(ValueError, match="`damping`"):
         make("mpe/simple_v3", "kernel", max_cycles=4).load_state_dict(source.state_dict())
+
+
+def test_worlds_that_have_left_their_kernel_still_pass_to_both():
+    source = make(Walkers, None, 2)
+    with np.errstate(all="raise"), pytest.warns(vecgpu.FallbackWarning):
+        play(source, 40)
+        assert source.vectorization_mode == "sync"
+        snapshot, expected = source.state_dict(), play(source)
+    for envs in (make(Walkers, "sync"), make(Walkers, "kernel"), source):
+        envs.load_state_dict(snapshot)
+        assert_same(play(envs), expected)

@@ -14,7 +14,7 @@ from vecgpu.compiler.diagnostics import RUN_AS_PYTHON, Refusal
 from vecgpu.compiler.program import location_of
 from vecgpu.engine import Settings
 from vecgpu.envs import mpe
-from vecgpu.errors import CompileError
+from vecgpu.errors import CompileError, is_kernels_failure, reason_for
 from vecgpu.recipe import Env, Recipe
 
 
@@ -28,9 +28,11 @@ def kernel_engine(recipe: WorldRecipe, settings: Settings, has_consent: bool) ->
     joints = _JointRecipe(None, recipe.factories, recipe.kwargs, worlds=recipe, settings=settings)
     try:
         return KernelWorlds(joints, settings, has_consent)
-    except BaseException:
+    except BaseException as error:
         joints.undo()
-        raise
+        if has_consent or error is joints.failure or not is_kernels_failure(error):
+            raise
+        raise CompileError(reason_for(error)) from error
 
 
 def mpe_recipe(recipe: WorldRecipe) -> WorldRecipe:

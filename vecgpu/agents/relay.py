@@ -15,7 +15,11 @@ class Relay(Engine):
 
     def _relay_to(self, inner: Engine) -> None:
         self._inner = inner
-        self.mode, self.is_on_device = inner.mode, inner.is_on_device
+        self.is_on_device = inner.is_on_device
+
+    @property
+    def mode(self) -> str:  # type: ignore[override]
+        return self._inner.mode
 
     @property
     def is_ready(self) -> bool:
@@ -36,6 +40,9 @@ class Relay(Engine):
 
     def set_attr(self, name: str, values: list[Any]) -> None:
         self._inner.set_attr(name, values)
+
+    def instances(self) -> list[Any]:
+        return self._inner.instances()
 
     def state_arrays(self) -> dict[str, AnyArray]:
         return self._inner.state_arrays()

@@ -35,6 +35,10 @@ def read_named(machine: Machine, copies: Copies, as_made: Constants) -> dict[str
 
     if any(map(_has_attributes_on_top, copies.distinct)) or _has_new_limit(copies):
         return None
+    # Plain values say neither which of them are one object, nor how often a generator has spawned.
+    generators = (env.unwrapped._np_random for env in copies.own.values())
+    if machine.program.linked or any(portable.has_spawned(x) for x in generators if x):
+        return None
     names = transfer.attribute_names(machine)
     own = {name: transfer.read_values(machine, name, _EVERY_COPY) for name in names}
     if not all(is_plain(value) for values in own.values() for value in values):
@@ -56,10 +60,10 @@ def read_named(machine: Machine, copies: Copies, as_made: Constants) -> dict[str
             values = [residents.get(copies.own.get(i, first), name) for i in range(copies.num_envs)]
             own |= {name: copy.deepcopy(values)}
     rows = machine.store.read([ELAPSED, GENERATORS], _EVERY_COPY)
-    generators = {name: rows[GENERATORS][:, part].copy() for name, part in GENERATOR_PARTS.items()}
+    parts = {name: rows[GENERATORS][:, part].copy() for name, part in GENERATOR_PARTS.items()}
     return stored(common, own) | {
         "elapsed": rows[ELAPSED][:, 0],
-        "generators": generators | {"entropy": machine.entropy},
+        "generators": parts | {"entropy": machine.entropy},
     }
 
 
