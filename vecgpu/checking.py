@@ -73,6 +73,14 @@ def check(id: Any, **kwargs: Any) -> Report:
     `MultiAgentEnv` also fails if its results depend on the order of its agents.
     """
     # Imported here, so that workers start without the compiler.
+    from vecgpu.kernel.rewinding import rewinding_all_of
+
+    # Constructors may draw from the caller's generators.
+    with rewinding_all_of(*(id if isinstance(id, list | tuple) else [id]), *kwargs.values()):
+        return _check(id, kwargs)
+
+
+def _check(id: Any, kwargs: dict[str, Any]) -> Report:
     from vecgpu.agents.kernel_engine import JointEngine, trial_size
     from vecgpu.compiler.survey import listing_every_line
     from vecgpu.kernel.compare import COPIES

@@ -44,6 +44,8 @@ class Outsiders:
     def __init__(self, recipe: Recipe) -> None:
         self.shared = shared_of(recipe)
         self.shared.settle()
+        # The functions and other globals that loading has imported.
+        self.imported: dict[int, Any] = {}
         self._given = dict(_configs_by_look(mirror_of(recipe).objects))
         self._given |= {("argument", name): x for name, x in recipe.kwargs.items() if _is_data(x)}
 
@@ -124,7 +126,7 @@ def _one(
 def load_pickles(
     envs: Mapping[int, Env], stored: Sequence[Stored], outsiders: Outsiders, undo: ExitStack
 ) -> list[Any]:
-    """Returns the objects that it has made for several copies to share."""
+    """Returns the objects that it has brought in, and that are no one copy's own."""
     shared, places = outsiders.shared, outsiders.of(envs.values())
     commons: dict[bytes, dict[Hashable, Any]] = {}
     written: dict[Place, Any] = {}
@@ -146,11 +148,15 @@ def load_pickles(
         check_identity(identity, env)
         undo.callback(put_fields(env, fields))
     shared.restore(written, generators, undo)
-    return [x for common in commons.values() for x in common.values()]
+    return [x for things in (*commons.values(), outsiders.imported) for x in things.values()]
 
 
 def _loads(data: Any, places: Mapping[Any, Any], outsiders: Outsiders) -> Any:
     class WithPlaces(Unpickler):
+        def find_class(self, module: str, name: str) -> Any:
+            found = super().find_class(module, name)
+            return outsiders.imported.setdefault(id(found), found)
+
         def persistent_load(self, place: Any) -> Any:
             if place[0] == "code":
                 _, python, marshalled, where = place
