@@ -148,3 +148,19 @@ class Reporter(Scripted):
 class Tagged(gym.Wrapper):
     def reset(self, **kwargs):
         return self.env.reset(**kwargs)[0], {"pid": os.getpid()}
+
+
+class Diarist(Scripted):
+    """Nothing reaches its file before it is closed."""
+
+    def __init__(self, folder):
+        super().__init__()
+        self.path, self.entries = Path(folder, "diary"), []
+
+    def step(self, action):
+        self.entries.append("step ")
+        return self.result
+
+    def close(self):
+        with self.path.open("a") as file:
+            file.write("".join([*self.entries, "close "]))

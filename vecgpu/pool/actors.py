@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import math
 import sys
 from typing import Any
@@ -12,10 +13,11 @@ from vecgpu.arrays import require
 from vecgpu.batch import AnyArray, Layout
 from vecgpu.engine import Settings
 from vecgpu.pool.buffers import blank
+from vecgpu.pool.crew import Worker
 from vecgpu.pool.launch import import_paths
 from vecgpu.pool.messages import Failure, UnreadableMessage, dumps, loads
 from vecgpu.pool.shard import Shard
-from vecgpu.pool.sharded import ShardedEngine, Worker
+from vecgpu.pool.sharded import ShardedEngine
 from vecgpu.recipe import Recipe
 
 
@@ -76,6 +78,13 @@ class RayWorker(Worker):
             self._ray.kill(self._actor)
         self._actor = None
 
+    def answering(self, workers: list[Any], timeout: float | None) -> list[Worker]:
+        if not workers[0].is_connected:
+            return workers
+        timeout = None if timeout == math.inf else timeout
+        ready, _ = self._ray.wait([worker.reply for worker in workers], timeout=timeout)
+        return [worker for worker in workers if worker.reply in ready]
+
     @property
     def is_connected(self) -> bool:
         return bool(self._ray.is_initialized())
@@ -94,6 +103,7 @@ class RayEngine(ShardedEngine):
         self._check_started()
         cores = max(1, int(ray.cluster_resources().get("CPU", 1)))
         super().__init__(recipe, settings, settings.num_workers or cores)
+        atexit.register(self._close_workers)  # ahead of Ray's own handler, which kills the actors
 
     def _start(self, copies: range, num_workers: int) -> Worker:
         self._check_started()
@@ -115,10 +125,3 @@ class RayEngine(ShardedEngine):
     def _send_step(self, actions: list[AnyArray]) -> None:
         for worker in self._workers:
             worker.send(dumps(("step", ([leaf[worker.rows] for leaf in actions],))))
-
-    def _answering(self, workers: list[Any], timeout: float | None) -> list[Worker]:
-        if not workers[0].is_connected:
-            return workers
-        timeout = None if timeout == math.inf else timeout
-        ready, _ = self._ray.wait([worker.reply for worker in workers], timeout=timeout)
-        return [worker for worker in workers if worker.reply in ready]

@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-import math
-import mmap
-import os
-import tempfile
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +9,7 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.vector import AutoresetMode
 
-from vecgpu.batch import AnyArray, Batch, Final, Layout, leaves_of, offsets_of
+from vecgpu.batch import AnyArray, Batch, Final, Layout, leaves_of
 from vecgpu.engine import Settings
 
 
@@ -46,25 +42,3 @@ def blank(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
 def new_batch(space: Space[Any], settings: Settings) -> Batch:
     layouts = batch_layouts(space, settings, settings.num_envs)
     return batch_from([blank(*layout) for layout in layouts], settings)
-
-
-def new_segment(layouts: Sequence[Layout]) -> int:
-    """A descriptor for shared memory. It has no name, so nothing is left behind, come what may."""
-    if hasattr(os, "memfd_create"):
-        descriptor = os.memfd_create("vecgpu")
-    else:
-        with tempfile.TemporaryFile() as file:
-            descriptor = os.dup(file.fileno())
-    os.ftruncate(descriptor, offsets_of(layouts)[-1] + 1)
-    return descriptor
-
-
-def map_segment(descriptor: int, layouts: Sequence[Layout]) -> list[np.ndarray[Any, Any]]:
-    """Its arrays. Objects cannot be shared, so each process has its own array for those."""
-    memory = mmap.mmap(descriptor, 0)
-    return [
-        blank(shape, dtype)
-        if dtype.hasobject
-        else np.frombuffer(memory, dtype, math.prod(shape), offset).reshape(shape)
-        for (shape, dtype), offset in zip(layouts, offsets_of(layouts), strict=False)
-    ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import gc
 import inspect
 import json
 import os
@@ -164,6 +165,7 @@ def _fork(descriptors: tuple[int, int], plan: Plan) -> int:
 
 def _become_worker() -> None:
     os.setsid()
+    gc.freeze()  # the caller's files and garbage are not for this process to flush or finalise
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     # Otherwise every worker would draw the same numbers. Python reseeds `random` itself.
     np.random.seed()

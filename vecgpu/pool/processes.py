@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 import os
 import select
 import signal
@@ -9,17 +10,20 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from gymnasium import Space
 
-from vecgpu.batch import AnyArray, Layout
+from vecgpu.batch import AnyArray, Batch, Layout
 from vecgpu.engine import Settings
 from vecgpu.errors import WorkerError
 from vecgpu.limits import check_host_memory, host_memory, usable_cores
-from vecgpu.pool.buffers import layouts_for, map_segment, new_segment
+from vecgpu.pool.buffers import layouts_for
 from vecgpu.pool.channel import Channel
+from vecgpu.pool.crew import Worker
 from vecgpu.pool.launch import Process, Surroundings
 from vecgpu.pool.messages import Failure, UnreadableMessage, dumps, loads
-from vecgpu.pool.sharded import ShardedEngine, Worker
+from vecgpu.pool.segments import arrays_in, map_segment, new_segment, unshare
+from vecgpu.pool.sharded import ShardedEngine
 from vecgpu.pool.shared_infos import InfoReader
 from vecgpu.recipe import LEAST_INSTANCE_BYTES, Recipe
 
@@ -43,7 +47,6 @@ class ProcessWorker(Worker):
         self.poll.register(process.socket, select.POLLIN)
         self._reader = InfoReader()
         self.infos = self._reader.infos
-        self._end = weakref.finalize(self, process.end)
 
     def send(self, request: bytes, descriptors: Sequence[int] = ()) -> None:
         self.is_torn = self.is_busy = True
@@ -80,7 +83,28 @@ class ProcessWorker(Worker):
         return result
 
     def stop(self) -> None:
-        self._end()
+        self.process.end()
+        self.arrays, self.infos, self._reader = [], [], InfoReader()
+
+    def answering(self, workers: list[Any], timeout: float | None) -> list[Worker]:
+        # Waking for whichever is first would interrupt the others, so one gets a head start.
+        if workers[0].poll.poll(_HEAD_START_MS):
+            return workers[:1]
+        poll, by_descriptor = select.poll(), {}
+        for worker in workers:
+            if worker.is_torn:
+                return [worker]
+            by_descriptor[worker.channel.socket.fileno()] = worker
+            poll.register(worker.channel.socket, select.POLLIN)
+        seconds = (
+            _LOOK_FOR_DEATHS_EVERY if timeout is None else min(timeout, _LOOK_FOR_DEATHS_EVERY)
+        )
+        if events := poll.poll(1000 * seconds):
+            return [by_descriptor[descriptor] for descriptor, _ in events]
+        dead = [worker for worker in workers if worker.process.has_ended()]
+        for worker in dead:
+            worker.process.end()  # and its children, so that reading fails at once
+        return dead
 
     def _death(self) -> WorkerError:
         status = self.process.end()
@@ -108,6 +132,7 @@ class ProcessEngine(ShardedEngine):
                 f"copies, so leave num_workers out, or pass at most {usable_cores()}, one per core."
             )
         self._surroundings = Surroundings.now()
+        self._memory: weakref.ref[mmap.mmap] | None = None
         super().__init__(recipe, settings, count)
 
     def _start(self, copies: range, num_workers: int) -> Worker:
@@ -124,7 +149,9 @@ class ProcessEngine(ShardedEngine):
         self._layouts = layouts + layouts_for(self.action_space, self.settings.num_envs)
         self._segment = new_segment(self._layouts)
         self._close_segment = weakref.finalize(self, os.close, self._segment)
-        arrays = map_segment(self._segment, self._layouts)
+        memory = map_segment(self._segment)
+        self._memory = weakref.ref(memory)
+        arrays = arrays_in(memory, self._layouts)
         self._actions = arrays[len(layouts) :]
         return arrays[: len(layouts)]
 
@@ -146,28 +173,20 @@ class ProcessEngine(ShardedEngine):
             own = objects and {at: values[worker.rows] for at, values in objects.items()}
             worker.send(dumps(("step", (own,))) if own else b"")
 
-    def _answering(self, workers: list[Any], timeout: float | None) -> list[Worker]:
-        # Waking for whichever is first would interrupt the others, so one gets a head start.
-        if workers[0].poll.poll(_HEAD_START_MS):
-            return workers[:1]
-        poll, by_descriptor = select.poll(), {}
-        for worker in workers:
-            if worker.is_torn:
-                return [worker]
-            by_descriptor[worker.channel.socket.fileno()] = worker
-            poll.register(worker.channel.socket, select.POLLIN)
-        seconds = (
-            _LOOK_FOR_DEATHS_EVERY if timeout is None else min(timeout, _LOOK_FOR_DEATHS_EVERY)
-        )
-        if events := poll.poll(1000 * seconds):
-            return [by_descriptor[descriptor] for descriptor, _ in events]
-        dead = [worker for worker in workers if worker.process.has_ended()]
-        for worker in dead:
-            worker.process.end()  # and its children, so that reading fails at once
-        return dead
-
     def close(self) -> None:
         try:
             super().close()
         finally:
-            self._close_segment()
+            self._release()
+
+    def _release(self) -> None:
+        """Give up the shared memory. Arrays that somebody still holds keep their values."""
+        if self._memory is None:
+            return
+        self._close_segment()
+        memory, self._memory = self._memory, None
+        self._actions, self._arrays = [], []
+        # `info_space` goes on showing the keys that were seen.
+        self._batch = Batch([], np.empty(0), np.empty(0), np.empty(0), self.info_fields())
+        if (held := memory()) is not None:
+            unshare(held)

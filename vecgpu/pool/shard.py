@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import gc
+import io
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -87,4 +90,18 @@ class Shard:
         """Answering shows that it is alive."""
 
     def close(self) -> None:
-        close_each(self._recipe.built)
+        """The worker is killed next, so this also does what a normal exit would do for files."""
+        try:
+            close_each(self._recipe.built)
+        finally:
+            _flush_files()  # first, as the collector may close a file before the buffer over it
+            self._recipe.built.clear()
+            vars(self).pop("episodes", None)
+            gc.collect()
+
+
+def _flush_files() -> None:
+    for thing in gc.get_objects():
+        if type(thing) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
+            with suppress(OSError, ValueError):  # it is closed, or nobody reads it any more
+                thing.flush()

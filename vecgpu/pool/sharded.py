@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import operator
-import os
 import random
-import time
 import warnings
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain, pairwise
+from multiprocessing.util import Finalize
 from typing import Any
 
 import numpy as np
@@ -20,10 +18,11 @@ from gymnasium import Space
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.error import UnregisteredEnv
 
-from vecgpu.batch import AnyArray, Batch, Fields, Layout, Mask
+from vecgpu.batch import AnyArray, Batch, Layout, Mask
 from vecgpu.engine import Settings
 from vecgpu.errors import WorkerError
 from vecgpu.pool.buffers import batch_from, batch_layouts
+from vecgpu.pool.crew import Worker, answers, close_all, is_busy, tell_all
 from vecgpu.pool.host_engine import LoopEngine
 from vecgpu.pool.info_table import InfoTable
 from vecgpu.pool.messages import Failure, dumps
@@ -36,46 +35,6 @@ from vecgpu.seeds import Seeds
 
 # A `timeout` is meant for steps. Starting includes imports, which can take far longer.
 _LEAST_TIME_TO_START = 60.0
-_TIME_TO_FINISH_A_STEP = 2.0
-_TIME_TO_CLOSE = 30.0
-
-_is_busy = operator.attrgetter("is_busy")
-
-
-class Worker(ABC):
-    """The caller's end of one shard. It has at most one request open."""
-
-    def __init__(self, copies: range) -> None:
-        self.copies = copies
-        self.rows = slice(copies.start, copies.stop)
-        self.is_busy = False
-        # How it was lost, once it has been.
-        self.obituary = ""
-        self.infos: list[Fields] = []
-
-    @property
-    def is_lost(self) -> bool:
-        return bool(self.obituary)
-
-    @abstractmethod
-    def send(self, request: bytes) -> None:
-        """A pickled `(method, args)` for the shard."""
-
-    @abstractmethod
-    def receive(self) -> Any:
-        """The shard's result or `Failure`. After a reset or a step, fills its rows and `infos`."""
-
-    @abstractmethod
-    def stop(self) -> None:
-        """End it now."""
-
-    def lose(self, what_happened: str) -> WorkerError:
-        self.stop()
-        self.is_busy = False
-        first, last = self.copies[0], self.copies[-1]
-        copies = f"copy {first}" if first == last else f"copies {first} to {last}"
-        self.obituary = f"The worker for {copies} {what_happened}. reset() will replace it."
-        return WorkerError(self.obituary)
 
 
 class ShardedEngine(LoopEngine):
@@ -83,7 +42,6 @@ class ShardedEngine(LoopEngine):
 
     def __init__(self, recipe: Recipe, settings: Settings, num_workers: int) -> None:
         self.settings = settings
-        self._owner = os.getpid()
         self._recipe = replace(recipe, spec=portable(recipe.spec)) if recipe.spec else recipe
         self._mirror = mirror_of(self._recipe)
         self._registry: Sequence[EnvSpec] = ()
@@ -94,6 +52,11 @@ class ShardedEngine(LoopEngine):
             _warn_of_generators(recipe.kwargs)
         bounds = [at * settings.num_envs // count for at in range(count + 1)]
         self._workers: list[Worker] = []
+        # It runs once: at `close`, when this is collected, or at exit. Unlike `weakref.finalize`,
+        # it also runs as a child of `multiprocessing` ends, and never in a fork of the caller.
+        self._close_workers = Finalize(
+            self, close_all, (self._workers, settings.timeout), exitpriority=0
+        )
         try:
             for start, stop in pairwise(bounds):
                 self._workers.append(self._start(range(start, stop), count))
@@ -105,7 +68,8 @@ class ShardedEngine(LoopEngine):
             self._use(batch_from(self._arrays, settings))
             self._attach(self._workers)
         except BaseException:
-            self._stop_all()
+            with suppress(Exception):  # the first error is the one to show
+                self.close()
             raise
         final = [self._batch.final.info] if self._batch.final else []
         self._tables = [
@@ -124,10 +88,6 @@ class ShardedEngine(LoopEngine):
     @abstractmethod
     def _send_step(self, actions: list[AnyArray]) -> None: ...
 
-    @abstractmethod
-    def _answering(self, workers: list[Worker], timeout: float | None) -> list[Worker]:
-        """Those that have answered or died. It may be empty before the timeout."""
-
     def reset(self, seeds: Seeds, mask: Mask | None, options: dict[str, Any] | None) -> Batch:
         request = dumps(("reset", (seeds, mask, options)))  # may raise, with the envs intact
         return self._reset_by(partial(self._reset, request, mask), mask)
@@ -143,7 +103,7 @@ class ShardedEngine(LoopEngine):
         self._merge_infos()
 
     def _begin_step(self, actions: list[AnyArray]) -> None:
-        if any(map(_is_busy, self._workers)):
+        if any(map(is_busy, self._workers)):
             self._settle()
             self._check_none_lost()
         self._update_configs()
@@ -181,22 +141,7 @@ class ShardedEngine(LoopEngine):
             self._ask_all([dumps(("load", (snapshot, is_trial)))] * len(self._workers))
 
     def close(self) -> None:
-        """Envs get a moment to close. Then the workers end, whatever they are doing."""
-        try:
-            if os.getpid() != self._owner:
-                return  # a fork of the caller
-            self._settle(_TIME_TO_FINISH_A_STEP)
-            self._tell_all(dumps(("close", ())))
-            results = self._results(self._workers, self.settings.timeout or _TIME_TO_CLOSE)
-            failures = [result for _, result in results if isinstance(result, Failure)]
-        finally:
-            self._stop_all()
-        if failures:
-            raise failures[0].exception()
-
-    def _stop_all(self) -> None:
-        for worker in self._workers:
-            worker.stop()
+        self._close_workers()
 
     def _build(self, workers: list[Worker]) -> list[Any]:
         timeout = self.settings.timeout and max(self.settings.timeout, _LEAST_TIME_TO_START)
@@ -225,24 +170,18 @@ class ShardedEngine(LoopEngine):
 
     def _update_configs(self) -> None:
         if update := self._mirror.update():
-            self._tell_all(dumps(("update_configs", (update,))))
+            tell_all(self._workers, dumps(("update_configs", (update,))))
             self._collect([w for w in self._workers if not w.is_lost], self.settings.timeout)
 
     def _notice_deaths(self) -> None:
         """A worker may have died since its last answer."""
-        self._tell_all(dumps(("ping", ())))
+        tell_all(self._workers, dumps(("ping", ())))
         self._settle()
 
     def _check_none_lost(self) -> None:
         for worker in self._workers:
             if worker.is_lost:
                 raise WorkerError(worker.obituary)
-
-    def _tell_all(self, request: bytes) -> None:
-        for worker in self._workers:
-            if not worker.is_lost:
-                with suppress(WorkerError):
-                    worker.send(request)
 
     def _replace_lost(self) -> None:
         lost = [at for at, worker in enumerate(self._workers) if worker.is_lost]
@@ -281,7 +220,7 @@ class ShardedEngine(LoopEngine):
     def _collect(self, workers: list[Worker], timeout: float | None) -> list[Any]:
         """Every worker's result. The first fault raises at once, and the rest stay busy."""
         results = {}
-        for worker, result in self._results(workers, timeout):
+        for worker, result in answers(workers, timeout):
             if isinstance(result, Failure):
                 raise result.exception()
             if isinstance(result, WorkerError):
@@ -289,27 +228,10 @@ class ShardedEngine(LoopEngine):
             results[worker] = result
         return [results[worker] for worker in workers]
 
-    def _results(
-        self, workers: list[Worker], timeout: float | None
-    ) -> Iterator[tuple[Worker, Any]]:
-        deadline = None if timeout is None else time.monotonic() + timeout
-        while busy := list(filter(_is_busy, workers)):
-            left = None if deadline is None else max(0.0, deadline - time.monotonic())
-            answering = self._answering(busy, left)
-            if not answering and left == 0:
-                late = [(w, w.lose(f"did not answer within {timeout:g} s")) for w in busy]
-                yield from late
-            for worker in answering:
-                try:
-                    result = worker.receive()
-                except WorkerError as error:
-                    result = error
-                yield worker, result
-
-    def _settle(self, timeout: float | None = None) -> None:
+    def _settle(self) -> None:
         """Discard the answers that a fault or an interrupt has left unread."""
-        if any(map(_is_busy, self._workers)):
-            list(self._results(self._workers, timeout or self.settings.timeout))
+        if any(map(is_busy, self._workers)):
+            list(answers(self._workers, self.settings.timeout))
 
     def _merge_infos(self) -> None:
         for at, table in enumerate(self._tables):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from vecgpu.batch import AnyArray, Field, Fields, Layout, Path
-from vecgpu.pool.buffers import map_segment, new_segment
+from vecgpu.pool.segments import arrays_in, map_segment, new_segment
 
 # For each set of infos, its keys and whether each has values.
 Keys = list[list[tuple[Path, bool]]]
@@ -41,7 +41,7 @@ class InfoWriter:
             ]
             layout = keys, [(x.shape, x.dtype) for x in sources]
             descriptors = [new_segment(layout[1])]
-            self._sources, self._shared = sources, map_segment(descriptors[0], layout[1])
+            self._sources, self._shared = sources, arrays_in(map_segment(descriptors[0]), layout[1])
         objects = {}
         for at, (source, shared) in enumerate(zip(sources, self._shared, strict=True)):
             if not source.dtype.hasobject:
@@ -63,7 +63,7 @@ class InfoReader:
     def read(self, news: News, descriptors: list[int]) -> None:
         if news.layout:
             keys, layouts = news.layout
-            self._shared = map_segment(descriptors[0], layouts)
+            self._shared = arrays_in(map_segment(descriptors[0]), layouts)
             arrays = iter(self._shared)
             self.infos[:] = [
                 {

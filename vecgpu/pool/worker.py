@@ -17,9 +17,9 @@ import numpy as np
 from gymnasium import Space
 
 from vecgpu.batch import AnyArray, Layout, Mask
-from vecgpu.pool.buffers import map_segment
 from vecgpu.pool.channel import Channel
 from vecgpu.pool.messages import Failure, dumps, loads
+from vecgpu.pool.segments import arrays_in, map_segment
 from vecgpu.pool.shard import Plan, Shard
 from vecgpu.pool.shared_infos import InfoWriter
 from vecgpu.seeds import Seeds
@@ -123,7 +123,7 @@ class _Server:
         self, space: Space[Any], layouts: list[Layout], count: int, descriptor: int
     ) -> Reply:
         """The segment holds `count` arrays of results, and then the actions."""
-        arrays = [array[self._shard.rows] for array in map_segment(descriptor, layouts)]
+        arrays = [array[self._shard.rows] for array in arrays_in(map_segment(descriptor), layouts)]
         os.close(descriptor)
         self._shard.attach(space, arrays[:count])
         self._actions = arrays[count:]

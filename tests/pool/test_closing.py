@@ -1,0 +1,93 @@
+"""What a pool leaves behind, whether or not it is closed."""
+
+import gc
+import gzip
+from pathlib import Path
+
+import psutil
+import pytest
+
+import vecgpu
+from tests.pool.envs import Diarist, Moody
+from tests.pool.test_processes import start
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+
+ENDINGS = {
+    "returns": "run()",
+    "raises": "run(); 1 / 0",
+    "in a child": "child = get_context('fork').Process(target=run); child.start(); child.join()",
+}
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_a_pool_that_is_open_at_exit_closes_its_envs(tmp_path, ending):
+    script = f"""
+        import sys, vecgpu
+        from multiprocessing import get_context
+        from tests.pool.envs import Diarist
+        def run():
+            global envs
+            envs = vecgpu.make_vec(Diarist, 3, "async", num_workers=2, folder=sys.argv[1])
+            envs.reset()
+            envs.step_async([0, 0, 0])
+        {ENDINGS[ending]}
+    """
+    _, errors = start(tmp_path, script).communicate(timeout=120)
+    assert errors.count("Traceback") == (ending == "raises")
+    assert (tmp_path / "diary").read_text() == "step close " * 3
+
+
+@pytest.mark.parametrize("mode", ["async", "ray"])
+def test_a_collected_pool_closes_its_envs(request, tmp_path, mode):
+    if mode == "ray":
+        request.getfixturevalue("ray_cluster")
+    envs = vecgpu.make_vec(Diarist, 2, mode, num_workers=2, folder=tmp_path)
+    envs.reset()
+    envs.step([0, 0])
+    envs.cycle = envs
+    del envs
+    gc.collect()
+    assert (tmp_path / "diary").read_text() == "step close " * 2
+
+
+@pytest.mark.parametrize("start_method", ["spawn", "fork"])
+def test_files_that_no_env_closes_are_complete(make_async, tmp_path, start_method):
+    class Careless(Moody):
+        def __init__(self):
+            Careless.log = open(tmp_path / "log", "w")  # noqa: SIM115
+            self.packed = gzip.open(tmp_path / "packed", "wt")  # noqa: SIM115
+            self.marks = None
+            for file in (self.log, self.packed):
+                file.write("kept")
+
+    with open(tmp_path / "mine", "w") as mine:
+        mine.write("once")
+        make_async(Careless, 1, start_method=start_method).close()
+    assert (tmp_path / "log").read_text() == "kept"
+    assert gzip.decompress((tmp_path / "packed").read_bytes()) == b"kept"
+    assert (tmp_path / "mine").read_text() == "once"
+
+
+def test_the_envs_before_a_constructor_that_raises_are_closed(tmp_path):
+    with pytest.raises(ZeroDivisionError):
+        vecgpu.make_vec([lambda: Diarist(tmp_path), lambda: 1 / 0], 2, "async", num_workers=1)
+    assert (tmp_path / "diary").read_text() == "close "
+
+
+@pytest.mark.parametrize("copy", [True, False])
+def test_close_gives_up_shared_memory_and_results_stay_readable(copy):
+    def held():
+        return psutil.Process().num_fds(), Path("/proc/self/maps").read_text().count("memfd:vecgpu")
+
+    gc.collect()
+    before = held()
+    envs = vecgpu.make_vec(Moody, 4, "async", num_workers=2, copy=copy)
+    pids, infos = envs.reset()
+    want = pids.tolist(), infos["draw"].tolist()
+    assert held()[1] > before[1]
+    envs.close()
+    assert held() == before
+    assert "draw" in envs.info_space.spaces
+    del envs
+    assert (pids.tolist(), infos["draw"].tolist()) == want
