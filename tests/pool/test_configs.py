@@ -117,8 +117,3 @@ def test_a_class_that_travels_back_and_forth_stays_as_it_is(make_pool):
     envs.set_attr("twin", Env())
     config["gain"] = 2
     assert (Env().gain(), envs.call("gain")) == (2, (2, 2))
-
-
-def test_a_generator_that_every_worker_would_repeat_is_pointed_out(make_async):
-    with pytest.warns(UserWarning, match="`rng`.*same numbers"):
-        make_async(lambda rng: Scripted(), 2, rng=np.random.default_rng())

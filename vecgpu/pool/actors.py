@@ -30,7 +30,7 @@ class _Actor:
     def answer(self, request: bytes) -> bytes:
         """A result, and after a reset or a step this shard's rows and infos."""
         try:
-            method, args = loads(request)
+            method, args = self._shard.read(request)
             if method == "attach":
                 self._arrays = [blank(*layout) for layout in args[1]]
                 args = args[0], self._arrays

@@ -16,8 +16,6 @@ from contextlib import suppress
 from importlib.machinery import ModuleSpec
 from typing import NamedTuple
 
-import numpy as np
-
 from vecgpu.pool import worker
 from vecgpu.pool.shard import Plan
 
@@ -167,11 +165,8 @@ def _become_worker() -> None:
     os.setsid()
     gc.freeze()  # the caller's files and garbage are not for this process to flush or finalise
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    # Otherwise every worker would draw the same numbers. Python reseeds `random` itself.
-    np.random.seed()
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)  # its threads did not come along, and it would wait for them
-        torch.default_generator.seed()
 
 
 def _check_fork_is_safe() -> None:

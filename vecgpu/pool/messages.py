@@ -5,11 +5,15 @@ from __future__ import annotations
 import io
 import pickle
 import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import cloudpickle
 
 from vecgpu.errors import WorkerError
+from vecgpu.pool.rngs import global_rng, global_rngs, is_rng
 
 _TRAVELLED_CLASSES = getattr(cloudpickle.cloudpickle, "_DYNAMIC_CLASS_TRACKER_BY_CLASS", ())
 
@@ -78,15 +82,49 @@ class Unpickler(pickle.Unpickler):
         return found
 
 
-def dumps(value: Any) -> bytes:
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """`reduce` comes before the usual ways to pickle, and may return `NotImplemented`."""
+
+    def __init__(self, file: Any, reduce: Callable[[Any], Any] | None = None) -> None:
+        super().__init__(file)
+        self._reduce = reduce
+
+    def reducer_override(self, thing: Any) -> Any:
+        if self._reduce and (reduced := self._reduce(thing)) is not NotImplemented:
+            return reduced
+        if is_rng(thing):  # `from random import choice` is a method of the global generator
+            for library, rng in global_rngs().items():
+                if thing is rng:
+                    return global_rng, (library,)
+        return super().reducer_override(thing)
+
+
+def rngs_in(value: Any) -> list[Any]:
+    """The generators that a pickle of it would copy."""
+    found: list[Any] = []
+
+    def note(thing: Any) -> Any:
+        if not is_rng(thing):
+            return NotImplemented
+        if all(thing is not rng for rng in global_rngs().values()):
+            found.append(thing)
+        return list, ()
+
+    with suppress(Exception):  # sending it will say what is wrong
+        Pickler(SimpleNamespace(write=id), note).dump(value)
+    return found
+
+
+def dumps(value: Any, reduce: Callable[[Any], Any] | None = None) -> bytes:
+    file = io.BytesIO()
     try:
-        pickled: bytes = cloudpickle.dumps(value)
+        Pickler(file, reduce).dump(value)
     except Exception as error:
         raise TypeError(
             f"This cannot pass between processes, as it cannot be pickled: {error}. "
             'Create such objects inside the env, or use vectorization_mode="sync".'
         ) from error
-    return pickled
+    return file.getvalue()
 
 
 def loads(pickled: bytes | bytearray) -> Any:

@@ -7,7 +7,7 @@ import dataclasses
 import io
 import pickle
 import warnings
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -16,18 +16,22 @@ import cloudpickle
 import numpy as np
 from gymnasium import Space
 
-from vecgpu.pool.messages import Unpickler
+from vecgpu.pool.following import MAX_ITEMS, Followed, Glance
+from vecgpu.pool.messages import Pickler, Unpickler, rngs_in
+from vecgpu.pool.variables import ATOMS, MISSING, assign, is_code, remove
 from vecgpu.recipe import Recipe
 
 # They are pickled before every step, to see whether they have changed.
-MAX_ITEMS = 1024
 MAX_BYTES = 16 << 10
 # Python adds these to a class when they are first needed. They would shift what snapshots count.
 _MADE_ON_DEMAND = ("__slotnames__", "__annotations__")
 
 
 class Mirror:
-    """`objects` travel to the workers in the same pickle as the roots that lead to them."""
+    """`objects` and `others` travel to the workers in the same pickle as the roots.
+
+    Snapshots name `objects` by their order, so nothing new may ever be counted among them.
+    """
 
     def __init__(self, roots: list[Any]) -> None:
         # Pickling makes containers of its own, but never the same one twice.
@@ -35,32 +39,64 @@ class Mirror:
         # A record stands for its own `__dict__`.
         fields = {id(vars(x)) for x in first.values() if hasattr(x, "__dict__")}
         found = [x for key, x in first.items() if key in second and key not in fields]
-        self.objects: list[Any] = []
+        self.objects = [x.thing for x in _within_budget(map(Followed, found))]
+        self.others: list[Any] = []
         self._watches: list[_Watch] = []
-        spent = 0
-        for thing in found:
-            watch = _Watch(thing, len(self.objects))
-            if spent + len(watch.seen) <= MAX_BYTES:
-                spent += len(watch.seen)
-                self.objects.append(thing)
-                self._watches.append(watch)
+        self._glance: Glance | None = None
+        self._is_updating = False
+
+    def start(
+        self, found: Iterable[Followed], rngs: list[Any], is_record: Callable[[Any], bool]
+    ) -> None:
+        """Watch `objects` and what else was found. `rngs` keep their streams in the workers."""
+        known = set(map(id, self.objects))
+        self._followed = _within_budget(x for x in found if id(x.thing) not in known)
+        self._is_record = is_record
+        self.others = [*(x.thing for x in self._followed), *rngs]
+        watched = [*map(Followed, self.objects), *self._followed]
+        self._watches = [_Watch(x, at, _with_rngs(x)) for at, x in enumerate(watched)]
+        self._look_again()
 
     def update(self) -> bytes | None:
         """The argument for `apply_update`, if anything has changed since the last one."""
-        if not self._watches or not (changed := [w for w in self._watches if w.has_changed()]):
+        if not self._watches:
             return None
-        positions = {id(thing): at for at, thing in enumerate(self.objects)}
+        if self._is_updating:
+            raise TypeError("it holds the vector env itself")
+        self._is_updating = True
+        try:
+            is_stirred = self._glance and self._glance.differs()
+            changed = [
+                w for w in (self._watches if is_stirred else self._always) if w.has_changed()
+            ]
+            update = self._changes(changed) if changed else None
+            if is_stirred or changed:
+                self._look_again()
+            return update
+        finally:
+            self._is_updating = False
 
-        class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def _look_again(self) -> None:
+        self._always = [watch for watch in self._watches if watch.position < len(self.objects)]
+        others = [watch.followed for watch in self._watches[len(self._always) :]]
+        self._glance = Glance(others, self._is_record) if others else None
+
+    def _changes(self, changed: list[_Watch]) -> bytes:
+        positions = {id(thing): at for at, thing in enumerate([*self.objects, *self.others])}
+
+        class WithPositions(Pickler):
             def persistent_id(self, thing: Any) -> int | None:
-                return positions.get(id(thing))
+                return None if is_code(thing) else positions.get(id(thing))
 
         def pickled(value: Any) -> bytes:
             file = io.BytesIO()
-            Pickler(file).dump(value)
+            WithPositions(file).dump(value)
             return file.getvalue()
 
-        fresh = {old.position: _Watch(old.thing, old.position, old.opaque) for old in changed}
+        fresh = {
+            old.position: _Watch(old.followed, old.position, old.opaque | _with_rngs(old.followed))
+            for old in changed
+        }
         changes = []
         for old in changed:
             for change in fresh[old.position].changes_since(old):
@@ -75,12 +111,32 @@ class Mirror:
         if len(kept) < len(watches):
             _warn("A list or dict that the env can reach has grown too large to watch for changes")
         self._watches = kept
-        return pickled(changes)
+        return pickled((changes, [x for x in rngs_in(changes) if id(x) not in positions]))
+
+
+def _within_budget(candidates: Iterable[Followed]) -> list[Followed]:
+    kept, spent = [], 0
+    for followed in candidates:
+        size = len(_Watch(followed, 0).seen)
+        if spent + size <= MAX_BYTES:
+            spent += size
+            kept.append(followed)
+    return kept
+
+
+def _with_rngs(followed: Followed) -> set[int]:
+    """The members that hold a generator. The caller's draws are no change for the workers."""
+    own = (x for _, x in _members(_contents(followed)) if type(x) not in ATOMS)
+    return {id(x) for x in own if rngs_in(x)}
 
 
 def mirror_of(recipe: Recipe) -> Mirror:
+    return Mirror(roots_of(recipe))
+
+
+def roots_of(recipe: Recipe) -> list[Any]:
     entry_point = recipe.spec and recipe.spec.entry_point
-    return Mirror([*recipe.kwargs.values(), entry_point, *recipe.factories, *recipe.wrappers])
+    return [*recipe.kwargs.values(), entry_point, *recipe.factories, *recipe.wrappers]
 
 
 class _Change(NamedTuple):
@@ -93,9 +149,9 @@ class _Change(NamedTuple):
 class _Watch:
     """One object as it was. Of members that are large or hold code, only the identity counts."""
 
-    def __init__(self, thing: Any, position: int, opaque: Container[int] = ()) -> None:
-        self.thing, self.position = thing, position
-        self._contents = _contents(thing)  # keeps the members alive, and so their ids their own
+    def __init__(self, followed: Followed, position: int, opaque: Container[int] = ()) -> None:
+        self.followed, self.position = followed, position
+        self._contents = _contents(followed)  # keeps the members alive, and so their ids their own
         self._marks = {
             key: id(x) if id(x) in opaque else _mark(x) for key, x in _members(self._contents)
         }
@@ -115,7 +171,7 @@ class _Watch:
                 yield _Change(self.position, {key: self._contents[key]})
 
     def _pickle(self) -> bytes:
-        contents = _contents(self.thing)
+        contents = _contents(self.followed)
         if opaque := self.opaque:
             contents = [(key, id(x) if id(x) in opaque else x) for key, x in _members(contents)]
         try:
@@ -144,28 +200,38 @@ def _warn(problem: str) -> None:
     warnings.warn(f"{problem}, so the workers keep what they have. Use set_attr.", stacklevel=2)
 
 
-def apply_update(objects: list[Any], update: bytes) -> None:
+def apply_update(objects: list[Any], update: bytes) -> list[Any]:
+    """Returns the generators that came with it."""
+
     class WithObjects(Unpickler):
         def persistent_load(self, position: Any) -> Any:
             return objects[position]
 
-    for at, contents, removed in WithObjects(update).load():
+    changes, rngs = WithObjects(update).load()
+    for at, contents, removed in changes:
         thing = objects[at]
         if isinstance(thing, np.ndarray):
             thing[...] = np.frombuffer(contents, thing.dtype).reshape(thing.shape)
         elif isinstance(thing, list):
             thing[:] = contents
-        else:
-            fields = thing if isinstance(thing, dict) else vars(thing)
-            for key in removed:
-                fields.pop(key, None)
-            fields.update(contents)
+        elif isinstance(thing, set):
+            thing.clear()
+            thing.update(contents)
+        elif thing is not MISSING:  # as it is in a module that the worker cannot import
+            for name in removed:
+                remove(thing, name)
+            for name, value in contents.items():
+                assign(thing, name, value)
+    return list(rngs)
 
 
-def _contents(thing: Any) -> Any:
+def _contents(followed: Followed) -> Any:
+    thing = followed.thing
+    if followed.wants:
+        return followed.contents()
     if isinstance(thing, np.ndarray):
         return thing.tobytes()
-    if isinstance(thing, list):
+    if isinstance(thing, list | set):
         return list(thing)
     return dict(thing if isinstance(thing, dict) else vars(thing))
 

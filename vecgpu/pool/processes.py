@@ -136,14 +136,9 @@ class ProcessEngine(ShardedEngine):
         super().__init__(recipe, settings, count)
 
     def _start(self, copies: range, num_workers: int) -> Worker:
-        is_forked = self.settings.start_method == "fork"
-        plan = self._plan(copies) if is_forked else None
+        plan = self._plan(copies) if self._is_forked else None
         threads = max(1, usable_cores() // num_workers)
         return ProcessWorker(copies, Process(threads, self._surroundings, plan))
-
-    def _build_request(self, copies: range) -> bytes:
-        is_inherited = self.settings.start_method == "fork"
-        return dumps(("build", ())) if is_inherited else super()._build_request(copies)
 
     def _allocate(self, layouts: list[Layout]) -> list[AnyArray]:
         self._layouts = layouts + layouts_for(self.action_space, self.settings.num_envs)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import io
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -16,10 +16,16 @@ from gymnasium.envs.registration import EnvSpec
 
 from vecgpu.batch import AnyArray, Fields
 from vecgpu.engine import Settings
+from vecgpu.pool.ambient import Ambient
 from vecgpu.pool.buffers import batch_from
 from vecgpu.pool.episodes import Episodes, close_each
+from vecgpu.pool.inheritance import survey
+from vecgpu.pool.messages import loads
 from vecgpu.pool.mirror import apply_update
+from vecgpu.pool.reach import Reach
+from vecgpu.pool.rngs import fingerprint, reseed
 from vecgpu.pool.spaces import check_distinct
+from vecgpu.pool.variables import Address
 from vecgpu.recipe import Recipe
 
 
@@ -30,8 +36,15 @@ class Plan:
     copies: range
     on_this_machine: int
     mirrored: list[Any]
+    # `Mirror.others`, or the addresses of those that importing makes.
+    followed: list[Any]
+    changes: list[tuple[Address, Any]]
+    ambient: Ambient
+    rngs: list[Any]
+    # The specs whose ids the env's code names.
+    specs: Sequence[EnvSpec]
     # The caller's registry, sent only if a factory asks for an id that the worker lacks.
-    registry: Sequence[EnvSpec] = ()
+    registry: Sequence[EnvSpec]
 
 
 class Description(NamedTuple):
@@ -45,17 +58,38 @@ class Shard:
     def __init__(self) -> None:
         self._recipe = Recipe(None, (), {})
 
+    def read(self, request: bytes | bytearray) -> tuple[str, Any]:
+        """A method and its arguments. Any generators among those come after them."""
+        method, args, *rngs = loads(request)
+        for rng, is_taken in rngs:
+            if is_taken or self._key[1]:
+                reseed(rng, self._key)
+        return method, args
+
     def answer(self, method: str, args: Sequence[Any]) -> Any:
         """A request names a method of this class, or else one of `Episodes`."""
         return getattr(self if hasattr(self, method) else self.episodes, method)(*args)
 
-    def build(self, plan: Plan) -> list[Description]:
-        self._plan = plan
+    survey = staticmethod(survey)
+
+    def build(self, plan: Plan, life: int, taken: Container[int]) -> list[Description]:
+        """`taken` are the positions of the generators whose own streams another worker has."""
+        self._plan, self._key = plan, (plan.copies.start, life)
         self.rows = slice(plan.copies.start, plan.copies.stop)
         self._recipe = replace(plan.recipe, first=plan.copies.start, built=[])
+        for address, value in plan.changes:
+            address.set(value)
+        followed = [x.get() if isinstance(x, Address) else x for x in plan.followed]
+        self._watched = [*plan.mirrored, *followed]
+        for at, rng in enumerate(plan.rngs):
+            if at in taken:
+                reseed(rng, self._key)
+        self._unused = list(map(fingerprint, plan.rngs))
+        plan.ambient.enter(self._key)
         with warnings.catch_warnings():
-            if plan.registry:
+            if plan.specs or plan.registry:
                 warnings.filterwarnings("ignore", ".*Overriding environment")
+            gymnasium.registry.update({spec.id: spec for spec in plan.specs})
             for spec in plan.registry:
                 gymnasium.registry.setdefault(spec.id, spec)
             self._recipe.instances(1)
@@ -71,6 +105,12 @@ class Shard:
         spaces = [(env.observation_space, env.action_space) for env in envs]
         return [first if own == first[:2] else Description(*own, *first[2:]) for own in spaces]
 
+    def rngs_in_use(self) -> list[int]:
+        """The positions of those that the envs have drawn from, or can."""
+        held = Reach(self._recipe.built).things
+        rngs = enumerate(self._plan.rngs)
+        return [at for at, rng in rngs if id(rng) in held or fingerprint(rng) != self._unused[at]]
+
     def attach(self, observation_space: Space[Any], arrays: Sequence[AnyArray]) -> None:
         """`arrays` have a row for each of this shard's copies."""
         self._batch = batch_from(arrays, self._plan.settings)
@@ -84,7 +124,9 @@ class Shard:
         return [self._batch.info, *([self._batch.final.info] if self._batch.final else [])]
 
     def update_configs(self, update: bytes) -> None:
-        apply_update(self._plan.mirrored, update)
+        for rng in apply_update(self._watched, update):
+            if any(self._key):
+                reseed(rng, self._key)
 
     def ping(self) -> None:
         """Answering shows that it is alive."""

@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-import random
-import warnings
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from itertools import chain, pairwise
 from multiprocessing.util import Finalize
 from typing import Any
 
-import numpy as np
 from gymnasium import Space
-from gymnasium.envs.registration import EnvSpec
 from gymnasium.error import UnregisteredEnv
 
 from vecgpu.batch import AnyArray, Batch, Layout, Mask
@@ -25,11 +20,11 @@ from vecgpu.pool.buffers import batch_from, batch_layouts
 from vecgpu.pool.crew import Worker, answers, close_all, is_busy, tell_all
 from vecgpu.pool.host_engine import LoopEngine
 from vecgpu.pool.info_table import InfoTable
-from vecgpu.pool.messages import Failure, dumps
-from vecgpu.pool.mirror import mirror_of
+from vecgpu.pool.messages import Failure, dumps, rngs_in
+from vecgpu.pool.planner import Planner
 from vecgpu.pool.shard import Plan
 from vecgpu.pool.spaces import observation_spaces
-from vecgpu.pool.specs import portable, portable_registry
+from vecgpu.pool.specs import portable_registry
 from vecgpu.recipe import Recipe
 from vecgpu.seeds import Seeds
 
@@ -42,14 +37,13 @@ class ShardedEngine(LoopEngine):
 
     def __init__(self, recipe: Recipe, settings: Settings, num_workers: int) -> None:
         self.settings = settings
-        self._recipe = replace(recipe, spec=portable(recipe.spec)) if recipe.spec else recipe
-        self._mirror = mirror_of(self._recipe)
-        self._registry: Sequence[EnvSpec] = ()
+        self._is_forked = self.is_on_one_machine and settings.start_method == "fork"
+        self._planner = Planner(recipe, settings, self._is_forked)
+        # How many times workers have been replaced.
+        self._life = 0
         # For each attribute that was set, each worker's request. A replacement gets them too.
         self._set_attrs: dict[str, list[bytes]] = {}
         count = min(num_workers, settings.num_envs)
-        if count > 1:
-            _warn_of_generators(recipe.kwargs)
         bounds = [at * settings.num_envs // count for at in range(count + 1)]
         self._workers: list[Worker] = []
         # It runs once: at `close`, when this is collected, or at exit. Unlike `weakref.finalize`,
@@ -89,17 +83,18 @@ class ShardedEngine(LoopEngine):
     def _send_step(self, actions: list[AnyArray]) -> None: ...
 
     def reset(self, seeds: Seeds, mask: Mask | None, options: dict[str, Any] | None) -> Batch:
-        request = dumps(("reset", (seeds, mask, options)))  # may raise, with the envs intact
-        return self._reset_by(partial(self._reset, request, mask), mask)
+        # This may raise, with the envs intact.
+        requests = _requests("reset", [(seeds, mask, options)] * len(self._workers))
+        return self._reset_by(partial(self._reset, requests, mask), mask)
 
-    def _reset(self, request: bytes, mask: Mask | None) -> None:
+    def _reset(self, requests: list[bytes], mask: Mask | None) -> None:
         self._settle()
         if mask is None or mask.all():
             self._notice_deaths()
             self._replace_lost()
         self._check_none_lost()  # a mask would leave a replacement's other copies without a reset
         self._update_configs()
-        self._ask(self._workers, [request] * len(self._workers))
+        self._ask(self._workers, requests)
         self._merge_infos()
 
     def _begin_step(self, actions: list[AnyArray]) -> None:
@@ -114,16 +109,16 @@ class ShardedEngine(LoopEngine):
         self._merge_infos()
 
     def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-        request = dumps(("call", (name, args, kwargs)))
-        return tuple(chain.from_iterable(self._ask_all([request] * len(self._workers))))
+        requests = _requests("call", [(name, args, kwargs)] * len(self._workers))
+        return tuple(chain.from_iterable(self._ask_all(requests)))
 
     def apply(self, function: Callable[[int, Any], Any], indices: list[int]) -> tuple[Any, ...]:
         shares = [[index for index in indices if index in w.copies] for w in self._workers]
-        requests = [dumps(("apply", (function, share))) for share in shares]
+        requests = _requests("apply", [(function, share) for share in shares])
         return tuple(chain.from_iterable(self._ask_all(requests)))
 
     def set_attr(self, name: str, values: list[Any]) -> None:
-        requests = [dumps(("set_attr", (name, values[worker.rows]))) for worker in self._workers]
+        requests = _requests("set_attr", [(name, values[w.rows]) for w in self._workers])
         self._ask_all(requests)
         self._set_attrs.pop(name, None)
         self._set_attrs[name] = requests
@@ -145,23 +140,42 @@ class ShardedEngine(LoopEngine):
 
     def _build(self, workers: list[Worker]) -> list[Any]:
         timeout = self.settings.timeout and max(self.settings.timeout, _LEAST_TIME_TO_START)
+        planner = self._planner
+        if not self._is_forked:
+            planner.survey(lambda request: self._ask(workers, [request] * len(workers), timeout)[0])
         try:
-            return self._ask(workers, [self._build_request(w.copies) for w in workers], timeout)
+            return self._construct(workers, timeout)
         except UnregisteredEnv:
-            if self._registry:
+            if planner.registry:
                 raise
-        self._registry = list(portable_registry())
+        planner.registry = list(portable_registry())
         self._settle()
-        return self._build(workers)
+        return self._construct(workers, timeout)
+
+    def _construct(self, workers: list[Worker], timeout: float | None) -> list[Any]:
+        """A generator's own stream goes to the first worker that uses it, and to no other."""
+        every = range(len(self._planner.rngs))
+        if self._life or not every or self._planner.has_one_factory:
+            requests = [
+                self._build_request(w.copies, every if self._life or w.copies.start else ())
+                for w in workers
+            ]
+            return self._ask(workers, requests, timeout)
+        # Each factory may have a generator of its own, as only calling it shows.
+        results, taken = [], set[int]()
+        for worker in workers:
+            results += self._ask([worker], [self._build_request(worker.copies, taken)], timeout)
+            taken.update(*self._ask([worker], [dumps(("rngs_in_use", ()))], timeout))
+        return results
 
     def _plan(self, copies: range) -> Plan:
         neighbours = self.settings.num_envs if self.is_on_one_machine else len(copies)
-        return Plan(
-            self._recipe, self.settings, copies, neighbours, self._mirror.objects, self._registry
-        )
+        return self._planner.plan(copies, neighbours)
 
-    def _build_request(self, copies: range) -> bytes:
-        return dumps(("build", (self._plan(copies),)))
+    def _build_request(self, copies: range, taken: Container[int]) -> bytes:
+        if self._is_forked:
+            return dumps(("build", (self._life, taken)))
+        return dumps(("build", (self._plan(copies), self._life, taken)), self._planner.reduce)
 
     def _attach(self, workers: list[Worker]) -> None:
         for worker in workers:
@@ -169,7 +183,7 @@ class ShardedEngine(LoopEngine):
         self._collect(workers, self.settings.timeout)
 
     def _update_configs(self) -> None:
-        if update := self._mirror.update():
+        if update := self._planner.mirror.update():
             tell_all(self._workers, dumps(("update_configs", (update,))))
             self._collect([w for w in self._workers if not w.is_lost], self.settings.timeout)
 
@@ -187,6 +201,7 @@ class ShardedEngine(LoopEngine):
         lost = [at for at, worker in enumerate(self._workers) if worker.is_lost]
         if not lost:
             return
+        self._life += 1
         fresh: list[Worker] = []
         try:
             for at in lost:
@@ -241,11 +256,15 @@ class ShardedEngine(LoopEngine):
                     table.merge(worker.rows, worker.infos[at])
 
 
-def _warn_of_generators(kwargs: dict[str, Any]) -> None:
-    for name, value in kwargs.items():
-        if isinstance(value, np.random.Generator | np.random.RandomState | random.Random):
-            warnings.warn(
-                f"Each worker gets a copy of the generator `{name}`, so all will draw the same "
-                "numbers from it. Use the env's `np_random`, or a list of factories.",
-                stacklevel=2,
-            )
+def _requests(method: str, arguments: list[tuple[Any, ...]]) -> list[bytes]:
+    """One for each worker. All but the first to get a generator are told to reseed it."""
+    requests: list[bytes] = []
+    taken: set[int] = set()
+    for at, args in enumerate(arguments):
+        if at and args is arguments[at - 1] and not taken:
+            requests.append(requests[-1])
+            continue
+        rngs = rngs_in(args)
+        requests.append(dumps((method, args, *[(rng, id(rng) in taken) for rng in rngs])))
+        taken.update(map(id, rngs))
+    return requests

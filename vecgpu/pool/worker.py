@@ -18,7 +18,7 @@ from gymnasium import Space
 
 from vecgpu.batch import AnyArray, Layout, Mask
 from vecgpu.pool.channel import Channel
-from vecgpu.pool.messages import Failure, dumps, loads
+from vecgpu.pool.messages import Failure, dumps
 from vecgpu.pool.segments import arrays_in, map_segment
 from vecgpu.pool.shard import Plan, Shard
 from vecgpu.pool.shared_infos import InfoWriter
@@ -85,7 +85,7 @@ class _Server:
             "step": self._step,
         }
         if plan:
-            self._own_methods["build"] = lambda: _reply(self._shard.build(plan))
+            self._own_methods["build"] = lambda *args: _reply(self._shard.build(plan, *args))
 
     def run(self) -> NoReturn:
         while True:
@@ -114,7 +114,7 @@ class _Server:
         """An empty request is the usual step."""
         if not request:
             return self._step({})
-        method, args = loads(request)
+        method, args = self._shard.read(request)
         if method in self._own_methods:
             return self._own_methods[method](*args, *descriptors)
         return _reply(self._shard.answer(method, args))

@@ -1,0 +1,3 @@
+"""Only a method imports this."""
+
+FRICTION = 1
