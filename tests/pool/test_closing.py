@@ -8,8 +8,8 @@ import psutil
 import pytest
 
 import vecgpu
-from tests.pool.envs import Diarist, Moody
-from tests.pool.test_processes import start
+from tests.pool.envs import Diarist, Moody, acts
+from tests.pool.test_processes import start, wait_until
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 
@@ -91,3 +91,12 @@ def test_close_gives_up_shared_memory_and_results_stay_readable(copy):
     assert "draw" in envs.info_space.spaces
     del envs
     assert (pids.tolist(), infos["draw"].tolist()) == want
+
+
+def test_a_step_that_is_too_slow_for_close_does_not_cost_the_envs_theirs(make_async, tmp_path):
+    envs = make_async(Moody, 2, num_workers=1, marks=tmp_path)
+    envs.reset()
+    envs.step_async(acts("", "hang"))
+    wait_until((tmp_path / "hang").exists)
+    envs.close()
+    assert len(list(tmp_path.glob("closed*"))) == 2

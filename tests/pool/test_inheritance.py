@@ -1,6 +1,7 @@
 """What the caller has set in modules, classes and plain objects, as the workers see it."""
 
 import functools
+import sys
 import threading
 from dataclasses import dataclass
 
@@ -172,6 +173,12 @@ def test_a_step_pickles_nothing_to_learn_that_no_variable_has_changed(make_async
 def test_numpy_errors_are_raised_as_the_caller_asked(make_async):
     with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
         make_async(Scripted, 1).apply(lambda env: np.float64(1) / 0)
+
+
+def test_workers_have_the_callers_arguments_and_one_order_for_sets(make_async):
+    first, second = make_async(Scripted, 2).apply(lambda env: (sys.argv, list(set("abcdefghij"))))
+    assert first == second
+    assert first[0] == sys.argv
 
 
 def test_worlds_see_the_same(tune):

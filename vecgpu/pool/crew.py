@@ -50,6 +50,9 @@ class Worker(ABC):
     def answering(self, workers: list[Any], timeout: float | None) -> list[Worker]:
         """Of workers like this, those that have answered or died. It may return early with none."""
 
+    def interrupt(self) -> None:  # noqa: B027
+        """Make it give up its request, if that can be done."""
+
     def lose(self, what_happened: str) -> WorkerError:
         self.stop()
         self.is_busy = False
@@ -86,6 +89,7 @@ def answers(workers: list[Worker], timeout: float | None) -> Iterator[tuple[Work
 def close_all(workers: list[Worker], timeout: float | None) -> None:
     """Envs get a moment to close. Then the workers end, whatever they are doing."""
     try:
+        _interrupt_the_slow(workers)
         list(answers(workers, _TIME_TO_FINISH_A_STEP))
         tell_all(workers, dumps(("close", ())))
         results = dict(answers(workers, timeout or _TIME_TO_CLOSE))
@@ -95,3 +99,13 @@ def close_all(workers: list[Worker], timeout: float | None) -> None:
     for result in results.values():
         if isinstance(result, Failure):
             raise result.exception()
+
+
+def _interrupt_the_slow(workers: list[Worker]) -> None:
+    """Killing them would lose whatever their envs have yet to write."""
+    deadline = time.monotonic() + _TIME_TO_FINISH_A_STEP
+    for worker in filter(is_busy, workers):
+        while not worker.answering([worker], max(0.0, deadline - time.monotonic())):
+            if time.monotonic() >= deadline:
+                worker.interrupt()
+                break

@@ -147,10 +147,10 @@ class Glance:
                 self._views.append(vars(thing).values() if is_live else _View(own))
             # Including whatever has been put there since `make_vec`.
             for part in (own.contents() if own.wants else members(thing)).values():
-                if id(part) not in seen and len(seen) < MAX_ITEMS:
-                    if is_record(part) or is_container(part):
-                        seen.add(id(part))
-                        waiting.append(Followed(part, bool if is_record(part) else None))
+                is_new = id(part) not in seen and len(seen) < MAX_ITEMS
+                if is_new and (is_record(part) or is_container(part)):
+                    seen.add(id(part))
+                    waiting.append(Followed(part, bool if is_record(part) else None))
         self._members = list(chain.from_iterable(self._views))
         self._bytes = list(map(np.ndarray.tobytes, self._arrays))
 

@@ -21,7 +21,7 @@ from vecgpu.pool.shard import Plan
 
 # It never imports the caller's `__main__`, so scripts need no main guard.
 _BOOTSTRAP = (
-    "import json, sys; sys.path[:], descriptors = json.loads(sys.argv.pop()); "
+    "import json, sys; sys.path[:], sys.argv[:], descriptors = json.loads(sys.argv.pop()); "
     "from vecgpu.pool.worker import serve; serve(*descriptors)"
 )
 _THREAD_LIMITS = (
@@ -37,13 +37,13 @@ class Surroundings(NamedTuple):
 
     directory: str | None
     paths: list[str]
+    arguments: list[str]
     environment: dict[str, str]
 
     @classmethod
     def now(cls) -> Surroundings:
-        return cls(
-            os.path.realpath(".") if _has_directory() else None, import_paths(), {**os.environ}
-        )
+        directory = os.path.realpath(".") if _has_directory() else None
+        return cls(directory, import_paths(), list(map(str, sys.argv)), {**os.environ})
 
 
 def _has_directory() -> bool:
@@ -95,6 +95,10 @@ class Process:
         except ChildProcessError:  # the caller ignores SIGCHLD, or reaps children itself
             return True
 
+    def interrupt(self) -> None:
+        if not self.has_ended():
+            os.kill(self.pid, signal.SIGINT)
+
     def end(self) -> int | None:
         """Its exit status, negative for a signal. Does nothing in a fork of the caller."""
         if self._status is None and self._owner == os.getpid():
@@ -132,7 +136,9 @@ os.register_at_fork(after_in_child=_disconnect_all)
 def _spawn(
     descriptors: tuple[int, int], threads: int, surroundings: Surroundings
 ) -> subprocess.Popen[bytes]:
-    directory, paths, environment = surroundings
+    directory, paths, arguments, environment = surroundings
+    # As after a fork, a set of strings has the same order in every worker.
+    defaults = {**dict.fromkeys(_THREAD_LIMITS, str(threads)), "PYTHONHASHSEED": "0"}
     return subprocess.Popen(
         [
             sys.executable,
@@ -140,9 +146,9 @@ def _spawn(
             *["-O"] * sys.flags.optimize,
             "-c",
             _BOOTSTRAP,
-            json.dumps([paths, descriptors]),
+            json.dumps([paths, arguments, descriptors]),
         ],
-        env={**dict.fromkeys(_THREAD_LIMITS, str(threads)), **environment},
+        env=defaults | environment,
         cwd=directory if directory and os.path.isdir(directory) else None,
         stdin=subprocess.DEVNULL,
         pass_fds=descriptors,

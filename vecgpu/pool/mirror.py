@@ -50,11 +50,16 @@ class Mirror:
     ) -> None:
         """Watch `objects` and what else was found. `rngs` keep their streams in the workers."""
         known = set(map(id, self.objects))
-        self._followed = _within_budget(x for x in found if id(x.thing) not in known)
+        followed = _within_budget(x for x in found if id(x.thing) not in known)
+        self.others = [*(x.thing for x in followed), *rngs]
+        # A plain object's `__dict__` is among `objects`, but is not its copy's.
+        fields = {id(getattr(x.thing, "__dict__", None)) for x in followed}
+        self._watches = [
+            _Watch(x, at, _with_rngs(x))
+            for at, x in enumerate([*map(Followed, self.objects), *followed])
+            if id(x.thing) not in fields
+        ]
         self._is_record = is_record
-        self.others = [*(x.thing for x in self._followed), *rngs]
-        watched = [*map(Followed, self.objects), *self._followed]
-        self._watches = [_Watch(x, at, _with_rngs(x)) for at, x in enumerate(watched)]
         self._look_again()
 
     def update(self) -> bytes | None:

@@ -82,6 +82,9 @@ class ProcessWorker(Worker):
             self.arrays[at][self.rows] = values
         return result
 
+    def interrupt(self) -> None:
+        self.process.interrupt()
+
     def stop(self) -> None:
         self.process.end()
         self.arrays, self.infos, self._reader = [], [], InfoReader()

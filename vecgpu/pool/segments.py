@@ -57,7 +57,7 @@ def arrays_in(memory: mmap.mmap, layouts: Sequence[Layout]) -> list[np.ndarray[A
 
 
 def _map_over(memory: mmap.mmap, flags: int, descriptor: int) -> None:
-    address = np.frombuffer(memory, np.uint8).ctypes.data
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
     access = mmap.PROT_READ | mmap.PROT_WRITE
     if _mmap(address, len(memory), access, flags | _MAP_FIXED, descriptor, 0) != address:
         raise OSError(ctypes.get_errno(), "The pool's memory could not be mapped")

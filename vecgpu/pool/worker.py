@@ -76,7 +76,8 @@ class _Server:
         self._infos = InfoWriter()
         self._poll = select.poll()
         self._poll.register(channel.socket, select.POLLIN)
-        self._is_in_demand = False
+        self._is_in_demand = self._is_answering = False
+        signal.signal(signal.SIGINT, self._interrupt)
         self._actions: list[AnyArray] = []
         self._objects: dict[int, AnyArray] = {}
         self._own_methods: dict[str, Callable[..., Reply]] = {
@@ -92,14 +93,22 @@ class _Server:
             self._wait()
             request, descriptors = self._channel.receive()
             try:
+                self._is_answering = True
                 reply, descriptors = self._answer(request, descriptors)
+                self._is_answering = False
             except BaseException as error:  # even `sys.exit` in an env
+                self._is_answering = False
                 reply, descriptors = _reply(Failure.of(error))
             if request:
                 flush_output()
             self._channel.send(reply, descriptors)
             for descriptor in descriptors:
                 os.close(descriptor)
+
+    def _interrupt(self, *_: Any) -> None:
+        """The caller is closing. The signal may come just after the answer has gone."""
+        if self._is_answering:
+            raise KeyboardInterrupt
 
     def _wait(self) -> None:
         started = time.perf_counter()
