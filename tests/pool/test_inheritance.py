@@ -45,6 +45,7 @@ def test_what_was_set_before_make_vec(make_pool, tune, monkeypatch, route):
     monkeypatch.setitem(gym.registry, spec.id, spec)
     tune(2)
     monkeypatch.setattr(knobs, "TERRAIN", knobs.TERRAIN * 3)
+    monkeypatch.delattr(Tuned, "spare")
     monkeypatch.setattr(knobs, "drag", lambda: 4)
     score = Tuned.score
     monkeypatch.setattr(Tuned, "score", functools.wraps(score)(lambda self: score(self) + 4))

@@ -141,3 +141,12 @@ def test_a_replacement_repeats_no_stream(make_async, start_method):
         envs.reset()
         rolls.append(envs.call("roll"))
     assert are_distinct(*rolls)
+
+
+def test_a_snapshot_keeps_each_workers_stream(make_async):
+    envs = make_async(Gambler, 4, draw=lambda env: env.held["rng"].random(), rng=random.Random(0))
+    envs.reset(seed=0)
+    snapshot, want = envs.state_dict(), envs.call("roll")
+    envs.load_state_dict(snapshot)
+    assert envs.call("roll") == want
+    assert are_distinct(want)

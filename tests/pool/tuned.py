@@ -31,6 +31,8 @@ class Base(Scripted):
 class Tuned(Base):
     limits: ClassVar[dict] = {"top": 1}
 
+    spare = 1
+
     def __init__(self, wind=UNSET):
         super().__init__()
         self.first_level, self.wind = LEVEL, WIND if wind is UNSET else wind
@@ -46,6 +48,7 @@ class Tuned(Base):
             "class": (self.size, self.limits["top"], getattr(self, "bonus", 0), self.score()),
             "helper": (knobs.GRAVITY, knobs.drag(), knobs.gust(), FRICTION, Body().density),
             "in place": (self.wind["speed"], knobs.TERRAIN[-1], knobs.TUNING.gain),
+            "deleted": hasattr(self, "spare"),
             "one object": self.wind is knobs.WIND,
         }
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import enum
 import operator
 import sys
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import chain
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -117,44 +117,59 @@ def is_container(thing: Any) -> bool:
     return issubclass(type(thing), dict | list | tuple | set) and len(thing) <= MAX_ITEMS
 
 
-class _View:
-    """Like `dict.values`, for variables that have no dict to themselves."""
-
-    def __init__(self, followed: Followed) -> None:
-        self._thing, self._names = followed.thing, followed.names
-        self._get = members(self._thing).get
-
-    def __iter__(self) -> Iterator[Any]:
-        return map(self._get, self._names) if self._names else iter(members(self._thing).values())
-
-
 class Glance:
     """Tells that nothing has changed, in a fraction of the time that pickling takes."""
 
     def __init__(self, followed: list[Followed], is_record: Callable[[Any], bool]) -> None:
-        self._views: list[Iterable[Any]] = []
-        self._arrays: list[Any] = []
+        # `holders[i][keys[i]]` was `members[i]`.
+        self._holders: list[Any] = []
+        self._keys: list[Any] = []
+        self._sized: list[Any] = []
+        # What has no keys to look up: arrays, sets and slots.
+        self._others: list[tuple[Callable[[], Any], Any]] = []
         waiting, seen = list(followed), {id(x.thing) for x in followed}
         while waiting:
-            own = waiting.pop()
-            thing = own.thing
-            if isinstance(thing, np.ndarray):
-                self._arrays.append(thing)
-            elif not own.wants:
-                self._views += [thing, thing.values()] if isinstance(thing, dict) else [thing]
-            else:
-                is_live = own.names is None and not slots_of(type(thing))
-                self._views.append(vars(thing).values() if is_live else _View(own))
             # Including whatever has been put there since `make_vec`.
-            for part in (own.contents() if own.wants else members(thing)).values():
+            for part in self._add(waiting.pop()).values():
                 is_new = id(part) not in seen and len(seen) < MAX_ITEMS
                 if is_new and (is_record(part) or is_container(part)):
                     seen.add(id(part))
                     waiting.append(Followed(part, bool if is_record(part) else None))
-        self._members = list(chain.from_iterable(self._views))
-        self._bytes = list(map(np.ndarray.tobytes, self._arrays))
+        self._members = list(map(operator.getitem, self._holders, self._keys))
+        self._sizes = list(map(len, self._sized))
 
     def differs(self) -> bool:
-        now = list(chain.from_iterable(self._views))
-        is_same = len(now) == len(self._members) and all(map(operator.is_, now, self._members))
-        return not is_same or list(map(np.ndarray.tobytes, self._arrays)) != self._bytes
+        if list(map(len, self._sized)) != self._sizes:
+            return True
+        try:
+            now = map(operator.getitem, self._holders, self._keys)
+            if not all(map(operator.is_, now, self._members)):
+                return True
+        except KeyError:
+            return True
+        return any(read() != before for read, before in self._others) if self._others else False
+
+    def _add(self, followed: Followed) -> Mapping[Any, Any]:
+        """Returns its parts."""
+        thing = followed.thing
+        parts = followed.contents() if followed.wants else members(thing)
+        read: Callable[[], Any] | None = None
+        if isinstance(thing, np.ndarray):
+            read = thing.tobytes
+        elif isinstance(thing, set):
+            read = thing.copy
+        elif followed.wants and slots_of(type(thing)):
+            read = partial(_ids_in, followed)
+            self._sized.append(parts)  # which keeps them alive, and so their ids their own
+        elif not isinstance(thing, tuple):
+            holder = members(thing) if followed.wants else thing
+            self._holders += [holder] * len(parts)
+            self._keys += parts
+            self._sized += [holder] if followed.names is None else []
+        if read:
+            self._others.append((read, read()))
+        return parts
+
+
+def _ids_in(followed: Followed) -> dict[Any, int]:
+    return {name: id(x) for name, x in followed.contents().items()}

@@ -30,6 +30,7 @@ from vecgpu.pool.variables import (
     closure_of,
     is_dunder,
     members,
+    remove,
 )
 
 # How far to look into something that cannot be pickled, for parts that can.
@@ -90,16 +91,25 @@ class _Digester(Pickler):
         return super().reducer_override(thing)
 
 
-def survey(modules: Sequence[str], addresses: Sequence[Address]) -> list[Look | None]:
-    """In a worker. None stands for a module that it does not have."""
+def survey(
+    modules: Sequence[str], classes: dict[Address, set[str]], addresses: Sequence[Address]
+) -> list[Look | None]:
+    """In a worker. None stands for a module that it does not have.
+
+    `classes` has the names in each, so that what the caller has deleted goes here too.
+    """
     for name in modules:
         with suppress(Exception):  # if the env needs it, building the env will say so
             importlib.import_module(name)
+    for address, names in classes.items():
+        for name in members(address.get()).keys() - names:
+            if not is_dunder(name):
+                remove(address.get(), name)
     return [_Digester(x.get()).look if x.module in sys.modules else None for x in addresses]
 
 
 class Inheritance:
-    """Give `addresses` to `survey` in the workers, and their answers to `compare`."""
+    """Give `questions` to `survey` in the workers, and an answer to `compare`."""
 
     def __init__(self, reach: Reach, roots: list[Any]) -> None:
         self._reach = reach
@@ -107,7 +117,8 @@ class Inheritance:
         self._variables: dict[Address, str] = {}
         for address in _variables_of(reach):
             self._add(address, address.steps[-1], _DEPTH)
-        self.addresses = list(self._own)
+        classes = {at: set(vars(x)) for x in reach.classes.values() if (at := address_of(x))}
+        self.questions = list(reach.imported), classes, list(self._own)
         self.changes: list[tuple[Address, Any]] = []
         # All that a pickle of the roots and the changes holds, by `id`.
         self.carried = _carried_by(roots)
@@ -127,7 +138,7 @@ class Inheritance:
                     self._add(address.then(step), variable, depth - 1)
 
     def compare(self, looks: list[Look | None]) -> None:
-        theirs = {x: look for x, look in zip(self.addresses, looks, strict=True) if look}
+        theirs = {x: look for x, look in zip(self._own, looks, strict=True) if look}
         self._present = {address.module for address in theirs}
         stuck = [x for x, look in theirs.items() if look.is_atom and not self._own[x].look.digest]
         differing = {x for x, look in theirs.items() if look != self._own[x].look}

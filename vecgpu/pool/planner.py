@@ -52,9 +52,7 @@ class Planner:
     def survey(self, ask: Callable[[bytes], list[Look | None]]) -> None:
         """`ask` gives a fresh worker's answer to a request."""
         inheritance = Inheritance(self._reach, [*roots_of(self._recipe), *self._specs])
-        inheritance.compare(
-            ask(dumps(("survey", (list(self._reach.imported), inheritance.addresses))))
-        )
+        inheritance.compare(ask(dumps(("survey", inheritance.questions))))
         self._changes, self.reduce = inheritance.changes, inheritance.reduce
         addresses = self._follow(inheritance.carried).addresses
         self._addresses = {k: x for k, x in addresses.items() if k not in inheritance.carried}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import io
 import warnings
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -62,7 +62,7 @@ class Shard:
         """A method and its arguments. Any generators among those come after them."""
         method, args, *rngs = loads(request)
         for rng, is_taken in rngs:
-            if is_taken or self._key[1]:
+            if is_taken:
                 reseed(rng, self._key)
         return method, args
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import chain, pairwise
@@ -118,8 +118,11 @@ class ShardedEngine(LoopEngine):
         return tuple(chain.from_iterable(self._ask_all(requests)))
 
     def set_attr(self, name: str, values: list[Any]) -> None:
-        requests = _requests("set_attr", [(name, values[w.rows]) for w in self._workers])
+        arguments = [(name, values[worker.rows]) for worker in self._workers]
+        requests = _requests("set_attr", arguments)
         self._ask_all(requests)
+        if rngs := rngs_in(values):  # whose streams a replacement must not repeat
+            requests = _requests("set_attr", arguments, rngs)
         self._set_attrs.pop(name, None)
         self._set_attrs[name] = requests
 
@@ -256,10 +259,12 @@ class ShardedEngine(LoopEngine):
                     table.merge(worker.rows, worker.infos[at])
 
 
-def _requests(method: str, arguments: list[tuple[Any, ...]]) -> list[bytes]:
+def _requests(
+    method: str, arguments: list[tuple[Any, ...]], used: Iterable[Any] = ()
+) -> list[bytes]:
     """One for each worker. All but the first to get a generator are told to reseed it."""
     requests: list[bytes] = []
-    taken: set[int] = set()
+    taken = set(map(id, used))
     for at, args in enumerate(arguments):
         if at and args is arguments[at - 1] and not taken:
             requests.append(requests[-1])
