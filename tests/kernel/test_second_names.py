@@ -210,8 +210,77 @@ def test_an_attribute_that_the_kernel_never_reads_keeps_its_link():
     follows_python(*pair(Env), ["first", "position"])
 
 
+def test_what_is_only_written_in_place_stays_the_same_object():
+    class Env(Base):
+        def __init__(self):
+            self.counts, self.seen = np.zeros((2, 3), order="F"), [0]
+
+        def push(self, action):
+            self.counts += action
+            self.seen[0] += 1
+            return self.np_random.random()
+
+        def bind(self):
+            self.methods = self.counts.sum, self.seen.copy, self.np_random.random
+
+        def ask(self):
+            return self.counts.flags.f_contiguous, [method() for method in self.methods]
+
+    ours, theirs = pair(Env, 2)
+    assert ours.call("bind") == theirs.call("bind")
+    step_both(ours, theirs)
+    assert ours.call("ask") == theirs.call("ask")
+
+
 def test_a_write_to_state_arrays_gives_a_name_its_own_object():
     ours, _ = pair(Homing)
     ours.state_arrays["goal"][:] = 5.0
     assert not any(ours.call("sharing"))
     assert all(goal[0] == 5.0 for goal in ours.get_attr("goal"))
+
+
+@pytest.mark.parametrize(
+    "level", [lambda x: np.full(2, x), lambda x: np.full(9, x), lambda x: [x], lambda x: {0: x}]
+)
+def test_an_item_of_a_table_is_that_item(level):
+    levels = [{"goal": level(1.0)} for _ in range(3)]
+
+    class Env(Named):
+        names = ("goal",)
+
+        def reset(self, *, seed=None, options=None):
+            result = super().reset(seed=seed)
+            chosen = levels[self.np_random.integers(3)]
+            self.goal = chosen["goal"] if self.x < 0.5 else levels[int(self.x * 3)]["goal"]
+            return result
+
+    ours, theirs = pair(Env)
+    levels[1]["goal"][0] = 5.0
+    step_both(ours, theirs)
+    assert ours.vectorization_mode == "kernel"
+
+
+class Trail(Named):
+    names = ("head",)
+
+    def __init__(self):
+        self.home = np.ones(1)
+
+    def reset(self, *, seed=None, options=None):
+        self.head, self.trail = np.zeros(1), []
+        return super().reset(seed=seed)
+
+    def push(self, action):
+        self.head = self.head + action
+        self.trail.append(self.mark())
+        return self.trail[0][0]
+
+
+@pytest.mark.parametrize("name", ["head", "home"])
+def test_a_link_into_a_growing_list_needs_consent(name):
+    class Env(Trail):
+        def mark(self):
+            return getattr(self, name)
+
+    with pytest.warns(vecgpu.FallbackWarning, match="whose length varies"):
+        vecgpu.make_vec(Env, 2)

@@ -32,7 +32,7 @@ from vecgpu.compiler.state import Loader, Phase, store_state
 from vecgpu.compiler.storage import MAX_LOCAL_BYTES
 from vecgpu.compiler.survey import Skips
 from vecgpu.compiler.trace import Trace, Unreachable, alias_refusal
-from vecgpu.compiler.values import Cell, Owner, Value
+from vecgpu.compiler.values import Cell, Owner, Value, same
 from vecgpu.compiler.watches import split_by_cost
 
 MAX_PASSES = 24
@@ -63,6 +63,7 @@ class Passes:
         self._changed_at: dict[Hashable, Stack] = {}
         self._last_widened = ""
         self._written: set[str] = set()
+        self._rebound: set[str] = set()
         self._replaced: dict[str, set[str]] = {}
         self._anchors = origins.AnchorNumbers(request.types.anchors)
 
@@ -201,6 +202,7 @@ class Passes:
             }
             store_state(trace, list(changed.values()))
             self._written.update(changed)
+            self._rebound.update(x for x in changed if not same(values[x], loaded[x]))
             self._replaced[method] = self._dropped(trace, values, cells)
             self._tested |= trace.tested
             self._constants_in_rows |= trace.constants_in_rows
@@ -342,6 +344,7 @@ class Passes:
             linked=self._linked,
             anchors=set(anchors),
             read_only=self._slots.keys() - self._written,
+            never_rebound=self._slots.keys() - self._rebound,
             replaced=self._replaced["reset"] & self._replaced["step"],
             local_bytes=local_bytes,
             takes_empty_options=self._takes_empty_options,

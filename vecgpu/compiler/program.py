@@ -37,6 +37,8 @@ class Program:
     anchors: set[int]
     # State that is only read. It is state because it differs between copies, or has changed.
     read_only: set[str]
+    # State that always stays the object that it is, though it may be written in place.
+    never_rebound: set[str]
     # State that every call rebinds, having done nothing with the old object but read it.
     replaced: set[str]
     local_bytes: int

@@ -68,10 +68,18 @@ class Instance:
         name, at = anchor.path or ("", 0)
         return next(iter(self.held_in(name)[at : at + 1]), MISSING) if name else MISSING
 
+    def _is_fixed(self, anchor: origins.Anchor) -> bool:
+        """A path into the state is good only until the instance is gathered."""
+        return not (anchor.path and anchor.path[0] in self._program.slots)
+
     def identities(self, is_template: bool) -> layout.Identities:
         """For the values that the directory has given out."""
         anchors = self._program.types.anchors
-        known = {_key(self.anchored(anchor)): number for number, anchor in anchors.items()}
+        known = {
+            _key(self.anchored(anchor)): number
+            for number, anchor in anchors.items()
+            if is_template or self._is_fixed(anchor)
+        }
         free = (number for number in itertools.count(1) if number not in anchors)
         found: layout.Identities = {}
         for value, thing in self.directory.originals.values():
@@ -123,8 +131,7 @@ class Relinker(Instance):
         if isinstance(found, np.ndarray) and isinstance(value, np.ndarray):
             found = _view_of(found, view, value.shape)
         anchor = self._program.types.anchors.get(number)
-        is_constant = anchor and not (anchor.path and anchor.path[0] in self._program.slots)
-        if found is MISSING or (is_constant and not self._is_lent):
+        if found is MISSING or (anchor and self._is_fixed(anchor) and not self._is_lent):
             return found
         return found if self._is_current(found, value, number) else MISSING
 

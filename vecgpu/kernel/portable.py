@@ -19,6 +19,7 @@ import numpy as np
 from vecgpu.compiler import residents
 from vecgpu.compiler.library import other_generators
 from vecgpu.compiler.records import fields_of, is_record, new_record
+from vecgpu.compiler.signatures import signature
 from vecgpu.compiler.values import GENERATOR, MISSING, Resident, Snapshot, is_plain, is_tuple
 from vecgpu.kernel.objects import equal, mutables_in
 from vecgpu.kernel.seed_recovery import seed_for
@@ -70,10 +71,13 @@ class Directory:
         is_own = not any(map(self._is_shared, mutables_in(residents.get(self._env, name))))
         return is_own and equal(self.get(name), value)
 
-    def put(self, name: str, value: Any, link: Link | None = None) -> None:
+    def put(self, name: str, value: Any, link: Link | None = None, in_place: bool = False) -> None:
         old = residents.get(self._env, name)
-        if not (_is_long_seed(name, old) and value == -1):
-            residents.put(self._env, name, self._native(old, link, value))
+        if _is_long_seed(name, old) and value == -1:
+            return
+        new = self._native(old, link, value)
+        if not in_place or self._is_shared(old) or not overwrite(old, new):
+            residents.put(self._env, name, new)
 
     def portable(self, thing: Any) -> Any:
         value = self._converted(thing)
@@ -122,6 +126,26 @@ class Directory:
             return new_record(value.cls, _mapped(value.fields, convert))
 
         return link(value, build) if link else build(False)
+
+
+def overwrite(old: Any, new: Any) -> bool:
+    """Make an object like another if that can be done, for the sake of whatever refers to it."""
+    if old is new or type(old) is not type(new):
+        return False
+    if type(old) is np.ndarray:
+        if not old.flags.writeable or (old.dtype, old.shape) != (new.dtype, new.shape):
+            return False
+        old[...] = new
+    elif is_pcg64(old) and words_of(old)[2:4] == words_of(new)[2:4]:
+        if has_spawned(old) != has_spawned(new):
+            return False
+        old.bit_generator.state = new.bit_generator.state
+    elif isinstance(old, list | deque | set | dict) and signature(old) == signature(new):
+        old.clear()
+        (old.extend if isinstance(old, list | deque) else old.update)(new)
+    else:
+        return False
+    return True
 
 
 def _is_long_seed(name: str, value: Any) -> bool:

@@ -106,12 +106,12 @@ def gather(machine: Machine, instances: Instances, has_reset: bool = True) -> No
     gather_generators(machine, instances)
     identities: list[layout.Identities] = [{} for _ in envs]
     state = {x: _read_linked(machine, x, indices, identities) for x in attribute_names(machine)}
-    unwritten = program.read_only - program.linked
+    unwritten, kept = program.read_only - program.linked, program.never_rebound - program.linked
     for row, env in enumerate(envs):
         linker = links.Relinker(machine, env, identities[row])
         for name, values in state.items():
             if name not in unwritten or not linker.directory.holds(name, values[row]):
-                linker.directory.put(name, values[row], linker.link)
+                linker.directory.put(name, values[row], linker.link, name in kept)
     if not has_reset:
         return
     counts = machine.store.read([ELAPSED], indices)[ELAPSED].tolist()
@@ -126,8 +126,12 @@ def gather(machine: Machine, instances: Instances, has_reset: bool = True) -> No
 
 def gather_generators(machine: Machine, instances: Instances) -> None:
     rows = machine.store.read([GENERATORS], list(instances))[GENERATORS]
+    is_shared = machine.program.outside.subject.is_shared
     for (index, env), words in zip(instances.items(), rows.tolist(), strict=True):
+        old = env.unwrapped._np_random
         set_generator(env.unwrapped, words, machine.entropy + index)
+        if not is_shared(old) and portable.overwrite(old, env.unwrapped._np_random):
+            env.unwrapped._np_random = old
 
 
 def restart_fresh_seeds(machine: Machine, first: int) -> None:
