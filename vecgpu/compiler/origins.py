@@ -153,8 +153,8 @@ def picked(
     """Say that a value from a table is one of the originals. `pick` chooses among numbers."""
     cells = list(schemas.cells_in(value, trace.flow))
     for cell in cells:
-        if cell.born >= 0:
-            cell.twins.add(_IN_A_TABLE)
+        cell.born = next(clock)  # even a view of the table itself is made anew in each pass
+        cell.twins.add(_IN_A_TABLE)
     if cells and trace.origins:
         trace.origins.inherit(value, originals, pick)
     return value
