@@ -276,6 +276,22 @@ class Trail(Named):
         return self.trail[0][0]
 
 
+def test_a_link_that_a_call_puts_into_a_growing_list_moves_the_run_to_python():
+    class Env(Trail):
+        def mark(self):
+            return self.head.copy()
+
+        def pin(self):
+            self.trail[0] = self.home
+
+    ours, theirs = pair(Env, 2)
+    step_both(ours, theirs)
+    with pytest.warns(vecgpu.FallbackWarning, match="whose length varies"):
+        for name, args in (("pin", ()), ("bump", ("home",))):
+            assert ours.call(name, *args) == theirs.call(name, *args)
+            step_both(ours, theirs)
+
+
 @pytest.mark.parametrize("name", ["head", "home"])
 def test_a_link_into_a_growing_list_needs_consent(name):
     class Env(Trail):

@@ -63,7 +63,8 @@ def name_with_unknown_link(stored: Phase, constants_in_rows: set[Signature]) -> 
     for name, form in stored.forms.items():
         schemas = (schema for rows in form.all_rows() for schema in rows.schema.nested())
         in_rows = {key for schema in schemas for key, _ in schema.cases}
-        if in_rows & constants_in_rows:
+        from_python = any((name, key.family) in stored.aliased for key in in_rows)
+        if in_rows & constants_in_rows or (from_python and name != OPTIONS):
             return str(name)
         holders |= in_rows
     for name, form in stored.forms.items():
