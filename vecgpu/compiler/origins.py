@@ -141,7 +141,7 @@ class Origins:
             return at
         address, *strides = origin.view
         for dense, stride in zip(dense_strides(origin.shape), strides, strict=True):
-            along = trace.op("quotient", at, dense) if isinstance(at, Var) else at // dense
+            along = trace.op("quotient", at, dense) if isinstance(at, Var) else int(at) // dense
             at = trace.op("sub", at, trace.op("mul", along, dense))
             address = trace.op("add", address, trace.op("mul", along, stride))
         return address

@@ -48,7 +48,8 @@ def clone_env(env: Env, shared: dict[int, Any]) -> Env:
             vars(memo[key])[name] = value if is_kept else clone(value, memo)
     for array in inner:
         if type(array) is np.ndarray and not array.flags.writeable and id(array) in memo:
-            memo[id(array)].flags.writeable = False
+            frozen: Any = memo[id(array)]
+            frozen.flags.writeable = False
     twin: Env = memo[id(env)]
     return twin
 

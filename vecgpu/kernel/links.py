@@ -260,7 +260,7 @@ def watches(machine: Machine) -> list[Watch]:
     program, anchors = machine.program, machine.program.types.anchors
     known = {watch.identity for watch in (*program.step_watches, *program.reset_watches)}
     made: dict[Hashable, Watch] = {}
-    found = []
+    found: list[Watch] = []
     for anchor in anchors.values():
         if anchor.env is None:
             if anchor.watches is None:
