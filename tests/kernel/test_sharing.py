@@ -310,6 +310,23 @@ def test_a_config_for_each_copy_is_followed(way):
     agree(scenario)
 
 
+@pytest.mark.parametrize("is_weak", [False, True])
+def test_envs_that_the_caller_reaches_by_an_iterator_or_a_weak_reference(is_weak):
+    def scenario(make):
+        known = weakref.WeakSet() if is_weak else [Reads({"gain": 1.0}) for _ in range(3)]
+
+        def registered():
+            known.add(env := Reads({"gain": 1.0}))
+            return env
+
+        envs = started(make([registered if is_weak else functools.partial(next, iter(known))] * 3))
+        for env in known:
+            env.settings = {"inner": {"gain": 4.0}}
+        return steps(envs)
+
+    agree(scenario)
+
+
 def test_a_mapped_file_is_followed(tmp_path):
     class Env(Base):
         def __init__(self):

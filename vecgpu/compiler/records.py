@@ -119,7 +119,7 @@ def new_record(cls: Any, fields: dict[str, Any]) -> Any:
 
 
 def slots_of(cls: Any) -> tuple[str, ...]:
-    return _listed_slots(cls) if type(cls).__hash__ else ()
+    return _listed_slots(cls) if type(cls).__hash__ is not None else ()
 
 
 @functools.lru_cache(maxsize=1024)

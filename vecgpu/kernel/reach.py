@@ -16,8 +16,9 @@ import logging
 import operator
 import re
 import sys
+import weakref
 from collections import deque
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from types import (
     CellType,
     CodeType,
@@ -32,7 +33,7 @@ import gymnasium
 import numpy as np
 
 from vecgpu.compiler.library.table import is_library
-from vecgpu.compiler.records import NAMESPACES, is_pandas
+from vecgpu.compiler.records import NAMESPACES, is_fixed, is_pandas
 from vecgpu.compiler.source import is_installed
 from vecgpu.compiler.values import is_plain
 from vecgpu.compiler.watches import arrays_of
@@ -159,7 +160,10 @@ class Reach:
             return []
         self.objects[id(thing)] = thing
         self.objects[id(owner_of_memory(thing))] = owner_of_memory(thing)
-        if isinstance(thing, _OPAQUE):
+        if isinstance(thing, weakref.ref):
+            self.is_understood = False
+            return [thing()]
+        if isinstance(thing, _OPAQUE) or (isinstance(thing, Iterator) and is_fixed(type(thing))):
             self.is_understood = False
             return gc.get_referents(thing)
         if is_pandas(thing):  # an env may keep a view of a column
