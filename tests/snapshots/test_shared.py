@@ -280,3 +280,15 @@ def test_a_kernels_snapshot_counts_a_generators_children():
     snapshot, expected = envs.state_dict(), spawn()
     envs.load_state_dict(snapshot)
     assert spawn() == expected
+
+
+def test_a_large_table_that_the_caller_replaces_or_changes_between_snapshots_stays():
+    config = {"table": np.zeros(100_000)}
+    envs = started(vecgpu.make_vec(using(lambda x: x["table"][0]), 2, "sync", held=config))
+    snapshot = envs.state_dict()
+    config["table"] = np.full(100_000, 10.0)
+    play(envs)
+    envs.load_state_dict(snapshot)
+    config["table"] += 10
+    envs.load_state_dict(snapshot)
+    assert play(envs, 1) == [[23.0, 23.0]]

@@ -45,7 +45,7 @@ class Outsiders:
         self.shared = shared_of(recipe)
         self.shared.settle()
         # The functions and other globals that loading has imported.
-        self.imported: dict[int, Any] = {}
+        self.imported: dict[Any, Any] = {}
         self._given = dict(_configs_by_look(mirror_of(recipe).objects))
         self._given |= {("argument", name): x for name, x in recipe.kwargs.items() if _is_data(x)}
 
@@ -128,7 +128,7 @@ def load_pickles(
 ) -> list[Any]:
     """Returns the objects that it has brought in, and that are no one copy's own."""
     shared, places = outsiders.shared, outsiders.of(envs.values())
-    commons: dict[bytes, dict[Hashable, Any]] = {}
+    commons: dict[bytes, dict[Any, Any]] = {}
     written: dict[Place, Any] = {}
     generators: dict[Place, Any] = {}
     for index, env in envs.items():

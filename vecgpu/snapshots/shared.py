@@ -103,6 +103,7 @@ class Shared:
         watched = set(self._watched)
         for record in self._records.values():
             record.note(is_envs=self._has_run and record not in watched)
+        self._has_run = False
         self._find()
 
     def written(self) -> dict[Place, Entries]:
