@@ -80,7 +80,7 @@ def follows_python(ours, theirs, names):
 
 
 @pytest.mark.parametrize("new", [lambda x: np.array([x]), lambda x: [x], lambda x: {0: x}, Point])
-def test_two_names_in_the_state_are_one_object_on_some_paths(new):
+def test_two_names_in_the_state_are_one_object_on_some_paths(new, monkeypatch):
     class Env(Named):
         names = ("position", "previous", "best")
 
@@ -98,6 +98,7 @@ def test_two_names_in_the_state_are_one_object_on_some_paths(new):
             return super().step(action)
 
     ours, theirs = pair(Env)
+    monkeypatch.delattr("vecgpu.kernel.upkeep.compile_env")  # its own links are no news
     follows_python(ours, theirs, Env.names)
     assert len(set(map(str, ours.call("sharing")))) > 2
 
