@@ -5,16 +5,18 @@ from __future__ import annotations
 import enum
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from vecgpu.compiler import bounded, packed, storage, ufuncs
+from vecgpu.compiler import bounded, overlaps, packed, storage, ufuncs
 from vecgpu.compiler.bounded import AnyArray, Extent, extent_of, room_of
 from vecgpu.compiler.builder import as_index
 from vecgpu.compiler.casts import as_element, as_operand, astype, is_python_number
 from vecgpu.compiler.diagnostics import Refusal, TooLarge
+from vecgpu.compiler.doubts import uncaught
 from vecgpu.compiler.ir import BOOL, FLOAT64, SMALL_ARRAY, Atom, Var
 from vecgpu.compiler.library import recipes
 from vecgpu.compiler.signatures import cases_of
@@ -311,17 +313,14 @@ def assign(trace: Trace, target: AnyArray, value: Value) -> None:
             trace.throw(ValueError, "setting an array element with a sequence")
         if _is_copied_in_turn(target, case):
             return _copy_in_turn(trace, target, case)
+        overlaps.check_twins(trace, target, case)
         merged, source = storage.merged(target, case)
         bounded.write(trace, merged, source_for(trace, merged, extent_of(merged), source))
 
     def convert(case: Value) -> None:
         # NumPy has stored the items before one that does not fit, so no handler may go on.
-        handlers = trace.handlers
-        trace.handlers = [] if target.dtype.kind in "iu" else handlers
-        try:
+        with uncaught(trace) if trace.handlers and target.dtype.kind in "iu" else nullcontext():
             source = unlisted(trace, case, target.dtype)
-        finally:
-            trace.handlers = handlers
         trace.dispatch(partial(run, is_sequence(case)), source)
 
     trace.dispatch(convert, value)

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from vecgpu.compiler import dicts, expressions, lists, sets, statements, values
+from vecgpu.compiler import dicts, expressions, lists, sets, statements, unordered, values
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.iteration import Pace, Visit, each, gathered, keep_if
 from vecgpu.compiler.scopes import Comprehension, Scope, assigned_names
@@ -20,11 +20,13 @@ _CONSUMER = "<consumer>"
 def comprehend(
     trace: Trace, scope: Scope, node: Comprehension, in_any_order: bool = False
 ) -> Value:
-    stream = _stream(trace, scope, node, in_any_order)
+    first = expressions.evaluate(trace, scope, node.generators[0].iter)
+    is_of_set = in_any_order and unordered.is_unordered(trace, first)
+    stream = _stream(trace, scope, node, sets.members(trace, first) if is_of_set else first)
     match node:
         case ast.GeneratorExp():
             scope.capture()
-            return values.Iterator(stream)
+            return (unordered.Items if is_of_set else values.Iterator)(stream)
         case ast.ListComp():
             return gathered(trace, stream, trace.new_list(()), partial(lists.push, trace))
         case ast.SetComp():
@@ -32,9 +34,8 @@ def comprehend(
     return gathered(trace, stream, trace.new_dict({}), lambda d, pair: dicts.put(trace, d, *pair))
 
 
-def _stream(trace: Trace, scope: Scope, node: Comprehension, in_any_order: bool) -> Stream:
-    first, created_at = expressions.evaluate(trace, scope, node.generators[0].iter), trace.stack[:]
-    first = sets.members(trace, first) if in_any_order else first
+def _stream(trace: Trace, scope: Scope, node: Comprehension, first: Value) -> Stream:
+    created_at = trace.stack[:]
     parts = [node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt]
     names = assigned_names([clause.target for clause in node.generators])
 

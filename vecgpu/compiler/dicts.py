@@ -6,11 +6,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from vecgpu.compiler import calls, lists, packed, tables
+from vecgpu.compiler import calls, hashing, lists, packed, tables
 from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.flow import Namespace
 from vecgpu.compiler.ir import Atom, Var
 from vecgpu.compiler.library import recipes
 from vecgpu.compiler.operators import check_hashable
+from vecgpu.compiler.signatures import cases_of
 from vecgpu.compiler.storage import atom_of
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import (
@@ -21,6 +23,7 @@ from vecgpu.compiler.values import (
     Scalar,
     Sequence,
     Value,
+    is_number,
     is_plain,
     number,
 )
@@ -106,6 +109,7 @@ def put(trace: Trace, cell: Dict, key: Value, value: Value, is_present: bool = F
         trace.branch(atom_of(False) if is_present else trace.op("lt", at, 0), add, replace)
 
     trace.will_write(cell)
+    hashing.admit(trace, key)
     _at(trace, cell, key, use)
 
 
@@ -120,6 +124,7 @@ def pop(trace: Trace, cell: Dict, key: Value, absent: Callable[[], Value]) -> Va
             rows = old if isinstance(old, Packed) else packed.copied(trace, old)
             new = packed.deleted(trace, rows, at)
         trace.set_contents(cell, new)
+        note_removal(trace, cell)
         return value
 
     def use(old: Value, at: Atom, _: Value) -> Value:
@@ -127,6 +132,12 @@ def pop(trace: Trace, cell: Dict, key: Value, absent: Callable[[], Value]) -> Va
 
     trace.will_write(cell)
     return _at(trace, cell, key, use)
+
+
+def note_removal(trace: Trace, cell: Dict) -> None:
+    """Tell the dict's views, since a new key may bring its length back."""
+    views = [key for key in trace.flow.slots if isinstance(key, tuple) and key[1] is cell]
+    trace.flow.slots.update(dict.fromkeys(views, True))
 
 
 def copied(trace: Trace, cell: Dict) -> Value:
@@ -143,6 +154,9 @@ def view(
 ) -> Sequence:
     """The dict's items in order. `item_for` gets a key, and a way to get its value."""
     length, start = lists.length(trace, cell), trace.contents(cell)
+    has_lost_key = Namespace(), cell
+    if not isinstance(start, Entries):
+        trace.flow.slots[has_lost_key] = False
 
     def item(at: int | Scalar) -> Value:
         def run(contents: Value) -> Value:
@@ -163,5 +177,8 @@ def view(
         else:
             is_resized = trace.op("ne", atom_of(lists.length(trace, cell)), atom_of(length))
             trace.fault_if(is_resized, RuntimeError, "dictionary changed size during iteration")
+            cases = cases_of(trace.flow.slots.get(has_lost_key), trace.flow)
+            is_changed = trace.any(*(trace.all(g, atom_of(x)) for g, x in cases if is_number(x)))
+            trace.fault_if(is_changed, RuntimeError, "dictionary keys changed during iteration")
 
     return Sequence(length, item, verify, bound=lists.bound(trace, cell))

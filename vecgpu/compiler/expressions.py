@@ -13,11 +13,13 @@ from vecgpu.compiler import (
     choices,
     comprehensions,
     dicts,
+    generators,
     lists,
     operators,
     sets,
     statements,
     subscripts,
+    unordered,
 )
 from vecgpu.compiler.casts import to_index
 from vecgpu.compiler.diagnostics import Refusal
@@ -199,10 +201,9 @@ def _list(trace: Trace, scope: Scope, nodes: list[ast.expr]) -> List:
 def _spread(trace: Trace, scope: Scope, nodes: list[ast.expr]) -> list[Value]:
     values: list[Value] = []
     for node in nodes:
-        if isinstance(node, ast.Starred):
-            values += unpacked(trace, evaluate(trace, scope, node.value))
-        else:
-            values.append(evaluate(trace, scope, node))
+        part = node.value if isinstance(node, ast.Starred) else node
+        value = generators.holding(trace, values, partial(evaluate, trace, scope, part))
+        values += unpacked(trace, value) if part is not node else [value]
     return values
 
 
@@ -245,13 +246,16 @@ def _call(trace: Trace, scope: Scope, node: ast.Call) -> Value:
     if callee is super and not node.args:
         return attributes.Super(load_name(trace, scope, "__class__"), scope.receiver)
     match node:
-        case ast.Call(_, [ast.GeneratorExp() as items], []) if sets.is_order_free(callee, items):
+        case ast.Call(_, [ast.GeneratorExp() as items], []) if unordered.is_order_free(
+            callee, items
+        ):
             args = [comprehensions.comprehend(trace, scope, items, in_any_order=True)]
         case _:
-            args = _spread(trace, scope, node.args)
+            args = generators.holding(trace, callee, partial(_spread, trace, scope, node.args))
     kwargs: dict[str, Value] = {}
     for keyword in node.keywords:
-        value = trace.narrowed(evaluate(trace, scope, keyword.value))
+        compute = partial(evaluate, trace, scope, keyword.value)
+        value = trace.narrowed(generators.holding(trace, (callee, args, kwargs), compute))
         if keyword.arg:
             given = {keyword.arg: value}
         elif isinstance(value, Dict):

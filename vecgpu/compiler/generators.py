@@ -6,20 +6,42 @@ own stream, so the library's methods serve all generators alike.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 
-from vecgpu.compiler import ir
+from vecgpu.compiler import ir, values
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.ir import UINT64, Atom
+from vecgpu.compiler.library.table import Entry
+from vecgpu.compiler.scopes import Closure
+from vecgpu.compiler.signatures import signature
 from vecgpu.compiler.storage import atom_of
+from vecgpu.compiler.sweeps import when
 from vecgpu.compiler.trace import Trace
-from vecgpu.compiler.values import GENERATOR, Entries, Instance, Value, describe, kind_of, number
+from vecgpu.compiler.values import (
+    GENERATOR,
+    Cell,
+    Entries,
+    Instance,
+    Method,
+    Packed,
+    Union,
+    Value,
+    describe,
+    is_tuple,
+    kind_of,
+    number,
+)
 
 # A stream's words. The seed that it started from comes after them.
 _WORDS = 5
+# This word is odd once a stream has been seeded.
+_INCREMENT = 3
+_FOLLOWS = "`self.np_random`, as it is held here, follows the generator that replaces it"
 
 
 def seeded(trace: Trace, seed: Atom) -> Instance:
@@ -53,6 +75,7 @@ def replace_own(trace: Trace, name: str, value: Value) -> None:
         if name == "_np_random_seed" and kind_of(case) is int:
             changes = {_WORDS: trace.cast(atom_of(case), UINT64)}
         elif name == "_np_random" and _is_second(case):
+            retire_own(trace)
             changes = dict(enumerate(_variables(trace, case)[:_WORDS]))
             trace.will_write(case)
             trace.flow.stale[case] = tuple(trace.stack)
@@ -70,6 +93,78 @@ def replace_own(trace: Trace, name: str, value: Value) -> None:
         trace.emit(ir.Draw(None, "exchange", own))
 
     trace.dispatch(run, value)
+
+
+def retire_own(trace: Trace) -> None:
+    """The env is about to get a new generator. Whatever holds the old one keeps that."""
+    if "numpy.random.Generator" in trace.outside.global_generators:
+        return  # its stand-in is the copy's own stream, before and after
+
+    @cache
+    def old() -> Instance:
+        def start() -> None:
+            trace.emit(ir.Draw(ir.Var(ir.FLOAT64), "unit", ()))  # which picks the seed
+            trace.emit(ir.Draw(None, "seed", (trace.cast(_own_words(trace)[_WORDS], ir.INT64),)))
+
+        when(trace, trace.op("eq", _own_words(trace)[_INCREMENT], 0), start)
+        generator, words = Instance(np.random.Generator), _own_words(trace)[:_WORDS]
+        trace.flow.slots[generator] = Entries(("words",), (tuple(map(number, words)),))
+        return generator
+
+    trace.last_change[GENERATOR] = tuple(trace.stack)
+    for key, value in list(trace.flow.slots.items()):
+        if (new := _swapped(trace, value, old)) is not value:
+            trace.flow.slots[key] = new
+            trace.mutated.update([key] if isinstance(key, Cell) else [])
+
+
+def holding(trace: Trace, held: Value, compute: Callable[[], Value]) -> Value:
+    """Run `compute` while values that have no name wait, out of `retire_own`'s reach."""
+    before, result = trace.last_change.get(GENERATOR), compute()
+    if trace.last_change.get(GENERATOR) is not before and _swapped(trace, held, object) is not held:
+        trace.outside.require_consent(_FOLLOWS)
+    return result
+
+
+def _swapped(trace: Trace, value: Value, old: Callable[[], Value]) -> Value:
+    """The value with `old()` in place of the env's generator; the same object if it has none."""
+
+    def rebuilt(build: Callable[..., Value], *parts: Value) -> Value:
+        new = [_swapped(trace, part, old) for part in parts]
+        return value if all(a is b for a, b in zip(new, parts, strict=True)) else build(*new)
+
+    if value is GENERATOR:
+        return old()
+    if is_tuple(value) or type(value) is list:
+        return rebuilt(lambda *x: tuple.__new__(type(value), x) if is_tuple(value) else x, *value)
+    match value:
+        case dict():
+            return rebuilt(lambda *x: dict(zip(value, x, strict=True)), *value.values())
+        case Union():
+            return rebuilt(Union, value.cases)
+        case Entries():
+            return rebuilt(partial(Entries, value.keys), value.values)
+        case Method():
+            return rebuilt(Method, value.function, value.receiver)
+        case Closure():
+            return rebuilt(lambda x: replace(value, defaults=x), value.defaults)
+        case Entry(function=partial() as bound):
+            return rebuilt(lambda *x: Entry(value.name, partial(bound.func, *x)), *bound.args)
+        case Packed():
+            may_hold = any(signature(GENERATOR) in x.positions for x in value.shelf.schema.nested())
+        case _:
+            may_hold = isinstance(value, values.Iterator) and value not in trace.flow.stale
+    if may_hold:
+        trace.outside.require_consent(_FOLLOWS)
+    return value
+
+
+def _own_words(trace: Trace) -> tuple[ir.Var, ...]:
+    words = tuple(trace.copy(np.uint64(0)) for _ in range(_WORDS + 1))
+    trace.emit(ir.Draw(None, "exchange", words))
+    seen = tuple(map(trace.copy, words))
+    trace.emit(ir.Draw(None, "exchange", words))
+    return seen
 
 
 def _is_second(value: Value) -> bool:

@@ -1,22 +1,41 @@
 """Keys whose class has its own `__eq__` or `__hash__`.
 
-Python compares two keys only if their hashes are equal. A kernel works out no hash, but runs
-`__hash__` and compares what would have been hashed.
+Python compares two keys only if their hashes are equal. A kernel runs `__hash__` and compares
+what would have been hashed. Where that differs and the hashes may not, it leaves equal keys to
+Python.
 """
 
 from __future__ import annotations
 
 import dataclasses
+import sys
+import zlib
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NoReturn
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from vecgpu.compiler import attributes, casts, objects, operators
+from vecgpu.compiler import attributes, casts, objects, operators, schemas, ufuncs
 from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.doubts import doubt_if, without_effects
+from vecgpu.compiler.ir import FLOAT64, INT64, UINT64, Atom
+from vecgpu.compiler.loops import Checkpoint
+from vecgpu.compiler.residents import name_of
 from vecgpu.compiler.signatures import cases_of
+from vecgpu.compiler.storage import atom_of
 from vecgpu.compiler.trace import Trace
-from vecgpu.compiler.values import Symbolic, Value, is_number, kind_of
+from vecgpu.compiler.values import Instance, Resident, Symbolic, Value, is_number, kind_of
+
+_COLLISION = "equal keys are two keys if different things are hashed, even if the hashes collide"
+_REHASHED = "a key whose hash changes is found by its present fields"
+# Those of CPython's hash of a tuple.
+_PRIMES = tuple(map(np.uint64, (11400714785074694791, 14029467366897019727, 2870177450012600261)))
+
+# The fields that each key's hash has been taken from, and the traces that are finding them out.
+_HASHED: WeakKeyDictionary[Instance, set[str]] = WeakKeyDictionary()
+_ADMITTING: WeakKeyDictionary[Trace, bool] = WeakKeyDictionary()
 
 
 class _Hash:
@@ -57,6 +76,7 @@ def hashed(trace: Trace, key: Value) -> Value:
         if objects.defines(case, "__eq__") and cls.__hash__ is object.__hash__:
             _refuse(cls)
         if is_number(case) and cls not in (bool, np.bool_):
+            case = casts.to_float(trace, case) if cls is np.float32 else case
             # Python gives -1 the hash of -2.
             is_reserved = operators.operate(trace, operators.EQ, case, -1)
             return operators.operate(trace, operators.SUB, case, is_reserved)
@@ -65,12 +85,114 @@ def hashed(trace: Trace, key: Value) -> Value:
     return trace.dispatch(run, key)
 
 
+def is_rounded(trace: Trace, a: Value, b: Value) -> bool:
+    """Whether `==` rounds a Python number to float32, which its hash does not."""
+
+    def test(x: Value, y: Value) -> bool:
+        if isinstance(x, tuple) and isinstance(y, tuple):
+            return any(is_rounded(trace, *pair) for pair in zip(x, y, strict=False))
+        return {kind_of(x), kind_of(y)} in ({np.float32, float}, {np.float32, int})
+
+    return any(test(x, y) for _, x in cases_of(a, trace.flow) for _, y in cases_of(b, trace.flow))
+
+
+def apart(trace: Trace, a: Value, b: Value, is_equal: Callable[[], Value]) -> bool:
+    """For two keys of which different things are hashed. The hashes may yet be equal."""
+
+    def compare() -> None:
+        with without_effects(trace, _COLLISION):
+            doubt_if(trace, atom_of(is_equal()), _COLLISION)
+
+    if trace.outside.has_consent:
+        trace.outside.note(_COLLISION)
+        return False
+    (first, is_first_known), (second, is_second_known) = _number(trace, a), _number(trace, b)
+    differ = trace.all(is_first_known, is_second_known, trace.op("ne", first, second))
+    trace.branch(differ, lambda: None, compare)
+    return False
+
+
+def _number(trace: Trace, value: Value) -> tuple[Atom, Atom]:
+    """CPython's hash of what `hashed` gave, and whether it could be worked out."""
+
+    def of_tuple(parts: tuple[Value, ...]) -> tuple[Atom, Atom]:
+        total: Atom = _PRIMES[2]
+        lanes = [_number(trace, part) for part in parts]
+        for lane, _ in lanes:
+            total = trace.op("add", total, trace.op("mul", lane, _PRIMES[1]))
+            high = ufuncs.apply(trace, np.right_shift, [total, np.uint64(33)])
+            total = trace.op(
+                "mul", trace.op("add", trace.op("mul", total, 2**31), high), _PRIMES[0]
+            )
+        total = trace.op("add", total, len(parts) ^ int(_PRIMES[2]) ^ 3527539)
+        return total, trace.all(*(is_known for _, is_known in lanes))
+
+    def of(case: Value) -> tuple[Atom, Atom]:
+        if isinstance(case, tuple):
+            return of_tuple(case)
+        if case is None or (type(case) in (str, bytes) and case):
+            # Its hash is random in each process, so another large number does as well.
+            return np.uint64(zlib.crc32(repr(case).encode()) << 32), np.True_
+        if not is_number(case):
+            return np.uint64(0), np.False_
+        x = trace.cast(atom_of(case), FLOAT64)
+        is_small = trace.op("lt", trace.op("abs", x), 2**24)  # exact with any `precision`
+        is_whole = trace.all(is_small, trace.op("eq", trace.op("trunc", x), x))
+        return trace.cast(trace.cast(trace.select(is_whole, x, 0), INT64), UINT64), is_whole
+
+    result: tuple[Atom, Atom] = np.uint64(0), np.False_
+    for guard, case in cases_of(value, trace.flow):
+        found, is_known = of(case)
+        result = trace.select(guard, found, result[0]), trace.select(guard, is_known, result[1])
+    return result
+
+
+def admit(trace: Trace, key: Value) -> None:
+    """Python keeps the hash that a key has as it is added, so what that reads must not change."""
+    if not _has_object(trace, key):
+        return
+    checkpoint, outer = Checkpoint(trace), _ADMITTING.get(trace, False)
+    _ADMITTING[trace] = True
+    try:
+        hashed(trace, key)
+    finally:
+        _ADMITTING[trace] = outer
+    checkpoint.restore()
+
+
+def note_read(trace: Trace, thing: Value, name: str, value: Value) -> None:
+    if not _ADMITTING.get(trace):
+        return
+    if isinstance(thing, Instance):
+        _HASHED.setdefault(thing, set()).add(name)
+    elif (trace.outside.attributes, name_of(thing.path, name)) in trace.flow.slots:
+        trace.outside.require_consent(_REHASHED)
+    if not trace.outside.has_consent and not isinstance(value, Instance | Resident):
+        schemas.freeze(value, trace.flow)
+
+
+def check_write(trace: Trace, thing: Instance, name: str) -> None:
+    if any(name in _HASHED.get(x, ()) for x in (thing, *thing.twins) if isinstance(x, Instance)):
+        trace.outside.require_consent(_REHASHED)
+
+
+def _has_object(trace: Trace, key: Value) -> bool:
+    return any(
+        isinstance(x, Instance | Resident)
+        or (isinstance(x, tuple) and any(_has_object(trace, part) for part in x))
+        for _, x in cases_of(key, trace.flow)
+    )
+
+
 def stand_in(trace: Trace, key: Value) -> Value:
     """`hash(key)`, within `__hash__`. An integer is its own hash."""
 
     def run(case: Value) -> Value:
         if issubclass(kind_of(case), int | np.integer):
-            return casts.to_int(trace, case)
+            whole, most = casts.to_int(trace, case), sys.hash_info.modulus - 1
+            is_reduced = trace.outside_range(atom_of(whole), -most, most)
+            trace.fault_if(is_reduced, OverflowError, "a kernel cannot hash so large an integer")
+            return whole
         return objects.new_instance(trace, _Hash, {"of": case})
 
     return trace.dispatch(run, hashed(trace, key))

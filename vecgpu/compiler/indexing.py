@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from vecgpu.compiler import arrays, bounded, slices, storage
+from vecgpu.compiler import arrays, bounded, overlaps, slices, storage
 from vecgpu.compiler.bounded import AnyArray, Extent, Length, extent_of, room_of
 from vecgpu.compiler.builder import as_index
 from vecgpu.compiler.casts import as_element, as_operand, to_index
 from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.doubts import uncaught
 from vecgpu.compiler.ir import BOOL, INT64, Atom, Var
+from vecgpu.compiler.signatures import cases_of
 from vecgpu.compiler.storage import Index, atom_of, element
 from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import (
@@ -87,7 +90,14 @@ def set_item(trace: Trace, array: AnyArray, key: Value, value: Value) -> None:
             raise Refusal("A sequence cannot be stored as one element")
         return number(as_element(trace, case, array.dtype))
 
-    _with_keys(trace, run, key)
+    if not _is_flat(array):
+        _with_keys(trace, run, key)
+        return
+    overlaps.check_flat(trace, array, (key, value))
+    is_repeated = not all(is_number(x) for _, x in cases_of(value, trace.flow))
+    # NumPy repeats or cuts values that do not fit.
+    with uncaught(trace) if is_repeated else nullcontext():
+        _with_keys(trace, run, key)
 
 
 def update(
@@ -217,7 +227,9 @@ def _view(trace: Trace, array: AnyArray, keys: tuple[Value, ...]) -> AnyArray:
             if isinstance(starts[-1], int) and k >= room.shape[axis]:
                 trace.throw(IndexError, "index out of range")
     extent, offset = bounded.chained(*parts), storage.position(trace, room, starts)
-    return bounded.within(Array(room.buffer, extent.room, tuple(strides), offset), extent)
+    view = Array(room.buffer, extent.room, tuple(strides), offset)
+    overlaps.note_view(view)
+    return bounded.within(view, extent)
 
 
 def _selection(trace: Trace, array: AnyArray, keys: tuple[Value, ...]) -> Selection:

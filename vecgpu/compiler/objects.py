@@ -18,7 +18,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from vecgpu.compiler import attributes, calls, operators, records, seeded_spaces
+from vecgpu.compiler import attributes, calls, hashing, operators, records, seeded_spaces
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.library import table
@@ -87,12 +87,17 @@ def field(trace: Trace, thing: Value, name: str) -> Value:
     outside, thing = trace.outside, _holder(trace, thing, name)
     if isinstance(thing, Resident):
         key, slots = (outside.attributes, name_of(thing.path, name)), trace.flow.slots
-        return slots[key] if key in slots else outside.attribute(key[1])
-    if isinstance(thing, Instance):
-        return trace.dispatch(lambda x: x.as_dict().get(name, MISSING), trace.contents(thing))
+        value = slots[key] if key in slots else outside.attribute(key[1])
+    elif isinstance(thing, Instance):
+        value = trace.dispatch(lambda x: x.as_dict().get(name, MISSING), trace.contents(thing))
+    if isinstance(thing, Resident | Instance):
+        hashing.note_read(trace, thing, name, value)
+        return value
     if name in getattr(type(thing), "_fields", ()) and isinstance(thing, tuple):
         return thing[type(thing)._fields.index(name)]  # type: ignore[attr-defined]
-    if records.field_of(thing, name) is not MISSING:
+    # Types written in C have members too, such as `sys.float_info.max`.
+    is_member = inspect.ismemberdescriptor(inspect.getattr_static(type(thing), name, None))
+    if records.field_of(thing, name) is not MISSING or (is_member and hasattr(thing, name)):
         return outside.member(thing, name)
     outside.watch_absence(thing, name)
     return MISSING
@@ -107,6 +112,7 @@ def set_field(trace: Trace, thing: Value, name: str, value: Value) -> None:
         trace.flow.slots[trace.outside.attributes, name_of(thing.path, name)] = value
         trace.last_change[name_of(thing.path, name)] = tuple(trace.stack)
     elif isinstance(thing, Instance):
+        hashing.check_write(trace, thing, name)
         trace.dispatch(update, trace.contents(thing))
     else:
         raise Refusal(

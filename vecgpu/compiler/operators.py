@@ -231,10 +231,11 @@ def is_key(trace: Trace, candidate: Value, wanted: Value) -> Atom:
         def is_equal() -> Value:
             return number(matches(trace, x, y), bool)
 
-        if not hashing.has_own_rule(trace, (x, y)):
+        if not hashing.has_own_rule(trace, (x, y)) and not hashing.is_rounded(trace, x, y):
             return isinstance(x, tuple) == isinstance(y, tuple) and is_equal()
-        has_one_hash = is_key(trace, hashing.hashed(trace, x), hashing.hashed(trace, y))
-        return trace.branch(has_one_hash, is_equal, lambda: False)
+        hashed = hashing.hashed(trace, x), hashing.hashed(trace, y)
+        apart = partial(hashing.apart, trace, *hashed, is_equal)
+        return trace.branch(is_key(trace, *hashed), is_equal, apart)
 
     return atom_of(trace.dispatch(compare, candidate, wanted))
 

@@ -13,13 +13,14 @@ from vecgpu.compiler import (
     comprehensions,
     exceptions,
     expressions,
+    generators,
     lists,
     logs,
     patterns,
     schemas,
     scopes,
-    sets,
     subscripts,
+    unordered,
 )
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.iteration import Pace, each, unpacked
@@ -34,9 +35,7 @@ from vecgpu.compiler.values import (
     Array,
     Dict,
     List,
-    Set,
     Text,
-    Unusable,
     Value,
 )
 
@@ -266,15 +265,10 @@ def _for(trace: Trace, scope: Scope, node: ast.For) -> None:
         each(trace, iterable, one_round, Pace())
 
     iterable = expressions.evaluate(trace, scope, node.iter)
-    is_set = any(isinstance(case, Set | frozenset) for _, case in cases_of(iterable, trace.flow))
-    # A handler would see which places were marked before a bad one.
-    if not is_set or node.orelse or trace.handlers or not sets.ignores_order(node):
-        _with_else(trace, scope, node, rounds)
-        return
-    iterable = sets.members(trace, iterable)
-    _with_else(trace, scope, node, rounds)
-    for name in scopes.assigned_names([node.target]):
-        store_name(trace, scope, name, Unusable("A kernel does not know a set's last item"))
+    if not (
+        unordered.is_unordered(trace, iterable) and unordered.marks(trace, scope, node, iterable)
+    ):
+        generators.holding(trace, iterable, partial(_with_else, trace, scope, node, rounds))
 
 
 def _while(trace: Trace, scope: Scope, node: ast.While, broken: Label, finished: Label) -> None:

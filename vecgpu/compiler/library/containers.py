@@ -158,6 +158,8 @@ def _deepcopy(trace: Trace, x: Value) -> Value:
 @method("clear", *SEQUENCES, set, dict)
 def _clear(trace: Trace, cell: Container) -> None:
     trace.set_contents(cell, Entries((), ()) if isinstance(cell, Dict) else ())
+    if isinstance(cell, Dict):
+        dicts.note_removal(trace, cell)
 
 
 # Lists and deques

@@ -49,7 +49,7 @@ def _between(low: float, high: float) -> Constraint:
 NON_NEGATIVE = Constraint("< 0", _is_negative)
 POSITIVE = Constraint("<= 0", lambda trace, x: trace.op("le", x, 0))
 PROBABILITY = _between(0, 1)
-# With a NaN for its shape, NumPy's gamma sampler never returns.
+# NumPy draws with a NaN for a shape, and a kernel's gamma sampler does not.
 NOT_NAN = Constraint("is NaN", Trace.is_nan)
 
 # Each one has parameters with their defaults, and constraints on them.
@@ -105,9 +105,10 @@ _TOGETHER = {
 
 def require(trace: Trace, name: str, array: Array, *constraints: Constraint) -> None:
     def check(index: Index) -> None:
-        for complaint, is_broken in constraints:
-            broken = is_broken(trace, element(trace, array, index))
-            trace.throw_if(broken, ValueError, f"{name} {complaint}")
+        for constraint in constraints:
+            broken = constraint.is_broken(trace, element(trace, array, index))
+            stop_if = trace.fault_if if constraint is NOT_NAN else trace.throw_if
+            stop_if(broken, ValueError, f"{name} {constraint.complaint}")
 
     storage.indices(trace, array.shape, check)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import itertools
 import math
@@ -11,9 +12,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from vecgpu.compiler import calls, casts, lists, sets
+from vecgpu.compiler import calls, casts, lists, objects, sets, unordered
 from vecgpu.compiler.arrays import MAX_ITEMS
 from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.doubts import doubt_if, unread
 from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.iteration import (
     Pace,
@@ -36,7 +38,7 @@ from vecgpu.compiler.signatures import cases_of, children
 from vecgpu.compiler.storage import atom_of
 from vecgpu.compiler.subscripts import get_item
 from vecgpu.compiler.tables import either
-from vecgpu.compiler.trace import AliasRefusal, Iterating, Trace, Unreachable
+from vecgpu.compiler.trace import Iterating, Trace, Unreachable
 from vecgpu.compiler.values import (
     MISSING,
     Iterator,
@@ -65,10 +67,15 @@ def _extreme(
     better: Operator, trace: Trace, *args: Value, key: Value = None, default: Value = MISSING
 ) -> Value:
     items = args[0] if len(args) == 1 else args
-    items = sets.members(trace, items) if key is None else items
+    is_of_set = key is None and unordered.is_unordered(trace, items)
+    items = sets.members(trace, items) if is_of_set else items
     if key is None and _is_spelt_out(trace, items) and (known := unpacked(trace, items)):
-        return _best(better, trace, *known)
+        doubts = (unordered.are_unlike(trace, known[0], item) for item in known)
+        if not is_of_set or trace.known(trace.any(*doubts)) is False:
+            return _best(better, trace, *known)
     fallback = () if default is MISSING else (default,)
+    if is_of_set:
+        items = unordered.extreme(trace, items, better is GT)
     return follow(recipes.extreme, trace, items, key, better is GT, fallback)
 
 
@@ -83,7 +90,9 @@ def _is_spelt_out(trace: Trace, items: Value) -> bool:
 
 @implements(sum)
 def _sum(trace: Trace, iterable: Value, /, start: Value = 0) -> Value:
-    if _is_spelt_out(trace, iterable):
+    if isinstance(iterable, unordered.Items):
+        total = unordered.consume(trace, recipes.total, iterable, start)
+    elif _is_spelt_out(trace, iterable):
         total = functools.reduce(partial(operate, trace, ADD), unpacked(trace, iterable), start)
     else:
         total = follow(recipes.total, trace, iterable, start)
@@ -99,17 +108,39 @@ def _prod(trace: Trace, iterable: Value, /, *, start: Value = 1) -> Value:
 
 @implements(any)
 def _any(trace: Trace, iterable: Value, /) -> Value:
-    return follow(recipes.any_of, trace, sets.members(trace, iterable))
+    if unordered.is_unordered(trace, iterable):
+        return unordered.consume(trace, recipes.any_in_any_order, iterable)
+    return follow(recipes.any_of, trace, iterable)
 
 
 @implements(all)
 def _all(trace: Trace, iterable: Value, /) -> Value:
-    return follow(recipes.all_of, trace, sets.members(trace, iterable))
+    if unordered.is_unordered(trace, iterable):
+        return unordered.consume(trace, recipes.all_in_any_order, iterable)
+    return follow(recipes.all_of, trace, iterable)
 
 
 def _precedes(trace: Trace, a: Value, b: Value) -> Value:
     trace.fault_if(_has_nan(trace, (a, b)), ValueError, "a kernel cannot sort NaN")
     return operate(trace, LT, a, b)
+
+
+def _precedes_member(trace: Trace, a: Value, b: Value) -> Value:
+    """Members that neither precede nor equal each other would stay in the set's order."""
+    result = _precedes(trace, a, b)
+    if _is_partly_ordered(trace, (a, b)):
+        is_ordered = trace.any(truth(trace, result), truth(trace, operate(trace, LT, b, a)))
+        doubt_if(trace, trace.negate(is_ordered), unordered.OWN_ORDER)
+    return result
+
+
+def _is_partly_ordered(trace: Trace, value: Value) -> bool:
+    return any(
+        objects.is_object(x)
+        or isinstance(x, frozenset | enum.Enum)
+        or (isinstance(x, tuple) and any(_is_partly_ordered(trace, part) for part in x))
+        for _, x in cases_of(value, trace.flow)
+    )
 
 
 def _has_nan(trace: Trace, key: Value) -> Atom:
@@ -129,6 +160,9 @@ def _sorted(
     trace: Trace, iterable: Value, /, *, key: Value = None, reverse: Value = False
 ) -> Value:
     items = listed(trace, sets.members(trace, iterable) if key is None else iterable)
+    if key is None and unordered.is_unordered(trace, iterable):
+        order = Entry("<", _precedes_member)
+        return unordered.consume(trace, recipes.ordered, items, None, reverse, order)
     return follow(recipes.ordered, trace, items, key, reverse, Entry("<", _precedes))
 
 
@@ -144,12 +178,13 @@ def _sort(trace: Trace, cell: List, *, key: Value = None, reverse: Value = False
 def _check_key(trace: Trace, cell: List, key: Value) -> None:
     """CPython shows a list as empty while it is sorted."""
     checkpoint, items = Checkpoint(trace), listed(trace, cell)
-    trace.flow.stale[cell] = here = tuple(trace.stack)  # so that any use of it is refused
+    refusal = Refusal("This `key` uses the list that it sorts", "Use `sorted`")
     try:
-        each(trace, items, lambda item: calls.call(trace, key, [item], {}), Pace())
+        with unread(trace, [cell], refusal):
+            each(trace, items, lambda item: calls.call(trace, key, [item], {}), Pace())
     except (Refusal, Unreachable) as error:
-        if isinstance(error, AliasRefusal) and error.stack is here:
-            raise Refusal("This `key` uses the list that it sorts", "Use `sorted`") from None
+        if error is refusal:
+            raise
     checkpoint.restore()
 
 

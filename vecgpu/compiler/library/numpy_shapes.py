@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.compiler import arrays, bounded, indexing, storage, ufuncs
+from vecgpu.compiler import arrays, bounded, indexing, overlaps, storage, ufuncs
 from vecgpu.compiler.arrays import with_any_arrays, with_arrays
 from vecgpu.compiler.bounded import AnyArray, as_row, extent_of, room_of
 from vecgpu.compiler.casts import to_index
@@ -50,7 +50,9 @@ def viewed(trace: Trace, array: Array, rearrange: Callable[[NumPyArray], NumPyAr
     steps = [abs(step) for step, n in zip(view.strides, view.shape, strict=True) if n > 1 and step]
     if steps != sorted(steps, reverse=True):
         trace.outside.note_transpose()
-    return Array(array.buffer, view.shape, view.strides, moved)
+    result = Array(array.buffer, view.shape, view.strides, moved)
+    overlaps.note_view(result)
+    return result
 
 
 def _view(function: Callable[..., Any], trace: Trace, a: Value, /, *args: Any, **named: Any) -> Any:
@@ -64,6 +66,8 @@ def _view(function: Callable[..., Any], trace: Trace, a: Value, /, *args: Any, *
         result = with_arrays(
             trace, lambda x: viewed(trace, x, lambda model: function(model, *args, **named)), case
         )
+        if function in (np.broadcast_to, np.diagonal, np.ndarray.diagonal):
+            return trace.dispatch(partial(overlaps.read_only, trace), result)
         stays_scalar = is_number(case) and np.isscalar(function(kind_of(case)(0), *args, **named))
         is_flipped_scalar = function is np.flip and not extent_of(result).room
         return arrays.unwrapped(trace, result) if stays_scalar or is_flipped_scalar else result
@@ -261,7 +265,7 @@ def _diag(trace: Trace, v: Value, k: Value = 0) -> Value:
         if len(array.shape) not in (1, 2):
             trace.throw(ValueError, "Input must be 1- or 2-d.")
         if len(array.shape) == 2:
-            return viewed(trace, array, lambda x: x.diagonal(offset))
+            return overlaps.read_only(trace, viewed(trace, array, lambda x: x.diagonal(offset)))
         size = array.size + abs(offset)
         result = storage.build(trace, array.dtype, (size, size), lambda _: array.dtype.type(0))
         arrays.assign(trace, viewed(trace, result, lambda x: x.diagonal(offset)), array)

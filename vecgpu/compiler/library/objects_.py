@@ -18,10 +18,13 @@ from vecgpu.compiler.values import Packed, Value, kind_of
 
 @implements(functools.partial)
 def _partial(trace: Trace, function: Value, /, *first: Value, **keywords: Value) -> Value:
-    def run(trace: Trace, /, *args: Value, **kwargs: Value) -> Value:
-        return calls.call(trace, function, [*first, *args], keywords | kwargs)
+    return Entry("functools.partial", functools.partial(_call_bound, function, first, keywords))
 
-    return Entry("functools.partial", run)
+
+def _call_bound(
+    function: Value, first: Value, keywords: Value, trace: Trace, /, *args: Value, **kwargs: Value
+) -> Value:
+    return calls.call(trace, function, [*first, *args], keywords | kwargs)
 
 
 @implements(dataclasses.replace)

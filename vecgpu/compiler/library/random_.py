@@ -8,7 +8,7 @@ from functools import partial
 import gymnasium
 import numpy as np
 
-from vecgpu.compiler import arrays, bounded, ir, storage
+from vecgpu.compiler import arrays, bounded, generators, ir, storage
 from vecgpu.compiler.arrays import DType, as_array, new_array
 from vecgpu.compiler.bounded import Extent
 from vecgpu.compiler.casts import to_index, to_int
@@ -94,7 +94,9 @@ def _reseed(trace: Trace, generator: Value, seed: Value) -> None:
 def _reset(trace: Trace, env: Value, *, seed: Value = None, options: Value = None) -> None:
     def run(case: Value) -> None:
         if case is not None:
-            _restart(trace, gymnasium_seed(trace, case))
+            checked = gymnasium_seed(trace, case)
+            generators.retire_own(trace)
+            _restart(trace, checked)
 
     trace.dispatch(run, seed)
 

@@ -108,6 +108,44 @@ def extreme(items: Any, key: Any, is_max: bool, default: Any) -> Any:
     return default[0]
 
 
+def any_in_any_order(items: Any) -> bool:
+    found = False
+    for item in items:
+        found |= bool(item)
+    return found
+
+
+def all_in_any_order(items: Any) -> bool:
+    holds = True
+    for item in items:
+        holds &= bool(item)
+    return holds
+
+
+def precedes(a: Any, b: Any) -> Any:
+    return a < b
+
+
+def extreme_in_any_order(items: Any, beats: Any, are_unlike: Any, doubt: Any) -> Any:
+    best: Any = ()
+    is_tied = False
+    for item in items:
+        if not best or beats(item, best[0]):
+            best, is_tied = (item,), False
+        elif are_unlike(item, best[0]) and not beats(best[0], item):
+            doubt(item != best[0])  # they have no order, as with a NaN
+            is_tied = True
+    doubt(is_tied)
+    return best
+
+
+def mark_again(array: Any, key: Any, mark: Any, doubt: Any) -> None:
+    """This changes something only if marks that overlap disagree."""
+    before = array[key].copy()
+    array[key] = mark
+    doubt((array[key] != before).any())
+
+
 def ordered(items: Any, key: Any, reverse: Any, precedes: Any) -> Any:
     """A stable insertion sort, of positions."""
     keys = items if key is None else [key(item) for item in items]
