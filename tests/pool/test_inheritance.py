@@ -46,6 +46,7 @@ def test_what_was_set_before_make_vec(make_pool, tune, monkeypatch, route):
     tune(2)
     monkeypatch.setattr(knobs, "TERRAIN", knobs.TERRAIN * 3)
     monkeypatch.delattr(Tuned, "spare")
+    monkeypatch.setattr(Tuned, "girth", 5)
     monkeypatch.setattr(knobs, "drag", lambda: 4)
     score = Tuned.score
     monkeypatch.setattr(Tuned, "score", functools.wraps(score)(lambda self: score(self) + 4))
@@ -99,6 +100,12 @@ def test_what_an_env_keeps_for_its_process_is_left_to_it(make_async, monkeypatch
     assert envs.call("visit") == ((2, True),) * 2
 
 
+def test_a_hook_that_is_set_later(make_async, monkeypatch):
+    envs = make_async(tuned.Logging, 2)
+    monkeypatch.setattr(knobs, "SINK", lambda: None)
+    assert envs.call("has_sink") == (True, True)
+
+
 def test_a_setting_that_cannot_be_sent_is_an_error(make_async, monkeypatch):
     monkeypatch.setattr(knobs, "SINK", threading.Lock())
     with pytest.raises(TypeError, match=r'knobs\.SINK.*cannot be pickled.*"fork"'):
@@ -139,6 +146,8 @@ def test_plain_objects_are_followed(make_pool):
         lambda: config.tags.add("icy"),
         lambda: setattr(config, "rows", [5]),
         lambda: config.rows.append(6),
+        lambda: setattr(config, "gain", len),
+        lambda: setattr(config, "gain", Slotted),
         lambda: setattr(slotted, "spare", 0),
         lambda: delattr(slotted, "spare"),
     ]:

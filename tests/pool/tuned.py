@@ -31,7 +31,7 @@ class Base(Scripted):
 class Tuned(Base):
     limits: ClassVar[dict] = {"top": 1}
 
-    spare = 1
+    spare = girth = 1
 
     def __init__(self, wind=UNSET):
         super().__init__()
@@ -48,9 +48,16 @@ class Tuned(Base):
             "class": (self.size, self.limits["top"], getattr(self, "bonus", 0), self.score()),
             "helper": (knobs.GRAVITY, knobs.drag(), knobs.gust(), FRICTION, Body().density),
             "in place": (self.wind["speed"], knobs.TERRAIN[-1], knobs.TUNING.gain),
+            "namesake": self.girth,
             "deleted": hasattr(self, "spare"),
             "one object": self.wind is knobs.WIND,
         }
+
+    def grow(self, plant):
+        """It looks like set-up that is done once, but is not about the class."""
+        if not plant.is_ripe:
+            plant.is_ripe = True
+            plant.girth = 2
 
     def step(self, action):
         return (0, 0), LEVEL + self.size + self.wind["speed"], False, False, {}

@@ -39,7 +39,7 @@ class Followed:
         assert self.wants
         own = members(self.thing)
         names = own if self.names is None else filter(own.__contains__, self.names)
-        return {x: own[x] for x in names if self.wants(x) and not is_code(own[x])}
+        return {x: own[x] for x in names if self.wants(x)}
 
 
 class Finder:
@@ -63,9 +63,10 @@ class Finder:
                 self._add(thing, None)
         self.found = {k: x for k, x in self.found.items() if k in carried or k in self.addresses}
 
-    def _is_setting(self, name: Any) -> bool:
+    def _is_setting(self, name: Any, methods: Container[str] = ()) -> bool:
         """What the env's own code writes to is each process's own."""
-        return not (is_dunder(name) or name in self._reach.written or name in _NOT_FOLLOWED)
+        is_fixed = is_dunder(name) or name in methods or name in _NOT_FOLLOWED
+        return not (is_fixed or name in self._reach.written)
 
     def _scopes(self, carried: Container[int]) -> Iterator[tuple[Followed, Address | None]]:
         for variables, used, functions in self._reach.scopes.values():
@@ -83,7 +84,8 @@ class Finder:
             address = address_of(cls)
             is_fixed = is_installed(cls.__module__) or issubclass(cls, enum.Enum)
             if (address or id(cls) in carried) and not is_fixed:
-                yield Followed(cls, self._is_setting), address
+                methods = {name for name, x in vars(cls).items() if is_code(x)}
+                yield Followed(cls, partial(self._is_setting, methods=methods)), address
 
     def _add(self, thing: Any, address: Address | None, is_argument: bool = False) -> None:
         waiting, reach = [(thing, address)], self._reach
@@ -125,7 +127,7 @@ class Glance:
         self._holders: list[Any] = []
         self._keys: list[Any] = []
         self._sized: list[Any] = []
-        # What has no keys to look up: arrays, sets and slots.
+        # Arrays, sets, slots, and dicts that a look-up could add to.
         self._others: list[tuple[Callable[[], Any], Any]] = []
         waiting, seen = list(followed), {id(x.thing) for x in followed}
         while waiting:
@@ -158,9 +160,9 @@ class Glance:
             read = thing.tobytes
         elif isinstance(thing, set):
             read = thing.copy
-        elif followed.wants and slots_of(type(thing)):
-            read = partial(_ids_in, followed)
-            self._sized.append(parts)  # which keeps them alive, and so their ids their own
+        elif (followed.wants and slots_of(type(thing))) or hasattr(type(thing), "__missing__"):
+            read = partial(_ids_in, thing)
+            self._sized.append(dict(parts))  # which keeps them alive, and so their ids their own
         elif not isinstance(thing, tuple):
             holder = members(thing) if followed.wants else thing
             self._holders += [holder] * len(parts)
@@ -171,5 +173,5 @@ class Glance:
         return parts
 
 
-def _ids_in(followed: Followed) -> dict[Any, int]:
-    return {name: id(x) for name, x in followed.contents().items()}
+def _ids_in(thing: Any) -> dict[Any, int]:
+    return {name: id(x) for name, x in members(thing).items()}

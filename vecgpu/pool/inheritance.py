@@ -169,11 +169,12 @@ class Inheritance:
     def _per_process(self, differing: set[Address], stuck: list[Address]) -> set[str]:
         """The variables of set-up that the env's code does once, and must do in each worker."""
         handles = {self._variables[x] for x in stuck}
+        changed = {self._variables[x] for x in differing}
         data = {self._variables[x] for x in differing if not self._own[x].look.is_atom}
         return {
             name
             for uses in self._reach.uses
-            if uses.written & handles or (uses.flags and not uses.written & data)
+            if uses.written & handles or (uses.flags & changed and not uses.written & data)
             for name in uses.written
         }
 

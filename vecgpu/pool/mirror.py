@@ -99,7 +99,7 @@ class Mirror:
             return file.getvalue()
 
         fresh = {
-            old.position: _Watch(old.followed, old.position, old.opaque | _with_rngs(old.followed))
+            old.position: _Watch(old.followed, old.position, _with_rngs(old.followed, old.opaque))
             for old in changed
         }
         changes = []
@@ -129,10 +129,10 @@ def _within_budget(candidates: Iterable[Followed]) -> list[Followed]:
     return kept
 
 
-def _with_rngs(followed: Followed) -> set[int]:
-    """The members that hold a generator. The caller's draws are no change for the workers."""
+def _with_rngs(followed: Followed, opaque: Container[int] = ()) -> set[int]:
+    """Adds the members that hold a generator: the caller's draws are no change for the workers."""
     own = (x for _, x in _members(_contents(followed)) if type(x) not in ATOMS)
-    return {id(x) for x in own if rngs_in(x)}
+    return {id(x) for x in own if id(x) in opaque or rngs_in(x)}
 
 
 def mirror_of(recipe: Recipe) -> Mirror:

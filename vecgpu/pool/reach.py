@@ -89,7 +89,7 @@ class Reach:
 
     def is_plain(self, thing: Any) -> bool:
         """An object of a class that is entered, with nothing but its attributes."""
-        kind = type(thing)
+        kind: Any = type(thing)
         is_python = kind.__new__ is object.__new__ and not is_code(thing)
         return is_python and self.is_ours(_module_of(kind))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dis
 from functools import lru_cache
 from types import CodeType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _MUTATORS = frozenset({"append", "extend", "insert", "add", "pop", "update", "setdefault", "clear"})
 
@@ -41,7 +41,7 @@ def uses_of(code: CodeType) -> Uses:
             (uses.globals if kind in ("LOAD_GLOBAL", "LOAD_NAME") else uses.words).append(name)
             if _changes_in_place(steps[at + 1 : at + 3]):
                 uses.written.add(name)
-        elif kind == "STORE_GLOBAL" or (kind == "STORE_ATTR" and before[-1] != "self"):
+        elif kind == "STORE_GLOBAL" or (kind == "STORE_ATTR" and not _is_self(before[-1])):
             uses.written.add(name)
             if any(x is True for x in before) and uses.mentions(name):
                 uses.flags.add(name)
@@ -61,6 +61,11 @@ def uses_of(code: CodeType) -> Uses:
             items = constant if isinstance(constant, tuple) else [constant]
             uses.words.extend(x for x in items if isinstance(x, str))
     return uses
+
+
+def _is_self(loaded: Any) -> bool:
+    """Since Python 3.13, one instruction may load two variables."""
+    return "self" in (loaded[-1:] if isinstance(loaded, tuple) else [loaded])
 
 
 def _changes_in_place(after: list[dis.Instruction]) -> bool:
