@@ -1,5 +1,9 @@
 """In the default mode, whatever Python can see of a kernel's copies is what it would have made."""
 
+import os
+import subprocess
+import sys
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -275,3 +279,24 @@ def test_numpys_error_settings_are_obeyed():
     for _ in range(8):
         ours.reset()
     assert ours.vectorization_mode == "kernel"
+
+
+LEFT_OPEN = """
+import sys, vecgpu
+from tests.kernel.test_python_state import Walker
+class Saves(Walker):
+    def close(self, write=sys.stdout.write):
+        write(f"{self.steps} ")
+envs = vecgpu.make_vec(Saves, 3)
+envs.reset(seed=0)
+envs.step([0] * 3)
+"""
+
+
+@pytest.mark.skipif(not hasattr(gym.vector.VectorEnv, "__del__"), reason="it is never closed")
+def test_an_env_that_gymnasium_closes_at_exit_has_its_state(tmp_path):
+    (tmp_path / "script.py").write_text(LEFT_OPEN)
+    command = [sys.executable, tmp_path / "script.py"]
+    variables = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    done = subprocess.run(command, capture_output=True, text=True, env=variables, check=True)
+    assert (done.stdout, done.stderr) == ("1 1 1 ", "")
