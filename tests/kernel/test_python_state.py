@@ -282,11 +282,11 @@ def test_numpys_error_settings_are_obeyed():
 
 
 LEFT_OPEN = """
-import sys, vecgpu
+import os, vecgpu
 from tests.kernel.test_python_state import Walker
 class Saves(Walker):
-    def close(self, write=sys.stdout.write):
-        write(f"{self.steps} ")
+    def close(self, write=os.write):
+        write(1, b"%d " % self.steps)
 envs = vecgpu.make_vec(Saves, 3)
 envs.reset(seed=0)
 envs.step([0] * 3)

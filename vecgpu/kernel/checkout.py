@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -84,7 +84,7 @@ class Checkout:
     def release(self) -> None:
         self.envs, self._usual_references, self._published = {}, {}, ({}, [])
 
-    def is_held(self, *ours: Iterable[Env]) -> bool:
+    def is_held(self, *ours: dict[int, Env]) -> bool:
         """Whether the caller holds something of the instances' that the kernel reads or writes.
 
         `ours` are other containers of them that vecgpu still has.
