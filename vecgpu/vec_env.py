@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import copy
+import weakref
 from functools import cached_property, partial
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -31,6 +33,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
 
 StepResult = tuple[Any, Any, Any, Any, dict[str, Any]]
+
+_made: weakref.WeakSet[VecEnv] = weakref.WeakSet()
 
 
 class VecEnv(VectorEnv):
@@ -85,6 +89,7 @@ class VecEnv(VectorEnv):
         self._kept: tuple[Any, ...] = (None,)
         self._latest: Batch | None = None
         self._has_run = False
+        _made.add(self)
 
     # Built on first use: at a million copies their bounds outweigh a kernel's state.
     @cached_property
@@ -310,6 +315,13 @@ class VecEnv(VectorEnv):
         if self._is_stepping:
             raise AlreadyPendingCallError("Call step_wait() to finish the step first", "step")
         return engine
+
+
+@atexit.register
+def _close_at_exit() -> None:
+    """Gymnasium 1.2 closes what is left open, but so late that a kernel's state is out of reach."""
+    for envs in list(_made) if hasattr(VectorEnv, "__del__") else ():
+        envs.close()
 
 
 def _without_index(function: Callable[[Any], Any], index: int, env: Any) -> Any:

@@ -2,15 +2,10 @@
 
 from __future__ import annotations
 
-import atexit
-import sys
-import weakref
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from typing import Any, cast
-
-from gymnasium.vector import VectorEnv
 
 from vecgpu.batch import AnyArray, Batch, Fields, Mask, nest
 from vecgpu.compiler.idle import is_idle
@@ -35,8 +30,6 @@ from vecgpu.snapshots.pickled import outsiders_of, pickled
 
 _LARGEST_SEED = 2**63 - 1
 
-_open: weakref.WeakSet[KernelEngine] = weakref.WeakSet()
-
 
 class KernelEngine(Engine):
     upkeep_class = Upkeep
@@ -55,8 +48,6 @@ class KernelEngine(Engine):
         self.upkeep = self.upkeep_class(copies, settings, has_consent)
         self.router = Router(recipe, copies, self.upkeep, may_leave=not has_consent)
         self._attributes = Attributes(copies, self.upkeep, self.router)
-        self.at_exit: list[Env] = []
-        _open.add(self)
 
     @property
     def mode(self) -> str:  # type: ignore[override]
@@ -194,18 +185,15 @@ class KernelEngine(Engine):
         router.detour = router.detour and router.new_detour()
 
     def close(self) -> None:
-        _open.discard(self)
+        copies, checkout = self._copies, self.router.checkout
         try:
             self.synchronize()
         finally:
-            close_each(self.at_exit if sys.is_finalizing() else self.envs_to_close())
-
-    def envs_to_close(self) -> list[Env]:
-        copies, checkout, self.router.usual = self._copies, self.router.checkout, None
-        if not checkout.has_all and is_idle(self.upkeep.machine.program, "close"):
-            return copies.distinct
-        checkout.collect(())
-        return list(checkout.take(range(copies.num_envs)).values())
+            if not checkout.has_all and is_idle(self.upkeep.machine.program, "close"):
+                close_each(copies.distinct)
+            else:
+                checkout.collect(())
+                close_each(checkout.take(range(copies.num_envs)).values())
 
     def _routed(self, at_reset: bool, replaces_all: bool = True) -> Detour | None:
         try:
@@ -288,14 +276,6 @@ class KernelEngine(Engine):
             reset_each(recorder, wrapped, seeds, options)
             self.upkeep.is_running = True
         return shown_reset(self.upkeep.machine, recorder, indices)
-
-
-@atexit.register
-def _gather_for_exit() -> None:
-    """Gymnasium 1.2 closes an env that is left open so late that its state is out of reach."""
-    for engine in list(_open) if hasattr(VectorEnv, "__del__") else ():
-        with suppress(Exception):  # such as a fault on a GPU, which nobody is left to hear of
-            engine.at_exit = engine.envs_to_close()
 
 
 def _largest(seeds: Seeds, num_envs: int) -> int:
