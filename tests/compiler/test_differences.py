@@ -82,8 +82,13 @@ class Walls(Toy):
                 self.board[x, y] = 1
         for x, y in self.walls:
             image[2 * x : 2 * x + 2, 2 * y : 2 * y + 2] = colour
-        crossed = np.diag(self.board).sum() + np.broadcast_to(self.board[a], (2, 6)).sum()
+        small = np.arange(9).reshape(3, 3)
+        views = np.diag(self.board), np.broadcast_to(self.board[a], (2, 6)), small.diagonal()
         self.board[a, a] += 1
+        if a % 2:
+            small[[0, 2], 0] = a
+        small[:, 2] = views[2]
+        crossed = sum(view.sum() for view in views) + small[2, 2]
         moving, member = Point(a), Point(2)
         seen = {member, Point(moving.x)}
         moving.x += 1

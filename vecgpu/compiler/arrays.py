@@ -19,6 +19,7 @@ from vecgpu.compiler.diagnostics import Refusal, TooLarge
 from vecgpu.compiler.doubts import uncaught
 from vecgpu.compiler.ir import BOOL, FLOAT64, SMALL_ARRAY, Atom, Var
 from vecgpu.compiler.library import recipes
+from vecgpu.compiler.read_only import original_of
 from vecgpu.compiler.signatures import cases_of
 from vecgpu.compiler.storage import Index, atom_of, element
 from vecgpu.compiler.trace import Trace
@@ -331,7 +332,7 @@ def _is_copied_in_turn(target: AnyArray, source: Value) -> bool:
     if not isinstance(source, AnyArray):
         return False
     a, b = room_of(target), room_of(source)
-    if a.buffer is not b.buffer or not len(a.shape) == len(b.shape) == 1 or b.size < 2:
+    if a.buffer is not original_of(b.buffer) or not len(a.shape) == len(b.shape) == 1 or b.size < 2:
         return False
     return a.strides != b.strides and a.strides[0] * b.strides[0] > 0
 

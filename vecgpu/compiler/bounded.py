@@ -18,6 +18,7 @@ from vecgpu.compiler import storage
 from vecgpu.compiler.builder import as_index
 from vecgpu.compiler.diagnostics import Refusal
 from vecgpu.compiler.ir import INT64, SMALL_ARRAY, Atom, Memory, Var
+from vecgpu.compiler.read_only import kept_live
 from vecgpu.compiler.storage import Index, element
 from vecgpu.compiler.sweeps import Register, counting, scratch, when
 from vecgpu.compiler.trace import Trace
@@ -249,7 +250,8 @@ def build(
 def write(trace: Trace, target: AnyArray, value_at: Callable[[Index], Atom]) -> None:
     """Set every element of a view. `value_at` must not read what this overwrites."""
     if isinstance(target, Array):
-        storage.write(trace, target, value_at)
+        with kept_live(trace, target.buffer):
+            storage.write(trace, target, value_at)
     else:
         scatter(trace, target.room, extent_of(target), lambda index: index, value_at)
 
@@ -277,17 +279,18 @@ def scatter(
         at = position(index)
         trace.store(memory, at, combine(trace.load(memory, at), value_at(index)))
 
-    storage.will_write(trace, buffer)
-    if not buffer.memory and is_unrolled(extent):
-        storage.indices(trace, extent.room, write_one)
-        return
-    whole, memory = Array(buffer, (buffer.size,), (1,)), buffer.memory
-    if memory is None:
-        memory = scratch(buffer.dtype, buffer.size)
-        storage.copy_into_memory(trace, whole, memory)
-    visit(trace, extent, partial(store_one, memory))
-    if buffer.memory is None:
-        storage.write(trace, whole, lambda index: trace.load(memory, index[0]))
+    with kept_live(trace, buffer):
+        storage.will_write(trace, buffer)
+        if not buffer.memory and is_unrolled(extent):
+            storage.indices(trace, extent.room, write_one)
+            return
+        whole, memory = Array(buffer, (buffer.size,), (1,)), buffer.memory
+        if memory is None:
+            memory = scratch(buffer.dtype, buffer.size)
+            storage.copy_into_memory(trace, whole, memory)
+        visit(trace, extent, partial(store_one, memory))
+        if buffer.memory is None:
+            storage.write(trace, whole, lambda index: trace.load(memory, index[0]))
 
 
 def collected(

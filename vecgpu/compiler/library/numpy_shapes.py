@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.compiler import arrays, bounded, indexing, overlaps, storage, ufuncs
+from vecgpu.compiler import arrays, bounded, indexing, overlaps, read_only, storage, ufuncs
 from vecgpu.compiler.arrays import with_any_arrays, with_arrays
 from vecgpu.compiler.bounded import AnyArray, as_row, extent_of, room_of
 from vecgpu.compiler.casts import to_index
@@ -67,7 +67,7 @@ def _view(function: Callable[..., Any], trace: Trace, a: Value, /, *args: Any, *
             trace, lambda x: viewed(trace, x, lambda model: function(model, *args, **named)), case
         )
         if function in (np.broadcast_to, np.diagonal, np.ndarray.diagonal):
-            return trace.dispatch(partial(overlaps.read_only, trace), result)
+            return trace.dispatch(partial(read_only.view, trace), result)
         stays_scalar = is_number(case) and np.isscalar(function(kind_of(case)(0), *args, **named))
         is_flipped_scalar = function is np.flip and not extent_of(result).room
         return arrays.unwrapped(trace, result) if stays_scalar or is_flipped_scalar else result
@@ -265,7 +265,7 @@ def _diag(trace: Trace, v: Value, k: Value = 0) -> Value:
         if len(array.shape) not in (1, 2):
             trace.throw(ValueError, "Input must be 1- or 2-d.")
         if len(array.shape) == 2:
-            return overlaps.read_only(trace, viewed(trace, array, lambda x: x.diagonal(offset)))
+            return read_only.view(trace, viewed(trace, array, lambda x: x.diagonal(offset)))
         size = array.size + abs(offset)
         result = storage.build(trace, array.dtype, (size, size), lambda _: array.dtype.type(0))
         arrays.assign(trace, viewed(trace, result, lambda x: x.diagonal(offset)), array)
