@@ -122,6 +122,16 @@ class Loose:
         return hash(self.weight)
 
 
+class Tied(Loose):
+    def __eq__(self, other):
+        return self.weight == other.weight
+
+    def __lt__(self, other):
+        return False
+
+    __hash__ = Loose.__hash__
+
+
 class Doubts(Toy):
     """At step `LATE`, the action picks one thing that only Python can decide."""
 
@@ -137,15 +147,9 @@ class Doubts(Toy):
     def decide(self, case):
         eight = 8 + case - case  # Python's sets have it before 1, and a kernel's after
         if case == 0:
-            try:
-                return any(1 // (x - 8) < 0 for x in {1, eight})
-            except ZeroDivisionError:
-                return -1
+            return min((math.nan if x > 4 else 1.0, x) for x in {1, eight})[1]
         if case == 1:
-            try:
-                return all(1 // (x - 1) > 0 for x in {1, eight})
-            except ZeroDivisionError:
-                return -1
+            return sorted({Tied(1), Tied(eight)})[0].weight
         if case == 2:
             return math.copysign(1, min((x - 4) * 0.0 for x in {1, eight}))
         if case == 3:
@@ -158,10 +162,7 @@ class Doubts(Toy):
                 row[x // 8 : x // 8 + 2] = (1, 2)
             return row[1]
         if case == 6:
-            marks = {}
-            for x in {1, eight}:
-                marks[x] = True
-            return next(iter(marks))
+            return max({Tied(1), Tied(eight)}).weight
         if case == 7:
             return Loose(eight / 16) in {Loose(2.0**60)}
         if case == 8:
@@ -190,15 +191,25 @@ def test_what_only_python_can_decide_is_left_to_it(case):
             run_side_by_side(ours, theirs, LATE + 1, lambda _: np.full(2, case))
 
 
+def test_any_meets_an_exception_that_python_may_stop_short_of():
+    class Divides(Doubts):
+        def decide(self, case):
+            return any(1 // (x - 1) == 0 for x in {1, case + 8})
+
+    theirs = gym.vector.SyncVectorEnv([Divides])
+    with vecgpu.make_vec(Divides, 1) as ours, pytest.warns(vecgpu.FallbackWarning):
+        run_side_by_side(ours, theirs, LATE + 1, lambda _: np.zeros(1, int))
+
+
 def test_kernel_mode_accepts_its_own_order_and_check_lists_it():
-    class Tied(Toy):
+    class Zeros(Toy):
         def play(self, a):
             return {"least": min((x - 4) * 0.0 for x in {1, a + 8})}
 
-    with vecgpu.make_vec(Tied, 2, "kernel") as envs:
+    with vecgpu.make_vec(Zeros, 2, "kernel") as envs:
         envs.reset(seed=0)
         assert envs.step([0, 1])[-1]["least"].tolist() == [0, 0]
-    assert "another order" in str(vecgpu.check(Tied))
+    assert "another order" in str(vecgpu.check(Zeros))
 
 
 class SwappingKeys(Toy):
@@ -228,6 +239,22 @@ class HeldWithoutAName(Toy):
     def play(self, a):
         generator, _ = self.np_random, gym.Env.reset(self, seed=a)  # here
         return {"draw": generator.random()}
+
+
+class CatchingInSetOrder(Toy):
+    def play(self, a):
+        try:
+            return {"found": any(1 // (x - 8) < 0 for x in {a, 8})}  # here
+        except ZeroDivisionError:
+            return {}
+
+
+class MarkingADict(Toy):
+    def play(self, a):
+        marks = {}
+        for x in {a, 8}:
+            marks[x] = True  # here
+        return {"first": next(iter(marks))}
 
 
 class InsertingInSetOrder(Toy):
@@ -339,6 +366,8 @@ class RaisingWithinADecorator(Toy):
     ("env", "reason"),
     [
         (HeldWithoutAName, "np_random"),
+        (CatchingInSetOrder, "order"),
+        (MarkingADict, "order"),
         (InsertingInSetOrder, "order"),
         (DrawingInSetOrder, "order"),
         (ReadingTheMarks, "order"),

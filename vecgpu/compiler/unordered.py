@@ -15,7 +15,7 @@ from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.iteration import Pace, each
 from vecgpu.compiler.library import recipes
 from vecgpu.compiler.library.table import Entry
-from vecgpu.compiler.operators import truth
+from vecgpu.compiler.operators import GT, LT, operate, truth
 from vecgpu.compiler.scopes import Scope
 from vecgpu.compiler.signatures import cases_of
 from vecgpu.compiler.storage import atom_of
@@ -23,7 +23,6 @@ from vecgpu.compiler.trace import Trace
 from vecgpu.compiler.values import (
     Array,
     Bounded,
-    Dict,
     Iterator,
     List,
     Set,
@@ -75,8 +74,14 @@ def consume(trace: Trace, recipe: Value, items: Value, *args: Value) -> Value:
     if trace.outside.has_consent and trace.handlers:
         trace.outside.note(OWN_ORDER)
         return run()
-    with without_effects(trace, OWN_ORDER):
-        return run()
+    start, caught = len(trace.raised), tuple(kinds for kinds, _ in trace.handlers)
+    try:
+        with without_effects(trace, OWN_ORDER):
+            return run()
+    finally:
+        # A set that has been through a kernel has lost its history, and with it Python's order.
+        if any(x.is_certain and issubclass(x.kind, caught) for x in trace.raised[start:]):
+            trace.outside.require_consent(OWN_ORDER)
 
 
 def _doubt(trace: Trace, condition: Value) -> None:
@@ -109,7 +114,7 @@ def extreme(trace: Trace, items: Value, is_max: bool) -> Value:
 
     def beats(trace: Trace, a: Value, b: Value) -> Value:
         start = len(trace.raised)
-        result = calls.call(trace, recipes.precedes, [b, a] if is_max else [a, b], {})
+        result = operate(trace, GT if is_max else LT, a, b)
         # Python compares other pairs of items, and one of those might raise.
         if any(site.kind is TypeError for site in trace.raised[start:]):
             trace.outside.require_consent(OWN_ORDER)
@@ -181,11 +186,8 @@ def marks(trace: Trace, scope: Scope, loop: ast.For, iterable: Value) -> bool:
         passing(tests)
 
     def write(holder: Value, key: Value, mark: Value) -> None:
-        if isinstance(holder, Dict):  # new keys would keep their order
-            doubt_if(trace, trace.negate(subscripts.contains(trace, holder, key)), OWN_ORDER)
-        elif not isinstance(holder, Array | Bounded) and (
-            not isinstance(holder, List) or isinstance(key, slice | Span)
-        ):
+        is_item = isinstance(holder, List) and not isinstance(key, slice | Span)
+        if not is_item and not isinstance(holder, Array | Bounded):  # a dict keeps its keys' order
             trace.outside.require_consent(OWN_ORDER)
         subscripts.set_item(trace, holder, key, mark)
 

@@ -122,10 +122,6 @@ def all_in_any_order(items: Any) -> bool:
     return holds
 
 
-def precedes(a: Any, b: Any) -> Any:
-    return a < b
-
-
 def extreme_in_any_order(items: Any, beats: Any, are_unlike: Any, doubt: Any) -> Any:
     best: Any = ()
     is_tied = False
