@@ -172,6 +172,19 @@ def test_the_comparison_leaves_generators_and_classes_alone(monkeypatch, tmp_pat
     assert np.random.rand() == np.random.RandomState(0).rand()
 
 
+def test_check_takes_back_what_constructors_draw():
+    class Env(Base):
+        def __init__(self, source):
+            self.unused = source.random(), np.random.rand(), random.random()
+
+    source, before = rng(0), random.getstate()
+    np.random.seed(0)
+    assert vecgpu.check(Env, source=source).ok
+    assert source.random() == rng(0).random()
+    assert np.random.rand() == np.random.RandomState(0).rand()
+    assert random.getstate() == before
+
+
 def test_only_the_copies_are_finalised(monkeypatch, tmp_path):
     monkeypatch.setenv("VECGPU_CACHE_DIR", str(tmp_path))
     dropped = []
