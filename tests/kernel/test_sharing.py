@@ -124,6 +124,43 @@ def test_other_ways_to_share_a_generator(way, count):
     agree(scenario)
 
 
+class TakesAGenerator(Base):
+    def reset(self, *, seed=None, options=None):
+        if options:
+            self.np_random = options["source"]
+        return super().reset(seed=seed)
+
+
+@pytest.mark.parametrize("kind", ["Generator", "RandomState"])
+def test_an_np_random_from_the_options_is_the_one_drawn_from(kind):
+    def scenario(make):
+        envs, source = started(make([TakesAGenerator])), GENERATORS[kind]()
+        envs.reset(options={"source": source})
+        return steps(envs), source.random(), envs.reset(), source.random()
+
+    agree(scenario)
+
+
+def test_an_env_that_seeds_its_action_space_seeds_the_single_one():
+    class Env(Base):
+        def __init__(self):
+            self.action_space = gym.spaces.Discrete(1000)
+
+        def reset(self, *, seed=None, options=None):
+            self.action_space.seed(seed)
+            return super().reset(seed=seed)
+
+    def scenario(make):
+        envs, drawn = make([Env] * 3), []
+        for seed, options in ((4, None), (5, {"in": "Python"})):
+            envs.reset(seed=seed, options=options)
+            for _ in range(3):
+                drawn += envs.single_action_space.sample(), envs.call("push", 0), steps(envs, 1)
+        return drawn
+
+    agree(scenario)
+
+
 @pytest.mark.parametrize("kind", ["Philox", "subclass", "RandomState"])
 def test_another_kind_of_np_random_runs_as_python(kind):
     class Env(Base):
@@ -400,6 +437,13 @@ def test_writing_to_a_read_only_array_raises(factory):
     steps(envs, 30)
     with pytest.raises(ValueError, match="read-only"):
         steps(envs, 1)
+
+
+def test_a_read_only_array_from_set_attr_stays_so():
+    envs = started(vecgpu.make_vec(lambda: Digs(np.zeros(1)), 2))
+    envs.set_attr("ground", [frozen([0.0]), frozen([1.0])])
+    with pytest.warns(vecgpu.FallbackWarning), pytest.raises(ValueError, match="read-only"):
+        steps(envs, 31)
 
 
 def test_read_only_arrays_that_are_only_read_compile():

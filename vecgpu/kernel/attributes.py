@@ -90,7 +90,7 @@ class Attributes:
 
     def _set_state(self, field: str, values: list[Any]) -> bool:
         upkeep, router = self._upkeep, self._router
-        arrays = [x for x in values if type(x) is np.ndarray]
+        arrays = [x for x in values if type(x) is np.ndarray and x.flags.writeable]
         is_data = len(arrays) + sum(map(_is_inert, values)) == len(values)
         is_set = upkeep.is_running or residents.get(self._copies.env, field) is not MISSING
         is_lent = bool(arrays) and router.may_leave

@@ -17,6 +17,7 @@ from vecgpu.kernel.cpu import CpuMachine
 from vecgpu.kernel.detour import Detour, shown, shown_reset
 from vecgpu.kernel.info_objects import decoded, with_objects
 from vecgpu.kernel.router import Router, error_settings
+from vecgpu.kernel.single_spaces import SingleSpaces
 from vecgpu.kernel.upkeep import Upkeep
 from vecgpu.pool.episodes import call_each, close_each, for_each, reset_each
 from vecgpu.pool.recorder import Recorder
@@ -48,6 +49,9 @@ class KernelEngine(Engine):
         self.upkeep = self.upkeep_class(copies, settings, has_consent)
         self.router = Router(recipe, copies, self.upkeep, may_leave=not has_consent)
         self._attributes = Attributes(copies, self.upkeep, self.router)
+        self._spaces = SingleSpaces(self.upkeep.machine, copies.instance(0))
+        self.observation_space = self._spaces.shown_for(self.observation_space)
+        self.action_space = self._spaces.shown_for(self.action_space)
 
     @property
     def mode(self) -> str:  # type: ignore[override]
@@ -63,6 +67,8 @@ class KernelEngine(Engine):
         else:
             batch = self._reset_in_python(seeds, mask, options)
         self.is_ready = self.upkeep.is_running = True
+        if seed_of(seeds, 0) is not None and (mask is None or mask[0]):
+            self._spaces.seed(self.upkeep.machine, self.router.checkout.envs.get(0))
         return batch
 
     def step(self, actions: Any) -> Batch:

@@ -132,6 +132,7 @@ class Upkeep:
     def scatter(self, instances: transfer.Instances) -> None:
         """Take in whatever Python code has done to gathered instances."""
         copies, envs = self._copies, list(instances.values())
+        copies.check_generators(envs)
         limit, episodes = copies.time_limit(), transfer.episode_rows(envs)
         machine, program = self.machine, self.machine.program
         names, known = transfer.attribute_names(machine), program.outside.residents
