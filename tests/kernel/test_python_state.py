@@ -300,3 +300,27 @@ def test_an_env_that_gymnasium_closes_at_exit_has_its_state(tmp_path):
     variables = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     done = subprocess.run(command, capture_output=True, text=True, env=variables, check=True)
     assert (done.stdout, done.stderr) == ("1 1 1 ", "")
+
+
+class Follower(Walker):
+    def __init__(self):
+        super().__init__()
+        self.leader = np.zeros(40)
+
+    def push(self, action):
+        return super().push(action) + self.leader[0]
+
+
+def test_a_copy_follows_the_array_of_another():
+    ours, theirs = pair(Follower)
+    for envs in (ours, theirs):
+        envs.set_attr("leader", envs.get_attr("place")[::-1])
+    step_both(ours, theirs)
+
+
+def test_rows_of_one_array_keep_the_kernel():
+    ours, theirs = pair(Walker)
+    for envs in (ours, theirs):
+        envs.set_attr("place", list(np.ones((19, 40))))
+    step_both(ours, theirs)
+    assert ours.vectorization_mode == "kernel"

@@ -32,15 +32,22 @@ def outside_references(roots: list[Any], ends: Container[int]) -> dict[int, int]
 
 
 def reached_from(roots: list[Any], ends: Container[int]) -> tuple[dict[int, Any], Counter[int]]:
-    """What some containers lead to, by id, and how often they and those refer to each."""
+    """What some containers lead to, by id, and how often they and those refer to each.
+
+    Each item of theirs is one copy's. What two copies reach, the second refers to from outside.
+    """
     things: dict[int, Any] = {}
-    inside, pending = Counter[int](), list(roots)
+    owners: dict[int, int] = {}
+    inside, pending = Counter[int](), [(root, 0) for root in roots]
     while pending:
-        for part in _referents(pending.pop()):
-            if type(part) in _NUMBERS_AND_TEXT or id(part) in ends:
+        thing, owner = pending.pop()
+        for part in _referents(thing):
+            if type(part) in _NUMBERS_AND_TEXT or (key := id(part)) in ends:
                 continue
-            inside[id(part)] += 1
-            if id(part) not in things and not isinstance(part, _DESCRIPTIONS):
-                things[id(part)] = part
-                pending.append(part)
+            is_own = owners.setdefault(key, owner or key) == (owner or key)
+            # Rows of one array have their base in common, and nothing else.
+            inside[key] += is_own or type(thing) is np.ndarray or callable(part)
+            if key not in things and not isinstance(part, _DESCRIPTIONS):
+                things[key] = part
+                pending.append((part, owner or key))
     return things, inside

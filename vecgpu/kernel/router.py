@@ -25,7 +25,8 @@ error_settings = _extobj_contextvar.get
 
 _HELD = (
     "You hold an object that is part of the env, from `get_attr`, `set_attr`, `call` or `apply`, "
-    "and only Python can keep it live. Keep a copy of it instead, and the kernel takes over again."
+    "or another copy does, and only Python can keep it live. Keep a copy of it instead, and the "
+    "kernel takes over again."
 )
 _RAISES = "NumPy is set to act on floating-point errors (`np.seterr`), which a kernel cannot do."
 # A detour looks for the way back after one call, and then ever less often.
