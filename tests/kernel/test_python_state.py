@@ -324,3 +324,27 @@ def test_rows_of_one_array_keep_the_kernel():
         envs.set_attr("place", list(np.ones((19, 40))))
     step_both(ours, theirs)
     assert ours.vectorization_mode == "kernel"
+
+
+class Noisy(Base):
+    def __init__(self):
+        self.noise = gym.spaces.Discrete(9)
+
+    def reset(self, *, seed=None, options=None):
+        if seed is not None:
+            self.noise.seed(seed)
+        return super().reset(seed=seed)
+
+    def push(self, action):
+        return float(self.noise.sample())
+
+
+def test_a_space_that_the_env_samples_stays_live():
+    ours, theirs = pair(Noisy)
+    spaces = ours.get_attr("noise"), theirs.get_attr("noise")
+    for _ in range(2):
+        step_both(ours, theirs)
+        assert_same(*([space.sample() for space in own] for own in spaces))
+    del spaces
+    step_both(ours, theirs, 8)
+    assert ours.vectorization_mode == "kernel"

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium import Space
 
 from vecgpu.compiler import layout, residents
 from vecgpu.kernel import transfer
@@ -98,7 +99,10 @@ class Checkout:
         names = {*program.slots, *program.outside.constants, "_np_random"}
         used = [residents.get(env, name) for env in envs for name in names]
         parts, _ = reached_from([used], whole | self._copies.shared.keys())
-        return not held.isdisjoint(whole | parts.keys())
+        # A space is only a description, unless the kernel has its generator.
+        live = [x for x in parts.values() if not isinstance(x, Space)]
+        live += (residents.get(env, x) for env in envs for x in program.outside.seeded_spaces)
+        return not held.isdisjoint([*whole, *map(id, live)])
 
     def lend(self, name: str, values: list[Any]) -> None:
         """Note objects that stand for an attribute which the kernel has with equal values."""

@@ -20,7 +20,7 @@ from vecgpu.compiler.values import is_plain
 from vecgpu.kernel.construction import _referents
 
 _NUMBERS_AND_TEXT = frozenset({int, float, bool, str, type(None)})
-_DESCRIPTIONS = (type, ModuleType, Space, EnvSpec, np.generic)
+_DESCRIPTIONS = (type, ModuleType, EnvSpec, np.generic)
 
 
 def outside_references(roots: list[Any], ends: Container[int]) -> dict[int, int]:
@@ -49,5 +49,6 @@ def reached_from(roots: list[Any], ends: Container[int]) -> tuple[dict[int, Any]
             inside[key] += is_own or type(thing) is np.ndarray or callable(part)
             if key not in things and not isinstance(part, _DESCRIPTIONS):
                 things[key] = part
-                pending.append((part, owner or key))
+                if not isinstance(part, Space):
+                    pending.append((part, owner or key))
     return things, inside
