@@ -348,3 +348,27 @@ def test_a_space_that_the_env_samples_stays_live():
     del spaces
     step_both(ours, theirs, 8)
     assert ours.vectorization_mode == "kernel"
+
+
+class Drifter(Base):
+    """Changes one array in place, and replaces another."""
+
+    def __init__(self):
+        self.speed, self.place = np.zeros(2), np.zeros(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.place = np.zeros(2)
+        return super().reset(seed=seed)
+
+    def push(self, action):
+        self.speed[0] += 1
+        self.place = self.place + action
+        return self.place[0]
+
+
+def test_an_array_moved_to_a_second_attribute_is_one_array():
+    ours, theirs = pair(Drifter)
+    for envs in (ours, theirs):
+        envs.set_attr("speed", envs.get_attr("place"))
+    with pytest.warns(vecgpu.FallbackWarning):
+        step_both(ours, theirs)

@@ -109,10 +109,11 @@ class Checkout:
         self.values[name] = _Values(values, clone(values, dict(self._copies.shared)))
 
     def collect(self, is_final: Collection[str]) -> None:
-        """End the loans. Those that are still held go to the instances, unless `is_final`."""
+        """End the loans. All go to the instances if one is held and not `is_final`."""
+        lasting = [x.live for name, x in self.values.items() if name not in is_final]
+        is_held = any(outside_references([live], self._copies.shared) for live in lasting)
         while self.values:
             name, (live, stored) = self.values.popitem()
-            is_held = name not in is_final and outside_references([live], self._copies.shared)
             if not is_held and equal(live, stored):
                 continue
             if not (is_held or self.envs) and self._upkeep.write_state(name, live):
