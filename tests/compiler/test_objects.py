@@ -300,7 +300,7 @@ class Rebuilt(Toy):
 
 def test_a_size_that_reset_always_sets_is_known():
     assert_matches(Rebuilt)
-    with vecgpu.make_vec(Rebuilt, 2) as envs:
+    with vecgpu.make_vec(Rebuilt, 2, "kernel") as envs:
         envs.reset()
         envs.state_arrays["board.size"][1] = 4
         with pytest.raises(ValueError, match="takes as fixed"):

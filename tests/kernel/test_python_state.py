@@ -372,3 +372,19 @@ def test_an_array_moved_to_a_second_attribute_is_one_array():
         envs.set_attr("speed", envs.get_attr("place"))
     with pytest.warns(vecgpu.FallbackWarning):
         step_both(ours, theirs)
+
+
+def test_an_error_that_only_the_kernels_rounding_causes_is_not_raised():
+    class Exact(Walker):
+        def push(self, action):
+            self.steps += 1
+            assert self.steps < LATE or self.config["gain"] + 2**-30 > self.config["gain"]
+            return 0.0
+
+    with vecgpu.make_vec(Exact, 3, precision="float32") as envs:
+        envs.set_attr("config", [{"gain": gain} for gain in (0.0, 1.0, 0.0)])
+        envs.reset(seed=0)
+        with pytest.warns(vecgpu.FallbackWarning, match="copy 1"):
+            for _ in range(LATE):
+                envs.step([0] * 3)
+        assert envs.get_attr("steps") == (LATE,) * 3

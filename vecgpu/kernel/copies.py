@@ -193,10 +193,14 @@ class Copies:
         first = partial(self._remembered, answer=lambda: id(known))
         return self._remembered(id(known), lambda: (first(tuple(known)), known))[0]
 
+    def check_state(self, names: Iterable[str]) -> None:
+        """This comes after compiling, which can name the line that draws."""
+        for name in () if self._has_consent else names:
+            if any(type(x) in _REPLACED for x in mutables_in(residents.get(self.env, name))):
+                reason = f"In a kernel, the generator in `self.{name}` is replaced"
+                raise refusal(self.env.unwrapped, reason, CONSENT)
+
     def values(self, name: str, known: Sequence[Resident]) -> list[Any]:
-        held = mutables_in(residents.get(self.env, name))
-        if not self._has_consent and any(type(x) in _REPLACED for x in held):
-            raise Refusal(f"In a kernel, the generator in `self.{name}` is replaced", CONSENT)
         return [self.directory(env, known).get(name) for env in self.distinct]
 
     def differs(self, name: str, known: Sequence[Resident]) -> bool:

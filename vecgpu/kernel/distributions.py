@@ -41,7 +41,7 @@ def _text() -> str:
             layers = ziggurat(name, dtype)
             rows = ", ".join(f"{{{k}ull, {w.hex()}, {h.hex()}}}" for k, w, h in layers)
             lines.append(f"#define VG_{name.upper()}_LAYERS_{c_type(dtype).upper()} {rows}")
-    header = resources.files(__package__).joinpath("runtime", "distributions.h").read_text()
+    header = resources.files("vecgpu.kernel").joinpath("runtime", "distributions.h").read_text()
     return "\n".join([*lines, header])
 
 

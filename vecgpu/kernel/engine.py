@@ -10,6 +10,7 @@ from typing import Any, cast
 from vecgpu.batch import AnyArray, Batch, Fields, Mask, nest
 from vecgpu.compiler.idle import is_idle
 from vecgpu.engine import Engine, Settings
+from vecgpu.errors import CompileError, FallbackWarning
 from vecgpu.kernel import snapshots, streams, transfer
 from vecgpu.kernel.attributes import Attributes, in_several
 from vecgpu.kernel.copies import Copies
@@ -263,9 +264,13 @@ class KernelEngine(Engine):
         return self._reset_in_kernel(seeds, mask, options)
 
     def _recover(self, fault: BaseException, *ways: Any) -> Detour | None:
-        # Unless the env raises, nothing has moved afterwards.
-        self.is_ready = self.upkeep.is_running and not self.upkeep.machine.last_fault[0].is_certain
-        return self.router.recover(fault, *ways)
+        try:
+            detour = self.router.recover(fault, *ways)
+        except (CompileError, FallbackWarning):  # and then nothing has moved
+            self.is_ready = self.upkeep.is_running
+            raise
+        self.is_ready = self.upkeep.is_running
+        return detour
 
     def _reset_in_python(self, seeds: Seeds, mask: Mask | None, options: Any) -> Batch:
         """Only the chosen copies leave the kernel, and only for this call."""

@@ -156,17 +156,17 @@ class Router:
             with self.leaving_on_failure():
                 self._upkeep.enlarge(fault)
             return self.detour
-        if not site.is_certain:
-            return self.leave(f"The kernel stopped where Python may go on: {fault}", for_good=True)
-        # As in a loop, the copies before this one move, and those after it do not.
-        try:
-            with machine.only_first(index):
-                in_kernel()
-        except Exception as earlier:  # an endless loop can keep one from showing
-            return self.recover(earlier, in_kernel, in_python)
-        with self.in_python([index]):
-            in_python(self.new_detour(range(index, index + 1)), slice(index, index + 1))
-        raise fault  # Python's rounding has let it pass
+        if site.is_certain:
+            with self.in_python([index]):
+                try:
+                    in_python(self.new_detour(range(index, index + 1)), slice(index, index + 1))
+                except Exception:
+                    # As in a loop, the copies before this one move, and those after it do not.
+                    with machine.only_first(index):
+                        in_kernel()
+                    raise
+                self.checkout.release()  # Python's rounding has let it pass
+        return self.leave(f"The kernel stopped where Python may go on: {fault}", for_good=True)
 
     def _is_held(self) -> bool:
         program = self._upkeep.machine.program

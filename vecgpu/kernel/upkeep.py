@@ -161,7 +161,8 @@ class Upkeep:
             finally:
                 self._current = {}
         rows = transfer.rows_of(machine, envs, transfer.attribute_names(machine))
-        self._install(machine)
+        if machine is not self.machine:
+            self._install(machine)
         machine.store.write(rows | episodes, list(instances))
         machine.set_time_limit(limit)
         links.forget_unused(machine)
@@ -245,6 +246,7 @@ class Upkeep:
     def _compile(self, request: Request) -> Program:
         with self._copies.unchanging():
             program = compile_env(request)
+            self._copies.check_state(program.slots)
             return program if self._is_on_cpu else growth.for_gpu(program, request)
 
     def _build_afresh(self, request: Request) -> Machine:
@@ -275,8 +277,6 @@ class Upkeep:
             ) from None
 
     def _install(self, machine: Machine) -> None:
-        if machine is getattr(self, "machine", None):
-            return
         program = machine.program
         _write_parameters(machine)
         transfer.read_clocks(machine)

@@ -130,7 +130,7 @@ def test_a_refusal_shows_the_users_line(env, message, count):
 @pytest.mark.parametrize(
     ("env", "message"),
     [
-        (JudgesAll, r"(?s)ambiguous.*test_class\.py.*in terminated"),
+        (JudgesAll, "ambiguous.*in copy 0"),
         (HidesPhase, "`self.reward` hides the phase"),
         (PaysNothing, "reward of 'agent_0' must be one number, not None"),
         (Truncates, "Truncates.truncated would never be called"),
