@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.arrays import is_cupy, is_tensor
-from vecgpu.upload import download
+from vecgpu.core.arrays import is_cupy, is_tensor
+from vecgpu.core.upload import download
 
 Array = np.ndarray[Any, Any]
 

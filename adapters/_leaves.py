@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from vecgpu.batch import Path, leaves_of
+from vecgpu.core.batch import Path, leaves_of
 
 from ._host import Array
 

@@ -5,8 +5,8 @@ import re
 
 from cuda.core import Program, ProgramOptions
 
-from vecgpu.checking import kernel_engine_of, maker_for
-from vecgpu.kernel.source import generate
+from vecgpu.api.checking import kernel_engine_of, maker_for
+from vecgpu.kernel.backend.source import generate
 
 ENVS = "CartPole-v1", "Pendulum-v1", "Acrobot-v1", "FrozenLake-v1", "mpe/simple_spread_v4"
 # The back end's own, and the flushing of denormals that CuPy adds.

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from vecgpu.cli import main, timing
-from vecgpu.kernel import build
+from vecgpu.kernel.backend import build
 
 ENVS = """
 import builtins

@@ -11,8 +11,8 @@ from tests.cuda import fake_kernels, stand_in
 from tests.cuda.test_nvrtc import CUPYS_OPTIONS
 from tests.wrappers.helpers import Push, Shifts, everything, run
 from vecgpu import wrappers
-from vecgpu.arrays import Placement
-from vecgpu.workspace import Workspace
+from vecgpu.core.arrays import Placement
+from vecgpu.device.workspace import Workspace
 
 engine = engine_fixture(CUDA_ENGINES)
 

@@ -4,18 +4,18 @@ import importlib
 import pkgutil
 from typing import TYPE_CHECKING, Any
 
-from vecgpu.checking import check
+from vecgpu.api.checking import check
+from vecgpu.api.make import make_vec
 from vecgpu.errors import CompileError, FallbackWarning, WorkerError
-from vecgpu.make import make_vec
-from vecgpu.vec_env import VecEnv
+from vecgpu.vector.vec_env import VecEnv
 
 if TYPE_CHECKING:
     from vecgpu import wrappers
-    from vecgpu.agents.make import make_parallel_vec
     from vecgpu.agents.multi_agent_env import MultiAgentEnv
     from vecgpu.agents.parallel_vec_env import ParallelVecEnv
+    from vecgpu.api.make_parallel import make_parallel_vec
+    from vecgpu.api.patch import patch_gymnasium
     from vecgpu.array_env import ArrayEnv
-    from vecgpu.patch import patch_gymnasium
 
 # Run from a clone, this folder hides an installed wheel's, which alone has `adapters` in it.
 __path__ = pkgutil.extend_path(__path__, __name__)
@@ -25,8 +25,8 @@ _LAZY = {
     "ArrayEnv": "vecgpu.array_env",
     "MultiAgentEnv": "vecgpu.agents.multi_agent_env",
     "ParallelVecEnv": "vecgpu.agents.parallel_vec_env",
-    "make_parallel_vec": "vecgpu.agents.make",
-    "patch_gymnasium": "vecgpu.patch",
+    "make_parallel_vec": "vecgpu.api.make_parallel",
+    "patch_gymnasium": "vecgpu.api.patch",
 }
 
 __all__ = [

@@ -1,7 +1,7 @@
 """The property tests' rows. Each group is one kernel."""
 
 from tests.compiler.oracle import rows
-from vecgpu.compiler.ufuncs import RULES
+from vecgpu.compiler.numeric.ufuncs import RULES
 
 CALLED_IN = ("test_draws.py", "test_consent.py")
 # `reset` calls the first two, the library the next four, and `np.r_[...]` the last.

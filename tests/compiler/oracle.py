@@ -17,11 +17,13 @@ import numpy as np
 
 import vecgpu
 from tests.compiler import samples
-from vecgpu.compiler import bounded, calls, storage
 from vecgpu.compiler.ir import FLOAT64, INT64, SMALL_ARRAY, Memory
-from vecgpu.compiler.library import table
-from vecgpu.compiler.signatures import children, signature
-from vecgpu.compiler.values import Array, Bounded, Raised, number
+from vecgpu.compiler.numeric import bounded
+from vecgpu.compiler.syntax import calls
+from vecgpu.compiler.tracing import storage
+from vecgpu.compiler.values import registry
+from vecgpu.compiler.values.kinds import Array, Bounded, Raised, number
+from vecgpu.compiler.values.signatures import children, signature
 
 PRELUDE = """\
 import bisect, collections, copy, dataclasses, functools, heapq, itertools, math, operator, typing
@@ -231,8 +233,8 @@ class _Probe:
             f"        if row == {at}:\n            return evaluate({at}, {row.source})\n"
             for at, row in enumerate(self.rows)
         ]
-        entry = {id(evaluate): table.Entry("evaluate", self.evaluate)}
-        with tempfile.TemporaryDirectory() as folder, mock.patch.dict(table.FUNCTIONS, entry):
+        entry = {id(evaluate): registry.Entry("evaluate", self.evaluate)}
+        with tempfile.TemporaryDirectory() as folder, mock.patch.dict(registry.FUNCTIONS, entry):
             path = Path(folder, "expressions.py")
             path.write_text(PRELUDE + _ENV.format(width=self.width) + "".join(lines))
             spec = importlib.util.spec_from_file_location("expressions", path)

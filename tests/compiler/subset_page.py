@@ -5,7 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from vecgpu.compiler import library
-from vecgpu.compiler.library import table
+from vecgpu.compiler.values import registry
 
 PAGE = Path(__file__).parents[2] / "docs" / "subset.md"
 MARK = "<!-- Generated from here on, by `python -m tests.compiler.subset_page`. -->"
@@ -32,23 +32,23 @@ def generated():
     library.load()
     # What these two hold depends on Python's version.
     whole = {id(member) for holder in (math, str) for member in vars(holder).values()}
-    only_pure = table.PURE.keys() - table.FUNCTIONS.keys() - whole
-    constant = [table.PURE[key].name for key in only_pure]
+    only_pure = registry.PURE.keys() - registry.FUNCTIONS.keys() - whole
+    constant = [registry.PURE[key].name for key in only_pure]
     sections = [
         section(
             "Functions",
             "Other names for the same function work too, such as `np.abs` and `np.mod`.",
-            [entry.name for entry in table.FUNCTIONS.values()],
+            [entry.name for entry in registry.FUNCTIONS.values()],
         ),
         section(
             "Methods and attributes",
             "`Dict` and `Tuple` are Gymnasium's spaces.",
-            [entry.name for entry in table.MEMBERS.values()],
+            [entry.name for entry in registry.MEMBERS.values()],
         ),
         section(
             "Global generators",
             "These need [consent](kernels.md#consent), and draw from each copy's own stream.",
-            [draw.name for draw in table.GLOBAL_DRAWS.values()],
+            [draw.name for draw in registry.GLOBAL_DRAWS.values()],
         ),
         section(
             "On constants only",

@@ -10,8 +10,8 @@ from gymnasium import spaces
 import vecgpu
 from tests.compiler.toy import Toy, assert_matches, refusal
 from tests.cuda.test_nvrtc import program_of
-from vecgpu.kernel.distributions import ziggurat
-from vecgpu.kernel.source import generate
+from vecgpu.kernel.backend.distributions import ziggurat
+from vecgpu.kernel.backend.source import generate
 
 DISCRETE = spaces.Discrete(5, start=-1)
 BOX = spaces.Box(

@@ -14,9 +14,9 @@ from tests.compiler import cases, samples
 from tests.compiler.oracle import NAMES, assert_rows_match
 from tests.fuzz.batches import UNOPTIMISED
 from vecgpu.compiler import library
-from vecgpu.compiler.library import table
-from vecgpu.compiler.operators import OPERATORS
-from vecgpu.kernel import build
+from vecgpu.compiler.objects.operators import OPERATORS
+from vecgpu.compiler.values import registry
+from vecgpu.kernel.backend import build
 
 # A `cases*.py` has groups of rows in SMALL and LARGE. CALLED_IN names the test files whose envs
 # call the table entries that no row can, and INDIRECT the entries that are never called by name.
@@ -73,9 +73,9 @@ def test_every_method_has_a_row():
         for _, shape in map(samples.parse, row.operands[:1]):
             kind = np.generic if shape is None else np.ndarray
             used |= {(kind, name) for name in attributes_in(row.expression)}
-    others = {kind for kind, _ in table.MEMBERS} - {np.generic, np.ndarray}
+    others = {kind for kind, _ in registry.MEMBERS} - {np.generic, np.ndarray}
     used |= {(kind, name) for kind in others for name in names}
-    assert not {entry.name for key, entry in table.MEMBERS.items() if key not in used}
+    assert not {entry.name for key, entry in registry.MEMBERS.items() if key not in used}
 
 
 def test_every_function_has_a_row_or_an_env_that_calls_it():
@@ -92,6 +92,6 @@ def test_every_function_has_a_row_or_an_env_that_calls_it():
             if all(part.isidentifier() for part in name.split(".")):
                 with suppress(NameError, AttributeError):  # a method of a local
                     used.add(id(eval(name, names)))
-    entries = {**table.FUNCTIONS, **table.GLOBAL_DRAWS}
+    entries = {**registry.FUNCTIONS, **registry.GLOBAL_DRAWS}
     missing = {entry.name for key, entry in entries.items() if key not in used}
     assert {name.rpartition(".")[2] for name in missing} - INDIRECT == set()

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from vecgpu.compiler import ir
+from vecgpu.compiler.codegen.sharing import with_shared_work
 from vecgpu.compiler.ir import BOOL, FLOAT64, INT64, UINT8, Var
-from vecgpu.compiler.sharing import with_shared_work
 
 ANGLE = Var(FLOAT64)
 

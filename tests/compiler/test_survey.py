@@ -8,7 +8,7 @@ import pytest
 
 import vecgpu
 from tests.compiler.toy import Toy
-from vecgpu.compiler.survey import listing_every_line
+from vecgpu.compiler.values.survey import listing_every_line
 
 numbers = eval("lambda: [1]")  # it has no source, and is reported as line 1
 

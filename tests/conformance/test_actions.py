@@ -5,7 +5,7 @@ import torch
 from tests.conformance.engines import on_host, oracle
 from tests.conformance.envs import Echo, ThreeSteps, Walk
 from tests.parity import assert_same
-from vecgpu import arrays
+from vecgpu.core import arrays
 
 ACTIONS = np.array([1, 0, 0, 1])
 

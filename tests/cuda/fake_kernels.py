@@ -11,7 +11,7 @@ import numpy as np
 
 from tests.cuda.fake_cupy import addressed, empty, memories_of, ndarray
 from tests.cuda.fake_driver import Race, driver
-from vecgpu.kernel.build import load_library
+from vecgpu.kernel.backend.build import load_library
 
 _PRELUDE = Path(__file__).with_name("host.h").read_text()
 

@@ -11,8 +11,8 @@ import torch
 
 from tests.cuda import fake_cupy
 from tests.cuda.fake_driver import DEVICES, Stream, driver
-from vecgpu import workspace
-from vecgpu.kernel import cuda
+from vecgpu.device import workspace
+from vecgpu.kernel.backend import cuda
 
 _torch_streams = [Stream.null]
 _host_empty = torch.empty

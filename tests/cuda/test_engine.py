@@ -14,7 +14,7 @@ from tests.cuda.envs import Board, Everything, GridWorld
 from tests.cuda.stand_in import as_tensor
 from tests.cuda.test_nvrtc import CLASSIC
 from tests.parity import assert_same, run_side_by_side
-from vecgpu.kernel import cuda
+from vecgpu.kernel.backend import cuda
 
 
 @pytest.fixture

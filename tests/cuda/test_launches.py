@@ -28,8 +28,8 @@ from tests.cuda.stand_in import (
 )
 from tests.pool.envs import Scripted
 from vecgpu import wrappers
-from vecgpu.arrays import to_numpy
-from vecgpu.devices import on_gpu
+from vecgpu.core.arrays import to_numpy
+from vecgpu.core.devices import on_gpu
 
 pytestmark = pytest.mark.usefixtures("stand_in")
 

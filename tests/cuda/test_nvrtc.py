@@ -8,12 +8,12 @@ import pytest
 from tests.cuda.envs import Board, Everything, GridWorld
 from tests.cuda.statistics import Statistics
 from vecgpu.compiler import ir
-from vecgpu.compiler.driver import compile_env
-from vecgpu.compiler.program import Request
-from vecgpu.compiler.state import StateTypes
-from vecgpu.kernel import cuda, source
-from vecgpu.kernel.copies import Copies
-from vecgpu.recipe import recipe_for
+from vecgpu.compiler.env.driver import compile_env
+from vecgpu.compiler.env.program import Request
+from vecgpu.compiler.env.state import StateTypes
+from vecgpu.factory.env_factory import recipe_for
+from vecgpu.kernel.backend import cuda, source
+from vecgpu.kernel.host.copies import Copies
 
 CLASSIC = ["CartPole-v1", "Pendulum-v1", "MountainCar-v0", "MountainCarContinuous-v0", "Acrobot-v1"]
 # What CuPy adds to a RawKernel's options.

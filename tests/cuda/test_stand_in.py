@@ -12,8 +12,8 @@ import torch
 from tests.cuda import fake_cupy as fake
 from tests.cuda.fake_driver import Race
 from tests.cuda.stand_in import as_tensor, heeds_record_stream
-from vecgpu import devices
-from vecgpu.kernel.cuda import MAX_ARGUMENTS, _by_value
+from vecgpu.core import devices
+from vecgpu.kernel.backend.cuda import MAX_ARGUMENTS, _by_value
 
 pytestmark = pytest.mark.usefixtures("stand_in")
 

@@ -7,7 +7,7 @@ import pytest
 import vecgpu
 from tests.agents.kernels.envs import Visitors
 from tests.cuda.test_nvrtc import compiled_text
-from vecgpu.checking import kernel_engine_of
+from vecgpu.api.checking import kernel_engine_of
 from vecgpu.envs.mpe import SCENARIOS
 
 LARGE_TAG = {"num_taggers": 200, "num_runners": 800}

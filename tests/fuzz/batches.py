@@ -5,8 +5,8 @@ import re
 from contextlib import contextmanager
 from unittest import mock
 
-from vecgpu.kernel import build, cpu, source
-from vecgpu.kernel.upkeep import Upkeep
+from vecgpu.kernel.backend import build, cpu, source
+from vecgpu.kernel.recompile import Upkeep
 
 UNOPTIMISED = ("-O0", "-Dalways_inline=")
 

@@ -18,9 +18,9 @@ import vecgpu
 from tests.compiler.oracle import builtin_base
 from tests.fuzz.batches import built_together
 from tests.parity import assert_same
-from vecgpu.compiler.values import Dropped
-from vecgpu.kernel import transfer
+from vecgpu.compiler.values.kinds import Dropped
 from vecgpu.kernel.compare import COPIES, quietly
+from vecgpu.kernel.host import transfer
 
 CALLS, TIME_LIMIT = 12, 6
 

@@ -13,7 +13,7 @@ from unittest import mock
 
 import numpy as np
 
-from vecgpu.kernel import build, cpu
+from vecgpu.kernel.backend import build, cpu
 
 _COMPILER = (
     "g++ -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"

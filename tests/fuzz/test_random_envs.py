@@ -5,8 +5,9 @@ import pytest
 from tests.fuzz import lives
 from tests.fuzz.judge import CALLS, verdicts
 from tests.fuzz.programs import source_for
-from vecgpu.compiler import ir, lanes
-from vecgpu.kernel import source
+from vecgpu.compiler import ir
+from vecgpu.compiler.codegen import simd
+from vecgpu.kernel.backend import source
 
 
 @pytest.mark.parametrize(("seeds", "is_optimised"), [(range(30), False), (range(40, 44), True)])
@@ -25,7 +26,7 @@ def test_whole_lives_equal_python():
 
 def test_a_mistake_in_the_lanes_alone_is_found(monkeypatch):
     def with_loose_comparisons(body):
-        converted = lanes.if_converted(body)
+        converted = simd.if_converted(body)
         for statement in ir.walk(converted or []):
             if isinstance(statement, ir.Compute) and statement.op == "lt":
                 statement.op = "le"

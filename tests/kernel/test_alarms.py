@@ -4,8 +4,8 @@ import pytest
 
 import vecgpu
 from tests.kernel.envs import Base
-from vecgpu.compiler import passes
-from vecgpu.kernel import build
+from vecgpu.compiler.env import passes
+from vecgpu.kernel.backend import build
 
 
 @pytest.mark.parametrize(("holder", "name"), [(passes.Passes, "run"), (build.ctypes, "CDLL")])

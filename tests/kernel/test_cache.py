@@ -9,7 +9,7 @@ import pytest
 import vecgpu
 from tests.kernel.envs import Base
 from tests.parity import assert_kernel_matches
-from vecgpu.kernel import build
+from vecgpu.kernel.backend import build
 
 SCRIPT = """
 import vecgpu
@@ -88,7 +88,7 @@ def test_a_cache_that_cannot_hold_a_kernel_is_named_with_the_way_out(monkeypatch
     def full(*args):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr("vecgpu.kernel.cache.find", lambda key: None)
-    monkeypatch.setattr("vecgpu.kernel.cache.add", full)
+    monkeypatch.setattr("vecgpu.kernel.backend.cache.find", lambda key: None)
+    monkeypatch.setattr("vecgpu.kernel.backend.cache.add", full)
     with pytest.raises(vecgpu.CompileError, match=r"No space left.*Set VECGPU_CACHE_DIR"):
         vecgpu.make_vec("CartPole-v1", 3, "kernel")

@@ -12,8 +12,8 @@ import pytest
 
 import vecgpu
 from tests.kernel.envs import Base, pair, step_both
-from vecgpu.kernel.construction import held_elsewhere
-from vecgpu.recipe import recipe_for
+from vecgpu.factory.env_factory import recipe_for
+from vecgpu.introspect.construction import held_elsewhere
 
 GAIN = 1.0
 

@@ -7,7 +7,7 @@ import pytest
 
 import vecgpu
 from tests.kernel.envs import Base
-from vecgpu.compiler import ufuncs
+from vecgpu.compiler.numeric import ufuncs
 
 
 @pytest.mark.parametrize("precision", ["float64", "exact", "float32"])

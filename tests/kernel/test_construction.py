@@ -18,8 +18,8 @@ from gymnasium.envs.registration import EnvSpec
 import vecgpu
 from tests.kernel.envs import Base, pair, step_both
 from tests.parity import assert_kernel_matches, run_side_by_side
-from vecgpu.kernel.construction import reach_of
-from vecgpu.recipe import recipe_for
+from vecgpu.factory.env_factory import recipe_for
+from vecgpu.introspect.construction import reach_of
 
 COPIES = 40
 made = 0

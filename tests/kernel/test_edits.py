@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from tests.kernel.envs import Base, pair, step_both
-from vecgpu.compiler import watches
+from vecgpu.introspect import guards
 
 
 def followed(factory, *edits):
@@ -170,8 +170,8 @@ def test_a_class_is_tested_by_its_version_until_the_change_is_taken_in():
     class Child(Parent):
         pass
 
-    members = watches.members_of(Child, None)
-    checks = watches.WatchList([watches.Guard(watches.members_of, Child, None, members, "", ())])
+    members = guards.members_of(Child, None)
+    checks = guards.WatchList([guards.Guard(guards.members_of, Child, None, members, "", ())])
     assert checks._split()[1] == []
     Parent.new = 1
     for _ in range(2):

@@ -9,7 +9,7 @@ import pytest
 
 import vecgpu
 from tests.parity import assert_kernel_matches, assert_same
-from vecgpu.kernel import build
+from vecgpu.kernel.backend import build
 
 WIDTHS = (2, 3, 4, 7)
 

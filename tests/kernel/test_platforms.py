@@ -12,7 +12,7 @@ import pytest
 import vecgpu
 from tests.kernel.test_large_batches import Noisy
 from tests.parity import assert_kernel_matches, run_side_by_side
-from vecgpu.kernel import build
+from vecgpu.kernel.backend import build
 
 ENVS = ["MountainCarContinuous-v0", "CartPole-v1", Noisy]
 

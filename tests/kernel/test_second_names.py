@@ -98,7 +98,7 @@ def test_two_names_in_the_state_are_one_object_on_some_paths(new, monkeypatch):
             return super().step(action)
 
     ours, theirs = pair(Env)
-    monkeypatch.delattr("vecgpu.kernel.upkeep.compile_env")  # its own links are no news
+    monkeypatch.delattr("vecgpu.kernel.recompile.compile_env")  # its own links are no news
     follows_python(ours, theirs, Env.names)
     assert len(set(map(str, ours.call("sharing")))) > 2
 

@@ -21,7 +21,7 @@ import torch
 import vecgpu
 from tests.parity import assert_same, run_side_by_side
 from tests.pool.envs import Moody, acts
-from vecgpu.limits import usable_cores
+from vecgpu.core.limits import usable_cores
 from vecgpu.pool.channel import Channel
 
 ROOT = Path(__file__).parents[2]

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.actions import ActionReader, Bounds, bounds_of, cast_and_judge
+from vecgpu.agents.agent_table import Group, Roster
 from vecgpu.agents.padding import corner
-from vecgpu.agents.roster import Group, Roster
-from vecgpu.arrays import is_cupy, to_numpy
-from vecgpu.batch import NUMERIC_SPACES, AnyArray, Mask, nest
-from vecgpu.devices import is_any_capturing
+from vecgpu.core.actions import ActionReader, Bounds, bounds_of, cast_and_judge
+from vecgpu.core.arrays import is_cupy, to_numpy
+from vecgpu.core.batch import NUMERIC_SPACES, AnyArray, Mask, nest
+from vecgpu.core.devices import is_any_capturing
 
 
 class AgentActions:

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from vecgpu.agents.actions import AgentActions
-from vecgpu.agents.roster import Roster, space_of
-from vecgpu.arrays import Converter, to_numbers, to_numpy
-from vecgpu.batch import AnyArray
-from vecgpu.engine import Engine, Settings
+from vecgpu.agents.agent_table import Roster, space_of
+from vecgpu.core.arrays import Converter, to_numbers, to_numpy
+from vecgpu.core.batch import AnyArray
+from vecgpu.core.engine import Engine, Settings
 
 
 class AgentEngine(Engine):

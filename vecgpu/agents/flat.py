@@ -10,19 +10,19 @@ from typing import Any
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
-from vecgpu.actions import bounds_of
+from vecgpu.agents.agent_table import Roster
 from vecgpu.agents.engine import AgentEngine
 from vecgpu.agents.indicator import Indicator
 from vecgpu.agents.infos import RowInfos
 from vecgpu.agents.relay import Relay
-from vecgpu.agents.roster import Roster
 from vecgpu.agents.worlds import Worlds
-from vecgpu.arrays import to_numpy
-from vecgpu.batch import AnyArray, Batch, Fields, Mask
-from vecgpu.seeds import Seeds
+from vecgpu.core.actions import bounds_of
+from vecgpu.core.arrays import to_numpy
+from vecgpu.core.batch import AnyArray, Batch, Fields, Mask
+from vecgpu.core.seeds import Seeds
+from vecgpu.device.workspace import Workspace
 from vecgpu.unpickling import flat_view_of
-from vecgpu.vec_env import VecEnv
-from vecgpu.workspace import Workspace
+from vecgpu.vector.vec_env import VecEnv
 
 
 class FlatVecEnv(VecEnv):

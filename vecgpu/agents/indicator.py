@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from vecgpu.agents.engine import AgentEngine
-from vecgpu.batch import AnyArray
+from vecgpu.core.batch import AnyArray
 
 KEY = "agent_indicator"
 

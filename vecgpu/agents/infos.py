@@ -12,10 +12,10 @@ from gymnasium import spaces
 from vecgpu.agents.engine import AgentEngine
 from vecgpu.agents.padding import corner
 from vecgpu.agents.views import columns, leaves_by_agent
-from vecgpu.arrays import Converter, to_numpy
-from vecgpu.batch import AnyArray, Batch, Field, Fields, Final, Path
-from vecgpu.declared_info import DeclaredInfo
-from vecgpu.info import InfoFormat, struct_of
+from vecgpu.core.arrays import Converter, to_numpy
+from vecgpu.core.batch import AnyArray, Batch, Field, Fields, Final, Path
+from vecgpu.core.declared_info import DeclaredInfo
+from vecgpu.core.info import InfoFormat, struct_of
 from vecgpu.pool.info_table import InfoTable
 
 

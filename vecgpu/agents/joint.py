@@ -12,12 +12,12 @@ from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
 from vecgpu.agents.actions import AgentActions
+from vecgpu.agents.agent_table import Group, Roster, array_space
 from vecgpu.agents.multi_agent_env import ByAgent, MultiAgentEnv
 from vecgpu.agents.padding import corner
-from vecgpu.agents.roster import Group, Roster, array_space
-from vecgpu.batch import AnyArray, Leaf, Path, flatten, nest
 from vecgpu.compiler.ir import Memory
-from vecgpu.kernel.rows import OBSERVED, RowSpace
+from vecgpu.core.batch import AnyArray, Leaf, Path, flatten, nest
+from vecgpu.kernel.backend.rows import OBSERVED, RowSpace
 
 # A joint info has two arrays over the agents for each of their keys: `(MASK, path)` and
 # `(VALUES, path)`.

@@ -15,18 +15,18 @@ from vecgpu.agents.engine import AgentEngine
 from vecgpu.agents.joint import MASK, VALUES
 from vecgpu.agents.order import order_dependence
 from vecgpu.agents.relay import Relay
-from vecgpu.arrays import Converter, to_numpy
-from vecgpu.batch import AnyArray, Batch, Field, Fields, Final, Mask
-from vecgpu.compiler.program import Program
-from vecgpu.engine import Settings
-from vecgpu.kernel import rows
+from vecgpu.compiler.env.program import Program
+from vecgpu.core.arrays import Converter, to_numpy
+from vecgpu.core.batch import AnyArray, Batch, Field, Fields, Final, Mask
+from vecgpu.core.engine import Settings
+from vecgpu.core.seeds import Seeds
+from vecgpu.factory.env_factory import Env, Recipe
+from vecgpu.kernel.backend import rows
+from vecgpu.kernel.backend.cuda import Gpu
 from vecgpu.kernel.compare import COPIES, quietly
-from vecgpu.kernel.cuda import Gpu
 from vecgpu.kernel.engine import KernelEngine
-from vecgpu.kernel.streams import OwnStream
-from vecgpu.kernel.upkeep import Upkeep
-from vecgpu.recipe import Env, Recipe
-from vecgpu.seeds import Seeds
+from vecgpu.kernel.host.streams import OwnStream
+from vecgpu.kernel.recompile import Upkeep
 
 
 def trial_size(agents: int, steps: int) -> tuple[int, int]:

@@ -9,13 +9,13 @@ from vecgpu.agents.engine import AgentEngine
 from vecgpu.agents.joint import Joint, JointLayout, joint_class, span_of
 from vecgpu.agents.kernel_engine import KernelWorlds
 from vecgpu.agents.multi_agent_env import MultiAgentEnv
-from vecgpu.agents.recipe import WorldRecipe
+from vecgpu.agents.world_factory import WorldRecipe
 from vecgpu.compiler.diagnostics import RUN_AS_PYTHON, Refusal
-from vecgpu.compiler.program import location_of
-from vecgpu.engine import Settings
+from vecgpu.compiler.env.program import location_of
+from vecgpu.core.engine import Settings
 from vecgpu.envs import mpe
 from vecgpu.errors import CompileError, is_kernels_failure, reason_for
-from vecgpu.recipe import Env, Recipe
+from vecgpu.factory.env_factory import Env, Recipe
 
 
 def kernel_engine(recipe: WorldRecipe, settings: Settings, has_consent: bool) -> AgentEngine:

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from vecgpu.agents.kernels import mpe_recipe
-from vecgpu.agents.recipe import WorldRecipe
-from vecgpu.arrays import require
-from vecgpu.engine import Settings
+from vecgpu.agents.world_factory import WorldRecipe
+from vecgpu.core.arrays import require
+from vecgpu.core.engine import Settings
 from vecgpu.errors import CompileError
 from vecgpu.pool.sync import SyncEngine
 from vecgpu.snapshots.header import FIX

@@ -11,9 +11,9 @@ from gymnasium.error import ResetNeeded
 from gymnasium.utils import seeding
 from pettingzoo import ParallelEnv
 
-from vecgpu.actions import ActionReader
-from vecgpu.batch import Leaf, Mask, flatten, leaves_of, nest, per_copy
-from vecgpu.limits import checked_count
+from vecgpu.core.actions import ActionReader
+from vecgpu.core.batch import Leaf, Mask, flatten, leaves_of, nest, per_copy
+from vecgpu.core.limits import checked_count
 from vecgpu.pool.recorder import conformed, one_number
 
 Spaces = Mapping[Any, gymnasium.Space[Any]]

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.batch import Mask
-from vecgpu.compiler.program import location_of
-from vecgpu.kernel import rows
-from vecgpu.recipe import Env
+from vecgpu.compiler.env.program import location_of
+from vecgpu.core.batch import Mask
+from vecgpu.factory.env_factory import Env
+from vecgpu.kernel.backend import rows
 
 # Each phase, by the first of its methods.
 PHASES = {

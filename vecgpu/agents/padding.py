@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from vecgpu.batch import NUMERIC_SPACES, AnyArray, Leaf, leaves_of
+from vecgpu.core.batch import NUMERIC_SPACES, AnyArray, Leaf, leaves_of
 
 
 def kind_of(space: Space[Any]) -> tuple[Any, ...]:

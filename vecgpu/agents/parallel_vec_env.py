@@ -13,10 +13,10 @@ from gymnasium.vector.utils import batch_space
 
 from vecgpu.agents.engine import AgentEngine
 from vecgpu.agents.flat import FlatVecEnv
-from vecgpu.agents.recipe import WorldRecipe
 from vecgpu.agents.views import columns, leaves_by_agent
+from vecgpu.agents.world_factory import WorldRecipe
 from vecgpu.agents.worlds import Worlds
-from vecgpu.batch import flatten, nest
+from vecgpu.core.batch import flatten, nest
 from vecgpu.unpickling import remade
 
 ByAgent = dict[Any, Any]

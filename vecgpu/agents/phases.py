@@ -14,22 +14,27 @@ import numpy as np
 
 from vecgpu.agents.joint import MASK, VALUES, Joint
 from vecgpu.agents.multi_agent_env import MultiAgentEnv
-from vecgpu.batch import Leaf, nest
-from vecgpu.compiler import arrays, attributes, bounded, calls, interface, ir, lists, storage
-from vecgpu.compiler.agent_loops import each_agent, is_unchanged
-from vecgpu.compiler.builder import as_index
+from vecgpu.compiler import ir
+from vecgpu.compiler.codegen.stages import Query
 from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.env import interface
+from vecgpu.compiler.env.agent_loops import each_agent, is_unchanged
+from vecgpu.compiler.env.program import location_of
 from vecgpu.compiler.ir import BOOL, INT64, Atom, Memory, Var
-from vecgpu.compiler.library.table import implements
-from vecgpu.compiler.loops import Checkpoint
-from vecgpu.compiler.operators import ADD, operate, truth
-from vecgpu.compiler.program import location_of
-from vecgpu.compiler.stages import Query
-from vecgpu.compiler.storage import atom_of
-from vecgpu.compiler.subscripts import get_item
-from vecgpu.compiler.trace import Trace, Unreachable
-from vecgpu.compiler.values import Array, Method, Value, clock, number
-from vecgpu.kernel import rows
+from vecgpu.compiler.ir.builder import as_index
+from vecgpu.compiler.numeric import arrays, bounded
+from vecgpu.compiler.objects import attributes, lists
+from vecgpu.compiler.objects.operators import ADD, operate, truth
+from vecgpu.compiler.objects.subscripts import get_item
+from vecgpu.compiler.syntax import calls
+from vecgpu.compiler.tracing import storage
+from vecgpu.compiler.tracing.loops import Checkpoint
+from vecgpu.compiler.tracing.storage import atom_of
+from vecgpu.compiler.tracing.trace import Trace, Unreachable
+from vecgpu.compiler.values.kinds import Array, Method, Value, clock, number
+from vecgpu.compiler.values.registry import implements
+from vecgpu.core.batch import Leaf, nest
+from vecgpu.kernel.backend import rows
 
 # Up to this many agents are unrolled into one function: SIMD lanes, and a single launch.
 SMALL_WORLD = 8

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from vecgpu.agents.agent_table import Group, Roster, widened
 from vecgpu.agents.engine import AgentEngine
 from vecgpu.agents.relay import Relay
-from vecgpu.agents.roster import Group, Roster, widened
 from vecgpu.agents.world import World, WorldSpace
-from vecgpu.batch import AnyArray, Batch, Final, Mask
-from vecgpu.engine import Engine
+from vecgpu.core.batch import AnyArray, Batch, Final, Mask
+from vecgpu.core.engine import Engine
+from vecgpu.core.seeds import Seeds
 from vecgpu.pool.buffers import blank
 from vecgpu.pool.info_table import InfoTable, value_at
-from vecgpu.seeds import Seeds
 
 
 class PooledEngine(Relay, AgentEngine):

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
-from vecgpu.batch import AnyArray, Fields
-from vecgpu.engine import Engine
+from vecgpu.core.batch import AnyArray, Fields
+from vecgpu.core.engine import Engine
 
 
 class Relay(Engine):

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from vecgpu.agents.roster import Roster
-from vecgpu.arrays import is_tensor
+from vecgpu.agents.agent_table import Roster
+from vecgpu.core.arrays import is_tensor
 
 
 def columns(rows: Any, count: int) -> list[Any]:

@@ -11,10 +11,10 @@ import numpy as np
 from gymnasium import Space, spaces
 from gymnasium.vector.utils import batch_differing_spaces
 
+from vecgpu.agents.agent_table import Group, Roster, array_space
 from vecgpu.agents.multi_agent_env import MultiAgentEnv
 from vecgpu.agents.padding import bounds_within, corner
-from vecgpu.agents.roster import Group, Roster, array_space
-from vecgpu.batch import AnyArray, Leaf, flatten, leaves_of, nest
+from vecgpu.core.batch import AnyArray, Leaf, flatten, leaves_of, nest
 from vecgpu.pool.episodes import as_flag
 from vecgpu.pool.recorder import conformed, one_number
 

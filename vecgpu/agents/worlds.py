@@ -15,13 +15,13 @@ from gymnasium.error import ResetNeeded
 from vecgpu.agents.engine import AgentEngine
 from vecgpu.agents.infos import AgentInfoFormat
 from vecgpu.agents.pooled import PooledEngine
-from vecgpu.agents.recipe import WorldRecipe
-from vecgpu.arrays import Converter, converter
-from vecgpu.batch import Batch
-from vecgpu.kernel.rows import ENDED, OBSERVED, TERMINATIONS, TRUNCATIONS
+from vecgpu.agents.world_factory import WorldRecipe
+from vecgpu.core.arrays import Converter, converter
+from vecgpu.core.batch import Batch
+from vecgpu.core.upload import Downloader, Uploader
+from vecgpu.kernel.backend.rows import ENDED, OBSERVED, TERMINATIONS, TRUNCATIONS
 from vecgpu.snapshots.header import check_header, check_same
-from vecgpu.upload import Downloader, Uploader
-from vecgpu.vec_env import VecEnv
+from vecgpu.vector.vec_env import VecEnv
 
 
 class Courier:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from vecgpu.agents.agent_table import Roster
 from vecgpu.agents.engine import AgentEngine
-from vecgpu.agents.roster import Roster
 from vecgpu.array_env.engine import ArrayEngine
-from vecgpu.arrays import to_numbers
-from vecgpu.batch import AnyArray
-from vecgpu.engine import Settings
+from vecgpu.core.arrays import to_numbers
+from vecgpu.core.batch import AnyArray
+from vecgpu.core.engine import Settings
 
 
 class ArrayWorlds(ArrayEngine, AgentEngine):

@@ -13,12 +13,12 @@ from gymnasium import Space
 from vecgpu.array_env import ArrayEnv
 from vecgpu.array_env.returned import Reported, Returned
 from vecgpu.array_env.streams import Random, Streams
-from vecgpu.arrays import OUTPUTS, Placement, require, zero_copy
-from vecgpu.batch import AnyArray, flatten, leaves_of, nest
-from vecgpu.engine import Settings
-from vecgpu.limits import check_host_memory, checked_count
-from vecgpu.recipe import Recipe
-from vecgpu.workspace import Shape, Workspace
+from vecgpu.core.arrays import OUTPUTS, Placement, require, zero_copy
+from vecgpu.core.batch import AnyArray, flatten, leaves_of, nest
+from vecgpu.core.engine import Settings
+from vecgpu.core.limits import check_host_memory, checked_count
+from vecgpu.device.workspace import Shape, Workspace
+from vecgpu.factory.env_factory import Recipe
 
 State = dict[str, AnyArray]
 

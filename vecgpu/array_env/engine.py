@@ -15,12 +15,12 @@ from vecgpu.array_env import snapshots
 from vecgpu.array_env.dynamics import Dynamics
 from vecgpu.array_env.episodes import Episodes
 from vecgpu.array_env.intake import Intake
-from vecgpu.arrays import to_numbers, to_numpy
-from vecgpu.batch import AnyArray, Batch, Fields, Mask, flatten
-from vecgpu.engine import Engine, Settings, check_none_ended
+from vecgpu.core.arrays import to_numbers, to_numpy
+from vecgpu.core.batch import AnyArray, Batch, Fields, Mask, flatten
+from vecgpu.core.engine import Engine, Settings, check_none_ended
+from vecgpu.core.seeds import Seeds
 from vecgpu.errors import HasAgentsError
-from vecgpu.recipe import Recipe
-from vecgpu.seeds import Seeds
+from vecgpu.factory.env_factory import Recipe
 
 
 class ArrayEngine(Engine):

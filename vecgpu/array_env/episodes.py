@@ -11,9 +11,9 @@ from gymnasium.vector import AutoresetMode
 from vecgpu.array_env.dynamics import Dynamics, State
 from vecgpu.array_env.infos import Infos
 from vecgpu.array_env.streams import advanced
-from vecgpu.batch import AnyArray, Batch, Fields, Final, Mask, leaves_of
-from vecgpu.engine import Settings
-from vecgpu.workspace import Shape, across, masked, replaced
+from vecgpu.core.batch import AnyArray, Batch, Fields, Final, Mask, leaves_of
+from vecgpu.core.engine import Settings
+from vecgpu.device.workspace import Shape, across, masked, replaced
 
 
 class Episodes:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from vecgpu.array_env.returned import Reported
-from vecgpu.batch import AnyArray, Field, Fields, Layout, Path, path_name
-from vecgpu.workspace import Shape, Workspace, across, masked
+from vecgpu.core.batch import AnyArray, Field, Fields, Layout, Path, path_name
+from vecgpu.device.workspace import Shape, Workspace, across, masked
 
 
 class Infos:

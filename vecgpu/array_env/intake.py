@@ -8,10 +8,10 @@ import numpy as np
 from gymnasium import Space, spaces
 from gymnasium.error import ResetNeeded
 
-from vecgpu.actions import bounds_of
-from vecgpu.batch import AnyArray, Leaf, leaves_of
-from vecgpu.engine import still_ended
-from vecgpu.workspace import Shape, Workspace, across, replaced
+from vecgpu.core.actions import bounds_of
+from vecgpu.core.batch import AnyArray, Leaf, leaves_of
+from vecgpu.core.engine import still_ended
+from vecgpu.device.workspace import Shape, Workspace, across, replaced
 
 _ENDED, _BAD_ACTION, _CODES = 1, 2, 4
 

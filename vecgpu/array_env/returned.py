@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from vecgpu.array_env import ArrayEnv
-from vecgpu.arrays import is_cupy, is_tensor, to_numpy
-from vecgpu.batch import AnyArray, Path, path_name
-from vecgpu.workspace import Shape, Workspace
+from vecgpu.core.arrays import is_cupy, is_tensor, to_numpy
+from vecgpu.core.batch import AnyArray, Path, path_name
+from vecgpu.device.workspace import Shape, Workspace
 
 # By key: who reports it, and its values unless it is a dict. Parents come before their keys.
 Reported = dict[Path, tuple[Any, AnyArray | None]]

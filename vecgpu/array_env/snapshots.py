@@ -10,7 +10,7 @@ import numpy as np
 
 from vecgpu.array_env.dynamics import NO_LIMIT, Dynamics
 from vecgpu.array_env.episodes import Episodes
-from vecgpu.batch import AnyArray
+from vecgpu.core.batch import AnyArray
 from vecgpu.snapshots.header import check_same, checked_like
 
 # These say where an env runs and how it is shown, which a snapshot leaves as they are.

@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.batch import AnyArray, Mask
-from vecgpu.seeds import Seeds
-from vecgpu.workspace import Shape, Workspace, across, replaced
+from vecgpu.core.batch import AnyArray, Mask
+from vecgpu.core.seeds import Seeds
+from vecgpu.device.workspace import Shape, Workspace, across, replaced
 
 _GAMMA = np.uint64(0x9E3779B97F4A7C15)
 

@@ -13,11 +13,11 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
+from vecgpu.api.make import make_vec
 from vecgpu.cli.target import Target
 from vecgpu.cli.timing import best_times, rate, stepper, times
 from vecgpu.errors import FallbackWarning
 from vecgpu.kernel.compare import quietly
-from vecgpu.make import make_vec
 
 SIZES = (16, 256, 4096, 65536)
 TURNS = 5

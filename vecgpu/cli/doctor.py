@@ -10,10 +10,10 @@ import shutil
 import subprocess
 from contextlib import suppress
 
-from vecgpu.kernel import cache
-from vecgpu.kernel.build import NoCompiler, find_compiler
-from vecgpu.limits import usable_cores
-from vecgpu.make import make_vec
+from vecgpu.api.make import make_vec
+from vecgpu.core.limits import usable_cores
+from vecgpu.kernel.backend import cache
+from vecgpu.kernel.backend.build import NoCompiler, find_compiler
 
 
 def run() -> int:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 import traceback
 
-from vecgpu import checking
-from vecgpu.batch import leaves_of
+from vecgpu.api import checking
 from vecgpu.cli.target import Target
 from vecgpu.cli.timing import best_times, rate, stepper, times
+from vecgpu.core.batch import leaves_of
+from vecgpu.kernel.backend.source import generate
 from vecgpu.kernel.compare import quietly
-from vecgpu.kernel.source import generate
 
 # A Python env's speed hardly depends on the number of copies, and a kernel's does.
 PYTHON_COPIES = 8

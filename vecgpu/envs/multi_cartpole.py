@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from vecgpu.agents.multi_agent_env import MultiAgentEnv
-from vecgpu.limits import checked_count
+from vecgpu.core.limits import checked_count
 
 GRAVITY = 9.8
 POLE_MASS = 0.1

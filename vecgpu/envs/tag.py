@@ -10,8 +10,8 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from vecgpu.agents.multi_agent_env import MultiAgentEnv
+from vecgpu.core.limits import checked_count
 from vecgpu.envs.drawing import Picture, blank, draw_disc
-from vecgpu.limits import checked_count
 
 MAX_AGENTS = 1024
 MAX_NEIGHBORS = 32

@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.compiler import residents
-from vecgpu.compiler.records import is_record
-from vecgpu.compiler.values import MISSING, Dropped, Resident, Snapshot
-from vecgpu.kernel import transfer
-from vecgpu.kernel.clones import clone
-from vecgpu.kernel.copies import Copies
-from vecgpu.kernel.objects import is_atomic, mutables_in
+from vecgpu.compiler.values.kinds import MISSING, Dropped, Resident, Snapshot
+from vecgpu.factory.layers import layers
+from vecgpu.introspect import owned
+from vecgpu.introspect.clones import clone
+from vecgpu.introspect.objects import is_atomic, mutables_in
+from vecgpu.introspect.records import is_record
+from vecgpu.kernel.host import transfer
+from vecgpu.kernel.host.copies import Copies
+from vecgpu.kernel.recompile import Upkeep
 from vecgpu.kernel.router import Router
-from vecgpu.kernel.upkeep import Upkeep
-from vecgpu.layers import layers
 
 
 class Attributes:
@@ -38,9 +38,9 @@ class Attributes:
             return self._state(field)
         if not self._is_plain(field):
             return None
-        values = [residents.get(copies.distinct[0], field)] * copies.num_envs
+        values = [owned.get(copies.distinct[0], field)] * copies.num_envs
         for index, env in copies.own.items():
-            values[index] = residents.get(env, field)
+            values[index] = owned.get(env, field)
         return values
 
     def set(self, name: str, values: list[Any]) -> bool:
@@ -52,7 +52,7 @@ class Attributes:
             return False
         with self._router.in_python([0]):
             for env in self._copies.distinct:
-                residents.put(env, field, first)
+                owned.put(env, field, first)
         return True
 
     def copied(self, name: str, values: list[Any]) -> list[Any]:
@@ -92,7 +92,7 @@ class Attributes:
         upkeep, router = self._upkeep, self._router
         arrays = [x for x in values if type(x) is np.ndarray and x.flags.writeable]
         is_data = len(arrays) + sum(map(_is_inert, values)) == len(values)
-        is_set = upkeep.is_running or residents.get(self._copies.env, field) is not MISSING
+        is_set = upkeep.is_running or owned.get(self._copies.env, field) is not MISSING
         is_lent = bool(arrays) and router.may_leave
         if is_lent and field not in upkeep.machine.program.replaced and in_several(arrays):
             return False
@@ -113,9 +113,9 @@ class Attributes:
         if checkout.envs:
             return ""
         env, slots = self._copies.distinct[0], self._upkeep.machine.program.slots
-        paths = {id(layer): path for path, layer in residents.roots(env).items()}
+        paths = {id(layer): path for path, layer in owned.roots(env).items()}
         for layer in layers(env):
-            field = residents.name_of(paths[id(layer)], name) if id(layer) in paths else ""
+            field = owned.name_of(paths[id(layer)], name) if id(layer) in paths else ""
             if not name.isidentifier() or hasattr(getattr(type(layer), name, None), "__get__"):
                 break
             if name in vars(layer) or hasattr(type(layer), name) or field in slots:
@@ -123,7 +123,7 @@ class Attributes:
         return ""
 
     def _is_plain(self, field: str) -> bool:
-        values = (residents.get(env, field) for env in self._copies.distinct)
+        values = (owned.get(env, field) for env in self._copies.distinct)
         is_generator = field in ("_np_random", "_np_random_seed")
         return bool(field) and not is_generator and all(map(_is_inert, values))
 

@@ -8,17 +8,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import Space
 
-from vecgpu.compiler import layout, residents
-from vecgpu.kernel import transfer
-from vecgpu.kernel.clones import clone
-from vecgpu.kernel.copies import Copies
-from vecgpu.kernel.loans import outside_references, reached_from
-from vecgpu.kernel.objects import equal
-from vecgpu.kernel.store import HostRows
-from vecgpu.kernel.upkeep import Upkeep
-from vecgpu.layers import layers
-from vecgpu.limits import check_host_memory
-from vecgpu.recipe import LEAST_INSTANCE_BYTES, Env
+from vecgpu.compiler.env import layout
+from vecgpu.core.limits import check_host_memory
+from vecgpu.factory.env_factory import LEAST_INSTANCE_BYTES, Env
+from vecgpu.factory.layers import layers
+from vecgpu.introspect import owned
+from vecgpu.introspect.clones import clone
+from vecgpu.introspect.objects import equal
+from vecgpu.introspect.references import outside_references, reached_from
+from vecgpu.kernel.backend.store import HostRows
+from vecgpu.kernel.host import transfer
+from vecgpu.kernel.host.copies import Copies
+from vecgpu.kernel.recompile import Upkeep
 
 
 class _Values(NamedTuple):
@@ -97,11 +98,11 @@ class Checkout:
         program, envs = self._upkeep.machine.program, self.envs.values()
         whole = {id(x) for env in envs for layer in layers(env) for x in (layer, vars(layer))}
         names = {*program.slots, *program.outside.constants, "_np_random"}
-        used = [residents.get(env, name) for env in envs for name in names]
+        used = [owned.get(env, name) for env in envs for name in names]
         parts, _ = reached_from([used], whole | self._copies.shared.keys())
         # A space is only a description, unless the kernel has its generator.
         live = [x for x in parts.values() if not isinstance(x, Space)]
-        live += (residents.get(env, x) for env in envs for x in program.outside.seeded_spaces)
+        live += (owned.get(env, x) for env in envs for x in program.outside.seeded_spaces)
         return not held.isdisjoint([*whole, *map(id, live)])
 
     def lend(self, name: str, values: list[Any]) -> None:
@@ -119,4 +120,4 @@ class Checkout:
             if not (is_held or self.envs) and self._upkeep.write_state(name, live):
                 continue
             for env, value in zip(self.take(range(len(live))).values(), live, strict=True):
-                residents.put(env, name, value)
+                owned.put(env, name, value)

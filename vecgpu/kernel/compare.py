@@ -17,23 +17,23 @@ import numpy as np
 from gymnasium.vector.utils import batch_space
 from gymnasium.wrappers import TimeLimit
 
-from vecgpu.arrays import to_numpy
-from vecgpu.batch import Batch, Fields, leaves_of, path_name
-from vecgpu.compiler.ambient import NEXT_SEED, Ambient
-from vecgpu.compiler.interface import OPTIONS
-from vecgpu.compiler.packed import NoRoom
-from vecgpu.compiler.statements import ENDLESS
-from vecgpu.compiler.values import Dropped, Snapshot
-from vecgpu.info import holds_objects
-from vecgpu.kernel import transfer
-from vecgpu.kernel.copies import time_limit_of
-from vecgpu.kernel.info_objects import with_objects
-from vecgpu.kernel.machine import Machine
-from vecgpu.kernel.objects import has_finalizer, held_by
-from vecgpu.kernel.rewinding import rewinding
-from vecgpu.kernel.streams import OwnStream, first_stream
+from vecgpu.compiler.env.interface import OPTIONS
+from vecgpu.compiler.objects.clock_and_entropy import NEXT_SEED, Ambient
+from vecgpu.compiler.syntax.statements import ENDLESS
+from vecgpu.compiler.tracing.packed import NoRoom
+from vecgpu.compiler.values.kinds import Dropped, Snapshot
+from vecgpu.core.arrays import to_numpy
+from vecgpu.core.batch import Batch, Fields, leaves_of, path_name
+from vecgpu.core.info import holds_objects
+from vecgpu.factory.env_factory import Env, Recipe
+from vecgpu.introspect.objects import has_finalizer, held_by
+from vecgpu.kernel.backend.loaded_kernel import Machine
+from vecgpu.kernel.host import transfer
+from vecgpu.kernel.host.copies import time_limit_of
+from vecgpu.kernel.host.info_objects import with_objects
+from vecgpu.kernel.host.rewinding import rewinding
+from vecgpu.kernel.host.streams import OwnStream, first_stream
 from vecgpu.pool.sync import SyncEngine
-from vecgpu.recipe import Env, Recipe
 
 # Enough to fill the lanes, and some left over to run alone.
 COPIES = 19

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.batch import AnyArray, Batch, Field, Fields, Final, Mask
-from vecgpu.engine import Engine
-from vecgpu.kernel.info_objects import decoded
-from vecgpu.kernel.machine import Machine
-from vecgpu.kernel.source import ELAPSED, STATUS, Code
+from vecgpu.core.batch import AnyArray, Batch, Field, Fields, Final, Mask
+from vecgpu.core.engine import Engine
+from vecgpu.factory.env_factory import Env, Recipe
+from vecgpu.kernel.backend.loaded_kernel import Machine
+from vecgpu.kernel.backend.source import ELAPSED, STATUS, Code
+from vecgpu.kernel.host.info_objects import decoded
 from vecgpu.pool.buffers import blank, new_batch
 from vecgpu.pool.episodes import Episodes
 from vecgpu.pool.recorder import Recorder
 from vecgpu.pool.sync import SyncEngine
-from vecgpu.recipe import Env, Recipe
 
 
 class Detour(SyncEngine):

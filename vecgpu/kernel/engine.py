@@ -7,24 +7,24 @@ from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from typing import Any, cast
 
-from vecgpu.batch import AnyArray, Batch, Fields, Mask, nest
-from vecgpu.compiler.idle import is_idle
-from vecgpu.engine import Engine, Settings
+from vecgpu.compiler.env.idle import is_idle
+from vecgpu.core.batch import AnyArray, Batch, Fields, Mask, nest
+from vecgpu.core.engine import Engine, Settings
+from vecgpu.core.seeds import Seeds, seed_of, selected
 from vecgpu.errors import CompileError, FallbackWarning
-from vecgpu.kernel import snapshots, streams, transfer
+from vecgpu.factory.env_factory import Env, Recipe
 from vecgpu.kernel.attributes import Attributes, in_several
-from vecgpu.kernel.copies import Copies
-from vecgpu.kernel.cpu import CpuMachine
+from vecgpu.kernel.backend.cpu import CpuMachine
 from vecgpu.kernel.detour import Detour, shown, shown_reset
-from vecgpu.kernel.info_objects import decoded, with_objects
+from vecgpu.kernel.host import snapshots, streams, transfer
+from vecgpu.kernel.host.copies import Copies
+from vecgpu.kernel.host.info_objects import decoded, with_objects
+from vecgpu.kernel.host.single_spaces import SingleSpaces
+from vecgpu.kernel.recompile import Upkeep
 from vecgpu.kernel.router import Router, error_settings
-from vecgpu.kernel.single_spaces import SingleSpaces
-from vecgpu.kernel.upkeep import Upkeep
 from vecgpu.pool.episodes import call_each, close_each, for_each, reset_each
 from vecgpu.pool.recorder import Recorder
 from vecgpu.pool.spaces import check_distinct, observation_spaces
-from vecgpu.recipe import Env, Recipe
-from vecgpu.seeds import Seeds, seed_of, selected
 from vecgpu.snapshots.envs import load_into
 from vecgpu.snapshots.header import check_identity, checked_like, identity_of
 from vecgpu.snapshots.named import Named

@@ -11,14 +11,14 @@ from typing import cast
 import numpy as np
 from numpy._core._ufunc_config import _extobj_contextvar  # type: ignore[attr-defined]
 
-from vecgpu.compiler.packed import NoRoom
+from vecgpu.compiler.tracing.packed import NoRoom
 from vecgpu.errors import CompileError, FallbackWarning, is_kernels_failure, reason_for
+from vecgpu.factory.env_factory import Env, Recipe
+from vecgpu.kernel.backend.cpu import CpuMachine
 from vecgpu.kernel.checkout import Checkout
-from vecgpu.kernel.copies import Copies
-from vecgpu.kernel.cpu import CpuMachine
 from vecgpu.kernel.detour import Detour
-from vecgpu.kernel.upkeep import Upkeep
-from vecgpu.recipe import Env, Recipe
+from vecgpu.kernel.host.copies import Copies
+from vecgpu.kernel.recompile import Upkeep
 
 # NumPy's error settings, as an object that each change replaces. `np.geterr` takes a microsecond.
 error_settings = _extobj_contextvar.get

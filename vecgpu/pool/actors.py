@@ -9,16 +9,16 @@ from typing import Any
 
 from gymnasium import Space
 
-from vecgpu.arrays import require
-from vecgpu.batch import AnyArray, Layout
-from vecgpu.engine import Settings
+from vecgpu.core.arrays import require
+from vecgpu.core.batch import AnyArray, Layout
+from vecgpu.core.engine import Settings
+from vecgpu.factory.env_factory import Recipe
 from vecgpu.pool.buffers import blank
 from vecgpu.pool.crew import Worker
 from vecgpu.pool.launch import import_paths
 from vecgpu.pool.messages import Failure, UnreadableMessage, dumps, loads
 from vecgpu.pool.shard import Shard
 from vecgpu.pool.sharded import ShardedEngine
-from vecgpu.recipe import Recipe
 
 
 class _Actor:

@@ -9,8 +9,8 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.vector import AutoresetMode
 
-from vecgpu.batch import AnyArray, Batch, Final, Layout, leaves_of
-from vecgpu.engine import Settings
+from vecgpu.core.batch import AnyArray, Batch, Final, Layout, leaves_of
+from vecgpu.core.engine import Settings
 
 
 def layouts_for(space: Space[Any], count: int) -> list[Layout]:

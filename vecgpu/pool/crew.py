@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from vecgpu.batch import Fields
+from vecgpu.core.batch import Fields
 from vecgpu.errors import WorkerError
 from vecgpu.pool.messages import Failure, dumps
 

@@ -8,15 +8,15 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 
-from vecgpu.arrays import to_numpy
-from vecgpu.batch import AnyArray, Batch, Mask, flatten, leaves_of, nest, per_copy
-from vecgpu.engine import Settings
-from vecgpu.limits import check_host_memory
+from vecgpu.core.arrays import to_numpy
+from vecgpu.core.batch import AnyArray, Batch, Mask, flatten, leaves_of, nest, per_copy
+from vecgpu.core.engine import Settings
+from vecgpu.core.limits import check_host_memory
+from vecgpu.core.seeds import Seeds
+from vecgpu.factory.env_factory import Recipe, load
 from vecgpu.pool.buffers import new_batch
 from vecgpu.pool.host_engine import HostEngine
 from vecgpu.pool.recorder import Recorder, conformed
-from vecgpu.recipe import Recipe, load
-from vecgpu.seeds import Seeds
 
 # Less than any env needs: an observation, a reward, two flags and the spaces' bounds.
 _LEAST_BYTES_PER_COPY = 64

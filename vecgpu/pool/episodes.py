@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
-from vecgpu.arrays import Placement
-from vecgpu.batch import AnyArray, Batch, Mask, per_copy
+from vecgpu.core.arrays import Placement
+from vecgpu.core.batch import AnyArray, Batch, Mask, per_copy
+from vecgpu.core.seeds import Seeds, seed_of
 from vecgpu.errors import blame_copy
-from vecgpu.legacy import reset_result, step_result, translate_for_wrappers
+from vecgpu.factory.env_factory import Env, Recipe
+from vecgpu.factory.legacy import reset_result, step_result, translate_for_wrappers
 from vecgpu.pool.recorder import Recorder, one_number
-from vecgpu.recipe import Env, Recipe
-from vecgpu.seeds import Seeds, seed_of
 from vecgpu.snapshots.envs import load_into
 from vecgpu.snapshots.pickled import outsiders_of, pickled
 from vecgpu.snapshots.shared import shared_of

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from vecgpu.arrays import to_numpy
-from vecgpu.batch import AnyArray, Batch, Fields, Mask
-from vecgpu.engine import Engine, check_none_ended
+from vecgpu.core.arrays import to_numpy
+from vecgpu.core.batch import AnyArray, Batch, Fields, Mask
+from vecgpu.core.engine import Engine, check_none_ended
 from vecgpu.snapshots.header import checked_like
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.arrays import is_cupy, is_tensor, to_numpy
-from vecgpu.batch import EXACT_IN_FLOAT, Field, Fields, Path
+from vecgpu.core.arrays import is_cupy, is_tensor, to_numpy
+from vecgpu.core.batch import EXACT_IN_FLOAT, Field, Fields, Path
 from vecgpu.pool.buffers import blank
 
 _OBJECT = np.dtype(object)

@@ -16,10 +16,10 @@ import cloudpickle
 import numpy as np
 from gymnasium import Space
 
+from vecgpu.factory.env_factory import Recipe
 from vecgpu.pool.following import MAX_ITEMS, Followed, Glance
 from vecgpu.pool.messages import Pickler, Unpickler, rngs_in
 from vecgpu.pool.variables import ATOMS, MISSING, assign, is_code, remove
-from vecgpu.recipe import Recipe
 
 # They are pickled before every step, to see whether they have changed.
 MAX_BYTES = 16 << 10

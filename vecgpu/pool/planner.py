@@ -9,17 +9,17 @@ from typing import Any
 
 from gymnasium.envs.registration import EnvSpec
 
-from vecgpu.engine import Settings
-from vecgpu.pool.ambient import Ambient
+from vecgpu.core.engine import Settings
+from vecgpu.factory.env_factory import Recipe
 from vecgpu.pool.following import Finder
 from vecgpu.pool.inheritance import Inheritance, Look
+from vecgpu.pool.library_settings import Ambient
 from vecgpu.pool.messages import dumps
 from vecgpu.pool.mirror import mirror_of, roots_of
 from vecgpu.pool.reach import Reach
 from vecgpu.pool.shard import Plan
 from vecgpu.pool.specs import portable
 from vecgpu.pool.variables import Address
-from vecgpu.recipe import Recipe
 
 
 class Planner:

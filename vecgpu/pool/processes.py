@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
-from vecgpu.batch import AnyArray, Batch, Layout
-from vecgpu.engine import Settings
+from vecgpu.core.batch import AnyArray, Batch, Layout
+from vecgpu.core.engine import Settings
+from vecgpu.core.limits import check_host_memory, host_memory, usable_cores
 from vecgpu.errors import WorkerError
-from vecgpu.limits import check_host_memory, host_memory, usable_cores
+from vecgpu.factory.env_factory import LEAST_INSTANCE_BYTES, Recipe
 from vecgpu.pool.buffers import layouts_for
 from vecgpu.pool.channel import Channel
 from vecgpu.pool.crew import Worker
@@ -25,7 +26,6 @@ from vecgpu.pool.messages import Failure, UnreadableMessage, dumps, loads
 from vecgpu.pool.segments import arrays_in, map_segment, new_segment, unshare
 from vecgpu.pool.sharded import ShardedEngine
 from vecgpu.pool.shared_infos import InfoReader
-from vecgpu.recipe import LEAST_INSTANCE_BYTES, Recipe
 
 # A dead worker's socket closes at once, unless a process that it forked still holds it.
 _LOOK_FOR_DEATHS_EVERY = 0.2

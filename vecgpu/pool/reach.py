@@ -19,6 +19,7 @@ import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
+from vecgpu.factory.env_factory import load
 from vecgpu.pool.rngs import global_rngs, is_rng
 from vecgpu.pool.uses import Uses, uses_of
 from vecgpu.pool.variables import (
@@ -30,7 +31,6 @@ from vecgpu.pool.variables import (
     is_dunder,
     members,
 )
-from vecgpu.recipe import load
 
 # They define env classes, but their variables belong to the process.
 _FRAMEWORKS = ("gymnasium.", "pettingzoo.utils.", "pettingzoo.env_registry.", "ray.", "vecgpu.")

@@ -9,8 +9,8 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Dict
 
-from vecgpu.arrays import Placement, to_numbers
-from vecgpu.batch import Batch, Final, Leaf, flatten, leaves_of
+from vecgpu.core.arrays import Placement, to_numbers
+from vecgpu.core.batch import Batch, Final, Leaf, flatten, leaves_of
 from vecgpu.pool.buffers import blank, layouts_for
 from vecgpu.pool.info_table import InfoTable, copied
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.batch import Layout, offsets_of
+from vecgpu.core.batch import Layout, offsets_of
 from vecgpu.pool.buffers import blank
 
 _MAP_FIXED = 0x10  # on Linux and macOS alike

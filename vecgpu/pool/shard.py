@@ -14,19 +14,19 @@ import gymnasium
 from gymnasium import Space
 from gymnasium.envs.registration import EnvSpec
 
-from vecgpu.batch import AnyArray, Fields
-from vecgpu.engine import Settings
-from vecgpu.pool.ambient import Ambient
+from vecgpu.core.batch import AnyArray, Fields
+from vecgpu.core.engine import Settings
+from vecgpu.factory.env_factory import Recipe
 from vecgpu.pool.buffers import batch_from
 from vecgpu.pool.episodes import Episodes, close_each
 from vecgpu.pool.inheritance import survey
+from vecgpu.pool.library_settings import Ambient
 from vecgpu.pool.messages import loads
 from vecgpu.pool.mirror import apply_update
 from vecgpu.pool.reach import Reach
 from vecgpu.pool.rngs import fingerprint, reseed
 from vecgpu.pool.spaces import check_distinct
 from vecgpu.pool.variables import Address
-from vecgpu.recipe import Recipe
 
 
 @dataclass(frozen=True)

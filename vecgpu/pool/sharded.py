@@ -13,9 +13,11 @@ from typing import Any
 from gymnasium import Space
 from gymnasium.error import UnregisteredEnv
 
-from vecgpu.batch import AnyArray, Batch, Layout, Mask
-from vecgpu.engine import Settings
+from vecgpu.core.batch import AnyArray, Batch, Layout, Mask
+from vecgpu.core.engine import Settings
+from vecgpu.core.seeds import Seeds
 from vecgpu.errors import WorkerError
+from vecgpu.factory.env_factory import Recipe
 from vecgpu.pool.buffers import batch_from, batch_layouts
 from vecgpu.pool.crew import Worker, answers, close_all, is_busy, tell_all
 from vecgpu.pool.host_engine import LoopEngine
@@ -25,8 +27,6 @@ from vecgpu.pool.planner import Planner
 from vecgpu.pool.shard import Plan
 from vecgpu.pool.spaces import observation_spaces
 from vecgpu.pool.specs import portable_registry
-from vecgpu.recipe import Recipe
-from vecgpu.seeds import Seeds
 
 # A `timeout` is meant for steps. Starting includes imports, which can take far longer.
 _LEAST_TIME_TO_START = 60.0

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from vecgpu.batch import AnyArray, Field, Fields, Layout, Path
+from vecgpu.core.batch import AnyArray, Field, Fields, Layout, Path
 from vecgpu.pool.segments import arrays_in, map_segment, new_segment
 
 # For each set of infos, its keys and whether each has values.

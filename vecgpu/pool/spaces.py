@@ -9,7 +9,7 @@ from gymnasium import Space
 from gymnasium.spaces.utils import is_space_dtype_shape_equiv
 from gymnasium.vector.utils import batch_differing_spaces
 
-from vecgpu.recipe import Env
+from vecgpu.factory.env_factory import Env
 
 
 def check_distinct(envs: Sequence[Env]) -> None:

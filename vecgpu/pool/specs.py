@@ -10,8 +10,8 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
+from vecgpu.factory.env_factory import load
 from vecgpu.pool.messages import dumps, loads
-from vecgpu.recipe import load
 
 
 def portable(spec: EnvSpec) -> EnvSpec:

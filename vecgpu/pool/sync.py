@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from vecgpu.batch import AnyArray, Batch, Mask
-from vecgpu.engine import Settings
+from vecgpu.core.batch import AnyArray, Batch, Mask
+from vecgpu.core.engine import Settings
+from vecgpu.core.seeds import Seeds
+from vecgpu.factory.env_factory import Env, Recipe
 from vecgpu.pool.buffers import new_batch
 from vecgpu.pool.episodes import Episodes, close_each
 from vecgpu.pool.host_engine import LoopEngine
 from vecgpu.pool.spaces import check_distinct, observation_spaces
-from vecgpu.recipe import Env, Recipe
-from vecgpu.seeds import Seeds
 
 
 class SyncEngine(LoopEngine):

@@ -16,13 +16,13 @@ from typing import Any, NoReturn
 import numpy as np
 from gymnasium import Space
 
-from vecgpu.batch import AnyArray, Layout, Mask
+from vecgpu.core.batch import AnyArray, Layout, Mask
+from vecgpu.core.seeds import Seeds
 from vecgpu.pool.channel import Channel
 from vecgpu.pool.messages import Failure, dumps
 from vecgpu.pool.segments import arrays_in, map_segment
 from vecgpu.pool.shard import Plan, Shard
 from vecgpu.pool.shared_infos import InfoWriter
-from vecgpu.seeds import Seeds
 
 # Waking from sleep costs more than a cheap step. So a worker whose requests come quickly stays
 # awake this long for the next, yielding its core to anything else that wants it.

@@ -8,7 +8,7 @@ from typing import Any
 
 from gymnasium.wrappers import PassiveEnvChecker
 
-from vecgpu.recipe import Env
+from vecgpu.factory.env_factory import Env
 from vecgpu.snapshots.header import check_identity, check_same, named_layers
 from vecgpu.snapshots.pickled import Outsiders, load_pickles
 

@@ -9,9 +9,9 @@ import gymnasium
 import numpy as np
 from gymnasium import wrappers
 
-from vecgpu.batch import AnyArray, leaves_of
-from vecgpu.engine import Engine
-from vecgpu.layers import BUILT_IN_WRAPPERS, by_name, layers
+from vecgpu.core.batch import AnyArray, leaves_of
+from vecgpu.core.engine import Engine
+from vecgpu.factory.layers import BUILT_IN_WRAPPERS, by_name, layers
 
 VERSION = 1
 

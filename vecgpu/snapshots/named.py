@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from gymnasium import wrappers
 
-from vecgpu.compiler import residents
-from vecgpu.compiler.values import MISSING
-from vecgpu.kernel import transfer
-from vecgpu.kernel.copies import built_in_layers
-from vecgpu.kernel.objects import equal
-from vecgpu.layers import layers
-from vecgpu.recipe import Env
+from vecgpu.compiler.values.kinds import MISSING
+from vecgpu.factory.env_factory import Env
+from vecgpu.factory.layers import layers
+from vecgpu.introspect import owned
+from vecgpu.introspect.objects import equal
+from vecgpu.kernel.host import transfer
+from vecgpu.kernel.host.copies import built_in_layers
 from vecgpu.snapshots.header import FIX, check_same, limit_as_made
 
 _ATOMS = (bool, int, float, str, bytes, type(None), range, np.number, np.bool_, enum.Enum)
@@ -79,8 +79,8 @@ class Named:
 
     def check_holders(self, envs: Sequence[Env]) -> None:
         """Each copy needs an object of its own for the fields that the snapshot gives it."""
-        for path in set(map(residents.path_of, self.own)):
-            holders = [residents.locate(env, path) for env in envs]
+        for path in set(map(owned.path_of, self.own)):
+            holders = [owned.locate(env, path) for env in envs]
             if len(set(map(id, holders))) < len(holders):
                 raise ValueError(
                     f"In the snapshot each copy has its own `{path}`, and here it has not. {FIX}"
@@ -89,11 +89,11 @@ class Named:
     def put(self, env: Env, index: int) -> Callable[[], None]:
         """Make an env the snapshot's copy at an index. Returns a function that undoes that."""
         values = self.common | {name: values[index] for name, values in self.own.items()}
-        before = {name: residents.get(env, name) for name in values}
+        before = {name: owned.get(env, name) for name in values}
         saved = [(layer, dict(vars(layer))) for layer in layers(env)]
         for name in sorted(values):  # an object comes before its fields
             if not equal(before[name], values[name]):
-                residents.put(env, name, copy.deepcopy(values[name]))
+                owned.put(env, name, copy.deepcopy(values[name]))
         transfer.set_generator(env.unwrapped, self.generators[index].tolist(), self.entropy + index)
         for layer in built_in_layers(env):
             if isinstance(layer, wrappers.TimeLimit):
@@ -104,7 +104,7 @@ class Named:
 
         def undo() -> None:
             for name, value in before.items():
-                residents.put(env, name, value)
+                owned.put(env, name, value)
             for layer, own in saved:
                 layer.__dict__ = own
 

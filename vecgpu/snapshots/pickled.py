@@ -20,9 +20,9 @@ from gymnasium import Space, wrappers
 from gymnasium.utils import EzPickle
 
 from vecgpu.errors import blame_copy
+from vecgpu.factory.env_factory import Env, Recipe
 from vecgpu.pool.messages import Unpickler
 from vecgpu.pool.mirror import mirror_of
-from vecgpu.recipe import Env, Recipe
 from vecgpu.snapshots.contents import fields_of, is_atomic, write
 from vecgpu.snapshots.drawing import is_font, is_off_screen_surface, reduce_surface
 from vecgpu.snapshots.header import check_identity, identity_of, named_layers
@@ -227,7 +227,7 @@ def _fields(layer: Any) -> dict[str, Any]:
 
 def _is_our_own(thing: Any) -> bool:
     """What vecgpu attaches to an env must not become part of the format."""
-    return type(thing).__module__.startswith(("vecgpu.legacy", "vecgpu.agents"))
+    return type(thing).__module__.startswith(("vecgpu.factory.legacy", "vecgpu.agents"))
 
 
 def _is_data(thing: Any) -> bool:

@@ -16,8 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.legacy import OldStyleEnv
-from vecgpu.recipe import Env, Recipe
+from vecgpu.factory.env_factory import Env, Recipe
+from vecgpu.factory.legacy import OldStyleEnv
 from vecgpu.snapshots import contents
 from vecgpu.snapshots.contents import WHOLE, Entries, Variable, is_atomic, is_generator, memory_of
 from vecgpu.snapshots.header import FIX, named_layers

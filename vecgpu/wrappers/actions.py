@@ -9,9 +9,9 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 
-from vecgpu.actions import ActionReader
-from vecgpu.arrays import to_numpy
-from vecgpu.vec_env import StepResult
+from vecgpu.core.actions import ActionReader
+from vecgpu.core.arrays import to_numpy
+from vecgpu.vector.vec_env import StepResult
 from vecgpu.wrappers.wrapper import Wrapper
 
 

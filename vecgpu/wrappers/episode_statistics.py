@@ -10,10 +10,10 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 
-from vecgpu.batch import AnyArray
-from vecgpu.info import struct_of
-from vecgpu.vec_env import StepResult
-from vecgpu.workspace import masked
+from vecgpu.core.batch import AnyArray
+from vecgpu.core.info import struct_of
+from vecgpu.device.workspace import masked
+from vecgpu.vector.vec_env import StepResult
 from vecgpu.wrappers.wrapper import Wrapper
 
 _FIELDS = ("r", "l", "t")

@@ -8,8 +8,8 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 
-from vecgpu.batch import AnyArray, Leaf
-from vecgpu.workspace import across, masked
+from vecgpu.core.batch import AnyArray, Leaf
+from vecgpu.device.workspace import across, masked
 from vecgpu.wrappers.observations import ObservationWrapper
 from vecgpu.wrappers.wrapper import has_agents
 

@@ -9,9 +9,9 @@ from gymnasium.vector import VectorEnv
 from gymnasium.vector.utils import batch_space
 from gymnasium.wrappers.utils import create_zero_array
 
-from vecgpu.arrays import to_numpy
-from vecgpu.batch import AnyArray, flatten, leaves_of, nest
-from vecgpu.workspace import across
+from vecgpu.core.arrays import to_numpy
+from vecgpu.core.batch import AnyArray, flatten, leaves_of, nest
+from vecgpu.device.workspace import across
 from vecgpu.wrappers.observations import ObservationWrapper
 
 # A thread moves one element of one row through all its frames, so the stack shifts in place.

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vecgpu.batch import AnyArray
-from vecgpu.workspace import Setting, Shape, Workspace
+from vecgpu.core.batch import AnyArray
+from vecgpu.device.workspace import Setting, Shape, Workspace
 
 # The weight of the initial mean 0 and variance 1, as in Gymnasium and Stable-Baselines3.
 _PRIOR_COUNT = 1e-4

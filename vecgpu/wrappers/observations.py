@@ -9,9 +9,9 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 
-from vecgpu.batch import AnyArray, flatten, leaves_of, nest, per_copy
-from vecgpu.vec_env import StepResult
-from vecgpu.workspace import Setting, across, masked
+from vecgpu.core.batch import AnyArray, flatten, leaves_of, nest, per_copy
+from vecgpu.device.workspace import Setting, across, masked
+from vecgpu.vector.vec_env import StepResult
 from vecgpu.wrappers.moments import Moments, checked_epsilon
 from vecgpu.wrappers.wrapper import Wrapper
 

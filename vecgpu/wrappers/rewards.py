@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from vecgpu.arrays import to_numpy
-from vecgpu.batch import AnyArray
-from vecgpu.vec_env import StepResult
-from vecgpu.workspace import Setting, masked
+from vecgpu.core.arrays import to_numpy
+from vecgpu.core.batch import AnyArray
+from vecgpu.device.workspace import Setting, masked
+from vecgpu.vector.vec_env import StepResult
 from vecgpu.wrappers.moments import Moments, checked_epsilon
 from vecgpu.wrappers.wrapper import Wrapper
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.batch import AnyArray
-from vecgpu.workspace import Workspace
+from vecgpu.core.batch import AnyArray
+from vecgpu.device.workspace import Workspace
 
 
 class RowFlags:

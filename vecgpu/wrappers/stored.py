@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.arrays import to_numpy
+from vecgpu.core.arrays import to_numpy
 from vecgpu.wrappers.moments import Moments, Statistics
 
 VERSION = 1

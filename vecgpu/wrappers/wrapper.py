@@ -13,12 +13,12 @@ from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 
-from vecgpu.arrays import Placement, is_tensor, to_numpy, zero_copy
-from vecgpu.batch import AnyArray
-from vecgpu.limits import checked_count, host_memory
-from vecgpu.seeds import split_options
-from vecgpu.vec_env import StepResult, VecEnv
-from vecgpu.workspace import Workspace
+from vecgpu.core.arrays import Placement, is_tensor, to_numpy, zero_copy
+from vecgpu.core.batch import AnyArray
+from vecgpu.core.limits import checked_count, host_memory
+from vecgpu.core.seeds import split_options
+from vecgpu.device.workspace import Workspace
+from vecgpu.vector.vec_env import StepResult, VecEnv
 from vecgpu.wrappers import stored
 from vecgpu.wrappers.moments import Moments, Statistics
 from vecgpu.wrappers.row_flags import RowFlags

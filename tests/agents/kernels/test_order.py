@@ -8,7 +8,7 @@ import vecgpu
 from tests.agents.kernels import envs as samples
 from tests.agents.kernels.engines import make
 from tests.agents.pool.oracle import follow
-from vecgpu.checking import kernel_engine_of
+from vecgpu.api.checking import kernel_engine_of
 
 DEPENDENT = {
     samples.ReadsNeighbour: "react",
@@ -20,7 +20,7 @@ DEPENDENT = {
 
 @pytest.fixture(autouse=True)
 def _short_checks(monkeypatch):
-    monkeypatch.setattr("vecgpu.checking.STEPS", 40)
+    monkeypatch.setattr("vecgpu.api.checking.STEPS", 40)
 
 
 @pytest.mark.parametrize(("env", "phase"), DEPENDENT.items())

@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.compiler import arrays, bounded, slices, storage
-from vecgpu.compiler.arrays import DType
-from vecgpu.compiler.bounded import AnyArray, Extent, as_row, room_of
-from vecgpu.compiler.casts import to_index
 from vecgpu.compiler.diagnostics import Refusal
-from vecgpu.compiler.iteration import unpacked
-from vecgpu.compiler.signatures import cases_of
-from vecgpu.compiler.trace import Trace
-from vecgpu.compiler.values import Array, Shape, Union, Value, is_plain
+from vecgpu.compiler.numeric import arrays, bounded, slices
+from vecgpu.compiler.numeric.arrays import DType
+from vecgpu.compiler.numeric.bounded import AnyArray, Extent, as_row, room_of
+from vecgpu.compiler.numeric.casts import to_index
+from vecgpu.compiler.objects.iteration import unpacked
+from vecgpu.compiler.tracing import storage
+from vecgpu.compiler.tracing.trace import Trace
+from vecgpu.compiler.values.kinds import Array, Shape, Union, Value, is_plain
+from vecgpu.compiler.values.signatures import cases_of
 
 ARRAY_LIKE = (np.ndarray, np.generic)
 

@@ -6,11 +6,11 @@ import inspect
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from vecgpu.compiler import calls
 from vecgpu.compiler.diagnostics import Refusal
-from vecgpu.compiler.library.table import Function, implements
-from vecgpu.compiler.trace import Trace
-from vecgpu.compiler.values import Value
+from vecgpu.compiler.syntax import calls
+from vecgpu.compiler.tracing.trace import Trace
+from vecgpu.compiler.values.kinds import Value
+from vecgpu.compiler.values.registry import Function, implements
 
 
 def follow(recipe: Any, trace: Trace, *args: Value) -> Value:

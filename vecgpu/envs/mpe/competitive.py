@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from vecgpu.core.limits import checked_count
 from vecgpu.envs.drawing import Color
 from vecgpu.envs.mpe.particles import Body, Particles, Vector, length
-from vecgpu.limits import checked_count
 
 RED = (0.85, 0.35, 0.35)
 

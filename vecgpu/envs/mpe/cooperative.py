@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from vecgpu.core.limits import checked_count
 from vecgpu.envs.drawing import Color
 from vecgpu.envs.mpe.particles import Body, Particles, Vector, length, squared
-from vecgpu.limits import checked_count
 
 GREY = (0.25, 0.25, 0.25)
 

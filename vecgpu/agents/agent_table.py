@@ -1,0 +1,117 @@
+"""A world's agents, and the groups in which their observations and actions are stacked."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from gymnasium import Space, spaces
+from gymnasium.spaces.utils import is_space_dtype_shape_equiv
+
+from vecgpu.agents.padding import corner, kind_of, padded
+from vecgpu.core.batch import leaves_of
+
+# Comparing spaces is slow, and like agents are listed near each other.
+_LOOK_BACK = 8
+
+
+class Group:
+    """Agents that share arrays, with a row `world * len(members) + place` for each."""
+
+    def __init__(self, members: list[int], own: list[Space[Any]], is_observed: bool) -> None:
+        self.members = members
+        self.spaces = own
+        distinct = {id(space): space for space in own}
+        self.space = padded(list(distinct.values()), is_observed)
+        self.leaves = leaves_of(self.space)
+        leaves = {key: leaves_of(space) for key, space in distinct.items()}
+        self.own_leaves = [leaves[id(space)] for space in own]
+        # For each leaf, the members that fill only a corner of it: by place, that corner.
+        self.corners = [
+            {
+                place: corner(own[at].shape)
+                for place, own in enumerate(self.own_leaves)
+                if own[at].shape != leaf.shape
+            }
+            for at, leaf in enumerate(self.leaves)
+        ]
+
+
+class Roster:
+    def __init__(
+        self,
+        agents: Iterable[Any],
+        observation_spaces: Iterable[Space[Any]],
+        action_spaces: Iterable[Space[Any]],
+    ) -> None:
+        self.agents = list(agents)
+        self.index = {agent: at for at, agent in enumerate(self.agents)}
+        if not self.agents or len(self.index) < len(self.agents):
+            raise ValueError(f"possible_agents must name each agent once, and is {self.agents}")
+        self.observation_spaces = _shared(observation_spaces)
+        self.action_spaces = _shared(action_spaces)
+        self.observations = _groups(self.observation_spaces, is_observed=True)
+        self.actions = _groups(self.action_spaces, is_observed=False)
+
+    @classmethod
+    def of(cls, env: Any, known: Roster | None = None) -> Roster:
+        """A `ParallelEnv`'s: `known` itself, if that describes it."""
+        if not hasattr(env, "possible_agents"):
+            raise TypeError(
+                f"{env} has no `possible_agents`. A batch has a fixed shape, so the env's "
+                "constructor must list every agent that can appear."
+            )
+        agents = list(env.possible_agents)
+        parts = agents, [*map(env.observation_space, agents)], [*map(env.action_space, agents)]
+        is_known = known and parts == (known.agents, known.observation_spaces, known.action_spaces)
+        return known if known and is_known else cls(*parts)
+
+    def __len__(self) -> int:
+        return len(self.agents)
+
+
+def widened(rosters: Sequence[Roster]) -> Roster:
+    """For worlds whose observations differ in their bounds: one whose spaces hold them all."""
+    first = rosters[0]
+    by_agent = list(zip(*(roster.observation_spaces for roster in rosters), strict=True))
+    for agent, own in zip(first.agents, by_agent, strict=True):
+        for index, space in enumerate(own):
+            if not is_space_dtype_shape_equiv(space, own[0]):
+                raise RuntimeError(f"{agent!r} observes {space} in copy {index}, not {own[0]}")
+    return Roster(first.agents, [padded(own, False) for own in by_agent], first.action_spaces)
+
+
+def space_of(groups: Sequence[Group]) -> Space[Any]:
+    """The space whose leaves are the groups', in order."""
+    return groups[0].space if len(groups) == 1 else spaces.Tuple([g.space for g in groups])
+
+
+def array_space(shape: tuple[int, ...], dtype: Any) -> spaces.Box:
+    """For an array over agents, of which an engine reads only the shape and the dtype."""
+    return spaces.Box(0, 1, shape, dtype)
+
+
+def _shared(given: Iterable[Space[Any]]) -> list[Space[Any]]:
+    """Equal spaces become one object, so that a thousand like agents cost as little as one."""
+    distinct: list[Space[Any]] = []
+    result = []
+    for space in given:
+        if not isinstance(space, Space):
+            raise TypeError(f"An agent's spaces must be Gymnasium's, not {space!r}")
+        recent = distinct[-_LOOK_BACK:]
+        same = next((x for x in reversed(recent) if x is space or _is_same(x, space)), None)
+        if same is None:
+            distinct.append(space)
+        result.append(distinct[-1] if same is None else same)
+    return result
+
+
+def _is_same(one: Space[Any], other: Space[Any]) -> bool:
+    return kind_of(one) == kind_of(other) and one == other
+
+
+def _groups(own: list[Space[Any]], is_observed: bool) -> list[Group]:
+    members: dict[Any, list[int]] = {}
+    for at, space in enumerate(own):
+        members.setdefault(kind_of(space), []).append(at)
+    return [Group(each, [own[at] for at in each], is_observed) for each in members.values()]

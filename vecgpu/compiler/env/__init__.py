@@ -1,0 +1,1 @@
+"""An env's `reset` and `step`, from their arguments and state to a program."""

@@ -1,0 +1,85 @@
+"""Traces one phase of a world: the same code for each of its agents."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from vecgpu.compiler.codegen.independence import are_independent
+from vecgpu.compiler.codegen.stages import EachAgent, assigned_in
+from vecgpu.compiler.diagnostics import Refusal, TooLarge
+from vecgpu.compiler.ir import INT64, Memory, Var
+from vecgpu.compiler.syntax import calls
+from vecgpu.compiler.tracing import storage
+from vecgpu.compiler.tracing.loops import Checkpoint
+from vecgpu.compiler.tracing.trace import Trace
+from vecgpu.compiler.values.flow import Flow
+from vecgpu.compiler.values.kinds import Buffer, Value, clock, number, same
+from vecgpu.compiler.values.registry import Entry
+
+Body = Callable[[Value], object]
+
+
+def each_agent(trace: Trace, agents: range, body: Body) -> bool:
+    """A loop at the top of the function. Says whether its agents can run at once.
+
+    If that cannot be proved, they take turns, as they do in Python.
+    """
+    _move_arrays_to_memory(trace)
+    checkpoint = Checkpoint(trace)
+    try:
+        if len(agents) > 1 and _at_once(trace, agents, body):
+            return True
+    except TooLarge:
+        raise
+    except Refusal:
+        pass  # The body may need to know its agent, and an ordinary loop can be unrolled.
+    checkpoint.restore()
+    alone = EachAgent(Var(INT64), 1)
+    trace.emit(alone)
+    with trace.inside(alone.body):
+        visit = Entry("a phase", lambda _, agent: body(agent))
+        calls.call(trace, _in_turn, [agents, visit], {})
+    return len(agents) == 1
+
+
+def _in_turn(agents: range, phase: Body) -> None:
+    for agent in agents:
+        phase(agent)
+
+
+def _at_once(trace: Trace, agents: range, body: Body) -> bool:
+    start, before = next(clock), trace.flow.copy()
+    loop = EachAgent(Var(INT64), len(agents))
+    trace.emit(loop)
+    with trace.inside(loop.body):
+        body(number(trace.op("add", loop.index, agents.start), int))
+    after, trace.flow = trace.flow, before
+
+    def is_private(memory: Memory) -> bool:
+        return memory.role == "local" and isinstance(memory.key, int) and memory.key > start
+
+    # Each thread may count the rounds of its own `while` loops.
+    assigned = assigned_in(loop.body).keys() - {trace.while_rounds}
+    carried = assigned.intersection(assigned_in(trace.block[:-1]))
+    return not carried and is_unchanged(before, after, start) and are_independent(loop, is_private)
+
+
+def is_unchanged(before: Flow, after: Flow, start: int) -> bool:
+    """Whether whatever existed at the time `start` has kept its value, memory aside."""
+    for key, value in after.slots.items():
+        owner = key[0] if isinstance(key, tuple) else key
+        is_old = getattr(owner, "born", start) <= start
+        if is_old and not (key in before.slots and same(value, before.slots[key])):
+            return False
+    is_stale = any(cell.born < start for cell in after.stale.keys() - before.stale.keys())
+    return not is_stale and before.slots.keys() <= after.slots.keys()
+
+
+def _move_arrays_to_memory(trace: Trace) -> None:
+    """In variables, a write at a run-time index is a write to every element."""
+    for buffer, items in list(trace.flow.slots.items()):
+        if type(buffer) is Buffer and buffer.memory is None and buffer.size:
+            buffer.memory = Memory("local", next(clock), buffer.dtype, (buffer.size,))
+            for at, item in enumerate(items):
+                trace.store(buffer.memory, at, storage.atom_of(item))
+            del trace.flow.slots[buffer]

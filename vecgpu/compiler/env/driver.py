@@ -1,0 +1,94 @@
+"""Compiles an env: finds which attributes are state, and what to try after a refusal."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from vecgpu.compiler import library
+from vecgpu.compiler.diagnostics import Refusal, TooLarge
+from vecgpu.compiler.env.passes import Passes
+from vecgpu.compiler.env.program import Program, Rearranged, Request
+from vecgpu.compiler.tracing.captures import BecomesState
+from vecgpu.compiler.tracing.trace import AliasRefusal, alias_refusal
+from vecgpu.compiler.values import survey
+from vecgpu.compiler.values.survey import Skips
+from vecgpu.errors import CompileError
+
+_FRAMES = 3000
+
+library.load()
+
+
+def compile_env(request: Request) -> Program:
+    try:
+        return _compile(request, takes_empty_options=True)
+    except Refusal as refusal:
+        # The cause may be in code that only options reach, and that can run as Python.
+        if request.needs_options:
+            raise _error(request, [refusal]) from None
+    try:
+        return _compile(request, takes_empty_options=False)
+    except Refusal as refusal:
+        refusals = survey.complete(refusal, partial(_compile, request, False))
+        raise _error(request, refusals) from refusal.__cause__
+
+
+def _compile(request: Request, takes_empty_options: bool, skips: Skips | None = None) -> Program:
+    """What makes more code, or less general code, is tried only once it may help."""
+    try:
+        return _find_state(request, takes_empty_options, skips)
+    except AliasRefusal as refusal:
+        if request.keeps_objects:
+            raise
+        try:
+            return _compile(replace(request, keeps_objects=True), takes_empty_options, skips)
+        except Refusal:
+            raise refusal from None
+    except Refusal as refusal:
+        # What is not known at compile time may be, once integers that never change are pinned.
+        if request.pins or "compile time" not in refusal.reason:
+            raise
+    return _compile(replace(request, pins=True), takes_empty_options, skips)
+
+
+def _error(request: Request, refusals: list[Refusal]) -> CompileError:
+    name = type(request.subject.env.unwrapped).__name__
+    return CompileError("\n\n".join(x.explain(f"{name}.{x.method}") for x in refusals))
+
+
+def _find_state(request: Request, takes_empty_options: bool, skips: Skips | None) -> Program:
+    state = dict.fromkeys(map(str, request.types.stored.forms))
+    while True:
+        passes = Passes(request, state, takes_empty_options, skips)
+        try:
+            with np.errstate(all="ignore"), _deeper_stack():
+                return passes.run()
+        except BecomesState as promotion:
+            if not state.keys().isdisjoint(promotion.names):
+                raise passes.located(alias_refusal(promotion.stack)) from None
+            state |= dict.fromkeys(promotion.names)
+        except Refusal as refusal:
+            raise passes.located(refusal) from None
+        except RecursionError:
+            raise passes.located(TooLarge("The code or its state is nested too deeply")) from None
+        except (Rearranged, TimeoutError):  # the second comes from the caller's own alarm
+            raise
+        except Exception as bug:
+            raise passes.located(Refusal(f"The compiler failed: {bug!r:.200}")) from bug
+
+
+@contextmanager
+def _deeper_stack() -> Iterator[None]:
+    """Each inlined call takes dozens of the compiler's own frames."""
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(limit, _FRAMES))
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)

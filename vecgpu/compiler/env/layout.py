@@ -1,0 +1,273 @@
+"""How an attribute is stored in columns, and how Python values go in and out of them.
+
+All the types that an attribute takes share one column of numbers if they have one shape, so
+that users see one live array. Tag columns record which type a copy has now.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.ir import INT64, UINT8, Memory
+from vecgpu.compiler.tracing import packed, schemas
+from vecgpu.compiler.tracing.inferred_types import Form, Variant
+from vecgpu.compiler.tracing.joins import MAX_VARIANTS
+from vecgpu.compiler.values.flow import NO_FLOW
+from vecgpu.compiler.values.kinds import (
+    Resident,
+    Shape,
+    Symbolic,
+    Unusable,
+    dense_strides,
+    describe,
+    dtype_of,
+)
+from vecgpu.compiler.values.signatures import PACKED, Signature, assembled_plain, children, fitted
+from vecgpu.core.batch import EXACT_IN_FLOAT
+
+_MAX_UNPACKED = 8
+
+Rows = Mapping[Memory, np.ndarray[Any, Any]]
+# By `id`: a value, its number and its view. See origins.py.
+Identities = dict[int, tuple[Any, int, tuple[int, ...]]]
+
+# For objects that have no other name. They are odd, since others are numbered by their `id`.
+_unused_numbers = itertools.count(-1, -2)
+
+
+@dataclass(frozen=True)
+class Case:
+    """Where one variant of a slot is stored."""
+
+    signature: Signature
+    column: Memory | None = None
+    offset: int = 0
+    parts: tuple[Slot, ...] = ()
+    # The value itself, if the tag alone stands for it.
+    only: Any = field(default=None, compare=False)
+    # For packed contents, whose `column` is their length.
+    shelf: packed.Shelf | None = None
+    bound: float = 0
+    length: int | None = None
+    # Which object this is, if it may have a second name.
+    origin: Memory | None = None
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Where a form is stored. With several cases, `tag` says which a copy has."""
+
+    cases: tuple[Case, ...]
+    tag: Memory | None
+    # The one column that holds all its numbers, if there is one.
+    payload: Memory | None
+
+    def index_of(self, wanted: Signature) -> int:
+        known = [case.signature for case in self.cases]
+        return known.index(wanted if wanted in known else PACKED)
+
+    def place(self, value: Any) -> tuple[int, Any]:
+        """The case that holds a value, and the value as that takes it."""
+        key, value = fitted(value, [case.signature for case in self.cases])
+        return self.index_of(key), value
+
+    def fraction_case(self, case: Case) -> int | None:
+        """The float case that takes over if a user writes a fraction where this integer is."""
+        if (
+            _number_kind(case) not in ("i", "u", "b")
+            or not case.column
+            or case.column.dtype.kind != "f"
+        ):
+            return None
+        floats = [at for at, other in enumerate(self.cases) if _number_kind(other) == "f"]
+        return max(floats, key=lambda at: dtype_of(self.cases[at].signature.detail), default=None)
+
+
+def _number_kind(case: Case) -> str:
+    return dtype_of(case.signature.detail).kind if case.signature.family == "number" else ""
+
+
+def lay_out(name: str, form: Form) -> Slot:
+    return _slot(name, (name,), form, None, 0)
+
+
+def columns(slot: Slot) -> Iterator[Memory]:
+    if slot.tag:
+        yield slot.tag
+    for case in slot.cases:
+        if case.column:
+            yield case.column
+        if case.origin:
+            yield case.origin
+        yield from case.shelf.columns if case.shelf else ()
+        for part in case.parts:
+            yield from columns(part)
+
+
+def origin_columns(slot: Slot) -> Iterator[Memory]:
+    for case in slot.cases:
+        if case.origin:
+            yield case.origin
+        for part in case.parts:
+            yield from origin_columns(part)
+
+
+def _slot(name: str, path: tuple[Any, ...], form: Form, column: Memory | None, offset: int) -> Slot:
+    variants = list(form.variants.values())
+    _check(name, variants)
+    if column is None and (block := _uniform(variants)):
+        column = Memory("state", path, np.result_type(*block[1]), block[0])
+    cases = []
+    for index, variant in enumerate(variants):
+        family, own = variant.signature.family, column
+        if variant.rows:
+            cases.append(_packed_case(name, (*path, index), variant))
+            continue
+        holds_numbers = family in ("number", "array")
+        if holds_numbers and own is None:
+            shape, dtypes = _uniform([variant]) or ((), [])
+            own = Memory("state", (*path, index), dtypes[0], shape)
+        parts, start = [], offset
+        for at, part in enumerate(variant.parts):
+            parts.append(_slot(name, (*path, index, at), part, column, start))
+            if column and (block := _uniform(list(part.variants.values()))):
+                start += int(np.prod(block[0]))
+        own = own if holds_numbers else None
+        size = 2 + len(variant.signature.detail[1]) if variant.is_view else 1
+        origin = Memory("state", (*path, index, "origin"), INT64, (size,))
+        case = Case(variant.signature, own, offset, tuple(parts), variant.only)
+        cases.append(replace(case, origin=origin) if variant.is_linked else case)
+    tag = Memory("state", (*path, "tag"), UINT8) if len(cases) > 1 else None
+    return Slot(tuple(cases), tag, column or _numbers_on_shelf(cases))
+
+
+def _numbers_on_shelf(cases: list[Case]) -> Memory | None:
+    """The column of a packed list of numbers whose length and type never change."""
+    shelf = cases[0].shelf if len(cases) == 1 else None
+    if not shelf or cases[0].length != shelf.capacity:
+        return None
+    return shelf.columns[0] if [key.family for key, _ in shelf.schema.cases] == ["number"] else None
+
+
+def _packed_case(name: str, path: tuple[Any, ...], variant: Variant) -> Case:
+    rows = variant.rows
+    assert rows is not None
+    is_proved = not rows.is_unbounded
+    capacity = max(int(rows.bound), 1) if is_proved else max(rows.room, packed.STATE_ROOM)
+    items = tuple(
+        Memory("state", (*path, at), dtype, (capacity,))
+        for at, dtype in enumerate(rows.schema.dtypes)
+    )
+    shelf = packed.Shelf(rows.schema, items, capacity, None if is_proved else name)
+    length = Memory("state", (*path, "length"), INT64)
+    return Case(PACKED, length, shelf=shelf, bound=rows.bound, length=rows.length)
+
+
+def _check(name: str, variants: list[Variant]) -> None:
+    if len(variants) > MAX_VARIANTS:
+        raise Refusal(f"`self.{name}` has more than {MAX_VARIANTS} types or layouts")
+    for variant in variants:
+        family, detail = variant.signature
+        if family == "constant" and isinstance(detail[1], Unusable):
+            raise Refusal(detail[1].reason)
+        if isinstance(variant.only, Symbolic) and not isinstance(variant.only, Resident):
+            raise unstorable(name, variant.only)
+        if family in ("list", "deque") and len(variant.parts[0].variants) > _MAX_UNPACKED:
+            raise Refusal(
+                f"`self.{name}` grows or shrinks, and its items are not numbers, strings, or small "
+                f"arrays, containers and objects of up to {schemas.MAX_WIDTH} numbers",
+                "Use a NumPy array and a count",
+            )
+
+
+def unstorable(name: str, thing: object) -> Refusal:
+    return Refusal(
+        f"`self.{name}` changes, or differs between copies, and holds {describe(thing)}",
+        "Keep state in numbers and arrays, and containers or simple objects of those",
+    )
+
+
+def _uniform(variants: list[Variant]) -> tuple[Shape, list[np.dtype[Any]]] | None:
+    """The one shape that these have as arrays, and the dtypes in them."""
+    shapes, dtypes = set(), []
+    for variant in variants:
+        family, detail = variant.signature
+        if family in ("number", "array"):
+            dtypes.append(dtype_of(detail) if family == "number" else detail[0])
+            shapes.add(() if family == "number" else detail[1])
+        elif family not in ("constant", "object"):
+            blocks = [_uniform(list(part.variants.values())) for part in variant.parts]
+            found = [block for block in blocks if block]
+            if family not in ("tuple", "list", "deque") or len(found) < len(blocks):
+                return None
+            if len({shape for shape, _ in found}) != 1:
+                return None
+            shapes.add(found[0][0] if family != "tuple" else (len(found), *found[0][0]))
+            dtypes += [dtype for _, inner in found for dtype in inner]
+    return (shapes.pop(), dtypes) if len(shapes) == 1 else None
+
+
+def unpack(slot: Slot, rows: Rows, row: int, identities: Identities | None = None) -> Any:
+    """One copy's value as a Python object. `rows` have the shape (copies, column size)."""
+    case = slot.cases[rows[slot.tag][row, 0] if slot.tag else 0]
+    value = _unpacked(slot, case, rows, row, identities)
+    if case.origin and identities is not None:
+        number, *view = rows[case.origin][row].tolist()
+        identities[id(value)] = value, number, tuple(view)
+    return value
+
+
+def _unpacked(slot: Slot, case: Case, rows: Rows, row: int, identities: Identities | None) -> Any:
+    family, detail = case.signature
+    if case.column and case.shelf:
+        count = rows[case.column][row, 0]
+        found = [rows[column][row, :count].tolist() for column in case.shelf.columns]
+        schema = case.shelf.schema
+        return [schemas.decode_plain(schema, [x[at] for x in found]) for at in range(count)]
+    if case.column and family == "number":
+        stored = rows[case.column][row, case.offset]
+        instead = slot.fraction_case(case)
+        if instead is not None and stored != np.trunc(stored):
+            detail = slot.cases[instead].signature.detail
+        return detail(stored)
+    if case.column:
+        dtype, shape = detail
+        end = case.offset + int(np.prod(shape))
+        return rows[case.column][row, case.offset : end].reshape(shape).astype(dtype)
+    if family in ("constant", "object"):
+        return case.only
+    parts = tuple(unpack(part, rows, row, identities) for part in case.parts)
+    return assembled_plain(case.signature, parts)
+
+
+def pack(
+    slot: Slot, value: Any, rows: Rows, row: int, identities: Identities | None = None
+) -> None:
+    index, value = slot.place(value)
+    case = slot.cases[index]
+    if slot.tag:
+        rows[slot.tag][row, 0] = index
+    if case.origin:
+        _, number, view = (identities or {}).get(id(value)) or (None, next(_unused_numbers), ())
+        view = (view or (0, *dense_strides(value.shape))) if case.origin.size > 1 else ()
+        rows[case.origin][row] = number, *view
+    if case.column and case.shelf:
+        items = [schemas.encode_plain(case.shelf.schema, item) for item in packed.rows_in(value)]
+        rows[case.column][row, 0] = len(items)
+        for at, column in enumerate(case.shelf.columns):
+            rows[column][row, : len(items)] = [item[at] for item in items]
+        return
+    if case.column:
+        flat = np.ravel(np.int64(value) if type(value) is int else value)
+        is_rounded = case.column.dtype.kind == "f" and flat.dtype.kind in "iu"
+        if is_rounded and np.abs(flat).max(initial=0) > EXACT_IN_FLOAT:
+            raise OverflowError(f"{value} is too large for a kernel's state to hold exactly")
+        rows[case.column][row, case.offset : case.offset + flat.size] = flat
+    for part, item in zip(case.parts, children(value, NO_FLOW), strict=True):
+        pack(part, item, rows, row, identities)

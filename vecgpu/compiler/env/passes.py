@@ -1,0 +1,348 @@
+"""Traces `reset` and `step` again and again, until the types of the state are stable."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Collection, Hashable, Iterator
+from contextlib import contextmanager
+
+import gymnasium
+
+from vecgpu.compiler import ir, library
+from vecgpu.compiler.diagnostics import FaultSite, Refusal, Stack, TooLarge
+from vecgpu.compiler.env import interface, layout, state_checks
+from vecgpu.compiler.env.program import Program, Rearranged, Request, location_of
+from vecgpu.compiler.env.state import Loader, Phase, store_state
+from vecgpu.compiler.objects import attributes, clock_and_entropy
+from vecgpu.compiler.syntax import calls
+from vecgpu.compiler.tracing import origins, schemas
+from vecgpu.compiler.tracing.captures import BecomesState, Outside
+from vecgpu.compiler.tracing.inferred_types import Form, Variant
+from vecgpu.compiler.tracing.storage import MAX_LOCAL_BYTES
+from vecgpu.compiler.tracing.trace import Trace, Unreachable, alias_refusal
+from vecgpu.compiler.values import survey
+from vecgpu.compiler.values.flow import NO_FLOW
+from vecgpu.compiler.values.kinds import Cell, Owner, Value, same
+from vecgpu.compiler.values.signatures import Signature, cell_of
+from vecgpu.compiler.values.survey import Skips
+from vecgpu.introspect import owned
+from vecgpu.introspect.guards import split_by_cost
+
+MAX_PASSES = 24
+_OWN_FOLDER = library.__path__[0]
+
+
+class Passes:
+    """One attempt, for which it is settled which attributes are state."""
+
+    def __init__(
+        self,
+        request: Request,
+        state: Collection[str],
+        takes_empty_options: bool,
+        skips: Skips | None,
+    ) -> None:
+        self._request = request
+        self._takes_empty_options = takes_empty_options
+        self._types = request.types.copy()
+        self._state = state
+        self._env = request.subject.env
+        self._outside = Outside(request.subject, state, request.has_consent, request.is_running)
+        self._outside.room = self._types.room
+        self._outside.skips = skips
+        self._outside.keeps_objects = request.keeps_objects
+        self._info: interface.InfoSchema = {}
+        self._method = "step"
+        self._changed_at: dict[Hashable, Stack] = {}
+        self._last_widened = ""
+        self._written: set[str] = set()
+        self._rebound: set[str] = set()
+        self._replaced: dict[str, set[str]] = {}
+        self._anchors = origins.AnchorNumbers(request.types.anchors)
+
+    def located(self, refusal: Refusal) -> Refusal:
+        stack = refusal.stack or location_of(getattr(type(self._env.unwrapped), self._method))
+        refusal.stack = tuple(at for at in stack if not at.file.startswith(_OWN_FOLDER))
+        refusal.method = self._method
+        return refusal
+
+    @contextmanager
+    def _surveyed(self, trace: Trace) -> Iterator[None]:
+        """In a survey, what goes wrong with one result does not hide the others."""
+        skips, flow = self._outside.skips, trace.flow.copy()
+        try:
+            yield
+        except (Refusal, Unreachable) as stop:
+            if skips is None:
+                raise
+            trace.flow = flow
+            if isinstance(stop, Refusal):
+                skips.report(self.located(stop))
+
+    def run(self) -> Program:
+        for layer in owned.roots(self._env).values():
+            if inspect.isfunction(setter := type(layer).__setattr__):
+                raise Refusal("The env defines `__setattr__`", stack=location_of(setter))
+        if self._request.residents not in (None, self._outside.residents):
+            raise Rearranged
+        self._admit()
+        try:
+            return self._settle()
+        except Refusal:
+            self._promote_differing()
+            raise
+
+    def _admit(self) -> None:
+        """Make room for what the instances hold in the attributes that are new to the state."""
+        subject, known = self._request.subject, self._outside.residents
+        paths = {resident.path for resident in known}
+        for name in self._state:
+            path = owned.path_of(name)
+            is_of_space = isinstance(owned.locate(self._env, path), gymnasium.Space)
+            has_holder = (owned.path_of(path) if is_of_space else path) in paths
+            if name in self._types.stored.forms or not has_holder:
+                continue
+            if self._outside.is_skipped(name):
+                continue
+            if name == clock_and_entropy.NEXT_SEED:
+                self._types.admit(name, [0], True, False)
+            else:
+                values, is_aliased = subject.values(name, known), subject.has_alias(name, known)
+                self._types.admit(name, values, self._request.is_running, is_aliased)
+        self._types = self._types.copy()  # which is when aliases get their twins
+
+    def _promote_differing(self) -> None:
+        """These come last: a list of objects may differ only until a reference to one is state."""
+        if self._outside.differing:
+            raise BecomesState(self._outside.differing)
+
+    def _settle(self) -> Program:
+        for _ in range(MAX_PASSES):
+            self._faults: dict[FaultSite, int] = {}
+            self._unset_reads: dict[str, Stack] = {}
+            self._tested: set[ir.Atom] = set()
+            self._constants_in_rows: set[Signature] = set()
+            self._slots = self._lay_out()
+            had_transposes = self._outside.has_transposes
+            reset = self._trace("reset", self._types.stored)
+            step = reset and self._trace("step", self._types.running)
+            if reset and step and had_transposes == self._outside.has_transposes:
+                self._promote_differing()
+                return self._program(reset, step)
+        raise Refusal(
+            f"`self.{self._last_widened}` keeps changing its size or layout, and kernel state "
+            "has a fixed size",
+            "Use a NumPy array and a count",
+            self._changed_at.get(self._last_widened, ()),
+            attribute=self._last_widened,
+        )
+
+    def _lay_out(self) -> dict[str, layout.Slot]:
+        slots = {}
+        related = {variant for variant, _ in self._types.stored.aliases.pairs}
+        for name, form in self._types.stored.forms.items():
+            for variant in () if owned.is_hidden(str(name)) else form.all_variants():
+                variant.is_linked |= variant in related
+            self._outside.check_order(owned.get(self._env, str(name)))
+            try:
+                state_checks.check_objects(self._outside, str(name), form)
+                slots[str(name)] = layout.lay_out(str(name), form)
+            except Refusal as refusal:
+                refusal.stack = self._changed_at.get(name) or location_of(
+                    type(self._env.unwrapped).__init__
+                )
+                refusal.attribute = str(name)
+                raise
+        state_checks.check_width(slots.values())
+        self._linked = {name for name, slot in slots.items() if any(layout.origin_columns(slot))}
+        if self._linked:
+            form = Form(always_varies=True)
+            form.absorb(0, NO_FLOW)
+            slots[origins.LAST_EPOCH] = layout.lay_out(origins.LAST_EPOCH, form)
+        return slots
+
+    def _trace(self, method: str, phase: Phase) -> list[ir.Statement] | None:
+        """The method's IR, or None if it showed that the state or the info needs more room."""
+        self._method, outside = method, self._outside
+        trace = Trace(outside, self._faults)
+        loaded, cells = self._load(trace, phase)
+        try:
+            results = self._call(trace, method)
+            self._unset_reads |= trace.unset_reads
+            values = {
+                key[1]: value
+                for key, value in trace.flow.slots.items()
+                if isinstance(key, tuple)
+                and key[0] is outside.attributes
+                and not outside.is_skipped(key[1])
+            }
+            if values.keys() - loaded.keys():
+                raise BecomesState([name for name in values if name not in loaded])
+            if self._widen(trace, values, results[-1], cells):
+                return None
+            outside.stack[:] = location_of(getattr(type(self._env.unwrapped), method))
+            with self._surveyed(trace):
+                interface.write_observation(trace, self._env.observation_space, results[0])
+            with self._surveyed(trace):
+                if method == "step":
+                    interface.write_outcome(trace, *results[1:4])
+            with self._surveyed(trace):
+                interface.write_info(trace, self._info, results[-1])
+            changed = {
+                name: (self._slots[name], value)
+                for name, value in values.items()
+                if value is not loaded[name] or not trace.mutated.isdisjoint(cells[name])
+            }
+            store_state(trace, list(changed.values()))
+            self._written.update(changed)
+            self._rebound.update(x for x in changed if not same(values[x], loaded[x]))
+            self._replaced[method] = self._dropped(trace, values, cells)
+            self._tested |= trace.tested
+            self._constants_in_rows |= trace.constants_in_rows
+        except Unreachable:
+            raise self._never_returns(trace) from None
+        finally:
+            outside.stack.clear()
+        return ir.without_dead_code(trace.block)
+
+    def _dropped(
+        self, trace: Trace, values: dict[str, Value], cells: dict[str, set[Cell]]
+    ) -> set[str]:
+        """The names whose objects the call neither writes to nor keeps."""
+        kept = {cell for value in values.values() for cell in schemas.cells_in(value, trace.flow)}
+        kept |= trace.mutated
+        return {
+            name
+            for name, own in cells.items()
+            if name not in self._linked and not any(self._types.stored.forms[name].all_rows())
+            if not any(x in kept or x.owner for cell in own for x in (cell, *cell.twins))
+        }
+
+    def _load(self, trace: Trace, phase: Phase) -> tuple[dict[str, Value], dict[str, set[Cell]]]:
+        values, cells = {}, {}
+        copies: dict[Variant, Cell] = {}
+        for name, slot in self._slots.items():
+            if name == origins.LAST_EPOCH and slot.payload:
+                trace.origins = origins.Origins(trace, slot.payload, self._anchors)
+                continue
+            loader = Loader(trace, self._request.pins, may_reseed=self._method == "reset")
+            values[name] = loader.load(slot, phase.forms[name])
+            trace.flow.slots[self._outside.attributes, name] = values[name]
+            cells[name] = set(loader.cells.values())
+            copies |= loader.cells
+        phase.aliases.apply(copies, trace.flow)
+        self._outside.parameters = {
+            w.identity: values[n] for n, w in self._request.parameters.items()
+        }
+        return values, cells
+
+    def _call(self, trace: Trace, method: str) -> tuple[Value, ...]:
+        function = attributes.get_attribute(trace, self._outside.outermost, method)
+        if method == "reset":
+            seed = interface.read_seed(trace)
+            options = interface.read_options(trace) if self._takes_empty_options else None
+            result = calls.call(trace, function, [], {"seed": seed, "options": options})
+            names = ["observation", "info"]
+        else:
+            result = calls.call(
+                trace, function, [interface.read_action(trace, self._env.action_space)], {}
+            )
+            names = ["observation", "reward", "terminated", "truncated", "info"]
+        results = (survey.SKIPPED,) * len(names)
+        with self._surveyed(trace):
+            results = interface.split_result(trace, result, names)
+        return results
+
+    def _widen(
+        self, trace: Trace, values: dict[str, Value], info: Value, cells: dict[str, set[Cell]]
+    ) -> bool:
+        info_before, widened = dict(self._info), False
+        with self._surveyed(trace):
+            interface.widen_schema(trace, self._info, info, takes_objects=True)
+        for name in values:
+            writes = [trace.last_change.get(key) for key in (*cells[name], name)]
+            self._changed_at[name] = next(filter(None, writes), self._changed_at.get(name, ()))
+        for phase in (self._types.stored, self._types.running):
+            for name, value in values.items():
+                if phase.form(name).absorb(value, trace.flow):
+                    widened, self._last_widened = True, name
+            widened |= phase.aliases.update(phase.forms)
+            for written_at in phase.aliases.stale.values():
+                raise alias_refusal(written_at)
+        return widened or info_before != self._info
+
+    def _never_returns(self, trace: Trace) -> Refusal:
+        if not trace.raised:
+            return Refusal("It never returns")
+        site = trace.raised[-1]
+        if self._outside.skips is not None:  # a skipped line may well have prevented it
+            return Refusal(survey.SKIPPED.reason, stack=site.stack)
+        return Refusal(
+            f"It always fails, as here with {site.kind.__name__}: {site.message}",
+            "Correct that",
+            site.stack,
+        )
+
+    def _anchored(self) -> dict[int, origins.Anchor]:
+        anchors = {}
+        for thing in self._outside.objects_behind(self._anchors).values():
+            cell = cell_of(self._outside.adopt(thing, Owner("")))
+            assert cell is not None and cell.owner is not None
+            env = None if cell.owner.shared else self._env
+            anchors[self._anchors[cell]] = origins.Anchor(thing, env)
+        return anchors
+
+    def _program(self, reset: list[ir.Statement], step: list[ir.Statement]) -> Program:
+        outside, env = self._outside, self._env
+        for name, stack in self._unset_reads.items():
+            if name not in self._slots and outside.skips is None:
+                raise Refusal(f"`self.{name}` is never set", "Check its spelling", stack)
+        state_checks.check_options(self._types.stored)
+        if lost := state_checks.name_with_unknown_link(self._types.stored, self._constants_in_rows):
+            outside.stack[:] = self._changed_at.get(lost, ())
+            outside.require_consent(
+                f"`self.{lost}` holds a copy of any list, array or object that has been in a "
+                "container whose length varies, so a change in place from outside misses it"
+            )
+            outside.stack.clear()
+        clock_and_entropy.check_clocks(outside, [*reset, *step], self._tested)
+        used = set(ir.memories([*reset, *step]))
+        outside.tables = {table: data for table, data in outside.tables.items() if table in used}
+        outside.clocks = {clock: table for clock, table in outside.clocks.items() if table in used}
+        cheap, costly = split_by_cost(list(outside.watches.values()))
+        for watch in costly[:1]:
+            outside.stack[:] = watch.stack
+            outside.require_consent(
+                f"a change to {watch.description} is seen only at the next `reset`, since "
+                "rechecking so much data at every step would be slow"
+            )
+        local_bytes = max(_local_bytes(reset), _local_bytes(step))
+        if local_bytes > MAX_LOCAL_BYTES:
+            raise TooLarge(f"Its temporary arrays exceed the limit of {MAX_LOCAL_BYTES:,} bytes")
+        anchors = self._anchored()
+        self._types.anchors |= anchors
+        return Program(
+            reset=reset,
+            step=step,
+            types=self._types,
+            slots=self._slots,
+            actions=interface.columns_for("action", env.action_space),
+            observations=interface.columns_for("observation", env.observation_space),
+            info=self._info,
+            faults=list(self._faults),
+            step_watches=cheap,
+            reset_watches=[*costly, *outside.reset_watches.values()],
+            parameters=self._request.parameters,
+            outside=outside,
+            linked=self._linked,
+            anchors=set(anchors),
+            read_only=self._slots.keys() - self._written,
+            never_rebound=self._slots.keys() - self._rebound,
+            replaced=self._replaced["reset"] & self._replaced["step"],
+            local_bytes=local_bytes,
+            takes_empty_options=self._takes_empty_options,
+        )
+
+
+def _local_bytes(body: list[ir.Statement]) -> int:
+    return sum(m.size * m.dtype.itemsize for m in ir.memories(body) if m.role == "local")

@@ -1,0 +1,80 @@
+"""What the compiler is asked for, and what it gives back."""
+
+from __future__ import annotations
+
+import inspect
+from dataclasses import dataclass, field
+from typing import Any
+
+from vecgpu.compiler import ir
+from vecgpu.compiler.diagnostics import FaultSite, Location, Stack
+from vecgpu.compiler.env import interface, layout
+from vecgpu.compiler.env.state import StateTypes
+from vecgpu.compiler.ir import Memory
+from vecgpu.compiler.tracing.captures import Outside, Subject
+from vecgpu.compiler.values.kinds import Resident
+from vecgpu.introspect.guards import Watch
+
+
+@dataclass
+class Program:
+    reset: list[ir.Statement]
+    step: list[ir.Statement]
+    types: StateTypes
+    slots: dict[str, layout.Slot]
+    actions: list[Memory]
+    observations: list[Memory]
+    info: interface.InfoSchema
+    faults: list[FaultSite]
+    # Checked before each step, and before each reset.
+    step_watches: list[Watch]
+    reset_watches: list[Watch]
+    parameters: dict[str, Watch]
+    # Its constants, tables, notes and so on.
+    outside: Outside
+    # State attributes that may be one object with something else.
+    linked: set[str]
+    # The numbers in `types.anchors` that the code itself may store.
+    anchors: set[int]
+    # State that is only read. It is state because it differs between copies, or has changed.
+    read_only: set[str]
+    # State that always stays the object that it is, though it may be written in place.
+    never_rebound: set[str]
+    # State that every call rebinds, having done nothing with the old object but read it.
+    replaced: set[str]
+    local_bytes: int
+    takes_empty_options: bool
+
+    @property
+    def state_columns(self) -> list[Memory]:
+        return list(dict.fromkeys(c for slot in self.slots.values() for c in layout.columns(slot)))
+
+    @property
+    def info_columns(self) -> list[Memory]:
+        masks = [interface.mask_for(path) for path in self.info]
+        return [*masks, *filter(None, self.info.values())]
+
+
+@dataclass
+class Request:
+    subject: Subject
+    has_consent: bool
+    types: StateTypes = field(default_factory=StateTypes)
+    is_running: bool = False
+    # Watched numbers to read from state, by its name for them, so that they may change freely.
+    parameters: dict[str, Watch] = field(default_factory=dict)
+    # The objects that the names in `types` were given for.
+    residents: list[Resident] | None = None
+    needs_options: bool = False
+    # See `Loader` and `Form`.
+    pins: bool = False
+    keeps_objects: bool = False
+
+
+class Rearranged(Exception):
+    """The objects that the given state belongs to have moved, so its names mean nothing now."""
+
+
+def location_of(function: Any) -> Stack:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return (Location.of(code),) if code else ()

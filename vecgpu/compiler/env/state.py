@@ -1,0 +1,286 @@
+"""The env's state: which types it takes, loading it as a call starts and storing it at the end."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from vecgpu.compiler.env.layout import Case, Slot, columns
+from vecgpu.compiler.ir import SMALL_ARRAY, Atom, Memory
+from vecgpu.compiler.tracing import origins, packed, storage
+from vecgpu.compiler.tracing.inferred_types import Aliases, Form, Variant
+from vecgpu.compiler.tracing.trace import Trace
+from vecgpu.compiler.values.flow import NO_FLOW
+from vecgpu.compiler.values.kinds import (
+    GENERATOR,
+    Array,
+    Cell,
+    Owner,
+    Packed,
+    Union,
+    Unusable,
+    Value,
+    dtype_of,
+    number,
+)
+from vecgpu.compiler.values.signatures import assembled, cell_of, children
+from vecgpu.core.batch import EXACT_IN_FLOAT
+
+_GROWTH = 4
+
+_MUTABLE = ("array", "list", "deque", "set", "dict", "instance")
+_OLD_GENERATOR = Unusable(
+    "This keeps or uses `self.np_random` as it was before `reset`, and a seed replaces it"
+)
+
+
+@dataclass
+class Phase:
+    """What the state can be at one point of an env's life."""
+
+    forms: dict[Hashable, Form] = field(default_factory=dict)
+    aliases: Aliases = field(default_factory=lambda: Aliases(born_before=0))
+    # Attributes whose Python values had aliases when they were stored, and in which families.
+    aliased: set[tuple[str, str]] = field(default_factory=set)
+
+    def form(self, name: str) -> Form:
+        return self.forms.setdefault(name, Form(always_varies=True))
+
+    def variants(self) -> list[Variant]:
+        return [variant for form in self.forms.values() for variant in form.all_variants()]
+
+    def copy(self) -> Phase:
+        phase = Phase({name: form.copy() for name, form in self.forms.items()})
+        phase.aliased = set(self.aliased)
+        # Links that an earlier kernel made are still in the state.
+        new = dict(zip(self.variants(), phase.variants(), strict=True))
+        stand_in = cache(lambda description: Cell(Owner(description)))
+        phase.aliases.pairs = {
+            (new[one], stand_in(_description(other)) if isinstance(other, Cell) else new[other])
+            for one, other in self.aliases.pairs
+            if one in new and (isinstance(other, Cell) or other in new)
+        }
+        for name, family in self.aliased:
+            other = stand_in(f"an object that `self.{name}` shares with another name")
+            variants = phase.forms[name].all_variants()
+            phase.aliases.pairs.update((v, other) for v in variants if _broad_family(v) == family)
+        return phase
+
+
+def _description(cell: Cell) -> str:
+    return cell.owner.description if cell.owner else "an object from before the call"
+
+
+def _broad_family(variant: Variant) -> str:
+    """Where aliases are concerned, a `defaultdict` or a `Counter` is a dict."""
+    family = variant.signature.family
+    return "dict" if family == "defaultdict" else family
+
+
+@dataclass
+class StateTypes:
+    """`reset` may start from anything `stored`. `step` starts only from what is `running`."""
+
+    stored: Phase = field(default_factory=Phase)
+    running: Phase = field(default_factory=Phase)
+    # What is set aside for a temporary container, if no bound is proved.
+    room: int = packed.LOCAL_ROOM
+    # What state may be another name for, by number.
+    anchors: dict[int, origins.Anchor] = field(default_factory=dict)
+
+    def copy(self) -> StateTypes:
+        return StateTypes(self.stored.copy(), self.running.copy(), self.room, dict(self.anchors))
+
+    def with_more_room(self, name: str) -> StateTypes:
+        """For an attribute's containers, or for temporary ones if the name is empty."""
+        types = self.copy()
+        for rows in types.stored.form(name).all_rows() if name else ():
+            rows.room = _GROWTH * max(rows.room, packed.STATE_ROOM)
+        types.room *= 1 if name else _GROWTH
+        return types
+
+    def admit(
+        self, name: str, values: Iterable[Any], is_running: bool, is_aliased: bool | Iterable[str]
+    ) -> bool:
+        """Make room for Python values. Says whether the kernel must be compiled again.
+
+        `is_aliased` can name the families of the parts that are.
+        """
+        families = _MUTABLE if is_aliased is True else is_aliased or ()
+        aliased = {(name, family) for family in families}
+        widened = False
+        values = list(values)
+        for phase in (self.stored, self.running) if is_running else (self.stored,):
+            form = phase.form(name)
+            widened |= sum(form.absorb(value, NO_FLOW) for value in values) > 0
+            widened |= not aliased <= phase.aliased
+            phase.aliased |= aliased
+        return widened
+
+
+class Loader:
+    """`pins` makes constants of the integers that never change, since a shape may need one."""
+
+    def __init__(self, trace: Trace, pins: bool = False, may_reseed: bool = False) -> None:
+        self._trace = trace
+        self._pins = pins
+        self._may_reseed = may_reseed
+        self.cells: dict[Variant, Cell] = {}
+
+    def load(self, slot: Slot, form: Form, is_live: Atom = np.True_) -> Value:
+        """The value in a slot, which is one of the form's variants."""
+        trace = self._trace
+        variants = {slot.index_of(key): variant for key, variant in form.variants.items()}
+        values = {
+            at: self._case(slot.cases[at], variant, trace.all(is_live, self._has(slot, at)))
+            for at, variant in variants.items()
+        }
+        if len(values) == 1:
+            return values.popitem()[1]
+        assert slot.tag is not None
+        tag = trace.cast(trace.load(slot.tag), dtype_of(int))
+        guards = {at: trace.op("eq", tag, at) for at in values}
+        for at in values:
+            case, instead = slot.cases[at], slot.fraction_case(slot.cases[at])
+            if instead in guards and instead is not None and case.column:
+                stored = trace.load(case.column, case.offset)
+                has_fraction = trace.all(
+                    guards[at], trace.op("ne", trace.op("trunc", stored), stored)
+                )
+                guards[at] = trace.all(guards[at], trace.negate(has_fraction))
+                guards[instead] = trace.any(guards[instead], has_fraction)
+        return Union(tuple((trace.copy(guards[at]), values[at]) for at in values))
+
+    def _has(self, slot: Slot, at: int) -> Atom:
+        if not self._pins or slot.tag is None:
+            return np.True_
+        return self._trace.op("eq", self._trace.load(slot.tag), at)
+
+    def _case(self, case: Case, variant: Variant, is_live: Atom) -> Value:
+        trace, (family, detail) = self._trace, case.signature
+        if family in ("constant", "object"):
+            return _OLD_GENERATOR if case.only is GENERATOR and self._may_reseed else case.only
+        if case.column and case.shelf:
+            length = trace.load(case.column) if case.length is None else np.int64(case.length)
+            return Packed(case.shelf, length, case.bound)
+        if case.column and family == "number":
+            stored = trace.cast(trace.load(case.column, case.offset), dtype_of(detail))
+            if not self._pins or variant.constant is None:
+                return number(stored, detail)
+            variant.is_pinned = True
+            is_other = trace.all(is_live, trace.op("ne", stored, variant.constant))
+            trace.fault_if(is_other, ValueError, "state that the kernel takes as fixed was written")
+            return variant.constant
+        if case.column:
+            value: Value = self._array(case.column, case.offset, *detail)
+        else:
+            parts = tuple(map(partial(self.load, is_live=is_live), case.parts, variant.parts))
+            value = assembled(case.signature, parts, trace.flow)
+        if cell := cell_of(value):
+            self.cells[variant] = cell
+        if case.origin:
+            origins.assign(value, [trace.load(case.origin, at) for at in range(case.origin.size)])
+        return value
+
+    def _array(self, column: Memory, offset: int, dtype: np.dtype[Any], shape: Any) -> Array:
+        trace, home = self._trace, storage.over(column, shape, offset)
+        if home.size > SMALL_ARRAY and dtype == column.dtype:
+            return home
+        return storage.build(
+            trace,
+            dtype,
+            shape,
+            lambda index: trace.cast(storage.element(trace, home, index), dtype),
+        )
+
+
+def store_state(trace: Trace, values: list[tuple[Slot, Value]]) -> None:
+    """Write attributes back. Large arrays may be views of one another's columns, so all are
+    set aside before any is overwritten."""
+    asides: dict[Case, Value] = {}
+
+    def set_aside(case: Case, value: Value) -> None:
+        if case.shelf and _is_elsewhere_in_state(case, value):
+            blank = Packed(packed.new_shelf(trace, case.shelf.schema, case.bound), value.length, 0)
+            packed.move_into(trace, asides.setdefault(case, blank).shelf, value)
+        elif _is_elsewhere_in_state(case, value):
+            aside = asides.setdefault(case, storage.in_memory(value.dtype, value.shape))
+            storage.fill(trace, aside, partial(storage.element, trace, value))
+
+    def write(case: Case, value: Value) -> None:
+        assert case.column is not None
+        if case.shelf:
+            if _is_elsewhere_in_state(case, value):
+                value = replace(value, shelf=asides[case].shelf)
+            packed.move_into(trace, case.shelf, value)
+            trace.store(case.column, 0, packed.length_of(value))
+        elif not _is_at_home(case, value):
+            _write(
+                trace,
+                case.column,
+                case.offset,
+                asides[case] if _is_elsewhere_in_state(case, value) else value,
+            )
+
+    for slot, value in values:
+        if any(column.size > SMALL_ARRAY or _is_length(column) for column in columns(slot)):
+            _visit(trace, slot, value, set_aside, with_tags=False)
+    for slot, value in values:
+        _visit(trace, slot, value, write, with_tags=True)
+    if trace.origins:
+        trace.origins.finish()
+
+
+def _is_length(column: Memory) -> bool:
+    """Whether this counts the rows of packed contents. An attribute may be named `length`."""
+    return isinstance(column.key, tuple) and column.key[1:][-1:] == ("length",)
+
+
+def _is_at_home(case: Case, value: Value) -> bool:
+    is_home = isinstance(value, Array) and value.buffer.memory == case.column
+    return is_home and value.contiguous and value.offset == case.offset
+
+
+def _is_elsewhere_in_state(case: Case, value: Value) -> bool:
+    if isinstance(value, Packed):
+        return value.shelf != case.shelf and any(c.role == "state" for c in value.shelf.columns)
+    memory = value.buffer.memory if isinstance(value, Array) else None
+    return memory is not None and memory.role == "state" and not _is_at_home(case, value)
+
+
+def _visit(
+    trace: Trace, slot: Slot, value: Value, leaf: Callable[[Case, Value], None], with_tags: bool
+) -> None:
+    def run(chosen: Value) -> None:
+        index, chosen = slot.place(chosen)
+        case = slot.cases[index]
+        if slot.tag and with_tags:
+            trace.store(slot.tag, 0, np.uint8(index))
+        if case.origin and with_tags and trace.origins:
+            trace.origins.store(case.origin, chosen)
+        if case.column:
+            leaf(case, chosen)
+            return
+        for part, item in zip(case.parts, children(chosen, trace.flow), strict=True):
+            _visit(trace, part, item, leaf, with_tags)
+
+    trace.dispatch(run, value)
+
+
+def _write(trace: Trace, column: Memory, offset: int, value: Value) -> None:
+    def converted(atom: Atom) -> Atom:
+        if column.dtype.kind == "f" and atom.dtype.kind in "iu" and atom.dtype.itemsize == 8:
+            low = -EXACT_IN_FLOAT if atom.dtype.kind == "i" else 0
+            message = "state that mixes ints with floats holds ints only up to 2**53"
+            trace.fault_if(trace.outside_range(atom, low, EXACT_IN_FLOAT), OverflowError, message)
+        return trace.cast(atom, column.dtype)
+
+    if not isinstance(value, Array):
+        trace.store(column, offset, converted(storage.atom_of(value)))
+        return
+    target = storage.over(column, value.shape, offset)
+    storage.fill(trace, target, lambda index: converted(storage.element(trace, value, index)))

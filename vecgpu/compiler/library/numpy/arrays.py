@@ -1,0 +1,232 @@
+"""NumPy: making and converting arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.ir import INT64, SMALL_ARRAY
+from vecgpu.compiler.library.arguments import (
+    ARRAY_LIKE,
+    extent_for,
+    known,
+    known_dtype,
+    optional_dtype,
+)
+from vecgpu.compiler.numeric import arrays, bounded, indexing, slices
+from vecgpu.compiler.numeric.arrays import (
+    as_any_array,
+    as_array,
+    new_any_array,
+    new_array,
+    with_any_arrays,
+    with_arrays,
+)
+from vecgpu.compiler.numeric.bounded import AnyArray, extent_of, room_of
+from vecgpu.compiler.numeric.casts import as_element, is_python_number, to_float, to_index, to_int
+from vecgpu.compiler.objects.iteration import unpacked
+from vecgpu.compiler.objects.operators import truth
+from vecgpu.compiler.tracing import storage
+from vecgpu.compiler.tracing.trace import Trace
+from vecgpu.compiler.values.kinds import Array, Value, is_kernel_dtype, is_number, kind_of, number
+from vecgpu.compiler.values.registry import implements, method, pure
+
+pure(np.arange, np.linspace, np.eye, np.identity, np.dtype, np.finfo, np.iinfo, np.tri)
+pure(np.indices, np.logspace, np.geomspace, np.issubdtype, np.can_cast, np.result_type)
+
+
+@implements(np.array)
+def _array(
+    trace: Trace, object: Value, dtype: Value = None, *, copy: Value = True, ndmin: Value = 0
+) -> Value:
+    def raised(array: AnyArray) -> Value:
+        missing = known(trace, ndmin, "`ndmin`") - len(room_of(array).shape)
+        return indexing.get_item(trace, array, (*[None] * missing, ...))
+
+    if ndmin != 0:
+        return trace.dispatch(raised, _array(trace, object, dtype, copy=copy))
+    wanted = known(trace, copy, "`copy`")
+    if wanted is False:
+        raise Refusal("Kernels do not support `copy=False` here", "Use `np.asarray`")
+    if wanted is None:
+        return _asarray(trace, object, dtype)
+    return new_any_array(trace, object, optional_dtype(trace, dtype))
+
+
+@implements(np.asarray, np.asanyarray)
+def _asarray(trace: Trace, a: Value, dtype: Value = None) -> Value:
+    wanted = optional_dtype(trace, dtype)
+
+    def run(case: Value) -> Value:
+        is_ready = isinstance(case, AnyArray) and (wanted is None or case.dtype == wanted)
+        return case if is_ready else new_any_array(trace, case, wanted)
+
+    return trace.dispatch(run, a)
+
+
+@implements(np.ascontiguousarray)
+def _ascontiguousarray(trace: Trace, a: Value, dtype: Value = None) -> Value:
+    def run(array: Array) -> Value:
+        if trace.outside.has_transposes and array.contiguous and len(array.shape) > 1:
+            return storage.copy_or_view(trace, array)
+        source = array if array.contiguous else storage.copied(trace, array)
+        return source if source.shape else indexing.get_item(trace, source, None)
+
+    return with_arrays(trace, run, _asarray(trace, a, dtype))
+
+
+def _scalar_type(kind: type, trace: Trace, value: Value = 0, /) -> Value:
+    return arrays.unwrapped(trace, _asarray(trace, value, kind))
+
+
+for _kind in set(np.sctypeDict.values()):
+    if is_kernel_dtype(np.dtype(_kind)):
+        implements(_kind)(partial(_scalar_type, _kind))
+
+
+@implements(np.full)
+def _full(trace: Trace, shape: Value, fill_value: Value, dtype: Value = None) -> Value:
+    extent = extent_for(trace, shape)
+
+    def run(fill: Array) -> Value:
+        result = bounded.within(storage.blank(trace, fill.dtype, extent.room), extent)
+        arrays.assign(trace, result, arrays.unwrapped(trace, fill))
+        return result
+
+    def convert(fill: Value) -> Value:
+        source = fill if kind_of(fill) is int else as_array(trace, fill)
+        return trace.dispatch(run, _array(trace, source, dtype))
+
+    return trace.dispatch(convert, fill_value)
+
+
+def _filled(value: int, trace: Trace, shape: Value, dtype: Value = None) -> Value:
+    return _full(trace, shape, value, float if dtype is None else dtype)
+
+
+@implements(np.full_like)
+def _full_like(trace: Trace, a: Value, fill_value: Value, dtype: Value = None) -> Value:
+    def run(model: AnyArray) -> Value:
+        result = _full(
+            trace, room_of(model).shape, fill_value, model.dtype if dtype is None else dtype
+        )
+        return bounded.within(result, extent_of(model))
+
+    return with_any_arrays(trace, run, a)
+
+
+def _filled_like(value: int, trace: Trace, a: Value, dtype: Value = None) -> Value:
+    return _full_like(trace, a, value, dtype)
+
+
+implements(np.zeros, np.empty)(partial(_filled, 0))
+implements(np.ones)(partial(_filled, 1))
+implements(np.zeros_like, np.empty_like)(partial(_filled_like, 0))
+implements(np.ones_like)(partial(_filled_like, 1))
+
+
+@implements(np.arange)
+def arange(trace: Trace, start: Value, stop: Value = None, /, *, dtype: Value = None) -> Value:
+    def run(first: Value, end: Value) -> Value:
+        kinds = [kind_of(x) for x in (first, end)]
+        if not all(issubclass(kind, int | np.signedinteger) for kind in kinds):
+            raise Refusal("With run-time bounds, `np.arange` takes signed integers")
+        low, high = (storage.atom_of(to_index(trace, x)) for x in (first, end))
+        count = number(bounded.larger(trace, trace.op("sub", high, low), np.int64(0)), int)
+        width = slices.simplified(trace, trace.op("sub", high, low))
+        extent = extent_for(trace, max(width, 0) if isinstance(width, int) else count)
+        result = bounded.build(trace, INT64, extent, lambda index: trace.op("add", low, index[0]))
+        return _asarray(trace, result, dtype)
+
+    return trace.dispatch(run, *((0, start) if stop is None else (start, stop)))
+
+
+@implements(np.copy)
+def _copy(trace: Trace, a: Value) -> Value:
+    return new_any_array(trace, a)
+
+
+@method("copy", *ARRAY_LIKE)
+def _copy_method(trace: Trace, a: Value) -> Value:
+    if isinstance(a, Array):
+        return storage.copied(trace, a)
+    return a if is_number(a) else new_any_array(trace, a)
+
+
+@method("astype", *ARRAY_LIKE)
+def _astype(trace: Trace, a: Value, dtype: Value, *, copy: Value = True) -> Value:
+    result = (_array if known(trace, copy, "`copy`") else _asarray)(
+        trace, a, known_dtype(trace, dtype)
+    )
+    return result if isinstance(a, AnyArray) else arrays.unwrapped(trace, result)
+
+
+@method("fill", np.ndarray)
+def _fill(trace: Trace, a: AnyArray, value: Value, /) -> None:
+    atom = storage.atom_of(trace.dispatch(lambda x: number(as_element(trace, x, a.dtype)), value))
+    arrays.assign(trace, a, number(atom))
+
+
+@method("item", *ARRAY_LIKE)
+def _item(trace: Trace, a: Value, *place: Value) -> Value:
+    if place:
+        key = place[0] if len(place) == 1 else place
+        source = a if isinstance(key, tuple) else bounded.as_row(trace, as_any_array(trace, a))
+        a = indexing.get_item(trace, source, key)
+    return with_arrays(trace, partial(_only_item, trace), a)
+
+
+def _only_item(trace: Trace, array: Array) -> Value:
+    if array.size != 1:
+        trace.throw(ValueError, "can only convert an array of size 1 to a Python scalar")
+    value = number(storage.sole_element(trace, array))
+    if array.dtype.kind == "b":
+        return number(truth(trace, value), bool)
+    return (to_float if array.dtype.kind == "f" else to_int)(trace, value)
+
+
+@method("tolist", *ARRAY_LIKE)
+def _tolist(trace: Trace, a: Value) -> Value:
+    if not extent_of(a).room:
+        return _item(trace, a)
+
+    def run(array: Array) -> Value:
+        return trace.new_list([_tolist(trace, row) for row in unpacked(trace, array)])
+
+    is_small = room_of(a).size <= SMALL_ARRAY
+    return with_arrays(trace, run, bounded.loosened(a) if is_small else a)
+
+
+def _measure(name: str, measure: Callable[[Trace, AnyArray], Value]) -> None:
+    def of_any(trace: Trace, a: Value, /) -> Value:
+        return with_any_arrays(trace, partial(measure, trace), a)
+
+    method(name, *ARRAY_LIKE, is_property=True)(of_any)
+    if name != "dtype":
+        implements(getattr(np, name))(of_any)
+
+
+_measure("shape", lambda trace, a: bounded.shape_of(a))
+_measure("ndim", lambda trace, a: len(room_of(a).shape))
+_measure("size", lambda trace, a: number(bounded.size_of(trace, a), int))
+_measure("dtype", lambda trace, a: a.dtype)
+
+
+@implements(np.isscalar)
+def _isscalar(trace: Trace, element: Value) -> Value:
+    return trace.dispatch(lambda x: is_number(x) or issubclass(kind_of(x), str | bytes), element)
+
+
+@implements(np.copyto)
+def _copyto(trace: Trace, dst: Value, src: Value) -> None:
+    def run(target: Value, source: Value) -> None:
+        if not isinstance(target, AnyArray):
+            trace.throw(TypeError, "copyto() needs an array to write to")
+        if is_python_number(source):
+            source = new_array(trace, source, np.result_type(target.dtype, kind_of(source)(0)))
+        with_any_arrays(trace, partial(arrays.store_result, trace, target), source)
+
+    trace.dispatch(run, dst, src)

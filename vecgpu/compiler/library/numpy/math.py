@@ -1,0 +1,177 @@
+"""NumPy: functions that work element by element, and products."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.ir import BOOL, Atom
+from vecgpu.compiler.library.arguments import (
+    ARRAY_LIKE,
+    delivered,
+    known,
+    known_dtype,
+)
+from vecgpu.compiler.library.numpy.rows import nonzero
+from vecgpu.compiler.numeric import arrays, bounded, ufuncs
+from vecgpu.compiler.numeric.arrays import as_any_array, call_ufunc, with_any_arrays, with_operands
+from vecgpu.compiler.numeric.bounded import AnyArray, extent_of
+from vecgpu.compiler.numeric.casts import to_index
+from vecgpu.compiler.numeric.products import einsum, matrix_product
+from vecgpu.compiler.numeric.python_numbers import MAX_DIGITS
+from vecgpu.compiler.tracing.storage import Index
+from vecgpu.compiler.tracing.trace import Trace
+from vecgpu.compiler.values.kinds import Scalar, Value, number
+from vecgpu.compiler.values.registry import implements, method, pure
+
+pure(np.clip, inputs=3)
+pure(np.round, np.around, np.dot, inputs=2)
+
+
+def _ufunc(
+    ufunc: np.ufunc,
+    trace: Trace,
+    *operands: Value,
+    out: Value = None,
+    where: Value = True,
+    dtype: Value = None,
+) -> Value:
+    if len(operands) == ufunc.nin + 1 and out is None:
+        operands, out = operands[:-1], operands[-1]
+    if len(operands) != ufunc.nin or (where is not True and out is None):
+        raise Refusal(f"`np.{ufunc.__name__}` takes {ufunc.nin} inputs, and `where` needs `out`")
+    if dtype is not None:
+        chosen = known_dtype(trace, dtype)
+        if chosen.kind != "f" or ufunc.resolve_dtypes((*[chosen] * ufunc.nin, None))[-1] != chosen:
+            raise Refusal("In a kernel, a ufunc's `dtype` must be a float", "Use `.astype`")
+        operands = tuple(arrays.new_any_array(trace, x, chosen) for x in operands)
+    result = call_ufunc(trace, ufunc, *operands)
+    if where is True:
+        return delivered(trace, result, out)
+    updated = delivered(trace, result, arrays.new_any_array(trace, out))
+    return delivered(trace, _where(trace, where, updated, out), out)
+
+
+for _function in ufuncs.RULES:
+    implements(_function)(partial(_ufunc, _function))
+
+
+@implements(np.clip)
+def _clip(
+    trace: Trace,
+    a: Value,
+    a_min: Value = None,
+    a_max: Value = None,
+    out: Value = None,
+    *,
+    min: Value = None,
+    max: Value = None,
+) -> Value:
+    if a_min is None and a_max is None:
+        a_min, a_max = min, max
+
+    def limited(array: AnyArray, low: Value, high: Value) -> Value:
+        if array.dtype.kind in "iu":
+            # NumPy ignores Python bounds that the dtype cannot pass.
+            limits = np.iinfo(array.dtype)
+            low = None if type(low) is int and low <= limits.min else low
+            high = None if type(high) is int and high >= limits.max else high
+            if isinstance(low, Scalar) and low.kind is int:
+                low = number(ufuncs.RULES[np.maximum](trace, low.var, np.int64(limits.min)), int)
+            if isinstance(high, Scalar) and high.kind is int and limits.bits < 64:
+                high = number(ufuncs.RULES[np.minimum](trace, high.var, np.int64(limits.max)), int)
+        if low is None and high is None:
+            return call_ufunc(trace, np.positive, array)
+        if low is None or high is None:
+            ufunc, bound = (np.minimum, high) if low is None else (np.maximum, low)
+            return call_ufunc(trace, ufunc, array, bound)
+        return with_operands(trace, between, array, low, high)
+
+    def between(*operands: Value) -> Value:
+        dtype = arrays.result_type(*operands)
+        readers = [arrays.reader(trace, operand, dtype) for operand in operands]
+        # NumPy's loop for single bounds breaks the tie between 0.0 and -0.0 the other way.
+        has_many_bounds = any(np.prod(extent_of(x).room) > 1 for x in operands[1:])
+
+        def value_at(index: Index) -> Atom:
+            x, low, high = (read_at(index) for read_at in readers)
+            if has_many_bounds:
+                return ufuncs.RULES[np.minimum](
+                    trace, ufuncs.RULES[np.maximum](trace, x, low), high
+                )
+            x = trace.select(trace.any(trace.op("lt", x, low), trace.is_nan(low)), low, x)
+            return trace.select(trace.any(trace.op("lt", high, x), trace.is_nan(high)), high, x)
+
+        return arrays.array_or_scalar(trace, dtype, arrays.broadcast(trace, *operands), value_at)
+
+    return delivered(trace, trace.dispatch(limited, as_any_array(trace, a), a_min, a_max), out)
+
+
+@method("clip", *ARRAY_LIKE)
+def _clip_method(
+    trace: Trace, a: Value, min: Value = None, max: Value = None, out: Value = None
+) -> Value:
+    return _clip(trace, a, min, max, out)
+
+
+@implements(np.where)
+def _where(trace: Trace, condition: Value, /, *choices: Value) -> Value:
+    if not choices:
+        return nonzero(trace, condition)
+    if len(choices) != 2:
+        trace.throw(ValueError, "either both or neither of x and y should be given")
+
+    def run(*operands: Value) -> Value:
+        dtype = arrays.result_type(*operands[1:])
+        test = arrays.reader(trace, operands[0], BOOL)
+        chosen, other = (arrays.reader(trace, as_any_array(trace, v), dtype) for v in operands[1:])
+        extent = arrays.broadcast(trace, *operands)
+        return bounded.build(
+            trace, dtype, extent, lambda i: trace.select(test(i), chosen(i), other(i))
+        )
+
+    return with_operands(trace, run, condition, *choices)
+
+
+@implements(np.round, np.around)
+@method("round", *ARRAY_LIKE)
+def rounded(trace: Trace, a: Value, decimals: Value = 0) -> Value:
+    digits = known(trace, to_index(trace, decimals), "The number of decimals")
+
+    def run(array: AnyArray) -> Value:
+        if array.dtype.kind in "iu" and digits >= 0:
+            return call_ufunc(trace, np.positive, array)
+        if array.dtype.kind != "f" or abs(digits) > MAX_DIGITS:
+            raise Refusal(f"Kernels cannot round {array.dtype} to {digits} decimals")
+        if digits == 0:
+            return call_ufunc(trace, np.rint, array)
+        scale, unscale = (np.multiply, np.divide) if digits > 0 else (np.divide, np.multiply)
+        factor = 10.0 ** abs(digits)
+        whole = call_ufunc(trace, np.rint, call_ufunc(trace, scale, array, factor))
+        return call_ufunc(trace, unscale, whole, factor)
+
+    return with_any_arrays(trace, run, a)
+
+
+implements(np.matmul)(matrix_product)
+
+
+@implements(np.dot)
+@method("dot", np.ndarray)
+def _dot(trace: Trace, a: Value, b: Value) -> Value:
+    def run(x: AnyArray, y: AnyArray) -> Value:
+        if extent_of(x).room and extent_of(y).room:
+            return matrix_product(trace, x, y)
+        trace.outside.inexact = True  # BLAS may turn -0.0 into 0.0
+        return call_ufunc(trace, np.multiply, x, y)
+
+    return with_any_arrays(trace, run, a, b)
+
+
+@implements(np.einsum)
+def _einsum(trace: Trace, subscripts: Value, /, *operands: Value) -> Value:
+    if not isinstance(subscripts, str):
+        raise Refusal("In a kernel, `einsum` takes a constant string of subscripts")
+    return arrays.with_arrays(trace, partial(einsum, trace, subscripts), *operands)

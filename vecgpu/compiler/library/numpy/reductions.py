@@ -1,0 +1,297 @@
+"""NumPy: functions that reduce an array, in NumPy's own order where that affects rounding."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.ir import BOOL, FLOAT64, SMALL_ARRAY, Atom
+from vecgpu.compiler.ir.builder import as_index
+from vecgpu.compiler.library.arguments import (
+    ARRAY_LIKE,
+    constant,
+    known,
+    optional_dtype,
+)
+from vecgpu.compiler.library.numpy.shapes import viewed
+from vecgpu.compiler.numeric import arrays, bounded, indexing
+from vecgpu.compiler.numeric.arrays import call_ufunc, fold, with_any_arrays, with_arrays
+from vecgpu.compiler.numeric.bounded import AnyArray, as_row, extent_of, room_of
+from vecgpu.compiler.numeric.casts import as_operand
+from vecgpu.compiler.numeric.pairwise import pairwise_sum
+from vecgpu.compiler.tracing import storage
+from vecgpu.compiler.tracing.storage import Index, atom_of, element
+from vecgpu.compiler.tracing.sweeps import Register, as_long_as
+from vecgpu.compiler.tracing.trace import Trace
+from vecgpu.compiler.values.kinds import Array, Value, number
+from vecgpu.compiler.values.registry import implements, method, pure
+
+# Reduces a whole array. `in_pairs` says how NumPy would add its floats.
+Reducer = Callable[[Trace, AnyArray, bool], Atom]
+
+_CAST_BUFFER = 8192
+
+pure(np.sum, np.mean, np.prod, np.min, np.max, np.std, np.var, np.argmin, np.argmax, inputs=2)
+
+
+def reduced(
+    reducer: Reducer, trace: Trace, a: Value, axis: Value = None, *, keepdims: Value = False
+) -> Value:
+    given, keeps = constant(trace, axis, "An axis"), known(trace, keepdims, "`keepdims`")
+
+    def run(array: AnyArray) -> Value:
+        extent = extent_of(array)
+        every = list(range(len(extent.room)))
+        normalised = partial(np.lib.array_utils.normalize_axis_tuple, given, len(every))
+        # The reductions that are a ufunc's own let a scalar have an axis.
+        is_lenient = not every and given in (0, -1) and reducer in REDUCERS.values()
+        is_whole = given is None or (is_lenient and reducer is not _mean)
+        axes = every if is_whole else sorted(trace.python(normalised))
+        others = [at for at in every if at not in axes]
+        if others:
+            # NumPy adds in pairs only along the axis that it iterates innermost.
+            in_pairs = all(extent.room[at] == 1 for at in others if at > max(axes, default=0))
+            is_ours = len(axes) > 1 or not extent.along(others).is_fixed
+            trace.outside.inexact |= is_ours and array.dtype.kind == "f"
+
+            def value_at(index: Index) -> Atom:
+                return reducer(trace, bounded.section(trace, array, axes, index), in_pairs)
+
+            sample = storage.in_variables(trace.flow, array.dtype, (1,), [array.dtype.type(0)])
+            dtype = reducer(trace, sample, False).dtype
+            result = bounded.build(trace, dtype, extent.along(others), value_at)
+        else:
+            total = reducer(trace, array, True)
+            if not keeps or not every:
+                return number(total)
+            result = storage.in_variables(trace.flow, total.dtype, (), [total])
+        key = tuple(None if at in axes else slice(None) for at in every)
+        return indexing.get_item(trace, result, key) if keeps else result
+
+    return with_any_arrays(trace, run, a)
+
+
+def _as_floats(trace: Trace, array: AnyArray) -> AnyArray:
+    return array if array.dtype.kind == "f" else arrays.cast_array(trace, array, FLOAT64)
+
+
+def _accumulator(array: AnyArray) -> type:
+    kind: type = np.zeros(0, array.dtype).sum().dtype.type
+    return kind
+
+
+def _sum(trace: Trace, array: AnyArray, in_pairs: bool) -> Atom:
+    if array.dtype == BOOL and not bounded.is_unrolled(extent_of(array)):
+        count = fold(trace, np.add, array, _accumulator(array)(0))
+        return as_index(bounded.at_most(trace, count, room_of(array).size))
+    if array.dtype.kind != "f" or not in_pairs:
+        return fold(trace, np.add, array, _accumulator(array)(0))
+    room = room_of(array)
+    trace.outside.inexact |= (
+        room.size > _CAST_BUFFER and len(room.shape) > 1 and not (room is array and room.contiguous)
+    )
+    return trace.op("add", 0, pairwise_sum(trace, as_row(trace, array)))
+
+
+def _per_item(trace: Trace, total: Atom, array: AnyArray, fewer: int = 0) -> Atom:
+    count = trace.op("sub", bounded.size_of(trace, array), fewer)
+    count = trace.select(trace.op("lt", count, 0), 0, count) if fewer else count
+    return trace.op("div", total, trace.cast(count, total.dtype))
+
+
+def _mean(trace: Trace, array: AnyArray, in_pairs: bool) -> Atom:
+    return _per_item(trace, _sum(trace, _as_floats(trace, array), in_pairs), array)
+
+
+def _variance(ddof: int, trace: Trace, array: AnyArray, in_pairs: bool) -> Atom:
+    mean, read = _mean(trace, array, in_pairs), partial(element, trace, room_of(array))
+
+    def square(index: Index) -> Atom:
+        deviation = trace.op("sub", trace.cast(read(index), mean.dtype), mean)
+        return trace.op("mul", deviation, deviation)
+
+    squares = bounded.build(trace, mean.dtype, extent_of(array), square)
+    return _per_item(trace, _sum(trace, squares, in_pairs), array, ddof)
+
+
+def _first(trace: Trace, array: AnyArray) -> Atom:
+    is_empty = trace.op("eq", bounded.size_of(trace, array), 0)
+    trace.throw_if(is_empty, ValueError, "zero-size array to a reduction that has no identity")
+    return storage.sole_element(trace, room_of(array))
+
+
+def _first_true(trace: Trace, flat: Array) -> Atom:
+    at, last = Register(trace, 0), flat.size - 1
+
+    def goes_on() -> Atom:
+        is_false = trace.negate(element(trace, flat, [at.get()]))
+        return trace.all(is_false, trace.op("lt", at.get(), last))
+
+    with as_long_as(trace, goes_on):
+        at.add(1)
+    return trace.select(element(trace, flat, [at.get()]), at.get(), 0)
+
+
+def _position_of_extreme(is_max: bool, trace: Trace, array: AnyArray, in_pairs: bool) -> Atom:
+    flat = as_row(trace, array)
+    if is_max and flat.dtype == BOOL and isinstance(flat, Array) and flat.size > SMALL_ARRAY:
+        return _first_true(trace, flat)
+    best, position = Register(trace, _first(trace, flat)), Register(trace, 0)
+
+    def consider(index: Index) -> None:
+        x, so_far = element(trace, room_of(flat), index), best.get()
+        beats = trace.op("lt", so_far, x) if is_max else trace.op("lt", x, so_far)
+        wins = trace.any(beats, trace.all(trace.is_nan(x), trace.negate(trace.is_nan(so_far))))
+        position.set(trace.select(wins, index[0], position.get()))
+        best.set(trace.select(wins, x, so_far))
+
+    bounded.visit(trace, extent_of(flat), consider)
+    return position.get()
+
+
+def _folding(ufunc: np.ufunc, start: Callable[[Trace, AnyArray], Atom]) -> Reducer:
+    return lambda trace, array, in_pairs: fold(trace, ufunc, array, start(trace, array))
+
+
+REDUCERS: dict[str, Reducer] = {
+    "sum": _sum,
+    "mean": _mean,
+    "prod": _folding(np.multiply, lambda trace, a: _accumulator(a)(1)),
+    "min": _folding(np.minimum, _first),
+    "max": _folding(np.maximum, _first),
+    "any": _folding(np.logical_or, lambda trace, a: np.False_),
+    "all": _folding(np.logical_and, lambda trace, a: np.True_),
+    "argmin": partial(_position_of_extreme, False),
+    "argmax": partial(_position_of_extreme, True),
+}
+
+
+def _in_dtype(
+    reducer: Reducer,
+    trace: Trace,
+    a: Value,
+    axis: Value = None,
+    dtype: Value = None,
+    *,
+    keepdims: Value = False,
+) -> Value:
+    chosen = optional_dtype(trace, dtype)
+    if chosen is None:
+        return reduced(reducer, trace, a, axis, keepdims=keepdims)
+    if chosen.kind != "f" and reducer not in (_sum, REDUCERS["prod"]):
+        raise Refusal("In a kernel, this reduction's `dtype` must be a float")
+
+    def narrowed(trace: Trace, array: AnyArray, in_pairs: bool) -> Atom:
+        return trace.cast(reducer(trace, array, in_pairs), chosen)
+
+    source = with_any_arrays(trace, lambda x: arrays.cast_array(trace, x, chosen), a)
+    return reduced(narrowed, trace, source, axis, keepdims=keepdims)
+
+
+def _spread(
+    is_root: bool,
+    trace: Trace,
+    a: Value,
+    axis: Value = None,
+    *,
+    ddof: Value = 0,
+    keepdims: Value = False,
+) -> Value:
+    fewer = known(trace, ddof, "`ddof`")
+    if fewer != int(fewer):
+        raise Refusal("In a kernel, `ddof` is a whole number")
+    variance = reduced(partial(_variance, int(fewer)), trace, a, axis, keepdims=keepdims)
+    return call_ufunc(trace, np.sqrt, variance) if is_root else variance
+
+
+def _extreme(
+    ufunc: np.ufunc,
+    trace: Trace,
+    a: Value,
+    axis: Value = None,
+    *,
+    keepdims: Value = False,
+    initial: Value = None,
+) -> Value:
+    def start(trace: Trace, array: AnyArray) -> Atom:
+        return as_operand(trace, initial, array.dtype)
+
+    usual = REDUCERS["min" if ufunc is np.minimum else "max"]
+    reducer = usual if initial is None else _folding(ufunc, start)
+    return reduced(reducer, trace, a, axis, keepdims=keepdims)
+
+
+for _name in ("sum", "mean", "prod"):
+    method(_name, *ARRAY_LIKE)(implements(getattr(np, _name))(partial(_in_dtype, REDUCERS[_name])))
+for _name in ("any", "all", "argmin", "argmax"):
+    method(_name, *ARRAY_LIKE)(implements(getattr(np, _name))(partial(reduced, REDUCERS[_name])))
+method("min", *ARRAY_LIKE)(implements(np.min, np.amin)(partial(_extreme, np.minimum)))
+method("max", *ARRAY_LIKE)(implements(np.max, np.amax)(partial(_extreme, np.maximum)))
+method("var", *ARRAY_LIKE)(implements(np.var)(partial(_spread, False)))
+method("std", *ARRAY_LIKE)(implements(np.std)(partial(_spread, True)))
+
+
+@implements(np.ptp)
+def _ptp(trace: Trace, a: Value, axis: Value = None) -> Value:
+    ends = (reduced(REDUCERS[name], trace, a, axis) for name in ("max", "min"))
+    return call_ufunc(trace, np.subtract, *ends)
+
+
+@implements(np.average)
+def _average(trace: Trace, a: Value, axis: Value = None, weights: Value = None) -> Value:
+    def run(array: Array, shares: Array) -> Value:
+        if array.shape != shares.shape:
+            raise Refusal("In a kernel, `weights` must have the array's shape")
+        dtype = np.result_type(array.dtype, shares.dtype, *["f8"] * (array.dtype.kind != "f"))
+        array, shares = (arrays.cast_array(trace, x, dtype) for x in (array, shares))
+        total = reduced(_sum, trace, shares, axis)
+        is_zero = reduced(REDUCERS["any"], trace, call_ufunc(trace, np.equal, total, 0))
+        trace.throw_if(atom_of(is_zero), ZeroDivisionError, "Weights sum to zero")
+        weighted = reduced(_sum, trace, call_ufunc(trace, np.multiply, array, shares), axis)
+        return call_ufunc(trace, np.divide, weighted, total)
+
+    if weights is None:
+        return reduced(_mean, trace, a, axis)
+    return with_arrays(trace, run, a, weights)
+
+
+@implements(np.trace)
+@method("trace", np.ndarray)
+def _trace(trace: Trace, a: Value, offset: Value = 0) -> Value:
+    shift = known(trace, offset, "A diagonal's offset")
+    diagonal = with_arrays(trace, lambda x: viewed(trace, x, lambda m: m.diagonal(shift)), a)
+    return reduced(_sum, trace, diagonal, -1)
+
+
+@implements(np.count_nonzero)
+def _count_nonzero(trace: Trace, a: Value, axis: Value = None) -> Value:
+    flags = with_any_arrays(trace, lambda x: arrays.cast_array(trace, x, BOOL), a)
+    count = reduced(_sum, trace, flags, axis)
+    return count if axis is not None else number(atom_of(count), type(np.count_nonzero([1])))
+
+
+def _is_everywhere(trace: Trace, flags: Value) -> Value:
+    """`bool(np.all(flags))`."""
+    return number(atom_of(reduced(REDUCERS["all"], trace, flags)), bool)
+
+
+@implements(np.array_equal)
+def _array_equal(trace: Trace, a1: Value, a2: Value) -> Value:
+    def run(a: AnyArray, b: AnyArray) -> Value:
+        ours, theirs = extent_of(a).lengths, extent_of(b).lengths
+        if len(ours) != len(theirs):
+            return False
+        pairs = zip(ours, theirs, strict=True)
+        return trace.branch(
+            trace.all(*(trace.op("eq", *pair) for pair in pairs)),
+            lambda: _is_everywhere(trace, call_ufunc(trace, np.equal, a, b)),
+            lambda: False,
+        )
+
+    def unless_none(a: Value, b: Value) -> Value:
+        return a is b if a is None or b is None else with_any_arrays(trace, run, a, b)
+
+    return trace.dispatch(unless_none, a1, a2)

@@ -1,0 +1,193 @@
+"""`self.np_random`: NumPy's `Generator`, draw for draw."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+import gymnasium
+import numpy as np
+
+from vecgpu.compiler import ir
+from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.ir import FLOAT32, FLOAT64, INT64, UINT64, Atom, Var
+from vecgpu.compiler.library.arguments import (
+    extent_for,
+    known,
+    known_dtype,
+)
+from vecgpu.compiler.numeric import arrays, bounded
+from vecgpu.compiler.numeric.arrays import DType, as_array, new_array
+from vecgpu.compiler.numeric.bounded import Extent
+from vecgpu.compiler.numeric.casts import to_index, to_int
+from vecgpu.compiler.objects import rngs
+from vecgpu.compiler.tracing import storage
+from vecgpu.compiler.tracing.storage import Index, atom_of
+from vecgpu.compiler.tracing.trace import Trace
+from vecgpu.compiler.values.kinds import Array, Value, dtype_of, kind_of, number
+from vecgpu.compiler.values.registry import implements, method
+
+Generator = np.random.Generator
+
+
+def drawn(trace: Trace, op: str, dtype: DType, *args: Atom) -> Var:
+    target = Var(dtype)
+    trace.emit(ir.Draw(target, op, args))
+    return target
+
+
+def shape_to_draw(trace: Trace, size: Value, *parameters: Value) -> Extent | None:
+    """The shape to draw; None for a scalar."""
+    common = arrays.broadcast(trace, *parameters)
+    if size is None:
+        return common if common.room else None
+    extent = extent_for(trace, size)
+    bounded.require_fit(trace, common, extent)
+    return extent
+
+
+def float_dtype(trace: Trace, dtype: Value, method_name: str) -> DType:
+    chosen = known_dtype(trace, dtype)
+    if chosen not in (FLOAT32, FLOAT64):
+        trace.throw(TypeError, f"Unsupported dtype {chosen} for {method_name}")
+    return chosen
+
+
+def sampled(
+    trace: Trace, dtype: DType, extent: Extent | None, draw: Callable[[Index], Atom], kind: type
+) -> Value:
+    if extent is None:
+        return number(trace.cast(draw(()), dtype_of(kind)), kind)
+    return bounded.build(trace, dtype, extent, draw)
+
+
+def checked_seed(trace: Trace, seed: Value, error: type[Exception] = ValueError) -> Value:
+    seed = to_index(trace, seed)
+    trace.throw_if(trace.op("lt", atom_of(seed), 0), error, "a seed must not be negative")
+    return seed
+
+
+def gymnasium_seed(trace: Trace, seed: Value) -> Value:
+    """Gymnasium takes fewer types than NumPy, and has an error of its own."""
+    if kind_of(seed) is not int:
+        trace.throw(gymnasium.error.Error, "Seed must be a python integer")
+    return checked_seed(trace, seed, gymnasium.error.Error)
+
+
+def _restart(trace: Trace, seed: Value) -> None:
+    trace.emit(ir.Draw(None, "seed", (atom_of(seed),)))
+
+
+def reseed(generator: Generator, seed: int | None) -> None:
+    """Restart a generator as Gymnasium seeds one."""
+    if seed is not None:
+        generator.bit_generator.state = np.random.PCG64(seed).state
+
+
+@implements(reseed)
+def _reseed(trace: Trace, generator: Value, seed: Value) -> None:
+    def run(case: Value) -> None:
+        if case is not None:
+            _restart(trace, checked_seed(trace, case))
+
+    trace.dispatch(run, seed)
+
+
+@implements(gymnasium.Env.reset)
+def _reset(trace: Trace, env: Value, *, seed: Value = None, options: Value = None) -> None:
+    def run(case: Value) -> None:
+        if case is not None:
+            checked = gymnasium_seed(trace, case)
+            rngs.retire_own(trace)
+            _restart(trace, checked)
+
+    trace.dispatch(run, seed)
+
+
+@method("random", Generator)
+def _random(trace: Trace, generator: Value, size: Value = None, dtype: Value = float) -> Value:
+    chosen = float_dtype(trace, dtype, "random")
+
+    def draw(index: Index) -> Atom:
+        return drawn(trace, "unit_float" if chosen == FLOAT32 else "unit", chosen)
+
+    return sampled(trace, chosen, shape_to_draw(trace, size), draw, float)
+
+
+@method("uniform", Generator)
+def _uniform(
+    trace: Trace, generator: Value, low: Value = 0.0, high: Value = 1.0, size: Value = None
+) -> Value:
+    def run(start: Array, end: Array) -> Value:
+        span = as_array(trace, arrays.call_ufunc(trace, np.subtract, end, start))
+
+        def reject(test: Callable[[Atom], Atom], kind: type, message: str, index: Index) -> None:
+            trace.throw_if(test(storage.element(trace, span, index)), kind, message)
+
+        for problem in (
+            (lambda x: trace.negate(trace.is_finite(x)), OverflowError, "the range is not finite"),
+            (lambda x: trace.op("lt", trace.op("copysign", 1, x), 0), ValueError, "high - low < 0"),
+        ):
+            storage.indices(trace, span.shape, partial(reject, *problem))
+
+        def draw(index: Index) -> Atom:
+            scaled = trace.op("mul", arrays.read(trace, span, index), drawn(trace, "unit", FLOAT64))
+            return trace.op("add", arrays.read(trace, start, index), scaled)
+
+        return sampled(trace, FLOAT64, shape_to_draw(trace, size, start, end), draw, float)
+
+    return trace.dispatch(run, new_array(trace, low, FLOAT64), new_array(trace, high, FLOAT64))
+
+
+@method("integers", Generator)
+def _integers(
+    trace: Trace,
+    generator: Value,
+    low: Value,
+    high: Value = None,
+    size: Value = None,
+    dtype: Value = np.int64,
+    endpoint: Value = False,
+) -> Value:
+    chosen, is_closed = known_dtype(trace, dtype), known(trace, endpoint, "`endpoint`")
+    if chosen.kind == "f" or chosen == UINT64:
+        raise Refusal(f"Kernels cannot draw integers of dtype {chosen}", "Use `.astype`")
+    bits = 1 if chosen.kind == "b" else 8 * chosen.itemsize
+    least = -(2 ** (bits - 1)) if chosen.kind == "i" else 0
+    most = least + 2**bits - 1
+
+    def run(start: Value, end: Value) -> Value:
+        is_none_wanted = size is not None and 0 in extent_for(trace, size).room
+        shape = shape_to_draw(trace, size, *(() if is_none_wanted else (start, end)))
+        # NumPy cuts narrow integers from one 32-bit draw, for as long as the call lasts.
+        spare = (trace.copy(np.uint64(0)),) if chosen.itemsize < 4 else ()
+
+        def bounds(index: Index) -> tuple[Atom, Atom]:
+            first, last = (
+                atom_of(to_int(trace, number(arrays.read(trace, x, index)))) for x in (start, end)
+            )
+            is_empty = trace.op("lt" if is_closed else "le", last, first)
+            last = last if is_closed else trace.op("sub", last, 1)
+            misfit = trace.any(trace.op("lt", first, least), trace.op("lt", most, last))
+            trace.throw_if(is_empty, ValueError, "low >= high")
+            trace.throw_if(misfit, ValueError, f"low or high is out of bounds for {chosen}")
+            return first, last
+
+        def draw(index: Index) -> Atom:
+            first, last = bounds(index)
+            span = trace.cast(trace.op("sub", last, first), UINT64)
+            offset = drawn(trace, f"up_to<{bits}>" if spare else "up_to", UINT64, span, *spare)
+            return trace.cast(trace.op("add", first, trace.cast(offset, INT64)), chosen)
+
+        if shape and shape.is_fixed and 0 not in shape.room:
+            storage.indices(trace, arrays.broadcast(trace, start, end).room, bounds)
+        return sampled(
+            trace, chosen, shape, draw, dtype if dtype is int or dtype is bool else chosen.type
+        )
+
+    def ordered(first: Value, second: Value) -> Value:
+        return arrays.with_operands(
+            trace, run, *((0, first) if second is None else (first, second))
+        )
+
+    return trace.dispatch(ordered, bounded.fixed(trace, low), bounded.fixed(trace, high))

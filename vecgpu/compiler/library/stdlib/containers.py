@@ -1,0 +1,338 @@
+"""Lists, tuples, deques, sets and dicts: constructors and methods."""
+
+from __future__ import annotations
+
+import collections
+import copy
+from collections import deque
+from functools import partial
+from typing import Any
+
+from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.library.inlined import follow
+from vecgpu.compiler.numeric import scalar_polyfills
+from vecgpu.compiler.numeric.arrays import items_of
+from vecgpu.compiler.numeric.casts import to_index
+from vecgpu.compiler.objects import dicts, lists, objects, sets
+from vecgpu.compiler.objects.iteration import Pace, each, extend, gathered, listed, to_add, unpacked
+from vecgpu.compiler.objects.operators import check_hashable
+from vecgpu.compiler.objects.subscripts import contains
+from vecgpu.compiler.tracing import storage
+from vecgpu.compiler.tracing.storage import atom_of
+from vecgpu.compiler.tracing.trace import Trace
+from vecgpu.compiler.values.kinds import (
+    Array,
+    Cell,
+    Container,
+    DefaultDict,
+    Deque,
+    Dict,
+    Entries,
+    List,
+    Packed,
+    Resident,
+    Set,
+    Value,
+    describe,
+    is_number,
+    is_plain,
+    kind_of,
+)
+from vecgpu.compiler.values.registry import implements, method
+from vecgpu.compiler.values.signatures import Signature, assembled, cell_of, children, signature
+
+SEQUENCES = (list, deque)
+
+
+@implements(tuple)
+def _tuple(trace: Trace, iterable: Value = (), /) -> Value:
+    def run(case: Value) -> Value:
+        if type(case) is tuple:
+            return case
+        cell = case if isinstance(case, List) else listed(trace, case)
+        return lists.by_length(trace, partial(items_of, trace, cell), cell)
+
+    return trace.dispatch(run, iterable)
+
+
+@implements(list)
+def _list(trace: Trace, iterable: Value = (), /) -> Value:
+    return listed(trace, iterable)
+
+
+@implements(deque)
+def _deque(trace: Trace, iterable: Value = (), maxlen: Value = None) -> Value:
+    most = maxlen if maxlen is None else to_index(trace, maxlen)
+    if not is_plain(most):
+        raise Refusal("A deque's `maxlen` must be known at compile time")
+    empty = assembled(signature(trace.python(deque, (), most)), ((),), trace.flow)
+    return gathered(trace, iterable, empty, partial(lists.push, trace))
+
+
+@implements(set)
+def _set(trace: Trace, iterable: Value = (), /) -> Value:
+    return sets.of(trace, iterable)
+
+
+def _dict(kind: type, trace: Trace, other: Value = (), /, **entries: Value) -> Value:
+    cell = assembled(signature(kind()), (Entries((), ()),), trace.flow)
+    _update(trace, cell, other, **entries)
+    return cell
+
+
+implements(dict)(partial(_dict, dict))
+implements(collections.OrderedDict)(partial(_dict, collections.OrderedDict))
+
+
+@implements(collections.defaultdict)
+def _defaultdict(trace: Trace, factory: Value, /) -> Value:
+    if not isinstance(factory, type):
+        raise Refusal("In a kernel, a `defaultdict` takes a class, such as `int`", "Use `.get`")
+    return assembled(Signature("defaultdict", factory), (Entries((), ()),), trace.flow)
+
+
+@implements(collections.Counter)
+def _counter(trace: Trace, iterable: Value = (), /) -> Value:
+    counts = assembled(Signature("defaultdict"), (Entries((), ()),), trace.flow)
+    _count_more(trace, counts, iterable)
+    return counts
+
+
+@method("update", collections.Counter)
+def _count_more(trace: Trace, counts: DefaultDict, iterable: Value, /) -> None:
+    def run(case: Value) -> None:
+        follow(
+            scalar_polyfills.add_counts if isinstance(case, Dict) else scalar_polyfills.tally,
+            trace,
+            counts,
+            case,
+        )
+
+    trace.dispatch(run, iterable)
+
+
+@implements(copy.copy)
+@method("copy", *SEQUENCES, set, dict)
+def _copy(trace: Trace, x: Value) -> Value:
+    def run(case: Value) -> Value:
+        if isinstance(case, Array):
+            return storage.copied(trace, case)
+        if isinstance(case, List | Set):
+            return lists.like(trace, case, lists.copied(trace, case))
+        if isinstance(case, Dict):
+            return dicts.copied(trace, case)
+        if is_number(case) or is_plain(case) or isinstance(case, tuple):
+            return case
+        raise Refusal(f"Kernels cannot copy {describe(case)}")
+
+    return trace.dispatch(run, x)
+
+
+@implements(copy.deepcopy)
+def _deepcopy(trace: Trace, x: Value) -> Value:
+    # Python copies an object once, however often it is held. As twins, the copies are exact or
+    # refused.
+    copies: dict[Cell | Resident, list[Cell]] = {}
+
+    def run(case: Value) -> Value:
+        if isinstance(case, Packed):
+            return lists.copied(trace, lists.new(trace, case))
+        originals: list[Cell | Resident] = [old, *old.twins] if (old := cell_of(case)) else []
+        if isinstance(case, Resident) and not objects.defines(case, "__copy__"):
+            originals, case = [case], objects.copied(trace, case, is_deep=False)
+        if isinstance(case, Container | tuple | Entries):
+            if objects.defines(case, "__deepcopy__"):
+                raise Refusal(f"{kind_of(case).__name__} defines `__deepcopy__`")
+            if isinstance(case, Container):
+                trace.check_fresh(case)
+            parts = tuple(trace.dispatch(run, part) for part in children(case, trace.flow))
+            new = assembled(signature(case), parts, trace.flow)
+        elif isinstance(case, Array) or is_number(case) or is_plain(case):
+            new = _copy(trace, case)
+        else:
+            raise Refusal(f"Kernels cannot copy {describe(case)}")
+        if originals and (cell := cell_of(new)):
+            for twin in [twin for x in originals for twin in copies.get(x, ())]:
+                twin.twins.add(cell)
+                cell.twins.add(twin)
+            copies.setdefault(originals[0], []).append(cell)
+        return new
+
+    return trace.dispatch(run, x)
+
+
+@method("clear", *SEQUENCES, set, dict)
+def _clear(trace: Trace, cell: Container) -> None:
+    trace.set_contents(cell, Entries((), ()) if isinstance(cell, Dict) else ())
+    if isinstance(cell, Dict):
+        dicts.note_removal(trace, cell)
+
+
+# Lists and deques
+
+
+@method("append", *SEQUENCES)
+def _append(trace: Trace, cell: List, item: Value, /) -> None:
+    lists.push(trace, cell, item)
+
+
+@method("appendleft", deque)
+def _appendleft(trace: Trace, cell: Deque, item: Value, /) -> None:
+    lists.push(trace, cell, item, is_left=True)
+
+
+@method("extend", *SEQUENCES)
+def _extend(trace: Trace, cell: List, iterable: Value, /) -> None:
+    extend(trace, cell, iterable)
+
+
+@method("insert", list)
+def _insert(trace: Trace, cell: List, index: Value, item: Value, /) -> None:
+    lists.insert(trace, cell, to_index(trace, index), item)
+
+
+@method("pop", list)
+def _pop(trace: Trace, cell: List, index: Value = -1, /) -> Value:
+    def run(_: Value) -> Value:
+        item = lists.get(trace, cell, index)
+        lists.delete(trace, cell, index)
+        return item
+
+    trace.will_write(cell)
+    return lists.with_contents(trace, cell, run)
+
+
+method("pop", deque)(lambda trace, cell: _pop(trace, cell))
+method("popleft", deque)(lambda trace, cell: _pop(trace, cell, 0))
+method("maxlen", deque, is_property=True)(lambda trace, cell: cell.maxlen)
+
+
+@method("index", *SEQUENCES, tuple)
+def _index(trace: Trace, items: Value, wanted: Value, /) -> Value:
+    return follow(scalar_polyfills.index, trace, items, wanted)
+
+
+@method("count", *SEQUENCES, tuple)
+def _count(trace: Trace, items: Value, wanted: Value, /) -> Value:
+    return follow(scalar_polyfills.count, trace, items, wanted)
+
+
+@method("remove", *SEQUENCES)
+def _remove(trace: Trace, cell: List, wanted: Value, /) -> None:
+    trace.will_write(cell)
+    lists.delete(trace, cell, _index(trace, cell, wanted))
+
+
+@method("reverse", *SEQUENCES)
+def _reverse(trace: Trace, cell: List) -> None:
+    trace.set_contents(cell, trace.contents(lists.sliced(trace, cell, slice(None, None, -1))))
+
+
+@method("rotate", deque)
+def _rotate(trace: Trace, cell: Deque, steps: Value = 1, /) -> None:
+    rotated = follow(scalar_polyfills.rotated, trace, cell, to_index(trace, steps))
+    trace.set_contents(cell, trace.contents(rotated))
+
+
+# Sets
+
+method("add", set)(lambda trace, cell, item, /: sets.add(trace, cell, item))
+
+
+@method("discard", set)
+def _discard(trace: Trace, cell: Set, item: Value, /) -> None:
+    trace.will_write(cell)
+    trace.dispatch(partial(check_hashable, trace), item)
+    at = follow(scalar_polyfills.find_member, trace, lists.new(trace, trace.contents(cell)), item)
+    is_absent = trace.op("lt", atom_of(at), 0)
+    trace.branch(is_absent, lambda: None, partial(lists.delete, trace, cell, at))
+
+
+@method("remove", set)
+def _remove_member(trace: Trace, cell: Set, item: Value, /) -> None:
+    is_absent = trace.negate(contains(trace, cell, item))
+    trace.leave_if(is_absent, partial(dicts.key_error, trace, item))
+    _discard(trace, cell, item)
+
+
+@method("update", set)
+def _add_all(trace: Trace, cell: Set, iterable: Value, /) -> None:
+    each(trace, sets.members(trace, iterable), partial(sets.add, trace, cell), Pace())
+
+
+def _with_set(recipe: Any, trace: Trace, cell: Set, other: Value, /) -> Value:
+    return sets.combine(trace, recipe, cell, sets.of(trace, other))
+
+
+@method("intersection", set)
+def _intersection(trace: Trace, cell: Set, other: Value, /) -> Value:
+    def run(case: Value) -> Value:
+        if isinstance(case, Set | frozenset):
+            return sets.combine(trace, scalar_polyfills.intersection, cell, case)
+        return follow(scalar_polyfills.found_in, trace, case, cell)
+
+    return trace.dispatch(run, other)
+
+
+method("union", set)(partial(_with_set, scalar_polyfills.union))
+method("difference", set)(partial(_with_set, scalar_polyfills.difference))
+method("issubset", set)(partial(_with_set, scalar_polyfills.is_subset))
+method("issuperset", set)(partial(_with_set, scalar_polyfills.is_superset))
+
+
+# Dicts
+
+
+@method("get", dict)
+def _get(trace: Trace, cell: Dict, key: Value, default: Value = None, /) -> Value:
+    return dicts.lookup(trace, cell, key, lambda: default)
+
+
+@method("setdefault", dict)
+def _setdefault(trace: Trace, cell: Dict, key: Value, default: Value = None, /) -> Value:
+    def absent() -> Value:
+        dicts.put(trace, cell, key, default)
+        return default
+
+    return dicts.lookup(trace, cell, key, absent)
+
+
+@method("pop", dict)
+def _pop_entry(trace: Trace, cell: Dict, key: Value, /, *default: Value) -> Value:
+    return dicts.pop(
+        trace, cell, key, lambda: default[0] if default else dicts.key_error(trace, key)
+    )
+
+
+@method("update", dict)
+def _update(trace: Trace, cell: Dict, other: Value = (), /, **entries: Value) -> None:
+    def add(_: Dict, pair: Value) -> None:
+        parts = unpacked(trace, pair)
+        if len(parts) != 2:
+            trace.throw(ValueError, "a dict is made from pairs")
+        dicts.put(trace, cell, *parts)
+
+    def run(case: Value) -> None:
+        if isinstance(case, Dict):
+            lists.with_contents(trace, case, lambda _: run(_items(trace, case)))
+        else:
+            gathered(trace, to_add(trace, cell, case), cell, add, is_new=False)
+
+    trace.dispatch(run, other)
+    for pair in entries.items():
+        add(cell, pair)
+
+
+@method("keys", dict)
+def _keys(trace: Trace, cell: Dict) -> Value:
+    return dicts.view(trace, cell, lambda key, value: key)
+
+
+@method("values", dict)
+def _values(trace: Trace, cell: Dict) -> Value:
+    return dicts.view(trace, cell, lambda key, value: value())
+
+
+@method("items", dict)
+def _items(trace: Trace, cell: Dict) -> Value:
+    return dicts.view(trace, cell, lambda key, value: (key, value()))

@@ -1,0 +1,43 @@
+"""Writes in which NumPy may read what it has just written."""
+
+from __future__ import annotations
+
+from weakref import WeakSet
+
+from vecgpu.compiler.numeric.bounded import AnyArray, room_of
+from vecgpu.compiler.numeric.read_only import original_of
+from vecgpu.compiler.tracing.trace import Trace
+from vecgpu.compiler.values.kinds import Array, Cell, Value
+from vecgpu.compiler.values.signatures import cases_of
+
+_COPIES_FIRST = "this reads its source before it writes, and NumPy may read what it has written"
+
+# The buffers that have a view with gaps, which a join's dense copy no longer shows.
+_STRIDED: WeakSet[Cell] = WeakSet()
+
+
+def note_view(view: Array) -> None:
+    if view.strides[-1:] not in ((), (0,), (1,)):
+        _STRIDED.add(view.buffer)
+
+
+def check_twins(trace: Trace, target: AnyArray, source: Value) -> None:
+    """Between rows of one array with different strides, NumPy does not copy first."""
+    if not isinstance(source, AnyArray):
+        return
+    a, b = room_of(target), room_of(source)
+    if original_of(b.buffer) in a.buffer.twins and len(a.shape) == len(b.shape) == 1:
+        group = {*a.buffer.twins, *b.buffer.twins}
+        if trace.outside.has_transposes or any(cell in _STRIDED for cell in group):
+            trace.outside.require_consent(_COPIES_FIRST)
+
+
+def check_flat(trace: Trace, target: AnyArray, operands: Value) -> None:
+    """Nor does it when it writes through `flat`, be it the values or the indices that overlap."""
+    buffer = room_of(target).buffer
+    for _, case in cases_of(operands, trace.flow):
+        if isinstance(case, tuple):
+            for part in case:
+                check_flat(trace, target, part)
+        elif isinstance(case, AnyArray) and room_of(case).buffer in (buffer, *buffer.twins):
+            trace.outside.require_consent(_COPIES_FIRST)

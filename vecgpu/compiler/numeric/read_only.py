@@ -1,0 +1,55 @@
+"""Views that cannot be written, such as `np.diagonal` gives."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from weakref import WeakSet
+
+from vecgpu.compiler.tracing import storage
+from vecgpu.compiler.tracing.trace import Trace
+from vecgpu.compiler.values.kinds import Array, Buffer, Cell, Origin, Owner
+
+# As a twin of this cell, a buffer cannot be written, and nor can a join's copy of it.
+_READ_ONLY = Cell(Owner("a read-only view"))
+_READ_ONLY.twins = WeakSet()  # type: ignore[assignment]
+
+
+class _Mirror(Buffer):
+    """A twin that has the very elements of its original. Nothing is copied at run time."""
+
+    def __init__(self, original: Buffer) -> None:
+        super().__init__(original.dtype, original.size, original.memory)
+        self.original = original
+
+
+def original_of(buffer: Buffer) -> Buffer:
+    return buffer.original if isinstance(buffer, _Mirror) else buffer
+
+
+def view(trace: Trace, array: Array) -> Array:
+    old = array.buffer
+    # A write to what has an owner is refused, or makes it state.
+    if old.owner or isinstance(old, _Mirror):
+        return array
+    new, contents = _Mirror(old), trace.contents(old)
+    if not old.memory:
+        trace.flow.slots[new] = contents
+    if trace.origins:
+        new.origin = old.origin or Origin(trace.origins.number(old), (), 0, (old.size,))
+    storage.make_twins(old, new)
+    new.twins.add(_READ_ONLY)
+    return replace(array, buffer=new)
+
+
+@contextmanager
+def kept_live(trace: Trace, buffer: Buffer) -> Iterator[None]:
+    """A write to the buffer within this shows in its views, where other twins go stale."""
+    twins = (x for x in buffer.twins if isinstance(x, _Mirror) and x.original is buffer)
+    mirrors = [x for x in twins if x not in trace.flow.stale]
+    yield
+    for mirror in mirrors:
+        trace.flow.stale.pop(mirror, None)
+        if mirror in trace.flow.slots:
+            trace.flow.slots[mirror] = trace.flow.slots[buffer]

@@ -1,0 +1,1 @@
+"""Python's data model: operators, containers, attributes and objects."""

@@ -1,0 +1,238 @@
+"""`value.name`, following Python's lookup order."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import FrozenInstanceError, dataclass
+from functools import partial
+from types import FunctionType, ModuleType
+
+import gymnasium
+import numpy as np
+
+from vecgpu.compiler.diagnostics import DRAWS_A_WINDOW, Refusal
+from vecgpu.compiler.numeric import bounded
+from vecgpu.compiler.objects import objects, rngs, seeded_spaces
+from vecgpu.compiler.syntax import calls
+from vecgpu.compiler.tracing.captures import GENERATOR_TYPES
+from vecgpu.compiler.tracing.scopes import when_set
+from vecgpu.compiler.tracing.trace import Trace
+from vecgpu.compiler.values import registry
+from vecgpu.compiler.values.kinds import (
+    DESCRIPTIONS,
+    GENERATOR,
+    MISSING,
+    Entries,
+    Instance,
+    Method,
+    Resident,
+    Symbolic,
+    Union,
+    Value,
+    describe,
+    is_number,
+    is_plain,
+    kind_of,
+)
+from vecgpu.compiler.values.signatures import cases_of, cell_of
+from vecgpu.introspect import records
+from vecgpu.introspect.owned import name_of
+
+_GENERATOR_FIELDS = ("_np_random", "_np_random_seed")
+
+
+@dataclass(frozen=True)
+class Super(Symbolic):
+    after: type
+    receiver: Value
+
+
+def get_attribute(
+    trace: Trace, value: Value, name: str, default: Callable[[], Value] | None = None
+) -> Value:
+    def run(case: Value) -> Value:
+        absent = default or partial(_absent, trace, case, name)
+        if isinstance(case, Super):
+            order = kind_of(case.receiver).__mro__
+            if case.after not in order:
+                raise Refusal("Kernels take `super()` only in a method of an instance")
+            later = [cls for cls in order[order.index(case.after) + 1 :] if name in vars(cls)]
+            return bind(trace, later[0], name, case.receiver) if later else absent()
+        if _is_builtin(case):
+            return _of_builtin(trace, case, name, absent)
+        if isinstance(case, enum.Enum) and name in ("name", "value"):
+            return trace.outside.adopt(getattr(case, name), trace.outside.owner_of(type(case)))
+        if isinstance(case, ModuleType):
+            if hasattr(case, name):
+                return trace.outside.member(case, name)
+            trace.outside.watch_absence(case, name)
+            return absent()
+        trace.outside.guard_class(case if isinstance(case, type) else kind_of(case))
+        if isinstance(case, type):
+            return bind(trace, case, name, None) if hasattr(case, name) else absent()
+        return _of_instance(trace, case, name, absent)
+
+    return _unmerged(trace, value, name) or trace.dispatch(run, value)
+
+
+def _unmerged(trace: Trace, value: Value, name: str) -> Union | None:
+    """A mutable field of one of several objects. A join would copy it, and writes would miss."""
+    value = trace.narrowed(value)
+    if not isinstance(value, Union):
+        return None
+    found = []
+    for guard, case in value.cases:
+        is_simple = isinstance(case, Resident) or (
+            isinstance(case, Instance) and isinstance(trace.contents(case), Entries)
+        )
+        if not is_simple or _is_computed(inspect.getattr_static(kind_of(case), name, None)):
+            return None
+        found += [(guard, *x) for x in cases_of(objects.field(trace, case, name), trace.flow)]
+    parts = [part for _, _, part in found]
+    if any(part is MISSING for part in parts) or not any(map(cell_of, parts)):
+        return None
+    return Union(tuple((trace.copy(trace.all(a, b)), part) for a, b, part in found))
+
+
+def set_attribute(trace: Trace, target: Value, name: str, value: Value) -> None:
+    def run(case: Value) -> None:
+        cls = kind_of(case)
+        trace.outside.guard_class(cls)
+        found = inspect.getattr_static(cls, name, None)
+        if records.is_frozen_field(cls, name):
+            trace.throw(FrozenInstanceError, f"cannot assign to field '{name}'")
+        if case is None or is_number(case) or isinstance(case, tuple):
+            trace.throw(AttributeError, f"cannot set '{name}' on a '{cls.__name__}' object")
+        if _is_home(case) and name in _GENERATOR_FIELDS:
+            rngs.replace_own(trace, name, value)
+        elif isinstance(found, property) and found.fset:
+            calls.call(trace, found.fset, [case, value], {})
+        elif _is_computed(found):
+            raise Refusal(f"`{cls.__name__}.{name}` is a descriptor that kernels cannot set")
+        elif not cls.__dictoffset__ and found is None and objects.is_object(case):
+            trace.throw(AttributeError, f"'{cls.__name__}' object has no attribute '{name}'")
+        else:
+            objects.set_field(trace, case, _checked(name), bounded.fixed(trace, value))
+
+    trace.dispatch(run, target)
+
+
+def _checked(name: str) -> str:
+    if not name.isidentifier():
+        raise Refusal(f"{name!r} is not a name for an attribute", "Use a dict")
+    return name
+
+
+def _is_home(value: Value) -> bool:
+    """Whether this is the env itself, whose generator is the kernel's own."""
+    return isinstance(value, Resident) and not value.path
+
+
+def _is_computed(found: object) -> bool:
+    """Whether this member of a class takes precedence over the instance's own field."""
+    is_field = inspect.ismemberdescriptor(found) or type(found).__name__ == "_tuplegetter"
+    return inspect.isdatadescriptor(found) and not is_field
+
+
+def _is_builtin(value: Value) -> bool:
+    if isinstance(value, Instance | Resident):
+        return kind_of(value) is np.random.Generator
+    is_constant = value is None or value is GENERATOR or type(value) in (str, bytes, tuple, slice)
+    return is_constant or is_number(value) or isinstance(value, (Symbolic, np.ufunc, *DESCRIPTIONS))
+
+
+def _absent(trace: Trace, value: Value, name: str) -> Value:
+    is_handled = any(issubclass(AttributeError, caught) for caught, _ in trace.handlers)
+    if isinstance(value, Resident) and not is_handled:
+        trace.unset_reads.setdefault(name_of(value.path, name), tuple(trace.stack))
+    elif isinstance(value, ModuleType | type):
+        raise Refusal(f"`{value.__name__}` has no attribute `{name}`", "Check its spelling")
+    trace.throw(AttributeError, f"'{kind_of(value).__name__}' object has no attribute '{name}'")
+
+
+def _of_builtin(trace: Trace, value: Value, name: str, absent: Callable[[], Value]) -> Value:
+    kind = kind_of(value)
+    member = registry.member(kind, name)
+    if member is not None:
+        return member.function(trace, value) if member.is_property else Method(member, value)
+    if isinstance(value, (str, *DESCRIPTIONS)) and hasattr(value, name):
+        found = getattr(value, name)
+        if is_plain(found):
+            return found
+        if isinstance(value, str):
+            return Method(getattr(str, name), value)
+    if hasattr(kind, name) or (kind is type(value) and isinstance(value, Symbolic)):
+        raise Refusal(f"Kernels do not support `.{name}` on {describe(value)}")
+    return absent()
+
+
+def _of_instance(trace: Trace, instance: Value, name: str, absent: Callable[[], Value]) -> Value:
+    cls = kind_of(instance)
+    if issubclass(cls, GENERATOR_TYPES):
+        raise Refusal(
+            f"This uses a `{cls.__name__}` that is not one copy's own, or is of a class of its own",
+            "Draw from `self.np_random`",
+        )
+    found = inspect.getattr_static(cls, name, MISSING)
+    if _is_home(instance) and found is gymnasium.Env.np_random:
+        return GENERATOR
+    if _is_home(instance) and name in _GENERATOR_FIELDS:
+        raise Refusal(f"Kernels cannot read `self.{name}`", "Use `self.np_random` to draw")
+    if name == "render" and _is_home(instance) and trace.outside.env.render_mode == "human":
+        raise Refusal(*DRAWS_A_WINDOW)
+    if own := seeded_spaces.method(trace, instance, name):
+        return own
+    if isinstance(cls.__getattribute__, FunctionType):
+        raise Refusal(f"`{cls.__name__}` defines `__getattribute__`")
+    if name == "__class__":
+        return cls
+    if isinstance(found, property):
+        return bind(trace, cls, name, instance)
+    if _is_computed(found):
+        raise Refusal(f"Kernels cannot read `{cls.__name__}.{name}`")
+
+    def from_class() -> Value:
+        if objects.defining_class(cls, name) is not None and not inspect.isdatadescriptor(found):
+            return bind(trace, cls, name, instance)
+        if not hasattr(cls, "__getattr__"):
+            return absent()
+        return trace.catching(
+            AttributeError, partial(objects.special, trace, instance, "__getattr__", name), absent
+        )
+
+    return when_set(trace, objects.field(trace, instance, _checked(name)), from_class)
+
+
+def bind(trace: Trace, cls: type, name: str, instance: Value) -> Value:
+    """A member of a class, as seen from an instance, or from the class if that is None."""
+    found = inspect.getattr_static(cls, name)
+    entry = objects.generated(cls, name)
+    if entry and isinstance(found, FunctionType):
+        trace.outside.guard_function(found, "__code__", "__defaults__", "__kwdefaults__")
+    if instance is not None and not isinstance(instance, tuple):
+        owner = objects.defining_class(cls, name)
+        entry = entry or registry.MEMBERS.get((cls, name)) or registry.MEMBERS.get((owner, name))
+    if entry and entry.is_property:
+        return entry.function(trace, instance)
+    if entry:
+        return entry if instance is None else Method(entry, instance)
+    if isinstance(found, classmethod):
+        return Method(found.__func__, cls if instance is None else kind_of(instance))
+    if isinstance(found, functools.cached_property) and instance is not None:
+        value = calls.call(trace, found.func, [instance], {})
+        objects.set_field(trace, instance, name, value)
+        return value
+    is_function = isinstance(found, FunctionType | staticmethod | property)
+    if not is_function and hasattr(type(found), "__get__") and not issubclass(cls, enum.Enum):
+        if instance is None and (name == "__name__" or registry.pure_inputs(found) > 0):
+            return getattr(cls, name)
+        raise Refusal(f"Kernels cannot use `{cls.__name__}.{name}`")
+    value = trace.outside.member(cls, name)
+    if instance is None or not isinstance(found, FunctionType | property):
+        return value
+    if isinstance(found, property):
+        return calls.call(trace, found.fget, [instance], {})
+    return Method(value, instance)

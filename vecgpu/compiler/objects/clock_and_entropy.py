@@ -1,0 +1,72 @@
+"""What code asks the machine for: the time, and seeds that nobody chose.
+
+A kernel is told the time whenever it is called, and counts fresh seeds up from a random start.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from vecgpu.compiler import ir
+from vecgpu.compiler.tracing.captures import Outside
+from vecgpu.compiler.values import registry
+
+NEXT_SEED = "<next seed>"
+
+
+@dataclass
+class Ambient:
+    """What one call of one copy is told, so that Python can be told the same."""
+
+    nanoseconds: int
+    next_seed: int
+
+    def fresh_seed(self) -> int:
+        self.next_seed += 1
+        return self.next_seed - 1
+
+    def standing_in_for(self, original: Callable[..., Any]) -> Callable[..., Any]:
+        substitute, thread = registry.AMBIENT[id(original)], threading.get_ident()
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if threading.get_ident() != thread:
+                return original(*args, **kwargs)
+            return substitute(self, *args, **kwargs)
+
+        return call
+
+
+def check_clocks(outside: Outside, body: list[ir.Statement], tested: set[ir.Atom]) -> None:
+    """A time that is only recorded changes nothing. One that steers the env needs consent."""
+    if not outside.clocks:
+        return
+    flows: dict[object, list[object]] = {}
+    sinks: set[object] = set(tested)
+    for statement in ir.walk(body):
+        sources: list[object] = list(ir.reads(statement))
+        target: object = None
+        if isinstance(statement, ir.Store):
+            target = statement.memory
+            sinks |= {target} if statement.memory.role in ("observation", "result") else set()
+        elif isinstance(statement, ir.Compute | ir.Load):
+            target = statement.target
+            sources += [statement.memory] if isinstance(statement, ir.Load) else []
+            is_division = isinstance(statement, ir.Compute) and statement.op == "div"
+            sinks |= set(statement.args[1:]) if is_division else set()  # type: ignore[union-attr]
+        elif isinstance(statement, ir.Draw):
+            sinks.update(sources)
+        for source in sources if target else ():
+            flows.setdefault(source, []).append(target)
+    reached: list[object] = list(outside.clocks.values())
+    for timed in reached:
+        reached += flows.pop(timed, ())
+    if not sinks.isdisjoint(reached):
+        outside.stack[:] = outside.clock_read_at
+        outside.require_consent(
+            "a clock gives the time at which `step` or `reset` was called, for every copy, and "
+            "this env's results depend on it"
+        )
+        outside.stack.clear()

@@ -1,0 +1,231 @@
+"""Keys whose class has its own `__eq__` or `__hash__`.
+
+Python compares two keys only if their hashes are equal. A kernel runs `__hash__` and compares
+what would have been hashed. Where that differs and the hashes may not, it leaves equal keys to
+Python.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+import zlib
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NoReturn
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.ir import FLOAT64, INT64, UINT64, Atom
+from vecgpu.compiler.numeric import casts, ufuncs
+from vecgpu.compiler.numeric.doubts import doubt_if, without_effects
+from vecgpu.compiler.objects import attributes, objects, operators
+from vecgpu.compiler.tracing import schemas
+from vecgpu.compiler.tracing.loops import Checkpoint
+from vecgpu.compiler.tracing.storage import atom_of
+from vecgpu.compiler.tracing.trace import Trace
+from vecgpu.compiler.values.kinds import Instance, Resident, Symbolic, Value, is_number, kind_of
+from vecgpu.compiler.values.signatures import cases_of
+from vecgpu.introspect.owned import name_of
+
+_COLLISION = "equal keys are two keys if different things are hashed, even if the hashes collide"
+_REHASHED = "a key whose hash changes is found by its present fields"
+# Those of CPython's hash of a tuple.
+_PRIMES = tuple(map(np.uint64, (11400714785074694791, 14029467366897019727, 2870177450012600261)))
+
+# The fields that each key's hash has been taken from, and the traces that are finding them out.
+_HASHED: WeakKeyDictionary[Instance, set[str]] = WeakKeyDictionary()
+_ADMITTING: WeakKeyDictionary[Trace, bool] = WeakKeyDictionary()
+
+
+class _Hash:
+    """The hash of its field `of`. It has no operators, since its number is not known."""
+
+
+def has_own_rule(trace: Trace, key: Value) -> bool:
+    """Whether a class within this key may hash other things than it compares."""
+
+    def has(case: Value) -> bool:
+        cls: Any = kind_of(case)
+        if objects.is_object(case) and any(map(objects.is_written, (cls.__eq__, cls.__hash__))):
+            return True
+        return not all(item.compare for item in _hashed_fields(cls)) or any(
+            has_own_rule(trace, part) for part in _parts(trace, case)
+        )
+
+    return any(has(case) for _, case in cases_of(key, trace.flow))
+
+
+def hashed(trace: Trace, key: Value) -> Value:
+    """What decides a key's hash."""
+
+    def returned(case: Value) -> Value:
+        if not issubclass(kind_of(case), int | _Hash):
+            trace.throw(TypeError, "__hash__ method should return an integer")
+        return run(case)
+
+    def run(case: Value) -> Value:
+        cls: Any = kind_of(case)
+        operators.check_hashable(trace, case)
+        if cls is _Hash:
+            return objects.field(trace, case, "of")
+        if objects.is_object(case) and objects.is_written(cls.__hash__):
+            return trace.dispatch(returned, _own_hash(trace, case))
+        if isinstance(case, tuple) or _hashed_fields(cls):
+            return tuple(hashed(trace, part) for part in _parts(trace, case))
+        if objects.defines(case, "__eq__") and cls.__hash__ is object.__hash__:
+            _refuse(cls)
+        if is_number(case) and cls not in (bool, np.bool_):
+            case = casts.to_float(trace, case) if cls is np.float32 else case
+            # Python gives -1 the hash of -2.
+            is_reserved = operators.operate(trace, operators.EQ, case, -1)
+            return operators.operate(trace, operators.SUB, case, is_reserved)
+        return case
+
+    return trace.dispatch(run, key)
+
+
+def is_rounded(trace: Trace, a: Value, b: Value) -> bool:
+    """Whether `==` rounds a Python number to float32, which its hash does not."""
+
+    def test(x: Value, y: Value) -> bool:
+        if isinstance(x, tuple) and isinstance(y, tuple):
+            return any(is_rounded(trace, *pair) for pair in zip(x, y, strict=False))
+        return {kind_of(x), kind_of(y)} in ({np.float32, float}, {np.float32, int})
+
+    return any(test(x, y) for _, x in cases_of(a, trace.flow) for _, y in cases_of(b, trace.flow))
+
+
+def apart(trace: Trace, a: Value, b: Value, is_equal: Callable[[], Value]) -> bool:
+    """For two keys of which different things are hashed. The hashes may yet be equal."""
+
+    def compare() -> None:
+        with without_effects(trace, _COLLISION):
+            doubt_if(trace, atom_of(is_equal()), _COLLISION)
+
+    if trace.outside.has_consent:
+        trace.outside.note(_COLLISION)
+        return False
+    (first, is_first_known), (second, is_second_known) = _number(trace, a), _number(trace, b)
+    differ = trace.all(is_first_known, is_second_known, trace.op("ne", first, second))
+    trace.branch(differ, lambda: None, compare)
+    return False
+
+
+def _number(trace: Trace, value: Value) -> tuple[Atom, Atom]:
+    """CPython's hash of what `hashed` gave, and whether it could be worked out."""
+
+    def of_tuple(parts: tuple[Value, ...]) -> tuple[Atom, Atom]:
+        total: Atom = _PRIMES[2]
+        lanes = [_number(trace, part) for part in parts]
+        for lane, _ in lanes:
+            total = trace.op("add", total, trace.op("mul", lane, _PRIMES[1]))
+            high = ufuncs.apply(trace, np.right_shift, [total, np.uint64(33)])
+            total = trace.op(
+                "mul", trace.op("add", trace.op("mul", total, 2**31), high), _PRIMES[0]
+            )
+        total = trace.op("add", total, len(parts) ^ int(_PRIMES[2]) ^ 3527539)
+        return total, trace.all(*(is_known for _, is_known in lanes))
+
+    def of(case: Value) -> tuple[Atom, Atom]:
+        if isinstance(case, tuple):
+            return of_tuple(case)
+        if case is None or (type(case) in (str, bytes) and case):
+            # Its hash is random in each process, so another large number does as well.
+            return np.uint64(zlib.crc32(repr(case).encode()) << 32), np.True_
+        if not is_number(case):
+            return np.uint64(0), np.False_
+        x = trace.cast(atom_of(case), FLOAT64)
+        is_small = trace.op("lt", trace.op("abs", x), 2**24)  # exact with any `precision`
+        is_whole = trace.all(is_small, trace.op("eq", trace.op("trunc", x), x))
+        return trace.cast(trace.cast(trace.select(is_whole, x, 0), INT64), UINT64), is_whole
+
+    result: tuple[Atom, Atom] = np.uint64(0), np.False_
+    for guard, case in cases_of(value, trace.flow):
+        found, is_known = of(case)
+        result = trace.select(guard, found, result[0]), trace.select(guard, is_known, result[1])
+    return result
+
+
+def admit(trace: Trace, key: Value) -> None:
+    """Python keeps the hash that a key has as it is added, so what that reads must not change."""
+    if not _has_object(trace, key):
+        return
+    checkpoint, outer = Checkpoint(trace), _ADMITTING.get(trace, False)
+    _ADMITTING[trace] = True
+    try:
+        hashed(trace, key)
+    finally:
+        _ADMITTING[trace] = outer
+    checkpoint.restore()
+
+
+def note_read(trace: Trace, thing: Value, name: str, value: Value) -> None:
+    if not _ADMITTING.get(trace):
+        return
+    if isinstance(thing, Instance):
+        _HASHED.setdefault(thing, set()).add(name)
+    elif (trace.outside.attributes, name_of(thing.path, name)) in trace.flow.slots:
+        trace.outside.require_consent(_REHASHED)
+    if not trace.outside.has_consent and not isinstance(value, Instance | Resident):
+        schemas.freeze(value, trace.flow)
+
+
+def check_write(trace: Trace, thing: Instance, name: str) -> None:
+    if any(name in _HASHED.get(x, ()) for x in (thing, *thing.twins) if isinstance(x, Instance)):
+        trace.outside.require_consent(_REHASHED)
+
+
+def _has_object(trace: Trace, key: Value) -> bool:
+    return any(
+        isinstance(x, Instance | Resident)
+        or (isinstance(x, tuple) and any(_has_object(trace, part) for part in x))
+        for _, x in cases_of(key, trace.flow)
+    )
+
+
+def stand_in(trace: Trace, key: Value) -> Value:
+    """`hash(key)`, within `__hash__`. An integer is its own hash."""
+
+    def run(case: Value) -> Value:
+        if issubclass(kind_of(case), int | np.integer):
+            whole, most = casts.to_int(trace, case), sys.hash_info.modulus - 1
+            is_reduced = trace.outside_range(atom_of(whole), -most, most)
+            trace.fault_if(is_reduced, OverflowError, "a kernel cannot hash so large an integer")
+            return whole
+        return objects.new_instance(trace, _Hash, {"of": case})
+
+    return trace.dispatch(run, hashed(trace, key))
+
+
+def _own_hash(trace: Trace, thing: Value) -> Value:
+    outer, trace.is_hashing = trace.is_hashing, True
+    try:
+        call = partial(objects.special, trace, thing, "__hash__")
+        return trace.catching(TypeError, call, partial(_refuse, kind_of(thing)))
+    finally:
+        trace.is_hashing = outer
+
+
+def _refuse(cls: type) -> NoReturn:
+    raise Refusal(
+        f"Kernels cannot tell when two `{cls.__name__}` objects have one hash",
+        "Let `__hash__` return the `hash` of a tuple of fields",
+    )
+
+
+def _parts(trace: Trace, key: Value) -> list[Value]:
+    """What a tuple's or a dataclass's hash is made of."""
+    if isinstance(key, tuple):
+        return list(key)
+    return [attributes.get_attribute(trace, key, x.name) for x in _hashed_fields(kind_of(key))]
+
+
+def _hashed_fields(cls: Any) -> list[dataclasses.Field[Any]]:
+    owner = objects.defining_class(cls, "__hash__")
+    is_generated = objects.is_from_dataclass(getattr(cls.__hash__, "__code__", None))
+    if issubclass(cls, Symbolic) or not is_generated:
+        return []
+    return [x for x in dataclasses.fields(owner) if (x.compare if x.hash is None else x.hash)]

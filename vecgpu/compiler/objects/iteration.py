@@ -1,0 +1,339 @@
+"""What can be iterated over: as a length and a way to get each item, or item after item."""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+from vecgpu.compiler.diagnostics import Refusal, TooLarge
+from vecgpu.compiler.ir import Atom
+from vecgpu.compiler.numeric import arrays, bounded
+from vecgpu.compiler.numeric.arrays import MAX_ITEMS
+from vecgpu.compiler.objects import dicts, lists, objects, subscripts
+from vecgpu.compiler.objects.operators import ADD, MUL, operate
+from vecgpu.compiler.objects.tables import choose
+from vecgpu.compiler.tracing.loops import Checkpoint, loop_forever
+from vecgpu.compiler.tracing.storage import atom_of
+from vecgpu.compiler.tracing.trace import Label, Trace, Unreachable
+from vecgpu.compiler.values.kinds import (
+    Array,
+    Bounded,
+    Container,
+    Deque,
+    Dict,
+    Iterator,
+    List,
+    Packed,
+    Scalar,
+    Sequence,
+    Set,
+    Stream,
+    Value,
+    describe,
+    is_number,
+    kind_of,
+    number,
+)
+
+# Nested loops are unrolled while the product of their lengths stays within this.
+UNROLL_BUDGET = 32
+
+Visit = Callable[[Value], None]
+
+
+@dataclass
+class Pace:
+    """How nested loops are traced. `rounds` bounds how often the present item's code runs."""
+
+    # True: only unrolled, with no filter decided at run time. False: at run time if possible.
+    unrolls: bool | None = None
+    rounds: float = 1
+
+
+class _NotUnrollable(Refusal):
+    """`gathered` tries again with a run-time loop."""
+
+
+class _Resized(Refusal):
+    """`each` tries again, and looks at the list's length in every round."""
+
+
+def sequence_of(trace: Trace, value: Value) -> Sequence:
+    if isinstance(value, Sequence):
+        value.verify()
+        return value
+    if isinstance(value, Iterator):
+        return sequence_of(trace, _consumed(trace, value))
+    if isinstance(value, Stream):
+        raise Refusal("Kernels cannot pair or index a generator's items", "Make a list of it")
+    if isinstance(value, range):
+        return stepped(trace, len(value), value.start, value.step)
+    if isinstance(value, Array) and value.shape:
+        return Sequence(value.shape[0], partial(subscripts.get_item, trace, value))
+    if isinstance(value, Bounded):
+        item = partial(subscripts.get_item, trace, value)
+        return Sequence(bounded.length_of(value), item, bound=value.room.shape[0])
+    if isinstance(value, List):
+        is_live = lists.known_length(trace, value) is None
+        sequence = (_live_list if is_live else _fixed_list)(trace, value)
+        return _unchanging(trace, value, sequence) if isinstance(value, Deque) else sequence
+    if isinstance(value, Dict):
+        return dicts.view(trace, value, lambda key, _: key)
+    if isinstance(value, Set | frozenset):
+        raise Refusal("A kernel does not know the order of a set's items", "Use `sorted`")
+    if objects.defines(value, "__iter__"):
+        return sequence_of(trace, objects.special(trace, value, "__iter__"))
+    if isinstance(value, tuple | str | enum.EnumMeta):
+        items = arrays.items_of(trace, value) if isinstance(value, tuple) else tuple(value)
+        return Sequence(len(items), lambda at: choose(trace, atom_of(at), items))
+    if subscripts.is_text_array(value) and value.ndim:
+        return Sequence(len(value), partial(subscripts.get_item, trace, value))
+    if value is None or is_number(value) or isinstance(value, Array):
+        trace.throw(TypeError, f"'{kind_of(value).__name__}' object is not iterable")
+    raise Refusal(f"Kernels cannot iterate over {describe(value)}")
+
+
+def _consumed(trace: Trace, iterator: Iterator) -> Sequence | Stream:
+    if iterator in trace.flow.stale:
+        raise Refusal("This iterator may have been used up already", "Make a list of it")
+    trace.flow.stale[iterator] = tuple(trace.stack)
+    return iterator.sequence
+
+
+def stepped(trace: Trace, length: int | Scalar, start: Value, step: int) -> Sequence:
+    return Sequence(length, lambda at: operate(trace, ADD, start, operate(trace, MUL, at, step)))
+
+
+def _fixed_list(trace: Trace, cell: List) -> Sequence:
+    length = lists.known_length(trace, cell)
+    assert length is not None
+
+    def verify() -> None:
+        if lists.known_length(trace, cell) != length:
+            raise _Resized("This list changes its length while it is iterated over")
+
+    def item(at: int | Scalar) -> Value:
+        verify()
+        return lists.row(trace, trace.contents(cell), atom_of(at))
+
+    return Sequence(length, item, verify)
+
+
+def _live_list(trace: Trace, cell: List) -> Sequence:
+    length = lists.length(trace, cell)
+
+    def has(at: int | Scalar) -> Atom:
+        now = atom_of(lists.length(trace, cell))
+        if isinstance(cell, Deque):
+            is_resized = trace.op("ne", now, atom_of(length))
+            trace.throw_if(is_resized, RuntimeError, "deque mutated during iteration")
+        return trace.op("lt", atom_of(at), now)
+
+    def item(at: int | Scalar) -> Value:
+        contents = trace.contents(cell)
+        if isinstance(contents, Packed) and contents.length is atom_of(length):
+            return lists.row(trace, contents, atom_of(at))
+        return lists.get(trace, cell, at)
+
+    return Sequence(length, item, has=has, bound=lists.bound(trace, cell))
+
+
+def _unchanging(trace: Trace, cell: Deque, sequence: Sequence) -> Sequence:
+    """Python raises if a loop goes on after its deque has changed, even to the same length."""
+    contents = last_change = None
+
+    def item(at: int | Scalar) -> Value:
+        nonlocal contents, last_change
+        contents, last_change = trace.contents(cell), trace.last_change.get(cell)
+        return sequence.item(at)
+
+    def verify() -> None:
+        is_written = contents is not None and trace.last_change.get(cell) is not last_change
+        if is_written and trace.contents(cell) is not contents:
+            raise Refusal("This deque changes while it is iterated over", "Loop over a list of it")
+        sequence.verify()
+
+    return replace(sequence, item=item, verify=verify)
+
+
+def has_item(trace: Trace, sequence: Sequence, at: int | Scalar) -> Atom:
+    if sequence.has:
+        return sequence.has(at)
+    return trace.op("lt", atom_of(at), atom_of(sequence.length))
+
+
+def known_length(sequence: Sequence) -> int:
+    if not isinstance(sequence.length, int):
+        raise Refusal("The number of items is not known at compile time", "Use a `for` loop")
+    if sequence.length > MAX_ITEMS:
+        raise TooLarge(
+            f"This takes {sequence.length:,} items one by one, and the limit is {MAX_ITEMS:,}",
+            "Use NumPy arrays",
+        )
+    return sequence.length
+
+
+def unpacked(trace: Trace, value: Value) -> tuple[Value, ...]:
+    """All items of something whose length is known."""
+
+    def run(case: Value) -> tuple[Value, ...]:
+        if isinstance(case, Iterator) and isinstance(case.sequence, Stream):
+            case = listed(trace, case)
+        if isinstance(case, tuple | List):
+            return arrays.items_of(trace, case)
+        sequence = sequence_of(trace, case)
+        return tuple(map(sequence.item, range(known_length(sequence))))
+
+    items = trace.narrowed(trace.dispatch(run, bounded.fixed(trace, value)))
+    if type(items) is not tuple:
+        raise Refusal("The number of items is not known at compile time")
+    return items
+
+
+def listed(trace: Trace, iterable: Value) -> Value:
+    """`list(iterable)`."""
+
+    def run(case: Value) -> Value:
+        if isinstance(case, List):
+            return lists.new(trace, lists.copied(trace, case))
+        return gathered(trace, case, trace.new_list(()), partial(lists.push, trace))
+
+    return trace.dispatch(run, iterable)
+
+
+def to_add(trace: Trace, cell: Container, iterable: Value) -> Value:
+    """The items that `cell` is to take in, as a list, unless Python's way can be told from that.
+
+    Python adds an iterator's items one by one, which shows if it fails or looks at `cell`.
+    """
+    if isinstance(iterable, Iterator):
+        if trace.handlers:
+            return iterable
+        checkpoint = Checkpoint(trace)
+        trace.flow.stale[cell] = tuple(trace.stack)  # so that any use of it is refused
+        try:
+            listed(trace, iterable)
+        except (Refusal, Unreachable):
+            return iterable
+        finally:
+            checkpoint.restore()
+    return listed(trace, iterable)
+
+
+def extend(trace: Trace, cell: List, iterable: Value) -> None:
+    def run(case: Value) -> None:
+        more = to_add(trace, cell, case)
+        if isinstance(cell, Deque):
+            each(trace, more, partial(lists.push, trace, cell), Pace())
+        elif isinstance(more, Iterator):
+            gathered(trace, more, cell, partial(lists.push, trace), is_new=False)
+        else:
+            lists.extend(trace, cell, more)
+
+    trace.dispatch(run, iterable)
+
+
+def gathered(
+    trace: Trace,
+    iterable: Value,
+    cell: Container,
+    add: Callable[[Value, Value], None],
+    is_new: bool = True,
+) -> Container:
+    """Fill a container. Its length is known at compile time wherever it can be."""
+    checkpoint = Checkpoint(trace)
+    try:
+        each(trace, iterable, partial(add, cell), Pace(unrolls=True))
+        return cell
+    except _NotUnrollable:
+        checkpoint.restore()
+    pace = Pace(unrolls=False)
+
+    def visit(item: Value) -> None:
+        cell.limit = pace.rounds if is_new else math.inf
+        add(cell, item)
+
+    each(trace, iterable, visit, pace)
+    cell.limit = math.inf
+    return cell
+
+
+def each(trace: Trace, iterable: Value, visit: Visit, pace: Pace) -> None:
+    """Visit every item in turn. `visit` may jump out."""
+
+    def walk_list(cell: List) -> None:
+        checkpoint = Checkpoint(trace)
+        try:
+            _walk(trace, sequence_of(trace, cell), visit, pace)
+        except _Resized:
+            checkpoint.restore()
+            _walk(trace, _live_list(trace, cell), visit, pace)
+
+    def run(case: Value) -> None:
+        if isinstance(case, Iterator):
+            case = _consumed(trace, case)
+        if isinstance(case, Stream):
+            case.run(visit, pace)
+        elif isinstance(case, List):
+            lists.with_contents(trace, case, lambda _: walk_list(case))
+        elif isinstance(case, Dict):
+            lists.with_contents(
+                trace, case, lambda _: _walk(trace, sequence_of(trace, case), visit, pace)
+            )
+        else:
+            _walk(trace, sequence_of(trace, case), visit, pace)
+
+    trace.dispatch(run, iterable)
+
+
+def keep_if(trace: Trace, condition: Atom, action: Callable[[], None], pace: Pace) -> None:
+    """A filter within `each`."""
+    if pace.unrolls and trace.known(condition) is None:
+        raise _NotUnrollable("This filter makes the length depend on run-time values")
+    trace.branch(condition, action, lambda: None)
+
+
+def _walk(trace: Trace, sequence: Sequence, visit: Visit, pace: Pace) -> None:
+    length = None if sequence.has or isinstance(sequence.length, Scalar) else sequence.length
+
+    def one_round(at: int | Scalar, copies: int, rounds: float) -> None:
+        outer = trace.unrolled, pace.rounds
+        trace.unrolled, pace.rounds = outer[0] * copies, outer[1] * rounds
+        try:
+            visit(sequence.item(at))
+        finally:
+            trace.unrolled, pace.rounds = outer
+        sequence.verify()
+
+    def at_run_time(finished: Label) -> None:
+        def body() -> None:
+            at = number(trace.copy(counter), int)
+            is_done = trace.negate(has_item(trace, sequence, at))
+            trace.leave_if(is_done, partial(trace.jump, finished))
+            trace.move(counter, trace.op("add", at.var, 1))
+            one_round(at, 1, max(sequence.bound if length is None else length, 1))
+
+        counter = trace.copy(atom_of(0))
+        loop_forever(trace, body, can_unroll and pace.unrolls is None)
+
+    can_unroll = length is not None and length <= MAX_ITEMS
+    if pace.unrolls and not can_unroll:
+        raise _NotUnrollable("The number of items is not known at compile time")
+    budget = max(UNROLL_BUDGET, trace.unrolled) if pace.unrolls is None else 0
+    if length is None or (not pace.unrolls and length * trace.unrolled > budget):
+        checkpoint = Checkpoint(trace)
+        try:
+            trace.region(at_run_time)
+            return
+        except Refusal as refusal:
+            # The body may need to know which round it is in, to build a list, say.
+            if isinstance(refusal, TooLarge | _Resized) or not can_unroll:
+                raise
+            checkpoint.restore()
+    assert length is not None
+    for at in range(length):
+        trace.count_statement()
+        one_round(at, length, math.inf)

@@ -1,0 +1,304 @@
+"""Reading and changing lists, deques and sets, whether or not their length is known."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+
+from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.ir import SMALL_ARRAY, Atom, Var
+from vecgpu.compiler.ir.builder import as_index
+from vecgpu.compiler.numeric import slices
+from vecgpu.compiler.numeric.bounded import as_length
+from vecgpu.compiler.numeric.casts import to_index
+from vecgpu.compiler.objects.tables import are_flat, choose, either
+from vecgpu.compiler.tracing import packed, schemas
+from vecgpu.compiler.tracing.loops import Checkpoint
+from vecgpu.compiler.tracing.storage import atom_of
+from vecgpu.compiler.tracing.trace import Case, Trace
+from vecgpu.compiler.values.kinds import (
+    Container,
+    Deque,
+    List,
+    Packed,
+    Scalar,
+    Span,
+    Union,
+    UnknownLength,
+    Value,
+    forced,
+    number,
+)
+from vecgpu.compiler.values.signatures import assembled, cases_of, signature
+
+# What needs a known length is traced once for each that is possible, up to this many.
+MAX_FORKS = 63
+_ANY_LENGTH = 1 << 40
+
+Result = TypeVar("Result")
+
+
+def with_contents(trace: Trace, cell: Value, function: Callable[[Value], Value]) -> Value:
+    """Call `function` on each layout that a container's contents can have, or on a tuple."""
+    return trace.dispatch(function, trace.contents(cell) if isinstance(cell, Container) else cell)
+
+
+def _change(trace: Trace, cell: Container, function: Callable[[Value], Value]) -> None:
+    trace.will_write(cell)
+    with_contents(trace, cell, lambda old: trace.set_contents(cell, function(old)))
+
+
+def like(trace: Trace, cell: Container, contents: Value) -> Value:
+    """A new container of the same type."""
+    return assembled(signature(cell), (contents,), trace.flow)
+
+
+def length(trace: Trace, cell: Value) -> int | Scalar:
+    count: int | Scalar = with_contents(trace, cell, lambda x: number(packed.length_of(x), int))
+    return count
+
+
+def bound(trace: Trace, cell: Container) -> float:
+    return max(packed.bound_of(case) for _, case in cases_of(trace.contents(cell), trace.flow))
+
+
+def is_fixed(trace: Trace, cell: Value) -> bool:
+    return not isinstance(cell, Container) or type(trace.contents(cell)) is tuple
+
+
+def known_length(trace: Trace, cell: Container) -> int | None:
+    contents = trace.contents(cell)
+    count = None if isinstance(contents, Union) else packed.length_of(contents)
+    return int(count) if isinstance(count, np.integer) else None
+
+
+def checked(trace: Trace, key: Value, count: Atom) -> Atom:
+    """An index within bounds, counted from the end if it is negative."""
+    index = atom_of(to_index(trace, key))
+    at = trace.select(trace.op("lt", index, 0), trace.op("add", index, count), index)
+    is_outside = trace.any(trace.op("lt", at, 0), trace.op("le", count, at))
+    where = "" if isinstance(count, Var) else f" for a length of {count}"
+    which = "" if isinstance(index, Var) else f": {index}"
+    trace.throw_if(is_outside, IndexError, f"index out of range{where}{which}")
+    return at
+
+
+def row(trace: Trace, contents: Value, at: Atom, to_write: bool = False) -> Value:
+    """An item, at an index within bounds."""
+    if isinstance(contents, Packed):
+        return packed.read(trace, contents, at)
+    if not contents:
+        trace.fault(IndexError, "the container is empty")
+    return choose(trace, at, contents, to_write)
+
+
+def get(trace: Trace, cell: Value, key: Value, to_write: bool = False) -> Value:
+    def run(contents: Value) -> Value:
+        return row(trace, contents, checked(trace, key, packed.length_of(contents)), to_write)
+
+    return with_contents(trace, cell, run)
+
+
+def put(trace: Trace, cell: Container, key: Value, item: Value) -> None:
+    def run(old: Value) -> Value:
+        at = checked(trace, key, packed.length_of(old))
+        # In variables, every item would have to be tested.
+        is_costly = isinstance(at, Var) and type(old) is tuple
+        if (
+            is_costly
+            and len(old) * _rows(trace, cell) > SMALL_ARRAY
+            and are_flat(trace, (*old, item))
+        ):
+            old = packed.copied(trace, old)
+        return (packed.replaced if isinstance(old, Packed) else replaced)(trace, old, at, item)
+
+    _change(trace, cell, run)
+
+
+def _rows(trace: Trace, cell: Container) -> int:
+    """The number of rows in the grid that a list is a row of."""
+    grids = (x for x in trace.flow.slots.values() if type(x) is tuple)
+    return max((len(rows) for rows in grids if any(row is cell for row in rows)), default=1)
+
+
+def replaced(trace: Trace, items: tuple[Value, ...], at: Atom, item: Value) -> tuple[Value, ...]:
+    if not isinstance(at, Var):
+        return (*items[: int(at)], item, *items[int(at) + 1 :])
+    return tuple(either(trace, trace.op("eq", at, k), item, forced(x)) for k, x in enumerate(items))
+
+
+def insert(trace: Trace, cell: Container, key: Value, item: Value) -> None:
+    """`key` is an integer, or None for the end."""
+    limit = cell.maxlen or math.inf if isinstance(cell, Deque) else cell.limit
+
+    def run(old: Value) -> Value:
+        at = count = packed.length_of(old)
+        if key is not None:
+            at = _extent(trace, Span(key, None, None), count)[0]
+        if isinstance(old, Packed) or isinstance(at, Var) or math.isfinite(cell.limit):
+            return packed.inserted(trace, old, at, item, limit)
+        return (*old[: int(at)], item, *old[int(at) :])
+
+    _change(trace, cell, run)
+
+
+def push(trace: Trace, cell: Container, item: Value, is_left: bool = False) -> None:
+    """Add an item at one end. A full deque drops one at the other."""
+    if isinstance(cell, Deque) and cell.maxlen is not None:
+        if not cell.maxlen:
+            return
+        far_end = -1 if is_left else 0
+        is_full = trace.op("eq", atom_of(length(trace, cell)), cell.maxlen)
+
+        def drop_and_add(old: Value) -> None:
+            if isinstance(old, Packed):
+                trace.branch(is_full, partial(delete, trace, cell, far_end), lambda: None)
+            elif len(old) == cell.maxlen:
+                delete(trace, cell, far_end)
+            insert(trace, cell, 0 if is_left else None, item)
+
+        with_contents(trace, cell, drop_and_add)
+    else:
+        insert(trace, cell, 0 if is_left else None, item)
+
+
+def delete(trace: Trace, cell: Container, key: Value) -> None:
+    def run(old: Value) -> Value:
+        at = checked(trace, key, packed.length_of(old))
+        if isinstance(old, Packed):
+            return packed.deleted(trace, old, at)
+        if not isinstance(at, Var):
+            return old[: int(at)] + old[int(at) + 1 :]
+        items = packed.rows_in(old)
+        return tuple(
+            either(trace, trace.op("lt", k, at), items[k], items[k + 1])
+            for k in range(len(items) - 1)
+        )
+
+    _change(trace, cell, run)
+
+
+def extend(trace: Trace, cell: Container, other: Value) -> None:
+    """Add the items of a list or tuple."""
+
+    def run(more: Value, old: Value) -> Value:
+        if isinstance(old, Packed) or isinstance(more, Packed):
+            return packed.extended(trace, old, more)
+        return (*old, *packed.rows_in(more))
+
+    with_contents(trace, other, lambda more: _change(trace, cell, partial(run, more)))
+
+
+def copied(trace: Trace, cell: Container) -> Value:
+    """Contents for another container."""
+
+    def run(contents: Value) -> Value:
+        is_packed = isinstance(contents, Packed)
+        return packed.copied(trace, contents) if is_packed else packed.rows_in(contents)
+
+    # Through a cell, so that the join knows that these are a list's contents.
+    return trace.contents(with_contents(trace, cell, lambda x: new(trace, run(x))))
+
+
+def new(trace: Trace, contents: Value) -> Value:
+    return assembled(signature([]), (contents,), trace.flow)
+
+
+def sliced(trace: Trace, cell: Value, span: Span | slice) -> Value:
+    """`cell[span]`, as a new list."""
+
+    def run(contents: Value) -> Value:
+        if isinstance(span, slice) and not isinstance(contents, Packed):
+            return new(trace, tuple(map(forced, trace.python(contents.__getitem__, span))))
+        source = contents if isinstance(contents, Packed) else packed.copied(trace, contents)
+        start, count, step, most = _extent(trace, span, source.length)
+        most = most if most <= packed.MAX_BOUND else source.bound
+        return new(trace, packed.sliced(trace, source, start, count, step, most))
+
+    return with_contents(trace, cell, run)
+
+
+def splice(trace: Trace, cell: Container, span: Span | slice, other: Value) -> None:
+    """`cell[span] = other`, for a list or tuple; `del cell[span]` if that is None."""
+    if isinstance(span, slice) and is_fixed(trace, cell) and is_fixed(trace, other):
+        items = list(packed.rows_in(trace.contents(cell)))
+        if other is None:
+            trace.python(items.__delitem__, span)
+        else:
+            trace.python(items.__setitem__, span, with_contents(trace, other, packed.rows_in))
+        trace.set_contents(cell, tuple(items))
+        return
+    if span.step not in (None, 1):
+        raise Refusal("A slice with a step can change only a list whose length is known")
+    start, count, _, _ = _extent(trace, span, atom_of(length(trace, cell)))
+    end = number(trace.op("add", start, count), int)
+    result = sliced(trace, cell, Span(None, number(start, int), None))
+    extend(trace, result, () if other is None else other)
+    extend(trace, result, sliced(trace, cell, Span(end, None, None)))
+    trace.set_contents(cell, trace.contents(result))
+
+
+def _extent(trace: Trace, span: Span | slice, count: Atom) -> tuple[Atom, Atom, int, float]:
+    """A slice's first index, its number of items, its step, and a bound on that number."""
+    is_known = isinstance(span, slice) and isinstance(count, Var)
+    span = span if is_known else Span(span.start, span.stop, span.step)
+    start, taken, step, most, _ = slices.resolved(trace, span, as_length(count), _ANY_LENGTH)
+    return as_index(start), as_index(taken), step, most
+
+
+def by_length(trace: Trace, action: Callable[[], Result], *inputs: Value) -> Result:
+    """Run `action`; if it needs the length of a list in `inputs`, once for each length."""
+    varying = list(_varying(trace, inputs))
+    if not varying:
+        return action()
+    checkpoint = Checkpoint(trace)
+    try:
+        return action()
+    except UnknownLength as unknown:
+        cell = next((x for x in varying if x is unknown.cell), None)
+        if cell is None:
+            raise
+        checkpoint.restore()
+        whole = trace.flow.slots[cell]
+        if any(
+            isinstance(x, Packed) and x.bound > MAX_FORKS for _, x in cases_of(whole, trace.flow)
+        ):
+            raise
+
+    def with_items(items: Callable[[], Value]) -> Value:
+        trace.flow.slots[cell] = given = items()
+        result = by_length(trace, action, *inputs)
+        if trace.flow.slots[cell] is given:
+            trace.flow.slots[cell] = whole
+        return result
+
+    def fork(contents: Value) -> Value:
+        if not isinstance(contents, Packed):
+            return with_items(lambda: contents)
+
+        def first(count: int) -> tuple[Value, ...]:
+            return tuple(packed.read(trace, contents, at) for at in range(count))
+
+        most = int(contents.bound) if contents.shelf.schema != schemas.Schema() else 0
+        cases: list[Case] = [
+            (partial(trace.op, "eq", contents.length, n), partial(with_items, partial(first, n)))
+            for n in range(most + 1)
+        ]
+        return trace.switch(cases[:-1], cases[-1][1])
+
+    result: Result = with_contents(trace, cell, fork)
+    return result
+
+
+def _varying(trace: Trace, values: Iterable[Value]) -> Iterator[List]:
+    for value in values:
+        for _, case in cases_of(value, trace.flow):
+            items = trace.flow.slots.get(case, ()) if isinstance(case, List) else case
+            if isinstance(items, tuple):
+                yield from _varying(trace, items)
+            elif isinstance(case, List) and not isinstance(getattr(items, "length", 0), np.integer):
+                yield case

@@ -1,0 +1,177 @@
+"""Generators besides the env's own: an inner env's, or one from `default_rng`.
+
+Each is an `Instance` that holds its words. Around every draw they change places with the copy's
+own stream, so the library's methods serve all generators alike.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache, partial
+
+import numpy as np
+
+from vecgpu.compiler import ir
+from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.ir import UINT64, Atom
+from vecgpu.compiler.tracing.scopes import Closure
+from vecgpu.compiler.tracing.storage import atom_of
+from vecgpu.compiler.tracing.sweeps import when
+from vecgpu.compiler.tracing.trace import Trace
+from vecgpu.compiler.values import kinds
+from vecgpu.compiler.values.kinds import (
+    GENERATOR,
+    Cell,
+    Entries,
+    Instance,
+    Method,
+    Packed,
+    Union,
+    Value,
+    describe,
+    is_tuple,
+    kind_of,
+    number,
+)
+from vecgpu.compiler.values.registry import Entry
+from vecgpu.compiler.values.signatures import signature
+
+# A stream's words. The seed that it started from comes after them.
+_WORDS = 5
+# This word is odd once a stream has been seeded.
+_INCREMENT = 3
+_FOLLOWS = "`self.np_random`, as it is held here, follows the generator that replaces it"
+
+
+def seeded(trace: Trace, seed: Atom) -> Instance:
+    generator = Instance(np.random.Generator)
+    trace.flow.slots[generator] = Entries(("words",), ((np.uint64(0),) * _WORDS,))
+    with drawing_from(trace, generator):
+        trace.emit(ir.Draw(None, "seed", (seed,)))
+    return generator
+
+
+@contextmanager
+def drawing_from(trace: Trace, generator: Value) -> Iterator[None]:
+    """Within this, draws come from `generator` if it is one."""
+    outer = trace.stream
+    if generator is GENERATOR and outer:
+        raise Refusal("This draws from two generators at once")
+    if _is_second(generator) and not (outer and outer[0] is generator):
+        words = _variables(trace, generator)
+        trace.set_contents(generator, Entries(("words",), (tuple(map(number, words[:_WORDS])),)))
+        trace.stream = generator, words
+    try:
+        yield
+    finally:
+        trace.stream = outer
+
+
+def replace_own(trace: Trace, name: str, value: Value) -> None:
+    """Set the env's `_np_random` or `_np_random_seed`."""
+
+    def run(case: Value) -> None:
+        if name == "_np_random_seed" and kind_of(case) is int:
+            changes = {_WORDS: trace.cast(atom_of(case), UINT64)}
+        elif name == "_np_random" and _is_second(case):
+            retire_own(trace)
+            changes = dict(enumerate(_variables(trace, case)[:_WORDS]))
+            trace.will_write(case)
+            trace.flow.stale[case] = tuple(trace.stack)
+        elif case is GENERATOR:
+            return
+        else:
+            raise Refusal(
+                f"This replaces the env's generator with {describe(case)}",
+                "Use `super().reset(seed=seed)`",
+            )
+        own = tuple(trace.copy(np.uint64(0)) for _ in range(_WORDS + 1))
+        trace.emit(ir.Draw(None, "exchange", own))
+        for at, word in changes.items():
+            trace.move(own[at], word)
+        trace.emit(ir.Draw(None, "exchange", own))
+
+    trace.dispatch(run, value)
+
+
+def retire_own(trace: Trace) -> None:
+    """The env is about to get a new generator. Whatever holds the old one keeps that."""
+    if "numpy.random.Generator" in trace.outside.global_generators:
+        return  # its stand-in is the copy's own stream, before and after
+
+    @cache
+    def old() -> Instance:
+        def start() -> None:
+            trace.emit(ir.Draw(ir.Var(ir.FLOAT64), "unit", ()))  # which picks the seed
+            trace.emit(ir.Draw(None, "seed", (trace.cast(_own_words(trace)[_WORDS], ir.INT64),)))
+
+        when(trace, trace.op("eq", _own_words(trace)[_INCREMENT], 0), start)
+        generator, words = Instance(np.random.Generator), _own_words(trace)[:_WORDS]
+        trace.flow.slots[generator] = Entries(("words",), (tuple(map(number, words)),))
+        return generator
+
+    trace.last_change[GENERATOR] = tuple(trace.stack)
+    for key, value in list(trace.flow.slots.items()):
+        if (new := _swapped(trace, value, old)) is not value:
+            trace.flow.slots[key] = new
+            trace.mutated.update([key] if isinstance(key, Cell) else [])
+
+
+def holding(trace: Trace, held: Value, compute: Callable[[], Value]) -> Value:
+    """Run `compute` while values that have no name wait, out of `retire_own`'s reach."""
+    before, result = trace.last_change.get(GENERATOR), compute()
+    if trace.last_change.get(GENERATOR) is not before and _swapped(trace, held, object) is not held:
+        trace.outside.require_consent(_FOLLOWS)
+    return result
+
+
+def _swapped(trace: Trace, value: Value, old: Callable[[], Value]) -> Value:
+    """The value with `old()` in place of the env's generator; the same object if it has none."""
+
+    def rebuilt(build: Callable[..., Value], *parts: Value) -> Value:
+        new = [_swapped(trace, part, old) for part in parts]
+        return value if all(a is b for a, b in zip(new, parts, strict=True)) else build(*new)
+
+    if value is GENERATOR:
+        return old()
+    if is_tuple(value) or type(value) is list:
+        return rebuilt(lambda *x: tuple.__new__(type(value), x) if is_tuple(value) else x, *value)
+    match value:
+        case dict():
+            return rebuilt(lambda *x: dict(zip(value, x, strict=True)), *value.values())
+        case Union():
+            return rebuilt(Union, value.cases)
+        case Entries():
+            return rebuilt(partial(Entries, value.keys), value.values)
+        case Method():
+            return rebuilt(Method, value.function, value.receiver)
+        case Closure():
+            return rebuilt(lambda x: replace(value, defaults=x), value.defaults)
+        case Entry(function=partial() as bound):
+            return rebuilt(lambda *x: Entry(value.name, partial(bound.func, *x)), *bound.args)
+        case Packed():
+            may_hold = any(signature(GENERATOR) in x.positions for x in value.shelf.schema.nested())
+        case _:
+            may_hold = isinstance(value, kinds.Iterator) and value not in trace.flow.stale
+    if may_hold:
+        trace.outside.require_consent(_FOLLOWS)
+    return value
+
+
+def _own_words(trace: Trace) -> tuple[ir.Var, ...]:
+    words = tuple(trace.copy(np.uint64(0)) for _ in range(_WORDS + 1))
+    trace.emit(ir.Draw(None, "exchange", words))
+    seen = tuple(map(trace.copy, words))
+    trace.emit(ir.Draw(None, "exchange", words))
+    return seen
+
+
+def _is_second(value: Value) -> bool:
+    return isinstance(value, Instance) and value.kind is np.random.Generator
+
+
+def _variables(trace: Trace, generator: Instance) -> tuple[ir.Var, ...]:
+    (words,) = trace.contents(generator).values
+    return tuple(trace.copy(atom_of(word)) for word in (*words, np.uint64(0)))

@@ -1,0 +1,46 @@
+"""A space that a copy owns and seeds has its generator in state, and runs Gymnasium's own code."""
+
+from __future__ import annotations
+
+import inspect
+from typing import Any
+
+from gymnasium import spaces
+
+from vecgpu.compiler.syntax import calls
+from vecgpu.compiler.tracing.trace import Trace
+from vecgpu.compiler.values import registry
+from vecgpu.compiler.values.kinds import Method, Value
+from vecgpu.introspect import owned, records
+
+FIELD = "_np_random"
+_KINDS = (spaces.Box, spaces.Discrete, spaces.MultiBinary, spaces.MultiDiscrete)
+
+
+def path_to(trace: Trace, space: Value) -> str | None:
+    """The first field of a resident that holds this space, unless copies share it."""
+    outside = trace.outside
+    if type(space) not in _KINDS or outside.subject.is_shared(space):
+        return None
+    for resident in outside.residents:
+        for name, held in records.fields_of(owned.locate(outside.env, resident.path)).items():
+            if held is space:
+                return owned.name_of(resident.path, name)
+    return None
+
+
+def method(trace: Trace, space: Value, name: str) -> Method | None:
+    """`seed`; and `sample`, once anything seeds the space."""
+    path = path_to(trace, space) if name in ("seed", "sample") else None
+    if path is None or name in vars(space):
+        return None
+    key = trace.outside.attributes, owned.name_of(path, FIELD)
+    if name == "sample" and key not in trace.flow.slots:
+        return None
+    trace.outside.seeded_spaces.add(path)
+    function = inspect.getattr_static(type(space), name)
+
+    def run(trace: Trace, /, *args: Any, **kwargs: Any) -> Value:
+        return calls.inline(trace, function, list(args), kwargs)
+
+    return Method(registry.Entry(name, run), space)

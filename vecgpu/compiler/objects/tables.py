@@ -1,0 +1,222 @@
+"""Choosing among values by a run-time index. Many constants become a table that copies share."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from vecgpu.compiler.ir import INT64, UINT64, Atom, Var
+from vecgpu.compiler.objects import hashing, objects, operators
+from vecgpu.compiler.tracing import origins, packed, schemas, storage
+from vecgpu.compiler.tracing.storage import MAX_SELECTS, atom_of
+from vecgpu.compiler.tracing.trace import Case, Trace
+from vecgpu.compiler.values.kinds import (
+    Array,
+    Buffer,
+    Cell,
+    Container,
+    List,
+    Packed,
+    Scalar,
+    Union,
+    Value,
+    dense_strides,
+    forced,
+    is_number,
+    is_plain,
+    kind_of,
+    number,
+)
+
+# Rows of more lengths than this are left in their table, and not read out.
+MAX_ROW_LENGTHS = 3
+MAX_KEY_VOLUME = 1 << 20
+
+
+def is_constant(value: Value) -> bool:
+    """Whether this existed before the call, and no write to it compiles as things stand."""
+    if isinstance(value, tuple):
+        return all(map(is_constant, value))
+    if isinstance(value, Array):
+        return is_constant(value.buffer) and isinstance(value.offset, int)
+    return value.born < 0 if isinstance(value, Cell) else is_plain(value)
+
+
+def column(trace: Trace, at: Atom, atoms: Sequence[Atom]) -> Atom:
+    """`atoms[at]`, for an index within bounds."""
+    if not isinstance(at, Var):
+        return atoms[int(at)]
+    if len(atoms) <= MAX_SELECTS or any(isinstance(atom, Var) for atom in atoms):
+        return storage.pick(trace, at, atoms)
+    data = np.array(atoms)
+    if data.tobytes() == data[:1].tobytes() * len(data):
+        return atoms[0]
+    return trace.load(trace.outside.table(data), at)
+
+
+def integers(trace: Trace, at: Atom, values: Sequence[int]) -> Atom:
+    return column(trace, at, list(np.array(values, INT64)))
+
+
+def choose(trace: Trace, at: Atom, items: Sequence[Value], to_write: bool = False) -> Value:
+    """`items[at]`, for an index within bounds."""
+    if not isinstance(at, Var):
+        return forced(items[int(at)])
+    items = tuple(map(forced, items))
+    if len(items) == 1:
+        return items[0]
+    pick = partial(column, trace, at)
+    if not to_write and (view := _in_place(trace, at, items)) is not None:
+        return origins.picked(trace, view, items, pick)
+    is_fixed = not to_write and all(map(is_constant, items))
+    has_cells = not is_fixed and any(_has_cells(trace, item) for item in items)
+    if not has_cells and (schema := schemas.covering(items, trace.flow)):
+        rows = [schemas.encode(trace, schema, item) for item in items]
+        atoms = (column(trace, at, atoms) for atoms in zip(*rows, strict=True))
+        value = _read_only(trace, schemas.decode(trace, schema, atoms), items)
+        return origins.picked(trace, value, items, pick)
+    guards = [trace.op("eq", at, k) for k in range(len(items))]
+    if all(isinstance(item, Container | Array if to_write else Container) for item in items):
+        # Left unmerged, so that `rows[i][j] = x` writes to the row itself.
+        return Union(tuple(zip(map(trace.copy, guards), items, strict=True)))
+    cases: list[Case] = [
+        (partial(guards.__getitem__, k), partial(items.__getitem__, k))
+        for k in range(len(items) - 1)
+    ]
+    return trace.switch(cases, lambda: items[-1])
+
+
+def either(trace: Trace, condition: Atom, chosen: Value, other: Value) -> Value:
+    if is_number(chosen) and kind_of(chosen) is kind_of(other):
+        return number(trace.select(condition, atom_of(chosen), atom_of(other)), kind_of(chosen))
+    are_numbers = is_number(chosen) and is_number(other) and trace.known(condition) is None
+    if are_numbers and atom_of(chosen).dtype == atom_of(other).dtype:
+        # One variable for an `int` and an `np.int64`, so that `max(0, i)` still bounds a slice.
+        atom = trace.select(condition, atom_of(chosen), atom_of(other))
+        guards = [(trace.copy(condition), chosen), (trace.copy(trace.negate(condition)), other)]
+        return Union(tuple((guard, number(atom, kind_of(x))) for guard, x in guards))
+    is_flat = trace.known(condition) is None and not _has_cells(trace, (chosen, other))
+    if not is_flat or not (schema := schemas.covering((chosen, other), trace.flow)):
+        return trace.branch(condition, lambda: chosen, lambda: other)
+    pairs = zip(*(schemas.encode(trace, schema, x) for x in (chosen, other)), strict=True)
+    return schemas.decode(trace, schema, (trace.select(condition, *pair) for pair in pairs))
+
+
+def are_flat(trace: Trace, values: tuple[Value, ...]) -> bool:
+    """Whether these are immutable, and fit in rows."""
+    return not _has_cells(trace, values) and bool(schemas.covering(map(forced, values), trace.flow))
+
+
+def _has_cells(trace: Trace, value: Value) -> bool:
+    return any(schemas.cells_in(value, trace.flow))
+
+
+def _read_only(trace: Trace, value: Value, originals: Sequence[Value]) -> Value:
+    """A write to what was read from a table is a write to one of the originals."""
+    sources = (cell for item in originals for cell in schemas.cells_in(item, trace.flow))
+    cells = [cell for cell in schemas.cells_in(value, trace.flow) if isinstance(cell, Container)]
+    owner = next(sources).owner if cells else None
+    for cell in cells:
+        cell.owner = owner
+    return value
+
+
+def _in_place(trace: Trace, at: Var, items: tuple[Value, ...]) -> Value:
+    """Long or ragged constant rows, as a view into one table of them all; or None."""
+    if all(isinstance(item, Array) for item in items) and all(map(is_constant, items)):
+        first = items[0]
+        if first.size > MAX_SELECTS and len({(x.dtype, x.shape) for x in items}) == 1:
+            data = np.ravel([storage.known_data(trace, item) for item in items])
+            table = trace.outside.table(data)
+            buffer = Buffer(data.dtype, data.size, table, first.buffer.owner, data)
+            offset = trace.op("mul", at, first.size)
+            assert isinstance(offset, Var)
+            return Array(buffer, first.shape, dense_strides(first.shape), offset)
+    if not all(type(item) is List and is_constant(item) for item in items):
+        return None
+    lengths = [len(item.initial) for item in items]
+    if len(set(lengths)) <= MAX_ROW_LENGTHS and max(lengths) <= MAX_SELECTS:
+        return None
+    flat = [forced(x) for item in items for x in item.initial]
+    schema = schemas.covering(flat, trace.flow) if all(map(is_constant, flat)) else None
+    rows = [schemas.encode(trace, schema, item) for item in flat] if schema else []
+    if not schema or any(isinstance(atom, Var) for row in rows for atom in row):
+        return None
+    columns = tuple(trace.outside.table(np.array(atoms)) for atoms in zip(*rows, strict=True))
+    start = integers(trace, at, [0, *itertools.accumulate(lengths[:-1])])
+    cell = List()
+    cell.owner = items[0].owner
+    trace.flow.slots[cell] = Packed(
+        packed.Shelf(schema, columns, max(lengths)),
+        integers(trace, at, lengths),
+        max(lengths),
+        trace.copy(start),
+    )
+    return cell
+
+
+# Keys
+
+
+def position(trace: Trace, keys: Sequence[Value], key: Value) -> Atom:
+    """Where a key is among distinct constant ones, or -1."""
+
+    def run(wanted: Value) -> Value:
+        operators.check_hashable(trace, wanted)
+        if is_plain(wanted):
+            return {known: at for at, known in enumerate(keys)}.get(wanted, -1)
+        found = _in_grid(trace, keys, wanted) if len(keys) > 2 else None
+        if found is None:
+            found = np.int64(-1)
+            for at, known in enumerate(keys):
+                found = trace.select(operators.is_key(trace, known, wanted), at, found)
+        return number(found, int)
+
+    return atom_of(trace.dispatch(run, key))
+
+
+def are_integer_keys(trace: Trace, keys: Sequence[Value], wanted: Value) -> bool:
+    """Whether these are all integers, or all tuples of as many."""
+    # A named tuple may have its own `__eq__`.
+    if hashing.has_own_rule(trace, tuple(filter(objects.is_object, (wanted, *keys)))):
+        return False
+    shapes = {len(key) if isinstance(key, tuple) else None for key in (wanted, *keys)}
+    parts = (x for key in (wanted, *keys) for x in (key if isinstance(key, tuple) else [key]))
+    return shapes != {0} and len(shapes) == 1 and all(_is_integer(trace.narrowed(x)) for x in parts)
+
+
+def _in_grid(trace: Trace, keys: Sequence[Value], wanted: Value) -> Atom | None:
+    """Integers, or tuples of them, index a dense table of positions."""
+    if not are_integer_keys(trace, keys, wanted):
+        return None
+    parts = [trace.narrowed(x) for x in (wanted if isinstance(wanted, tuple) else [wanted])]
+    grid = np.array(keys, INT64).reshape(len(keys), -1)
+    low, high = grid.min(0).tolist(), grid.max(0).tolist()
+    shape = tuple(b - a + 1 for a, b in zip(low, high, strict=True))
+    # A few scattered keys are quicker to compare one by one.
+    if math.prod(shape) > (MAX_KEY_VOLUME if len(keys) > MAX_SELECTS else len(keys)):
+        return None
+    positions = np.full(shape, -1)
+    positions[tuple((grid - low).T)] = range(len(keys))
+    index: Atom = np.int64(0)
+    is_outside: Atom = np.False_
+    for part, first, last, stride in zip(parts, low, high, dense_strides(shape), strict=True):
+        x = trace.cast(atom_of(part), INT64) if isinstance(part, Scalar) else np.int64(part)
+        is_outside = trace.any(is_outside, trace.outside_range(x, first, last))
+        index = trace.op("add", index, trace.op("mul", trace.op("add", x, -first), stride))
+    if not np.array_equal(positions.ravel(), np.arange(positions.size)):
+        index = column(trace, trace.select(is_outside, 0, index), list(positions.flat))
+    return trace.select(is_outside, -1, index)
+
+
+def _is_integer(value: Value) -> bool:
+    if isinstance(value, Scalar):
+        return value.var.dtype.kind in "iub" and value.var.dtype != UINT64
+    # An Enum of ints may have an `__eq__` of its own.
+    cls: Any = type(value)
+    return (issubclass(cls, np.integer) or cls.__eq__ is int.__eq__) and abs(int(value)) < 2**62

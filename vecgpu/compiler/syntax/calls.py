@@ -1,0 +1,305 @@
+"""Calls: library functions come from tables, and Python functions are inlined."""
+
+from __future__ import annotations
+
+import ast
+import copy
+import enum
+import functools
+import inspect
+from functools import partial
+from types import FunctionType, MethodType
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from vecgpu.compiler.diagnostics import Location, Refusal, TooLarge
+from vecgpu.compiler.numeric.arrays import items_of
+from vecgpu.compiler.objects import hashing, objects, rngs
+from vecgpu.compiler.objects.operators import EQ, operate, truth
+from vecgpu.compiler.syntax import comprehensions, exceptions, statements
+from vecgpu.compiler.tracing import storage
+from vecgpu.compiler.tracing.captures import OWN_STREAM
+from vecgpu.compiler.tracing.scopes import Closure, Scope, assigned_names
+from vecgpu.compiler.tracing.trace import Case, Label, Trace
+from vecgpu.compiler.values import registry
+from vecgpu.compiler.values.kinds import (
+    GENERATOR,
+    Array,
+    Instance,
+    Keywords,
+    Lazy,
+    List,
+    Method,
+    Resident,
+    Union,
+    Value,
+    describe,
+    forced,
+    is_plain,
+    kind_of,
+)
+from vecgpu.compiler.values.signatures import cases_of
+from vecgpu.compiler.values.source import Definition, definition_of
+from vecgpu.compiler.values.survey import SKIPPED
+from vecgpu.introspect import records
+
+MAX_CALL_DEPTH = 48
+
+# Builtins that only call a special method of their first argument.
+_PROTOCOLS = {
+    id(function): f"__{function.__name__}__" for function in (abs, float, int, iter, len, round)
+}
+_SINGLE_DISPATCH = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
+CALLABLES = (Method, Closure, registry.Entry)
+
+
+class _NotKnown(Exception):
+    pass
+
+
+def call(trace: Trace, callee: Value, args: list[Value], kwargs: Keywords) -> Value:
+    return trace.dispatch(lambda case: _call(trace, case, args, kwargs), callee)
+
+
+def _call(trace: Trace, callee: Value, args: list[Value], kwargs: Keywords) -> Value:
+    outside = trace.outside
+    if isinstance(callee, Method):
+        return call(trace, callee.function, [callee.receiver, *args], kwargs)
+    if isinstance(callee, Closure):
+        scope = callee.scope
+        return _inline(
+            trace, scope.function, callee.definition, scope, callee.defaults, args, kwargs
+        )
+    if draw := registry.global_draw(callee):
+        outside.require_consent(f"`{draw.name}` {OWN_STREAM}")
+        outside.global_generators.add(draw.generator)
+        return call(trace, draw.substitute, [GENERATOR, *args], kwargs)
+    if args and any(_takes_over(callee, case) for _, case in cases_of(args[0], trace.flow)):
+        return trace.dispatch(partial(_on_object, trace, callee, args[1:], kwargs), args[0])
+    if callee is isinstance and any(map(_names_pandas, args[1:])):
+        raise Refusal("Kernels cannot test for pandas' classes", "Test it in `__init__`")
+    entry = callee if isinstance(callee, registry.Entry) else registry.lookup(callee)
+    if callee is gymnasium.Env.reset and args and args[0] != outside.residents[0]:
+        entry = None  # only the env itself has the kernel's own generator
+    if len(args) <= registry.pure_inputs(callee) and "out" not in kwargs:
+        try:
+            known_args = [_concrete(trace, arg) for arg in args]
+            known_kwargs = {name: _concrete(trace, arg) for name, arg in kwargs.items()}
+        except _NotKnown:
+            pass
+        else:
+            return _fresh(trace, trace.python(callee, *known_args, **known_kwargs))
+    if entry:
+        # An entry tests an option with `is None`, which a union of one case would not pass.
+        args = list(map(trace.narrowed, args))
+        kwargs = {name: trace.narrowed(x) for name, x in kwargs.items()}
+        try:
+            entry.signature.bind(trace, *args, **kwargs)
+        except TypeError as error:
+            raise Refusal(f"Kernels cannot call `{entry.name}` in this way: {error}") from None
+        with rngs.drawing_from(trace, args[0] if args else None):
+            return entry.function(trace, *args, **kwargs)
+    if exceptions.is_class(callee):
+        return exceptions.construct(trace, callee, args, kwargs)
+    if callee is hash and trace.is_hashing and len(args) == 1:
+        return hashing.stand_in(trace, args[0])
+    if isinstance(callee, enum.EnumMeta) and len(args) == 1 and not issubclass(callee, enum.Flag):
+        return _enum_member(trace, callee, args[0])
+    if isinstance(callee, MethodType):
+        receiver = outside.adopt(callee.__self__, outside.owner_of(callee))
+        return call(trace, callee.__func__, [receiver, *args], kwargs)
+    if type(callee) is partial:
+        bound = (outside.member(callee, name) for name in ("func", "args", "keywords"))
+        function, first, keywords = bound
+        return call(trace, function, [*first, *args], trace.contents(keywords).as_dict() | kwargs)
+    if getattr(callee, "__code__", None) is _SINGLE_DISPATCH and args:
+        return trace.dispatch(
+            lambda x: call(trace, _registered(trace, callee, x), [x, *args[1:]], kwargs), args[0]
+        )
+    if isinstance(callee, type) and objects.can_construct(callee):
+        outside.guard_class(callee)
+        return objects.construct(trace, callee, args, kwargs)
+    if isinstance(callee, Instance | Resident) or objects.is_written(type(callee).__call__):
+        return objects.special(trace, callee, "__call__", *args, **kwargs)
+    if isinstance(callee, FunctionType) and not registry.is_library(callee.__module__ or ""):
+        return inline(trace, callee, args, kwargs)
+    if callee is None:
+        trace.throw(TypeError, "'NoneType' object is not callable")
+    if registry.pure_inputs(callee) > 0 and any(isinstance(trace.narrowed(x), Union) for x in args):
+        return trace.dispatch(lambda *cases: _call(trace, callee, list(cases), kwargs), *args)
+    name = getattr(callee, "__qualname__", getattr(callee, "__name__", None))
+    what = f"`{name}`" if name else describe(callee)
+    when = " with arguments that change at run time" if registry.pure_inputs(callee) > 0 else ""
+    raise Refusal(f"Kernels cannot call {what}{when}", "Use what docs/subset.md lists")
+
+
+def inline(trace: Trace, function: FunctionType, args: list[Value], kwargs: Keywords) -> Value:
+    outside = trace.outside
+    if outside.skips and outside.skips.has_function(function.__code__):
+        return SKIPPED
+    outside.guard_function(function, "__code__")
+    definition = definition_of(function)
+    if outside.skips:
+        definition = outside.skips.applied(function.__code__.co_filename, definition)
+    return _inline(trace, function, definition, None, _defaults(trace, function), args, kwargs)
+
+
+def _registered(trace: Trace, generic: Any, first: Value) -> Value:
+    """The function that `functools.singledispatch` chooses."""
+    function = generic.dispatch(kind_of(first))
+    trace.outside.guard(_dispatched, generic, kind_of(first), function)
+    return function
+
+
+def _dispatched(generic: Any, kind: type) -> Any:
+    return generic.dispatch(kind)
+
+
+def _takes_over(callee: Value, first: Value) -> bool:
+    """Whether a library function leaves its work to its first argument's class."""
+    if callee is copy.copy or callee is copy.deepcopy:
+        return objects.is_object(first) and records.is_record_class(kind_of(first))
+    if callee is np.array or callee is np.asarray:
+        return objects.defines(first, "__array__")
+    return id(callee) in _PROTOCOLS and objects.is_object(first)
+
+
+def _on_object(
+    trace: Trace, callee: Any, rest: list[Value], kwargs: Keywords, first: Value
+) -> Value:
+    if not _takes_over(callee, first):
+        return call(trace, callee, [first, *rest], kwargs)
+    if id(callee) in _PROTOCOLS:
+        return objects.special(trace, first, _PROTOCOLS[id(callee)], *rest, **kwargs)
+    if callee is np.array or callee is np.asarray:
+        return call(trace, callee, [objects.special(trace, first, "__array__"), *rest], kwargs)
+    if rest or kwargs:
+        raise Refusal("Kernels copy an object only without a `memo`")
+    return objects.copied(trace, first, is_deep=callee is copy.deepcopy)
+
+
+def _names_pandas(classes: Value) -> bool:
+    if type(classes) is tuple:
+        return any(map(_names_pandas, classes))
+    return isinstance(classes, type) and records.is_in_pandas(classes)
+
+
+def _concrete(trace: Trace, value: Value) -> Any:
+    value = trace.narrowed(value)
+    if is_plain(value) and not objects.is_object(value):
+        return value
+    if type(value) is tuple:
+        return tuple(_concrete(trace, item) for item in value)
+    if isinstance(value, List) and type(trace.contents(value)) is tuple:
+        return [_concrete(trace, item) for item in items_of(trace, value)]
+    data = storage.known_data(trace, value) if isinstance(value, Array) else None
+    if data is None:
+        raise _NotKnown
+    return data
+
+
+def _fresh(trace: Trace, result: Any) -> Value:
+    if type(result) is np.ndarray:
+        return storage.constant(trace, result)
+    if type(result) in (tuple, list):
+        items = tuple(_fresh(trace, item) for item in result)
+        return items if type(result) is tuple else trace.new_list(items)
+    if not is_plain(result):
+        raise Refusal(f"This call returns {describe(result)}, which kernels do not have")
+    return result
+
+
+def _enum_member(trace: Trace, cls: Any, value: Value) -> Value:
+    if inspect.getattr_static(cls, "_missing_") is not vars(enum.Enum)["_missing_"]:
+        raise Refusal(f"`{cls.__name__}` defines `_missing_`", "Look the member up in a dict")
+
+    def is_value(member: enum.Enum) -> Value:
+        return truth(trace, operate(trace, EQ, value, member.value))
+
+    cases: list[Case] = [(partial(is_value, member), partial(cls, member)) for member in cls]
+    return trace.switch(cases, lambda: trace.throw(ValueError, f"not a valid {cls.__name__}"))
+
+
+def _defaults(trace: Trace, function: FunctionType) -> Keywords:
+    """Only those that a call uses have to be watched."""
+
+    def used(parameter: inspect.Parameter) -> Value:
+        is_keyword = parameter.kind is parameter.KEYWORD_ONLY
+        trace.outside.guard_function(function, "__kwdefaults__" if is_keyword else "__defaults__")
+        return trace.outside.default(parameter)
+
+    parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
+    return {p.name: Lazy(partial(used, p)) for p in parameters if p.default is not p.empty}
+
+
+def _inline(
+    trace: Trace,
+    function: FunctionType,
+    definition: Definition,
+    parent: Scope | None,
+    defaults: Keywords,
+    args: list[Value],
+    kwargs: Keywords,
+) -> Value:
+    if len(trace.stack) >= MAX_CALL_DEPTH:
+        raise TooLarge(f"Calls are nested deeper than the limit of {MAX_CALL_DEPTH}", "Use a loop")
+    name = getattr(definition, "name", "<lambda>")
+    body = definition.body
+    block: list[ast.stmt] = (
+        body if isinstance(body, list) else [ast.copy_location(ast.Return(body), body)]
+    )
+    scope = Scope(function, assigned_names([definition.args, *block]), parent)
+    if parent is None and args:
+        scope.receiver = args[0]
+    bound = _bound_arguments(trace, name, definition.args, defaults, args, kwargs)
+    trace.flow.slots.update({(scope, key): value for key, value in bound.items()})
+
+    def run(label: Label) -> None:
+        scope.exit = label
+        statements.execute(trace, scope, block)
+        scope.close(trace)
+
+    trace.stack.append(Location(function.__code__.co_filename, definition.lineno, name))
+    try:
+        if comprehensions.is_generator(block):
+            return comprehensions.generator(trace, scope, partial(trace.region, run))
+        return trace.region(run)
+    finally:
+        trace.stack.pop()
+
+
+def _bound_arguments(
+    trace: Trace,
+    name: str,
+    spec: ast.arguments,
+    defaults: Keywords,
+    args: list[Value],
+    kwargs: Keywords,
+) -> Keywords:
+    parameter = inspect.Parameter
+    groups: list[tuple[list[Any], Any]] = [
+        (spec.posonlyargs, parameter.POSITIONAL_ONLY),
+        (spec.args, parameter.POSITIONAL_OR_KEYWORD),
+        ([spec.vararg], parameter.VAR_POSITIONAL),
+        (spec.kwonlyargs, parameter.KEYWORD_ONLY),
+        ([spec.kwarg], parameter.VAR_KEYWORD),
+    ]
+    signature = inspect.Signature(
+        [
+            parameter(arg.arg, kind, default=defaults.get(arg.arg, parameter.empty))
+            for group, kind in groups
+            for arg in group
+            if arg
+        ]
+    )
+    try:
+        bound = signature.bind(*args, **kwargs)
+    except TypeError as error:
+        raise Refusal(f"`{name}` is called with the wrong arguments: {error}") from None
+    bound.apply_defaults()
+    values = {key: forced(value) for key, value in bound.arguments.items()}
+    if spec.kwarg:
+        values[spec.kwarg.arg] = trace.new_dict(values[spec.kwarg.arg])
+    return values

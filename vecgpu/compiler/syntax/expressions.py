@@ -1,0 +1,267 @@
+"""Evaluates expression nodes."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NoReturn
+
+from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.ir import Atom
+from vecgpu.compiler.numeric.casts import to_index
+from vecgpu.compiler.objects import (
+    attributes,
+    choices,
+    dicts,
+    lists,
+    operators,
+    rngs,
+    sets,
+    subscripts,
+    unordered,
+)
+from vecgpu.compiler.objects.iteration import listed, unpacked
+from vecgpu.compiler.objects.operators import OPERATORS, operate, truth
+from vecgpu.compiler.syntax import calls, comprehensions, statements
+from vecgpu.compiler.tracing.scopes import Closure, Scope, load_name
+from vecgpu.compiler.tracing.storage import atom_of
+from vecgpu.compiler.tracing.trace import Label, Trace
+from vecgpu.compiler.values.kinds import Dict, Dropped, List, Scalar, Span, Value, is_plain, number
+from vecgpu.compiler.values.signatures import cases_of
+from vecgpu.compiler.values.source import Definition
+
+# The receiver of one of these methods is fetched for writing, and so is not copied.
+_MUTATORS = frozenset([
+    "add", "append", "appendleft", "clear", "discard", "extend", "fill", "insert", "pop",
+    "popleft", "remove", "reverse", "sort",
+])  # fmt: skip
+
+
+def evaluate(trace: Trace, scope: Scope, node: ast.expr) -> Value:
+    if node.lineno != trace.stack[-1].line:
+        with trace.at_line(node.lineno):
+            return evaluate(trace, scope, node)
+    value_of = partial(evaluate, trace, scope)
+    match node:
+        case ast.Constant():
+            return node.value
+        case ast.Name():
+            return load_name(trace, scope, node.id)
+        case ast.Attribute():
+            return _kept(trace, attributes.get_attribute(trace, value_of(node.value), node.attr))
+        case ast.Subscript():
+            return choices.settled(trace, _subscript(trace, scope, node))
+        case ast.Slice():
+            return _slice(
+                trace, [part and value_of(part) for part in (node.lower, node.upper, node.step)]
+            )
+        case ast.Tuple():
+            return tuple(_spread(trace, scope, node.elts))
+        case ast.List():
+            return _list(trace, scope, node.elts)
+        case ast.Set():
+            return sets.of(trace, tuple(_spread(trace, scope, node.elts)))
+        case ast.Dict():
+            return _dict(trace, scope, node.keys, node.values)
+        case ast.UnaryOp(op=ast.Not()):
+            return number(trace.negate(condition(trace, scope, node.operand)), bool)
+        case ast.UnaryOp():
+            return operate(trace, OPERATORS[type(node.op)], value_of(node.operand))
+        case ast.BinOp():
+            return operate(
+                trace, OPERATORS[type(node.op)], value_of(node.left), value_of(node.right)
+            )
+        case ast.BoolOp():
+            return _short_circuit(trace, node.op, [partial(value_of, x) for x in node.values])
+        case ast.Compare():
+            return _compare(trace, scope, value_of(node.left), node.ops, node.comparators)
+        case ast.IfExp():
+            test = condition(trace, scope, node.test)
+            return trace.branch(test, partial(value_of, node.body), partial(value_of, node.orelse))
+        case ast.Call():
+            return _call(trace, scope, node)
+        case ast.JoinedStr():
+            return _formatted(trace, scope, node)
+        case ast.NamedExpr() if node.target.id in scope.names:
+            value = value_of(node.value)
+            statements.assign(trace, scope, node.target, value)
+            return value
+        case ast.Lambda():
+            return closure(trace, scope, node)
+        case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
+            return comprehensions.comprehend(trace, scope, node)
+    raise Refusal(f"Kernels do not support this expression ({type(node).__name__})")
+
+
+def _kept(trace: Trace, value: Value) -> Value:
+    for _, case in cases_of(value, trace.flow):
+        if isinstance(case, Dropped):
+            raise Refusal(f"{case.reason}, as far as their source shows", "Read it through `self`")
+    return value
+
+
+def _subscript(trace: Trace, scope: Scope, node: ast.expr) -> Value:
+    """An expression's value, or a `Choice` among constants."""
+    if not isinstance(node, ast.Subscript):
+        return evaluate(trace, scope, node)
+    container, key = _subscript(trace, scope, node.value), evaluate(trace, scope, node.slice)
+    return lists.by_length(trace, partial(choices.narrow, trace, container, key), key)
+
+
+def holder(trace: Trace, scope: Scope, node: ast.expr) -> Value:
+    """The value of an expression whose item or attribute is about to be set."""
+    if not isinstance(node, ast.Subscript):
+        return evaluate(trace, scope, node)
+    container, key = holder(trace, scope, node.value), evaluate(trace, scope, node.slice)
+    return subscripts.get_item(trace, container, key, to_write=True)
+
+
+def condition(trace: Trace, scope: Scope, node: ast.expr) -> Atom:
+    """An expression's truth. Unlike its value, that has one type."""
+    if isinstance(node, ast.BoolOp):
+        tests = [partial(_as_bool, trace, scope, value) for value in node.values]
+        return atom_of(_short_circuit(trace, node.op, tests))
+    return truth(trace, evaluate(trace, scope, node))
+
+
+def closure(trace: Trace, scope: Scope, definition: Definition) -> Closure:
+    spec = definition.args
+    positional = [*spec.posonlyargs, *spec.args]
+    nodes = [
+        *zip(positional[len(positional) - len(spec.defaults) :], spec.defaults, strict=True),
+        *zip(spec.kwonlyargs, spec.kw_defaults, strict=True),
+    ]
+    scope.capture()
+    defaults = {arg.arg: evaluate(trace, scope, node) for arg, node in nodes if node}
+    return Closure(definition, scope, defaults)
+
+
+def _as_bool(trace: Trace, scope: Scope, node: ast.expr) -> Value:
+    return number(condition(trace, scope, node), bool)
+
+
+def _short_circuit(trace: Trace, op: ast.boolop, operands: Sequence[Callable[[], Value]]) -> Value:
+    def leave(label: Label, value: Value) -> NoReturn:
+        trace.jump(label, trace.narrowed(value))
+
+    def body(label: Label) -> Value:
+        for operand in operands[:-1]:
+            value = operand()
+            test = truth(trace, value)
+            settles = test if isinstance(op, ast.Or) else trace.negate(test)
+            trace.leave_if(settles, partial(leave, label, value))
+        return operands[-1]()
+
+    return trace.region(body)
+
+
+def _compare(
+    trace: Trace, scope: Scope, left: Value, ops: list[ast.cmpop], rest: list[ast.expr]
+) -> Value:
+    op, node = ops[0], rest[0]
+    right = evaluate(trace, scope, node)
+    if isinstance(op, ast.Is | ast.IsNot | ast.In | ast.NotIn):
+        if isinstance(op, ast.Is | ast.IsNot):
+            holds = operators.identical(trace, left, right)
+        else:
+            holds = subscripts.contains(trace, right, left)
+        result = number(
+            trace.negate(holds) if isinstance(op, ast.IsNot | ast.NotIn) else holds, bool
+        )
+    else:
+        result = operate(trace, OPERATORS[type(op)], left, right)
+    if len(ops) == 1:
+        return result
+    following = partial(_compare, trace, scope, right, ops[1:], rest[1:])
+    return trace.branch(truth(trace, result), following, lambda: result)
+
+
+def _slice(trace: Trace, parts: list[Value]) -> slice | Span:
+    start, stop, step = (part if part is None else to_index(trace, part) for part in parts)
+    if isinstance(step, Scalar):
+        raise Refusal("A slice's step must be known at compile time", "Use a loop")
+    return slice(start, stop, step) if is_plain((start, stop)) else Span(start, stop, step)
+
+
+def _list(trace: Trace, scope: Scope, nodes: list[ast.expr]) -> List:
+    if not any(isinstance(node, ast.Starred) for node in nodes):
+        return trace.new_list(_spread(trace, scope, nodes))
+    cell = trace.new_list(())
+    for node in nodes:
+        if isinstance(node, ast.Starred):
+            lists.extend(trace, cell, listed(trace, evaluate(trace, scope, node.value)))
+        else:
+            lists.push(trace, cell, evaluate(trace, scope, node))
+    return cell
+
+
+def _spread(trace: Trace, scope: Scope, nodes: list[ast.expr]) -> list[Value]:
+    values: list[Value] = []
+    for node in nodes:
+        part = node.value if isinstance(node, ast.Starred) else node
+        value = rngs.holding(trace, values, partial(evaluate, trace, scope, part))
+        values += unpacked(trace, value) if part is not node else [value]
+    return values
+
+
+def _dict(trace: Trace, scope: Scope, keys: list[ast.expr | None], values: list[ast.expr]) -> Dict:
+    cell = trace.new_dict({})
+    for key_node, value_node in zip(keys, values, strict=True):
+        key = key_node and evaluate(trace, scope, key_node)
+        value = evaluate(trace, scope, value_node)
+        if key_node is None:
+            calls.call(trace, attributes.get_attribute(trace, cell, "update"), [value], {})
+        else:
+            dicts.put(trace, cell, key, value)
+    return cell
+
+
+def _formatted(trace: Trace, scope: Scope, node: ast.JoinedStr) -> Value:
+    pieces, is_known = [], True
+    for part in node.values:
+        if not isinstance(part, ast.FormattedValue):
+            pieces.append(evaluate(trace, scope, part))
+            continue
+        value = trace.narrowed(evaluate(trace, scope, part.value))
+        spec = evaluate(trace, scope, part.format_spec) if part.format_spec else ""
+        if is_plain((value, spec)):
+            convert = {ord("r"): repr, ord("s"): str, ord("a"): ascii}.get(part.conversion)
+            pieces.append(trace.python(format, convert(value) if convert else value, spec))
+        else:
+            pieces.append(operators.template(value, ast.unparse(part.value)))
+            is_known = False
+    return "".join(pieces) if is_known else operators.text("".join(pieces))
+
+
+def _call(trace: Trace, scope: Scope, node: ast.Call) -> Value:
+    if isinstance(node.func, ast.Attribute) and node.func.attr in _MUTATORS:
+        callee = attributes.get_attribute(
+            trace, holder(trace, scope, node.func.value), node.func.attr
+        )
+    else:
+        callee = evaluate(trace, scope, node.func)
+    if callee is super and not node.args:
+        return attributes.Super(load_name(trace, scope, "__class__"), scope.receiver)
+    match node:
+        case ast.Call(_, [ast.GeneratorExp() as items], []) if unordered.is_order_free(
+            callee, items
+        ):
+            args = [comprehensions.comprehend(trace, scope, items, in_any_order=True)]
+        case _:
+            args = rngs.holding(trace, callee, partial(_spread, trace, scope, node.args))
+    kwargs: dict[str, Value] = {}
+    for keyword in node.keywords:
+        compute = partial(evaluate, trace, scope, keyword.value)
+        value = trace.narrowed(rngs.holding(trace, (callee, args, kwargs), compute))
+        if keyword.arg:
+            given = {keyword.arg: value}
+        elif isinstance(value, Dict):
+            given = {key: dicts.get(trace, value, key) for key in dicts.keys_of(trace, value)}
+        else:
+            raise Refusal("The keywords of a call must be known at compile time")
+        if repeated := [key for key in given if key in kwargs]:
+            trace.throw(TypeError, f"got multiple values for keyword argument {repeated[0]!r}")
+        kwargs |= given
+    call = partial(calls.call, trace, callee, args, kwargs)
+    return lists.by_length(trace, call, *args, *kwargs.values())

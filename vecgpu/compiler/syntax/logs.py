@@ -1,0 +1,88 @@
+"""Attributes that `reset` and `step` only write. With consent, a kernel does not keep them.
+
+That they are never read is judged from the source. If that misses a read, the read is refused.
+"""
+
+from __future__ import annotations
+
+import ast
+import inspect
+from collections.abc import Iterator
+from types import FunctionType
+from typing import Any
+
+from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.tracing.scopes import Scope
+from vecgpu.compiler.tracing.trace import Trace
+from vecgpu.compiler.values.kinds import MISSING, Dropped, Resident, Value, kind_of
+from vecgpu.compiler.values.source import definition_of
+from vecgpu.introspect.owned import name_of
+
+_EMPTY = ("[]", "list()")
+
+
+def appended_to(node: ast.AST) -> ast.Attribute | None:
+    """`self.log`, in the statement `self.log.append(item)`."""
+    match node:
+        case ast.Expr(ast.Call(ast.Attribute(ast.Attribute(ast.Name()) as log, method), [_], [])):
+            return log if method == "append" else None
+    return None
+
+
+def is_log(trace: Trace, scope: Scope, holder: Value, name: str) -> bool:
+    """Whether an attribute is a list that is only emptied and added to, under its one name."""
+    if not isinstance(holder, Resident):
+        return False
+    subject, known = trace.outside.subject, (name_of(holder.path, name), trace.outside.residents)
+    allowed: set[ast.AST | None] = set()
+    for node in _nodes(trace, scope):
+        match node:
+            case ast.Expr(ast.Call(ast.Attribute(log, "clear"))):
+                allowed.add(log)
+            case ast.Assign([log], value) | ast.AnnAssign(log, _, value) if value:
+                allowed.add(log if ast.unparse(value) in _EMPTY else None)
+            case ast.Attribute(attr=found) if found == name and node not in allowed:
+                return False
+        allowed.add(appended_to(node))
+    first = subject.values(*known)[0]
+    if subject.has_alias(*known):
+        return False
+    is_unset = first is None or first is MISSING
+    return not hasattr(kind_of(holder), name) and (is_unset or type(first) in (list, Dropped))
+
+
+def is_unread(trace: Trace, scope: Scope, holder: Value, name: str) -> bool:
+    return isinstance(holder, Resident) and not any(
+        isinstance(node, ast.Attribute) and node.attr == name and isinstance(node.ctx, ast.Load)
+        for node in _nodes(trace, scope)
+    )
+
+
+def dropped(trace: Trace, name: str) -> Dropped:
+    trace.outside.require_consent(
+        f"`self.{name}`, which `reset` and `step` never read, is dropped: reading it is an error"
+    )
+    return Dropped(name)
+
+
+def _nodes(trace: Trace, scope: Scope) -> Iterator[ast.AST]:
+    """The nodes of every method that `reset` and `step` may run, parents first."""
+    functions, names = [scope.function], {"reset", "step"}
+    functions += [function for name in names for function in _methods(trace, name)]
+    for function in functions:
+        try:
+            nodes = list(ast.walk(definition_of(function)))
+        except Refusal:
+            continue
+        yield from nodes
+        for name in {node.attr for node in nodes if isinstance(node, ast.Attribute)} - names:
+            names.add(name)
+            functions += _methods(trace, name)
+
+
+def _methods(trace: Trace, name: str) -> list[FunctionType]:
+    members: list[Any] = [
+        vars(base).get(name) for x in trace.outside.residents for base in x.cls.__mro__
+    ]
+    found = [inspect.unwrap(getattr(member, "fget", member)) for member in members]
+    return [function for function in found if isinstance(function, FunctionType)]

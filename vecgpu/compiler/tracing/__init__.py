@@ -1,0 +1,1 @@
+"""Following every path through a method, and joining paths again."""

@@ -1,0 +1,357 @@
+"""The objects that exist before `reset` or `step` runs, and what relying on them implies."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import operator
+import random
+from collections import OrderedDict, deque
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from functools import partial
+from types import FunctionType, ModuleType
+from typing import Any, Protocol
+
+import gymnasium
+import numpy as np
+
+from vecgpu.compiler.diagnostics import Location, Refusal, Stack
+from vecgpu.compiler.ir import Memory
+from vecgpu.compiler.tracing.packed import LOCAL_ROOM
+from vecgpu.compiler.values import registry, source
+from vecgpu.compiler.values.flow import Namespace
+from vecgpu.compiler.values.kinds import (
+    GENERATOR,
+    MISSING,
+    Buffer,
+    DefaultDict,
+    Deque,
+    Dict,
+    Entries,
+    Lazy,
+    List,
+    Owner,
+    Resident,
+    Set,
+    Value,
+    is_kernel_dtype,
+    is_plain,
+    is_tuple,
+    whole,
+)
+from vecgpu.compiler.values.signatures import cell_of, signature
+from vecgpu.compiler.values.survey import SKIPPED, Skips
+from vecgpu.introspect import guards, owned, records
+from vecgpu.introspect.guards import Guard, Watch
+from vecgpu.introspect.records import is_record
+
+CONSENT = 'Pass vectorization_mode="kernel" to accept that'
+OWN_STREAM = (
+    "draws from each copy's own stream, not from a generator that they share: the distribution "
+    "is the same, but the numbers differ"
+)
+GENERATOR_TYPES = (np.random.Generator, np.random.RandomState, random.Random)
+
+
+class Subject(Protocol):
+    """The copies of an env, as the compiler needs to see them."""
+
+    # What code outside the env can reach, by id.
+    shared: dict[int, Any]
+
+    @property
+    def env(self) -> gymnasium.Env[Any, Any]:
+        """One copy's outermost compiled layer."""
+
+    def values(self, name: str, known: Sequence[Resident]) -> list[Any]:
+        """An attribute of each distinct instance, as layouts take it; `MISSING` if not set."""
+
+    def differs(self, name: str, known: Sequence[Resident]) -> bool: ...
+
+    def has_separate_shared_objects(self, name: str) -> bool: ...
+
+    def is_shared(self, thing: object) -> bool:
+        """Whether code outside the env can reach this object."""
+
+    def has_alias(self, name: str, known: Sequence[Resident]) -> set[str]:
+        """The families of an attribute's parts that are also reached in another way."""
+
+    def share(self, things: Iterable[Any]) -> None: ...
+
+
+class BecomesState(Exception):
+    """An attribute taken for a constant is not one. Tracing starts again."""
+
+    def __init__(self, names: list[str], stack: Stack = ()) -> None:
+        self.names = names
+        self.stack = stack
+
+
+def _is_globals(holder: object) -> bool:
+    return type(holder) is dict and "__builtins__" in holder
+
+
+class Outside:
+    """Turns Python objects into values, and records what one compilation has relied on."""
+
+    def __init__(
+        self, subject: Subject, state: Collection[str], has_consent: bool, is_running: bool
+    ) -> None:
+        self.subject = subject
+        self.env = subject.env
+        self.residents = owned.find_residents(self.env, subject.is_shared, state)
+        # Attributes that were read as constants, but differ between copies.
+        self.differing: list[str] = []
+        # See `Form.keeps_objects`. It makes more code, so it is tried only on an alias.
+        self.keeps_objects = False
+        self.room = LOCAL_ROOM
+        self.skips: Skips | None = None
+        self.attributes = Namespace()
+        self.stack: list[Location] = []
+        # Watched values that the kernel reads from state, by `Watch.identity`.
+        self.parameters: dict[Hashable, Value] = {}
+
+        self.constants: dict[str, Any] = {}
+        self.tables: dict[Memory, np.ndarray[Any, Any]] = {}
+        self.watches: dict[Hashable, Watch] = {}
+        self.reset_watches: dict[Hashable, Watch] = {}
+        self.notes: dict[str, None] = {}
+        self.global_generators: set[str] = set()
+        self.random_bindings: dict[Hashable, Watch] = {}
+        # For each clock that is read, the table that holds its latest reading.
+        self.clocks: dict[Callable[[], int], Memory] = {}
+        self.clock_read_at: Stack = ()
+        self.seeded_spaces: set[str] = set()
+        # Whether a result may differ from NumPy's in its last bits.
+        self.inexact = False
+        self.has_transposes = False
+
+        self.has_consent = has_consent
+        self._adopted: dict[int, tuple[object, Value]] = {}
+        self._owners: dict[int, Owner] = {}
+        self._tables: dict[Hashable, Memory] = {}
+        for resident in self.residents:
+            thing = owned.locate(self.env, resident.path)
+            self._adopted[id(thing)] = thing, resident
+            self.guard_class(resident.cls)
+
+    @property
+    def outermost(self) -> Resident:
+        """What `reset` and `step` are called on."""
+        resident: Resident = self._adopted[id(self.env)][1]
+        return resident
+
+    def field_names(self, thing: object) -> list[str]:
+        if isinstance(thing, Resident):
+            return list(records.fields_of(owned.locate(self.env, thing.path)))
+        self._watch_whole(guards.keys_of, getattr(thing, "__dict__", {}), self.owner_of(thing), 2)
+        return list(records.fields_of(thing))
+
+    def note(self, change: str) -> None:
+        """Record a way in which the kernel departs from the Python."""
+        where = f"{self.stack[-1].file}:{self.stack[-1].line}: " if self.stack else ""
+        self.notes[where + change] = None
+
+    def note_transpose(self) -> None:
+        """NumPy passes an array's memory order on to results, and kernels know only C order.
+
+        It decides how sums round, and whether `reshape` gives a view.
+        """
+        self.has_transposes = self.inexact = True
+
+    def check_order(self, thing: object) -> None:
+        if isinstance(thing, np.ndarray) and not thing.flags.c_contiguous and thing.ndim > 1:
+            self.note_transpose()
+
+    def require_consent(self, change: str) -> None:
+        if not self.has_consent:
+            raise Refusal(f"In a kernel, {change}", CONSENT, tuple(self.stack))
+        self.note(change)
+
+    def is_skipped(self, name: str) -> bool:
+        return self.skips is not None and name in self.skips.attributes
+
+    def attribute(self, name: str) -> Value:
+        """An attribute of the instance that is not state."""
+        if self.is_skipped(name):
+            return SKIPPED
+        value = owned.get(self.env, name)
+        if name not in self.constants:
+            self._check_one_object(name)
+            if self.subject.differs(name, self.residents):
+                self.differing.append(name)
+            self.constants[name] = value
+        return self.adopt(value, Owner(f"`self.{name}`", attribute=name))
+
+    def _check_one_object(self, name: str) -> None:
+        if self.subject.has_separate_shared_objects(name):
+            self.require_consent(
+                f"later changes to the separate objects in each copy's `self.{name}` go unseen"
+            )
+
+    def member(self, holder: object, name: str) -> Value:
+        """An attribute of an object other than the env."""
+        owner = self.owner_of(holder)
+        description = f"`{getattr(holder, '__name__', type(holder).__name__)}.{name}`"
+        is_library = isinstance(holder, ModuleType) and registry.is_library(holder.__name__)
+        if owner.shared or is_library:
+            return self.read(getattr, holder, name, description, watched=not is_library)
+        return self.adopt(getattr(holder, name), Owner(description))
+
+    def watch_absence(self, holder: object, name: str) -> None:
+        """The caller could add an attribute that hides the class's."""
+        if self.owner_of(holder).shared and (hasattr(holder, "__dict__") or is_record(holder)):
+            self.guard(records.field_of, holder, name, MISSING)
+
+    def guard(
+        self, get: Callable[[Any, Any], Any], holder: Any, key: Hashable, value: object
+    ) -> None:
+        """Compile again once `get(holder, key)` is no longer `value`."""
+        guard = Guard(get, holder, key, value, f"`{key}`", tuple(self.stack), cost=0)
+        self.watches.setdefault(guard.identity, guard)
+
+    def guard_builtin(self, names: dict[str, Any], name: str) -> None:
+        """A global of the same name would hide it."""
+        guard = Guard(operator.getitem, names, name, MISSING, f"`{name}`", (), cost=0)
+        self._for_names().setdefault(guard.identity, guard)
+
+    def _for_names(self) -> dict[Hashable, Watch]:
+        """Where to watch what this line means by `np` or `float`. Installed code can wait."""
+        file = self.stack[-1].file if self.stack else ""
+        return self.reset_watches if source.is_installed(file) else self.watches
+
+    def guard_class(self, cls: type) -> None:
+        """A class can gain a member, or have a method or a property replaced."""
+        is_known = (guards.members_of, id(cls), None) in self.watches
+        if not is_known and not records.is_fixed(cls):
+            self.guard(guards.members_of, cls, None, guards.members_of(cls, None))
+
+    def guard_function(self, function: FunctionType, *parts: str) -> None:
+        """IPython's `%autoreload` replaces these in place."""
+        for part in parts:
+            value = getattr(function, part)
+            self.guard(getattr, function, part, value)
+            for key in value if type(value) is dict else ():
+                self.guard(operator.getitem, value, key, value[key])
+
+    def read(
+        self,
+        get: Callable[[Any, Any], Any],
+        holder: object,
+        key: Hashable,
+        description: str,
+        watched: bool = True,
+    ) -> Value:
+        """A value that the caller can rebind between steps."""
+        value = get(holder, key)
+        watch = Watch(get, holder, key, value, description, tuple(self.stack))
+        if type(value) is np.random.Generator:
+            self.require_consent(f"{description} {OWN_STREAM}")
+            self.global_generators.add("numpy.random.Generator")
+            self.random_bindings[watch.identity] = watch
+            return GENERATOR
+        if isinstance(value, ModuleType) or callable(value):
+            watch.cost = 0  # the budget is for data
+        if registry.global_draw(value) or registry.is_ambient(value):
+            self.random_bindings[watch.identity] = watch
+        is_module = isinstance(holder, ModuleType | type) or _is_globals(holder)
+        is_name = is_module and (isinstance(value, ModuleType) or registry.lookup(value))
+        if watched:
+            (self._for_names() if is_name else self.watches).setdefault(watch.identity, watch)
+        if watch.identity in self.parameters:
+            return self.parameters[watch.identity]
+        return self.adopt(value, Owner(description, shared=True))
+
+    def is_shared_record(self, thing: object) -> bool:
+        """Whether all copies see this one object, and every read of its fields is watched."""
+        is_shared = self.subject.is_shared(thing) or self.owner_of(thing).shared
+        if not is_shared or not (is_record(thing) or isinstance(thing, gymnasium.Space)):
+            return False
+        self.adopt(thing, Owner(f"a `{type(thing).__name__}`", shared=True))
+        return True
+
+    def owner_of(self, thing: object) -> Owner:
+        if isinstance(thing, type | ModuleType):
+            return Owner(repr(thing), shared=True)
+        return self._owners.get(id(thing), Owner(repr(type(thing))))
+
+    def adopt(self, thing: Any, owner: Owner) -> Value:
+        """The value that stands for a Python object."""
+        if thing is MISSING or is_plain(thing):
+            return thing
+        if id(thing) not in self._adopted:
+            if owner.shared or self.subject.is_shared(thing):
+                owner = Owner(f"{owner.description}, which the caller can reach", shared=True)
+            self._adopted[id(thing)] = thing, self._convert(thing, owner)
+        return self._adopted[id(thing)][1]
+
+    def default(self, parameter: inspect.Parameter) -> Value:
+        owner = Owner(f"the default of `{parameter.name}`", shared=True)
+        return self.adopt(parameter.default, owner)
+
+    def objects_behind(self, cells: Collection[object]) -> dict[int, Any]:
+        """The Python objects that some of these cells stand for, by id."""
+        return {key: x for key, (x, value) in self._adopted.items() if cell_of(value) in cells}
+
+    def table(self, data: np.ndarray[Any, Any]) -> Memory:
+        new = Memory("table", len(self._tables), data.dtype, (data.size,))
+        memory = self._tables.setdefault((data.dtype, data.tobytes()), new)
+        self.tables.setdefault(memory, data)
+        return memory
+
+    def _convert(self, thing: Any, owner: Owner) -> Value:
+        if is_tuple(thing):
+            return tuple.__new__(type(thing), (self.adopt(item, owner) for item in thing))
+        if type(thing) in GENERATOR_TYPES and owner.attribute:
+            raise BecomesState([owner.attribute])
+        if records.is_pandas(thing):
+            from vecgpu.compiler.library.third_party.pandas import (
+                stand_in,  # it needs the whole compiler
+            )
+
+            self._watch_whole(guards.bytes_of, thing, owner, math.inf)
+            return stand_in(thing)
+        if type(thing) is np.ndarray and is_kernel_dtype(thing.dtype):
+            self._watch_whole(guards.bytes_of, thing, owner, thing.nbytes / 512)
+            self.check_order(thing)
+            if not thing.flags.writeable:
+                owner = Owner(f"{owner.description}, which is read-only", shared=owner.shared)
+            data = thing.flatten()
+            return whole(Buffer(data.dtype, data.size, self.table(data), owner, data), thing.shape)
+        if type(thing) in (list, deque):
+            self._watch_whole(guards.keys_of, thing, owner, 0)
+            items = tuple(self._item(thing, at, owner) for at in range(len(thing)))
+            return List(owner, items) if type(thing) is list else Deque(thing.maxlen, owner, items)
+        has_default = signature(thing).family == "defaultdict"
+        if (type(thing) in (dict, OrderedDict) or has_default) and all(map(is_plain, thing)):
+            self._watch_whole(guards.keys_of, thing, owner, len(thing) / 4)
+            items = tuple(self._item(thing, key, owner) for key in thing)
+            if has_default:
+                return DefaultDict(signature(thing).detail, owner, Entries(tuple(thing), items))
+            return Dict(owner, Entries(tuple(thing), items), type(thing))
+        if type(thing) is set:
+            self._watch_whole(guards.keys_of, thing, owner, len(thing) / 4)
+            if all(map(is_plain, thing)):
+                return Set(owner, tuple(sorted(thing, key=repr)))
+        if type(thing) is np.ndarray and thing.dtype.kind in "SU":
+            self._watch_whole(guards.bytes_of, thing, owner, thing.nbytes / 512)
+        if owner.shared and is_record(thing):
+            self.guard(getattr, thing, "__class__", thing.__class__)
+            self.guard_class(type(thing))
+        self._owners[id(thing)] = owner
+        return thing
+
+    def _item(self, container: Any, key: Hashable, owner: Owner) -> Lazy:
+        if owner.shared:
+            return Lazy(partial(self.read, operator.getitem, container, key, owner.description))
+        return Lazy(partial(self.adopt, container[key], owner))
+
+    def _watch_whole(
+        self, get: Callable[[Any, Any], Any], thing: object, owner: Owner, cost: float
+    ) -> None:
+        if owner.shared:
+            snapshot = get(thing, None)
+            watch = Guard(
+                get, thing, None, snapshot, owner.description, tuple(self.stack), 2 + cost
+            )
+            self.watches[watch.identity] = watch

@@ -1,0 +1,284 @@
+"""The types that a name can have, gathered from several paths or several calls."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from vecgpu.compiler.diagnostics import Stack
+from vecgpu.compiler.ir import Var
+from vecgpu.compiler.tracing import packed, schemas
+from vecgpu.compiler.values.flow import NO_FLOW, Flow
+from vecgpu.compiler.values.kinds import Array, Cell, List, Packed, Set, Snapshot, Value, same
+from vecgpu.compiler.values.signatures import (
+    PACKED,
+    Signature,
+    cases_of,
+    cell_of,
+    children,
+    fitted,
+    signature,
+)
+
+# Contents of more lengths than this are packed. A loop or the state packs them one sooner.
+MAX_LENGTHS = 3
+
+_RESIZABLE = ("list", "deque", "set")
+_VARIES = object()
+
+
+@dataclass
+class Rows:
+    """What a packed variant has to hold."""
+
+    schema: schemas.Schema
+    bound: float = 0
+    # What is set aside in state, if no bound is proved.
+    room: int = 0
+    times_raised: int = 0
+    # The one shelf that all its values were on, which can then go on holding them.
+    shelves: frozenset[packed.Shelf | None] = frozenset()
+    lengths: frozenset[int | None] = frozenset()
+
+    @property
+    def length(self) -> int | None:
+        """The one length that all its values had."""
+        return next(iter(self.lengths), None)
+
+    @property
+    def is_unbounded(self) -> bool:
+        return math.isinf(self.bound)
+
+    def absorb(self, contents: Value, schema: schemas.Schema, may_recur: bool) -> bool:
+        before, bound = replace(self), packed.bound_of(contents)
+        is_packed = isinstance(contents, Packed)
+        if bound > self.bound:
+            # A bound that rises from pass to pass is no bound.
+            self.times_raised += is_packed and may_recur
+            self.bound = math.inf if self.times_raised > 1 or bound > packed.MAX_BOUND else bound
+        while not is_packed and self.room < bound:
+            self.room = max(2 * self.room, packed.STATE_ROOM)
+        self.schema = schema
+        length = packed.length_of(contents)
+        self.lengths = _sole(self.lengths, None if isinstance(length, Var) else int(length))
+        self.shelves = _sole(
+            self.shelves, contents.shelf if is_packed and not contents.start else None
+        )
+        return self != before
+
+
+def _sole(seen: frozenset[Any], new: Any) -> frozenset[Any]:
+    """The one thing that has been seen, or None once there are several."""
+    return frozenset([new if seen <= {new} else None])
+
+
+@dataclass(eq=False)
+class Variant:
+    """One signature within a form. While only one value has been seen, `only` is that value."""
+
+    signature: Signature
+    only: Value
+    first_flow: Flow
+    parts: list[Form] = field(default_factory=list)
+    # The cells that this one is copied from on each path, and where one went stale.
+    sources: dict[int, set[Cell]] = field(default_factory=dict)
+    stale: Stack | None = None
+    rows: Rows | None = None
+    # The one integer that state has been seen to hold, and whether the code was compiled for it.
+    constant: int | np.integer[Any] | None = None
+    is_pinned: bool = False
+    # Whether state records which object this is, and whether that takes an offset and strides.
+    is_linked: bool = False
+    is_view: bool = False
+
+    @property
+    def varies(self) -> bool:
+        return self.only is _VARIES
+
+    def item_schema(self, known: schemas.Schema) -> schemas.Schema | None:
+        """For a tuple, the schema that covers its items too."""
+        if not self.varies:
+            return schemas.covering(packed.rows_in(self.only), self.first_flow, known)
+        return schemas.covering(self.parts, NO_FLOW, known)
+
+
+@dataclass(eq=False)
+class Form:
+    """Every signature that one name, or one part of a container, has been seen to have."""
+
+    variants: dict[Signature, Variant] = field(default_factory=dict)
+    # A value cannot be remembered from one call or round to the next, unless its signature is.
+    always_varies: bool = False
+    # Whether these are the contents of a container, which are packed if their length varies.
+    is_contents: bool = False
+    # Whether objects stay themselves, as cases of a union, and are not copied into a new one.
+    keeps_objects: bool = False
+
+    def fitted(self, value: Value) -> tuple[Signature, Value]:
+        if self.keeps_objects and cell_of(value):
+            return Signature("object", value), value
+        return fitted(value, self.variants)
+
+    def absorb(self, value: Value, flow: Flow) -> bool:
+        """Widen the form to cover a value. Says whether it had to."""
+        widened = False
+        for _, found in cases_of(value, flow):
+            widened |= self._start_packing(found, flow)
+            key, case = self.fitted(found)
+            if key is PACKED and (has_widened := self._absorb_rows(case, flow)) is not None:
+                widened |= has_widened
+                continue
+            key = signature(case) if key is PACKED else key
+            variant = self.variants.get(key)
+            if variant is None:
+                variant = self.variants[key] = Variant(key, case, flow)
+                variant.constant = case if isinstance(case, int | np.integer) else None
+                widened = True
+            if variant.constant is not None and not same(variant.constant, case):
+                variant.constant = None
+                widened |= variant.is_pinned
+            if key.family in ("constant", "object"):
+                continue
+            widened |= _absorb_origin(variant, case)
+            if not variant.varies:
+                if not self.always_varies and same(variant.only, case):
+                    continue
+                first, variant.only = variant.only, _VARIES
+                is_contents = key.family in _RESIZABLE
+                variant.parts = [
+                    Form({}, self.always_varies, is_contents, self.keeps_objects)
+                    for _ in children(first, flow)
+                ]
+                _absorb_parts(variant, first, variant.first_flow)
+                widened = True
+            widened |= _absorb_parts(variant, case, flow)
+        return widened
+
+    def _start_packing(self, contents: Value, flow: Flow) -> bool:
+        """Replace the variants for each length by a packed one, if it is time to."""
+        if PACKED in self.variants:
+            return False
+        if not isinstance(contents, Packed):
+            is_new = self.is_contents and signature(contents) not in self.variants
+            if not is_new or len(self.variants) < MAX_LENGTHS - self.always_varies:
+                return False
+            if not schemas.covering(packed.rows_in(contents), flow):
+                return False
+        rows = Rows(schemas.Schema())
+        for key, variant in list(self.variants.items()):
+            if key.family == "tuple" and (schema := variant.item_schema(rows.schema)):
+                rows.absorb((None,) * key.detail, schema, False)
+                del self.variants[key]
+        rows.bound = max(rows.bound, packed.bound_of(contents))
+        self.variants[PACKED] = Variant(PACKED, _VARIES, flow, rows=rows)
+        return True
+
+    def _absorb_rows(self, contents: Value, flow: Flow) -> bool | None:
+        """None if the items do not fit in rows."""
+        rows = self.variants[PACKED].rows
+        assert rows is not None
+        if isinstance(contents, Packed):
+            return rows.absorb(contents, rows.schema | contents.shelf.schema, self.always_varies)
+        items = packed.rows_in(contents)
+        schema = schemas.covering(items, flow, rows.schema)
+        if schema is None:
+            return None
+        schemas.freeze(items, flow)
+        return rows.absorb(contents, schema, self.always_varies)
+
+    def copy(self) -> Form:
+        """The same signatures, without what was learnt about aliases."""
+        variants = {
+            key: replace(
+                v, first_flow=NO_FLOW, parts=[x.copy() for x in v.parts], sources={}, stale=None
+            )
+            for key, v in self.variants.items()
+        }
+        if PACKED in variants and (rows := self.variants[PACKED].rows):
+            variants[PACKED].rows = replace(rows, shelves=frozenset([None]))
+        return Form(variants, self.always_varies, self.is_contents)
+
+    def all_rows(self) -> Iterator[Rows]:
+        return (variant.rows for variant in self.all_variants() if variant.rows)
+
+    def all_variants(self) -> Iterator[Variant]:
+        """Its own, and those of their parts."""
+        return (variant for form in self.walk() for variant in form.variants.values())
+
+    def walk(self) -> Iterator[Form]:
+        yield self
+        for variant in self.variants.values():
+            for part in variant.parts:
+                yield from part.walk()
+
+
+def form_for(key: Hashable, always_varies: bool = False, keeps_objects: bool = False) -> Form:
+    """An empty form for one of a flow's slots."""
+    return Form({}, always_varies, isinstance(key, List | Set), keeps_objects)
+
+
+def _absorb_origin(variant: Variant, value: Value) -> bool:
+    before = variant.is_linked, variant.is_view
+    variant.is_linked |= isinstance(value, Snapshot) and value.has_spawned
+    if isinstance(value, np.ndarray):
+        is_part = isinstance(value.base, np.ndarray) and value.base.size != value.size
+        variant.is_view |= is_part or not value.flags.c_contiguous
+    elif isinstance(value, Array):
+        variant.is_view |= value.is_view
+    matters = variant.is_linked or isinstance(value, Array)
+    return matters and before != (variant.is_linked, variant.is_view)
+
+
+def _absorb_parts(variant: Variant, value: Value, flow: Flow) -> bool:
+    cell = cell_of(value)
+    if cell is not None:
+        variant.sources.setdefault(flow.serial, set()).add(cell)
+        variant.stale = flow.stale.get(cell, variant.stale)
+    parts = zip(variant.parts, children(value, flow), strict=True)
+    return sum(form.absorb(part, flow) for form, part in parts) > 0
+
+
+class Aliases:
+    """Which variants may be one object with each other, or with an older cell.
+
+    The copies that stand for them inherit those relations as twins.
+    """
+
+    def __init__(self, born_before: float) -> None:
+        self._born_before = born_before
+        self.pairs: set[tuple[Variant, Variant | Cell]] = set()
+        self.stale: dict[Variant, Stack] = {}
+
+    def update(self, forms: dict[Hashable, Form]) -> bool:
+        """Take in the sources that the forms have absorbed. Says whether any relation is new."""
+        before = len(self.pairs), len(self.stale)
+        holders: dict[tuple[int, Cell], list[Variant]] = {}
+        for root in forms.values():
+            for variant in root.all_variants():
+                for path, cells in variant.sources.items():
+                    for cell in cells:
+                        holders.setdefault((path, cell), []).append(variant)
+                if variant.stale is not None:
+                    self.stale[variant] = variant.stale
+                variant.sources = {}
+        for (path, cell), variants in holders.items():
+            for alias in (cell, *cell.twins):
+                others: list[Variant | Cell] = [*holders.get((path, alias), ())]
+                if alias.born < self._born_before:
+                    others.append(alias)
+                self.pairs.update((a, b) for a in variants for b in others if a is not b)
+        return before != (len(self.pairs), len(self.stale))
+
+    def apply(self, copies: dict[Variant, Cell], flow: Flow) -> None:
+        for variant, other in self.pairs:
+            twin = other if isinstance(other, Cell) else copies.get(other)
+            if variant in copies and twin is not None:
+                copies[variant].twins.add(twin)
+                twin.twins.add(copies[variant])
+        for variant, written_at in self.stale.items():
+            if variant in copies:
+                flow.stale[copies[variant]] = written_at

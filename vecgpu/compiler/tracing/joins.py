@@ -1,0 +1,236 @@
+"""Where paths meet: fresh variables for whatever differs, and the moves that fill them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from vecgpu.compiler import ir
+from vecgpu.compiler.ir import BOOL, INT64, Atom, Var
+from vecgpu.compiler.tracing import origins, packed, storage
+from vecgpu.compiler.tracing.inferred_types import Aliases, Form, Variant, form_for
+from vecgpu.compiler.values.flow import Edge, Flow
+from vecgpu.compiler.values.kinds import (
+    MISSING,
+    Array,
+    Cell,
+    Instance,
+    Packed,
+    Scalar,
+    Union,
+    Unusable,
+    Value,
+    clock,
+    dtype_of,
+    same,
+)
+from vecgpu.compiler.values.signatures import assembled, cases_of, cell_of, children
+
+if TYPE_CHECKING:
+    from vecgpu.compiler.tracing.trace import Trace
+
+MAX_VARIANTS = 64
+
+_RESULT = "result"
+# In place of the contents of a cell that a path has not created.
+ABSENT = object()
+
+
+def join(trace: Trace, edges: list[Edge]) -> tuple[Flow, Value]:
+    """The flow after a join, and the value that the paths bring to it."""
+    if len(edges) == 1:
+        return edges[0].flow, edges[0].value
+    merged = Flow(facts=dict(edges[0].flow.facts))
+    for edge in edges:
+        edge.flow.slots[_RESULT] = edge.value
+        merged.slots.update(edge.flow.slots)
+        merged.stale.update(edge.flow.stale)
+        merged.facts = dict(merged.facts.items() & edge.flow.facts.items())
+    forms: dict[Hashable, Form] = {}
+    for key in _differing(merged, edges):
+        found = [(slot(trace, edge.flow, key), edge.flow) for edge in edges]
+        found = [(value, flow) for value, flow in found if value is not ABSENT]
+        if not all(same(value, found[0][0]) for value, _ in found):
+            keeps_objects = trace.outside.keeps_objects or _are_old_instances(trace, key, edges)
+            form = forms[key] = form_for(key, keeps_objects=keeps_objects)
+            for value, flow in found:
+                form.absorb(value, flow)
+            # What was absorbed before the form was packed is frozen now.
+            for value, flow in found if any(form.all_rows()) else ():
+                form.absorb(value, flow)
+    aliases = Aliases(born_before=math.inf)
+    aliases.update(forms)
+    targets = Targets(trace, forms, aliases, merged)
+    for edge in edges:
+        targets.fill(edge)
+    return merged, merged.slots.pop(_RESULT)
+
+
+def _are_old_instances(trace: Trace, key: Hashable, edges: list[Edge]) -> bool:
+    """Whether a local or a result is one of several objects, all of which every path knows."""
+    if key != _RESULT and not (isinstance(key, tuple) and key[0] is not trace.outside.attributes):
+        return False
+    cases = [x for edge in edges for _, x in cases_of(edge.flow.slots.get(key), edge.flow)]
+    return all(
+        x is None or (isinstance(x, Instance) and all(x in edge.flow.slots for edge in edges))
+        for x in cases
+    )
+
+
+def _differing(reference: Flow, edges: list[Edge]) -> list[Hashable]:
+    keys = {
+        key: None
+        for edge in edges
+        for key, value in reference.slots.items()
+        if edge.flow.slots.get(key, ABSENT) is not value
+    }
+    return list(keys)
+
+
+def slot(trace: Trace, flow: Flow, key: Hashable) -> Value:
+    """A slot's value on a path that may never have set it."""
+    if key in flow.slots:
+        return flow.slots[key]
+    if not isinstance(key, tuple):
+        return ABSENT
+    namespace, name = key
+    return trace.outside.attribute(name) if namespace is trace.outside.attributes else MISSING
+
+
+class Targets:
+    """Sets the slots of `flow` to new values that can hold anything that the forms cover."""
+
+    def __init__(
+        self, trace: Trace, forms: dict[Hashable, Form], aliases: Aliases, flow: Flow
+    ) -> None:
+        self._trace = trace
+        self._forms = forms
+        self._flow = flow
+        self._values: dict[Variant, Value] = {}
+        self._in_parallel = False
+        self._guards: dict[Variant, Var] = {}
+        self._elements: dict[Variant, tuple[Var, ...]] = {}
+        self._born = next(clock)
+        for key, form in forms.items():
+            flow.slots[key] = self._create(form)
+        copies = {v: cell_of(value) for v, value in self._values.items() if v.varies}
+        cells = {v: cell for v, cell in copies.items() if isinstance(cell, Cell)}
+        aliases.apply(cells, flow)
+        self._origins = {
+            v: origins.variables(self._values[v], v.is_view) for v in cells if trace.origins
+        }
+
+    def fill(self, edge: Edge, in_parallel: bool = False) -> None:
+        """Emit one path's moves. Around a loop the sources are targets too, so all read first."""
+        trace = self._trace
+        writes: list[ir.Statement] = []
+        self._in_parallel = in_parallel
+        current, trace.flow = trace.flow, Flow(dict(edge.flow.slots), dict(edge.flow.facts))
+        with trace.inside(edge.moves):
+            if trace.origins and self._origins and in_parallel:
+                trace.origins.start_round()
+            for key, form in self._forms.items():
+                value = slot(trace, edge.flow, key)
+                if value is not ABSENT:
+                    self._assign(form, value, writes)
+        edge.moves += writes
+        trace.flow = current
+
+    def _create(self, form: Form) -> Value:
+        variants = list(form.variants.values())
+        if len(variants) > MAX_VARIANTS:
+            return Unusable(f"This value can have more than {MAX_VARIANTS} types or layouts")
+        for variant in variants:
+            self._values[variant] = self._create_variant(variant)
+        if len(variants) == 1:
+            return self._values[variants[0]]
+        self._guards.update({variant: Var(BOOL) for variant in variants})
+        return Union(tuple((self._guards[v], self._values[v]) for v in variants))
+
+    def _create_variant(self, variant: Variant) -> Value:
+        if not variant.varies:
+            return variant.only
+        family, detail = variant.signature
+        if rows := variant.rows:
+            shelf = next(iter(rows.shelves), None)
+            if not shelf or not shelf.holds(rows.schema, rows.bound):
+                shelf = packed.new_shelf(self._trace, rows.schema, rows.bound)
+            length = Var(INT64) if rows.length is None else np.int64(rows.length)
+            return Packed(shelf, length, rows.bound)
+        if family == "number":
+            return Scalar(Var(dtype_of(detail)), detail)
+        if family == "array":
+            array, self._elements[variant] = storage.placeholder(self._flow, *detail)
+            return array
+        parts = tuple(self._create(part) for part in variant.parts)
+        return assembled(variant.signature, parts, self._flow)
+
+    def _assign(self, form: Form, value: Value, writes: list[ir.Statement]) -> None:
+        if len(form.variants) > MAX_VARIANTS:
+            return
+        trace = self._trace
+        cases = [(guard, *form.fitted(x)) for guard, x in cases_of(value, trace.flow)]
+        for variant in form.variants.values():
+            matching = [(guard, case) for guard, key, case in cases if key == variant.signature]
+            if variant in self._guards:
+                self._move(self._guards[variant], trace.any(*(g for g, _ in matching)), writes)
+            for guard, case in matching if variant.varies else ():
+                if len(matching) > 1:
+                    guarded = ir.If(trace.copy(guard))
+                    self._assign_variant(variant, case, guarded.body)
+                    writes.append(guarded)
+                else:
+                    self._assign_variant(variant, case, writes)
+
+    def _assign_variant(self, variant: Variant, value: Value, writes: list[ir.Statement]) -> None:
+        target = self._values[variant]
+        if variant in self._origins:
+            self._assign_origin(self._origins[variant], value, writes)
+        if isinstance(target, Scalar):
+            self._move(target.var, storage.atom_of(value), writes)
+        elif isinstance(target, Array):
+            self._assign_array(variant, value, writes)
+        elif isinstance(target, Packed):
+            self._assign_rows(target, value, writes)
+        else:
+            for form, part in zip(variant.parts, children(value, self._trace.flow), strict=True):
+                self._assign(form, part, writes)
+
+    def _assign_origin(self, targets: list[Var], value: Value, writes: list[ir.Statement]) -> None:
+        known = self._trace.origins
+        assert known is not None
+        number, *view = known.of(value, len(targets))
+        number = known.carried(number, self._born) if self._in_parallel else number
+        for target, source in zip(targets, (number, *view), strict=True):
+            self._move(target, source, writes)
+
+    def _assign_array(self, variant: Variant, value: Array, writes: list[ir.Statement]) -> None:
+        trace, target = self._trace, self._values[variant]
+        if target.buffer.memory is None:
+            for var, index in zip(self._elements[variant], np.ndindex(target.shape), strict=True):
+                self._move(var, storage.element(trace, value, index), writes)
+        elif value != target:
+            source = storage.copied(trace, value) if self._in_parallel else value
+            with trace.inside(writes):
+                storage.copy_into_memory(trace, source, target.buffer.memory)
+
+    def _assign_rows(self, target: Packed, contents: Value, writes: list[ir.Statement]) -> None:
+        trace = self._trace
+        if not isinstance(contents, Packed) or contents.shelf != target.shelf:
+            source = packed.copied(trace, contents) if self._in_parallel else contents
+            if isinstance(source, Packed):
+                source = replace(source, length=trace.copy(source.length))
+            with trace.inside(writes):
+                packed.move_into(trace, target.shelf, source)
+        if isinstance(target.length, Var):
+            self._move(target.length, packed.length_of(contents), writes)
+
+    def _move(self, target: Var, source: Atom, writes: list[ir.Statement]) -> None:
+        if source is not target:
+            if self._in_parallel and isinstance(source, Var):
+                source = self._trace.copy(source)
+            writes.append(ir.Compute(target, "copy", (source,)))

@@ -1,0 +1,127 @@
+"""Run-time loops: the body is traced again until the types at its start are stable."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from typing import Any
+
+from vecgpu.compiler import ir
+from vecgpu.compiler.diagnostics import Refusal, TooLarge
+from vecgpu.compiler.tracing.inferred_types import Aliases, Form, form_for
+from vecgpu.compiler.tracing.joins import ABSENT, Targets, slot
+from vecgpu.compiler.tracing.trace import Label, Trace, Unreachable
+from vecgpu.compiler.values.flow import Edge, Flow
+from vecgpu.compiler.values.kinds import List, Symbolic, Union, Unusable, Value, clock
+from vecgpu.compiler.values.signatures import signature
+
+MAX_PASSES = 12
+MAX_DEPTH = 6
+
+_ONE_ROUND_ONLY = Unusable("A function or iterator cannot outlive one round of a run-time loop")
+
+
+class Checkpoint:
+    """A point to which tracing can return, forgetting everything emitted since."""
+
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+        self.flow = trace.flow.copy()
+        self._mark = trace.mark()
+        self._edges = [(label, len(label.edges)) for label in trace.open_labels]
+
+    def restore(self) -> None:
+        self._trace.flow = self.flow.copy()
+        self._trace.rewind(self._mark)
+        for label, count in self._edges:
+            del label.edges[count:]
+
+    def later_edges(self) -> list[Edge]:
+        """The paths that have left the code since."""
+        return [edge for label, count in self._edges for edge in label.edges[count:]]
+
+
+def loop_forever(trace: Trace, body: Callable[[], None], can_unroll: bool = False) -> None:
+    """Repeat `body` until it jumps out. Nothing follows this call on the current path.
+
+    If the caller `can_unroll` it instead, a list is not packed whose length would then be known.
+    """
+    if trace.loop_depth >= MAX_DEPTH:
+        raise TooLarge(f"Run-time loops are nested deeper than the limit of {MAX_DEPTH}")
+    start = next(clock)
+    checkpoint = Checkpoint(trace)
+    entry = trace.flow.copy()
+    forms: dict[Hashable, Form] = {}
+    aliases = Aliases(born_before=start)
+    stale = dict(entry.stale)
+    for _ in range(MAX_PASSES):
+        checkpoint.restore()
+        trace.flow.stale.update(stale)
+        targets = Targets(trace, forms, aliases, trace.flow)
+        header = trace.flow.copy()
+        targets.fill(Edge(trace.block, entry))
+        back_edges = _trace_body(trace, body)
+
+        if can_unroll and _resizes_steadily(header, back_edges):
+            raise Refusal("A list changes its length in every round of this loop")
+        widened = False
+        for edge in back_edges:
+            for key, value in list(edge.flow.slots.items()):
+                if _born(key) > start or value is header.slots.get(key, ABSENT):
+                    continue
+                if key not in forms:
+                    forms[key], widened = form_for(key, always_varies=True), True
+                    forms[key].absorb(slot(trace, entry, key), entry)
+                if _is_made_anew(value):
+                    edge.flow.slots[key] = _ONE_ROUND_ONLY
+            for key, form in forms.items():
+                value = slot(trace, edge.flow, key)
+                widened |= value is not ABSENT and form.absorb(value, edge.flow)
+                if any(form.all_rows()):
+                    widened |= form.absorb(slot(trace, entry, key), entry)
+            outer = {cell: at for cell, at in edge.flow.stale.items() if cell.born < start}
+            widened |= not outer.keys() <= stale.keys()
+            stale.update(outer)
+        if not aliases.update(forms) and not widened:
+            for edge in back_edges:
+                targets.fill(edge, in_parallel=True)
+            raise Unreachable
+    raise Refusal(
+        "A value's size or layout keeps changing in this loop",
+        "Use a NumPy array and a count",
+    )
+
+
+def _trace_body(trace: Trace, body: Callable[[], None]) -> list[Edge]:
+    label = Label(ir.Loop())
+    trace.emit(label.destination)
+    trace.loop_depth += 1
+    try:
+        with trace.inside(label.destination.body), suppress(Unreachable):
+            body()
+            trace.jump(label)
+    finally:
+        trace.loop_depth -= 1
+    return label.edges
+
+
+def _resizes_steadily(header: Flow, back_edges: list[Edge]) -> bool:
+    for key, items in header.slots.items():
+        if isinstance(key, List) and type(items) is tuple:
+            found = [edge.flow.slots[key] for edge in back_edges]
+            lengths = {len(x) if type(x) is tuple else len(items) for x in found}
+            if len(lengths) == 1 and len(items) not in lengths:
+                return True
+    return False
+
+
+def _born(key: Any) -> int:
+    born: int = (key[0] if isinstance(key, tuple) else key).born
+    return born
+
+
+def _is_made_anew(value: Value) -> bool:
+    """Whether each pass would see a different object here, and so never settle."""
+    if isinstance(value, Union):
+        return any(_is_made_anew(case) for _, case in value.cases)
+    return isinstance(value, Symbolic) and signature(value).family == "object"

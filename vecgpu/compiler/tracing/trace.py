@@ -1,0 +1,367 @@
+"""One pass over `reset` or `step`: the state along the current path, and how paths fork."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sized
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from vecgpu.compiler import ir
+from vecgpu.compiler.diagnostics import FaultSite, Location, Refusal, Stack, TooLarge
+from vecgpu.compiler.ir import Atom, Var
+from vecgpu.compiler.ir.builder import Builder
+from vecgpu.compiler.tracing.captures import BecomesState, Outside
+from vecgpu.compiler.tracing.joins import join
+from vecgpu.compiler.tracing.origins import Origins
+from vecgpu.compiler.values.flow import Edge, Flow
+from vecgpu.compiler.values.kinds import (
+    ROW_OWNER,
+    Cell,
+    Dict,
+    Entries,
+    List,
+    Raised,
+    Union,
+    Unusable,
+    Value,
+)
+from vecgpu.compiler.values.signatures import Signature, cases_of, cell_of, children, signature
+
+MAX_UNROLLED = 50_000
+MAX_CASES = 4096
+
+Case = tuple[Callable[[], Atom], Callable[[], Value]]
+
+
+class Unreachable(Exception):
+    """The current path has jumped or faulted, so nothing more runs on it."""
+
+
+@dataclass(eq=False)
+class Label:
+    destination: ir.Block | ir.Loop
+    edges: list[Edge] = field(default_factory=list)
+
+
+class Iterating(NamedTuple):
+    """The iterator whose own code is running, and how many handlers are outside it."""
+
+    is_generator: bool
+    handlers: int
+
+
+class Trace(Builder):
+    def __init__(self, outside: Outside, faults: dict[FaultSite, int]) -> None:
+        super().__init__()
+        self.outside = outside
+        self.faults = faults
+        self.flow = Flow()
+        self.stack = outside.stack
+        # The classes that each open `try` catches, and where to.
+        self.handlers: list[tuple[Any, Label]] = []
+        self.iterating: Iterating | None = None
+        # Whether `hash` may be called. See hashing.py.
+        self.is_hashing = False
+        self.open_labels: list[Label] = []
+        self.raised: list[FaultSite] = []
+        self.mutated: set[Cell] = set()
+        self.last_change: dict[Hashable, Stack] = {}
+        # Attributes that were read where they may not be set. One that is never set is a typo.
+        self.unset_reads: dict[str, Stack] = {}
+        self.statements_run = 0
+        # How many copies of the present line the unrolled loops around it make.
+        self.unrolled = 1
+        self.loop_depth = 0
+        # The conditions that the user's code has tested.
+        self.tested: set[Atom] = set()
+        # The generator to draw from, if it is not the env's own, and the variables that hold it.
+        self.stream: tuple[Cell, tuple[Var, ...]] | None = None
+        # Set only if some state may have a second name.
+        self.origins: Origins | None = None
+        # The signatures of the objects from before the call that rows were given copies of.
+        self.constants_in_rows: set[Signature] = set()
+        # Counted at run time, so that an endless loop is a fault.
+        self.while_rounds = self.copy(np.int64(0))
+
+    def emit(self, statement: ir.Statement) -> None:
+        if self.stream and isinstance(statement, ir.Draw):
+            exchange = partial(ir.Draw, None, "exchange", self.stream[1])
+            for part in (exchange(), statement, exchange()):
+                super().emit(part)
+        else:
+            super().emit(statement)
+
+    def count_statement(self) -> None:
+        self.statements_run += 1
+        if self.statements_run > MAX_UNROLLED:
+            raise TooLarge(f"Unrolled, the code exceeds the limit of {MAX_UNROLLED:,} statements")
+
+    @contextmanager
+    def standing_at(self, stack: list[Location]) -> Iterator[None]:
+        """Attribute the faults and refusals within to these calls."""
+        outer, self.stack[:] = self.stack[:], stack
+        try:
+            yield
+        except Refusal as refusal:
+            refusal.stack = refusal.stack or tuple(self.stack)
+            raise
+        finally:
+            self.stack[:] = outer
+
+    def at_line(self, line: int) -> AbstractContextManager[None]:
+        *callers, here = self.stack
+        return self.standing_at([*callers, Location(here.file, line, here.function)])
+
+    # Paths
+
+    def known(self, condition: Atom) -> bool | None:
+        """The condition's value, if this path has settled it."""
+        if not isinstance(condition, Var):
+            return bool(condition)
+        if condition in self.negations:
+            opposite = self.known(self.negations[condition])
+            return None if opposite is None else not opposite
+        return self.flow.facts.get(condition)
+
+    def assume(self, condition: Var, truth: bool) -> None:
+        if condition in self.negations:
+            self.assume(self.negations[condition], not truth)
+        self.flow.facts[condition] = truth
+
+    def region(self, body: Callable[[Label], Value]) -> Value:
+        """Run `body`, then continue from wherever it ends or jumps to the label that it gets."""
+        label = Label(ir.Block())
+        self.emit(label.destination)
+        self.open_labels.append(label)
+        try:
+            with self.inside(label.destination.body):
+                self.jump(label, body(label))
+        except Unreachable:
+            pass
+        finally:
+            self.open_labels.pop()
+        if not label.edges:
+            raise Unreachable
+        self.flow, value = join(self, label.edges)
+        return value
+
+    def jump(self, label: Label, value: Value = None) -> NoReturn:
+        statement = ir.Jump(label.destination)
+        self.emit(statement)
+        label.edges.append(Edge(statement.body, self.flow, value))
+        raise Unreachable
+
+    def leave_if(self, condition: Atom, leave: Callable[[], NoReturn]) -> None:
+        """Fork a path that ends in `leave`; the current one goes on with the condition false."""
+        known = self.known(condition)
+        if known:
+            leave()
+        if known is False:
+            return
+        assert isinstance(condition, Var)
+        statement = ir.If(condition)
+        self.emit(statement)
+        staying, self.flow = self.flow, self.flow.copy()
+        self.assume(condition, True)
+        try:
+            with self.inside(statement.body):
+                leave()
+        except Unreachable:
+            self.flow = staying
+            self.assume(condition, False)
+
+    def switch(self, cases: Iterable[Case], otherwise: Callable[[], Value]) -> Value:
+        """The value of the first case whose condition holds."""
+        if isinstance(cases, Sized) and len(cases) > MAX_CASES:
+            raise TooLarge(f"This chooses among more than the limit of {MAX_CASES:,} values")
+
+        def body(label: Label) -> Value:
+            def take(action: Callable[[], Value]) -> NoReturn:
+                self.jump(label, action())
+
+            for condition, action in cases:
+                self.leave_if(condition(), partial(take, action))
+            return otherwise()
+
+        return self.region(body)
+
+    def branch(
+        self, condition: Atom, then: Callable[[], Value], otherwise: Callable[[], Value]
+    ) -> Value:
+        known = self.known(condition)
+        if known is not None:
+            return then() if known else otherwise()
+        return self.switch([(lambda: condition, then)], otherwise)
+
+    def narrowed(self, value: Value) -> Value:
+        """A union without the cases that this path has ruled out."""
+        if not isinstance(value, Union):
+            return value
+        possible = [case for case in value.cases if self.known(case[0]) is not False]
+        for guard, case in possible:
+            if self.known(guard) or len(possible) == 1:
+                return case
+        return Union(tuple(possible)) if 0 < len(possible) < len(value.cases) else value
+
+    def dispatch(self, function: Callable[..., Value], *args: Value) -> Value:
+        """Call `function` once for each combination of types that its arguments can have."""
+        args = tuple(map(self.narrowed, args))
+        for position, arg in enumerate(args):
+            if isinstance(arg, Unusable):
+                raise Refusal(arg.reason)
+            if isinstance(arg, Union):
+                return self._fork(function, args, position)
+        return function(*args)
+
+    def _fork(self, function: Callable[..., Value], args: tuple[Value, ...], at: int) -> Value:
+        cases = args[at].cases
+
+        def take(chosen: int) -> Value:
+            for index, (guard, _) in enumerate(cases):
+                self.assume(guard, index == chosen)
+            return self.dispatch(function, *args[:at], cases[chosen][1], *args[at + 1 :])
+
+        def guard_of(index: int) -> Atom:
+            guard: Var = cases[index][0]
+            return guard
+
+        last = len(cases) - 1
+        earlier = [(partial(guard_of, index), partial(take, index)) for index in range(last)]
+        return self.switch(earlier, partial(take, last))
+
+    # Exceptions
+
+    def throw(self, kind: type[BaseException], message: str) -> NoReturn:
+        """Raise what Python would raise here."""
+        if self.iterating and issubclass(kind, StopIteration):
+            inner = tuple(caught for caught, _ in self.handlers[self.iterating.handlers :])
+            if not issubclass(kind, inner):
+                if not self.iterating.is_generator:
+                    reason = "A `StopIteration` here would quietly end `map` or `filter`"
+                    raise Refusal(reason, "Use a comprehension")
+                kind, message = RuntimeError, "generator raised StopIteration"
+        for caught, label in reversed(self.handlers):
+            if issubclass(kind, caught):
+                self.jump(label, Raised(kind, message))
+        self.fault(kind, message, is_certain=True)
+
+    def fault(self, kind: type[BaseException], message: str, is_certain: bool = False) -> NoReturn:
+        """Stop the copy. Python might have gone on, so the env's handlers do not see it."""
+        site = FaultSite(kind, message, tuple(self.stack), is_certain)
+        self.raised.append(site)
+        self.emit(ir.Fault(self.faults.setdefault(site, len(self.faults) + 1)))
+        raise Unreachable
+
+    @contextmanager
+    def diverting(self, kinds: Any, label: Label) -> Iterator[None]:
+        """Within this, an exception of these classes is a jump to the label."""
+        self.handlers.append((kinds, label))
+        try:
+            yield
+        finally:
+            self.handlers.pop()
+
+    @contextmanager
+    def within(self, iterating: Iterating | None) -> Iterator[None]:
+        """Say whose code runs, since that decides what becomes of a `StopIteration`."""
+        outer, self.iterating = self.iterating, iterating
+        try:
+            yield
+        finally:
+            self.iterating = outer
+
+    def catching(
+        self, kind: type[BaseException], body: Callable[[], Value], instead: Callable[[], Value]
+    ) -> Value:
+        def guarded(finished: Label, thrown: Label) -> None:
+            with self.diverting(kind, thrown):
+                self.jump(finished, body())
+
+        def both(finished: Label) -> Value:
+            self.region(partial(guarded, finished))
+            return instead()
+
+        return self.region(both)
+
+    def throw_if(self, condition: Atom, kind: type[BaseException], message: str) -> None:
+        self.leave_if(condition, lambda: self.throw(kind, message))
+
+    def fault_if(self, condition: Atom, kind: type[BaseException], message: str) -> None:
+        self.leave_if(condition, lambda: self.fault(kind, message))
+
+    def python(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Call a pure function now. What it raises, the kernel raises."""
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                return function(*args, **kwargs)
+        except Exception as error:
+            kind, message = type(error), str(error)
+        self.throw(kind, message)
+
+    # Cells
+
+    def new_list(self, items: Iterable[Value]) -> List:
+        cell = List()
+        self.flow.slots[cell] = tuple(items)
+        return cell
+
+    def new_dict(self, entries: dict[Hashable, Value]) -> Dict:
+        cell = Dict()
+        self.flow.slots[cell] = Entries.of(entries)
+        return cell
+
+    def check_fresh(self, cell: Cell) -> None:
+        if cell in self.flow.stale:
+            raise alias_refusal(self.flow.stale[cell])
+
+    def contents(self, cell: Cell) -> Value:
+        self.check_fresh(cell)
+        return self.narrowed(self.flow.contents(cell))
+
+    def will_write(self, cell: Cell) -> None:
+        self.check_fresh(cell)
+        for target in (cell, *cell.twins):
+            if target.owner and target.owner.attribute:
+                raise BecomesState([target.owner.attribute], tuple(self.stack))
+            if target.owner:
+                raise Refusal(
+                    f"This may write in place to {target.owner.description}, "
+                    "and so to more than this copy's own state",
+                    "Write to a `.copy()` of it",
+                )
+        self.mutated.add(cell)
+        self.last_change[cell] = tuple(self.stack)
+        self.flow.stale.update(dict.fromkeys(cell.twins, self.last_change[cell]))
+
+    def note_row(self, item: Value) -> None:
+        """A row keeps an item's numbers, but not which object it is."""
+        for _, case in cases_of(item, self.flow):
+            if (cell := cell_of(case)) and any(
+                x.owner and x.owner != ROW_OWNER for x in (cell, *cell.twins)
+            ):
+                self.constants_in_rows.add(signature(case))
+            for part in children(case, self.flow):
+                self.note_row(part)
+
+    def set_contents(self, cell: Cell, contents: Value) -> None:
+        self.will_write(cell)
+        self.flow.slots[cell] = contents
+
+
+class AliasRefusal(Refusal):
+    """A stale cell was read. Compiling again with `keeps_objects` may avoid the copy."""
+
+
+def alias_refusal(written_at: Stack) -> Refusal:
+    return AliasRefusal(
+        "This writes in place to an object that, on some paths or since an earlier call, has "
+        "a second name that is used later",
+        "Give that name a `.copy()`",
+        written_at,
+    )

@@ -1,0 +1,1 @@
+"""What expressions evaluate to at compile time."""

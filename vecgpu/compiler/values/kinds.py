@@ -1,0 +1,471 @@
+"""What an expression evaluates to at compile time.
+
+A value is a plain Python object if it is known and immutable, a plain tuple of values, or an
+instance of a class below. Lists, dicts and arrays are cells, so that aliases stay exact.
+"""
+
+from __future__ import annotations
+
+import enum
+import itertools
+import math
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from types import UnionType
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.ir import BOOL, FLOAT64, INT64, Atom, Memory, Var
+
+if TYPE_CHECKING:
+    from vecgpu.compiler.tracing.packed import Shelf
+
+Value = Any
+Shape = tuple[int, ...]
+Keywords = dict[str, Value]
+
+PYTHON_DTYPES: dict[type, np.dtype[Any]] = {bool: BOOL, int: INT64, float: FLOAT64}
+_NUMPY_KINDS = frozenset(np.dtype(code).type for code in "?bhilqBHILQfd")
+_STRINGS = (str, bytes, np.str_, np.bytes_)
+_PLAIN_TYPES = (type(None), bool, int, float, *_STRINGS, range, slice, type(...), UnionType)
+# What NumPy says about a number type.
+DESCRIPTIONS = (np.dtype, np.finfo, np.iinfo)
+
+# Orders the creation of cells, scopes and paths, and numbers local memories.
+clock = itertools.count()
+
+
+class Marker(enum.Enum):
+    MISSING = "an unset name"
+    GENERATOR = "the env's generator"
+
+
+MISSING = Marker.MISSING
+GENERATOR = Marker.GENERATOR
+
+
+class Symbolic:
+    """A value that is not simply the Python object that it stands for."""
+
+
+@dataclass(frozen=True)
+class Scalar(Symbolic):
+    """A run-time number. `kind` is its Python type: `float`, `np.float32` and so on."""
+
+    var: Var
+    kind: type
+
+
+@dataclass(frozen=True, eq=False)
+class Union(Symbolic):
+    """A value whose type is decided at run time. Exactly one guard is true."""
+
+    cases: tuple[tuple[Var, Value], ...]
+
+
+@dataclass(frozen=True)
+class Unusable(Symbolic):
+    """A value that a kernel cannot represent, which matters only if it is used."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class Text(Unusable):
+    """A string with run-time parts: good for an error message or a dropped `print`."""
+
+    template: str
+
+
+@dataclass(frozen=True)
+class Numeral(Symbolic):
+    """`str` of a run-time integer. It can be kept in state, but is otherwise like `Text`."""
+
+    value: int | Scalar
+
+
+@dataclass(frozen=True, repr=False)
+class Dropped:
+    """Stands in an attribute whose value a kernel did not keep. See logs.py."""
+
+    name: str
+
+    def __repr__(self) -> str:
+        return f"<`self.{self.name}`, which the kernel did not keep>"
+
+    @property
+    def reason(self) -> str:
+        return f"`self.{self.name}` is not kept in a kernel, since `reset` and `step` never read it"
+
+    def fail(self, *_: object) -> NoReturn:
+        raise RuntimeError(f'{self.reason}. Pass vectorization_mode="sync" to keep it.')
+
+    def append(self, _: object = None) -> None:
+        """Python code may go on logging."""
+
+    clear = append
+    __len__ = __iter__ = __getitem__ = __contains__ = __bool__ = __str__ = __array__ = fail
+
+
+@dataclass(frozen=True)
+class Raised(Symbolic):
+    """An exception object."""
+
+    kind: type[BaseException]
+    message: str
+
+
+@dataclass(frozen=True)
+class Owner:
+    """How the code reached an object that existed before the call.
+
+    `attribute` is set if only that attribute of the env leads to it, and `shared` if the
+    caller can reach it too.
+    """
+
+    description: str
+    attribute: str | None = None
+    shared: bool = False
+
+
+ROW_OWNER = Owner("an item of a container whose length varies")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The object that a cell is a copy of. See origins.py."""
+
+    number: Atom
+    # The array's offset and strides in that object, if it may be less than all of it.
+    view: tuple[Atom, ...]
+    # Where the array is in its own buffer.
+    start: int | Var
+    shape: Shape
+
+
+class Cell(Symbolic):
+    """A mutable object. Its contents are in the trace's flow, or `initial` if it has an owner.
+
+    Where paths join with different cells, they are copied into a new one, and become its
+    twins. Writing a cell makes its twins stale, and reading a stale cell is refused.
+    """
+
+    def __init__(self, owner: Owner | None = None, initial: Value = None) -> None:
+        self.born = -1 if owner else next(clock)
+        self.owner = owner
+        self.initial = initial
+        self.twins: set[Cell] = set()
+        self.origin: Origin | None = None
+
+
+class Container(Cell):
+    """A cell whose contents are other values. `kind` is its Python type."""
+
+    kind: type
+    # A proved bound on its length, while a comprehension fills it.
+    limit = math.inf
+
+
+class List(Container):
+    """Contents: a tuple, a union of tuples, or `Packed`."""
+
+    kind: type = list
+
+
+class Deque(List):
+    kind = deque
+
+    def __init__(
+        self, maxlen: int | None, owner: Owner | None = None, initial: Value = None
+    ) -> None:
+        super().__init__(owner, initial)
+        self.maxlen = maxlen
+
+
+class Set(Container):
+    """Contents: as a list's, in an order that need not be Python's."""
+
+    kind = set
+
+
+class Dict(Container):
+    """A `dict` or an `OrderedDict`. Contents: `Entries`, or `Packed` pairs."""
+
+    def __init__(
+        self, owner: Owner | None = None, initial: Value = None, kind: type = dict
+    ) -> None:
+        super().__init__(owner, initial)
+        self.kind = kind
+
+
+class DefaultDict(Dict):
+    """A `defaultdict` whose factory is a class; a `Counter` if it has none."""
+
+    def __init__(
+        self, factory: type | None, owner: Owner | None = None, initial: Value = None
+    ) -> None:
+        super().__init__(owner, initial, Counter if factory is None else defaultdict)
+        self.default_factory = factory
+
+
+class Instance(Container):
+    """An object that is just its fields. Contents: `Entries`."""
+
+    def __init__(self, cls: type, owner: Owner | None = None, initial: Value = None) -> None:
+        super().__init__(owner, initial)
+        self.kind = cls
+
+
+@dataclass
+class Snapshot:
+    """The plain counterpart of an `Instance`, on its way into or out of state."""
+
+    cls: type
+    fields: dict[str, Any]
+    # Of a generator. Its count is kept in Python, and lasts as long as that very object.
+    has_spawned: bool = False
+
+
+@dataclass(frozen=True)
+class Resident(Symbolic):
+    """An object that keeps its place from call to call. Its attributes are state by name."""
+
+    path: str
+    cls: type
+
+
+class UnknownLength(Refusal):
+    """Tracing can go on only once it has forked on this list's length."""
+
+    def __init__(self, cell: Cell) -> None:
+        super().__init__("This list's length is not known at compile time", "Use a `for` loop")
+        self.cell = cell
+
+
+@dataclass(frozen=True, eq=False)
+class Entries(Symbolic):
+    """The contents of a dict whose keys are known, or an object's fields."""
+
+    keys: tuple[Hashable, ...]
+    values: tuple[Value, ...]
+
+    @classmethod
+    def of(cls, mapping: Mapping[Any, Value]) -> Entries:
+        return cls(tuple(mapping), tuple(mapping.values()))
+
+    def as_dict(self) -> dict[Any, Value]:
+        return dict(zip(self.keys, map(forced, self.values), strict=True))
+
+
+@dataclass(frozen=True, eq=False)
+class Packed(Symbolic):
+    """A container's items as rows of a shelf, from `start` on. `length` never exceeds `bound`."""
+
+    shelf: Shelf
+    length: Atom
+    bound: float
+    start: Var | int = 0
+
+
+class Buffer(Cell):
+    """An array's elements: a tuple of contents if small, otherwise in `memory`."""
+
+    def __init__(
+        self,
+        dtype: np.dtype[Any],
+        size: int,
+        memory: Memory | None = None,
+        owner: Owner | None = None,
+        initial: Value = None,
+    ) -> None:
+        super().__init__(owner, initial)
+        self.dtype = dtype
+        self.size = size
+        self.memory = memory
+
+
+@dataclass(frozen=True)
+class Array(Symbolic):
+    """A view of a buffer. Strides and offset count elements."""
+
+    buffer: Buffer
+    shape: Shape
+    strides: Shape
+    offset: int | Var = 0
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.buffer.dtype
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def contiguous(self) -> bool:
+        steps = zip(self.shape, self.strides, dense_strides(self.shape), strict=True)
+        return all(length <= 1 or found == dense for length, found, dense in steps)
+
+    @property
+    def is_view(self) -> bool:
+        """Whether this may be anything but all of a Python array, in C order."""
+        origin = self.buffer.origin
+        size = math.prod(origin.shape) if origin else self.buffer.size
+        return bool(origin and origin.view) or not self.contiguous or self.size != size
+
+
+@dataclass(frozen=True, eq=False)
+class Bounded(Symbolic):
+    """An array whose shape is decided at run time. Only that part of `room` may be touched.
+
+    A window is a slice of fixed width, so it is short only where it passes an end of its array.
+    """
+
+    room: Array
+    lengths: tuple[int | Var, ...]
+    is_window: bool = False
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.room.dtype
+
+
+@dataclass(frozen=True)
+class Span(Symbolic):
+    """A slice with a bound that is decided at run time."""
+
+    start: int | Scalar | None
+    stop: int | Scalar | None
+    step: int | None
+
+
+@dataclass(frozen=True)
+class Sequence(Symbolic):
+    """Something to iterate over, such as a run-time `range`. `item` takes a Python `int`."""
+
+    length: int | Scalar
+    item: Callable[[int | Scalar], Value]
+    # Refuses if the container has been resized since `length` was taken.
+    verify: Callable[[], object] = lambda: None
+    # In its place, for a container that may be resized: whether it still has this item.
+    has: Callable[[int | Scalar], Atom] | None = None
+    # A proved bound on a run-time length.
+    bound: float = math.inf
+
+
+@dataclass(frozen=True, eq=False)
+class Stream(Symbolic):
+    """Items that come one after another, as from a generator. See `iteration.each`."""
+
+    run: Callable[[Callable[[Value], None], Any], None]
+
+
+class Iterator(Cell):
+    """The result of `zip` and its like. It goes stale once consumed."""
+
+    def __init__(self, sequence: Sequence | Stream) -> None:
+        super().__init__()
+        self.sequence = sequence
+
+
+@dataclass(frozen=True, eq=False)
+class Lazy(Symbolic):
+    """An item of an outside container, looked at only if the code uses it."""
+
+    get: Callable[[], Value]
+
+
+@dataclass(frozen=True, eq=False)
+class Method(Symbolic):
+    function: Value
+    receiver: Value
+
+
+_STANDS_FOR: dict[type, type] = {
+    Array: np.ndarray,
+    Bounded: np.ndarray,
+    Span: slice,
+    Text: str,
+    Numeral: str,
+}
+
+
+def forced(value: Value) -> Value:
+    return value.get() if isinstance(value, Lazy) else value
+
+
+def dense_strides(shape: Shape) -> Shape:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def whole(buffer: Buffer, shape: Shape) -> Array:
+    return Array(buffer, shape, dense_strides(shape))
+
+
+def is_number(value: Value) -> bool:
+    """Whether this is a known or run-time number of a type that kernels have."""
+    return isinstance(value, Scalar) or type(value) in PYTHON_DTYPES or type(value) in _NUMPY_KINDS
+
+
+def is_kernel_dtype(dtype: np.dtype[Any]) -> bool:
+    return dtype.type in _NUMPY_KINDS and dtype.isnative
+
+
+def is_tuple(value: Value) -> bool:
+    """Whether this is a tuple or a named tuple."""
+    return type(value) is tuple or (isinstance(value, tuple) and hasattr(value, "_fields"))
+
+
+def is_plain(value: Value) -> bool:
+    """Whether this is known, immutable data, on which Python's operators run no user code."""
+    if is_tuple(value) or type(value) is frozenset:
+        return all(map(is_plain, value))
+    if isinstance(value, enum.Enum):
+        return not isinstance(value, Marker)
+    return type(value) in _PLAIN_TYPES or isinstance(
+        value, (np.number, np.bool_, type, Dropped, *DESCRIPTIONS)
+    )
+
+
+def kind_of(value: Value) -> type:
+    """What `type(value)` would be in Python."""
+    if isinstance(value, Scalar | Container):
+        return value.kind
+    if isinstance(value, Resident | Snapshot):
+        return value.cls
+    if value is GENERATOR:
+        return np.random.Generator
+    return _STANDS_FOR.get(type(value), type(value))
+
+
+def dtype_of(kind: type) -> np.dtype[Any]:
+    return PYTHON_DTYPES[kind] if kind in PYTHON_DTYPES else np.dtype(kind)
+
+
+def number(atom: Atom, kind: type | None = None) -> Value:
+    """The value of type `kind` that an atom holds; a NumPy scalar by default."""
+    kind = kind or atom.dtype.type
+    return Scalar(atom, kind) if isinstance(atom, Var) else kind(atom)
+
+
+def same(a: Value, b: Value) -> bool:
+    """Whether two values are interchangeable. Zeros of different sign are not."""
+    if a is b:
+        return True
+    if type(a) is not type(b):
+        return False
+    if is_tuple(a):
+        return len(a) == len(b) and all(map(same, a, b))
+    if isinstance(a, float | np.floating):
+        return float(a).hex() == float(b).hex()
+    comparable = int | str | bytes | np.generic | Scalar | Array | Dropped | Unusable | Resident
+    return isinstance(a, comparable) and bool(a == b)
+
+
+def describe(value: Value) -> str:
+    if isinstance(value, Marker):
+        return value.value
+    return "None" if value is None else f"a value of type `{kind_of(value).__name__}`"

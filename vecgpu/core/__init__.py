@@ -1,0 +1,1 @@
+"""Buffers, arrays and the contract that every engine keeps."""

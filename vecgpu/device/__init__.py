@@ -1,0 +1,1 @@
+"""Work on a GPU that needs no compiler."""

@@ -1,0 +1,146 @@
+"""Arrays and elementwise work in one place: NumPy's on the host, or CuPy's on a GPU."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from vecgpu.core.arrays import Placement, to_numpy
+from vecgpu.core.batch import AnyArray
+from vecgpu.core.devices import cannot_capture, is_capturing
+from vecgpu.device.fused import elementwise_kernel, fuse
+
+if TYPE_CHECKING:
+    from vecgpu.kernel.backend.cuda import Gpu
+
+Shape = tuple[int, ...]
+
+_ON_HOST = nullcontext()
+_SCALARS: dict[type, Any] = {bool: np.bool_, int: np.int64, float: np.float64}
+
+
+class Workspace:
+    """On a GPU, use it inside `active()`. Only `read` waits.
+
+    With `fresh_outputs`, which is `copy=True`, `output` gives a new array each time.
+    """
+
+    def __init__(self, placement: Placement, fresh_outputs: bool, runs_torch: bool = False) -> None:
+        self.gpu: Gpu | None = None
+        self._buffers: dict[Hashable, AnyArray] = {}
+        self._has_fresh_outputs = fresh_outputs
+        if placement.gpu is not None:
+            from vecgpu.kernel.backend import cuda  # it brings the compiler with it
+
+            self.gpu = cuda.Gpu(placement, runs_torch)
+            weakref.finalize(self, self.gpu.release, self._buffers).atexit = False
+
+    @property
+    def xp(self) -> Any:
+        return self.gpu.cupy if self.gpu else np
+
+    def active(self) -> AbstractContextManager[Any]:
+        return self.gpu.active() if self.gpu else _ON_HOST
+
+    def buffer(self, key: Hashable, shape: Shape, dtype: Any) -> AnyArray:
+        """The same array for the same arguments, zero at first."""
+        key = key, shape, dtype
+        if key not in self._buffers:
+            self._buffers[key] = self.xp.zeros(shape, dtype)
+        return self._buffers[key]
+
+    def output(self, key: Hashable, shape: Shape, dtype: Any) -> AnyArray:
+        """An array to fill for the caller."""
+        if self._has_fresh_outputs:
+            return self.xp.empty(shape, dtype)
+        return self.buffer(("output", key), shape, dtype)
+
+    def upload(self, values: Any) -> AnyArray:
+        array = np.asarray(values)
+        return self.xp.array(np.asarray(array, array.dtype.newbyteorder("=")), order="C")
+
+    def keep(self, values: Any) -> AnyArray:
+        """`upload`, for an array that lasts as long as the workspace."""
+        with self.active():
+            return self.hold(self.upload(values))
+
+    def hold(self, memory: Any) -> Any:
+        """Keep memory until the workspace is gone and no queued kernel can use it."""
+        return self._buffers.setdefault(object(), memory)
+
+    def read(self, array: AnyArray) -> np.ndarray[Any, Any]:
+        with self.active():
+            return np.array(to_numpy(array))
+
+    def write(self, array: AnyArray, values: Any) -> None:
+        with self.active():
+            array[...] = self.upload(np.asarray(values, array.dtype))
+
+    def run(self, function: Callable[..., Any], *inputs: Any, out: Any) -> Any:
+        """Store an elementwise function's results in `out`, from left to right, and return it.
+
+        On a GPU this is one kernel. Inputs broadcast to the outputs, which have one shape.
+        """
+        outputs = out if isinstance(out, tuple) else (out,)
+        values = [_SCALARS[type(x)](x) if type(x) in _SCALARS else x for x in inputs]
+        if self.gpu:
+            dtypes = (tuple(x.dtype for x in arrays) for arrays in (values, outputs))
+            fuse(self.xp, function, *dtypes)(*values, *outputs)
+        elif outputs is out:
+            for output, result in zip(outputs, function(*values), strict=True):
+                output[...] = result
+        else:
+            out[...] = function(*values)
+        return out
+
+    def kernel(self, name: str, inputs: str, outputs: str, operation: str) -> Any:
+        """A `cupy.ElementwiseKernel`, for work that is not one element at a time."""
+        return elementwise_kernel(self.xp, name, inputs, outputs, operation)
+
+    def is_capturing(self) -> bool:
+        return bool(self.gpu) and is_capturing(self.xp.cuda.get_current_stream())
+
+    def refuse_capture(self, reason: str) -> None:
+        if self.is_capturing():
+            raise cannot_capture(reason)
+
+
+class Setting:
+    """A number whose owner's kernels read it from an array, so that replays see it change.
+
+    The owner has a `_work`, and gets the array as the attribute with `_` before this one's name.
+    """
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, owner: Any, kind: type | None = None) -> Any:
+        return self if owner is None else vars(owner)[self._name]
+
+    def __set__(self, owner: Any, value: Any) -> None:
+        own, stored = vars(owner), f"_{self._name}"
+        if stored in own:
+            owner._work.write(own[stored], value)
+        else:
+            own[stored] = owner._work.keep(value)
+        own[self._name] = value
+
+
+def across(flags: AnyArray | bool, array: AnyArray) -> AnyArray:
+    """Flags for the leading axes of an array, shaped to broadcast against it."""
+    if isinstance(flags, bool):
+        return flags
+    return flags.reshape(flags.shape + (1,) * (array.ndim - flags.ndim))
+
+
+def replaced(mask: Any, new: Any, old: Any) -> Any:
+    return np.where(mask, new, old)
+
+
+def masked(mask: Any, values: Any) -> Any:
+    # False is the zero that widens no dtype.
+    return values if mask is np.True_ else np.where(mask, values, False)

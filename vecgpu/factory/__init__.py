@@ -1,0 +1,1 @@
+"""Building one env from whatever `make_vec` was given."""

@@ -1,0 +1,1 @@
+"""Looking into Python objects: what they hold, who else holds them, and what has changed."""

@@ -1,0 +1,101 @@
+"""Deep copies of envs and of what they hold, made without running any constructor."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections import Counter
+from types import CellType, FunctionType
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from vecgpu.compiler.values.kinds import is_plain
+from vecgpu.factory.env_factory import Env
+from vecgpu.factory.layers import layers
+from vecgpu.introspect.objects import (
+    cells_of,
+    defaults_of,
+    held_by,
+    is_atomic,
+    mutables_in,
+    owner_of_memory,
+)
+from vecgpu.introspect.records import BOOKKEEPING, fields_of
+
+
+def clone(thing: Any, memo: dict[int, Any]) -> Any:
+    """A deep copy. What cannot be copied, such as a window or a lock, is shared."""
+    try:
+        return copy.deepcopy(thing, memo)
+    except Exception:
+        return thing
+
+
+def clone_env(env: Env, shared: dict[int, Any]) -> Env:
+    """A copy that runs no constructor, and keeps the objects in `shared` shared."""
+    own = set(map(id, layers(env)))
+    inner = list(held_by([env], lambda thing: id(thing) in shared and id(thing) not in own))
+    originals = {id(x): x for x in inner if isinstance(x, gymnasium.Env)}
+    # Not by `deepcopy`: an env may pickle as its constructor's arguments.
+    memo = shared | {key: object.__new__(type(old)) for key, old in originals.items()}
+    _clone_views(inner, memo)
+    clone_functions([x for old in originals.values() for x in fields_of(old).values()], memo)
+    for key, original in originals.items():
+        for name, value in vars(original).items():
+            is_kept = name in BOOKKEEPING or is_atomic(value)
+            vars(memo[key])[name] = value if is_kept else clone(value, memo)
+    for array in inner:
+        if type(array) is np.ndarray and not array.flags.writeable and id(array) in memo:
+            frozen: Any = memo[id(array)]
+            frozen.flags.writeable = False
+    twin: Env = memo[id(env)]
+    return twin
+
+
+def _clone_views(things: list[Any], memo: dict[int, Any]) -> None:
+    """`deepcopy` would give a view memory of its own."""
+    bases = Counter(id(owner_of_memory(x)) for x in things if type(x) is np.ndarray)
+    for view in things:
+        base = view.base if type(view) is np.ndarray else None
+        if type(base) is not np.ndarray or not base.flags.forc or base.dtype.hasobject:
+            continue
+        if bases[id(base)] > 1 and id(view) not in memo:
+            offset = view.ctypes.data - base.ctypes.data
+            twin = np.ndarray(view.shape, view.dtype, clone(base, memo), offset, view.strides)
+            memo[id(view)] = twin
+
+
+def _holds_objects(function: FunctionType) -> bool:
+    return bool(function.__closure__) or not is_plain(defaults_of(function))
+
+
+def clone_functions(roots: list[Any], memo: dict[int, Any]) -> None:
+    """`deepcopy` shares functions, but a lambda from `__init__` must see the new `self`."""
+    functions: list[FunctionType] = []
+    cells: list[CellType] = []
+    seen = set()
+    while roots:
+        found, roots = list(mutables_in(*roots)), []
+        for old in found:
+            if id(old) in memo or id(old) in seen:
+                continue
+            seen.add(id(old))
+            if isinstance(old, functools.partial):
+                roots += [old.func, *old.args, *old.keywords.values()]
+            if not isinstance(old, FunctionType) or not _holds_objects(old):
+                continue
+            for cell in cells_of(old):
+                if id(cell) not in memo:
+                    memo[id(cell)] = CellType()
+                    cells.append(cell)
+                    roots.append(cell.cell_contents)
+            closure = tuple(memo.get(id(cell), cell) for cell in old.__closure__ or ())
+            memo[id(old)] = FunctionType(old.__code__, old.__globals__, old.__name__, None, closure)
+            functions.append(old)
+    for cell in cells:
+        memo[id(cell)].cell_contents = clone(cell.cell_contents, memo)
+    for old in functions:
+        for name in ("__defaults__", "__kwdefaults__", "__dict__"):
+            setattr(memo[id(old)], name, clone(getattr(old, name), memo))

@@ -1,0 +1,208 @@
+"""Values outside the env that a kernel relies on, and a quick test that none has changed."""
+
+from __future__ import annotations
+
+import ctypes
+import keyword
+import operator
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from functools import lru_cache
+from types import CodeType
+from typing import Any
+
+import numpy as np
+
+from vecgpu.compiler.diagnostics import Stack
+from vecgpu.compiler.values.kinds import MISSING, same
+from vecgpu.introspect.records import field_of, is_pandas, slots_of
+
+# What may be rechecked at every step. One unit takes about 50 ns.
+BUDGET = 256
+# Where a class has `tp_version_tag`. CPython zeroes it at any change to the class or to a base,
+# and gives it a number never used before at the next lookup.
+_VERSION_OFFSET = object.__basicsize__ + 46 * ctypes.sizeof(ctypes.c_void_p)
+
+
+@dataclass(eq=False)
+class Watch:
+    """Holds while `get(holder, key)` gives `value`."""
+
+    get: Callable[[Any, Any], Any]
+    holder: Any
+    key: Hashable
+    value: Any
+    description: str
+    stack: Stack
+    cost: float = 1
+
+    @property
+    def identity(self) -> Hashable:
+        return self.get, id(self.holder), self.key
+
+    def current(self) -> Any:
+        if self.get is operator.getitem and _lacks(self.holder, self.key):
+            return MISSING
+        try:
+            return self.get(self.holder, self.key)
+        except (LookupError, AttributeError, ValueError):
+            return MISSING
+
+
+class Guard(Watch):
+    """A watch on what shapes the kernel's code, so that a new value can never be a parameter."""
+
+    def current(self) -> Any:
+        """`NotImplemented` for any other value, since `MISSING` may be the expected one."""
+        value = super().current()
+        return value if same(value, self.value) else NotImplemented
+
+
+def _lacks(container: Any, key: Hashable) -> bool:
+    """Asking a `defaultdict` for a key would add it."""
+    return isinstance(container, dict) and key not in container
+
+
+def members_of(cls: type, _: object) -> object:
+    """All that decides where a lookup ends: each base's names, with its methods and properties."""
+    members = [
+        (base, name, member if hasattr(type(member), "__get__") else None)
+        for base in cls.__mro__[:-1]
+        for name, member in vars(base).items()
+    ]
+    # Python adds some data of its own on first use, such as `__slotnames__`.
+    return tuple(x for x in members if x[2] is not None or not x[1].endswith("__"))
+
+
+def keys_of(container: Any, _: object) -> object:
+    return tuple(container) if isinstance(container, dict | set) else len(container)
+
+
+def arrays_of(data: Any) -> list[np.ndarray[Any, Any]]:
+    """The index of a pandas frame or series, and then each column."""
+    columns = [column for _, column in data.items()] if data.ndim == 2 else [data]
+    return [np.asarray(part) for part in (data.index, *columns)]
+
+
+def bytes_of(data: Any, _: object) -> object:
+    """Of an array; or of the labels and the numbers of a pandas frame or series."""
+    if not is_pandas(data):
+        return data.shape, data.tobytes()
+    arrays = arrays_of(data)
+    labels = data.columns if data.ndim == 2 else data.index if arrays[0].dtype.hasobject else ()
+    return tuple(labels), tuple(
+        (x.dtype.str, b"" if x.dtype.hasobject else x.tobytes()) for x in arrays
+    )
+
+
+class _ClassVersion:
+    """Tests all the watches on a class's members at once."""
+
+    def __init__(self, cls: type, watches: list[Watch]) -> None:
+        self._cls = cls
+        self.watches = [w for w in watches if w.holder is cls and _is_in_version(w)]
+        word = ctypes.c_uint.from_address(id(cls) + _VERSION_OFFSET)
+        self.live = memoryview(word).cast("B").cast("I")
+        # The latest version at which they all held.
+        self.tested = -1
+
+    def vouches(self) -> bool:
+        if self.live[0] != self.tested:
+            type.__getattribute__(self._cls, "__init__")  # a lookup
+            # It stays zero once Python has run out of numbers.
+            version = self.live[0]
+            if version and all(same(watch.current(), watch.value) for watch in self.watches):
+                self.tested = version
+        return self.live[0] == self.tested
+
+
+class WatchList:
+    """`look_unchanged` runs before every step, so it is generated as one expression."""
+
+    look_unchanged: Callable[[], bool]
+
+    def __init__(self, watches: list[Watch]) -> None:
+        self.watches = watches
+        self._versions = [_ClassVersion(w.holder, watches) for w in watches if w.get is members_of]
+        self.index()
+
+    def index(self) -> None:
+        """Call this after changing a watch's value."""
+        names: dict[str, Any] = {}
+
+        def name(thing: object) -> str:
+            names[label := f"x{len(names)}"] = thing
+            return label
+
+        versions, others = self._split()
+        tests = [f"{name(version.live)}[0] == {name(version.tested)}" for version in versions]
+        # Keys come before items, for the sake of a `defaultdict`.
+        tests += [_test_for(w, name) for w in sorted(others, key=lambda w: w.get is not keys_of)]
+        exec(_function_for(" and ".join(tests) or "True"), names)
+        self.look_unchanged = names["look_unchanged"]
+
+    def changed(self) -> list[Watch]:
+        """The watches that no longer hold. One that was rebound to an equal value still does."""
+        changed = []
+        for watch in self._split()[1]:
+            value = watch.current()
+            if same(value, watch.value):
+                watch.value = value
+            else:
+                changed.append(watch)
+        self.index()
+        return changed
+
+    def _split(self) -> tuple[list[_ClassVersion], list[Watch]]:
+        """The versions that vouch for their watches, and all other watches."""
+        versions = [version for version in self._versions if version.vouches()]
+        covered = {watch for version in versions for watch in version.watches}
+        return versions, [watch for watch in self.watches if watch not in covered]
+
+
+def _is_in_version(watch: Watch) -> bool:
+    """Whether only a change to the class that holds it can break this watch."""
+    if watch.get is members_of:
+        return True
+    found = (vars(base)[watch.key] for base in watch.holder.__mro__ if watch.key in vars(base))
+    return watch.get is getattr and next(found, MISSING) is watch.value
+
+
+def _test_for(watch: Watch, name: Callable[[object], str]) -> str:
+    """An expression that is true only if the watch holds."""
+    get, key, value, holder = watch.get, watch.key, watch.value, name(watch.holder)
+    if get is operator.getitem and value is MISSING:
+        return f"{name(key)} not in {holder}"
+    if get is operator.getitem:
+        return f"{holder}[{name(key)}] is {name(value)}"
+    if get is getattr and _is_name(key):
+        return f"{holder}.{key} is {name(value)}"
+    if get is field_of and not slots_of(type(watch.holder)):
+        return f"{name(key)} not in {holder}.__dict__"
+    relation = "==" if get in (keys_of, bytes_of, members_of) else "is"
+    return f"{name(get)}({holder}, {name(key)}) {relation} {name(value)}"
+
+
+def _is_name(key: Hashable) -> bool:
+    return type(key) is str and key.isascii() and key.isidentifier() and not keyword.iskeyword(key)
+
+
+@lru_cache(maxsize=64)
+def _function_for(test: str) -> CodeType:
+    lines = [
+        "def look_unchanged():",
+        f"    try: return {test}",
+        "    except (LookupError, AttributeError, ValueError): return False",
+    ]
+    return compile("\n".join(lines), "<watches>", "exec")
+
+
+def split_by_cost(watches: list[Watch]) -> tuple[list[Watch], list[Watch]]:
+    """Those that fit the budget of a step, cheapest first, and the rest."""
+    ordered = sorted(watches, key=lambda watch: watch.cost)
+    spent = 0.0
+    for count, watch in enumerate(ordered):
+        spent += watch.cost
+        if spent > BUDGET:
+            return ordered[:count], ordered[count:]
+    return ordered, []

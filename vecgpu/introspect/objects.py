@@ -1,0 +1,174 @@
+"""Walking and comparing the Python objects that an env holds."""
+
+from __future__ import annotations
+
+import functools
+from collections import deque
+from collections.abc import Callable, Container, Iterable, Iterator
+from types import CellType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from vecgpu.compiler.values.kinds import MISSING, is_plain, same
+from vecgpu.introspect.guards import bytes_of
+from vecgpu.introspect.records import fields_of, is_pandas, is_record
+
+_SEQUENCES = (list, tuple, deque)
+
+
+def is_atomic(thing: object) -> bool:
+    return thing is MISSING or is_plain(thing) or isinstance(thing, ModuleType)
+
+
+def parts_of(thing: Any) -> list[Any]:
+    """What a data object directly holds."""
+    if isinstance(thing, dict):
+        return [*thing, *thing.values()]
+    if isinstance(thing, (*_SEQUENCES, set, frozenset)):
+        return list(thing)
+    if isinstance(thing, np.ndarray):
+        return list(thing.flat) if thing.dtype.hasobject else []
+    if isinstance(thing, type | FunctionType | MethodType) or is_pandas(thing):
+        return []
+    return list(_fields(thing).values())
+
+
+def _bound_into(thing: Any) -> list[Any] | None:
+    """What a callable carries with it."""
+    if isinstance(thing, MethodType):
+        return [thing.__func__, thing.__self__]
+    if isinstance(thing, functools.partial):
+        return [thing.func, thing.args, thing.keywords]
+    if isinstance(thing, FunctionType):
+        contents = (cell.cell_contents for cell in cells_of(thing))
+        return [thing.__defaults__, thing.__kwdefaults__, *contents]
+    return None
+
+
+def cells_of(function: FunctionType) -> list[CellType]:
+    """Those of its closure that hold something."""
+    return [cell for cell in function.__closure__ or () if cell != CellType()]
+
+
+def defaults_of(function: FunctionType) -> tuple[Any, ...]:
+    return (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
+
+
+def mutables_in(*roots: Any) -> Iterator[Any]:
+    """Every mutable object within, once for each reference to it. Envs are not entered."""
+    return _walk(roots, parts_of, lambda thing: isinstance(thing, gymnasium.Env))
+
+
+def held_by(
+    roots: Iterable[Any],
+    skips: Callable[[Any], bool] = lambda thing: False,
+    ends: Container[int] = (),
+) -> Iterator[Any]:
+    """The same, through envs and callables too, except for those whose ids are in `ends`."""
+
+    def parts(thing: Any) -> list[Any]:
+        is_end = id(thing) in ends and (callable(thing) or isinstance(thing, gymnasium.Env))
+        return [] if is_end else _bound_into(thing) or parts_of(thing)
+
+    return _walk(roots, parts, skips)
+
+
+def _walk(
+    roots: Iterable[Any], parts: Callable[[Any], list[Any]], skips: Callable[[Any], bool]
+) -> Iterator[Any]:
+    pending, seen = list(roots), set()
+    while pending:
+        thing = pending.pop()
+        if is_atomic(thing) or skips(thing):
+            continue
+        if not isinstance(thing, tuple):
+            yield thing
+        if id(thing) not in seen:
+            seen.add(id(thing))
+            pending += parts(thing)
+
+
+def owner_of_memory(thing: Any) -> Any:
+    """What a view is a view of, or the bit generator that holds a generator's state."""
+    if isinstance(thing, np.random.Generator | np.random.RandomState):
+        return thing._bit_generator  # type: ignore[union-attr]
+    while isinstance(thing, np.ndarray) and thing.base is not None:
+        thing = thing.base.obj if isinstance(thing.base, memoryview) else thing.base
+    return thing
+
+
+def with_owners(things: Iterable[Any]) -> dict[int, Any]:
+    """These and the owners of their memory, by id."""
+    return {id(x): x for thing in things for x in (thing, owner_of_memory(thing))}
+
+
+def has_finalizer(thing: object) -> bool:
+    return any(type(vars(base).get("__del__")) is FunctionType for base in type(thing).__mro__)
+
+
+def is_read_only(thing: object) -> bool:
+    return isinstance(thing, np.ndarray) and not thing.flags.writeable
+
+
+def equal(
+    a: Any,
+    b: Any,
+    by_identity: Callable[[Any], bool] = lambda thing: False,
+    residents: tuple[dict[int, Any], dict[int, Any]] = ({}, {}),
+) -> bool:
+    """Whether two objects hold the same data. If that cannot be told, they do not.
+
+    `residents` are those of each side, by id. They need only be in the same place.
+    """
+    pending, seen = [(a, b)], {}
+    while pending:
+        x, y = pending.pop()
+        if same(x, y) or (id(x), id(y)) in seen:
+            continue
+        seen[id(x), id(y)] = x, y  # kept, or a temporary's id could be used again
+        if type(x) is not type(y) or by_identity(x) or by_identity(y):
+            return False
+        if id(x) in residents[0] or id(y) in residents[1]:
+            if residents[0].get(id(x)) != residents[1].get(id(y)):
+                return False
+            continue
+        if isinstance(x, np.ndarray) and not x.dtype.hasobject:
+            if (x.dtype, x.shape, x.tobytes()) != (y.dtype, y.shape, y.tobytes()):
+                return False
+            continue
+        left, right = _comparable_parts(x), _comparable_parts(y)
+        if left is None or right is None:
+            if (
+                not (is_plain(x) or isinstance(x, set))
+                or isinstance(x, float | np.floating)
+                or x != y
+            ):
+                return False
+        elif len(left) != len(right):
+            return False
+        else:
+            pending += zip(left, right, strict=True)
+    return True
+
+
+def _comparable_parts(thing: Any) -> list[Any] | None:
+    if isinstance(thing, (*_SEQUENCES, dict, np.ndarray)):
+        maxlen = thing.maxlen if isinstance(thing, deque) else None
+        return [maxlen, thing.shape if isinstance(thing, np.ndarray) else None, *parts_of(thing)]
+    if (bound := _bound_into(thing)) is not None:
+        return [getattr(thing, "__code__", None), *bound]
+    if type(thing) is np.random.Generator:
+        return [thing.bit_generator.state]
+    if is_pandas(thing):
+        return [bytes_of(thing, None)]
+    fields = {} if is_atomic(thing) else _fields(thing)
+    return [*fields, *fields.values()] if fields or is_record(thing) else None
+
+
+def _fields(thing: Any) -> dict[str, Any]:
+    fields = fields_of(thing)
+    if isinstance(thing, gymnasium.Space):
+        fields.pop("_np_random", None)  # kernels never draw from it
+    return fields

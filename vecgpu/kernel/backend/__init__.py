@@ -1,0 +1,1 @@
+"""From a compiled program to C++ text, a binary and a launch."""

@@ -1,0 +1,133 @@
+"""Keeps CUDA graphs honest. A replay runs no Python, so it sees no change that Python makes."""
+
+from __future__ import annotations
+
+import enum
+import sys
+from pathlib import Path
+from types import CellType, FunctionType, ModuleType
+from typing import TYPE_CHECKING
+
+import gymnasium
+import numpy as np
+
+from vecgpu.compiler.env.program import Program
+from vecgpu.compiler.tracing.captures import CONSENT
+from vecgpu.compiler.values.registry import is_library
+from vecgpu.core.devices import cannot_capture
+from vecgpu.introspect.guards import Watch, WatchList
+
+if TYPE_CHECKING:
+    from vecgpu.kernel.backend.cuda import Gpu
+
+# What their modules and classes hold is no user's config.
+_FRAMEWORKS = ("gymnasium", "pettingzoo", "vecgpu")
+_REPLAYED, _REFUSED = range(2)
+_AGAIN = "Take one step outside a graph, and capture again."
+
+
+class Graphs:
+    """The captured launches of a machine and of those that replace it.
+
+    Each carries a number, and does nothing but say so once that number has been retired.
+    """
+
+    def __init__(self, gpu: Gpu) -> None:
+        self._gpu = gpu
+        with gpu.active():
+            self._pinned = gpu.cupy.cuda.alloc_pinned_memory(2 * 8)
+            self._retired = gpu.zeros((1,), np.int64)
+        self._record = np.frombuffer(self._pinned, np.int64, 2)
+        self._record[:] = 0
+        self.arguments = {"retired_graph": self._retired, "graph_record": self._pinned.ptr}
+        self.memory = self._retired, self._pinned
+        self.exist = False
+        self._number = 1
+        # What the graphs of this number rely on. None if there are none.
+        self._watches: WatchList | None = None
+
+    @property
+    def are_live(self) -> bool:
+        return self._watches is not None
+
+    @property
+    def has_refused(self) -> bool:
+        return bool(self._record[_REFUSED])
+
+    def admit(self, program: Program) -> int:
+        """The number for a launch that is being captured."""
+        has_consent = program.outside.has_consent
+        if not has_consent and (value := _changeable_value(program)):
+            raise cannot_capture(
+                f"the env reads {value}, and a replay would not see it change. {CONSENT}, or copy "
+                "the value to an attribute in `__init__` and change it with `set_attr`."
+            )
+        self.exist, self._watches = True, WatchList([] if has_consent else program.step_watches)
+        return self._number
+
+    def retire(self) -> None:
+        if not self.are_live:
+            return
+        with self._gpu.active():
+            self._retired.fill(self._number)
+        self._gpu.synchronize()  # the next replay may be on any stream
+        self._number, self._watches = self._number + 1, None
+
+    def check(self) -> None:
+        """Raise if a replay has been out of date. The GPU must be idle."""
+        if not self.exist or sys.is_finalizing():
+            return
+        has_replayed, has_refused = self._record.tolist()
+        self._record[:] = 0
+        if changed := self._watches and self._watches.changed():
+            self.retire()
+            if has_replayed:
+                raise RuntimeError(
+                    f"There was a change to {changed[0].description}, which any replay of the "
+                    f"env's CUDA graph since then has ignored. {_AGAIN}"
+                )
+        if has_refused:
+            raise RuntimeError(
+                "A CUDA graph was replayed after the env had changed in a way that it cannot "
+                f"follow, so those replays did not step the env. {_AGAIN}"
+            )
+
+
+def _changeable_value(program: Program) -> str | None:
+    """Data of the caller's that the kernel reads, as opposed to code and frameworks' constants."""
+    if program.outside.clocks:
+        return "a clock"
+    watches = [*program.step_watches, *program.reset_watches]
+    constants = list(filter(_is_constant, watches))
+    # Only watches on data have a cost.
+    data = [w for w in watches if w.cost and not (callable(w.value) or _is_constant(w))]
+    is_callers = program.outside.subject.is_shared
+    while constants:  # and their contents
+        held = {id(w.value) for w in constants if not (_is_closure(w) and is_callers(w.value))}
+        constants = [watch for watch in data if id(watch.holder) in held]
+        data = [watch for watch in data if id(watch.holder) not in held]
+    return _named(data[0]) if data else None
+
+
+def _is_closure(watch: Watch) -> bool:
+    return isinstance(watch.holder, CellType)
+
+
+def _is_constant(watch: Watch) -> bool:
+    holder = watch.holder
+    if _is_closure(watch) and watch.stack:  # Gymnasium's wrappers keep their numbers in those
+        return Path(watch.stack[-1].file).is_relative_to(Path(gymnasium.__file__).parent)
+    is_space = watch.key in ("observation_space", "action_space")
+    if is_space or isinstance(holder, FunctionType | enum.Enum | enum.EnumMeta):
+        return True
+    names = vars(holder) if isinstance(holder, type | ModuleType) else holder
+    key = "__module__" if isinstance(holder, type) else "__name__"
+    module = names.get(key) if isinstance(holder, type | ModuleType | dict) else None
+    return isinstance(module, str) and (
+        module.partition(".")[0] in _FRAMEWORKS or is_library(module)
+    )
+
+
+def _named(watch: Watch) -> str:
+    where = f" ({watch.stack[-1].file}:{watch.stack[-1].line})" if watch.stack else ""
+    return watch.description + where

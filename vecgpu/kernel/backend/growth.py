@@ -1,0 +1,69 @@
+"""Containers whose length has no proved bound: how much room they get, and moving to more."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from vecgpu.compiler.diagnostics import FaultSite, Refusal
+from vecgpu.compiler.env import layout
+from vecgpu.compiler.env.driver import compile_env
+from vecgpu.compiler.env.program import Program, Request
+from vecgpu.compiler.env.state import StateTypes
+from vecgpu.compiler.tracing.captures import CONSENT
+from vecgpu.compiler.tracing.packed import NoRoom, no_room_for
+from vecgpu.errors import CompileError
+from vecgpu.kernel.backend.loaded_kernel import Machine
+
+# A thread has little memory for its temporaries.
+_ROOM_ON_GPU = 128
+
+
+def risks(program: Program) -> list[FaultSite]:
+    """Where a container may run out of room."""
+    return [site for site in program.faults if site.kind is NoRoom]
+
+
+def roomier(program: Program, error: NoRoom) -> StateTypes:
+    name = next((name for name in program.slots if no_room_for(name) in str(error)), "")
+    return program.types.with_more_room(name)
+
+
+def for_gpu(program: Program, request: Request) -> Program:
+    """A GPU runs ahead of the host, so no step can be taken back and the room is final."""
+    if not (sites := risks(program)):
+        return program
+    types = replace(program.types, room=_ROOM_ON_GPU)
+    for name, form in program.types.stored.forms.items():
+        while any(rows.is_unbounded and rows.room < _ROOM_ON_GPU for rows in form.all_rows()):
+            types = types.with_more_room(str(name))
+            form = types.stored.form(str(name))
+    change = f"a container that grows past {_ROOM_ON_GPU} items is a `MemoryError` on a GPU"
+    if not request.has_consent:
+        refusal = Refusal(f"In a kernel, {change}", CONSENT, sites[0].stack)
+        raise CompileError(refusal.explain(type(request.subject.env.unwrapped).__name__))
+    program = compile_env(replace(request, types=types))
+    program.outside.note(change)
+    return program
+
+
+def carried_over(old: Machine, new: Machine, name: str) -> bool:
+    """Copy an attribute's columns to a machine that only has more room for it."""
+    slots = old.program.slots[name], new.program.slots[name]
+    if _without_room(slots[0]) != _without_room(slots[1]):
+        return False
+    pairs = list(zip(*map(layout.columns, slots), strict=True))
+    if any(source.size > target.size for source, target in pairs):
+        return False
+    with new.device.active():
+        for source, target in pairs:
+            part = new.store.view(target)[(slice(None), *map(slice, source.shape))]
+            part[...] = old.store.view(source)
+    return True
+
+
+def _without_room(slot: layout.Slot) -> object:
+    parts = [list(map(_without_room, case.parts)) for case in slot.cases]
+    cases = [
+        (x.signature, x.column, x.offset, x.origin, x.shelf and x.shelf.schema) for x in slot.cases
+    ]
+    return slot.tag, cases, parts

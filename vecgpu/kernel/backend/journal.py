@@ -1,0 +1,96 @@
+"""Takes back a CPU kernel's call that failed half way.
+
+The state is saved now and then, and the kernel logs each step's actions. Replaying those gives the
+state before the failed call, at a cost of about a byte for each copy and step.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from vecgpu.core.actions import bounds_of
+from vecgpu.core.batch import AnyArray, Leaf
+
+# The log may be as large as the state, or as this. Only the part in use takes memory.
+_LEAST_LOG_BYTES = 16 << 20
+# Saving should take one part in this many of the caller's time. A longer log only replays slowly.
+_TIME_PER_SAVE = 200
+_FIRST_STEPS = 64
+# Where the words of `runtime/cpu.h`'s `Log` are.
+LOGGED, LIMIT, COLUMNS = range(3)
+
+
+class Journal:
+    """`state` is all that a call changes and a later one reads. An empty one keeps nothing."""
+
+    def __init__(self, state: Sequence[AnyArray], actions: Sequence[Leaf], count: int) -> None:
+        self._state = state
+        self._saved: list[AnyArray] = []
+        self._saved_at = 0.0
+        # What else happened since, such as a reset, and after how many steps.
+        self._events: list[tuple[int, Callable[[], object]]] = []
+        self._actions = actions = actions if state else ()
+        dtypes = [np.dtype(np.int8) if _fits_a_byte(leaf) else leaf.dtype for leaf in actions]
+        rows = [np.empty((0, count, *x.shape), to) for x, to in zip(actions, dtypes, strict=True)]
+        step_bytes = sum(x.itemsize * int(np.prod(x.shape[1:])) for x in rows)
+        log_bytes = max(sum(array.nbytes for array in state), _LEAST_LOG_BYTES)
+        self._capacity = max(1, log_bytes // step_bytes) if step_bytes else 2**62
+        self.logs = [np.empty((self._capacity, *x.shape[1:]), x.dtype) for x in rows]
+        # The machine points this at the words that its kernel reads.
+        self.words: Any = [0, 0]
+
+    @property
+    def is_kept(self) -> bool:
+        return bool(self._state)
+
+    @property
+    def is_full(self) -> bool:
+        return bool(self.words[LOGGED] >= self.words[LIMIT])
+
+    def expire(self) -> None:
+        """The state has been written in a way that a replay would miss."""
+        self.words[LIMIT] = 0
+
+    def save(self) -> None:
+        started, steps = time.perf_counter(), self.words[LOGGED]
+        self._saved = self._saved or [np.empty_like(array) for array in self._state]
+        for saved, array in zip(self._saved, self._state, strict=True):
+            saved[...] = array
+        finished = time.perf_counter()
+        share = (finished - started) / (finished - self._saved_at)
+        wanted = int(steps * share * _TIME_PER_SAVE) if self.is_kept else self._capacity
+        self._saved_at, self._events = finished, []
+        self.words[LOGGED], self.words[LIMIT] = 0, min(self._capacity, _FIRST_STEPS + wanted)
+
+    def note(self, event: Callable[[], object], steps: int = 0) -> None:
+        """Remember something to do again in a replay. It takes the memory of this many steps."""
+        if self.is_kept:
+            self._events.append((self.words[LOGGED], event))
+            self.words[LIMIT] -= steps
+
+    def actions(self, step: int | None = None) -> list[AnyArray]:
+        """Those of a logged step, or else of the one that has just failed."""
+        step = self.words[LOGGED] if step is None else step
+        return [log[step].astype(x.dtype) for log, x in zip(self.logs, self._actions, strict=True)]
+
+    def take_back(self, step: Callable[[list[AnyArray]], object]) -> None:
+        """`step` counts itself in the log, as any step does."""
+        for saved, array in zip(self._saved, self._state, strict=True):
+            array[...] = saved
+        steps, self.words[LOGGED] = self.words[LOGGED], 0
+        for position, event in [*self._events, (steps, lambda: None)]:
+            for at in range(self.words[LOGGED], position):
+                step(self.actions(at))
+            event()
+        self.expire()
+
+
+def _fits_a_byte(leaf: Leaf) -> bool:
+    if leaf.dtype != np.int64:
+        return False
+    low, high = bounds_of(leaf)
+    return bool(np.all(low >= -128) and np.all(high < 128))

@@ -1,0 +1,1 @@
+"""Moves state between a kernel's columns and plain Python instances."""

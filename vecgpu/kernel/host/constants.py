@@ -1,0 +1,54 @@
+"""The attributes that a kernel took as fixed, kept to see whether Python code changes them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any
+
+from vecgpu.compiler.env.program import Program
+from vecgpu.compiler.values.kinds import same
+from vecgpu.factory.env_factory import Env
+from vecgpu.introspect import owned
+from vecgpu.introspect.clones import clone, clone_functions
+from vecgpu.introspect.objects import equal, is_atomic
+from vecgpu.kernel.host.copies import Copies
+from vecgpu.kernel.host.portable import Directory
+
+
+class Constants:
+    def __init__(self, program: Program, copies: Copies) -> None:
+        self._copies = copies
+        self._known = program.outside.residents
+        # The copy that was compiled. The kept values go on referring to its residents.
+        self._model = copies.directory(program.outside.env, self._known)
+        memo = copies.shared | {id(thing): thing for thing in self._model.objects.values()}
+        self._values = {
+            name: value if is_atomic(value) else clone(value, memo)
+            for name, value in program.outside.constants.items()
+            if name not in program.slots
+        }
+
+    def changed(self, envs: list[Env]) -> list[str]:
+        pairs = [(env, self._copies.directory(env, self._known)) for env in envs]
+        return [name for name in self._values if not all(self._holds(name, *x) for x in pairs)]
+
+    def unchanged(self, envs: list[Env]) -> set[str]:
+        return self._values.keys() - self.changed(envs)
+
+    def restore(self, env: Env, except_for: Collection[str] = ()) -> None:
+        """An object is read before its fields, so it is put back before they are."""
+        own = self._copies.directory(env, self._known)
+        for name, value in self._values.items():
+            if name in except_for or self._holds(name, env, own):
+                continue
+            memo: dict[int, Any] = dict(self._copies.shared)
+            memo |= {id(self._model.objects[at]): thing for at, thing in own.objects.items()}
+            clone_functions([value], memo)
+            owned.put(env, name, clone(value, memo))
+            own = self._copies.directory(env, self._known)
+
+    def _holds(self, name: str, env: Env, own: Directory) -> bool:
+        value, found = self._values[name], owned.get(env, name)
+        return same(value, found) or equal(
+            value, found, self._copies.is_shared, (self._model.residents, own.residents)
+        )

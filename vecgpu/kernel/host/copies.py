@@ -1,0 +1,346 @@
+"""The Python instances behind a kernel's copies.
+
+If the constructor is known to be deterministic, one instance stands for all, and a copy gets its
+own only when Python code has to run on it. Otherwise each copy is constructed.
+"""
+
+from __future__ import annotations
+
+import mmap
+import random
+from collections import Counter, deque
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, TypeVar
+
+import gymnasium
+import numpy as np
+from gymnasium import wrappers
+
+from vecgpu.compiler.diagnostics import DRAWS_A_WINDOW, Refusal
+from vecgpu.compiler.env.program import location_of
+from vecgpu.compiler.tracing.captures import CONSENT
+from vecgpu.compiler.values.kinds import Resident, same
+from vecgpu.errors import CompileError
+from vecgpu.factory.env_factory import Env, Recipe
+from vecgpu.factory.layers import layers
+from vecgpu.factory.legacy import OldStyleEnv
+from vecgpu.introspect import owned
+from vecgpu.introspect.clones import clone_env
+from vecgpu.introspect.construction import held_elsewhere, is_deterministic, reach_of
+from vecgpu.introspect.objects import (
+    equal,
+    has_finalizer,
+    held_by,
+    is_read_only,
+    mutables_in,
+    owner_of_memory,
+    with_owners,
+)
+from vecgpu.introspect.owned import fused
+from vecgpu.introspect.records import fields_of, is_record
+from vecgpu.kernel.backend.loaded_kernel import NO_TIME_LIMIT
+from vecgpu.kernel.host.portable import Directory, is_pcg64
+
+Answer = TypeVar("Answer")
+
+# State holds stand-ins for these. See `other_generators.py`.
+_REPLACED = (np.random.RandomState, random.Random)
+_SEEDS = (int, type(None))
+_FAMILIES = {np.ndarray: "array", list: "list", deque: "deque", set: "set", dict: "dict"}
+
+
+class Copies:
+    def __init__(self, recipe: Recipe, num_envs: int, has_consent: bool = False) -> None:
+        self.num_envs = num_envs
+        # Stands for every copy that is not in `own`.
+        self.template: Env | None = None
+        self.own: dict[int, Env] = {}
+        # The second instance, which showed that the constructor is deterministic.
+        self._spare: Env | None = None
+        self._has_consent = has_consent
+        self._answers: dict[Hashable, Any] | None = None
+
+        if recipe.spec is not None and recipe.spec.entry_point is None:
+            raise CompileError(
+                f"{recipe.spec.id} has only a vector entry point, and no env to compile. "
+                'Pass vectorization_mode="vector_entry_point" to run that.'
+            )
+        first = recipe.instances(1)[0]
+        check_compilable(first, has_consent)
+        _check_walkable(first)
+        is_worth_asking = len(recipe.factories) <= 1 and num_envs > 2
+        self.is_known_deterministic = is_worth_asking and is_deterministic(recipe)
+        self.shared: dict[int, Any] = {}
+        if self.is_known_deterministic:
+            self._find_shared(recipe)
+        if self.is_known_deterministic and self._clones_well(first):
+            self.template, self._spare = recipe.instances(2)
+        else:
+            self.own = dict(enumerate(recipe.all_instances(num_envs)))
+            self._find_shared(recipe)
+        for env in recipe.built:
+            check_compilable(env, has_consent)
+            if _classes(env) != _classes(first):
+                raise refusal(first.unwrapped, "The copies are of different classes")
+        self.shared |= held_elsewhere(self.own.values(), self.shared)
+        self.check_generators(self.distinct)
+
+    def _find_shared(self, recipe: Recipe) -> None:
+        self.shared = reach_of(recipe).objects
+        if len(recipe.built) > 1:
+            self.shared |= self._held_by_both(*recipe.built[:2])
+
+    def _clones_well(self, env: Env) -> bool:
+        """Whether a clone is as good as a new env. Some objects cannot be copied, or not whole."""
+        twin = clone_env(env, self.shared)
+        if not all(
+            callable(x) or self.is_shared(x) for x in self._held_by_both(env, twin).values()
+        ):
+            return False
+        flags = [sum(map(is_read_only, held_by([x], self.is_shared))) for x in (env, twin)]
+        return flags[0] == flags[1] and equal(fused(env), fused(twin))
+
+    @property
+    def distinct(self) -> list[Env]:
+        return [*([self.template] if self.template is not None else []), *self.own.values()]
+
+    @property
+    def env(self) -> Env:
+        return fused(self.template if self.template is not None else self.own[0])
+
+    def instance(self, index: int) -> Env:
+        """A copy's own instance. Its state is out of date until it is gathered."""
+        if index not in self.own:
+            assert self.template is not None
+            if len(self.own) == self.num_envs - 1:
+                self.own[index], self.template = self.template, None
+            else:
+                self.own[index] = clone_env(self.template, self.shared)
+        return self.own[index]
+
+    def check_generators(self, envs: Iterable[Env]) -> None:
+        """A kernel takes over each env's `np_random`, and draws from a copy of its state."""
+        for env in envs:
+            generator = env.unwrapped._np_random
+            if generator is None:
+                continue
+            if not is_pcg64(generator) or type(env.unwrapped._np_random_seed) not in _SEEDS:
+                reason = "Kernels need `np_random` as Gymnasium makes it: PCG64, with an `int` seed"
+                raise refusal(env.unwrapped, reason, "Leave it to `super().reset(seed=seed)`")
+            if self.is_shared(generator) and not self._has_consent:
+                reason = "`np_random` is held elsewhere too, and a kernel would draw from a copy"
+                raise refusal(env.unwrapped, reason, CONSENT)
+
+    def unseed_spaces(self) -> None:
+        """The vector env's single spaces are the first instance's, so that one becomes copy 0.
+
+        A space seeds itself on first use, and the template must not pass that seed on to all.
+        """
+        if self.template is None or self._spare is None:
+            return
+        self.own[0], self.template, self._spare = self.template, self._spare, None
+        pairs = (
+            [x for x in held_by([env], self.is_shared) if isinstance(x, gymnasium.Space)]
+            for env in (self.template, self.own[0])
+        )
+        for space, twin in zip(*pairs, strict=False):
+            if not equal(space._np_random, twin._np_random):
+                space._np_random = None
+
+    def sample(self, count: int) -> list[Env]:
+        """Throw-away clones of some copies."""
+        distinct = self.distinct
+        step = max(1, len(distinct) // count)
+        return [self._throw_away(distinct[at * step % len(distinct)]) for at in range(count)]
+
+    def _throw_away(self, env: Env) -> Env:
+        """It shares objects that have a `__del__`, which kernels only read."""
+        mortal = filter(has_finalizer, held_by([env], self.is_shared))
+        kept = {id(x): x for x in mortal if not isinstance(x, gymnasium.Env)}
+        return clone_env(env, self.shared | kept)
+
+    def share(self, things: Iterable[Any]) -> None:
+        """Note objects that the caller has handed in, and may change later."""
+        self.shared |= with_owners(mutables_in(*things))
+
+    def directory(self, env: Env, known: Sequence[Resident]) -> Directory:
+        new = partial(Directory, env, known, self.is_shared)
+        return self._remembered(("directory", id(env), self._key_for(known)), new)
+
+    @contextmanager
+    def unchanging(self) -> Iterator[None]:
+        """While compiling, which asks the same questions of every instance many times."""
+        self._answers = {}
+        try:
+            yield
+        finally:
+            self._answers = None
+
+    def _remembered(self, question: Hashable, answer: Callable[[], Answer]) -> Answer:
+        if self._answers is None:
+            return answer()
+        if question not in self._answers:
+            self._answers[question] = answer()
+        found: Answer = self._answers[question]
+        return found
+
+    def _key_for(self, known: Sequence[Resident]) -> int:
+        """One number for all equal lists. Keeping each list keeps its id from being used again."""
+        if self._answers is None:
+            return 0
+        first = partial(self._remembered, answer=lambda: id(known))
+        return self._remembered(id(known), lambda: (first(tuple(known)), known))[0]
+
+    def check_state(self, names: Iterable[str]) -> None:
+        """This comes after compiling, which can name the line that draws."""
+        for name in () if self._has_consent else names:
+            if any(type(x) in _REPLACED for x in mutables_in(owned.get(self.env, name))):
+                reason = f"In a kernel, the generator in `self.{name}` is replaced"
+                raise refusal(self.env.unwrapped, reason, CONSENT)
+
+    def values(self, name: str, known: Sequence[Resident]) -> list[Any]:
+        return [self.directory(env, known).get(name) for env in self.distinct]
+
+    def differs(self, name: str, known: Sequence[Resident]) -> bool:
+        question = "differs", name, self._key_for(known)
+        return self._remembered(question, partial(self._differs, name, known))
+
+    def _differs(self, name: str, known: Sequence[Resident]) -> bool:
+        model, *others = self.distinct
+        first, places = owned.get(model, name), self.directory(model, known).residents
+        return not all(
+            same(first, other := owned.get(env, name))
+            or equal(first, other, residents=(places, self.directory(env, known).residents))
+            for env in others
+        )
+
+    def has_separate_shared_objects(self, name: str) -> bool:
+        """Whether copies differ in which objects of the caller's an attribute leads to."""
+
+        def shared_in(env: Env) -> tuple[Hashable, ...]:
+            held = held_by([owned.get(env, name)], self._is_named_apart, self.shared)
+            return tuple(_place_of(x) for x in held if self.is_shared(x))
+
+        return self._remembered(
+            ("separate", name),
+            lambda: len(self.distinct) > 1 and len(set(map(shared_in, self.distinct))) > 1,
+        )
+
+    def _is_named_apart(self, thing: object) -> bool:
+        """Whether an object's fields have names of their own."""
+        return isinstance(thing, gymnasium.Env) or (is_record(thing) and not self.is_shared(thing))
+
+    def is_shared(self, thing: object) -> bool:
+        owner = owner_of_memory(thing)
+        # Other processes can write to a mapped file, or to shared memory.
+        return id(thing) in self.shared or id(owner) in self.shared or isinstance(owner, mmap.mmap)
+
+    def has_alias(self, name: str, known: Sequence[Resident]) -> set[str]:
+        def answer() -> set[str]:
+            return set().union(*(self.aliases(env, [name], known)[name] for env in self.distinct))
+
+        return self._remembered(("alias", name, self._key_for(known)), answer)
+
+    def aliases(
+        self, env: Env, names: Iterable[str], known: Sequence[Resident]
+    ) -> dict[str, set[str]]:
+        """For each name, the families of its parts that are also reached in another way.
+
+        Read-only arrays count too, since the kernel may not write to either kind.
+        """
+        directory = self.directory(env, known)
+
+        def is_tag(thing: Any) -> bool:
+            is_data = isinstance(thing, tuple(_FAMILIES))
+            is_known = id(thing) in directory.residents or thing is env.unwrapped._np_random
+            return is_known or (id(thing) in self.shared and not is_data)
+
+        held = {name: list(held_by([owned.get(env, name)], is_tag)) for name in names}
+        references: Counter[int] = Counter()
+        if any(held.values()):
+            question = "references", id(env)
+            references = self._remembered(question, lambda: Counter(map(id, self._memory_in(env))))
+        return {
+            name: {
+                _family_of(part)
+                for part in parts
+                if references[id(owner_of_memory(part))] > 1
+                or self.is_shared(part)
+                or is_read_only(part)
+            }
+            for name, parts in held.items()
+        }
+
+    def _held_by_both(self, first: Env, second: Env) -> dict[int, Any]:
+        others = set(map(id, self._memory_in(second)))
+        return {id(x): x for x in self._memory_in(first) if id(x) in others}
+
+    def _memory_in(self, env: Env) -> list[Any]:
+        own = layers(fused(env))
+        roots = [value for layer in own for value in fields_of(layer).values()]
+        inside = held_by(roots, lambda thing: any(thing is layer for layer in own), self.shared)
+        return list(map(owner_of_memory, inside))
+
+    def time_limit(self) -> int:
+        limits = set(map(time_limit_of, self.distinct))
+        if len(limits) > 1:
+            raise refusal(self.env, "The copies have different time limits")
+        return limits.pop()
+
+
+def built_in_layers(env: Env) -> list[Env]:
+    """The wrappers that the kernel's episode logic stands for. The others are compiled."""
+    return layers(env)[: -len(layers(fused(env)))]
+
+
+def time_limits_in(env: Env) -> list[wrappers.TimeLimit[Any, Any]]:
+    return [layer for layer in built_in_layers(env) if isinstance(layer, wrappers.TimeLimit)]
+
+
+def time_limit_of(env: Env) -> int:
+    return min((layer._max_episode_steps for layer in time_limits_in(env)), default=NO_TIME_LIMIT)
+
+
+def refusal(env: Env, reason: str, fix: str = "", function: Any = None) -> CompileError:
+    where = location_of(function or type(env).__init__) or location_of(type(env).step)
+    return CompileError(Refusal(reason, fix, where).explain(type(env.unwrapped).__name__))
+
+
+def check_compilable(env: Env, has_consent: bool) -> None:
+    if isinstance(env.unwrapped, OldStyleEnv):
+        reason = "Kernels need Gymnasium's API, with `reset(seed, options)` and a five-value `step`"
+        old = type(env.unwrapped.old)
+        raise CompileError(Refusal(reason, stack=location_of(old.step)).explain(old.__name__))
+    for layer in () if has_consent else filter(has_finalizer, layers(env)):
+        reason = f"In a kernel, `{type(layer).__name__}.__del__` does not see the copy's state"
+        raise refusal(env.unwrapped, reason, CONSENT, type(layer).__del__)
+    if env.render_mode == "human" and not has_consent:
+        raise refusal(env.unwrapped, *DRAWS_A_WINDOW, type(env.unwrapped).render)
+
+
+def _check_walkable(env: Env) -> None:
+    """Looking through an env's objects runs some of their code, such as `__iter__`."""
+    try:
+        deque(held_by([env]), maxlen=0)
+    except TimeoutError:  # from the caller's own alarm
+        raise
+    except Exception as error:
+        reason = f"It holds an object that cannot be looked into: {error!r:.200}"
+        raise refusal(env.unwrapped, reason) from error
+
+
+def _place_of(thing: Any) -> Hashable:
+    """Equal for one object, and for views of the same elements."""
+    if isinstance(thing, np.ndarray):
+        return thing.ctypes.data, thing.shape, thing.strides, thing.dtype
+    return id(thing)
+
+
+def _family_of(thing: Any) -> str:
+    return next((name for kind, name in _FAMILIES.items() if isinstance(thing, kind)), "instance")
+
+
+def _classes(env: Env) -> list[type]:
+    return list(map(type, layers(fused(env))))

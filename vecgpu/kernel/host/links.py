@@ -1,0 +1,332 @@
+"""State that is one object with something else: with other state, a constant, or the caller's.
+
+Such state has a number for the object that it is. See `compiler/origins.py`.
+"""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections import Counter, deque
+from collections.abc import Callable, Hashable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from vecgpu.compiler.env import layout
+from vecgpu.compiler.env.program import Program
+from vecgpu.compiler.tracing import origins
+from vecgpu.compiler.tracing.inferred_types import Form, Variant
+from vecgpu.compiler.values.flow import NO_FLOW
+from vecgpu.compiler.values.kinds import MISSING, Cell, dense_strides, same
+from vecgpu.compiler.values.signatures import children, fitted
+from vecgpu.factory.env_factory import Env
+from vecgpu.introspect import owned
+from vecgpu.introspect.guards import Watch, bytes_of, keys_of
+from vecgpu.introspect.objects import equal, held_by, mutables_in, owner_of_memory
+from vecgpu.introspect.records import fields_of
+from vecgpu.kernel.backend.loaded_kernel import Machine
+from vecgpu.kernel.host.portable import Directory
+
+Array = np.ndarray[Any, Any]
+
+
+class Instance:
+    """Tells which of one instance's objects a number stands for, and the other way round."""
+
+    def __init__(self, program: Program, env: Env) -> None:
+        self._program = program
+        self._env = env
+        self._is_shared = program.outside.subject.is_shared
+        self.directory = Directory(env, program.outside.residents, self._is_shared)
+        self._walks: dict[str, list[Any]] = {}
+
+    def held_in(self, name: str) -> list[Any]:
+        """The copy's own objects under a name, in an order that is the same for every copy."""
+
+        def skips(thing: Any) -> bool:
+            return id(thing) in self.directory.residents or self._is_shared(thing)
+
+        if name not in self._walks:
+            self._walks[name] = list(held_by([owned.get(self._env, name)], skips))
+        return self._walks[name]
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Those of the state come last."""
+        holders = self.directory.objects.items()
+        names = [owned.name_of(at.path, x) for at, thing in holders for x in fields_of(thing)]
+        return sorted(names, key=self._program.slots.__contains__)
+
+    @cached_property
+    def paths(self) -> dict[int, tuple[str, int]]:
+        walks = ((name, enumerate(self.held_in(name))) for name in reversed(self.names))
+        return {id(thing): (name, at) for name, walk in walks for at, thing in walk}
+
+    def anchored(self, anchor: origins.Anchor) -> Any:
+        if anchor.env is None:
+            return anchor.thing
+        name, at = anchor.path or ("", 0)
+        return next(iter(self.held_in(name)[at : at + 1]), MISSING) if name else MISSING
+
+    def _is_fixed(self, anchor: origins.Anchor) -> bool:
+        """A path into the state is good only until the instance is gathered."""
+        return not (anchor.path and anchor.path[0] in self._program.slots)
+
+    def identities(self, is_template: bool) -> layout.Identities:
+        """For the values that the directory has given out."""
+        anchors = self._program.types.anchors
+        known = {
+            _key(self.anchored(anchor)): number
+            for number, anchor in anchors.items()
+            if is_template or self._is_fixed(anchor)
+        }
+        free = (number for number in itertools.count(1) if number not in anchors)
+        found: layout.Identities = {}
+        for value, thing in self.directory.originals.values():
+            is_shared = self._is_shared(thing)
+            # A clone of the template has other objects, in the same places.
+            if _key(thing) not in known and (is_shared or is_template):
+                known[_key(thing)] = number = next(free)
+                anchors[number] = origins.Anchor(thing)
+                if not is_shared:
+                    anchors[number] = origins.Anchor(thing, self._env, self.paths.get(id(thing)))
+            found[id(value)] = value, known.get(_key(thing), -id(thing)), ()
+        return found
+
+
+class Relinker(Instance):
+    """Makes one copy's state into Python objects, given all of it before any is put."""
+
+    def __init__(self, machine: Machine, env: Env, identities: layout.Identities) -> None:
+        super().__init__(machine.program, env)
+        self._identities = identities
+        self._is_lent = machine.store.is_lent
+        self._made: dict[Hashable, Any] = {}
+        self._earlier = {id(x): x for name in self._program.linked for x in self.held_in(name)}
+        anchors = self._program.types.anchors
+        numbers = {number for _, number, _ in identities.values() if number in anchors}
+        self._anchored = {number: self.anchored(anchors[number]) for number in numbers}
+
+    def link(self, value: Any, build: Callable[[bool], Any]) -> Any:
+        """`build` makes a new object. It is told whether the kernel made the original."""
+        if id(value) not in self._identities:
+            return build(False)
+        _, number, view = self._identities[id(value)]
+        shape = getattr(value, "shape", ())
+        view = _normal(view or (0, *dense_strides(shape)), shape)
+        if (key := (number, view, shape)) not in self._made:
+            found = self._existing(value, number, view)
+            if found is MISSING and self._extents.get(number):
+                base = self._made.setdefault(number, np.zeros(self._extents[number], value.dtype))
+                found = _view_of(base, view, shape)
+                found[...] = value
+            self._made[key] = build(origins.is_new(number)) if found is MISSING else found
+        elif self._is_lent and not self._is_current(self._made[key], value, number):
+            return build(False)  # a write to `state_arrays` gives a name an object of its own
+        return self._made[key]
+
+    def _existing(self, value: Any, number: int, view: tuple[int, ...]) -> Any:
+        """The object from before the kernel ran, unless the kernel has written to it."""
+        found = self._anchored.get(number, self._earlier.get(-number, MISSING))
+        if isinstance(found, np.ndarray) and isinstance(value, np.ndarray):
+            found = _view_of(found, view, value.shape)
+        anchor = self._program.types.anchors.get(number)
+        if found is MISSING or (anchor and self._is_fixed(anchor) and not self._is_lent):
+            return found
+        return found if self._is_current(found, value, number) else MISSING
+
+    def _is_current(self, thing: Any, value: Any, number: int) -> bool:
+        anchor = self._program.types.anchors.get(number)
+        return bool(anchor and _is_outdated(anchor)) or equal(self.directory.portable(thing), value)
+
+    @cached_property
+    def _extents(self) -> dict[int, int]:
+        """The sizes of the objects of which the state has different views."""
+        views: dict[int, set[tuple[Any, ...]]] = {}
+        for value, number, view in self._identities.values():
+            if isinstance(value, np.ndarray):
+                own = _normal(view or (0, *dense_strides(value.shape)), value.shape)
+                views.setdefault(number, set()).add((own, value.shape))
+        return {
+            number: max(
+                1 + v[0] + sum(max(a * (n - 1), 0) for a, n in zip(v[1:], s, strict=True))
+                for v, s in own
+            )
+            for number, own in views.items()
+            if len(own) > 1
+        }
+
+
+def find_paths(program: Program) -> None:
+    """This must come before Python code can change the instance that was compiled."""
+    models: dict[int, Instance] = {}
+    for anchor in program.types.anchors.values():
+        if anchor.env is not None and anchor.path is None:
+            model = models.setdefault(id(anchor.env), Instance(program, anchor.env))
+            anchor.path = model.paths.get(id(anchor.thing), ("", 0))
+
+
+def _key(thing: Any) -> Hashable:
+    """Each `table[i]` is a new view, and all are as good as one."""
+    if isinstance(thing, np.ndarray) and thing.base is not None:
+        return thing.ctypes.data, thing.dtype, thing.shape, thing.strides, thing.flags.writeable
+    return id(thing)
+
+
+def _normal(view: tuple[int, ...], shape: tuple[int, ...]) -> tuple[int, ...]:
+    return view[0], *(
+        step if length > 1 else 0 for step, length in zip(view[1:], shape, strict=True)
+    )
+
+
+def _view_of(array: Array, view: tuple[int, ...], shape: tuple[int, ...]) -> Any:
+    """`view` is an offset and strides that count the array's elements in C order."""
+    if shape == array.shape and view == _normal((0, *dense_strides(shape)), shape):
+        return array
+    memory = array
+    while isinstance(memory.base, np.ndarray):
+        memory = memory.base
+
+    def address(at: int) -> int:
+        return int(np.dot(np.unravel_index(at, array.shape), array.strides))
+
+    start, *steps = view
+    last = start + sum(max(step * (n - 1), 0) for step, n in zip(steps, shape, strict=True))
+    if not memory.flags.forc or last >= array.size or 0 in shape:
+        return MISSING
+    offset = array.ctypes.data - memory.ctypes.data + address(start)
+    strides = [address(start + step) - address(start) for step in steps]
+    found: Array = np.ndarray(shape, array.dtype, memory, offset, strides)
+    found.flags.writeable &= array.flags.writeable
+    return found
+
+
+# What the kernel's code allows for
+
+
+def unforeseen(
+    program: Program, env: Env, aliases: dict[str, set[str]], is_running: bool
+) -> dict[str, set[str]]:
+    """`aliases`, without the names whose links the kernel could have made itself."""
+    if not any(aliases.values()):
+        return aliases
+    own = Instance(program, env)
+    phase = program.types.running if is_running else program.types.stored
+    places = {
+        name: list(_places(own.directory, phase.forms.get(name), own.directory.get(name)))
+        for name in aliases
+    }
+    holders: dict[int, list[Variant | None]] = {}
+    for variant, thing in itertools.chain(*places.values()):
+        holders.setdefault(id(owner_of_memory(thing)), []).append(variant)
+    others = (x for name in own.names if name not in aliases for x in own.held_in(name))
+    elsewhere = {id(owner_of_memory(x)) for x in others}
+    pairs = phase.aliases.pairs
+    unwritten = {one for one, other in pairs if isinstance(other, Cell)}
+
+    def is_foreseen(variant: Variant | None, thing: Any) -> bool:
+        if variant in unwritten:
+            return True
+        memory = id(owner_of_memory(thing))
+        is_fixed = isinstance(thing, np.ndarray) and not thing.flags.writeable
+        if is_fixed or memory in elsewhere or program.outside.subject.is_shared(thing):
+            return False
+        partners = Counter(holders[memory]) - Counter([variant])
+        return all((variant, other) in pairs for other in partners)
+
+    return {
+        name: set() if all(itertools.starmap(is_foreseen, places[name])) else families
+        for name, families in aliases.items()
+    }
+
+
+def _places(directory: Directory, form: Form | None, value: Any) -> Iterator[tuple[Any, Any]]:
+    """Each mutable object within a value, and the variant that holds it, if one does."""
+    key, value = fitted(value, form.variants if form else ())
+    variant = form.variants.get(key) if form else None
+    if id(value) in directory.originals:
+        yield variant, directory.originals[id(value)][1]
+    parts = children(value, NO_FLOW)
+    forms = variant.parts if variant and variant.parts else [None] * len(parts)
+    for part, item in zip(forms, parts, strict=True):
+        yield from _places(directory, part, item)
+
+
+# The caller's changes in place
+
+
+def watches(machine: Machine) -> list[Watch]:
+    """On the caller's objects that copies hold, besides those that the program has."""
+    program, anchors = machine.program, machine.program.types.anchors
+    known = {watch.identity for watch in (*program.step_watches, *program.reset_watches)}
+    made: dict[Hashable, Watch] = {}
+    found: list[Watch] = []
+    for anchor in anchors.values():
+        if anchor.env is None:
+            if anchor.watches is None:
+                anchor.watches = list(_watches_on(anchor.thing, known, made))
+            found += (x for x in anchor.watches if x.identity not in known or not _holds(x))
+    return list(dict.fromkeys(found))
+
+
+def outdated(machine: Machine) -> list[int] | None:
+    """The copies that hold an object which the caller has changed; None if none has changed."""
+    anchors = machine.program.types.anchors
+    numbers = [number for number, anchor in anchors.items() if _is_outdated(anchor)]
+    if not numbers:
+        return None
+    holders: list[int] = np.flatnonzero(np.isin(_numbers(machine), numbers).any(axis=1)).tolist()
+    return holders
+
+
+def forget_unused(machine: Machine) -> None:
+    anchors = machine.program.types.anchors
+    if spare := anchors.keys() - machine.program.anchors:
+        for number in spare - set(np.unique(_numbers(machine)).tolist()):
+            del anchors[number]
+
+
+def mark_seen(machine: Machine) -> None:
+    forget_unused(machine)
+    for anchor in machine.program.types.anchors.values():
+        anchor.watches = None
+
+
+def _numbers(machine: Machine) -> Array:
+    """A row for each copy. Some may be left over from a type that the copy no longer has."""
+    columns = [x for slot in machine.program.slots.values() for x in layout.origin_columns(slot)]
+    rows = machine.store.read(columns, slice(None)).values()
+    return np.hstack([np.zeros((machine.settings.num_envs, 0), int), *(x[:, :1] for x in rows)])
+
+
+def _holds(watch: Watch) -> bool:
+    return same(watch.current(), watch.value)
+
+
+def _is_outdated(anchor: origins.Anchor) -> bool:
+    return not all(map(_holds, anchor.watches or ()))
+
+
+def _watches_on(root: Any, known: set[Hashable], made: dict[Hashable, Watch]) -> Iterator[Watch]:
+    """Anchors share their watches by way of `made`. The program watches records."""
+    for thing in mutables_in(root):
+        reads: list[tuple[Any, Any]] = []
+        if isinstance(thing, np.ndarray):
+            whole = owner_of_memory(thing)
+            thing = whole if (bytes_of, id(whole), None) in known else thing
+            reads = [(bytes_of, None)]
+        elif isinstance(thing, dict | list | deque | set):
+            keys = (
+                thing
+                if isinstance(thing, dict)
+                else ()
+                if isinstance(thing, set)
+                else range(len(thing))
+            )
+            reads = [(keys_of, None), *((operator.getitem, key) for key in keys)]
+        for get, key in reads:
+            if (identity := (get, id(thing), key)) not in made:
+                made[identity] = Watch(get, thing, key, get(thing, key), "state", ())
+            yield made[identity]

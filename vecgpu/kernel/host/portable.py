@@ -1,0 +1,199 @@
+"""State as values that belong to no copy, which is how layouts and snapshots take it.
+
+A reference to a resident becomes its `Resident`, and another object of the copy's own, such as a
+record or a generator, becomes a `Snapshot`. What the caller can reach stays itself.
+"""
+
+from __future__ import annotations
+
+import copy
+import random
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from vecgpu.compiler.library.random import other_rngs
+from vecgpu.compiler.values.kinds import GENERATOR, MISSING, Resident, Snapshot, is_plain, is_tuple
+from vecgpu.compiler.values.signatures import signature
+from vecgpu.factory.env_factory import Env
+from vecgpu.introspect import owned
+from vecgpu.introspect.objects import equal, mutables_in
+from vecgpu.introspect.records import fields_of, is_record, new_record
+from vecgpu.kernel.host.seed_recovery import seed_for
+
+_HAS_SPARE = 1 << 32
+
+# Gives the object for a value. It may call the second argument for a new one, saying whether the
+# kernel made the original.
+Link = Callable[[Any, Callable[[bool], Any]], Any]
+
+
+class Directory:
+    """One copy's residents."""
+
+    def __init__(
+        self, env: Env, known: Sequence[Resident], is_shared: Callable[[object], bool]
+    ) -> None:
+        self._env = env
+        self._known = known
+        self._is_shared = is_shared
+        self._entered: set[int] = set()
+        # By `id`: each mutable value that was given out, and the object that it stands for.
+        self.originals: dict[int, tuple[Any, Any]] = {}
+
+    @cached_property
+    def objects(self) -> dict[Resident, Any]:
+        starts = owned.roots(self._env)
+        found = {x: owned.locate(self._env, x.path, starts) for x in self._known}
+        return {
+            resident: thing
+            for resident, thing in found.items()
+            if type(thing) is resident.cls
+            and (isinstance(thing, gymnasium.Env) or not self._is_shared(thing))
+        }
+
+    @cached_property
+    def residents(self) -> dict[int, Resident]:
+        """By the `id` of their objects."""
+        return {id(thing): resident for resident, thing in reversed(self.objects.items())}
+
+    def get(self, name: str) -> Any:
+        value = owned.get(self._env, name)
+        # Gymnasium's word for a seed that is not known
+        return -1 if _is_long_seed(name, value) else self.portable(value)
+
+    def holds(self, name: str, value: Any) -> bool:
+        """Whether an object of the copy's own has this value already."""
+        is_own = not any(map(self._is_shared, mutables_in(owned.get(self._env, name))))
+        return is_own and equal(self.get(name), value)
+
+    def put(self, name: str, value: Any, link: Link | None = None, in_place: bool = False) -> None:
+        old = owned.get(self._env, name)
+        if _is_long_seed(name, old) and value == -1:
+            return
+        new = self._native(old, link, value)
+        if not in_place or self._is_shared(old) or not overwrite(old, new):
+            owned.put(self._env, name, new)
+
+    def portable(self, thing: Any) -> Any:
+        value = self._converted(thing)
+        if isinstance(value, np.ndarray | list | deque | set | dict | Snapshot):
+            self.originals[id(value)] = value, thing
+        return value
+
+    def _converted(self, thing: Any) -> Any:
+        if is_plain(thing) or thing is MISSING or type(thing) is np.ndarray:
+            return thing
+        if id(thing) in self.residents:
+            return self.residents[id(thing)]
+        if id(thing) in self._entered:
+            return _Cycle()
+        self._entered.add(id(thing))
+        try:
+            if self._is_shared(thing):
+                return _mapped(thing, self.portable)
+            if thing is self._env.unwrapped._np_random:
+                return GENERATOR
+            if is_pcg64(thing):
+                words = tuple(map(np.uint64, words_of(thing)))
+                return Snapshot(np.random.Generator, {"words": words}, has_spawned(thing))
+            if type(thing) in (np.random.RandomState, random.Random):
+                return self._converted(other_rngs.converted(thing))
+            if is_record(thing):
+                return Snapshot(type(thing), _mapped(fields_of(thing), self.portable))
+            return _mapped(thing, self.portable)
+        finally:
+            self._entered.remove(id(thing))
+
+    def _native(self, old: Any, link: Link | None, value: Any) -> Any:
+        """`old` is what the instance has had under the name."""
+        if value is GENERATOR:
+            return self._env.unwrapped.np_random
+        if isinstance(value, Resident):
+            return owned.locate(self._env, value.path)  # `%autoreload` may change its class
+        convert = partial(self._native, old, link)
+
+        def build(is_new: bool) -> Any:
+            if not isinstance(value, Snapshot):
+                return _mapped(value, convert)
+            if value.cls is np.random.Generator:
+                words = list(map(int, value.fields["words"]))
+                return generator_from(words, () if is_new else mutables_in(old))
+            return new_record(value.cls, _mapped(value.fields, convert))
+
+        return link(value, build) if link else build(False)
+
+
+def overwrite(old: Any, new: Any) -> bool:
+    """Make an object like another if that can be done, for the sake of whatever refers to it."""
+    if old is new or type(old) is not type(new):
+        return False
+    if type(old) is np.ndarray:
+        if not old.flags.writeable or (old.dtype, old.shape) != (new.dtype, new.shape):
+            return False
+        old[...] = new
+    elif is_pcg64(old) and words_of(old)[2:4] == words_of(new)[2:4]:
+        if has_spawned(old) != has_spawned(new):
+            return False
+        old.bit_generator.state = new.bit_generator.state
+    elif isinstance(old, list | deque | set | dict) and signature(old) == signature(new):
+        old.clear()
+        (old.extend if isinstance(old, list | deque) else old.update)(new)
+    else:
+        return False
+    return True
+
+
+def _is_long_seed(name: str, value: Any) -> bool:
+    return name.endswith("_np_random_seed") and type(value) is int and value >= 2**63
+
+
+class _Cycle:
+    """Stands for an object that leads back to itself. No layout takes it."""
+
+
+def _mapped(thing: Any, convert: Callable[[Any], Any]) -> Any:
+    kind = type(thing)
+    if kind in (dict, OrderedDict):
+        return kind({key: convert(item) for key, item in thing.items()})
+    if kind is defaultdict:
+        return defaultdict(thing.default_factory, _mapped(dict(thing), convert))
+    if kind is deque:
+        return deque(map(convert, thing), thing.maxlen)
+    if is_tuple(thing):
+        return tuple.__new__(kind, map(convert, thing))
+    return list(map(convert, thing)) if kind is list else thing
+
+
+def is_pcg64(thing: Any) -> bool:
+    return type(thing) is np.random.Generator and type(thing.bit_generator) is np.random.PCG64
+
+
+def has_spawned(generator: np.random.Generator) -> bool:
+    return bool(getattr(generator.bit_generator.seed_seq, "n_children_spawned", 0))
+
+
+def words_of(generator: np.random.Generator) -> list[int]:
+    """The state, the increment, and the unused half of a draw, as `runtime/random.h` has them."""
+    state: Any = generator.bit_generator.state
+    words = [*divmod(state["state"]["state"], 2**64), *divmod(state["state"]["inc"], 2**64)]
+    return [*words, state["uinteger"] | _HAS_SPARE if state["has_uint32"] else 0]
+
+
+def generator_from(words: Sequence[int], earlier: Iterable[Any] = ()) -> np.random.Generator:
+    """If this is a later state of something in `earlier`, it takes over that one's seed."""
+    state_high, state_low, step_high, step_low, spare = words
+    increment = step_high << 64 | step_low
+    old = next((x for x in earlier if is_pcg64(x) and words_of(x)[2:4] == list(words[2:4])), None)
+    bits = np.random.PCG64(copy.copy(old.bit_generator.seed_seq) if old else seed_for(increment))
+    bits.state = {
+        "bit_generator": "PCG64",
+        "state": {"state": state_high << 64 | state_low, "inc": increment},
+        "has_uint32": int(spare != 0),
+        "uinteger": spare % _HAS_SPARE,
+    }
+    return np.random.Generator(bits)

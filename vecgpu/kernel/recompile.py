@@ -1,0 +1,374 @@
+"""Compiles an env's machine, and again whenever something that it relies on has changed."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+import secrets
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode
+
+from vecgpu.compiler.env.driver import compile_env
+from vecgpu.compiler.env.info_objects import Pattern
+from vecgpu.compiler.env.interface import OPTIONS
+from vecgpu.compiler.env.program import Program, Rearranged, Request
+from vecgpu.compiler.env.state import StateTypes
+from vecgpu.compiler.tracing.captures import CONSENT
+from vecgpu.compiler.tracing.inferred_types import Form
+from vecgpu.compiler.tracing.packed import NoRoom
+from vecgpu.compiler.values.flow import NO_FLOW
+from vecgpu.compiler.values.kinds import is_kernel_dtype, is_number
+from vecgpu.core.engine import Settings
+from vecgpu.errors import CompileError
+from vecgpu.factory.env_factory import Env
+from vecgpu.introspect import owned
+from vecgpu.introspect.guards import Watch, WatchList
+from vecgpu.introspect.objects import mutables_in
+from vecgpu.kernel.backend import cache, growth
+from vecgpu.kernel.backend.cpu import CpuMachine
+from vecgpu.kernel.backend.cuda import CudaMachine
+from vecgpu.kernel.backend.loaded_kernel import Machine
+from vecgpu.kernel.compare import COPIES, first_difference
+from vecgpu.kernel.host import links, transfer
+from vecgpu.kernel.host.constants import Constants
+from vecgpu.kernel.host.copies import Copies, refusal, time_limits_in
+
+_LARGEST_PARAMETER = 1024
+_TRIAL_STEPS = 24
+_TRIAL_TIME_LIMIT = 9
+# Fewer copies than this are reset in Python within milliseconds, which beats compiling again.
+FEWEST_COPIES_FOR_OPTIONS = 256
+
+
+class Upkeep:
+    machine: Machine
+    step_watches: WatchList
+    _constants: Constants
+
+    def __init__(self, copies: Copies, settings: Settings, has_consent: bool) -> None:
+        self._copies = copies
+        self._settings = settings
+        self._has_consent = has_consent
+        self._is_on_cpu = settings.placement.gpu is None
+        self.is_running = False
+        # The instances that Python code has just run on, while they are taken in.
+        self._current: transfer.Instances = {}
+        self._options: dict[str, Any] = {}
+        self._refused_options = Form(always_varies=True)
+
+        if not has_consent and any(copies.is_shared(env.unwrapped) for env in copies.distinct):
+            reason = "The caller can reach this env object, and in a kernel changes to it go unseen"
+            raise refusal(copies.env.unwrapped, reason, CONSENT)
+        copies.unseed_spaces()
+        limit = copies.time_limit()
+        episodes = transfer.episode_rows(list(copies.own.values())) if copies.own else {}
+        self._install(self._build(StateTypes(), {}, previous=None))
+        # The constants as the constructor left them.
+        self.as_made = self._constants
+        self.machine.set_time_limit(limit)
+        self.machine.store.write(episodes, list(copies.own))
+
+    def refresh(self, at_reset: bool) -> None:
+        """Take in the caller's changes to watched values."""
+        self._follow_held_objects()
+        lists = [self.step_watches, *([self._reset_watches] if at_reset else [])]
+        changed = [
+            watch
+            for watches in lists
+            if not watches.look_unchanged()
+            for watch in watches.changed()
+        ]
+        if not changed:
+            return
+        known = {watch.identity: name for name, watch in self.machine.program.parameters.items()}
+        numbers = {w.identity: w for w in changed if _fits_state(w.current())}
+        unused = (f"<{at}>" for at in itertools.count(len(self.machine.program.slots)))
+        names = {key: known.get(key) or next(unused) for key in numbers}
+        types, is_widened = self.machine.program.types.copy(), False
+        for key, watch in numbers.items():
+            is_widened |= types.admit(names[key], [watch.current()], True, False)
+        if is_widened or len(numbers) < len(changed):
+            gone = {watch.identity for watch in changed}
+            kept = {
+                name: watch
+                for name, watch in self.machine.program.parameters.items()
+                if watch.identity not in gone
+            }
+            promoted = kept | {names[key]: watch for key, watch in numbers.items()}
+            self._install(self._first_built((types, promoted), (self.machine.program.types, kept)))
+            return
+        for key, watch in numbers.items():
+            transfer.write_values(self.machine, names[key], [watch.current()])
+            watch.value = watch.current()
+        for watches in lists:
+            watches.index()
+
+    def take_options(self, options: Any) -> bool:
+        """Hand options to the kernel, if it can take them. New numbers need no compiling."""
+        program = self.machine.program
+        if type(options) is not dict or not program.takes_empty_options:
+            return False
+        if not options and OPTIONS not in program.slots:
+            return True
+        if self._settings.num_envs < FEWEST_COPIES_FOR_OPTIONS or not _is_numeric(options):
+            return False
+        types, earlier = program.types.copy(), self._options
+        self._options = copy.deepcopy(options)
+        # All copies are given one dict, so none may write to it.
+        if types.admit(OPTIONS, [{}, options], is_running=True, is_aliased=True):
+            refused = self._refused_options.copy()
+            if not refused.absorb(options, NO_FLOW):
+                return False
+            try:
+                self._install(self._build(types, program.parameters, self.machine, True))
+            except CompileError:
+                self._refused_options, self._options = refused, earlier
+                return False
+        return _write_options(self.machine, options)
+
+    def scatter(self, instances: transfer.Instances) -> None:
+        """Take in whatever Python code has done to gathered instances."""
+        copies, envs = self._copies, list(instances.values())
+        copies.check_generators(envs)
+        limit, episodes = copies.time_limit(), transfer.episode_rows(envs)
+        machine, program = self.machine, self.machine.program
+        names, known = transfer.attribute_names(machine), program.outside.residents
+        aliases = [
+            links.unforeseen(program, env, copies.aliases(env, names, known), self.is_running)
+            for env in envs
+        ]
+        directories = [transfer.directory(machine, env) for env in envs]
+        types, is_outdated = program.types.copy(), False
+        for name in names:
+            values = [own.get(name) for own in directories]
+            aliased = {family for own in aliases for family in own[name]}
+            is_outdated |= types.admit(name, values, self.is_running, aliased)
+        changed = self._constants.changed(envs)
+        if is_outdated or changed:
+            # Numbers that have changed once may well change again, so they become state.
+            promoted = types.copy()
+            for name in changed:
+                values = copies.values(name, known)
+                if all(map(_is_small, values)) and not copies.has_alias(name, known):
+                    promoted.admit(name, values, self.is_running, False)
+            self._current = instances
+            try:
+                attempts = (promoted, program.parameters), (types, program.parameters)
+                machine = self._first_built(*attempts)
+            finally:
+                self._current = {}
+        rows = transfer.rows_of(machine, envs, transfer.attribute_names(machine))
+        if machine is not self.machine:
+            self._install(machine)
+        machine.store.write(rows | episodes, list(instances))
+        machine.set_time_limit(limit)
+        links.forget_unused(machine)
+        self._watch()
+
+    def enlarge(self, error: NoRoom) -> None:
+        program = self.machine.program
+        types, needs_options = growth.roomier(program, error), program.takes_empty_options
+        self._install(self._build(types, program.parameters, self.machine, needs_options))
+
+    def write_state(self, name: str, values: list[Any]) -> bool:
+        """Write one value for all or one for each, if the kernel takes them as it is."""
+        machine = self.machine
+        if name not in transfer.attribute_names(machine):
+            return False
+        if machine.program.types.copy().admit(name, values, self.is_running, False):
+            return False
+        transfer.write_values(machine, name, values)
+        return True
+
+    def restore_constants(self, envs: Iterable[Env]) -> None:
+        for env in envs:
+            for layer in time_limits_in(env):
+                layer._max_episode_steps = self.machine.time_limit
+            self._constants.restore(env)
+
+    def _follow_held_objects(self) -> None:
+        """State may be an object of the caller's, who has changed it in place."""
+        if self.step_watches.look_unchanged() or (holders := links.outdated(self.machine)) is None:
+            return
+        if instances := {index: self._copies.instance(index) for index in holders}:
+            transfer.gather(self.machine, instances, self.is_running)
+            self.scatter(instances)
+        links.mark_seen(self.machine)
+        self._watch()
+
+    def _watch(self) -> None:
+        machine = self.machine
+        self.step_watches = WatchList([*machine.program.step_watches, *links.watches(machine)])
+
+    def _first_built(self, *attempts: tuple[StateTypes, dict[str, Watch]]) -> Machine:
+        for attempt in attempts[:-1]:
+            try:
+                return self._build(*attempt, self.machine)
+            except CompileError:
+                continue
+        return self._build(*attempts[-1], self.machine)
+
+    def _build(
+        self,
+        types: StateTypes,
+        parameters: dict[str, Watch],
+        previous: Machine | None,
+        needs_options: bool = False,
+    ) -> Machine:
+        """A new machine with every copy's state in it. The current one is left as it is."""
+        request = self._request(types, parameters, previous.program if previous else None)
+        request.needs_options = needs_options
+        try:
+            program = self._compile(request)
+        except Rearranged:
+            return self._build_afresh(request)
+        machine = _new_machine(program, self._settings, previous)
+        for name in program.slots.keys() - machine.kept_slots:
+            if previous and name in previous.program.slots:
+                if growth.carried_over(previous, machine, name):
+                    continue
+                transfer.carry_over(previous, machine, name)
+            elif not owned.is_hidden(name):
+                self._load_from_instances(machine, name)
+        self._try_out(machine)
+        return machine
+
+    def _request(
+        self, types: StateTypes, parameters: dict[str, Watch], earlier: Program | None
+    ) -> Request:
+        request = Request(self._copies, self._has_consent, types, self.is_running, parameters)
+        request.residents = earlier.outside.residents if earlier else None
+        return request
+
+    def _compile(self, request: Request) -> Program:
+        with self._copies.unchanging():
+            program = compile_env(request)
+            self._copies.check_state(program.slots)
+            return program if self._is_on_cpu else growth.for_gpu(program, request)
+
+    def _build_afresh(self, request: Request) -> Machine:
+        """The env's objects have moved, so all state goes by way of the instances."""
+        copies = self._copies
+        others = [index for index in range(copies.num_envs) if index not in self._current]
+        transfer.gather(self.machine, {i: copies.instance(i) for i in others}, self.is_running)
+        types = StateTypes()
+        for name, watch in request.parameters.items():
+            types.admit(name, [watch.current()], True, False)
+        program = self._compile(replace(request, types=types, residents=None))
+        machine = _new_machine(program, self._settings, self.machine)
+        self._try_out(machine)
+        for name in transfer.attribute_names(machine):
+            self._load_from_instances(machine, name)
+        return machine
+
+    def _load_from_instances(self, machine: Machine, name: str) -> None:
+        template, own = self._copies.template, self._copies.own
+        try:
+            if template is not None:
+                rows = transfer.rows_of(machine, [template], [name], is_template=True)
+                machine.store.write(rows, slice(None))
+            machine.store.write(transfer.rows_of(machine, list(own.values()), [name]), list(own))
+        except OverflowError as error:
+            raise refusal(
+                self._copies.env, f"`self.{name}` does not fit in 64 bits: {error}"
+            ) from None
+
+    def _install(self, machine: Machine) -> None:
+        program = machine.program
+        _write_parameters(machine)
+        transfer.read_clocks(machine)
+        transfer.restart_fresh_seeds(machine, secrets.randbits(62))
+        self.machine = machine
+        self._watch()
+        self._reset_watches = WatchList(program.reset_watches)
+        self._constants = Constants(program, self._copies)
+        self.reports_objects = any(isinstance(path[-1], Pattern) for path in program.info)
+        self.reads_clocks = bool(program.outside.clocks)
+
+    def _try_out(self, machine: Machine) -> None:
+        """End a first compile with a short run against the Python class."""
+        key = cache.key_for("tried", machine.source.text)
+        if cache.find(key):
+            return
+        # In float32 a threshold may well fall on the other side, and that would prove nothing.
+        precision = self._settings.precision.replace("float32", "float64")
+        settings = replace(self._settings, precision=precision)
+        difference = self.compare(machine.program, settings, _TRIAL_STEPS, _TRIAL_TIME_LIMIT)
+        if difference:
+            fix = "" if precision == "exact" else 'If rounding is the cause, pass precision="exact"'
+            env = self._copies.env.unwrapped
+            raise refusal(
+                env, f"The kernel does not match the Python: {difference}", fix, type(env).step
+            )
+        cache.add(key, b"")
+
+    def compare(
+        self, program: Program, settings: Settings, steps: int, time_limit: int, count: int = COPIES
+    ) -> str | None:
+        """The first difference between a program and clones of the copies, if there is one."""
+        is_same_step = settings.autoreset_mode is AutoresetMode.SAME_STEP
+        mode = AutoresetMode.SAME_STEP if is_same_step else AutoresetMode.NEXT_STEP
+        machine = _new_machine(
+            program, replace(settings, num_envs=count, autoreset_mode=mode, copy=False)
+        )
+        envs = self._copies.sample(count)
+        rows = transfer.rows_of(machine, envs, transfer.attribute_names(machine))
+        machine.store.write(rows, slice(None))
+        machine.store.write(transfer.episode_rows(envs), slice(None))
+        _write_parameters(machine)
+        _write_options(machine, self._options if program.takes_empty_options else {})
+        transfer.gather(machine, dict(enumerate(envs)), has_reset=False)
+        try:
+            return first_difference(machine, envs, steps, time_limit)
+        except NoRoom as error:
+            if not self._is_on_cpu:
+                return str(error)
+            request = self._request(growth.roomier(program, error), program.parameters, program)
+        return self.compare(self._compile(request), settings, steps, time_limit, count)
+
+
+def _fits_state(value: Any) -> bool:
+    if type(value) is tuple:
+        return all(map(_fits_state, value))
+    return is_number(value) and (type(value) is not int or -(2**63) <= value < 2**63)
+
+
+def _is_small(value: Any) -> bool:
+    """Whether these are numbers that every copy can afford to have for itself."""
+    if value is None or not (_fits_state(value) or _is_numeric(value)):
+        return False
+    sizes = [
+        part.size if isinstance(part, np.ndarray) else len(part) for part in mutables_in(value)
+    ]
+    return sum(sizes) <= _LARGEST_PARAMETER
+
+
+def _is_numeric(value: Any) -> bool:
+    if type(value) is dict:
+        return all(type(key) is str and _is_numeric(item) for key, item in value.items())
+    if type(value) in (list, tuple):
+        return all(map(_is_numeric, value))
+    if type(value) is np.ndarray:
+        return is_kernel_dtype(value.dtype)
+    # An int may have to share a column with floats.
+    return value is None or (is_number(value) and (type(value) is not int or abs(value) < 2**53))
+
+
+def _write_options(machine: Machine, options: dict[str, Any]) -> bool:
+    if OPTIONS in machine.program.slots:
+        transfer.write_values(machine, OPTIONS, [options])
+    return OPTIONS in machine.program.slots
+
+
+def _new_machine(program: Program, settings: Settings, previous: Machine | None = None) -> Machine:
+    kind = CpuMachine if settings.placement.gpu is None else CudaMachine
+    return kind(program, settings, previous)
+
+
+def _write_parameters(machine: Machine) -> None:
+    for name, watch in machine.program.parameters.items():
+        transfer.write_values(machine, name, [watch.current()])

@@ -1,0 +1,1 @@
+"""The vector env that `make_vec` returns."""
