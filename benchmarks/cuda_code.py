@@ -15,7 +15,7 @@ OPTIONS = ProgramOptions(arch="sm_90", std="c++17", fma=False, ftz=True, ptxas_o
 
 def main():
     for env in ENVS:
-        program = kernel_engine_of(maker_for(env)(env, 1, "kernel")).upkeep.machine.program
+        program = kernel_engine_of(maker_for(env)(env, 1, "kernel")).recompiler.kernel.program
         for precision in ("float64", "float32"):
             text, log = generate(program, precision, cuda=True).text, io.StringIO()
             Program(text, "c++", OPTIONS).compile("cubin", logs=log)

@@ -63,19 +63,19 @@ class Move(enum.Enum):
     LEFT, RIGHT = "l", "r"
 
 
-class Machine:
+class LoadedKernel:
     def __init__(self):
         self.wear = 0
 
 
 class ChoosesObjects(Toy):
     def __init__(self):
-        self.machines = [Machine(), Machine(), Machine()]
+        self.machines = [LoadedKernel(), LoadedKernel(), LoadedKernel()]
 
     def play(self, a):
         self.np_random.choice(self.machines, p=[0.5, 0.3, 0.2]).wear += a
         is_left = self.np_random.choice(list(Move)) is Move.LEFT
-        return {"left": is_left, "wear": np.array([machine.wear for machine in self.machines])}
+        return {"left": is_left, "wear": np.array([kernel.wear for kernel in self.machines])}
 
 
 def test_choice_gives_the_object_itself():

@@ -262,8 +262,8 @@ def test_state_that_cannot_fit_on_the_gpu_is_refused():
 def test_large_temporaries_take_memory_by_the_copy_and_only_a_share(stand_in, num_envs):
     stand_in.total_memory = 1 << 22
     envs = vecgpu.make_vec(Board, num_envs, "kernel", device="cuda", output="numpy")
-    machine = envs._engine.upkeep.machine
-    each, taken = machine.source.temporary_bytes, machine._memory[0]["temporaries"].size
+    kernel = envs._engine.recompiler.kernel
+    each, taken = kernel.source.temporary_bytes, kernel._memory[0]["temporaries"].size
     assert 0 < taken <= min(num_envs * each, stand_in.total_memory / 16)
     assert (taken < num_envs * each) == (num_envs == 300)
 

@@ -11,7 +11,7 @@ from vecgpu.compiler import ir
 from vecgpu.compiler.env.driver import compile_env
 from vecgpu.compiler.env.program import Request
 from vecgpu.compiler.env.state import StateTypes
-from vecgpu.factory.env_factory import recipe_for
+from vecgpu.factory.env_factory import env_factory_for
 from vecgpu.kernel.backend import cuda, source
 from vecgpu.kernel.host.copies import Copies
 
@@ -22,7 +22,7 @@ CUPYS_OPTIONS = ("-ftz=true", "--device-as-default-execution-space")
 
 @functools.cache
 def program_of(env):
-    copies = Copies(recipe_for(env, {}), 4)
+    copies = Copies(env_factory_for(env, {}), 4)
     return compile_env(Request(copies, True, StateTypes(), False, {}))
 
 

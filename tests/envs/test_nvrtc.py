@@ -25,7 +25,7 @@ CASES = [
 @pytest.mark.parametrize(("env", "kwargs", "architecture"), CASES)
 def test_nvrtc_compiles_every_launch(stand_in, env, kwargs, architecture):
     with vecgpu.make_parallel_vec(env, 2, "kernel", device="cuda", output="cupy", **kwargs) as envs:
-        source = kernel_engine_of(envs).upkeep.machine.source
+        source = kernel_engine_of(envs).recompiler.kernel.source
     cubin, ptx = compiled_text(source.text, architecture)
     assert cubin.startswith(b"\x7fELF")
     launched = {launch.name for each in source.launches.values() for launch in each}

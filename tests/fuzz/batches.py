@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from unittest import mock
 
 from vecgpu.kernel.backend import build, cpu, source
-from vecgpu.kernel.recompile import Upkeep
+from vecgpu.kernel.recompile import Recompiler
 
 UNOPTIMISED = ("-O0", "-Dalways_inline=")
 
@@ -25,7 +25,7 @@ def built_together(is_optimised):
         mock.patch.object(build, "FLAGS", (*build.FLAGS, *flags)),
         mock.patch.object(build, "LONGEST_FULLY_OPTIMISED", math.inf),
         mock.patch.object(source, "packs_for", packs_for),
-        mock.patch.object(Upkeep, "_try_out"),
+        mock.patch.object(Recompiler, "_try_out"),
     ):
         yield
 

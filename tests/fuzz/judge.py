@@ -92,11 +92,11 @@ class _Duel:
     def compile(self):
         options = {"precision": "exact", "max_episode_steps": TIME_LIMIT}
         self.ours = vecgpu.make_vec(self.env, COPIES, "kernel", autoreset_mode=self.mode, **options)
-        self.verdict.has_lanes = "env_step_lanes" in self.machine.source.own_text
+        self.verdict.has_lanes = "env_step_lanes" in self.kernel.source.own_text
 
     @property
-    def machine(self):
-        return self.ours._engine.upkeep.machine
+    def kernel(self):
+        return self.ours._engine.recompiler.kernel
 
     def run(self):
         factories = [lambda: gym.wrappers.TimeLimit(self.env(), TIME_LIMIT)] * COPIES
@@ -112,7 +112,7 @@ class _Duel:
             is_running = not any(isinstance(result, Exception) for result in results)
             if is_running:
                 assert_same(*results, where=f"call {call}")
-                transfer.gather(self.machine, mirrors)
+                transfer.gather(self.kernel, mirrors)
                 for index, mirror in mirrors.items():
                     assert_same_state(
                         mirror, theirs.envs[index].unwrapped, f"call {call}, copy {index}"
@@ -121,7 +121,7 @@ class _Duel:
             else:
                 self.compare_faults(*results)
                 # What a call that raised leaves behind is not specified.
-                transfer.gather(self.machine, dict(enumerate(theirs.envs)))
+                transfer.gather(self.kernel, dict(enumerate(theirs.envs)))
 
     def compare_faults(self, ours, theirs):
         if isinstance(ours, vecgpu.CompileError):

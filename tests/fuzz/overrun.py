@@ -5,4 +5,4 @@ from tests.fuzz.batches import built_together
 
 if __name__ == "__main__":
     with built_together(is_optimised=False), vecgpu.make_vec("FrozenLake-v1", 3) as envs:
-        envs._engine.upkeep.machine.launch("vg_reset", {"count": 4})
+        envs._engine.recompiler.kernel.launch("vg_reset", {"count": 4})

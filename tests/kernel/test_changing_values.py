@@ -12,7 +12,7 @@ import pytest
 
 import vecgpu
 from tests.kernel.envs import Base, pair, step_both
-from vecgpu.factory.env_factory import recipe_for
+from vecgpu.factory.env_factory import env_factory_for
 from vecgpu.introspect.construction import held_elsewhere
 
 GAIN = 1.0
@@ -290,8 +290,8 @@ def test_a_single_copy_owns_what_only_itself_and_garbage_hold():
             garbage = [self.counts]
             garbage.append(garbage)
 
-    recipe = recipe_for(Env, {})
-    assert not held_elsewhere(recipe.instances(1), {})
+    factory = env_factory_for(Env, {})
+    assert not held_elsewhere(factory.instances(1), {})
 
 
 def test_a_changing_int_may_outgrow_64_bits():

@@ -18,7 +18,7 @@ from gymnasium.envs.registration import EnvSpec
 import vecgpu
 from tests.kernel.envs import Base, pair, step_both
 from tests.parity import assert_kernel_matches, run_side_by_side
-from vecgpu.factory.env_factory import recipe_for
+from vecgpu.factory.env_factory import env_factory_for
 from vecgpu.introspect.construction import reach_of
 
 COPIES = 40
@@ -46,7 +46,7 @@ def gears(factory, **kwargs):
 def constructions(id):
     envs = vecgpu.make_vec(id, 5000)
     assert envs.vectorization_mode == "kernel"
-    return len(envs._engine._recipe.built)
+    return len(envs._engine._factory.built)
 
 
 # In all of these the first ten copies are alike, so comparing two would not tell.
@@ -359,7 +359,7 @@ def test_a_count_in_a_file(tmp_path):
 )
 def test_a_constructor_that_reads_numpys_clock_runs_for_every_copy(now):
     envs = vecgpu.make_vec(lambda: Geared(int(now().astype(int) > 0)), COPIES)
-    assert len(envs._engine._recipe.built) == COPIES
+    assert len(envs._engine._factory.built) == COPIES
 
 
 def test_other_registered_envs_are_not_looked_into(monkeypatch):
@@ -367,9 +367,9 @@ def test_other_registered_envs_are_not_looked_into(monkeypatch):
     ours, others = {"gear": 1}, {"gear": 2}
     for name, config in [("Ours-v0", ours), ("Others-v0", others)]:
         monkeypatch.setitem(gym.registry, name, EnvSpec(name, Geared, kwargs=config))
-    recipe = recipe_for(lambda: Geared(**gym.spec("Ours-v0").kwargs), {})
-    recipe.instances(1)
-    found = reach_of(recipe).objects
+    factory = env_factory_for(lambda: Geared(**gym.spec("Ours-v0").kwargs), {})
+    factory.instances(1)
+    found = reach_of(factory).objects
     assert id(ours) in found
     assert id(others) not in found
 
@@ -381,7 +381,7 @@ def test_installed_packages_other_than_the_envs_are_not_looked_into():
         def __init__(self):
             super().__init__(int(torch.nn.Linear(1, 1).bias > 0))
 
-    recipe = recipe_for(Env, {})
-    recipe.instances(1)
-    assert {code.co_filename for code in reach_of(recipe).codes} <= {__file__, gym.core.__file__}
+    factory = env_factory_for(Env, {})
+    factory.instances(1)
+    assert {code.co_filename for code in reach_of(factory).codes} <= {__file__, gym.core.__file__}
     assert set(gears(Env)) == {0, 1}

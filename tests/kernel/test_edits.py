@@ -171,7 +171,7 @@ def test_a_class_is_tested_by_its_version_until_the_change_is_taken_in():
         pass
 
     members = guards.members_of(Child, None)
-    checks = guards.WatchList([guards.Guard(guards.members_of, Child, None, members, "", ())])
+    checks = guards.GuardList([guards.CodeGuard(guards.members_of, Child, None, members, "", ())])
     assert checks._split()[1] == []
     Parent.new = 1
     for _ in range(2):

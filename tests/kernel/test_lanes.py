@@ -61,7 +61,7 @@ def test_they_equal_copies_alone(compiler, precision, monkeypatch):
     monkeypatch.setenv("CXX", compiler)
     sizes = 16, 3, 3, 3, 3, 3, 1
     batch, *few = (vecgpu.make_vec(Assorted, n, "kernel", precision=precision) for n in sizes)
-    assert "env_step_lanes" in batch._engine.upkeep.machine.source.own_text
+    assert "env_step_lanes" in batch._engine.recompiler.kernel.source.own_text
     batch.reset(seed=0), batch.action_space.seed(0)
     for at, envs in enumerate(few):
         envs.reset(seed=3 * at)

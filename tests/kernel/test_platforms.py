@@ -64,7 +64,7 @@ def test_the_compiler_extra_serves_a_machine_that_has_none(tmp_path, monkeypatch
 def test_kernels_compile_for_arm(target, tmp_path):
     flags = [flag for flag in build.FLAGS if "native" not in flag]
     source, built = tmp_path / "kernel.cpp", tmp_path / "kernel.o"
-    source.write_text(make(Noisy)._engine.upkeep.machine.source.text)
+    source.write_text(make(Noisy)._engine.recompiler.kernel.source.text)
     zig = [sys.executable, "-m", "ziglang", "cc", "-target", target]
     subprocess.run([*zig, *flags, "-c", source, "-o", built], check=True)
     assert b"vg_step" in built.read_bytes()

@@ -76,5 +76,5 @@ def test_equal_to_sync(load, kwargs):
 def test_equal_to_python_that_is_given_the_same_draws(load, kwargs):
     with vecgpu.make_vec(load(), COPIES, "kernel", precision="exact", **kwargs) as envs:
         engine = envs._engine
-        program = engine.upkeep.machine.program
-        assert engine.upkeep.compare(program, engine.settings, steps=40, time_limit=25) is None
+        program = engine.recompiler.kernel.program
+        assert engine.recompiler.compare(program, engine.settings, steps=40, time_limit=25) is None

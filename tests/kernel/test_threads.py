@@ -49,11 +49,11 @@ def threads_during_steps(num_workers):
     envs.reset(seed=0)
     counts, done = [], threading.Event()
 
-    def watch():
+    def guard():
         while not done.wait(0.001):
             counts.append(len(os.listdir("/proc/self/task")))
 
-    watcher = threading.Thread(target=watch)
+    watcher = threading.Thread(target=guard)
     watcher.start()
     before = len(os.listdir("/proc/self/task"))
     for _ in range(12):

@@ -122,13 +122,13 @@ def test_an_ids_own_wrappers():
 def test_episode_statistics_use_a_real_clock(mode, monkeypatch):
     now = [0]
     ours, theirs = pair("CartPole-v1", [wrappers.RecordEpisodeStatistics], 19, mode)
-    clocks = ours._engine.upkeep.machine.program.outside.clocks
+    clocks = ours._engine.recompiler.kernel.program.captures.clocks
     assert [clock.__name__ for clock in clocks] == ["perf_counter_ns"]
     clocks[lambda: now[0]] = clocks.popitem()[1]
     monkeypatch.setattr(
         wrappers.common, "time", type("Clock", (), {"perf_counter": lambda: now[0] / 1e9})
     )
-    monkeypatch.setattr(ours._engine.upkeep.step_watches, "look_unchanged", lambda: True)
+    monkeypatch.setattr(ours._engine.recompiler.step_guards, "look_unchanged", lambda: True)
 
     def policy(observations):
         now[0] += 1_234_567

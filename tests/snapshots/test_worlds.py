@@ -76,9 +76,9 @@ def test_mpe_goes_on_in_the_other_class(modes, steps):
 def test_each_scenario_is_translated_whole(id):
     """The kernel's class runs as Python here, which saves compiling each."""
     theirs, own = make(id, "sync", 3, max_cycles=6), make(mpe.SCENARIOS[id], "sync")
-    recipe, settings = theirs._worlds._recipe, theirs._worlds.engine.settings
-    own.load_state_dict(translated(recipe, settings, theirs.state_dict(), to_mpe2=False))
-    back = translated(recipe, settings, own.state_dict(), to_mpe2=True)
+    factory, settings = theirs._worlds._factory, theirs._worlds.engine.settings
+    own.load_state_dict(translated(factory, settings, theirs.state_dict(), to_mpe2=False))
+    back = translated(factory, settings, own.state_dict(), to_mpe2=True)
     expected = theirs.state(), play(theirs)
     theirs.load_state_dict(back)
     for envs in (own, theirs):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.agents.agent_table import Group, Roster
+from vecgpu.agents.agent_table import AgentTable, Group
 from vecgpu.agents.padding import corner
 from vecgpu.core.actions import ActionReader, Bounds, bounds_of, cast_and_judge
 from vecgpu.core.arrays import is_cupy, to_numpy
@@ -19,16 +19,18 @@ from vecgpu.core.devices import is_any_capturing
 class AgentActions:
     """Arrays here are lists with one array of rows for each leaf of each group."""
 
-    def __init__(self, roster: Roster, num_worlds: int) -> None:
-        self._roster = roster
+    def __init__(self, agent_table: AgentTable, num_worlds: int) -> None:
+        self._agent_table = agent_table
         self._num_worlds = num_worlds
-        self.leaves = [(group, at) for group in roster.actions for at in range(len(group.leaves))]
+        self.leaves = [
+            (group, at) for group in agent_table.actions for at in range(len(group.leaves))
+        ]
         # Each has a first axis over the group's members. Discrete padding must be zero.
         self.bounds = [_member_bounds(group, at) for group, at in self.leaves]
         # On a GPU, where a graph goes on using them.
         self._buffers: dict[tuple[Any, ...], AnyArray] = {}
-        first = roster.actions[0]
-        is_one_array = len(roster.actions) == 1 and isinstance(first.space, NUMERIC_SPACES)
+        first = agent_table.actions[0]
+        is_one_array = len(agent_table.actions) == 1 and isinstance(first.space, NUMERIC_SPACES)
         self._shapes = (
             [(num_worlds, *x[0].shape) for x in first.own_leaves] if is_one_array else None
         )
@@ -36,26 +38,26 @@ class AgentActions:
     @cached_property
     def _readers(self) -> list[ActionReader]:
         """One for each agent, whose messages name it."""
-        pairs = zip(self._roster.agents, self._roster.action_spaces, strict=True)
+        pairs = zip(self._agent_table.agents, self._agent_table.action_spaces, strict=True)
         return [ActionReader(space, self._num_worlds, (agent,)) for agent, space in pairs]
 
     def stacked(
         self, actions: Any, as_array: Callable[[Any], AnyArray], alive: Callable[[], AnyArray]
     ) -> list[AnyArray]:
         """From `{agent: batch}`. An agent that is out in every world may be left out."""
-        roster = self._roster
+        agent_table = self._agent_table
         if not isinstance(actions, Mapping):
             raise ValueError(
                 f"actions must be a dict with a batch for each agent, not {type(actions).__name__}."
                 " To pass one array with a row for each agent, use as_vector_env()."
             )
-        if actions.keys() != roster.index.keys():
+        if actions.keys() != agent_table.index.keys():
             actions = self._completed(actions, to_numpy(alive()).reshape(self._num_worlds, -1))
         if (parts := self._plain(actions, as_array)) is not None:
-            return [self._stack(roster.actions[0], 0, parts)]
+            return [self._stack(agent_table.actions[0], 0, parts)]
         own = [
             reader.shaped(actions[agent], as_array)
-            for agent, reader in zip(roster.agents, self._readers, strict=True)
+            for agent, reader in zip(agent_table.agents, self._readers, strict=True)
         ]
         return [
             self._stack(group, at, [own[member][at] for member in group.members])
@@ -78,7 +80,7 @@ class AgentActions:
 
     def _plain(self, actions: Any, as_array: Callable[[Any], AnyArray]) -> list[AnyArray] | None:
         """The usual case, one fit array for each agent, with few calls: there may be a thousand."""
-        given = [actions[agent] for agent in self._roster.agents]
+        given = [actions[agent] for agent in self._agent_table.agents]
         if self._shapes is None or [getattr(x, "shape", None) for x in given] != self._shapes:
             return None
         parts = list(map(as_array, given))
@@ -93,15 +95,19 @@ class AgentActions:
             self._readers[group.members[place]].check_leaf(at, own, ~acts[:, place])
 
     def _completed(self, actions: Mapping[Any, Any], alive: Mask) -> dict[Any, Any]:
-        roster, completed = self._roster, dict(actions)
-        for agent in actions.keys() - roster.index.keys():
-            raise ValueError(f"actions has the key {agent!r}, and the agents are {roster.agents}")
-        for agent, space, acts in zip(roster.agents, roster.action_spaces, alive.T, strict=True):
+        agent_table, completed = self._agent_table, dict(actions)
+        for agent in actions.keys() - agent_table.index.keys():
+            raise ValueError(
+                f"actions has the key {agent!r}, and the agents are {agent_table.agents}"
+            )
+        for agent, space, acts in zip(
+            agent_table.agents, agent_table.action_spaces, alive.T, strict=True
+        ):
             if agent in actions:
                 continue
             if acts.any():
                 raise ValueError(f"actions lacks {agent!r}, which acts in copy {np.argmax(acts)}")
-            completed[agent] = nest(space, self._blanks(roster.index[agent]))
+            completed[agent] = nest(space, self._blanks(agent_table.index[agent]))
         return completed
 
     def _blanks(self, member: int) -> Iterator[AnyArray]:

@@ -37,7 +37,7 @@ class Group:
         ]
 
 
-class Roster:
+class AgentTable:
     def __init__(
         self,
         agents: Iterable[Any],
@@ -54,7 +54,7 @@ class Roster:
         self.actions = _groups(self.action_spaces, is_observed=False)
 
     @classmethod
-    def of(cls, env: Any, known: Roster | None = None) -> Roster:
+    def of(cls, env: Any, known: AgentTable | None = None) -> AgentTable:
         """A `ParallelEnv`'s: `known` itself, if that describes it."""
         if not hasattr(env, "possible_agents"):
             raise TypeError(
@@ -70,15 +70,15 @@ class Roster:
         return len(self.agents)
 
 
-def widened(rosters: Sequence[Roster]) -> Roster:
+def widened(rosters: Sequence[AgentTable]) -> AgentTable:
     """For worlds whose observations differ in their bounds: one whose spaces hold them all."""
     first = rosters[0]
-    by_agent = list(zip(*(roster.observation_spaces for roster in rosters), strict=True))
+    by_agent = list(zip(*(agent_table.observation_spaces for agent_table in rosters), strict=True))
     for agent, own in zip(first.agents, by_agent, strict=True):
         for index, space in enumerate(own):
             if not is_space_dtype_shape_equiv(space, own[0]):
                 raise RuntimeError(f"{agent!r} observes {space} in copy {index}, not {own[0]}")
-    return Roster(first.agents, [padded(own, False) for own in by_agent], first.action_spaces)
+    return AgentTable(first.agents, [padded(own, False) for own in by_agent], first.action_spaces)
 
 
 def space_of(groups: Sequence[Group]) -> Space[Any]:

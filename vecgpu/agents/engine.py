@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from vecgpu.agents.actions import AgentActions
-from vecgpu.agents.agent_table import Roster, space_of
+from vecgpu.agents.agent_table import AgentTable, space_of
 from vecgpu.core.arrays import Converter, to_numbers, to_numpy
 from vecgpu.core.batch import AnyArray
 from vecgpu.core.engine import Engine, Settings
@@ -31,10 +31,12 @@ class AgentEngine(Engine):
     # If true, infos have a row for each world instead, and their paths begin with an agent's index.
     has_infos_by_agent = False
 
-    def __init__(self, settings: Settings, roster: Roster, env: Any) -> None:
-        super().__init__(settings, space_of(roster.observations), space_of(roster.actions), env)
-        self.roster = roster
-        self.agent_actions = AgentActions(roster, settings.num_envs)
+    def __init__(self, settings: Settings, agent_table: AgentTable, env: Any) -> None:
+        super().__init__(
+            settings, space_of(agent_table.observations), space_of(agent_table.actions), env
+        )
+        self.agent_table = agent_table
+        self.agent_actions = AgentActions(agent_table, settings.num_envs)
 
     @abstractmethod
     def alive(self) -> AnyArray:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
-from vecgpu.agents.agent_table import Roster
+from vecgpu.agents.agent_table import AgentTable
 from vecgpu.agents.engine import AgentEngine
 from vecgpu.agents.indicator import Indicator
 from vecgpu.agents.infos import RowInfos
@@ -39,7 +39,7 @@ class FlatVecEnv(VecEnv):
         worlds.courier.serve(self)
         self._origin = partial(flat_view_of, worlds._origin, agent_indicator)
         self.num_worlds = worlds.num_envs
-        self.possible_agents = list(worlds.engine.roster.agents)
+        self.possible_agents = list(worlds.engine.agent_table.agents)
 
     @property
     def alive(self) -> Any:
@@ -94,8 +94,8 @@ class _Rows(Relay):
     def __init__(self, worlds: Worlds, agent_indicator: bool) -> None:
         self._worlds = worlds
         engine = worlds.engine
-        _check_paddable(engine.roster)
-        self._agents = len(engine.roster)
+        _check_paddable(engine.agent_table)
+        self._agents = len(engine.agent_table)
         self._indicator = Indicator(engine) if agent_indicator else None
         observed = self._indicator.space if self._indicator else engine.observation_space
         rows = engine.settings.num_envs * self._agents
@@ -224,11 +224,11 @@ def _own_choices(given: Any, low: Any, high: Any, least: Any, greatest: Any) -> 
     return np.where(is_padding, low, given)
 
 
-def _check_paddable(roster: Roster) -> None:
-    for verb, groups in (("observes", roster.observations), ("acts in", roster.actions)):
+def _check_paddable(agent_table: AgentTable) -> None:
+    for verb, groups in (("observes", agent_table.observations), ("acts in", agent_table.actions)):
         if len(groups) > 1:
             one, other = (
-                f"{roster.agents[g.members[0]]!r} {verb} {g.spaces[0]}" for g in groups[:2]
+                f"{agent_table.agents[g.members[0]]!r} {verb} {g.spaces[0]}" for g in groups[:2]
             )
             raise TypeError(
                 f"{one} and {other}. Padding can make up for sizes and bounds, but not for another "

@@ -19,7 +19,7 @@ class Indicator:
 
     def __init__(self, engine: AgentEngine) -> None:
         self._engine = engine
-        self._count = count = len(engine.roster)
+        self._count = count = len(engine.agent_table)
         self._given = given = engine.observation_space
         self._buffers: dict[str, AnyArray] = {}
         marks: AnyArray = np.eye(count, dtype=np.float32)

@@ -26,22 +26,22 @@ class AgentInfoFormat(InfoFormat):
         self, engine: AgentEngine, convert: Converter, info_space: spaces.Dict | str | None
     ) -> None:
         is_dense = engine.settings.placement.output != "numpy" or info_space is not None
-        self._engine, self._roster = engine, engine.roster
+        self._engine, self._agent_table = engine, engine.agent_table
         self._one_agents = info_space if isinstance(info_space, spaces.Dict) else None
         declared = None
         if self._one_agents is not None:
-            if self._one_agents.spaces.keys() == self._roster.index.keys():
+            if self._one_agents.spaces.keys() == self._agent_table.index.keys():
                 raise ValueError(
                     "info_space describes one agent's info, and holds for all. Leave out the "
                     "agents' names."
                 )
-            indices: Any = range(len(self._roster))
+            indices: Any = range(len(self._agent_table))
             each = spaces.Dict([(at, self._one_agents) for at in indices])
             declared = DeclaredInfo(each if engine.has_infos_by_agent else self._one_agents, engine)
         super().__init__(engine.observation_space, convert, is_dense, declared)
         self._formats = [
             InfoFormat(space, lambda array: array, is_dense, None)
-            for space in self._roster.observation_spaces
+            for space in self._agent_table.observation_spaces
         ]
 
     def as_dict(self, batch: Batch) -> dict[Any, Any]:
@@ -54,11 +54,11 @@ class AgentInfoFormat(InfoFormat):
                 map(
                     Final,
                     columns(self._convert(final.mask), len(infos)),
-                    leaves_by_agent(self._roster, leaves),
+                    leaves_by_agent(self._agent_table, leaves),
                     self._split(final.info, final.mask, is_final=True),
                 )
             )
-        parts = zip(self._roster.agents, self._formats, infos, finals, strict=True)
+        parts = zip(self._agent_table.agents, self._formats, infos, finals, strict=True)
         return {
             agent: own.as_dict(replace(batch, info=info, final=last)) if info or last else {}
             for agent, own, info, last in parts
@@ -68,14 +68,14 @@ class AgentInfoFormat(InfoFormat):
         infos = self._split(batch.info, batch.terminations)
         parts = zip(self._formats, infos, strict=True)
         structs = [own.as_struct(replace(batch, info=info)) for own, info in parts]
-        return struct_of(self._roster.agents, structs)
+        return struct_of(self._agent_table.agents, structs)
 
     def space(self, fields: Fields, path: Path = ()) -> spaces.Dict:
         pairs = zip(self._formats, self._by_agent(fields, lambda array: array), strict=True)
         each = [
             own.space(info) if self._one_agents is None else self._one_agents for own, info in pairs
         ]
-        return spaces.Dict(list(zip(self._roster.agents, each, strict=True)))
+        return spaces.Dict(list(zip(self._agent_table.agents, each, strict=True)))
 
     def _split(self, fields: Fields, like: AnyArray, is_final: bool = False) -> list[Fields]:
         if self._engine.has_infos_by_agent:
@@ -83,7 +83,7 @@ class AgentInfoFormat(InfoFormat):
         return self._by_agent(self._fields(fields, like, is_final), self._convert)
 
     def _by_agent(self, fields: Fields, convert: Callable[[AnyArray], Any]) -> list[Fields]:
-        count = len(self._roster)
+        count = len(self._agent_table)
         result: list[Fields] = [{} for _ in range(count)]
         for path, field in fields.items():
             if not self._engine.has_infos_by_agent:

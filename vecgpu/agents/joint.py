@@ -12,7 +12,7 @@ from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
 from vecgpu.agents.actions import AgentActions
-from vecgpu.agents.agent_table import Group, Roster, array_space
+from vecgpu.agents.agent_table import AgentTable, Group, array_space
 from vecgpu.agents.multi_agent_env import ByAgent, MultiAgentEnv
 from vecgpu.agents.padding import corner
 from vecgpu.compiler.ir import Memory
@@ -27,38 +27,42 @@ MASK, VALUES = "mask", "values"
 class JointLayout:
     """Where each agent's actions and results are in the arrays of a joint env."""
 
-    def __init__(self, roster: Roster, reward_dtype: Any) -> None:
-        self.roster = roster
+    def __init__(self, agent_table: AgentTable, reward_dtype: Any) -> None:
+        self.agent_table = agent_table
         # One agent's keys. Compiling fills it.
         self.info: dict[Path, Memory | None] = {}
-        everyone = range(len(roster))
-        own = [array_space((len(roster),), x) for x in (reward_dtype, *[bool] * (OBSERVED - 1))]
-        observed = [(group, leaf) for group in roster.observations for leaf in group.leaves]
+        everyone = range(len(agent_table))
+        own = [
+            array_space((len(agent_table),), x) for x in (reward_dtype, *[bool] * (OBSERVED - 1))
+        ]
+        observed = [(group, leaf) for group in agent_table.observations for leaf in group.leaves]
         stacks = [array_space((len(g.members), *x.shape), x.dtype) for g, x in observed]
         self.observation_space = _ByAgent(
             [*own, *stacks],
             [*[everyone] * OBSERVED, *(span_of(group) for group, _ in observed)],
-            dict(zip(roster.agents, roster.observation_spaces, strict=True)),
+            dict(zip(agent_table.agents, agent_table.observation_spaces, strict=True)),
         )
-        actions = AgentActions(roster, 1)
+        actions = AgentActions(agent_table, 1)
         self.action_space = _ByAgent(
             [
                 _action_space(group.leaves[at], len(group.members), bounds)
                 for (group, at), bounds in zip(actions.leaves, actions.bounds, strict=True)
             ],
             [span_of(group) for group, _ in actions.leaves],
-            dict(zip(roster.agents, roster.action_spaces, strict=True)),
+            dict(zip(agent_table.agents, agent_table.action_spaces, strict=True)),
         )
 
     def observed(self, agent: int) -> list[tuple[int, int, Leaf]]:
-        return _parts(self.roster.observations, agent, OBSERVED)
+        return _parts(self.agent_table.observations, agent, OBSERVED)
 
     def acted(self, agent: int) -> list[tuple[int, int, Leaf]]:
-        return _parts(self.roster.actions, agent, 0)
+        return _parts(self.agent_table.actions, agent, 0)
 
     def runs(self) -> list[range]:
         """The stretches of agents whose spaces are the same."""
-        pairs = zip(self.roster.observation_spaces, self.roster.action_spaces, strict=True)
+        pairs = zip(
+            self.agent_table.observation_spaces, self.agent_table.action_spaces, strict=True
+        )
         lengths = [len(list(run)) for _, run in itertools.groupby((id(a), id(b)) for a, b in pairs)]
         return list(itertools.starmap(range, itertools.pairwise(np.cumsum([0, *lengths]).tolist())))
 
@@ -111,7 +115,9 @@ class Joint(MultiAgentEnv):
                 action[at][agent - first][corner(leaf.shape)]
                 for at, first, leaf in layout.acted(agent)
             )
-            actions[layout.roster.agents[agent]] = nest(layout.roster.action_spaces[agent], own)
+            actions[layout.agent_table.agents[agent]] = nest(
+                layout.agent_table.action_spaces[agent], own
+            )
         *results, infos = super().step(actions)
         return _observation(self, *results), 0.0, not self.alive.any(), False, _info(layout, infos)
 
@@ -133,22 +139,22 @@ def joint_class(cls: type[MultiAgentEnv], layout: JointLayout) -> type[Joint]:
 
 def _observation(env: Joint, observations: ByAgent, *outcomes: ByAgent) -> tuple[AnyArray, ...]:
     layout = env._vg_joint
-    roster = layout.roster
+    agent_table = layout.agent_table
     arrays = [np.zeros(part.shape or (), part.dtype) for part in layout.observation_space]
     rewards, terminations, truncations, ended, alive = arrays[:OBSERVED]
     for array, values in zip((rewards, terminations, truncations), outcomes, strict=True):
-        array[[roster.index[name] for name in values]] = list(values.values())
+        array[[agent_table.index[name] for name in values]] = list(values.values())
     ended[:], alive[:] = terminations | truncations, env.alive
     for name, observation in observations.items():
-        agent = roster.index[name]
-        parts = flatten(roster.observation_spaces[agent], observation, "")
+        agent = agent_table.index[name]
+        parts = flatten(agent_table.observation_spaces[agent], observation, "")
         for (at, first, leaf), value in zip(layout.observed(agent), parts, strict=True):
             arrays[at][(agent - first, *corner(leaf.shape))] = value
     return tuple(arrays)
 
 
 def _info(layout: JointLayout, infos: ByAgent) -> dict[Any, AnyArray]:
-    count, joint = len(layout.roster), {}
+    count, joint = len(layout.agent_table), {}
 
     def add(path: Path, like: Any) -> None:
         joint[MASK, path] = np.zeros(count, bool)
@@ -161,9 +167,9 @@ def _info(layout: JointLayout, infos: ByAgent) -> dict[Any, AnyArray]:
         for path, value in _entries(info or {}, ()):
             if (MASK, path) not in joint:
                 add(path, None if value is None else np.asarray(value))
-            joint[MASK, path][layout.roster.index[name]] = True
+            joint[MASK, path][layout.agent_table.index[name]] = True
             if value is not None:
-                joint[VALUES, path][layout.roster.index[name]] = value
+                joint[VALUES, path][layout.agent_table.index[name]] = value
     return joint
 
 

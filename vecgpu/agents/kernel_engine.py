@@ -20,13 +20,13 @@ from vecgpu.core.arrays import Converter, to_numpy
 from vecgpu.core.batch import AnyArray, Batch, Field, Fields, Final, Mask
 from vecgpu.core.engine import Settings
 from vecgpu.core.seeds import Seeds
-from vecgpu.factory.env_factory import Env, Recipe
+from vecgpu.factory.env_factory import Env, EnvFactory
 from vecgpu.kernel.backend import rows
 from vecgpu.kernel.backend.cuda import Gpu
 from vecgpu.kernel.compare import COPIES, quietly
 from vecgpu.kernel.engine import KernelEngine
 from vecgpu.kernel.host.streams import OwnStream
-from vecgpu.kernel.recompile import Upkeep
+from vecgpu.kernel.recompile import Recompiler
 
 
 def trial_size(agents: int, steps: int) -> tuple[int, int]:
@@ -37,22 +37,22 @@ def trial_size(agents: int, steps: int) -> tuple[int, int]:
     return (2 if affordable else 1), min(max(affordable, 3), steps)
 
 
-class _Upkeep(Upkeep):
+class _Recompiler(Recompiler):
     def compare(
         self, program: Program, settings: Settings, steps: int, time_limit: int, count: int = COPIES
     ) -> str | None:
         # Python's side knows nothing of the rows that same-step autoreset sets aside.
         settings = replace(settings, autoreset_mode=AutoresetMode.NEXT_STEP)
-        count, steps = trial_size(rows.agents_in(program.outside.env.observation_space), steps)
+        count, steps = trial_size(rows.agents_in(program.captures.env.observation_space), steps)
         return super().compare(program, settings, steps, time_limit, count)
 
 
 class JointEngine(KernelEngine):
-    upkeep_class = _Upkeep
+    recompiler_class = _Recompiler
 
     def order_dependence(self, steps: int) -> str | None:
         def new_env() -> Env:
-            return OwnStream(self._copies.sample(1)[0], self.upkeep.machine.program)
+            return OwnStream(self._copies.sample(1)[0], self.recompiler.kernel.program)
 
         with quietly():
             return order_dependence(new_env, steps)
@@ -61,16 +61,16 @@ class JointEngine(KernelEngine):
         """None if Python has to give it."""
         if self._routed(at_reset=False, replaces_all=False):
             return None
-        machine = self.upkeep.machine
+        kernel = self.recompiler.kernel
         try:
-            return machine.global_state()
+            return kernel.global_state()
         except Exception:
-            if not (self.router.may_leave and machine.keeps_journal):
+            if not (self.router.may_leave and kernel.keeps_journal):
                 raise
-            machine.is_faulted = False  # it changes nothing
+            kernel.is_faulted = False  # it changes nothing
             return None
         finally:
-            self.is_ready &= not machine.is_faulted
+            self.is_ready &= not kernel.is_faulted
 
     def _as_kernel_gives(self, batch: Batch) -> Batch:
         """The last step is set aside for each agent that has left, not for each world."""
@@ -93,14 +93,14 @@ class JointEngine(KernelEngine):
 
 
 class KernelWorlds(Relay, AgentEngine):
-    def __init__(self, recipe: Recipe, settings: Settings, has_consent: bool) -> None:
-        self.joint = JointEngine(recipe, settings, has_consent)
-        env: Any = recipe.built[0]
-        super().__init__(settings, env._vg_joint.roster, env)
+    def __init__(self, factory: EnvFactory, settings: Settings, has_opted_in: bool) -> None:
+        self.joint = JointEngine(factory, settings, has_opted_in)
+        env: Any = factory.built[0]
+        super().__init__(settings, env._vg_joint.agent_table, env)
         self._relay_to(self.joint)
         self._shapes = [(settings.num_envs, *part.shape) for part in env.action_space]
         self._dtypes = [part.dtype for part in env.action_space]
-        self._everyone = np.ones(settings.num_envs * len(self.roster), bool)
+        self._everyone = np.ones(settings.num_envs * len(self.agent_table), bool)
         # With copy=False a machine returns one batch again and again, and so must this.
         self._stepped_from: Batch | None = None
         self._wholes: dict[int, AnyArray] = {}
@@ -135,7 +135,7 @@ class KernelWorlds(Relay, AgentEngine):
         return array.copy() if whole is None else _rows(self.joint.copy_of(whole))
 
     def alive(self) -> AnyArray:
-        alive = self.joint.upkeep.machine.batch.observations[rows.ALIVE]
+        alive = self.joint.recompiler.kernel.batch.observations[rows.ALIVE]
         if alive is not self._alive_from:
             self._alive_from, self._alive = alive, _rows(alive)
         if not (self.is_on_device and self.settings.copy):
@@ -165,7 +165,7 @@ class KernelWorlds(Relay, AgentEngine):
         return _fields(self.joint.info_fields())
 
     def _gpu(self) -> Gpu | None:
-        return cast(Gpu, self.joint.upkeep.machine.device) if self.is_on_device else None
+        return cast(Gpu, self.joint.recompiler.kernel.device) if self.is_on_device else None
 
     @contextmanager
     def _on_gpu(self, gpu: Gpu, held: list[Any]) -> Iterator[Converter]:

@@ -9,55 +9,57 @@ from vecgpu.agents.engine import AgentEngine
 from vecgpu.agents.joint import Joint, JointLayout, joint_class, span_of
 from vecgpu.agents.kernel_engine import KernelWorlds
 from vecgpu.agents.multi_agent_env import MultiAgentEnv
-from vecgpu.agents.world_factory import WorldRecipe
-from vecgpu.compiler.diagnostics import RUN_AS_PYTHON, Refusal
+from vecgpu.agents.world_factory import WorldFactory
+from vecgpu.compiler.diagnostics import RUN_AS_PYTHON, Unsupported
 from vecgpu.compiler.env.program import location_of
 from vecgpu.core.engine import Settings
 from vecgpu.envs import mpe
 from vecgpu.errors import CompileError, is_kernels_failure, reason_for
-from vecgpu.factory.env_factory import Env, Recipe
+from vecgpu.factory.env_factory import Env, EnvFactory
 
 
-def kernel_engine(recipe: WorldRecipe, settings: Settings, has_consent: bool) -> AgentEngine:
-    if recipe.wrappers:
+def kernel_engine(factory: WorldFactory, settings: Settings, has_opted_in: bool) -> AgentEngine:
+    if factory.wrappers:
         raise CompileError(
             f"Kernels do not include wrappers. Wrap `as_vector_env()` instead, or {RUN_AS_PYTHON}."
         )
-    if recipe.id in mpe.SCENARIOS:
-        recipe = mpe_recipe(recipe)
-    joints = _JointRecipe(None, recipe.factories, recipe.kwargs, worlds=recipe, settings=settings)
+    if factory.id in mpe.SCENARIOS:
+        factory = mpe_factory(factory)
+    joints = _JointFactory(
+        None, factory.factories, factory.kwargs, worlds=factory, settings=settings
+    )
     try:
-        return KernelWorlds(joints, settings, has_consent)
+        return KernelWorlds(joints, settings, has_opted_in)
     except BaseException as error:
         joints.undo()
-        if has_consent or error is joints.failure or not is_kernels_failure(error):
+        if has_opted_in or error is joints.failure or not is_kernels_failure(error):
             raise
         raise CompileError(reason_for(error)) from error
 
 
-def mpe_recipe(recipe: WorldRecipe) -> WorldRecipe:
+def mpe_factory(factory: WorldFactory) -> WorldFactory:
     """For the class that stands in for mpe2's."""
-    kwargs = dict(recipe.kwargs)
+    kwargs = dict(factory.kwargs)
     for name in kwargs.keys() & mpe.MPE2_DEFAULTS.keys():
         if (value := kwargs.pop(name)) != mpe.MPE2_DEFAULTS[name]:
-            raise _needs_mpe2(recipe, name, value)
+            raise _needs_mpe2(factory, name, value)
     if kwargs.get("render_mode") == "human":
-        raise _needs_mpe2(recipe, "render_mode", "human")
-    return WorldRecipe(None, [mpe.SCENARIOS[str(recipe.id)]], kwargs)
+        raise _needs_mpe2(factory, "render_mode", "human")
+    return WorldFactory(None, [mpe.SCENARIOS[str(factory.id)]], kwargs)
 
 
-def _needs_mpe2(recipe: WorldRecipe, name: str, value: Any) -> CompileError:
+def _needs_mpe2(factory: WorldFactory, name: str, value: Any) -> CompileError:
     return CompileError(
-        f"The kernel for {recipe.id} does not support {name}={value!r}, which mpe2's own env does. "
+        f"The kernel for {factory.id} does not support {name}={value!r}, which mpe2's own env does. "
         f"Leave it out, or {RUN_AS_PYTHON}."
     )
 
 
 @dataclass(kw_only=True)
-class _JointRecipe(Recipe):
+class _JointFactory(EnvFactory):
     """Its instances are those of `worlds`, with `Joint` mixed in: no constructor runs twice."""
 
-    worlds: WorldRecipe
+    worlds: WorldFactory
     settings: Settings
     classes: dict[type, type[Joint]] = field(default_factory=dict)
 
@@ -72,21 +74,21 @@ class _JointRecipe(Recipe):
         worlds: list[Any] = self.worlds.built
         if index == len(worlds):
             worlds.append(self.worlds._build(index))
-        env, roster = worlds[index].env, worlds[index].roster
+        env, agent_table = worlds[index].env, worlds[index].agent_table
         if isinstance(env, Joint):
             raise ValueError("The factory must return a new env each time")
         if type(env) not in self.classes:
-            _check_compilable(env, roster)
-            layout = JointLayout(roster, self.settings.placement.reward_dtype)
+            _check_compilable(env, agent_table)
+            layout = JointLayout(agent_table, self.settings.placement.reward_dtype)
             self.classes[type(env)] = joint_class(type(env), layout)
-        if roster != worlds[0].roster:
-            raise _refusal(env, "The worlds differ in their agents or spaces")
+        if agent_table != worlds[0].agent_table:
+            raise _unsupported(env, "The worlds differ in their agents or spaces")
         env.__class__ = self.classes[type(env)]
         joint: Env = env
         return joint
 
 
-def _check_compilable(env: Any, roster: Any) -> None:
+def _check_compilable(env: Any, agent_table: Any) -> None:
     if not isinstance(env, MultiAgentEnv):
         raise CompileError(
             f"{env} is a `{type(env).__name__}`, and only a `vecgpu.MultiAgentEnv` without "
@@ -95,16 +97,16 @@ def _check_compilable(env: Any, roster: Any) -> None:
     for name in ("reset", "step", "agents"):
         if getattr(type(env), name) is not getattr(MultiAgentEnv, name):
             fix = "Move that code to `reset_world` or another phase"
-            raise _refusal(env, f"It overrides `{name}`", fix, name)
-    for group in (*roster.observations, *roster.actions):
+            raise _unsupported(env, f"It overrides `{name}`", fix, name)
+    for group in (*agent_table.observations, *agent_table.actions):
         if len(span_of(group)) != len(group.members):
             reason = "Its agents with one kind of space are not next to each other"
-            raise _refusal(env, reason, "List them so")
+            raise _unsupported(env, reason, "List them so")
         for leaf in group.leaves:
             if not leaf.is_numeric:
-                raise _refusal(env, f"Kernels do not support the space {leaf.space}")
+                raise _unsupported(env, f"Kernels do not support the space {leaf.space}")
 
 
-def _refusal(env: Any, reason: str, fix: str = "", method: str = "__init__") -> CompileError:
+def _unsupported(env: Any, reason: str, fix: str = "", method: str = "__init__") -> CompileError:
     where = location_of(getattr(type(env), method))
-    return CompileError(Refusal(reason, fix, where).explain(type(env).__name__))
+    return CompileError(Unsupported(reason, fix, where).explain(type(env).__name__))

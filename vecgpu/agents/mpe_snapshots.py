@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.agents.kernels import mpe_recipe
-from vecgpu.agents.world_factory import WorldRecipe
+from vecgpu.agents.kernels import mpe_factory
+from vecgpu.agents.world_factory import WorldFactory
 from vecgpu.core.arrays import require
 from vecgpu.core.engine import Settings
 from vecgpu.errors import CompileError
@@ -25,12 +25,12 @@ _STATE = ("steps", "original_cam_range", "index", "_vg_cycles", "_np_random_seed
 
 
 def translated(
-    recipe: WorldRecipe, settings: Settings, snapshot: Mapping[str, Any], to_mpe2: bool
+    factory: WorldFactory, settings: Settings, snapshot: Mapping[str, Any], to_mpe2: bool
 ) -> dict[str, Any]:
     """By way of Python worlds of each class. The observations must be as theirs are."""
     require("mpe2", "Install it to load a snapshot of its envs")
     try:
-        recipes = [mpe_recipe(recipe), replace(recipe, built=[], wrappers=())]
+        recipes = [mpe_factory(factory), replace(factory, built=[], wrappers=())]
     except CompileError as error:
         raise ValueError(f"The snapshot is a kernel's. {error}") from error
     with ExitStack() as stack:

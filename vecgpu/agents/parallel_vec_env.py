@@ -14,7 +14,7 @@ from gymnasium.vector.utils import batch_space
 from vecgpu.agents.engine import AgentEngine
 from vecgpu.agents.flat import FlatVecEnv
 from vecgpu.agents.views import columns, leaves_by_agent
-from vecgpu.agents.world_factory import WorldRecipe
+from vecgpu.agents.world_factory import WorldFactory
 from vecgpu.agents.worlds import Worlds
 from vecgpu.core.batch import flatten, nest
 from vecgpu.unpickling import remade
@@ -36,25 +36,25 @@ class ParallelVecEnv:
         engine: AgentEngine,
         info_space: spaces.Dict | str | None,
         origin: Callable[[], Any],
-        recipe: WorldRecipe,
+        factory: WorldFactory,
     ) -> None:
         """Private: call `make_parallel_vec`. `origin` makes another like it."""
-        self._worlds = Worlds(engine, info_space, recipe)
+        self._worlds = Worlds(engine, info_space, factory)
         self._worlds._origin = origin
-        self._roster = engine.roster
+        self._agent_table = engine.agent_table
         self._batched: dict[tuple[str, Hashable], Space[Any]] = {}
         # With copy=False: by role, the arrays that were last split, and their views.
         self._kept: dict[str, tuple[list[Any], list[Any]]] = {}
         self.num_envs = self._worlds.num_envs
-        self.possible_agents = list(self._roster.agents)
+        self.possible_agents = list(self._agent_table.agents)
         self.metadata = self._worlds.metadata
         self.render_mode = self._worlds.render_mode
 
     def single_observation_space(self, agent: Hashable) -> Space[Any]:
-        return self._roster.observation_spaces[self._index(agent)]
+        return self._agent_table.observation_spaces[self._index(agent)]
 
     def single_action_space(self, agent: Hashable) -> Space[Any]:
-        return self._roster.action_spaces[self._index(agent)]
+        return self._agent_table.action_spaces[self._index(agent)]
 
     def observation_space(self, agent: Hashable) -> Space[Any]:
         """The space of this agent's batch of observations."""
@@ -196,12 +196,14 @@ class ParallelVecEnv:
 
     def __repr__(self) -> str:
         name = self.metadata.get("name", "unnamed")
-        return f"ParallelVecEnv({name}, num_envs={self.num_envs}, agents={len(self._roster)})"
+        return f"ParallelVecEnv({name}, num_envs={self.num_envs}, agents={len(self._agent_table)})"
 
     def _index(self, agent: Hashable) -> int:
-        if agent not in self._roster.index:
-            raise KeyError(f"There is no agent {agent!r}. The agents are {self._roster.agents}.")
-        return self._roster.index[agent]
+        if agent not in self._agent_table.index:
+            raise KeyError(
+                f"There is no agent {agent!r}. The agents are {self._agent_table.agents}."
+            )
+        return self._agent_table.index[agent]
 
     def _batch_of(self, role: str, agent: Hashable, single: Space[Any]) -> Space[Any]:
         if (role, agent) not in self._batched:
@@ -216,14 +218,14 @@ class ParallelVecEnv:
         return self._kept[role][1]
 
     def _by_agent(self, role: str, rows: Any) -> ByAgent:
-        views = self._views(role, [rows], lambda: columns(rows, len(self._roster)))
-        return dict(zip(self._roster.agents, views, strict=True))
+        views = self._views(role, [rows], lambda: columns(rows, len(self._agent_table)))
+        return dict(zip(self._agent_table.agents, views, strict=True))
 
     def _observations(self, rows: Any) -> ByAgent:
-        roster = self._roster
+        agent_table = self._agent_table
         arrays = flatten(self._worlds.single_observation_space, rows, "")
-        leaves = self._views("observations", arrays, lambda: leaves_by_agent(roster, arrays))
-        parts = zip(roster.agents, roster.observation_spaces, leaves, strict=True)
+        leaves = self._views("observations", arrays, lambda: leaves_by_agent(agent_table, arrays))
+        parts = zip(agent_table.agents, agent_table.observation_spaces, leaves, strict=True)
         return {agent: nest(space, iter(own)) for agent, space, own in parts}
 
     def _results(
@@ -234,5 +236,5 @@ class ParallelVecEnv:
             self._by_agent("rewards", rewards),
             self._by_agent("terminations", terminations),
             self._by_agent("truncations", truncations),
-            infos or {agent: {} for agent in self._roster.agents},
+            infos or {agent: {} for agent in self._agent_table.agents},
         )

@@ -16,7 +16,7 @@ from vecgpu.agents.joint import MASK, VALUES, Joint
 from vecgpu.agents.multi_agent_env import MultiAgentEnv
 from vecgpu.compiler import ir
 from vecgpu.compiler.codegen.stages import Query
-from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.env import interface
 from vecgpu.compiler.env.agent_loops import each_agent, is_unchanged
 from vecgpu.compiler.env.program import location_of
@@ -136,9 +136,9 @@ class _World:
     def __init__(self, trace: Trace, env: Value) -> None:
         self._trace = trace
         self._env = env
-        self._class = cast(type[Joint], type(trace.outside.env))
+        self._class = cast(type[Joint], type(trace.captures.env))
         self._layout = self._class._vg_joint
-        self._count = len(self._layout.roster)
+        self._count = len(self._layout.agent_table)
         self._outputs = interface.columns_for("observation", self._layout.observation_space)
         self._actions = interface.columns_for("action", self._layout.action_space)
 
@@ -147,10 +147,10 @@ class _World:
         with self._blaming(name):
             method = attributes.get_attribute(trace, self._env, name)
             result = calls.call(trace, method, [*args], {})
-        written_at = trace.last_change.get(alive.buffer) or trace.flow.stale.get(alive.buffer)
+        written_at = trace.last_change.get(alive.buffer) or trace.flow.invalidated.get(alive.buffer)
         if written_at:
             fix = "Let `terminated` and `rejoins` say who is in"
-            raise Refusal("`self.alive` is read-only", fix, written_at)
+            raise Unsupported("`self.alive` is read-only", fix, written_at)
         return result
 
     def ask(self, name: str, agent: Value) -> Value:
@@ -170,7 +170,7 @@ class _World:
         for run in self._layout.runs() if by_space else [range(self._count)]:
             if not each_agent(self._trace, run, partial(phase, like=run.start)):  # type: ignore[call-arg]
                 with self._at(name):
-                    self._trace.outside.note(
+                    self._trace.captures.note(
                         f"on a GPU the agents take turns in the phase of `{name}`, since they may "
                         "draw, or write to what another one uses"
                     )
@@ -187,7 +187,7 @@ class _World:
                 if isinstance(state, Array):
                     query.result = Memory("info", "state", state.dtype, state.shape)
                     storage.copy_into_memory(trace, state, query.result)
-        except (Refusal, Unreachable):
+        except (Unsupported, Unreachable):
             query.result = None
         is_pure = is_unchanged(before, trace.flow, start) and not any(
             isinstance(s, ir.Draw) or (isinstance(s, ir.Store) and s.memory.role == "state")
@@ -230,7 +230,7 @@ class _World:
             return number(storage.element(self._trace, own, ()))
 
         leaves = itertools.starmap(read, self._layout.acted(like))
-        return nest(self._layout.roster.action_spaces[like], leaves, self._trace.new_dict)
+        return nest(self._layout.agent_table.action_spaces[like], leaves, self._trace.new_dict)
 
     def write_observation(self, agent: Value, like: int, observation: Value) -> None:
         trace = self._trace
@@ -333,8 +333,8 @@ class _World:
         """Gives a method's first line to a refusal that has none of its own."""
         try:
             yield
-        except Refusal as refusal:
-            refusal.stack = refusal.stack or location_of(getattr(self._class, name))
+        except Unsupported as unsupported:
+            unsupported.stack = unsupported.stack or location_of(getattr(self._class, name))
             raise
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.agents.agent_table import Group, Roster, widened
+from vecgpu.agents.agent_table import AgentTable, Group, widened
 from vecgpu.agents.engine import AgentEngine
 from vecgpu.agents.relay import Relay
 from vecgpu.agents.world import World, WorldSpace
@@ -26,14 +26,14 @@ class PooledEngine(Relay, AgentEngine):
 
     def __init__(self, pool: Engine) -> None:
         assert isinstance(pool.observation_space, WorldSpace)
-        roster = pool.observation_space.roster
+        agent_table = pool.observation_space.agent_table
         if pool.settings.observation_mode == "different":
-            roster = widened(pool.apply(_roster_of, list(range(pool.settings.num_envs))))
-        super().__init__(pool.settings, roster, pool)
+            agent_table = widened(pool.apply(_agent_table_of, list(range(pool.settings.num_envs))))
+        super().__init__(pool.settings, agent_table, pool)
         self._relay_to(pool)
         self._count = pool.settings.num_envs
-        self._groups = [group for group in self.roster.observations for _ in group.leaves]
-        self._alive = np.zeros(self._count * len(self.roster), bool)
+        self._groups = [group for group in self.agent_table.observations for _ in group.leaves]
+        self._alive = np.zeros(self._count * len(self.agent_table), bool)
         self._batch: Batch | None = None
         self._final_infos = InfoTable(self._count, {})
 
@@ -132,8 +132,8 @@ class PooledEngine(Relay, AgentEngine):
                     self._final_infos.record(world, {agent: value_at(infos, (agent,), world)})
 
 
-def _roster_of(index: int, world: World) -> Roster:
-    return world.roster
+def _agent_table_of(index: int, world: World) -> AgentTable:
+    return world.agent_table
 
 
 def _on_parallel_env(function: Callable[[int, Any], Any], index: int, world: World) -> Any:

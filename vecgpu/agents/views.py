@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from vecgpu.agents.agent_table import Roster
+from vecgpu.agents.agent_table import AgentTable
 from vecgpu.core.arrays import is_tensor
 
 
@@ -16,11 +16,11 @@ def columns(rows: Any, count: int) -> list[Any]:
     return [rows[at::count] for at in range(count)]
 
 
-def leaves_by_agent(roster: Roster, leaves: Sequence[Any]) -> list[list[Any]]:
+def leaves_by_agent(agent_table: AgentTable, leaves: Sequence[Any]) -> list[list[Any]]:
     """Each agent's observation leaves, without padding, from those of the groups."""
-    result: list[list[Any]] = [[] for _ in roster.agents]
+    result: list[list[Any]] = [[] for _ in agent_table.agents]
     remaining = iter(leaves)
-    for group in roster.observations:
+    for group in agent_table.observations:
         for corners in group.corners:
             views = columns(next(remaining), len(group.members))
             for place, corner in corners.items():

@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium import Space, spaces
 from gymnasium.vector.utils import batch_differing_spaces
 
-from vecgpu.agents.agent_table import Group, Roster, array_space
+from vecgpu.agents.agent_table import AgentTable, Group, array_space
 from vecgpu.agents.multi_agent_env import MultiAgentEnv
 from vecgpu.agents.padding import bounds_within, corner
 from vecgpu.core.batch import AnyArray, Leaf, flatten, leaves_of, nest
@@ -24,10 +24,12 @@ _RESULTS = ("observations", "rewards", "terminations", "truncations", "infos")
 class WorldSpace(spaces.Tuple):  # type: ignore[type-arg]
     """It brings the roster from a worker, and tells worlds with different agents apart."""
 
-    def __init__(self, parts: list[Space[Any]], roster: Roster, own: list[Space[Any]]) -> None:
+    def __init__(
+        self, parts: list[Space[Any]], agent_table: AgentTable, own: list[Space[Any]]
+    ) -> None:
         super().__init__(parts)
-        self.roster = roster
-        self._by_agent = list(zip(roster.agents, own, strict=True))
+        self.agent_table = agent_table
+        self._by_agent = list(zip(agent_table.agents, own, strict=True))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, WorldSpace) and self._by_agent == other._by_agent
@@ -46,20 +48,24 @@ class World(gymnasium.Env[Any, Any]):
     Its own episode ends when nobody is alive. Its info has each agent's under that one's index.
     """
 
-    roster: Roster
+    agent_table: AgentTable
     observation_space: WorldSpace
 
     def __init__(self, env: Any, limit: int | None, like: World | None) -> None:
         self.env = env
-        self.roster = roster = Roster.of(env, like.roster if like else None)
-        if like is not None and roster is like.roster:
+        self.agent_table = agent_table = AgentTable.of(env, like.agent_table if like else None)
+        if like is not None and agent_table is like.agent_table:
             self.observation_space, self.action_space = like.observation_space, like.action_space
         else:
-            own = [array_space((len(roster),), dtype) for dtype in (float, bool, bool, bool)]
+            own = [array_space((len(agent_table),), dtype) for dtype in (float, bool, bool, bool)]
             self.observation_space = WorldSpace(
-                [*own, *_stacks(roster.observations)], roster, roster.observation_spaces
+                [*own, *_stacks(agent_table.observations)],
+                agent_table,
+                agent_table.observation_spaces,
             )
-            self.action_space = WorldSpace([*_stacks(roster.actions)], roster, roster.action_spaces)
+            self.action_space = WorldSpace(
+                [*_stacks(agent_table.actions)], agent_table, agent_table.action_spaces
+            )
         self.metadata = getattr(env, "metadata", {})
         self.render_mode = getattr(self.unwrapped, "render_mode", None)
         self._limit = None if limit == -1 else limit
@@ -134,21 +140,21 @@ class World(gymnasium.Env[Any, Any]):
 
     def _listed(self) -> set[Any]:
         listed = set(self.env.agents)
-        for agent in listed - self.roster.index.keys():
+        for agent in listed - self.agent_table.index.keys():
             raise ValueError(f"`agents` has {agent!r}, which is not in `possible_agents`")
         return listed
 
     def _by_agent(self, arrays: Any) -> dict[Any, Any]:
-        roster, remaining, found = self.roster, iter(arrays), {}
-        for group in roster.actions:
+        agent_table, remaining, found = self.agent_table, iter(arrays), {}
+        for group in agent_table.actions:
             stacks = [next(remaining) for _ in group.leaves]
             for place, member in enumerate(group.members):
-                if roster.agents[member] in self._alive:
+                if agent_table.agents[member] in self._alive:
                     own = (
                         stack[place][corners[place]] if place in corners else stack[place]
                         for stack, corners in zip(stacks, group.corners, strict=True)
                     )
-                    found[roster.agents[member]] = nest(group.spaces[place], own)
+                    found[agent_table.agents[member]] = nest(group.spaces[place], own)
         return {
             agent: found[agent] if agent in found else _idle(self.env.action_space(agent))
             for agent in self.env.agents
@@ -163,14 +169,14 @@ class World(gymnasium.Env[Any, Any]):
         truncated: set[Any],
         infos: Mapping[Any, Any],
     ) -> tuple[tuple[Any, ...], dict[int, Any]]:
-        agents = self.roster.agents
+        agents = self.agent_table.agents
         for agent in self._alive - observations.keys():
             raise ValueError(f"{agent!r} is in `agents`, but has no observation")
         paid = [_reward(rewards.get(a, 0.0), a) if a in present else 0.0 for a in agents]
         marked = terminated & present, truncated & present, self._alive
         flags = [np.array([agent in each for agent in agents]) for each in marked]
         seen = {a: observations[a] for a in present if a in observations}
-        stacks = [x for group in self.roster.observations for x in self._stacked(group, seen)]
+        stacks = [x for group in self.agent_table.observations for x in self._stacked(group, seen)]
         info = {
             at: _info(infos[agent], agent)
             for at, agent in enumerate(agents)
@@ -185,7 +191,7 @@ class World(gymnasium.Env[Any, Any]):
             for leaf in group.leaves
         ]
         for place, member in enumerate(group.members):
-            agent = self.roster.agents[member]
+            agent = self.agent_table.agents[member]
             if agent not in seen:
                 continue
             name = f"The observation of {agent!r}"

@@ -16,14 +16,14 @@ from pettingzoo.utils import aec_to_parallel
 
 from vecgpu.agents.world import World
 from vecgpu.core.arrays import require
-from vecgpu.factory.env_factory import Env, Recipe, factories_in, load, with_checked_limit
+from vecgpu.factory.env_factory import Env, EnvFactory, factories_in, load, with_checked_limit
 
 # Importing these registers the ids of a namespace.
 _REGISTRARS = {"mpe": "mpe2", "vecgpu": "vecgpu.envs"}
 
 
 @dataclass
-class WorldRecipe(Recipe):
+class WorldFactory(EnvFactory):
     """Its instances are `World`s, whose `env` is the `ParallelEnv` inside its wrappers."""
 
     # If the factory is one of mpe2's own: its id, spelt as "mpe/simple_spread-v4".
@@ -38,7 +38,7 @@ class WorldRecipe(Recipe):
         return World(env, limit, like)
 
 
-def world_recipe_for(id: Any, kwargs: dict[str, Any]) -> WorldRecipe:
+def world_factory_for(id: Any, kwargs: dict[str, Any]) -> WorldFactory:
     kwargs = with_checked_limit(kwargs)
     if isinstance(id, str | pettingzoo.EnvSpec):
         spec = _find(id) if isinstance(id, str) else id
@@ -50,12 +50,12 @@ def world_recipe_for(id: Any, kwargs: dict[str, Any]) -> WorldRecipe:
             merged.setdefault("max_cycles", cycles)
         factory = load(spec.entry_point)
         name = spec.id if factory is _lacks_mpe2 else _mpe2_id(factory)
-        return WorldRecipe(None, [factory], merged, id=name)
+        return WorldFactory(None, [factory], merged, id=name)
     kinds = (
         "a PettingZoo id, a ParallelEnv class, a function that returns a new env "
         "(such as `simple_spread_v4.parallel_env`)"
     )
-    return WorldRecipe(None, factories_in(id, kinds), kwargs, id=_mpe2_id(id))
+    return WorldFactory(None, factories_in(id, kinds), kwargs, id=_mpe2_id(id))
 
 
 def _mpe2_id(factory: Any) -> str | None:

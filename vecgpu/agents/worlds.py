@@ -15,7 +15,7 @@ from gymnasium.error import ResetNeeded
 from vecgpu.agents.engine import AgentEngine
 from vecgpu.agents.infos import AgentInfoFormat
 from vecgpu.agents.pooled import PooledEngine
-from vecgpu.agents.world_factory import WorldRecipe
+from vecgpu.agents.world_factory import WorldFactory
 from vecgpu.core.arrays import Converter, converter
 from vecgpu.core.batch import Batch
 from vecgpu.core.upload import Downloader, Uploader
@@ -46,11 +46,11 @@ class Worlds(VecEnv):
     """A `VecEnv` whose copies are worlds. Its arrays are rows, and its infos are by agent."""
 
     def __init__(
-        self, engine: AgentEngine, info_space: spaces.Dict | str | None, recipe: WorldRecipe
+        self, engine: AgentEngine, info_space: spaces.Dict | str | None, factory: WorldFactory
     ) -> None:
         super().__init__(engine)
-        self.engine, self._recipe = engine, recipe
-        self.possible_agents = list(engine.roster.agents)
+        self.engine, self._factory = engine, factory
+        self.possible_agents = list(engine.agent_table.agents)
         self.declared_info = info_space
         self._infos = AgentInfoFormat(engine, self._convert, info_space)
         self._has_declared_info = isinstance(info_space, spaces.Dict)
@@ -108,7 +108,7 @@ class Worlds(VecEnv):
         """Worlds that began in a kernel keep its form, even if they have moved to Python."""
         if isinstance(self.engine, PooledEngine):
             return "Python"
-        return "array" if self._recipe.is_array_env else "kernel"
+        return "array" if self._factory.is_array_env else "kernel"
 
     def _from_other_engine(self, snapshot: Mapping[str, Any]) -> Mapping[str, Any]:
         """A kernel also observes who has ended, and for MPE it runs a class of its own."""
@@ -121,8 +121,8 @@ class Worlds(VecEnv):
         if is_for_python:
             del seen[ENDED]
         snapshot = {**snapshot, "observations": seen}
-        if self._recipe.id in SCENARIOS:
-            snapshot = translated(self._recipe, self.engine.settings, snapshot, is_for_python)
+        if self._factory.id in SCENARIOS:
+            snapshot = translated(self._factory, self.engine.settings, snapshot, is_for_python)
         if not is_for_python:
             seen.insert(ENDED, np.logical_or(seen[TERMINATIONS], seen[TRUNCATIONS]))
         return snapshot

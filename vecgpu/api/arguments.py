@@ -15,7 +15,7 @@ from vecgpu.core.arrays import resolve_placement
 from vecgpu.core.declared_info import check_info_space
 from vecgpu.core.engine import Settings
 from vecgpu.core.limits import checked_count
-from vecgpu.factory.env_factory import Recipe
+from vecgpu.factory.env_factory import EnvFactory
 
 MODES = ("kernel", "sync", "async", "ray", "vector_entry_point", "array")
 PRECISIONS = ("float64", "exact", "float32")
@@ -50,17 +50,17 @@ class Request(NamedTuple):
     info_space: spaces.Dict | str | None
 
 
-def settle(recipe: Recipe, arguments: Mapping[str, Any]) -> Request:
+def settle(factory: EnvFactory, arguments: Mapping[str, Any]) -> Request:
     """From a maker's `arguments` by name. Gives `recipe` its wrappers and `env_kwargs`."""
     ours = {name: arguments[name] for name in _KEYWORDS}
     given = _given(ours | {"autoreset_mode": _autoreset_mode(ours["autoreset_mode"])})
     if callable(wrappers := arguments["wrappers"]):
         raise TypeError(f"wrappers must be a list of wrappers. Write wrappers=[{wrappers!r}].")
-    recipe.wrappers = list(wrappers or ())
-    _add_env_kwargs(recipe, given, arguments["kwargs"], arguments["env_kwargs"] or {})
+    factory.wrappers = list(wrappers or ())
+    _add_env_kwargs(factory, given, arguments["kwargs"], arguments["env_kwargs"] or {})
     _add_vector_kwargs(given, arguments["vector_kwargs"] or {})
     mode = _mode(arguments["vectorization_mode"])
-    if mode == "array" and not recipe.is_array_env:
+    if mode == "array" and not factory.is_array_env:
         raise ValueError('The "array" mode is for subclasses of vecgpu.ArrayEnv')
     settings = _settings(_count(arguments["num_envs"], arguments["id"]), given)
     return Request(mode, settings, given.get("info_space"))
@@ -106,16 +106,18 @@ def _autoreset_mode(mode: Any) -> AutoresetMode | None:
 
 
 def _add_env_kwargs(
-    recipe: Recipe, given: dict[str, Any], kwargs: dict[str, Any], env_kwargs: dict[str, Any]
+    factory: EnvFactory, given: dict[str, Any], kwargs: dict[str, Any], env_kwargs: dict[str, Any]
 ) -> None:
     for name in env_kwargs.keys() & kwargs.keys():
         raise TypeError(f"`{name}` is given both as a keyword and in env_kwargs")
-    for name in (given.keys() - env_kwargs.keys()) & (recipe.parameter_names() if given else set()):
+    for name in (given.keys() - env_kwargs.keys()) & (
+        factory.parameter_names() if given else set()
+    ):
         raise TypeError(
             f"`{name}` could be for vecgpu or for the env, whose constructor also takes it. "
             f'Say what the env gets with env_kwargs={{"{name}": ...}}.'
         )
-    recipe.kwargs.update(env_kwargs)
+    factory.kwargs.update(env_kwargs)
 
 
 def _add_vector_kwargs(given: dict[str, Any], vector_kwargs: dict[str, Any]) -> None:

@@ -12,7 +12,7 @@ import gymnasium
 
 from vecgpu.api.make import make_vec
 from vecgpu.errors import CompileError
-from vecgpu.factory.env_factory import MAKE_KEYWORDS, recipe_for
+from vecgpu.factory.env_factory import MAKE_KEYWORDS, env_factory_for
 from vecgpu.vector.vec_env import VecEnv
 
 if TYPE_CHECKING:
@@ -43,17 +43,17 @@ def maker_for(id: Any, **kwargs: Any) -> Callable[..., Any]:
     import pettingzoo
     from pettingzoo.env_registry.exceptions import NamespaceNotFound, PettingZooRegistryError
 
-    from vecgpu.agents.world_factory import world_recipe_for
+    from vecgpu.agents.world_factory import world_factory_for
     from vecgpu.api.make_parallel import make_parallel_vec
 
     first = id[0] if isinstance(id, list | tuple) and id else id
     if isinstance(first, str):
         with suppress(gymnasium.error.Error):
-            recipe_for(first, {})
+            env_factory_for(first, {})
             return make_vec
         # A misspelt name within one of PettingZoo's namespaces gets PettingZoo's error.
         with suppress(NamespaceNotFound if "/" in first else PettingZooRegistryError):
-            world_recipe_for(first, {})
+            world_factory_for(first, {})
             return make_parallel_vec
     elif callable(first) and not isinstance(first, type):
         ours = {*inspect.signature(make_vec).parameters, *MAKE_KEYWORDS}
@@ -96,19 +96,21 @@ def _check(id: Any, kwargs: dict[str, Any]) -> Report:
         return Report(False, str(error))
     with envs:
         engine = kernel_engine_of(envs)
-        program = engine.upkeep.machine.program
-        difference = engine.upkeep.compare(program, engine.settings, STEPS, time_limit=STEPS // 2)
+        program = engine.recompiler.kernel.program
+        difference = engine.recompiler.compare(
+            program, engine.settings, STEPS, time_limit=STEPS // 2
+        )
         problem = difference and f"differs from Python {difference}"
         copies, steps = COPIES, STEPS
         if isinstance(engine, JointEngine):
             copies, steps = trial_size(len(envs.possible_agents), STEPS)
             problem = problem or engine.order_dependence(steps)
-    name = type(program.outside.env.unwrapped).__name__
+    name = type(program.captures.env.unwrapped).__name__
     verdict = (
         problem
         or f"matches Python for {steps} steps of {copies} cop{'y' if copies == 1 else 'ies'}"
     )
-    notes = [f"  {note}" for note in program.outside.notes]
+    notes = [f"  {note}" for note in program.captures.notes]
     return Report(not problem, "\n".join([f"{name} compiles, and {verdict}.", *notes]))
 
 

@@ -13,14 +13,14 @@ from gymnasium.vector import AutoresetMode
 from vecgpu.api.arguments import FLOAT64, origin_of, settle
 from vecgpu.core.engine import Engine, Settings
 from vecgpu.errors import FallbackWarning, is_kernels_failure, reason_for
-from vecgpu.factory.env_factory import Env, Recipe, recipe_for
+from vecgpu.factory.env_factory import Env, EnvFactory, env_factory_for
 from vecgpu.pool.actors import RayEngine
 from vecgpu.pool.entry_point import EntryPointEngine, NoSpacesError, obstacle_to_entry_point
 from vecgpu.pool.processes import ProcessEngine
 from vecgpu.pool.sync import SyncEngine
 from vecgpu.vector.vec_env import VecEnv
 
-PYTHON_ENGINES: dict[str, Callable[[Recipe, Settings], Engine]] = {
+PYTHON_ENGINES: dict[str, Callable[[EnvFactory, Settings], Engine]] = {
     "sync": SyncEngine,
     "async": ProcessEngine,
     "ray": RayEngine,
@@ -70,16 +70,16 @@ def make_vec(
         **kwargs: Arguments for the env, and `max_episode_steps`.
     """
     arguments = dict(locals())
-    recipe = recipe_for(id, kwargs)
-    if recipe.spec is not None:
+    factory = env_factory_for(id, kwargs)
+    if factory.spec is not None:
         # The spec stands for an id, which may not be registered when the env is made again.
-        arguments["id"] = replace(recipe.spec, kwargs=dict(recipe.kwargs))
+        arguments["id"] = replace(factory.spec, kwargs=dict(factory.kwargs))
     origin = origin_of(make_vec, arguments)
-    for name in _IN_A_VECTOR_SPEC & recipe.kwargs.keys() if recipe.spec else ():
-        arguments[name] = recipe.kwargs.pop(name)
-    mode, settings, info_space = settle(recipe, arguments)
+    for name in _IN_A_VECTOR_SPEC & factory.kwargs.keys() if factory.spec else ():
+        arguments[name] = factory.kwargs.pop(name)
+    mode, settings, info_space = settle(factory, arguments)
     try:
-        envs = VecEnv(_engine(mode, recipe, settings), info_space)
+        envs = VecEnv(_engine(mode, factory, settings), info_space)
     except NoSpacesError as error:
         if settings.placement.output != "numpy" or info_space is not None:
             error.envs.close()
@@ -87,20 +87,20 @@ def make_vec(
         error.envs.unwrapped.spec = arguments["id"]
         return cast(VecEnv, error.envs)  # as Gymnasium returns it
     except BaseException:
-        recipe.close()
+        factory.close()
         raise
     envs._origin = origin
-    if recipe.spec is not None:
+    if factory.spec is not None:
         used: dict[str, Any] = {
             "num_envs": envs.num_envs if envs.num_envs != 1 else None,
-            "wrappers": recipe.wrappers,
+            "wrappers": factory.wrappers,
             "vectorization_mode": envs.vectorization_mode,
             "vector_kwargs": _in_gymnasium_terms(settings) | (arguments["vector_kwargs"] or {}),
         }
         if mode is None and envs.vectorization_mode == "kernel":
             del used["vectorization_mode"]  # naming it would be consent, and Gymnasium lacks it
         envs.spec = replace(
-            recipe.spec, kwargs=recipe.kwargs | {k: v for k, v in used.items() if v}
+            factory.spec, kwargs=factory.kwargs | {k: v for k, v in used.items() if v}
         )
     return envs
 
@@ -115,30 +115,30 @@ def _in_gymnasium_terms(settings: Settings) -> dict[str, Any]:
     return found if mode is AutoresetMode.NEXT_STEP else found | {"autoreset_mode": mode.value}
 
 
-def _engine(mode: str | None, recipe: Recipe, settings: Settings) -> Engine:
-    if recipe.is_array_env:
+def _engine(mode: str | None, factory: EnvFactory, settings: Settings) -> Engine:
+    if factory.is_array_env:
         from vecgpu.array_env.engine import ArrayEngine
 
-        return ArrayEngine(recipe, settings, mode)
+        return ArrayEngine(factory, settings, mode)
     if mode in PYTHON_ENGINES:
-        return PYTHON_ENGINES[mode](recipe, settings)
+        return PYTHON_ENGINES[mode](factory, settings)
     # Imported here, so that workers start without the compiler.
     from vecgpu.kernel.backend.build import NoCompiler
     from vecgpu.kernel.engine import KernelEngine
 
-    can_use_entry_point = obstacle_to_entry_point(recipe, settings) is None
+    can_use_entry_point = obstacle_to_entry_point(factory, settings) is None
     try:
-        return KernelEngine(recipe, settings, has_consent=mode == "kernel")
+        return KernelEngine(factory, settings, has_opted_in=mode == "kernel")
     except Exception as error:
-        if mode == "kernel" or error is recipe.failure or not is_kernels_failure(error):
+        if mode == "kernel" or error is factory.failure or not is_kernels_failure(error):
             raise
         # Its draws differ from the env's own, and installing a compiler must not change results.
         can_use_entry_point &= not isinstance(error, NoCompiler) and settings.precision != "exact"
-        can_use_entry_point |= recipe.spec is not None and recipe.spec.entry_point is None
+        can_use_entry_point |= factory.spec is not None and factory.spec.entry_point is None
         chosen = "vector_entry_point" if can_use_entry_point else "sync"
         reason = reason_for(error)
     if can_use_entry_point:
-        recipe.close()
-    engine = _engine(chosen, recipe, settings)
+        factory.close()
+    engine = _engine(chosen, factory, settings)
     warnings.warn(f'Running in "{chosen}" mode. {reason}', FallbackWarning, stacklevel=3)
     return engine

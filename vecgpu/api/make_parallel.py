@@ -12,7 +12,7 @@ from gymnasium.vector import AutoresetMode
 from vecgpu.agents.engine import AgentEngine
 from vecgpu.agents.parallel_vec_env import ParallelVecEnv
 from vecgpu.agents.pooled import PooledEngine
-from vecgpu.agents.world_factory import WorldRecipe, world_recipe_for
+from vecgpu.agents.world_factory import WorldFactory, world_factory_for
 from vecgpu.api.arguments import FLOAT64, origin_of, settle
 from vecgpu.api.make import PYTHON_ENGINES
 from vecgpu.core.engine import Settings
@@ -50,42 +50,42 @@ def make_parallel_vec(
         **kwargs: Arguments for the env, and `max_episode_steps`.
     """
     arguments = dict(locals())
-    recipe = world_recipe_for(id, kwargs)
-    mode, settings, info_space = settle(recipe, arguments)
+    factory = world_factory_for(id, kwargs)
+    mode, settings, info_space = settle(factory, arguments)
     if mode == "vector_entry_point":
         raise ValueError('PettingZoo envs have no vector entry point. Use "sync" or "async".')
     if settings.observation_mode not in ("same", "different"):
         raise ValueError('observation_mode must be "same" or "different" for many agents')
     try:
-        engine = _engine(mode, recipe, settings)
+        engine = _engine(mode, factory, settings)
         if engine.mode == "sync":
             # Elsewhere the default mode may give a kernel, which cannot hold every Python state.
             arguments["vectorization_mode"] = "sync"
-        return ParallelVecEnv(engine, info_space, origin_of(make_parallel_vec, arguments), recipe)
+        return ParallelVecEnv(engine, info_space, origin_of(make_parallel_vec, arguments), factory)
     except BaseException:
-        recipe.close()
+        factory.close()
         raise
 
 
 make_parallel_vec.__module__ = "vecgpu"  # where stored pickles look for it
 
 
-def _engine(mode: str | None, recipe: WorldRecipe, settings: Settings) -> AgentEngine:
-    if recipe.is_array_env:
+def _engine(mode: str | None, factory: WorldFactory, settings: Settings) -> AgentEngine:
+    if factory.is_array_env:
         from vecgpu.array_env.agents import ArrayWorlds
 
-        return ArrayWorlds(recipe, settings, mode)
+        return ArrayWorlds(factory, settings, mode)
     if mode in PYTHON_ENGINES:
-        return PooledEngine(PYTHON_ENGINES[mode](recipe, settings))
+        return PooledEngine(PYTHON_ENGINES[mode](factory, settings))
     # Imported here, so that workers start without the compiler.
     from vecgpu.agents.kernels import kernel_engine
 
     try:
-        return kernel_engine(recipe, settings, has_consent=mode == "kernel")
+        return kernel_engine(factory, settings, has_opted_in=mode == "kernel")
     except CompileError as error:
         if mode == "kernel":
             raise
         reason = str(error)
-    engine = _engine("sync", recipe, settings)
+    engine = _engine("sync", factory, settings)
     warnings.warn(f'Running in "sync" mode. {reason}', FallbackWarning, stacklevel=3)
     return engine

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from vecgpu.agents.agent_table import Roster
+from vecgpu.agents.agent_table import AgentTable
 from vecgpu.agents.engine import AgentEngine
 from vecgpu.array_env.engine import ArrayEngine
 from vecgpu.core.arrays import to_numbers
@@ -18,7 +18,7 @@ class ArrayWorlds(ArrayEngine, AgentEngine):
         if agents is None:
             raise TypeError(f"{self._dynamics.name} has no possible_agents. Use make_vec.")
         spaces = ([space] * len(agents) for space in (env.observation_space, env.action_space))
-        AgentEngine.__init__(self, settings, Roster(agents, *spaces), env)
+        AgentEngine.__init__(self, settings, AgentTable(agents, *spaces), env)
 
     def alive(self) -> AnyArray:
         alive = self._episodes.alive

@@ -18,7 +18,7 @@ from vecgpu.core.batch import AnyArray, flatten, leaves_of, nest
 from vecgpu.core.engine import Settings
 from vecgpu.core.limits import check_host_memory, checked_count
 from vecgpu.device.workspace import Shape, Workspace
-from vecgpu.factory.env_factory import Recipe
+from vecgpu.factory.env_factory import EnvFactory
 
 State = dict[str, AnyArray]
 
@@ -27,10 +27,10 @@ _OUTCOME_DTYPES = np.dtype(float), np.dtype(bool), np.dtype(bool)
 
 
 class Dynamics:
-    def __init__(self, recipe: Recipe, settings: Settings, mode: str | None) -> None:
-        cls, args, kwargs = _constructor(recipe, mode)
+    def __init__(self, factory: EnvFactory, settings: Settings, mode: str | None) -> None:
+        cls, args, kwargs = _constructor(factory, mode)
         self.name, placement = cls.__name__, settings.placement
-        default = recipe.spec.max_episode_steps if recipe.spec else None
+        default = factory.spec.max_episode_steps if factory.spec else None
         limit = kwargs.pop("max_episode_steps", None) or default
         self.time_limit = NO_LIMIT if limit in (None, -1) else checked_count("The limit", limit)
         kwargs.pop("disable_env_checker", None)
@@ -171,15 +171,17 @@ class Dynamics:
                 )
 
 
-def _constructor(recipe: Recipe, mode: str | None) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
-    creator, *others = recipe.creators
+def _constructor(
+    factory: EnvFactory, mode: str | None
+) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
+    creator, *others = factory.creators
     if others:
         raise TypeError("One ArrayEnv is all the copies. Pass its class and num_envs, not a list.")
     if mode not in (None, "array"):
         raise ValueError(f'An ArrayEnv is batched already, and cannot run in "{mode}" mode')
-    if recipe.wrappers or (recipe.spec and recipe.spec.additional_wrappers):
+    if factory.wrappers or (factory.spec and factory.spec.additional_wrappers):
         raise ValueError(
             "An ArrayEnv has no single envs to wrap. Wrap the result, with vecgpu.wrappers."
         )
-    creator = partial(creator, **recipe.kwargs)
+    creator = partial(creator, **factory.kwargs)
     return creator.func, creator.args, dict(creator.keywords)

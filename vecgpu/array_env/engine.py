@@ -20,14 +20,14 @@ from vecgpu.core.batch import AnyArray, Batch, Fields, Mask, flatten
 from vecgpu.core.engine import Engine, Settings, check_none_ended
 from vecgpu.core.seeds import Seeds
 from vecgpu.errors import HasAgentsError
-from vecgpu.factory.env_factory import Recipe
+from vecgpu.factory.env_factory import EnvFactory
 
 
 class ArrayEngine(Engine):
     mode = "array"
 
-    def __init__(self, recipe: Recipe, settings: Settings, mode: str | None) -> None:
-        self._dynamics = dynamics = Dynamics(recipe, settings, mode)
+    def __init__(self, factory: EnvFactory, settings: Settings, mode: str | None) -> None:
+        self._dynamics = dynamics = Dynamics(factory, settings, mode)
         self._describe(settings, dynamics.env)
         self._work = dynamics.work
         self.is_on_device = self._work.gpu is not None

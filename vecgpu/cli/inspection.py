@@ -44,8 +44,8 @@ def check(target: Target) -> int:
 
 def source(target: Target, cuda: bool, is_whole: bool) -> int:
     with target.make(1, "kernel") as envs:
-        machine = checking.kernel_engine_of(envs).upkeep.machine
-    generated = generate(machine.program, machine.settings.precision, cuda, is_annotated=True)
+        kernel = checking.kernel_engine_of(envs).recompiler.kernel
+    generated = generate(kernel.program, kernel.settings.precision, cuda, is_annotated=True)
     for column, name in generated.names.items():
         print(f"// {name}: {column.dtype}{list(column.shape)}, {column.key!a}")
     print(generated.text if is_whole else generated.own_text)

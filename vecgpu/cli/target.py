@@ -22,7 +22,7 @@ from gymnasium.envs import registration
 from gymnasium.vector import AutoresetMode
 from pettingzoo.env_registry.exceptions import PettingZooRegistryError
 
-from vecgpu.agents import world_factory as world_recipe
+from vecgpu.agents import world_factory as world_factory
 from vecgpu.agents.parallel_vec_env import ParallelVecEnv
 from vecgpu.api import arguments
 from vecgpu.api.checking import maker_for
@@ -33,7 +33,7 @@ from vecgpu.vector.vec_env import VecEnv
 
 # Where an error is raised tells a mistake in the command from a fault that needs its traceback.
 _CHECK_KEYWORDS = {module.__name__ for module in (arguments, arrays, limits)}
-_CALL_CONSTRUCTORS = {module.__name__ for module in (env_factory, world_recipe, registration)}
+_CALL_CONSTRUCTORS = {module.__name__ for module in (env_factory, world_factory, registration)}
 
 
 class UsageError(Exception):
@@ -63,7 +63,7 @@ class Target:
     @cached_property
     def maker(self) -> Callable[..., Any]:
         maker = maker_for(self.id, **self.keywords)
-        if maker is make_vec and env_factory.recipe_for(self.id, {}).is_array_env:
+        if maker is make_vec and env_factory.env_factory_for(self.id, {}).is_array_env:
             raise UsageError(
                 "An ArrayEnv is batched already: it has no kernel, and Gymnasium cannot run it"
             )

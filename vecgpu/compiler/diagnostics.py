@@ -32,7 +32,7 @@ class Location:
 Stack = tuple[Location, ...]
 
 
-class Refusal(Exception):
+class Unsupported(Exception):
     """The code is outside the subset. The interpreter fills in the stack on the way out."""
 
     def __init__(self, reason: str, fix: str = "", stack: Stack = (), attribute: str = "") -> None:
@@ -50,7 +50,7 @@ class Refusal(Exception):
         return "\n".join([*lines, f"{self.reason}. {way_out}."])
 
 
-class TooLarge(Refusal):
+class TooLarge(Unsupported):
     """A limit on size was passed, so trying another way would only take longer."""
 
 

@@ -35,7 +35,7 @@ Env = gymnasium.Env[Any, Any]
 
 
 @dataclass
-class Recipe:
+class EnvFactory:
     """One of `spec` and `factories` is set. A single factory serves every copy."""
 
     spec: EnvSpec | None
@@ -169,12 +169,12 @@ def _is_pettingzoos(id: str) -> bool:
     return id.startswith(_PETTINGZOO_NAMESPACES)
 
 
-def recipe_for(id: Any, kwargs: dict[str, Any]) -> Recipe:
+def env_factory_for(id: Any, kwargs: dict[str, Any]) -> EnvFactory:
     kwargs = with_checked_limit(kwargs)
     if isinstance(id, str | EnvSpec):
         spec = copy.deepcopy(_find_spec(id) if isinstance(id, str) else id)
-        return Recipe(replace(spec, kwargs={}), (), {**spec.kwargs, **kwargs})
+        return EnvFactory(replace(spec, kwargs={}), (), {**spec.kwargs, **kwargs})
     if type(id) is getattr(sys.modules.get("pettingzoo"), "EnvSpec", None):
         raise HasAgentsError(f"{id.id!r} is a PettingZoo spec. Use make_parallel_vec.")
     kinds = "a Gymnasium id or EnvSpec, an env class, a function that returns a new env"
-    return Recipe(None, factories_in(id, kinds), kwargs)
+    return EnvFactory(None, factories_in(id, kinds), kwargs)

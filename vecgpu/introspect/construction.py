@@ -14,7 +14,7 @@ import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from vecgpu.factory.env_factory import Env, Recipe, load
+from vecgpu.factory.env_factory import Env, EnvFactory, load
 from vecgpu.factory.layers import BUILT_IN_WRAPPERS
 from vecgpu.introspect.footprint import Footprint, footprint_of
 from vecgpu.introspect.objects import (
@@ -31,41 +31,41 @@ from vecgpu.introspect.reach import Reach
 from vecgpu.introspect.records import is_record
 
 
-def reach_of(recipe: Recipe, footprint: Footprint | None = None) -> Reach:
+def reach_of(factory: EnvFactory, footprint: Footprint | None = None) -> Reach:
     # What a factory hands to `gymnasium.make` is in the spec of the env that it returned.
-    spec = vars(recipe.built[0].unwrapped).get("spec")
+    spec = vars(factory.built[0].unwrapped).get("spec")
     entry_point = spec.entry_point if isinstance(spec, EnvSpec) else None
     # If its module is not imported, the env gave itself that spec.
     is_used = callable(entry_point) or str(entry_point).partition(":")[0] in sys.modules
     made = [load(entry_point)] if is_used else []
-    makers = [*recipe.creators, *made, *recipe.wrappers]
-    held = list(held_by(recipe.built[:1]))
+    makers = [*factory.creators, *made, *factory.wrappers]
+    held = list(held_by(factory.built[:1]))
     classes = {type(x) for x in held if isinstance(x, gymnasium.Env) or is_record(x)}
     code = [*makers, *(base for cls in classes for base in cls.__mro__)]
     reach = Reach({str(getattr(x, "__module__", "")).partition(".")[0] for x in code}, footprint)
-    reach.add(type(env.unwrapped) for env in recipe.built)
+    reach.add(type(env.unwrapped) for env in factory.built)
     inner = [type(x) for x in held if isinstance(x, gymnasium.Env)]
-    roots = [*makers, *recipe.kwargs.values(), *inner]
-    roots += [extra.kwargs for extra in (recipe.spec.additional_wrappers if recipe.spec else ())]
+    roots = [*makers, *factory.kwargs.values(), *inner]
+    roots += [extra.kwargs for extra in (factory.spec.additional_wrappers if factory.spec else ())]
     reach.add(roots, allowed=[gymnasium.make, *BUILT_IN_WRAPPERS])
     return reach
 
 
-def is_deterministic(recipe: Recipe) -> bool:
+def is_deterministic(factory: EnvFactory) -> bool:
     """Whether every construction is known to give the same env. This watches the second."""
     # Instances that are never constructed, or never used, would show in a `__del__`.
-    if len(recipe.built) != 1 or any(map(has_finalizer, held_by(recipe.built))):
+    if len(factory.built) != 1 or any(map(has_finalizer, held_by(factory.built))):
         return False
-    reach = reach_of(recipe)
+    reach = reach_of(factory)
     before = reach.snapshot()
-    watched = () if reach.is_understood else reach.codes
-    footprint = footprint_of(lambda: recipe.instances(2), watched)
+    guarded = () if reach.is_understood else reach.codes
+    footprint = footprint_of(lambda: factory.instances(2), guarded)
     if not footprint or not reach.covers(footprint):
         return False
     # If the path that one construction takes is deterministic, they all take it.
-    if not reach.is_understood and not reach_of(recipe, footprint).is_understood:
+    if not reach.is_understood and not reach_of(factory, footprint).is_understood:
         return False
-    first, second = map(fused, recipe.instances(2))
+    first, second = map(fused, factory.instances(2))
     return (
         reach.is_unchanged(before)
         and first.unwrapped is not second.unwrapped

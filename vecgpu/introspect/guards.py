@@ -25,7 +25,7 @@ _VERSION_OFFSET = object.__basicsize__ + 46 * ctypes.sizeof(ctypes.c_void_p)
 
 
 @dataclass(eq=False)
-class Watch:
+class Guard:
     """Holds while `get(holder, key)` gives `value`."""
 
     get: Callable[[Any, Any], Any]
@@ -49,7 +49,7 @@ class Watch:
             return MISSING
 
 
-class Guard(Watch):
+class CodeGuard(Guard):
     """A watch on what shapes the kernel's code, so that a new value can never be a parameter."""
 
     def current(self) -> Any:
@@ -98,9 +98,9 @@ def bytes_of(data: Any, _: object) -> object:
 class _ClassVersion:
     """Tests all the watches on a class's members at once."""
 
-    def __init__(self, cls: type, watches: list[Watch]) -> None:
+    def __init__(self, cls: type, guards: list[Guard]) -> None:
         self._cls = cls
-        self.watches = [w for w in watches if w.holder is cls and _is_in_version(w)]
+        self.guards = [w for w in guards if w.holder is cls and _is_in_version(w)]
         word = ctypes.c_uint.from_address(id(cls) + _VERSION_OFFSET)
         self.live = memoryview(word).cast("B").cast("I")
         # The latest version at which they all held.
@@ -111,19 +111,19 @@ class _ClassVersion:
             type.__getattribute__(self._cls, "__init__")  # a lookup
             # It stays zero once Python has run out of numbers.
             version = self.live[0]
-            if version and all(same(watch.current(), watch.value) for watch in self.watches):
+            if version and all(same(guard.current(), guard.value) for guard in self.guards):
                 self.tested = version
         return self.live[0] == self.tested
 
 
-class WatchList:
+class GuardList:
     """`look_unchanged` runs before every step, so it is generated as one expression."""
 
     look_unchanged: Callable[[], bool]
 
-    def __init__(self, watches: list[Watch]) -> None:
-        self.watches = watches
-        self._versions = [_ClassVersion(w.holder, watches) for w in watches if w.get is members_of]
+    def __init__(self, guards: list[Guard]) -> None:
+        self.guards = guards
+        self._versions = [_ClassVersion(w.holder, guards) for w in guards if w.get is members_of]
         self.index()
 
     def index(self) -> None:
@@ -141,43 +141,43 @@ class WatchList:
         exec(_function_for(" and ".join(tests) or "True"), names)
         self.look_unchanged = names["look_unchanged"]
 
-    def changed(self) -> list[Watch]:
+    def changed(self) -> list[Guard]:
         """The watches that no longer hold. One that was rebound to an equal value still does."""
         changed = []
-        for watch in self._split()[1]:
-            value = watch.current()
-            if same(value, watch.value):
-                watch.value = value
+        for guard in self._split()[1]:
+            value = guard.current()
+            if same(value, guard.value):
+                guard.value = value
             else:
-                changed.append(watch)
+                changed.append(guard)
         self.index()
         return changed
 
-    def _split(self) -> tuple[list[_ClassVersion], list[Watch]]:
+    def _split(self) -> tuple[list[_ClassVersion], list[Guard]]:
         """The versions that vouch for their watches, and all other watches."""
         versions = [version for version in self._versions if version.vouches()]
-        covered = {watch for version in versions for watch in version.watches}
-        return versions, [watch for watch in self.watches if watch not in covered]
+        covered = {guard for version in versions for guard in version.guards}
+        return versions, [guard for guard in self.guards if guard not in covered]
 
 
-def _is_in_version(watch: Watch) -> bool:
+def _is_in_version(guard: Guard) -> bool:
     """Whether only a change to the class that holds it can break this watch."""
-    if watch.get is members_of:
+    if guard.get is members_of:
         return True
-    found = (vars(base)[watch.key] for base in watch.holder.__mro__ if watch.key in vars(base))
-    return watch.get is getattr and next(found, MISSING) is watch.value
+    found = (vars(base)[guard.key] for base in guard.holder.__mro__ if guard.key in vars(base))
+    return guard.get is getattr and next(found, MISSING) is guard.value
 
 
-def _test_for(watch: Watch, name: Callable[[object], str]) -> str:
+def _test_for(guard: Guard, name: Callable[[object], str]) -> str:
     """An expression that is true only if the watch holds."""
-    get, key, value, holder = watch.get, watch.key, watch.value, name(watch.holder)
+    get, key, value, holder = guard.get, guard.key, guard.value, name(guard.holder)
     if get is operator.getitem and value is MISSING:
         return f"{name(key)} not in {holder}"
     if get is operator.getitem:
         return f"{holder}[{name(key)}] is {name(value)}"
     if get is getattr and _is_name(key):
         return f"{holder}.{key} is {name(value)}"
-    if get is field_of and not slots_of(type(watch.holder)):
+    if get is field_of and not slots_of(type(guard.holder)):
         return f"{name(key)} not in {holder}.__dict__"
     relation = "==" if get in (keys_of, bytes_of, members_of) else "is"
     return f"{name(get)}({holder}, {name(key)}) {relation} {name(value)}"
@@ -197,12 +197,12 @@ def _function_for(test: str) -> CodeType:
     return compile("\n".join(lines), "<watches>", "exec")
 
 
-def split_by_cost(watches: list[Watch]) -> tuple[list[Watch], list[Watch]]:
+def split_by_cost(guards: list[Guard]) -> tuple[list[Guard], list[Guard]]:
     """Those that fit the budget of a step, cheapest first, and the rest."""
-    ordered = sorted(watches, key=lambda watch: watch.cost)
+    ordered = sorted(guards, key=lambda guard: guard.cost)
     spent = 0.0
-    for count, watch in enumerate(ordered):
-        spent += watch.cost
+    for count, guard in enumerate(ordered):
+        spent += guard.cost
         if spent > BUDGET:
             return ordered[:count], ordered[count:]
     return ordered, []

@@ -116,7 +116,7 @@ def equal(
     a: Any,
     b: Any,
     by_identity: Callable[[Any], bool] = lambda thing: False,
-    residents: tuple[dict[int, Any], dict[int, Any]] = ({}, {}),
+    owned_objects: tuple[dict[int, Any], dict[int, Any]] = ({}, {}),
 ) -> bool:
     """Whether two objects hold the same data. If that cannot be told, they do not.
 
@@ -130,8 +130,8 @@ def equal(
         seen[id(x), id(y)] = x, y  # kept, or a temporary's id could be used again
         if type(x) is not type(y) or by_identity(x) or by_identity(y):
             return False
-        if id(x) in residents[0] or id(y) in residents[1]:
-            if residents[0].get(id(x)) != residents[1].get(id(y)):
+        if id(x) in owned_objects[0] or id(y) in owned_objects[1]:
+            if owned_objects[0].get(id(x)) != owned_objects[1].get(id(y)):
                 return False
             continue
         if isinstance(x, np.ndarray) and not x.dtype.hasobject:

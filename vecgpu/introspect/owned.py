@@ -15,14 +15,14 @@ from typing import Any
 
 import gymnasium
 
-from vecgpu.compiler.values.kinds import MISSING, Resident, is_plain
+from vecgpu.compiler.values.kinds import MISSING, OwnedObject, is_plain
 from vecgpu.factory.layers import BUILT_IN_WRAPPERS, by_name, layers
 from vecgpu.introspect.records import field_of, fields_of, is_record, set_field
 
 Env = gymnasium.Env[Any, Any]
 
 # Objects beyond these can be read, but not written.
-MAX_RESIDENTS = 2048
+MAX_OWNED = 2048
 
 _STEP = re.compile(r"\[[^\]]*\]|[^.\[]+")
 
@@ -53,21 +53,21 @@ def is_hidden(name: str) -> bool:
     return name.startswith("<")
 
 
-def find_residents(
+def find_owned(
     env: Env, is_shared: Callable[[object], bool], state: Collection[str]
-) -> list[Resident]:
+) -> list[OwnedObject]:
     """Each by the shortest path that does not lead through state."""
     starts = roots(env)
-    found = [Resident(path, type(layer)) for path, layer in starts.items()]
+    found = [OwnedObject(path, type(layer)) for path, layer in starts.items()]
     seen = set(map(id, starts.values()))
     pending = deque(part for path, layer in starts.items() for part in _fields(path, layer))
-    while pending and len(found) < MAX_RESIDENTS:
+    while pending and len(found) < MAX_OWNED:
         path, thing = pending.popleft()
         if path in state or path in starts or id(thing) in seen or is_shared(thing):
             continue
         seen.add(id(thing))
         if is_record(thing):
-            found.append(Resident(path, type(thing)))
+            found.append(OwnedObject(path, type(thing)))
             pending += _fields(path, thing)
         else:
             pending += (

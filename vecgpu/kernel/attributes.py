@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.compiler.values.kinds import MISSING, Dropped, Resident, Snapshot
+from vecgpu.compiler.values.kinds import MISSING, Dropped, OwnedObject, Snapshot
 from vecgpu.factory.layers import layers
 from vecgpu.introspect import owned
 from vecgpu.introspect.clones import clone
@@ -16,25 +16,25 @@ from vecgpu.introspect.objects import is_atomic, mutables_in
 from vecgpu.introspect.records import is_record
 from vecgpu.kernel.host import transfer
 from vecgpu.kernel.host.copies import Copies
-from vecgpu.kernel.recompile import Upkeep
+from vecgpu.kernel.recompile import Recompiler
 from vecgpu.kernel.router import Router
 
 
 class Attributes:
-    def __init__(self, copies: Copies, upkeep: Upkeep, router: Router) -> None:
+    def __init__(self, copies: Copies, recompiler: Recompiler, router: Router) -> None:
         self._copies = copies
-        self._upkeep = upkeep
+        self._recompiler = recompiler
         self._router = router
 
     def get(self, name: str) -> list[Any] | None:
         """Each copy's value, or None if that takes instances."""
-        field, machine, copies = self._field_for(name), self._upkeep.machine, self._copies
+        field, kernel, copies = self._field_for(name), self._recompiler.kernel, self._copies
         if lent := self._router.checkout.values.get(field):
-            if not machine.store.is_lent:
+            if not kernel.store.is_lent:
                 return lent.live
             self._router.settle()
             return self.get(name)
-        if field in machine.program.slots:
+        if field in kernel.program.slots:
             return self._state(field)
         if not self._is_plain(field):
             return None
@@ -46,7 +46,7 @@ class Attributes:
     def set(self, name: str, values: list[Any]) -> bool:
         """Says whether it could. If not, nothing has changed."""
         field, first = self._field_for(name), values[0]
-        if field in self._upkeep.machine.program.slots:
+        if field in self._recompiler.kernel.program.slots:
             return self._set_state(field, values)
         if not (_is_one(values) and _is_inert(first) and self._is_plain(field)):
             return False
@@ -57,7 +57,7 @@ class Attributes:
 
     def copied(self, name: str, values: list[Any]) -> list[Any]:
         """Under "kernel", copies share only an object that is given to all and is not written."""
-        field, slots = self._field_for(name), self._upkeep.machine.program.slots
+        field, slots = self._field_for(name), self._recompiler.kernel.program.slots
         holds_state = any(f"{slot}.".startswith((f"{field}.", f"{field}[")) for slot in slots)
         if _is_one(values) and not holds_state:
             self._copies.share(values[:1])
@@ -71,33 +71,33 @@ class Attributes:
         return [value if is_atomic(value) else clone(value, {}) for value in values]
 
     def _state(self, field: str) -> list[Any] | None:
-        machine = self._upkeep.machine
-        values = transfer.read_values(machine, field, slice(None))
+        kernel = self._recompiler.kernel
+        values = transfer.read_values(kernel, field, slice(None))
         for value in values:
             if isinstance(value, Dropped):
                 value.fail()
         if all(map(_is_inert, values)):
             return values
-        has_objects = any(isinstance(x, Resident | Snapshot) for x in mutables_in(*values))
+        has_objects = any(isinstance(x, OwnedObject | Snapshot) for x in mutables_in(*values))
         is_odd = any(value is MISSING or callable(value) for value in values)
-        if has_objects or is_odd or field in machine.program.linked:
+        if has_objects or is_odd or field in kernel.program.linked:
             return None
-        if machine.has_graphs:  # these cannot stay live
+        if kernel.has_graphs:  # these cannot stay live
             for array in (x for x in mutables_in(*values) if isinstance(x, np.ndarray)):
                 array.flags.writeable = False
         self._router.lend(field, values)
         return values
 
     def _set_state(self, field: str, values: list[Any]) -> bool:
-        upkeep, router = self._upkeep, self._router
+        recompiler, router = self._recompiler, self._router
         arrays = [x for x in values if type(x) is np.ndarray and x.flags.writeable]
         is_data = len(arrays) + sum(map(_is_inert, values)) == len(values)
-        is_set = upkeep.is_running or owned.get(self._copies.env, field) is not MISSING
+        is_set = recompiler.is_running or owned.get(self._copies.env, field) is not MISSING
         is_lent = bool(arrays) and router.may_leave
-        if is_lent and field not in upkeep.machine.program.replaced and in_several(arrays):
+        if is_lent and field not in recompiler.kernel.program.replaced and in_several(arrays):
             return False
         distinct = values[:1] if _is_one(values) else values
-        if not (is_data and is_set and upkeep.write_state(field, distinct)):
+        if not (is_data and is_set and recompiler.write_state(field, distinct)):
             return False
         router.checkout.values.pop(field, None)
         if is_lent:
@@ -112,7 +112,7 @@ class Attributes:
             router.settle()
         if checkout.envs:
             return ""
-        env, slots = self._copies.distinct[0], self._upkeep.machine.program.slots
+        env, slots = self._copies.distinct[0], self._recompiler.kernel.program.slots
         paths = {id(layer): path for path, layer in owned.roots(env).items()}
         for layer in layers(env):
             field = owned.name_of(paths[id(layer)], name) if id(layer) in paths else ""

@@ -19,7 +19,7 @@ from vecgpu.introspect.references import outside_references, reached_from
 from vecgpu.kernel.backend.store import HostRows
 from vecgpu.kernel.host import transfer
 from vecgpu.kernel.host.copies import Copies
-from vecgpu.kernel.recompile import Upkeep
+from vecgpu.kernel.recompile import Recompiler
 
 
 class _Values(NamedTuple):
@@ -30,9 +30,9 @@ class _Values(NamedTuple):
 
 
 class Checkout:
-    def __init__(self, copies: Copies, upkeep: Upkeep) -> None:
+    def __init__(self, copies: Copies, recompiler: Recompiler) -> None:
         self._copies = copies
-        self._upkeep = upkeep
+        self._recompiler = recompiler
         # The instances that are newer than the kernel's columns.
         self.envs: dict[int, Env] = {}
         # These spare a large batch an instance for each copy.
@@ -50,34 +50,34 @@ class Checkout:
         check_host_memory(len(indices), LEAST_INSTANCE_BYTES)
         self.follow_views()
         if new := {i: self._copies.instance(i) for i in indices if i not in self.envs}:
-            transfer.gather(self._upkeep.machine, new, self._upkeep.is_running)
+            transfer.gather(self._recompiler.kernel, new, self._recompiler.is_running)
             self._usual_references |= outside_references([new], self._copies.shared)
             self.envs |= new
         return {index: self.envs[index] for index in indices}
 
     def publish(self) -> None:
         """Write the instances to the kernel's columns. If that raises, those are unchanged."""
-        self._upkeep.scatter(self.envs)
-        machine = self._upkeep.machine
-        if machine.store.is_lent:
-            columns, indices = transfer.payloads(machine).values(), [*self.envs]
-            self._published = machine.store.read(columns, indices), indices
+        self._recompiler.scatter(self.envs)
+        kernel = self._recompiler.kernel
+        if kernel.store.is_lent:
+            columns, indices = transfer.payloads(kernel).values(), [*self.envs]
+            self._published = kernel.store.read(columns, indices), indices
 
     def follow_views(self) -> None:
         """Take in what the caller has written through `state_arrays` since `publish`."""
-        machine, (before, indices) = self._upkeep.machine, self._published
+        kernel, (before, indices) = self._recompiler.kernel, self._published
         if not before:
             return
-        now = machine.store.read(before, indices)
+        now = kernel.store.read(before, indices)
         self._published = now, indices
-        for name in transfer.attribute_names(machine):
-            columns = before.keys() & set(layout.columns(machine.program.slots[name]))
+        for name in transfer.attribute_names(kernel):
+            columns = before.keys() & set(layout.columns(kernel.program.slots[name]))
             flags = [(now[c].view(np.uint8) != before[c].view(np.uint8)).any(1) for c in columns]
             changed = np.compress(np.any(flags, axis=0), indices).tolist() if flags else []
             for index, value in zip(
-                changed, transfer.read_values(machine, name, changed), strict=True
+                changed, transfer.read_values(kernel, name, changed), strict=True
             ):
-                own = transfer.directory(machine, self.envs[index])
+                own = transfer.directory(kernel, self.envs[index])
                 if isinstance(array := own.get(name), np.ndarray):
                     array[...] = value  # the caller may hold it
                 else:
@@ -95,14 +95,14 @@ class Checkout:
         held = {key for key, count in counts if count > self._usual_references.get(key, 0)}
         if not held:
             return False
-        program, envs = self._upkeep.machine.program, self.envs.values()
+        program, envs = self._recompiler.kernel.program, self.envs.values()
         whole = {id(x) for env in envs for layer in layers(env) for x in (layer, vars(layer))}
-        names = {*program.slots, *program.outside.constants, "_np_random"}
+        names = {*program.slots, *program.captures.constants, "_np_random"}
         used = [owned.get(env, name) for env in envs for name in names]
         parts, _ = reached_from([used], whole | self._copies.shared.keys())
         # A space is only a description, unless the kernel has its generator.
         live = [x for x in parts.values() if not isinstance(x, Space)]
-        live += (owned.get(env, x) for env in envs for x in program.outside.seeded_spaces)
+        live += (owned.get(env, x) for env in envs for x in program.captures.seeded_spaces)
         return not held.isdisjoint([*whole, *map(id, live)])
 
     def lend(self, name: str, values: list[Any]) -> None:
@@ -117,7 +117,7 @@ class Checkout:
             name, (live, stored) = self.values.popitem()
             if not is_held and equal(live, stored):
                 continue
-            if not (is_held or self.envs) and self._upkeep.write_state(name, live):
+            if not (is_held or self.envs) and self._recompiler.write_state(name, live):
                 continue
             for env, value in zip(self.take(range(len(live))).values(), live, strict=True):
                 owned.put(env, name, value)

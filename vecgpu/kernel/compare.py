@@ -18,16 +18,16 @@ from gymnasium.vector.utils import batch_space
 from gymnasium.wrappers import TimeLimit
 
 from vecgpu.compiler.env.interface import OPTIONS
-from vecgpu.compiler.objects.clock_and_entropy import NEXT_SEED, Ambient
+from vecgpu.compiler.objects.clock_and_entropy import NEXT_SEED, ClockAndEntropy
 from vecgpu.compiler.syntax.statements import ENDLESS
-from vecgpu.compiler.tracing.packed import NoRoom
+from vecgpu.compiler.tracing.packed import OutOfCapacity
 from vecgpu.compiler.values.kinds import Dropped, Snapshot
 from vecgpu.core.arrays import to_numpy
 from vecgpu.core.batch import Batch, Fields, leaves_of, path_name
 from vecgpu.core.info import holds_objects
-from vecgpu.factory.env_factory import Env, Recipe
+from vecgpu.factory.env_factory import Env, EnvFactory
 from vecgpu.introspect.objects import has_finalizer, held_by
-from vecgpu.kernel.backend.loaded_kernel import Machine
+from vecgpu.kernel.backend.loaded_kernel import LoadedKernel
 from vecgpu.kernel.host import transfer
 from vecgpu.kernel.host.copies import time_limit_of
 from vecgpu.kernel.host.info_objects import with_objects
@@ -44,16 +44,18 @@ class Difference(Exception):
     pass
 
 
-def first_difference(machine: Machine, envs: list[Env], steps: int, time_limit: int) -> str | None:
+def first_difference(
+    kernel: LoadedKernel, envs: list[Env], steps: int, time_limit: int
+) -> str | None:
     """`machine` is a throw-away one whose copies start as `envs` do."""
-    outside = machine.program.outside
-    with quietly(), rewinding(outside.subject.shared.values(), bool(outside.global_generators)):
+    captures = kernel.program.captures
+    with quietly(), rewinding(captures.subject.shared.values(), bool(captures.global_generators)):
         try:
-            _Duel(machine, envs, time_limit).run(steps)
+            _Duel(kernel, envs, time_limit).run(steps)
         except Difference as difference:
             return str(difference)
         finally:
-            _disarm(held_by(envs, outside.subject.is_shared))
+            _disarm(held_by(envs, captures.subject.is_shared))
     return None
 
 
@@ -66,48 +68,48 @@ def _disarm(things: Iterable[Any]) -> None:
 
 
 class _Duel:
-    def __init__(self, machine: Machine, envs: list[Env], time_limit: int) -> None:
-        self._machine = machine
+    def __init__(self, kernel: LoadedKernel, envs: list[Env], time_limit: int) -> None:
+        self._kernel = kernel
         self._envs = dict(enumerate(TimeLimit(env, time_limit) for env in envs))
-        machine.set_time_limit(time_limit_of(self._envs[0]))
-        self._streams = [OwnStream(env, machine.program) for env in self._envs.values()]
+        kernel.set_time_limit(time_limit_of(self._envs[0]))
+        self._streams = [OwnStream(env, kernel.program) for env in self._envs.values()]
         wrapped: list[Env] = list(self._streams)
         self._calls = 0
-        transfer.restart_fresh_seeds(machine, 0)
-        space = machine.program.outside.env.observation_space
-        settings = replace(machine.settings, observation_mode=(space, space))
-        self._python = SyncEngine(Recipe(None, (), {}, built=wrapped), settings)
+        transfer.restart_fresh_seeds(kernel, 0)
+        space = kernel.program.captures.env.observation_space
+        settings = replace(kernel.settings, observation_mode=(space, space))
+        self._python = SyncEngine(EnvFactory(None, (), {}, built=wrapped), settings)
         self._when = ""
         self._has_drifted = False
 
-        precision = machine.settings.precision
-        is_rough = machine.program.outside.inexact or machine.device.is_cuda
+        precision = kernel.settings.precision
+        is_rough = kernel.program.captures.inexact or kernel.device.is_cuda
         self._tolerance = 1e-5 if is_rough else 0.0 if precision == "exact" else 1e-9
         if precision == "float32":
             self._tolerance = 1e-3
 
     def run(self, steps: int) -> None:
-        machine, python = self._machine, self._python
+        kernel, python = self._kernel, self._python
         actions = batch_space(copy.deepcopy(python.action_space), len(self._envs))
         actions.seed(0)
         is_running = False
         for step in range(steps):
             if not is_running:
                 seed = step * len(self._envs)
-                stream = first_stream(machine.program, seed)
+                stream = first_stream(kernel.program, seed)
                 self._when = f"at reset(seed={seed})"
                 options = self._options()
                 ours, theirs = (seed, None, bool(options), stream), (seed, None, options)
-                is_running = self._both(machine.reset, ours, python.reset, theirs)
+                is_running = self._both(kernel.reset, ours, python.reset, theirs)
                 continue
             self._when = f"at step {step}"
             action = (actions.sample(),)
-            is_running = self._both(machine.step, action, python.step, action)
+            is_running = self._both(kernel.step, action, python.step, action)
 
     def _options(self) -> Any:
-        if OPTIONS not in self._machine.program.slots:
+        if OPTIONS not in self._kernel.program.slots:
             return None
-        return transfer.read_values(self._machine, OPTIONS, [0])[0] or None
+        return transfer.read_values(self._kernel, OPTIONS, [0])[0] or None
 
     def _both(
         self,
@@ -117,39 +119,39 @@ class _Duel:
         python_args: Any,
     ) -> bool:
         """Make one call on each side. Says whether they can go on without a reset."""
-        self._agree_on_ambient()
+        self._agree_on_clock_and_entropy()
         ours = self._attempt(kernel, kernel_args)
         if isinstance(ours, Exception) and ENDLESS in str(ours):
             return False  # Python would never come back
         theirs = self._attempt(python, python_args)
         if isinstance(ours, Exception) or isinstance(theirs, Exception):
             self._compare_faults(ours, theirs)
-            transfer.gather(self._machine, self._envs)
+            transfer.gather(self._kernel, self._envs)
             return False
         self._has_drifted = False
-        self._compare_batches(ours, theirs, is_step=kernel == self._machine.step)
+        self._compare_batches(ours, theirs, is_step=kernel == self._kernel.step)
         self._compare_state()
         if self._has_drifted:
             # Rounding grows in an unstable system, so each step is judged from the same state.
-            transfer.gather(self._machine, self._envs)
+            transfer.gather(self._kernel, self._envs)
         return True
 
-    def _agree_on_ambient(self) -> None:
+    def _agree_on_clock_and_entropy(self) -> None:
         """Both sides read one made-up clock, and take the same seeds for fresh entropy."""
         self._calls += 1
-        machine, now = self._machine, self._calls * _NANOSECONDS_PER_CALL
-        transfer.read_clocks(machine, now)
-        has_seeds = NEXT_SEED in machine.program.slots
-        seeds = transfer.read_values(machine, NEXT_SEED, slice(None)) if has_seeds else None
+        kernel, now = self._kernel, self._calls * _NANOSECONDS_PER_CALL
+        transfer.read_clocks(kernel, now)
+        has_seeds = NEXT_SEED in kernel.program.slots
+        seeds = transfer.read_values(kernel, NEXT_SEED, slice(None)) if has_seeds else None
         for index, stream in enumerate(self._streams):
-            stream.ambient = Ambient(now, seeds[index] if seeds else 0)
+            stream.clock_and_entropy = ClockAndEntropy(now, seeds[index] if seeds else 0)
 
     def _attempt(self, call: Callable[..., Batch], args: Any) -> Batch | Exception:
         try:
             batch = call(*args)
-            self._machine.synchronize()
+            self._kernel.synchronize()
             batch = with_objects(batch)
-        except NoRoom:
+        except OutOfCapacity:
             raise
         except Exception as error:
             return error
@@ -203,9 +205,9 @@ class _Duel:
                 self._compare(name, index, *pair, typed=is_objects)
 
     def _compare_state(self) -> None:
-        directories = [transfer.directory(self._machine, env) for env in self._envs.values()]
-        for name in transfer.attribute_names(self._machine):
-            for index, ours in enumerate(transfer.read_values(self._machine, name, slice(None))):
+        directories = [transfer.directory(self._kernel, env) for env in self._envs.values()]
+        for name in transfer.attribute_names(self._kernel):
+            for index, ours in enumerate(transfer.read_values(self._kernel, name, slice(None))):
                 if not isinstance(ours, Dropped):
                     theirs = directories[index].get(name)
                     self._compare(f"self.{name}", index, ours, theirs, typed=True)

@@ -9,8 +9,8 @@ import numpy as np
 
 from vecgpu.core.batch import AnyArray, Batch, Field, Fields, Final, Mask
 from vecgpu.core.engine import Engine
-from vecgpu.factory.env_factory import Env, Recipe
-from vecgpu.kernel.backend.loaded_kernel import Machine
+from vecgpu.factory.env_factory import Env, EnvFactory
+from vecgpu.kernel.backend.loaded_kernel import LoadedKernel
 from vecgpu.kernel.backend.source import ELAPSED, STATUS, Code
 from vecgpu.kernel.host.info_objects import decoded
 from vecgpu.pool.buffers import blank, new_batch
@@ -22,16 +22,18 @@ from vecgpu.pool.sync import SyncEngine
 class Detour(SyncEngine):
     """The "sync" engine over gathered instances, the first of which is copy `first`."""
 
-    def __init__(self, machine: Machine, recipe: Recipe, envs: list[Env], first: int = 0) -> None:
-        model, settings = machine.program.outside.env, replace(machine.settings, num_envs=len(envs))
+    def __init__(
+        self, kernel: LoadedKernel, factory: EnvFactory, envs: list[Env], first: int = 0
+    ) -> None:
+        model, settings = kernel.program.captures.env, replace(kernel.settings, num_envs=len(envs))
         # Not `SyncEngine`'s: the copies' spaces were compared when they were made.
-        Engine.__init__(self, settings, model.observation_space, machine.actions.space, model)
+        Engine.__init__(self, settings, model.observation_space, kernel.actions.space, model)
         self._envs = envs
         self._use(new_batch(self.observation_space, settings))
-        self._episodes = Episodes(recipe, envs, self.observation_space, self._batch, first)
-        with machine.device.active():
-            seen = list(map(machine.device.download, machine.batch.observations))
-        ended = machine.ended()
+        self._episodes = Episodes(factory, envs, self.observation_space, self._batch, first)
+        with kernel.device.active():
+            seen = list(map(kernel.device.download, kernel.batch.observations))
+        ended = kernel.ended()
         self._episodes.resume(ended, seen)
         self._ended[:] = ended[first : first + len(envs)]
 
@@ -45,13 +47,13 @@ class Detour(SyncEngine):
         return self.step_wait(None)
 
 
-def shown(machine: Machine, batch: Batch) -> Batch:
+def shown(kernel: LoadedKernel, batch: Batch) -> Batch:
     """A host batch in the machine's own buffers, which the caller may hold, and on its device."""
-    own, device = machine.batch, machine.device
+    own, device = kernel.batch, kernel.device
 
     def put(target: AnyArray, values: AnyArray) -> AnyArray:
         target[...] = device.upload(values)
-        return target.copy() if device.is_cuda and machine.settings.copy else target
+        return target.copy() if device.is_cuda and kernel.settings.copy else target
 
     with device.active():
         result = Batch(
@@ -59,35 +61,35 @@ def shown(machine: Machine, batch: Batch) -> Batch:
             put(own.rewards, batch.rewards),
             put(own.terminations, batch.terminations),
             put(own.truncations, batch.truncations),
-            _merged(machine, batch.info),
+            _merged(kernel, batch.info),
         )
         if own.final and batch.final:
             observations = list(map(put, own.final.observations, batch.final.observations))
-            mask, info = put(own.final.mask, batch.final.mask), _merged(machine, batch.final.info)
+            mask, info = put(own.final.mask, batch.final.mask), _merged(kernel, batch.final.info)
             result.final = Final(mask, observations, info)
     return result
 
 
-def shown_reset(machine: Machine, recorder: Recorder, indices: list[int]) -> Batch:
+def shown_reset(kernel: LoadedKernel, recorder: Recorder, indices: list[int]) -> Batch:
     """The batch after some copies have been reset in Python."""
-    machine.store.write({STATUS: np.full((1, 1), Code.RUNNING, np.uint8)}, indices)
-    machine.store.write({ELAPSED: np.zeros((1, 1), np.int64)}, indices)
-    machine.is_faulted = False
-    device, batch = machine.device, machine.batch.without_final()
+    kernel.store.write({STATUS: np.full((1, 1), Code.RUNNING, np.uint8)}, indices)
+    kernel.store.write({ELAPSED: np.zeros((1, 1), np.int64)}, indices)
+    kernel.is_faulted = False
+    device, batch = kernel.device, kernel.batch.without_final()
     with device.active():
         rows = device.upload(np.array(indices))
         for last, new in zip(batch.observations, recorder.observations, strict=True):
             last[rows] = device.upload(new[indices])
-        if machine.settings.copy:
+        if kernel.settings.copy:
             batch.observations = [last.copy() for last in batch.observations]
-        batch.info = _merged(machine, recorder.infos.fields)
+        batch.info = _merged(kernel, recorder.infos.fields)
     return batch
 
 
-def _merged(machine: Machine, fields: Fields) -> Fields:
+def _merged(kernel: LoadedKernel, fields: Fields) -> Fields:
     """Python's infos on the machine's device, with every key and dtype that the kernel reports."""
     info: Fields = {}
-    for path, (mask, values) in decoded(machine.batch.info).items():
+    for path, (mask, values) in decoded(kernel.batch.info).items():
         empty = None if values is None else blank(values.shape, values.dtype)
         info[path] = Field(np.zeros(mask.shape, bool), empty)
     for path, (mask, values) in fields.items():
@@ -97,6 +99,6 @@ def _merged(machine: Machine, fields: Fields) -> Fields:
         info[path] = Field(mask, values)
 
     def uploaded(array: Any) -> Any:
-        return array if array is None or array.dtype.hasobject else machine.device.upload(array)
+        return array if array is None or array.dtype.hasobject else kernel.device.upload(array)
 
     return {path: Field(*map(uploaded, field)) for path, field in info.items()}

@@ -12,15 +12,15 @@ from vecgpu.core.batch import AnyArray, Batch, Fields, Mask, nest
 from vecgpu.core.engine import Engine, Settings
 from vecgpu.core.seeds import Seeds, seed_of, selected
 from vecgpu.errors import CompileError, FallbackWarning
-from vecgpu.factory.env_factory import Env, Recipe
+from vecgpu.factory.env_factory import Env, EnvFactory
 from vecgpu.kernel.attributes import Attributes, in_several
-from vecgpu.kernel.backend.cpu import CpuMachine
+from vecgpu.kernel.backend.cpu import CpuKernel
 from vecgpu.kernel.detour import Detour, shown, shown_reset
 from vecgpu.kernel.host import snapshots, streams, transfer
 from vecgpu.kernel.host.copies import Copies
 from vecgpu.kernel.host.info_objects import decoded, with_objects
 from vecgpu.kernel.host.single_spaces import SingleSpaces
-from vecgpu.kernel.recompile import Upkeep
+from vecgpu.kernel.recompile import Recompiler
 from vecgpu.kernel.router import Router, error_settings
 from vecgpu.pool.episodes import call_each, close_each, for_each, reset_each
 from vecgpu.pool.recorder import Recorder
@@ -34,11 +34,11 @@ _LARGEST_SEED = 2**63 - 1
 
 
 class KernelEngine(Engine):
-    upkeep_class = Upkeep
+    recompiler_class = Recompiler
 
-    def __init__(self, recipe: Recipe, settings: Settings, has_consent: bool) -> None:
-        self._recipe = recipe
-        self._copies = copies = Copies(recipe, settings.num_envs, has_consent)
+    def __init__(self, factory: EnvFactory, settings: Settings, has_opted_in: bool) -> None:
+        self._factory = factory
+        self._copies = copies = Copies(factory, settings.num_envs, has_opted_in)
         mode = settings.observation_mode
         # One instance stands for all only if they are alike, and then so are their spaces.
         mode = "same" if mode == "different" and copies.template is not None else mode
@@ -47,10 +47,10 @@ class KernelEngine(Engine):
         super().__init__(settings, single, copies.env.action_space, copies.distinct[0])
         self.batched_observation_space = batched
         self.is_on_device = settings.placement.gpu is not None
-        self.upkeep = self.upkeep_class(copies, settings, has_consent)
-        self.router = Router(recipe, copies, self.upkeep, may_leave=not has_consent)
-        self._attributes = Attributes(copies, self.upkeep, self.router)
-        self._spaces = SingleSpaces(self.upkeep.machine, copies.instance(0))
+        self.recompiler = self.recompiler_class(copies, settings, has_opted_in)
+        self.router = Router(factory, copies, self.recompiler, may_leave=not has_opted_in)
+        self._attributes = Attributes(copies, self.recompiler, self.router)
+        self._spaces = SingleSpaces(self.recompiler.kernel, copies.instance(0))
         self.observation_space = self._spaces.shown_for(self.observation_space)
         self.action_space = self._spaces.shown_for(self.action_space)
 
@@ -63,49 +63,49 @@ class KernelEngine(Engine):
         if detour := self._routed(at_reset=True, replaces_all=mask is None):
             self.router.share([options])
             batch = self._by_detour(detour, Detour.reset, seeds, mask, options)
-        elif is_small and (options is None or self.upkeep.take_options(options)):
+        elif is_small and (options is None or self.recompiler.take_options(options)):
             batch = self._reset_in_kernel(seeds, mask, options)
         else:
             batch = self._reset_in_python(seeds, mask, options)
-        self.is_ready = self.upkeep.is_running = True
+        self.is_ready = self.recompiler.is_running = True
         if seed_of(seeds, 0) is not None and (mask is None or mask[0]):
-            self._spaces.seed(self.upkeep.machine, self.router.checkout.envs.get(0))
+            self._spaces.seed(self.recompiler.kernel, self.router.checkout.envs.get(0))
         return batch
 
     def step(self, actions: Any) -> Batch:
-        upkeep = self.upkeep
-        is_usual = error_settings() is self.router.usual and upkeep.step_watches.look_unchanged()
+        recompiler = self.recompiler
+        is_usual = error_settings() is self.router.usual and recompiler.step_guards.look_unchanged()
         if not is_usual and (detour := self._routed(at_reset=False)):
             return self._by_detour(detour, Detour.step, actions)
-        if upkeep.reads_clocks:
+        if recompiler.reads_clocks:
             self._read_clocks()
         try:
-            batch = upkeep.machine.step(actions)
+            batch = recompiler.kernel.step(actions)
         except BaseException as error:
-            self.is_ready = not upkeep.machine.is_faulted
+            self.is_ready = not recompiler.kernel.is_faulted
             if not self.router.can_take_back(error):
                 raise
             fault = error
         else:
-            return with_objects(batch) if upkeep.reports_objects else batch
+            return with_objects(batch) if recompiler.reports_objects else batch
         return self._step_again(fault)
 
     def synchronize(self) -> None:
         try:
-            self.upkeep.machine.synchronize()
+            self.recompiler.kernel.synchronize()
         finally:
-            self.is_ready &= not self.upkeep.machine.is_faulted
+            self.is_ready &= not self.recompiler.kernel.is_faulted
 
     def active(self) -> AbstractContextManager[object]:
-        return self.upkeep.machine.device.active()
+        return self.recompiler.kernel.device.active()
 
     def copy_of(self, array: AnyArray) -> AnyArray:
-        machine = self.upkeep.machine
-        ready = machine.ready_copies.pop(id(array), None) if type(machine) is CpuMachine else None
+        kernel = self.recompiler.kernel
+        ready = kernel.ready_copies.pop(id(array), None) if type(kernel) is CpuKernel else None
         return array.copy() if ready is None else ready
 
     def info_fields(self) -> Fields:
-        detour, fields = self.router.detour, decoded(self.upkeep.machine.batch.info)
+        detour, fields = self.router.detour, decoded(self.recompiler.kernel.batch.info)
         return fields | detour.info_fields() if detour else fields
 
     def instances(self) -> list[Env]:
@@ -118,10 +118,10 @@ class KernelEngine(Engine):
             self._settle()
         if router.is_for_good:
             return super().state_arrays()
-        self.upkeep.machine.store.lend()
+        self.recompiler.kernel.store.lend()
         router.update_views()
-        machine = self.upkeep.machine
-        return {name: machine.store.view(x) for name, x in transfer.payloads(machine).items()}
+        kernel = self.recompiler.kernel
+        return {name: kernel.store.view(x) for name, x in transfer.payloads(kernel).items()}
 
     def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         self.synchronize()
@@ -150,45 +150,47 @@ class KernelEngine(Engine):
 
     def state_dict(self) -> dict[str, Any]:
         self._settle()
-        upkeep, machine, copies = self.upkeep, self.upkeep.machine, self._copies
+        recompiler, kernel, copies = self.recompiler, self.recompiler.kernel, self._copies
         with self.active():
-            seen = list(map(machine.device.download, machine.batch.observations))
-        found = {"is_running": upkeep.is_running, "ended": machine.ended(), "observations": seen}
+            seen = list(map(kernel.device.download, kernel.batch.observations))
+        found = {"is_running": recompiler.is_running, "ended": kernel.ended(), "observations": seen}
         is_in_kernel = not self.router.checkout.envs
-        if is_in_kernel and (named := snapshots.read_named(machine, copies, upkeep.as_made)):
+        if is_in_kernel and (named := snapshots.read_named(kernel, copies, recompiler.as_made)):
             return found | named | {"env": identity_of(copies.distinct[0])}
-        outsiders = outsiders_of(self._recipe)
+        outsiders = outsiders_of(self._factory)
         with self.router.in_python() as instances:
             return found | {"pickles": pickled(instances, outsiders)}
 
     def load_state_dict(self, snapshot: Mapping[str, Any]) -> None:
         self._settle()
-        upkeep, copies, router = self.upkeep, self._copies, self.router
+        recompiler, copies, router = self.recompiler, self._copies, self.router
         seen = checked_like(
-            "observations", snapshot["observations"], upkeep.machine.batch.observations
+            "observations", snapshot["observations"], recompiler.kernel.batch.observations
         )
-        (ended,) = checked_like("ended", [snapshot["ended"]], [upkeep.machine.ended()])
+        (ended,) = checked_like("ended", [snapshot["ended"]], [recompiler.kernel.ended()])
         named = None if "pickles" in snapshot else Named(snapshot)
         if named:
             check_identity(snapshot["env"], copies.distinct[0])
         direct = None if router.checkout.envs else named
-        if not (direct and snapshots.write_named(upkeep.machine, copies, direct, upkeep.as_made)):
+        if not (
+            direct and snapshots.write_named(recompiler.kernel, copies, direct, recompiler.as_made)
+        ):
             with ExitStack() as undo:
-                undo.callback(setattr, upkeep, "is_running", upkeep.is_running)
+                undo.callback(setattr, recompiler, "is_running", recompiler.is_running)
                 with router.in_python(is_undone=True) as instances:
                     if named:  # what it leaves out was as the constructor made it
                         for env in instances.values():
-                            upkeep.as_made.restore(env, except_for=named.names)
-                    copies.share(load_into(instances, snapshot, outsiders_of(self._recipe), undo))
-                    upkeep.is_running = snapshot["is_running"]
+                            recompiler.as_made.restore(env, except_for=named.names)
+                    copies.share(load_into(instances, snapshot, outsiders_of(self._factory), undo))
+                    recompiler.is_running = snapshot["is_running"]
                 undo.pop_all()
-        machine = upkeep.machine
-        machine.set_ended(ended)
+        kernel = recompiler.kernel
+        kernel.set_ended(ended)
         with self.active():
-            for own, values in zip(machine.batch.observations, seen, strict=True):
-                own[...] = machine.device.upload(values)
-        machine.is_faulted = False
-        self.is_ready = upkeep.is_running = snapshot["is_running"]
+            for own, values in zip(kernel.batch.observations, seen, strict=True):
+                own[...] = kernel.device.upload(values)
+        kernel.is_faulted = False
+        self.is_ready = recompiler.is_running = snapshot["is_running"]
         router.detour = router.detour and router.new_detour()
 
     def close(self) -> None:
@@ -196,7 +198,7 @@ class KernelEngine(Engine):
         try:
             self.synchronize()
         finally:
-            if not checkout.has_all and is_idle(self.upkeep.machine.program, "close"):
+            if not checkout.has_all and is_idle(self.recompiler.kernel.program, "close"):
                 close_each(copies.distinct)
             else:
                 checkout.collect(())
@@ -206,17 +208,17 @@ class KernelEngine(Engine):
         try:
             return self.router.route(at_reset, replaces_all)
         finally:
-            self.is_ready &= not self.upkeep.machine.is_faulted
+            self.is_ready &= not self.recompiler.kernel.is_faulted
 
     def _settle(self) -> None:
         self.synchronize()
         self.router.settle()
 
     def _read_clocks(self) -> None:
-        machine = self.upkeep.machine
-        transfer.read_clocks(machine)
-        if isinstance(machine, CpuMachine):
-            machine.note_clocks()
+        kernel = self.recompiler.kernel
+        transfer.read_clocks(kernel)
+        if isinstance(kernel, CpuKernel):
+            kernel.note_clocks()
 
     def _by_detour(self, detour: Detour, call: Callable[..., Batch], *args: Any) -> Batch:
         detour.is_ready = self.is_ready
@@ -224,32 +226,32 @@ class KernelEngine(Engine):
             batch = call(detour, *args)
         finally:
             self.is_ready = detour.is_ready
-        self.upkeep.is_running = True
+        self.recompiler.is_running = True
         self.router.update_views()
-        machine = self.upkeep.machine
-        machine.set_ended(detour.ended)
-        machine.is_faulted = False
-        return shown(machine, self._as_kernel_gives(batch))
+        kernel = self.recompiler.kernel
+        kernel.set_ended(detour.ended)
+        kernel.is_faulted = False
+        return shown(kernel, self._as_kernel_gives(batch))
 
     def _as_kernel_gives(self, batch: Batch) -> Batch:
         return batch
 
     def _step_again(self, fault: BaseException) -> Batch:
-        machine = cast(CpuMachine, self.upkeep.machine)
-        actions = machine.journal.actions()
+        kernel = cast(CpuKernel, self.recompiler.kernel)
+        actions = kernel.journal.actions()
 
         def in_python(detour: Detour, rows: slice = slice(None)) -> Batch:
             return detour.repeat_step([leaf[rows] for leaf in actions])
 
-        if detour := self._recover(fault, partial(machine.repeat_step, actions), in_python):
+        if detour := self._recover(fault, partial(kernel.repeat_step, actions), in_python):
             return self._by_detour(detour, in_python)
         return self.step(nest(self.action_space, iter(actions)))
 
     def _reset_in_kernel(self, seeds: Seeds, mask: Mask | None, options: Any) -> Batch:
-        machine, self.is_ready = self.upkeep.machine, False
-        stream = streams.first_stream(machine.program, seeds)
+        kernel, self.is_ready = self.recompiler.kernel, False
+        stream = streams.first_stream(kernel.program, seeds)
         self._read_clocks()
-        reset = partial(machine.reset, seeds, mask, options is not None, stream)
+        reset = partial(kernel.reset, seeds, mask, options is not None, stream)
         try:
             batch = reset()
         except BaseException as error:
@@ -257,7 +259,7 @@ class KernelEngine(Engine):
                 raise
             fault = error
         else:
-            return with_objects(batch) if self.upkeep.reports_objects else batch
+            return with_objects(batch) if self.recompiler.reports_objects else batch
         self.router.share([options])
         if detour := self._recover(fault, reset, lambda x, _: x.reset(seeds, mask, options)):
             return self._by_detour(detour, Detour.reset, seeds, mask, options)
@@ -267,14 +269,14 @@ class KernelEngine(Engine):
         try:
             detour = self.router.recover(fault, *ways)
         except (CompileError, FallbackWarning):  # and then nothing has moved
-            self.is_ready = self.upkeep.is_running
+            self.is_ready = self.recompiler.is_running
             raise
-        self.is_ready = self.upkeep.is_running
+        self.is_ready = self.recompiler.is_running
         return detour
 
     def _reset_in_python(self, seeds: Seeds, mask: Mask | None, options: Any) -> Batch:
         """Only the chosen copies leave the kernel, and only for this call."""
-        count, program = self.settings.num_envs, self.upkeep.machine.program
+        count, program = self.settings.num_envs, self.recompiler.kernel.program
         indices, stream = selected(mask, count), streams.first_stream(program, seeds)
         recorder = Recorder(self.observation_space, count)
         self.router.share([options])
@@ -285,8 +287,8 @@ class KernelEngine(Engine):
                 for i, env in instances.items()
             )
             reset_each(recorder, wrapped, seeds, options)
-            self.upkeep.is_running = True
-        return shown_reset(self.upkeep.machine, recorder, indices)
+            self.recompiler.is_running = True
+        return shown_reset(self.recompiler.kernel, recorder, indices)
 
 
 def _largest(seeds: Seeds, num_envs: int) -> int:

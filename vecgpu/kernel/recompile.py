@@ -17,25 +17,25 @@ from vecgpu.compiler.env.info_objects import Pattern
 from vecgpu.compiler.env.interface import OPTIONS
 from vecgpu.compiler.env.program import Program, Rearranged, Request
 from vecgpu.compiler.env.state import StateTypes
-from vecgpu.compiler.tracing.captures import CONSENT
-from vecgpu.compiler.tracing.inferred_types import Form
-from vecgpu.compiler.tracing.packed import NoRoom
+from vecgpu.compiler.tracing.captures import OPT_IN
+from vecgpu.compiler.tracing.inferred_types import InferredType
+from vecgpu.compiler.tracing.packed import OutOfCapacity
 from vecgpu.compiler.values.flow import NO_FLOW
 from vecgpu.compiler.values.kinds import is_kernel_dtype, is_number
 from vecgpu.core.engine import Settings
 from vecgpu.errors import CompileError
 from vecgpu.factory.env_factory import Env
 from vecgpu.introspect import owned
-from vecgpu.introspect.guards import Watch, WatchList
+from vecgpu.introspect.guards import Guard, GuardList
 from vecgpu.introspect.objects import mutables_in
 from vecgpu.kernel.backend import cache, growth
-from vecgpu.kernel.backend.cpu import CpuMachine
-from vecgpu.kernel.backend.cuda import CudaMachine
-from vecgpu.kernel.backend.loaded_kernel import Machine
+from vecgpu.kernel.backend.cpu import CpuKernel
+from vecgpu.kernel.backend.cuda import CudaKernel
+from vecgpu.kernel.backend.loaded_kernel import LoadedKernel
 from vecgpu.kernel.compare import COPIES, first_difference
 from vecgpu.kernel.host import links, transfer
 from vecgpu.kernel.host.constants import Constants
-from vecgpu.kernel.host.copies import Copies, refusal, time_limits_in
+from vecgpu.kernel.host.copies import Copies, time_limits_in, unsupported
 
 _LARGEST_PARAMETER = 1024
 _TRIAL_STEPS = 24
@@ -44,72 +44,69 @@ _TRIAL_TIME_LIMIT = 9
 FEWEST_COPIES_FOR_OPTIONS = 256
 
 
-class Upkeep:
-    machine: Machine
-    step_watches: WatchList
+class Recompiler:
+    kernel: LoadedKernel
+    step_guards: GuardList
     _constants: Constants
 
-    def __init__(self, copies: Copies, settings: Settings, has_consent: bool) -> None:
+    def __init__(self, copies: Copies, settings: Settings, has_opted_in: bool) -> None:
         self._copies = copies
         self._settings = settings
-        self._has_consent = has_consent
+        self._has_opted_in = has_opted_in
         self._is_on_cpu = settings.placement.gpu is None
         self.is_running = False
         # The instances that Python code has just run on, while they are taken in.
         self._current: transfer.Instances = {}
         self._options: dict[str, Any] = {}
-        self._refused_options = Form(always_varies=True)
+        self._refused_options = InferredType(always_varies=True)
 
-        if not has_consent and any(copies.is_shared(env.unwrapped) for env in copies.distinct):
+        if not has_opted_in and any(copies.is_shared(env.unwrapped) for env in copies.distinct):
             reason = "The caller can reach this env object, and in a kernel changes to it go unseen"
-            raise refusal(copies.env.unwrapped, reason, CONSENT)
+            raise unsupported(copies.env.unwrapped, reason, OPT_IN)
         copies.unseed_spaces()
         limit = copies.time_limit()
         episodes = transfer.episode_rows(list(copies.own.values())) if copies.own else {}
         self._install(self._build(StateTypes(), {}, previous=None))
         # The constants as the constructor left them.
         self.as_made = self._constants
-        self.machine.set_time_limit(limit)
-        self.machine.store.write(episodes, list(copies.own))
+        self.kernel.set_time_limit(limit)
+        self.kernel.store.write(episodes, list(copies.own))
 
     def refresh(self, at_reset: bool) -> None:
         """Take in the caller's changes to watched values."""
         self._follow_held_objects()
-        lists = [self.step_watches, *([self._reset_watches] if at_reset else [])]
+        lists = [self.step_guards, *([self._reset_guards] if at_reset else [])]
         changed = [
-            watch
-            for watches in lists
-            if not watches.look_unchanged()
-            for watch in watches.changed()
+            guard for guards in lists if not guards.look_unchanged() for guard in guards.changed()
         ]
         if not changed:
             return
-        known = {watch.identity: name for name, watch in self.machine.program.parameters.items()}
+        known = {guard.identity: name for name, guard in self.kernel.program.parameters.items()}
         numbers = {w.identity: w for w in changed if _fits_state(w.current())}
-        unused = (f"<{at}>" for at in itertools.count(len(self.machine.program.slots)))
+        unused = (f"<{at}>" for at in itertools.count(len(self.kernel.program.slots)))
         names = {key: known.get(key) or next(unused) for key in numbers}
-        types, is_widened = self.machine.program.types.copy(), False
-        for key, watch in numbers.items():
-            is_widened |= types.admit(names[key], [watch.current()], True, False)
+        types, is_widened = self.kernel.program.types.copy(), False
+        for key, guard in numbers.items():
+            is_widened |= types.admit(names[key], [guard.current()], True, False)
         if is_widened or len(numbers) < len(changed):
-            gone = {watch.identity for watch in changed}
+            gone = {guard.identity for guard in changed}
             kept = {
-                name: watch
-                for name, watch in self.machine.program.parameters.items()
-                if watch.identity not in gone
+                name: guard
+                for name, guard in self.kernel.program.parameters.items()
+                if guard.identity not in gone
             }
-            promoted = kept | {names[key]: watch for key, watch in numbers.items()}
-            self._install(self._first_built((types, promoted), (self.machine.program.types, kept)))
+            promoted = kept | {names[key]: guard for key, guard in numbers.items()}
+            self._install(self._first_built((types, promoted), (self.kernel.program.types, kept)))
             return
-        for key, watch in numbers.items():
-            transfer.write_values(self.machine, names[key], [watch.current()])
-            watch.value = watch.current()
-        for watches in lists:
-            watches.index()
+        for key, guard in numbers.items():
+            transfer.write_values(self.kernel, names[key], [guard.current()])
+            guard.value = guard.current()
+        for guards in lists:
+            guards.index()
 
     def take_options(self, options: Any) -> bool:
         """Hand options to the kernel, if it can take them. New numbers need no compiling."""
-        program = self.machine.program
+        program = self.kernel.program
         if type(options) is not dict or not program.takes_empty_options:
             return False
         if not options and OPTIONS not in program.slots:
@@ -124,24 +121,24 @@ class Upkeep:
             if not refused.absorb(options, NO_FLOW):
                 return False
             try:
-                self._install(self._build(types, program.parameters, self.machine, True))
+                self._install(self._build(types, program.parameters, self.kernel, True))
             except CompileError:
                 self._refused_options, self._options = refused, earlier
                 return False
-        return _write_options(self.machine, options)
+        return _write_options(self.kernel, options)
 
     def scatter(self, instances: transfer.Instances) -> None:
         """Take in whatever Python code has done to gathered instances."""
         copies, envs = self._copies, list(instances.values())
         copies.check_generators(envs)
         limit, episodes = copies.time_limit(), transfer.episode_rows(envs)
-        machine, program = self.machine, self.machine.program
-        names, known = transfer.attribute_names(machine), program.outside.residents
+        kernel, program = self.kernel, self.kernel.program
+        names, known = transfer.attribute_names(kernel), program.captures.owned_objects
         aliases = [
             links.unforeseen(program, env, copies.aliases(env, names, known), self.is_running)
             for env in envs
         ]
-        directories = [transfer.directory(machine, env) for env in envs]
+        directories = [transfer.directory(kernel, env) for env in envs]
         types, is_outdated = program.types.copy(), False
         for name in names:
             values = [own.get(name) for own in directories]
@@ -158,67 +155,67 @@ class Upkeep:
             self._current = instances
             try:
                 attempts = (promoted, program.parameters), (types, program.parameters)
-                machine = self._first_built(*attempts)
+                kernel = self._first_built(*attempts)
             finally:
                 self._current = {}
-        rows = transfer.rows_of(machine, envs, transfer.attribute_names(machine))
-        if machine is not self.machine:
-            self._install(machine)
-        machine.store.write(rows | episodes, list(instances))
-        machine.set_time_limit(limit)
-        links.forget_unused(machine)
-        self._watch()
+        rows = transfer.rows_of(kernel, envs, transfer.attribute_names(kernel))
+        if kernel is not self.kernel:
+            self._install(kernel)
+        kernel.store.write(rows | episodes, list(instances))
+        kernel.set_time_limit(limit)
+        links.forget_unused(kernel)
+        self._renew_guards()
 
-    def enlarge(self, error: NoRoom) -> None:
-        program = self.machine.program
-        types, needs_options = growth.roomier(program, error), program.takes_empty_options
-        self._install(self._build(types, program.parameters, self.machine, needs_options))
+    def enlarge(self, error: OutOfCapacity) -> None:
+        program = self.kernel.program
+        types, needs_options = growth.enlarged(program, error), program.takes_empty_options
+        self._install(self._build(types, program.parameters, self.kernel, needs_options))
 
     def write_state(self, name: str, values: list[Any]) -> bool:
         """Write one value for all or one for each, if the kernel takes them as it is."""
-        machine = self.machine
-        if name not in transfer.attribute_names(machine):
+        kernel = self.kernel
+        if name not in transfer.attribute_names(kernel):
             return False
-        if machine.program.types.copy().admit(name, values, self.is_running, False):
+        if kernel.program.types.copy().admit(name, values, self.is_running, False):
             return False
-        transfer.write_values(machine, name, values)
+        transfer.write_values(kernel, name, values)
         return True
 
     def restore_constants(self, envs: Iterable[Env]) -> None:
         for env in envs:
             for layer in time_limits_in(env):
-                layer._max_episode_steps = self.machine.time_limit
+                layer._max_episode_steps = self.kernel.time_limit
             self._constants.restore(env)
 
     def _follow_held_objects(self) -> None:
         """State may be an object of the caller's, who has changed it in place."""
-        if self.step_watches.look_unchanged() or (holders := links.outdated(self.machine)) is None:
+        if self.step_guards.look_unchanged() or (holders := links.outdated(self.kernel)) is None:
             return
         if instances := {index: self._copies.instance(index) for index in holders}:
-            transfer.gather(self.machine, instances, self.is_running)
+            transfer.gather(self.kernel, instances, self.is_running)
             self.scatter(instances)
-        links.mark_seen(self.machine)
-        self._watch()
+        links.mark_seen(self.kernel)
+        self._renew_guards()
 
-    def _watch(self) -> None:
-        machine = self.machine
-        self.step_watches = WatchList([*machine.program.step_watches, *links.watches(machine)])
+    def _renew_guards(self) -> None:
+        kernel = self.kernel
+        self.step_guards = GuardList([*kernel.program.step_guards, *links.guards(kernel)])
 
-    def _first_built(self, *attempts: tuple[StateTypes, dict[str, Watch]]) -> Machine:
+    def _first_built(self, *attempts: tuple[StateTypes, dict[str, Guard]]) -> LoadedKernel:
         for attempt in attempts[:-1]:
             try:
-                return self._build(*attempt, self.machine)
+                return self._build(*attempt, self.kernel)
             except CompileError:
                 continue
-        return self._build(*attempts[-1], self.machine)
+        return self._build(*attempts[-1], self.kernel)
 
     def _build(
         self,
         types: StateTypes,
-        parameters: dict[str, Watch],
-        previous: Machine | None,
+        parameters: dict[str, Guard],
+        previous: LoadedKernel | None,
         needs_options: bool = False,
-    ) -> Machine:
+    ) -> LoadedKernel:
         """A new machine with every copy's state in it. The current one is left as it is."""
         request = self._request(types, parameters, previous.program if previous else None)
         request.needs_options = needs_options
@@ -226,22 +223,22 @@ class Upkeep:
             program = self._compile(request)
         except Rearranged:
             return self._build_afresh(request)
-        machine = _new_machine(program, self._settings, previous)
-        for name in program.slots.keys() - machine.kept_slots:
+        kernel = _new_kernel(program, self._settings, previous)
+        for name in program.slots.keys() - kernel.kept_slots:
             if previous and name in previous.program.slots:
-                if growth.carried_over(previous, machine, name):
+                if growth.carried_over(previous, kernel, name):
                     continue
-                transfer.carry_over(previous, machine, name)
+                transfer.carry_over(previous, kernel, name)
             elif not owned.is_hidden(name):
-                self._load_from_instances(machine, name)
-        self._try_out(machine)
-        return machine
+                self._load_from_instances(kernel, name)
+        self._try_out(kernel)
+        return kernel
 
     def _request(
-        self, types: StateTypes, parameters: dict[str, Watch], earlier: Program | None
+        self, types: StateTypes, parameters: dict[str, Guard], earlier: Program | None
     ) -> Request:
-        request = Request(self._copies, self._has_consent, types, self.is_running, parameters)
-        request.residents = earlier.outside.residents if earlier else None
+        request = Request(self._copies, self._has_opted_in, types, self.is_running, parameters)
+        request.owned_objects = earlier.captures.owned_objects if earlier else None
         return request
 
     def _compile(self, request: Request) -> Program:
@@ -250,58 +247,58 @@ class Upkeep:
             self._copies.check_state(program.slots)
             return program if self._is_on_cpu else growth.for_gpu(program, request)
 
-    def _build_afresh(self, request: Request) -> Machine:
+    def _build_afresh(self, request: Request) -> LoadedKernel:
         """The env's objects have moved, so all state goes by way of the instances."""
         copies = self._copies
         others = [index for index in range(copies.num_envs) if index not in self._current]
-        transfer.gather(self.machine, {i: copies.instance(i) for i in others}, self.is_running)
+        transfer.gather(self.kernel, {i: copies.instance(i) for i in others}, self.is_running)
         types = StateTypes()
-        for name, watch in request.parameters.items():
-            types.admit(name, [watch.current()], True, False)
-        program = self._compile(replace(request, types=types, residents=None))
-        machine = _new_machine(program, self._settings, self.machine)
-        self._try_out(machine)
-        for name in transfer.attribute_names(machine):
-            self._load_from_instances(machine, name)
-        return machine
+        for name, guard in request.parameters.items():
+            types.admit(name, [guard.current()], True, False)
+        program = self._compile(replace(request, types=types, owned_objects=None))
+        kernel = _new_kernel(program, self._settings, self.kernel)
+        self._try_out(kernel)
+        for name in transfer.attribute_names(kernel):
+            self._load_from_instances(kernel, name)
+        return kernel
 
-    def _load_from_instances(self, machine: Machine, name: str) -> None:
+    def _load_from_instances(self, kernel: LoadedKernel, name: str) -> None:
         template, own = self._copies.template, self._copies.own
         try:
             if template is not None:
-                rows = transfer.rows_of(machine, [template], [name], is_template=True)
-                machine.store.write(rows, slice(None))
-            machine.store.write(transfer.rows_of(machine, list(own.values()), [name]), list(own))
+                rows = transfer.rows_of(kernel, [template], [name], is_template=True)
+                kernel.store.write(rows, slice(None))
+            kernel.store.write(transfer.rows_of(kernel, list(own.values()), [name]), list(own))
         except OverflowError as error:
-            raise refusal(
+            raise unsupported(
                 self._copies.env, f"`self.{name}` does not fit in 64 bits: {error}"
             ) from None
 
-    def _install(self, machine: Machine) -> None:
-        program = machine.program
-        _write_parameters(machine)
-        transfer.read_clocks(machine)
-        transfer.restart_fresh_seeds(machine, secrets.randbits(62))
-        self.machine = machine
-        self._watch()
-        self._reset_watches = WatchList(program.reset_watches)
+    def _install(self, kernel: LoadedKernel) -> None:
+        program = kernel.program
+        _write_parameters(kernel)
+        transfer.read_clocks(kernel)
+        transfer.restart_fresh_seeds(kernel, secrets.randbits(62))
+        self.kernel = kernel
+        self._renew_guards()
+        self._reset_guards = GuardList(program.reset_guards)
         self._constants = Constants(program, self._copies)
         self.reports_objects = any(isinstance(path[-1], Pattern) for path in program.info)
-        self.reads_clocks = bool(program.outside.clocks)
+        self.reads_clocks = bool(program.captures.clocks)
 
-    def _try_out(self, machine: Machine) -> None:
+    def _try_out(self, kernel: LoadedKernel) -> None:
         """End a first compile with a short run against the Python class."""
-        key = cache.key_for("tried", machine.source.text)
+        key = cache.key_for("tried", kernel.source.text)
         if cache.find(key):
             return
         # In float32 a threshold may well fall on the other side, and that would prove nothing.
         precision = self._settings.precision.replace("float32", "float64")
         settings = replace(self._settings, precision=precision)
-        difference = self.compare(machine.program, settings, _TRIAL_STEPS, _TRIAL_TIME_LIMIT)
+        difference = self.compare(kernel.program, settings, _TRIAL_STEPS, _TRIAL_TIME_LIMIT)
         if difference:
             fix = "" if precision == "exact" else 'If rounding is the cause, pass precision="exact"'
             env = self._copies.env.unwrapped
-            raise refusal(
+            raise unsupported(
                 env, f"The kernel does not match the Python: {difference}", fix, type(env).step
             )
         cache.add(key, b"")
@@ -312,22 +309,22 @@ class Upkeep:
         """The first difference between a program and clones of the copies, if there is one."""
         is_same_step = settings.autoreset_mode is AutoresetMode.SAME_STEP
         mode = AutoresetMode.SAME_STEP if is_same_step else AutoresetMode.NEXT_STEP
-        machine = _new_machine(
+        kernel = _new_kernel(
             program, replace(settings, num_envs=count, autoreset_mode=mode, copy=False)
         )
         envs = self._copies.sample(count)
-        rows = transfer.rows_of(machine, envs, transfer.attribute_names(machine))
-        machine.store.write(rows, slice(None))
-        machine.store.write(transfer.episode_rows(envs), slice(None))
-        _write_parameters(machine)
-        _write_options(machine, self._options if program.takes_empty_options else {})
-        transfer.gather(machine, dict(enumerate(envs)), has_reset=False)
+        rows = transfer.rows_of(kernel, envs, transfer.attribute_names(kernel))
+        kernel.store.write(rows, slice(None))
+        kernel.store.write(transfer.episode_rows(envs), slice(None))
+        _write_parameters(kernel)
+        _write_options(kernel, self._options if program.takes_empty_options else {})
+        transfer.gather(kernel, dict(enumerate(envs)), has_reset=False)
         try:
-            return first_difference(machine, envs, steps, time_limit)
-        except NoRoom as error:
+            return first_difference(kernel, envs, steps, time_limit)
+        except OutOfCapacity as error:
             if not self._is_on_cpu:
                 return str(error)
-            request = self._request(growth.roomier(program, error), program.parameters, program)
+            request = self._request(growth.enlarged(program, error), program.parameters, program)
         return self.compare(self._compile(request), settings, steps, time_limit, count)
 
 
@@ -358,17 +355,19 @@ def _is_numeric(value: Any) -> bool:
     return value is None or (is_number(value) and (type(value) is not int or abs(value) < 2**53))
 
 
-def _write_options(machine: Machine, options: dict[str, Any]) -> bool:
-    if OPTIONS in machine.program.slots:
-        transfer.write_values(machine, OPTIONS, [options])
-    return OPTIONS in machine.program.slots
+def _write_options(kernel: LoadedKernel, options: dict[str, Any]) -> bool:
+    if OPTIONS in kernel.program.slots:
+        transfer.write_values(kernel, OPTIONS, [options])
+    return OPTIONS in kernel.program.slots
 
 
-def _new_machine(program: Program, settings: Settings, previous: Machine | None = None) -> Machine:
-    kind = CpuMachine if settings.placement.gpu is None else CudaMachine
+def _new_kernel(
+    program: Program, settings: Settings, previous: LoadedKernel | None = None
+) -> LoadedKernel:
+    kind = CpuKernel if settings.placement.gpu is None else CudaKernel
     return kind(program, settings, previous)
 
 
-def _write_parameters(machine: Machine) -> None:
-    for name, watch in machine.program.parameters.items():
-        transfer.write_values(machine, name, [watch.current()])
+def _write_parameters(kernel: LoadedKernel) -> None:
+    for name, guard in kernel.program.parameters.items():
+        transfer.write_values(kernel, name, [guard.current()])

@@ -11,14 +11,14 @@ from typing import cast
 import numpy as np
 from numpy._core._ufunc_config import _extobj_contextvar  # type: ignore[attr-defined]
 
-from vecgpu.compiler.tracing.packed import NoRoom
+from vecgpu.compiler.tracing.packed import OutOfCapacity
 from vecgpu.errors import CompileError, FallbackWarning, is_kernels_failure, reason_for
-from vecgpu.factory.env_factory import Env, Recipe
-from vecgpu.kernel.backend.cpu import CpuMachine
+from vecgpu.factory.env_factory import Env, EnvFactory
+from vecgpu.kernel.backend.cpu import CpuKernel
 from vecgpu.kernel.checkout import Checkout
 from vecgpu.kernel.detour import Detour
 from vecgpu.kernel.host.copies import Copies
-from vecgpu.kernel.recompile import Upkeep
+from vecgpu.kernel.recompile import Recompiler
 
 # NumPy's error settings, as an object that each change replaces. `np.geterr` takes a microsecond.
 error_settings = _extobj_contextvar.get
@@ -37,12 +37,14 @@ _PATIENCE_THAT_WARNS = 16
 class Router:
     """Without `may_leave`, steps stay in the kernel, and a change that does not compile raises."""
 
-    def __init__(self, recipe: Recipe, copies: Copies, upkeep: Upkeep, may_leave: bool) -> None:
-        self._recipe = recipe
+    def __init__(
+        self, factory: EnvFactory, copies: Copies, recompiler: Recompiler, may_leave: bool
+    ) -> None:
+        self._factory = factory
         self._copies = copies
-        self._upkeep = upkeep
+        self._recompiler = recompiler
         self.may_leave = may_leave
-        self.checkout = Checkout(copies, upkeep)
+        self.checkout = Checkout(copies, recompiler)
         self.detour: Detour | None = None
         self.is_for_good = False
         # While `error_settings()` is this, a step needs only the watches checked.
@@ -53,7 +55,7 @@ class Router:
 
     def route(self, at_reset: bool, replaces_all: bool = True) -> Detour | None:
         """Where the next call runs. None means the kernel, which is then up to date."""
-        upkeep, checkout, self.usual = self._upkeep, self.checkout, None
+        recompiler, checkout, self.usual = self._recompiler, self.checkout, None
         self._calls_left -= 1
         if self.is_for_good or (self.detour and self._calls_left > 0):
             checkout.follow_views()
@@ -62,18 +64,18 @@ class Router:
         if self.may_leave and not {"ignore", "warn", "print"}.issuperset(np.geterr().values()):
             self.leave(_RAISES)
         elif at_reset or checkout.envs or checkout.values:
-            self.settle(upkeep.machine.program.replaced if replaces_all else ())
-        if not self.detour and (at_reset or not upkeep.step_watches.look_unchanged()):
-            upkeep.machine.synchronize()
+            self.settle(recompiler.kernel.program.replaced if replaces_all else ())
+        if not self.detour and (at_reset or not recompiler.step_guards.look_unchanged()):
+            recompiler.kernel.synchronize()
             with self.leaving_on_failure():
-                upkeep.refresh(at_reset)
+                recompiler.refresh(at_reset)
         self.usual = None if self.detour else error_settings()
         return self.detour
 
     def settle(self, about_to_replace: Collection[str] = ()) -> None:
         """Give the kernel whatever is with Python, or else start a detour."""
         checkout = self.checkout
-        self._upkeep.machine.synchronize()
+        self._recompiler.kernel.synchronize()
         checkout.follow_views()
         checkout.collect(about_to_replace if self.may_leave else [*checkout.values])
         if self.detour or not checkout.envs:
@@ -84,7 +86,7 @@ class Router:
             self._give_back()
 
     def lend(self, name: str, values: list[object]) -> None:
-        if not self._upkeep.machine.has_graphs:  # a replay would outdate them unnoticed
+        if not self._recompiler.kernel.has_graphs:  # a replay would outdate them unnoticed
             self.usual = None
             self.checkout.lend(name, values)
 
@@ -105,12 +107,12 @@ class Router:
             with self._taken(indices, is_undone) as instances:
                 yield instances
             # A replay does not come by `route`, so it needs the state back now.
-            is_wanted = self._upkeep.machine.has_graphs and self.checkout.envs
+            is_wanted = self._recompiler.kernel.has_graphs and self.checkout.envs
             if is_wanted and not self.checkout.is_held(instances):
                 self._give_back()
         finally:
             if self.checkout.envs:
-                self._upkeep.machine.retire()
+                self._recompiler.kernel.retire()
 
     @contextmanager
     def _taken(self, indices: Collection[int] | None, is_undone: bool) -> Iterator[dict[int, Env]]:
@@ -138,9 +140,9 @@ class Router:
         self.update_views()
 
     def can_take_back(self, error: BaseException) -> bool:
-        machine = self._upkeep.machine
-        is_wanted = self.may_leave or isinstance(error, NoRoom)
-        return machine.is_faulted and machine.keeps_journal and is_wanted
+        kernel = self._recompiler.kernel
+        is_wanted = self.may_leave or isinstance(error, OutOfCapacity)
+        return kernel.is_faulted and kernel.keeps_journal and is_wanted
 
     def recover(
         self,
@@ -149,12 +151,12 @@ class Router:
         in_python: Callable[[Detour, slice], object],
     ) -> Detour | None:
         """Take back a failed call. Raises the env's own error, or says where to call again."""
-        machine = cast(CpuMachine, self._upkeep.machine)
-        site, index = machine.last_fault
-        machine.take_back()
-        if isinstance(fault, NoRoom):
+        kernel = cast(CpuKernel, self._recompiler.kernel)
+        site, index = kernel.last_fault
+        kernel.take_back()
+        if isinstance(fault, OutOfCapacity):
             with self.leaving_on_failure():
-                self._upkeep.enlarge(fault)
+                self._recompiler.enlarge(fault)
             return self.detour
         if site.is_certain:
             with self.in_python([index]):
@@ -162,14 +164,14 @@ class Router:
                     in_python(self.new_detour(range(index, index + 1)), slice(index, index + 1))
                 except Exception:
                     # As in a loop, the copies before this one move, and those after it do not.
-                    with machine.only_first(index):
+                    with kernel.only_first(index):
                         in_kernel()
                     raise
                 self.checkout.release()  # Python's rounding has let it pass
         return self.leave(f"The kernel stopped where Python may go on: {fault}", for_good=True)
 
     def _is_held(self) -> bool:
-        program = self._upkeep.machine.program
+        program = self._recompiler.kernel.program
         if not self.checkout.is_held():
             return False
         if self._swept_after is program:
@@ -186,7 +188,7 @@ class Router:
 
     def update_views(self) -> None:
         """Keep `state_arrays` live after Python has run."""
-        if self._upkeep.machine.store.is_lent and self.checkout.envs and not self.is_for_good:
+        if self._recompiler.kernel.store.is_lent and self.checkout.envs and not self.is_for_good:
             with suppress(CompileError, OverflowError):  # the next step finds that too, and leaves
                 self.checkout.publish()
 
@@ -197,23 +199,23 @@ class Router:
         except BaseException as error:
             if not self.may_leave:
                 self.checkout.release()
-                self._upkeep.restore_constants(self._copies.distinct)
+                self._recompiler.restore_constants(self._copies.distinct)
             if not (self.may_leave and is_kernels_failure(error)):
                 raise
             self.leave(reason_for(error), for_good=True)
 
     def leave(self, reason: str, for_good: bool = False) -> Detour:
-        machine, self.usual = self._upkeep.machine, None
-        machine.synchronize()
+        kernel, self.usual = self._recompiler.kernel, None
+        kernel.synchronize()
         self.checkout.collect(())
         self.checkout.take(range(self._copies.num_envs))
-        machine.retire()
+        kernel.retire()
         self.is_for_good = for_good
         self._patience = self._calls_left = min(2 * self._patience or 1, _MOST_PATIENCE)
         self.detour = detour = self.new_detour()
         if not self._has_warned and (for_good or self._patience >= _PATIENCE_THAT_WARNS):
             self._has_warned = True
-            if for_good and machine.store.is_lent:
+            if for_good and kernel.store.is_lent:
                 reason += " The arrays from `state_arrays` are no longer live."
             warnings.warn(f'Going on in "sync" mode. {reason}', FallbackWarning, stacklevel=1)
         return detour
@@ -221,4 +223,4 @@ class Router:
     def new_detour(self, copies: range | None = None) -> Detour:
         copies = copies or range(self._copies.num_envs)
         envs = list(self.checkout.take(copies).values())
-        return Detour(self._upkeep.machine, self._recipe, envs, copies.start)
+        return Detour(self._recompiler.kernel, self._factory, envs, copies.start)

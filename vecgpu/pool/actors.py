@@ -12,7 +12,7 @@ from gymnasium import Space
 from vecgpu.core.arrays import require
 from vecgpu.core.batch import AnyArray, Layout
 from vecgpu.core.engine import Settings
-from vecgpu.factory.env_factory import Recipe
+from vecgpu.factory.env_factory import EnvFactory
 from vecgpu.pool.buffers import blank
 from vecgpu.pool.crew import Worker
 from vecgpu.pool.launch import import_paths
@@ -98,11 +98,11 @@ class RayWorker(Worker):
 class RayEngine(ShardedEngine):
     mode = "ray"
 
-    def __init__(self, recipe: Recipe, settings: Settings) -> None:
+    def __init__(self, factory: EnvFactory, settings: Settings) -> None:
         self._ray = ray = require("ray", "Install it")
         self._check_started()
         cores = max(1, int(ray.cluster_resources().get("CPU", 1)))
-        super().__init__(recipe, settings, settings.num_workers or cores)
+        super().__init__(factory, settings, settings.num_workers or cores)
         atexit.register(self._close_workers)  # ahead of Ray's own handler, which kills the actors
 
     def _start(self, copies: range, num_workers: int) -> Worker:

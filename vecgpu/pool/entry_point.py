@@ -13,7 +13,7 @@ from vecgpu.core.batch import AnyArray, Batch, Mask, flatten, leaves_of, nest, p
 from vecgpu.core.engine import Settings
 from vecgpu.core.limits import check_host_memory
 from vecgpu.core.seeds import Seeds
-from vecgpu.factory.env_factory import Recipe, load
+from vecgpu.factory.env_factory import EnvFactory, load
 from vecgpu.pool.buffers import new_batch
 from vecgpu.pool.host_engine import HostEngine
 from vecgpu.pool.recorder import Recorder, conformed
@@ -22,28 +22,28 @@ from vecgpu.pool.recorder import Recorder, conformed
 _LEAST_BYTES_PER_COPY = 64
 
 
-def obstacle_to_entry_point(recipe: Recipe, settings: Settings) -> str | None:
-    if recipe.spec is None or recipe.spec.vector_entry_point is None:
+def obstacle_to_entry_point(factory: EnvFactory, settings: Settings) -> str | None:
+    if factory.spec is None or factory.spec.vector_entry_point is None:
         return "the env has no vector entry point"
-    if recipe.wrappers or recipe.spec.additional_wrappers:
+    if factory.wrappers or factory.spec.additional_wrappers:
         return "wrappers need single envs"
     if settings.observation_mode != "same":
         return "observation_mode needs single envs"
-    if recipe.kwargs.get("max_episode_steps") == -1:
+    if factory.kwargs.get("max_episode_steps") == -1:
         return "max_episode_steps=-1 means something else to it"
-    metadata = getattr(load(recipe.spec.vector_entry_point), "metadata", None)
+    metadata = getattr(load(factory.spec.vector_entry_point), "metadata", None)
     return (
-        _obstacle_in(metadata, recipe, settings)
+        _obstacle_in(metadata, factory, settings)
         if isinstance(metadata, dict) and metadata
         else None
     )
 
 
-def _obstacle_in(metadata: dict[str, Any], recipe: Recipe, settings: Settings) -> str | None:
+def _obstacle_in(metadata: dict[str, Any], factory: EnvFactory, settings: Settings) -> str | None:
     own_mode = AutoresetMode(metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
     if own_mode is not settings.autoreset_mode:
         return f'it needs autoreset_mode="{own_mode.value}", not "{settings.autoreset_mode.value}"'
-    render_mode = recipe.kwargs.get("render_mode")
+    render_mode = factory.kwargs.get("render_mode")
     if render_mode and render_mode not in metadata.get("render_modes", [render_mode]):
         return f'it has no render mode "{render_mode}"'
     return None
@@ -63,16 +63,16 @@ class NoSpacesError(TypeError):
 class EntryPointEngine(HostEngine):
     mode = "vector_entry_point"
 
-    def __init__(self, recipe: Recipe, settings: Settings) -> None:
+    def __init__(self, factory: EnvFactory, settings: Settings) -> None:
         count = settings.num_envs
-        _refuse(obstacle_to_entry_point(recipe, settings))
+        _refuse(obstacle_to_entry_point(factory, settings))
         check_host_memory(count, _LEAST_BYTES_PER_COPY)
-        assert recipe.spec is not None
-        kwargs, limit = recipe.split_kwargs()
-        if limit := limit or recipe.spec.max_episode_steps:
+        assert factory.spec is not None
+        kwargs, limit = factory.split_kwargs()
+        if limit := limit or factory.spec.max_episode_steps:
             kwargs["max_episode_steps"] = limit
-        self._envs = envs = load(recipe.spec.vector_entry_point)(num_envs=count, **kwargs)
-        _refuse(_obstacle_in(envs.metadata, recipe, settings))
+        self._envs = envs = load(factory.spec.vector_entry_point)(num_envs=count, **kwargs)
+        _refuse(_obstacle_in(envs.metadata, factory, settings))
         observed, acted = (
             getattr(envs, f"single_{x}_space", None) for x in ("observation", "action")
         )

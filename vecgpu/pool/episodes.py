@@ -13,7 +13,7 @@ from vecgpu.core.arrays import Placement
 from vecgpu.core.batch import AnyArray, Batch, Mask, per_copy
 from vecgpu.core.seeds import Seeds, seed_of
 from vecgpu.errors import blame_copy
-from vecgpu.factory.env_factory import Env, Recipe
+from vecgpu.factory.env_factory import Env, EnvFactory
 from vecgpu.factory.legacy import reset_result, step_result, translate_for_wrappers
 from vecgpu.pool.recorder import Recorder, one_number
 from vecgpu.snapshots.envs import load_into
@@ -31,7 +31,7 @@ class Episodes:
 
     def __init__(
         self,
-        recipe: Recipe,
+        factory: EnvFactory,
         envs: list[Env],
         observation_space: Space[Any],
         batch: Batch,
@@ -40,8 +40,8 @@ class Episodes:
     ) -> None:
         for env in envs:
             translate_for_wrappers(env)
-        self._recipe, self._envs = recipe, envs
-        self._shared = shared_of(recipe)
+        self._factory, self._envs = factory, envs
+        self._shared = shared_of(factory)
         self._action_space = envs[0].action_space
         self._batch = batch
         self._first = first
@@ -96,12 +96,12 @@ class Episodes:
         self._shared.give(name, values)
 
     def pickles(self) -> list[Any]:
-        return pickled(dict(self._indexed()), outsiders_of(self._recipe))
+        return pickled(dict(self._indexed()), outsiders_of(self._factory))
 
     def load(self, snapshot: Mapping[str, Any], is_trial: bool) -> None:
         """A trial only shows whether it can be loaded."""
         with ExitStack() as undo:
-            load_into(dict(self._indexed()), snapshot, outsiders_of(self._recipe), undo)
+            load_into(dict(self._indexed()), snapshot, outsiders_of(self._factory), undo)
             if is_trial:
                 return
             undo.pop_all()

@@ -13,13 +13,13 @@ import numpy as np
 from vecgpu.pool.rngs import Key, entropy_for_a_pool, global_rngs, reseed
 
 
-class Ambient(NamedTuple):
+class LibrarySettings(NamedTuple):
     entropy: dict[str, int]
     numpy_errors: dict[str, Any]
     torch_dtype: str | None
 
     @classmethod
-    def now(cls) -> Ambient:
+    def now(cls) -> LibrarySettings:
         torch = sys.modules.get("torch")
         # The other ways need a handler, which stays here.
         errors = {kind: way for kind, way in np.geterr().items() if way not in ("call", "log")}

@@ -16,7 +16,7 @@ import cloudpickle
 import numpy as np
 from gymnasium import Space
 
-from vecgpu.factory.env_factory import Recipe
+from vecgpu.factory.env_factory import EnvFactory
 from vecgpu.pool.following import MAX_ITEMS, Followed, Glance
 from vecgpu.pool.messages import Pickler, Unpickler, rngs_in
 from vecgpu.pool.variables import ATOMS, MISSING, assign, is_code, remove
@@ -135,13 +135,13 @@ def _with_rngs(followed: Followed, opaque: Container[int] = ()) -> set[int]:
     return {id(x) for x in own if id(x) in opaque or rngs_in(x)}
 
 
-def mirror_of(recipe: Recipe) -> Mirror:
-    return Mirror(roots_of(recipe))
+def mirror_of(factory: EnvFactory) -> Mirror:
+    return Mirror(roots_of(factory))
 
 
-def roots_of(recipe: Recipe) -> list[Any]:
-    entry_point = recipe.spec and recipe.spec.entry_point
-    return [*recipe.kwargs.values(), entry_point, *recipe.factories, *recipe.wrappers]
+def roots_of(factory: EnvFactory) -> list[Any]:
+    entry_point = factory.spec and factory.spec.entry_point
+    return [*factory.kwargs.values(), entry_point, *factory.factories, *factory.wrappers]
 
 
 class _Change(NamedTuple):

@@ -17,7 +17,7 @@ from vecgpu.core.batch import AnyArray, Batch, Layout
 from vecgpu.core.engine import Settings
 from vecgpu.core.limits import check_host_memory, host_memory, usable_cores
 from vecgpu.errors import WorkerError
-from vecgpu.factory.env_factory import LEAST_INSTANCE_BYTES, Recipe
+from vecgpu.factory.env_factory import LEAST_INSTANCE_BYTES, EnvFactory
 from vecgpu.pool.buffers import layouts_for
 from vecgpu.pool.channel import Channel
 from vecgpu.pool.crew import Worker
@@ -126,7 +126,7 @@ class ProcessEngine(ShardedEngine):
     mode = "async"
     is_on_one_machine = True
 
-    def __init__(self, recipe: Recipe, settings: Settings) -> None:
+    def __init__(self, factory: EnvFactory, settings: Settings) -> None:
         check_host_memory(settings.num_envs, LEAST_INSTANCE_BYTES)
         count = min(settings.num_workers or usable_cores(), settings.num_envs)
         if count * _LEAST_WORKER_BYTES > host_memory():
@@ -136,7 +136,7 @@ class ProcessEngine(ShardedEngine):
             )
         self._surroundings = Surroundings.now()
         self._memory: weakref.ref[mmap.mmap] | None = None
-        super().__init__(recipe, settings, count)
+        super().__init__(factory, settings, count)
 
     def _start(self, copies: range, num_workers: int) -> Worker:
         plan = self._plan(copies) if self._is_forked else None

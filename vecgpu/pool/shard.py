@@ -16,11 +16,11 @@ from gymnasium.envs.registration import EnvSpec
 
 from vecgpu.core.batch import AnyArray, Fields
 from vecgpu.core.engine import Settings
-from vecgpu.factory.env_factory import Recipe
+from vecgpu.factory.env_factory import EnvFactory
 from vecgpu.pool.buffers import batch_from
 from vecgpu.pool.episodes import Episodes, close_each
 from vecgpu.pool.inheritance import survey
-from vecgpu.pool.library_settings import Ambient
+from vecgpu.pool.library_settings import LibrarySettings
 from vecgpu.pool.messages import loads
 from vecgpu.pool.mirror import apply_update
 from vecgpu.pool.reach import Reach
@@ -31,7 +31,7 @@ from vecgpu.pool.variables import Address
 
 @dataclass(frozen=True)
 class Plan:
-    recipe: Recipe
+    factory: EnvFactory
     settings: Settings
     copies: range
     on_this_machine: int
@@ -39,7 +39,7 @@ class Plan:
     # `Mirror.others`, or the addresses of those that importing makes.
     followed: list[Any]
     changes: list[tuple[Address, Any]]
-    ambient: Ambient
+    library_settings: LibrarySettings
     rngs: list[Any]
     # The specs whose ids the env's code names.
     specs: Sequence[EnvSpec]
@@ -56,7 +56,7 @@ class Description(NamedTuple):
 
 class Shard:
     def __init__(self) -> None:
-        self._recipe = Recipe(None, (), {})
+        self._factory = EnvFactory(None, (), {})
 
     def read(self, request: bytes | bytearray) -> tuple[str, Any]:
         """A method and its arguments. Any generators among those come after them."""
@@ -76,7 +76,7 @@ class Shard:
         """`taken` are the positions of the generators whose own streams another worker has."""
         self._plan, self._key = plan, (plan.copies.start, life)
         self.rows = slice(plan.copies.start, plan.copies.stop)
-        self._recipe = replace(plan.recipe, first=plan.copies.start, built=[])
+        self._factory = replace(plan.factory, first=plan.copies.start, built=[])
         for address, value in plan.changes:
             address.set(value)
         followed = [x.get() if isinstance(x, Address) else x for x in plan.followed]
@@ -85,18 +85,18 @@ class Shard:
             if at in taken:
                 reseed(rng, self._key)
         self._unused = list(map(fingerprint, plan.rngs))
-        plan.ambient.enter(self._key)
+        plan.library_settings.enter(self._key)
         with warnings.catch_warnings():
             if plan.specs or plan.registry:
                 warnings.filterwarnings("ignore", ".*Overriding environment")
             gymnasium.registry.update({spec.id: spec for spec in plan.specs})
             for spec in plan.registry:
                 gymnasium.registry.setdefault(spec.id, spec)
-            self._recipe.instances(1)
-            if self._recipe.spec:
+            self._factory.instances(1)
+            if self._factory.spec:
                 # Gymnasium's checker would say the same of the other copies, and slows each step.
-                self._recipe.spec = replace(self._recipe.spec, disable_env_checker=True)
-            envs = self._recipe.all_instances(len(plan.copies), plan.on_this_machine)
+                self._factory.spec = replace(self._factory.spec, disable_env_checker=True)
+            envs = self._factory.all_instances(len(plan.copies), plan.on_this_machine)
         check_distinct(envs)
         # Pickle sends a repeated object once, and an image's bounds are large.
         first = Description(
@@ -107,7 +107,7 @@ class Shard:
 
     def rngs_in_use(self) -> list[int]:
         """The positions of those that the envs have drawn from, or can."""
-        held = Reach(self._recipe.built).things
+        held = Reach(self._factory.built).things
         rngs = enumerate(self._plan.rngs)
         return [at for at, rng in rngs if id(rng) in held or fingerprint(rng) != self._unused[at]]
 
@@ -116,7 +116,7 @@ class Shard:
         self._batch = batch_from(arrays, self._plan.settings)
         first = self._plan.copies.start
         self.episodes = Episodes(
-            self._recipe, self._recipe.built, observation_space, self._batch, first
+            self._factory, self._factory.built, observation_space, self._batch, first
         )
 
     def infos(self) -> list[Fields]:
@@ -134,10 +134,10 @@ class Shard:
     def close(self) -> None:
         """The worker is killed next, so this also does what a normal exit would do for files."""
         try:
-            close_each(self._recipe.built)
+            close_each(self._factory.built)
         finally:
             _flush_files()  # first, as the collector may close a file before the buffer over it
-            self._recipe.built.clear()
+            self._factory.built.clear()
             vars(self).pop("episodes", None)
             gc.collect()
 

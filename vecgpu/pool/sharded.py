@@ -17,7 +17,7 @@ from vecgpu.core.batch import AnyArray, Batch, Layout, Mask
 from vecgpu.core.engine import Settings
 from vecgpu.core.seeds import Seeds
 from vecgpu.errors import WorkerError
-from vecgpu.factory.env_factory import Recipe
+from vecgpu.factory.env_factory import EnvFactory
 from vecgpu.pool.buffers import batch_from, batch_layouts
 from vecgpu.pool.crew import Worker, answers, close_all, is_busy, tell_all
 from vecgpu.pool.host_engine import LoopEngine
@@ -35,10 +35,10 @@ _LEAST_TIME_TO_START = 60.0
 class ShardedEngine(LoopEngine):
     is_on_one_machine = False
 
-    def __init__(self, recipe: Recipe, settings: Settings, num_workers: int) -> None:
+    def __init__(self, factory: EnvFactory, settings: Settings, num_workers: int) -> None:
         self.settings = settings
         self._is_forked = self.is_on_one_machine and settings.start_method == "fork"
-        self._planner = Planner(recipe, settings, self._is_forked)
+        self._planner = Planner(factory, settings, self._is_forked)
         # How many times workers have been replaced.
         self._life = 0
         # For each attribute that was set, each worker's request. A replacement gets them too.

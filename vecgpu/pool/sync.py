@@ -8,7 +8,7 @@ from typing import Any
 from vecgpu.core.batch import AnyArray, Batch, Mask
 from vecgpu.core.engine import Settings
 from vecgpu.core.seeds import Seeds
-from vecgpu.factory.env_factory import Env, Recipe
+from vecgpu.factory.env_factory import Env, EnvFactory
 from vecgpu.pool.buffers import new_batch
 from vecgpu.pool.episodes import Episodes, close_each
 from vecgpu.pool.host_engine import LoopEngine
@@ -18,15 +18,15 @@ from vecgpu.pool.spaces import check_distinct, observation_spaces
 class SyncEngine(LoopEngine):
     mode = "sync"
 
-    def __init__(self, recipe: Recipe, settings: Settings) -> None:
-        self._envs = envs = recipe.all_instances(settings.num_envs)
+    def __init__(self, factory: EnvFactory, settings: Settings) -> None:
+        self._envs = envs = factory.all_instances(settings.num_envs)
         check_distinct(envs)
         single, batched = observation_spaces(envs, settings.observation_mode)
         super().__init__(settings, single, envs[0].action_space, envs[0])
         self.batched_observation_space = batched
         self._use(new_batch(single, settings))
         gpu = settings.placement if settings.placement.is_on_gpu else None
-        self._episodes = Episodes(recipe, envs, single, self._batch, placement=gpu)
+        self._episodes = Episodes(factory, envs, single, self._batch, placement=gpu)
 
     def reset(self, seeds: Seeds, mask: Mask | None, options: dict[str, Any] | None) -> Batch:
         return self._reset_by(lambda: self._episodes.reset(seeds, mask, options), mask)

@@ -20,7 +20,7 @@ from gymnasium import Space, wrappers
 from gymnasium.utils import EzPickle
 
 from vecgpu.errors import blame_copy
-from vecgpu.factory.env_factory import Env, Recipe
+from vecgpu.factory.env_factory import Env, EnvFactory
 from vecgpu.pool.messages import Unpickler
 from vecgpu.pool.mirror import mirror_of
 from vecgpu.snapshots.contents import fields_of, is_atomic, write
@@ -41,13 +41,13 @@ Stored = bytes | tuple[bytes, bytes]
 class Outsiders:
     """Objects that copies share with the caller. A pickle names them, so they stay shared."""
 
-    def __init__(self, recipe: Recipe) -> None:
-        self.shared = shared_of(recipe)
+    def __init__(self, factory: EnvFactory) -> None:
+        self.shared = shared_of(factory)
         self.shared.settle()
         # The functions and other globals that loading has imported.
         self.imported: dict[Any, Any] = {}
-        self._given = dict(_configs_by_look(mirror_of(recipe).objects))
-        self._given |= {("argument", name): x for name, x in recipe.kwargs.items() if _is_data(x)}
+        self._given = dict(_configs_by_look(mirror_of(factory).objects))
+        self._given |= {("argument", name): x for name, x in factory.kwargs.items() if _is_data(x)}
 
     def of(self, envs: Iterable[Env]) -> dict[Hashable, Any]:
         """Of an object's several places, the last is the likeliest to hold in another run."""
@@ -61,8 +61,8 @@ class Outsiders:
         return self.shared.codes()
 
 
-def outsiders_of(recipe: Recipe) -> Outsiders:
-    return Outsiders(recipe)
+def outsiders_of(factory: EnvFactory) -> Outsiders:
+    return Outsiders(factory)
 
 
 def pickled(envs: Mapping[int, Env], outsiders: Outsiders) -> list[Stored]:

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.factory.env_factory import Env, Recipe
+from vecgpu.factory.env_factory import Env, EnvFactory
 from vecgpu.factory.legacy import OldStyleEnv
 from vecgpu.snapshots import contents
 from vecgpu.snapshots.contents import WHOLE, Entries, Variable, is_atomic, is_generator, memory_of
@@ -60,15 +60,15 @@ class _Record:
 
 
 class Shared:
-    def __init__(self, recipe: Recipe, envs: Sequence[Env]) -> None:
+    def __init__(self, factory: EnvFactory, envs: Sequence[Env]) -> None:
         layers = [layer for env in envs for layer in named_layers(env).values()]
         classes = list(dict.fromkeys(map(_class_of, layers)))
         # A factory may hold its env, which is still a copy and nothing shared.
         self._layers = {id(x.old if isinstance(x, OldStyleEnv) else x) for x in layers}
-        makers = {"factory": recipe.creators, "wrapper": recipe.wrappers}
+        makers = {"factory": factory.creators, "wrapper": factory.wrappers}
         # The earlier a root, the less the names of what it leads to depend on how the env was made.
         self._roots: list[list[tuple[Place, Any]]] = [
-            [(("argument", name), recipe.kwargs[name]) for name in sorted(recipe.kwargs)],
+            [(("argument", name), factory.kwargs[name]) for name in sorted(factory.kwargs)],
             [((), cls) for cls in classes],
             [((kind, at), x) for kind, own in makers.items() for at, x in enumerate(own)],
         ]
@@ -248,11 +248,11 @@ class Shared:
         return False
 
 
-def shared_of(recipe: Recipe) -> Shared:
+def shared_of(factory: EnvFactory) -> Shared:
     """One for each recipe, whichever engines run its copies."""
-    if recipe.shared is None:
-        recipe.shared = Shared(recipe, recipe.built)
-    return recipe.shared
+    if factory.shared is None:
+        factory.shared = Shared(factory, factory.built)
+    return factory.shared
 
 
 def describe(place: Place) -> str:

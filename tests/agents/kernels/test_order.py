@@ -63,6 +63,6 @@ def test_a_kernel_gives_pythons_results_whether_or_not_agents_interfere(engine, 
 )
 def test_each_independent_phase_is_a_launch_with_a_thread_per_agent(stand_in, env, threads):
     with vecgpu.make_parallel_vec(env, 3, device="cuda", output="cupy") as envs:
-        launches = kernel_engine_of(envs).upkeep.machine.source.launches["vg_step"]
+        launches = kernel_engine_of(envs).recompiler.kernel.source.launches["vg_step"]
     phases = [x.threads_per_copy for x in launches if x.thread.startswith("step_stage")]
     assert [count for count in phases if count > 1] == threads

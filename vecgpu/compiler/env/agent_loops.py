@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from vecgpu.compiler.codegen.independence import are_independent
 from vecgpu.compiler.codegen.stages import EachAgent, assigned_in
-from vecgpu.compiler.diagnostics import Refusal, TooLarge
+from vecgpu.compiler.diagnostics import TooLarge, Unsupported
 from vecgpu.compiler.ir import INT64, Memory, Var
 from vecgpu.compiler.syntax import calls
 from vecgpu.compiler.tracing import storage
@@ -31,7 +31,7 @@ def each_agent(trace: Trace, agents: range, body: Body) -> bool:
             return True
     except TooLarge:
         raise
-    except Refusal:
+    except Unsupported:
         pass  # The body may need to know its agent, and an ordinary loop can be unrolled.
     checkpoint.restore()
     alone = EachAgent(Var(INT64), 1)
@@ -71,8 +71,10 @@ def is_unchanged(before: Flow, after: Flow, start: int) -> bool:
         is_old = getattr(owner, "born", start) <= start
         if is_old and not (key in before.slots and same(value, before.slots[key])):
             return False
-    is_stale = any(cell.born < start for cell in after.stale.keys() - before.stale.keys())
-    return not is_stale and before.slots.keys() <= after.slots.keys()
+    is_invalidated = any(
+        cell.born < start for cell in after.invalidated.keys() - before.invalidated.keys()
+    )
+    return not is_invalidated and before.slots.keys() <= after.slots.keys()
 
 
 def _move_arrays_to_memory(trace: Trace) -> None:

@@ -11,11 +11,11 @@ from functools import partial
 import numpy as np
 
 from vecgpu.compiler import library
-from vecgpu.compiler.diagnostics import Refusal, TooLarge
+from vecgpu.compiler.diagnostics import TooLarge, Unsupported
 from vecgpu.compiler.env.passes import Passes
 from vecgpu.compiler.env.program import Program, Rearranged, Request
 from vecgpu.compiler.tracing.captures import BecomesState
-from vecgpu.compiler.tracing.trace import AliasRefusal, alias_refusal
+from vecgpu.compiler.tracing.trace import UnsupportedAlias, unsupported_alias
 from vecgpu.compiler.values import survey
 from vecgpu.compiler.values.survey import Skips
 from vecgpu.errors import CompileError
@@ -28,42 +28,42 @@ library.load()
 def compile_env(request: Request) -> Program:
     try:
         return _compile(request, takes_empty_options=True)
-    except Refusal as refusal:
+    except Unsupported as unsupported:
         # The cause may be in code that only options reach, and that can run as Python.
         if request.needs_options:
-            raise _error(request, [refusal]) from None
+            raise _error(request, [unsupported]) from None
     try:
         return _compile(request, takes_empty_options=False)
-    except Refusal as refusal:
-        refusals = survey.complete(refusal, partial(_compile, request, False))
-        raise _error(request, refusals) from refusal.__cause__
+    except Unsupported as unsupported:
+        problems = survey.complete(unsupported, partial(_compile, request, False))
+        raise _error(request, problems) from unsupported.__cause__
 
 
 def _compile(request: Request, takes_empty_options: bool, skips: Skips | None = None) -> Program:
     """What makes more code, or less general code, is tried only once it may help."""
     try:
         return _find_state(request, takes_empty_options, skips)
-    except AliasRefusal as refusal:
+    except UnsupportedAlias as unsupported:
         if request.keeps_objects:
             raise
         try:
             return _compile(replace(request, keeps_objects=True), takes_empty_options, skips)
-        except Refusal:
-            raise refusal from None
-    except Refusal as refusal:
+        except Unsupported:
+            raise unsupported from None
+    except Unsupported as unsupported:
         # What is not known at compile time may be, once integers that never change are pinned.
-        if request.pins or "compile time" not in refusal.reason:
+        if request.pins or "compile time" not in unsupported.reason:
             raise
     return _compile(replace(request, pins=True), takes_empty_options, skips)
 
 
-def _error(request: Request, refusals: list[Refusal]) -> CompileError:
+def _error(request: Request, problems: list[Unsupported]) -> CompileError:
     name = type(request.subject.env.unwrapped).__name__
-    return CompileError("\n\n".join(x.explain(f"{name}.{x.method}") for x in refusals))
+    return CompileError("\n\n".join(x.explain(f"{name}.{x.method}") for x in problems))
 
 
 def _find_state(request: Request, takes_empty_options: bool, skips: Skips | None) -> Program:
-    state = dict.fromkeys(map(str, request.types.stored.forms))
+    state = dict.fromkeys(map(str, request.types.stored.inferred_types))
     while True:
         passes = Passes(request, state, takes_empty_options, skips)
         try:
@@ -71,16 +71,16 @@ def _find_state(request: Request, takes_empty_options: bool, skips: Skips | None
                 return passes.run()
         except BecomesState as promotion:
             if not state.keys().isdisjoint(promotion.names):
-                raise passes.located(alias_refusal(promotion.stack)) from None
+                raise passes.located(unsupported_alias(promotion.stack)) from None
             state |= dict.fromkeys(promotion.names)
-        except Refusal as refusal:
-            raise passes.located(refusal) from None
+        except Unsupported as unsupported:
+            raise passes.located(unsupported) from None
         except RecursionError:
             raise passes.located(TooLarge("The code or its state is nested too deeply")) from None
         except (Rearranged, TimeoutError):  # the second comes from the caller's own alarm
             raise
         except Exception as bug:
-            raise passes.located(Refusal(f"The compiler failed: {bug!r:.200}")) from bug
+            raise passes.located(Unsupported(f"The compiler failed: {bug!r:.200}")) from bug
 
 
 @contextmanager

@@ -6,17 +6,17 @@ from vecgpu.compiler import ir
 from vecgpu.compiler.env.program import Program
 from vecgpu.compiler.objects import attributes
 from vecgpu.compiler.syntax import calls
-from vecgpu.compiler.tracing.captures import Outside
+from vecgpu.compiler.tracing.captures import Captures
 from vecgpu.compiler.tracing.trace import Trace
 
 
 def is_idle(program: Program, method: str) -> bool:
     """Code that compiles without consent reaches nothing but the env's own attributes."""
-    outside = Outside(program.outside.subject, (), has_consent=False, is_running=True)
-    trace = Trace(outside, {})
+    captures = Captures(program.captures.subject, (), has_opted_in=False, is_running=True)
+    trace = Trace(captures, {})
     try:
-        calls.call(trace, attributes.get_attribute(trace, outside.outermost, method), [], {})
+        calls.call(trace, attributes.get_attribute(trace, captures.outermost, method), [], {})
     except Exception:  # a refusal, or any of the compiler's other ways to give up
         return False
     has_effects = any(isinstance(x, ir.Draw | ir.Fault) for x in ir.walk(trace.block))
-    return not (has_effects or outside.differing or outside.constants.keys() & program.slots)
+    return not (has_effects or captures.differing or captures.constants.keys() & program.slots)

@@ -10,7 +10,7 @@ import enum
 from dataclasses import dataclass
 from typing import Any
 
-from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.numeric.arrays import items_of
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.kinds import MISSING, Value, describe, is_number, is_tuple, kind_of
@@ -52,7 +52,7 @@ def _encoded(trace: Trace, pending: list[Value], seen: list[Any], numbers: list[
         if _is_tag(case):
             return _encoded(trace, rest, [*seen, Pattern(kind, tag=case)], numbers)
         if not is_object(case):
-            raise Refusal(
+            raise Unsupported(
                 f"A list or tuple in a kernel's info cannot hold {describe(case)}",
                 "Report a NumPy array",
             )

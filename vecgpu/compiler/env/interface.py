@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.env import info_objects
 from vecgpu.compiler.ir import BOOL, FLOAT64, INT64, Memory
 from vecgpu.compiler.numeric import arrays, bounded
@@ -52,7 +52,7 @@ def columns_for(role: Any, space: spaces.Space[Any]) -> list[Memory]:
     leaves = leaves_of(space)
     for leaf in leaves:
         if not leaf.is_numeric or not is_kernel_dtype(leaf.dtype):
-            raise Refusal(f"Kernels do not support {leaf.space} as an {role} space")
+            raise Unsupported(f"Kernels do not support {leaf.space} as an {role} space")
     return [Memory(role, leaf.path, leaf.dtype, leaf.shape) for leaf in leaves]
 
 
@@ -76,7 +76,7 @@ def read_seed(trace: Trace) -> Value:
 
 def read_options(trace: Trace) -> Value:
     """None, compiled options, or the empty dict that is left once `reset_mask` is taken out."""
-    given = trace.flow.slots.get((trace.outside.attributes, OPTIONS))
+    given = trace.flow.slots.get((trace.captures.attributes, OPTIONS))
     return trace.branch(trace.load(HAS_OPTIONS), lambda: given or trace.new_dict({}), lambda: None)
 
 
@@ -144,7 +144,7 @@ def widen_schema(
             if len({isinstance(x[-1], info_objects.Pattern) for x in schema if x[:-1] == path}) > 1:
                 raise _misfit(path, "is sometimes a dict and sometimes not")
             continue
-        case = case.room if isinstance(case, Bounded) and case.is_window else case
+        case = case.capacity if isinstance(case, Bounded) and case.is_window else case
         if not path or not (is_number(case) or isinstance(case, Array)):
             raise _misfit(path, f"can be {describe(case)}")
         dtype = case.dtype if isinstance(case, Array) else dtype_of(kind_of(case))
@@ -158,9 +158,9 @@ def widen_schema(
         )
 
 
-def _misfit(path: Path, problem: str) -> Refusal:
+def _misfit(path: Path, problem: str) -> Unsupported:
     name = path_name("info", path)
-    return Refusal(
+    return Unsupported(
         f"`{name}` {problem}, and in a kernel's info each key has one fixed layout",
         "Report a number or a NumPy array, or leave the key out",
     )

@@ -13,14 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import INT64, UINT8, Memory
 from vecgpu.compiler.tracing import packed, schemas
-from vecgpu.compiler.tracing.inferred_types import Form, Variant
+from vecgpu.compiler.tracing.inferred_types import InferredType, Variant
 from vecgpu.compiler.tracing.joins import MAX_VARIANTS
 from vecgpu.compiler.values.flow import NO_FLOW
 from vecgpu.compiler.values.kinds import (
-    Resident,
+    OwnedObject,
     Shape,
     Symbolic,
     Unusable,
@@ -52,7 +52,7 @@ class Case:
     # The value itself, if the tag alone stands for it.
     only: Any = field(default=None, compare=False)
     # For packed contents, whose `column` is their length.
-    shelf: packed.Shelf | None = None
+    row_buffer: packed.RowBuffer | None = None
     bound: float = 0
     length: int | None = None
     # Which object this is, if it may have a second name.
@@ -93,8 +93,8 @@ def _number_kind(case: Case) -> str:
     return dtype_of(case.signature.detail).kind if case.signature.family == "number" else ""
 
 
-def lay_out(name: str, form: Form) -> Slot:
-    return _slot(name, (name,), form, None, 0)
+def lay_out(name: str, inferred: InferredType) -> Slot:
+    return _slot(name, (name,), inferred, None, 0)
 
 
 def columns(slot: Slot) -> Iterator[Memory]:
@@ -105,7 +105,7 @@ def columns(slot: Slot) -> Iterator[Memory]:
             yield case.column
         if case.origin:
             yield case.origin
-        yield from case.shelf.columns if case.shelf else ()
+        yield from case.row_buffer.columns if case.row_buffer else ()
         for part in case.parts:
             yield from columns(part)
 
@@ -118,8 +118,10 @@ def origin_columns(slot: Slot) -> Iterator[Memory]:
             yield from origin_columns(part)
 
 
-def _slot(name: str, path: tuple[Any, ...], form: Form, column: Memory | None, offset: int) -> Slot:
-    variants = list(form.variants.values())
+def _slot(
+    name: str, path: tuple[Any, ...], inferred: InferredType, column: Memory | None, offset: int
+) -> Slot:
+    variants = list(inferred.variants.values())
     _check(name, variants)
     if column is None and (block := _uniform(variants)):
         column = Memory("state", path, np.result_type(*block[1]), block[0])
@@ -144,50 +146,54 @@ def _slot(name: str, path: tuple[Any, ...], form: Form, column: Memory | None, o
         case = Case(variant.signature, own, offset, tuple(parts), variant.only)
         cases.append(replace(case, origin=origin) if variant.is_linked else case)
     tag = Memory("state", (*path, "tag"), UINT8) if len(cases) > 1 else None
-    return Slot(tuple(cases), tag, column or _numbers_on_shelf(cases))
+    return Slot(tuple(cases), tag, column or _numbers_in_rows(cases))
 
 
-def _numbers_on_shelf(cases: list[Case]) -> Memory | None:
+def _numbers_in_rows(cases: list[Case]) -> Memory | None:
     """The column of a packed list of numbers whose length and type never change."""
-    shelf = cases[0].shelf if len(cases) == 1 else None
-    if not shelf or cases[0].length != shelf.capacity:
+    row_buffer = cases[0].row_buffer if len(cases) == 1 else None
+    if not row_buffer or cases[0].length != row_buffer.capacity:
         return None
-    return shelf.columns[0] if [key.family for key, _ in shelf.schema.cases] == ["number"] else None
+    return (
+        row_buffer.columns[0]
+        if [key.family for key, _ in row_buffer.schema.cases] == ["number"]
+        else None
+    )
 
 
 def _packed_case(name: str, path: tuple[Any, ...], variant: Variant) -> Case:
     rows = variant.rows
     assert rows is not None
     is_proved = not rows.is_unbounded
-    capacity = max(int(rows.bound), 1) if is_proved else max(rows.room, packed.STATE_ROOM)
+    capacity = max(int(rows.bound), 1) if is_proved else max(rows.capacity, packed.STATE_CAPACITY)
     items = tuple(
         Memory("state", (*path, at), dtype, (capacity,))
         for at, dtype in enumerate(rows.schema.dtypes)
     )
-    shelf = packed.Shelf(rows.schema, items, capacity, None if is_proved else name)
+    row_buffer = packed.RowBuffer(rows.schema, items, capacity, None if is_proved else name)
     length = Memory("state", (*path, "length"), INT64)
-    return Case(PACKED, length, shelf=shelf, bound=rows.bound, length=rows.length)
+    return Case(PACKED, length, row_buffer=row_buffer, bound=rows.bound, length=rows.length)
 
 
 def _check(name: str, variants: list[Variant]) -> None:
     if len(variants) > MAX_VARIANTS:
-        raise Refusal(f"`self.{name}` has more than {MAX_VARIANTS} types or layouts")
+        raise Unsupported(f"`self.{name}` has more than {MAX_VARIANTS} types or layouts")
     for variant in variants:
         family, detail = variant.signature
         if family == "constant" and isinstance(detail[1], Unusable):
-            raise Refusal(detail[1].reason)
-        if isinstance(variant.only, Symbolic) and not isinstance(variant.only, Resident):
+            raise Unsupported(detail[1].reason)
+        if isinstance(variant.only, Symbolic) and not isinstance(variant.only, OwnedObject):
             raise unstorable(name, variant.only)
         if family in ("list", "deque") and len(variant.parts[0].variants) > _MAX_UNPACKED:
-            raise Refusal(
+            raise Unsupported(
                 f"`self.{name}` grows or shrinks, and its items are not numbers, strings, or small "
                 f"arrays, containers and objects of up to {schemas.MAX_WIDTH} numbers",
                 "Use a NumPy array and a count",
             )
 
 
-def unstorable(name: str, thing: object) -> Refusal:
-    return Refusal(
+def unstorable(name: str, thing: object) -> Unsupported:
+    return Unsupported(
         f"`self.{name}` changes, or differs between copies, and holds {describe(thing)}",
         "Keep state in numbers and arrays, and containers or simple objects of those",
     )
@@ -225,10 +231,10 @@ def unpack(slot: Slot, rows: Rows, row: int, identities: Identities | None = Non
 
 def _unpacked(slot: Slot, case: Case, rows: Rows, row: int, identities: Identities | None) -> Any:
     family, detail = case.signature
-    if case.column and case.shelf:
+    if case.column and case.row_buffer:
         count = rows[case.column][row, 0]
-        found = [rows[column][row, :count].tolist() for column in case.shelf.columns]
-        schema = case.shelf.schema
+        found = [rows[column][row, :count].tolist() for column in case.row_buffer.columns]
+        schema = case.row_buffer.schema
         return [schemas.decode_plain(schema, [x[at] for x in found]) for at in range(count)]
     if case.column and family == "number":
         stored = rows[case.column][row, case.offset]
@@ -257,10 +263,12 @@ def pack(
         _, number, view = (identities or {}).get(id(value)) or (None, next(_unused_numbers), ())
         view = (view or (0, *dense_strides(value.shape))) if case.origin.size > 1 else ()
         rows[case.origin][row] = number, *view
-    if case.column and case.shelf:
-        items = [schemas.encode_plain(case.shelf.schema, item) for item in packed.rows_in(value)]
+    if case.column and case.row_buffer:
+        items = [
+            schemas.encode_plain(case.row_buffer.schema, item) for item in packed.rows_in(value)
+        ]
         rows[case.column][row, 0] = len(items)
-        for at, column in enumerate(case.shelf.columns):
+        for at, column in enumerate(case.row_buffer.columns):
             rows[column][row, : len(items)] = [item[at] for item in items]
         return
     if case.column:

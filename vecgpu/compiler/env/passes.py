@@ -9,17 +9,17 @@ from contextlib import contextmanager
 import gymnasium
 
 from vecgpu.compiler import ir, library
-from vecgpu.compiler.diagnostics import FaultSite, Refusal, Stack, TooLarge
+from vecgpu.compiler.diagnostics import FaultSite, Stack, TooLarge, Unsupported
 from vecgpu.compiler.env import interface, layout, state_checks
 from vecgpu.compiler.env.program import Program, Rearranged, Request, location_of
 from vecgpu.compiler.env.state import Loader, Phase, store_state
 from vecgpu.compiler.objects import attributes, clock_and_entropy
 from vecgpu.compiler.syntax import calls
 from vecgpu.compiler.tracing import origins, schemas
-from vecgpu.compiler.tracing.captures import BecomesState, Outside
-from vecgpu.compiler.tracing.inferred_types import Form, Variant
+from vecgpu.compiler.tracing.captures import BecomesState, Captures
+from vecgpu.compiler.tracing.inferred_types import InferredType, Variant
 from vecgpu.compiler.tracing.storage import MAX_LOCAL_BYTES
-from vecgpu.compiler.tracing.trace import Trace, Unreachable, alias_refusal
+from vecgpu.compiler.tracing.trace import Trace, Unreachable, unsupported_alias
 from vecgpu.compiler.values import survey
 from vecgpu.compiler.values.flow import NO_FLOW
 from vecgpu.compiler.values.kinds import Cell, Owner, Value, same
@@ -47,10 +47,10 @@ class Passes:
         self._types = request.types.copy()
         self._state = state
         self._env = request.subject.env
-        self._outside = Outside(request.subject, state, request.has_consent, request.is_running)
-        self._outside.room = self._types.room
-        self._outside.skips = skips
-        self._outside.keeps_objects = request.keeps_objects
+        self._captures = Captures(request.subject, state, request.has_opted_in, request.is_running)
+        self._captures.capacity = self._types.capacity
+        self._captures.skips = skips
+        self._captures.keeps_objects = request.keeps_objects
         self._info: interface.InfoSchema = {}
         self._method = "step"
         self._changed_at: dict[Hashable, Stack] = {}
@@ -60,49 +60,49 @@ class Passes:
         self._replaced: dict[str, set[str]] = {}
         self._anchors = origins.AnchorNumbers(request.types.anchors)
 
-    def located(self, refusal: Refusal) -> Refusal:
-        stack = refusal.stack or location_of(getattr(type(self._env.unwrapped), self._method))
-        refusal.stack = tuple(at for at in stack if not at.file.startswith(_OWN_FOLDER))
-        refusal.method = self._method
-        return refusal
+    def located(self, unsupported: Unsupported) -> Unsupported:
+        stack = unsupported.stack or location_of(getattr(type(self._env.unwrapped), self._method))
+        unsupported.stack = tuple(at for at in stack if not at.file.startswith(_OWN_FOLDER))
+        unsupported.method = self._method
+        return unsupported
 
     @contextmanager
     def _surveyed(self, trace: Trace) -> Iterator[None]:
         """In a survey, what goes wrong with one result does not hide the others."""
-        skips, flow = self._outside.skips, trace.flow.copy()
+        skips, flow = self._captures.skips, trace.flow.copy()
         try:
             yield
-        except (Refusal, Unreachable) as stop:
+        except (Unsupported, Unreachable) as stop:
             if skips is None:
                 raise
             trace.flow = flow
-            if isinstance(stop, Refusal):
+            if isinstance(stop, Unsupported):
                 skips.report(self.located(stop))
 
     def run(self) -> Program:
         for layer in owned.roots(self._env).values():
             if inspect.isfunction(setter := type(layer).__setattr__):
-                raise Refusal("The env defines `__setattr__`", stack=location_of(setter))
-        if self._request.residents not in (None, self._outside.residents):
+                raise Unsupported("The env defines `__setattr__`", stack=location_of(setter))
+        if self._request.owned_objects not in (None, self._captures.owned_objects):
             raise Rearranged
         self._admit()
         try:
             return self._settle()
-        except Refusal:
+        except Unsupported:
             self._promote_differing()
             raise
 
     def _admit(self) -> None:
         """Make room for what the instances hold in the attributes that are new to the state."""
-        subject, known = self._request.subject, self._outside.residents
-        paths = {resident.path for resident in known}
+        subject, known = self._request.subject, self._captures.owned_objects
+        paths = {owned_object.path for owned_object in known}
         for name in self._state:
             path = owned.path_of(name)
             is_of_space = isinstance(owned.locate(self._env, path), gymnasium.Space)
             has_holder = (owned.path_of(path) if is_of_space else path) in paths
-            if name in self._types.stored.forms or not has_holder:
+            if name in self._types.stored.inferred_types or not has_holder:
                 continue
-            if self._outside.is_skipped(name):
+            if self._captures.is_skipped(name):
                 continue
             if name == clock_and_entropy.NEXT_SEED:
                 self._types.admit(name, [0], True, False)
@@ -113,8 +113,8 @@ class Passes:
 
     def _promote_differing(self) -> None:
         """These come last: a list of objects may differ only until a reference to one is state."""
-        if self._outside.differing:
-            raise BecomesState(self._outside.differing)
+        if self._captures.differing:
+            raise BecomesState(self._captures.differing)
 
     def _settle(self) -> Program:
         for _ in range(MAX_PASSES):
@@ -123,13 +123,13 @@ class Passes:
             self._tested: set[ir.Atom] = set()
             self._constants_in_rows: set[Signature] = set()
             self._slots = self._lay_out()
-            had_transposes = self._outside.has_transposes
+            had_transposes = self._captures.has_transposes
             reset = self._trace("reset", self._types.stored)
             step = reset and self._trace("step", self._types.running)
-            if reset and step and had_transposes == self._outside.has_transposes:
+            if reset and step and had_transposes == self._captures.has_transposes:
                 self._promote_differing()
                 return self._program(reset, step)
-        raise Refusal(
+        raise Unsupported(
             f"`self.{self._last_widened}` keeps changing its size or layout, and kernel state "
             "has a fixed size",
             "Use a NumPy array and a count",
@@ -140,31 +140,31 @@ class Passes:
     def _lay_out(self) -> dict[str, layout.Slot]:
         slots = {}
         related = {variant for variant, _ in self._types.stored.aliases.pairs}
-        for name, form in self._types.stored.forms.items():
-            for variant in () if owned.is_hidden(str(name)) else form.all_variants():
+        for name, inferred in self._types.stored.inferred_types.items():
+            for variant in () if owned.is_hidden(str(name)) else inferred.all_variants():
                 variant.is_linked |= variant in related
-            self._outside.check_order(owned.get(self._env, str(name)))
+            self._captures.check_order(owned.get(self._env, str(name)))
             try:
-                state_checks.check_objects(self._outside, str(name), form)
-                slots[str(name)] = layout.lay_out(str(name), form)
-            except Refusal as refusal:
-                refusal.stack = self._changed_at.get(name) or location_of(
+                state_checks.check_objects(self._captures, str(name), inferred)
+                slots[str(name)] = layout.lay_out(str(name), inferred)
+            except Unsupported as unsupported:
+                unsupported.stack = self._changed_at.get(name) or location_of(
                     type(self._env.unwrapped).__init__
                 )
-                refusal.attribute = str(name)
+                unsupported.attribute = str(name)
                 raise
         state_checks.check_width(slots.values())
         self._linked = {name for name, slot in slots.items() if any(layout.origin_columns(slot))}
         if self._linked:
-            form = Form(always_varies=True)
-            form.absorb(0, NO_FLOW)
-            slots[origins.LAST_EPOCH] = layout.lay_out(origins.LAST_EPOCH, form)
+            inferred = InferredType(always_varies=True)
+            inferred.absorb(0, NO_FLOW)
+            slots[origins.LAST_EPOCH] = layout.lay_out(origins.LAST_EPOCH, inferred)
         return slots
 
     def _trace(self, method: str, phase: Phase) -> list[ir.Statement] | None:
         """The method's IR, or None if it showed that the state or the info needs more room."""
-        self._method, outside = method, self._outside
-        trace = Trace(outside, self._faults)
+        self._method, captures = method, self._captures
+        trace = Trace(captures, self._faults)
         loaded, cells = self._load(trace, phase)
         try:
             results = self._call(trace, method)
@@ -173,14 +173,14 @@ class Passes:
                 key[1]: value
                 for key, value in trace.flow.slots.items()
                 if isinstance(key, tuple)
-                and key[0] is outside.attributes
-                and not outside.is_skipped(key[1])
+                and key[0] is captures.attributes
+                and not captures.is_skipped(key[1])
             }
             if values.keys() - loaded.keys():
                 raise BecomesState([name for name in values if name not in loaded])
             if self._widen(trace, values, results[-1], cells):
                 return None
-            outside.stack[:] = location_of(getattr(type(self._env.unwrapped), method))
+            captures.stack[:] = location_of(getattr(type(self._env.unwrapped), method))
             with self._surveyed(trace):
                 interface.write_observation(trace, self._env.observation_space, results[0])
             with self._surveyed(trace):
@@ -202,7 +202,7 @@ class Passes:
         except Unreachable:
             raise self._never_returns(trace) from None
         finally:
-            outside.stack.clear()
+            captures.stack.clear()
         return ir.without_dead_code(trace.block)
 
     def _dropped(
@@ -214,8 +214,9 @@ class Passes:
         return {
             name
             for name, own in cells.items()
-            if name not in self._linked and not any(self._types.stored.forms[name].all_rows())
-            if not any(x in kept or x.owner for cell in own for x in (cell, *cell.twins))
+            if name not in self._linked
+            and not any(self._types.stored.inferred_types[name].all_rows())
+            if not any(x in kept or x.owner for cell in own for x in (cell, *cell.may_alias))
         }
 
     def _load(self, trace: Trace, phase: Phase) -> tuple[dict[str, Value], dict[str, set[Cell]]]:
@@ -226,18 +227,18 @@ class Passes:
                 trace.origins = origins.Origins(trace, slot.payload, self._anchors)
                 continue
             loader = Loader(trace, self._request.pins, may_reseed=self._method == "reset")
-            values[name] = loader.load(slot, phase.forms[name])
-            trace.flow.slots[self._outside.attributes, name] = values[name]
+            values[name] = loader.load(slot, phase.inferred_types[name])
+            trace.flow.slots[self._captures.attributes, name] = values[name]
             cells[name] = set(loader.cells.values())
             copies |= loader.cells
         phase.aliases.apply(copies, trace.flow)
-        self._outside.parameters = {
+        self._captures.parameters = {
             w.identity: values[n] for n, w in self._request.parameters.items()
         }
         return values, cells
 
     def _call(self, trace: Trace, method: str) -> tuple[Value, ...]:
-        function = attributes.get_attribute(trace, self._outside.outermost, method)
+        function = attributes.get_attribute(trace, self._captures.outermost, method)
         if method == "reset":
             seed = interface.read_seed(trace)
             options = interface.read_options(trace) if self._takes_empty_options else None
@@ -264,20 +265,20 @@ class Passes:
             self._changed_at[name] = next(filter(None, writes), self._changed_at.get(name, ()))
         for phase in (self._types.stored, self._types.running):
             for name, value in values.items():
-                if phase.form(name).absorb(value, trace.flow):
+                if phase.inferred(name).absorb(value, trace.flow):
                     widened, self._last_widened = True, name
-            widened |= phase.aliases.update(phase.forms)
-            for written_at in phase.aliases.stale.values():
-                raise alias_refusal(written_at)
+            widened |= phase.aliases.update(phase.inferred_types)
+            for written_at in phase.aliases.invalidated.values():
+                raise unsupported_alias(written_at)
         return widened or info_before != self._info
 
-    def _never_returns(self, trace: Trace) -> Refusal:
+    def _never_returns(self, trace: Trace) -> Unsupported:
         if not trace.raised:
-            return Refusal("It never returns")
+            return Unsupported("It never returns")
         site = trace.raised[-1]
-        if self._outside.skips is not None:  # a skipped line may well have prevented it
-            return Refusal(survey.SKIPPED.reason, stack=site.stack)
-        return Refusal(
+        if self._captures.skips is not None:  # a skipped line may well have prevented it
+            return Unsupported(survey.SKIPPED.reason, stack=site.stack)
+        return Unsupported(
             f"It always fails, as here with {site.kind.__name__}: {site.message}",
             "Correct that",
             site.stack,
@@ -285,35 +286,37 @@ class Passes:
 
     def _anchored(self) -> dict[int, origins.Anchor]:
         anchors = {}
-        for thing in self._outside.objects_behind(self._anchors).values():
-            cell = cell_of(self._outside.adopt(thing, Owner("")))
+        for thing in self._captures.objects_behind(self._anchors).values():
+            cell = cell_of(self._captures.adopt(thing, Owner("")))
             assert cell is not None and cell.owner is not None
             env = None if cell.owner.shared else self._env
             anchors[self._anchors[cell]] = origins.Anchor(thing, env)
         return anchors
 
     def _program(self, reset: list[ir.Statement], step: list[ir.Statement]) -> Program:
-        outside, env = self._outside, self._env
+        captures, env = self._captures, self._env
         for name, stack in self._unset_reads.items():
-            if name not in self._slots and outside.skips is None:
-                raise Refusal(f"`self.{name}` is never set", "Check its spelling", stack)
+            if name not in self._slots and captures.skips is None:
+                raise Unsupported(f"`self.{name}` is never set", "Check its spelling", stack)
         state_checks.check_options(self._types.stored)
         if lost := state_checks.name_with_unknown_link(self._types.stored, self._constants_in_rows):
-            outside.stack[:] = self._changed_at.get(lost, ())
-            outside.require_consent(
+            captures.stack[:] = self._changed_at.get(lost, ())
+            captures.require_opt_in(
                 f"`self.{lost}` holds a copy of any list, array or object that has been in a "
                 "container whose length varies, so a change in place from outside misses it"
             )
-            outside.stack.clear()
-        clock_and_entropy.check_clocks(outside, [*reset, *step], self._tested)
+            captures.stack.clear()
+        clock_and_entropy.check_clocks(captures, [*reset, *step], self._tested)
         used = set(ir.memories([*reset, *step]))
-        outside.tables = {table: data for table, data in outside.tables.items() if table in used}
-        outside.clocks = {clock: table for clock, table in outside.clocks.items() if table in used}
-        cheap, costly = split_by_cost(list(outside.watches.values()))
-        for watch in costly[:1]:
-            outside.stack[:] = watch.stack
-            outside.require_consent(
-                f"a change to {watch.description} is seen only at the next `reset`, since "
+        captures.tables = {table: data for table, data in captures.tables.items() if table in used}
+        captures.clocks = {
+            clock: table for clock, table in captures.clocks.items() if table in used
+        }
+        cheap, costly = split_by_cost(list(captures.guards.values()))
+        for guard in costly[:1]:
+            captures.stack[:] = guard.stack
+            captures.require_opt_in(
+                f"a change to {guard.description} is seen only at the next `reset`, since "
                 "rechecking so much data at every step would be slow"
             )
         local_bytes = max(_local_bytes(reset), _local_bytes(step))
@@ -330,10 +333,10 @@ class Passes:
             observations=interface.columns_for("observation", env.observation_space),
             info=self._info,
             faults=list(self._faults),
-            step_watches=cheap,
-            reset_watches=[*costly, *outside.reset_watches.values()],
+            step_guards=cheap,
+            reset_guards=[*costly, *captures.reset_guards.values()],
             parameters=self._request.parameters,
-            outside=outside,
+            captures=captures,
             linked=self._linked,
             anchors=set(anchors),
             read_only=self._slots.keys() - self._written,

@@ -11,9 +11,9 @@ from vecgpu.compiler.diagnostics import FaultSite, Location, Stack
 from vecgpu.compiler.env import interface, layout
 from vecgpu.compiler.env.state import StateTypes
 from vecgpu.compiler.ir import Memory
-from vecgpu.compiler.tracing.captures import Outside, Subject
-from vecgpu.compiler.values.kinds import Resident
-from vecgpu.introspect.guards import Watch
+from vecgpu.compiler.tracing.captures import Captures, Subject
+from vecgpu.compiler.values.kinds import OwnedObject
+from vecgpu.introspect.guards import Guard
 
 
 @dataclass
@@ -27,11 +27,11 @@ class Program:
     info: interface.InfoSchema
     faults: list[FaultSite]
     # Checked before each step, and before each reset.
-    step_watches: list[Watch]
-    reset_watches: list[Watch]
-    parameters: dict[str, Watch]
+    step_guards: list[Guard]
+    reset_guards: list[Guard]
+    parameters: dict[str, Guard]
     # Its constants, tables, notes and so on.
-    outside: Outside
+    captures: Captures
     # State attributes that may be one object with something else.
     linked: set[str]
     # The numbers in `types.anchors` that the code itself may store.
@@ -58,15 +58,15 @@ class Program:
 @dataclass
 class Request:
     subject: Subject
-    has_consent: bool
+    has_opted_in: bool
     types: StateTypes = field(default_factory=StateTypes)
     is_running: bool = False
     # Watched numbers to read from state, by its name for them, so that they may change freely.
-    parameters: dict[str, Watch] = field(default_factory=dict)
+    parameters: dict[str, Guard] = field(default_factory=dict)
     # The objects that the names in `types` were given for.
-    residents: list[Resident] | None = None
+    owned_objects: list[OwnedObject] | None = None
     needs_options: bool = False
-    # See `Loader` and `Form`.
+    # See `Loader` and `InferredType`.
     pins: bool = False
     keeps_objects: bool = False
 

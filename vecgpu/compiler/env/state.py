@@ -12,7 +12,7 @@ import numpy as np
 from vecgpu.compiler.env.layout import Case, Slot, columns
 from vecgpu.compiler.ir import SMALL_ARRAY, Atom, Memory
 from vecgpu.compiler.tracing import origins, packed, storage
-from vecgpu.compiler.tracing.inferred_types import Aliases, Form, Variant
+from vecgpu.compiler.tracing.inferred_types import Aliases, InferredType, Variant
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.flow import NO_FLOW
 from vecgpu.compiler.values.kinds import (
@@ -42,19 +42,23 @@ _OLD_GENERATOR = Unusable(
 class Phase:
     """What the state can be at one point of an env's life."""
 
-    forms: dict[Hashable, Form] = field(default_factory=dict)
+    inferred_types: dict[Hashable, InferredType] = field(default_factory=dict)
     aliases: Aliases = field(default_factory=lambda: Aliases(born_before=0))
     # Attributes whose Python values had aliases when they were stored, and in which families.
     aliased: set[tuple[str, str]] = field(default_factory=set)
 
-    def form(self, name: str) -> Form:
-        return self.forms.setdefault(name, Form(always_varies=True))
+    def inferred(self, name: str) -> InferredType:
+        return self.inferred_types.setdefault(name, InferredType(always_varies=True))
 
     def variants(self) -> list[Variant]:
-        return [variant for form in self.forms.values() for variant in form.all_variants()]
+        return [
+            variant
+            for inferred in self.inferred_types.values()
+            for variant in inferred.all_variants()
+        ]
 
     def copy(self) -> Phase:
-        phase = Phase({name: form.copy() for name, form in self.forms.items()})
+        phase = Phase({name: inferred.copy() for name, inferred in self.inferred_types.items()})
         phase.aliased = set(self.aliased)
         # Links that an earlier kernel made are still in the state.
         new = dict(zip(self.variants(), phase.variants(), strict=True))
@@ -66,7 +70,7 @@ class Phase:
         }
         for name, family in self.aliased:
             other = stand_in(f"an object that `self.{name}` shares with another name")
-            variants = phase.forms[name].all_variants()
+            variants = phase.inferred_types[name].all_variants()
             phase.aliases.pairs.update((v, other) for v in variants if _broad_family(v) == family)
         return phase
 
@@ -88,19 +92,21 @@ class StateTypes:
     stored: Phase = field(default_factory=Phase)
     running: Phase = field(default_factory=Phase)
     # What is set aside for a temporary container, if no bound is proved.
-    room: int = packed.LOCAL_ROOM
+    capacity: int = packed.LOCAL_CAPACITY
     # What state may be another name for, by number.
     anchors: dict[int, origins.Anchor] = field(default_factory=dict)
 
     def copy(self) -> StateTypes:
-        return StateTypes(self.stored.copy(), self.running.copy(), self.room, dict(self.anchors))
+        return StateTypes(
+            self.stored.copy(), self.running.copy(), self.capacity, dict(self.anchors)
+        )
 
-    def with_more_room(self, name: str) -> StateTypes:
+    def with_more_capacity(self, name: str) -> StateTypes:
         """For an attribute's containers, or for temporary ones if the name is empty."""
         types = self.copy()
-        for rows in types.stored.form(name).all_rows() if name else ():
-            rows.room = _GROWTH * max(rows.room, packed.STATE_ROOM)
-        types.room *= 1 if name else _GROWTH
+        for rows in types.stored.inferred(name).all_rows() if name else ():
+            rows.capacity = _GROWTH * max(rows.capacity, packed.STATE_CAPACITY)
+        types.capacity *= 1 if name else _GROWTH
         return types
 
     def admit(
@@ -115,8 +121,8 @@ class StateTypes:
         widened = False
         values = list(values)
         for phase in (self.stored, self.running) if is_running else (self.stored,):
-            form = phase.form(name)
-            widened |= sum(form.absorb(value, NO_FLOW) for value in values) > 0
+            inferred = phase.inferred(name)
+            widened |= sum(inferred.absorb(value, NO_FLOW) for value in values) > 0
             widened |= not aliased <= phase.aliased
             phase.aliased |= aliased
         return widened
@@ -131,10 +137,10 @@ class Loader:
         self._may_reseed = may_reseed
         self.cells: dict[Variant, Cell] = {}
 
-    def load(self, slot: Slot, form: Form, is_live: Atom = np.True_) -> Value:
+    def load(self, slot: Slot, inferred: InferredType, is_live: Atom = np.True_) -> Value:
         """The value in a slot, which is one of the form's variants."""
         trace = self._trace
-        variants = {slot.index_of(key): variant for key, variant in form.variants.items()}
+        variants = {slot.index_of(key): variant for key, variant in inferred.variants.items()}
         values = {
             at: self._case(slot.cases[at], variant, trace.all(is_live, self._has(slot, at)))
             for at, variant in variants.items()
@@ -164,9 +170,9 @@ class Loader:
         trace, (family, detail) = self._trace, case.signature
         if family in ("constant", "object"):
             return _OLD_GENERATOR if case.only is GENERATOR and self._may_reseed else case.only
-        if case.column and case.shelf:
+        if case.column and case.row_buffer:
             length = trace.load(case.column) if case.length is None else np.int64(case.length)
-            return Packed(case.shelf, length, case.bound)
+            return Packed(case.row_buffer, length, case.bound)
         if case.column and family == "number":
             stored = trace.cast(trace.load(case.column, case.offset), dtype_of(detail))
             if not self._pins or variant.constant is None:
@@ -204,19 +210,21 @@ def store_state(trace: Trace, values: list[tuple[Slot, Value]]) -> None:
     asides: dict[Case, Value] = {}
 
     def set_aside(case: Case, value: Value) -> None:
-        if case.shelf and _is_elsewhere_in_state(case, value):
-            blank = Packed(packed.new_shelf(trace, case.shelf.schema, case.bound), value.length, 0)
-            packed.move_into(trace, asides.setdefault(case, blank).shelf, value)
+        if case.row_buffer and _is_elsewhere_in_state(case, value):
+            blank = Packed(
+                packed.new_row_buffer(trace, case.row_buffer.schema, case.bound), value.length, 0
+            )
+            packed.move_into(trace, asides.setdefault(case, blank).row_buffer, value)
         elif _is_elsewhere_in_state(case, value):
             aside = asides.setdefault(case, storage.in_memory(value.dtype, value.shape))
             storage.fill(trace, aside, partial(storage.element, trace, value))
 
     def write(case: Case, value: Value) -> None:
         assert case.column is not None
-        if case.shelf:
+        if case.row_buffer:
             if _is_elsewhere_in_state(case, value):
-                value = replace(value, shelf=asides[case].shelf)
-            packed.move_into(trace, case.shelf, value)
+                value = replace(value, row_buffer=asides[case].row_buffer)
+            packed.move_into(trace, case.row_buffer, value)
             trace.store(case.column, 0, packed.length_of(value))
         elif not _is_at_home(case, value):
             _write(
@@ -247,7 +255,9 @@ def _is_at_home(case: Case, value: Value) -> bool:
 
 def _is_elsewhere_in_state(case: Case, value: Value) -> bool:
     if isinstance(value, Packed):
-        return value.shelf != case.shelf and any(c.role == "state" for c in value.shelf.columns)
+        return value.row_buffer != case.row_buffer and any(
+            c.role == "state" for c in value.row_buffer.columns
+        )
     memory = value.buffer.memory if isinstance(value, Array) else None
     return memory is not None and memory.role == "state" and not _is_at_home(case, value)
 

@@ -5,31 +5,33 @@ from __future__ import annotations
 import inspect
 from collections.abc import Iterable
 
-from vecgpu.compiler.diagnostics import Refusal, TooLarge
+from vecgpu.compiler.diagnostics import TooLarge, Unsupported
 from vecgpu.compiler.env import layout
 from vecgpu.compiler.env.interface import OPTIONS
 from vecgpu.compiler.env.state import Phase
 from vecgpu.compiler.library.third_party import pandas
-from vecgpu.compiler.tracing.captures import Outside
-from vecgpu.compiler.tracing.inferred_types import Form, Variant
+from vecgpu.compiler.tracing.captures import Captures
+from vecgpu.compiler.tracing.inferred_types import InferredType, Variant
 from vecgpu.compiler.values.kinds import ROW_OWNER, Cell, Symbolic, is_plain
 from vecgpu.compiler.values.signatures import Signature
 
 MAX_COLUMNS = 400
 
 
-def check_objects(outside: Outside, name: str, form: Form) -> None:
+def check_objects(captures: Captures, name: str, inferred: InferredType) -> None:
     """An object that is stored as a mere tag must be the same one for every copy."""
-    for variant in form.all_variants():
+    for variant in inferred.all_variants():
         thing, (family, detail) = variant.only, variant.signature
         if family == "instance" and issubclass(detail, pandas.StandIn):
-            raise Refusal(f"`self.{name}` keeps part of a pandas frame", "Keep its `.values`")
+            raise Unsupported(f"`self.{name}` keeps part of a pandas frame", "Keep its `.values`")
         if family in ("set", "dict", "defaultdict") and _has_object_keys(variant):
-            raise Refusal(f"`self.{name}` keeps objects as keys or in a set", "Use named tuples")
+            raise Unsupported(
+                f"`self.{name}` keeps objects as keys or in a set", "Use named tuples"
+            )
         if family != "object" or isinstance(thing, Symbolic) or is_plain(thing):
             continue
-        if outside.is_shared_record(thing):
-            outside.subject.share([thing])
+        if captures.is_shared_record(thing):
+            captures.subject.share([thing])
         elif not inspect.isfunction(thing) or thing.__closure__:
             raise layout.unstorable(name, thing)
 
@@ -60,15 +62,15 @@ def name_with_unknown_link(stored: Phase, constants_in_rows: set[Signature]) -> 
     pairs = stored.aliases.pairs
     by_row = {one for one, other in pairs if isinstance(other, Cell) and other.owner == ROW_OWNER}
     holders = set(constants_in_rows)
-    for name, form in stored.forms.items():
-        schemas = (schema for rows in form.all_rows() for schema in rows.schema.nested())
+    for name, inferred in stored.inferred_types.items():
+        schemas = (schema for rows in inferred.all_rows() for schema in rows.schema.nested())
         in_rows = {key for schema in schemas for key, _ in schema.cases}
         from_python = any((name, key.family) in stored.aliased for key in in_rows)
         if in_rows & constants_in_rows or (from_python and name != OPTIONS):
             return str(name)
         holders |= in_rows
-    for name, form in stored.forms.items():
-        own = {variant.signature for variant in form.all_variants() if variant in by_row}
+    for name, inferred in stored.inferred_types.items():
+        own = {variant.signature for variant in inferred.all_variants() if variant in by_row}
         if own & holders:
             return str(name)
         holders |= own
@@ -77,6 +79,6 @@ def name_with_unknown_link(stored: Phase, constants_in_rows: set[Signature]) -> 
 
 def check_options(stored: Phase) -> None:
     """The caller can change a list or an array in the options after `reset` has kept it."""
-    given = set(stored.forms.get(OPTIONS, Form()).all_variants())
+    given = set(stored.inferred_types.get(OPTIONS, InferredType()).all_variants())
     if any(one not in given and other in given for one, other in stored.aliases.pairs):
-        raise Refusal("`reset` keeps a part of its options", "Keep a copy")
+        raise Unsupported("`reset` keeps a part of its options", "Keep a copy")

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.numeric import arrays, bounded, slices
 from vecgpu.compiler.numeric.arrays import DType
-from vecgpu.compiler.numeric.bounded import AnyArray, Extent, as_row, room_of
+from vecgpu.compiler.numeric.bounded import AnyArray, Extent, as_row, capacity_of
 from vecgpu.compiler.numeric.casts import to_index
 from vecgpu.compiler.objects.iteration import unpacked
 from vecgpu.compiler.tracing import storage
@@ -25,7 +25,7 @@ ARRAY_LIKE = (np.ndarray, np.generic)
 def known(trace: Trace, value: Value, what: str) -> Any:
     value = trace.narrowed(value)
     if not is_plain(value):
-        raise Refusal(f"{what} must be known at compile time")
+        raise Unsupported(f"{what} must be known at compile time")
     return value
 
 
@@ -62,14 +62,14 @@ def known_shape(trace: Trace, shape: Value) -> Shape:
 def extent_for(trace: Trace, shape: Value) -> Extent:
     """A shape that may have run-time lengths, if it can be shown how large those get."""
     if isinstance(shape, Union) and any(x is None for _, x in cases_of(shape, trace.flow)):
-        raise Refusal("Whether a size is None must be known at compile time", "Use an `if`")
+        raise Unsupported("Whether a size is None must be known at compile time", "Use an `if`")
     parts = []
     for given in _lengths(trace, shape):
         length = storage.atom_of(to_index(trace, given))
         trace.throw_if(trace.op("lt", length, 0), ValueError, "negative dimensions are not allowed")
         most = slices.upper_bound(trace, length)
         if most == math.inf:
-            raise Refusal(
+            raise Unsupported(
                 "An array's shape must be known at compile time", "Bound it with `min(int(n), 100)`"
             )
         trace.fault_if(trace.op("lt", int(most), length), OverflowError, slices.WRAPPED)
@@ -86,7 +86,7 @@ def known_axis(trace: Trace, axis: Value, ndim: int) -> int:
 def row_or_axis(trace: Trace, array: AnyArray, axis: Value) -> tuple[AnyArray, int]:
     """The array and an axis of it. With no axis, that is the flattened array."""
     source = as_row(trace, array) if axis is None else array
-    return source, known_axis(trace, 0 if axis is None else axis, len(room_of(source).shape))
+    return source, known_axis(trace, 0 if axis is None else axis, len(capacity_of(source).shape))
 
 
 def delivered(trace: Trace, result: Value, out: Value) -> Value:

@@ -6,30 +6,30 @@ import inspect
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.syntax import calls
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.kinds import Value
 from vecgpu.compiler.values.registry import Function, implements
 
 
-def follow(recipe: Any, trace: Trace, *args: Value) -> Value:
+def follow(polyfill: Any, trace: Trace, *args: Value) -> Value:
     """Inline a recipe: a Python function of the library's own."""
-    return calls.call(trace, recipe, list(args), {})
+    return calls.call(trace, polyfill, list(args), {})
 
 
 def defines(*originals: Any) -> Callable[[Function], Function]:
     """Register a recipe, which takes the originals' arguments and no trace."""
 
-    def register(recipe: Function) -> Function:
+    def register(polyfill: Function) -> Function:
         def inline(trace: Trace, /, *args: Value, **kwargs: Value) -> Value:
-            return calls.call(trace, recipe, list(args), kwargs)
+            return calls.call(trace, polyfill, list(args), kwargs)
 
-        vars(inline)["__signature__"] = inspect.signature(recipe).replace(
-            parameters=[_TRACE, *inspect.signature(recipe).parameters.values()]
+        vars(inline)["__signature__"] = inspect.signature(polyfill).replace(
+            parameters=[_TRACE, *inspect.signature(polyfill).parameters.values()]
         )
         implements(*originals)(inline)
-        return recipe
+        return polyfill
 
     return register
 
@@ -43,7 +43,7 @@ def refuse(what: str) -> NoReturn:
 
 @implements(refuse)
 def _refuse(trace: Trace, what: str) -> None:
-    raise Refusal(f"Kernels have no {what}")
+    raise Unsupported(f"Kernels have no {what}")
 
 
 def inexact() -> None:
@@ -52,4 +52,4 @@ def inexact() -> None:
 
 @implements(inexact)
 def _inexact(trace: Trace) -> None:
-    trace.outside.inexact = True
+    trace.captures.inexact = True

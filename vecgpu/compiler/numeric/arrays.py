@@ -11,11 +11,11 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from vecgpu.compiler.diagnostics import Refusal, TooLarge
+from vecgpu.compiler.diagnostics import TooLarge, Unsupported
 from vecgpu.compiler.ir import BOOL, FLOAT64, SMALL_ARRAY, Atom, Var
 from vecgpu.compiler.ir.builder import as_index
 from vecgpu.compiler.numeric import bounded, overlaps, scalar_polyfills, ufuncs
-from vecgpu.compiler.numeric.bounded import AnyArray, Extent, extent_of, room_of
+from vecgpu.compiler.numeric.bounded import AnyArray, Extent, capacity_of, extent_of
 from vecgpu.compiler.numeric.casts import as_element, as_operand, astype, is_python_number
 from vecgpu.compiler.numeric.doubts import uncaught
 from vecgpu.compiler.numeric.read_only import original_of
@@ -60,7 +60,7 @@ def items_of(trace: Trace, value: Value) -> tuple[Value, ...]:
     if isinstance(items, range) and items[MAX_ITEMS:]:
         raise TooLarge(f"This range exceeds the limit of {MAX_ITEMS:,} items taken one by one")
     if type(items) is not tuple and isinstance(items, tuple):
-        return tuple(trace.outside.adopt(item, trace.outside.owner_of(value)) for item in items)
+        return tuple(trace.captures.adopt(item, trace.captures.owner_of(value)) for item in items)
     return tuple(map(forced, items))
 
 
@@ -99,7 +99,7 @@ def _new(trace: Trace, value: Value, dtype: DType | None) -> Value:
 
 def cast_array(trace: Trace, array: Some, dtype: DType) -> Some:
     def value_at(index: Index) -> Atom:
-        return astype(trace, element(trace, room_of(array), index), dtype)
+        return astype(trace, element(trace, capacity_of(array), index), dtype)
 
     return cast(Some, bounded.build(trace, dtype, extent_of(array), value_at))
 
@@ -139,7 +139,7 @@ def _dtype(trace: Trace, value: Value) -> Value:
     if value is None:
         trace.fault(TypeError, "None cannot be an element of a kernel's array")
     if not is_sequence(value):
-        raise Refusal(f"An array cannot be made from {describe(value)}")
+        raise Unsupported(f"An array cannot be made from {describe(value)}")
     found = [trace.dispatch(partial(_dtype, trace), item) for item in items_of(trace, value)]
     # The dtypes that are certain come first, and often settle those that are not.
     found.sort(key=lambda dtype: not isinstance(dtype, np.dtype))
@@ -162,7 +162,7 @@ def _from_sequence(trace: Trace, sequence: Value, dtype: DType) -> Value:
         return _stacked(trace, items, dtype)
     rows = [trace.narrowed(trace.dispatch(convert, bounded.fixed(trace, x))) for x in items]
     if not all(isinstance(row, Array) or is_number(row) for row in rows):
-        raise Refusal("The shape of this array is not known at compile time")
+        raise Unsupported("The shape of this array is not known at compile time")
     shapes = {shape_of(row) for row in rows} or {()}
     if len(shapes) > 1:
         trace.throw(
@@ -173,9 +173,11 @@ def _from_sequence(trace: Trace, sequence: Value, dtype: DType) -> Value:
 
 def _stacked(trace: Trace, rows: tuple[Bounded, ...], dtype: DType) -> AnyArray:
     extent = bounded.chained(Extent.of((len(rows),)), extent_of(rows[0]))
-    result = bounded.within(storage.blank(trace, dtype, extent.room), extent)
+    result = bounded.within(storage.blank(trace, dtype, extent.capacity), extent)
     for at, row in enumerate(rows):
-        assign(trace, bounded.section(trace, result, list(range(1, len(extent.room))), [at]), row)
+        assign(
+            trace, bounded.section(trace, result, list(range(1, len(extent.capacity))), [at]), row
+        )
     return result
 
 
@@ -208,13 +210,13 @@ def read(trace: Trace, value: Value, index: Index) -> Atom:
     """One element of a number or array, broadcast to the index's dimensions."""
     if not isinstance(value, AnyArray):
         return atom_of(value)
-    room = room_of(value)
-    pairs = list(zip(room.shape, index[len(index) - len(room.shape) :], strict=True))
+    capacity = capacity_of(value)
+    pairs = list(zip(capacity.shape, index[len(index) - len(capacity.shape) :], strict=True))
     # What lies past a bounded array's room is asked for only on paths that never run.
-    if not room.size or any(not isinstance(i, Var) and int(i) >= n > 1 for n, i in pairs):
-        zero: Atom = room.dtype.type(0)
+    if not capacity.size or any(not isinstance(i, Var) and int(i) >= n > 1 for n, i in pairs):
+        zero: Atom = capacity.dtype.type(0)
         return zero
-    return element(trace, room, [0 if n == 1 else i for n, i in pairs])
+    return element(trace, capacity, [0 if n == 1 else i for n, i in pairs])
 
 
 def broadcast(trace: Trace, *values: Value) -> Extent:
@@ -226,7 +228,7 @@ def array_or_scalar(
 ) -> Value:
     """A new array; but a scalar in place of one with no dimensions, as ufuncs return."""
     storage.check_dtype(dtype)
-    if not extent.room:
+    if not extent.capacity:
         return number(value_at(()), dtype.type)
     return bounded.build(trace, dtype, extent, value_at)
 
@@ -234,7 +236,7 @@ def array_or_scalar(
 def unwrapped(trace: Trace, value: Value) -> Value:
     """An array; but its element, if it has no dimensions."""
     return trace.dispatch(
-        lambda x: x if room_of(x).shape else number(element(trace, x, ()), x.dtype.type), value
+        lambda x: x if capacity_of(x).shape else number(element(trace, x, ()), x.dtype.type), value
     )
 
 
@@ -281,7 +283,7 @@ def _large_constants(trace: Trace, operands: tuple[Value, ...]) -> list[Any] | N
     data = [storage.known_data(trace, x) if isinstance(x, Array) else x for x in operands]
     if any(x is None for x in data):
         return None
-    size = math.prod(broadcast(trace, *operands).room)
+    size = math.prod(broadcast(trace, *operands).capacity)
     return data if size * FLOAT64.itemsize <= storage.MAX_LOCAL_BYTES else None
 
 
@@ -293,7 +295,7 @@ def call_ufunc(
         readers = [reader(trace, x, dtype) for x, dtype in zip(operands, inputs, strict=True)]
         if (data := _large_constants(trace, operands)) is not None:
             return storage.constant(trace, trace.python(ufunc, *data))
-        has_many_exponents = ufunc is np.power and np.prod(extent_of(operands[1]).room) > 1
+        has_many_exponents = ufunc is np.power and np.prod(extent_of(operands[1]).capacity) > 1
 
         def value_at(index: Index) -> Atom:
             atoms = [read_at(index) for read_at in readers]
@@ -310,11 +312,11 @@ def assign(trace: Trace, target: AnyArray, value: Value) -> None:
     """`target[...] = value`."""
 
     def run(is_listed: bool, case: Value) -> None:
-        if is_listed and len(extent_of(case).room) > len(extent_of(target).room) > 0:
+        if is_listed and len(extent_of(case).capacity) > len(extent_of(target).capacity) > 0:
             trace.throw(ValueError, "setting an array element with a sequence")
         if _is_copied_in_turn(target, case):
             return _copy_in_turn(trace, target, case)
-        overlaps.check_twins(trace, target, case)
+        overlaps.check_aliases(trace, target, case)
         merged, source = storage.merged(target, case)
         bounded.write(trace, merged, source_for(trace, merged, extent_of(merged), source))
 
@@ -331,7 +333,7 @@ def _is_copied_in_turn(target: AnyArray, source: Value) -> bool:
     """NumPy does not copy first in `grid[:, j] = grid[i]`, so it may read what it has written."""
     if not isinstance(source, AnyArray):
         return False
-    a, b = room_of(target), room_of(source)
+    a, b = capacity_of(target), capacity_of(source)
     if a.buffer is not original_of(b.buffer) or not len(a.shape) == len(b.shape) == 1 or b.size < 2:
         return False
     return a.strides != b.strides and a.strides[0] * b.strides[0] > 0
@@ -341,7 +343,7 @@ def _copy_in_turn(trace: Trace, target: AnyArray, source: AnyArray) -> None:
     from vecgpu.compiler.syntax import calls  # it is built on this module
 
     bounded.require_fit(trace, extent_of(source), extent_of(target))
-    a, b = room_of(target), room_of(source)
+    a, b = capacity_of(target), capacity_of(source)
     gap = number(trace.op("sub", as_index(a.offset), as_index(b.offset)), int)
     calls.call(
         trace, scalar_polyfills.copy_in_turn, [target, source, gap, *a.strides, *b.strides], {}
@@ -362,19 +364,19 @@ def source_for(
         atom = as_element(trace, value, dtype)
         return lambda index: atom
     while _has_spare_axis(extent_of(value), extent):
-        value = bounded.section(trace, value, list(range(1, len(room_of(value).shape))), [0])
+        value = bounded.section(trace, value, list(range(1, len(capacity_of(value).shape))), [0])
     given = extent_of(value)
-    if given.room and not extent.room:
-        raise Refusal("An array cannot be stored as one element", "Index it first")
+    if given.capacity and not extent.capacity:
+        raise Unsupported("An array cannot be stored as one element", "Index it first")
     bounded.require_fit(trace, given, extent)
     # A copy, in case the two overlap. Writing also makes a twin of the target stale.
-    ours, theirs = room_of(target).buffer, room_of(value).buffer
-    needs_copy = theirs is ours or theirs in ours.twins or value.dtype != dtype
+    ours, theirs = capacity_of(target).buffer, capacity_of(value).buffer
+    needs_copy = theirs is ours or theirs in ours.may_alias or value.dtype != dtype
     return partial(read, trace, cast_array(trace, value, dtype) if needs_copy else value)
 
 
 def _has_spare_axis(source: Extent, target: Extent) -> bool:
-    return len(source.room) > len(target.room) > 0 and source.lengths[0] == 1
+    return len(source.capacity) > len(target.capacity) > 0 and source.lengths[0] == 1
 
 
 def store_result(trace: Trace, target: AnyArray, result: Value) -> None:
@@ -383,8 +385,10 @@ def store_result(trace: Trace, target: AnyArray, result: Value) -> None:
     if not np.can_cast(result.dtype, target.dtype, "same_kind"):
         trace.throw(TypeError, f"Cannot cast ufunc output from {result.dtype} to {target.dtype}")
     found, wanted = extent_of(result), extent_of(target)
-    if len(found.room) > len(wanted.room):
-        trace.throw(ValueError, f"an output of shape {wanted.room} cannot hold {found.room}")
+    if len(found.capacity) > len(wanted.capacity):
+        trace.throw(
+            ValueError, f"an output of shape {wanted.capacity} cannot hold {found.capacity}"
+        )
     assign(trace, target, result)
 
 
@@ -393,7 +397,7 @@ def fold(trace: Trace, ufunc: np.ufunc, array: AnyArray, start: Atom) -> Atom:
     array = storage.merged(array, None)[0]
 
     def combined(total: Atom, index: Index) -> Atom:
-        item = trace.cast(element(trace, room_of(array), index), start.dtype)
+        item = trace.cast(element(trace, capacity_of(array), index), start.dtype)
         return ufuncs.RULES[ufunc](trace, total, item)
 
     return bounded.accumulate(trace, extent_of(array), combined, start)

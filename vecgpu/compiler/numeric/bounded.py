@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import INT64, SMALL_ARRAY, Atom, Memory, Var
 from vecgpu.compiler.ir.builder import as_index
 from vecgpu.compiler.numeric.read_only import kept_live
@@ -34,50 +34,54 @@ AnyArray = Array | Bounded
 class Extent(NamedTuple):
     """The largest shape that an array can have, and the one that it has."""
 
-    room: Shape
+    capacity: Shape
     lengths: tuple[Length, ...]
     is_window: bool = True
 
     @property
     def is_fixed(self) -> bool:
-        return self.room == self.lengths
+        return self.capacity == self.lengths
 
     @classmethod
     def of(cls, shape: Shape) -> Extent:
         return cls(shape, shape)
 
     def along(self, axes: list[int]) -> Extent:
-        room = tuple(self.room[axis] for axis in axes)
-        return Extent(room, tuple(self.lengths[axis] for axis in axes), self.is_window)
+        capacity = tuple(self.capacity[axis] for axis in axes)
+        return Extent(capacity, tuple(self.lengths[axis] for axis in axes), self.is_window)
 
 
 def extent_of(value: Value) -> Extent:
     if isinstance(value, Bounded):
-        return Extent(value.room.shape, value.lengths, value.is_window)
+        return Extent(value.capacity.shape, value.lengths, value.is_window)
     return Extent.of(value.shape if isinstance(value, Array) else ())
 
 
 def chained(*parts: Extent) -> Extent:
     """The axes of each, one after another."""
-    room = tuple(n for part in parts for n in part.room)
+    capacity = tuple(n for part in parts for n in part.capacity)
     lengths = tuple(n for part in parts for n in part.lengths)
-    return Extent(room, lengths, all(part.is_window or part.is_fixed for part in parts))
+    return Extent(capacity, lengths, all(part.is_window or part.is_fixed for part in parts))
 
 
-def room_of(array: AnyArray) -> Array:
-    return array.room if isinstance(array, Bounded) else array
+def capacity_of(array: AnyArray) -> Array:
+    return array.capacity if isinstance(array, Bounded) else array
 
 
-def within(room: Array, extent: Extent) -> AnyArray:
-    pairs = zip(extent.room, extent.lengths, strict=True)
-    room = replace(room, shape=tuple(n if isinstance(n, int) else most for most, n in pairs))
-    lengths = tuple(n if most else 0 for most, n in zip(room.shape, extent.lengths, strict=True))
-    return room if room.shape == lengths else Bounded(room, lengths, extent.is_window)
+def within(capacity: Array, extent: Extent) -> AnyArray:
+    pairs = zip(extent.capacity, extent.lengths, strict=True)
+    capacity = replace(
+        capacity, shape=tuple(n if isinstance(n, int) else most for most, n in pairs)
+    )
+    lengths = tuple(
+        n if most else 0 for most, n in zip(capacity.shape, extent.lengths, strict=True)
+    )
+    return capacity if capacity.shape == lengths else Bounded(capacity, lengths, extent.is_window)
 
 
 def loosened(array: AnyArray) -> AnyArray:
     """The same, but no longer expected to have its full width."""
-    return within(room_of(array), extent_of(array)._replace(is_window=False))
+    return within(capacity_of(array), extent_of(array)._replace(is_window=False))
 
 
 def as_length(atom: Atom) -> Length:
@@ -124,20 +128,20 @@ def fixed(trace: Trace, value: Value) -> Value:
     if not isinstance(value, Bounded):
         return value
     if value.is_window:
-        is_short = trace.negate(_has_shape(trace, value, value.room.shape))
+        is_short = trace.negate(_has_shape(trace, value, value.capacity.shape))
         trace.fault_if(
             is_short, IndexError, "a slice passes an end of its array, and its full width is needed"
         )
-        return value.room
-    pairs = zip(value.room.shape, value.lengths, strict=True)
+        return value.capacity
+    pairs = zip(value.capacity.shape, value.lengths, strict=True)
     options = [range(most + 1) if isinstance(n, Var) else range(n, n + 1) for most, n in pairs]
     if math.prod(map(len, options)) > MAX_SHAPES:
-        raise Refusal(
-            f"This array's shape is decided at run time, and can be as large as {value.room.shape}",
+        raise Unsupported(
+            f"This array's shape is decided at run time, and can be as large as {value.capacity.shape}",
             "Such an array can be indexed, reduced and assigned to. Otherwise use a fixed shape",
         )
     guards = {shape: _has_shape(trace, value, shape) for shape in itertools.product(*options)}
-    cases = [(guard, replace(value.room, shape=shape)) for shape, guard in guards.items()]
+    cases = [(guard, replace(value.capacity, shape=shape)) for shape, guard in guards.items()]
     return Union(tuple((guard, case) for guard, case in cases if isinstance(guard, Var)))
 
 
@@ -147,11 +151,11 @@ def with_shape(trace: Trace, value: Value, shape: Shape, name: str) -> Value:
     def run(case: Value) -> Value:
         if not isinstance(case, Bounded):
             return case
-        room = case.room.shape
-        can_fit = len(room) == len(shape) and all(map(int.__le__, shape, room))
+        capacity = case.capacity.shape
+        can_fit = len(capacity) == len(shape) and all(map(int.__le__, shape, capacity))
         is_misfit = trace.negate(_has_shape(trace, case, shape)) if can_fit else np.True_
         trace.throw_if(is_misfit, ValueError, f"{name} does not have the shape {shape}")
-        return replace(case.room, shape=shape)
+        return replace(case.capacity, shape=shape)
 
     cases = value.cases if isinstance(value, Union) else [(None, value)]
     return trace.dispatch(run, value) if any(isinstance(x, Bounded) for _, x in cases) else value
@@ -164,36 +168,40 @@ def _has_shape(trace: Trace, array: Bounded, shape: Shape) -> Atom:
 def broadcast(trace: Trace, *extents: Extent) -> Extent:
     """A run-time length must equal the others: unlike a constant 1, it does not stretch."""
     if all(extent.is_fixed for extent in extents):
-        return Extent.of(trace.python(np.broadcast_shapes, *(extent.room for extent in extents)))
-    room, lengths = [], []
-    for axis in range(-max(len(extent.room) for extent in extents), 0):
-        present = [(x.room[axis], x.lengths[axis]) for x in extents if -axis <= len(x.room)]
+        return Extent.of(
+            trace.python(np.broadcast_shapes, *(extent.capacity for extent in extents))
+        )
+    capacity, lengths = [], []
+    for axis in range(-max(len(extent.capacity) for extent in extents), 0):
+        present = [(x.capacity[axis], x.lengths[axis]) for x in extents if -axis <= len(x.capacity)]
         found = [pair for pair in present if pair[1] != 1] or [(1, 1)]
         length = min((n for _, n in found), key=lambda n: isinstance(n, Var))
         most = min(most for most, _ in found)
         differs = trace.any(*(trace.op("ne", length, n) for _, n in found))
         is_misfit = np.True_ if isinstance(length, int) and length > most else differs
         trace.fault_if(is_misfit, ValueError, MISFIT)
-        room.append(most)
+        capacity.append(most)
         lengths.append(length)
-    return Extent(tuple(room), tuple(lengths), chained(*extents).is_window)
+    return Extent(tuple(capacity), tuple(lengths), chained(*extents).is_window)
 
 
 def require_fit(trace: Trace, source: Extent, target: Extent) -> None:
     """The source must broadcast to the target."""
     if source.is_fixed and target.is_fixed:
-        trace.python(np.broadcast_to, np.broadcast_to(0, source.room), target.room)
+        trace.python(np.broadcast_to, np.broadcast_to(0, source.capacity), target.capacity)
         return
     pairs = zip(source.lengths[::-1], target.lengths[::-1], strict=False)
     differs = trace.any(*(trace.op("ne", a, b) for a, b in pairs if a != 1))
-    trace.fault_if(np.True_ if len(source.room) > len(target.room) else differs, ValueError, MISFIT)
+    trace.fault_if(
+        np.True_ if len(source.capacity) > len(target.capacity) else differs, ValueError, MISFIT
+    )
 
 
 def visit(trace: Trace, extent: Extent, action: Callable[[Index], object]) -> None:
     """Visit every index in C order. The action must leave the trace's flow alone."""
 
     def nest(outer: tuple[Length, ...]) -> None:
-        if len(outer) == len(extent.room):
+        if len(outer) == len(extent.capacity):
             action(outer)
             return
         length = extent.lengths[len(outer)]
@@ -201,16 +209,16 @@ def visit(trace: Trace, extent: Extent, action: Callable[[Index], object]) -> No
             nest((*outer, at))
 
     if extent.is_fixed:
-        storage.indices(trace, extent.room, action)
-    elif math.prod(extent.room) > SMALL_ARRAY:
+        storage.indices(trace, extent.capacity, action)
+    elif math.prod(extent.capacity) > SMALL_ARRAY:
         nest(())
     else:
-        for index in np.ndindex(extent.room):
+        for index in np.ndindex(extent.capacity):
             when(trace, _covers(trace, extent, index), partial(action, index))
 
 
 def is_unrolled(extent: Extent) -> bool:
-    return extent.is_fixed and math.prod(extent.room) <= SMALL_ARRAY
+    return extent.is_fixed and math.prod(extent.capacity) <= SMALL_ARRAY
 
 
 def accumulate(
@@ -218,7 +226,7 @@ def accumulate(
 ) -> Atom:
     """Carry a value through every index."""
     if is_unrolled(extent):
-        return reduce(combined, np.ndindex(extent.room), start)
+        return reduce(combined, np.ndindex(extent.capacity), start)
     total = Register(trace, start)
     visit(trace, extent, lambda index: total.set(combined(total.get(), index)))
     return total.get()
@@ -239,10 +247,10 @@ def build(
         return result.get()
 
     if extent.is_fixed:
-        return storage.build(trace, dtype, extent.room, value_at)
-    if math.prod(extent.room) <= SMALL_ARRAY:
-        return within(storage.build(trace, dtype, extent.room, value_or_zero), extent)
-    result = within(storage.in_memory(dtype, extent.room), extent)
+        return storage.build(trace, dtype, extent.capacity, value_at)
+    if math.prod(extent.capacity) <= SMALL_ARRAY:
+        return within(storage.build(trace, dtype, extent.capacity, value_or_zero), extent)
+    result = within(storage.in_memory(dtype, extent.capacity), extent)
     write(trace, result, value_at)
     return result
 
@@ -253,7 +261,7 @@ def write(trace: Trace, target: AnyArray, value_at: Callable[[Index], Atom]) -> 
         with kept_live(trace, target.buffer):
             storage.write(trace, target, value_at)
     else:
-        scatter(trace, target.room, extent_of(target), lambda index: index, value_at)
+        scatter(trace, target.capacity, extent_of(target), lambda index: index, value_at)
 
 
 def scatter(
@@ -282,7 +290,7 @@ def scatter(
     with kept_live(trace, buffer):
         storage.will_write(trace, buffer)
         if not buffer.memory and is_unrolled(extent):
-            storage.indices(trace, extent.room, write_one)
+            storage.indices(trace, extent.capacity, write_one)
             return
         whole, memory = Array(buffer, (buffer.size,), (1,)), buffer.memory
         if memory is None:
@@ -302,8 +310,8 @@ def collected(
     row_at: Callable[[Index], list[Atom]],
 ) -> AnyArray:
     """A matrix with a row for each index that is kept."""
-    most = math.prod(extent.room)
-    memory, room = scratch(dtype, most * width), (most, width)
+    most = math.prod(extent.capacity)
+    memory, capacity = scratch(dtype, most * width), (most, width)
 
     def counted(count: Atom, index: Index) -> Atom:
         # Stored in any case, since a branch on the data would often be mispredicted.
@@ -313,25 +321,27 @@ def collected(
 
     count = accumulate(trace, extent, counted, np.int64(0))
     length = as_length(count) if is_unrolled(extent) else at_most(trace, count, most)
-    return within(storage.over(memory, room), Extent(room, (length, width), False))
+    return within(storage.over(memory, capacity), Extent(capacity, (length, width), False))
 
 
 def section(trace: Trace, array: AnyArray, axes: list[int], index: Index) -> AnyArray:
     """The view along some axes, at an index into the others."""
-    room, others = room_of(array), iter(index)
-    start = [0 if axis in axes else next(others) for axis in range(len(room.shape))]
-    extent, strides = extent_of(array).along(axes), tuple(room.strides[axis] for axis in axes)
-    view = Array(room.buffer, extent.room, strides, storage.position(trace, room, start))
+    capacity, others = capacity_of(array), iter(index)
+    start = [0 if axis in axes else next(others) for axis in range(len(capacity.shape))]
+    extent, strides = extent_of(array).along(axes), tuple(capacity.strides[axis] for axis in axes)
+    view = Array(
+        capacity.buffer, extent.capacity, strides, storage.position(trace, capacity, start)
+    )
     return within(view, extent)
 
 
 def flattened(trace: Trace, array: Bounded) -> AnyArray:
     """A copy, in one row."""
-    extent, most = extent_of(array), array.room.size
+    extent, most = extent_of(array), array.capacity.size
     memory, count = scratch(array.dtype, most), Register(trace, 0)
 
     def append(index: Index) -> None:
-        trace.store(memory, count.get(), element(trace, array.room, index))
+        trace.store(memory, count.get(), element(trace, array.capacity, index))
         count.add(1)
 
     visit(trace, extent, append)
@@ -341,7 +351,7 @@ def flattened(trace: Trace, array: Bounded) -> AnyArray:
 
 def as_row(trace: Trace, array: AnyArray) -> AnyArray:
     """All elements in one row, for reading."""
-    if len(room_of(array).shape) == 1:
+    if len(capacity_of(array).shape) == 1:
         return array
     if isinstance(array, Bounded):
         return flattened(trace, array)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import FLOAT64, INT64, UINT64, Atom
 from vecgpu.compiler.tracing.storage import atom_of, check_dtype, sole_element
 from vecgpu.compiler.tracing.trace import Trace
@@ -45,7 +45,7 @@ def require_number(trace: Trace, value: Value) -> Value:
         return value
     if value is None:
         trace.throw(TypeError, "a number is required, not None")
-    raise Refusal(f"A number is needed here, not {describe(value)}")
+    raise Unsupported(f"A number is needed here, not {describe(value)}")
 
 
 def _ask_numpy(trace: Trace, convert: Callable[[Any], object], array: Array) -> None:
@@ -134,7 +134,7 @@ def as_element(trace: Trace, value: Value, dtype: np.dtype[Any]) -> Atom:
     if isinstance(value, Array):
         _ask_numpy(trace, partial(np.zeros(1, dtype).__setitem__, 0), value)
         if value.size != 1:
-            raise Refusal("An array cannot be stored as one element", "Index it first")
+            raise Unsupported("An array cannot be stored as one element", "Index it first")
         return astype(trace, sole_element(trace, value), dtype)
     value = require_number(trace, value)
     if not isinstance(value, Scalar):

@@ -7,18 +7,18 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from vecgpu.compiler import ir
-from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import Atom
-from vecgpu.compiler.tracing.trace import AliasRefusal, Trace
+from vecgpu.compiler.tracing.trace import Trace, UnsupportedAlias
 from vecgpu.compiler.values.kinds import Cell, clock
 
 
 def doubt_if(trace: Trace, condition: Atom, change: str) -> None:
     """Leave the call to Python where the condition holds. With consent, go on."""
-    if not trace.outside.has_consent:
+    if not trace.captures.has_opted_in:
         trace.fault_if(condition, ValueError, f"in a kernel, {change}")
     elif trace.known(condition) is not False:
-        trace.outside.note(change)
+        trace.captures.note(change)
 
 
 @contextmanager
@@ -41,25 +41,25 @@ def uncaught(trace: Trace) -> Iterator[None]:
 def without_effects(trace: Trace, change: str) -> Iterator[None]:
     """For code that Python may run in another order, or not at all."""
     born, start = next(clock), len(trace.block)
-    changes, stale = dict(trace.last_change), set(trace.flow.stale)
+    changes, invalidated = dict(trace.last_change), set(trace.flow.invalidated)
     with uncaught(trace):
         yield
     touched = [key for key, at in trace.last_change.items() if changes.get(key) is not at]
-    touched += trace.flow.stale.keys() - stale
+    touched += trace.flow.invalidated.keys() - invalidated
     draws = any(isinstance(x, ir.Draw) for x in ir.walk(trace.block[start:]))
     if draws or any(not isinstance(key, Cell) or key.born < born for key in touched):
-        trace.outside.require_consent(change)
+        trace.captures.require_opt_in(change)
 
 
 @contextmanager
-def unread(trace: Trace, cells: Iterable[Cell], refusal: Refusal) -> Iterator[None]:
+def unread(trace: Trace, cells: Iterable[Cell], unsupported: Unsupported) -> Iterator[None]:
     """Within this, any use of these cells is refused."""
     here = tuple(trace.stack)
-    hidden = [cell for cell in dict.fromkeys(cells) if cell not in trace.flow.stale]
-    trace.flow.stale.update(dict.fromkeys(hidden, here))
+    hidden = [cell for cell in dict.fromkeys(cells) if cell not in trace.flow.invalidated]
+    trace.flow.invalidated.update(dict.fromkeys(hidden, here))
     try:
         yield
-    except AliasRefusal as error:
-        raise (refusal if error.stack is here else error) from None
+    except UnsupportedAlias as error:
+        raise (unsupported if error.stack is here else error) from None
     for cell in hidden:
-        del trace.flow.stale[cell]
+        del trace.flow.invalidated[cell]

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import BOOL, INT64, Atom, Var
 from vecgpu.compiler.ir.builder import as_index
 from vecgpu.compiler.numeric import arrays, bounded, overlaps, slices
-from vecgpu.compiler.numeric.bounded import AnyArray, Extent, Length, extent_of, room_of
+from vecgpu.compiler.numeric.bounded import AnyArray, Extent, Length, capacity_of, extent_of
 from vecgpu.compiler.numeric.casts import as_element, as_operand, to_index
 from vecgpu.compiler.numeric.doubts import uncaught
 from vecgpu.compiler.tracing import storage
@@ -88,7 +88,7 @@ def set_item(trace: Trace, array: AnyArray, key: Value, value: Value) -> None:
 
     def as_one(case: Value) -> Value:
         if arrays.is_sequence(case):
-            raise Refusal("A sequence cannot be stored as one element")
+            raise Unsupported("A sequence cannot be stored as one element")
         return number(as_element(trace, case, array.dtype))
 
     if not _is_flat(array):
@@ -111,7 +111,7 @@ def update(
             target, extent, place_of = _selection(trace, array, keys)
         else:
             view = _view(trace, array, keys)
-            target, extent, place_of = Selection(room_of(view), extent_of(view), lambda i: i)
+            target, extent, place_of = Selection(capacity_of(view), extent_of(view), lambda i: i)
         value_at = arrays.source_for(trace, array, extent, operand, operand.dtype)
         bounded.scatter(trace, target, extent, place_of, value_at, combine)
 
@@ -132,14 +132,14 @@ def nonzero_places(trace: Trace, array: AnyArray) -> AnyArray:
     extent = extent_of(array)
     is_set = arrays.reader(trace, array, BOOL)
     return bounded.collected(
-        trace, extent, is_set, INT64, len(extent.room), lambda i: list(map(as_index, i))
+        trace, extent, is_set, INT64, len(extent.capacity), lambda i: list(map(as_index, i))
     )
 
 
 def nonzero(trace: Trace, array: AnyArray) -> tuple[AnyArray, ...]:
     places = nonzero_places(trace, array)
     return tuple(
-        bounded.section(trace, places, [0], [at]) for at in range(room_of(places).shape[1])
+        bounded.section(trace, places, [0], [at]) for at in range(capacity_of(places).shape[1])
     )
 
 
@@ -155,17 +155,17 @@ def _with_keys(trace: Trace, function: Callable[..., Value], key: Value) -> Valu
         if issubclass(kind, float | np.floating):
             trace.throw(IndexError, "only integers and slices are valid indices, not floats")
         if kind is bool or not issubclass(kind, int | np.integer):
-            raise Refusal(f"Kernels cannot index an array with {describe(part)}")
+            raise Unsupported(f"Kernels cannot index an array with {describe(part)}")
         return to_index(trace, part)
 
     def checked(part: Value, array: AnyArray) -> Value:
-        room = room_of(array)
-        if not room.size and arrays.is_sequence(part):
-            return arrays.cast_array(trace, room, INT64)
+        capacity = capacity_of(array)
+        if not capacity.size and arrays.is_sequence(part):
+            return arrays.cast_array(trace, capacity, INT64)
         if array.dtype.kind == "f":
             trace.throw(IndexError, "arrays used as indices must be of integer (or boolean) type")
-        if array.dtype == BOOL and not room.shape:
-            raise Refusal("Kernels cannot index an array with one bool")
+        if array.dtype == BOOL and not capacity.shape:
+            raise Unsupported("Kernels cannot index an array with one bool")
         return array
 
     parts = arrays.items_of(trace, key) if isinstance(key, tuple) else (key,)
@@ -186,14 +186,14 @@ def _is_mask(key: Value) -> bool:
 
 
 def _is_element(view: AnyArray, keys: tuple[Value, ...]) -> bool:
-    return not room_of(view).shape and not any(k is ... for k in keys)
+    return not capacity_of(view).shape and not any(k is ... for k in keys)
 
 
 def _spelled_out(trace: Trace, array: AnyArray, keys: tuple[Value, ...]) -> list[Value]:
     """The keys, with slices for the axes that they leave out. `...` stays, and takes none."""
-    shape = room_of(array).shape
+    shape = capacity_of(array).shape
     used = sum(
-        len(room_of(k).shape) if _is_mask(k) else k is not None and k is not ... for k in keys
+        len(capacity_of(k).shape) if _is_mask(k) else k is not None and k is not ... for k in keys
     )
     dots = [at for at, k in enumerate(keys) if k is ...]
     if used > len(shape) or len(dots) > 1:
@@ -204,7 +204,7 @@ def _spelled_out(trace: Trace, array: AnyArray, keys: tuple[Value, ...]) -> list
 
 def _view(trace: Trace, array: AnyArray, keys: tuple[Value, ...]) -> AnyArray:
     """Basic indexing."""
-    room, whole = room_of(array), extent_of(array)
+    capacity, whole = capacity_of(array), extent_of(array)
     parts: list[Extent] = []
     strides: list[int] = []
     starts: list[Length] = []
@@ -216,19 +216,19 @@ def _view(trace: Trace, array: AnyArray, keys: tuple[Value, ...]) -> AnyArray:
         elif k == slice(None):
             starts.append(0)
             parts.append(whole.along([axis]))
-            strides.append(room.strides[axis])
+            strides.append(capacity.strides[axis])
         elif isinstance(k, slice | Span):
-            cut = slices.resolved(trace, k, whole.lengths[axis], room.shape[axis])
+            cut = slices.resolved(trace, k, whole.lengths[axis], capacity.shape[axis])
             is_window = cut.is_window and (whole.is_window or isinstance(k, Span))
             starts.append(cut.start)
             parts.append(Extent((cut.capacity,), (cut.length,), is_window))
-            strides.append(cut.step * room.strides[axis])
+            strides.append(cut.step * capacity.strides[axis])
         elif k is not ...:
             starts.append(checked_index(trace, k, whole.lengths[axis]))
-            if isinstance(starts[-1], int) and k >= room.shape[axis]:
+            if isinstance(starts[-1], int) and k >= capacity.shape[axis]:
                 trace.throw(IndexError, "index out of range")
-    extent, offset = bounded.chained(*parts), storage.position(trace, room, starts)
-    view = Array(room.buffer, extent.room, tuple(strides), offset)
+    extent, offset = bounded.chained(*parts), storage.position(trace, capacity, starts)
+    view = Array(capacity.buffer, extent.capacity, tuple(strides), offset)
     overlaps.note_view(view)
     return bounded.within(view, extent)
 
@@ -239,7 +239,7 @@ def _selection(trace: Trace, array: AnyArray, keys: tuple[Value, ...]) -> Select
     advanced = [at for at, k in enumerate(keys) if is_number(k) or isinstance(k, AnyArray)]
     basic = [slice(None) if at in advanced else k for at, k in enumerate(keys)]
     for at in reversed(advanced):
-        basic[at : at + 1] *= len(room_of(keys[at]).shape) if _is_mask(keys[at]) else 1
+        basic[at : at + 1] *= len(capacity_of(keys[at]).shape) if _is_mask(keys[at]) else 1
     view = _view(trace, array, tuple(basic))
     lengths, axis = extent_of(view).lengths, 0
     places: dict[int, Value] = {}
@@ -251,10 +251,10 @@ def _selection(trace: Trace, array: AnyArray, keys: tuple[Value, ...]) -> Select
             places |= enumerate(nonzero(trace, k), axis)
         elif at in advanced:
             places[axis] = _checked_places(trace, k, lengths[axis])
-        axis += len(room_of(k).shape) if _is_mask(k) else k is not ...
+        axis += len(capacity_of(k).shape) if _is_mask(k) else k is not ...
     are_adjacent = advanced[-1] - advanced[0] < len(advanced)
     if are_adjacent and min(places):
-        trace.outside.note_transpose()
+        trace.captures.note_transpose()
     return _gathering(trace, view, places, min(places) if are_adjacent else 0)
 
 
@@ -270,18 +270,18 @@ def _gathering(trace: Trace, array: AnyArray, places: dict[int, Value], first: i
     """`places` has the indices for some axes. Their common shape starts at the axis `first`."""
     whole = extent_of(array)
     common = bounded.broadcast(trace, *map(extent_of, places.values()))
-    rest = [axis for axis in range(len(whole.room)) if axis not in places]
-    end = first + len(common.room)
+    rest = [axis for axis in range(len(whole.capacity)) if axis not in places]
+    end = first + len(common.capacity)
 
     def place_of(index: Index) -> Index:
         others = iter([*index[:first], *index[end:]])
         return [
             arrays.read(trace, places[axis], index[first:end]) if axis in places else next(others)
-            for axis in range(len(whole.room))
+            for axis in range(len(whole.capacity))
         ]
 
     extent = bounded.chained(whole.along(rest[:first]), common, whole.along(rest[first:]))
-    return Selection(room_of(array), extent, place_of)
+    return Selection(capacity_of(array), extent, place_of)
 
 
 def _set_selected(trace: Trace, array: AnyArray, keys: tuple[Value, ...], value: Value) -> None:

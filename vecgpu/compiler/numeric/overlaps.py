@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from weakref import WeakSet
 
-from vecgpu.compiler.numeric.bounded import AnyArray, room_of
+from vecgpu.compiler.numeric.bounded import AnyArray, capacity_of
 from vecgpu.compiler.numeric.read_only import original_of
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.kinds import Array, Cell, Value
@@ -21,23 +21,23 @@ def note_view(view: Array) -> None:
         _STRIDED.add(view.buffer)
 
 
-def check_twins(trace: Trace, target: AnyArray, source: Value) -> None:
+def check_aliases(trace: Trace, target: AnyArray, source: Value) -> None:
     """Between rows of one array with different strides, NumPy does not copy first."""
     if not isinstance(source, AnyArray):
         return
-    a, b = room_of(target), room_of(source)
-    if original_of(b.buffer) in a.buffer.twins and len(a.shape) == len(b.shape) == 1:
-        group = {*a.buffer.twins, *b.buffer.twins}
-        if trace.outside.has_transposes or any(cell in _STRIDED for cell in group):
-            trace.outside.require_consent(_COPIES_FIRST)
+    a, b = capacity_of(target), capacity_of(source)
+    if original_of(b.buffer) in a.buffer.may_alias and len(a.shape) == len(b.shape) == 1:
+        group = {*a.buffer.may_alias, *b.buffer.may_alias}
+        if trace.captures.has_transposes or any(cell in _STRIDED for cell in group):
+            trace.captures.require_opt_in(_COPIES_FIRST)
 
 
 def check_flat(trace: Trace, target: AnyArray, operands: Value) -> None:
     """Nor does it when it writes through `flat`, be it the values or the indices that overlap."""
-    buffer = room_of(target).buffer
+    buffer = capacity_of(target).buffer
     for _, case in cases_of(operands, trace.flow):
         if isinstance(case, tuple):
             for part in case:
                 check_flat(trace, target, part)
-        elif isinstance(case, AnyArray) and room_of(case).buffer in (buffer, *buffer.twins):
-            trace.outside.require_consent(_COPIES_FIRST)
+        elif isinstance(case, AnyArray) and capacity_of(case).buffer in (buffer, *buffer.may_alias):
+            trace.captures.require_opt_in(_COPIES_FIRST)

@@ -13,7 +13,7 @@ import numpy as np
 from vecgpu.compiler.ir import INT64, SMALL_ARRAY, Atom
 from vecgpu.compiler.ir.builder import Operand, as_index
 from vecgpu.compiler.numeric import arrays
-from vecgpu.compiler.numeric.bounded import AnyArray, extent_of, room_of
+from vecgpu.compiler.numeric.bounded import AnyArray, capacity_of, extent_of
 from vecgpu.compiler.tracing.storage import element
 from vecgpu.compiler.tracing.sweeps import Register, as_long_as, counting, scratch
 from vecgpu.compiler.tracing.trace import Trace
@@ -25,8 +25,8 @@ MAX_HALVINGS = 32
 
 
 def pairwise_sum(trace: Trace, row: AnyArray) -> Atom:
-    room, zero = room_of(row), row.dtype.type(-0.0)
-    if room.size < WAYS:
+    capacity, zero = capacity_of(row), row.dtype.type(-0.0)
+    if capacity.size < WAYS:
         return arrays.fold(trace, np.add, row, zero)
     if isinstance(row, Array) and row.size <= SMALL_ARRAY:
         add, whole = partial(trace.op, "add"), row.size - row.size % WAYS
@@ -34,8 +34,8 @@ def pairwise_sum(trace: Trace, row: AnyArray) -> Atom:
         sums = [reduce(add, items[way:whole:WAYS]) for way in range(WAYS)]
         return reduce(add, items[whole:], _in_pairs(trace, sums))
     count = as_index(extent_of(row).lengths[0])
-    block = partial(_block_sum, trace, room)
-    return block(0, count) if room.size <= BLOCK else _by_halves(trace, block, count, zero)
+    block = partial(_block_sum, trace, capacity)
+    return block(0, count) if capacity.size <= BLOCK else _by_halves(trace, block, count, zero)
 
 
 def _in_pairs(trace: Trace, sums: list[Atom]) -> Atom:

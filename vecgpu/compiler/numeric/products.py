@@ -7,7 +7,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.numeric import arrays, bounded, ufuncs
 from vecgpu.compiler.numeric.bounded import AnyArray, Extent, extent_of
@@ -19,12 +19,16 @@ from vecgpu.compiler.values.kinds import Array, Value
 def matrix_product(trace: Trace, a: Value, b: Value) -> Value:
     def run(x: AnyArray, y: AnyArray) -> Value:
         left, right = extent_of(x), extent_of(y)
-        if not left.room or len(right.room) not in (1, 2):
-            raise Refusal("In a kernel, the right side of a matrix product is a vector or a matrix")
+        if not left.capacity or len(right.capacity) not in (1, 2):
+            raise Unsupported(
+                "In a kernel, the right side of a matrix product is a vector or a matrix"
+            )
         is_misfit = trace.op("ne", left.lengths[-1], right.lengths[0])
-        trace.throw_if(is_misfit, ValueError, f"shapes {left.room} and {right.room} not aligned")
-        dtype, split = np.result_type(x.dtype, y.dtype), len(left.room) - 1
-        trace.outside.inexact |= dtype.kind == "f"  # BLAS has its own order
+        trace.throw_if(
+            is_misfit, ValueError, f"shapes {left.capacity} and {right.capacity} not aligned"
+        )
+        dtype, split = np.result_type(x.dtype, y.dtype), len(left.capacity) - 1
+        trace.captures.inexact |= dtype.kind == "f"  # BLAS has its own order
 
         def value_at(index: storage.Index) -> Atom:
             row = bounded.section(trace, x, [split], index[:split])
@@ -32,7 +36,7 @@ def matrix_product(trace: Trace, a: Value, b: Value) -> Value:
             terms = arrays.call_ufunc(trace, np.multiply, row, column)
             return arrays.fold(trace, np.add, terms, dtype.type(0))
 
-        columns = right.along([*range(1, len(right.room))])
+        columns = right.along([*range(1, len(right.capacity))])
         extent = bounded.chained(left.along([*range(split)]), columns)
         return arrays.array_or_scalar(trace, dtype, extent, value_at)
 
@@ -55,8 +59,10 @@ def einsum(trace: Trace, subscripts: str, *operands: Array) -> Value:
     summed = sorted(lengths.keys() - set(output))
     # With one operand and nothing to add up, NumPy gives a view.
     if "." in inputs or len(pairs) != len(lengths) or (len(operands) == 1 and not summed):
-        raise Refusal("In a kernel, `einsum` takes no `...`, no broadcasting and no mere transpose")
-    trace.outside.note_transpose()
+        raise Unsupported(
+            "In a kernel, `einsum` takes no `...`, no broadcasting and no mere transpose"
+        )
+    trace.captures.note_transpose()
     add, multiply = (partial(ufuncs.RULES[ufunc], trace) for ufunc in (np.add, np.multiply))
 
     def value_at(outer: storage.Index) -> Atom:

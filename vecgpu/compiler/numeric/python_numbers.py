@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import FLOAT64, INT64, Atom, Var
 from vecgpu.compiler.numeric import ufuncs
 from vecgpu.compiler.numeric.casts import INT_OVERFLOW, to_float, to_int
@@ -40,7 +40,7 @@ def rounded(trace: Trace, value: Value, digits: Value) -> Value:
     if digits is None:
         return to_int(trace, number(op("rint", x) if x.dtype.kind == "f" else x))
     if not isinstance(digits, int) or not 0 <= digits <= MAX_DIGITS:
-        raise Refusal(
+        raise Unsupported(
             f"Kernels round to a constant number of digits, from 0 to {MAX_DIGITS}",
             "Use `np.round`",
         )

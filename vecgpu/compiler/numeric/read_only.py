@@ -13,7 +13,7 @@ from vecgpu.compiler.values.kinds import Array, Buffer, Cell, Origin, Owner
 
 # As a twin of this cell, a buffer cannot be written, and nor can a join's copy of it.
 _READ_ONLY = Cell(Owner("a read-only view"))
-_READ_ONLY.twins = WeakSet()  # type: ignore[assignment]
+_READ_ONLY.may_alias = WeakSet()  # type: ignore[assignment]
 
 
 class _Mirror(Buffer):
@@ -38,18 +38,18 @@ def view(trace: Trace, array: Array) -> Array:
         trace.flow.slots[new] = contents
     if trace.origins:
         new.origin = old.origin or Origin(trace.origins.number(old), (), 0, (old.size,))
-    storage.make_twins(old, new)
-    new.twins.add(_READ_ONLY)
+    storage.mark_may_alias(old, new)
+    new.may_alias.add(_READ_ONLY)
     return replace(array, buffer=new)
 
 
 @contextmanager
 def kept_live(trace: Trace, buffer: Buffer) -> Iterator[None]:
     """A write to the buffer within this shows in its views, where other twins go stale."""
-    twins = (x for x in buffer.twins if isinstance(x, _Mirror) and x.original is buffer)
-    mirrors = [x for x in twins if x not in trace.flow.stale]
+    may_alias = (x for x in buffer.may_alias if isinstance(x, _Mirror) and x.original is buffer)
+    mirrors = [x for x in may_alias if x not in trace.flow.invalidated]
     yield
     for mirror in mirrors:
-        trace.flow.stale.pop(mirror, None)
+        trace.flow.invalidated.pop(mirror, None)
         if mirror in trace.flow.slots:
             trace.flow.slots[mirror] = trace.flow.slots[buffer]

@@ -7,7 +7,7 @@ import numpy as np
 from vecgpu.compiler.ir import INT64, Atom, Memory
 from vecgpu.compiler.ir.builder import as_index
 from vecgpu.compiler.numeric import bounded
-from vecgpu.compiler.numeric.bounded import AnyArray, extent_of, room_of, smaller
+from vecgpu.compiler.numeric.bounded import AnyArray, capacity_of, extent_of, smaller
 from vecgpu.compiler.tracing import storage
 from vecgpu.compiler.tracing.storage import element
 from vecgpu.compiler.tracing.sweeps import Register, as_long_as, counting, scratch
@@ -51,12 +51,12 @@ def _by_exchanges(trace: Trace, row: Array) -> list[tuple[Atom, ...]]:
 
 def _by_merging(trace: Trace, row: AnyArray) -> tuple[Memory, Memory, Atom]:
     """Runs of doubling width go back and forth between two halves. Says where the last are."""
-    op, room, count = trace.op, room_of(row), as_index(extent_of(row).lengths[0])
+    op, capacity, count = trace.op, capacity_of(row), as_index(extent_of(row).lengths[0])
     # One more, since a run that is used up is still looked at.
-    half = room.size + 1
+    half = capacity.size + 1
     keys, places = scratch(row.dtype, 2 * half), scratch(INT64, 2 * half)
     with counting(trace, count) as at:
-        trace.store(keys, at, element(trace, room, [at]))
+        trace.store(keys, at, element(trace, capacity, [at]))
         trace.store(places, at, at)
     for end in (count, op("add", count, half)):
         trace.store(keys, end, row.dtype.type(0))

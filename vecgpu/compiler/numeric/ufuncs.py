@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import BOOL, FLOAT32, INT64, UINT64, Atom, Var
 from vecgpu.compiler.ir.builder import Builder
 from vecgpu.compiler.tracing.trace import Trace
@@ -39,7 +39,7 @@ def _numpys_own(name: str) -> Rule:
     """A function that NumPy may compute with its own SIMD code, not with the C library."""
 
     def rule(trace: Trace, *args: Atom) -> Atom:
-        trace.outside.inexact = True
+        trace.captures.inexact = True
         return trace.op(name, *args)
 
     return rule
@@ -83,7 +83,7 @@ def scalar_power(trace: Trace, base: Atom, exponent: Atom) -> Atom:
 
 
 def power_by_elements(trace: Trace, base: Atom, exponent: Atom) -> Atom:
-    trace.outside.inexact |= base.dtype.kind == "f"
+    trace.captures.inexact |= base.dtype.kind == "f"
     return scalar_power(trace, base, exponent)
 
 
@@ -238,7 +238,7 @@ def apply(trace: Trace, ufunc: np.ufunc, args: list[Atom]) -> Atom:
     if len({arg.dtype for arg in args}) == 1:
         return RULES[ufunc](trace, *args)
     if ufunc not in COMPARISONS:
-        raise Refusal(f"`np.{ufunc.__name__}` cannot mix these dtypes in a kernel")
+        raise Unsupported(f"`np.{ufunc.__name__}` cannot mix these dtypes in a kernel")
     # int64 against uint64: a negative one is the smaller, and otherwise both are unsigned.
     signed = [arg.dtype.kind == "i" for arg in args]
     negative = trace.op("lt", args[signed.index(True)], 0)

@@ -13,7 +13,7 @@ from types import FunctionType, ModuleType
 import gymnasium
 import numpy as np
 
-from vecgpu.compiler.diagnostics import DRAWS_A_WINDOW, Refusal
+from vecgpu.compiler.diagnostics import DRAWS_A_WINDOW, Unsupported
 from vecgpu.compiler.numeric import bounded
 from vecgpu.compiler.objects import objects, rngs, seeded_spaces
 from vecgpu.compiler.syntax import calls
@@ -28,7 +28,7 @@ from vecgpu.compiler.values.kinds import (
     Entries,
     Instance,
     Method,
-    Resident,
+    OwnedObject,
     Symbolic,
     Union,
     Value,
@@ -58,19 +58,19 @@ def get_attribute(
         if isinstance(case, Super):
             order = kind_of(case.receiver).__mro__
             if case.after not in order:
-                raise Refusal("Kernels take `super()` only in a method of an instance")
+                raise Unsupported("Kernels take `super()` only in a method of an instance")
             later = [cls for cls in order[order.index(case.after) + 1 :] if name in vars(cls)]
             return bind(trace, later[0], name, case.receiver) if later else absent()
         if _is_builtin(case):
             return _of_builtin(trace, case, name, absent)
         if isinstance(case, enum.Enum) and name in ("name", "value"):
-            return trace.outside.adopt(getattr(case, name), trace.outside.owner_of(type(case)))
+            return trace.captures.adopt(getattr(case, name), trace.captures.owner_of(type(case)))
         if isinstance(case, ModuleType):
             if hasattr(case, name):
-                return trace.outside.member(case, name)
-            trace.outside.watch_absence(case, name)
+                return trace.captures.member(case, name)
+            trace.captures.guard_absence(case, name)
             return absent()
-        trace.outside.guard_class(case if isinstance(case, type) else kind_of(case))
+        trace.captures.guard_class(case if isinstance(case, type) else kind_of(case))
         if isinstance(case, type):
             return bind(trace, case, name, None) if hasattr(case, name) else absent()
         return _of_instance(trace, case, name, absent)
@@ -85,7 +85,7 @@ def _unmerged(trace: Trace, value: Value, name: str) -> Union | None:
         return None
     found = []
     for guard, case in value.cases:
-        is_simple = isinstance(case, Resident) or (
+        is_simple = isinstance(case, OwnedObject) or (
             isinstance(case, Instance) and isinstance(trace.contents(case), Entries)
         )
         if not is_simple or _is_computed(inspect.getattr_static(kind_of(case), name, None)):
@@ -100,7 +100,7 @@ def _unmerged(trace: Trace, value: Value, name: str) -> Union | None:
 def set_attribute(trace: Trace, target: Value, name: str, value: Value) -> None:
     def run(case: Value) -> None:
         cls = kind_of(case)
-        trace.outside.guard_class(cls)
+        trace.captures.guard_class(cls)
         found = inspect.getattr_static(cls, name, None)
         if records.is_frozen_field(cls, name):
             trace.throw(FrozenInstanceError, f"cannot assign to field '{name}'")
@@ -111,7 +111,7 @@ def set_attribute(trace: Trace, target: Value, name: str, value: Value) -> None:
         elif isinstance(found, property) and found.fset:
             calls.call(trace, found.fset, [case, value], {})
         elif _is_computed(found):
-            raise Refusal(f"`{cls.__name__}.{name}` is a descriptor that kernels cannot set")
+            raise Unsupported(f"`{cls.__name__}.{name}` is a descriptor that kernels cannot set")
         elif not cls.__dictoffset__ and found is None and objects.is_object(case):
             trace.throw(AttributeError, f"'{cls.__name__}' object has no attribute '{name}'")
         else:
@@ -122,13 +122,13 @@ def set_attribute(trace: Trace, target: Value, name: str, value: Value) -> None:
 
 def _checked(name: str) -> str:
     if not name.isidentifier():
-        raise Refusal(f"{name!r} is not a name for an attribute", "Use a dict")
+        raise Unsupported(f"{name!r} is not a name for an attribute", "Use a dict")
     return name
 
 
 def _is_home(value: Value) -> bool:
     """Whether this is the env itself, whose generator is the kernel's own."""
-    return isinstance(value, Resident) and not value.path
+    return isinstance(value, OwnedObject) and not value.path
 
 
 def _is_computed(found: object) -> bool:
@@ -138,7 +138,7 @@ def _is_computed(found: object) -> bool:
 
 
 def _is_builtin(value: Value) -> bool:
-    if isinstance(value, Instance | Resident):
+    if isinstance(value, Instance | OwnedObject):
         return kind_of(value) is np.random.Generator
     is_constant = value is None or value is GENERATOR or type(value) in (str, bytes, tuple, slice)
     return is_constant or is_number(value) or isinstance(value, (Symbolic, np.ufunc, *DESCRIPTIONS))
@@ -146,10 +146,10 @@ def _is_builtin(value: Value) -> bool:
 
 def _absent(trace: Trace, value: Value, name: str) -> Value:
     is_handled = any(issubclass(AttributeError, caught) for caught, _ in trace.handlers)
-    if isinstance(value, Resident) and not is_handled:
+    if isinstance(value, OwnedObject) and not is_handled:
         trace.unset_reads.setdefault(name_of(value.path, name), tuple(trace.stack))
     elif isinstance(value, ModuleType | type):
-        raise Refusal(f"`{value.__name__}` has no attribute `{name}`", "Check its spelling")
+        raise Unsupported(f"`{value.__name__}` has no attribute `{name}`", "Check its spelling")
     trace.throw(AttributeError, f"'{kind_of(value).__name__}' object has no attribute '{name}'")
 
 
@@ -165,14 +165,14 @@ def _of_builtin(trace: Trace, value: Value, name: str, absent: Callable[[], Valu
         if isinstance(value, str):
             return Method(getattr(str, name), value)
     if hasattr(kind, name) or (kind is type(value) and isinstance(value, Symbolic)):
-        raise Refusal(f"Kernels do not support `.{name}` on {describe(value)}")
+        raise Unsupported(f"Kernels do not support `.{name}` on {describe(value)}")
     return absent()
 
 
 def _of_instance(trace: Trace, instance: Value, name: str, absent: Callable[[], Value]) -> Value:
     cls = kind_of(instance)
     if issubclass(cls, GENERATOR_TYPES):
-        raise Refusal(
+        raise Unsupported(
             f"This uses a `{cls.__name__}` that is not one copy's own, or is of a class of its own",
             "Draw from `self.np_random`",
         )
@@ -180,19 +180,19 @@ def _of_instance(trace: Trace, instance: Value, name: str, absent: Callable[[], 
     if _is_home(instance) and found is gymnasium.Env.np_random:
         return GENERATOR
     if _is_home(instance) and name in _GENERATOR_FIELDS:
-        raise Refusal(f"Kernels cannot read `self.{name}`", "Use `self.np_random` to draw")
-    if name == "render" and _is_home(instance) and trace.outside.env.render_mode == "human":
-        raise Refusal(*DRAWS_A_WINDOW)
+        raise Unsupported(f"Kernels cannot read `self.{name}`", "Use `self.np_random` to draw")
+    if name == "render" and _is_home(instance) and trace.captures.env.render_mode == "human":
+        raise Unsupported(*DRAWS_A_WINDOW)
     if own := seeded_spaces.method(trace, instance, name):
         return own
     if isinstance(cls.__getattribute__, FunctionType):
-        raise Refusal(f"`{cls.__name__}` defines `__getattribute__`")
+        raise Unsupported(f"`{cls.__name__}` defines `__getattribute__`")
     if name == "__class__":
         return cls
     if isinstance(found, property):
         return bind(trace, cls, name, instance)
     if _is_computed(found):
-        raise Refusal(f"Kernels cannot read `{cls.__name__}.{name}`")
+        raise Unsupported(f"Kernels cannot read `{cls.__name__}.{name}`")
 
     def from_class() -> Value:
         if objects.defining_class(cls, name) is not None and not inspect.isdatadescriptor(found):
@@ -211,7 +211,7 @@ def bind(trace: Trace, cls: type, name: str, instance: Value) -> Value:
     found = inspect.getattr_static(cls, name)
     entry = objects.generated(cls, name)
     if entry and isinstance(found, FunctionType):
-        trace.outside.guard_function(found, "__code__", "__defaults__", "__kwdefaults__")
+        trace.captures.guard_function(found, "__code__", "__defaults__", "__kwdefaults__")
     if instance is not None and not isinstance(instance, tuple):
         owner = objects.defining_class(cls, name)
         entry = entry or registry.MEMBERS.get((cls, name)) or registry.MEMBERS.get((owner, name))
@@ -229,8 +229,8 @@ def bind(trace: Trace, cls: type, name: str, instance: Value) -> Value:
     if not is_function and hasattr(type(found), "__get__") and not issubclass(cls, enum.Enum):
         if instance is None and (name == "__name__" or registry.pure_inputs(found) > 0):
             return getattr(cls, name)
-        raise Refusal(f"Kernels cannot use `{cls.__name__}.{name}`")
-    value = trace.outside.member(cls, name)
+        raise Unsupported(f"Kernels cannot use `{cls.__name__}.{name}`")
+    value = trace.captures.member(cls, name)
     if instance is None or not isinstance(found, FunctionType | property):
         return value
     if isinstance(found, property):

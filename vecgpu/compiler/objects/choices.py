@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import Atom, Var
 from vecgpu.compiler.objects import dicts, lists, subscripts, tables
 from vecgpu.compiler.objects.operators import check_hashable
@@ -103,7 +103,9 @@ def _narrow_dicts(trace: Trace, at: Atom, rows: list[Entries], key: Value) -> Ch
         return _among(trace, at, found)
     keys = {key: k for k, key in enumerate(dict.fromkeys(k for row in rows for k in row.keys))}
     if len(rows) * len(keys) > tables.MAX_KEY_VOLUME:
-        raise Refusal("These dicts have too many different keys for one table", "Use tuple keys")
+        raise Unsupported(
+            "These dicts have too many different keys for one table", "Use tuple keys"
+        )
     column = tables.position(trace, list(keys), key)
     trace.leave_if(trace.op("lt", column, 0), fail)
     positions = [-1] * (len(rows) * len(keys))

@@ -11,14 +11,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from vecgpu.compiler import ir
-from vecgpu.compiler.tracing.captures import Outside
+from vecgpu.compiler.tracing.captures import Captures
 from vecgpu.compiler.values import registry
 
 NEXT_SEED = "<next seed>"
 
 
 @dataclass
-class Ambient:
+class ClockAndEntropy:
     """What one call of one copy is told, so that Python can be told the same."""
 
     nanoseconds: int
@@ -29,7 +29,7 @@ class Ambient:
         return self.next_seed - 1
 
     def standing_in_for(self, original: Callable[..., Any]) -> Callable[..., Any]:
-        substitute, thread = registry.AMBIENT[id(original)], threading.get_ident()
+        substitute, thread = registry.CLOCKS_AND_ENTROPY[id(original)], threading.get_ident()
 
         def call(*args: Any, **kwargs: Any) -> Any:
             if threading.get_ident() != thread:
@@ -39,9 +39,9 @@ class Ambient:
         return call
 
 
-def check_clocks(outside: Outside, body: list[ir.Statement], tested: set[ir.Atom]) -> None:
+def check_clocks(captures: Captures, body: list[ir.Statement], tested: set[ir.Atom]) -> None:
     """A time that is only recorded changes nothing. One that steers the env needs consent."""
-    if not outside.clocks:
+    if not captures.clocks:
         return
     flows: dict[object, list[object]] = {}
     sinks: set[object] = set(tested)
@@ -60,13 +60,13 @@ def check_clocks(outside: Outside, body: list[ir.Statement], tested: set[ir.Atom
             sinks.update(sources)
         for source in sources if target else ():
             flows.setdefault(source, []).append(target)
-    reached: list[object] = list(outside.clocks.values())
+    reached: list[object] = list(captures.clocks.values())
     for timed in reached:
         reached += flows.pop(timed, ())
     if not sinks.isdisjoint(reached):
-        outside.stack[:] = outside.clock_read_at
-        outside.require_consent(
+        captures.stack[:] = captures.clock_read_at
+        captures.require_opt_in(
             "a clock gives the time at which `step` or `reset` was called, for every copy, and "
             "this env's results depend on it"
         )
-        outside.stack.clear()
+        captures.stack.clear()

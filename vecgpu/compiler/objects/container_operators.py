@@ -45,8 +45,8 @@ def operate_on(trace: Trace, op: Operator, operands: tuple[Value, ...]) -> Value
         return sets.combine(trace, sets.OPERATIONS[op[0]], first, last)
     if op in (EQ, NE) and all(type(x) is Dict for x in operands):
         are_ordered = first.kind is last.kind is OrderedDict
-        recipe = scalar_polyfills.same_in_order if are_ordered else scalar_polyfills.same_entries
-        is_same = calls.call(trace, recipe, [first, last], {})
+        polyfill = scalar_polyfills.same_in_order if are_ordered else scalar_polyfills.same_entries
+        is_same = calls.call(trace, polyfill, [first, last], {})
         return operate(trace, op, is_same, True)
     sequences = [x for x in operands if isinstance(x, tuple | List)]
     alike = len(sequences) == 2 and (type(first) is type(last) or all(map(is_tuple, operands)))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import Atom, Var
 from vecgpu.compiler.numeric import scalar_polyfills
 from vecgpu.compiler.objects import hashing, lists, tables
@@ -34,7 +34,7 @@ from vecgpu.compiler.values.signatures import cases_of
 def keys_of(trace: Trace, cell: Dict) -> tuple[Value, ...]:
     entries = trace.contents(cell)
     if not isinstance(entries, Entries):
-        raise Refusal("This dict's keys are not known at compile time")
+        raise Unsupported("This dict's keys are not known at compile time")
     return entries.keys
 
 
@@ -175,7 +175,7 @@ def view(
     def verify() -> None:
         if isinstance(start, Entries):
             if getattr(trace.contents(cell), "keys", None) != start.keys:
-                raise Refusal("This dict changes its keys while it is iterated over")
+                raise Unsupported("This dict changes its keys while it is iterated over")
         else:
             is_resized = trace.op("ne", atom_of(lists.length(trace, cell)), atom_of(length))
             trace.fault_if(is_resized, RuntimeError, "dictionary changed size during iteration")

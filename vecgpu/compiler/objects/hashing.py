@@ -17,7 +17,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import FLOAT64, INT64, UINT64, Atom
 from vecgpu.compiler.numeric import casts, ufuncs
 from vecgpu.compiler.numeric.doubts import doubt_if, without_effects
@@ -26,7 +26,7 @@ from vecgpu.compiler.tracing import schemas
 from vecgpu.compiler.tracing.loops import Checkpoint
 from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Trace
-from vecgpu.compiler.values.kinds import Instance, Resident, Symbolic, Value, is_number, kind_of
+from vecgpu.compiler.values.kinds import Instance, OwnedObject, Symbolic, Value, is_number, kind_of
 from vecgpu.compiler.values.signatures import cases_of
 from vecgpu.introspect.owned import name_of
 
@@ -105,8 +105,8 @@ def apart(trace: Trace, a: Value, b: Value, is_equal: Callable[[], Value]) -> bo
         with without_effects(trace, _COLLISION):
             doubt_if(trace, atom_of(is_equal()), _COLLISION)
 
-    if trace.outside.has_consent:
-        trace.outside.note(_COLLISION)
+    if trace.captures.has_opted_in:
+        trace.captures.note(_COLLISION)
         return False
     (first, is_first_known), (second, is_second_known) = _number(trace, a), _number(trace, b)
     differ = trace.all(is_first_known, is_second_known, trace.op("ne", first, second))
@@ -167,20 +167,22 @@ def note_read(trace: Trace, thing: Value, name: str, value: Value) -> None:
         return
     if isinstance(thing, Instance):
         _HASHED.setdefault(thing, set()).add(name)
-    elif (trace.outside.attributes, name_of(thing.path, name)) in trace.flow.slots:
-        trace.outside.require_consent(_REHASHED)
-    if not trace.outside.has_consent and not isinstance(value, Instance | Resident):
+    elif (trace.captures.attributes, name_of(thing.path, name)) in trace.flow.slots:
+        trace.captures.require_opt_in(_REHASHED)
+    if not trace.captures.has_opted_in and not isinstance(value, Instance | OwnedObject):
         schemas.freeze(value, trace.flow)
 
 
 def check_write(trace: Trace, thing: Instance, name: str) -> None:
-    if any(name in _HASHED.get(x, ()) for x in (thing, *thing.twins) if isinstance(x, Instance)):
-        trace.outside.require_consent(_REHASHED)
+    if any(
+        name in _HASHED.get(x, ()) for x in (thing, *thing.may_alias) if isinstance(x, Instance)
+    ):
+        trace.captures.require_opt_in(_REHASHED)
 
 
 def _has_object(trace: Trace, key: Value) -> bool:
     return any(
-        isinstance(x, Instance | Resident)
+        isinstance(x, Instance | OwnedObject)
         or (isinstance(x, tuple) and any(_has_object(trace, part) for part in x))
         for _, x in cases_of(key, trace.flow)
     )
@@ -210,7 +212,7 @@ def _own_hash(trace: Trace, thing: Value) -> Value:
 
 
 def _refuse(cls: type) -> NoReturn:
-    raise Refusal(
+    raise Unsupported(
         f"Kernels cannot tell when two `{cls.__name__}` objects have one hash",
         "Let `__hash__` return the `hash` of a tuple of fields",
     )

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from vecgpu.compiler.diagnostics import Refusal, TooLarge
+from vecgpu.compiler.diagnostics import TooLarge, Unsupported
 from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.numeric import arrays, bounded
 from vecgpu.compiler.numeric.arrays import MAX_ITEMS
@@ -53,11 +53,11 @@ class Pace:
     rounds: float = 1
 
 
-class _NotUnrollable(Refusal):
+class _NotUnrollable(Unsupported):
     """`gathered` tries again with a run-time loop."""
 
 
-class _Resized(Refusal):
+class _Resized(Unsupported):
     """`each` tries again, and looks at the list's length in every round."""
 
 
@@ -68,14 +68,14 @@ def sequence_of(trace: Trace, value: Value) -> Sequence:
     if isinstance(value, Iterator):
         return sequence_of(trace, _consumed(trace, value))
     if isinstance(value, Stream):
-        raise Refusal("Kernels cannot pair or index a generator's items", "Make a list of it")
+        raise Unsupported("Kernels cannot pair or index a generator's items", "Make a list of it")
     if isinstance(value, range):
         return stepped(trace, len(value), value.start, value.step)
     if isinstance(value, Array) and value.shape:
         return Sequence(value.shape[0], partial(subscripts.get_item, trace, value))
     if isinstance(value, Bounded):
         item = partial(subscripts.get_item, trace, value)
-        return Sequence(bounded.length_of(value), item, bound=value.room.shape[0])
+        return Sequence(bounded.length_of(value), item, bound=value.capacity.shape[0])
     if isinstance(value, List):
         is_live = lists.known_length(trace, value) is None
         sequence = (_live_list if is_live else _fixed_list)(trace, value)
@@ -83,7 +83,7 @@ def sequence_of(trace: Trace, value: Value) -> Sequence:
     if isinstance(value, Dict):
         return dicts.view(trace, value, lambda key, _: key)
     if isinstance(value, Set | frozenset):
-        raise Refusal("A kernel does not know the order of a set's items", "Use `sorted`")
+        raise Unsupported("A kernel does not know the order of a set's items", "Use `sorted`")
     if objects.defines(value, "__iter__"):
         return sequence_of(trace, objects.special(trace, value, "__iter__"))
     if isinstance(value, tuple | str | enum.EnumMeta):
@@ -93,13 +93,13 @@ def sequence_of(trace: Trace, value: Value) -> Sequence:
         return Sequence(len(value), partial(subscripts.get_item, trace, value))
     if value is None or is_number(value) or isinstance(value, Array):
         trace.throw(TypeError, f"'{kind_of(value).__name__}' object is not iterable")
-    raise Refusal(f"Kernels cannot iterate over {describe(value)}")
+    raise Unsupported(f"Kernels cannot iterate over {describe(value)}")
 
 
 def _consumed(trace: Trace, iterator: Iterator) -> Sequence | Stream:
-    if iterator in trace.flow.stale:
-        raise Refusal("This iterator may have been used up already", "Make a list of it")
-    trace.flow.stale[iterator] = tuple(trace.stack)
+    if iterator in trace.flow.invalidated:
+        raise Unsupported("This iterator may have been used up already", "Make a list of it")
+    trace.flow.invalidated[iterator] = tuple(trace.stack)
     return iterator.sequence
 
 
@@ -153,7 +153,9 @@ def _unchanging(trace: Trace, cell: Deque, sequence: Sequence) -> Sequence:
     def verify() -> None:
         is_written = contents is not None and trace.last_change.get(cell) is not last_change
         if is_written and trace.contents(cell) is not contents:
-            raise Refusal("This deque changes while it is iterated over", "Loop over a list of it")
+            raise Unsupported(
+                "This deque changes while it is iterated over", "Loop over a list of it"
+            )
         sequence.verify()
 
     return replace(sequence, item=item, verify=verify)
@@ -167,7 +169,7 @@ def has_item(trace: Trace, sequence: Sequence, at: int | Scalar) -> Atom:
 
 def known_length(sequence: Sequence) -> int:
     if not isinstance(sequence.length, int):
-        raise Refusal("The number of items is not known at compile time", "Use a `for` loop")
+        raise Unsupported("The number of items is not known at compile time", "Use a `for` loop")
     if sequence.length > MAX_ITEMS:
         raise TooLarge(
             f"This takes {sequence.length:,} items one by one, and the limit is {MAX_ITEMS:,}",
@@ -189,7 +191,7 @@ def unpacked(trace: Trace, value: Value) -> tuple[Value, ...]:
 
     items = trace.narrowed(trace.dispatch(run, bounded.fixed(trace, value)))
     if type(items) is not tuple:
-        raise Refusal("The number of items is not known at compile time")
+        raise Unsupported("The number of items is not known at compile time")
     return items
 
 
@@ -213,10 +215,10 @@ def to_add(trace: Trace, cell: Container, iterable: Value) -> Value:
         if trace.handlers:
             return iterable
         checkpoint = Checkpoint(trace)
-        trace.flow.stale[cell] = tuple(trace.stack)  # so that any use of it is refused
+        trace.flow.invalidated[cell] = tuple(trace.stack)  # so that any use of it is refused
         try:
             listed(trace, iterable)
-        except (Refusal, Unreachable):
+        except (Unsupported, Unreachable):
             return iterable
         finally:
             checkpoint.restore()
@@ -328,9 +330,9 @@ def _walk(trace: Trace, sequence: Sequence, visit: Visit, pace: Pace) -> None:
         try:
             trace.region(at_run_time)
             return
-        except Refusal as refusal:
+        except Unsupported as unsupported:
             # The body may need to know which round it is in, to build a list, say.
-            if isinstance(refusal, TooLarge | _Resized) or not can_unroll:
+            if isinstance(unsupported, TooLarge | _Resized) or not can_unroll:
                 raise
             checkpoint.restore()
     assert length is not None

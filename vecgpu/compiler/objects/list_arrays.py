@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import FLOAT64
 from vecgpu.compiler.numeric import arrays, bounded
 from vecgpu.compiler.objects import lists
@@ -67,13 +67,16 @@ def _rows(trace: Trace, contents: Packed, dtype: arrays.DType) -> Value:
         # In a list, so that a number is converted as an item is.
         row = arrays.new_array(trace, (packed.read(trace, contents, atom_of(at)),), dtype)
         if not isinstance(row, Array):
-            raise Refusal("The shape of this array is not known at compile time")
+            raise Unsupported("The shape of this array is not known at compile time")
         return row
 
     def store(at: Value) -> None:
         row = row_at(at)
         target = Array(
-            room.buffer, row.shape, room.strides, storage.position(trace, room, first(at))
+            capacity.buffer,
+            row.shape,
+            capacity.strides,
+            storage.position(trace, capacity, first(at)),
         )
         storage.fill(trace, target, partial(storage.element, trace, row))
 
@@ -81,8 +84,10 @@ def _rows(trace: Trace, contents: Packed, dtype: arrays.DType) -> Value:
         return [atom_of(at), *[0] * len(shape)]
 
     shape = row_at(0).shape[1:]
-    room = storage.in_memory(dtype, (int(min(contents.bound, contents.shelf.capacity)), *shape))
+    capacity = storage.in_memory(
+        dtype, (int(min(contents.bound, contents.row_buffer.capacity)), *shape)
+    )
     count = lists.length(trace, lists.new(trace, contents))
     each(trace, Sequence(count, lambda at: at), store, Pace())
     lengths = (bounded.as_length(contents.length), *shape)
-    return bounded.within(room, bounded.Extent(room.shape, lengths, False))
+    return bounded.within(capacity, bounded.Extent(capacity.shape, lengths, False))

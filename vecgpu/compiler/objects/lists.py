@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import SMALL_ARRAY, Atom, Var
 from vecgpu.compiler.ir.builder import as_index
 from vecgpu.compiler.numeric import slices
@@ -233,7 +233,7 @@ def splice(trace: Trace, cell: Container, span: Span | slice, other: Value) -> N
         trace.set_contents(cell, tuple(items))
         return
     if span.step not in (None, 1):
-        raise Refusal("A slice with a step can change only a list whose length is known")
+        raise Unsupported("A slice with a step can change only a list whose length is known")
     start, count, _, _ = _extent(trace, span, atom_of(length(trace, cell)))
     end = number(trace.op("add", start, count), int)
     result = sliced(trace, cell, Span(None, number(start, int), None))
@@ -283,7 +283,7 @@ def by_length(trace: Trace, action: Callable[[], Result], *inputs: Value) -> Res
         def first(count: int) -> tuple[Value, ...]:
             return tuple(packed.read(trace, contents, at) for at in range(count))
 
-        most = int(contents.bound) if contents.shelf.schema != schemas.Schema() else 0
+        most = int(contents.bound) if contents.row_buffer.schema != schemas.Schema() else 0
         cases: list[Case] = [
             (partial(trace.op, "eq", contents.length, n), partial(with_items, partial(first, n)))
             for n in range(most + 1)

@@ -1,6 +1,6 @@
 """Objects of Python classes: their fields, their construction and their special methods.
 
-Such a value is a `Resident`, an `Instance` if it is in state or was made by compiled code, a named
+Such a value is a `OwnedObject`, an `Instance` if it is in state or was made by compiled code, a named
 tuple, or the Python object itself if compiled code may only read it.
 """
 
@@ -18,7 +18,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.objects import attributes, hashing, operators, seeded_spaces
 from vecgpu.compiler.syntax import calls
@@ -31,7 +31,7 @@ from vecgpu.compiler.values.kinds import (
     Entries,
     Instance,
     Keywords,
-    Resident,
+    OwnedObject,
     Symbolic,
     Value,
     describe,
@@ -49,7 +49,7 @@ _TUPLE_PROTOCOL = {"__len__": len, "__iter__": iter}
 def is_object(value: Value) -> bool:
     """Whether Python code in its class may decide what operators do with this."""
     if isinstance(value, Symbolic):
-        return isinstance(value, Instance | Resident)
+        return isinstance(value, Instance | OwnedObject)
     cls = type(value)
     if cls in records.NAMESPACES:
         return True
@@ -86,13 +86,13 @@ def is_written(function: object) -> bool:
 
 def field(trace: Trace, thing: Value, name: str) -> Value:
     """What the object itself holds under a name. It is or can be `MISSING`."""
-    outside, thing = trace.outside, _holder(trace, thing, name)
-    if isinstance(thing, Resident):
-        key, slots = (outside.attributes, name_of(thing.path, name)), trace.flow.slots
-        value = slots[key] if key in slots else outside.attribute(key[1])
+    captures, thing = trace.captures, _holder(trace, thing, name)
+    if isinstance(thing, OwnedObject):
+        key, slots = (captures.attributes, name_of(thing.path, name)), trace.flow.slots
+        value = slots[key] if key in slots else captures.attribute(key[1])
     elif isinstance(thing, Instance):
         value = trace.dispatch(lambda x: x.as_dict().get(name, MISSING), trace.contents(thing))
-    if isinstance(thing, Resident | Instance):
+    if isinstance(thing, OwnedObject | Instance):
         hashing.note_read(trace, thing, name, value)
         return value
     if name in getattr(type(thing), "_fields", ()) and isinstance(thing, tuple):
@@ -100,8 +100,8 @@ def field(trace: Trace, thing: Value, name: str) -> Value:
     # Types written in C have members too, such as `sys.float_info.max`.
     is_member = inspect.ismemberdescriptor(inspect.getattr_static(type(thing), name, None))
     if records.field_of(thing, name) is not MISSING or (is_member and hasattr(thing, name)):
-        return outside.member(thing, name)
-    outside.watch_absence(thing, name)
+        return captures.member(thing, name)
+    captures.guard_absence(thing, name)
     return MISSING
 
 
@@ -110,14 +110,14 @@ def set_field(trace: Trace, thing: Value, name: str, value: Value) -> None:
         trace.set_contents(thing, Entries.of(entries.as_dict() | {name: value}))
 
     thing = _holder(trace, thing, name)
-    if isinstance(thing, Resident):
-        trace.flow.slots[trace.outside.attributes, name_of(thing.path, name)] = value
+    if isinstance(thing, OwnedObject):
+        trace.flow.slots[trace.captures.attributes, name_of(thing.path, name)] = value
         trace.last_change[name_of(thing.path, name)] = tuple(trace.stack)
     elif isinstance(thing, Instance):
         hashing.check_write(trace, thing, name)
         trace.dispatch(update, trace.contents(thing))
     else:
-        raise Refusal(
+        raise Unsupported(
             f"This sets `.{name}` on {describe(thing)}, which is not one copy's own state",
             "Keep the value in the env, or in an object that the env creates",
         )
@@ -126,7 +126,7 @@ def set_field(trace: Trace, thing: Value, name: str, value: Value) -> None:
 def _holder(trace: Trace, thing: Value, name: str) -> Value:
     """A space is constant, but for its generator."""
     path = seeded_spaces.path_to(trace, thing) if name == seeded_spaces.FIELD else None
-    return thing if path is None else Resident(path, type(thing))
+    return thing if path is None else OwnedObject(path, type(thing))
 
 
 def fields(trace: Trace, thing: Value) -> Keywords:
@@ -136,9 +136,9 @@ def fields(trace: Trace, thing: Value) -> Keywords:
         if isinstance(entries, Entries):
             return entries.as_dict()
     elif records.is_record_class(kind_of(thing)):
-        found = {name: field(trace, thing, name) for name in trace.outside.field_names(thing)}
+        found = {name: field(trace, thing, name) for name in trace.captures.field_names(thing)}
         return {name: value for name, value in found.items() if value is not MISSING}
-    raise Refusal(f"The fields of {describe(thing)} are not known at compile time")
+    raise Unsupported(f"The fields of {describe(thing)} are not known at compile time")
 
 
 def new_instance(trace: Trace, cls: type, contents: Keywords) -> Instance:
@@ -154,7 +154,7 @@ def copied(trace: Trace, thing: Value, is_deep: bool) -> Value:
     hooks = ("__deepcopy__", "__getstate__", "__setstate__", "__reduce__", "__reduce_ex__")
     has_hook = any(is_written(getattr(cls, hook, None)) for hook in hooks)
     if has_hook or issubclass(cls, gymnasium.Env):
-        raise Refusal(f"Kernels cannot copy {describe(thing)}", "Copy each part")
+        raise Unsupported(f"Kernels cannot copy {describe(thing)}", "Copy each part")
     contents = fields(trace, thing)
     if is_deep:
         # As one tuple, so that two fields that are one object are seen to be.
@@ -189,7 +189,7 @@ def _arguments(trace: Trace, function: Any, args: list[Value], kwargs: Keywords)
     signature = inspect.signature(function)
     given = trace.python(signature.bind, *args, **kwargs).arguments
     return {
-        name: given[name] if name in given else trace.outside.default(parameter)
+        name: given[name] if name in given else trace.captures.default(parameter)
         for name, parameter in list(signature.parameters.items())[1:]
     }
 
@@ -244,7 +244,7 @@ def _init_dataclass(cls: Any, trace: Trace, instance: Value, /, *args: Any, **kw
         if item.name not in given and item.default_factory is not dataclasses.MISSING:
             value = calls.call(trace, item.default_factory, [], {})
         elif value is MISSING and item.default is not dataclasses.MISSING:
-            value = trace.outside.adopt(item.default, trace.outside.owner_of(cls))
+            value = trace.captures.adopt(item.default, trace.captures.owner_of(cls))
         if value is not MISSING:
             store(trace, instance, item.name, value)
     if hasattr(cls, "__post_init__"):
@@ -290,7 +290,7 @@ def operate(trace: Trace, op: operators.Operator, *operands: Value) -> Value:
     if len(operands) == 1:
         return special(trace, first, f"__{name}__")
     if isinstance(first, Array) or (issubclass(kind_of(first), np.generic) and name != "eq"):
-        raise Refusal(f"NumPy may treat {describe(last)} as an array", "Convert it to a number")
+        raise Unsupported(f"NumPy may treat {describe(last)} as an array", "Convert it to a number")
     mirrored = _MIRRORED.get(name, f"r{name}")
     attempts = [(first, name, last), (last, mirrored, first)]
     if kind_of(first) is kind_of(last) and name not in _MIRRORED:
@@ -321,7 +321,7 @@ def refuse_enum_operators(op: operators.Operator, operands: tuple[Value, ...]) -
         mixin = getattr(cls, "_member_type_", object) if issubclass(cls, enum.Enum) else object
         if mixin not in (object, int, str, bytes):
             reason = f"The members of `{cls.__name__}` are of type `{mixin.__name__}`"
-            raise Refusal(reason, _USE_VALUE)
+            raise Unsupported(reason, _USE_VALUE)
         refuse_enum_method(operand, method)
         if name == "ne":
             refuse_enum_method(operand, "eq")
@@ -329,7 +329,7 @@ def refuse_enum_operators(op: operators.Operator, operands: tuple[Value, ...]) -
 
 def refuse_enum_method(value: Value, name: str) -> None:
     if isinstance(value, enum.Enum) and is_written(getattr(type(value), f"__{name}__", None)):
-        raise Refusal(f"The Enum `{type(value).__name__}` defines `__{name}__`", _USE_VALUE)
+        raise Unsupported(f"The Enum `{type(value).__name__}` defines `__{name}__`", _USE_VALUE)
 
 
 def operate_in_place(trace: Trace, op: operators.Operator, target: Value, operand: Value) -> Value:
@@ -357,11 +357,11 @@ def _first_implemented(trace: Trace, attempts: list[tuple[Value, str, Value]], l
 
 def identical(trace: Trace, a: Value, b: Value) -> Atom:
     if isinstance(a, Instance) and isinstance(b, Instance) and a is not b and a.kind is b.kind:
-        if b in a.twins or all(any(twin.owner for twin in x.twins) for x in (a, b)):
-            raise Refusal("These may be one object on some paths only", "Compare their fields")
+        if b in a.may_alias or all(any(twin.owner for twin in x.may_alias) for x in (a, b)):
+            raise Unsupported("These may be one object on some paths only", "Compare their fields")
     elif isinstance(a, tuple) and type(a) is type(b):
-        raise Refusal(f"`is` on {describe(a)} cannot be decided in a kernel", "Use `==`")
-    return np.bool_(a == b if isinstance(a, Resident) else a is b)
+        raise Unsupported(f"`is` on {describe(a)} cannot be decided in a kernel", "Use `==`")
+    return np.bool_(a == b if isinstance(a, OwnedObject) else a is b)
 
 
 def truth(trace: Trace, thing: Value) -> Atom:

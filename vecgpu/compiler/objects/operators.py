@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.compiler.diagnostics import Refusal, TooLarge
+from vecgpu.compiler.diagnostics import TooLarge, Unsupported
 from vecgpu.compiler.ir import BOOL, Atom, Var
 from vecgpu.compiler.numeric import arrays, bounded, python_numbers, ufuncs
 from vecgpu.compiler.numeric.arrays import MAX_ITEMS
@@ -240,9 +240,9 @@ def is_key(trace: Trace, candidate: Value, wanted: Value) -> Atom:
     return atom_of(trace.dispatch(compare, candidate, wanted))
 
 
-def unsupported(op: Operator, operands: tuple[Value, ...]) -> Refusal:
+def unsupported(op: Operator, operands: tuple[Value, ...]) -> Unsupported:
     described = " and ".join(map(describe, operands))
-    return Refusal(f"Kernels cannot apply `{name_of(op)}` to {described}")
+    return Unsupported(f"Kernels cannot apply `{name_of(op)}` to {described}")
 
 
 def operate_in_place(trace: Trace, op: Operator, target: Value, operand: Value) -> Value:
@@ -253,7 +253,9 @@ def operate_in_place(trace: Trace, op: Operator, target: Value, operand: Value) 
             return trace.dispatch(partial(objects.operate_in_place, trace, op, case), operand)
         if isinstance(case, List) and op is ADD:
             if any(kind_of(x) is np.ndarray for _, x in cases_of(operand, trace.flow)):
-                raise Refusal("Adding an array to a list is ambiguous", "Use `.extend` or arrays")
+                raise Unsupported(
+                    "Adding an array to a list is ambiguous", "Use `.extend` or arrays"
+                )
             iteration.extend(trace, case, operand)
             return case
         result = operate(trace, op, case, operand)
@@ -284,7 +286,7 @@ def identical(trace: Trace, a: Value, b: Value) -> Atom:
         return trace.any(*(trace.all(guard, identical(trace, x, b)) for guard, x in a.cases))
     for x in (a, b):
         if isinstance(x, Unusable) and not isinstance(x, Text):  # not even its type is known
-            raise Refusal(x.reason)
+            raise Unsupported(x.reason)
     if objects.is_object(a) and objects.is_object(b):
         return objects.identical(trace, a, b)
     if kind_of(a) is not kind_of(b):
@@ -293,7 +295,7 @@ def identical(trace: Trace, a: Value, b: Value) -> Atom:
         return trace.op("eq", atom_of(a), atom_of(b))
     may_be_copy = isinstance(a, Symbolic | int | float | np.generic | str | tuple)
     if may_be_copy and not isinstance(a, enum.Enum):
-        raise Refusal(f"`is` on {describe(a)} cannot be decided in a kernel", "Use `==`")
+        raise Unsupported(f"`is` on {describe(a)} cannot be decided in a kernel", "Use `==`")
     return np.bool_(a is b)
 
 
@@ -324,7 +326,7 @@ def _truth(trace: Trace, value: Value) -> Atom:
         return trace.op("lt", 0, atom_of(lists.length(trace, value)))
     has_opinion = hasattr(type(value), "__bool__") or hasattr(type(value), "__len__")
     if value is not GENERATOR and (isinstance(value, Symbolic) or has_opinion):
-        raise Refusal(f"Kernels cannot test the truth of {describe(value)}")
+        raise Unsupported(f"Kernels cannot test the truth of {describe(value)}")
     return np.True_
 
 

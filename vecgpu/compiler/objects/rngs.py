@@ -14,7 +14,7 @@ from functools import cache, partial
 import numpy as np
 
 from vecgpu.compiler import ir
-from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import UINT64, Atom
 from vecgpu.compiler.tracing.scopes import Closure
 from vecgpu.compiler.tracing.storage import atom_of
@@ -58,7 +58,7 @@ def drawing_from(trace: Trace, generator: Value) -> Iterator[None]:
     """Within this, draws come from `generator` if it is one."""
     outer = trace.stream
     if generator is GENERATOR and outer:
-        raise Refusal("This draws from two generators at once")
+        raise Unsupported("This draws from two generators at once")
     if _is_second(generator) and not (outer and outer[0] is generator):
         words = _variables(trace, generator)
         trace.set_contents(generator, Entries(("words",), (tuple(map(number, words[:_WORDS])),)))
@@ -79,11 +79,11 @@ def replace_own(trace: Trace, name: str, value: Value) -> None:
             retire_own(trace)
             changes = dict(enumerate(_variables(trace, case)[:_WORDS]))
             trace.will_write(case)
-            trace.flow.stale[case] = tuple(trace.stack)
+            trace.flow.invalidated[case] = tuple(trace.stack)
         elif case is GENERATOR:
             return
         else:
-            raise Refusal(
+            raise Unsupported(
                 f"This replaces the env's generator with {describe(case)}",
                 "Use `super().reset(seed=seed)`",
             )
@@ -98,7 +98,7 @@ def replace_own(trace: Trace, name: str, value: Value) -> None:
 
 def retire_own(trace: Trace) -> None:
     """The env is about to get a new generator. Whatever holds the old one keeps that."""
-    if "numpy.random.Generator" in trace.outside.global_generators:
+    if "numpy.random.Generator" in trace.captures.global_generators:
         return  # its stand-in is the copy's own stream, before and after
 
     @cache
@@ -123,7 +123,7 @@ def holding(trace: Trace, held: Value, compute: Callable[[], Value]) -> Value:
     """Run `compute` while values that have no name wait, out of `retire_own`'s reach."""
     before, result = trace.last_change.get(GENERATOR), compute()
     if trace.last_change.get(GENERATOR) is not before and _swapped(trace, held, object) is not held:
-        trace.outside.require_consent(_FOLLOWS)
+        trace.captures.require_opt_in(_FOLLOWS)
     return result
 
 
@@ -152,11 +152,13 @@ def _swapped(trace: Trace, value: Value, old: Callable[[], Value]) -> Value:
         case Entry(function=partial() as bound):
             return rebuilt(lambda *x: Entry(value.name, partial(bound.func, *x)), *bound.args)
         case Packed():
-            may_hold = any(signature(GENERATOR) in x.positions for x in value.shelf.schema.nested())
+            may_hold = any(
+                signature(GENERATOR) in x.positions for x in value.row_buffer.schema.nested()
+            )
         case _:
-            may_hold = isinstance(value, kinds.Iterator) and value not in trace.flow.stale
+            may_hold = isinstance(value, kinds.Iterator) and value not in trace.flow.invalidated
     if may_hold:
-        trace.outside.require_consent(_FOLLOWS)
+        trace.captures.require_opt_in(_FOLLOWS)
     return value
 
 

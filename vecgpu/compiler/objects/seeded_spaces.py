@@ -19,13 +19,13 @@ _KINDS = (spaces.Box, spaces.Discrete, spaces.MultiBinary, spaces.MultiDiscrete)
 
 def path_to(trace: Trace, space: Value) -> str | None:
     """The first field of a resident that holds this space, unless copies share it."""
-    outside = trace.outside
-    if type(space) not in _KINDS or outside.subject.is_shared(space):
+    captures = trace.captures
+    if type(space) not in _KINDS or captures.subject.is_shared(space):
         return None
-    for resident in outside.residents:
-        for name, held in records.fields_of(owned.locate(outside.env, resident.path)).items():
+    for owned_object in captures.owned_objects:
+        for name, held in records.fields_of(owned.locate(captures.env, owned_object.path)).items():
             if held is space:
-                return owned.name_of(resident.path, name)
+                return owned.name_of(owned_object.path, name)
     return None
 
 
@@ -34,10 +34,10 @@ def method(trace: Trace, space: Value, name: str) -> Method | None:
     path = path_to(trace, space) if name in ("seed", "sample") else None
     if path is None or name in vars(space):
         return None
-    key = trace.outside.attributes, owned.name_of(path, FIELD)
+    key = trace.captures.attributes, owned.name_of(path, FIELD)
     if name == "sample" and key not in trace.flow.slots:
         return None
-    trace.outside.seeded_spaces.add(path)
+    trace.captures.seeded_spaces.add(path)
     function = inspect.getattr_static(type(space), name)
 
     def run(trace: Trace, /, *args: Any, **kwargs: Any) -> Value:

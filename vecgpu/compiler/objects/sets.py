@@ -54,5 +54,5 @@ def members(trace: Trace, iterable: Value) -> Value:
     return trace.dispatch(run, iterable)
 
 
-def combine(trace: Trace, recipe: Value, a: Value, b: Value) -> Value:
-    return calls.call(trace, recipe, [a, members(trace, a), b, members(trace, b)], {})
+def combine(trace: Trace, polyfill: Value, a: Value, b: Value) -> Value:
+    return calls.call(trace, polyfill, [a, members(trace, a), b, members(trace, b)], {})

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.numeric import arrays, indexing, scalar_polyfills
 from vecgpu.compiler.objects import attributes, dicts, iteration, lists, objects, tables
@@ -69,7 +69,7 @@ def get_item(trace: Trace, container: Value, key: Value, to_write: bool = False)
         if case is None or is_number(case) or isinstance(case, Set):
             kind = IndexError if issubclass(kind_of(case), np.generic) else TypeError
             trace.throw(kind, f"'{kind_of(case).__name__}' object is not subscriptable")
-        raise Refusal(f"Kernels cannot index {describe(case)}")
+        raise Unsupported(f"Kernels cannot index {describe(case)}")
 
     return trace.dispatch(run, container, key)
 
@@ -83,14 +83,14 @@ def _sequence_item(trace: Trace, sequence: Value, key: Value, to_write: bool) ->
     if isinstance(sequence, List):
         return lists.sliced(trace, sequence, key)
     if isinstance(key, Span):
-        raise Refusal(f"Kernels slice {describe(sequence)} only at constants", "Use a list")
+        raise Unsupported(f"Kernels slice {describe(sequence)} only at constants", "Use a list")
     return trace.python(tuple(sequence).__getitem__, key)
 
 
 def _text_item(trace: Trace, array: np.ndarray[Any, Any], key: Value) -> Value:
     keys = key if type(key) is tuple else (key,)
     if len(keys) != array.ndim:
-        raise Refusal("Kernels take only single elements from an array of strings")
+        raise Unsupported("Kernels take only single elements from an array of strings")
     at: Atom = np.int64(0)
     for index, length in zip(keys, array.shape, strict=True):
         at = trace.op(
@@ -121,7 +121,7 @@ def set_item(
         elif case is None or is_number(case) or isinstance(case, tuple | str | Set):
             trace.throw(TypeError, f"'{kind_of(case).__name__}' does not support item assignment")
         else:
-            raise Refusal(f"Kernels cannot make this assignment to {describe(case)}")
+            raise Unsupported(f"Kernels cannot make this assignment to {describe(case)}")
 
     trace.dispatch(run, container, key)
 
@@ -137,7 +137,7 @@ def delete_item(trace: Trace, container: Value, key: Value) -> None:
         elif isinstance(case, Dict):
             dicts.pop(trace, case, at, partial(dicts.key_error, trace, at))
         else:
-            raise Refusal(f"Kernels cannot delete from {describe(case)}")
+            raise Unsupported(f"Kernels cannot delete from {describe(case)}")
 
     trace.dispatch(run, container, key)
 
@@ -175,15 +175,15 @@ def contains(trace: Trace, container: Value, item: Value) -> Atom:
             return lists.with_contents(trace, items, partial(_search, trace, wanted, False))
         if isinstance(case, Sequence | Iterator):
             return calls.call(trace, scalar_polyfills.contains, [case, wanted], {})
-        raise Refusal(f"Kernels cannot search {describe(case)}")
+        raise Unsupported(f"Kernels cannot search {describe(case)}")
 
     return atom_of(trace.dispatch(run, container, item))
 
 
 def _search(trace: Trace, wanted: Value, by_hash: bool, contents: Value) -> Value:
     if type(contents) is not tuple:
-        recipe = scalar_polyfills.has_member if by_hash else scalar_polyfills.contains
-        return calls.call(trace, recipe, [lists.new(trace, contents), wanted], {})
+        polyfill = scalar_polyfills.has_member if by_hash else scalar_polyfills.contains
+        return calls.call(trace, polyfill, [lists.new(trace, contents), wanted], {})
     items = tuple(map(forced, contents))
     if is_plain(items) and (by_hash or tables.are_integer_keys(trace, items, wanted)):
         at = tables.position(trace, list(dict.fromkeys(items)), wanted)

@@ -56,7 +56,7 @@ def column(trace: Trace, at: Atom, atoms: Sequence[Atom]) -> Atom:
     data = np.array(atoms)
     if data.tobytes() == data[:1].tobytes() * len(data):
         return atoms[0]
-    return trace.load(trace.outside.table(data), at)
+    return trace.load(trace.captures.table(data), at)
 
 
 def integers(trace: Trace, at: Atom, values: Sequence[int]) -> Atom:
@@ -132,7 +132,7 @@ def _in_place(trace: Trace, at: Var, items: tuple[Value, ...]) -> Value:
         first = items[0]
         if first.size > MAX_SELECTS and len({(x.dtype, x.shape) for x in items}) == 1:
             data = np.ravel([storage.known_data(trace, item) for item in items])
-            table = trace.outside.table(data)
+            table = trace.captures.table(data)
             buffer = Buffer(data.dtype, data.size, table, first.buffer.owner, data)
             offset = trace.op("mul", at, first.size)
             assert isinstance(offset, Var)
@@ -147,12 +147,12 @@ def _in_place(trace: Trace, at: Var, items: tuple[Value, ...]) -> Value:
     rows = [schemas.encode(trace, schema, item) for item in flat] if schema else []
     if not schema or any(isinstance(atom, Var) for row in rows for atom in row):
         return None
-    columns = tuple(trace.outside.table(np.array(atoms)) for atoms in zip(*rows, strict=True))
+    columns = tuple(trace.captures.table(np.array(atoms)) for atoms in zip(*rows, strict=True))
     start = integers(trace, at, [0, *itertools.accumulate(lengths[:-1])])
     cell = List()
     cell.owner = items[0].owner
     trace.flow.slots[cell] = Packed(
-        packed.Shelf(schema, columns, max(lengths)),
+        packed.RowBuffer(schema, columns, max(lengths)),
         integers(trace, at, lengths),
         max(lengths),
         trace.copy(start),

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.numeric import scalar_polyfills
 from vecgpu.compiler.numeric.doubts import doubt_if, uncaught, unread, without_effects
@@ -48,8 +48,8 @@ def is_unordered(trace: Trace, iterable: Value) -> bool:
     return any(isinstance(x, Set | frozenset | Items) for _, x in cases_of(iterable, trace.flow))
 
 
-def _depends_on_order() -> Refusal:
-    return Refusal("This may depend on the order of a set's items", "Loop over `sorted` of it")
+def _depends_on_order() -> Unsupported:
+    return Unsupported("This may depend on the order of a set's items", "Loop over `sorted` of it")
 
 
 # Builtins
@@ -69,12 +69,12 @@ def is_order_free(consumer: Value, node: ast.GeneratorExp) -> bool:
     return not has_effects and (is_count or any(consumer is x for x in builtins))
 
 
-def consume(trace: Trace, recipe: Value, items: Value, *args: Value) -> Value:
+def consume(trace: Trace, polyfill: Value, items: Value, *args: Value) -> Value:
     """Run a recipe that takes every item, and so meets any exception that Python might."""
     items = items.sequence if isinstance(items, Items) else sets.members(trace, items)
-    run = partial(calls.call, trace, recipe, [items, *args], {})
-    if trace.outside.has_consent and trace.handlers:
-        trace.outside.note(OWN_ORDER)
+    run = partial(calls.call, trace, polyfill, [items, *args], {})
+    if trace.captures.has_opted_in and trace.handlers:
+        trace.captures.note(OWN_ORDER)
         return run()
     start, caught = len(trace.raised), tuple(kinds for kinds, _ in trace.handlers)
     try:
@@ -83,7 +83,7 @@ def consume(trace: Trace, recipe: Value, items: Value, *args: Value) -> Value:
     finally:
         # A set that has been through a kernel has lost its history, and with it Python's order.
         if any(x.is_certain and issubclass(x.kind, caught) for x in trace.raised[start:]):
-            trace.outside.require_consent(OWN_ORDER)
+            trace.captures.require_opt_in(OWN_ORDER)
 
 
 def _doubt(trace: Trace, condition: Value) -> None:
@@ -119,7 +119,7 @@ def extreme(trace: Trace, items: Value, is_max: bool) -> Value:
         result = operate(trace, GT if is_max else LT, a, b)
         # Python compares other pairs of items, and one of those might raise.
         if any(site.kind is TypeError for site in trace.raised[start:]):
-            trace.outside.require_consent(OWN_ORDER)
+            trace.captures.require_opt_in(OWN_ORDER)
         return result
 
     unlike = Entry("unlike", lambda trace, a, b: number(are_unlike(trace, a, b), bool))
@@ -192,7 +192,7 @@ def marks(trace: Trace, scope: Scope, loop: ast.For, iterable: Value) -> bool:
     def write(holder: Value, key: Value, mark: Value) -> None:
         is_item = isinstance(holder, List) and not isinstance(key, slice | Span)
         if not is_item and not isinstance(holder, Array | Bounded):  # a dict keeps its keys' order
-            trace.outside.require_consent(OWN_ORDER)
+            trace.captures.require_opt_in(OWN_ORDER)
         subscripts.set_item(trace, holder, key, mark)
 
     def verify(holder: Value, key: Value, mark: Value) -> None:
@@ -201,7 +201,7 @@ def marks(trace: Trace, scope: Scope, loop: ast.For, iterable: Value) -> bool:
 
     with uncaught(trace):
         each(trace, sets.members(trace, iterable), partial(one_round, write), Pace())
-        if may_overlap and not trace.outside.has_consent:
+        if may_overlap and not trace.captures.has_opted_in:
             each(trace, sets.members(trace, iterable), partial(one_round, verify), Pace())
     for name in own:
         scopes.store_name(trace, scope, name, Unusable("A kernel does not know a set's last item"))

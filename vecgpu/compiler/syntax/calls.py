@@ -14,7 +14,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from vecgpu.compiler.diagnostics import Location, Refusal, TooLarge
+from vecgpu.compiler.diagnostics import Location, TooLarge, Unsupported
 from vecgpu.compiler.numeric.arrays import items_of
 from vecgpu.compiler.objects import hashing, objects, rngs
 from vecgpu.compiler.objects.operators import EQ, operate, truth
@@ -32,7 +32,7 @@ from vecgpu.compiler.values.kinds import (
     Lazy,
     List,
     Method,
-    Resident,
+    OwnedObject,
     Union,
     Value,
     describe,
@@ -64,7 +64,7 @@ def call(trace: Trace, callee: Value, args: list[Value], kwargs: Keywords) -> Va
 
 
 def _call(trace: Trace, callee: Value, args: list[Value], kwargs: Keywords) -> Value:
-    outside = trace.outside
+    captures = trace.captures
     if isinstance(callee, Method):
         return call(trace, callee.function, [callee.receiver, *args], kwargs)
     if isinstance(callee, Closure):
@@ -73,15 +73,15 @@ def _call(trace: Trace, callee: Value, args: list[Value], kwargs: Keywords) -> V
             trace, scope.function, callee.definition, scope, callee.defaults, args, kwargs
         )
     if draw := registry.global_draw(callee):
-        outside.require_consent(f"`{draw.name}` {OWN_STREAM}")
-        outside.global_generators.add(draw.generator)
+        captures.require_opt_in(f"`{draw.name}` {OWN_STREAM}")
+        captures.global_generators.add(draw.generator)
         return call(trace, draw.substitute, [GENERATOR, *args], kwargs)
     if args and any(_takes_over(callee, case) for _, case in cases_of(args[0], trace.flow)):
         return trace.dispatch(partial(_on_object, trace, callee, args[1:], kwargs), args[0])
     if callee is isinstance and any(map(_names_pandas, args[1:])):
-        raise Refusal("Kernels cannot test for pandas' classes", "Test it in `__init__`")
+        raise Unsupported("Kernels cannot test for pandas' classes", "Test it in `__init__`")
     entry = callee if isinstance(callee, registry.Entry) else registry.lookup(callee)
-    if callee is gymnasium.Env.reset and args and args[0] != outside.residents[0]:
+    if callee is gymnasium.Env.reset and args and args[0] != captures.owned_objects[0]:
         entry = None  # only the env itself has the kernel's own generator
     if len(args) <= registry.pure_inputs(callee) and "out" not in kwargs:
         try:
@@ -98,7 +98,7 @@ def _call(trace: Trace, callee: Value, args: list[Value], kwargs: Keywords) -> V
         try:
             entry.signature.bind(trace, *args, **kwargs)
         except TypeError as error:
-            raise Refusal(f"Kernels cannot call `{entry.name}` in this way: {error}") from None
+            raise Unsupported(f"Kernels cannot call `{entry.name}` in this way: {error}") from None
         with rngs.drawing_from(trace, args[0] if args else None):
             return entry.function(trace, *args, **kwargs)
     if exceptions.is_class(callee):
@@ -108,10 +108,10 @@ def _call(trace: Trace, callee: Value, args: list[Value], kwargs: Keywords) -> V
     if isinstance(callee, enum.EnumMeta) and len(args) == 1 and not issubclass(callee, enum.Flag):
         return _enum_member(trace, callee, args[0])
     if isinstance(callee, MethodType):
-        receiver = outside.adopt(callee.__self__, outside.owner_of(callee))
+        receiver = captures.adopt(callee.__self__, captures.owner_of(callee))
         return call(trace, callee.__func__, [receiver, *args], kwargs)
     if type(callee) is partial:
-        bound = (outside.member(callee, name) for name in ("func", "args", "keywords"))
+        bound = (captures.member(callee, name) for name in ("func", "args", "keywords"))
         function, first, keywords = bound
         return call(trace, function, [*first, *args], trace.contents(keywords).as_dict() | kwargs)
     if getattr(callee, "__code__", None) is _SINGLE_DISPATCH and args:
@@ -119,9 +119,9 @@ def _call(trace: Trace, callee: Value, args: list[Value], kwargs: Keywords) -> V
             lambda x: call(trace, _registered(trace, callee, x), [x, *args[1:]], kwargs), args[0]
         )
     if isinstance(callee, type) and objects.can_construct(callee):
-        outside.guard_class(callee)
+        captures.guard_class(callee)
         return objects.construct(trace, callee, args, kwargs)
-    if isinstance(callee, Instance | Resident) or objects.is_written(type(callee).__call__):
+    if isinstance(callee, Instance | OwnedObject) or objects.is_written(type(callee).__call__):
         return objects.special(trace, callee, "__call__", *args, **kwargs)
     if isinstance(callee, FunctionType) and not registry.is_library(callee.__module__ or ""):
         return inline(trace, callee, args, kwargs)
@@ -132,24 +132,24 @@ def _call(trace: Trace, callee: Value, args: list[Value], kwargs: Keywords) -> V
     name = getattr(callee, "__qualname__", getattr(callee, "__name__", None))
     what = f"`{name}`" if name else describe(callee)
     when = " with arguments that change at run time" if registry.pure_inputs(callee) > 0 else ""
-    raise Refusal(f"Kernels cannot call {what}{when}", "Use what docs/subset.md lists")
+    raise Unsupported(f"Kernels cannot call {what}{when}", "Use what docs/subset.md lists")
 
 
 def inline(trace: Trace, function: FunctionType, args: list[Value], kwargs: Keywords) -> Value:
-    outside = trace.outside
-    if outside.skips and outside.skips.has_function(function.__code__):
+    captures = trace.captures
+    if captures.skips and captures.skips.has_function(function.__code__):
         return SKIPPED
-    outside.guard_function(function, "__code__")
+    captures.guard_function(function, "__code__")
     definition = definition_of(function)
-    if outside.skips:
-        definition = outside.skips.applied(function.__code__.co_filename, definition)
+    if captures.skips:
+        definition = captures.skips.applied(function.__code__.co_filename, definition)
     return _inline(trace, function, definition, None, _defaults(trace, function), args, kwargs)
 
 
 def _registered(trace: Trace, generic: Any, first: Value) -> Value:
     """The function that `functools.singledispatch` chooses."""
     function = generic.dispatch(kind_of(first))
-    trace.outside.guard(_dispatched, generic, kind_of(first), function)
+    trace.captures.guard(_dispatched, generic, kind_of(first), function)
     return function
 
 
@@ -176,7 +176,7 @@ def _on_object(
     if callee is np.array or callee is np.asarray:
         return call(trace, callee, [objects.special(trace, first, "__array__"), *rest], kwargs)
     if rest or kwargs:
-        raise Refusal("Kernels copy an object only without a `memo`")
+        raise Unsupported("Kernels copy an object only without a `memo`")
     return objects.copied(trace, first, is_deep=callee is copy.deepcopy)
 
 
@@ -207,13 +207,13 @@ def _fresh(trace: Trace, result: Any) -> Value:
         items = tuple(_fresh(trace, item) for item in result)
         return items if type(result) is tuple else trace.new_list(items)
     if not is_plain(result):
-        raise Refusal(f"This call returns {describe(result)}, which kernels do not have")
+        raise Unsupported(f"This call returns {describe(result)}, which kernels do not have")
     return result
 
 
 def _enum_member(trace: Trace, cls: Any, value: Value) -> Value:
     if inspect.getattr_static(cls, "_missing_") is not vars(enum.Enum)["_missing_"]:
-        raise Refusal(f"`{cls.__name__}` defines `_missing_`", "Look the member up in a dict")
+        raise Unsupported(f"`{cls.__name__}` defines `_missing_`", "Look the member up in a dict")
 
     def is_value(member: enum.Enum) -> Value:
         return truth(trace, operate(trace, EQ, value, member.value))
@@ -227,8 +227,8 @@ def _defaults(trace: Trace, function: FunctionType) -> Keywords:
 
     def used(parameter: inspect.Parameter) -> Value:
         is_keyword = parameter.kind is parameter.KEYWORD_ONLY
-        trace.outside.guard_function(function, "__kwdefaults__" if is_keyword else "__defaults__")
-        return trace.outside.default(parameter)
+        trace.captures.guard_function(function, "__kwdefaults__" if is_keyword else "__defaults__")
+        return trace.captures.default(parameter)
 
     parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
     return {p.name: Lazy(partial(used, p)) for p in parameters if p.default is not p.empty}
@@ -297,7 +297,7 @@ def _bound_arguments(
     try:
         bound = signature.bind(*args, **kwargs)
     except TypeError as error:
-        raise Refusal(f"`{name}` is called with the wrong arguments: {error}") from None
+        raise Unsupported(f"`{name}` is called with the wrong arguments: {error}") from None
     bound.apply_defaults()
     values = {key: forced(value) for key, value in bound.arguments.items()}
     if spec.kwarg:

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.objects import dicts, lists, sets, unordered
 from vecgpu.compiler.objects.iteration import Pace, Visit, each, gathered, keep_if
 from vecgpu.compiler.syntax import expressions, statements
@@ -91,7 +91,7 @@ def generator(trace: Trace, scope: Scope, body: Callable[[], object]) -> Value:
 
         def take(item: Value) -> None:
             if len(trace.handlers) > handlers:
-                raise Refusal("Kernels cannot `yield` within `try`")
+                raise Unsupported("Kernels cannot `yield` within `try`")
             with trace.standing_at(consumed_at), trace.within(consumer):
                 visit(item)
 

@@ -6,7 +6,7 @@ import ast
 from functools import partial
 from typing import Any, NoReturn
 
-from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.objects import objects
 from vecgpu.compiler.objects.operators import template
 from vecgpu.compiler.syntax import expressions, statements
@@ -26,7 +26,9 @@ def construct(trace: Trace, cls: Any, args: list[Value], kwargs: Keywords) -> Ra
     hooks = [type(cls).__call__, *(getattr(cls, name, None) for name in records.MAGIC)]
     # Given an error number, `OSError` picks a subclass.
     if any(map(objects.is_written, hooks)) or (cls is OSError and len(args) > 1):
-        raise Refusal(f"Kernels cannot construct this `{cls.__name__}`", "Use a plain exception")
+        raise Unsupported(
+            f"Kernels cannot construct this `{cls.__name__}`", "Use a plain exception"
+        )
     objects.construct(trace, cls, args, kwargs)
     return Raised(cls, ", ".join(map(template, args)))
 
@@ -41,7 +43,7 @@ def _message(trace: Trace, scope: Scope, node: ast.expr) -> str:
     checkpoint = Checkpoint(trace)
     try:
         return template(expressions.evaluate(trace, scope, node), ast.unparse(node))
-    except Refusal:
+    except Unsupported:
         if trace.handlers:
             raise
         checkpoint.restore()
@@ -52,18 +54,18 @@ def run_raise(trace: Trace, scope: Scope, node: ast.Raise) -> None:
     def throw(*given: Value) -> None:
         raised, *cause = (construct(trace, x, [], {}) if is_class(x) else x for x in given)
         if not isinstance(raised, Raised) or not all(isinstance(x, Raised | None) for x in cause):
-            raise Refusal("Kernels can raise only an exception that they construct")
+            raise Unsupported("Kernels can raise only an exception that they construct")
         trace.throw(raised.kind, (named or raised).message)
 
     if node.exc is None and not scope.handling:
-        raise Refusal("A bare `raise` must be in an `except` block")
+        raise Unsupported("A bare `raise` must be in an `except` block")
     checkpoint = Checkpoint(trace)
     named = node.exc and _as_written(trace, scope, node.exc)
     checkpoint.restore()
     try:
         parts = [expressions.evaluate(trace, scope, x) for x in (node.exc, node.cause) if x]
         trace.dispatch(throw, *(parts or scope.handling[-1:]))
-    except Refusal:
+    except Unsupported:
         if trace.handlers or not named:
             raise
         # The copy stops here in any case.
@@ -129,5 +131,5 @@ def _caught(trace: Trace, scope: Scope, handler: ast.ExceptHandler) -> Any:
     kinds = trace.narrowed(expressions.evaluate(trace, scope, handler.type))
     if not all(map(is_class, kinds if type(kinds) is tuple else [kinds])):
         with trace.at_line(handler.lineno):
-            raise Refusal("An `except` clause must name exception classes")
+            raise Unsupported("An `except` clause must name exception classes")
     return kinds

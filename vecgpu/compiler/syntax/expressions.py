@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NoReturn
 
-from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.numeric.casts import to_index
 from vecgpu.compiler.objects import (
@@ -91,13 +91,15 @@ def evaluate(trace: Trace, scope: Scope, node: ast.expr) -> Value:
             return closure(trace, scope, node)
         case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
             return comprehensions.comprehend(trace, scope, node)
-    raise Refusal(f"Kernels do not support this expression ({type(node).__name__})")
+    raise Unsupported(f"Kernels do not support this expression ({type(node).__name__})")
 
 
 def _kept(trace: Trace, value: Value) -> Value:
     for _, case in cases_of(value, trace.flow):
         if isinstance(case, Dropped):
-            raise Refusal(f"{case.reason}, as far as their source shows", "Read it through `self`")
+            raise Unsupported(
+                f"{case.reason}, as far as their source shows", "Read it through `self`"
+            )
     return value
 
 
@@ -180,7 +182,7 @@ def _compare(
 def _slice(trace: Trace, parts: list[Value]) -> slice | Span:
     start, stop, step = (part if part is None else to_index(trace, part) for part in parts)
     if isinstance(step, Scalar):
-        raise Refusal("A slice's step must be known at compile time", "Use a loop")
+        raise Unsupported("A slice's step must be known at compile time", "Use a loop")
     return slice(start, stop, step) if is_plain((start, stop)) else Span(start, stop, step)
 
 
@@ -259,7 +261,7 @@ def _call(trace: Trace, scope: Scope, node: ast.Call) -> Value:
         elif isinstance(value, Dict):
             given = {key: dicts.get(trace, value, key) for key in dicts.keys_of(trace, value)}
         else:
-            raise Refusal("The keywords of a call must be known at compile time")
+            raise Unsupported("The keywords of a call must be known at compile time")
         if repeated := [key for key in given if key in kwargs]:
             trace.throw(TypeError, f"got multiple values for keyword argument {repeated[0]!r}")
         kwargs |= given

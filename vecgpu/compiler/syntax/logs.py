@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from types import FunctionType
 from typing import Any
 
-from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.tracing.scopes import Scope
 from vecgpu.compiler.tracing.trace import Trace
-from vecgpu.compiler.values.kinds import MISSING, Dropped, Resident, Value, kind_of
+from vecgpu.compiler.values.kinds import MISSING, Dropped, OwnedObject, Value, kind_of
 from vecgpu.compiler.values.source import definition_of
 from vecgpu.introspect.owned import name_of
 
@@ -31,9 +31,12 @@ def appended_to(node: ast.AST) -> ast.Attribute | None:
 
 def is_log(trace: Trace, scope: Scope, holder: Value, name: str) -> bool:
     """Whether an attribute is a list that is only emptied and added to, under its one name."""
-    if not isinstance(holder, Resident):
+    if not isinstance(holder, OwnedObject):
         return False
-    subject, known = trace.outside.subject, (name_of(holder.path, name), trace.outside.residents)
+    subject, known = (
+        trace.captures.subject,
+        (name_of(holder.path, name), trace.captures.owned_objects),
+    )
     allowed: set[ast.AST | None] = set()
     for node in _nodes(trace, scope):
         match node:
@@ -52,14 +55,14 @@ def is_log(trace: Trace, scope: Scope, holder: Value, name: str) -> bool:
 
 
 def is_unread(trace: Trace, scope: Scope, holder: Value, name: str) -> bool:
-    return isinstance(holder, Resident) and not any(
+    return isinstance(holder, OwnedObject) and not any(
         isinstance(node, ast.Attribute) and node.attr == name and isinstance(node.ctx, ast.Load)
         for node in _nodes(trace, scope)
     )
 
 
 def dropped(trace: Trace, name: str) -> Dropped:
-    trace.outside.require_consent(
+    trace.captures.require_opt_in(
         f"`self.{name}`, which `reset` and `step` never read, is dropped: reading it is an error"
     )
     return Dropped(name)
@@ -72,7 +75,7 @@ def _nodes(trace: Trace, scope: Scope) -> Iterator[ast.AST]:
     for function in functions:
         try:
             nodes = list(ast.walk(definition_of(function)))
-        except Refusal:
+        except Unsupported:
             continue
         yield from nodes
         for name in {node.attr for node in nodes if isinstance(node, ast.Attribute)} - names:
@@ -82,7 +85,7 @@ def _nodes(trace: Trace, scope: Scope) -> Iterator[ast.AST]:
 
 def _methods(trace: Trace, name: str) -> list[FunctionType]:
     members: list[Any] = [
-        vars(base).get(name) for x in trace.outside.residents for base in x.cls.__mro__
+        vars(base).get(name) for x in trace.captures.owned_objects for base in x.cls.__mro__
     ]
     found = [inspect.unwrap(getattr(member, "fget", member)) for member in members]
     return [function for function in found if isinstance(function, FunctionType)]

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.numeric import arrays
 from vecgpu.compiler.objects.operators import EQ, identical, operate, truth
@@ -68,7 +68,7 @@ def _tests(
             subject = trace.narrowed(subject)
             is_sequence = arrays.is_sequence(subject)
             if not (is_sequence or is_plain(subject) or isinstance(subject, Scalar | Array)):
-                raise Refusal(f"Kernels cannot match {describe(subject)} as a sequence")
+                raise Unsupported(f"Kernels cannot match {describe(subject)} as a sequence")
             yield np.bool_(is_sequence)
             items = arrays.items_of(trace, subject)
             yield np.bool_(len(items) == len(pattern.patterns))
@@ -76,4 +76,4 @@ def _tests(
                 yield from _tests(trace, scope, part, item, captured)
         case _:
             reason = f"Kernels do not support the pattern `{ast.unparse(pattern)}`"
-            raise Refusal(reason, "Use `if`")
+            raise Unsupported(reason, "Use `if`")

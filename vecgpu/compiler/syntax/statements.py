@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.objects import attributes, lists, rngs, subscripts, unordered
 from vecgpu.compiler.objects.iteration import Pace, each, unpacked
 from vecgpu.compiler.objects.operators import OPERATORS, operate_in_place
@@ -95,7 +95,7 @@ def _execute(trace: Trace, scope: Scope, node: ast.stmt) -> None:
             scopes.run_import(trace, scope, node)
         case _:
             keyword = "finally" if isinstance(node, ast.Try) else ast.unparse(node).split()[0]
-            raise Refusal(f"Kernels do not support `{keyword}` here")
+            raise Unsupported(f"Kernels do not support `{keyword}` here")
 
 
 def assign(trace: Trace, scope: Scope, target: ast.expr, value: Value) -> None:
@@ -129,7 +129,7 @@ def _delete(trace: Trace, scope: Scope, target: ast.expr) -> None:
             holder = expressions.holder(trace, scope, target.value)
             subscripts.delete_item(trace, holder, expressions.evaluate(trace, scope, target.slice))
         case _:
-            raise Refusal("Kernels delete only names and items", "Set it to `None`")
+            raise Unsupported("Kernels delete only names and items", "Set it to `None`")
 
 
 def _only_silences(trace: Trace, scope: Scope, item: ast.withitem) -> bool:
@@ -155,7 +155,7 @@ def _is_dropped(trace: Trace, scope: Scope, node: ast.Expr) -> bool:
     assert isinstance(node.value, ast.Call)
     checkpoint = Checkpoint(trace)
     items = [expressions.evaluate(trace, scope, item) for item in node.value.args]
-    if not trace.outside.has_consent and schemas.covering(items, trace.flow):
+    if not trace.captures.has_opted_in and schemas.covering(items, trace.flow):
         checkpoint.restore()
         return False
     attributes.set_attribute(trace, holder, log.attr, logs.dropped(trace, log.attr))

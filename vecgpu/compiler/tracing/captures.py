@@ -15,9 +15,9 @@ from typing import Any, Protocol
 import gymnasium
 import numpy as np
 
-from vecgpu.compiler.diagnostics import Location, Refusal, Stack
+from vecgpu.compiler.diagnostics import Location, Stack, Unsupported
 from vecgpu.compiler.ir import Memory
-from vecgpu.compiler.tracing.packed import LOCAL_ROOM
+from vecgpu.compiler.tracing.packed import LOCAL_CAPACITY
 from vecgpu.compiler.values import registry, source
 from vecgpu.compiler.values.flow import Namespace
 from vecgpu.compiler.values.kinds import (
@@ -30,8 +30,8 @@ from vecgpu.compiler.values.kinds import (
     Entries,
     Lazy,
     List,
+    OwnedObject,
     Owner,
-    Resident,
     Set,
     Value,
     is_kernel_dtype,
@@ -42,10 +42,10 @@ from vecgpu.compiler.values.kinds import (
 from vecgpu.compiler.values.signatures import cell_of, signature
 from vecgpu.compiler.values.survey import SKIPPED, Skips
 from vecgpu.introspect import guards, owned, records
-from vecgpu.introspect.guards import Guard, Watch
+from vecgpu.introspect.guards import CodeGuard, Guard
 from vecgpu.introspect.records import is_record
 
-CONSENT = 'Pass vectorization_mode="kernel" to accept that'
+OPT_IN = 'Pass vectorization_mode="kernel" to accept that'
 OWN_STREAM = (
     "draws from each copy's own stream, not from a generator that they share: the distribution "
     "is the same, but the numbers differ"
@@ -63,17 +63,17 @@ class Subject(Protocol):
     def env(self) -> gymnasium.Env[Any, Any]:
         """One copy's outermost compiled layer."""
 
-    def values(self, name: str, known: Sequence[Resident]) -> list[Any]:
+    def values(self, name: str, known: Sequence[OwnedObject]) -> list[Any]:
         """An attribute of each distinct instance, as layouts take it; `MISSING` if not set."""
 
-    def differs(self, name: str, known: Sequence[Resident]) -> bool: ...
+    def differs(self, name: str, known: Sequence[OwnedObject]) -> bool: ...
 
     def has_separate_shared_objects(self, name: str) -> bool: ...
 
     def is_shared(self, thing: object) -> bool:
         """Whether code outside the env can reach this object."""
 
-    def has_alias(self, name: str, known: Sequence[Resident]) -> set[str]:
+    def has_alias(self, name: str, known: Sequence[OwnedObject]) -> set[str]:
         """The families of an attribute's parts that are also reached in another way."""
 
     def share(self, things: Iterable[Any]) -> None: ...
@@ -91,33 +91,33 @@ def _is_globals(holder: object) -> bool:
     return type(holder) is dict and "__builtins__" in holder
 
 
-class Outside:
+class Captures:
     """Turns Python objects into values, and records what one compilation has relied on."""
 
     def __init__(
-        self, subject: Subject, state: Collection[str], has_consent: bool, is_running: bool
+        self, subject: Subject, state: Collection[str], has_opted_in: bool, is_running: bool
     ) -> None:
         self.subject = subject
         self.env = subject.env
-        self.residents = owned.find_residents(self.env, subject.is_shared, state)
+        self.owned_objects = owned.find_owned(self.env, subject.is_shared, state)
         # Attributes that were read as constants, but differ between copies.
         self.differing: list[str] = []
-        # See `Form.keeps_objects`. It makes more code, so it is tried only on an alias.
+        # See `InferredType.keeps_objects`. It makes more code, so it is tried only on an alias.
         self.keeps_objects = False
-        self.room = LOCAL_ROOM
+        self.capacity = LOCAL_CAPACITY
         self.skips: Skips | None = None
         self.attributes = Namespace()
         self.stack: list[Location] = []
-        # Watched values that the kernel reads from state, by `Watch.identity`.
+        # Watched values that the kernel reads from state, by `Guard.identity`.
         self.parameters: dict[Hashable, Value] = {}
 
         self.constants: dict[str, Any] = {}
         self.tables: dict[Memory, np.ndarray[Any, Any]] = {}
-        self.watches: dict[Hashable, Watch] = {}
-        self.reset_watches: dict[Hashable, Watch] = {}
+        self.guards: dict[Hashable, Guard] = {}
+        self.reset_guards: dict[Hashable, Guard] = {}
         self.notes: dict[str, None] = {}
         self.global_generators: set[str] = set()
-        self.random_bindings: dict[Hashable, Watch] = {}
+        self.random_bindings: dict[Hashable, Guard] = {}
         # For each clock that is read, the table that holds its latest reading.
         self.clocks: dict[Callable[[], int], Memory] = {}
         self.clock_read_at: Stack = ()
@@ -126,25 +126,25 @@ class Outside:
         self.inexact = False
         self.has_transposes = False
 
-        self.has_consent = has_consent
+        self.has_opted_in = has_opted_in
         self._adopted: dict[int, tuple[object, Value]] = {}
         self._owners: dict[int, Owner] = {}
         self._tables: dict[Hashable, Memory] = {}
-        for resident in self.residents:
-            thing = owned.locate(self.env, resident.path)
-            self._adopted[id(thing)] = thing, resident
-            self.guard_class(resident.cls)
+        for owned_object in self.owned_objects:
+            thing = owned.locate(self.env, owned_object.path)
+            self._adopted[id(thing)] = thing, owned_object
+            self.guard_class(owned_object.cls)
 
     @property
-    def outermost(self) -> Resident:
+    def outermost(self) -> OwnedObject:
         """What `reset` and `step` are called on."""
-        resident: Resident = self._adopted[id(self.env)][1]
-        return resident
+        owned_object: OwnedObject = self._adopted[id(self.env)][1]
+        return owned_object
 
     def field_names(self, thing: object) -> list[str]:
-        if isinstance(thing, Resident):
+        if isinstance(thing, OwnedObject):
             return list(records.fields_of(owned.locate(self.env, thing.path)))
-        self._watch_whole(guards.keys_of, getattr(thing, "__dict__", {}), self.owner_of(thing), 2)
+        self._guard_whole(guards.keys_of, getattr(thing, "__dict__", {}), self.owner_of(thing), 2)
         return list(records.fields_of(thing))
 
     def note(self, change: str) -> None:
@@ -163,9 +163,9 @@ class Outside:
         if isinstance(thing, np.ndarray) and not thing.flags.c_contiguous and thing.ndim > 1:
             self.note_transpose()
 
-    def require_consent(self, change: str) -> None:
-        if not self.has_consent:
-            raise Refusal(f"In a kernel, {change}", CONSENT, tuple(self.stack))
+    def require_opt_in(self, change: str) -> None:
+        if not self.has_opted_in:
+            raise Unsupported(f"In a kernel, {change}", OPT_IN, tuple(self.stack))
         self.note(change)
 
     def is_skipped(self, name: str) -> bool:
@@ -178,14 +178,14 @@ class Outside:
         value = owned.get(self.env, name)
         if name not in self.constants:
             self._check_one_object(name)
-            if self.subject.differs(name, self.residents):
+            if self.subject.differs(name, self.owned_objects):
                 self.differing.append(name)
             self.constants[name] = value
         return self.adopt(value, Owner(f"`self.{name}`", attribute=name))
 
     def _check_one_object(self, name: str) -> None:
         if self.subject.has_separate_shared_objects(name):
-            self.require_consent(
+            self.require_opt_in(
                 f"later changes to the separate objects in each copy's `self.{name}` go unseen"
             )
 
@@ -195,10 +195,10 @@ class Outside:
         description = f"`{getattr(holder, '__name__', type(holder).__name__)}.{name}`"
         is_library = isinstance(holder, ModuleType) and registry.is_library(holder.__name__)
         if owner.shared or is_library:
-            return self.read(getattr, holder, name, description, watched=not is_library)
+            return self.read(getattr, holder, name, description, guarded=not is_library)
         return self.adopt(getattr(holder, name), Owner(description))
 
-    def watch_absence(self, holder: object, name: str) -> None:
+    def guard_absence(self, holder: object, name: str) -> None:
         """The caller could add an attribute that hides the class's."""
         if self.owner_of(holder).shared and (hasattr(holder, "__dict__") or is_record(holder)):
             self.guard(records.field_of, holder, name, MISSING)
@@ -207,22 +207,22 @@ class Outside:
         self, get: Callable[[Any, Any], Any], holder: Any, key: Hashable, value: object
     ) -> None:
         """Compile again once `get(holder, key)` is no longer `value`."""
-        guard = Guard(get, holder, key, value, f"`{key}`", tuple(self.stack), cost=0)
-        self.watches.setdefault(guard.identity, guard)
+        guard = CodeGuard(get, holder, key, value, f"`{key}`", tuple(self.stack), cost=0)
+        self.guards.setdefault(guard.identity, guard)
 
     def guard_builtin(self, names: dict[str, Any], name: str) -> None:
         """A global of the same name would hide it."""
-        guard = Guard(operator.getitem, names, name, MISSING, f"`{name}`", (), cost=0)
+        guard = CodeGuard(operator.getitem, names, name, MISSING, f"`{name}`", (), cost=0)
         self._for_names().setdefault(guard.identity, guard)
 
-    def _for_names(self) -> dict[Hashable, Watch]:
+    def _for_names(self) -> dict[Hashable, Guard]:
         """Where to watch what this line means by `np` or `float`. Installed code can wait."""
         file = self.stack[-1].file if self.stack else ""
-        return self.reset_watches if source.is_installed(file) else self.watches
+        return self.reset_guards if source.is_installed(file) else self.guards
 
     def guard_class(self, cls: type) -> None:
         """A class can gain a member, or have a method or a property replaced."""
-        is_known = (guards.members_of, id(cls), None) in self.watches
+        is_known = (guards.members_of, id(cls), None) in self.guards
         if not is_known and not records.is_fixed(cls):
             self.guard(guards.members_of, cls, None, guards.members_of(cls, None))
 
@@ -240,26 +240,26 @@ class Outside:
         holder: object,
         key: Hashable,
         description: str,
-        watched: bool = True,
+        guarded: bool = True,
     ) -> Value:
         """A value that the caller can rebind between steps."""
         value = get(holder, key)
-        watch = Watch(get, holder, key, value, description, tuple(self.stack))
+        guard = Guard(get, holder, key, value, description, tuple(self.stack))
         if type(value) is np.random.Generator:
-            self.require_consent(f"{description} {OWN_STREAM}")
+            self.require_opt_in(f"{description} {OWN_STREAM}")
             self.global_generators.add("numpy.random.Generator")
-            self.random_bindings[watch.identity] = watch
+            self.random_bindings[guard.identity] = guard
             return GENERATOR
         if isinstance(value, ModuleType) or callable(value):
-            watch.cost = 0  # the budget is for data
-        if registry.global_draw(value) or registry.is_ambient(value):
-            self.random_bindings[watch.identity] = watch
+            guard.cost = 0  # the budget is for data
+        if registry.global_draw(value) or registry.is_clock_or_entropy(value):
+            self.random_bindings[guard.identity] = guard
         is_module = isinstance(holder, ModuleType | type) or _is_globals(holder)
         is_name = is_module and (isinstance(value, ModuleType) or registry.lookup(value))
-        if watched:
-            (self._for_names() if is_name else self.watches).setdefault(watch.identity, watch)
-        if watch.identity in self.parameters:
-            return self.parameters[watch.identity]
+        if guarded:
+            (self._for_names() if is_name else self.guards).setdefault(guard.identity, guard)
+        if guard.identity in self.parameters:
+            return self.parameters[guard.identity]
         return self.adopt(value, Owner(description, shared=True))
 
     def is_shared_record(self, thing: object) -> bool:
@@ -309,32 +309,32 @@ class Outside:
                 stand_in,  # it needs the whole compiler
             )
 
-            self._watch_whole(guards.bytes_of, thing, owner, math.inf)
+            self._guard_whole(guards.bytes_of, thing, owner, math.inf)
             return stand_in(thing)
         if type(thing) is np.ndarray and is_kernel_dtype(thing.dtype):
-            self._watch_whole(guards.bytes_of, thing, owner, thing.nbytes / 512)
+            self._guard_whole(guards.bytes_of, thing, owner, thing.nbytes / 512)
             self.check_order(thing)
             if not thing.flags.writeable:
                 owner = Owner(f"{owner.description}, which is read-only", shared=owner.shared)
             data = thing.flatten()
             return whole(Buffer(data.dtype, data.size, self.table(data), owner, data), thing.shape)
         if type(thing) in (list, deque):
-            self._watch_whole(guards.keys_of, thing, owner, 0)
+            self._guard_whole(guards.keys_of, thing, owner, 0)
             items = tuple(self._item(thing, at, owner) for at in range(len(thing)))
             return List(owner, items) if type(thing) is list else Deque(thing.maxlen, owner, items)
         has_default = signature(thing).family == "defaultdict"
         if (type(thing) in (dict, OrderedDict) or has_default) and all(map(is_plain, thing)):
-            self._watch_whole(guards.keys_of, thing, owner, len(thing) / 4)
+            self._guard_whole(guards.keys_of, thing, owner, len(thing) / 4)
             items = tuple(self._item(thing, key, owner) for key in thing)
             if has_default:
                 return DefaultDict(signature(thing).detail, owner, Entries(tuple(thing), items))
             return Dict(owner, Entries(tuple(thing), items), type(thing))
         if type(thing) is set:
-            self._watch_whole(guards.keys_of, thing, owner, len(thing) / 4)
+            self._guard_whole(guards.keys_of, thing, owner, len(thing) / 4)
             if all(map(is_plain, thing)):
                 return Set(owner, tuple(sorted(thing, key=repr)))
         if type(thing) is np.ndarray and thing.dtype.kind in "SU":
-            self._watch_whole(guards.bytes_of, thing, owner, thing.nbytes / 512)
+            self._guard_whole(guards.bytes_of, thing, owner, thing.nbytes / 512)
         if owner.shared and is_record(thing):
             self.guard(getattr, thing, "__class__", thing.__class__)
             self.guard_class(type(thing))
@@ -346,12 +346,12 @@ class Outside:
             return Lazy(partial(self.read, operator.getitem, container, key, owner.description))
         return Lazy(partial(self.adopt, container[key], owner))
 
-    def _watch_whole(
+    def _guard_whole(
         self, get: Callable[[Any, Any], Any], thing: object, owner: Owner, cost: float
     ) -> None:
         if owner.shared:
             snapshot = get(thing, None)
-            watch = Guard(
+            guard = CodeGuard(
                 get, thing, None, snapshot, owner.description, tuple(self.stack), 2 + cost
             )
-            self.watches[watch.identity] = watch
+            self.guards[guard.identity] = guard

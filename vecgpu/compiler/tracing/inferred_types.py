@@ -38,10 +38,10 @@ class Rows:
     schema: schemas.Schema
     bound: float = 0
     # What is set aside in state, if no bound is proved.
-    room: int = 0
+    capacity: int = 0
     times_raised: int = 0
     # The one shelf that all its values were on, which can then go on holding them.
-    shelves: frozenset[packed.Shelf | None] = frozenset()
+    row_buffers: frozenset[packed.RowBuffer | None] = frozenset()
     lengths: frozenset[int | None] = frozenset()
 
     @property
@@ -60,13 +60,13 @@ class Rows:
             # A bound that rises from pass to pass is no bound.
             self.times_raised += is_packed and may_recur
             self.bound = math.inf if self.times_raised > 1 or bound > packed.MAX_BOUND else bound
-        while not is_packed and self.room < bound:
-            self.room = max(2 * self.room, packed.STATE_ROOM)
+        while not is_packed and self.capacity < bound:
+            self.capacity = max(2 * self.capacity, packed.STATE_CAPACITY)
         self.schema = schema
         length = packed.length_of(contents)
         self.lengths = _sole(self.lengths, None if isinstance(length, Var) else int(length))
-        self.shelves = _sole(
-            self.shelves, contents.shelf if is_packed and not contents.start else None
+        self.row_buffers = _sole(
+            self.row_buffers, contents.row_buffer if is_packed and not contents.start else None
         )
         return self != before
 
@@ -83,10 +83,10 @@ class Variant:
     signature: Signature
     only: Value
     first_flow: Flow
-    parts: list[Form] = field(default_factory=list)
+    parts: list[InferredType] = field(default_factory=list)
     # The cells that this one is copied from on each path, and where one went stale.
     sources: dict[int, set[Cell]] = field(default_factory=dict)
-    stale: Stack | None = None
+    invalidated: Stack | None = None
     rows: Rows | None = None
     # The one integer that state has been seen to hold, and whether the code was compiled for it.
     constant: int | np.integer[Any] | None = None
@@ -107,7 +107,7 @@ class Variant:
 
 
 @dataclass(eq=False)
-class Form:
+class InferredType:
     """Every signature that one name, or one part of a container, has been seen to have."""
 
     variants: dict[Signature, Variant] = field(default_factory=dict)
@@ -150,7 +150,7 @@ class Form:
                 first, variant.only = variant.only, _VARIES
                 is_contents = key.family in _RESIZABLE
                 variant.parts = [
-                    Form({}, self.always_varies, is_contents, self.keeps_objects)
+                    InferredType({}, self.always_varies, is_contents, self.keeps_objects)
                     for _ in children(first, flow)
                 ]
                 _absorb_parts(variant, first, variant.first_flow)
@@ -182,7 +182,9 @@ class Form:
         rows = self.variants[PACKED].rows
         assert rows is not None
         if isinstance(contents, Packed):
-            return rows.absorb(contents, rows.schema | contents.shelf.schema, self.always_varies)
+            return rows.absorb(
+                contents, rows.schema | contents.row_buffer.schema, self.always_varies
+            )
         items = packed.rows_in(contents)
         schema = schemas.covering(items, flow, rows.schema)
         if schema is None:
@@ -190,35 +192,41 @@ class Form:
         schemas.freeze(items, flow)
         return rows.absorb(contents, schema, self.always_varies)
 
-    def copy(self) -> Form:
+    def copy(self) -> InferredType:
         """The same signatures, without what was learnt about aliases."""
         variants = {
             key: replace(
-                v, first_flow=NO_FLOW, parts=[x.copy() for x in v.parts], sources={}, stale=None
+                v,
+                first_flow=NO_FLOW,
+                parts=[x.copy() for x in v.parts],
+                sources={},
+                invalidated=None,
             )
             for key, v in self.variants.items()
         }
         if PACKED in variants and (rows := self.variants[PACKED].rows):
-            variants[PACKED].rows = replace(rows, shelves=frozenset([None]))
-        return Form(variants, self.always_varies, self.is_contents)
+            variants[PACKED].rows = replace(rows, row_buffers=frozenset([None]))
+        return InferredType(variants, self.always_varies, self.is_contents)
 
     def all_rows(self) -> Iterator[Rows]:
         return (variant.rows for variant in self.all_variants() if variant.rows)
 
     def all_variants(self) -> Iterator[Variant]:
         """Its own, and those of their parts."""
-        return (variant for form in self.walk() for variant in form.variants.values())
+        return (variant for inferred in self.walk() for variant in inferred.variants.values())
 
-    def walk(self) -> Iterator[Form]:
+    def walk(self) -> Iterator[InferredType]:
         yield self
         for variant in self.variants.values():
             for part in variant.parts:
                 yield from part.walk()
 
 
-def form_for(key: Hashable, always_varies: bool = False, keeps_objects: bool = False) -> Form:
+def inferred_type_for(
+    key: Hashable, always_varies: bool = False, keeps_objects: bool = False
+) -> InferredType:
     """An empty form for one of a flow's slots."""
-    return Form({}, always_varies, isinstance(key, List | Set), keeps_objects)
+    return InferredType({}, always_varies, isinstance(key, List | Set), keeps_objects)
 
 
 def _absorb_origin(variant: Variant, value: Value) -> bool:
@@ -237,9 +245,9 @@ def _absorb_parts(variant: Variant, value: Value, flow: Flow) -> bool:
     cell = cell_of(value)
     if cell is not None:
         variant.sources.setdefault(flow.serial, set()).add(cell)
-        variant.stale = flow.stale.get(cell, variant.stale)
+        variant.invalidated = flow.invalidated.get(cell, variant.invalidated)
     parts = zip(variant.parts, children(value, flow), strict=True)
-    return sum(form.absorb(part, flow) for form, part in parts) > 0
+    return sum(inferred.absorb(part, flow) for inferred, part in parts) > 0
 
 
 class Aliases:
@@ -251,34 +259,34 @@ class Aliases:
     def __init__(self, born_before: float) -> None:
         self._born_before = born_before
         self.pairs: set[tuple[Variant, Variant | Cell]] = set()
-        self.stale: dict[Variant, Stack] = {}
+        self.invalidated: dict[Variant, Stack] = {}
 
-    def update(self, forms: dict[Hashable, Form]) -> bool:
+    def update(self, inferred_types: dict[Hashable, InferredType]) -> bool:
         """Take in the sources that the forms have absorbed. Says whether any relation is new."""
-        before = len(self.pairs), len(self.stale)
+        before = len(self.pairs), len(self.invalidated)
         holders: dict[tuple[int, Cell], list[Variant]] = {}
-        for root in forms.values():
+        for root in inferred_types.values():
             for variant in root.all_variants():
                 for path, cells in variant.sources.items():
                     for cell in cells:
                         holders.setdefault((path, cell), []).append(variant)
-                if variant.stale is not None:
-                    self.stale[variant] = variant.stale
+                if variant.invalidated is not None:
+                    self.invalidated[variant] = variant.invalidated
                 variant.sources = {}
         for (path, cell), variants in holders.items():
-            for alias in (cell, *cell.twins):
+            for alias in (cell, *cell.may_alias):
                 others: list[Variant | Cell] = [*holders.get((path, alias), ())]
                 if alias.born < self._born_before:
                     others.append(alias)
                 self.pairs.update((a, b) for a in variants for b in others if a is not b)
-        return before != (len(self.pairs), len(self.stale))
+        return before != (len(self.pairs), len(self.invalidated))
 
     def apply(self, copies: dict[Variant, Cell], flow: Flow) -> None:
         for variant, other in self.pairs:
             twin = other if isinstance(other, Cell) else copies.get(other)
             if variant in copies and twin is not None:
-                copies[variant].twins.add(twin)
-                twin.twins.add(copies[variant])
-        for variant, written_at in self.stale.items():
+                copies[variant].may_alias.add(twin)
+                twin.may_alias.add(copies[variant])
+        for variant, written_at in self.invalidated.items():
             if variant in copies:
-                flow.stale[copies[variant]] = written_at
+                flow.invalidated[copies[variant]] = written_at

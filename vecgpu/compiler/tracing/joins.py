@@ -12,7 +12,7 @@ import numpy as np
 from vecgpu.compiler import ir
 from vecgpu.compiler.ir import BOOL, INT64, Atom, Var
 from vecgpu.compiler.tracing import origins, packed, storage
-from vecgpu.compiler.tracing.inferred_types import Aliases, Form, Variant, form_for
+from vecgpu.compiler.tracing.inferred_types import Aliases, InferredType, Variant, inferred_type_for
 from vecgpu.compiler.values.flow import Edge, Flow
 from vecgpu.compiler.values.kinds import (
     MISSING,
@@ -48,23 +48,23 @@ def join(trace: Trace, edges: list[Edge]) -> tuple[Flow, Value]:
     for edge in edges:
         edge.flow.slots[_RESULT] = edge.value
         merged.slots.update(edge.flow.slots)
-        merged.stale.update(edge.flow.stale)
+        merged.invalidated.update(edge.flow.invalidated)
         merged.facts = dict(merged.facts.items() & edge.flow.facts.items())
-    forms: dict[Hashable, Form] = {}
+    inferred_types: dict[Hashable, InferredType] = {}
     for key in _differing(merged, edges):
         found = [(slot(trace, edge.flow, key), edge.flow) for edge in edges]
         found = [(value, flow) for value, flow in found if value is not ABSENT]
         if not all(same(value, found[0][0]) for value, _ in found):
-            keeps_objects = trace.outside.keeps_objects or _are_old_instances(trace, key, edges)
-            form = forms[key] = form_for(key, keeps_objects=keeps_objects)
+            keeps_objects = trace.captures.keeps_objects or _are_old_instances(trace, key, edges)
+            inferred = inferred_types[key] = inferred_type_for(key, keeps_objects=keeps_objects)
             for value, flow in found:
-                form.absorb(value, flow)
+                inferred.absorb(value, flow)
             # What was absorbed before the form was packed is frozen now.
-            for value, flow in found if any(form.all_rows()) else ():
-                form.absorb(value, flow)
+            for value, flow in found if any(inferred.all_rows()) else ():
+                inferred.absorb(value, flow)
     aliases = Aliases(born_before=math.inf)
-    aliases.update(forms)
-    targets = Targets(trace, forms, aliases, merged)
+    aliases.update(inferred_types)
+    targets = Targets(trace, inferred_types, aliases, merged)
     for edge in edges:
         targets.fill(edge)
     return merged, merged.slots.pop(_RESULT)
@@ -72,7 +72,7 @@ def join(trace: Trace, edges: list[Edge]) -> tuple[Flow, Value]:
 
 def _are_old_instances(trace: Trace, key: Hashable, edges: list[Edge]) -> bool:
     """Whether a local or a result is one of several objects, all of which every path knows."""
-    if key != _RESULT and not (isinstance(key, tuple) and key[0] is not trace.outside.attributes):
+    if key != _RESULT and not (isinstance(key, tuple) and key[0] is not trace.captures.attributes):
         return False
     cases = [x for edge in edges for _, x in cases_of(edge.flow.slots.get(key), edge.flow)]
     return all(
@@ -98,25 +98,29 @@ def slot(trace: Trace, flow: Flow, key: Hashable) -> Value:
     if not isinstance(key, tuple):
         return ABSENT
     namespace, name = key
-    return trace.outside.attribute(name) if namespace is trace.outside.attributes else MISSING
+    return trace.captures.attribute(name) if namespace is trace.captures.attributes else MISSING
 
 
 class Targets:
     """Sets the slots of `flow` to new values that can hold anything that the forms cover."""
 
     def __init__(
-        self, trace: Trace, forms: dict[Hashable, Form], aliases: Aliases, flow: Flow
+        self,
+        trace: Trace,
+        inferred_types: dict[Hashable, InferredType],
+        aliases: Aliases,
+        flow: Flow,
     ) -> None:
         self._trace = trace
-        self._forms = forms
+        self._inferred_types = inferred_types
         self._flow = flow
         self._values: dict[Variant, Value] = {}
         self._in_parallel = False
         self._guards: dict[Variant, Var] = {}
         self._elements: dict[Variant, tuple[Var, ...]] = {}
         self._born = next(clock)
-        for key, form in forms.items():
-            flow.slots[key] = self._create(form)
+        for key, inferred in inferred_types.items():
+            flow.slots[key] = self._create(inferred)
         copies = {v: cell_of(value) for v, value in self._values.items() if v.varies}
         cells = {v: cell for v, cell in copies.items() if isinstance(cell, Cell)}
         aliases.apply(cells, flow)
@@ -133,15 +137,15 @@ class Targets:
         with trace.inside(edge.moves):
             if trace.origins and self._origins and in_parallel:
                 trace.origins.start_round()
-            for key, form in self._forms.items():
+            for key, inferred in self._inferred_types.items():
                 value = slot(trace, edge.flow, key)
                 if value is not ABSENT:
-                    self._assign(form, value, writes)
+                    self._assign(inferred, value, writes)
         edge.moves += writes
         trace.flow = current
 
-    def _create(self, form: Form) -> Value:
-        variants = list(form.variants.values())
+    def _create(self, inferred: InferredType) -> Value:
+        variants = list(inferred.variants.values())
         if len(variants) > MAX_VARIANTS:
             return Unusable(f"This value can have more than {MAX_VARIANTS} types or layouts")
         for variant in variants:
@@ -156,11 +160,11 @@ class Targets:
             return variant.only
         family, detail = variant.signature
         if rows := variant.rows:
-            shelf = next(iter(rows.shelves), None)
-            if not shelf or not shelf.holds(rows.schema, rows.bound):
-                shelf = packed.new_shelf(self._trace, rows.schema, rows.bound)
+            row_buffer = next(iter(rows.row_buffers), None)
+            if not row_buffer or not row_buffer.holds(rows.schema, rows.bound):
+                row_buffer = packed.new_row_buffer(self._trace, rows.schema, rows.bound)
             length = Var(INT64) if rows.length is None else np.int64(rows.length)
-            return Packed(shelf, length, rows.bound)
+            return Packed(row_buffer, length, rows.bound)
         if family == "number":
             return Scalar(Var(dtype_of(detail)), detail)
         if family == "array":
@@ -169,12 +173,12 @@ class Targets:
         parts = tuple(self._create(part) for part in variant.parts)
         return assembled(variant.signature, parts, self._flow)
 
-    def _assign(self, form: Form, value: Value, writes: list[ir.Statement]) -> None:
-        if len(form.variants) > MAX_VARIANTS:
+    def _assign(self, inferred: InferredType, value: Value, writes: list[ir.Statement]) -> None:
+        if len(inferred.variants) > MAX_VARIANTS:
             return
         trace = self._trace
-        cases = [(guard, *form.fitted(x)) for guard, x in cases_of(value, trace.flow)]
-        for variant in form.variants.values():
+        cases = [(guard, *inferred.fitted(x)) for guard, x in cases_of(value, trace.flow)]
+        for variant in inferred.variants.values():
             matching = [(guard, case) for guard, key, case in cases if key == variant.signature]
             if variant in self._guards:
                 self._move(self._guards[variant], trace.any(*(g for g, _ in matching)), writes)
@@ -197,8 +201,10 @@ class Targets:
         elif isinstance(target, Packed):
             self._assign_rows(target, value, writes)
         else:
-            for form, part in zip(variant.parts, children(value, self._trace.flow), strict=True):
-                self._assign(form, part, writes)
+            for inferred, part in zip(
+                variant.parts, children(value, self._trace.flow), strict=True
+            ):
+                self._assign(inferred, part, writes)
 
     def _assign_origin(self, targets: list[Var], value: Value, writes: list[ir.Statement]) -> None:
         known = self._trace.origins
@@ -220,12 +226,12 @@ class Targets:
 
     def _assign_rows(self, target: Packed, contents: Value, writes: list[ir.Statement]) -> None:
         trace = self._trace
-        if not isinstance(contents, Packed) or contents.shelf != target.shelf:
+        if not isinstance(contents, Packed) or contents.row_buffer != target.row_buffer:
             source = packed.copied(trace, contents) if self._in_parallel else contents
             if isinstance(source, Packed):
                 source = replace(source, length=trace.copy(source.length))
             with trace.inside(writes):
-                packed.move_into(trace, target.shelf, source)
+                packed.move_into(trace, target.row_buffer, source)
         if isinstance(target.length, Var):
             self._move(target.length, packed.length_of(contents), writes)
 

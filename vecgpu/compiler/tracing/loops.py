@@ -7,8 +7,8 @@ from contextlib import suppress
 from typing import Any
 
 from vecgpu.compiler import ir
-from vecgpu.compiler.diagnostics import Refusal, TooLarge
-from vecgpu.compiler.tracing.inferred_types import Aliases, Form, form_for
+from vecgpu.compiler.diagnostics import TooLarge, Unsupported
+from vecgpu.compiler.tracing.inferred_types import Aliases, InferredType, inferred_type_for
 from vecgpu.compiler.tracing.joins import ABSENT, Targets, slot
 from vecgpu.compiler.tracing.trace import Label, Trace, Unreachable
 from vecgpu.compiler.values.flow import Edge, Flow
@@ -51,42 +51,42 @@ def loop_forever(trace: Trace, body: Callable[[], None], can_unroll: bool = Fals
     start = next(clock)
     checkpoint = Checkpoint(trace)
     entry = trace.flow.copy()
-    forms: dict[Hashable, Form] = {}
+    inferred_types: dict[Hashable, InferredType] = {}
     aliases = Aliases(born_before=start)
-    stale = dict(entry.stale)
+    invalidated = dict(entry.invalidated)
     for _ in range(MAX_PASSES):
         checkpoint.restore()
-        trace.flow.stale.update(stale)
-        targets = Targets(trace, forms, aliases, trace.flow)
+        trace.flow.invalidated.update(invalidated)
+        targets = Targets(trace, inferred_types, aliases, trace.flow)
         header = trace.flow.copy()
         targets.fill(Edge(trace.block, entry))
         back_edges = _trace_body(trace, body)
 
         if can_unroll and _resizes_steadily(header, back_edges):
-            raise Refusal("A list changes its length in every round of this loop")
+            raise Unsupported("A list changes its length in every round of this loop")
         widened = False
         for edge in back_edges:
             for key, value in list(edge.flow.slots.items()):
                 if _born(key) > start or value is header.slots.get(key, ABSENT):
                     continue
-                if key not in forms:
-                    forms[key], widened = form_for(key, always_varies=True), True
-                    forms[key].absorb(slot(trace, entry, key), entry)
+                if key not in inferred_types:
+                    inferred_types[key], widened = inferred_type_for(key, always_varies=True), True
+                    inferred_types[key].absorb(slot(trace, entry, key), entry)
                 if _is_made_anew(value):
                     edge.flow.slots[key] = _ONE_ROUND_ONLY
-            for key, form in forms.items():
+            for key, inferred in inferred_types.items():
                 value = slot(trace, edge.flow, key)
-                widened |= value is not ABSENT and form.absorb(value, edge.flow)
-                if any(form.all_rows()):
-                    widened |= form.absorb(slot(trace, entry, key), entry)
-            outer = {cell: at for cell, at in edge.flow.stale.items() if cell.born < start}
-            widened |= not outer.keys() <= stale.keys()
-            stale.update(outer)
-        if not aliases.update(forms) and not widened:
+                widened |= value is not ABSENT and inferred.absorb(value, edge.flow)
+                if any(inferred.all_rows()):
+                    widened |= inferred.absorb(slot(trace, entry, key), entry)
+            outer = {cell: at for cell, at in edge.flow.invalidated.items() if cell.born < start}
+            widened |= not outer.keys() <= invalidated.keys()
+            invalidated.update(outer)
+        if not aliases.update(inferred_types) and not widened:
             for edge in back_edges:
                 targets.fill(edge, in_parallel=True)
             raise Unreachable
-    raise Refusal(
+    raise Unsupported(
         "A value's size or layout keeps changing in this loop",
         "Use a NumPy array and a count",
     )

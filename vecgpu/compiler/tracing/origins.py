@@ -28,14 +28,14 @@ from vecgpu.compiler.values.signatures import cases_of, cell_of, children, signa
 
 if TYPE_CHECKING:
     from vecgpu.compiler.tracing.trace import Trace
-    from vecgpu.introspect.guards import Watch
+    from vecgpu.introspect.guards import Guard
 
 LAST_EPOCH = "<last epoch>"
 _EPOCH = 1 << 24
 
 # What is read from a table is a copy. As a twin of this cell, it cannot be written.
 _IN_A_TABLE = Cell(Owner("an item of a constant table"))
-_IN_A_TABLE.twins = weakref.WeakSet()  # type: ignore[assignment]
+_IN_A_TABLE.may_alias = weakref.WeakSet()  # type: ignore[assignment]
 
 
 @dataclass(eq=False)
@@ -47,7 +47,7 @@ class Anchor:
     # The way from any copy to its own object.
     path: tuple[str, int] | None = None
     # These hold while the caller's object is as the state has it.
-    watches: list[Watch] | None = None
+    guards: list[Guard] | None = None
 
 
 class AnchorNumbers(dict[Cell, int]):
@@ -154,7 +154,7 @@ def picked(
     cells = list(schemas.cells_in(value, trace.flow))
     for cell in cells:
         cell.born = next(clock)  # even a view of the table itself is made anew in each pass
-        cell.twins.add(_IN_A_TABLE)
+        cell.may_alias.add(_IN_A_TABLE)
     if cells and trace.origins:
         trace.origins.inherit(value, originals, pick)
     return value

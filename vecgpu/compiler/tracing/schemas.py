@@ -44,7 +44,7 @@ _NOT_IN_ROWS = ("object", "packed", "numeral")
 
 # A row holds a copy of a mutable item. As a twin of this cell, neither can be written.
 _IN_A_ROW = Cell(ROW_OWNER)
-_IN_A_ROW.twins = weakref.WeakSet()  # type: ignore[assignment]
+_IN_A_ROW.may_alias = weakref.WeakSet()  # type: ignore[assignment]
 
 
 @dataclass(frozen=True)
@@ -112,19 +112,27 @@ def _merged(values: Iterable[Value], flow: Flow) -> Schema:
 
 def _schema(value: Value, flow: Flow) -> Schema:
     """`value` may be a form too."""
-    if isinstance(value, inferred_types.Form):
+    if isinstance(value, inferred_types.InferredType):
         return _merged(value.variants.values(), flow)
     if isinstance(value, Union):
         return _merged((case for _, case in cases_of(value, flow)), flow)
     if isinstance(value, inferred_types.Variant):
         if not value.varies:
             return _schema(value.only, value.first_flow)
-        key, parts, is_stale = value.signature, tuple(value.parts), value.stale is not None
+        key, parts, is_invalidated = (
+            value.signature,
+            tuple(value.parts),
+            value.invalidated is not None,
+        )
     else:
         key, parts = signature(value), children(value, flow)
-        is_stale = cell_of(value) in flow.stale
+        is_invalidated = cell_of(value) in flow.invalidated
     is_opaque = isinstance(value, Unusable | Raised | Dropped) or key.family in _NOT_IN_ROWS
-    if is_stale or is_opaque or (key.family == "array" and math.prod(key.detail[1]) > MAX_WIDTH):
+    if (
+        is_invalidated
+        or is_opaque
+        or (key.family == "array" and math.prod(key.detail[1]) > MAX_WIDTH)
+    ):
         raise _NoRow
     return Schema(((key, tuple(_schema(part, flow) for part in parts)),))
 
@@ -140,9 +148,9 @@ def cells_in(value: Value, flow: Flow) -> Iterator[Cell]:
 def freeze(value: Value, flow: Flow) -> None:
     """Refuse later writes to a value that a row holds too."""
     for cell in cells_in(value, flow):
-        for alias in (cell, *cell.twins):
+        for alias in (cell, *cell.may_alias):
             if alias.born >= 0:
-                alias.twins.add(_IN_A_ROW)
+                alias.may_alias.add(_IN_A_ROW)
 
 
 def encode(trace: Trace, schema: Schema, value: Value) -> list[Atom]:

@@ -10,7 +10,7 @@ import sys
 from dataclasses import dataclass
 from types import CellType, FunctionType, ModuleType
 
-from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.tracing.trace import Label, Trace
 from vecgpu.compiler.values import registry
 from vecgpu.compiler.values.flow import Namespace
@@ -91,8 +91,10 @@ def store_name(trace: Trace, scope: Scope, name: str, value: Value) -> None:
     trace.flow.slots[holder, name] = value
 
 
-def shared_name(name: str) -> Refusal:
-    return Refusal(f"`{name}` is not one copy's own state", "Keep it in an attribute of the env")
+def shared_name(name: str) -> Unsupported:
+    return Unsupported(
+        f"`{name}` is not one copy's own state", "Keep it in an attribute of the env"
+    )
 
 
 def load_name(trace: Trace, scope: Scope, name: str) -> Value:
@@ -101,18 +103,18 @@ def load_name(trace: Trace, scope: Scope, name: str) -> Value:
         message = f"local variable '{name}' is read before it is assigned"
         return when_set(trace, value, lambda: trace.throw(UnboundLocalError, message))
 
-    function, outside = scope.function, trace.outside
+    function, captures = scope.function, trace.captures
     cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
     if name in cells and cells[name] != _EMPTY_CELL:
-        return outside.read(getattr, cells[name], "cell_contents", f"`{name}`")
+        return captures.read(getattr, cells[name], "cell_contents", f"`{name}`")
     if name not in cells and name in function.__globals__:
-        return outside.read(operator.getitem, function.__globals__, name, f"the global `{name}`")
+        return captures.read(operator.getitem, function.__globals__, name, f"the global `{name}`")
     if name not in cells and hasattr(builtins, name):
-        outside.guard_builtin(function.__globals__, name)
+        captures.guard_builtin(function.__globals__, name)
         value = getattr(builtins, name)
         is_pythons = getattr(value, "__module__", None) == "builtins" or value is NotImplemented
-        return value if is_pythons else outside.read(getattr, builtins, name, f"`{name}`")
-    raise Refusal(f"The name `{name}` is not defined", "Check its spelling")
+        return value if is_pythons else captures.read(getattr, builtins, name, f"`{name}`")
+    raise Unsupported(f"The name `{name}` is not defined", "Check its spelling")
 
 
 def run_import(trace: Trace, scope: Scope, node: ast.Import | ast.ImportFrom) -> None:
@@ -120,7 +122,7 @@ def run_import(trace: Trace, scope: Scope, node: ast.Import | ast.ImportFrom) ->
 
     def module(name: str) -> ModuleType:
         if name not in sys.modules and not registry.is_library(name):
-            raise Refusal(f"`{name}` is not imported yet", "Import it at the top of the file")
+            raise Unsupported(f"`{name}` is not imported yet", "Import it at the top of the file")
         imported: ModuleType = trace.python(importlib.import_module, name)
         return imported
 
@@ -135,7 +137,7 @@ def run_import(trace: Trace, scope: Scope, node: ast.Import | ast.ImportFrom) ->
         source = module(trace.python(importlib.util.resolve_name, relative, package))
         if not hasattr(source, alias.name):
             module(f"{source.__name__}.{alias.name}")
-        store_name(trace, scope, name, trace.outside.member(source, alias.name))
+        store_name(trace, scope, name, trace.captures.member(source, alias.name))
 
 
 def when_set(trace: Trace, value: Value, otherwise: Value) -> Value:

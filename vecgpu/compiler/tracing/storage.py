@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from vecgpu.compiler.diagnostics import Refusal, TooLarge
+from vecgpu.compiler.diagnostics import TooLarge, Unsupported
 from vecgpu.compiler.ir import SMALL_ARRAY, Atom, Memory, Var
 from vecgpu.compiler.ir.builder import Operand, as_index
 from vecgpu.compiler.values.flow import Flow
@@ -42,7 +42,7 @@ def atom_of(value: Value) -> Atom:
     if isinstance(value, Scalar):
         return value.var
     if type(value) is int and not -(2**63) <= value < 2**63:
-        raise Refusal(f"The integer {value} does not fit in 64 bits")
+        raise Unsupported(f"The integer {value} does not fit in 64 bits")
     atom: Atom = dtype_of(type(value)).type(value)
     return atom
 
@@ -84,7 +84,7 @@ def pick(trace: Trace, at: Var, atoms: Sequence[Atom]) -> Atom:
     """`atoms[at]`. An index out of bounds gives one of them too."""
     if len(atoms) > MAX_SELECTS and not any(isinstance(atom, Var) for atom in atoms):
         safe = trace.select(trace.outside_range(at, 0, len(atoms) - 1), 0, at)
-        return trace.load(trace.outside.table(np.array(atoms)), safe)
+        return trace.load(trace.captures.table(np.array(atoms)), safe)
     result = atoms[-1]
     for k, atom in enumerate(atoms[:-1]):
         result = trace.select(trace.op("eq", at, k), atom, result)
@@ -156,14 +156,14 @@ def copied(trace: Trace, array: Array) -> Array:
 def copy_or_view(trace: Trace, array: Array) -> Array:
     """For where NumPy may give either. As twins, the two are exact or refused."""
     copy = copied(trace, array)
-    make_twins(array.buffer, copy.buffer)
+    mark_may_alias(array.buffer, copy.buffer)
     return copy
 
 
-def make_twins(original: Buffer, copy: Buffer) -> None:
-    for twin in (original, *original.twins):
-        twin.twins.add(copy)
-        copy.twins.add(twin)
+def mark_may_alias(original: Buffer, copy: Buffer) -> None:
+    for twin in (original, *original.may_alias):
+        twin.may_alias.add(copy)
+        copy.may_alias.add(twin)
 
 
 def merged(array: Value, other: Value) -> tuple[Value, Value]:
@@ -225,7 +225,7 @@ def of_data(trace: Trace, data: np.ndarray[Any, Any]) -> Array:
     """Constants, for reading only."""
     if data.size <= SMALL_ARRAY:
         return in_variables(trace.flow, data.dtype, data.shape, data.flat)
-    return over(trace.outside.table(data.flatten()), data.shape)
+    return over(trace.captures.table(data.flatten()), data.shape)
 
 
 def constant(trace: Trace, data: np.ndarray[Any, Any]) -> Array:
@@ -260,7 +260,9 @@ def known_data(trace: Trace, array: Array) -> np.ndarray[Any, Any] | None:
 
 def check_dtype(dtype: np.dtype[Any]) -> None:
     if not is_kernel_dtype(dtype):
-        raise Refusal(f"Kernels have no {dtype} values", "Use bool, an integer, float32 or float64")
+        raise Unsupported(
+            f"Kernels have no {dtype} values", "Use bool, an integer, float32 or float64"
+        )
 
 
 def fill(trace: Trace, target: Array, value_at: Callable[[Index], Atom]) -> None:

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from vecgpu.compiler import ir
-from vecgpu.compiler.diagnostics import FaultSite, Location, Refusal, Stack, TooLarge
+from vecgpu.compiler.diagnostics import FaultSite, Location, Stack, TooLarge, Unsupported
 from vecgpu.compiler.ir import Atom, Var
 from vecgpu.compiler.ir.builder import Builder
-from vecgpu.compiler.tracing.captures import BecomesState, Outside
+from vecgpu.compiler.tracing.captures import BecomesState, Captures
 from vecgpu.compiler.tracing.joins import join
 from vecgpu.compiler.tracing.origins import Origins
 from vecgpu.compiler.values.flow import Edge, Flow
@@ -56,12 +56,12 @@ class Iterating(NamedTuple):
 
 
 class Trace(Builder):
-    def __init__(self, outside: Outside, faults: dict[FaultSite, int]) -> None:
+    def __init__(self, captures: Captures, faults: dict[FaultSite, int]) -> None:
         super().__init__()
-        self.outside = outside
+        self.captures = captures
         self.faults = faults
         self.flow = Flow()
-        self.stack = outside.stack
+        self.stack = captures.stack
         # The classes that each open `try` catches, and where to.
         self.handlers: list[tuple[Any, Label]] = []
         self.iterating: Iterating | None = None
@@ -107,8 +107,8 @@ class Trace(Builder):
         outer, self.stack[:] = self.stack[:], stack
         try:
             yield
-        except Refusal as refusal:
-            refusal.stack = refusal.stack or tuple(self.stack)
+        except Unsupported as unsupported:
+            unsupported.stack = unsupported.stack or tuple(self.stack)
             raise
         finally:
             self.stack[:] = outer
@@ -213,7 +213,7 @@ class Trace(Builder):
         args = tuple(map(self.narrowed, args))
         for position, arg in enumerate(args):
             if isinstance(arg, Unusable):
-                raise Refusal(arg.reason)
+                raise Unsupported(arg.reason)
             if isinstance(arg, Union):
                 return self._fork(function, args, position)
         return function(*args)
@@ -243,7 +243,7 @@ class Trace(Builder):
             if not issubclass(kind, inner):
                 if not self.iterating.is_generator:
                     reason = "A `StopIteration` here would quietly end `map` or `filter`"
-                    raise Refusal(reason, "Use a comprehension")
+                    raise Unsupported(reason, "Use a comprehension")
                 kind, message = RuntimeError, "generator raised StopIteration"
         for caught, label in reversed(self.handlers):
             if issubclass(kind, caught):
@@ -317,8 +317,8 @@ class Trace(Builder):
         return cell
 
     def check_fresh(self, cell: Cell) -> None:
-        if cell in self.flow.stale:
-            raise alias_refusal(self.flow.stale[cell])
+        if cell in self.flow.invalidated:
+            raise unsupported_alias(self.flow.invalidated[cell])
 
     def contents(self, cell: Cell) -> Value:
         self.check_fresh(cell)
@@ -326,24 +326,24 @@ class Trace(Builder):
 
     def will_write(self, cell: Cell) -> None:
         self.check_fresh(cell)
-        for target in (cell, *cell.twins):
+        for target in (cell, *cell.may_alias):
             if target.owner and target.owner.attribute:
                 raise BecomesState([target.owner.attribute], tuple(self.stack))
             if target.owner:
-                raise Refusal(
+                raise Unsupported(
                     f"This may write in place to {target.owner.description}, "
                     "and so to more than this copy's own state",
                     "Write to a `.copy()` of it",
                 )
         self.mutated.add(cell)
         self.last_change[cell] = tuple(self.stack)
-        self.flow.stale.update(dict.fromkeys(cell.twins, self.last_change[cell]))
+        self.flow.invalidated.update(dict.fromkeys(cell.may_alias, self.last_change[cell]))
 
     def note_row(self, item: Value) -> None:
         """A row keeps an item's numbers, but not which object it is."""
         for _, case in cases_of(item, self.flow):
             if (cell := cell_of(case)) and any(
-                x.owner and x.owner != ROW_OWNER for x in (cell, *cell.twins)
+                x.owner and x.owner != ROW_OWNER for x in (cell, *cell.may_alias)
             ):
                 self.constants_in_rows.add(signature(case))
             for part in children(case, self.flow):
@@ -354,12 +354,12 @@ class Trace(Builder):
         self.flow.slots[cell] = contents
 
 
-class AliasRefusal(Refusal):
+class UnsupportedAlias(Unsupported):
     """A stale cell was read. Compiling again with `keeps_objects` may avoid the copy."""
 
 
-def alias_refusal(written_at: Stack) -> Refusal:
-    return AliasRefusal(
+def unsupported_alias(written_at: Stack) -> Unsupported:
+    return UnsupportedAlias(
         "This writes in place to an object that, on some paths or since an earlier call, has "
         "a second name that is used later",
         "Give that name a `.copy()`",

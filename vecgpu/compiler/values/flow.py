@@ -23,11 +23,11 @@ class Flow:
 
     slots: dict[Hashable, Value] = field(default_factory=dict)
     facts: dict[ir.Var, bool] = field(default_factory=dict)
-    stale: dict[Cell, Stack] = field(default_factory=dict)
+    invalidated: dict[Cell, Stack] = field(default_factory=dict)
     serial: int = field(default_factory=lambda: next(clock))
 
     def copy(self) -> Flow:
-        return Flow(dict(self.slots), dict(self.facts), dict(self.stale))
+        return Flow(dict(self.slots), dict(self.facts), dict(self.invalidated))
 
     def contents(self, cell: Cell) -> Value:
         return self.slots.get(cell, cell.initial)

@@ -17,11 +17,11 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import BOOL, FLOAT64, INT64, Atom, Memory, Var
 
 if TYPE_CHECKING:
-    from vecgpu.compiler.tracing.packed import Shelf
+    from vecgpu.compiler.tracing.packed import RowBuffer
 
 Value = Any
 Shape = tuple[int, ...]
@@ -157,7 +157,7 @@ class Cell(Symbolic):
         self.born = -1 if owner else next(clock)
         self.owner = owner
         self.initial = initial
-        self.twins: set[Cell] = set()
+        self.may_alias: set[Cell] = set()
         self.origin: Origin | None = None
 
 
@@ -230,14 +230,14 @@ class Snapshot:
 
 
 @dataclass(frozen=True)
-class Resident(Symbolic):
+class OwnedObject(Symbolic):
     """An object that keeps its place from call to call. Its attributes are state by name."""
 
     path: str
     cls: type
 
 
-class UnknownLength(Refusal):
+class UnknownLength(Unsupported):
     """Tracing can go on only once it has forked on this list's length."""
 
     def __init__(self, cell: Cell) -> None:
@@ -264,7 +264,7 @@ class Entries(Symbolic):
 class Packed(Symbolic):
     """A container's items as rows of a shelf, from `start` on. `length` never exceeds `bound`."""
 
-    shelf: Shelf
+    row_buffer: RowBuffer
     length: Atom
     bound: float
     start: Var | int = 0
@@ -324,13 +324,13 @@ class Bounded(Symbolic):
     A window is a slice of fixed width, so it is short only where it passes an end of its array.
     """
 
-    room: Array
+    capacity: Array
     lengths: tuple[int | Var, ...]
     is_window: bool = False
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self.room.dtype
+        return self.capacity.dtype
 
 
 @dataclass(frozen=True)
@@ -434,7 +434,7 @@ def kind_of(value: Value) -> type:
     """What `type(value)` would be in Python."""
     if isinstance(value, Scalar | Container):
         return value.kind
-    if isinstance(value, Resident | Snapshot):
+    if isinstance(value, OwnedObject | Snapshot):
         return value.cls
     if value is GENERATOR:
         return np.random.Generator
@@ -461,7 +461,7 @@ def same(a: Value, b: Value) -> bool:
         return len(a) == len(b) and all(map(same, a, b))
     if isinstance(a, float | np.floating):
         return float(a).hex() == float(b).hex()
-    comparable = int | str | bytes | np.generic | Scalar | Array | Dropped | Unusable | Resident
+    comparable = int | str | bytes | np.generic | Scalar | Array | Dropped | Unusable | OwnedObject
     return isinstance(a, comparable) and bool(a == b)
 
 

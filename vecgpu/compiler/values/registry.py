@@ -46,7 +46,7 @@ GLOBAL_DRAWS: dict[int, GlobalDraw] = {}
 MEMBERS: dict[tuple[type, str], Entry] = {}
 PURE: dict[int, Pure] = {}
 # Functions that ask the machine, for the time or for entropy. A comparison answers for them.
-AMBIENT: dict[int, Callable[..., Any]] = {}
+CLOCKS_AND_ENTROPY: dict[int, Callable[..., Any]] = {}
 
 
 def name_of(original: Any) -> str:
@@ -87,8 +87,8 @@ def global_draw(callee: object) -> GlobalDraw | None:
     return GLOBAL_DRAWS.get(id(callee))
 
 
-def is_ambient(callee: object) -> bool:
-    return id(callee) in AMBIENT
+def is_clock_or_entropy(callee: object) -> bool:
+    return id(callee) in CLOCKS_AND_ENTROPY
 
 
 def member(kind: type, name: str) -> Entry | None:

@@ -24,9 +24,9 @@ from vecgpu.compiler.values.kinds import (
     Instance,
     List,
     Numeral,
+    OwnedObject,
     Packed,
     Raised,
-    Resident,
     Scalar,
     Set,
     Snapshot,
@@ -103,7 +103,7 @@ def signature(value: Value) -> Signature:
     if isinstance(value, Packed | Numeral):
         return PACKED if isinstance(value, Packed) else NUMERAL
     if value is None or isinstance(
-        value, str | bytes | enum.Enum | np.dtype | Unusable | Raised | Resident | Dropped
+        value, str | bytes | enum.Enum | np.dtype | Unusable | Raised | OwnedObject | Dropped
     ):
         return Signature("constant", (type(value), value))
     return Signature("object", id(value))

@@ -14,7 +14,7 @@ from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
 
-from vecgpu.compiler.diagnostics import Location, Refusal
+from vecgpu.compiler.diagnostics import Location, Unsupported
 
 Definition = ast.FunctionDef | ast.Lambda
 
@@ -39,14 +39,14 @@ def definition_of(function: FunctionType) -> Definition:
             return found[0]
         linecache.checkcache(code.co_filename)  # the module may have been reloaded
     if found:
-        raise Refusal("Several lambdas share this line", "Give each its own line", where)
+        raise Unsupported("Several lambdas share this line", "Give each its own line", where)
     if not text:
-        raise Refusal(
+        raise Unsupported(
             f"The source of `{function.__qualname__}` is not available",
             "Define the env in a file or a notebook cell",
             where,
         )
-    raise Refusal(
+    raise Unsupported(
         f"The source of `{function.__qualname__}` was edited after it was imported",
         "Restart Python or reload the module",
         where,

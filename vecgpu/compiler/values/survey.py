@@ -15,7 +15,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import CodeType
 
-from vecgpu.compiler.diagnostics import Refusal, TooLarge
+from vecgpu.compiler.diagnostics import TooLarge, Unsupported
 from vecgpu.compiler.ir import BOOL, Var
 from vecgpu.compiler.values.kinds import Scalar, Unusable
 from vecgpu.compiler.values.source import Definition
@@ -46,18 +46,18 @@ def listing_every_line() -> Iterator[None]:
 class Skips:
     lines: set[tuple[str, int]] = field(default_factory=set)
     attributes: set[str] = field(default_factory=set)
-    found: dict[object, Refusal] = field(default_factory=dict)
+    found: dict[object, Unsupported] = field(default_factory=dict)
 
-    def report(self, refusal: Refusal) -> None:
-        if SkippedValue.__name__ not in refusal.reason:
-            self.found.setdefault((refusal.stack[-1:], refusal.reason), refusal)
+    def report(self, unsupported: Unsupported) -> None:
+        if SkippedValue.__name__ not in unsupported.reason:
+            self.found.setdefault((unsupported.stack[-1:], unsupported.reason), unsupported)
 
-    def avoid(self, refusal: Refusal) -> bool:
+    def avoid(self, unsupported: Unsupported) -> bool:
         """Leave out the cause, or else the innermost call that leads to it."""
-        if refusal.attribute and refusal.attribute not in self.attributes:
-            self.attributes.add(refusal.attribute)
+        if unsupported.attribute and unsupported.attribute not in self.attributes:
+            self.attributes.add(unsupported.attribute)
             return True
-        places = [(at.file, at.line) for at in reversed(refusal.stack)]
+        places = [(at.file, at.line) for at in reversed(unsupported.stack)]
         new = [place for place in places if place not in self.lines]
         self.lines.update(new[:1])
         return bool(new)
@@ -75,19 +75,23 @@ class Skips:
         return ast.fix_missing_locations(definition)
 
 
-def complete(first: Refusal, compile_without: Callable[[Skips], object]) -> list[Refusal]:
+def complete(first: Unsupported, compile_without: Callable[[Skips], object]) -> list[Unsupported]:
     if not _is_wanted.get():
         return [first]
-    skips, refusal, deadline = Skips(), first, time.monotonic() + MAX_SECONDS
+    skips, unsupported, deadline = Skips(), first, time.monotonic() + MAX_SECONDS
     while True:
-        skips.report(refusal)
-        if isinstance(refusal, TooLarge) or time.monotonic() > deadline or not skips.avoid(refusal):
+        skips.report(unsupported)
+        if (
+            isinstance(unsupported, TooLarge)
+            or time.monotonic() > deadline
+            or not skips.avoid(unsupported)
+        ):
             break
         try:
             compile_without(skips)
             break
-        except Refusal as later:
-            refusal = later
+        except Unsupported as later:
+            unsupported = later
     return list(skips.found.values())
 
 

@@ -24,7 +24,7 @@ from vecgpu.errors import CompileError
 from vecgpu.kernel.backend.build import load_library
 from vecgpu.kernel.backend.growth import risks
 from vecgpu.kernel.backend.journal import COLUMNS, Journal
-from vecgpu.kernel.backend.loaded_kernel import Arguments, Machine
+from vecgpu.kernel.backend.loaded_kernel import Arguments, LoadedKernel
 from vecgpu.kernel.backend.source import ELAPSED, GENERATORS
 from vecgpu.kernel.backend.store import Device
 
@@ -66,9 +66,9 @@ class Cpu(Device):
         check_host_memory(num_envs, bytes_per_copy)
 
 
-class CpuMachine(Machine):
+class CpuKernel(LoadedKernel):
     def __init__(
-        self, program: Program, settings: Settings, previous: Machine | None = None
+        self, program: Program, settings: Settings, previous: LoadedKernel | None = None
     ) -> None:
         super().__init__(program, settings, Cpu(), previous)
         count, names = settings.num_envs, self.source.names
@@ -109,11 +109,11 @@ class CpuMachine(Machine):
 
     @property
     def keeps_journal(self) -> bool:
-        return not self.program.outside.has_consent or bool(risks(self.program))
+        return not self.program.captures.has_opted_in or bool(risks(self.program))
 
     def _start_journal(self, log_words: int) -> None:
         program, arguments, names = self.program, self.source.arguments, self.source.names
-        self._clocks = [self.tables[table] for table in program.outside.clocks.values()]
+        self._clocks = [self.tables[table] for table in program.captures.clocks.values()]
         state = [*self.store.arrays.values(), *self._clocks] if self.keeps_journal else []
         self.journal = journal = Journal(state, self.actions.leaves, self.settings.num_envs)
         journal.words = (ctypes.c_int64 * log_words).from_buffer(self._struct, 8 * len(arguments))

@@ -33,7 +33,7 @@ from vecgpu.core.limits import check_memory
 from vecgpu.errors import CompileError
 from vecgpu.kernel.backend.graphs import Graphs
 from vecgpu.kernel.backend.launches import RECORD
-from vecgpu.kernel.backend.loaded_kernel import Arguments, Machine
+from vecgpu.kernel.backend.loaded_kernel import Arguments, LoadedKernel
 from vecgpu.kernel.backend.source import Code
 from vecgpu.kernel.backend.store import Device
 
@@ -261,18 +261,18 @@ def _wait_for(stream: Any, other: Any) -> bool:
     return True
 
 
-class CudaMachine(Machine):
+class CudaKernel(LoadedKernel):
     device: Gpu
 
     def __init__(
-        self, program: Program, settings: Settings, previous: Machine | None = None
+        self, program: Program, settings: Settings, previous: LoadedKernel | None = None
     ) -> None:
         device = previous.device if previous else Gpu(settings.placement)
         super().__init__(program, settings, device, previous)
         cupy, count = self.device.cupy, settings.num_envs
         may_be_wide = any(column.dtype.kind != "f" for column in program.actions)
         self._graphs: Graphs = (
-            previous._graphs if isinstance(previous, CudaMachine) else Graphs(self.device)
+            previous._graphs if isinstance(previous, CudaKernel) else Graphs(self.device)
         )
         self.retire()
         with device.active():

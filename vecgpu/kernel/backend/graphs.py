@@ -12,10 +12,10 @@ import gymnasium
 import numpy as np
 
 from vecgpu.compiler.env.program import Program
-from vecgpu.compiler.tracing.captures import CONSENT
+from vecgpu.compiler.tracing.captures import OPT_IN
 from vecgpu.compiler.values.registry import is_library
 from vecgpu.core.devices import cannot_capture
-from vecgpu.introspect.guards import Watch, WatchList
+from vecgpu.introspect.guards import Guard, GuardList
 
 if TYPE_CHECKING:
     from vecgpu.kernel.backend.cuda import Gpu
@@ -44,11 +44,11 @@ class Graphs:
         self.exist = False
         self._number = 1
         # What the graphs of this number rely on. None if there are none.
-        self._watches: WatchList | None = None
+        self._guards: GuardList | None = None
 
     @property
     def are_live(self) -> bool:
-        return self._watches is not None
+        return self._guards is not None
 
     @property
     def has_refused(self) -> bool:
@@ -56,13 +56,13 @@ class Graphs:
 
     def admit(self, program: Program) -> int:
         """The number for a launch that is being captured."""
-        has_consent = program.outside.has_consent
-        if not has_consent and (value := _changeable_value(program)):
+        has_opted_in = program.captures.has_opted_in
+        if not has_opted_in and (value := _changeable_value(program)):
             raise cannot_capture(
-                f"the env reads {value}, and a replay would not see it change. {CONSENT}, or copy "
+                f"the env reads {value}, and a replay would not see it change. {OPT_IN}, or copy "
                 "the value to an attribute in `__init__` and change it with `set_attr`."
             )
-        self.exist, self._watches = True, WatchList([] if has_consent else program.step_watches)
+        self.exist, self._guards = True, GuardList([] if has_opted_in else program.step_guards)
         return self._number
 
     def retire(self) -> None:
@@ -71,7 +71,7 @@ class Graphs:
         with self._gpu.active():
             self._retired.fill(self._number)
         self._gpu.synchronize()  # the next replay may be on any stream
-        self._number, self._watches = self._number + 1, None
+        self._number, self._guards = self._number + 1, None
 
     def check(self) -> None:
         """Raise if a replay has been out of date. The GPU must be idle."""
@@ -79,7 +79,7 @@ class Graphs:
             return
         has_replayed, has_refused = self._record.tolist()
         self._record[:] = 0
-        if changed := self._watches and self._watches.changed():
+        if changed := self._guards and self._guards.changed():
             self.retire()
             if has_replayed:
                 raise RuntimeError(
@@ -95,29 +95,29 @@ class Graphs:
 
 def _changeable_value(program: Program) -> str | None:
     """Data of the caller's that the kernel reads, as opposed to code and frameworks' constants."""
-    if program.outside.clocks:
+    if program.captures.clocks:
         return "a clock"
-    watches = [*program.step_watches, *program.reset_watches]
-    constants = list(filter(_is_constant, watches))
+    guards = [*program.step_guards, *program.reset_guards]
+    constants = list(filter(_is_constant, guards))
     # Only watches on data have a cost.
-    data = [w for w in watches if w.cost and not (callable(w.value) or _is_constant(w))]
-    is_callers = program.outside.subject.is_shared
+    data = [w for w in guards if w.cost and not (callable(w.value) or _is_constant(w))]
+    is_callers = program.captures.subject.is_shared
     while constants:  # and their contents
         held = {id(w.value) for w in constants if not (_is_closure(w) and is_callers(w.value))}
-        constants = [watch for watch in data if id(watch.holder) in held]
-        data = [watch for watch in data if id(watch.holder) not in held]
+        constants = [guard for guard in data if id(guard.holder) in held]
+        data = [guard for guard in data if id(guard.holder) not in held]
     return _named(data[0]) if data else None
 
 
-def _is_closure(watch: Watch) -> bool:
-    return isinstance(watch.holder, CellType)
+def _is_closure(guard: Guard) -> bool:
+    return isinstance(guard.holder, CellType)
 
 
-def _is_constant(watch: Watch) -> bool:
-    holder = watch.holder
-    if _is_closure(watch) and watch.stack:  # Gymnasium's wrappers keep their numbers in those
-        return Path(watch.stack[-1].file).is_relative_to(Path(gymnasium.__file__).parent)
-    is_space = watch.key in ("observation_space", "action_space")
+def _is_constant(guard: Guard) -> bool:
+    holder = guard.holder
+    if _is_closure(guard) and guard.stack:  # Gymnasium's wrappers keep their numbers in those
+        return Path(guard.stack[-1].file).is_relative_to(Path(gymnasium.__file__).parent)
+    is_space = guard.key in ("observation_space", "action_space")
     if is_space or isinstance(holder, FunctionType | enum.Enum | enum.EnumMeta):
         return True
     names = vars(holder) if isinstance(holder, type | ModuleType) else holder
@@ -128,6 +128,6 @@ def _is_constant(watch: Watch) -> bool:
     )
 
 
-def _named(watch: Watch) -> str:
-    where = f" ({watch.stack[-1].file}:{watch.stack[-1].line})" if watch.stack else ""
-    return watch.description + where
+def _named(guard: Guard) -> str:
+    where = f" ({guard.stack[-1].file}:{guard.stack[-1].line})" if guard.stack else ""
+    return guard.description + where

@@ -4,52 +4,54 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from vecgpu.compiler.diagnostics import FaultSite, Refusal
+from vecgpu.compiler.diagnostics import FaultSite, Unsupported
 from vecgpu.compiler.env import layout
 from vecgpu.compiler.env.driver import compile_env
 from vecgpu.compiler.env.program import Program, Request
 from vecgpu.compiler.env.state import StateTypes
-from vecgpu.compiler.tracing.captures import CONSENT
-from vecgpu.compiler.tracing.packed import NoRoom, no_room_for
+from vecgpu.compiler.tracing.captures import OPT_IN
+from vecgpu.compiler.tracing.packed import OutOfCapacity, no_capacity_for
 from vecgpu.errors import CompileError
-from vecgpu.kernel.backend.loaded_kernel import Machine
+from vecgpu.kernel.backend.loaded_kernel import LoadedKernel
 
 # A thread has little memory for its temporaries.
-_ROOM_ON_GPU = 128
+_CAPACITY_ON_GPU = 128
 
 
 def risks(program: Program) -> list[FaultSite]:
     """Where a container may run out of room."""
-    return [site for site in program.faults if site.kind is NoRoom]
+    return [site for site in program.faults if site.kind is OutOfCapacity]
 
 
-def roomier(program: Program, error: NoRoom) -> StateTypes:
-    name = next((name for name in program.slots if no_room_for(name) in str(error)), "")
-    return program.types.with_more_room(name)
+def enlarged(program: Program, error: OutOfCapacity) -> StateTypes:
+    name = next((name for name in program.slots if no_capacity_for(name) in str(error)), "")
+    return program.types.with_more_capacity(name)
 
 
 def for_gpu(program: Program, request: Request) -> Program:
     """A GPU runs ahead of the host, so no step can be taken back and the room is final."""
     if not (sites := risks(program)):
         return program
-    types = replace(program.types, room=_ROOM_ON_GPU)
-    for name, form in program.types.stored.forms.items():
-        while any(rows.is_unbounded and rows.room < _ROOM_ON_GPU for rows in form.all_rows()):
-            types = types.with_more_room(str(name))
-            form = types.stored.form(str(name))
-    change = f"a container that grows past {_ROOM_ON_GPU} items is a `MemoryError` on a GPU"
-    if not request.has_consent:
-        refusal = Refusal(f"In a kernel, {change}", CONSENT, sites[0].stack)
-        raise CompileError(refusal.explain(type(request.subject.env.unwrapped).__name__))
+    types = replace(program.types, capacity=_CAPACITY_ON_GPU)
+    for name, inferred in program.types.stored.inferred_types.items():
+        while any(
+            rows.is_unbounded and rows.capacity < _CAPACITY_ON_GPU for rows in inferred.all_rows()
+        ):
+            types = types.with_more_capacity(str(name))
+            inferred = types.stored.inferred(str(name))
+    change = f"a container that grows past {_CAPACITY_ON_GPU} items is a `MemoryError` on a GPU"
+    if not request.has_opted_in:
+        unsupported = Unsupported(f"In a kernel, {change}", OPT_IN, sites[0].stack)
+        raise CompileError(unsupported.explain(type(request.subject.env.unwrapped).__name__))
     program = compile_env(replace(request, types=types))
-    program.outside.note(change)
+    program.captures.note(change)
     return program
 
 
-def carried_over(old: Machine, new: Machine, name: str) -> bool:
+def carried_over(old: LoadedKernel, new: LoadedKernel, name: str) -> bool:
     """Copy an attribute's columns to a machine that only has more room for it."""
     slots = old.program.slots[name], new.program.slots[name]
-    if _without_room(slots[0]) != _without_room(slots[1]):
+    if _without_capacity(slots[0]) != _without_capacity(slots[1]):
         return False
     pairs = list(zip(*map(layout.columns, slots), strict=True))
     if any(source.size > target.size for source, target in pairs):
@@ -61,9 +63,10 @@ def carried_over(old: Machine, new: Machine, name: str) -> bool:
     return True
 
 
-def _without_room(slot: layout.Slot) -> object:
-    parts = [list(map(_without_room, case.parts)) for case in slot.cases]
+def _without_capacity(slot: layout.Slot) -> object:
+    parts = [list(map(_without_capacity, case.parts)) for case in slot.cases]
     cases = [
-        (x.signature, x.column, x.offset, x.origin, x.shelf and x.shelf.schema) for x in slot.cases
+        (x.signature, x.column, x.offset, x.origin, x.row_buffer and x.row_buffer.schema)
+        for x in slot.cases
     ]
     return slot.tag, cases, parts

@@ -55,10 +55,10 @@ def with_temporaries(bodies: dict[str, str], real_bits: int) -> tuple[dict[str, 
         return -(-int(array[3]) * bits // 64) * 8
 
     for head, body in bodies.items():
-        room = _LOCAL_BYTES
+        capacity = _LOCAL_BYTES
         for array in sorted(_ARRAY.finditer(body), key=size_of):
-            room -= size_of(array)
-            if room < 0:
+            capacity -= size_of(array)
+            if capacity < 0:
                 temporary = f"  const Temporary<{array[1]}> {array[2]}(b, {offset});"
                 moved[head] = moved[head].replace(array[0], temporary, 1)
                 offset += size_of(array)

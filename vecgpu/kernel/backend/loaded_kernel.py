@@ -34,7 +34,7 @@ NO_TIME_LIMIT = 2**63 - 1
 Arguments = dict[str, Any]
 
 
-class Machine(ABC):
+class LoadedKernel(ABC):
     """`previous` is the machine that this one replaces. It takes over the columns that fit."""
 
     time_limit: int
@@ -43,12 +43,16 @@ class Machine(ABC):
     last_fault: tuple[FaultSite, int]
 
     def __init__(
-        self, program: Program, settings: Settings, device: Device, previous: Machine | None = None
+        self,
+        program: Program,
+        settings: Settings,
+        device: Device,
+        previous: LoadedKernel | None = None,
     ) -> None:
         self.program = program
         self.settings = settings
         self.device = device
-        self.actions = ActionReader(program.outside.env.action_space, settings.num_envs)
+        self.actions = ActionReader(program.captures.env.action_space, settings.num_envs)
         self.is_faulted = False
         # Copy i's seed if it is never given one is `entropy + i`.
         self.entropy: int = previous.entropy if previous else secrets.randbits(62)
@@ -210,7 +214,7 @@ class Machine(ABC):
         )
         return sum(sizes) + 10 * sets
 
-    def _allocate_state(self, previous: Machine | None) -> None:
+    def _allocate_state(self, previous: LoadedKernel | None) -> None:
         kept = []
         if previous:
             old = previous.program.slots
@@ -226,10 +230,10 @@ class Machine(ABC):
             table: self.device.upload(
                 data.astype(storage_dtype(table, self.settings.precision), copy=False)
             )
-            for table, data in self.program.outside.tables.items()
+            for table, data in self.program.captures.tables.items()
         }
 
-    def _allocate_outputs(self, previous: Machine | None) -> None:
+    def _allocate_outputs(self, previous: LoadedKernel | None) -> None:
         self.outputs = self.new_outputs(self.device.zeros)
         if previous:
             # With copy=False, the caller holds these.

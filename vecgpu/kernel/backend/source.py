@@ -92,11 +92,11 @@ def storage_dtype(memory: Memory, precision: str) -> np.dtype[Any]:
 
 
 def generate(program: Program, precision: str, cuda: bool, is_annotated: bool = False) -> Source:
-    agents = rows.agents_in(program.outside.env.observation_space)
+    agents = rows.agents_in(program.captures.env.observation_space)
     plan = plan_for(program, agents, cuda)
     outputs = [*program.observations, *program.info_columns, *filter(None, [plan.global_state])]
     state = [*program.state_columns, *plan.scratch]
-    columns = [*state, *program.outside.tables, *program.actions, *outputs]
+    columns = [*state, *program.captures.tables, *program.actions, *outputs]
     names = {column: f"{column.role}{at}" for at, column in enumerate(columns)}
 
     types = dict.fromkeys((*SCALARS, *(CUDA_SCALARS if cuda else CPU_SCALARS)), "i64")
@@ -183,7 +183,7 @@ def _row_macros(program: Program, names: dict[Memory, str], agents: int) -> dict
     """The columns of results, each with the size of a row and the agents that have one."""
     observed, infos = program.observations, program.info_columns
     members = dict.fromkeys([*observed, *infos], range(max(agents, 1)))
-    space, outcomes = program.outside.env.observation_space, 0
+    space, outcomes = program.captures.env.observation_space, 0
     if isinstance(space, rows.RowSpace):
         members |= zip(observed, space.members, strict=True)
         # The masks that count are among a joint info's values.
@@ -208,7 +208,7 @@ def _header(name: str) -> str:
 
 def _action_test(program: Program, names: dict[Memory, str]) -> str:
     lines = ["  bool valid = true;"]
-    space = program.outside.env.action_space
+    space = program.captures.env.action_space
     for at, (leaf, column) in enumerate(zip(leaves_of(space), program.actions, strict=True)):
         excuse = ""
         if isinstance(space, rows.RowSpace):

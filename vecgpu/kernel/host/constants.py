@@ -18,13 +18,13 @@ from vecgpu.kernel.host.portable import Directory
 class Constants:
     def __init__(self, program: Program, copies: Copies) -> None:
         self._copies = copies
-        self._known = program.outside.residents
+        self._known = program.captures.owned_objects
         # The copy that was compiled. The kept values go on referring to its residents.
-        self._model = copies.directory(program.outside.env, self._known)
+        self._model = copies.directory(program.captures.env, self._known)
         memo = copies.shared | {id(thing): thing for thing in self._model.objects.values()}
         self._values = {
             name: value if is_atomic(value) else clone(value, memo)
-            for name, value in program.outside.constants.items()
+            for name, value in program.captures.constants.items()
             if name not in program.slots
         }
 
@@ -50,5 +50,5 @@ class Constants:
     def _holds(self, name: str, env: Env, own: Directory) -> bool:
         value, found = self._values[name], owned.get(env, name)
         return same(value, found) or equal(
-            value, found, self._copies.is_shared, (self._model.residents, own.residents)
+            value, found, self._copies.is_shared, (self._model.owned_objects, own.owned_objects)
         )

@@ -18,12 +18,12 @@ import gymnasium
 import numpy as np
 from gymnasium import wrappers
 
-from vecgpu.compiler.diagnostics import DRAWS_A_WINDOW, Refusal
+from vecgpu.compiler.diagnostics import DRAWS_A_WINDOW, Unsupported
 from vecgpu.compiler.env.program import location_of
-from vecgpu.compiler.tracing.captures import CONSENT
-from vecgpu.compiler.values.kinds import Resident, same
+from vecgpu.compiler.tracing.captures import OPT_IN
+from vecgpu.compiler.values.kinds import OwnedObject, same
 from vecgpu.errors import CompileError
-from vecgpu.factory.env_factory import Env, Recipe
+from vecgpu.factory.env_factory import Env, EnvFactory
 from vecgpu.factory.layers import layers
 from vecgpu.factory.legacy import OldStyleEnv
 from vecgpu.introspect import owned
@@ -52,45 +52,45 @@ _FAMILIES = {np.ndarray: "array", list: "list", deque: "deque", set: "set", dict
 
 
 class Copies:
-    def __init__(self, recipe: Recipe, num_envs: int, has_consent: bool = False) -> None:
+    def __init__(self, factory: EnvFactory, num_envs: int, has_opted_in: bool = False) -> None:
         self.num_envs = num_envs
         # Stands for every copy that is not in `own`.
         self.template: Env | None = None
         self.own: dict[int, Env] = {}
         # The second instance, which showed that the constructor is deterministic.
         self._spare: Env | None = None
-        self._has_consent = has_consent
+        self._has_opted_in = has_opted_in
         self._answers: dict[Hashable, Any] | None = None
 
-        if recipe.spec is not None and recipe.spec.entry_point is None:
+        if factory.spec is not None and factory.spec.entry_point is None:
             raise CompileError(
-                f"{recipe.spec.id} has only a vector entry point, and no env to compile. "
+                f"{factory.spec.id} has only a vector entry point, and no env to compile. "
                 'Pass vectorization_mode="vector_entry_point" to run that.'
             )
-        first = recipe.instances(1)[0]
-        check_compilable(first, has_consent)
+        first = factory.instances(1)[0]
+        check_compilable(first, has_opted_in)
         _check_walkable(first)
-        is_worth_asking = len(recipe.factories) <= 1 and num_envs > 2
-        self.is_known_deterministic = is_worth_asking and is_deterministic(recipe)
+        is_worth_asking = len(factory.factories) <= 1 and num_envs > 2
+        self.is_known_deterministic = is_worth_asking and is_deterministic(factory)
         self.shared: dict[int, Any] = {}
         if self.is_known_deterministic:
-            self._find_shared(recipe)
+            self._find_shared(factory)
         if self.is_known_deterministic and self._clones_well(first):
-            self.template, self._spare = recipe.instances(2)
+            self.template, self._spare = factory.instances(2)
         else:
-            self.own = dict(enumerate(recipe.all_instances(num_envs)))
-            self._find_shared(recipe)
-        for env in recipe.built:
-            check_compilable(env, has_consent)
+            self.own = dict(enumerate(factory.all_instances(num_envs)))
+            self._find_shared(factory)
+        for env in factory.built:
+            check_compilable(env, has_opted_in)
             if _classes(env) != _classes(first):
-                raise refusal(first.unwrapped, "The copies are of different classes")
+                raise unsupported(first.unwrapped, "The copies are of different classes")
         self.shared |= held_elsewhere(self.own.values(), self.shared)
         self.check_generators(self.distinct)
 
-    def _find_shared(self, recipe: Recipe) -> None:
-        self.shared = reach_of(recipe).objects
-        if len(recipe.built) > 1:
-            self.shared |= self._held_by_both(*recipe.built[:2])
+    def _find_shared(self, factory: EnvFactory) -> None:
+        self.shared = reach_of(factory).objects
+        if len(factory.built) > 1:
+            self.shared |= self._held_by_both(*factory.built[:2])
 
     def _clones_well(self, env: Env) -> bool:
         """Whether a clone is as good as a new env. Some objects cannot be copied, or not whole."""
@@ -128,10 +128,10 @@ class Copies:
                 continue
             if not is_pcg64(generator) or type(env.unwrapped._np_random_seed) not in _SEEDS:
                 reason = "Kernels need `np_random` as Gymnasium makes it: PCG64, with an `int` seed"
-                raise refusal(env.unwrapped, reason, "Leave it to `super().reset(seed=seed)`")
-            if self.is_shared(generator) and not self._has_consent:
+                raise unsupported(env.unwrapped, reason, "Leave it to `super().reset(seed=seed)`")
+            if self.is_shared(generator) and not self._has_opted_in:
                 reason = "`np_random` is held elsewhere too, and a kernel would draw from a copy"
-                raise refusal(env.unwrapped, reason, CONSENT)
+                raise unsupported(env.unwrapped, reason, OPT_IN)
 
     def unseed_spaces(self) -> None:
         """The vector env's single spaces are the first instance's, so that one becomes copy 0.
@@ -165,7 +165,7 @@ class Copies:
         """Note objects that the caller has handed in, and may change later."""
         self.shared |= with_owners(mutables_in(*things))
 
-    def directory(self, env: Env, known: Sequence[Resident]) -> Directory:
+    def directory(self, env: Env, known: Sequence[OwnedObject]) -> Directory:
         new = partial(Directory, env, known, self.is_shared)
         return self._remembered(("directory", id(env), self._key_for(known)), new)
 
@@ -186,7 +186,7 @@ class Copies:
         found: Answer = self._answers[question]
         return found
 
-    def _key_for(self, known: Sequence[Resident]) -> int:
+    def _key_for(self, known: Sequence[OwnedObject]) -> int:
         """One number for all equal lists. Keeping each list keeps its id from being used again."""
         if self._answers is None:
             return 0
@@ -195,24 +195,24 @@ class Copies:
 
     def check_state(self, names: Iterable[str]) -> None:
         """This comes after compiling, which can name the line that draws."""
-        for name in () if self._has_consent else names:
+        for name in () if self._has_opted_in else names:
             if any(type(x) in _REPLACED for x in mutables_in(owned.get(self.env, name))):
                 reason = f"In a kernel, the generator in `self.{name}` is replaced"
-                raise refusal(self.env.unwrapped, reason, CONSENT)
+                raise unsupported(self.env.unwrapped, reason, OPT_IN)
 
-    def values(self, name: str, known: Sequence[Resident]) -> list[Any]:
+    def values(self, name: str, known: Sequence[OwnedObject]) -> list[Any]:
         return [self.directory(env, known).get(name) for env in self.distinct]
 
-    def differs(self, name: str, known: Sequence[Resident]) -> bool:
+    def differs(self, name: str, known: Sequence[OwnedObject]) -> bool:
         question = "differs", name, self._key_for(known)
         return self._remembered(question, partial(self._differs, name, known))
 
-    def _differs(self, name: str, known: Sequence[Resident]) -> bool:
+    def _differs(self, name: str, known: Sequence[OwnedObject]) -> bool:
         model, *others = self.distinct
-        first, places = owned.get(model, name), self.directory(model, known).residents
+        first, places = owned.get(model, name), self.directory(model, known).owned_objects
         return not all(
             same(first, other := owned.get(env, name))
-            or equal(first, other, residents=(places, self.directory(env, known).residents))
+            or equal(first, other, owned_objects=(places, self.directory(env, known).owned_objects))
             for env in others
         )
 
@@ -237,14 +237,14 @@ class Copies:
         # Other processes can write to a mapped file, or to shared memory.
         return id(thing) in self.shared or id(owner) in self.shared or isinstance(owner, mmap.mmap)
 
-    def has_alias(self, name: str, known: Sequence[Resident]) -> set[str]:
+    def has_alias(self, name: str, known: Sequence[OwnedObject]) -> set[str]:
         def answer() -> set[str]:
             return set().union(*(self.aliases(env, [name], known)[name] for env in self.distinct))
 
         return self._remembered(("alias", name, self._key_for(known)), answer)
 
     def aliases(
-        self, env: Env, names: Iterable[str], known: Sequence[Resident]
+        self, env: Env, names: Iterable[str], known: Sequence[OwnedObject]
     ) -> dict[str, set[str]]:
         """For each name, the families of its parts that are also reached in another way.
 
@@ -254,7 +254,7 @@ class Copies:
 
         def is_tag(thing: Any) -> bool:
             is_data = isinstance(thing, tuple(_FAMILIES))
-            is_known = id(thing) in directory.residents or thing is env.unwrapped._np_random
+            is_known = id(thing) in directory.owned_objects or thing is env.unwrapped._np_random
             return is_known or (id(thing) in self.shared and not is_data)
 
         held = {name: list(held_by([owned.get(env, name)], is_tag)) for name in names}
@@ -286,7 +286,7 @@ class Copies:
     def time_limit(self) -> int:
         limits = set(map(time_limit_of, self.distinct))
         if len(limits) > 1:
-            raise refusal(self.env, "The copies have different time limits")
+            raise unsupported(self.env, "The copies have different time limits")
         return limits.pop()
 
 
@@ -303,21 +303,21 @@ def time_limit_of(env: Env) -> int:
     return min((layer._max_episode_steps for layer in time_limits_in(env)), default=NO_TIME_LIMIT)
 
 
-def refusal(env: Env, reason: str, fix: str = "", function: Any = None) -> CompileError:
+def unsupported(env: Env, reason: str, fix: str = "", function: Any = None) -> CompileError:
     where = location_of(function or type(env).__init__) or location_of(type(env).step)
-    return CompileError(Refusal(reason, fix, where).explain(type(env.unwrapped).__name__))
+    return CompileError(Unsupported(reason, fix, where).explain(type(env.unwrapped).__name__))
 
 
-def check_compilable(env: Env, has_consent: bool) -> None:
+def check_compilable(env: Env, has_opted_in: bool) -> None:
     if isinstance(env.unwrapped, OldStyleEnv):
         reason = "Kernels need Gymnasium's API, with `reset(seed, options)` and a five-value `step`"
         old = type(env.unwrapped.old)
-        raise CompileError(Refusal(reason, stack=location_of(old.step)).explain(old.__name__))
-    for layer in () if has_consent else filter(has_finalizer, layers(env)):
+        raise CompileError(Unsupported(reason, stack=location_of(old.step)).explain(old.__name__))
+    for layer in () if has_opted_in else filter(has_finalizer, layers(env)):
         reason = f"In a kernel, `{type(layer).__name__}.__del__` does not see the copy's state"
-        raise refusal(env.unwrapped, reason, CONSENT, type(layer).__del__)
-    if env.render_mode == "human" and not has_consent:
-        raise refusal(env.unwrapped, *DRAWS_A_WINDOW, type(env.unwrapped).render)
+        raise unsupported(env.unwrapped, reason, OPT_IN, type(layer).__del__)
+    if env.render_mode == "human" and not has_opted_in:
+        raise unsupported(env.unwrapped, *DRAWS_A_WINDOW, type(env.unwrapped).render)
 
 
 def _check_walkable(env: Env) -> None:
@@ -328,7 +328,7 @@ def _check_walkable(env: Env) -> None:
         raise
     except Exception as error:
         reason = f"It holds an object that cannot be looked into: {error!r:.200}"
-        raise refusal(env.unwrapped, reason) from error
+        raise unsupported(env.unwrapped, reason) from error
 
 
 def _place_of(thing: Any) -> Hashable:

@@ -17,16 +17,16 @@ import numpy as np
 from vecgpu.compiler.env import layout
 from vecgpu.compiler.env.program import Program
 from vecgpu.compiler.tracing import origins
-from vecgpu.compiler.tracing.inferred_types import Form, Variant
+from vecgpu.compiler.tracing.inferred_types import InferredType, Variant
 from vecgpu.compiler.values.flow import NO_FLOW
 from vecgpu.compiler.values.kinds import MISSING, Cell, dense_strides, same
 from vecgpu.compiler.values.signatures import children, fitted
 from vecgpu.factory.env_factory import Env
 from vecgpu.introspect import owned
-from vecgpu.introspect.guards import Watch, bytes_of, keys_of
+from vecgpu.introspect.guards import Guard, bytes_of, keys_of
 from vecgpu.introspect.objects import equal, held_by, mutables_in, owner_of_memory
 from vecgpu.introspect.records import fields_of
-from vecgpu.kernel.backend.loaded_kernel import Machine
+from vecgpu.kernel.backend.loaded_kernel import LoadedKernel
 from vecgpu.kernel.host.portable import Directory
 
 Array = np.ndarray[Any, Any]
@@ -38,15 +38,15 @@ class Instance:
     def __init__(self, program: Program, env: Env) -> None:
         self._program = program
         self._env = env
-        self._is_shared = program.outside.subject.is_shared
-        self.directory = Directory(env, program.outside.residents, self._is_shared)
+        self._is_shared = program.captures.subject.is_shared
+        self.directory = Directory(env, program.captures.owned_objects, self._is_shared)
         self._walks: dict[str, list[Any]] = {}
 
     def held_in(self, name: str) -> list[Any]:
         """The copy's own objects under a name, in an order that is the same for every copy."""
 
         def skips(thing: Any) -> bool:
-            return id(thing) in self.directory.residents or self._is_shared(thing)
+            return id(thing) in self.directory.owned_objects or self._is_shared(thing)
 
         if name not in self._walks:
             self._walks[name] = list(held_by([owned.get(self._env, name)], skips))
@@ -99,10 +99,10 @@ class Instance:
 class Relinker(Instance):
     """Makes one copy's state into Python objects, given all of it before any is put."""
 
-    def __init__(self, machine: Machine, env: Env, identities: layout.Identities) -> None:
-        super().__init__(machine.program, env)
+    def __init__(self, kernel: LoadedKernel, env: Env, identities: layout.Identities) -> None:
+        super().__init__(kernel.program, env)
         self._identities = identities
-        self._is_lent = machine.store.is_lent
+        self._is_lent = kernel.store.is_lent
         self._made: dict[Hashable, Any] = {}
         self._earlier = {id(x): x for name in self._program.linked for x in self.held_in(name)}
         anchors = self._program.types.anchors
@@ -215,7 +215,7 @@ def unforeseen(
     own = Instance(program, env)
     phase = program.types.running if is_running else program.types.stored
     places = {
-        name: list(_places(own.directory, phase.forms.get(name), own.directory.get(name)))
+        name: list(_places(own.directory, phase.inferred_types.get(name), own.directory.get(name)))
         for name in aliases
     }
     holders: dict[int, list[Variant | None]] = {}
@@ -231,7 +231,7 @@ def unforeseen(
             return True
         memory = id(owner_of_memory(thing))
         is_fixed = isinstance(thing, np.ndarray) and not thing.flags.writeable
-        if is_fixed or memory in elsewhere or program.outside.subject.is_shared(thing):
+        if is_fixed or memory in elsewhere or program.captures.subject.is_shared(thing):
             return False
         partners = Counter(holders[memory]) - Counter([variant])
         return all((variant, other) in pairs for other in partners)
@@ -242,74 +242,76 @@ def unforeseen(
     }
 
 
-def _places(directory: Directory, form: Form | None, value: Any) -> Iterator[tuple[Any, Any]]:
+def _places(
+    directory: Directory, inferred: InferredType | None, value: Any
+) -> Iterator[tuple[Any, Any]]:
     """Each mutable object within a value, and the variant that holds it, if one does."""
-    key, value = fitted(value, form.variants if form else ())
-    variant = form.variants.get(key) if form else None
+    key, value = fitted(value, inferred.variants if inferred else ())
+    variant = inferred.variants.get(key) if inferred else None
     if id(value) in directory.originals:
         yield variant, directory.originals[id(value)][1]
     parts = children(value, NO_FLOW)
-    forms = variant.parts if variant and variant.parts else [None] * len(parts)
-    for part, item in zip(forms, parts, strict=True):
+    inferred_types = variant.parts if variant and variant.parts else [None] * len(parts)
+    for part, item in zip(inferred_types, parts, strict=True):
         yield from _places(directory, part, item)
 
 
 # The caller's changes in place
 
 
-def watches(machine: Machine) -> list[Watch]:
+def guards(kernel: LoadedKernel) -> list[Guard]:
     """On the caller's objects that copies hold, besides those that the program has."""
-    program, anchors = machine.program, machine.program.types.anchors
-    known = {watch.identity for watch in (*program.step_watches, *program.reset_watches)}
-    made: dict[Hashable, Watch] = {}
-    found: list[Watch] = []
+    program, anchors = kernel.program, kernel.program.types.anchors
+    known = {guard.identity for guard in (*program.step_guards, *program.reset_guards)}
+    made: dict[Hashable, Guard] = {}
+    found: list[Guard] = []
     for anchor in anchors.values():
         if anchor.env is None:
-            if anchor.watches is None:
-                anchor.watches = list(_watches_on(anchor.thing, known, made))
-            found += (x for x in anchor.watches if x.identity not in known or not _holds(x))
+            if anchor.guards is None:
+                anchor.guards = list(_guards_on(anchor.thing, known, made))
+            found += (x for x in anchor.guards if x.identity not in known or not _holds(x))
     return list(dict.fromkeys(found))
 
 
-def outdated(machine: Machine) -> list[int] | None:
+def outdated(kernel: LoadedKernel) -> list[int] | None:
     """The copies that hold an object which the caller has changed; None if none has changed."""
-    anchors = machine.program.types.anchors
+    anchors = kernel.program.types.anchors
     numbers = [number for number, anchor in anchors.items() if _is_outdated(anchor)]
     if not numbers:
         return None
-    holders: list[int] = np.flatnonzero(np.isin(_numbers(machine), numbers).any(axis=1)).tolist()
+    holders: list[int] = np.flatnonzero(np.isin(_numbers(kernel), numbers).any(axis=1)).tolist()
     return holders
 
 
-def forget_unused(machine: Machine) -> None:
-    anchors = machine.program.types.anchors
-    if spare := anchors.keys() - machine.program.anchors:
-        for number in spare - set(np.unique(_numbers(machine)).tolist()):
+def forget_unused(kernel: LoadedKernel) -> None:
+    anchors = kernel.program.types.anchors
+    if spare := anchors.keys() - kernel.program.anchors:
+        for number in spare - set(np.unique(_numbers(kernel)).tolist()):
             del anchors[number]
 
 
-def mark_seen(machine: Machine) -> None:
-    forget_unused(machine)
-    for anchor in machine.program.types.anchors.values():
-        anchor.watches = None
+def mark_seen(kernel: LoadedKernel) -> None:
+    forget_unused(kernel)
+    for anchor in kernel.program.types.anchors.values():
+        anchor.guards = None
 
 
-def _numbers(machine: Machine) -> Array:
+def _numbers(kernel: LoadedKernel) -> Array:
     """A row for each copy. Some may be left over from a type that the copy no longer has."""
-    columns = [x for slot in machine.program.slots.values() for x in layout.origin_columns(slot)]
-    rows = machine.store.read(columns, slice(None)).values()
-    return np.hstack([np.zeros((machine.settings.num_envs, 0), int), *(x[:, :1] for x in rows)])
+    columns = [x for slot in kernel.program.slots.values() for x in layout.origin_columns(slot)]
+    rows = kernel.store.read(columns, slice(None)).values()
+    return np.hstack([np.zeros((kernel.settings.num_envs, 0), int), *(x[:, :1] for x in rows)])
 
 
-def _holds(watch: Watch) -> bool:
-    return same(watch.current(), watch.value)
+def _holds(guard: Guard) -> bool:
+    return same(guard.current(), guard.value)
 
 
 def _is_outdated(anchor: origins.Anchor) -> bool:
-    return not all(map(_holds, anchor.watches or ()))
+    return not all(map(_holds, anchor.guards or ()))
 
 
-def _watches_on(root: Any, known: set[Hashable], made: dict[Hashable, Watch]) -> Iterator[Watch]:
+def _guards_on(root: Any, known: set[Hashable], made: dict[Hashable, Guard]) -> Iterator[Guard]:
     """Anchors share their watches by way of `made`. The program watches records."""
     for thing in mutables_in(root):
         reads: list[tuple[Any, Any]] = []
@@ -328,5 +330,5 @@ def _watches_on(root: Any, known: set[Hashable], made: dict[Hashable, Watch]) ->
             reads = [(keys_of, None), *((operator.getitem, key) for key in keys)]
         for get, key in reads:
             if (identity := (get, id(thing), key)) not in made:
-                made[identity] = Watch(get, thing, key, get(thing, key), "state", ())
+                made[identity] = Guard(get, thing, key, get(thing, key), "state", ())
             yield made[identity]

@@ -1,6 +1,6 @@
 """State as values that belong to no copy, which is how layouts and snapshots take it.
 
-A reference to a resident becomes its `Resident`, and another object of the copy's own, such as a
+A reference to a resident becomes its `OwnedObject`, and another object of the copy's own, such as a
 record or a generator, becomes a `Snapshot`. What the caller can reach stays itself.
 """
 
@@ -17,7 +17,14 @@ import gymnasium
 import numpy as np
 
 from vecgpu.compiler.library.random import other_rngs
-from vecgpu.compiler.values.kinds import GENERATOR, MISSING, Resident, Snapshot, is_plain, is_tuple
+from vecgpu.compiler.values.kinds import (
+    GENERATOR,
+    MISSING,
+    OwnedObject,
+    Snapshot,
+    is_plain,
+    is_tuple,
+)
 from vecgpu.compiler.values.signatures import signature
 from vecgpu.factory.env_factory import Env
 from vecgpu.introspect import owned
@@ -36,7 +43,7 @@ class Directory:
     """One copy's residents."""
 
     def __init__(
-        self, env: Env, known: Sequence[Resident], is_shared: Callable[[object], bool]
+        self, env: Env, known: Sequence[OwnedObject], is_shared: Callable[[object], bool]
     ) -> None:
         self._env = env
         self._known = known
@@ -46,20 +53,20 @@ class Directory:
         self.originals: dict[int, tuple[Any, Any]] = {}
 
     @cached_property
-    def objects(self) -> dict[Resident, Any]:
+    def objects(self) -> dict[OwnedObject, Any]:
         starts = owned.roots(self._env)
         found = {x: owned.locate(self._env, x.path, starts) for x in self._known}
         return {
-            resident: thing
-            for resident, thing in found.items()
-            if type(thing) is resident.cls
+            owned_object: thing
+            for owned_object, thing in found.items()
+            if type(thing) is owned_object.cls
             and (isinstance(thing, gymnasium.Env) or not self._is_shared(thing))
         }
 
     @cached_property
-    def residents(self) -> dict[int, Resident]:
+    def owned_objects(self) -> dict[int, OwnedObject]:
         """By the `id` of their objects."""
-        return {id(thing): resident for resident, thing in reversed(self.objects.items())}
+        return {id(thing): owned_object for owned_object, thing in reversed(self.objects.items())}
 
     def get(self, name: str) -> Any:
         value = owned.get(self._env, name)
@@ -88,8 +95,8 @@ class Directory:
     def _converted(self, thing: Any) -> Any:
         if is_plain(thing) or thing is MISSING or type(thing) is np.ndarray:
             return thing
-        if id(thing) in self.residents:
-            return self.residents[id(thing)]
+        if id(thing) in self.owned_objects:
+            return self.owned_objects[id(thing)]
         if id(thing) in self._entered:
             return _Cycle()
         self._entered.add(id(thing))
@@ -113,7 +120,7 @@ class Directory:
         """`old` is what the instance has had under the name."""
         if value is GENERATOR:
             return self._env.unwrapped.np_random
-        if isinstance(value, Resident):
+        if isinstance(value, OwnedObject):
             return owned.locate(self._env, value.path)  # `%autoreload` may change its class
         convert = partial(self._native, old, link)
 

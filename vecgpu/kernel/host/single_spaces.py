@@ -11,13 +11,13 @@ from vecgpu.compiler.objects import seeded_spaces
 from vecgpu.compiler.values.kinds import Snapshot
 from vecgpu.factory.env_factory import Env
 from vecgpu.introspect import owned
-from vecgpu.kernel.backend.loaded_kernel import Machine
+from vecgpu.kernel.backend.loaded_kernel import LoadedKernel
 from vecgpu.kernel.host import portable, transfer
 
 
 class SingleSpaces:
-    def __init__(self, machine: Machine, first: Env) -> None:
-        paths = machine.program.outside.seeded_spaces
+    def __init__(self, kernel: LoadedKernel, first: Env) -> None:
+        paths = kernel.program.captures.seeded_spaces
         self._paths = {id(owned.locate(first, path)): path for path in paths}
         # By the name of the state that holds copy 0's generator.
         self._twins: dict[str, Space[Any]] = {}
@@ -29,12 +29,12 @@ class SingleSpaces:
         name = owned.name_of(self._paths[id(space)], seeded_spaces.FIELD)
         return self._twins.setdefault(name, copy.deepcopy(space))
 
-    def seed(self, machine: Machine, first: Env | None) -> None:
+    def seed(self, kernel: LoadedKernel, first: Env | None) -> None:
         """After copy 0 was given a seed. `first` is its instance, if that has the newer state."""
         for name, twin in self._twins.items():
             if first is not None:
                 twin._np_random = copy.deepcopy(owned.get(first, name))
-            elif name in machine.program.slots and isinstance(
-                stored := transfer.read_values(machine, name, [0])[0], Snapshot
+            elif name in kernel.program.slots and isinstance(
+                stored := transfer.read_values(kernel, name, [0])[0], Snapshot
             ):
                 twin._np_random = portable.generator_from(list(map(int, stored.fields["words"])))

@@ -15,7 +15,7 @@ from vecgpu.factory.layers import BUILT_IN_WRAPPERS
 from vecgpu.introspect import owned
 from vecgpu.introspect.objects import equal
 from vecgpu.introspect.records import fields_of
-from vecgpu.kernel.backend.loaded_kernel import Machine
+from vecgpu.kernel.backend.loaded_kernel import LoadedKernel
 from vecgpu.kernel.backend.source import ELAPSED, GENERATORS
 from vecgpu.kernel.host import portable, transfer
 from vecgpu.kernel.host.constants import Constants
@@ -27,7 +27,7 @@ from vecgpu.snapshots.pickled import can_pickle
 _EVERY_COPY = slice(None)
 
 
-def read_named(machine: Machine, copies: Copies, as_made: Constants) -> dict[str, Any] | None:
+def read_named(kernel: LoadedKernel, copies: Copies, as_made: Constants) -> dict[str, Any] | None:
     """None if it would take objects, which only a pickle of each copy can keep."""
 
     def is_plain(value: Any) -> bool:
@@ -37,16 +37,16 @@ def read_named(machine: Machine, copies: Copies, as_made: Constants) -> dict[str
         return None
     # Plain values say neither which of them are one object, nor how often a generator has spawned.
     generators = (env.unwrapped._np_random for env in copies.own.values())
-    if machine.program.linked or any(portable.has_spawned(x) for x in generators if x):
+    if kernel.program.linked or any(portable.has_spawned(x) for x in generators if x):
         return None
-    names = transfer.attribute_names(machine)
-    own = {name: transfer.read_values(machine, name, _EVERY_COPY) for name in names}
+    names = transfer.attribute_names(kernel)
+    own = {name: transfer.read_values(kernel, name, _EVERY_COPY) for name in names}
     if not all(is_plain(value) for values in own.values() for value in values):
         return None
     first, common = copies.distinct[0], {}
-    constants = machine.program.outside.constants
+    constants = kernel.program.captures.constants
     objects = [name for name in constants if not is_plain(owned.get(first, name))]
-    if not _come_with_any_new_env(set(objects) - own.keys(), machine, copies, as_made):
+    if not _come_with_any_new_env(set(objects) - own.keys(), kernel, copies, as_made):
         return None
     if _has_unread_objects(_field_names(copies) - {*constants, *own}, copies, is_plain):
         return None
@@ -59,19 +59,19 @@ def read_named(machine: Machine, copies: Copies, as_made: Constants) -> dict[str
         else:  # the kernel never reads it, so only the instances have it
             values = [owned.get(copies.own.get(i, first), name) for i in range(copies.num_envs)]
             own |= {name: copy.deepcopy(values)}
-    rows = machine.store.read([ELAPSED, GENERATORS], _EVERY_COPY)
+    rows = kernel.store.read([ELAPSED, GENERATORS], _EVERY_COPY)
     parts = {name: rows[GENERATORS][:, part].copy() for name, part in GENERATOR_PARTS.items()}
     return stored(common, own) | {
         "elapsed": rows[ELAPSED][:, 0],
-        "generators": parts | {"entropy": machine.entropy},
+        "generators": parts | {"entropy": kernel.entropy},
     }
 
 
-def write_named(machine: Machine, copies: Copies, named: Named, as_made: Constants) -> bool:
+def write_named(kernel: LoadedKernel, copies: Copies, named: Named, as_made: Constants) -> bool:
     """Says whether the kernel could take the values as it is. If not, nothing is written."""
-    names, count = transfer.attribute_names(machine), copies.num_envs
+    names, count = transfer.attribute_names(kernel), copies.num_envs
     state = {name: named.own.get(name, [named.common.get(name, MISSING)]) for name in names}
-    types = machine.program.types.copy()
+    types = kernel.program.types.copy()
     if _has_new_limit(copies):
         return False
     if named.own.keys() - names or {*state, *as_made.changed(copies.distinct)} - named.names:
@@ -79,29 +79,29 @@ def write_named(machine: Machine, copies: Copies, named: Named, as_made: Constan
     if any(types.admit(name, values, named.is_running, False) for name, values in state.items()):
         return False
     for name in named.common.keys() - names:
-        envs = copies.distinct[: 1 if name in machine.program.outside.constants else count]
+        envs = copies.distinct[: 1 if name in kernel.program.captures.constants else count]
         if not all(equal(named.common[name], owned.get(env, name)) for env in envs):
             return False
     rows = {ELAPSED: named.elapsed[:, None], GENERATORS: named.generators}
-    if named.entropy != machine.entropy:  # which seeds the copies that have never drawn
+    if named.entropy != kernel.entropy:  # which seeds the copies that have never drawn
         for index in np.flatnonzero(~named.generators.any(axis=1)).tolist():
             seed = named.entropy + index
             named.generators[index] = [*portable.words_of(np.random.default_rng(seed)), seed]
     for name, values in state.items():
-        rows |= transfer.packed(machine, name, values)
-    machine.store.write(rows, _EVERY_COPY)
+        rows |= transfer.packed(kernel, name, values)
+    kernel.store.write(rows, _EVERY_COPY)
     return True
 
 
 def _come_with_any_new_env(
-    names: set[str], machine: Machine, copies: Copies, as_made: Constants
+    names: set[str], kernel: LoadedKernel, copies: Copies, as_made: Constants
 ) -> bool:
     """Whether these attributes, which are no plain values, can be left out of a snapshot."""
     if names and not names <= as_made.unchanged(copies.distinct):
         return False
     first = copies.distinct[0]
     # A resident's fields have names of their own.
-    named = transfer.directory(machine, first).residents
+    named = transfer.directory(kernel, first).owned_objects
     return copies.is_known_deterministic or all(
         copies.is_shared(value) or id(value) in named or isinstance(value, gymnasium.Space)
         for value in (owned.get(first, name) for name in names)

@@ -13,12 +13,12 @@ import gymnasium
 import numpy as np
 
 from vecgpu.compiler.env.program import Program
-from vecgpu.compiler.objects.clock_and_entropy import Ambient
+from vecgpu.compiler.objects.clock_and_entropy import ClockAndEntropy
 from vecgpu.compiler.values import registry
 from vecgpu.compiler.values.kinds import MISSING
 from vecgpu.core.seeds import Seeds
 from vecgpu.factory.env_factory import Env
-from vecgpu.introspect.guards import Watch
+from vecgpu.introspect.guards import Guard
 from vecgpu.introspect.owned import locate
 from vecgpu.introspect.records import field_of, set_field
 
@@ -28,7 +28,7 @@ def first_stream(program: Program, seeds: Seeds) -> int | None:
 
     It comes from the generator that the env uses, so that seeding that one still repeats a run.
     """
-    generators = program.outside.global_generators
+    generators = program.captures.global_generators
     if not generators:
         return None
     if isinstance(seeds, int) or (isinstance(seeds, list) and None not in seeds):
@@ -48,7 +48,7 @@ class _OwnGenerator:
         return getattr(self._env.np_random, name)
 
 
-def _put(binding: Watch, value: Any) -> Any:
+def _put(binding: Guard, value: Any) -> Any:
     """Returns what the holder itself had. That is `MISSING` for a member that it inherits."""
     holder, key = binding.holder, cast(str, binding.key)
     if binding.get is not getattr:
@@ -71,12 +71,12 @@ class OwnStream(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, env: Env, program: Program, fallback_seed: int | None = None) -> None:
         super().__init__(env)
-        self._bindings = list(program.outside.random_bindings.values())
-        self._uses_globals = bool(program.outside.global_generators)
+        self._bindings = list(program.captures.random_bindings.values())
+        self._uses_globals = bool(program.captures.global_generators)
         self._fallback_seed = fallback_seed
-        self._seeded_spaces = program.outside.seeded_spaces
+        self._seeded_spaces = program.captures.seeded_spaces
         # Answers for clocks and entropy. Without it the real ones do.
-        self.ambient: Ambient | None = None
+        self.clock_and_entropy: ClockAndEntropy | None = None
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         if self._uses_globals:
@@ -95,12 +95,16 @@ class OwnStream(gymnasium.Wrapper[Any, Any, Any, Any]):
                 undo.callback(_put, binding, _put(binding, self._substitute(binding)))
             yield
 
-    def _substitute(self, binding: Watch) -> Any:
+    def _substitute(self, binding: Guard) -> Any:
         if isinstance(binding.value, np.random.Generator):
             return _OwnGenerator(self.unwrapped)
         draw = registry.global_draw(binding.value)
         if draw is None:
-            return self.ambient.standing_in_for(binding.value) if self.ambient else binding.value
+            return (
+                self.clock_and_entropy.standing_in_for(binding.value)
+                if self.clock_and_entropy
+                else binding.value
+            )
 
         def call(*args: Any, **kwargs: Any) -> Any:
             if args and any(args[0] is locate(self.env, path) for path in self._seeded_spaces):

@@ -14,11 +14,11 @@ from vecgpu.compiler.objects import clock_and_entropy
 from vecgpu.factory.env_factory import Env
 from vecgpu.factory.layers import layers
 from vecgpu.introspect import owned
-from vecgpu.kernel.backend.loaded_kernel import Machine
+from vecgpu.kernel.backend.loaded_kernel import LoadedKernel
 from vecgpu.kernel.backend.source import ELAPSED, GENERATORS
 from vecgpu.kernel.backend.store import HostRows, Selection
 from vecgpu.kernel.host import links, portable
-from vecgpu.kernel.host.copies import built_in_layers, refusal, time_limits_in
+from vecgpu.kernel.host.copies import built_in_layers, time_limits_in, unsupported
 from vecgpu.snapshots.envs import skip_first_checks
 
 Instances = Mapping[int, Env]
@@ -28,21 +28,21 @@ _UNKNOWN_SEED = 2**64 - 1
 _SEED_IN_INSTANCE = 2**64 - 2
 
 
-def attribute_names(machine: Machine) -> list[str]:
+def attribute_names(kernel: LoadedKernel) -> list[str]:
     """The state that the env and its objects hold. The rest is the kernel's own."""
-    return [name for name in machine.program.slots if not owned.is_hidden(name)]
+    return [name for name in kernel.program.slots if not owned.is_hidden(name)]
 
 
-def directory(machine: Machine, env: Env) -> portable.Directory:
+def directory(kernel: LoadedKernel, env: Env) -> portable.Directory:
     """Gets and puts state on an instance, by name, as `read_values` and `packed` have it."""
-    outside = machine.program.outside
-    return portable.Directory(env, outside.residents, outside.subject.is_shared)
+    captures = kernel.program.captures
+    return portable.Directory(env, captures.owned_objects, captures.subject.is_shared)
 
 
-def payloads(machine: Machine) -> dict[str, Memory]:
+def payloads(kernel: LoadedKernel) -> dict[str, Memory]:
     """The columns that hold all of an attribute's numbers, or all of one of its parts'."""
-    slots = machine.program.slots
-    return dict(x for name in attribute_names(machine) for x in _payloads(name, slots[name]))
+    slots = kernel.program.slots
+    return dict(x for name in attribute_names(kernel) for x in _payloads(name, slots[name]))
 
 
 def _payloads(name: str, slot: layout.Slot) -> Iterator[tuple[str, Memory]]:
@@ -63,60 +63,63 @@ def _payloads(name: str, slot: layout.Slot) -> Iterator[tuple[str, Memory]]:
                 yield from _payloads(name + (f"[{key!r}]" if family == "dict" else f".{key}"), part)
 
 
-def read_values(machine: Machine, name: str, copies: Selection) -> list[Any]:
-    slot = machine.program.slots[name]
-    count = machine.settings.num_envs if isinstance(copies, slice) else len(copies)
-    rows = machine.store.read(set(layout.columns(slot)), copies)
+def read_values(kernel: LoadedKernel, name: str, copies: Selection) -> list[Any]:
+    slot = kernel.program.slots[name]
+    count = kernel.settings.num_envs if isinstance(copies, slice) else len(copies)
+    rows = kernel.store.read(set(layout.columns(slot)), copies)
     return [layout.unpack(slot, rows, row) for row in range(count)]
 
 
 def _read_linked(
-    machine: Machine, name: str, copies: Selection, identities: Sequence[layout.Identities]
+    kernel: LoadedKernel, name: str, copies: Selection, identities: Sequence[layout.Identities]
 ) -> list[Any]:
-    slot = machine.program.slots[name]
-    rows = machine.store.read(set(layout.columns(slot)), copies)
+    slot = kernel.program.slots[name]
+    rows = kernel.store.read(set(layout.columns(slot)), copies)
     return [layout.unpack(slot, rows, row, own) for row, own in enumerate(identities)]
 
 
 def packed(
-    machine: Machine, name: str, values: Sequence[Any], identities: layout.Identities | None = None
+    kernel: LoadedKernel,
+    name: str,
+    values: Sequence[Any],
+    identities: layout.Identities | None = None,
 ) -> HostRows:
-    slot = machine.program.slots[name]
-    rows = machine.store.blank(layout.columns(slot), len(values))
+    slot = kernel.program.slots[name]
+    rows = kernel.store.blank(layout.columns(slot), len(values))
     for row, value in enumerate(values):
         layout.pack(slot, value, rows, row, identities)
     return rows
 
 
-def write_values(machine: Machine, name: str, values: Sequence[Any]) -> None:
+def write_values(kernel: LoadedKernel, name: str, values: Sequence[Any]) -> None:
     """One value for all copies, or one for each."""
-    machine.store.write(packed(machine, name, values), slice(None))
+    kernel.store.write(packed(kernel, name, values), slice(None))
 
 
-def carry_over(old: Machine, new: Machine, name: str) -> None:
+def carry_over(old: LoadedKernel, new: LoadedKernel, name: str) -> None:
     """Move an attribute to a machine that lays it out in another way."""
     identities: layout.Identities = {}
     values = _read_linked(old, name, slice(None), [identities] * old.settings.num_envs)
     new.store.write(packed(new, name, values, identities), slice(None))
 
 
-def gather(machine: Machine, instances: Instances, has_reset: bool = True) -> None:
+def gather(kernel: LoadedKernel, instances: Instances, has_reset: bool = True) -> None:
     """Bring instances up to date with their copies."""
     indices, envs = list(instances), list(instances.values())
-    program = machine.program
+    program = kernel.program
     links.find_paths(program)
-    gather_generators(machine, instances)
+    gather_generators(kernel, instances)
     identities: list[layout.Identities] = [{} for _ in envs]
-    state = {x: _read_linked(machine, x, indices, identities) for x in attribute_names(machine)}
+    state = {x: _read_linked(kernel, x, indices, identities) for x in attribute_names(kernel)}
     unwritten, kept = program.read_only - program.linked, program.never_rebound - program.linked
     for row, env in enumerate(envs):
-        linker = links.Relinker(machine, env, identities[row])
+        linker = links.Relinker(kernel, env, identities[row])
         for name, values in state.items():
             if name not in unwritten or not linker.directory.holds(name, values[row]):
                 linker.directory.put(name, values[row], linker.link, name in kept)
     if not has_reset:
         return
-    counts = machine.store.read([ELAPSED], indices)[ELAPSED].tolist()
+    counts = kernel.store.read([ELAPSED], indices)[ELAPSED].tolist()
     for env, (elapsed,) in zip(envs, counts, strict=True):
         skip_first_checks(layers(env))
         for layer in built_in_layers(env):
@@ -126,35 +129,35 @@ def gather(machine: Machine, instances: Instances, has_reset: bool = True) -> No
                 layer._has_reset = True
 
 
-def gather_generators(machine: Machine, instances: Instances) -> None:
-    rows = machine.store.read([GENERATORS], list(instances))[GENERATORS]
-    is_shared = machine.program.outside.subject.is_shared
+def gather_generators(kernel: LoadedKernel, instances: Instances) -> None:
+    rows = kernel.store.read([GENERATORS], list(instances))[GENERATORS]
+    is_shared = kernel.program.captures.subject.is_shared
     for (index, env), words in zip(instances.items(), rows.tolist(), strict=True):
         old = env.unwrapped._np_random
-        set_generator(env.unwrapped, words, machine.entropy + index)
+        set_generator(env.unwrapped, words, kernel.entropy + index)
         if not is_shared(old) and portable.overwrite(old, env.unwrapped._np_random):
             env.unwrapped._np_random = old
 
 
-def restart_fresh_seeds(machine: Machine, first: int) -> None:
+def restart_fresh_seeds(kernel: LoadedKernel, first: int) -> None:
     """Give each copy a range of its own for the seeds that Python would take from the system."""
-    if clock_and_entropy.NEXT_SEED in machine.program.slots:
-        starts = np.random.default_rng(first).integers(2**62, size=machine.settings.num_envs)
-        write_values(machine, clock_and_entropy.NEXT_SEED, starts.tolist())
+    if clock_and_entropy.NEXT_SEED in kernel.program.slots:
+        starts = np.random.default_rng(first).integers(2**62, size=kernel.settings.num_envs)
+        write_values(kernel, clock_and_entropy.NEXT_SEED, starts.tolist())
 
 
-def read_clocks(machine: Machine, nanoseconds: int | None = None) -> None:
+def read_clocks(kernel: LoadedKernel, nanoseconds: int | None = None) -> None:
     """Tell the next call what time it is."""
-    with machine.device.active():
-        for clock, table in machine.program.outside.clocks.items():
-            machine.tables[table].fill(clock() if nanoseconds is None else nanoseconds)
+    with kernel.device.active():
+        for clock, table in kernel.program.captures.clocks.items():
+            kernel.tables[table].fill(clock() if nanoseconds is None else nanoseconds)
 
 
 def rows_of(
-    machine: Machine, envs: Sequence[Env], names: Iterable[str], is_template: bool = False
+    kernel: LoadedKernel, envs: Sequence[Env], names: Iterable[str], is_template: bool = False
 ) -> HostRows:
     """The rows of a template serve its clones too."""
-    program, names = machine.program, list(names)
+    program, names = kernel.program, list(names)
     links.find_paths(program)
     instances = [links.Instance(program, env) for env in envs]
     state = {x: [own.directory.get(x) for own in instances] for x in names if x in program.linked}
@@ -165,7 +168,7 @@ def rows_of(
         identities |= own.identities(is_template)
     for name in names:
         values = state.get(name) or [own.directory.get(name) for own in instances]
-        rows |= packed(machine, name, values, identities)
+        rows |= packed(kernel, name, values, identities)
     return rows
 
 
@@ -174,7 +177,7 @@ def episode_rows(envs: Sequence[Env]) -> HostRows:
     words = [_generator_words(env.unwrapped) for env in envs]
     used = [id(x.bit_generator) for env in envs if (x := env.unwrapped._np_random) is not None]
     if len(set(used)) < len(used):
-        raise refusal(
+        raise unsupported(
             envs[0].unwrapped, "Several copies share one `np_random`", "Give each its own"
         )
     rows: HostRows = {GENERATORS: np.array(words, np.uint64)}
@@ -187,7 +190,7 @@ def _generator_words(env: Env) -> list[int]:
     if env._np_random is None:
         return [0] * GENERATORS.size
     if not portable.is_pcg64(env._np_random):
-        raise refusal(env, "Kernels have only Gymnasium's own generator, PCG64")
+        raise unsupported(env, "Kernels have only Gymnasium's own generator, PCG64")
     seed = env._np_random_seed
     # Seeding in the kernel overwrites the mark, and so starts the count of children again.
     if seed is None or not -1 <= seed < 2**63 or portable.has_spawned(env._np_random):

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import INT64, SMALL_ARRAY
 from vecgpu.compiler.library.arguments import (
     ARRAY_LIKE,
@@ -25,7 +25,7 @@ from vecgpu.compiler.numeric.arrays import (
     with_any_arrays,
     with_arrays,
 )
-from vecgpu.compiler.numeric.bounded import AnyArray, extent_of, room_of
+from vecgpu.compiler.numeric.bounded import AnyArray, capacity_of, extent_of
 from vecgpu.compiler.numeric.casts import as_element, is_python_number, to_float, to_index, to_int
 from vecgpu.compiler.objects.iteration import unpacked
 from vecgpu.compiler.objects.operators import truth
@@ -43,14 +43,14 @@ def _array(
     trace: Trace, object: Value, dtype: Value = None, *, copy: Value = True, ndmin: Value = 0
 ) -> Value:
     def raised(array: AnyArray) -> Value:
-        missing = known(trace, ndmin, "`ndmin`") - len(room_of(array).shape)
+        missing = known(trace, ndmin, "`ndmin`") - len(capacity_of(array).shape)
         return indexing.get_item(trace, array, (*[None] * missing, ...))
 
     if ndmin != 0:
         return trace.dispatch(raised, _array(trace, object, dtype, copy=copy))
     wanted = known(trace, copy, "`copy`")
     if wanted is False:
-        raise Refusal("Kernels do not support `copy=False` here", "Use `np.asarray`")
+        raise Unsupported("Kernels do not support `copy=False` here", "Use `np.asarray`")
     if wanted is None:
         return _asarray(trace, object, dtype)
     return new_any_array(trace, object, optional_dtype(trace, dtype))
@@ -70,7 +70,7 @@ def _asarray(trace: Trace, a: Value, dtype: Value = None) -> Value:
 @implements(np.ascontiguousarray)
 def _ascontiguousarray(trace: Trace, a: Value, dtype: Value = None) -> Value:
     def run(array: Array) -> Value:
-        if trace.outside.has_transposes and array.contiguous and len(array.shape) > 1:
+        if trace.captures.has_transposes and array.contiguous and len(array.shape) > 1:
             return storage.copy_or_view(trace, array)
         source = array if array.contiguous else storage.copied(trace, array)
         return source if source.shape else indexing.get_item(trace, source, None)
@@ -92,7 +92,7 @@ def _full(trace: Trace, shape: Value, fill_value: Value, dtype: Value = None) ->
     extent = extent_for(trace, shape)
 
     def run(fill: Array) -> Value:
-        result = bounded.within(storage.blank(trace, fill.dtype, extent.room), extent)
+        result = bounded.within(storage.blank(trace, fill.dtype, extent.capacity), extent)
         arrays.assign(trace, result, arrays.unwrapped(trace, fill))
         return result
 
@@ -111,7 +111,7 @@ def _filled(value: int, trace: Trace, shape: Value, dtype: Value = None) -> Valu
 def _full_like(trace: Trace, a: Value, fill_value: Value, dtype: Value = None) -> Value:
     def run(model: AnyArray) -> Value:
         result = _full(
-            trace, room_of(model).shape, fill_value, model.dtype if dtype is None else dtype
+            trace, capacity_of(model).shape, fill_value, model.dtype if dtype is None else dtype
         )
         return bounded.within(result, extent_of(model))
 
@@ -133,7 +133,7 @@ def arange(trace: Trace, start: Value, stop: Value = None, /, *, dtype: Value = 
     def run(first: Value, end: Value) -> Value:
         kinds = [kind_of(x) for x in (first, end)]
         if not all(issubclass(kind, int | np.signedinteger) for kind in kinds):
-            raise Refusal("With run-time bounds, `np.arange` takes signed integers")
+            raise Unsupported("With run-time bounds, `np.arange` takes signed integers")
         low, high = (storage.atom_of(to_index(trace, x)) for x in (first, end))
         count = number(bounded.larger(trace, trace.op("sub", high, low), np.int64(0)), int)
         width = slices.simplified(trace, trace.op("sub", high, low))
@@ -190,13 +190,13 @@ def _only_item(trace: Trace, array: Array) -> Value:
 
 @method("tolist", *ARRAY_LIKE)
 def _tolist(trace: Trace, a: Value) -> Value:
-    if not extent_of(a).room:
+    if not extent_of(a).capacity:
         return _item(trace, a)
 
     def run(array: Array) -> Value:
         return trace.new_list([_tolist(trace, row) for row in unpacked(trace, array)])
 
-    is_small = room_of(a).size <= SMALL_ARRAY
+    is_small = capacity_of(a).size <= SMALL_ARRAY
     return with_arrays(trace, run, bounded.loosened(a) if is_small else a)
 
 
@@ -210,7 +210,7 @@ def _measure(name: str, measure: Callable[[Trace, AnyArray], Value]) -> None:
 
 
 _measure("shape", lambda trace, a: bounded.shape_of(a))
-_measure("ndim", lambda trace, a: len(room_of(a).shape))
+_measure("ndim", lambda trace, a: len(capacity_of(a).shape))
 _measure("size", lambda trace, a: number(bounded.size_of(trace, a), int))
 _measure("dtype", lambda trace, a: a.dtype)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.library.arguments import (
     constant,
@@ -22,7 +22,7 @@ from vecgpu.compiler.library.arguments import (
 from vecgpu.compiler.library.numpy.shapes import part
 from vecgpu.compiler.numeric import arrays, bounded, indexing, slices
 from vecgpu.compiler.numeric.arrays import DType, with_any_arrays, with_arrays
-from vecgpu.compiler.numeric.bounded import AnyArray, Extent, as_row, extent_of, room_of
+from vecgpu.compiler.numeric.bounded import AnyArray, Extent, as_row, capacity_of, extent_of
 from vecgpu.compiler.numeric.casts import as_operand
 from vecgpu.compiler.objects.iteration import unpacked
 from vecgpu.compiler.tracing import storage
@@ -37,14 +37,16 @@ def _joined(trace: Trace, pieces: list[AnyArray], axis: int, dtype: DType | None
     if not pieces:
         trace.throw(ValueError, "need at least one array to concatenate")
     along = (
-        known_axis(trace, axis, len(room_of(pieces[0]).shape)) if room_of(pieces[0]).shape else 0
+        known_axis(trace, axis, len(capacity_of(pieces[0]).shape))
+        if capacity_of(pieces[0]).shape
+        else 0
     )
     # Windows are taken to be whole, unless another piece may be making up for one.
     are_windows = {x.is_window for x in pieces if isinstance(x, Bounded)} == {True}
     across = {_across(x, along) for x in pieces}
     if are_windows or (len(across) > 1 and not all(x.is_fixed for x in across)):
         return with_arrays(trace, lambda *fixed: _joined(trace, list(fixed), axis, dtype), *pieces)
-    blanks = [np.broadcast_to(x.dtype.type(0), room_of(x).shape) for x in pieces]
+    blanks = [np.broadcast_to(x.dtype.type(0), capacity_of(x).shape) for x in pieces]
     model = trace.python(np.concatenate, blanks, axis, dtype=dtype)
     if along == 0 and all(isinstance(x, Array) for x in pieces):
         return arrays.joined(trace, model.dtype, model.shape, list(pieces))
@@ -57,13 +59,15 @@ def _joined(trace: Trace, pieces: list[AnyArray], axis: int, dtype: DType | None
     for piece, start in zip(pieces, starts, strict=False):
         first = [start if at == along else 0 for at in range(model.ndim)]
         offset = storage.position(trace, result, first)
-        target = Array(result.buffer, room_of(piece).shape, result.strides, offset)
+        target = Array(result.buffer, capacity_of(piece).shape, result.strides, offset)
         arrays.assign(trace, bounded.within(target, extent_of(piece)), piece)
     return bounded.within(result, Extent(model.shape, tuple(lengths), False))
 
 
 def _across(piece: AnyArray, axis: int) -> Extent:
-    others = extent_of(piece).along([at for at in range(len(room_of(piece).shape)) if at != axis])
+    others = extent_of(piece).along(
+        [at for at in range(len(capacity_of(piece).shape)) if at != axis]
+    )
     return others._replace(is_window=False)
 
 
@@ -88,7 +92,7 @@ def _exactly(trace: Trace, result: Value, out: Value) -> Value:
     """Unlike a ufunc's, this result is not broadcast to `out`."""
 
     def run(target: Value, case: Value) -> Value:
-        if isinstance(target, Array) and target.shape != room_of(case).shape:
+        if isinstance(target, Array) and target.shape != capacity_of(case).shape:
             trace.throw(ValueError, "Output array is the wrong shape")
         return delivered(trace, case, target)
 
@@ -107,7 +111,7 @@ def _stack(
     along = known(trace, axis, "An axis")
 
     def widened(piece: AnyArray) -> Value:
-        at = known_axis(trace, along, len(room_of(piece).shape) + 1)
+        at = known_axis(trace, along, len(capacity_of(piece).shape) + 1)
         return part(trace, piece, at, None)
 
     pieces = [with_any_arrays(trace, widened, piece) for piece in unpacked(trace, arrays)]
@@ -116,7 +120,7 @@ def _stack(
 
 def _raised(trace: Trace, piece: AnyArray, keys: list[tuple[Any, ...]]) -> AnyArray:
     """With axes added by the key for its number of dimensions, if there is one."""
-    ndim = len(room_of(piece).shape)
+    ndim = len(capacity_of(piece).shape)
     result: AnyArray = indexing.get_item(trace, piece, keys[ndim]) if ndim < len(keys) else piece
     return result
 
@@ -126,7 +130,7 @@ def _stacker(
 ) -> Value:
     def run(pieces: list[AnyArray]) -> Value:
         raised = [_raised(trace, piece, keys) for piece in pieces]
-        along = min(axis, len(room_of(raised[0]).shape) - 1) if raised else 0
+        along = min(axis, len(capacity_of(raised[0]).shape) - 1) if raised else 0
         return _joined(trace, raised, along, optional_dtype(trace, dtype))
 
     return _with_pieces(trace, run, tup)
@@ -145,10 +149,10 @@ def _concatenator(trace: Trace, self: Value, key: Value) -> Value:
     def run(*operands: Value) -> Value:
         dtype = arrays.result_type(*operands)
         pieces = tuple(arrays.new_any_array(trace, x, dtype) for x in operands)
-        if self is np.c_ and all(len(room_of(x).shape) <= 2 for x in pieces):
+        if self is np.c_ and all(len(capacity_of(x).shape) <= 2 for x in pieces):
             return _columns(trace, pieces)
         if self is not np.r_:
-            raise Refusal("Kernels have `np.r_`, and `np.c_` for vectors and matrices")
+            raise Unsupported("Kernels have `np.r_`, and `np.c_` for vectors and matrices")
         return _stacker([(None,)], 0, trace, pieces)
 
     return arrays.with_operands(trace, run, *(key if type(key) is tuple else (key,)))
@@ -165,10 +169,10 @@ def _pad(
 ) -> Value:
     how = known(trace, mode, "The mode")
     if how not in ("constant", "edge", "wrap", "reflect", "symmetric"):
-        raise Refusal(f"Kernels cannot pad with the mode {how!r}")
+        raise Unsupported(f"Kernels cannot pad with the mode {how!r}")
 
     def margin(source: AnyArray, axis: int, side: int, width: Value, value: Value) -> AnyArray:
-        whole, ndim = extent_of(source), len(room_of(source).shape)
+        whole, ndim = extent_of(source), len(capacity_of(source).shape)
         before, after = (whole.along([*axes]) for axes in (range(axis), range(axis + 1, ndim)))
         extent = bounded.chained(before, extent_for(trace, width), after)
         if how == "constant":
@@ -193,7 +197,7 @@ def _pad(
         return indexing.taken(trace, source, storage.of_data(trace, places), axis)
 
     def run(source: AnyArray, widths: Array, values: Array) -> Value:
-        ndim, result = len(room_of(source).shape), source
+        ndim, result = len(capacity_of(source).shape), source
         if widths.dtype.kind != "i":
             trace.throw(TypeError, "`pad_width` must be of integral type.")
         for given in (widths, values):
@@ -249,7 +253,7 @@ def _delete(trace: Trace, arr: Value, obj: Value, axis: Value = None) -> Value:
                 trace.op("lt", index[0], gap), index[0], trace.op("add", index[0], 1)
             )
 
-        shorter = Extent((max(extent.room[0] - 1, 0),), (count,), extent.is_window)
+        shorter = Extent((max(extent.capacity[0] - 1, 0),), (count,), extent.is_window)
         return indexing.taken(
             trace, source, bounded.build(trace, np.dtype(int), shorter, place), along
         )
@@ -261,7 +265,7 @@ def _delete(trace: Trace, arr: Value, obj: Value, axis: Value = None) -> Value:
 def _insert(trace: Trace, arr: Value, obj: Value, values: Value) -> Value:
     at = known(trace, obj, "Where to insert")
     if not isinstance(at, int | np.integer):
-        raise Refusal("In a kernel, `np.insert` takes one position")
+        raise Unsupported("In a kernel, `np.insert` takes one position")
 
     def run(array: Array) -> Value:
         if not -array.size <= at <= array.size:

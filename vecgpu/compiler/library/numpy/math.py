@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import BOOL, Atom
 from vecgpu.compiler.library.arguments import (
     ARRAY_LIKE,
@@ -41,11 +41,13 @@ def _ufunc(
     if len(operands) == ufunc.nin + 1 and out is None:
         operands, out = operands[:-1], operands[-1]
     if len(operands) != ufunc.nin or (where is not True and out is None):
-        raise Refusal(f"`np.{ufunc.__name__}` takes {ufunc.nin} inputs, and `where` needs `out`")
+        raise Unsupported(
+            f"`np.{ufunc.__name__}` takes {ufunc.nin} inputs, and `where` needs `out`"
+        )
     if dtype is not None:
         chosen = known_dtype(trace, dtype)
         if chosen.kind != "f" or ufunc.resolve_dtypes((*[chosen] * ufunc.nin, None))[-1] != chosen:
-            raise Refusal("In a kernel, a ufunc's `dtype` must be a float", "Use `.astype`")
+            raise Unsupported("In a kernel, a ufunc's `dtype` must be a float", "Use `.astype`")
         operands = tuple(arrays.new_any_array(trace, x, chosen) for x in operands)
     result = call_ufunc(trace, ufunc, *operands)
     if where is True:
@@ -93,7 +95,7 @@ def _clip(
         dtype = arrays.result_type(*operands)
         readers = [arrays.reader(trace, operand, dtype) for operand in operands]
         # NumPy's loop for single bounds breaks the tie between 0.0 and -0.0 the other way.
-        has_many_bounds = any(np.prod(extent_of(x).room) > 1 for x in operands[1:])
+        has_many_bounds = any(np.prod(extent_of(x).capacity) > 1 for x in operands[1:])
 
         def value_at(index: Index) -> Atom:
             x, low, high = (read_at(index) for read_at in readers)
@@ -144,7 +146,7 @@ def rounded(trace: Trace, a: Value, decimals: Value = 0) -> Value:
         if array.dtype.kind in "iu" and digits >= 0:
             return call_ufunc(trace, np.positive, array)
         if array.dtype.kind != "f" or abs(digits) > MAX_DIGITS:
-            raise Refusal(f"Kernels cannot round {array.dtype} to {digits} decimals")
+            raise Unsupported(f"Kernels cannot round {array.dtype} to {digits} decimals")
         if digits == 0:
             return call_ufunc(trace, np.rint, array)
         scale, unscale = (np.multiply, np.divide) if digits > 0 else (np.divide, np.multiply)
@@ -162,9 +164,9 @@ implements(np.matmul)(matrix_product)
 @method("dot", np.ndarray)
 def _dot(trace: Trace, a: Value, b: Value) -> Value:
     def run(x: AnyArray, y: AnyArray) -> Value:
-        if extent_of(x).room and extent_of(y).room:
+        if extent_of(x).capacity and extent_of(y).capacity:
             return matrix_product(trace, x, y)
-        trace.outside.inexact = True  # BLAS may turn -0.0 into 0.0
+        trace.captures.inexact = True  # BLAS may turn -0.0 into 0.0
         return call_ufunc(trace, np.multiply, x, y)
 
     return with_any_arrays(trace, run, a, b)
@@ -173,5 +175,5 @@ def _dot(trace: Trace, a: Value, b: Value) -> Value:
 @implements(np.einsum)
 def _einsum(trace: Trace, subscripts: Value, /, *operands: Value) -> Value:
     if not isinstance(subscripts, str):
-        raise Refusal("In a kernel, `einsum` takes a constant string of subscripts")
+        raise Unsupported("In a kernel, `einsum` takes a constant string of subscripts")
     return arrays.with_arrays(trace, partial(einsum, trace, subscripts), *operands)

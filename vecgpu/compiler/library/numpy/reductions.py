@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import BOOL, FLOAT64, SMALL_ARRAY, Atom
 from vecgpu.compiler.ir.builder import as_index
 from vecgpu.compiler.library.arguments import (
@@ -19,7 +19,7 @@ from vecgpu.compiler.library.arguments import (
 from vecgpu.compiler.library.numpy.shapes import viewed
 from vecgpu.compiler.numeric import arrays, bounded, indexing
 from vecgpu.compiler.numeric.arrays import call_ufunc, fold, with_any_arrays, with_arrays
-from vecgpu.compiler.numeric.bounded import AnyArray, as_row, extent_of, room_of
+from vecgpu.compiler.numeric.bounded import AnyArray, as_row, capacity_of, extent_of
 from vecgpu.compiler.numeric.casts import as_operand
 from vecgpu.compiler.numeric.pairwise import pairwise_sum
 from vecgpu.compiler.tracing import storage
@@ -44,7 +44,7 @@ def reduced(
 
     def run(array: AnyArray) -> Value:
         extent = extent_of(array)
-        every = list(range(len(extent.room)))
+        every = list(range(len(extent.capacity)))
         normalised = partial(np.lib.array_utils.normalize_axis_tuple, given, len(every))
         # The reductions that are a ufunc's own let a scalar have an axis.
         is_lenient = not every and given in (0, -1) and reducer in REDUCERS.values()
@@ -53,9 +53,9 @@ def reduced(
         others = [at for at in every if at not in axes]
         if others:
             # NumPy adds in pairs only along the axis that it iterates innermost.
-            in_pairs = all(extent.room[at] == 1 for at in others if at > max(axes, default=0))
+            in_pairs = all(extent.capacity[at] == 1 for at in others if at > max(axes, default=0))
             is_ours = len(axes) > 1 or not extent.along(others).is_fixed
-            trace.outside.inexact |= is_ours and array.dtype.kind == "f"
+            trace.captures.inexact |= is_ours and array.dtype.kind == "f"
 
             def value_at(index: Index) -> Atom:
                 return reducer(trace, bounded.section(trace, array, axes, index), in_pairs)
@@ -86,12 +86,14 @@ def _accumulator(array: AnyArray) -> type:
 def _sum(trace: Trace, array: AnyArray, in_pairs: bool) -> Atom:
     if array.dtype == BOOL and not bounded.is_unrolled(extent_of(array)):
         count = fold(trace, np.add, array, _accumulator(array)(0))
-        return as_index(bounded.at_most(trace, count, room_of(array).size))
+        return as_index(bounded.at_most(trace, count, capacity_of(array).size))
     if array.dtype.kind != "f" or not in_pairs:
         return fold(trace, np.add, array, _accumulator(array)(0))
-    room = room_of(array)
-    trace.outside.inexact |= (
-        room.size > _CAST_BUFFER and len(room.shape) > 1 and not (room is array and room.contiguous)
+    capacity = capacity_of(array)
+    trace.captures.inexact |= (
+        capacity.size > _CAST_BUFFER
+        and len(capacity.shape) > 1
+        and not (capacity is array and capacity.contiguous)
     )
     return trace.op("add", 0, pairwise_sum(trace, as_row(trace, array)))
 
@@ -107,7 +109,7 @@ def _mean(trace: Trace, array: AnyArray, in_pairs: bool) -> Atom:
 
 
 def _variance(ddof: int, trace: Trace, array: AnyArray, in_pairs: bool) -> Atom:
-    mean, read = _mean(trace, array, in_pairs), partial(element, trace, room_of(array))
+    mean, read = _mean(trace, array, in_pairs), partial(element, trace, capacity_of(array))
 
     def square(index: Index) -> Atom:
         deviation = trace.op("sub", trace.cast(read(index), mean.dtype), mean)
@@ -120,7 +122,7 @@ def _variance(ddof: int, trace: Trace, array: AnyArray, in_pairs: bool) -> Atom:
 def _first(trace: Trace, array: AnyArray) -> Atom:
     is_empty = trace.op("eq", bounded.size_of(trace, array), 0)
     trace.throw_if(is_empty, ValueError, "zero-size array to a reduction that has no identity")
-    return storage.sole_element(trace, room_of(array))
+    return storage.sole_element(trace, capacity_of(array))
 
 
 def _first_true(trace: Trace, flat: Array) -> Atom:
@@ -142,7 +144,7 @@ def _position_of_extreme(is_max: bool, trace: Trace, array: AnyArray, in_pairs: 
     best, position = Register(trace, _first(trace, flat)), Register(trace, 0)
 
     def consider(index: Index) -> None:
-        x, so_far = element(trace, room_of(flat), index), best.get()
+        x, so_far = element(trace, capacity_of(flat), index), best.get()
         beats = trace.op("lt", so_far, x) if is_max else trace.op("lt", x, so_far)
         wins = trace.any(beats, trace.all(trace.is_nan(x), trace.negate(trace.is_nan(so_far))))
         position.set(trace.select(wins, index[0], position.get()))
@@ -182,7 +184,7 @@ def _in_dtype(
     if chosen is None:
         return reduced(reducer, trace, a, axis, keepdims=keepdims)
     if chosen.kind != "f" and reducer not in (_sum, REDUCERS["prod"]):
-        raise Refusal("In a kernel, this reduction's `dtype` must be a float")
+        raise Unsupported("In a kernel, this reduction's `dtype` must be a float")
 
     def narrowed(trace: Trace, array: AnyArray, in_pairs: bool) -> Atom:
         return trace.cast(reducer(trace, array, in_pairs), chosen)
@@ -202,7 +204,7 @@ def _spread(
 ) -> Value:
     fewer = known(trace, ddof, "`ddof`")
     if fewer != int(fewer):
-        raise Refusal("In a kernel, `ddof` is a whole number")
+        raise Unsupported("In a kernel, `ddof` is a whole number")
     variance = reduced(partial(_variance, int(fewer)), trace, a, axis, keepdims=keepdims)
     return call_ufunc(trace, np.sqrt, variance) if is_root else variance
 
@@ -244,7 +246,7 @@ def _ptp(trace: Trace, a: Value, axis: Value = None) -> Value:
 def _average(trace: Trace, a: Value, axis: Value = None, weights: Value = None) -> Value:
     def run(array: Array, shares: Array) -> Value:
         if array.shape != shares.shape:
-            raise Refusal("In a kernel, `weights` must have the array's shape")
+            raise Unsupported("In a kernel, `weights` must have the array's shape")
         dtype = np.result_type(array.dtype, shares.dtype, *["f8"] * (array.dtype.kind != "f"))
         array, shares = (arrays.cast_array(trace, x, dtype) for x in (array, shares))
         total = reduced(_sum, trace, shares, axis)

@@ -9,7 +9,7 @@ from typing import cast
 
 import numpy as np
 
-from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import FLOAT64, INT64, SMALL_ARRAY, Atom
 from vecgpu.compiler.library.arguments import (
     ARRAY_LIKE,
@@ -19,7 +19,7 @@ from vecgpu.compiler.library.arguments import (
 )
 from vecgpu.compiler.numeric import arrays, bounded, indexing, ufuncs
 from vecgpu.compiler.numeric.arrays import DType, Some, with_any_arrays, with_arrays
-from vecgpu.compiler.numeric.bounded import AnyArray, as_row, extent_of, room_of
+from vecgpu.compiler.numeric.bounded import AnyArray, as_row, capacity_of, extent_of
 from vecgpu.compiler.numeric.casts import as_element
 from vecgpu.compiler.numeric.sorting import precedes, sorted_row
 from vecgpu.compiler.tracing import storage
@@ -36,7 +36,7 @@ def _by_lines(
     trace: Trace, array: AnyArray, axis: Value, dtype: DType, convert: Callable[[AnyArray], Value]
 ) -> Value:
     """Convert each line along an axis to a new one of the same length."""
-    ndim = len(room_of(array).shape)
+    ndim = len(capacity_of(array).shape)
     along = known_axis(trace, 0 if axis is None else axis, max(ndim, 1))
     if axis is None or ndim <= 1:
         return convert(as_row(trace, array))
@@ -99,14 +99,14 @@ def _sorted(
     how, is_stable = known(trace, (kind, stable), "The kind of sort")
     trace.python(np.sort, [], kind=how, stable=is_stable)
     if wants_places and not is_stable and how not in ("stable", "mergesort"):
-        trace.outside.require_consent(
+        trace.captures.require_opt_in(
             '`argsort` keeps ties in order, as with `kind="stable"`, where NumPy\'s default order '
             "for them depends on the CPU"
         )
 
     def run(array: AnyArray) -> Value:
         if not wants_places and axis is not None:
-            known_axis(trace, axis, len(room_of(array).shape))
+            known_axis(trace, axis, len(capacity_of(array).shape))
         dtype = INT64 if wants_places else array.dtype
         return _by_lines(trace, array, axis, dtype, partial(sorted_row, trace, wants_places))
 
@@ -142,8 +142,8 @@ def _unique(trace: Trace, ar: Value) -> Value:
 @method("nonzero", np.ndarray)
 def nonzero(trace: Trace, a: Value) -> Value:
     def run(array: AnyArray) -> Value:
-        if not room_of(array).shape:
-            raise Refusal("`nonzero` needs an array with at least one axis")
+        if not capacity_of(array).shape:
+            raise Unsupported("`nonzero` needs an array with at least one axis")
         return indexing.nonzero(trace, array)
 
     return with_any_arrays(trace, run, a)
@@ -164,8 +164,8 @@ def _bincount(trace: Trace, x: Value, /, *, minlength: Value) -> Value:
     size = known(trace, minlength, "`minlength`")
 
     def run(row: AnyArray) -> Value:
-        if row.dtype.kind == "f" or len(room_of(row).shape) != 1 or size < 1:
-            raise Refusal("In a kernel, `bincount` takes one row of integers and a `minlength`")
+        if row.dtype.kind == "f" or len(capacity_of(row).shape) != 1 or size < 1:
+            raise Unsupported("In a kernel, `bincount` takes one row of integers and a `minlength`")
         counts = storage.build(trace, INT64, (size,), lambda index: np.int64(0))
         read, add = arrays.reader(trace, row, INT64), partial(trace.op, "add")
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import INT64
 from vecgpu.compiler.library.arguments import (
     ARRAY_LIKE,
@@ -20,7 +20,7 @@ from vecgpu.compiler.library.arguments import (
 )
 from vecgpu.compiler.numeric import arrays, bounded, indexing, overlaps, read_only, ufuncs
 from vecgpu.compiler.numeric.arrays import with_any_arrays, with_arrays
-from vecgpu.compiler.numeric.bounded import AnyArray, as_row, extent_of, room_of
+from vecgpu.compiler.numeric.bounded import AnyArray, as_row, capacity_of, extent_of
 from vecgpu.compiler.numeric.casts import to_index
 from vecgpu.compiler.objects.iteration import unpacked
 from vecgpu.compiler.tracing import storage
@@ -50,7 +50,7 @@ def viewed(trace: Trace, array: Array, rearrange: Callable[[NumPyArray], NumPyAr
     moved = storage.position(trace, Array(array.buffer, (1,), (1,), array.offset), [shift])
     steps = [abs(step) for step, n in zip(view.strides, view.shape, strict=True) if n > 1 and step]
     if steps != sorted(steps, reverse=True):
-        trace.outside.note_transpose()
+        trace.captures.note_transpose()
     result = Array(array.buffer, view.shape, view.strides, moved)
     overlaps.note_view(result)
     return result
@@ -70,7 +70,7 @@ def _view(function: Callable[..., Any], trace: Trace, a: Value, /, *args: Any, *
         if function in (np.broadcast_to, np.diagonal, np.ndarray.diagonal):
             return trace.dispatch(partial(read_only.view, trace), result)
         stays_scalar = is_number(case) and np.isscalar(function(kind_of(case)(0), *args, **named))
-        is_flipped_scalar = function is np.flip and not extent_of(result).room
+        is_flipped_scalar = function is np.flip and not extent_of(result).capacity
         return arrays.unwrapped(trace, result) if stays_scalar or is_flipped_scalar else result
 
     return trace.dispatch(run, a)
@@ -87,10 +87,10 @@ for _name in ("transpose", "swapaxes", "squeeze", "diagonal"):
 
 @method("T", *ARRAY_LIKE, is_property=True)
 def _transposed(trace: Trace, a: Value) -> Value:
-    axes = list(range(len(extent_of(a).room)))
+    axes = list(range(len(extent_of(a).capacity)))
     if len(axes) < 2:
         return a
-    trace.outside.note_transpose()
+    trace.captures.note_transpose()
     return bounded.section(trace, a, axes[::-1], ())
 
 
@@ -108,7 +108,7 @@ def _rot90(trace: Trace, m: Value, k: Value = 1, axes: Value = (0, 1)) -> Value:
 
 def _reshaped(trace: Trace, array: Array, shape: Shape) -> Array:
     shape = trace.python(np.broadcast_to(False, array.shape).reshape, shape).shape
-    if not array.contiguous or (trace.outside.has_transposes and len(array.shape) > 1):
+    if not array.contiguous or (trace.captures.has_transposes and len(array.shape) > 1):
         array = storage.copy_or_view(trace, array)
     return Array(array.buffer, shape, dense_strides(shape), array.offset)
 
@@ -128,7 +128,7 @@ def _ravel(trace: Trace, a: Value) -> Value:
             source = array if array.contiguous else storage.copied(trace, array)
             return _reshaped(trace, source, (-1,))
         copy = bounded.flattened(trace, array)
-        storage.make_twins(array.room.buffer, room_of(copy).buffer)
+        storage.mark_may_alias(array.capacity.buffer, capacity_of(copy).buffer)
         return copy
 
     return with_any_arrays(trace, run, a)
@@ -138,7 +138,7 @@ def _ravel(trace: Trace, a: Value) -> Value:
 def _flat(trace: Trace, a: Value) -> Value:
     def run(array: Array) -> Value:
         row = as_row(trace, array) if array.contiguous else _reshaped(trace, array, (-1,))
-        return indexing.flat(room_of(row))
+        return indexing.flat(capacity_of(row))
 
     return with_arrays(trace, run, a)
 
@@ -162,7 +162,7 @@ def _gathered(
 @implements(np.roll)
 def _roll(trace: Trace, a: Value, shift: Value, axis: Value = None) -> Value:
     axes = constant(trace, axis, "An axis")
-    is_many = bool(extent_of(shift).room) or arrays.is_sequence(shift)
+    is_many = bool(extent_of(shift).capacity) or arrays.is_sequence(shift)
     shifts = [to_index(trace, x) for x in (unpacked(trace, shift) if is_many else [shift])]
 
     def roll(array: Array, along: int, count: Value) -> Array:
@@ -188,7 +188,7 @@ def _roll(trace: Trace, a: Value, shift: Value, axis: Value = None) -> Value:
         return _gathered(trace, array, array.shape, place_of)
 
     def run(array: Array) -> Value:
-        result = array if axes is not None else room_of(as_row(trace, array))
+        result = array if axes is not None else capacity_of(as_row(trace, array))
         places = np.arange(len(shifts)) if is_many else 0
         for at, along in trace.python(np.broadcast, places, 0 if axes is None else axes):
             result = roll(result, known_axis(trace, along, len(result.shape)), shifts[at])
@@ -231,7 +231,7 @@ def _repeat(trace: Trace, a: Value, repeats: Value, axis: Value = None) -> Value
 
     def run(array: Array) -> Value:
         is_flat = axis is None or not array.shape
-        source = room_of(as_row(trace, array)) if is_flat else array
+        source = capacity_of(as_row(trace, array)) if is_flat else array
         along = known_axis(trace, 0 if axis is None else axis, len(source.shape))
         before, length, after = source.shape[:along], source.shape[along], source.shape[along + 1 :]
         if isinstance(counts, tuple):
@@ -250,8 +250,8 @@ def _repeat(trace: Trace, a: Value, repeats: Value, axis: Value = None) -> Value
 @method("take", np.ndarray)
 def _take(trace: Trace, a: Value, indices: Value, axis: Value = None) -> Value:
     def run(array: AnyArray, places: AnyArray) -> Value:
-        if places.dtype.kind == "f" and room_of(places).size:
-            raise Refusal("`take` needs integers")
+        if places.dtype.kind == "f" and capacity_of(places).size:
+            raise Unsupported("`take` needs integers")
         source, along = row_or_axis(trace, array, axis)
         return part(trace, source, along, arrays.cast_array(trace, places, INT64))
 
@@ -279,7 +279,7 @@ def _diag(trace: Trace, v: Value, k: Value = 0) -> Value:
 def _fill_diagonal(trace: Trace, a: Value, val: Value) -> None:
     def run(array: Value, value: Value) -> None:
         if not isinstance(array, Array) or len(array.shape) != 2 or not is_number(value):
-            raise Refusal("In a kernel, `fill_diagonal` takes a matrix and a number")
+            raise Unsupported("In a kernel, `fill_diagonal` takes a matrix and a number")
         arrays.assign(trace, viewed(trace, array, np.diagonal), value)
 
     trace.dispatch(run, a, val)
@@ -290,7 +290,7 @@ def _meshgrid(trace: Trace, *xi: Value, indexing: Value = "xy") -> Value:
     order = known(trace, indexing, "`indexing`")
 
     def run(*axes: Array) -> Value:
-        rows = [room_of(as_row(trace, x)) for x in axes]
+        rows = [capacity_of(as_row(trace, x)) for x in axes]
 
         def grid(at: int, model: NumPyArray) -> NumPyArray:
             models = [model if k == at else np.zeros(x.size) for k, x in enumerate(rows)]

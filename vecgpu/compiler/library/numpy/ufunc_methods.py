@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.library.numpy.reductions import REDUCERS, reduced
 from vecgpu.compiler.library.numpy.rows import accumulated
 from vecgpu.compiler.numeric import arrays, indexing, ufuncs
@@ -26,7 +26,7 @@ _REDUCTIONS: dict[np.ufunc, str] = {
 
 def _require(ufunc: np.ufunc, name: str, is_supported: bool) -> None:
     if not is_supported or ufunc.nin != 2:
-        raise Refusal(f"Kernels do not support `np.{ufunc.__name__}.{name}`")
+        raise Unsupported(f"Kernels do not support `np.{ufunc.__name__}.{name}`")
 
 
 @method("reduce", np.ufunc)
@@ -44,7 +44,7 @@ def _accumulate(trace: Trace, ufunc: np.ufunc, array: Value, axis: Value = 0) ->
 @method("outer", np.ufunc)
 def _outer(trace: Trace, ufunc: np.ufunc, a: Value, b: Value, /) -> Value:
     def run(rows: AnyArray, columns: AnyArray) -> Value:
-        spread = indexing.get_item(trace, rows, (..., *[None] * len(extent_of(columns).room)))
+        spread = indexing.get_item(trace, rows, (..., *[None] * len(extent_of(columns).capacity)))
         return call_ufunc(trace, ufunc, spread, columns)
 
     _require(ufunc, "outer", ufunc in ufuncs.RULES)
@@ -57,7 +57,7 @@ def _at(trace: Trace, ufunc: np.ufunc, a: Value, indices: Value, b: Value, /) ->
         _require(ufunc, "at", ufunc in ufuncs.RULES and isinstance(array, AnyArray))
         *inputs, output = ufuncs.loop_dtypes(trace, ufunc, [array.dtype, operand.dtype])
         if not np.can_cast(output, array.dtype, "same_kind"):
-            raise Refusal(f"This would store {output} in an array of {array.dtype}")
+            raise Unsupported(f"This would store {output} in an array of {array.dtype}")
 
         def combine(*atoms: Value) -> Value:
             args = list(map(trace.cast, atoms, inputs))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import FLOAT32, FLOAT64, INT64, Atom
 from vecgpu.compiler.library.arguments import (
     known_shape,
@@ -150,7 +150,7 @@ def _sample(trace: Trace, name: str, size: Value, given: dict[str, Value]) -> Va
             trace.throw_if(is_broken, ValueError, _TOGETHER[name].complaint)
 
         if name in _TOGETHER:
-            storage.indices(trace, arrays.broadcast(trace, *parameters).room, check_together)
+            storage.indices(trace, arrays.broadcast(trace, *parameters).capacity, check_together)
         return sampled(trace, dtype, shape_to_draw(trace, size, *parameters), draw, kind)
 
     converted = (
@@ -196,7 +196,7 @@ def _rows(trace: Trace, size: Value, parameters: Value, row: Callable[[Array], A
 
     def run(array: Array) -> Value:
         if len(array.shape) != 1 or not array.size:
-            raise Refusal("In a kernel, this distribution takes one row of parameters")
+            raise Unsupported("In a kernel, this distribution takes one row of parameters")
         rows = [row(array) for _ in np.ndindex(shape)]
         return arrays.joined(trace, rows[0].dtype if rows else FLOAT64, (*shape, array.size), rows)
 
@@ -209,7 +209,7 @@ def _multinomial(
 ) -> Value:
     trials = trace.narrowed(_trials(trace, n))
     if not isinstance(trials, Array) or trials.shape:
-        raise Refusal("In a kernel, `multinomial` takes one number of trials")
+        raise Unsupported("In a kernel, `multinomial` takes one number of trials")
 
     def row(chances: Array) -> Array:
         require(trace, "pvals", chances, PROBABILITY)
@@ -266,7 +266,7 @@ def _multivariate_normal(
             trace.throw(ValueError, "mean must be a row, and cov a square of the same length")
         data = storage.known_data(trace, covariance)
         if data is None:
-            raise Refusal("A covariance matrix must be known at compile time")
+            raise Unsupported("A covariance matrix must be known at compile time")
         directions, variances, _ = trace.python(np.linalg.svd, data)
         factor = storage.of_data(trace, (directions * np.sqrt(variances)).T)
         shape = (*(() if size is None else known_shape(trace, size)), centre.size)

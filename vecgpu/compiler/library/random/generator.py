@@ -9,7 +9,7 @@ import gymnasium
 import numpy as np
 
 from vecgpu.compiler import ir
-from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import FLOAT32, FLOAT64, INT64, UINT64, Atom, Var
 from vecgpu.compiler.library.arguments import (
     extent_for,
@@ -40,7 +40,7 @@ def shape_to_draw(trace: Trace, size: Value, *parameters: Value) -> Extent | Non
     """The shape to draw; None for a scalar."""
     common = arrays.broadcast(trace, *parameters)
     if size is None:
-        return common if common.room else None
+        return common if common.capacity else None
     extent = extent_for(trace, size)
     bounded.require_fit(trace, common, extent)
     return extent
@@ -151,13 +151,13 @@ def _integers(
 ) -> Value:
     chosen, is_closed = known_dtype(trace, dtype), known(trace, endpoint, "`endpoint`")
     if chosen.kind == "f" or chosen == UINT64:
-        raise Refusal(f"Kernels cannot draw integers of dtype {chosen}", "Use `.astype`")
+        raise Unsupported(f"Kernels cannot draw integers of dtype {chosen}", "Use `.astype`")
     bits = 1 if chosen.kind == "b" else 8 * chosen.itemsize
     least = -(2 ** (bits - 1)) if chosen.kind == "i" else 0
     most = least + 2**bits - 1
 
     def run(start: Value, end: Value) -> Value:
-        is_none_wanted = size is not None and 0 in extent_for(trace, size).room
+        is_none_wanted = size is not None and 0 in extent_for(trace, size).capacity
         shape = shape_to_draw(trace, size, *(() if is_none_wanted else (start, end)))
         # NumPy cuts narrow integers from one 32-bit draw, for as long as the call lasts.
         spare = (trace.copy(np.uint64(0)),) if chosen.itemsize < 4 else ()
@@ -179,8 +179,8 @@ def _integers(
             offset = drawn(trace, f"up_to<{bits}>" if spare else "up_to", UINT64, span, *spare)
             return trace.cast(trace.op("add", first, trace.cast(offset, INT64)), chosen)
 
-        if shape and shape.is_fixed and 0 not in shape.room:
-            storage.indices(trace, arrays.broadcast(trace, start, end).room, bounds)
+        if shape and shape.is_fixed and 0 not in shape.capacity:
+            storage.indices(trace, arrays.broadcast(trace, start, end).capacity, bounds)
         return sampled(
             trace, chosen, shape, draw, dtype if dtype is int or dtype is bool else chosen.type
         )

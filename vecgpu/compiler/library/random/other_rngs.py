@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values import registry
 
@@ -42,8 +42,8 @@ def substitute_for(module: Any, name: str) -> Any:
 @registry.implements(substitute_for)
 def _substitute_for(trace: Trace, module: Any, name: str) -> Any:
     if not registry.global_draw(getattr(module, name, None)):
-        raise Refusal(f"Kernels cannot call `{module.__name__}.{name}`", "Use `self.np_random`")
-    trace.outside.require_consent(
+        raise Unsupported(f"Kernels cannot call `{module.__name__}.{name}`", "Use `self.np_random`")
+    trace.captures.require_opt_in(
         f"a `{module.__name__}` generator object is replaced with NumPy's PCG64: the "
         "distribution is the same, but the numbers differ"
     )

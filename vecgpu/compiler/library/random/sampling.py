@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import FLOAT32, FLOAT64, INT64, UINT64, Atom, Memory
 from vecgpu.compiler.ir.builder import Operand, as_index
 from vecgpu.compiler.library.arguments import (
@@ -25,7 +25,7 @@ from vecgpu.compiler.library.random.distributions import Constraint, require, to
 from vecgpu.compiler.library.random.generator import Generator, drawn
 from vecgpu.compiler.numeric import arrays, bounded
 from vecgpu.compiler.numeric.arrays import with_any_arrays
-from vecgpu.compiler.numeric.bounded import AnyArray, Extent, extent_of, room_of
+from vecgpu.compiler.numeric.bounded import AnyArray, Extent, capacity_of, extent_of
 from vecgpu.compiler.numeric.casts import to_index
 from vecgpu.compiler.numeric.indexing import taken
 from vecgpu.compiler.objects import list_arrays, tables
@@ -38,7 +38,7 @@ from vecgpu.compiler.values.kinds import (
     Dict,
     Instance,
     List,
-    Resident,
+    OwnedObject,
     Value,
     is_number,
     is_plain,
@@ -71,18 +71,18 @@ def _shuffled(trace: Trace, order: Memory, count: Operand, is_masked: bool = Tru
 
 
 def _permutation_of(trace: Trace, extent: Extent) -> AnyArray:
-    order = scratch(INT64, extent.room[0])
+    order = scratch(INT64, extent.capacity[0])
     with counting(trace, extent.lengths[0]) as at:
         trace.store(order, at, at)
     _shuffled(trace, order, extent.lengths[0])
-    return bounded.within(storage.over(order, extent.room), extent)
+    return bounded.within(storage.over(order, extent.capacity), extent)
 
 
 @method("permutation", Generator)
 def _permutation(trace: Trace, generator: Value, x: Value, axis: Value = 0) -> Value:
     def of_array(array: AnyArray) -> Value:
         extent = extent_of(array)
-        along = known_axis(trace, axis, len(extent.room))
+        along = known_axis(trace, axis, len(extent.capacity))
         return taken(trace, array, _permutation_of(trace, extent.along([along])), along)
 
     def run(case: Value) -> Value:
@@ -95,12 +95,12 @@ def _permutation(trace: Trace, generator: Value, x: Value, axis: Value = 0) -> V
 @method("shuffle", Generator)
 def _shuffle(trace: Trace, generator: Value, x: Value, axis: Value = 0) -> None:
     def run(case: Value) -> None:
-        if extent_of(case).room:
+        if extent_of(case).capacity:
             arrays.assign(trace, case, _permutation(trace, generator, case, axis))
         elif isinstance(case, List) and known(trace, axis, "An axis") == 0:
             _shuffle_list(trace, case)
         else:
-            raise Refusal("Kernels shuffle lists and arrays")
+            raise Unsupported("Kernels shuffle lists and arrays")
 
     trace.dispatch(run, x)
 
@@ -111,7 +111,7 @@ def _shuffle_list(trace: Trace, cell: List) -> None:
         follow(_swap_all, trace, cell)
         return
     # Constants are looked up in a table, which is faster than swapping them.
-    order = room_of(_permutation_of(trace, Extent.of((len(items),))))
+    order = capacity_of(_permutation_of(trace, Extent.of((len(items),))))
     places = [element(trace, order, [at]) for at in range(len(items))]
     trace.set_contents(cell, tuple(tables.choose(trace, at, items) for at in places))
 
@@ -173,7 +173,9 @@ def _choice(
         if objects is None:
             return with_any_arrays(trace, of_array, case)
         if size is not None:
-            raise Refusal("Kernels have no arrays of strings or objects", "Choose their indices")
+            raise Unsupported(
+                "Kernels have no arrays of strings or objects", "Choose their indices"
+            )
         return tables.choose(trace, element(trace, places(np.int64(len(objects))), ()), objects)
 
     return trace.dispatch(run, a)
@@ -195,7 +197,7 @@ def _is_opaque(item: Value) -> bool:
         return not isinstance(item, int | float | str)
     looks_like_array = any(hasattr(kind_of(item), name) for name in ("__getitem__", "__array__"))
     return isinstance(item, Dict) or (
-        isinstance(item, Instance | Resident) and not looks_like_array
+        isinstance(item, Instance | OwnedObject) and not looks_like_array
     )
 
 
@@ -207,12 +209,12 @@ def _places(
 
     def distinct(draw: Callable[[Memory], None]) -> AnyArray:
         trace.throw_if(trace.op("lt", count, wanted), ValueError, "the population is too small")
-        if not extent.along([*range(1, len(extent.room))]).is_fixed:
-            raise Refusal("Without replacement, only the first length of `size` can vary")
-        sample = scratch(INT64, math.prod(extent.room))
+        if not extent.along([*range(1, len(extent.capacity))]).is_fixed:
+            raise Unsupported("Without replacement, only the first length of `size` can vary")
+        sample = scratch(INT64, math.prod(extent.capacity))
         draw(sample)
         return bounded.build(
-            trace, INT64, extent, partial(element, trace, storage.over(sample, extent.room))
+            trace, INT64, extent, partial(element, trace, storage.over(sample, extent.capacity))
         )
 
     def weighted(chances: Array) -> AnyArray:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.library.arguments import known
 from vecgpu.compiler.library.numpy import math
 from vecgpu.compiler.numeric import bounded, casts, python_numbers
@@ -105,7 +105,7 @@ def _str(trace: Trace, value: Value, /) -> Value:
 def _ord(trace: Trace, character: Value, /) -> Value:
     def run(case: Value) -> Value:
         if not is_plain(case):
-            raise Refusal(f"`ord` takes a character, not {describe(case)}")
+            raise Unsupported(f"`ord` takes a character, not {describe(case)}")
         return trace.python(ord, case)
 
     return trace.dispatch(run, character)
@@ -127,8 +127,8 @@ def _len(trace: Trace, value: Value, /) -> Value:
         if isinstance(case, tuple) or is_plain(case) or is_text_array(case):
             return trace.python(len, case)
         if type(case) in (spaces.Dict, spaces.Tuple):
-            return _len(trace, trace.outside.member(case, "spaces"))
-        raise Refusal(f"Kernels cannot take the length of {describe(case)}")
+            return _len(trace, trace.captures.member(case, "spaces"))
+        raise Unsupported(f"Kernels cannot take the length of {describe(case)}")
 
     return trace.dispatch(run, value)
 
@@ -136,7 +136,7 @@ def _len(trace: Trace, value: Value, /) -> Value:
 def _type_of(value: Value) -> type:
     kind = value.kind if isinstance(value, Raised) else kind_of(value)
     if issubclass(kind, Symbolic):
-        raise Refusal("Kernels cannot test the type of this value")
+        raise Unsupported("Kernels cannot test the type of this value")
     return kind
 
 
@@ -148,13 +148,13 @@ def _type(trace: Trace, value: Value, /) -> Value:
 @implements(isinstance)
 def _isinstance(trace: Trace, value: Value, classes: Any, /) -> Value:
     if not is_plain(classes):
-        raise Refusal("`isinstance` needs a class or a tuple of classes")
+        raise Unsupported("`isinstance` needs a class or a tuple of classes")
     return trace.dispatch(lambda case: trace.python(issubclass, _type_of(case), classes), value)
 
 
 def _name(name: Value) -> str:
     if not isinstance(name, str):
-        raise Refusal("An attribute's name must be known at compile time")
+        raise Unsupported("An attribute's name must be known at compile time")
     return name
 
 

@@ -13,7 +13,7 @@ from gymnasium.utils import seeding
 from vecgpu.compiler.ir import FLOAT64, INT64, Memory
 from vecgpu.compiler.library.random.generator import checked_seed, gymnasium_seed
 from vecgpu.compiler.objects import rngs
-from vecgpu.compiler.objects.clock_and_entropy import NEXT_SEED, Ambient
+from vecgpu.compiler.objects.clock_and_entropy import NEXT_SEED, ClockAndEntropy
 from vecgpu.compiler.tracing.captures import BecomesState
 from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Trace
@@ -22,21 +22,23 @@ from vecgpu.compiler.values.kinds import GENERATOR, Value, kind_of, number
 
 
 def _seconds(clock: Callable[[], int], trace: Trace) -> Value:
-    outside = trace.outside
-    memory = outside.clocks.setdefault(clock, Memory("table", clock.__name__, INT64, (1,)))
-    outside.tables.setdefault(memory, np.zeros(1, INT64))
-    outside.clock_read_at = tuple(trace.stack)
+    captures = trace.captures
+    memory = captures.clocks.setdefault(clock, Memory("table", clock.__name__, INT64, (1,)))
+    captures.tables.setdefault(memory, np.zeros(1, INT64))
+    captures.clock_read_at = tuple(trace.stack)
     return number(trace.op("div", trace.cast(trace.load(memory), FLOAT64), 1e9), float)
 
 
 for _name in ("monotonic", "perf_counter", "time"):
     _clock = getattr(time, _name)
     registry.implements(_clock)(partial(_seconds, getattr(time, _name + "_ns")))
-    registry.AMBIENT[id(_clock)] = lambda ambient: ambient.nanoseconds / 1e9
+    registry.CLOCKS_AND_ENTROPY[id(_clock)] = lambda clock_and_entropy: (
+        clock_and_entropy.nanoseconds / 1e9
+    )
 
 
 def _fresh_seed(trace: Trace) -> Value:
-    key = trace.outside.attributes, NEXT_SEED
+    key = trace.captures.attributes, NEXT_SEED
     if key not in trace.flow.slots:
         raise BecomesState([NEXT_SEED])
     seed = trace.flow.slots[key]
@@ -64,9 +66,11 @@ def _np_random(trace: Trace, seed: Value = None) -> Value:
     return rngs.seeded(trace, atom_of(chosen)), chosen
 
 
-def _with_fresh_seed(original: Callable[..., Any], ambient: Ambient, seed: Any = None) -> Any:
-    return original(ambient.fresh_seed() if seed is None else seed)
+def _with_fresh_seed(
+    original: Callable[..., Any], clock_and_entropy: ClockAndEntropy, seed: Any = None
+) -> Any:
+    return original(clock_and_entropy.fresh_seed() if seed is None else seed)
 
 
 for _factory in (np.random.default_rng, seeding.np_random):
-    registry.AMBIENT[id(_factory)] = partial(_with_fresh_seed, _factory)
+    registry.CLOCKS_AND_ENTROPY[id(_factory)] = partial(_with_fresh_seed, _factory)

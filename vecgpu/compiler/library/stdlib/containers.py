@@ -8,7 +8,7 @@ from collections import deque
 from functools import partial
 from typing import Any
 
-from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.library.inlined import follow
 from vecgpu.compiler.numeric import scalar_polyfills
 from vecgpu.compiler.numeric.arrays import items_of
@@ -29,8 +29,8 @@ from vecgpu.compiler.values.kinds import (
     Dict,
     Entries,
     List,
+    OwnedObject,
     Packed,
-    Resident,
     Set,
     Value,
     describe,
@@ -64,7 +64,7 @@ def _list(trace: Trace, iterable: Value = (), /) -> Value:
 def _deque(trace: Trace, iterable: Value = (), maxlen: Value = None) -> Value:
     most = maxlen if maxlen is None else to_index(trace, maxlen)
     if not is_plain(most):
-        raise Refusal("A deque's `maxlen` must be known at compile time")
+        raise Unsupported("A deque's `maxlen` must be known at compile time")
     empty = assembled(signature(trace.python(deque, (), most)), ((),), trace.flow)
     return gathered(trace, iterable, empty, partial(lists.push, trace))
 
@@ -87,7 +87,7 @@ implements(collections.OrderedDict)(partial(_dict, collections.OrderedDict))
 @implements(collections.defaultdict)
 def _defaultdict(trace: Trace, factory: Value, /) -> Value:
     if not isinstance(factory, type):
-        raise Refusal("In a kernel, a `defaultdict` takes a class, such as `int`", "Use `.get`")
+        raise Unsupported("In a kernel, a `defaultdict` takes a class, such as `int`", "Use `.get`")
     return assembled(Signature("defaultdict", factory), (Entries((), ()),), trace.flow)
 
 
@@ -123,7 +123,7 @@ def _copy(trace: Trace, x: Value) -> Value:
             return dicts.copied(trace, case)
         if is_number(case) or is_plain(case) or isinstance(case, tuple):
             return case
-        raise Refusal(f"Kernels cannot copy {describe(case)}")
+        raise Unsupported(f"Kernels cannot copy {describe(case)}")
 
     return trace.dispatch(run, x)
 
@@ -132,17 +132,19 @@ def _copy(trace: Trace, x: Value) -> Value:
 def _deepcopy(trace: Trace, x: Value) -> Value:
     # Python copies an object once, however often it is held. As twins, the copies are exact or
     # refused.
-    copies: dict[Cell | Resident, list[Cell]] = {}
+    copies: dict[Cell | OwnedObject, list[Cell]] = {}
 
     def run(case: Value) -> Value:
         if isinstance(case, Packed):
             return lists.copied(trace, lists.new(trace, case))
-        originals: list[Cell | Resident] = [old, *old.twins] if (old := cell_of(case)) else []
-        if isinstance(case, Resident) and not objects.defines(case, "__copy__"):
+        originals: list[Cell | OwnedObject] = (
+            [old, *old.may_alias] if (old := cell_of(case)) else []
+        )
+        if isinstance(case, OwnedObject) and not objects.defines(case, "__copy__"):
             originals, case = [case], objects.copied(trace, case, is_deep=False)
         if isinstance(case, Container | tuple | Entries):
             if objects.defines(case, "__deepcopy__"):
-                raise Refusal(f"{kind_of(case).__name__} defines `__deepcopy__`")
+                raise Unsupported(f"{kind_of(case).__name__} defines `__deepcopy__`")
             if isinstance(case, Container):
                 trace.check_fresh(case)
             parts = tuple(trace.dispatch(run, part) for part in children(case, trace.flow))
@@ -150,11 +152,11 @@ def _deepcopy(trace: Trace, x: Value) -> Value:
         elif isinstance(case, Array) or is_number(case) or is_plain(case):
             new = _copy(trace, case)
         else:
-            raise Refusal(f"Kernels cannot copy {describe(case)}")
+            raise Unsupported(f"Kernels cannot copy {describe(case)}")
         if originals and (cell := cell_of(new)):
             for twin in [twin for x in originals for twin in copies.get(x, ())]:
-                twin.twins.add(cell)
-                cell.twins.add(twin)
+                twin.may_alias.add(cell)
+                cell.may_alias.add(twin)
             copies.setdefault(originals[0], []).append(cell)
         return new
 
@@ -260,8 +262,8 @@ def _add_all(trace: Trace, cell: Set, iterable: Value, /) -> None:
     each(trace, sets.members(trace, iterable), partial(sets.add, trace, cell), Pace())
 
 
-def _with_set(recipe: Any, trace: Trace, cell: Set, other: Value, /) -> Value:
-    return sets.combine(trace, recipe, cell, sets.of(trace, other))
+def _with_set(polyfill: Any, trace: Trace, cell: Set, other: Value, /) -> Value:
+    return sets.combine(trace, polyfill, cell, sets.of(trace, other))
 
 
 @method("intersection", set)

@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.library.inlined import follow
 from vecgpu.compiler.numeric import casts, scalar_polyfills
@@ -98,7 +98,7 @@ def _sum(trace: Trace, iterable: Value, /, start: Value = 0) -> Value:
     else:
         total = follow(scalar_polyfills.total, trace, iterable, start)
     if _SUM_IS_COMPENSATED and any(kind_of(x) is float for _, x in cases_of(total, trace.flow)):
-        trace.outside.inexact = True
+        trace.captures.inexact = True
     return total
 
 
@@ -179,12 +179,12 @@ def _sort(trace: Trace, cell: List, *, key: Value = None, reverse: Value = False
 def _check_key(trace: Trace, cell: List, key: Value) -> None:
     """CPython shows a list as empty while it is sorted."""
     checkpoint, items = Checkpoint(trace), listed(trace, cell)
-    refusal = Refusal("This `key` uses the list that it sorts", "Use `sorted`")
+    unsupported = Unsupported("This `key` uses the list that it sorts", "Use `sorted`")
     try:
-        with unread(trace, [cell], refusal):
+        with unread(trace, [cell], unsupported):
             each(trace, items, lambda item: calls.call(trace, key, [item], {}), Pace())
-    except (Refusal, Unreachable) as error:
-        if error is refusal:
+    except (Unsupported, Unreachable) as error:
+        if error is unsupported:
             raise
     checkpoint.restore()
 
@@ -199,7 +199,7 @@ def _range(trace: Trace, first: Value, second: Value = None, step: Value = 1, /)
     bounds = (0, first, step) if second is None else (first, second, step)
     start, stop, stride = (casts.to_index(trace, bound) for bound in bounds)
     if not isinstance(stride, int):
-        raise Refusal("The step of a `range` must be known at compile time")
+        raise Unsupported("The step of a `range` must be known at compile time")
     if not stride:
         trace.throw(ValueError, "range() arg 3 must not be zero")
     count = operate(trace, SUB, *((stop, start) if stride > 0 else (start, stop)))
@@ -219,7 +219,7 @@ def _sequence(trace: Trace, iterable: Value) -> Sequence:
 
     def verify() -> None:
         if not isinstance(length, int) or ask(known_length) != length:
-            raise Refusal("The number of items is not known at compile time")
+            raise Unsupported("The number of items is not known at compile time")
 
     length = ask(known_length)
     verify()
@@ -253,7 +253,7 @@ def _zip(trace: Trace, first: Value, /, *others: Value, strict: Value = False) -
     parts = [_sequence(trace, iterable) for iterable in (first, *others)]
     lengths = tuple(part.length for part in parts)
     if strict is not False and not (is_plain(lengths) and len(set(lengths)) == 1):
-        raise Refusal("A strict `zip` needs equal lengths that are known at compile time")
+        raise Unsupported("A strict `zip` needs equal lengths that are known at compile time")
 
     def has(at: Value) -> Atom:
         return trace.all(*(has_item(trace, part, at) for part in parts))
@@ -289,7 +289,7 @@ def _iter(trace: Trace, iterable: Value, /) -> Value:
 @implements(next)
 def _next(trace: Trace, iterator: Value, /, *default: Value) -> Value:
     if not isinstance(iterator, Iterator):
-        raise Refusal("In a kernel, `next` takes a generator expression or a new iterator")
+        raise Unsupported("In a kernel, `next` takes a generator expression or a new iterator")
     return follow(scalar_polyfills.first, trace, iterator, default)
 
 
@@ -344,7 +344,7 @@ def _chain(trace: Trace, *iterables: Value) -> Value:
 @implements(itertools.product)
 def _product(trace: Trace, *iterables: Value, repeat: Value = 1) -> Value:
     if not isinstance(repeat, int) or repeat < 0:
-        raise Refusal("`repeat` must be a count that is known at compile time")
+        raise Unsupported("`repeat` must be a count that is known at compile time")
     pools = [x if isinstance(x, range) else listed(trace, x) for x in iterables] * repeat
 
     def level(chosen: tuple[Value, ...], visit: Visit, pace: Pace) -> None:
@@ -358,7 +358,7 @@ def _product(trace: Trace, *iterables: Value, repeat: Value = 1) -> Value:
 def _selections(function: Any, trace: Trace, iterable: Value, r: Value = None) -> Value:
     items = unpacked(trace, iterable)
     if not is_plain(r):
-        raise Refusal("The size of a selection must be known at compile time")
+        raise Unsupported("The size of a selection must be known at compile time")
     found = tuple(itertools.islice(trace.python(function, items, r), MAX_ITEMS + 1))
     sequence = sequence_of(trace, found)
     known_length(sequence)

@@ -121,7 +121,7 @@ def _pow(trace: Trace, x: Value, y: Value, /) -> Value:
 
 @implements(math.hypot)
 def _hypot(trace: Trace, *coordinates: Value) -> Value:
-    trace.outside.inexact = True  # CPython has its own algorithm
+    trace.captures.inexact = True  # CPython has its own algorithm
     first, *others = [_double(trace, x) for x in coordinates or [0]]
     length = reduce(partial(trace.op, "hypot"), others, first)
     return number(length if others else trace.op("abs", first), float)

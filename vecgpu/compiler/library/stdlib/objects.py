@@ -8,7 +8,7 @@ import functools
 
 from gymnasium.wrappers import PassiveEnvChecker
 
-from vecgpu.compiler.diagnostics import Refusal
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.objects import attributes, objects
 from vecgpu.compiler.syntax import calls
 from vecgpu.compiler.tracing.trace import Trace
@@ -47,7 +47,7 @@ def _converted(kind: type, trace: Trace, obj: Value) -> Value:
             }
             return trace.new_dict(dict(parts.items())) if kind is dict else tuple(parts.values())
         if _may_hold_objects(trace, case):
-            raise Refusal("Kernels convert only dataclasses that are not within containers")
+            raise Unsupported("Kernels convert only dataclasses that are not within containers")
         return calls.call(trace, copy.deepcopy, [case], {})
 
     return trace.dispatch(run, obj)

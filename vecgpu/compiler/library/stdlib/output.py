@@ -17,19 +17,19 @@ _LEVELS = ("debug", "info", "warning", "error", "critical", "log")
 
 @implements(warnings.warn, gymnasium.logger.warn, gymnasium.logger.deprecation)
 def _warn(trace: Trace, *args: Value, **kwargs: Value) -> None:
-    trace.outside.note("this warning is dropped")
+    trace.captures.note("this warning is dropped")
 
 
 @implements(print)
 def _print(
     trace: Trace, *args: Value, sep: Value = " ", end: Value = "", flush: Value = False
 ) -> None:
-    trace.outside.require_consent("`print` is dropped")
+    trace.captures.require_opt_in("`print` is dropped")
 
 
 @implements(*(getattr(holder, level) for holder in (logging, logging.Logger) for level in _LEVELS))
 def _log(trace: Trace, *args: Value, **kwargs: Value) -> None:
-    trace.outside.require_consent("logging is dropped")
+    trace.captures.require_opt_in("logging is dropped")
 
 
 @implements(repr, format)
