@@ -50,8 +50,8 @@ def mpe_factory(factory: WorldFactory) -> WorldFactory:
 
 def _needs_mpe2(factory: WorldFactory, name: str, value: Any) -> CompileError:
     return CompileError(
-        f"The kernel for {factory.id} does not support {name}={value!r}, which mpe2's own env does. "
-        f"Leave it out, or {RUN_AS_PYTHON}."
+        f"The kernel for {factory.id} does not support {name}={value!r}, which mpe2's own env "
+        f"does. Leave it out, or {RUN_AS_PYTHON}."
     )
 
 

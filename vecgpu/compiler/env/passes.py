@@ -164,7 +164,7 @@ class Passes:
     def _trace(self, method: str, phase: Phase) -> list[ir.Statement] | None:
         """The method's IR, or None if it showed that the state or the info needs more room."""
         self._method, captures = method, self._captures
-        trace = Trace(captures, self._faults)
+        trace = Trace(captures, self._faults, calls)
         loaded, cells = self._load(trace, phase)
         try:
             results = self._call(trace, method)

@@ -340,14 +340,10 @@ def _is_copied_in_turn(target: AnyArray, source: Value) -> bool:
 
 
 def _copy_in_turn(trace: Trace, target: AnyArray, source: AnyArray) -> None:
-    from vecgpu.compiler.syntax import calls  # it is built on this module
-
     bounded.require_fit(trace, extent_of(source), extent_of(target))
     a, b = capacity_of(target), capacity_of(source)
     gap = number(trace.op("sub", as_index(a.offset), as_index(b.offset)), int)
-    calls.call(
-        trace, scalar_polyfills.copy_in_turn, [target, source, gap, *a.strides, *b.strides], {}
-    )
+    trace.call(scalar_polyfills.copy_in_turn, [target, source, gap, *a.strides, *b.strides], {})
 
 
 def unlisted(trace: Trace, value: Value, dtype: DType) -> Value:

@@ -137,7 +137,7 @@ def fixed(trace: Trace, value: Value) -> Value:
     options = [range(most + 1) if isinstance(n, Var) else range(n, n + 1) for most, n in pairs]
     if math.prod(map(len, options)) > MAX_SHAPES:
         raise Unsupported(
-            f"This array's shape is decided at run time, and can be as large as {value.capacity.shape}",
+            f"This array's shape is decided at run time, and can reach {value.capacity.shape}",
             "Such an array can be indexed, reduced and assigned to. Otherwise use a fixed shape",
         )
     guards = {shape: _has_shape(trace, value, shape) for shape in itertools.product(*options)}

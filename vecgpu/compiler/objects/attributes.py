@@ -16,7 +16,6 @@ import numpy as np
 from vecgpu.compiler.diagnostics import DRAWS_A_WINDOW, Unsupported
 from vecgpu.compiler.numeric import bounded
 from vecgpu.compiler.objects import objects, rngs, seeded_spaces
-from vecgpu.compiler.syntax import calls
 from vecgpu.compiler.tracing.captures import GENERATOR_TYPES
 from vecgpu.compiler.tracing.scopes import when_set
 from vecgpu.compiler.tracing.trace import Trace
@@ -109,7 +108,7 @@ def set_attribute(trace: Trace, target: Value, name: str, value: Value) -> None:
         if _is_home(case) and name in _GENERATOR_FIELDS:
             rngs.replace_own(trace, name, value)
         elif isinstance(found, property) and found.fset:
-            calls.call(trace, found.fset, [case, value], {})
+            trace.call(found.fset, [case, value], {})
         elif _is_computed(found):
             raise Unsupported(f"`{cls.__name__}.{name}` is a descriptor that kernels cannot set")
         elif not cls.__dictoffset__ and found is None and objects.is_object(case):
@@ -222,7 +221,7 @@ def bind(trace: Trace, cls: type, name: str, instance: Value) -> Value:
     if isinstance(found, classmethod):
         return Method(found.__func__, cls if instance is None else kind_of(instance))
     if isinstance(found, functools.cached_property) and instance is not None:
-        value = calls.call(trace, found.func, [instance], {})
+        value = trace.call(found.func, [instance], {})
         objects.set_field(trace, instance, name, value)
         return value
     is_function = isinstance(found, FunctionType | staticmethod | property)
@@ -234,5 +233,5 @@ def bind(trace: Trace, cls: type, name: str, instance: Value) -> Value:
     if instance is None or not isinstance(found, FunctionType | property):
         return value
     if isinstance(found, property):
-        return calls.call(trace, found.fget, [instance], {})
+        return trace.call(found.fget, [instance], {})
     return Method(value, instance)

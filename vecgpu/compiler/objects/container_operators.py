@@ -22,7 +22,6 @@ from vecgpu.compiler.objects.operators import (
     operate,
     unsupported,
 )
-from vecgpu.compiler.syntax import calls
 from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.kinds import (
@@ -46,7 +45,7 @@ def operate_on(trace: Trace, op: Operator, operands: tuple[Value, ...]) -> Value
     if op in (EQ, NE) and all(type(x) is Dict for x in operands):
         are_ordered = first.kind is last.kind is OrderedDict
         polyfill = scalar_polyfills.same_in_order if are_ordered else scalar_polyfills.same_entries
-        is_same = calls.call(trace, polyfill, [first, last], {})
+        is_same = trace.call(polyfill, [first, last], {})
         return operate(trace, op, is_same, True)
     sequences = [x for x in operands if isinstance(x, tuple | List)]
     alike = len(sequences) == 2 and (type(first) is type(last) or all(map(is_tuple, operands)))
@@ -71,7 +70,7 @@ def operate_on(trace: Trace, op: Operator, operands: tuple[Value, ...]) -> Value
     if isinstance(sequences[0], List) and not (
         is_plain(count) and lists.is_fixed(trace, sequences[0])
     ):
-        return calls.call(trace, scalar_polyfills.repeated, [sequences[0], count], {})
+        return trace.call(scalar_polyfills.repeated, [sequences[0], count], {})
     if not is_plain(count):
         raise unsupported(op, operands)
     items = arrays.items_of(trace, sequences[0])
@@ -82,7 +81,7 @@ def operate_on(trace: Trace, op: Operator, operands: tuple[Value, ...]) -> Value
 
 def _items_equal(trace: Trace, a: Value, b: Value) -> Atom:
     if not (lists.is_fixed(trace, a) and lists.is_fixed(trace, b)):
-        return atom_of(calls.call(trace, scalar_polyfills.equal, [a, b], {}))
+        return atom_of(trace.call(scalar_polyfills.equal, [a, b], {}))
     left, right = arrays.items_of(trace, a), arrays.items_of(trace, b)
     if len(left) != len(right) and isinstance(a, List):
         return np.False_

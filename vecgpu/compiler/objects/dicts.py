@@ -11,7 +11,6 @@ from vecgpu.compiler.ir import Atom, Var
 from vecgpu.compiler.numeric import scalar_polyfills
 from vecgpu.compiler.objects import hashing, lists, tables
 from vecgpu.compiler.objects.operators import check_hashable
-from vecgpu.compiler.syntax import calls
 from vecgpu.compiler.tracing import packed
 from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Trace
@@ -45,7 +44,7 @@ def _at(trace: Trace, cell: Dict, key: Value, use: Callable[[Value, Atom, Value]
         if isinstance(contents, Entries):
             return use(contents, tables.position(trace, contents.keys, wanted), wanted)
         check_hashable(trace, wanted)
-        at = calls.call(trace, scalar_polyfills.find_key, [lists.new(trace, contents), wanted], {})
+        at = trace.call(scalar_polyfills.find_key, [lists.new(trace, contents), wanted], {})
         return use(contents, atom_of(at), wanted)
 
     return trace.dispatch(run, trace.contents(cell), key)
@@ -77,7 +76,7 @@ def get(trace: Trace, cell: Dict, key: Value, to_write: bool = False) -> Value:
     def absent() -> Value:
         if not isinstance(cell, DefaultDict):
             return key_error(trace, key)
-        default = calls.call(trace, cell.default_factory or int, [], {})
+        default = trace.call(cell.default_factory or int, [], {})
         if cell.default_factory:
             put(trace, cell, key, default)
         return default

@@ -1,7 +1,7 @@
 """Objects of Python classes: their fields, their construction and their special methods.
 
-Such a value is a `OwnedObject`, an `Instance` if it is in state or was made by compiled code, a named
-tuple, or the Python object itself if compiled code may only read it.
+Such a value is an `OwnedObject`, an `Instance` if it is in state or was made by compiled code, a
+named tuple, or the Python object itself if compiled code may only read it.
 """
 
 from __future__ import annotations
@@ -21,7 +21,6 @@ import numpy as np
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.objects import attributes, hashing, operators, seeded_spaces
-from vecgpu.compiler.syntax import calls
 from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values import registry
@@ -158,7 +157,7 @@ def copied(trace: Trace, thing: Value, is_deep: bool) -> Value:
     contents = fields(trace, thing)
     if is_deep:
         # As one tuple, so that two fields that are one object are seen to be.
-        parts = calls.call(trace, copy.deepcopy, [tuple(contents.values())], {})
+        parts = trace.call(copy.deepcopy, [tuple(contents.values())], {})
         contents = dict(zip(contents, parts, strict=True))
     return new_instance(trace, cls, contents)
 
@@ -242,7 +241,7 @@ def _init_dataclass(cls: Any, trace: Trace, instance: Value, /, *args: Any, **kw
     for item in dataclasses.fields(cls):
         value = values.pop(item.name, MISSING)
         if item.name not in given and item.default_factory is not dataclasses.MISSING:
-            value = calls.call(trace, item.default_factory, [], {})
+            value = trace.call(item.default_factory, [], {})
         elif value is MISSING and item.default is not dataclasses.MISSING:
             value = trace.captures.adopt(item.default, trace.captures.owner_of(cls))
         if value is not MISSING:
@@ -278,10 +277,10 @@ def special(trace: Trace, thing: Value, name: str, /, *args: Value, **kwargs: Va
     """Call a method as Python's operators do, by looking it up on the class."""
     cls = kind_of(thing)
     if isinstance(thing, tuple) and not defines(thing, name):
-        return calls.call(trace, _TUPLE_PROTOCOL[name], [tuple(thing), *args], kwargs)
+        return trace.call(_TUPLE_PROTOCOL[name], [tuple(thing), *args], kwargs)
     if defining_class(cls, name) is None:
         trace.throw(TypeError, f"'{cls.__name__}' object has no `{name}`")
-    return calls.call(trace, attributes.bind(trace, cls, name, thing), list(args), kwargs)
+    return trace.call(attributes.bind(trace, cls, name, thing), list(args), kwargs)
 
 
 def operate(trace: Trace, op: operators.Operator, *operands: Value) -> Value:

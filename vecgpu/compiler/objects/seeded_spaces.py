@@ -7,7 +7,6 @@ from typing import Any
 
 from gymnasium import spaces
 
-from vecgpu.compiler.syntax import calls
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values import registry
 from vecgpu.compiler.values.kinds import Method, Value
@@ -41,6 +40,6 @@ def method(trace: Trace, space: Value, name: str) -> Method | None:
     function = inspect.getattr_static(type(space), name)
 
     def run(trace: Trace, /, *args: Any, **kwargs: Any) -> Value:
-        return calls.inline(trace, function, list(args), kwargs)
+        return trace.inline(function, list(args), kwargs)
 
     return Method(registry.Entry(name, run), space)

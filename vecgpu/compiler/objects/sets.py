@@ -7,7 +7,6 @@ from functools import partial
 
 from vecgpu.compiler.numeric import scalar_polyfills
 from vecgpu.compiler.objects import hashing, iteration, lists, subscripts
-from vecgpu.compiler.syntax import calls
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.kinds import Set, Value
 from vecgpu.compiler.values.signatures import assembled, signature
@@ -55,4 +54,4 @@ def members(trace: Trace, iterable: Value) -> Value:
 
 
 def combine(trace: Trace, polyfill: Value, a: Value, b: Value) -> Value:
-    return calls.call(trace, polyfill, [a, members(trace, a), b, members(trace, b)], {})
+    return trace.call(polyfill, [a, members(trace, a), b, members(trace, b)], {})

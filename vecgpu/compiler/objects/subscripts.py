@@ -14,7 +14,6 @@ from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.numeric import arrays, indexing, scalar_polyfills
 from vecgpu.compiler.objects import attributes, dicts, iteration, lists, objects, tables
 from vecgpu.compiler.objects.operators import EQ, check_hashable, is_key, matches, operate, truth
-from vecgpu.compiler.syntax import calls
 from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Case, Trace
 from vecgpu.compiler.values import registry
@@ -63,7 +62,7 @@ def get_item(trace: Trace, container: Value, key: Value, to_write: bool = False)
         if isinstance(case, tuple | List | str | bytes):
             return _sequence_item(trace, case, at, to_write)
         if entry := registry.lookup(getattr(type(case), "__getitem__", None)):
-            return calls.call(trace, entry, [case, at], {})
+            return trace.call(entry, [case, at], {})
         if type(case) in (spaces.Dict, spaces.Tuple):
             return get_item(trace, attributes.get_attribute(trace, case, "spaces"), at)
         if case is None or is_number(case) or isinstance(case, Set):
@@ -157,7 +156,7 @@ def contains(trace: Trace, container: Value, item: Value) -> Atom:
             return number(arrays.fold(trace, np.logical_or, equal, np.False_), bool)
         if issubclass(kind_of(case), spaces.Space):
             method = attributes.get_attribute(trace, case, "contains")
-            return number(truth(trace, calls.call(trace, method, [wanted], {})), bool)
+            return number(truth(trace, trace.call(method, [wanted], {})), bool)
         if objects.defines(case, "__contains__"):
             return number(truth(trace, objects.special(trace, case, "__contains__", wanted)), bool)
         if case is None:
@@ -174,7 +173,7 @@ def contains(trace: Trace, container: Value, item: Value) -> Atom:
             items = case if isinstance(case, List) else arrays.items_of(trace, case)
             return lists.with_contents(trace, items, partial(_search, trace, wanted, False))
         if isinstance(case, Sequence | Iterator):
-            return calls.call(trace, scalar_polyfills.contains, [case, wanted], {})
+            return trace.call(scalar_polyfills.contains, [case, wanted], {})
         raise Unsupported(f"Kernels cannot search {describe(case)}")
 
     return atom_of(trace.dispatch(run, container, item))
@@ -183,7 +182,7 @@ def contains(trace: Trace, container: Value, item: Value) -> Atom:
 def _search(trace: Trace, wanted: Value, by_hash: bool, contents: Value) -> Value:
     if type(contents) is not tuple:
         polyfill = scalar_polyfills.has_member if by_hash else scalar_polyfills.contains
-        return calls.call(trace, polyfill, [lists.new(trace, contents), wanted], {})
+        return trace.call(polyfill, [lists.new(trace, contents), wanted], {})
     items = tuple(map(forced, contents))
     if is_plain(items) and (by_hash or tables.are_integer_keys(trace, items, wanted)):
         at = tables.position(trace, list(dict.fromkeys(items)), wanted)

@@ -15,7 +15,7 @@ from vecgpu.compiler.numeric.doubts import doubt_if, uncaught, unread, without_e
 from vecgpu.compiler.objects import sets, subscripts
 from vecgpu.compiler.objects.iteration import Pace, each
 from vecgpu.compiler.objects.operators import GT, LT, operate, truth
-from vecgpu.compiler.syntax import calls, expressions, statements
+from vecgpu.compiler.syntax import expressions, statements
 from vecgpu.compiler.tracing import schemas, scopes
 from vecgpu.compiler.tracing.scopes import Scope
 from vecgpu.compiler.tracing.storage import atom_of
@@ -72,7 +72,7 @@ def is_order_free(consumer: Value, node: ast.GeneratorExp) -> bool:
 def consume(trace: Trace, polyfill: Value, items: Value, *args: Value) -> Value:
     """Run a recipe that takes every item, and so meets any exception that Python might."""
     items = items.sequence if isinstance(items, Items) else sets.members(trace, items)
-    run = partial(calls.call, trace, polyfill, [items, *args], {})
+    run = partial(trace.call, polyfill, [items, *args], {})
     if trace.captures.has_opted_in and trace.handlers:
         trace.captures.note(OWN_ORDER)
         return run()
@@ -197,7 +197,7 @@ def marks(trace: Trace, scope: Scope, loop: ast.For, iterable: Value) -> bool:
 
     def verify(holder: Value, key: Value, mark: Value) -> None:
         if isinstance(holder, Array | Bounded):
-            calls.call(trace, scalar_polyfills.mark_again, [holder, key, mark, DOUBT], {})
+            trace.call(scalar_polyfills.mark_again, [holder, key, mark, DOUBT], {})
 
     with uncaught(trace):
         each(trace, sets.members(trace, iterable), partial(one_round, write), Pace())

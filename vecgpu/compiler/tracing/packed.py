@@ -1,7 +1,7 @@
 """Contents whose length varies at run time: rows in memory, and a count.
 
 A shelf belongs to one container at a time, so it is written in place. Where no bound on the count
-is proved, a full shelf is a `OutOfCapacity` fault, on which the host makes room and runs the call again.
+is proved, a full row buffer is an `OutOfCapacity` fault: the host enlarges it and calls again.
 """
 
 from __future__ import annotations

@@ -7,7 +7,8 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sized
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple, NoReturn
+from types import FunctionType
+from typing import Any, NamedTuple, NoReturn, Protocol
 
 import numpy as np
 
@@ -24,6 +25,7 @@ from vecgpu.compiler.values.kinds import (
     Cell,
     Dict,
     Entries,
+    Keywords,
     List,
     Raised,
     Union,
@@ -55,9 +57,23 @@ class Iterating(NamedTuple):
     handlers: int
 
 
+class Interpreter(Protocol):
+    """Traces calls. It is built on every other stage, so they reach it through the trace."""
+
+    def call(self, trace: Trace, callee: Value, args: list[Value], kwargs: Keywords) -> Value: ...
+
+    def inline(
+        self, trace: Trace, function: FunctionType, args: list[Value], kwargs: Keywords
+    ) -> Value: ...
+
+
 class Trace(Builder):
-    def __init__(self, captures: Captures, faults: dict[FaultSite, int]) -> None:
+    def __init__(
+        self, captures: Captures, faults: dict[FaultSite, int], interpreter: Interpreter
+    ) -> None:
         super().__init__()
+        self.call = partial(interpreter.call, self)
+        self.inline = partial(interpreter.inline, self)
         self.captures = captures
         self.faults = faults
         self.flow = Flow()
