@@ -275,7 +275,7 @@ class Captures:
             return Owner(repr(thing), shared=True)
         return self._owners.get(id(thing), Owner(repr(type(thing))))
 
-    def adopt(self, thing: Any, owner: Owner) -> Value:
+    def adopt(self, thing: object, owner: Owner) -> Value:
         """The value that stands for a Python object."""
         if thing is MISSING or is_plain(thing):
             return thing

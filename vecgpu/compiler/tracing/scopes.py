@@ -7,6 +7,7 @@ import builtins
 import importlib.util
 import operator
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import CellType, FunctionType, ModuleType
 
@@ -140,7 +141,7 @@ def run_import(trace: Trace, scope: Scope, node: ast.Import | ast.ImportFrom) ->
         store_name(trace, scope, name, trace.captures.member(source, alias.name))
 
 
-def when_set(trace: Trace, value: Value, otherwise: Value) -> Value:
+def when_set(trace: Trace, value: Value, otherwise: Callable[[], Value]) -> Value:
     """A slot's value, or `otherwise()` where it is not set."""
     value = trace.narrowed(value)
     if not isinstance(value, Union):

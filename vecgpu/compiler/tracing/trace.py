@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from types import FunctionType
-from typing import Any, NamedTuple, NoReturn, Protocol
+from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar, overload
 
 import numpy as np
 
@@ -22,17 +22,26 @@ from vecgpu.compiler.tracing.origins import Origins
 from vecgpu.compiler.values.flow import Edge, Flow
 from vecgpu.compiler.values.kinds import (
     ROW_OWNER,
+    Buffer,
     Cell,
+    Contents,
     Dict,
     Entries,
+    Instance,
+    Items,
     Keywords,
     List,
+    Number,
+    Packed,
     Raised,
+    Set,
     Union,
     Unusable,
     Value,
 )
 from vecgpu.compiler.values.signatures import Signature, cases_of, cell_of, children, signature
+
+T = TypeVar("T")
 
 MAX_UNROLLED = 50_000
 MAX_CASES = 4096
@@ -310,7 +319,7 @@ class Trace(Builder):
     def fault_if(self, condition: Atom, kind: type[BaseException], message: str) -> None:
         self.leave_if(condition, lambda: self.fault(kind, message))
 
-    def python(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def python(self, function: Callable[..., T], *args: object, **kwargs: object) -> T:
         """Call a pure function now. What it raises, the kernel raises."""
         try:
             with warnings.catch_warnings():
@@ -336,7 +345,18 @@ class Trace(Builder):
         if cell in self.flow.invalidated:
             raise unsupported_alias(self.flow.invalidated[cell])
 
+    @overload
+    def contents(self, cell: List | Set) -> Items | Union: ...
+    @overload
+    def contents(self, cell: Dict) -> Entries | Packed | Union: ...
+    @overload
+    def contents(self, cell: Instance) -> Entries | Union: ...
+    @overload
+    def contents(self, cell: Buffer) -> tuple[Number, ...]: ...
+    @overload
+    def contents(self, cell: Cell) -> Contents | Union: ...
     def contents(self, cell: Cell) -> Value:
+        """What a cell holds on this path. `dispatch` takes a union apart."""
         self.check_fresh(cell)
         return self.narrowed(self.flow.contents(cell))
 

@@ -12,10 +12,11 @@ import math
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
-from types import UnionType
-from typing import TYPE_CHECKING, Any, NoReturn
+from types import EllipsisType, UnionType
+from typing import TYPE_CHECKING, Any, NewType, NoReturn, TypeAlias, overload
 
 import numpy as np
+from typing_extensions import TypeIs
 
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import BOOL, FLOAT64, INT64, Atom, Memory, Var
@@ -23,9 +24,7 @@ from vecgpu.compiler.ir import BOOL, FLOAT64, INT64, Atom, Memory, Var
 if TYPE_CHECKING:
     from vecgpu.compiler.tracing.packed import RowBuffer
 
-Value = Any
 Shape = tuple[int, ...]
-Keywords = dict[str, Value]
 
 PYTHON_DTYPES: dict[type, np.dtype[Any]] = {bool: BOOL, int: INT64, float: FLOAT64}
 _NUMPY_KINDS = frozenset(np.dtype(code).type for code in "?bhilqBHILQfd")
@@ -84,7 +83,7 @@ class Text(Unusable):
 class Numeral(Symbolic):
     """`str` of a run-time integer. It can be kept in state, but is otherwise like `Text`."""
 
-    value: int | Scalar
+    value: Integer
 
 
 @dataclass(frozen=True, repr=False)
@@ -337,8 +336,8 @@ class Bounded(Symbolic):
 class Span(Symbolic):
     """A slice with a bound that is decided at run time."""
 
-    start: int | Scalar | None
-    stop: int | Scalar | None
+    start: Integer | None
+    stop: Integer | None
     step: int | None
 
 
@@ -346,12 +345,12 @@ class Span(Symbolic):
 class Sequence(Symbolic):
     """Something to iterate over, such as a run-time `range`. `item` takes a Python `int`."""
 
-    length: int | Scalar
-    item: Callable[[int | Scalar], Value]
+    length: Integer
+    item: Callable[[Integer], Value]
     # Refuses if the container has been resized since `length` was taken.
     verify: Callable[[], object] = lambda: None
     # In its place, for a container that may be resized: whether it still has this item.
-    has: Callable[[int | Scalar], Atom] | None = None
+    has: Callable[[Integer], Atom] | None = None
     # A proved bound on a run-time length.
     bound: float = math.inf
 
@@ -384,6 +383,24 @@ class Method(Symbolic):
     receiver: Value
 
 
+# A mutable object from before the call that stands for itself, such as a module or a config.
+Captured = NewType("Captured", object)
+KnownNumber: TypeAlias = bool | int | float | np.number[Any] | np.bool_
+# Known and immutable.
+Constant: TypeAlias = (
+    KnownNumber | str | bytes | range | slice | frozenset[Hashable] | enum.Enum | Dropped
+    | type | UnionType | np.dtype[Any] | EllipsisType | None
+)  # fmt: skip
+Value: TypeAlias = Symbolic | Constant | tuple["Value", ...] | Callable[..., object] | Captured
+Keywords: TypeAlias = dict[str, Value]
+
+Number: TypeAlias = KnownNumber | Scalar
+# A Python `int`, such as a length or an index.
+Integer: TypeAlias = int | Scalar
+# What a list, deque or set holds on one path; and what any container does.
+Items: TypeAlias = tuple[Value, ...] | Packed
+Contents: TypeAlias = Items | Entries
+
 _STANDS_FOR: dict[type, type] = {
     Array: np.ndarray,
     Bounded: np.ndarray,
@@ -405,7 +422,7 @@ def whole(buffer: Buffer, shape: Shape) -> Array:
     return Array(buffer, shape, dense_strides(shape))
 
 
-def is_number(value: Value) -> bool:
+def is_number(value: object) -> TypeIs[Number]:
     """Whether this is a known or run-time number of a type that kernels have."""
     return isinstance(value, Scalar) or type(value) in PYTHON_DTYPES or type(value) in _NUMPY_KINDS
 
@@ -414,7 +431,7 @@ def is_kernel_dtype(dtype: np.dtype[Any]) -> bool:
     return dtype.type in _NUMPY_KINDS and dtype.isnative
 
 
-def is_tuple(value: Value) -> bool:
+def is_tuple(value: object) -> TypeIs[tuple[Value, ...]]:
     """Whether this is a tuple or a named tuple."""
     return type(value) is tuple or (isinstance(value, tuple) and hasattr(value, "_fields"))
 
@@ -430,7 +447,7 @@ def is_plain(value: Value) -> bool:
     )
 
 
-def kind_of(value: Value) -> type:
+def kind_of(value: object) -> type:
     """What `type(value)` would be in Python."""
     if isinstance(value, Scalar | Container):
         return value.kind
@@ -445,7 +462,13 @@ def dtype_of(kind: type) -> np.dtype[Any]:
     return PYTHON_DTYPES[kind] if kind in PYTHON_DTYPES else np.dtype(kind)
 
 
-def number(atom: Atom, kind: type | None = None) -> Value:
+@overload
+def number(atom: Var, kind: type | None = None) -> Scalar: ...
+@overload
+def number(atom: Atom, kind: type[int]) -> Integer: ...
+@overload
+def number(atom: Atom, kind: type | None = None) -> Number: ...
+def number(atom: Atom, kind: type | None = None) -> Number:
     """The value of type `kind` that an atom holds; a NumPy scalar by default."""
     kind = kind or atom.dtype.type
     return Scalar(atom, kind) if isinstance(atom, Var) else kind(atom)
@@ -465,7 +488,7 @@ def same(a: Value, b: Value) -> bool:
     return isinstance(a, comparable) and bool(a == b)
 
 
-def describe(value: Value) -> str:
+def describe(value: object) -> str:
     if isinstance(value, Marker):
         return value.value
     return "None" if value is None else f"a value of type `{kind_of(value).__name__}`"

@@ -6,11 +6,12 @@ import enum
 import math
 import re
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.values.flow import NO_FLOW, Flow
 from vecgpu.compiler.values.kinds import (
     Array,
@@ -76,7 +77,7 @@ NUMERAL = Signature("numeral")
 _DIGITS = re.compile("0|-?[1-9][0-9]{0,17}")
 
 
-def signature(value: Value) -> Signature:
+def signature(value: object) -> Signature:
     """The signature of a traced value, or of the plain Python object that it stands for."""
     if isinstance(value, Scalar):
         return Signature("number", value.kind)
@@ -183,7 +184,7 @@ def assembled_plain(key: Signature, parts: tuple[Any, ...]) -> Any:
     return kinds[family](parts[0])
 
 
-def cases_of(value: Value, flow: Flow) -> list[tuple[Any, Value]]:
+def cases_of(value: Value, flow: Flow) -> Sequence[tuple[Atom, Value]]:
     """The guards and values that are possible on this path."""
     if not isinstance(value, Union):
         return [(np.True_, value)]
@@ -192,7 +193,7 @@ def cases_of(value: Value, flow: Flow) -> list[tuple[Any, Value]]:
     return [(np.True_, certain[0][1])] if certain else possible or list(value.cases)
 
 
-def cell_of(value: Value) -> Cell | None:
+def cell_of(value: object) -> Cell | None:
     if isinstance(value, Array):
         return value.buffer
     return value if isinstance(value, Container) else None
