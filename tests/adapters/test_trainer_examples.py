@@ -4,7 +4,7 @@ import importlib.util
 
 import pytest
 
-from tests.test_examples import run
+from tests.scripts import run
 
 needs_rlpyt = pytest.mark.skipif(not importlib.util.find_spec("rlpyt"), reason="needs rlpyt")
 

@@ -3,7 +3,7 @@
 from tests.compiler.oracle import rows
 from vecgpu.compiler.numeric.ufuncs import RULES
 
-CALLED_IN = ("test_draws.py", "test_consent.py")
+CALLED_IN = ("test_draws.py", "test_opt_in.py")
 # `reset` calls the first two, the library the next four, and `np.r_[...]` the last.
 INDIRECT = ("super", "reset", "reseed", "refuse", "inexact", "partner", "__getitem__")
 

@@ -1,6 +1,6 @@
 """The examples for many agents run, and the benchmark does."""
 
-from tests.test_examples import run
+from tests.scripts import run
 
 
 def test_one_policy_for_all_agents_clearly_beats_a_random_one():

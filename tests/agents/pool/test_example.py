@@ -1,4 +1,4 @@
-from tests.test_examples import run
+from tests.scripts import run
 
 
 def test_the_supersuit_example_finishes_episodes_in_the_pool():

@@ -1,15 +1,6 @@
 """The examples and the benchmark run, and the example learns."""
 
-import subprocess
-import sys
-from pathlib import Path
-
-ROOT = Path(__file__).parent.parent
-
-
-def run(script, *args):
-    command = [sys.executable, str(ROOT / script), *args]
-    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+from tests.scripts import run
 
 
 def test_ppo_trains_cartpole_on_a_kernel():

@@ -4,14 +4,14 @@ import importlib
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
 
 import vecgpu
+from tests.scripts import ROOT
 
-EXAMPLES = Path(__file__).parent.parent / "examples"
+EXAMPLES = ROOT / "examples"
 
 # torchrun looks up the machine's name for its log, whatever addresses it is given.
 TORCHRUN = """

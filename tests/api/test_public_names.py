@@ -6,7 +6,7 @@ import inspect
 import re
 
 import vecgpu
-from tests.test_docs import ROOT
+from tests.scripts import ROOT
 
 
 def promised():
