@@ -6,7 +6,7 @@ import enum
 import math
 from collections.abc import Callable
 from contextlib import nullcontext
-from functools import partial
+from functools import partial, singledispatch
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -14,7 +14,7 @@ import numpy as np
 from vecgpu.compiler.diagnostics import TooLarge, Unsupported
 from vecgpu.compiler.ir import BOOL, FLOAT64, SMALL_ARRAY, Atom, Var
 from vecgpu.compiler.ir.builder import as_index
-from vecgpu.compiler.numeric import bounded, overlaps, scalar_polyfills, ufuncs
+from vecgpu.compiler.numeric import bounded, overlaps, ufuncs
 from vecgpu.compiler.numeric.bounded import AnyArray, Extent, capacity_of, extent_of
 from vecgpu.compiler.numeric.casts import as_element, as_operand, astype, is_python_number
 from vecgpu.compiler.numeric.doubts import uncaught
@@ -71,13 +71,13 @@ def new_array(trace: Trace, value: Value, dtype: DType | None = None) -> Value:
 
 def new_any_array(trace: Trace, value: Value, dtype: DType | None = None) -> Value:
     """The same, but a bounded array stays one. So it is with the other `any` functions."""
-    from vecgpu.compiler.objects import list_arrays  # it iterates, and that needs arrays
+    return trace.dispatch(lambda case: array_of(case, trace, dtype), value)
 
-    def run(case: Value) -> Value:
-        make = list_arrays.as_array if list_arrays.is_long(trace, case) else _new
-        return make(trace, case, dtype)
 
-    return trace.dispatch(run, value)
+@singledispatch
+def array_of(value: Value, trace: Trace, dtype: DType | None) -> Value:
+    """A new array from one kind of value. `objects/list_arrays.py` adds lists of varying length."""
+    return _new(trace, value, dtype)
 
 
 def _new(trace: Trace, value: Value, dtype: DType | None) -> Value:
@@ -343,7 +343,17 @@ def _copy_in_turn(trace: Trace, target: AnyArray, source: AnyArray) -> None:
     bounded.require_fit(trace, extent_of(source), extent_of(target))
     a, b = capacity_of(target), capacity_of(source)
     gap = number(trace.op("sub", as_index(a.offset), as_index(b.offset)), int)
-    trace.call(scalar_polyfills.copy_in_turn, [target, source, gap, *a.strides, *b.strides], {})
+    trace.call(_copy_each, [target, source, gap, *a.strides, *b.strides], {})
+
+
+def _copy_each(target: Any, source: Any, gap: int, target_stride: int, stride: int) -> None:
+    """A polyfill. NumPy goes up through memory, or down if the target starts within the source."""
+    size, falls = len(target), stride < 0
+    gap += falls * (size - 1) * (target_stride - stride)
+    is_backwards = (0 < gap < size * abs(stride)) != falls
+    for turn in range(size):
+        at = size - 1 - turn if is_backwards else turn
+        target[at] = source[at]
 
 
 def unlisted(trace: Trace, value: Value, dtype: DType) -> Value:

@@ -8,9 +8,9 @@ from functools import partial
 import numpy as np
 
 from vecgpu.compiler.ir import Atom
-from vecgpu.compiler.numeric import arrays, scalar_polyfills, ufuncs
+from vecgpu.compiler.numeric import arrays, ufuncs
 from vecgpu.compiler.numeric.casts import is_python_number
-from vecgpu.compiler.objects import iteration, lists, sets
+from vecgpu.compiler.objects import iteration, lists, polyfills, sets
 from vecgpu.compiler.objects.operators import (
     ADD,
     EQ,
@@ -44,7 +44,7 @@ def operate_on(trace: Trace, op: Operator, operands: tuple[Value, ...]) -> Value
         return sets.combine(trace, sets.OPERATIONS[op[0]], first, last)
     if op in (EQ, NE) and all(type(x) is Dict for x in operands):
         are_ordered = first.kind is last.kind is OrderedDict
-        polyfill = scalar_polyfills.same_in_order if are_ordered else scalar_polyfills.same_entries
+        polyfill = polyfills.same_in_order if are_ordered else polyfills.same_entries
         is_same = trace.call(polyfill, [first, last], {})
         return operate(trace, op, is_same, True)
     sequences = [x for x in operands if isinstance(x, tuple | List)]
@@ -70,7 +70,7 @@ def operate_on(trace: Trace, op: Operator, operands: tuple[Value, ...]) -> Value
     if isinstance(sequences[0], List) and not (
         is_plain(count) and lists.is_fixed(trace, sequences[0])
     ):
-        return trace.call(scalar_polyfills.repeated, [sequences[0], count], {})
+        return trace.call(polyfills.repeated, [sequences[0], count], {})
     if not is_plain(count):
         raise unsupported(op, operands)
     items = arrays.items_of(trace, sequences[0])
@@ -81,7 +81,7 @@ def operate_on(trace: Trace, op: Operator, operands: tuple[Value, ...]) -> Value
 
 def _items_equal(trace: Trace, a: Value, b: Value) -> Atom:
     if not (lists.is_fixed(trace, a) and lists.is_fixed(trace, b)):
-        return atom_of(trace.call(scalar_polyfills.equal, [a, b], {}))
+        return atom_of(trace.call(polyfills.equal, [a, b], {}))
     left, right = arrays.items_of(trace, a), arrays.items_of(trace, b)
     if len(left) != len(right) and isinstance(a, List):
         return np.False_

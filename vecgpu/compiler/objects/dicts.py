@@ -8,8 +8,7 @@ from typing import Any
 
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import Atom, Var
-from vecgpu.compiler.numeric import scalar_polyfills
-from vecgpu.compiler.objects import hashing, lists, tables
+from vecgpu.compiler.objects import hashing, lists, polyfills, tables
 from vecgpu.compiler.objects.operators import check_hashable
 from vecgpu.compiler.tracing import packed
 from vecgpu.compiler.tracing.storage import atom_of
@@ -44,7 +43,7 @@ def _at(trace: Trace, cell: Dict, key: Value, use: Callable[[Value, Atom, Value]
         if isinstance(contents, Entries):
             return use(contents, tables.position(trace, contents.keys, wanted), wanted)
         check_hashable(trace, wanted)
-        at = trace.call(scalar_polyfills.find_key, [lists.new(trace, contents), wanted], {})
+        at = trace.call(polyfills.find_key, [lists.new(trace, contents), wanted], {})
         return use(contents, atom_of(at), wanted)
 
     return trace.dispatch(run, trace.contents(cell), key)

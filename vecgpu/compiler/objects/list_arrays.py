@@ -29,7 +29,11 @@ def is_long(trace: Trace, value: Value) -> bool:
     return any(contents.bound > SHORT for contents in varying)
 
 
-def as_array(trace: Trace, cell: List, dtype: arrays.DType | None) -> Value:
+@arrays.array_of.register(List)
+def _as_array(cell: List, trace: Trace, dtype: arrays.DType | None) -> Value:
+    if not is_long(trace, cell):
+        return arrays.array_of.dispatch(object)(cell, trace, dtype)
+
     def run(contents: Value) -> Value:
         if not isinstance(contents, Packed):
             return arrays.new_any_array(trace, contents, dtype)

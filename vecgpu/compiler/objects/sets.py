@@ -5,21 +5,20 @@ from __future__ import annotations
 import operator
 from functools import partial
 
-from vecgpu.compiler.numeric import scalar_polyfills
-from vecgpu.compiler.objects import hashing, iteration, lists, subscripts
+from vecgpu.compiler.objects import hashing, iteration, lists, polyfills, subscripts
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.kinds import Set, Value
 from vecgpu.compiler.values.signatures import assembled, signature
 
 OPERATIONS = {
-    operator.or_: scalar_polyfills.union,
-    operator.and_: scalar_polyfills.intersection,
-    operator.sub: scalar_polyfills.difference,
-    operator.xor: scalar_polyfills.symmetric_difference,
-    operator.eq: scalar_polyfills.same_members,
-    operator.ne: scalar_polyfills.other_members,
-    operator.le: scalar_polyfills.is_subset,
-    operator.ge: scalar_polyfills.is_superset,
+    operator.or_: polyfills.union,
+    operator.and_: polyfills.intersection,
+    operator.sub: polyfills.difference,
+    operator.xor: polyfills.symmetric_difference,
+    operator.eq: polyfills.same_members,
+    operator.ne: polyfills.other_members,
+    operator.le: polyfills.is_subset,
+    operator.ge: polyfills.is_superset,
 }
 
 

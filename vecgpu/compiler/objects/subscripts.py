@@ -11,8 +11,8 @@ from gymnasium import spaces
 
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import Atom
-from vecgpu.compiler.numeric import arrays, indexing, scalar_polyfills
-from vecgpu.compiler.objects import attributes, dicts, iteration, lists, objects, tables
+from vecgpu.compiler.numeric import arrays, indexing
+from vecgpu.compiler.objects import attributes, dicts, iteration, lists, objects, polyfills, tables
 from vecgpu.compiler.objects.operators import EQ, check_hashable, is_key, matches, operate, truth
 from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Case, Trace
@@ -173,7 +173,7 @@ def contains(trace: Trace, container: Value, item: Value) -> Atom:
             items = case if isinstance(case, List) else arrays.items_of(trace, case)
             return lists.with_contents(trace, items, partial(_search, trace, wanted, False))
         if isinstance(case, Sequence | Iterator):
-            return trace.call(scalar_polyfills.contains, [case, wanted], {})
+            return trace.call(polyfills.contains, [case, wanted], {})
         raise Unsupported(f"Kernels cannot search {describe(case)}")
 
     return atom_of(trace.dispatch(run, container, item))
@@ -181,7 +181,7 @@ def contains(trace: Trace, container: Value, item: Value) -> Atom:
 
 def _search(trace: Trace, wanted: Value, by_hash: bool, contents: Value) -> Value:
     if type(contents) is not tuple:
-        polyfill = scalar_polyfills.has_member if by_hash else scalar_polyfills.contains
+        polyfill = polyfills.has_member if by_hash else polyfills.contains
         return trace.call(polyfill, [lists.new(trace, contents), wanted], {})
     items = tuple(map(forced, contents))
     if is_plain(items) and (by_hash or tables.are_integer_keys(trace, items, wanted)):

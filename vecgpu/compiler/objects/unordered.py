@@ -10,9 +10,8 @@ import numpy as np
 
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import Atom
-from vecgpu.compiler.numeric import scalar_polyfills
 from vecgpu.compiler.numeric.doubts import doubt_if, uncaught, unread, without_effects
-from vecgpu.compiler.objects import sets, subscripts
+from vecgpu.compiler.objects import polyfills, sets, subscripts
 from vecgpu.compiler.objects.iteration import Pace, each
 from vecgpu.compiler.objects.operators import GT, LT, operate, truth
 from vecgpu.compiler.syntax import expressions, statements
@@ -123,9 +122,7 @@ def extreme(trace: Trace, items: Value, is_max: bool) -> Value:
         return result
 
     unlike = Entry("unlike", lambda trace, a, b: number(are_unlike(trace, a, b), bool))
-    return consume(
-        trace, scalar_polyfills.extreme_in_any_order, items, Entry("<", beats), unlike, DOUBT
-    )
+    return consume(trace, polyfills.extreme_in_any_order, items, Entry("<", beats), unlike, DOUBT)
 
 
 # Loops
@@ -197,7 +194,7 @@ def marks(trace: Trace, scope: Scope, loop: ast.For, iterable: Value) -> bool:
 
     def verify(holder: Value, key: Value, mark: Value) -> None:
         if isinstance(holder, Array | Bounded):
-            trace.call(scalar_polyfills.mark_again, [holder, key, mark, DOUBT], {})
+            trace.call(polyfills.mark_again, [holder, key, mark, DOUBT], {})
 
     with uncaught(trace):
         each(trace, sets.members(trace, iterable), partial(one_round, write), Pace())

@@ -10,10 +10,9 @@ from typing import Any
 
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.library.inlined import follow
-from vecgpu.compiler.numeric import scalar_polyfills
 from vecgpu.compiler.numeric.arrays import items_of
 from vecgpu.compiler.numeric.casts import to_index
-from vecgpu.compiler.objects import dicts, lists, objects, sets
+from vecgpu.compiler.objects import dicts, lists, objects, polyfills, sets
 from vecgpu.compiler.objects.iteration import Pace, each, extend, gathered, listed, to_add, unpacked
 from vecgpu.compiler.objects.operators import check_hashable
 from vecgpu.compiler.objects.subscripts import contains
@@ -102,7 +101,7 @@ def _counter(trace: Trace, iterable: Value = (), /) -> Value:
 def _count_more(trace: Trace, counts: DefaultDict, iterable: Value, /) -> None:
     def run(case: Value) -> None:
         follow(
-            scalar_polyfills.add_counts if isinstance(case, Dict) else scalar_polyfills.tally,
+            polyfills.add_counts if isinstance(case, Dict) else polyfills.tally,
             trace,
             counts,
             case,
@@ -211,12 +210,12 @@ method("maxlen", deque, is_property=True)(lambda trace, cell: cell.maxlen)
 
 @method("index", *SEQUENCES, tuple)
 def _index(trace: Trace, items: Value, wanted: Value, /) -> Value:
-    return follow(scalar_polyfills.index, trace, items, wanted)
+    return follow(polyfills.index, trace, items, wanted)
 
 
 @method("count", *SEQUENCES, tuple)
 def _count(trace: Trace, items: Value, wanted: Value, /) -> Value:
-    return follow(scalar_polyfills.count, trace, items, wanted)
+    return follow(polyfills.count, trace, items, wanted)
 
 
 @method("remove", *SEQUENCES)
@@ -232,7 +231,7 @@ def _reverse(trace: Trace, cell: List) -> None:
 
 @method("rotate", deque)
 def _rotate(trace: Trace, cell: Deque, steps: Value = 1, /) -> None:
-    rotated = follow(scalar_polyfills.rotated, trace, cell, to_index(trace, steps))
+    rotated = follow(polyfills.rotated, trace, cell, to_index(trace, steps))
     trace.set_contents(cell, trace.contents(rotated))
 
 
@@ -245,7 +244,7 @@ method("add", set)(lambda trace, cell, item, /: sets.add(trace, cell, item))
 def _discard(trace: Trace, cell: Set, item: Value, /) -> None:
     trace.will_write(cell)
     trace.dispatch(partial(check_hashable, trace), item)
-    at = follow(scalar_polyfills.find_member, trace, lists.new(trace, trace.contents(cell)), item)
+    at = follow(polyfills.find_member, trace, lists.new(trace, trace.contents(cell)), item)
     is_absent = trace.op("lt", atom_of(at), 0)
     trace.branch(is_absent, lambda: None, partial(lists.delete, trace, cell, at))
 
@@ -270,16 +269,16 @@ def _with_set(polyfill: Any, trace: Trace, cell: Set, other: Value, /) -> Value:
 def _intersection(trace: Trace, cell: Set, other: Value, /) -> Value:
     def run(case: Value) -> Value:
         if isinstance(case, Set | frozenset):
-            return sets.combine(trace, scalar_polyfills.intersection, cell, case)
-        return follow(scalar_polyfills.found_in, trace, case, cell)
+            return sets.combine(trace, polyfills.intersection, cell, case)
+        return follow(polyfills.found_in, trace, case, cell)
 
     return trace.dispatch(run, other)
 
 
-method("union", set)(partial(_with_set, scalar_polyfills.union))
-method("difference", set)(partial(_with_set, scalar_polyfills.difference))
-method("issubset", set)(partial(_with_set, scalar_polyfills.is_subset))
-method("issuperset", set)(partial(_with_set, scalar_polyfills.is_superset))
+method("union", set)(partial(_with_set, polyfills.union))
+method("difference", set)(partial(_with_set, polyfills.difference))
+method("issubset", set)(partial(_with_set, polyfills.is_subset))
+method("issuperset", set)(partial(_with_set, polyfills.is_superset))
 
 
 # Dicts

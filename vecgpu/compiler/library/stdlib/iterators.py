@@ -15,10 +15,10 @@ from typing import Any
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.library.inlined import follow
-from vecgpu.compiler.numeric import casts, scalar_polyfills
+from vecgpu.compiler.numeric import casts
 from vecgpu.compiler.numeric.arrays import MAX_ITEMS
 from vecgpu.compiler.numeric.doubts import doubt_if, unread
-from vecgpu.compiler.objects import lists, objects, sets, unordered
+from vecgpu.compiler.objects import lists, objects, polyfills, sets, unordered
 from vecgpu.compiler.objects.iteration import (
     Pace,
     Visit,
@@ -77,7 +77,7 @@ def _extreme(
     fallback = () if default is MISSING else (default,)
     if is_of_set:
         items = unordered.extreme(trace, items, better is GT)
-    return follow(scalar_polyfills.extreme, trace, items, key, better is GT, fallback)
+    return follow(polyfills.extreme, trace, items, key, better is GT, fallback)
 
 
 implements(min)(partial(_extreme, LT))
@@ -92,11 +92,11 @@ def _is_spelt_out(trace: Trace, items: Value) -> bool:
 @implements(sum)
 def _sum(trace: Trace, iterable: Value, /, start: Value = 0) -> Value:
     if isinstance(iterable, unordered.Items):
-        total = unordered.consume(trace, scalar_polyfills.total, iterable, start)
+        total = unordered.consume(trace, polyfills.total, iterable, start)
     elif _is_spelt_out(trace, iterable):
         total = functools.reduce(partial(operate, trace, ADD), unpacked(trace, iterable), start)
     else:
-        total = follow(scalar_polyfills.total, trace, iterable, start)
+        total = follow(polyfills.total, trace, iterable, start)
     if _SUM_IS_COMPENSATED and any(kind_of(x) is float for _, x in cases_of(total, trace.flow)):
         trace.captures.inexact = True
     return total
@@ -104,21 +104,21 @@ def _sum(trace: Trace, iterable: Value, /, start: Value = 0) -> Value:
 
 @implements(math.prod)
 def _prod(trace: Trace, iterable: Value, /, *, start: Value = 1) -> Value:
-    return follow(scalar_polyfills.product, trace, iterable, start)
+    return follow(polyfills.product, trace, iterable, start)
 
 
 @implements(any)
 def _any(trace: Trace, iterable: Value, /) -> Value:
     if unordered.is_unordered(trace, iterable):
-        return unordered.consume(trace, scalar_polyfills.any_in_any_order, iterable)
-    return follow(scalar_polyfills.any_of, trace, iterable)
+        return unordered.consume(trace, polyfills.any_in_any_order, iterable)
+    return follow(polyfills.any_of, trace, iterable)
 
 
 @implements(all)
 def _all(trace: Trace, iterable: Value, /) -> Value:
     if unordered.is_unordered(trace, iterable):
-        return unordered.consume(trace, scalar_polyfills.all_in_any_order, iterable)
-    return follow(scalar_polyfills.all_of, trace, iterable)
+        return unordered.consume(trace, polyfills.all_in_any_order, iterable)
+    return follow(polyfills.all_of, trace, iterable)
 
 
 def _precedes(trace: Trace, a: Value, b: Value) -> Value:
@@ -163,8 +163,8 @@ def _sorted(
     items = listed(trace, sets.members(trace, iterable) if key is None else iterable)
     if key is None and unordered.is_unordered(trace, iterable):
         order = Entry("<", _precedes_member)
-        return unordered.consume(trace, scalar_polyfills.ordered, items, None, reverse, order)
-    return follow(scalar_polyfills.ordered, trace, items, key, reverse, Entry("<", _precedes))
+        return unordered.consume(trace, polyfills.ordered, items, None, reverse, order)
+    return follow(polyfills.ordered, trace, items, key, reverse, Entry("<", _precedes))
 
 
 @method("sort", list)
@@ -290,7 +290,7 @@ def _iter(trace: Trace, iterable: Value, /) -> Value:
 def _next(trace: Trace, iterator: Value, /, *default: Value) -> Value:
     if not isinstance(iterator, Iterator):
         raise Unsupported("In a kernel, `next` takes a generator expression or a new iterator")
-    return follow(scalar_polyfills.first, trace, iterator, default)
+    return follow(polyfills.first, trace, iterator, default)
 
 
 def _apply(trace: Trace, function: Value, args: list[Value]) -> Value:

@@ -163,16 +163,6 @@ def rotated(items: Any, steps: Any) -> Any:
     return [items[(at + cut) % len(items)] for at in range(len(items))]
 
 
-def copy_in_turn(target: Any, source: Any, gap: int, target_stride: int, stride: int) -> None:
-    """NumPy goes up through memory, or down if the target starts within the source."""
-    size, falls = len(target), stride < 0
-    gap += falls * (size - 1) * (target_stride - stride)
-    is_backwards = (0 < gap < size * abs(stride)) != falls
-    for turn in range(size):
-        at = size - 1 - turn if is_backwards else turn
-        target[at] = source[at]
-
-
 def tally(counts: Any, items: Any) -> None:
     for item in items:
         counts[item] += 1
