@@ -18,7 +18,7 @@ import vecgpu
 from tests.compiler.oracle import builtin_base
 from tests.fuzz.batches import built_together
 from tests.parity import assert_same
-from vecgpu.compiler.values.kinds import Dropped
+from vecgpu.introspect.plain import Dropped
 from vecgpu.kernel.compare import COPIES, quietly
 from vecgpu.kernel.host import transfer
 

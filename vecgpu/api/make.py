@@ -14,18 +14,10 @@ from vecgpu.api.arguments import FLOAT64, origin_of, settle
 from vecgpu.core.engine import Engine, Settings
 from vecgpu.errors import FallbackWarning, is_kernels_failure, reason_for
 from vecgpu.factory.env_factory import Env, EnvFactory, env_factory_for
-from vecgpu.pool.actors import RayEngine
-from vecgpu.pool.entry_point import EntryPointEngine, NoSpacesError, obstacle_to_entry_point
-from vecgpu.pool.processes import ProcessEngine
-from vecgpu.pool.sync import SyncEngine
+from vecgpu.pool.engines import PYTHON_ENGINES
+from vecgpu.pool.entry_point import NoSpacesError, obstacle_to_entry_point
 from vecgpu.vector.vec_env import VecEnv
 
-PYTHON_ENGINES: dict[str, Callable[[EnvFactory, Settings], Engine]] = {
-    "sync": SyncEngine,
-    "async": ProcessEngine,
-    "ray": RayEngine,
-    "vector_entry_point": EntryPointEngine,
-}
 # A vector env's own spec carries these among its kwargs, so that it can be made again.
 _IN_A_VECTOR_SPEC = {"num_envs", "vectorization_mode", "vector_kwargs", "wrappers"}
 

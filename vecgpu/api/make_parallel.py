@@ -14,9 +14,9 @@ from vecgpu.agents.parallel_vec_env import ParallelVecEnv
 from vecgpu.agents.pooled import PooledEngine
 from vecgpu.agents.world_factory import WorldFactory, world_factory_for
 from vecgpu.api.arguments import FLOAT64, origin_of, settle
-from vecgpu.api.make import PYTHON_ENGINES
 from vecgpu.core.engine import Settings
 from vecgpu.errors import CompileError, FallbackWarning
+from vecgpu.pool.engines import PYTHON_ENGINES
 
 
 def make_parallel_vec(

@@ -2,34 +2,15 @@
 
 from __future__ import annotations
 
-import linecache
 from dataclasses import dataclass
-from types import CodeType
+
+from vecgpu.introspect.code import Stack
 
 RUN_AS_PYTHON = 'pass vectorization_mode="sync" or "async" to run this env as Python'
 DRAWS_A_WINDOW = (
     'With render_mode="human" it draws a window at every step',
     'Use render_mode="rgb_array" and call `render`',
 )
-
-
-@dataclass(frozen=True)
-class Location:
-    file: str
-    line: int
-    function: str
-
-    @classmethod
-    def of(cls, code: CodeType) -> Location:
-        return cls(code.co_filename, code.co_firstlineno, code.co_name)
-
-    def __str__(self) -> str:
-        header = f'  File "{self.file}", line {self.line}, in {self.function}'
-        text = linecache.getline(self.file, self.line).strip()
-        return f"{header}\n    {text}" if text else header
-
-
-Stack = tuple[Location, ...]
 
 
 class Unsupported(Exception):

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeVar
 
 import gymnasium
 import numpy as np
@@ -22,9 +22,6 @@ from vecgpu.core.limits import check_host_memory, checked_count
 from vecgpu.errors import HasAgentsError, PettingZooIdError, blame_copy
 from vecgpu.factory.legacy import OldStyleEnv, create_modernised, is_old_style, modernised
 
-if TYPE_CHECKING:
-    from vecgpu.snapshots.shared import Shared
-
 # An env object with its spaces takes more than this.
 LEAST_INSTANCE_BYTES = 2000
 # `gymnasium.make` keeps these for itself.
@@ -32,6 +29,7 @@ MAKE_KEYWORDS = ("max_episode_steps", "disable_env_checker")
 _PETTINGZOO_NAMESPACES = ("atari/", "butterfly/", "classic/", "mpe/", "sisl/", "vecgpu/")
 
 Env = gymnasium.Env[Any, Any]
+T = TypeVar("T")
 
 
 @dataclass
@@ -48,8 +46,14 @@ class EnvFactory:
     first: int = 0
     # What a constructor has raised.
     failure: Exception | None = field(default=None, init=False)
-    # What those instances share with the caller, once an engine has asked.
-    shared: Shared | None = field(default=None, init=False, repr=False, compare=False)
+    _results: dict[object, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    def once(self, function: Callable[[EnvFactory], T]) -> T:
+        """`function(self)`, kept for every engine that runs these instances."""
+        if function not in self._results:
+            self._results[function] = function(self)
+        result: T = self._results[function]
+        return result
 
     @property
     def creators(self) -> list[Any]:

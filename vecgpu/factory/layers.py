@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import gymnasium
@@ -33,3 +33,22 @@ def by_name(outside_in: Sequence[Any]) -> dict[str, Any]:
         counts[name] += 1
         found[name if counts[name] == 1 else f"{name}#{counts[name]}"] = layer
     return found
+
+
+def fused(env: gymnasium.Env[Any, Any]) -> gymnasium.Env[Any, Any]:
+    """The layer whose `reset` and `step` are compiled."""
+    while type(env) in BUILT_IN_WRAPPERS and isinstance(env, gymnasium.Wrapper):
+        env = env.env
+    return env
+
+
+def built_in_layers(env: gymnasium.Env[Any, Any]) -> list[Any]:
+    """The wrappers that the kernel's episode logic stands for. The others are compiled."""
+    return layers(env)[: -len(layers(fused(env)))]
+
+
+def skip_first_checks(layers: Iterable[Any]) -> None:
+    """Gymnasium's checker compares the first step with a reset, which happened elsewhere."""
+    for layer in layers:
+        if isinstance(layer, wrappers.PassiveEnvChecker):
+            vars(layer).update(checked_reset=True, checked_step=True, checked_data_reuse=True)

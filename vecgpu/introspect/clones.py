@@ -11,7 +11,6 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from vecgpu.compiler.values.kinds import is_plain
 from vecgpu.factory.env_factory import Env
 from vecgpu.factory.layers import layers
 from vecgpu.introspect.objects import (
@@ -22,6 +21,7 @@ from vecgpu.introspect.objects import (
     mutables_in,
     owner_of_memory,
 )
+from vecgpu.introspect.plain import is_plain
 from vecgpu.introspect.records import BOOKKEEPING, fields_of
 
 

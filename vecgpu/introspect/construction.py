@@ -15,7 +15,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from vecgpu.factory.env_factory import Env, EnvFactory, load
-from vecgpu.factory.layers import BUILT_IN_WRAPPERS
+from vecgpu.factory.layers import BUILT_IN_WRAPPERS, fused
 from vecgpu.introspect.footprint import Footprint, footprint_of
 from vecgpu.introspect.objects import (
     equal,
@@ -26,7 +26,6 @@ from vecgpu.introspect.objects import (
     parts_of,
     with_owners,
 )
-from vecgpu.introspect.owned import fused
 from vecgpu.introspect.reach import Reach
 from vecgpu.introspect.records import is_record
 

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.compiler.diagnostics import Stack
-from vecgpu.compiler.values.kinds import MISSING, same
+from vecgpu.introspect.code import Stack
+from vecgpu.introspect.plain import MISSING, same
 from vecgpu.introspect.records import field_of, is_pandas, slots_of
 
 # What may be rechecked at every step. One unit takes about 50 ns.

@@ -11,8 +11,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from vecgpu.compiler.values.kinds import MISSING, is_plain, same
 from vecgpu.introspect.guards import bytes_of
+from vecgpu.introspect.plain import MISSING, is_plain, same
 from vecgpu.introspect.records import fields_of, is_pandas, is_record
 
 _SEQUENCES = (list, tuple, deque)

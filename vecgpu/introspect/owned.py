@@ -15,8 +15,8 @@ from typing import Any
 
 import gymnasium
 
-from vecgpu.compiler.values.kinds import MISSING, OwnedObject, is_plain
-from vecgpu.factory.layers import BUILT_IN_WRAPPERS, by_name, layers
+from vecgpu.factory.layers import by_name, fused, layers
+from vecgpu.introspect.plain import MISSING, is_plain
 from vecgpu.introspect.records import field_of, fields_of, is_record, set_field
 
 Env = gymnasium.Env[Any, Any]
@@ -25,13 +25,6 @@ Env = gymnasium.Env[Any, Any]
 MAX_OWNED = 2048
 
 _STEP = re.compile(r"\[[^\]]*\]|[^.\[]+")
-
-
-def fused(env: Env) -> Env:
-    """The layer whose `reset` and `step` are compiled."""
-    while type(env) in BUILT_IN_WRAPPERS and isinstance(env, gymnasium.Wrapper):
-        env = env.env
-    return env
 
 
 def roots(env: Env) -> dict[str, Env]:
@@ -55,10 +48,10 @@ def is_hidden(name: str) -> bool:
 
 def find_owned(
     env: Env, is_shared: Callable[[object], bool], state: Collection[str]
-) -> list[OwnedObject]:
-    """Each by the shortest path that does not lead through state."""
+) -> dict[str, type]:
+    """The class of each, by the shortest path that does not lead through state."""
     starts = roots(env)
-    found = [OwnedObject(path, type(layer)) for path, layer in starts.items()]
+    found = {path: type(layer) for path, layer in starts.items()}
     seen = set(map(id, starts.values()))
     pending = deque(part for path, layer in starts.items() for part in _fields(path, layer))
     while pending and len(found) < MAX_OWNED:
@@ -67,7 +60,7 @@ def find_owned(
             continue
         seen.add(id(thing))
         if is_record(thing):
-            found.append(OwnedObject(path, type(thing)))
+            found[path] = type(thing)
             pending += _fields(path, thing)
         else:
             pending += (

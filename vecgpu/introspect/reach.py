@@ -32,12 +32,11 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from vecgpu.compiler.values.kinds import is_plain
-from vecgpu.compiler.values.registry import is_library
-from vecgpu.compiler.values.source import is_installed
+from vecgpu.introspect.code import is_installed, is_library
 from vecgpu.introspect.footprint import Footprint, instructions_run
 from vecgpu.introspect.guards import arrays_of
 from vecgpu.introspect.objects import cells_of, defaults_of, owner_of_memory, parts_of
+from vecgpu.introspect.plain import is_plain
 from vecgpu.introspect.records import NAMESPACES, is_fixed, is_pandas
 
 # Their functions give the same results for the same arguments, and keep no state.

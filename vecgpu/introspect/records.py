@@ -13,8 +13,8 @@ from typing import Any
 
 import gymnasium
 
-from vecgpu.compiler.values.kinds import MISSING
-from vecgpu.compiler.values.registry import is_library
+from vecgpu.introspect.code import is_library
+from vecgpu.introspect.plain import MISSING
 
 NAMESPACES = (SimpleNamespace, argparse.Namespace)
 _EMPTY_BASES = (object, abc.ABC, typing.Generic, typing.Protocol, *argparse.Namespace.__mro__)

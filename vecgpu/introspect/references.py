@@ -16,8 +16,8 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.envs.registration import EnvSpec
 
-from vecgpu.compiler.values.kinds import is_plain
 from vecgpu.introspect.construction import _referents
+from vecgpu.introspect.plain import is_plain
 
 _NUMBERS_AND_TEXT = frozenset({int, float, bool, str, type(None)})
 _DESCRIPTIONS = (type, ModuleType, EnvSpec, np.generic)

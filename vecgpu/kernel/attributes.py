@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.compiler.values.kinds import MISSING, Dropped, OwnedObject, Snapshot
+from vecgpu.compiler.values.kinds import OwnedObject, Snapshot
 from vecgpu.factory.layers import layers
 from vecgpu.introspect import owned
 from vecgpu.introspect.clones import clone
 from vecgpu.introspect.objects import is_atomic, mutables_in
+from vecgpu.introspect.plain import MISSING, Dropped
 from vecgpu.introspect.records import is_record
 from vecgpu.kernel.host import transfer
 from vecgpu.kernel.host.copies import Copies

@@ -21,12 +21,13 @@ from vecgpu.compiler.env.interface import OPTIONS
 from vecgpu.compiler.objects.clock_and_entropy import NEXT_SEED, ClockAndEntropy
 from vecgpu.compiler.syntax.statements import ENDLESS
 from vecgpu.compiler.tracing.packed import OutOfCapacity
-from vecgpu.compiler.values.kinds import Dropped, Snapshot
+from vecgpu.compiler.values.kinds import Snapshot
 from vecgpu.core.arrays import to_numpy
 from vecgpu.core.batch import Batch, Fields, leaves_of, path_name
 from vecgpu.core.info import holds_objects
 from vecgpu.factory.env_factory import Env, EnvFactory
 from vecgpu.introspect.objects import has_finalizer, held_by
+from vecgpu.introspect.plain import Dropped
 from vecgpu.kernel.backend.loaded_kernel import LoadedKernel
 from vecgpu.kernel.host import transfer
 from vecgpu.kernel.host.copies import time_limit_of

@@ -28,7 +28,7 @@ from vecgpu.pool.spaces import check_distinct, observation_spaces
 from vecgpu.snapshots.envs import load_into
 from vecgpu.snapshots.header import check_identity, checked_like, identity_of
 from vecgpu.snapshots.named import Named
-from vecgpu.snapshots.pickled import outsiders_of, pickled
+from vecgpu.snapshots.pickled import Outsiders, pickled
 
 _LARGEST_SEED = 2**63 - 1
 
@@ -157,7 +157,7 @@ class KernelEngine(Engine):
         is_in_kernel = not self.router.checkout.envs
         if is_in_kernel and (named := snapshots.read_named(kernel, copies, recompiler.as_made)):
             return found | named | {"env": identity_of(copies.distinct[0])}
-        outsiders = outsiders_of(self._factory)
+        outsiders = Outsiders(self._factory)
         with self.router.in_python() as instances:
             return found | {"pickles": pickled(instances, outsiders)}
 
@@ -181,7 +181,7 @@ class KernelEngine(Engine):
                     if named:  # what it leaves out was as the constructor made it
                         for env in instances.values():
                             recompiler.as_made.restore(env, except_for=named.names)
-                    copies.share(load_into(instances, snapshot, outsiders_of(self._factory), undo))
+                    copies.share(load_into(instances, snapshot, Outsiders(self._factory), undo))
                     recompiler.is_running = snapshot["is_running"]
                 undo.pop_all()
         kernel = recompiler.kernel

@@ -17,8 +17,8 @@ from vecgpu.factory.env_factory import Env, EnvFactory
 from vecgpu.factory.legacy import reset_result, step_result, translate_for_wrappers
 from vecgpu.pool.recorder import Recorder, one_number
 from vecgpu.snapshots.envs import load_into
-from vecgpu.snapshots.pickled import outsiders_of, pickled
-from vecgpu.snapshots.shared import shared_of
+from vecgpu.snapshots.pickled import Outsiders, pickled
+from vecgpu.snapshots.shared import Shared
 
 _PLAIN_NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.bool_})
 
@@ -41,7 +41,7 @@ class Episodes:
         for env in envs:
             translate_for_wrappers(env)
         self._factory, self._envs = factory, envs
-        self._shared = shared_of(factory)
+        self._shared = factory.once(Shared)
         self._action_space = envs[0].action_space
         self._batch = batch
         self._first = first
@@ -96,12 +96,12 @@ class Episodes:
         self._shared.give(name, values)
 
     def pickles(self) -> list[Any]:
-        return pickled(dict(self._indexed()), outsiders_of(self._factory))
+        return pickled(dict(self._indexed()), Outsiders(self._factory))
 
     def load(self, snapshot: Mapping[str, Any], is_trial: bool) -> None:
         """A trial only shows whether it can be loaded."""
         with ExitStack() as undo:
-            load_into(dict(self._indexed()), snapshot, outsiders_of(self._factory), undo)
+            load_into(dict(self._indexed()), snapshot, Outsiders(self._factory), undo)
             if is_trial:
                 return
             undo.pop_all()

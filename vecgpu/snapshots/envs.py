@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any
 
-from gymnasium.wrappers import PassiveEnvChecker
-
 from vecgpu.factory.env_factory import Env
+from vecgpu.factory.layers import skip_first_checks
 from vecgpu.snapshots.header import check_identity, check_same, named_layers
+from vecgpu.snapshots.named import Named
 from vecgpu.snapshots.pickled import Outsiders, load_pickles
 
 
@@ -33,17 +33,7 @@ def load_into(
     return common
 
 
-def skip_first_checks(layers: Iterable[Any]) -> None:
-    """Gymnasium's checker compares the first step with a reset, which happened elsewhere."""
-    for layer in layers:
-        if isinstance(layer, PassiveEnvChecker):
-            vars(layer).update(checked_reset=True, checked_step=True, checked_data_reuse=True)
-
-
 def _load_named(envs: Mapping[int, Env], snapshot: Mapping[str, Any], undo: ExitStack) -> None:
-    # Imported here, so that workers start without the compiler.
-    from vecgpu.snapshots.named import Named
-
     named = Named(snapshot)
     for env in envs.values():
         check_identity(snapshot["env"], env)

@@ -11,13 +11,12 @@ from typing import Any
 import numpy as np
 from gymnasium import wrappers
 
-from vecgpu.compiler.values.kinds import MISSING
 from vecgpu.factory.env_factory import Env
-from vecgpu.factory.layers import layers
+from vecgpu.factory.layers import built_in_layers, layers
 from vecgpu.introspect import owned
 from vecgpu.introspect.objects import equal
-from vecgpu.kernel.host import transfer
-from vecgpu.kernel.host.copies import built_in_layers
+from vecgpu.introspect.pcg64 import set_generator
+from vecgpu.introspect.plain import MISSING
 from vecgpu.snapshots.header import FIX, check_same, limit_as_made
 
 _ATOMS = (bool, int, float, str, bytes, type(None), range, np.number, np.bool_, enum.Enum)
@@ -94,7 +93,7 @@ class Named:
         for name in sorted(values):  # an object comes before its fields
             if not equal(before[name], values[name]):
                 owned.put(env, name, copy.deepcopy(values[name]))
-        transfer.set_generator(env.unwrapped, self.generators[index].tolist(), self.entropy + index)
+        set_generator(env.unwrapped, self.generators[index].tolist(), self.entropy + index)
         for layer in built_in_layers(env):
             if isinstance(layer, wrappers.TimeLimit):
                 vars(layer)["_elapsed_steps"] = int(self.elapsed[index])

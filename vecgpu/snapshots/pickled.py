@@ -27,7 +27,7 @@ from vecgpu.snapshots.contents import fields_of, is_atomic, write
 from vecgpu.snapshots.drawing import is_font, is_off_screen_surface, reduce_surface
 from vecgpu.snapshots.header import check_identity, identity_of, named_layers
 from vecgpu.snapshots.places import Place
-from vecgpu.snapshots.shared import GIVEN, describe, shared_of
+from vecgpu.snapshots.shared import GIVEN, Shared, describe
 from vecgpu.unpickling import code_from, set_fields
 
 # They say how the env was made, which a snapshot does not change.
@@ -42,7 +42,7 @@ class Outsiders:
     """Objects that copies share with the caller. A pickle names them, so they stay shared."""
 
     def __init__(self, factory: EnvFactory) -> None:
-        self.shared = shared_of(factory)
+        self.shared = factory.once(Shared)
         self.shared.settle()
         # The functions and other globals that loading has imported.
         self.imported: dict[Any, Any] = {}
@@ -59,10 +59,6 @@ class Outsiders:
     @cached_property
     def codes(self) -> dict[Place, CodeType]:
         return self.shared.codes()
-
-
-def outsiders_of(factory: EnvFactory) -> Outsiders:
-    return Outsiders(factory)
 
 
 def pickled(envs: Mapping[int, Env], outsiders: Outsiders) -> list[Stored]:

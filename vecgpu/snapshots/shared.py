@@ -60,8 +60,8 @@ class _Record:
 
 
 class Shared:
-    def __init__(self, factory: EnvFactory, envs: Sequence[Env]) -> None:
-        layers = [layer for env in envs for layer in named_layers(env).values()]
+    def __init__(self, factory: EnvFactory) -> None:
+        layers = [layer for env in factory.built for layer in named_layers(env).values()]
         classes = list(dict.fromkeys(map(_class_of, layers)))
         # A factory may hold its env, which is still a copy and nothing shared.
         self._layers = {id(x.old if isinstance(x, OldStyleEnv) else x) for x in layers}
@@ -246,13 +246,6 @@ class Shared:
             if seen != (array.data if is_plain else array.tobytes()):
                 return True
         return False
-
-
-def shared_of(factory: EnvFactory) -> Shared:
-    """One for each recipe, whichever engines run its copies."""
-    if factory.shared is None:
-        factory.shared = Shared(factory, factory.built)
-    return factory.shared
 
 
 def describe(place: Place) -> str:

@@ -14,8 +14,8 @@ from typing import Any, cast
 import numpy as np
 
 from vecgpu.compiler import ir
-from vecgpu.compiler.diagnostics import Location
 from vecgpu.compiler.ir import FLOAT32, FLOAT64, Atom, Memory, Var
+from vecgpu.introspect.code import Location
 
 _LABEL = re.compile(r" *(label\d+):;")
 

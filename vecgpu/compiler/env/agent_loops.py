@@ -13,8 +13,9 @@ from vecgpu.compiler.tracing import storage
 from vecgpu.compiler.tracing.loops import Checkpoint
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.flow import Flow
-from vecgpu.compiler.values.kinds import Buffer, Value, clock, number, same
+from vecgpu.compiler.values.kinds import Buffer, Value, clock, number
 from vecgpu.compiler.values.registry import Entry
+from vecgpu.introspect.plain import same
 
 Body = Callable[[Value], object]
 

@@ -13,7 +13,8 @@ from typing import Any
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.numeric.arrays import items_of
 from vecgpu.compiler.tracing.trace import Trace
-from vecgpu.compiler.values.kinds import MISSING, Value, describe, is_number, is_tuple, kind_of
+from vecgpu.compiler.values.kinds import Value, describe, is_number, kind_of
+from vecgpu.introspect.plain import MISSING, is_tuple
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,6 @@ from vecgpu.compiler.objects.subscripts import get_item
 from vecgpu.compiler.tracing import storage
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.kinds import (
-    MISSING,
     Array,
     Bounded,
     Dict,
@@ -34,6 +33,7 @@ from vecgpu.compiler.values.kinds import (
 )
 from vecgpu.compiler.values.signatures import cases_of
 from vecgpu.core.batch import Leaf, Path, leaves_of, nest, path_name
+from vecgpu.introspect.plain import MISSING
 
 HAS_SEED = Memory("argument", "has_seed", BOOL)
 SEED = Memory("argument", "seed", INT64)

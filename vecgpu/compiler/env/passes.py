@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import gymnasium
 
 from vecgpu.compiler import ir, library
-from vecgpu.compiler.diagnostics import FaultSite, Stack, TooLarge, Unsupported
+from vecgpu.compiler.diagnostics import FaultSite, TooLarge, Unsupported
 from vecgpu.compiler.env import interface, layout, state_checks
 from vecgpu.compiler.env.program import Program, Rearranged, Request, location_of
 from vecgpu.compiler.env.state import Loader, Phase, store_state
@@ -22,11 +22,13 @@ from vecgpu.compiler.tracing.storage import MAX_LOCAL_BYTES
 from vecgpu.compiler.tracing.trace import Trace, Unreachable, unsupported_alias
 from vecgpu.compiler.values import survey
 from vecgpu.compiler.values.flow import NO_FLOW
-from vecgpu.compiler.values.kinds import Cell, Owner, Value, same
+from vecgpu.compiler.values.kinds import Cell, Owner, Value
 from vecgpu.compiler.values.signatures import Signature, cell_of
 from vecgpu.compiler.values.survey import Skips
 from vecgpu.introspect import owned
+from vecgpu.introspect.code import Stack
 from vecgpu.introspect.guards import split_by_cost
+from vecgpu.introspect.plain import same
 
 MAX_PASSES = 24
 _OWN_FOLDER = library.__path__[0]

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from vecgpu.compiler import ir
-from vecgpu.compiler.diagnostics import FaultSite, Location, Stack
+from vecgpu.compiler.diagnostics import FaultSite
 from vecgpu.compiler.env import interface, layout
 from vecgpu.compiler.env.state import StateTypes
 from vecgpu.compiler.ir import Memory
 from vecgpu.compiler.tracing.captures import Captures, Subject
 from vecgpu.compiler.values.kinds import OwnedObject
+from vecgpu.introspect.code import Location, Stack
 from vecgpu.introspect.guards import Guard
 
 

@@ -16,7 +16,6 @@ from vecgpu.compiler.tracing.inferred_types import Aliases, InferredType, Varian
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.flow import NO_FLOW
 from vecgpu.compiler.values.kinds import (
-    GENERATOR,
     Array,
     Cell,
     Owner,
@@ -29,6 +28,7 @@ from vecgpu.compiler.values.kinds import (
 )
 from vecgpu.compiler.values.signatures import assembled, cell_of, children
 from vecgpu.core.batch import EXACT_IN_FLOAT
+from vecgpu.introspect.plain import GENERATOR
 
 _GROWTH = 4
 

@@ -14,7 +14,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from vecgpu.compiler.diagnostics import Location
+from vecgpu.introspect.code import Location
 
 BOOL = np.dtype(np.bool_)
 UINT8 = np.dtype(np.uint8)

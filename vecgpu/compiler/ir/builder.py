@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from vecgpu.compiler import ir
-from vecgpu.compiler.diagnostics import Location, TooLarge
+from vecgpu.compiler.diagnostics import TooLarge
 from vecgpu.compiler.ir import BOOL, INT64, Atom, Memory, Var
+from vecgpu.introspect.code import Location
 
 MAX_STATEMENTS = 100_000
 

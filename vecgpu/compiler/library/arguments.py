@@ -16,8 +16,9 @@ from vecgpu.compiler.numeric.casts import to_index
 from vecgpu.compiler.objects.iteration import unpacked
 from vecgpu.compiler.tracing import storage
 from vecgpu.compiler.tracing.trace import Trace
-from vecgpu.compiler.values.kinds import Array, Shape, Union, Value, is_plain
+from vecgpu.compiler.values.kinds import Array, Shape, Union, Value
 from vecgpu.compiler.values.signatures import cases_of
+from vecgpu.introspect.plain import is_plain
 
 ARRAY_LIKE = (np.ndarray, np.generic)
 

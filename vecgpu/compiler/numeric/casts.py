@@ -22,10 +22,10 @@ from vecgpu.compiler.values.kinds import (
     Value,
     describe,
     is_number,
-    is_plain,
     kind_of,
     number,
 )
+from vecgpu.introspect.plain import is_plain
 
 INT_OVERFLOW = "a Python int needs more than the 64 bits that a kernel gives it"
 

@@ -21,9 +21,6 @@ from vecgpu.compiler.tracing.scopes import when_set
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values import registry
 from vecgpu.compiler.values.kinds import (
-    DESCRIPTIONS,
-    GENERATOR,
-    MISSING,
     Entries,
     Instance,
     Method,
@@ -33,12 +30,12 @@ from vecgpu.compiler.values.kinds import (
     Value,
     describe,
     is_number,
-    is_plain,
     kind_of,
 )
 from vecgpu.compiler.values.signatures import cases_of, cell_of
 from vecgpu.introspect import records
 from vecgpu.introspect.owned import name_of
+from vecgpu.introspect.plain import DESCRIPTIONS, GENERATOR, MISSING, is_plain
 
 _GENERATOR_FIELDS = ("_np_random", "_np_random_seed")
 

@@ -22,9 +22,9 @@ from vecgpu.compiler.values.kinds import (
     Value,
     forced,
     is_number,
-    is_plain,
     kind_of,
 )
+from vecgpu.introspect.plain import is_plain
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,17 +24,8 @@ from vecgpu.compiler.objects.operators import (
 )
 from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Trace
-from vecgpu.compiler.values.kinds import (
-    Deque,
-    Dict,
-    List,
-    Set,
-    Value,
-    is_plain,
-    is_tuple,
-    kind_of,
-    number,
-)
+from vecgpu.compiler.values.kinds import Deque, Dict, List, Set, Value, kind_of, number
+from vecgpu.introspect.plain import is_plain, is_tuple
 
 
 def operate_on(trace: Trace, op: Operator, operands: tuple[Value, ...]) -> Value:

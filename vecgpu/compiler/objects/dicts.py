@@ -23,10 +23,10 @@ from vecgpu.compiler.values.kinds import (
     Sequence,
     Value,
     is_number,
-    is_plain,
     number,
 )
 from vecgpu.compiler.values.signatures import cases_of
+from vecgpu.introspect.plain import is_plain
 
 
 def keys_of(trace: Trace, cell: Dict) -> tuple[Value, ...]:

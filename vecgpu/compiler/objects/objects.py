@@ -25,7 +25,6 @@ from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values import registry
 from vecgpu.compiler.values.kinds import (
-    MISSING,
     Array,
     Entries,
     Instance,
@@ -38,7 +37,9 @@ from vecgpu.compiler.values.kinds import (
     number,
 )
 from vecgpu.introspect import records
+from vecgpu.introspect.code import is_library
 from vecgpu.introspect.owned import name_of
+from vecgpu.introspect.plain import MISSING
 
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 _USE_VALUE = "Work with the member's `.value`"
@@ -52,7 +53,7 @@ def is_object(value: Value) -> bool:
     cls = type(value)
     if cls in records.NAMESPACES:
         return True
-    if registry.is_library(str(cls.__module__)) or isinstance(value, enum.Enum | type):
+    if is_library(str(cls.__module__)) or isinstance(value, enum.Enum | type):
         return False
     return not isinstance(value, tuple) or _has_special_methods(cls)
 
@@ -75,7 +76,7 @@ def is_written(function: object) -> bool:
     """Whether a user wrote this function, and no library did or generated it."""
     return (
         isinstance(function, FunctionType)
-        and not registry.is_library(function.__globals__.get("__name__", "builtins"))
+        and not is_library(function.__globals__.get("__name__", "builtins"))
         and inspect.unwrap(function).__code__.co_filename != "<string>"
     )
 

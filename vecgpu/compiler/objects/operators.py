@@ -23,7 +23,6 @@ from vecgpu.compiler.numeric.products import matrix_product
 from vecgpu.compiler.tracing.storage import atom_of, sole_element
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.kinds import (
-    GENERATOR,
     Array,
     Bounded,
     Container,
@@ -37,12 +36,11 @@ from vecgpu.compiler.values.kinds import (
     Value,
     describe,
     is_number,
-    is_plain,
     kind_of,
     number,
-    same,
 )
 from vecgpu.compiler.values.signatures import cases_of
+from vecgpu.introspect.plain import GENERATOR, is_plain, same
 
 Operator = tuple[Callable[..., Any], np.ufunc]
 

@@ -22,7 +22,6 @@ from vecgpu.compiler.tracing.sweeps import when
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values import kinds
 from vecgpu.compiler.values.kinds import (
-    GENERATOR,
     Cell,
     Entries,
     Instance,
@@ -31,12 +30,12 @@ from vecgpu.compiler.values.kinds import (
     Union,
     Value,
     describe,
-    is_tuple,
     kind_of,
     number,
 )
 from vecgpu.compiler.values.registry import Entry
 from vecgpu.compiler.values.signatures import signature
+from vecgpu.introspect.plain import GENERATOR, is_tuple
 
 # A stream's words. The seed that it started from comes after them.
 _WORDS = 5

@@ -31,10 +31,10 @@ from vecgpu.compiler.values.kinds import (
     describe,
     forced,
     is_number,
-    is_plain,
     kind_of,
     number,
 )
+from vecgpu.introspect.plain import is_plain
 
 
 def is_text_array(value: Value) -> bool:

@@ -28,10 +28,10 @@ from vecgpu.compiler.values.kinds import (
     dense_strides,
     forced,
     is_number,
-    is_plain,
     kind_of,
     number,
 )
+from vecgpu.introspect.plain import is_plain
 
 # Rows of more lengths than this are left in their table, and not read out.
 MAX_ROW_LENGTHS = 3

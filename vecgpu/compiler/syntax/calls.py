@@ -14,7 +14,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from vecgpu.compiler.diagnostics import Location, TooLarge, Unsupported
+from vecgpu.compiler.diagnostics import TooLarge, Unsupported
 from vecgpu.compiler.numeric.arrays import items_of
 from vecgpu.compiler.objects import hashing, objects, rngs
 from vecgpu.compiler.objects.operators import EQ, operate, truth
@@ -25,7 +25,6 @@ from vecgpu.compiler.tracing.scopes import Closure, Scope, assigned_names
 from vecgpu.compiler.tracing.trace import Case, Label, Trace
 from vecgpu.compiler.values import registry
 from vecgpu.compiler.values.kinds import (
-    GENERATOR,
     Array,
     Instance,
     Keywords,
@@ -37,13 +36,14 @@ from vecgpu.compiler.values.kinds import (
     Value,
     describe,
     forced,
-    is_plain,
     kind_of,
 )
 from vecgpu.compiler.values.signatures import cases_of
 from vecgpu.compiler.values.source import Definition, definition_of
 from vecgpu.compiler.values.survey import SKIPPED
 from vecgpu.introspect import records
+from vecgpu.introspect.code import Location, is_library
+from vecgpu.introspect.plain import GENERATOR, is_plain
 
 MAX_CALL_DEPTH = 48
 
@@ -123,7 +123,7 @@ def _call(trace: Trace, callee: Value, args: list[Value], kwargs: Keywords) -> V
         return objects.construct(trace, callee, args, kwargs)
     if isinstance(callee, Instance | OwnedObject) or objects.is_written(type(callee).__call__):
         return objects.special(trace, callee, "__call__", *args, **kwargs)
-    if isinstance(callee, FunctionType) and not registry.is_library(callee.__module__ or ""):
+    if isinstance(callee, FunctionType) and not is_library(callee.__module__ or ""):
         return inline(trace, callee, args, kwargs)
     if callee is None:
         trace.throw(TypeError, "'NoneType' object is not callable")

@@ -13,8 +13,9 @@ from vecgpu.compiler.syntax import expressions, statements
 from vecgpu.compiler.tracing.loops import Checkpoint
 from vecgpu.compiler.tracing.scopes import Scope, store_name
 from vecgpu.compiler.tracing.trace import Label, Trace
-from vecgpu.compiler.values.kinds import MISSING, Keywords, Raised, Value
+from vecgpu.compiler.values.kinds import Keywords, Raised, Value
 from vecgpu.introspect import records
+from vecgpu.introspect.plain import MISSING
 
 
 def is_class(value: Value) -> bool:

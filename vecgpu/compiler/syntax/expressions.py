@@ -27,9 +27,10 @@ from vecgpu.compiler.syntax import calls, comprehensions, statements
 from vecgpu.compiler.tracing.scopes import Closure, Scope, load_name
 from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Label, Trace
-from vecgpu.compiler.values.kinds import Dict, Dropped, List, Scalar, Span, Value, is_plain, number
+from vecgpu.compiler.values.kinds import Dict, List, Scalar, Span, Value, number
 from vecgpu.compiler.values.signatures import cases_of
 from vecgpu.compiler.values.source import Definition
+from vecgpu.introspect.plain import Dropped, is_plain
 
 # The receiver of one of these methods is fetched for writing, and so is not copied.
 _MUTATORS = frozenset([

@@ -14,9 +14,10 @@ from typing import Any
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.tracing.scopes import Scope
 from vecgpu.compiler.tracing.trace import Trace
-from vecgpu.compiler.values.kinds import MISSING, Dropped, OwnedObject, Value, kind_of
+from vecgpu.compiler.values.kinds import OwnedObject, Value, kind_of
 from vecgpu.compiler.values.source import definition_of
 from vecgpu.introspect.owned import name_of
+from vecgpu.introspect.plain import MISSING, Dropped
 
 _EMPTY = ("[]", "list()")
 

@@ -16,7 +16,8 @@ from vecgpu.compiler.syntax import expressions
 from vecgpu.compiler.tracing.scopes import Scope, assigned_names, store_name
 from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Case, Label, Trace
-from vecgpu.compiler.values.kinds import Array, Keywords, Scalar, Value, describe, is_plain, number
+from vecgpu.compiler.values.kinds import Array, Keywords, Scalar, Value, describe, number
+from vecgpu.introspect.plain import is_plain
 
 
 def takes(trace: Trace, scope: Scope, case: ast.match_case, subject: Value) -> Atom:

@@ -18,8 +18,9 @@ from vecgpu.compiler.tracing.loops import Checkpoint, loop_forever
 from vecgpu.compiler.tracing.scopes import Scope, store_name
 from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Label, Trace
-from vecgpu.compiler.values.kinds import MISSING, Array, Dict, List, Text, Value
+from vecgpu.compiler.values.kinds import Array, Dict, List, Text, Value
 from vecgpu.compiler.values.signatures import cases_of
+from vecgpu.introspect.plain import MISSING
 
 PEELED_WHILE_ROUNDS = 4
 MAX_WHILE_ROUNDS = 10_000_000

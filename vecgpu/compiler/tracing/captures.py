@@ -15,14 +15,12 @@ from typing import Any, Protocol
 import gymnasium
 import numpy as np
 
-from vecgpu.compiler.diagnostics import Location, Stack, Unsupported
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import Memory
 from vecgpu.compiler.tracing.packed import LOCAL_CAPACITY
-from vecgpu.compiler.values import registry, source
+from vecgpu.compiler.values import registry
 from vecgpu.compiler.values.flow import Namespace
 from vecgpu.compiler.values.kinds import (
-    GENERATOR,
-    MISSING,
     Buffer,
     DefaultDict,
     Deque,
@@ -35,14 +33,14 @@ from vecgpu.compiler.values.kinds import (
     Set,
     Value,
     is_kernel_dtype,
-    is_plain,
-    is_tuple,
     whole,
 )
 from vecgpu.compiler.values.signatures import cell_of, signature
 from vecgpu.compiler.values.survey import SKIPPED, Skips
 from vecgpu.introspect import guards, owned, records
+from vecgpu.introspect.code import Location, Stack, is_installed, is_library
 from vecgpu.introspect.guards import CodeGuard, Guard
+from vecgpu.introspect.plain import GENERATOR, MISSING, is_plain, is_tuple
 from vecgpu.introspect.records import is_record
 
 OPT_IN = 'Pass vectorization_mode="kernel" to accept that'
@@ -99,7 +97,8 @@ class Captures:
     ) -> None:
         self.subject = subject
         self.env = subject.env
-        self.owned_objects = owned.find_owned(self.env, subject.is_shared, state)
+        classes = owned.find_owned(self.env, subject.is_shared, state)
+        self.owned_objects = [OwnedObject(path, cls) for path, cls in classes.items()]
         # Attributes that were read as constants, but differ between copies.
         self.differing: list[str] = []
         # See `InferredType.keeps_objects`. It makes more code, so it is tried only on an alias.
@@ -193,9 +192,9 @@ class Captures:
         """An attribute of an object other than the env."""
         owner = self.owner_of(holder)
         description = f"`{getattr(holder, '__name__', type(holder).__name__)}.{name}`"
-        is_library = isinstance(holder, ModuleType) and registry.is_library(holder.__name__)
-        if owner.shared or is_library:
-            return self.read(getattr, holder, name, description, guarded=not is_library)
+        is_in_library = isinstance(holder, ModuleType) and is_library(holder.__name__)
+        if owner.shared or is_in_library:
+            return self.read(getattr, holder, name, description, guarded=not is_in_library)
         return self.adopt(getattr(holder, name), Owner(description))
 
     def guard_absence(self, holder: object, name: str) -> None:
@@ -218,7 +217,7 @@ class Captures:
     def _for_names(self) -> dict[Hashable, Guard]:
         """Where to watch what this line means by `np` or `float`. Installed code can wait."""
         file = self.stack[-1].file if self.stack else ""
-        return self.reset_guards if source.is_installed(file) else self.guards
+        return self.reset_guards if is_installed(file) else self.guards
 
     def guard_class(self, cls: type) -> None:
         """A class can gain a member, or have a method or a property replaced."""

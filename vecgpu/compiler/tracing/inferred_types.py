@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.compiler.diagnostics import Stack
 from vecgpu.compiler.ir import Var
 from vecgpu.compiler.tracing import packed, schemas
 from vecgpu.compiler.values.flow import NO_FLOW, Flow
-from vecgpu.compiler.values.kinds import Array, Cell, List, Packed, Set, Snapshot, Value, same
+from vecgpu.compiler.values.kinds import Array, Cell, List, Packed, Set, Snapshot, Value
 from vecgpu.compiler.values.signatures import (
     PACKED,
     Signature,
@@ -23,6 +22,8 @@ from vecgpu.compiler.values.signatures import (
     fitted,
     signature,
 )
+from vecgpu.introspect.code import Stack
+from vecgpu.introspect.plain import same
 
 # Contents of more lengths than this are packed. A loop or the state packs them one sooner.
 MAX_LENGTHS = 3

@@ -15,7 +15,6 @@ from vecgpu.compiler.tracing import origins, packed, storage
 from vecgpu.compiler.tracing.inferred_types import Aliases, InferredType, Variant, inferred_type_for
 from vecgpu.compiler.values.flow import Edge, Flow
 from vecgpu.compiler.values.kinds import (
-    MISSING,
     Array,
     Cell,
     Instance,
@@ -26,9 +25,9 @@ from vecgpu.compiler.values.kinds import (
     Value,
     clock,
     dtype_of,
-    same,
 )
 from vecgpu.compiler.values.signatures import assembled, cases_of, cell_of, children
+from vecgpu.introspect.plain import MISSING, same
 
 if TYPE_CHECKING:
     from vecgpu.compiler.tracing.trace import Trace

@@ -17,7 +17,6 @@ from vecgpu.compiler.values.flow import NO_FLOW, Flow
 from vecgpu.compiler.values.kinds import (
     ROW_OWNER,
     Cell,
-    Dropped,
     Raised,
     Union,
     Unusable,
@@ -34,6 +33,7 @@ from vecgpu.compiler.values.signatures import (
     children,
     signature,
 )
+from vecgpu.introspect.plain import Dropped
 
 if TYPE_CHECKING:
     from vecgpu.compiler.tracing.trace import Trace

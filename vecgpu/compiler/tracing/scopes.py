@@ -13,10 +13,11 @@ from types import CellType, FunctionType, ModuleType
 
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.tracing.trace import Label, Trace
-from vecgpu.compiler.values import registry
 from vecgpu.compiler.values.flow import Namespace
-from vecgpu.compiler.values.kinds import MISSING, Symbolic, Union, Value
+from vecgpu.compiler.values.kinds import Symbolic, Union, Value
 from vecgpu.compiler.values.source import Definition
+from vecgpu.introspect.code import is_library
+from vecgpu.introspect.plain import MISSING
 
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 
@@ -122,7 +123,7 @@ def run_import(trace: Trace, scope: Scope, node: ast.Import | ast.ImportFrom) ->
     """Running a module for the first time may do anything, so a user's must be loaded already."""
 
     def module(name: str) -> ModuleType:
-        if name not in sys.modules and not registry.is_library(name):
+        if name not in sys.modules and not is_library(name):
             raise Unsupported(f"`{name}` is not imported yet", "Import it at the top of the file")
         imported: ModuleType = trace.python(importlib.import_module, name)
         return imported

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar, overload
 import numpy as np
 
 from vecgpu.compiler import ir
-from vecgpu.compiler.diagnostics import FaultSite, Location, Stack, TooLarge, Unsupported
+from vecgpu.compiler.diagnostics import FaultSite, TooLarge, Unsupported
 from vecgpu.compiler.ir import Atom, Var
 from vecgpu.compiler.ir.builder import Builder
 from vecgpu.compiler.tracing.captures import BecomesState, Captures
@@ -40,6 +40,7 @@ from vecgpu.compiler.values.kinds import (
     Value,
 )
 from vecgpu.compiler.values.signatures import Signature, cases_of, cell_of, children, signature
+from vecgpu.introspect.code import Location, Stack
 
 T = TypeVar("T")
 

@@ -6,8 +6,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from vecgpu.compiler import ir
-from vecgpu.compiler.diagnostics import Stack
 from vecgpu.compiler.values.kinds import Cell, Value, clock
+from vecgpu.introspect.code import Stack
 
 
 class Namespace:

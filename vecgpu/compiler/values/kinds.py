@@ -13,13 +13,14 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from types import EllipsisType, UnionType
-from typing import TYPE_CHECKING, Any, NewType, NoReturn, TypeAlias, overload
+from typing import TYPE_CHECKING, Any, NewType, TypeAlias, overload
 
 import numpy as np
 from typing_extensions import TypeIs
 
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import BOOL, FLOAT64, INT64, Atom, Memory, Var
+from vecgpu.introspect.plain import GENERATOR, ComparedByValue, Dropped, Marker
 
 if TYPE_CHECKING:
     from vecgpu.compiler.tracing.packed import RowBuffer
@@ -28,22 +29,9 @@ Shape = tuple[int, ...]
 
 PYTHON_DTYPES: dict[type, np.dtype[Any]] = {bool: BOOL, int: INT64, float: FLOAT64}
 _NUMPY_KINDS = frozenset(np.dtype(code).type for code in "?bhilqBHILQfd")
-_STRINGS = (str, bytes, np.str_, np.bytes_)
-_PLAIN_TYPES = (type(None), bool, int, float, *_STRINGS, range, slice, type(...), UnionType)
-# What NumPy says about a number type.
-DESCRIPTIONS = (np.dtype, np.finfo, np.iinfo)
 
 # Orders the creation of cells, scopes and paths, and numbers local memories.
 clock = itertools.count()
-
-
-class Marker(enum.Enum):
-    MISSING = "an unset name"
-    GENERATOR = "the env's generator"
-
-
-MISSING = Marker.MISSING
-GENERATOR = Marker.GENERATOR
 
 
 class Symbolic:
@@ -51,7 +39,7 @@ class Symbolic:
 
 
 @dataclass(frozen=True)
-class Scalar(Symbolic):
+class Scalar(Symbolic, ComparedByValue):
     """A run-time number. `kind` is its Python type: `float`, `np.float32` and so on."""
 
     var: Var
@@ -66,7 +54,7 @@ class Union(Symbolic):
 
 
 @dataclass(frozen=True)
-class Unusable(Symbolic):
+class Unusable(Symbolic, ComparedByValue):
     """A value that a kernel cannot represent, which matters only if it is used."""
 
     reason: str
@@ -84,29 +72,6 @@ class Numeral(Symbolic):
     """`str` of a run-time integer. It can be kept in state, but is otherwise like `Text`."""
 
     value: Integer
-
-
-@dataclass(frozen=True, repr=False)
-class Dropped:
-    """Stands in an attribute whose value a kernel did not keep. See logs.py."""
-
-    name: str
-
-    def __repr__(self) -> str:
-        return f"<`self.{self.name}`, which the kernel did not keep>"
-
-    @property
-    def reason(self) -> str:
-        return f"`self.{self.name}` is not kept in a kernel, since `reset` and `step` never read it"
-
-    def fail(self, *_: object) -> NoReturn:
-        raise RuntimeError(f'{self.reason}. Pass vectorization_mode="sync" to keep it.')
-
-    def append(self, _: object = None) -> None:
-        """Python code may go on logging."""
-
-    clear = append
-    __len__ = __iter__ = __getitem__ = __contains__ = __bool__ = __str__ = __array__ = fail
 
 
 @dataclass(frozen=True)
@@ -229,7 +194,7 @@ class Snapshot:
 
 
 @dataclass(frozen=True)
-class OwnedObject(Symbolic):
+class OwnedObject(Symbolic, ComparedByValue):
     """An object that keeps its place from call to call. Its attributes are state by name."""
 
     path: str
@@ -287,7 +252,7 @@ class Buffer(Cell):
 
 
 @dataclass(frozen=True)
-class Array(Symbolic):
+class Array(Symbolic, ComparedByValue):
     """A view of a buffer. Strides and offset count elements."""
 
     buffer: Buffer
@@ -431,22 +396,6 @@ def is_kernel_dtype(dtype: np.dtype[Any]) -> bool:
     return dtype.type in _NUMPY_KINDS and dtype.isnative
 
 
-def is_tuple(value: object) -> TypeIs[tuple[Value, ...]]:
-    """Whether this is a tuple or a named tuple."""
-    return type(value) is tuple or (isinstance(value, tuple) and hasattr(value, "_fields"))
-
-
-def is_plain(value: Value) -> bool:
-    """Whether this is known, immutable data, on which Python's operators run no user code."""
-    if is_tuple(value) or type(value) is frozenset:
-        return all(map(is_plain, value))
-    if isinstance(value, enum.Enum):
-        return not isinstance(value, Marker)
-    return type(value) in _PLAIN_TYPES or isinstance(
-        value, (np.number, np.bool_, type, Dropped, *DESCRIPTIONS)
-    )
-
-
 def kind_of(value: object) -> type:
     """What `type(value)` would be in Python."""
     if isinstance(value, Scalar | Container):
@@ -472,20 +421,6 @@ def number(atom: Atom, kind: type | None = None) -> Number:
     """The value of type `kind` that an atom holds; a NumPy scalar by default."""
     kind = kind or atom.dtype.type
     return Scalar(atom, kind) if isinstance(atom, Var) else kind(atom)
-
-
-def same(a: Value, b: Value) -> bool:
-    """Whether two values are interchangeable. Zeros of different sign are not."""
-    if a is b:
-        return True
-    if type(a) is not type(b):
-        return False
-    if is_tuple(a):
-        return len(a) == len(b) and all(map(same, a, b))
-    if isinstance(a, float | np.floating):
-        return float(a).hex() == float(b).hex()
-    comparable = int | str | bytes | np.generic | Scalar | Array | Dropped | Unusable | OwnedObject
-    return isinstance(a, comparable) and bool(a == b)
 
 
 def describe(value: object) -> str:

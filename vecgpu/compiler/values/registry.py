@@ -100,9 +100,3 @@ def pure_inputs(callee: object) -> int:
     if isinstance(callee, np.ufunc):
         return callee.nin
     return PURE[id(callee)].inputs if id(callee) in PURE else -1
-
-
-def is_library(module: str) -> bool:
-    """Whether a module's functions come from the tables or not at all: none is inlined."""
-    package = module.partition(".")[0]
-    return package == "numpy" or (package in sys.stdlib_module_names and package != "__main__")

@@ -20,7 +20,6 @@ from vecgpu.compiler.values.kinds import (
     DefaultDict,
     Deque,
     Dict,
-    Dropped,
     Entries,
     Instance,
     List,
@@ -37,9 +36,9 @@ from vecgpu.compiler.values.kinds import (
     forced,
     is_kernel_dtype,
     is_number,
-    is_tuple,
     kind_of,
 )
+from vecgpu.introspect.plain import Dropped, is_tuple
 
 Family = Literal[
     "number", "array", "tuple", "entries", "constant", "object",

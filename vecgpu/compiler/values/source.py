@@ -10,23 +10,15 @@ import linecache
 import re
 import warnings
 from collections.abc import Iterator
-from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
 
-from vecgpu.compiler.diagnostics import Location, Unsupported
+from vecgpu.compiler.diagnostics import Unsupported
+from vecgpu.introspect.code import Location
 
 Definition = ast.FunctionDef | ast.Lambda
 
 _FLAGS = __future__.annotations.compiler_flag | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-
-
-@functools.lru_cache(maxsize=256)
-def is_installed(file: str) -> bool:
-    """Whether a file belongs to an installed package, or to vecgpu."""
-    path = Path(file)
-    is_ours = path.is_relative_to(Path(__file__).parents[2])
-    return is_ours or not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
 
 
 def definition_of(function: FunctionType) -> Definition:

@@ -13,8 +13,8 @@ import numpy as np
 
 from vecgpu.compiler.env.program import Program
 from vecgpu.compiler.tracing.captures import OPT_IN
-from vecgpu.compiler.values.registry import is_library
 from vecgpu.core.devices import cannot_capture
+from vecgpu.introspect.code import is_library
 from vecgpu.introspect.guards import Guard, GuardList
 
 if TYPE_CHECKING:

@@ -6,11 +6,11 @@ from collections.abc import Collection
 from typing import Any
 
 from vecgpu.compiler.env.program import Program
-from vecgpu.compiler.values.kinds import same
 from vecgpu.factory.env_factory import Env
 from vecgpu.introspect import owned
 from vecgpu.introspect.clones import clone, clone_functions
 from vecgpu.introspect.objects import equal, is_atomic
+from vecgpu.introspect.plain import same
 from vecgpu.kernel.host.copies import Copies
 from vecgpu.kernel.host.portable import Directory
 

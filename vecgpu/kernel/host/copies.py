@@ -21,10 +21,10 @@ from gymnasium import wrappers
 from vecgpu.compiler.diagnostics import DRAWS_A_WINDOW, Unsupported
 from vecgpu.compiler.env.program import location_of
 from vecgpu.compiler.tracing.captures import OPT_IN
-from vecgpu.compiler.values.kinds import OwnedObject, same
+from vecgpu.compiler.values.kinds import OwnedObject
 from vecgpu.errors import CompileError
 from vecgpu.factory.env_factory import Env, EnvFactory
-from vecgpu.factory.layers import layers
+from vecgpu.factory.layers import built_in_layers, fused, layers
 from vecgpu.factory.legacy import OldStyleEnv
 from vecgpu.introspect import owned
 from vecgpu.introspect.clones import clone_env
@@ -38,10 +38,11 @@ from vecgpu.introspect.objects import (
     owner_of_memory,
     with_owners,
 )
-from vecgpu.introspect.owned import fused
+from vecgpu.introspect.pcg64 import is_pcg64
+from vecgpu.introspect.plain import same
 from vecgpu.introspect.records import fields_of, is_record
 from vecgpu.kernel.backend.loaded_kernel import NO_TIME_LIMIT
-from vecgpu.kernel.host.portable import Directory, is_pcg64
+from vecgpu.kernel.host.portable import Directory
 
 Answer = TypeVar("Answer")
 
@@ -288,11 +289,6 @@ class Copies:
         if len(limits) > 1:
             raise unsupported(self.env, "The copies have different time limits")
         return limits.pop()
-
-
-def built_in_layers(env: Env) -> list[Env]:
-    """The wrappers that the kernel's episode logic stands for. The others are compiled."""
-    return layers(env)[: -len(layers(fused(env)))]
 
 
 def time_limits_in(env: Env) -> list[wrappers.TimeLimit[Any, Any]]:

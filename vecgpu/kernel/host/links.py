@@ -19,12 +19,13 @@ from vecgpu.compiler.env.program import Program
 from vecgpu.compiler.tracing import origins
 from vecgpu.compiler.tracing.inferred_types import InferredType, Variant
 from vecgpu.compiler.values.flow import NO_FLOW
-from vecgpu.compiler.values.kinds import MISSING, Cell, dense_strides, same
+from vecgpu.compiler.values.kinds import Cell, dense_strides
 from vecgpu.compiler.values.signatures import children, fitted
 from vecgpu.factory.env_factory import Env
 from vecgpu.introspect import owned
 from vecgpu.introspect.guards import Guard, bytes_of, keys_of
 from vecgpu.introspect.objects import equal, held_by, mutables_in, owner_of_memory
+from vecgpu.introspect.plain import MISSING, same
 from vecgpu.introspect.records import fields_of
 from vecgpu.kernel.backend.loaded_kernel import LoadedKernel
 from vecgpu.kernel.host.portable import Directory

@@ -6,10 +6,9 @@ record or a generator, becomes a `Snapshot`. What the caller can reach stays its
 
 from __future__ import annotations
 
-import copy
 import random
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -17,22 +16,14 @@ import gymnasium
 import numpy as np
 
 from vecgpu.compiler.library.random import other_rngs
-from vecgpu.compiler.values.kinds import (
-    GENERATOR,
-    MISSING,
-    OwnedObject,
-    Snapshot,
-    is_plain,
-    is_tuple,
-)
+from vecgpu.compiler.values.kinds import OwnedObject, Snapshot
 from vecgpu.compiler.values.signatures import signature
 from vecgpu.factory.env_factory import Env
 from vecgpu.introspect import owned
 from vecgpu.introspect.objects import equal, mutables_in
+from vecgpu.introspect.pcg64 import generator_from, has_spawned, is_pcg64, words_of
+from vecgpu.introspect.plain import GENERATOR, MISSING, is_plain, is_tuple
 from vecgpu.introspect.records import fields_of, is_record, new_record
-from vecgpu.kernel.host.seed_recovery import seed_for
-
-_HAS_SPARE = 1 << 32
 
 # Gives the object for a value. It may call the second argument for a new one, saying whether the
 # kernel made the original.
@@ -174,33 +165,3 @@ def _mapped(thing: Any, convert: Callable[[Any], Any]) -> Any:
     if is_tuple(thing):
         return tuple.__new__(kind, map(convert, thing))
     return list(map(convert, thing)) if kind is list else thing
-
-
-def is_pcg64(thing: Any) -> bool:
-    return type(thing) is np.random.Generator and type(thing.bit_generator) is np.random.PCG64
-
-
-def has_spawned(generator: np.random.Generator) -> bool:
-    return bool(getattr(generator.bit_generator.seed_seq, "n_children_spawned", 0))
-
-
-def words_of(generator: np.random.Generator) -> list[int]:
-    """The state, the increment, and the unused half of a draw, as `runtime/random.h` has them."""
-    state: Any = generator.bit_generator.state
-    words = [*divmod(state["state"]["state"], 2**64), *divmod(state["state"]["inc"], 2**64)]
-    return [*words, state["uinteger"] | _HAS_SPARE if state["has_uint32"] else 0]
-
-
-def generator_from(words: Sequence[int], earlier: Iterable[Any] = ()) -> np.random.Generator:
-    """If this is a later state of something in `earlier`, it takes over that one's seed."""
-    state_high, state_low, step_high, step_low, spare = words
-    increment = step_high << 64 | step_low
-    old = next((x for x in earlier if is_pcg64(x) and words_of(x)[2:4] == list(words[2:4])), None)
-    bits = np.random.PCG64(copy.copy(old.bit_generator.seed_seq) if old else seed_for(increment))
-    bits.state = {
-        "bit_generator": "PCG64",
-        "state": {"state": state_high << 64 | state_low, "inc": increment},
-        "has_uint32": int(spare != 0),
-        "uinteger": spare % _HAS_SPARE,
-    }
-    return np.random.Generator(bits)

@@ -11,8 +11,9 @@ from vecgpu.compiler.objects import seeded_spaces
 from vecgpu.compiler.values.kinds import Snapshot
 from vecgpu.factory.env_factory import Env
 from vecgpu.introspect import owned
+from vecgpu.introspect.pcg64 import generator_from
 from vecgpu.kernel.backend.loaded_kernel import LoadedKernel
-from vecgpu.kernel.host import portable, transfer
+from vecgpu.kernel.host import transfer
 
 
 class SingleSpaces:
@@ -37,4 +38,4 @@ class SingleSpaces:
             elif name in kernel.program.slots and isinstance(
                 stored := transfer.read_values(kernel, name, [0])[0], Snapshot
             ):
-                twin._np_random = portable.generator_from(list(map(int, stored.fields["words"])))
+                twin._np_random = generator_from(list(map(int, stored.fields["words"])))

@@ -9,15 +9,16 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from vecgpu.compiler.values.kinds import MISSING
 from vecgpu.factory.env_factory import Env
 from vecgpu.factory.layers import BUILT_IN_WRAPPERS
 from vecgpu.introspect import owned
 from vecgpu.introspect.objects import equal
+from vecgpu.introspect.pcg64 import has_spawned, words_of
+from vecgpu.introspect.plain import MISSING
 from vecgpu.introspect.records import fields_of
 from vecgpu.kernel.backend.loaded_kernel import LoadedKernel
 from vecgpu.kernel.backend.source import ELAPSED, GENERATORS
-from vecgpu.kernel.host import portable, transfer
+from vecgpu.kernel.host import transfer
 from vecgpu.kernel.host.constants import Constants
 from vecgpu.kernel.host.copies import Copies, time_limits_in
 from vecgpu.snapshots.header import limit_as_made
@@ -37,7 +38,7 @@ def read_named(kernel: LoadedKernel, copies: Copies, as_made: Constants) -> dict
         return None
     # Plain values say neither which of them are one object, nor how often a generator has spawned.
     generators = (env.unwrapped._np_random for env in copies.own.values())
-    if kernel.program.linked or any(portable.has_spawned(x) for x in generators if x):
+    if kernel.program.linked or any(has_spawned(x) for x in generators if x):
         return None
     names = transfer.attribute_names(kernel)
     own = {name: transfer.read_values(kernel, name, _EVERY_COPY) for name in names}
@@ -86,7 +87,7 @@ def write_named(kernel: LoadedKernel, copies: Copies, named: Named, as_made: Con
     if named.entropy != kernel.entropy:  # which seeds the copies that have never drawn
         for index in np.flatnonzero(~named.generators.any(axis=1)).tolist():
             seed = named.entropy + index
-            named.generators[index] = [*portable.words_of(np.random.default_rng(seed)), seed]
+            named.generators[index] = [*words_of(np.random.default_rng(seed)), seed]
     for name, values in state.items():
         rows |= transfer.packed(kernel, name, values)
     kernel.store.write(rows, _EVERY_COPY)

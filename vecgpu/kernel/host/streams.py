@@ -15,11 +15,11 @@ import numpy as np
 from vecgpu.compiler.env.program import Program
 from vecgpu.compiler.objects.clock_and_entropy import ClockAndEntropy
 from vecgpu.compiler.values import registry
-from vecgpu.compiler.values.kinds import MISSING
 from vecgpu.core.seeds import Seeds
 from vecgpu.factory.env_factory import Env
 from vecgpu.introspect.guards import Guard
 from vecgpu.introspect.owned import locate
+from vecgpu.introspect.plain import MISSING
 from vecgpu.introspect.records import field_of, set_field
 
 

@@ -12,20 +12,16 @@ from vecgpu.compiler.env import layout
 from vecgpu.compiler.ir import Memory
 from vecgpu.compiler.objects import clock_and_entropy
 from vecgpu.factory.env_factory import Env
-from vecgpu.factory.layers import layers
+from vecgpu.factory.layers import built_in_layers, layers, skip_first_checks
 from vecgpu.introspect import owned
+from vecgpu.introspect.pcg64 import SEED_IN_INSTANCE, has_spawned, is_pcg64, set_generator, words_of
 from vecgpu.kernel.backend.loaded_kernel import LoadedKernel
 from vecgpu.kernel.backend.source import ELAPSED, GENERATORS
 from vecgpu.kernel.backend.store import HostRows, Selection
 from vecgpu.kernel.host import links, portable
-from vecgpu.kernel.host.copies import built_in_layers, time_limits_in, unsupported
-from vecgpu.snapshots.envs import skip_first_checks
+from vecgpu.kernel.host.copies import time_limits_in, unsupported
 
 Instances = Mapping[int, Env]
-
-# In a generator's seed word: Gymnasium's -1, and a seed that only the instance can hold.
-_UNKNOWN_SEED = 2**64 - 1
-_SEED_IN_INSTANCE = 2**64 - 2
 
 
 def attribute_names(kernel: LoadedKernel) -> list[str]:
@@ -189,22 +185,10 @@ def episode_rows(envs: Sequence[Env]) -> HostRows:
 def _generator_words(env: Env) -> list[int]:
     if env._np_random is None:
         return [0] * GENERATORS.size
-    if not portable.is_pcg64(env._np_random):
+    if not is_pcg64(env._np_random):
         raise unsupported(env, "Kernels have only Gymnasium's own generator, PCG64")
     seed = env._np_random_seed
     # Seeding in the kernel overwrites the mark, and so starts the count of children again.
-    if seed is None or not -1 <= seed < 2**63 or portable.has_spawned(env._np_random):
-        seed = _SEED_IN_INSTANCE
-    return [*portable.words_of(env._np_random), seed % 2**64]
-
-
-def set_generator(env: Env, words: list[int], entropy: int) -> None:
-    *stream, seed = words
-    if not any(stream):
-        env._np_random, env._np_random_seed = np.random.default_rng(entropy), entropy
-        return
-    old = env._np_random
-    is_kept = seed == _SEED_IN_INSTANCE or not (old and portable.has_spawned(old))
-    env._np_random = portable.generator_from(stream, [old] if is_kept else [])
-    if seed != _SEED_IN_INSTANCE:
-        env._np_random_seed = -1 if seed == _UNKNOWN_SEED else seed
+    if seed is None or not -1 <= seed < 2**63 or has_spawned(env._np_random):
+        seed = SEED_IN_INSTANCE
+    return [*words_of(env._np_random), seed % 2**64]

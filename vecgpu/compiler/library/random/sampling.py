@@ -41,11 +41,11 @@ from vecgpu.compiler.values.kinds import (
     OwnedObject,
     Value,
     is_number,
-    is_plain,
     kind_of,
     number,
 )
 from vecgpu.compiler.values.registry import implements, method
+from vecgpu.introspect.plain import is_plain
 
 # NumPy samples without replacement in another way from more than this.
 _LARGE_POPULATION = 10_000

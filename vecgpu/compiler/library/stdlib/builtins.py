@@ -35,11 +35,11 @@ from vecgpu.compiler.values.kinds import (
     Value,
     describe,
     is_number,
-    is_plain,
     kind_of,
     number,
 )
 from vecgpu.compiler.values.registry import implements, method, pure
+from vecgpu.introspect.plain import is_plain
 
 pure(abs, round, divmod, pow, range, int, float, str, repr, format, ord, chr)
 pure(*(getattr(str, name) for name in dir(str) if not name.startswith("_")))

@@ -18,7 +18,8 @@ from vecgpu.compiler.tracing.captures import BecomesState
 from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values import registry
-from vecgpu.compiler.values.kinds import GENERATOR, Value, kind_of, number
+from vecgpu.compiler.values.kinds import Value, kind_of, number
+from vecgpu.introspect.plain import GENERATOR
 
 
 def _seconds(clock: Callable[[], int], trace: Trace) -> Value:

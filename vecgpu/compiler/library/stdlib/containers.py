@@ -34,11 +34,11 @@ from vecgpu.compiler.values.kinds import (
     Value,
     describe,
     is_number,
-    is_plain,
     kind_of,
 )
 from vecgpu.compiler.values.registry import implements, method
 from vecgpu.compiler.values.signatures import Signature, assembled, cell_of, children, signature
+from vecgpu.introspect.plain import is_plain
 
 SEQUENCES = (list, deque)
 

@@ -39,7 +39,6 @@ from vecgpu.compiler.tracing.loops import Checkpoint
 from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Iterating, Trace, Unreachable
 from vecgpu.compiler.values.kinds import (
-    MISSING,
     Iterator,
     List,
     Sequence,
@@ -47,11 +46,11 @@ from vecgpu.compiler.values.kinds import (
     Union,
     Value,
     is_number,
-    is_plain,
     kind_of,
 )
 from vecgpu.compiler.values.registry import Entry, implements, method, pure
 from vecgpu.compiler.values.signatures import cases_of, children
+from vecgpu.introspect.plain import MISSING, is_plain
 
 pure(sorted)
 
