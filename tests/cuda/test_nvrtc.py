@@ -7,9 +7,7 @@ import pytest
 
 from tests.cuda.envs import Board, Everything, GridWorld
 from tests.cuda.statistics import Statistics
-from vecgpu.compiler import ir
-from vecgpu.compiler.env.driver import compile_env
-from vecgpu.compiler.env.program import Request
+from vecgpu.compiler import Request, compile_env, ir
 from vecgpu.compiler.env.state import StateTypes
 from vecgpu.factory.env_factory import env_factory_for
 from vecgpu.kernel.backend import cuda, source

@@ -122,7 +122,7 @@ def test_an_ids_own_wrappers():
 def test_episode_statistics_use_a_real_clock(mode, monkeypatch):
     now = [0]
     ours, theirs = pair("CartPole-v1", [wrappers.RecordEpisodeStatistics], 19, mode)
-    clocks = ours._engine.recompiler.kernel.program.captures.clocks
+    clocks = ours._engine.recompiler.kernel.program.clocks
     assert [clock.__name__ for clock in clocks] == ["perf_counter_ns"]
     clocks[lambda: now[0]] = clocks.popitem()[1]
     monkeypatch.setattr(

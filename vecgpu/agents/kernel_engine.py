@@ -15,7 +15,7 @@ from vecgpu.agents.engine import AgentEngine
 from vecgpu.agents.joint import MASK, VALUES
 from vecgpu.agents.order import order_dependence
 from vecgpu.agents.relay import Relay
-from vecgpu.compiler.env.program import Program
+from vecgpu.compiler import Program
 from vecgpu.core.arrays import Converter, to_numpy
 from vecgpu.core.batch import AnyArray, Batch, Field, Fields, Final, Mask
 from vecgpu.core.engine import Settings
@@ -43,7 +43,7 @@ class _Recompiler(Recompiler):
     ) -> str | None:
         # Python's side knows nothing of the rows that same-step autoreset sets aside.
         settings = replace(settings, autoreset_mode=AutoresetMode.NEXT_STEP)
-        count, steps = trial_size(rows.agents_in(program.captures.env.observation_space), steps)
+        count, steps = trial_size(rows.agents_in(program.env.observation_space), steps)
         return super().compare(program, settings, steps, time_limit, count)
 
 

@@ -105,12 +105,12 @@ def _check(id: Any, kwargs: dict[str, Any]) -> Report:
         if isinstance(engine, JointEngine):
             copies, steps = trial_size(len(envs.possible_agents), STEPS)
             problem = problem or engine.order_dependence(steps)
-    name = type(program.captures.env.unwrapped).__name__
+    name = type(program.env.unwrapped).__name__
     verdict = (
         problem
         or f"matches Python for {steps} steps of {copies} cop{'y' if copies == 1 else 'ies'}"
     )
-    notes = [f"  {note}" for note in program.captures.notes]
+    notes = [f"  {note}" for note in program.notes]
     return Report(not problem, "\n".join([f"{name} compiles, and {verdict}.", *notes]))
 
 

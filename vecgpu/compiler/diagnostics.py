@@ -35,6 +35,37 @@ class TooLarge(Unsupported):
     """A limit on size was passed, so trying another way would only take longer."""
 
 
+class NotConstant(Unsupported):
+    """A size, key or name is needed at compile time. Pinning integer state may supply it."""
+
+
+class UnsupportedAlias(Unsupported):
+    """An invalidated cell was read. Compiling again with `keeps_objects` may avoid the copy."""
+
+    def __init__(self, written_at: Stack) -> None:
+        super().__init__(
+            "This writes in place to an object that, on some paths or since an earlier call, has "
+            "a second name that is used later",
+            "Give that name a `.copy()`",
+            written_at,
+        )
+
+
+class FollowsSkip(Unsupported):
+    """In a survey, a line fails only because another was left out, so it is not reported."""
+
+
+class EndlessLoop(RuntimeError):
+    """A kernel gave up on `while` loops from which Python would probably never come back."""
+
+
+class OutOfCapacity(MemoryError):
+    """A list, deque, set or dict has outgrown what the kernel set aside for it."""
+
+    # The attribute of the env that holds it, or "" for a temporary one.
+    attribute = ""
+
+
 @dataclass(frozen=True)
 class FaultSite:
     """An exception that the kernel can report."""
@@ -44,14 +75,19 @@ class FaultSite:
     stack: Stack
     # Whether Python raises here too. Otherwise it may well go on.
     is_certain: bool = False
+    # For an `OutOfCapacity`.
+    attribute: str = ""
 
     def exception(self, copy: int, step: int) -> BaseException:
         where = f"in copy {copy} of the vector env, after {step} steps of its episode"
         text = "\n".join([f"{self.message} ({where})".lstrip(), *map(str, self.stack)])
         try:
-            return self.kind(_Verbatim(text))
+            error = self.kind(_Verbatim(text))
         except Exception:  # a user's class with its own constructor
             return RuntimeError(f"{self.kind.__name__}: {text}")
+        if isinstance(error, OutOfCapacity):
+            error.attribute = self.attribute
+        return error
 
 
 class _Verbatim(str):

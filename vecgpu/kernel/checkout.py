@@ -97,12 +97,12 @@ class Checkout:
             return False
         program, envs = self._recompiler.kernel.program, self.envs.values()
         whole = {id(x) for env in envs for layer in layers(env) for x in (layer, vars(layer))}
-        names = {*program.slots, *program.captures.constants, "_np_random"}
+        names = {*program.slots, *program.constants, "_np_random"}
         used = [owned.get(env, name) for env in envs for name in names]
         parts, _ = reached_from([used], whole | self._copies.shared.keys())
         # A space is only a description, unless the kernel has its generator.
         live = [x for x in parts.values() if not isinstance(x, Space)]
-        live += (owned.get(env, x) for env in envs for x in program.captures.seeded_spaces)
+        live += (owned.get(env, x) for env in envs for x in program.seeded_spaces)
         return not held.isdisjoint([*whole, *map(id, live)])
 
     def lend(self, name: str, values: list[Any]) -> None:

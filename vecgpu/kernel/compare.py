@@ -17,10 +17,9 @@ import numpy as np
 from gymnasium.vector.utils import batch_space
 from gymnasium.wrappers import TimeLimit
 
+from vecgpu.compiler.diagnostics import EndlessLoop, OutOfCapacity
 from vecgpu.compiler.env.interface import OPTIONS
 from vecgpu.compiler.objects.clock_and_entropy import NEXT_SEED, ClockAndEntropy
-from vecgpu.compiler.syntax.statements import ENDLESS
-from vecgpu.compiler.tracing.packed import OutOfCapacity
 from vecgpu.compiler.values.kinds import Snapshot
 from vecgpu.core.arrays import to_numpy
 from vecgpu.core.batch import Batch, Fields, leaves_of, path_name
@@ -49,14 +48,14 @@ def first_difference(
     kernel: LoadedKernel, envs: list[Env], steps: int, time_limit: int
 ) -> str | None:
     """`machine` is a throw-away one whose copies start as `envs` do."""
-    captures = kernel.program.captures
-    with quietly(), rewinding(captures.subject.shared.values(), bool(captures.global_generators)):
+    program = kernel.program
+    with quietly(), rewinding(program.subject.shared.values(), bool(program.global_generators)):
         try:
             _Duel(kernel, envs, time_limit).run(steps)
         except Difference as difference:
             return str(difference)
         finally:
-            _disarm(held_by(envs, captures.subject.is_shared))
+            _disarm(held_by(envs, program.subject.is_shared))
     return None
 
 
@@ -77,14 +76,14 @@ class _Duel:
         wrapped: list[Env] = list(self._streams)
         self._calls = 0
         transfer.restart_fresh_seeds(kernel, 0)
-        space = kernel.program.captures.env.observation_space
+        space = kernel.program.env.observation_space
         settings = replace(kernel.settings, observation_mode=(space, space))
         self._python = SyncEngine(EnvFactory(None, (), {}, built=wrapped), settings)
         self._when = ""
         self._has_drifted = False
 
         precision = kernel.settings.precision
-        is_rough = kernel.program.captures.inexact or kernel.device.is_cuda
+        is_rough = kernel.program.inexact or kernel.device.is_cuda
         self._tolerance = 1e-5 if is_rough else 0.0 if precision == "exact" else 1e-9
         if precision == "float32":
             self._tolerance = 1e-3
@@ -122,7 +121,7 @@ class _Duel:
         """Make one call on each side. Says whether they can go on without a reset."""
         self._agree_on_clock_and_entropy()
         ours = self._attempt(kernel, kernel_args)
-        if isinstance(ours, Exception) and ENDLESS in str(ours):
+        if isinstance(ours, EndlessLoop):
             return False  # Python would never come back
         theirs = self._attempt(python, python_args)
         if isinstance(ours, Exception) or isinstance(theirs, Exception):

@@ -25,7 +25,7 @@ class Detour(SyncEngine):
     def __init__(
         self, kernel: LoadedKernel, factory: EnvFactory, envs: list[Env], first: int = 0
     ) -> None:
-        model, settings = kernel.program.captures.env, replace(kernel.settings, num_envs=len(envs))
+        model, settings = kernel.program.env, replace(kernel.settings, num_envs=len(envs))
         # Not `SyncEngine`'s: the copies' spaces were compared when they were made.
         Engine.__init__(self, settings, model.observation_space, kernel.actions.space, model)
         self._envs = envs

@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from vecgpu.compiler.env.driver import compile_env
+from vecgpu.compiler import Program, Request, compile_env
+from vecgpu.compiler.diagnostics import OutOfCapacity
 from vecgpu.compiler.env.info_objects import Pattern
 from vecgpu.compiler.env.interface import OPTIONS
-from vecgpu.compiler.env.program import Program, Rearranged, Request
+from vecgpu.compiler.env.program import Rearranged
 from vecgpu.compiler.env.state import StateTypes
 from vecgpu.compiler.tracing.captures import OPT_IN
 from vecgpu.compiler.tracing.inferred_types import InferredType
-from vecgpu.compiler.tracing.packed import OutOfCapacity
 from vecgpu.compiler.values.flow import NO_FLOW
 from vecgpu.compiler.values.kinds import is_kernel_dtype, is_number
 from vecgpu.core.engine import Settings
@@ -133,7 +133,7 @@ class Recompiler:
         copies.check_generators(envs)
         limit, episodes = copies.time_limit(), transfer.episode_rows(envs)
         kernel, program = self.kernel, self.kernel.program
-        names, known = transfer.attribute_names(kernel), program.captures.owned_objects
+        names, known = transfer.attribute_names(kernel), program.owned_objects
         aliases = [
             links.unforeseen(program, env, copies.aliases(env, names, known), self.is_running)
             for env in envs
@@ -238,7 +238,7 @@ class Recompiler:
         self, types: StateTypes, parameters: dict[str, Guard], earlier: Program | None
     ) -> Request:
         request = Request(self._copies, self._has_opted_in, types, self.is_running, parameters)
-        request.owned_objects = earlier.captures.owned_objects if earlier else None
+        request.owned_objects = earlier.owned_objects if earlier else None
         return request
 
     def _compile(self, request: Request) -> Program:
@@ -284,7 +284,7 @@ class Recompiler:
         self._reset_guards = GuardList(program.reset_guards)
         self._constants = Constants(program, self._copies)
         self.reports_objects = any(isinstance(path[-1], Pattern) for path in program.info)
-        self.reads_clocks = bool(program.captures.clocks)
+        self.reads_clocks = bool(program.clocks)
 
     def _try_out(self, kernel: LoadedKernel) -> None:
         """End a first compile with a short run against the Python class."""

@@ -11,7 +11,7 @@ from typing import cast
 import numpy as np
 from numpy._core._ufunc_config import _extobj_contextvar  # type: ignore[attr-defined]
 
-from vecgpu.compiler.tracing.packed import OutOfCapacity
+from vecgpu.compiler.diagnostics import OutOfCapacity
 from vecgpu.errors import CompileError, FallbackWarning, is_kernels_failure, reason_for
 from vecgpu.factory.env_factory import Env, EnvFactory
 from vecgpu.kernel.backend.cpu import CpuKernel

@@ -11,11 +11,16 @@ from functools import partial
 import numpy as np
 
 from vecgpu.compiler import library
-from vecgpu.compiler.diagnostics import TooLarge, Unsupported
+from vecgpu.compiler.diagnostics import (
+    FollowsSkip,
+    NotConstant,
+    TooLarge,
+    Unsupported,
+    UnsupportedAlias,
+)
 from vecgpu.compiler.env.passes import Passes
 from vecgpu.compiler.env.program import Program, Rearranged, Request
 from vecgpu.compiler.tracing.captures import BecomesState
-from vecgpu.compiler.tracing.trace import UnsupportedAlias, unsupported_alias
 from vecgpu.compiler.values import survey
 from vecgpu.compiler.values.survey import Skips
 from vecgpu.errors import CompileError
@@ -50,9 +55,9 @@ def _compile(request: Request, takes_empty_options: bool, skips: Skips | None = 
             return _compile(replace(request, keeps_objects=True), takes_empty_options, skips)
         except Unsupported:
             raise unsupported from None
-    except Unsupported as unsupported:
+    except NotConstant:
         # What is not known at compile time may be, once integers that never change are pinned.
-        if request.pins or "compile time" not in unsupported.reason:
+        if request.pins:
             raise
     return _compile(replace(request, pins=True), takes_empty_options, skips)
 
@@ -71,7 +76,7 @@ def _find_state(request: Request, takes_empty_options: bool, skips: Skips | None
                 return passes.run()
         except BecomesState as promotion:
             if not state.keys().isdisjoint(promotion.names):
-                raise passes.located(unsupported_alias(promotion.stack)) from None
+                raise passes.located(UnsupportedAlias(promotion.stack)) from None
             state |= dict.fromkeys(promotion.names)
         except Unsupported as unsupported:
             raise passes.located(unsupported) from None
@@ -80,7 +85,8 @@ def _find_state(request: Request, takes_empty_options: bool, skips: Skips | None
         except (Rearranged, TimeoutError):  # the second comes from the caller's own alarm
             raise
         except Exception as bug:
-            raise passes.located(Unsupported(f"The compiler failed: {bug!r:.200}")) from bug
+            kind = Unsupported if skips is None else FollowsSkip
+            raise passes.located(kind(f"The compiler failed: {bug!r:.200}")) from bug
 
 
 @contextmanager

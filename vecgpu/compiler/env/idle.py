@@ -12,7 +12,7 @@ from vecgpu.compiler.tracing.trace import Trace
 
 def is_idle(program: Program, method: str) -> bool:
     """Code that compiles without consent reaches nothing but the env's own attributes."""
-    captures = Captures(program.captures.subject, (), has_opted_in=False, is_running=True)
+    captures = Captures(program.subject, (), has_opted_in=False, is_running=True)
     trace = Trace(captures, {}, calls)
     try:
         calls.call(trace, attributes.get_attribute(trace, captures.outermost, method), [], {})

@@ -181,7 +181,7 @@ def _check(name: str, variants: list[Variant]) -> None:
     for variant in variants:
         family, detail = variant.signature
         if family == "constant" and isinstance(detail[1], Unusable):
-            raise Unsupported(detail[1].reason)
+            raise detail[1].error()
         if isinstance(variant.only, Symbolic) and not isinstance(variant.only, OwnedObject):
             raise unstorable(name, variant.only)
         if family in ("list", "deque") and len(variant.parts[0].variants) > _MAX_UNPACKED:

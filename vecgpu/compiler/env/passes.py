@@ -9,7 +9,13 @@ from contextlib import contextmanager
 import gymnasium
 
 from vecgpu.compiler import ir, library
-from vecgpu.compiler.diagnostics import FaultSite, TooLarge, Unsupported
+from vecgpu.compiler.diagnostics import (
+    FaultSite,
+    FollowsSkip,
+    TooLarge,
+    Unsupported,
+    UnsupportedAlias,
+)
 from vecgpu.compiler.env import interface, layout, state_checks
 from vecgpu.compiler.env.program import Program, Rearranged, Request, location_of
 from vecgpu.compiler.env.state import Loader, Phase, store_state
@@ -19,7 +25,7 @@ from vecgpu.compiler.tracing import origins, schemas
 from vecgpu.compiler.tracing.captures import BecomesState, Captures
 from vecgpu.compiler.tracing.inferred_types import InferredType, Variant
 from vecgpu.compiler.tracing.storage import MAX_LOCAL_BYTES
-from vecgpu.compiler.tracing.trace import Trace, Unreachable, unsupported_alias
+from vecgpu.compiler.tracing.trace import Trace, Unreachable
 from vecgpu.compiler.values import survey
 from vecgpu.compiler.values.flow import NO_FLOW
 from vecgpu.compiler.values.kinds import Cell, Owner, Value
@@ -271,7 +277,7 @@ class Passes:
                     widened, self._last_widened = True, name
             widened |= phase.aliases.update(phase.inferred_types)
             for written_at in phase.aliases.invalidated.values():
-                raise unsupported_alias(written_at)
+                raise UnsupportedAlias(written_at)
         return widened or info_before != self._info
 
     def _never_returns(self, trace: Trace) -> Unsupported:
@@ -279,7 +285,7 @@ class Passes:
             return Unsupported("It never returns")
         site = trace.raised[-1]
         if self._captures.skips is not None:  # a skipped line may well have prevented it
-            return Unsupported(survey.SKIPPED.reason, stack=site.stack)
+            return FollowsSkip(survey.SKIPPED.reason, stack=site.stack)
         return Unsupported(
             f"It always fails, as here with {site.kind.__name__}: {site.message}",
             "Correct that",
@@ -310,10 +316,6 @@ class Passes:
             captures.stack.clear()
         clock_and_entropy.check_clocks(captures, [*reset, *step], self._tested)
         used = set(ir.memories([*reset, *step]))
-        captures.tables = {table: data for table, data in captures.tables.items() if table in used}
-        captures.clocks = {
-            clock: table for clock, table in captures.clocks.items() if table in used
-        }
         cheap, costly = split_by_cost(list(captures.guards.values()))
         for guard in costly[:1]:
             captures.stack[:] = guard.stack
@@ -338,7 +340,18 @@ class Passes:
             step_guards=cheap,
             reset_guards=[*costly, *captures.reset_guards.values()],
             parameters=self._request.parameters,
-            captures=captures,
+            subject=captures.subject,
+            env=env,
+            owned_objects=captures.owned_objects,
+            constants=captures.constants,
+            tables={table: data for table, data in captures.tables.items() if table in used},
+            clocks={clock: table for clock, table in captures.clocks.items() if table in used},
+            global_generators=captures.global_generators,
+            random_bindings=list(captures.random_bindings.values()),
+            seeded_spaces=captures.seeded_spaces,
+            has_opted_in=captures.has_opted_in,
+            notes=list(captures.notes),
+            inexact=captures.inexact,
             linked=self._linked,
             anchors=set(anchors),
             read_only=self._slots.keys() - self._written,

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.compiler.diagnostics import Unsupported
+from vecgpu.compiler.diagnostics import NotConstant
 from vecgpu.compiler.numeric import arrays, bounded, slices
 from vecgpu.compiler.numeric.arrays import DType
 from vecgpu.compiler.numeric.bounded import AnyArray, Extent, as_row, capacity_of
@@ -26,7 +26,7 @@ ARRAY_LIKE = (np.ndarray, np.generic)
 def known(trace: Trace, value: Value, what: str) -> Any:
     value = trace.narrowed(value)
     if not is_plain(value):
-        raise Unsupported(f"{what} must be known at compile time")
+        raise NotConstant(f"{what} must be known at compile time")
     return value
 
 
@@ -63,14 +63,14 @@ def known_shape(trace: Trace, shape: Value) -> Shape:
 def extent_for(trace: Trace, shape: Value) -> Extent:
     """A shape that may have run-time lengths, if it can be shown how large those get."""
     if isinstance(shape, Union) and any(x is None for _, x in cases_of(shape, trace.flow)):
-        raise Unsupported("Whether a size is None must be known at compile time", "Use an `if`")
+        raise NotConstant("Whether a size is None must be known at compile time", "Use an `if`")
     parts = []
     for given in _lengths(trace, shape):
         length = storage.atom_of(to_index(trace, given))
         trace.throw_if(trace.op("lt", length, 0), ValueError, "negative dimensions are not allowed")
         most = slices.upper_bound(trace, length)
         if most == math.inf:
-            raise Unsupported(
+            raise NotConstant(
                 "An array's shape must be known at compile time", "Bound it with `min(int(n), 100)`"
             )
         trace.fault_if(trace.op("lt", int(most), length), OverflowError, slices.WRAPPED)

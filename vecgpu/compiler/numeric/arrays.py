@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from vecgpu.compiler.diagnostics import TooLarge, Unsupported
+from vecgpu.compiler.diagnostics import NotConstant, TooLarge, Unsupported
 from vecgpu.compiler.ir import BOOL, FLOAT64, SMALL_ARRAY, Atom, Var
 from vecgpu.compiler.ir.builder import as_index
 from vecgpu.compiler.numeric import bounded, overlaps, ufuncs
@@ -162,7 +162,7 @@ def _from_sequence(trace: Trace, sequence: Value, dtype: DType) -> Value:
         return _stacked(trace, items, dtype)
     rows = [trace.narrowed(trace.dispatch(convert, bounded.fixed(trace, x))) for x in items]
     if not all(isinstance(row, Array) or is_number(row) for row in rows):
-        raise Unsupported("The shape of this array is not known at compile time")
+        raise NotConstant("The shape of this array is not known at compile time")
     shapes = {shape_of(row) for row in rows} or {()}
     if len(shapes) > 1:
         trace.throw(

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from vecgpu.compiler import ir
-from vecgpu.compiler.diagnostics import Unsupported
+from vecgpu.compiler.diagnostics import Unsupported, UnsupportedAlias
 from vecgpu.compiler.ir import Atom
-from vecgpu.compiler.tracing.trace import Trace, UnsupportedAlias
+from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.kinds import Cell, clock
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from vecgpu.compiler.diagnostics import Unsupported
+from vecgpu.compiler.diagnostics import NotConstant, Unsupported
 from vecgpu.compiler.ir import Atom, Var
 from vecgpu.compiler.objects import hashing, lists, polyfills, tables
 from vecgpu.compiler.objects.operators import check_hashable
@@ -32,7 +32,7 @@ from vecgpu.introspect.plain import is_plain
 def keys_of(trace: Trace, cell: Dict) -> tuple[Value, ...]:
     entries = trace.contents(cell)
     if not isinstance(entries, Entries):
-        raise Unsupported("This dict's keys are not known at compile time")
+        raise NotConstant("This dict's keys are not known at compile time")
     return entries.keys
 
 

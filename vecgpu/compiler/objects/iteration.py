@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from vecgpu.compiler.diagnostics import TooLarge, Unsupported
+from vecgpu.compiler.diagnostics import NotConstant, TooLarge, Unsupported
 from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.numeric import arrays, bounded
 from vecgpu.compiler.numeric.arrays import MAX_ITEMS
@@ -53,7 +53,7 @@ class Pace:
     rounds: float = 1
 
 
-class _NotUnrollable(Unsupported):
+class _NotUnrollable(NotConstant):
     """`gathered` tries again with a run-time loop."""
 
 
@@ -169,7 +169,7 @@ def has_item(trace: Trace, sequence: Sequence, at: int | Scalar) -> Atom:
 
 def known_length(sequence: Sequence) -> int:
     if not isinstance(sequence.length, int):
-        raise Unsupported("The number of items is not known at compile time", "Use a `for` loop")
+        raise NotConstant("The number of items is not known at compile time", "Use a `for` loop")
     if sequence.length > MAX_ITEMS:
         raise TooLarge(
             f"This takes {sequence.length:,} items one by one, and the limit is {MAX_ITEMS:,}",
@@ -191,7 +191,7 @@ def unpacked(trace: Trace, value: Value) -> tuple[Value, ...]:
 
     items = trace.narrowed(trace.dispatch(run, bounded.fixed(trace, value)))
     if type(items) is not tuple:
-        raise Unsupported("The number of items is not known at compile time")
+        raise NotConstant("The number of items is not known at compile time")
     return items
 
 

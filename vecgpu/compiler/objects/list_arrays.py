@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from vecgpu.compiler.diagnostics import Unsupported
+from vecgpu.compiler.diagnostics import NotConstant
 from vecgpu.compiler.ir import FLOAT64
 from vecgpu.compiler.numeric import arrays, bounded
 from vecgpu.compiler.objects import lists
@@ -71,7 +71,7 @@ def _rows(trace: Trace, contents: Packed, dtype: arrays.DType) -> Value:
         # In a list, so that a number is converted as an item is.
         row = arrays.new_array(trace, (packed.read(trace, contents, atom_of(at)),), dtype)
         if not isinstance(row, Array):
-            raise Unsupported("The shape of this array is not known at compile time")
+            raise NotConstant("The shape of this array is not known at compile time")
         return row
 
     def store(at: Value) -> None:

@@ -18,7 +18,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from vecgpu.compiler.diagnostics import Unsupported
+from vecgpu.compiler.diagnostics import NotConstant, Unsupported
 from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.objects import attributes, hashing, operators, seeded_spaces
 from vecgpu.compiler.tracing.storage import atom_of
@@ -138,7 +138,7 @@ def fields(trace: Trace, thing: Value) -> Keywords:
     elif records.is_record_class(kind_of(thing)):
         found = {name: field(trace, thing, name) for name in trace.captures.field_names(thing)}
         return {name: value for name, value in found.items() if value is not MISSING}
-    raise Unsupported(f"The fields of {describe(thing)} are not known at compile time")
+    raise NotConstant(f"The fields of {describe(thing)} are not known at compile time")
 
 
 def new_instance(trace: Trace, cls: type, contents: Keywords) -> Instance:

@@ -284,7 +284,7 @@ def identical(trace: Trace, a: Value, b: Value) -> Atom:
         return trace.any(*(trace.all(guard, identical(trace, x, b)) for guard, x in a.cases))
     for x in (a, b):
         if isinstance(x, Unusable) and not isinstance(x, Text):  # not even its type is known
-            raise Unsupported(x.reason)
+            raise x.error()
     if objects.is_object(a) and objects.is_object(b):
         return objects.identical(trace, a, b)
     if kind_of(a) is not kind_of(b):

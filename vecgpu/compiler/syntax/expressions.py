@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NoReturn
 
-from vecgpu.compiler.diagnostics import Unsupported
+from vecgpu.compiler.diagnostics import NotConstant, Unsupported
 from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.numeric.casts import to_index
 from vecgpu.compiler.objects import (
@@ -183,7 +183,7 @@ def _compare(
 def _slice(trace: Trace, parts: list[Value]) -> slice | Span:
     start, stop, step = (part if part is None else to_index(trace, part) for part in parts)
     if isinstance(step, Scalar):
-        raise Unsupported("A slice's step must be known at compile time", "Use a loop")
+        raise NotConstant("A slice's step must be known at compile time", "Use a loop")
     return slice(start, stop, step) if is_plain((start, stop)) else Span(start, stop, step)
 
 
@@ -262,7 +262,7 @@ def _call(trace: Trace, scope: Scope, node: ast.Call) -> Value:
         elif isinstance(value, Dict):
             given = {key: dicts.get(trace, value, key) for key in dicts.keys_of(trace, value)}
         else:
-            raise Unsupported("The keywords of a call must be known at compile time")
+            raise NotConstant("The keywords of a call must be known at compile time")
         if repeated := [key for key in given if key in kwargs]:
             trace.throw(TypeError, f"got multiple values for keyword argument {repeated[0]!r}")
         kwargs |= given

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from vecgpu.compiler.diagnostics import Unsupported
+from vecgpu.compiler.diagnostics import EndlessLoop, Unsupported
 from vecgpu.compiler.objects import attributes, lists, rngs, subscripts, unordered
 from vecgpu.compiler.objects.iteration import Pace, each, unpacked
 from vecgpu.compiler.objects.operators import OPERATORS, operate_in_place
@@ -264,7 +264,7 @@ def _while(trace: Trace, scope: Scope, node: ast.While, broken: Label, finished:
     def body() -> None:
         rounds = trace.op("add", trace.copy(trace.while_rounds), 1)
         trace.move(trace.while_rounds, rounds)
-        trace.fault_if(trace.op("lt", MAX_WHILE_ROUNDS, rounds), RuntimeError, ENDLESS)
+        trace.fault_if(trace.op("lt", MAX_WHILE_ROUNDS, rounds), EndlessLoop, ENDLESS)
         _round(trace, scope, node.body, broken, 1)
         must_go_on()
 

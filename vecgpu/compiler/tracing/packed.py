@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from vecgpu.compiler.diagnostics import Unsupported
+from vecgpu.compiler.diagnostics import OutOfCapacity, Unsupported
 from vecgpu.compiler.ir import Atom, Memory, Var
 from vecgpu.compiler.ir.builder import Operand, as_index
 from vecgpu.compiler.tracing import schemas
@@ -29,10 +29,6 @@ LOCAL_CAPACITY = 512
 MAX_BOUND = 4096
 
 
-class OutOfCapacity(MemoryError):
-    """A list, deque, set or dict has outgrown what the kernel set aside for it."""
-
-
 @dataclass(frozen=True)
 class RowBuffer:
     schema: schemas.Schema
@@ -43,10 +39,6 @@ class RowBuffer:
 
     def holds(self, schema: schemas.Schema, bound: float) -> bool:
         return schema == self.schema and (self.grows_with is not None or bound <= self.capacity)
-
-
-def no_capacity_for(name: str) -> str:
-    return f"{f'`self.{name}`' if name else 'a container'} has outgrown the kernel's room for it"
 
 
 def new_row_buffer(trace: Trace, schema: schemas.Schema, bound: float) -> RowBuffer:
@@ -104,12 +96,12 @@ def write(trace: Trace, row_buffer: RowBuffer, at: Operand, item: Value) -> None
 
 def _check_capacity(trace: Trace, row_buffer: RowBuffer, length: Atom, bound: float) -> None:
     if bound > row_buffer.capacity:
-        assert row_buffer.grows_with is not None
-        trace.fault_if(
-            trace.op("lt", row_buffer.capacity, length),
-            OutOfCapacity,
-            no_capacity_for(row_buffer.grows_with),
-        )
+        name = row_buffer.grows_with
+        assert name is not None
+        holder = f"`self.{name}`" if name else "a container"
+        message = f"{holder} has outgrown the kernel's capacity for it"
+        is_full = trace.op("lt", row_buffer.capacity, length)
+        trace.leave_if(is_full, lambda: trace.fault(OutOfCapacity, message, attribute=name))
 
 
 def _copy_into(trace: Trace, row_buffer: RowBuffer, contents: Value, offset: Operand = 0) -> None:

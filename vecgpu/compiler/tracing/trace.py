@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar, overload
 import numpy as np
 
 from vecgpu.compiler import ir
-from vecgpu.compiler.diagnostics import FaultSite, TooLarge, Unsupported
+from vecgpu.compiler.diagnostics import FaultSite, TooLarge, Unsupported, UnsupportedAlias
 from vecgpu.compiler.ir import Atom, Var
 from vecgpu.compiler.ir.builder import Builder
 from vecgpu.compiler.tracing.captures import BecomesState, Captures
@@ -239,7 +239,7 @@ class Trace(Builder):
         args = tuple(map(self.narrowed, args))
         for position, arg in enumerate(args):
             if isinstance(arg, Unusable):
-                raise Unsupported(arg.reason)
+                raise arg.error()
             if isinstance(arg, Union):
                 return self._fork(function, args, position)
         return function(*args)
@@ -276,9 +276,11 @@ class Trace(Builder):
                 self.jump(label, Raised(kind, message))
         self.fault(kind, message, is_certain=True)
 
-    def fault(self, kind: type[BaseException], message: str, is_certain: bool = False) -> NoReturn:
+    def fault(
+        self, kind: type[BaseException], message: str, is_certain: bool = False, attribute: str = ""
+    ) -> NoReturn:
         """Stop the copy. Python might have gone on, so the env's handlers do not see it."""
-        site = FaultSite(kind, message, tuple(self.stack), is_certain)
+        site = FaultSite(kind, message, tuple(self.stack), is_certain, attribute)
         self.raised.append(site)
         self.emit(ir.Fault(self.faults.setdefault(site, len(self.faults) + 1)))
         raise Unreachable
@@ -344,7 +346,7 @@ class Trace(Builder):
 
     def check_fresh(self, cell: Cell) -> None:
         if cell in self.flow.invalidated:
-            raise unsupported_alias(self.flow.invalidated[cell])
+            raise UnsupportedAlias(self.flow.invalidated[cell])
 
     @overload
     def contents(self, cell: List | Set) -> Items | Union: ...
@@ -389,16 +391,3 @@ class Trace(Builder):
     def set_contents(self, cell: Cell, contents: Value) -> None:
         self.will_write(cell)
         self.flow.slots[cell] = contents
-
-
-class UnsupportedAlias(Unsupported):
-    """A stale cell was read. Compiling again with `keeps_objects` may avoid the copy."""
-
-
-def unsupported_alias(written_at: Stack) -> Unsupported:
-    return UnsupportedAlias(
-        "This writes in place to an object that, on some paths or since an earlier call, has "
-        "a second name that is used later",
-        "Give that name a `.copy()`",
-        written_at,
-    )

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any, NewType, TypeAlias, overload
 import numpy as np
 from typing_extensions import TypeIs
 
-from vecgpu.compiler.diagnostics import Unsupported
+from vecgpu.compiler.diagnostics import NotConstant, Unsupported
 from vecgpu.compiler.ir import BOOL, FLOAT64, INT64, Atom, Memory, Var
 from vecgpu.introspect.plain import GENERATOR, ComparedByValue, Dropped, Marker
 
@@ -58,6 +58,9 @@ class Unusable(Symbolic, ComparedByValue):
     """A value that a kernel cannot represent, which matters only if it is used."""
 
     reason: str
+
+    def error(self) -> Unsupported:
+        return Unsupported(self.reason)
 
 
 @dataclass(frozen=True)
@@ -201,7 +204,7 @@ class OwnedObject(Symbolic, ComparedByValue):
     cls: type
 
 
-class UnknownLength(Unsupported):
+class UnknownLength(NotConstant):
     """Tracing can go on only once it has forked on this list's length."""
 
     def __init__(self, cell: Cell) -> None:
@@ -424,6 +427,9 @@ def number(atom: Atom, kind: type | None = None) -> Number:
 
 
 def describe(value: object) -> str:
+    """For the reason of an `Unsupported`. A value without a type raises its own reason instead."""
+    if isinstance(value, Unusable) and not isinstance(value, Text):
+        raise value.error()
     if isinstance(value, Marker):
         return value.value
     return "None" if value is None else f"a value of type `{kind_of(value).__name__}`"

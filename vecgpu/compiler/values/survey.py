@@ -15,7 +15,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import CodeType
 
-from vecgpu.compiler.diagnostics import TooLarge, Unsupported
+from vecgpu.compiler.diagnostics import FollowsSkip, TooLarge, Unsupported
 from vecgpu.compiler.ir import BOOL, Var
 from vecgpu.compiler.values.kinds import Scalar, Unusable
 from vecgpu.compiler.values.source import Definition
@@ -26,10 +26,11 @@ _is_wanted = ContextVar("lists_every_line", default=False)
 
 
 class SkippedValue(Unusable):
-    pass
+    def error(self) -> Unsupported:
+        return FollowsSkip(self.reason)
 
 
-SKIPPED = SkippedValue("This needs a `SkippedValue`")
+SKIPPED = SkippedValue("This needs the result of a line that was left out")
 
 
 @contextmanager
@@ -49,7 +50,7 @@ class Skips:
     found: dict[object, Unsupported] = field(default_factory=dict)
 
     def report(self, unsupported: Unsupported) -> None:
-        if SkippedValue.__name__ not in unsupported.reason:
+        if not isinstance(unsupported, FollowsSkip):
             self.found.setdefault((unsupported.stack[-1:], unsupported.reason), unsupported)
 
     def avoid(self, unsupported: Unsupported) -> bool:

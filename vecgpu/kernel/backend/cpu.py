@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
+from vecgpu.compiler import Program
 from vecgpu.compiler.diagnostics import RUN_AS_PYTHON
-from vecgpu.compiler.env.program import Program
 from vecgpu.compiler.ir import SMALL_ARRAY, Memory
 from vecgpu.core.arrays import is_plain_tensor, is_tensor, numpy_dtype, to_numpy
 from vecgpu.core.batch import AnyArray, Batch
@@ -109,11 +109,11 @@ class CpuKernel(LoadedKernel):
 
     @property
     def keeps_journal(self) -> bool:
-        return not self.program.captures.has_opted_in or bool(risks(self.program))
+        return not self.program.has_opted_in or bool(risks(self.program))
 
     def _start_journal(self, log_words: int) -> None:
         program, arguments, names = self.program, self.source.arguments, self.source.names
-        self._clocks = [self.tables[table] for table in program.captures.clocks.values()]
+        self._clocks = [self.tables[table] for table in program.clocks.values()]
         state = [*self.store.arrays.values(), *self._clocks] if self.keeps_journal else []
         self.journal = journal = Journal(state, self.actions.leaves, self.settings.num_envs)
         journal.words = (ctypes.c_int64 * log_words).from_buffer(self._struct, 8 * len(arguments))

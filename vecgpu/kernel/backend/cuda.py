@@ -14,8 +14,8 @@ import numpy as np
 from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode
 
+from vecgpu.compiler import Program
 from vecgpu.compiler.diagnostics import RUN_AS_PYTHON
-from vecgpu.compiler.env.program import Program
 from vecgpu.compiler.ir import FLOAT64, Memory
 from vecgpu.core.arrays import (
     Placement,

@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vecgpu.compiler import ir
+from vecgpu.compiler import Program, ir
 from vecgpu.compiler.codegen.printer import c_type
-from vecgpu.compiler.env.program import Program
 from vecgpu.compiler.ir import FLOAT32, FLOAT64
 
 LAYERS = 256

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import gymnasium
 import numpy as np
 
-from vecgpu.compiler.env.program import Program
+from vecgpu.compiler import Program
 from vecgpu.compiler.tracing.captures import OPT_IN
 from vecgpu.core.devices import cannot_capture
 from vecgpu.introspect.code import is_library
@@ -56,7 +56,7 @@ class Graphs:
 
     def admit(self, program: Program) -> int:
         """The number for a launch that is being captured."""
-        has_opted_in = program.captures.has_opted_in
+        has_opted_in = program.has_opted_in
         if not has_opted_in and (value := _changeable_value(program)):
             raise cannot_capture(
                 f"the env reads {value}, and a replay would not see it change. {OPT_IN}, or copy "
@@ -95,13 +95,13 @@ class Graphs:
 
 def _changeable_value(program: Program) -> str | None:
     """Data of the caller's that the kernel reads, as opposed to code and frameworks' constants."""
-    if program.captures.clocks:
+    if program.clocks:
         return "a clock"
     guards = [*program.step_guards, *program.reset_guards]
     constants = list(filter(_is_constant, guards))
     # Only watches on data have a cost.
     data = [w for w in guards if w.cost and not (callable(w.value) or _is_constant(w))]
-    is_callers = program.captures.subject.is_shared
+    is_callers = program.subject.is_shared
     while constants:  # and their contents
         held = {id(w.value) for w in constants if not (_is_closure(w) and is_callers(w.value))}
         constants = [guard for guard in data if id(guard.holder) in held]

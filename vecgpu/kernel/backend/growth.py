@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from vecgpu.compiler.diagnostics import FaultSite, Unsupported
+from vecgpu.compiler import Program, Request, compile_env
+from vecgpu.compiler.diagnostics import FaultSite, OutOfCapacity, Unsupported
 from vecgpu.compiler.env import layout
-from vecgpu.compiler.env.driver import compile_env
-from vecgpu.compiler.env.program import Program, Request
 from vecgpu.compiler.env.state import StateTypes
 from vecgpu.compiler.tracing.captures import OPT_IN
-from vecgpu.compiler.tracing.packed import OutOfCapacity, no_capacity_for
 from vecgpu.errors import CompileError
 from vecgpu.kernel.backend.loaded_kernel import LoadedKernel
 
@@ -24,8 +22,7 @@ def risks(program: Program) -> list[FaultSite]:
 
 
 def enlarged(program: Program, error: OutOfCapacity) -> StateTypes:
-    name = next((name for name in program.slots if no_capacity_for(name) in str(error)), "")
-    return program.types.with_more_capacity(name)
+    return program.types.with_more_capacity(error.attribute)
 
 
 def for_gpu(program: Program, request: Request) -> Program:
@@ -44,7 +41,7 @@ def for_gpu(program: Program, request: Request) -> Program:
         unsupported = Unsupported(f"In a kernel, {change}", OPT_IN, sites[0].stack)
         raise CompileError(unsupported.explain(type(request.subject.env.unwrapped).__name__))
     program = compile_env(replace(request, types=types))
-    program.captures.note(change)
+    program.notes.append(change)
     return program
 
 

@@ -6,9 +6,8 @@ import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from vecgpu.compiler import ir
+from vecgpu.compiler import Program, ir
 from vecgpu.compiler.codegen import stages
-from vecgpu.compiler.env.program import Program
 from vecgpu.compiler.ir import Memory
 
 Body = list[ir.Statement]

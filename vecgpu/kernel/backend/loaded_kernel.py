@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
+from vecgpu.compiler import Program
 from vecgpu.compiler.diagnostics import FaultSite
 from vecgpu.compiler.env import layout
 from vecgpu.compiler.env.interface import mask_for
-from vecgpu.compiler.env.program import Program
 from vecgpu.core.actions import ActionReader
 from vecgpu.core.batch import AnyArray, Batch, Field, Fields, Final, Mask
 from vecgpu.core.engine import Settings
@@ -52,7 +52,7 @@ class LoadedKernel(ABC):
         self.program = program
         self.settings = settings
         self.device = device
-        self.actions = ActionReader(program.captures.env.action_space, settings.num_envs)
+        self.actions = ActionReader(program.env.action_space, settings.num_envs)
         self.is_faulted = False
         # Copy i's seed if it is never given one is `entropy + i`.
         self.entropy: int = previous.entropy if previous else secrets.randbits(62)
@@ -230,7 +230,7 @@ class LoadedKernel(ABC):
             table: self.device.upload(
                 data.astype(storage_dtype(table, self.settings.precision), copy=False)
             )
-            for table, data in self.program.captures.tables.items()
+            for table, data in self.program.tables.items()
         }
 
     def _allocate_outputs(self, previous: LoadedKernel | None) -> None:

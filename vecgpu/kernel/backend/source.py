@@ -12,12 +12,11 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from vecgpu.compiler import ir
+from vecgpu.compiler import Program, ir
 from vecgpu.compiler.codegen.printer import c_type, literal, print_body
 from vecgpu.compiler.codegen.simd import if_converted, packs_for
-from vecgpu.compiler.env.program import Program
+from vecgpu.compiler.diagnostics import EndlessLoop
 from vecgpu.compiler.ir import BOOL, FLOAT32, FLOAT64, INT64, SMALL_ARRAY, UINT8, UINT64, Memory
-from vecgpu.compiler.syntax.statements import ENDLESS
 from vecgpu.core.actions import bounds_of
 from vecgpu.core.batch import leaves_of
 from vecgpu.kernel.backend import distributions, rows
@@ -92,11 +91,11 @@ def storage_dtype(memory: Memory, precision: str) -> np.dtype[Any]:
 
 
 def generate(program: Program, precision: str, cuda: bool, is_annotated: bool = False) -> Source:
-    agents = rows.agents_in(program.captures.env.observation_space)
+    agents = rows.agents_in(program.env.observation_space)
     plan = plan_for(program, agents, cuda)
     outputs = [*program.observations, *program.info_columns, *filter(None, [plan.global_state])]
     state = [*program.state_columns, *plan.scratch]
-    columns = [*state, *program.captures.tables, *program.actions, *outputs]
+    columns = [*state, *program.tables, *program.actions, *outputs]
     names = {column: f"{column.role}{at}" for at, column in enumerate(columns)}
 
     types = dict.fromkeys((*SCALARS, *(CUDA_SCALARS if cuda else CPU_SCALARS)), "i64")
@@ -183,7 +182,7 @@ def _row_macros(program: Program, names: dict[Memory, str], agents: int) -> dict
     """The columns of results, each with the size of a row and the agents that have one."""
     observed, infos = program.observations, program.info_columns
     members = dict.fromkeys([*observed, *infos], range(max(agents, 1)))
-    space, outcomes = program.captures.env.observation_space, 0
+    space, outcomes = program.env.observation_space, 0
     if isinstance(space, rows.RowSpace):
         members |= zip(observed, space.members, strict=True)
         # The masks that count are among a joint info's values.
@@ -208,7 +207,7 @@ def _header(name: str) -> str:
 
 def _action_test(program: Program, names: dict[Memory, str]) -> str:
     lines = ["  bool valid = true;"]
-    space = program.captures.env.action_space
+    space = program.env.action_space
     for at, (leaf, column) in enumerate(zip(leaves_of(space), program.actions, strict=True)):
         excuse = ""
         if isinstance(space, rows.RowSpace):
@@ -228,5 +227,5 @@ def _action_test(program: Program, names: dict[Memory, str]) -> str:
 
 
 def _endless_test(program: Program) -> str:
-    codes = [code for code, site in enumerate(program.faults, 1) if site.message == ENDLESS]
+    codes = [code for code, site in enumerate(program.faults, 1) if site.kind is EndlessLoop]
     return "  return " + " || ".join([*(f"code == {code}" for code in codes), "false"]) + ";"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any
 
-from vecgpu.compiler.env.program import Program
+from vecgpu.compiler import Program
 from vecgpu.factory.env_factory import Env
 from vecgpu.introspect import owned
 from vecgpu.introspect.clones import clone, clone_functions
@@ -18,13 +18,13 @@ from vecgpu.kernel.host.portable import Directory
 class Constants:
     def __init__(self, program: Program, copies: Copies) -> None:
         self._copies = copies
-        self._known = program.captures.owned_objects
+        self._known = program.owned_objects
         # The copy that was compiled. The kept values go on referring to its residents.
-        self._model = copies.directory(program.captures.env, self._known)
+        self._model = copies.directory(program.env, self._known)
         memo = copies.shared | {id(thing): thing for thing in self._model.objects.values()}
         self._values = {
             name: value if is_atomic(value) else clone(value, memo)
-            for name, value in program.captures.constants.items()
+            for name, value in program.constants.items()
             if name not in program.slots
         }
 

@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
+from vecgpu.compiler import Program
 from vecgpu.compiler.env import layout
-from vecgpu.compiler.env.program import Program
 from vecgpu.compiler.tracing import origins
 from vecgpu.compiler.tracing.inferred_types import InferredType, Variant
 from vecgpu.compiler.values.flow import NO_FLOW
@@ -39,8 +39,8 @@ class Instance:
     def __init__(self, program: Program, env: Env) -> None:
         self._program = program
         self._env = env
-        self._is_shared = program.captures.subject.is_shared
-        self.directory = Directory(env, program.captures.owned_objects, self._is_shared)
+        self._is_shared = program.subject.is_shared
+        self.directory = Directory(env, program.owned_objects, self._is_shared)
         self._walks: dict[str, list[Any]] = {}
 
     def held_in(self, name: str) -> list[Any]:
@@ -232,7 +232,7 @@ def unforeseen(
             return True
         memory = id(owner_of_memory(thing))
         is_fixed = isinstance(thing, np.ndarray) and not thing.flags.writeable
-        if is_fixed or memory in elsewhere or program.captures.subject.is_shared(thing):
+        if is_fixed or memory in elsewhere or program.subject.is_shared(thing):
             return False
         partners = Counter(holders[memory]) - Counter([variant])
         return all((variant, other) in pairs for other in partners)

@@ -18,7 +18,7 @@ from vecgpu.kernel.host import transfer
 
 class SingleSpaces:
     def __init__(self, kernel: LoadedKernel, first: Env) -> None:
-        paths = kernel.program.captures.seeded_spaces
+        paths = kernel.program.seeded_spaces
         self._paths = {id(owned.locate(first, path)): path for path in paths}
         # By the name of the state that holds copy 0's generator.
         self._twins: dict[str, Space[Any]] = {}

@@ -45,7 +45,7 @@ def read_named(kernel: LoadedKernel, copies: Copies, as_made: Constants) -> dict
     if not all(is_plain(value) for values in own.values() for value in values):
         return None
     first, common = copies.distinct[0], {}
-    constants = kernel.program.captures.constants
+    constants = kernel.program.constants
     objects = [name for name in constants if not is_plain(owned.get(first, name))]
     if not _come_with_any_new_env(set(objects) - own.keys(), kernel, copies, as_made):
         return None
@@ -80,7 +80,7 @@ def write_named(kernel: LoadedKernel, copies: Copies, named: Named, as_made: Con
     if any(types.admit(name, values, named.is_running, False) for name, values in state.items()):
         return False
     for name in named.common.keys() - names:
-        envs = copies.distinct[: 1 if name in kernel.program.captures.constants else count]
+        envs = copies.distinct[: 1 if name in kernel.program.constants else count]
         if not all(equal(named.common[name], owned.get(env, name)) for env in envs):
             return False
     rows = {ELAPSED: named.elapsed[:, None], GENERATORS: named.generators}

@@ -12,7 +12,7 @@ from typing import Any, cast
 import gymnasium
 import numpy as np
 
-from vecgpu.compiler.env.program import Program
+from vecgpu.compiler import Program
 from vecgpu.compiler.objects.clock_and_entropy import ClockAndEntropy
 from vecgpu.compiler.values import registry
 from vecgpu.core.seeds import Seeds
@@ -28,7 +28,7 @@ def first_stream(program: Program, seeds: Seeds) -> int | None:
 
     It comes from the generator that the env uses, so that seeding that one still repeats a run.
     """
-    generators = program.captures.global_generators
+    generators = program.global_generators
     if not generators:
         return None
     if isinstance(seeds, int) or (isinstance(seeds, list) and None not in seeds):
@@ -71,10 +71,10 @@ class OwnStream(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, env: Env, program: Program, fallback_seed: int | None = None) -> None:
         super().__init__(env)
-        self._bindings = list(program.captures.random_bindings.values())
-        self._uses_globals = bool(program.captures.global_generators)
+        self._bindings = list(program.random_bindings)
+        self._uses_globals = bool(program.global_generators)
         self._fallback_seed = fallback_seed
-        self._seeded_spaces = program.captures.seeded_spaces
+        self._seeded_spaces = program.seeded_spaces
         # Answers for clocks and entropy. Without it the real ones do.
         self.clock_and_entropy: ClockAndEntropy | None = None
 

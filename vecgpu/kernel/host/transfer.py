@@ -31,8 +31,8 @@ def attribute_names(kernel: LoadedKernel) -> list[str]:
 
 def directory(kernel: LoadedKernel, env: Env) -> portable.Directory:
     """Gets and puts state on an instance, by name, as `read_values` and `packed` have it."""
-    captures = kernel.program.captures
-    return portable.Directory(env, captures.owned_objects, captures.subject.is_shared)
+    program = kernel.program
+    return portable.Directory(env, program.owned_objects, program.subject.is_shared)
 
 
 def payloads(kernel: LoadedKernel) -> dict[str, Memory]:
@@ -127,7 +127,7 @@ def gather(kernel: LoadedKernel, instances: Instances, has_reset: bool = True) -
 
 def gather_generators(kernel: LoadedKernel, instances: Instances) -> None:
     rows = kernel.store.read([GENERATORS], list(instances))[GENERATORS]
-    is_shared = kernel.program.captures.subject.is_shared
+    is_shared = kernel.program.subject.is_shared
     for (index, env), words in zip(instances.items(), rows.tolist(), strict=True):
         old = env.unwrapped._np_random
         set_generator(env.unwrapped, words, kernel.entropy + index)
@@ -145,7 +145,7 @@ def restart_fresh_seeds(kernel: LoadedKernel, first: int) -> None:
 def read_clocks(kernel: LoadedKernel, nanoseconds: int | None = None) -> None:
     """Tell the next call what time it is."""
     with kernel.device.active():
-        for clock, table in kernel.program.captures.clocks.items():
+        for clock, table in kernel.program.clocks.items():
             kernel.tables[table].fill(clock() if nanoseconds is None else nanoseconds)
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vecgpu.compiler.diagnostics import Unsupported
+from vecgpu.compiler.diagnostics import NotConstant, Unsupported
 from vecgpu.compiler.ir import FLOAT32, FLOAT64, INT64, Atom
 from vecgpu.compiler.library.arguments import (
     known_shape,
@@ -266,7 +266,7 @@ def _multivariate_normal(
             trace.throw(ValueError, "mean must be a row, and cov a square of the same length")
         data = storage.known_data(trace, covariance)
         if data is None:
-            raise Unsupported("A covariance matrix must be known at compile time")
+            raise NotConstant("A covariance matrix must be known at compile time")
         directions, variances, _ = trace.python(np.linalg.svd, data)
         factor = storage.of_data(trace, (directions * np.sqrt(variances)).T)
         shape = (*(() if size is None else known_shape(trace, size)), centre.size)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from vecgpu.compiler.diagnostics import Unsupported
+from vecgpu.compiler.diagnostics import NotConstant, Unsupported
 from vecgpu.compiler.library.arguments import known
 from vecgpu.compiler.library.numpy import math
 from vecgpu.compiler.numeric import bounded, casts, python_numbers
@@ -154,7 +154,7 @@ def _isinstance(trace: Trace, value: Value, classes: Any, /) -> Value:
 
 def _name(name: Value) -> str:
     if not isinstance(name, str):
-        raise Unsupported("An attribute's name must be known at compile time")
+        raise NotConstant("An attribute's name must be known at compile time")
     return name
 
 

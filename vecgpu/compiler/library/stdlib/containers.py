@@ -8,7 +8,7 @@ from collections import deque
 from functools import partial
 from typing import Any
 
-from vecgpu.compiler.diagnostics import Unsupported
+from vecgpu.compiler.diagnostics import NotConstant, Unsupported
 from vecgpu.compiler.library.inlined import follow
 from vecgpu.compiler.numeric.arrays import items_of
 from vecgpu.compiler.numeric.casts import to_index
@@ -63,7 +63,7 @@ def _list(trace: Trace, iterable: Value = (), /) -> Value:
 def _deque(trace: Trace, iterable: Value = (), maxlen: Value = None) -> Value:
     most = maxlen if maxlen is None else to_index(trace, maxlen)
     if not is_plain(most):
-        raise Unsupported("A deque's `maxlen` must be known at compile time")
+        raise NotConstant("A deque's `maxlen` must be known at compile time")
     empty = assembled(signature(trace.python(deque, (), most)), ((),), trace.flow)
     return gathered(trace, iterable, empty, partial(lists.push, trace))
 

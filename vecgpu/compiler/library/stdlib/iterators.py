@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from vecgpu.compiler.diagnostics import Unsupported
+from vecgpu.compiler.diagnostics import NotConstant, Unsupported
 from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.library.inlined import follow
 from vecgpu.compiler.numeric import casts
@@ -198,7 +198,7 @@ def _range(trace: Trace, first: Value, second: Value = None, step: Value = 1, /)
     bounds = (0, first, step) if second is None else (first, second, step)
     start, stop, stride = (casts.to_index(trace, bound) for bound in bounds)
     if not isinstance(stride, int):
-        raise Unsupported("The step of a `range` must be known at compile time")
+        raise NotConstant("The step of a `range` must be known at compile time")
     if not stride:
         trace.throw(ValueError, "range() arg 3 must not be zero")
     count = operate(trace, SUB, *((stop, start) if stride > 0 else (start, stop)))
@@ -218,7 +218,7 @@ def _sequence(trace: Trace, iterable: Value) -> Sequence:
 
     def verify() -> None:
         if not isinstance(length, int) or ask(known_length) != length:
-            raise Unsupported("The number of items is not known at compile time")
+            raise NotConstant("The number of items is not known at compile time")
 
     length = ask(known_length)
     verify()
@@ -252,7 +252,7 @@ def _zip(trace: Trace, first: Value, /, *others: Value, strict: Value = False) -
     parts = [_sequence(trace, iterable) for iterable in (first, *others)]
     lengths = tuple(part.length for part in parts)
     if strict is not False and not (is_plain(lengths) and len(set(lengths)) == 1):
-        raise Unsupported("A strict `zip` needs equal lengths that are known at compile time")
+        raise NotConstant("A strict `zip` needs equal lengths that are known at compile time")
 
     def has(at: Value) -> Atom:
         return trace.all(*(has_item(trace, part, at) for part in parts))
@@ -343,7 +343,7 @@ def _chain(trace: Trace, *iterables: Value) -> Value:
 @implements(itertools.product)
 def _product(trace: Trace, *iterables: Value, repeat: Value = 1) -> Value:
     if not isinstance(repeat, int) or repeat < 0:
-        raise Unsupported("`repeat` must be a count that is known at compile time")
+        raise NotConstant("`repeat` must be a count that is known at compile time")
     pools = [x if isinstance(x, range) else listed(trace, x) for x in iterables] * repeat
 
     def level(chosen: tuple[Value, ...], visit: Visit, pace: Pace) -> None:
@@ -357,7 +357,7 @@ def _product(trace: Trace, *iterables: Value, repeat: Value = 1) -> Value:
 def _selections(function: Any, trace: Trace, iterable: Value, r: Value = None) -> Value:
     items = unpacked(trace, iterable)
     if not is_plain(r):
-        raise Unsupported("The size of a selection must be known at compile time")
+        raise NotConstant("The size of a selection must be known at compile time")
     found = tuple(itertools.islice(trace.python(function, items, r), MAX_ITEMS + 1))
     sequence = sequence_of(trace, found)
     known_length(sequence)
