@@ -32,10 +32,6 @@ def ray_cluster(tmp_path_factory):
         yield ray
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "cuda: runs on a real GPU, and is skipped without one")
-
-
 def pytest_collection_modifyitems(items):
     """Ray goes last: its threads and descriptors stay, and other tests fork or count those."""
 

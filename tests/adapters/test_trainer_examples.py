@@ -15,8 +15,7 @@ def returns(script, *args):
 
 
 def test_sb3_ppo_balances_cartpole():
-    # A random policy gets 22. Another CPU rounds differently, which is like another seed.
-    assert returns("examples/sb3_ppo.py")[0] > 300
+    assert returns("examples/sb3_ppo.py")[0] > 400
 
 
 def test_sb3_ppo_beats_a_random_policy_on_simple_spread():
