@@ -1,20 +1,22 @@
+import contextlib
 import functools
 import importlib.util
 import os
+from unittest import mock
 
 import pytest
 
+from tests.kept_kernels import cache_for_one_run
 from tests.local_ray import local_ray
 
 
-@pytest.fixture(scope="session", autouse=True)
-def private_kernel_cache(tmp_path_factory):
-    """Tests start cold and leave the user's cache alone, unless VECGPU_CACHE_DIR is set."""
-    with pytest.MonkeyPatch.context() as patch:
-        if "VECGPU_CACHE_DIR" not in os.environ:
-            patch.setenv("VECGPU_CACHE_DIR", str(tmp_path_factory.mktemp("kernels")))
-        patch.setenv("SDL_VIDEODRIVER", "dummy")
-        yield
+def pytest_configure(config):
+    """The user's cache is left alone. Builds are kept in VECGPU_CACHE_DIR, if that is set."""
+    if not hasattr(config, "workerinput"):  # xdist's workers inherit the variables
+        stack = contextlib.ExitStack()
+        config.add_cleanup(stack.close)
+        stack.enter_context(cache_for_one_run(kept=os.environ.get("VECGPU_CACHE_DIR")))
+        stack.enter_context(mock.patch.dict(os.environ, SDL_VIDEODRIVER="dummy"))
 
 
 @pytest.fixture

@@ -1,12 +1,18 @@
 """Compares a vector env with Gymnasium's `SyncVectorEnv`, result by result."""
 
 import copy
+import re
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
 import vecgpu
+
+# The only operations that `precision="exact"` changes.
+_APPROXIMATED = re.compile(r"\bop::(sin|cos|sin_and_cos|pow_two)\b")
+# A last digit of a float64 may change the last digit of a float32 that it is rounded to.
+_ROUNDING = 1e-6
 
 
 def assert_same(ours, theirs, tolerance=0.0, where="result"):
@@ -51,12 +57,29 @@ def run_side_by_side(ours, theirs, steps, policy=None, seed=0, tolerance=0.0):
 
 
 def assert_kernel_matches(factory, steps=60, num_envs=19, time_limit=17, tolerance=0.0, **kwargs):
-    """The env compiles, and equals plain Python. 19 copies run both in lanes and alone."""
-    mode = kwargs.get("autoreset_mode", AutoresetMode.NEXT_STEP)
-    theirs = gym.vector.SyncVectorEnv(
-        [lambda: gym.wrappers.TimeLimit(factory(), time_limit)] * num_envs, autoreset_mode=mode
-    )
-    kwargs = {"precision": "exact", "max_episode_steps": time_limit, **kwargs}
-    with vecgpu.make_vec(factory, num_envs, **kwargs) as ours:
-        assert ours.vectorization_mode == "kernel"
-        return run_side_by_side(ours, theirs, steps, tolerance=tolerance)
+    """The env compiles, and equals plain Python. 19 copies run both in lanes and alone.
+
+    It is compared bit for bit at precision "exact". Where the default precision gives other
+    machine code, that is compared too, up to rounding.
+    """
+
+    def compare(tolerance, **precision):
+        theirs = gym.vector.SyncVectorEnv(
+            [lambda: gym.wrappers.TimeLimit(factory(), time_limit)] * num_envs,
+            autoreset_mode=kwargs.get("autoreset_mode", AutoresetMode.NEXT_STEP),
+        )
+        keywords = {"max_episode_steps": time_limit, **precision, **kwargs}
+        with vecgpu.make_vec(factory, num_envs, **keywords) as ours:
+            assert ours.vectorization_mode == "kernel"
+            ends = run_side_by_side(ours, theirs, steps, tolerance=tolerance)
+            return ends, ours._engine.recompiler.kernel.source.own_text
+
+    ends, text = compare(tolerance, precision="exact")
+    if depends_on_precision(text):
+        compare(max(tolerance, _ROUNDING))
+    return ends
+
+
+def depends_on_precision(text):
+    """Whether generated C++ builds differently at "exact" and at the default precision."""
+    return bool(_APPROXIMATED.search(text))

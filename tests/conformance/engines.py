@@ -69,7 +69,8 @@ ENGINES = [
     Engine("async", "async", keywords={"num_workers": 2}),
     Engine("ray", "ray", keywords={"num_workers": 2}),
     Engine("entry-point", "vector_entry_point"),
-    Engine("cpu", "kernel", keywords={"precision": "exact"}),
+    Engine("cpu", "kernel"),
+    Engine("exact", "kernel", keywords={"precision": "exact"}),
     *CUDA_ENGINES,
 ]
 

@@ -6,6 +6,7 @@ import re
 import pytest
 
 from tests.cuda.envs import Board, Everything, GridWorld
+from tests.cuda.nvrtc import compile_cuda
 from tests.cuda.statistics import Statistics
 from vecgpu.compiler import Request, compile_env, ir
 from vecgpu.compiler.env.state import StateTypes
@@ -14,8 +15,6 @@ from vecgpu.kernel.backend import cuda, source
 from vecgpu.kernel.host.copies import Copies
 
 CLASSIC = ["CartPole-v1", "Pendulum-v1", "MountainCar-v0", "MountainCarContinuous-v0", "Acrobot-v1"]
-# What CuPy adds to a RawKernel's options.
-CUPYS_OPTIONS = ("-ftz=true", "--device-as-default-execution-space")
 
 
 @functools.cache
@@ -30,23 +29,9 @@ def compiled(env, precision, architecture):
 
 
 def compiled_text(text, architecture):
-    """The cubin and the PTX. Unlike `cuda.core`, these bindings take options as CuPy gives them."""
-    nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
-    _, program = nvrtc.nvrtcCreateProgram(text.encode(), b"kernel.cu", 0, [], [])
-
-    def read(size, contents):
-        buffer = bytes(size(program)[1])
-        contents(program, buffer)
-        return buffer
-
-    options = [x.encode() for x in (*cuda.OPTIONS, *CUPYS_OPTIONS, f"-arch={architecture}")]
-    (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
-    log = read(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog).decode()
-    assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log
+    """The cubin and the PTX."""
+    cubin, ptx, log = compile_cuda(text, (*cuda.OPTIONS, f"-arch={architecture}"))
     assert "nvrtc: warning" not in log, "CuPy overrides one of the options"
-    cubin = read(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
-    ptx = read(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX).decode()
-    nvrtc.nvrtcDestroyProgram(program)
     return cubin, ptx
 
 

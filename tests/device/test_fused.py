@@ -8,7 +8,7 @@ from tests.array_env import envs as array_envs
 from tests.conformance.engines import CUDA_ENGINES, MODES, engine_fixture
 from tests.conformance.envs import Walk
 from tests.cuda import fake_kernels, stand_in
-from tests.cuda.test_nvrtc import CUPYS_OPTIONS
+from tests.cuda.nvrtc import compile_cuda
 from tests.wrappers.helpers import Push, Shifts, everything, run
 from vecgpu import wrappers
 from vecgpu.core.arrays import Placement
@@ -75,7 +75,7 @@ def as_cupy_writes_it(cupy, launch, suffix):
 
 
 def test_nvrtc_compiles_every_elementwise_kernel(monkeypatch):
-    cupy, nvrtc = pytest.importorskip("cupy"), pytest.importorskip("cuda.bindings.nvrtc")
+    cupy = pytest.importorskip("cupy")
     monkeypatch.setattr(fake_kernels, "launched", {})
     with monkeypatch.context() as patch, stand_in.installed(patch):
         launch_every_kernel()
@@ -85,11 +85,9 @@ def test_nvrtc_compiles_every_elementwise_kernel(monkeypatch):
 
     texts = [as_cupy_writes_it(cupy, launch, k) for k, launch in enumerate(launches)]
     text = "\n".join(["#include <cupy/carray.cuh>", *texts])
-    _, program = nvrtc.nvrtcCreateProgram(text.encode(), b"fused.cu", 0, [], [])
     (own,) = {kernel.kwargs["options"] for kernel, *_ in launches}
     headers = f"-I{cupy._core.core._get_header_dir_path()}"
-    options = [x.encode() for x in (*own, *CUPYS_OPTIONS, "--std=c++17", headers, "-arch=sm_90")]
-    (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
-    log = bytes(nvrtc.nvrtcGetProgramLogSize(program)[1])
-    nvrtc.nvrtcGetProgramLog(program, log)
-    assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
+    cubin, _, _ = compile_cuda(
+        text, (*own, "--std=c++17", headers, "-arch=sm_90"), cupy.__version__
+    )
+    assert cubin.startswith(b"\x7fELF")

@@ -7,8 +7,10 @@ import sys
 import pytest
 
 import vecgpu
+from tests.kept_kernels import cache_for_one_run
 from tests.kernel.envs import Base
 from tests.parity import assert_kernel_matches
+from vecgpu.kernel import recompile
 from vecgpu.kernel.backend import build
 
 SCRIPT = """
@@ -44,10 +46,16 @@ def test_processes_share_one_cache_and_repair_it(tmp_path):
         assert finish(start(tmp_path)) in outputs
 
 
-def test_a_cached_kernel_is_not_built_again(tmp_path, monkeypatch):
+@pytest.fixture
+def builds(monkeypatch):
+    """A list that grows each time the C++ compiler builds a kernel."""
+    calls, original = [], build._compile
+    monkeypatch.setattr(build, "_compile", lambda *args: calls.append(1) or original(*args))
+    return calls
+
+
+def test_a_cached_kernel_is_not_built_again(tmp_path, monkeypatch, builds):
     monkeypatch.setenv("VECGPU_CACHE_DIR", str(tmp_path))
-    builds, original = [], build._compile
-    monkeypatch.setattr(build, "_compile", lambda *args: builds.append(1) or original(*args))
     vecgpu.make_vec(Base, 3, "kernel")
     vecgpu.make_vec(Base, 500, "kernel", autoreset_mode="SameStep", max_episode_steps=4)
     assert len(builds) == 1
@@ -92,3 +100,25 @@ def test_a_cache_that_cannot_hold_a_kernel_is_named_with_the_way_out(monkeypatch
     monkeypatch.setattr("vecgpu.kernel.backend.cache.add", full)
     with pytest.raises(vecgpu.CompileError, match=r"No space left.*Set VECGPU_CACHE_DIR"):
         vecgpu.make_vec("CartPole-v1", 3, "kernel")
+
+
+@pytest.fixture
+def comparisons(monkeypatch):
+    """A list that grows each time a kernel is compared with Python."""
+    calls, original = [], recompile.first_difference
+    monkeypatch.setattr(recompile, "first_difference", lambda *x: calls.append(1) or original(*x))
+    return calls
+
+
+def test_a_cached_kernel_is_not_compared_with_python_again(tmp_path, monkeypatch, comparisons):
+    monkeypatch.setenv("VECGPU_CACHE_DIR", str(tmp_path))
+    for _ in range(2):
+        vecgpu.make_vec(Base, 3, "kernel")
+    assert len(comparisons) == 1
+
+
+def test_each_run_of_the_tests_compares_the_kernels_that_it_keeps(tmp_path, builds, comparisons):
+    for _ in range(3):
+        with cache_for_one_run(kept=tmp_path):
+            vecgpu.make_vec(Base, 3, "kernel")
+    assert (len(builds), len(comparisons)) == (1, 3)

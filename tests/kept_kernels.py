@@ -1,0 +1,40 @@
+"""A kernel cache for one run of the tests, which starts with the builds of earlier runs.
+
+vecgpu compares a kernel with Python once, and records that it has done so as an empty entry of
+the cache. Those entries are left behind, so every run compares every kernel, in whichever of its
+processes needs the kernel first.
+"""
+
+import contextlib
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from unittest import mock
+
+
+@contextlib.contextmanager
+def cache_for_one_run(kept):
+    """Points VECGPU_CACHE_DIR at a new cache. `kept` is the folder of builds, if there is one."""
+    with (
+        tempfile.TemporaryDirectory(prefix="vecgpu-tests-") as cache,
+        mock.patch.dict(os.environ, VECGPU_CACHE_DIR=cache),
+        _linked(Path(kept).absolute(), Path(cache)) if kept else contextlib.nullcontext(),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def _linked(kept, cache):
+    kept.mkdir(parents=True, exist_ok=True)
+    for entry in _builds_in(kept):
+        (cache / entry.name).symlink_to(entry)
+    try:
+        yield
+    finally:
+        for entry in _builds_in(cache):
+            shutil.move(entry, kept / entry.name)
+
+
+def _builds_in(folder):
+    return [x for x in folder.glob("*-*") if not x.is_symlink() and x.stat().st_size]
