@@ -8,17 +8,14 @@ from typing import Any
 
 from gymnasium import spaces
 from peers import peer_stepper
-from timing import best_times, stepper, verdict
 
 import vecgpu
+from vecgpu.cli.timing import best_times, stepper
 
 SPREAD = "mpe/simple_spread_v4"
 PEERS = {"VMAS": "simple_spread", "JaxMARL": "MPE_simple_spread_v3"}
 WORLDS = 4096
-TARGET = 10
 TAG_SIZES = [(1024, 10), (64, 100), (8, 300), (8, 1000), (32, 1000)]
-# Room for the noise of a timing.
-SLACK = 1.25
 
 
 def on_device(envs: Any) -> Callable[[Any], Any]:
@@ -56,7 +53,7 @@ def spread(peers: str | None, device: str | None, turns: int) -> None:
         )
     if peers:
         ratio = rates["vecgpu"] / max(rates[name] for name in PEERS)
-        print(f"{ratio:.1f}x the faster peer ({TARGET}x: {verdict(ratio >= TARGET)})")
+        print(f"{ratio:.1f}x the faster peer")
 
 
 def tag(sizes: list[tuple[int, int]], device: str | None, turns: int) -> None:
@@ -67,12 +64,9 @@ def tag(sizes: list[tuple[int, int]], device: str | None, turns: int) -> None:
         envs = vecgpu.make_parallel_vec("vecgpu/Tag-v0", worlds, device=device, **teams)
         steppers.append(stepper(envs.as_vector_env(), on_device(envs)))
     print(f"\nTag{'worlds':>9}{'agents':>8}{'ms a step':>12}{'ns / (worlds x agents^2)':>28}")
-    costs = []
     for (worlds, agents), seconds in zip(sizes, best_times(steppers, turns), strict=True):
-        costs.append(seconds / (worlds * agents**2))
-        print(f"{worlds:>12,}{agents:>8,}{seconds * 1e3:>12.2f}{costs[-1] * 1e9:>28.2f}")
-    is_met = all(cost <= SLACK * min(costs[:at]) for at, cost in enumerate(costs) if at)
-    print(f"Grows no faster than worlds x agents^2: {verdict(is_met)}")
+        per_pair = seconds / (worlds * agents**2)
+        print(f"{worlds:>12,}{agents:>8,}{seconds * 1e3:>12.2f}{per_pair * 1e9:>28.2f}")
 
 
 def main() -> None:

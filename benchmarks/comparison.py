@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from timing import best_times, verdict
+from vecgpu.cli.timing import best_times
 
 
 def timed(run: Callable[[], int]) -> Callable[[], float]:
@@ -21,9 +21,6 @@ def print_heading(theirs: str) -> None:
     print(f"{'steps per second':<20}{'vecgpu':>10}{theirs:>10}{'ratio':>8}")
 
 
-def print_row(
-    name: str, sides: list[Callable[[], float]], turns: int, target: float | None = None
-) -> None:
+def print_row(name: str, sides: list[Callable[[], float]], turns: int) -> None:
     ours, theirs = best_times(sides, turns)
-    row = f"{name:<20}{1 / ours:>10,.0f}{1 / theirs:>10,.0f}{theirs / ours:>7.2f}x"
-    print(row + (f"  {target}x: {verdict(theirs / ours >= target)}" if target else ""), flush=True)
+    print(f"{name:<20}{1 / ours:>10,.0f}{1 / theirs:>10,.0f}{theirs / ours:>7.2f}x", flush=True)

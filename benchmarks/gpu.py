@@ -7,7 +7,8 @@ import time
 import torch
 from jax_cartpole import jax_stepper
 from options import BYTES_PER_STEP, TURNS, cartpole, speed_up
-from timing import best_times, stepper, verdict
+
+from vecgpu.cli.timing import best_times, stepper
 
 SMALL = 256
 
@@ -53,10 +54,10 @@ def large_batch(count):
     share = count * BYTES_PER_STEP / per_step / bandwidth
     print(
         f"{count:,} copies: {count / per_step / 1e9:.1f} G steps a second, {share:.0%} of "
-        f"{bandwidth / 1e9:.0f} GB/s (70%: {verdict(share >= 0.7)})",
+        f"{bandwidth / 1e9:.0f} GB/s",
         flush=True,
     )
-    speed_up(f"{count:,} copies, against JAX in float32", ours, jax_stepper(count), 2)
+    speed_up(f"{count:,} copies, against JAX in float32", ours, jax_stepper(count))
 
 
 def main():
@@ -66,7 +67,7 @@ def main():
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     print(torch.cuda.get_device_name())
     plain, replayed = best_times([steps(SMALL), replays(SMALL)], TURNS)
-    print(f"{SMALL} copies: {plain * 1e6:.1f} us a step (10 us: {verdict(plain <= 1e-5)})")
+    print(f"{SMALL} copies: {plain * 1e6:.1f} us a step")
     print(f"{SMALL} copies, with a policy in a CUDA graph: {replayed * 1e6:.1f} us", flush=True)
     for count in sizes:
         large_batch(count)

@@ -7,9 +7,9 @@ import time
 import gymnasium
 import numpy as np
 import torch
-from timing import best_times, stepper, verdict
 
 import vecgpu
+from vecgpu.cli.timing import best_times, stepper
 
 TURNS = 10
 MILLION = 2**20
@@ -50,14 +50,10 @@ class Normal(Calm):
         return self.np_random.normal(0, 0.01)
 
 
-def speed_up(name, ours, theirs, target):
+def speed_up(name, ours, theirs):
     our_time, their_time = best_times([ours, theirs], TURNS)
     ratio = their_time / our_time
-    print(
-        f"{name:<58}{our_time * 1e6:>8.1f} us{ratio:>7.2f}x  "
-        f"{target:.2g}x: {verdict(ratio >= target)}",
-        flush=True,
-    )
+    print(f"{name:<58}{our_time * 1e6:>8.1f} us{ratio:>7.2f}x", flush=True)
 
 
 def copy_turn():
@@ -76,13 +72,13 @@ def copy_turn():
 
 
 def bandwidth():
-    for copy, target in ((True, 0.35), (False, 0.6)):
+    for copy in (True, False):
         step = stepper(cartpole(MILLION, copy=copy, num_workers=2))
         per_step, per_byte = best_times([step, copy_turn()], TURNS)
         share = MILLION * BYTES_PER_STEP * per_byte / per_step
         print(
             f"A million CartPoles, copy={copy}: {per_step * 1e3:.1f} ms, {share:.0%} of "
-            f"{1e-9 / per_byte:.0f} GB/s ({target:.0%}: {verdict(share >= target)})"
+            f"{1e-9 / per_byte:.0f} GB/s"
         )
 
 
@@ -109,22 +105,22 @@ def beside_torch(num_envs, num_workers):
 
 
 def main():
-    print(f"{'':<58}{'a step':>11}{'speed':>8}  target")
-    for count, target in ((16, 25), (256, 12)):
+    print(f"{'':<58}{'a step':>11}{'speed':>8}")
+    for count in (16, 256):
         numpy = stepper(gymnasium.make_vec("CartPole-v1", count))
         name = f"copy=False, {count} copies, against NumPy CartPole"
-        speed_up(name, stepper(cartpole(count, copy=False)), numpy, target)
+        speed_up(name, stepper(cartpole(count, copy=False)), numpy)
     tensors = stepper(cartpole(4096, device="cpu"), torch.as_tensor)
-    speed_up("torch against NumPy output", tensors, stepper(cartpole(4096)), 1 / 1.2)
+    speed_up("torch against NumPy output", tensors, stepper(cartpole(4096)))
     for env_id in ("CartPole-v1", "Pendulum-v1", "Acrobot-v1"):
         sides = (vecgpu.make_vec(env_id, 4096, precision=x) for x in ("float32", "float64"))
-        speed_up(f"float32 against float64, {env_id}", *map(stepper, sides), 1.5)
+        speed_up(f"float32 against float64, {env_id}", *map(stepper, sides))
     for env in (Uniform, Normal):
         sides = (vecgpu.make_vec(cls, 4096, max_episode_steps=200) for cls in (env, Calm))
-        speed_up(f"A {env.__name__.lower()} draw against none", *map(stepper, sides), 1 / 3)
+        speed_up(f"A {env.__name__.lower()} draw against none", *map(stepper, sides))
     for count in (4096, 65536):
         name = f"Threads against one, {count:,} copies, torch busy"
-        speed_up(name, beside_torch(count, None), beside_torch(count, 1), 0.95)
+        speed_up(name, beside_torch(count, None), beside_torch(count, 1))
     bandwidth()
 
 

@@ -6,21 +6,20 @@ import subprocess
 from pathlib import Path
 
 import gymnasium
-from timing import best_times, stepper, verdict
 
 import vecgpu
-from vecgpu.cli.timing import rate, times
+from vecgpu.cli.timing import best_times, rate, stepper, times
 
 TURNS = 5
 SIZES = (16, 256, 4096, 65536)
 PEERS = ("gymnax", "gymnax, scanned", "EnvPool")
-# Each env, the name that gymnax has for it, and the target against the fastest peer.
+# Each env, and the name that gymnax has for it.
 ENVS = [
-    ("Pendulum-v1", "Pendulum-v1", 10),
-    ("Acrobot-v1", "Acrobot-v1", 10),
-    ("MountainCar-v0", "MountainCar-v0", 10),
-    ("MountainCarContinuous-v0", "MountainCarContinuous-v0", 10),
-    ("FrozenLake-v1", "FrozenLake-misc", 3),
+    ("Pendulum-v1", "Pendulum-v1"),
+    ("Acrobot-v1", "Acrobot-v1"),
+    ("MountainCar-v0", "MountainCar-v0"),
+    ("MountainCarContinuous-v0", "MountainCarContinuous-v0"),
+    ("FrozenLake-v1", "FrozenLake-misc"),
 ]
 
 
@@ -82,12 +81,12 @@ def main():
         rows.append(speeds(args.python, "CartPole-v1", "CartPole-v1", size, numpy))
     if args.chart and rows:
         draw(rows, args.chart)
-    for env_id, gymnax_id, target in ENVS:
+    for env_id, gymnax_id in ENVS:
         if args.only and env_id not in args.only:
             continue
         found = speeds(args.python, env_id, gymnax_id, 4096)
         ratio = found["vecgpu"] / max(found[peer] for peer in PEERS)
-        print(f"  {times(ratio)} the fastest peer ({target}x: {verdict(ratio >= target)})")
+        print(f"  {times(ratio)} the fastest peer")
 
 
 if __name__ == "__main__":

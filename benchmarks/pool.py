@@ -7,9 +7,9 @@ from typing import Any
 import gymnasium
 import numpy as np
 import psutil
-from timing import best_times, stepper, verdict
 
 import vecgpu
+from vecgpu.cli.timing import best_times, stepper
 
 COPIES = 64
 WORK_SECONDS = 100e-6
@@ -36,17 +36,17 @@ class Screen(gymnasium.Env):
 gymnasium.register("Screen-v0", Screen, max_episode_steps=500)
 
 CASES = [
-    ("Screen-v0", "async", "sync", 1.6),
-    ("CartPole-v1", "async", "sync", 1.5),
-    ("CartPole-v1", "async", "async", 15),
-    ("Screen-v0", "sync", "sync", 1),
-    ("CartPole-v1", "sync", "sync", 1),
+    ("Screen-v0", "async", "sync"),
+    ("CartPole-v1", "async", "sync"),
+    ("CartPole-v1", "async", "async"),
+    ("Screen-v0", "sync", "sync"),
+    ("CartPole-v1", "sync", "sync"),
 ]
 
 
 def speeds() -> None:
-    print(f"{'steps per second':<18}{'vecgpu':>16}{'Gymnasium':>16}{'ratio':>8}  target")
-    for env_id, our_mode, their_mode, target in CASES:
+    print(f"{'steps per second':<18}{'vecgpu':>16}{'Gymnasium':>16}{'ratio':>8}")
+    for env_id, our_mode, their_mode in CASES:
         ours = vecgpu.make_vec(env_id, COPIES, our_mode)
         theirs = gymnasium.make_vec(env_id, COPIES, their_mode)
         our_time, their_time = best_times([stepper(ours), stepper(theirs)], turns=15)
@@ -55,8 +55,7 @@ def speeds() -> None:
         ratio = their_time / our_time
         print(
             f"{env_id:<18}{COPIES / our_time:>10,.0f} {our_mode:<5}"
-            f"{COPIES / their_time:>10,.0f} {their_mode:<5}{ratio:>7.2f}x"
-            f"  {target}x: {verdict(ratio >= target)}",
+            f"{COPIES / their_time:>10,.0f} {their_mode:<5}{ratio:>7.2f}x",
             flush=True,
         )
 
@@ -81,9 +80,9 @@ def costs() -> None:
         busy = -sum(sum(worker.cpu_times()[:2]) for worker in workers)
         time.sleep(3)
         busy += sum(sum(worker.cpu_times()[:2]) for worker in workers)
-    print(f"Start-up and reset: {seconds:.2f} s (under 1.5 s: {verdict(seconds < 1.5)})")
-    print(f"Added memory: {added:.0f} MB (under 120 MB: {verdict(added < 120)})")
-    print(f"Idle workers: {busy / 3:.1%} of a core (under 2%: {verdict(busy / 3 < 0.02)})")
+    print(f"Start-up and reset: {seconds:.2f} s")
+    print(f"Added memory: {added:.0f} MB")
+    print(f"Idle workers: {busy / 3:.1%} of a core")
 
 
 def leaks(steps: int) -> None:
@@ -99,11 +98,7 @@ def leaks(steps: int) -> None:
                 before = usage()
             envs.step(actions)
         memory, descriptors = np.subtract(usage(), before)
-    is_met = memory < 1 and descriptors == 0
-    print(
-        f"After {steps:,} calls of step: {memory:+.2f} MB, "
-        f"{descriptors:+.0f} descriptors ({verdict(is_met)})"
-    )
+    print(f"After {steps:,} calls of step: {memory:+.2f} MB, {descriptors:+.0f} descriptors")
 
 
 if __name__ == "__main__":

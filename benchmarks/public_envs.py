@@ -8,10 +8,9 @@ from functools import partial
 from pathlib import Path
 
 import gymnasium
-from timing import best_times, stepper, verdict
 
 import vecgpu
-from vecgpu.cli.timing import rate, times
+from vecgpu.cli.timing import best_times, rate, stepper, times
 from vecgpu.kernel.compare import quietly
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
@@ -49,7 +48,7 @@ def envs():
 
 
 def main():
-    print(f"{'env':<26}{'compile':>9}{'vecgpu':>10}{'sync':>10}{'ratio':>9}  10 s, 100x")
+    print(f"{'env':<26}{'compile':>9}{'vecgpu':>10}{'sync':>10}{'ratio':>9}")
     for name, env, make in envs():
         if sys.argv[1:] and name not in sys.argv[1:]:
             continue
@@ -63,7 +62,7 @@ def main():
         ratio = speeds[0] / speeds[1]
         print(
             f"{name:<26}{compiling:>7.1f} s{rate(speeds[0]):>10}{rate(speeds[1]):>10}"
-            f"{times(ratio):>9}  {verdict(compiling < 10)}, {verdict(ratio >= 100)}",
+            f"{times(ratio):>9}",
             flush=True,
         )
 

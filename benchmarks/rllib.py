@@ -10,7 +10,6 @@ from typing import Any
 from comparison import print_heading, print_row, timed
 
 COPIES = 256
-SAMPLING_TARGET = 1.5
 
 # PPO's defaults make 30 passes in minibatches of 128, so that learning takes most of the time.
 LEARNERS = {
@@ -44,8 +43,7 @@ def compare(batch: int, turns: int) -> None:
         ours = configure(config.copy(), "CartPole-v1", COPIES).build_algo()
         config.environment("CartPole-v1").env_runners(num_envs_per_env_runner=COPIES)
         theirs = config.build_algo()
-        target = SAMPLING_TARGET if turn_of is sampler else None
-        print_row(name, [turn_of(ours), turn_of(theirs)], turns, target)
+        print_row(name, [turn_of(ours), turn_of(theirs)], turns)
         ours.stop()
         theirs.stop()
 

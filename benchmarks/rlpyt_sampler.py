@@ -15,7 +15,6 @@ from vecgpu.adapters.rlpyt import RlpytEnv, Sampler
 from vecgpu.adapters.rlpyt.agents import CategoricalPgAgent
 
 COPIES = 256
-SAMPLING_TARGET = 4
 
 
 class BareCartPole:
@@ -62,4 +61,4 @@ if __name__ == "__main__":
         ours = Sampler("CartPole-v1", args.steps, COPIES)
         theirs = SerialSampler(BareCartPole, {}, args.steps, COPIES, max_decorrelation_steps=0)
         sides = [turn_of(sampler, learns, args.turns) for sampler in (ours, theirs)]
-        print_row(row, sides, args.turns, None if learns else SAMPLING_TARGET)
+        print_row(row, sides, args.turns)

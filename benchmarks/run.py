@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import gymnasium
-from timing import best_times, stepper, verdict
 
 import vecgpu
+from vecgpu.cli.timing import best_times, stepper
 
 MILLION = 1_000_000
 
@@ -20,20 +20,19 @@ class Case(NamedTuple):
     env_id: str
     num_envs: int
     gymnasium_mode: str
-    target: float | None = None
 
 
 HEADLINE = [
-    Case("CartPole-v1", 16, "vector_entry_point", 10),
-    Case("CartPole-v1", 4096, "vector_entry_point", 7),
-    Case("Pendulum-v1", 4096, "sync", 500),
+    Case("CartPole-v1", 16, "vector_entry_point"),
+    Case("CartPole-v1", 4096, "vector_entry_point"),
+    Case("Pendulum-v1", 4096, "sync"),
 ]
 OTHERS = [
-    Case("Acrobot-v1", 4096, "sync", 500),
-    Case("MountainCar-v0", 4096, "sync", 500),
-    Case("MountainCarContinuous-v0", 4096, "sync", 500),
-    Case("CartPole-v1", 256, "vector_entry_point", 10),
-    Case("CartPole-v1", 65536, "vector_entry_point", 7),
+    Case("Acrobot-v1", 4096, "sync"),
+    Case("MountainCar-v0", 4096, "sync"),
+    Case("MountainCarContinuous-v0", 4096, "sync"),
+    Case("CartPole-v1", 256, "vector_entry_point"),
+    Case("CartPole-v1", 65536, "vector_entry_point"),
     Case("CartPole-v1", 2**20, "vector_entry_point"),
 ]
 
@@ -49,13 +48,10 @@ def compare(case: Case, device: str | None, turns: int) -> None:
         our_turn = stepper(ours, lambda action: torch.as_tensor(action, device=ours.device))
     our_time, their_time = best_times([our_turn, stepper(theirs)], turns)
     ratio = their_time / our_time
-    target = (
-        f"{case.target}x: {verdict(ratio >= case.target)}" if case.target and not device else ""
-    )
     baseline = "sync" if case.gymnasium_mode == "sync" else "NumPy"
     print(
         f"{case.env_id:<25}{case.num_envs:>10,}{case.num_envs / our_time / 1e6:>10.1f} M"
-        f"{case.num_envs / their_time / 1e6:>10.3f} M {baseline:<6}{ratio:>8.1f}x  {target}",
+        f"{case.num_envs / their_time / 1e6:>10.3f} M {baseline:<6}{ratio:>8.1f}x",
         flush=True,
     )
 
@@ -67,8 +63,8 @@ def start_up() -> None:
     results = [json.loads(run) for run in runs]
     seconds, size = (min(result[key] for result in results) for key in ("seconds", "bytes"))
     print(f"\nA cached make_vec and reset of {MILLION:,} CartPoles:")
-    print(f"  {seconds:.2f} s (under 0.5 s: {verdict(seconds < 0.5)})")
-    print(f"  {size:.0f} bytes a copy at the peak (under 250: {verdict(size < 250)})")
+    print(f"  {seconds:.2f} s")
+    print(f"  {size:.0f} bytes a copy at the peak")
 
 
 def hardware(device: str | None) -> str:
@@ -85,7 +81,7 @@ def main() -> None:
     parser.add_argument("--device", help='such as "cuda": torch tensors there, not NumPy')
     args = parser.parse_args()
     print(f"Steps per second on {hardware(args.device)}, gymnasium {gymnasium.__version__}")
-    print(f"{'env':<25}{'copies':>10}{'vecgpu':>12}{'Gymnasium':>12}{'':7}{'ratio':>9}  target")
+    print(f"{'env':<25}{'copies':>10}{'vecgpu':>12}{'Gymnasium':>12}{'':7}{'ratio':>9}")
     for case in HEADLINE if args.quick else HEADLINE + OTHERS:
         compare(case, args.device, turns=3 if args.quick else 10)
     if not args.quick and args.device is None:

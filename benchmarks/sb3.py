@@ -10,7 +10,6 @@ from stable_baselines3.common import env_util
 from vecgpu.adapters.sb3 import make_vec_env
 
 COPIES = 256
-ROLLOUT_TARGET = 4
 
 # PPO's defaults make 10 passes in minibatches of 64, so that learning takes most of the time.
 ROWS = {
@@ -42,4 +41,4 @@ if __name__ == "__main__":
     print_heading("Dummy")
     for row in ROWS:
         sides = [turn_of(make, row, args.steps) for make in (make_vec_env, env_util.make_vec_env)]
-        print_row(row, sides, args.turns, ROLLOUT_TARGET if row == "rollout" else None)
+        print_row(row, sides, args.turns)

@@ -3,9 +3,9 @@
 import argparse
 
 import gymnasium
-from timing import best_times, stepper
 
 import vecgpu
+from vecgpu.cli.timing import best_times, stepper
 
 STACKS = [
     ["RecordEpisodeStatistics"],

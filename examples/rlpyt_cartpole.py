@@ -1,4 +1,4 @@
-"""rlpyt's DQN, C51 or PPO on CartPole. rlpyt must be on PYTHONPATH: see docs/rlpyt.md."""
+"""rlpyt's DQN, C51 or PPO on CartPole. rlpyt must be on PYTHONPATH: see docs/how-to/rlpyt.md."""
 
 import argparse
 import time

@@ -3,27 +3,47 @@
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+from tests.scripts import ROOT
+
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
+# Their `py` blocks need the trainer's own set-up, so tests/adapters runs those.
+TRAINER_PAGES = {"docs/how-to/rllib.md", "docs/how-to/rlpyt.md"}
+MARKS = {
+    "docs/how-to/gpu.md": pytest.mark.cuda,
+}
 
 
-def code_of(page):
-    """Blocks fenced as `py` need a trainer's own set-up, and that trainer's tests run them."""
-    return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S))
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
 
 
-@pytest.mark.parametrize("page", list(filter(code_of, PAGES)), ids=lambda page: page.name)
+def code_of(page, language="python"):
+    return "\n".join(re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S))
+
+
+@pytest.mark.parametrize(
+    "page",
+    [pytest.param(page, marks=MARKS.get(name_of(page), ())) for page in filter(code_of, PAGES)],
+    ids=name_of,
+)
 def test_a_pages_code_runs_from_top_to_bottom(page, tmp_path):
     script = tmp_path / "page.py"
     script.write_text(code_of(page))
-    subprocess.run([sys.executable, script], cwd=tmp_path, check=True, timeout=600)
+    command = [sys.executable, script]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=600)
+    assert result.returncode == 0, result.stderr
+    assert "FallbackWarning" not in result.stderr
+    assert code_of(page, "console") in result.stdout
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_only_the_trainers_pages_have_code_that_is_not_run_here():
+    assert {name_of(page) for page in PAGES if code_of(page, "py")} == TRAINER_PAGES
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(), flags=re.S)
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
@@ -32,3 +52,10 @@ def test_links_lead_somewhere(page):
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", x).replace(" ", "-") for x in titles]
+
+
+def test_the_pages_that_the_source_names_exist():
+    folders = "vecgpu", "adapters", "examples", "benchmarks"
+    sources = [path.read_text() for folder in folders for path in ROOT.glob(f"{folder}/**/*.py")]
+    named = set(re.findall(r"docs/[\w/-]+\.md", "".join(sources)))
+    assert named and named <= set(map(name_of, PAGES))

@@ -328,7 +328,7 @@ def test_the_benchmark_prints_a_ratio_for_each_row(monkeypatch, capsys):
 
 
 def test_the_manuals_code_runs(capsys):
-    blocks = re.findall(r"```py\n(.*?)```", (ROOT / "docs/rllib.md").read_text(), re.DOTALL)
+    blocks = re.findall(r"```py\n(.*?)```", (ROOT / "docs/how-to/rllib.md").read_text(), re.DOTALL)
     exec("".join(blocks), {})
     mean_return, by_agent = capsys.readouterr().out.splitlines()
     assert float(mean_return) > 8 and "agent_2" in by_agent

@@ -135,7 +135,7 @@ def test_envs_with_rlpyts_real_spaces_run_in_make_vec():
 
 
 def test_the_manuals_first_script_trains():
-    page = (Path(__file__).parents[2] / "docs/rlpyt.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/how-to/rlpyt.md").read_text()
     names = {}
     exec(page.partition("```py\n")[2].partition("```")[0], names)
     assert names["sampler"].agent.model.value[1].weight.grad.any()

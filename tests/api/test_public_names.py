@@ -11,7 +11,7 @@ from tests.scripts import ROOT
 
 def promised():
     names = collections.defaultdict(set)
-    page = (ROOT / "docs/api.md").read_text()
+    page = (ROOT / "docs/reference/api.md").read_text()
     for module, listed in re.findall(r"^\| `(vecgpu[\w.]*)` \|(.*?)\|", page, re.M):
         names[module].update(re.findall(r"`(\w+)`", listed))
     return names

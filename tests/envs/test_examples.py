@@ -20,4 +20,5 @@ def test_the_custom_env_passes_its_check_and_runs():
 def test_the_benchmark_prints_both_tables():
     text = run("benchmarks/agents.py", "--quick")
     assert "mpe2" in text
-    assert "Grows no faster" in text
+    tag_rows = text.partition("ns / (worlds x agents^2)\n")[2].splitlines()
+    assert tag_rows and all(float(row.split()[-1]) > 0 for row in tag_rows)

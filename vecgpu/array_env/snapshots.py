@@ -1,4 +1,4 @@
-"""An `ArrayEnv`'s snapshot. docs/array-env.md gives the stored format."""
+"""An `ArrayEnv`'s snapshot. docs/reference/array-env.md gives the stored format."""
 
 from __future__ import annotations
 

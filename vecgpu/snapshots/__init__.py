@@ -1,1 +1,1 @@
-"""`state_dict` and `load_state_dict`. docs/snapshots.md gives the stored format."""
+"""`state_dict` and `load_state_dict`. docs/reference/snapshots.md gives the stored format."""

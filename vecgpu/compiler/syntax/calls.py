@@ -132,7 +132,7 @@ def _call(trace: Trace, callee: Value, args: list[Value], kwargs: Keywords) -> V
     name = getattr(callee, "__qualname__", getattr(callee, "__name__", None))
     what = f"`{name}`" if name else describe(callee)
     when = " with arguments that change at run time" if registry.pure_inputs(callee) > 0 else ""
-    raise Unsupported(f"Kernels cannot call {what}{when}", "Use what docs/subset.md lists")
+    raise Unsupported(f"Kernels cannot call {what}{when}", "See docs/reference/functions.md")
 
 
 def inline(trace: Trace, function: FunctionType, args: list[Value], kwargs: Keywords) -> Value:

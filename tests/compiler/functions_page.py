@@ -1,4 +1,4 @@
-"""Writes the tables of docs/subset.md from the compiler's: python -m tests.compiler.subset_page"""
+"""Writes the compiler's tables into the manual: python -m tests.compiler.functions_page"""
 
 import math
 from collections import defaultdict
@@ -7,8 +7,8 @@ from pathlib import Path
 from vecgpu.compiler import library
 from vecgpu.compiler.values import registry
 
-PAGE = Path(__file__).parents[2] / "docs" / "subset.md"
-MARK = "<!-- Generated from here on, by `python -m tests.compiler.subset_page`. -->"
+PAGE = Path(__file__).parents[2] / "docs/reference/functions.md"
+MARK = "<!-- Generated from here on, by `python -m tests.compiler.functions_page`. -->"
 
 # The library's own helpers, and what the page's prose covers.
 UNLISTED = ("vecgpu.", "PassiveEnvChecker.", "AxisConcatenator.", "Joint.")
@@ -47,7 +47,7 @@ def generated():
         ),
         section(
             "Global generators",
-            "These need [consent](kernels.md#consent), and draw from each copy's own stream.",
+            "These need the [opt-in](kernels.md#opt-in), and draw from each copy's own stream.",
             [draw.name for draw in registry.GLOBAL_DRAWS.values()],
         ),
         section(
