@@ -11,8 +11,7 @@ import torch
 
 from tests.cuda import fake_cupy
 from tests.cuda.fake_driver import DEVICES, Stream, driver
-from vecgpu.device import workspace
-from vecgpu.kernel.backend import cuda
+from vecgpu.device import gpu as gpu_module
 
 _torch_streams = [Stream.null]
 _host_empty = torch.empty
@@ -128,8 +127,7 @@ def installed(monkeypatch):
         return finalizers[-1]
 
     driver.restart()
-    for module in (cuda, workspace):
-        monkeypatch.setattr(module, "weakref", SimpleNamespace(finalize=finalize))
+    monkeypatch.setattr(gpu_module, "weakref", SimpleNamespace(finalize=finalize))
     for holder, replacements in _TORCH.items():
         for name, value in replacements.items():
             monkeypatch.setattr(holder, name, value, raising=False)

@@ -14,7 +14,7 @@ from tests.cuda.envs import Board, Everything, GridWorld
 from tests.cuda.stand_in import as_tensor
 from tests.cuda.test_nvrtc import CLASSIC
 from tests.parity import assert_same, run_side_by_side
-from vecgpu.kernel.backend import cuda
+from vecgpu.device import gpu
 
 
 @pytest.fixture
@@ -36,7 +36,7 @@ def test_short_episodes_equal_gymnasiums_up_to_rounding(engine, env):
 
 
 def test_a_thread_steps_several_copies_if_their_temporaries_do_not_fit(engine, monkeypatch):
-    monkeypatch.setattr(cuda, "_SHARE_FOR_TEMPORARIES", 1e-6)
+    monkeypatch.setattr(gpu, "_SHARE_FOR_TEMPORARIES", 1e-6)
     run_side_by_side(engine.make(Board, 300), oracle(Board, 300), 4)
 
 

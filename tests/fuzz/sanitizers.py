@@ -13,7 +13,8 @@ from unittest import mock
 
 import numpy as np
 
-from vecgpu.kernel.backend import build, cpu
+from vecgpu.device.device import Device
+from vecgpu.kernel.backend import build
 
 _COMPILER = (
     "g++ -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
@@ -37,7 +38,7 @@ def main():
     del os.environ["LD_PRELOAD"], sys.argv[0]  # it would only slow the compiler down
     with (
         # Columns are usually padded, which would hide an access just past the end of one.
-        mock.patch.object(cpu.Cpu, "zeros", staticmethod(np.zeros)),
+        mock.patch.object(Device, "zeros", staticmethod(np.zeros)),
         mock.patch.object(build, "FLAGS", (*build.FLAGS, "-Dalways_inline=")),
     ):
         runpy.run_module(sys.argv[0], run_name="__main__")

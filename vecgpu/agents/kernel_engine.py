@@ -20,9 +20,9 @@ from vecgpu.core.arrays import Converter, to_numpy
 from vecgpu.core.batch import AnyArray, Batch, Field, Fields, Final, Mask
 from vecgpu.core.engine import Settings
 from vecgpu.core.seeds import Seeds
+from vecgpu.device.gpu import Gpu
 from vecgpu.factory.env_factory import Env, EnvFactory
 from vecgpu.kernel.backend import rows
-from vecgpu.kernel.backend.cuda import Gpu
 from vecgpu.kernel.compare import COPIES, quietly
 from vecgpu.kernel.engine import KernelEngine
 from vecgpu.kernel.host.streams import OwnStream

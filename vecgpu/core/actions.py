@@ -34,13 +34,19 @@ class ActionReader:
         self.num_envs = num_envs
         self._bounds = [bounds_of(leaf) if leaf.is_numeric else None for leaf in self.leaves]
         whole = self.leaves[0] if isinstance(space, NUMERIC_SPACES) else None
-        self._usual = ((num_envs, *whole.shape), whole.dtype) if whole else None
+        # The shape and dtype of the actions, if the space asks for one array.
+        self.usual = ((num_envs, *whole.shape), whole.dtype) if whole else None
         is_discrete = isinstance(space, Discrete)
         self._range = [int(bound) for bound in bounds_of(self.leaves[0])] if is_discrete else None
 
     def is_usual(self, actions: Any) -> bool:
         """Whether this is the one NumPy array that the space asks for, shape and dtype."""
-        return type(actions) is np.ndarray and (actions.shape, actions.dtype) == self._usual
+        return type(actions) is np.ndarray and (actions.shape, actions.dtype) == self.usual
+
+    def cast_safely(self, arrays: list[AnyArray]) -> bool:
+        """Whether casting these to the space's dtypes leaves every bad action bad."""
+        pairs = zip(arrays, self.leaves, strict=True)
+        return all(to.dtype.kind == "f" or np.can_cast(x.dtype, to.dtype) for x, to in pairs)
 
     def read(self, actions: Any, ignored: Callable[[], Mask]) -> list[AnyArray]:
         """`shaped`, then `checked`."""

@@ -16,7 +16,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from vecgpu.core.batch import AnyArray
+from vecgpu.core.batch import AnyArray, Layout
 from vecgpu.core.devices import as_tensor, on_gpu
 from vecgpu.errors import FallbackWarning
 
@@ -168,12 +168,14 @@ def widened(array: AnyArray) -> AnyArray:
     return array.astype(np.float32) if is_exotic else array
 
 
-def is_plain_tensor(value: Any) -> bool:
-    """Whether it is a tensor whose values are in the host's memory at `data_ptr()`, in C order."""
+def tensor_address(layout: Layout | None, gpu: int | None, value: Any) -> int:
+    """Zero, unless this is such a tensor with its values in C order, on that GPU or the host."""
     torch = sys.modules.get("torch")
     if torch is None or type(value) is not torch.Tensor or value.layout is not torch.strided:
-        return False
-    return bool(value.is_cpu and value.is_contiguous() and not value.is_neg())
+        return 0
+    is_there = value.is_cpu if gpu is None else value.get_device() == gpu
+    is_plain = is_there and value.is_contiguous() and not value.is_neg()
+    return value.data_ptr() if is_plain and (value.shape, numpy_dtype(value.dtype)) == layout else 0
 
 
 def to_numpy(value: Any) -> np.ndarray[Any, Any]:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,9 +12,7 @@ from vecgpu.core.arrays import Placement, to_numpy
 from vecgpu.core.batch import AnyArray
 from vecgpu.core.devices import cannot_capture, is_capturing
 from vecgpu.device.fused import elementwise_kernel, fuse
-
-if TYPE_CHECKING:
-    from vecgpu.kernel.backend.cuda import Gpu
+from vecgpu.device.gpu import Gpu
 
 Shape = tuple[int, ...]
 
@@ -30,18 +27,15 @@ class Workspace:
     """
 
     def __init__(self, placement: Placement, fresh_outputs: bool, runs_torch: bool = False) -> None:
-        self.gpu: Gpu | None = None
+        self.gpu = None if placement.gpu is None else Gpu(placement, runs_torch)
         self._buffers: dict[Hashable, AnyArray] = {}
         self._has_fresh_outputs = fresh_outputs
-        if placement.gpu is not None:
-            from vecgpu.kernel.backend import cuda  # it brings the compiler with it
-
-            self.gpu = cuda.Gpu(placement, runs_torch)
-            weakref.finalize(self, self.gpu.release, self._buffers).atexit = False
+        if self.gpu:
+            self.gpu.release_with(self, self._buffers)
 
     @property
     def xp(self) -> Any:
-        return self.gpu.cupy if self.gpu else np
+        return self.gpu.xp if self.gpu else np
 
     def active(self) -> AbstractContextManager[Any]:
         return self.gpu.active() if self.gpu else _ON_HOST

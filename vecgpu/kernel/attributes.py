@@ -15,7 +15,6 @@ from vecgpu.introspect.clones import clone
 from vecgpu.introspect.objects import is_atomic, mutables_in
 from vecgpu.introspect.plain import MISSING, Dropped
 from vecgpu.introspect.records import is_record
-from vecgpu.kernel.host import transfer
 from vecgpu.kernel.host.copies import Copies
 from vecgpu.kernel.recompile import Recompiler
 from vecgpu.kernel.router import Router
@@ -73,7 +72,7 @@ class Attributes:
 
     def _state(self, field: str) -> list[Any] | None:
         kernel = self._recompiler.kernel
-        values = transfer.read_values(kernel, field, slice(None))
+        values = kernel.store.read_values(field)
         for value in values:
             if isinstance(value, Dropped):
                 value.fail()

@@ -70,13 +70,11 @@ class Checkout:
             return
         now = kernel.store.read(before, indices)
         self._published = now, indices
-        for name in transfer.attribute_names(kernel):
+        for name in kernel.store.attributes:
             columns = before.keys() & set(layout.columns(kernel.program.slots[name]))
             flags = [(now[c].view(np.uint8) != before[c].view(np.uint8)).any(1) for c in columns]
             changed = np.compress(np.any(flags, axis=0), indices).tolist() if flags else []
-            for index, value in zip(
-                changed, transfer.read_values(kernel, name, changed), strict=True
-            ):
+            for index, value in zip(changed, kernel.store.read_values(name, changed), strict=True):
                 own = transfer.directory(kernel, self.envs[index])
                 if isinstance(array := own.get(name), np.ndarray):
                     array[...] = value  # the caller may hold it

@@ -109,7 +109,7 @@ class _Duel:
     def _options(self) -> Any:
         if OPTIONS not in self._kernel.program.slots:
             return None
-        return transfer.read_values(self._kernel, OPTIONS, [0])[0] or None
+        return self._kernel.store.read_values(OPTIONS, [0])[0] or None
 
     def _both(
         self,
@@ -140,9 +140,9 @@ class _Duel:
         """Both sides read one made-up clock, and take the same seeds for fresh entropy."""
         self._calls += 1
         kernel, now = self._kernel, self._calls * _NANOSECONDS_PER_CALL
-        transfer.read_clocks(kernel, now)
+        kernel.read_clocks(now)
         has_seeds = NEXT_SEED in kernel.program.slots
-        seeds = transfer.read_values(kernel, NEXT_SEED, slice(None)) if has_seeds else None
+        seeds = kernel.store.read_values(NEXT_SEED) if has_seeds else None
         for index, stream in enumerate(self._streams):
             stream.clock_and_entropy = ClockAndEntropy(now, seeds[index] if seeds else 0)
 
@@ -206,8 +206,8 @@ class _Duel:
 
     def _compare_state(self) -> None:
         directories = [transfer.directory(self._kernel, env) for env in self._envs.values()]
-        for name in transfer.attribute_names(self._kernel):
-            for index, ours in enumerate(transfer.read_values(self._kernel, name, slice(None))):
+        for name in self._kernel.store.attributes:
+            for index, ours in enumerate(self._kernel.store.read_values(name)):
                 if not isinstance(ours, Dropped):
                     theirs = directories[index].get(name)
                     self._compare(f"self.{name}", index, ours, theirs, typed=True)

@@ -78,7 +78,7 @@ class KernelEngine(Engine):
         if not is_usual and (detour := self._routed(at_reset=False)):
             return self._by_detour(detour, Detour.step, actions)
         if recompiler.reads_clocks:
-            self._read_clocks()
+            recompiler.kernel.read_clocks()
         try:
             batch = recompiler.kernel.step(actions)
         except BaseException as error:
@@ -214,12 +214,6 @@ class KernelEngine(Engine):
         self.synchronize()
         self.router.settle()
 
-    def _read_clocks(self) -> None:
-        kernel = self.recompiler.kernel
-        transfer.read_clocks(kernel)
-        if isinstance(kernel, CpuKernel):
-            kernel.note_clocks()
-
     def _by_detour(self, detour: Detour, call: Callable[..., Batch], *args: Any) -> Batch:
         detour.is_ready = self.is_ready
         try:
@@ -250,7 +244,7 @@ class KernelEngine(Engine):
     def _reset_in_kernel(self, seeds: Seeds, mask: Mask | None, options: Any) -> Batch:
         kernel, self.is_ready = self.recompiler.kernel, False
         stream = streams.first_stream(kernel.program, seeds)
-        self._read_clocks()
+        kernel.read_clocks()
         reset = partial(kernel.reset, seeds, mask, options is not None, stream)
         try:
             batch = reset()

@@ -28,7 +28,8 @@ from vecgpu.factory.env_factory import Env
 from vecgpu.introspect import owned
 from vecgpu.introspect.guards import Guard, GuardList
 from vecgpu.introspect.objects import mutables_in
-from vecgpu.kernel.backend import cache, growth
+from vecgpu.kernel import growth
+from vecgpu.kernel.backend import cache
 from vecgpu.kernel.backend.cpu import CpuKernel
 from vecgpu.kernel.backend.cuda import CudaKernel
 from vecgpu.kernel.backend.loaded_kernel import LoadedKernel
@@ -99,7 +100,7 @@ class Recompiler:
             self._install(self._first_built((types, promoted), (self.kernel.program.types, kept)))
             return
         for key, guard in numbers.items():
-            transfer.write_values(self.kernel, names[key], [guard.current()])
+            self.kernel.store.write_values(names[key], [guard.current()])
             guard.value = guard.current()
         for guards in lists:
             guards.index()
@@ -133,7 +134,7 @@ class Recompiler:
         copies.check_generators(envs)
         limit, episodes = copies.time_limit(), transfer.episode_rows(envs)
         kernel, program = self.kernel, self.kernel.program
-        names, known = transfer.attribute_names(kernel), program.owned_objects
+        names, known = kernel.store.attributes, program.owned_objects
         aliases = [
             links.unforeseen(program, env, copies.aliases(env, names, known), self.is_running)
             for env in envs
@@ -158,7 +159,7 @@ class Recompiler:
                 kernel = self._first_built(*attempts)
             finally:
                 self._current = {}
-        rows = transfer.rows_of(kernel, envs, transfer.attribute_names(kernel))
+        rows = transfer.rows_of(kernel, envs, kernel.store.attributes)
         if kernel is not self.kernel:
             self._install(kernel)
         kernel.store.write(rows | episodes, list(instances))
@@ -174,11 +175,11 @@ class Recompiler:
     def write_state(self, name: str, values: list[Any]) -> bool:
         """Write one value for all or one for each, if the kernel takes them as it is."""
         kernel = self.kernel
-        if name not in transfer.attribute_names(kernel):
+        if name not in kernel.store.attributes:
             return False
         if kernel.program.types.copy().admit(name, values, self.is_running, False):
             return False
-        transfer.write_values(kernel, name, values)
+        kernel.store.write_values(name, values)
         return True
 
     def restore_constants(self, envs: Iterable[Env]) -> None:
@@ -224,11 +225,9 @@ class Recompiler:
         except Rearranged:
             return self._build_afresh(request)
         kernel = _new_kernel(program, self._settings, previous)
-        for name in program.slots.keys() - kernel.kept_slots:
+        for name in program.slots:
             if previous and name in previous.program.slots:
-                if growth.carried_over(previous, kernel, name):
-                    continue
-                transfer.carry_over(previous, kernel, name)
+                kernel.store.carry_over(previous.store, name)
             elif not owned.is_hidden(name):
                 self._load_from_instances(kernel, name)
         self._try_out(kernel)
@@ -258,7 +257,7 @@ class Recompiler:
         program = self._compile(replace(request, types=types, owned_objects=None))
         kernel = _new_kernel(program, self._settings, self.kernel)
         self._try_out(kernel)
-        for name in transfer.attribute_names(kernel):
+        for name in kernel.store.attributes:
             self._load_from_instances(kernel, name)
         return kernel
 
@@ -267,7 +266,7 @@ class Recompiler:
         try:
             if template is not None:
                 rows = transfer.rows_of(kernel, [template], [name], is_template=True)
-                kernel.store.write(rows, slice(None))
+                kernel.store.write(rows)
             kernel.store.write(transfer.rows_of(kernel, list(own.values()), [name]), list(own))
         except OverflowError as error:
             raise unsupported(
@@ -277,7 +276,7 @@ class Recompiler:
     def _install(self, kernel: LoadedKernel) -> None:
         program = kernel.program
         _write_parameters(kernel)
-        transfer.read_clocks(kernel)
+        kernel.read_clocks()
         transfer.restart_fresh_seeds(kernel, secrets.randbits(62))
         self.kernel = kernel
         self._renew_guards()
@@ -313,9 +312,9 @@ class Recompiler:
             program, replace(settings, num_envs=count, autoreset_mode=mode, copy=False)
         )
         envs = self._copies.sample(count)
-        rows = transfer.rows_of(kernel, envs, transfer.attribute_names(kernel))
-        kernel.store.write(rows, slice(None))
-        kernel.store.write(transfer.episode_rows(envs), slice(None))
+        rows = transfer.rows_of(kernel, envs, kernel.store.attributes)
+        kernel.store.write(rows)
+        kernel.store.write(transfer.episode_rows(envs))
         _write_parameters(kernel)
         _write_options(kernel, self._options if program.takes_empty_options else {})
         transfer.gather(kernel, dict(enumerate(envs)), has_reset=False)
@@ -357,17 +356,18 @@ def _is_numeric(value: Any) -> bool:
 
 def _write_options(kernel: LoadedKernel, options: dict[str, Any]) -> bool:
     if OPTIONS in kernel.program.slots:
-        transfer.write_values(kernel, OPTIONS, [options])
+        kernel.store.write_values(OPTIONS, [options])
     return OPTIONS in kernel.program.slots
 
 
 def _new_kernel(
     program: Program, settings: Settings, previous: LoadedKernel | None = None
 ) -> LoadedKernel:
-    kind = CpuKernel if settings.placement.gpu is None else CudaKernel
-    return kind(program, settings, previous)
+    if settings.placement.gpu is None:
+        return CpuKernel(program, settings, previous)
+    return CudaKernel(program, settings, previous if isinstance(previous, CudaKernel) else None)
 
 
 def _write_parameters(kernel: LoadedKernel) -> None:
     for name, guard in kernel.program.parameters.items():
-        transfer.write_values(kernel, name, [guard.current()])
+        kernel.store.write_values(name, [guard.current()])

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import itertools
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -15,21 +13,17 @@ from gymnasium.vector import AutoresetMode
 
 from vecgpu.compiler import Program
 from vecgpu.compiler.diagnostics import RUN_AS_PYTHON
-from vecgpu.compiler.ir import SMALL_ARRAY, Memory
-from vecgpu.core.arrays import is_plain_tensor, is_tensor, numpy_dtype, to_numpy
+from vecgpu.core.arrays import is_tensor, tensor_address, to_numpy
 from vecgpu.core.batch import AnyArray, Batch
 from vecgpu.core.engine import Settings, check_none_ended
-from vecgpu.core.limits import check_host_memory, usable_cores
+from vecgpu.core.limits import usable_cores
+from vecgpu.device.device import Device, address_of
 from vecgpu.errors import CompileError
 from vecgpu.kernel.backend.build import load_library
-from vecgpu.kernel.backend.growth import risks
 from vecgpu.kernel.backend.journal import COLUMNS, Journal
-from vecgpu.kernel.backend.loaded_kernel import Arguments, LoadedKernel
-from vecgpu.kernel.backend.source import ELAPSED, GENERATORS
-from vecgpu.kernel.backend.store import Device
+from vecgpu.kernel.backend.loaded_kernel import Arguments, LoadedKernel, capacity_faults
+from vecgpu.kernel.backend.source import ELAPSED
 
-_CACHE_LINE = 64
-_PAGE = 4096
 _REFUSED, _LOG_IS_FULL = -1, -2
 # A reset's list of seeds takes as much memory as so many steps' actions.
 _RESET_IN_STEPS = 8
@@ -37,48 +31,19 @@ _RESET_IN_STEPS = 8
 _NANOSECONDS_PER_COPY = 10
 # From here on, copying an array costs more than telling the kernel where another one is.
 _LARGE_BYTES = 24 << 10
-_HEADER_BYTES = object.__basicsize__
-_word_at = ctypes.c_int64.from_address
-
-
-class Cpu(Device):
-    def __init__(self) -> None:
-        self._starts = itertools.count(step=5 * _CACHE_LINE)
-
-    def zeros(self, shape: tuple[int, ...], dtype: Any) -> AnyArray:
-        # Columns that start at one offset within a page would evict each other from the cache.
-        size = math.prod(shape) * np.dtype(dtype).itemsize
-        period = _PAGE if size >= _PAGE else _CACHE_LINE
-        raw = np.zeros(size + period, np.uint8)
-        skip = (next(self._starts) - raw.ctypes.data) % period
-        return raw[skip : skip + size].view(dtype).reshape(shape)
-
-    def upload(self, array: np.ndarray[Any, Any]) -> AnyArray:
-        return array
-
-    def download(self, array: AnyArray) -> np.ndarray[Any, Any]:
-        return np.array(array, order="C")
-
-    def keeps_copies_together(self, column: Memory) -> bool:
-        return column.size > SMALL_ARRAY or column == GENERATORS
-
-    def check_memory(self, num_envs: int, bytes_per_copy: int) -> None:
-        check_host_memory(num_envs, bytes_per_copy)
 
 
 class CpuKernel(LoadedKernel):
     def __init__(
         self, program: Program, settings: Settings, previous: LoadedKernel | None = None
     ) -> None:
-        super().__init__(program, settings, Cpu(), previous)
+        super().__init__(program, settings, Device(), previous)
         count, names = settings.num_envs, self.source.names
         if not program.actions:
             raise CompileError(f"The action space has no numbers in it. To go on, {RUN_AS_PYTHON}.")
         self._staged = [self.device.zeros((count, *c.shape), c.dtype) for c in program.actions]
-
-        # `actions.is_usual`, without the call: at 16 copies each one is a twentieth of a step.
-        first = self._staged[0]
-        self._usual = (first.shape, first.dtype) if self.actions.is_usual(first) else None
+        # For `actions.is_usual` without the call: at 16 copies each one is a twentieth of a step.
+        self._usual = self.actions.usual
 
         batch = self.batch
         results = [*batch.observations, batch.rewards, batch.terminations, batch.truncations]
@@ -88,40 +53,35 @@ class CpuKernel(LoadedKernel):
         # The caller's copies of the latest step's results, by the `id` of the original.
         self.ready_copies: dict[int, AnyArray] = {}
         # Three words are a `Delivery`, and an empty one ends them.
-        words = [word for x in copied for word in (0, _address_of(x), x.nbytes // count)]
+        words = [word for x in copied for word in (0, address_of(x), x.nbytes // count)]
         self._deliveries = (ctypes.c_int64 * (len(words) + 3))(*words)
 
-        # All arguments are 8 bytes wide, so an array of words is the C struct, and then its `Log`.
+        # The arguments are followed by the words of the journal's `Log`.
         log_words = COLUMNS + 4 * len(program.actions) + 1
-        self._struct = (ctypes.c_int64 * (len(self.source.arguments) + log_words))()
+        self._struct = (ctypes.c_int64 * (len(self._positions) + log_words))()
         self._start_journal(log_words)
-        self._actions_at = self.source.arguments.index(names[program.actions[0]])
-        self._set(self.standing_arguments())
-        self._set({names[c]: array for c, array in zip(program.actions, self._staged, strict=True)})
-        self._set(
-            {
-                "max_threads": settings.num_workers or usable_cores(),
-                "step_ns": 0,
-                "reset_ns": _NANOSECONDS_PER_COPY * count,
-            }
-        )
-        self.set_time_limit(self.time_limit)
+        self._actions_at = self._positions[names[program.actions[0]]]
+        arguments = self.standing_arguments()
+        arguments |= {names[c]: x for c, x in zip(program.actions, self._staged, strict=True)}
+        arguments["max_threads"] = settings.num_workers or usable_cores()
+        arguments["reset_ns"] = _NANOSECONDS_PER_COPY * count
+        self._pack(self._struct, arguments)
 
     @property
     def keeps_journal(self) -> bool:
-        return not self.program.has_opted_in or bool(risks(self.program))
+        return not self.program.captures.has_opted_in or bool(capacity_faults(self.program))
 
     def _start_journal(self, log_words: int) -> None:
-        program, arguments, names = self.program, self.source.arguments, self.source.names
-        self._clocks = [self.tables[table] for table in program.clocks.values()]
+        program, positions, names = self.program, self._positions, self.source.names
+        self._clocks = [self.tables[table] for table in program.captures.clocks.values()]
         state = [*self.store.arrays.values(), *self._clocks] if self.keeps_journal else []
-        self.journal = journal = Journal(state, self.actions.leaves, self.settings.num_envs)
-        journal.words = (ctypes.c_int64 * log_words).from_buffer(self._struct, 8 * len(arguments))
-        self.store.after_write = journal.expire
-        for at, (log, column) in enumerate(zip(journal.logs, program.actions, strict=False)):
-            pointer = ctypes.addressof(self._struct) + 8 * arguments.index(names[column])
-            words = _address_of(log), pointer, log[0, 0].nbytes, log.dtype != column.dtype
-            journal.words[COLUMNS + 4 * at : COLUMNS + 4 * (at + 1)] = words
+        words = (ctypes.c_int64 * log_words).from_buffer(self._struct, 8 * len(positions))
+        self.journal = Journal(state, self.actions.leaves, self.settings.num_envs, words)
+        self.store.after_write = self.journal.expire
+        for at, (log, column) in enumerate(zip(self.journal.logs, program.actions, strict=False)):
+            pointer = ctypes.addressof(self._struct) + 8 * positions[names[column]]
+            entry = address_of(log), pointer, log[0, 0].nbytes, log.dtype != column.dtype
+            words[COLUMNS + 4 * at : COLUMNS + 4 * (at + 1)] = entry
 
     def _load_code(self) -> None:
         self._library = library = load_library(self.source.text)
@@ -133,7 +93,6 @@ class CpuKernel(LoadedKernel):
     def set_time_limit(self, limit: int) -> None:
         super().set_time_limit(limit)
         self.journal.expire()
-        self._set({"time_limit": self.time_limit})
 
     def step(self, actions: Any) -> Batch:
         address = self._readable_address(actions) if self._is_large else 0
@@ -160,8 +119,8 @@ class CpuKernel(LoadedKernel):
             raise self._fault(status)
         return self.batch
 
-    def note_clocks(self) -> None:
-        """Call this after setting them."""
+    def read_clocks(self, nanoseconds: int | None = None) -> None:
+        super().read_clocks(nanoseconds)
         for table in self._clocks:
             self.journal.note(partial(np.copyto, table, table.copy()))
 
@@ -179,11 +138,11 @@ class CpuKernel(LoadedKernel):
     @contextmanager
     def only_first(self, count: int) -> Iterator[None]:
         """A call within this leaves the other copies as they are, and is not replayed."""
-        self._set({"count": count})
+        self._pack(self._struct, {"count": count})
         try:
             yield
         finally:
-            self._set({"count": self.settings.num_envs})
+            self._pack(self._struct, {"count": self.settings.num_envs})
             self.journal.expire()
 
     @contextmanager
@@ -203,18 +162,15 @@ class CpuKernel(LoadedKernel):
         if type(actions) is np.ndarray:
             flags = actions.flags
             is_usual = (actions.shape, actions.dtype) == self._usual and flags.carray
-            return _address_of(actions) if is_usual and (are_views_safe or flags.owndata) else 0
-        is_usual = (
-            is_plain_tensor(actions) and (actions.shape, numpy_dtype(actions.dtype)) == self._usual
-        )
-        return actions.data_ptr() if is_usual and are_views_safe else 0
+            return address_of(actions) if is_usual and (are_views_safe or flags.owndata) else 0
+        return tensor_address(self._usual, None, actions) if are_views_safe else 0
 
     def _step_large(self, actions_address: int) -> int:
         """The kernel's threads make the caller's copies."""
         struct, at, copies = self._struct, self._actions_at, {}
         for slot, key, shape, dtype in self._copied:
             array = copies[key] = np.empty(shape, dtype)
-            self._deliveries[slot] = _address_of(array)
+            self._deliveries[slot] = address_of(array)
         self.ready_copies.clear()
         staged_address = struct[at]
         try:
@@ -231,16 +187,14 @@ class CpuKernel(LoadedKernel):
         if is_tensor(actions) and self.actions.is_usual(array := to_numpy(actions)):
             return array
         arrays = self.actions.shaped(actions)
-        pairs = zip(arrays, self._staged, strict=True)
-        if not all(to.dtype.kind == "f" or np.can_cast(x.dtype, to.dtype) for x, to in pairs):
+        if not self.actions.cast_safely(arrays):
             arrays = self.actions.checked(arrays, self.ended)
         for array, staged in zip(arrays, self._staged, strict=True):
             staged[...] = array
         return self._staged[0]
 
     def launch(self, entry: str, arguments: Arguments) -> None:
-        """Run one of the library's entry points."""
-        self._set(arguments)
+        self._pack(self._struct, arguments)
         function = getattr(self._library, entry)
         function.restype = ctypes.c_int64
         if status := function(self._struct):
@@ -256,13 +210,3 @@ class CpuKernel(LoadedKernel):
     def _fault(self, status: int) -> BaseException:
         index, code = divmod(status, 1 << 24)
         return self.fault(code, index, int(self.store.view(ELAPSED)[index]))
-
-    def _set(self, arguments: Arguments) -> None:
-        for name, value in arguments.items():
-            word = _address_of(value) if isinstance(value, np.ndarray) else value
-            self._struct[self.source.arguments.index(name)] = word
-
-
-def _address_of(array: AnyArray) -> int:
-    """`array.ctypes.data`, but quick. NumPy's ABI has it first after the object header."""
-    return _word_at(id(array) + _HEADER_BYTES).value

@@ -6,7 +6,6 @@ import enum
 import sys
 from pathlib import Path
 from types import CellType, FunctionType, ModuleType
-from typing import TYPE_CHECKING
 
 import gymnasium
 import numpy as np
@@ -14,20 +13,17 @@ import numpy as np
 from vecgpu.compiler import Program
 from vecgpu.compiler.tracing.captures import OPT_IN
 from vecgpu.core.devices import cannot_capture
+from vecgpu.device.gpu import Gpu
 from vecgpu.introspect.code import is_library
 from vecgpu.introspect.guards import Guard, GuardList
 
-if TYPE_CHECKING:
-    from vecgpu.kernel.backend.cuda import Gpu
-
 # What their modules and classes hold is no user's config.
 _FRAMEWORKS = ("gymnasium", "pettingzoo", "vecgpu")
-_REPLAYED, _REFUSED = range(2)
 _AGAIN = "Take one step outside a graph, and capture again."
 
 
 class Graphs:
-    """The captured launches of a machine and of those that replace it.
+    """The captured launches of a loaded kernel and of those that replace it.
 
     Each carries a number, and does nothing but say so once that number has been retired.
     """
@@ -35,12 +31,11 @@ class Graphs:
     def __init__(self, gpu: Gpu) -> None:
         self._gpu = gpu
         with gpu.active():
-            self._pinned = gpu.cupy.cuda.alloc_pinned_memory(2 * 8)
+            # Whether a replay has stepped the env, and whether one was out of date.
+            pinned, self._record = gpu.pinned_words(2)
             self._retired = gpu.zeros((1,), np.int64)
-        self._record = np.frombuffer(self._pinned, np.int64, 2)
-        self._record[:] = 0
-        self.arguments = {"retired_graph": self._retired, "graph_record": self._pinned.ptr}
-        self.memory = self._retired, self._pinned
+        self.arguments = {"retired_graph": self._retired, "graph_record": pinned.ptr}
+        self.memory = self._retired, pinned
         self.exist = False
         self._number = 1
         # What the graphs of this number rely on. None if there are none.
@@ -52,7 +47,7 @@ class Graphs:
 
     @property
     def has_refused(self) -> bool:
-        return bool(self._record[_REFUSED])
+        return bool(self._record[1])
 
     def admit(self, program: Program) -> int:
         """The number for a launch that is being captured."""
@@ -99,11 +94,11 @@ def _changeable_value(program: Program) -> str | None:
         return "a clock"
     guards = [*program.step_guards, *program.reset_guards]
     constants = list(filter(_is_constant, guards))
-    # Only watches on data have a cost.
-    data = [w for w in guards if w.cost and not (callable(w.value) or _is_constant(w))]
+    # Only guards on data have a cost.
+    data = [x for x in guards if x.cost and not (callable(x.value) or _is_constant(x))]
     is_callers = program.subject.is_shared
     while constants:  # and their contents
-        held = {id(w.value) for w in constants if not (_is_closure(w) and is_callers(w.value))}
+        held = {id(x.value) for x in constants if not (_is_closure(x) and is_callers(x.value))}
         constants = [guard for guard in data if id(guard.holder) in held]
         data = [guard for guard in data if id(guard.holder) not in held]
     return _named(data[0]) if data else None

@@ -14,6 +14,7 @@ import numpy as np
 
 from vecgpu.core.actions import bounds_of
 from vecgpu.core.batch import AnyArray, Leaf
+from vecgpu.kernel.backend.loaded_kernel import Words
 
 # The log may be as large as the state, or as this. Only the part in use takes memory.
 _LEAST_LOG_BYTES = 16 << 20
@@ -25,23 +26,26 @@ LOGGED, LIMIT, COLUMNS = range(3)
 
 
 class Journal:
-    """`state` is all that a call changes and a later one reads. An empty one keeps nothing."""
+    """`state` is all that a call changes and a later one reads. An empty one keeps nothing.
 
-    def __init__(self, state: Sequence[AnyArray], actions: Sequence[Leaf], count: int) -> None:
+    `words` are those of the `Log` that the kernel reads and counts its steps in.
+    """
+
+    def __init__(
+        self, state: Sequence[AnyArray], actions: Sequence[Leaf], count: int, words: Words
+    ) -> None:
+        self.words = words
         self._state = state
         self._saved: list[AnyArray] = []
         self._saved_at = 0.0
         # What else happened since, such as a reset, and after how many steps.
         self._events: list[tuple[int, Callable[[], object]]] = []
         self._actions = actions = actions if state else ()
-        dtypes = [np.dtype(np.int8) if _fits_a_byte(leaf) else leaf.dtype for leaf in actions]
-        rows = [np.empty((0, count, *x.shape), to) for x, to in zip(actions, dtypes, strict=True)]
-        step_bytes = sum(x.itemsize * int(np.prod(x.shape[1:])) for x in rows)
+        rows = [np.empty((count, *x.shape), _logged_dtype(x)) for x in actions]
+        step_bytes = sum(row.nbytes for row in rows)
         log_bytes = max(sum(array.nbytes for array in state), _LEAST_LOG_BYTES)
         self._capacity = max(1, log_bytes // step_bytes) if step_bytes else 2**62
-        self.logs = [np.empty((self._capacity, *x.shape[1:]), x.dtype) for x in rows]
-        # The machine points this at the words that its kernel reads.
-        self.words: Any = [0, 0]
+        self.logs = [np.empty((self._capacity, *x.shape), x.dtype) for x in rows]
 
     @property
     def is_kept(self) -> bool:
@@ -89,8 +93,7 @@ class Journal:
         self.expire()
 
 
-def _fits_a_byte(leaf: Leaf) -> bool:
-    if leaf.dtype != np.int64:
-        return False
+def _logged_dtype(leaf: Leaf) -> np.dtype[Any]:
     low, high = bounds_of(leaf)
-    return bool(np.all(low >= -128) and np.all(high < 128))
+    fits_a_byte = leaf.dtype == np.int64 and np.all(low >= -128) and np.all(high < 128)
+    return np.dtype(np.int8) if fits_a_byte else leaf.dtype

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+import ctypes
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from vecgpu.compiler import Program
 from vecgpu.compiler.diagnostics import FaultSite
-from vecgpu.compiler.env import layout
 from vecgpu.compiler.env.interface import mask_for
+from vecgpu.compiler.tracing.packed import OutOfCapacity
 from vecgpu.core.actions import ActionReader
-from vecgpu.core.batch import AnyArray, Batch, Field, Fields, Final, Mask
+from vecgpu.core.batch import Any, Batch, Field, Fields, Final, Mask
 from vecgpu.core.engine import Settings
 from vecgpu.core.seeds import Seeds
+from vecgpu.device.device import Device, address_of
 from vecgpu.kernel.backend.source import (
     AUTORESET_CODES,
     ELAPSED,
@@ -27,19 +29,20 @@ from vecgpu.kernel.backend.source import (
     generate,
     storage_dtype,
 )
-from vecgpu.kernel.backend.store import Device, Store
+from vecgpu.kernel.backend.store import Store
 
 NO_TIME_LIMIT = 2**63 - 1
 
 Arguments = dict[str, Any]
+# Every argument is 8 bytes wide, so an array of int64 is the C struct.
+Words: TypeAlias = "ctypes.Array[ctypes.c_int64] | np.ndarray[Any, Any]"
 
 
 class LoadedKernel(ABC):
-    """`previous` is the machine that this one replaces. It takes over the columns that fit."""
+    """`previous` is the kernel that this one replaces. It takes over the columns that fit."""
 
-    time_limit: int
-    batch: Batch
-    # Where, and in which copy.
+    _struct: Words
+    # Where the latest fault was, and in which copy.
     last_fault: tuple[FaultSite, int]
 
     def __init__(
@@ -57,16 +60,18 @@ class LoadedKernel(ABC):
         # Copy i's seed if it is never given one is `entropy + i`.
         self.entropy: int = previous.entropy if previous else secrets.randbits(62)
         self.source = generate(program, settings.precision, device.is_cuda)
+        self._positions = {name: at for at, name in enumerate(self.source.arguments)}
+        self.time_limit: int = previous.time_limit if previous else NO_TIME_LIMIT
         device.check_memory(settings.num_envs, self._bytes_per_copy())
         self._load_code()
-
-        self.store = Store(device, settings.num_envs, settings.precision)
-        self.store.is_lent = previous is not None and previous.store.is_lent
-        self.kept_slots: set[str] = set()
         with device.active():
-            self._allocate_state(previous)
+            old = previous.store if previous else None
+            self.store = Store(device, settings, program.slots, self.source.scratch, old)
+            self.tables = {
+                table: device.upload(x.astype(storage_dtype(table, settings.precision), copy=False))
+                for table, x in program.captures.tables.items()
+            }
             self._allocate_outputs(previous)
-        self.time_limit = previous.time_limit if previous else NO_TIME_LIMIT
 
     @property
     def keeps_journal(self) -> bool:
@@ -98,7 +103,14 @@ class LoadedKernel(ABC):
         """Calls are about to be made in Python, so launches that were recorded must not be."""
 
     def set_time_limit(self, limit: int) -> None:
-        self.time_limit = min(limit, NO_TIME_LIMIT)
+        self.time_limit = limit
+        self._pack(self._struct, {"time_limit": limit})
+
+    def read_clocks(self, nanoseconds: int | None = None) -> None:
+        """Tell the next call what time it is."""
+        with self.device.active():
+            for clock, table in self.program.captures.clocks.items():
+                self.tables[table].fill(clock() if nanoseconds is None else nanoseconds)
 
     def reset(
         self,
@@ -131,12 +143,12 @@ class LoadedKernel(ABC):
         return state
 
     def ended(self) -> Mask:
-        ended: Mask = self.store.read([STATUS], slice(None))[STATUS][:, 0] == Code.ENDED
+        ended: Mask = self.store.read([STATUS])[STATUS][:, 0] == Code.ENDED
         return ended
 
     def set_ended(self, ended: Mask) -> None:
         status = np.where(ended, Code.ENDED, Code.RUNNING).astype(np.uint8)
-        self.store.write({STATUS: status[:, None]}, slice(None))
+        self.store.write({STATUS: status[:, None]})
 
     def fault(self, code: int, index: int, step: int) -> BaseException:
         self.is_faulted = True
@@ -188,7 +200,7 @@ class LoadedKernel(ABC):
         arguments |= {
             "count": settings.num_envs,
             "pitch": self.store.pitch,
-            "time_limit": NO_TIME_LIMIT,
+            "time_limit": self.time_limit,
             "autoreset": AUTORESET_CODES[settings.autoreset_mode],
             "narrow_rewards": settings.placement.reward_dtype == np.float32,
             "entropy": self.entropy,
@@ -202,6 +214,11 @@ class LoadedKernel(ABC):
         last = zip(self.program.observations, self.batch.observations, strict=True)
         return arguments | self.outputs | {"last_" + names[column]: array for column, array in last}
 
+    def _pack(self, words: Words, arguments: Arguments) -> None:
+        for name, value in arguments.items():
+            is_array = isinstance(value, self.device.xp.ndarray)
+            words[self._positions[name]] = address_of(value) if is_array else value
+
     def _bytes_per_copy(self) -> int:
         program, settings = self.program, self.settings
         state = [STATUS, ELAPSED, GENERATORS, *program.state_columns, *program.actions]
@@ -214,25 +231,6 @@ class LoadedKernel(ABC):
         )
         return sum(sizes) + 10 * sets
 
-    def _allocate_state(self, previous: LoadedKernel | None) -> None:
-        kept = []
-        if previous:
-            old = previous.program.slots
-            self.kept_slots = {
-                name for name, slot in self.program.slots.items() if old.get(name) == slot
-            }
-            kept = [c for name in self.kept_slots for c in layout.columns(old[name])]
-            kept += [STATUS, ELAPSED, GENERATORS]
-            self.store.arrays.update({column: previous.store.arrays[column] for column in kept})
-        wanted = [STATUS, ELAPSED, GENERATORS, *self.program.state_columns, *self.source.scratch]
-        self.store.add(column for column in wanted if column not in kept)
-        self.tables = {
-            table: self.device.upload(
-                data.astype(storage_dtype(table, self.settings.precision), copy=False)
-            )
-            for table, data in self.program.tables.items()
-        }
-
     def _allocate_outputs(self, previous: LoadedKernel | None) -> None:
         self.outputs = self.new_outputs(self.device.zeros)
         if previous:
@@ -243,7 +241,7 @@ class LoadedKernel(ABC):
                 new_name = renamed.get(column, column)
                 if new_name and (not prefix or previous.batch.final):
                     self.outputs[f"{prefix}_{new_name}".lstrip("_")] = array
-        self.batch = self.batch_of(self.outputs)
+        self.batch: Batch = self.batch_of(self.outputs)
 
     def _listed(self, seeds: Seeds, mask: Mask | None) -> np.ndarray[Any, Any]:
         count = self.settings.num_envs
@@ -252,3 +250,8 @@ class LoadedKernel(ABC):
         else:
             listed = np.full(count, Code.NO_SEED) if seeds is None else seeds + np.arange(count)
         return listed if mask is None else np.where(mask, listed, np.int64(Code.SKIPPED))
+
+
+def capacity_faults(program: Program) -> list[FaultSite]:
+    """Where a container may outgrow its capacity."""
+    return [site for site in program.faults if site.kind is OutOfCapacity]

@@ -3,67 +3,63 @@
 from __future__ import annotations
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from itertools import chain, zip_longest
 from typing import Any
 
 import numpy as np
 
-from vecgpu.compiler.ir import Memory
+from vecgpu.compiler.env import layout
+from vecgpu.compiler.ir import SMALL_ARRAY, Memory
 from vecgpu.core.batch import AnyArray
-from vecgpu.kernel.backend.source import storage_dtype
+from vecgpu.core.engine import Settings
+from vecgpu.device.device import Device
+from vecgpu.introspect import owned
+from vecgpu.kernel.backend.source import ELAPSED, GENERATORS, STATUS, storage_dtype
 
 HostRows = dict[Memory, np.ndarray[Any, Any]]
 Selection = Sequence[int] | slice
-
-
-class Device(ABC):
-    is_cuda = False
-
-    @abstractmethod
-    def zeros(self, shape: tuple[int, ...], dtype: Any) -> AnyArray: ...
-
-    @abstractmethod
-    def upload(self, array: np.ndarray[Any, Any]) -> AnyArray: ...
-
-    @abstractmethod
-    def download(self, array: AnyArray) -> np.ndarray[Any, Any]: ...
-
-    @abstractmethod
-    def keeps_copies_together(self, column: Memory) -> bool:
-        """Whether a column is laid out copy by copy, not element by element."""
-
-    @abstractmethod
-    def check_memory(self, num_envs: int, bytes_per_copy: int) -> None: ...
-
-    def active(self) -> AbstractContextManager[object]:
-        """The context in which the device's arrays are made and used."""
-        return nullcontext()
+ALL = slice(None)
 
 
 class Store:
-    def __init__(self, device: Device, num_envs: int, precision: str) -> None:
+    """The columns of a program's state. It shares with `previous` those that are the same."""
+
+    def __init__(
+        self,
+        device: Device,
+        settings: Settings,
+        slots: dict[str, layout.Slot],
+        scratch: list[Memory],
+        previous: Store | None,
+    ) -> None:
         self.device = device
-        self.num_envs = num_envs
+        self.slots = slots
+        self.num_envs = count = settings.num_envs
+        self._precision = settings.precision
+        # The state that the env and its objects hold. The rest is the kernel's own.
+        self.attributes = [name for name in slots if not owned.is_hidden(name)]
         # Padded so that a column's rows do not compete for the same cache sets.
-        self.pitch = num_envs if num_envs < 64 else (num_envs // 64 + 1) * 64 + 32
-        self.arrays: dict[Memory, AnyArray] = {}
-        self._precision = precision
+        self.pitch = count if count < 64 else (count // 64 + 1) * 64 + 32
         self.after_write: Callable[[], None] = lambda: None
         # Whether the caller has views, through which it may write at any time.
-        self.is_lent = False
-
-    def add(self, columns: Iterable[Memory]) -> None:
-        for column in columns:
-            together = self.device.keeps_copies_together(column)
-            shape = (self.num_envs, column.size) if together else (column.size, self.pitch)
-            self.arrays[column] = self.device.zeros(shape, storage_dtype(column, self._precision))
+        self.is_lent: bool = previous is not None and previous.is_lent
+        self.arrays: dict[Memory, AnyArray] = {}
+        episode = [STATUS, ELAPSED, GENERATORS]
+        if previous:
+            same = [slot for name, slot in slots.items() if previous.slots.get(name) == slot]
+            self.arrays = {
+                c: previous.arrays[c] for c in chain(episode, *map(layout.columns, same))
+            }
+        for c in chain(episode, *map(layout.columns, slots.values()), scratch):
+            if c not in self.arrays:
+                shape = (count, c.size) if self._is_by_copy(c) else (c.size, self.pitch)
+                self.arrays[c] = device.zeros(shape, storage_dtype(c, self._precision))
 
     def view(self, column: Memory) -> AnyArray:
         """The live column, with the shape (num_envs, *column.shape)."""
         array = self.arrays[column]
-        if self.device.keeps_copies_together(column):
+        if self._is_by_copy(column):
             return array.reshape(self.num_envs, *column.shape)
         by_element = array.reshape(*column.shape, self.pitch)[..., : self.num_envs]
         return by_element.transpose(len(column.shape), *range(len(column.shape)))
@@ -72,16 +68,13 @@ class Store:
         self.is_lent = True
         self.after_write()
 
-    def blank(self, columns: Iterable[Memory], count: int) -> HostRows:
-        return {c: np.zeros((count, c.size), storage_dtype(c, self._precision)) for c in columns}
-
-    def read(self, columns: Iterable[Memory], copies: Selection) -> HostRows:
+    def read(self, columns: Iterable[Memory], copies: Selection = ALL) -> HostRows:
         """Copies of some rows, each flattened."""
         with self.device.active():
             found = {c: self.device.download(self.view(c)[self._index(copies)]) for c in columns}
         return {c: rows.reshape(len(rows), math.prod(c.shape)) for c, rows in found.items()}
 
-    def write(self, rows: HostRows, copies: Selection) -> None:
+    def write(self, rows: HostRows, copies: Selection = ALL) -> None:
         """One row serves all the copies."""
         self.after_write()
         with self.device.active():
@@ -89,7 +82,61 @@ class Store:
                 shaped = values.reshape(len(values), *column.shape)
                 self.view(column)[self._index(copies)] = self.device.upload(shaped)
 
+    def read_values(
+        self, name: str, copies: Selection = ALL, identities: Sequence[layout.Identities] = ()
+    ) -> list[Any]:
+        """Each copy's value of some state. Its `identities` learn which objects those are."""
+        slot, count = self.slots[name], self.num_envs if isinstance(copies, slice) else len(copies)
+        rows = self.read(set(layout.columns(slot)), copies)
+        return [
+            layout.unpack(slot, rows, row, own)
+            for row, own in zip_longest(range(count), identities)
+        ]
+
+    def write_values(self, name: str, values: Sequence[Any]) -> None:
+        """One value for all copies, or one for each."""
+        self.write(self.packed(name, values))
+
+    def packed(
+        self, name: str, values: Sequence[Any], identities: layout.Identities | None = None
+    ) -> HostRows:
+        """Values as rows that `write` takes."""
+        slot, precision = self.slots[name], self._precision
+        columns = layout.columns(slot)
+        rows = {c: np.zeros((len(values), c.size), storage_dtype(c, precision)) for c in columns}
+        for row, value in enumerate(values):
+            layout.pack(slot, value, rows, row, identities)
+        return rows
+
+    def carry_over(self, old: Store, name: str) -> None:
+        """Take some state from a store that may lay it out in another way."""
+        before, after = old.slots[name], self.slots[name]
+        if before == after:
+            return
+        pairs = list(zip(layout.columns(before), layout.columns(after), strict=False))
+        is_alike = _without_capacity(before) == _without_capacity(after)
+        if is_alike and all(source.size <= target.size for source, target in pairs):
+            with self.device.active():
+                for source, target in pairs:
+                    self.view(target)[(ALL, *map(slice, source.shape))] = old.view(source)
+        else:
+            identities: layout.Identities = {}
+            values = old.read_values(name, ALL, [identities] * self.num_envs)
+            self.write(self.packed(name, values, identities))
+
+    def _is_by_copy(self, column: Memory) -> bool:
+        """Whether a column is laid out copy by copy, not element by element."""
+        return not self.device.is_cuda and (column.size > SMALL_ARRAY or column == GENERATORS)
+
     def _index(self, copies: Selection) -> Any:
-        return (
-            copies if isinstance(copies, slice) else self.device.upload(np.array(copies, np.intp))
-        )
+        is_slice = isinstance(copies, slice)
+        return copies if is_slice else self.device.upload(np.array(copies, np.intp))
+
+
+def _without_capacity(slot: layout.Slot) -> object:
+    parts = [list(map(_without_capacity, case.parts)) for case in slot.cases]
+    cases = [
+        (x.signature, x.column, x.offset, x.origin, x.row_buffer and x.row_buffer.schema)
+        for x in slot.cases
+    ]
+    return slot.tag, cases, parts

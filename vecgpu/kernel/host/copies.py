@@ -296,7 +296,7 @@ def time_limits_in(env: Env) -> list[wrappers.TimeLimit[Any, Any]]:
 
 
 def time_limit_of(env: Env) -> int:
-    return min((layer._max_episode_steps for layer in time_limits_in(env)), default=NO_TIME_LIMIT)
+    return min([NO_TIME_LIMIT, *(layer._max_episode_steps for layer in time_limits_in(env))])
 
 
 def unsupported(env: Env, reason: str, fix: str = "", function: Any = None) -> CompileError:

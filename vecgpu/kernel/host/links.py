@@ -300,7 +300,7 @@ def mark_seen(kernel: LoadedKernel) -> None:
 def _numbers(kernel: LoadedKernel) -> Array:
     """A row for each copy. Some may be left over from a type that the copy no longer has."""
     columns = [x for slot in kernel.program.slots.values() for x in layout.origin_columns(slot)]
-    rows = kernel.store.read(columns, slice(None)).values()
+    rows = kernel.store.read(columns).values()
     return np.hstack([np.zeros((kernel.settings.num_envs, 0), int), *(x[:, :1] for x in rows)])
 
 

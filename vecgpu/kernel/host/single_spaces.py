@@ -13,7 +13,6 @@ from vecgpu.factory.env_factory import Env
 from vecgpu.introspect import owned
 from vecgpu.introspect.pcg64 import generator_from
 from vecgpu.kernel.backend.loaded_kernel import LoadedKernel
-from vecgpu.kernel.host import transfer
 
 
 class SingleSpaces:
@@ -36,6 +35,6 @@ class SingleSpaces:
             if first is not None:
                 twin._np_random = copy.deepcopy(owned.get(first, name))
             elif name in kernel.program.slots and isinstance(
-                stored := transfer.read_values(kernel, name, [0])[0], Snapshot
+                stored := kernel.store.read_values(name, [0])[0], Snapshot
             ):
                 twin._np_random = generator_from(list(map(int, stored.fields["words"])))

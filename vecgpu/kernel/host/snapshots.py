@@ -25,8 +25,6 @@ from vecgpu.snapshots.header import limit_as_made
 from vecgpu.snapshots.named import GENERATOR_PARTS, Named, is_plain_data, stored
 from vecgpu.snapshots.pickled import can_pickle
 
-_EVERY_COPY = slice(None)
-
 
 def read_named(kernel: LoadedKernel, copies: Copies, as_made: Constants) -> dict[str, Any] | None:
     """None if it would take objects, which only a pickle of each copy can keep."""
@@ -40,8 +38,8 @@ def read_named(kernel: LoadedKernel, copies: Copies, as_made: Constants) -> dict
     generators = (env.unwrapped._np_random for env in copies.own.values())
     if kernel.program.linked or any(has_spawned(x) for x in generators if x):
         return None
-    names = transfer.attribute_names(kernel)
-    own = {name: transfer.read_values(kernel, name, _EVERY_COPY) for name in names}
+    names = kernel.store.attributes
+    own = {name: kernel.store.read_values(name) for name in names}
     if not all(is_plain(value) for values in own.values() for value in values):
         return None
     first, common = copies.distinct[0], {}
@@ -60,7 +58,7 @@ def read_named(kernel: LoadedKernel, copies: Copies, as_made: Constants) -> dict
         else:  # the kernel never reads it, so only the instances have it
             values = [owned.get(copies.own.get(i, first), name) for i in range(copies.num_envs)]
             own |= {name: copy.deepcopy(values)}
-    rows = kernel.store.read([ELAPSED, GENERATORS], _EVERY_COPY)
+    rows = kernel.store.read([ELAPSED, GENERATORS])
     parts = {name: rows[GENERATORS][:, part].copy() for name, part in GENERATOR_PARTS.items()}
     return stored(common, own) | {
         "elapsed": rows[ELAPSED][:, 0],
@@ -70,7 +68,7 @@ def read_named(kernel: LoadedKernel, copies: Copies, as_made: Constants) -> dict
 
 def write_named(kernel: LoadedKernel, copies: Copies, named: Named, as_made: Constants) -> bool:
     """Says whether the kernel could take the values as it is. If not, nothing is written."""
-    names, count = transfer.attribute_names(kernel), copies.num_envs
+    names, count = kernel.store.attributes, copies.num_envs
     state = {name: named.own.get(name, [named.common.get(name, MISSING)]) for name in names}
     types = kernel.program.types.copy()
     if _has_new_limit(copies):
@@ -89,8 +87,8 @@ def write_named(kernel: LoadedKernel, copies: Copies, named: Named, as_made: Con
             seed = named.entropy + index
             named.generators[index] = [*words_of(np.random.default_rng(seed)), seed]
     for name, values in state.items():
-        rows |= transfer.packed(kernel, name, values)
-    kernel.store.write(rows, _EVERY_COPY)
+        rows |= kernel.store.packed(name, values)
+    kernel.store.write(rows)
     return True
 
 

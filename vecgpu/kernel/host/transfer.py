@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from gymnasium import wrappers
@@ -13,20 +12,14 @@ from vecgpu.compiler.ir import Memory
 from vecgpu.compiler.objects import clock_and_entropy
 from vecgpu.factory.env_factory import Env
 from vecgpu.factory.layers import built_in_layers, layers, skip_first_checks
-from vecgpu.introspect import owned
 from vecgpu.introspect.pcg64 import SEED_IN_INSTANCE, has_spawned, is_pcg64, set_generator, words_of
 from vecgpu.kernel.backend.loaded_kernel import LoadedKernel
 from vecgpu.kernel.backend.source import ELAPSED, GENERATORS
-from vecgpu.kernel.backend.store import HostRows, Selection
+from vecgpu.kernel.backend.store import HostRows
 from vecgpu.kernel.host import links, portable
 from vecgpu.kernel.host.copies import time_limits_in, unsupported
 
 Instances = Mapping[int, Env]
-
-
-def attribute_names(kernel: LoadedKernel) -> list[str]:
-    """The state that the env and its objects hold. The rest is the kernel's own."""
-    return [name for name in kernel.program.slots if not owned.is_hidden(name)]
 
 
 def directory(kernel: LoadedKernel, env: Env) -> portable.Directory:
@@ -38,7 +31,7 @@ def directory(kernel: LoadedKernel, env: Env) -> portable.Directory:
 def payloads(kernel: LoadedKernel) -> dict[str, Memory]:
     """The columns that hold all of an attribute's numbers, or all of one of its parts'."""
     slots = kernel.program.slots
-    return dict(x for name in attribute_names(kernel) for x in _payloads(name, slots[name]))
+    return dict(x for name in kernel.store.attributes for x in _payloads(name, slots[name]))
 
 
 def _payloads(name: str, slot: layout.Slot) -> Iterator[tuple[str, Memory]]:
@@ -59,46 +52,6 @@ def _payloads(name: str, slot: layout.Slot) -> Iterator[tuple[str, Memory]]:
                 yield from _payloads(name + (f"[{key!r}]" if family == "dict" else f".{key}"), part)
 
 
-def read_values(kernel: LoadedKernel, name: str, copies: Selection) -> list[Any]:
-    slot = kernel.program.slots[name]
-    count = kernel.settings.num_envs if isinstance(copies, slice) else len(copies)
-    rows = kernel.store.read(set(layout.columns(slot)), copies)
-    return [layout.unpack(slot, rows, row) for row in range(count)]
-
-
-def _read_linked(
-    kernel: LoadedKernel, name: str, copies: Selection, identities: Sequence[layout.Identities]
-) -> list[Any]:
-    slot = kernel.program.slots[name]
-    rows = kernel.store.read(set(layout.columns(slot)), copies)
-    return [layout.unpack(slot, rows, row, own) for row, own in enumerate(identities)]
-
-
-def packed(
-    kernel: LoadedKernel,
-    name: str,
-    values: Sequence[Any],
-    identities: layout.Identities | None = None,
-) -> HostRows:
-    slot = kernel.program.slots[name]
-    rows = kernel.store.blank(layout.columns(slot), len(values))
-    for row, value in enumerate(values):
-        layout.pack(slot, value, rows, row, identities)
-    return rows
-
-
-def write_values(kernel: LoadedKernel, name: str, values: Sequence[Any]) -> None:
-    """One value for all copies, or one for each."""
-    kernel.store.write(packed(kernel, name, values), slice(None))
-
-
-def carry_over(old: LoadedKernel, new: LoadedKernel, name: str) -> None:
-    """Move an attribute to a machine that lays it out in another way."""
-    identities: layout.Identities = {}
-    values = _read_linked(old, name, slice(None), [identities] * old.settings.num_envs)
-    new.store.write(packed(new, name, values, identities), slice(None))
-
-
 def gather(kernel: LoadedKernel, instances: Instances, has_reset: bool = True) -> None:
     """Bring instances up to date with their copies."""
     indices, envs = list(instances), list(instances.values())
@@ -106,7 +59,7 @@ def gather(kernel: LoadedKernel, instances: Instances, has_reset: bool = True) -
     links.find_paths(program)
     gather_generators(kernel, instances)
     identities: list[layout.Identities] = [{} for _ in envs]
-    state = {x: _read_linked(kernel, x, indices, identities) for x in attribute_names(kernel)}
+    state = {x: kernel.store.read_values(x, indices, identities) for x in kernel.store.attributes}
     unwritten, kept = program.read_only - program.linked, program.never_rebound - program.linked
     for row, env in enumerate(envs):
         linker = links.Relinker(kernel, env, identities[row])
@@ -139,14 +92,7 @@ def restart_fresh_seeds(kernel: LoadedKernel, first: int) -> None:
     """Give each copy a range of its own for the seeds that Python would take from the system."""
     if clock_and_entropy.NEXT_SEED in kernel.program.slots:
         starts = np.random.default_rng(first).integers(2**62, size=kernel.settings.num_envs)
-        write_values(kernel, clock_and_entropy.NEXT_SEED, starts.tolist())
-
-
-def read_clocks(kernel: LoadedKernel, nanoseconds: int | None = None) -> None:
-    """Tell the next call what time it is."""
-    with kernel.device.active():
-        for clock, table in kernel.program.clocks.items():
-            kernel.tables[table].fill(clock() if nanoseconds is None else nanoseconds)
+        kernel.store.write_values(clock_and_entropy.NEXT_SEED, starts.tolist())
 
 
 def rows_of(
@@ -164,7 +110,7 @@ def rows_of(
         identities |= own.identities(is_template)
     for name in names:
         values = state.get(name) or [own.directory.get(name) for own in instances]
-        rows |= packed(kernel, name, values, identities)
+        rows |= kernel.store.packed(name, values, identities)
     return rows
 
 
