@@ -21,7 +21,7 @@ from vecgpu.device.device import Device, address_of
 from vecgpu.errors import CompileError
 from vecgpu.kernel.backend.build import load_library
 from vecgpu.kernel.backend.journal import COLUMNS, Journal
-from vecgpu.kernel.backend.loaded_kernel import Arguments, LoadedKernel, capacity_faults
+from vecgpu.kernel.backend.loaded_kernel import Arguments, LoadedKernel
 from vecgpu.kernel.backend.source import ELAPSED
 
 _REFUSED, _LOG_IS_FULL = -1, -2
@@ -34,6 +34,8 @@ _LARGE_BYTES = 24 << 10
 
 
 class CpuKernel(LoadedKernel):
+    _struct: ctypes.Array[ctypes.c_int64]
+
     def __init__(
         self, program: Program, settings: Settings, previous: LoadedKernel | None = None
     ) -> None:
@@ -67,20 +69,16 @@ class CpuKernel(LoadedKernel):
         arguments["reset_ns"] = _NANOSECONDS_PER_COPY * count
         self._pack(self._struct, arguments)
 
-    @property
-    def keeps_journal(self) -> bool:
-        return not self.program.captures.has_opted_in or bool(capacity_faults(self.program))
-
     def _start_journal(self, log_words: int) -> None:
         program, positions, names = self.program, self._positions, self.source.names
-        self._clocks = [self.tables[table] for table in program.captures.clocks.values()]
+        self._clocks = [self.tables[table] for table in program.clocks.values()]
         state = [*self.store.arrays.values(), *self._clocks] if self.keeps_journal else []
         words = (ctypes.c_int64 * log_words).from_buffer(self._struct, 8 * len(positions))
         self.journal = Journal(state, self.actions.leaves, self.settings.num_envs, words)
         self.store.after_write = self.journal.expire
         for at, (log, column) in enumerate(zip(self.journal.logs, program.actions, strict=False)):
             pointer = ctypes.addressof(self._struct) + 8 * positions[names[column]]
-            entry = address_of(log), pointer, log[0, 0].nbytes, log.dtype != column.dtype
+            entry = [address_of(log), pointer, log[0, 0].nbytes, log.dtype != column.dtype]
             words[COLUMNS + 4 * at : COLUMNS + 4 * (at + 1)] = entry
 
     def _load_code(self) -> None:

@@ -34,6 +34,7 @@ _OTHERS_MOVED = "The GPU found this during a step, so the other copies moved: re
 
 class CudaKernel(LoadedKernel):
     device: Gpu
+    _struct: np.ndarray[Any, Any]
 
     def __init__(
         self, program: Program, settings: Settings, previous: CudaKernel | None = None

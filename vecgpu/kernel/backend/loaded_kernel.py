@@ -12,11 +12,10 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from vecgpu.compiler import Program
-from vecgpu.compiler.diagnostics import FaultSite
+from vecgpu.compiler.diagnostics import FaultSite, OutOfCapacity
 from vecgpu.compiler.env.interface import mask_for
-from vecgpu.compiler.tracing.packed import OutOfCapacity
 from vecgpu.core.actions import ActionReader
-from vecgpu.core.batch import Any, Batch, Field, Fields, Final, Mask
+from vecgpu.core.batch import AnyArray, Batch, Field, Fields, Final, Mask
 from vecgpu.core.engine import Settings
 from vecgpu.core.seeds import Seeds
 from vecgpu.device.device import Device, address_of
@@ -41,6 +40,7 @@ Words: TypeAlias = "ctypes.Array[ctypes.c_int64] | np.ndarray[Any, Any]"
 class LoadedKernel(ABC):
     """`previous` is the kernel that this one replaces. It takes over the columns that fit."""
 
+    store: Store
     _struct: Words
     # Where the latest fault was, and in which copy.
     last_fault: tuple[FaultSite, int]
@@ -57,6 +57,9 @@ class LoadedKernel(ABC):
         self.device = device
         self.actions = ActionReader(program.env.action_space, settings.num_envs)
         self.is_faulted = False
+        # Whether a call that has failed can be taken back.
+        is_wanted = not program.has_opted_in or bool(capacity_faults(program))
+        self.keeps_journal = is_wanted and not device.is_cuda
         # Copy i's seed if it is never given one is `entropy + i`.
         self.entropy: int = previous.entropy if previous else secrets.randbits(62)
         self.source = generate(program, settings.precision, device.is_cuda)
@@ -69,14 +72,9 @@ class LoadedKernel(ABC):
             self.store = Store(device, settings, program.slots, self.source.scratch, old)
             self.tables = {
                 table: device.upload(x.astype(storage_dtype(table, settings.precision), copy=False))
-                for table, x in program.captures.tables.items()
+                for table, x in program.tables.items()
             }
             self._allocate_outputs(previous)
-
-    @property
-    def keeps_journal(self) -> bool:
-        """Whether a call that has failed can be taken back."""
-        return False
 
     @abstractmethod
     def _load_code(self) -> None: ...
@@ -109,7 +107,7 @@ class LoadedKernel(ABC):
     def read_clocks(self, nanoseconds: int | None = None) -> None:
         """Tell the next call what time it is."""
         with self.device.active():
-            for clock, table in self.program.captures.clocks.items():
+            for clock, table in self.program.clocks.items():
                 self.tables[table].fill(clock() if nanoseconds is None else nanoseconds)
 
     def reset(

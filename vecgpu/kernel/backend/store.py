@@ -48,9 +48,8 @@ class Store:
         episode = [STATUS, ELAPSED, GENERATORS]
         if previous:
             same = [slot for name, slot in slots.items() if previous.slots.get(name) == slot]
-            self.arrays = {
-                c: previous.arrays[c] for c in chain(episode, *map(layout.columns, same))
-            }
+            kept = chain(episode, *map(layout.columns, same))
+            self.arrays = {column: previous.arrays[column] for column in kept}
         for c in chain(episode, *map(layout.columns, slots.values()), scratch):
             if c not in self.arrays:
                 shape = (count, c.size) if self._is_by_copy(c) else (c.size, self.pitch)
