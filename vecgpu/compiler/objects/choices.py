@@ -10,7 +10,7 @@ import numpy as np
 
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import Atom, Var
-from vecgpu.compiler.objects import dicts, lists, subscripts, tables
+from vecgpu.compiler.objects import dicts, hashing, lists, subscripts, tables
 from vecgpu.compiler.objects.operators import check_hashable
 from vecgpu.compiler.objects.tables import is_constant
 from vecgpu.compiler.tracing.trace import Trace
@@ -102,11 +102,11 @@ def _narrow_dicts(trace: Trace, at: Atom, rows: list[Entries], key: Value) -> Ch
         trace.leave_if(trace.op("eq", tables.integers(trace, at, list(map(len, found))), 0), fail)
         return _among(trace, at, found)
     keys = {key: k for k, key in enumerate(dict.fromkeys(k for row in rows for k in row.keys))}
-    if len(rows) * len(keys) > tables.MAX_KEY_VOLUME:
+    if len(rows) * len(keys) > hashing.MAX_KEY_VOLUME:
         raise Unsupported(
             "These dicts have too many different keys for one table", "Use tuple keys"
         )
-    column = tables.position(trace, list(keys), key)
+    column = hashing.position(trace, list(keys), key)
     trace.leave_if(trace.op("lt", column, 0), fail)
     positions = [-1] * (len(rows) * len(keys))
     for count, (r, known) in enumerate((r, k) for r, row in enumerate(rows) for k in row.keys):

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from vecgpu.compiler.diagnostics import NotConstant, Unsupported
 from vecgpu.compiler.ir import Atom, Var
-from vecgpu.compiler.objects import hashing, lists, polyfills, tables
-from vecgpu.compiler.objects.operators import check_hashable
+from vecgpu.compiler.objects import hashing, lists, operators, polyfills
+from vecgpu.compiler.objects.operators import EQ, NE, Operands, Operator, check_hashable
 from vecgpu.compiler.tracing import packed
 from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Trace
@@ -23,6 +24,7 @@ from vecgpu.compiler.values.kinds import (
     Sequence,
     Value,
     is_number,
+    kind_of,
     number,
 )
 from vecgpu.compiler.values.signatures import cases_of
@@ -41,7 +43,7 @@ def _at(trace: Trace, cell: Dict, key: Value, use: Callable[[Value, Atom, Value]
 
     def run(contents: Value, wanted: Value) -> Value:
         if isinstance(contents, Entries):
-            return use(contents, tables.position(trace, contents.keys, wanted), wanted)
+            return use(contents, hashing.position(trace, contents.keys, wanted), wanted)
         check_hashable(trace, wanted)
         at = trace.call(polyfills.find_key, [lists.new(trace, contents), wanted], {})
         return use(contents, atom_of(at), wanted)
@@ -182,3 +184,12 @@ def view(
             trace.fault_if(is_changed, RuntimeError, "dictionary keys changed during iteration")
 
     return Sequence(length, item, verify, bound=lists.bound(trace, cell))
+
+
+@operators.on_container.on(Dict)
+def _compare(trace: Trace, cell: Dict, op: Operator, operands: Operands) -> Value:
+    if op not in (EQ, NE) or any(type(x) is not Dict for x in operands):
+        raise operators.unsupported(op, operands)
+    are_ordered = all(kind_of(x) is OrderedDict for x in operands)
+    polyfill = polyfills.same_in_order if are_ordered else polyfills.same_entries
+    return operators.operate(trace, op, trace.call(polyfill, list(operands), {}), True)

@@ -8,9 +8,10 @@ Python.
 from __future__ import annotations
 
 import dataclasses
+import math
 import sys
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NoReturn
 from weakref import WeakKeyDictionary
@@ -21,14 +22,27 @@ from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import FLOAT64, INT64, UINT64, Atom
 from vecgpu.compiler.numeric import casts, ufuncs
 from vecgpu.compiler.numeric.doubts import doubt_if, without_effects
-from vecgpu.compiler.objects import attributes, objects, operators
+from vecgpu.compiler.objects import attributes, objects, operators, tables
 from vecgpu.compiler.tracing import schemas
 from vecgpu.compiler.tracing.loops import Checkpoint
-from vecgpu.compiler.tracing.storage import atom_of
+from vecgpu.compiler.tracing.storage import MAX_SELECTS, atom_of
 from vecgpu.compiler.tracing.trace import Trace
-from vecgpu.compiler.values.kinds import Instance, OwnedObject, Symbolic, Value, is_number, kind_of
+from vecgpu.compiler.values.kinds import (
+    Instance,
+    OwnedObject,
+    Scalar,
+    Symbolic,
+    Value,
+    dense_strides,
+    is_number,
+    kind_of,
+    number,
+)
 from vecgpu.compiler.values.signatures import cases_of
 from vecgpu.introspect.owned import name_of
+from vecgpu.introspect.plain import is_plain
+
+MAX_KEY_VOLUME = 1 << 20
 
 _COLLISION = "equal keys are two keys if different things are hashed, even if the hashes collide"
 _REHASHED = "a key whose hash changes is found by its present fields"
@@ -231,3 +245,78 @@ def _hashed_fields(cls: Any) -> list[dataclasses.Field[Any]]:
     if issubclass(cls, Symbolic) or not is_generated:
         return []
     return [x for x in dataclasses.fields(owner) if (x.compare if x.hash is None else x.hash)]
+
+
+def is_key(trace: Trace, candidate: Value, wanted: Value) -> Atom:
+    """Equality as dicts and sets test it: what has another hash is not compared."""
+
+    def compare(x: Value, y: Value) -> Value:
+        def is_equal() -> Value:
+            return number(operators.matches(trace, x, y), bool)
+
+        if not has_own_rule(trace, (x, y)) and not is_rounded(trace, x, y):
+            return isinstance(x, tuple) == isinstance(y, tuple) and is_equal()
+        hashes = hashed(trace, x), hashed(trace, y)
+        differ = partial(apart, trace, *hashes, is_equal)
+        return trace.branch(is_key(trace, *hashes), is_equal, differ)
+
+    return atom_of(trace.dispatch(compare, candidate, wanted))
+
+
+def position(trace: Trace, keys: Sequence[Value], key: Value) -> Atom:
+    """Where a key is among distinct constant ones, or -1."""
+
+    def run(wanted: Value) -> Value:
+        operators.check_hashable(trace, wanted)
+        if is_plain(wanted):
+            return {known: at for at, known in enumerate(keys)}.get(wanted, -1)
+        found = _in_grid(trace, keys, wanted) if len(keys) > 2 else None
+        if found is None:
+            found = np.int64(-1)
+            for at, known in enumerate(keys):
+                found = trace.select(is_key(trace, known, wanted), at, found)
+        return number(found, int)
+
+    return atom_of(trace.dispatch(run, key))
+
+
+def are_integer_keys(trace: Trace, keys: Sequence[Value], wanted: Value) -> bool:
+    """Whether these are all integers, or all tuples of as many."""
+    # A named tuple may have its own `__eq__`.
+    if has_own_rule(trace, tuple(filter(objects.is_object, (wanted, *keys)))):
+        return False
+    shapes = {len(key) if isinstance(key, tuple) else None for key in (wanted, *keys)}
+    parts = (x for key in (wanted, *keys) for x in (key if isinstance(key, tuple) else [key]))
+    return shapes != {0} and len(shapes) == 1 and all(_is_integer(trace.narrowed(x)) for x in parts)
+
+
+def _in_grid(trace: Trace, keys: Sequence[Value], wanted: Value) -> Atom | None:
+    """Integers, or tuples of them, index a dense table of positions."""
+    if not are_integer_keys(trace, keys, wanted):
+        return None
+    parts = [trace.narrowed(x) for x in (wanted if isinstance(wanted, tuple) else [wanted])]
+    grid = np.array(keys, INT64).reshape(len(keys), -1)
+    low, high = grid.min(0).tolist(), grid.max(0).tolist()
+    shape = tuple(b - a + 1 for a, b in zip(low, high, strict=True))
+    # A few scattered keys are quicker to compare one by one.
+    if math.prod(shape) > (MAX_KEY_VOLUME if len(keys) > MAX_SELECTS else len(keys)):
+        return None
+    positions = np.full(shape, -1)
+    positions[tuple((grid - low).T)] = range(len(keys))
+    index: Atom = np.int64(0)
+    is_outside: Atom = np.False_
+    for part, first, last, stride in zip(parts, low, high, dense_strides(shape), strict=True):
+        x = trace.cast(atom_of(part), INT64) if isinstance(part, Scalar) else np.int64(part)
+        is_outside = trace.any(is_outside, trace.outside_range(x, first, last))
+        index = trace.op("add", index, trace.op("mul", trace.op("add", x, -first), stride))
+    if not np.array_equal(positions.ravel(), np.arange(positions.size)):
+        index = tables.column(trace, trace.select(is_outside, 0, index), list(positions.flat))
+    return trace.select(is_outside, -1, index)
+
+
+def _is_integer(value: Value) -> bool:
+    if isinstance(value, Scalar):
+        return value.var.dtype.kind in "iub" and value.var.dtype != UINT64
+    # An Enum of ints may have an `__eq__` of its own.
+    cls: Any = type(value)
+    return (issubclass(cls, np.integer) or cls.__eq__ is int.__eq__) and abs(int(value)) < 2**62

@@ -8,12 +8,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
+
 from vecgpu.compiler.diagnostics import NotConstant, TooLarge, Unsupported
 from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.numeric import arrays, bounded
 from vecgpu.compiler.numeric.arrays import MAX_ITEMS
 from vecgpu.compiler.objects import dicts, lists, objects, subscripts
-from vecgpu.compiler.objects.operators import ADD, MUL, operate
+from vecgpu.compiler.objects.operators import ADD, MUL, Operator, in_place, operate
 from vecgpu.compiler.objects.tables import choose
 from vecgpu.compiler.tracing.loops import Checkpoint, loop_forever
 from vecgpu.compiler.tracing.storage import atom_of
@@ -37,6 +39,7 @@ from vecgpu.compiler.values.kinds import (
     kind_of,
     number,
 )
+from vecgpu.compiler.values.signatures import cases_of
 
 # Nested loops are unrolled while the product of their lengths stays within this.
 UNROLL_BUDGET = 32
@@ -236,6 +239,16 @@ def extend(trace: Trace, cell: List, iterable: Value) -> None:
             lists.extend(trace, cell, more)
 
     trace.dispatch(run, iterable)
+
+
+@in_place.on(List)
+def _list_in_place(trace: Trace, cell: List, op: Operator, operand: Value) -> Value:
+    if op is not ADD:
+        return in_place.default(trace, cell, op, operand)
+    if any(kind_of(x) is np.ndarray for _, x in cases_of(operand, trace.flow)):
+        raise Unsupported("Adding an array to a list is ambiguous", "Use `.extend` or arrays")
+    extend(trace, cell, operand)
+    return cell
 
 
 def gathered(

@@ -1,7 +1,4 @@
-"""Operators, comparisons and truth, for every kind of value.
-
-Containers and objects are built on these, so their modules are imported where they are used.
-"""
+"""Operators, comparisons and truth, for every kind of value."""
 
 from __future__ import annotations
 
@@ -20,13 +17,14 @@ from vecgpu.compiler.numeric import arrays, bounded, python_numbers, ufuncs
 from vecgpu.compiler.numeric.arrays import MAX_ITEMS
 from vecgpu.compiler.numeric.casts import INT_OVERFLOW, is_python_number
 from vecgpu.compiler.numeric.products import matrix_product
+from vecgpu.compiler.objects import lists, objects
+from vecgpu.compiler.objects.by_kind import ByKind
 from vecgpu.compiler.tracing.storage import atom_of, sole_element
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.kinds import (
     Array,
     Bounded,
     Container,
-    List,
     Numeral,
     Scalar,
     Symbolic,
@@ -43,6 +41,7 @@ from vecgpu.compiler.values.signatures import cases_of
 from vecgpu.introspect.plain import GENERATOR, is_plain, same
 
 Operator = tuple[Callable[..., Any], np.ufunc]
+Operands = tuple[Value, ...]
 
 OPERATORS: dict[type[ast.AST], Operator] = {
     ast.Add: (operator.add, np.add),
@@ -80,8 +79,6 @@ def name_of(op: Operator) -> str:
 
 
 def operate(trace: Trace, op: Operator, *operands: Value) -> Value:
-    from vecgpu.compiler.objects import lists
-
     if isinstance(operands[0], Text) or isinstance(operands[-1], Text):
         return _on_text(op, operands)
     if op in (EQ, NE) and (tags := _same_tag(trace, *operands)) is not None:
@@ -92,7 +89,7 @@ def operate(trace: Trace, op: Operator, *operands: Value) -> Value:
     return lists.by_length(trace, run, *operands)
 
 
-def _on_text(op: Operator, operands: tuple[Value, ...]) -> Unusable:
+def _on_text(op: Operator, operands: Operands) -> Unusable:
     result = text("".join(map(template, operands)))
     return Unusable(result.reason) if op[1] in ufuncs.COMPARISONS else result
 
@@ -137,8 +134,6 @@ def _same_tag(trace: Trace, a: Value, b: Value) -> Atom | None:
 
 
 def _operate(trace: Trace, op: Operator, *operands: Value) -> Value:
-    from vecgpu.compiler.objects import container_operators, objects
-
     function, ufunc = op
     if any(isinstance(x, Numeral) for x in operands):
         return _on_text(op, operands)
@@ -170,7 +165,8 @@ def _operate(trace: Trace, op: Operator, *operands: Value) -> Value:
     if op is not MUL and any(issubclass(kind_of(x), np.generic) for x in operands):
         has_array |= any(map(arrays.is_sequence, operands))
     if not has_array and not all(is_number(x) or isinstance(x, enum.IntEnum) for x in operands):
-        return container_operators.operate_on(trace, op, operands)
+        container = next((x for x in operands if isinstance(x, tuple | Container)), None)
+        return on_container(trace, container, op, operands)
     if op is POW and not has_array:
         return arrays.call_ufunc(trace, ufunc, *operands, rule=ufuncs.scalar_power)
     if op is POW and isinstance(operands[0], Array | Bounded) and same(operands[1], 2):
@@ -178,7 +174,13 @@ def _operate(trace: Trace, op: Operator, *operands: Value) -> Value:
     return arrays.call_ufunc(trace, ufunc, *operands)
 
 
-def limit_size(op: Operator, operands: tuple[Value, ...]) -> None:
+@ByKind
+def on_container(trace: Trace, container: Value, op: Operator, operands: Operands) -> Value:
+    """An operator whose operands are not all numbers or arrays, by the first container in them."""
+    raise unsupported(op, operands)
+
+
+def limit_size(op: Operator, operands: Operands) -> None:
     """Refuse what would take Python a long time to work out at compile time."""
     ints = [abs(x) for x in operands if isinstance(x, int)]
     is_huge = False
@@ -190,7 +192,7 @@ def limit_size(op: Operator, operands: tuple[Value, ...]) -> None:
         raise TooLarge(f"This constant exceeds the limit of {MAX_ITEMS:,} bits or items")
 
 
-def _with_non_number(trace: Trace, op: Operator, operands: tuple[Value, ...]) -> Value:
+def _with_non_number(trace: Trace, op: Operator, operands: Operands) -> Value:
     is_simple = all(isinstance(x, Symbolic | tuple) or is_plain(x) for x in operands)
     if op in (EQ, NE) and is_simple and not any(isinstance(x, Array | Bounded) for x in operands):
         return op[0](*(kind_of(x)(1) if is_number(x) else x for x in operands))
@@ -221,62 +223,42 @@ def check_hashable(trace: Trace, key: Value) -> None:
         trace.throw(TypeError, f"unhashable type: '{kind_of(key).__name__}'")
 
 
-def is_key(trace: Trace, candidate: Value, wanted: Value) -> Atom:
-    """Equality as dicts and sets test it: what has another hash is not compared."""
-    from vecgpu.compiler.objects import hashing
-
-    def compare(x: Value, y: Value) -> Value:
-        def is_equal() -> Value:
-            return number(matches(trace, x, y), bool)
-
-        if not hashing.has_own_rule(trace, (x, y)) and not hashing.is_rounded(trace, x, y):
-            return isinstance(x, tuple) == isinstance(y, tuple) and is_equal()
-        hashed = hashing.hashed(trace, x), hashing.hashed(trace, y)
-        apart = partial(hashing.apart, trace, *hashed, is_equal)
-        return trace.branch(is_key(trace, *hashed), is_equal, apart)
-
-    return atom_of(trace.dispatch(compare, candidate, wanted))
-
-
-def unsupported(op: Operator, operands: tuple[Value, ...]) -> Unsupported:
+def unsupported(op: Operator, operands: Operands) -> Unsupported:
     described = " and ".join(map(describe, operands))
     return Unsupported(f"Kernels cannot apply `{name_of(op)}` to {described}")
 
 
 def operate_in_place(trace: Trace, op: Operator, target: Value, operand: Value) -> Value:
-    from vecgpu.compiler.objects import iteration, lists, objects
-
-    def run(case: Value) -> Value:
-        if objects.is_object(case):
-            return trace.dispatch(partial(objects.operate_in_place, trace, op, case), operand)
-        if isinstance(case, List) and op is ADD:
-            if any(kind_of(x) is np.ndarray for _, x in cases_of(operand, trace.flow)):
-                raise Unsupported(
-                    "Adding an array to a list is ambiguous", "Use `.extend` or arrays"
-                )
-            iteration.extend(trace, case, operand)
-            return case
-        result = operate(trace, op, case, operand)
-        if isinstance(case, Array | Bounded):
-            trace.dispatch(partial(arrays.store_result, trace, case), result)
-        elif isinstance(case, Container):
-            if kind_of(result) is not kind_of(case):
-                raise unsupported(op, (case, operand))
-            trace.set_contents(case, trace.contents(result))
-        return case if isinstance(case, Array | Bounded | Container) else result
-
     cases = [case for _, case in cases_of(target, trace.flow)]
     for case in cases:
         objects.refuse_enum_method(case, "i" + name_of(op))
     if not any(isinstance(x, Container | Array | Bounded) or objects.is_object(x) for x in cases):
         return operate(trace, op, target, operand)
-    return lists.by_length(trace, partial(trace.dispatch, run, target), operand)
+    run = partial(trace.dispatch, lambda case: in_place(trace, case, op, operand), target)
+    return lists.by_length(trace, run, operand)
+
+
+@ByKind
+def in_place(trace: Trace, target: Value, op: Operator, operand: Value) -> Value:
+    if objects.is_object(target):
+        return trace.dispatch(partial(objects.operate_in_place, trace, op, target), operand)
+    result = operate(trace, op, target, operand)
+    if not isinstance(target, Container):
+        return result
+    if not isinstance(result, Container) or result.kind is not target.kind:
+        raise unsupported(op, (target, operand))
+    trace.set_contents(target, trace.contents(result))
+    return target
+
+
+@in_place.on(Array, Bounded)
+def _array_in_place(trace: Trace, target: Array | Bounded, op: Operator, operand: Value) -> Value:
+    trace.dispatch(partial(arrays.store_result, trace, target), operate(trace, op, target, operand))
+    return target
 
 
 def identical(trace: Trace, a: Value, b: Value) -> Atom:
     """`a is b`."""
-    from vecgpu.compiler.objects import objects
-
     a, b = trace.narrowed(a), trace.narrowed(b)
     if isinstance(b, Union):
         a, b = b, a
@@ -308,8 +290,6 @@ def truth(trace: Trace, value: Value) -> Atom:
 
 
 def _truth(trace: Trace, value: Value) -> Atom:
-    from vecgpu.compiler.objects import lists, objects
-
     if objects.is_object(value):
         return objects.truth(trace, value)
     if isinstance(value, tuple) or is_plain(value):

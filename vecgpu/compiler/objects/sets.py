@@ -6,11 +6,12 @@ import operator
 from functools import partial
 
 from vecgpu.compiler.objects import hashing, iteration, lists, polyfills, subscripts
+from vecgpu.compiler.objects.operators import Operands, Operator, on_container, unsupported
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.kinds import Set, Value
 from vecgpu.compiler.values.signatures import assembled, signature
 
-OPERATIONS = {
+_OPERATIONS = {
     operator.or_: polyfills.union,
     operator.and_: polyfills.intersection,
     operator.sub: polyfills.difference,
@@ -54,3 +55,11 @@ def members(trace: Trace, iterable: Value) -> Value:
 
 def combine(trace: Trace, polyfill: Value, a: Value, b: Value) -> Value:
     return trace.call(polyfill, [a, members(trace, a), b, members(trace, b)], {})
+
+
+@on_container.on(Set)
+def _operate(trace: Trace, cell: Set, op: Operator, operands: Operands) -> Value:
+    match operands:
+        case (Set() as a, Set() | frozenset() as b) if op[0] in _OPERATIONS:
+            return combine(trace, _OPERATIONS[op[0]], a, b)
+    raise unsupported(op, operands)

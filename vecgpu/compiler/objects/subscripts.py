@@ -12,15 +12,23 @@ from gymnasium import spaces
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.numeric import arrays, indexing
-from vecgpu.compiler.objects import attributes, dicts, iteration, lists, objects, polyfills, tables
-from vecgpu.compiler.objects.operators import EQ, check_hashable, is_key, matches, operate, truth
+from vecgpu.compiler.objects import (
+    attributes,
+    dicts,
+    iteration,
+    lists,
+    objects,
+    polyfills,
+    sequences,
+    tables,
+)
+from vecgpu.compiler.objects.operators import EQ, check_hashable, operate, truth
 from vecgpu.compiler.tracing.storage import atom_of
-from vecgpu.compiler.tracing.trace import Case, Trace
+from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values import registry
 from vecgpu.compiler.values.kinds import (
     Array,
     Bounded,
-    Deque,
     Dict,
     Iterator,
     List,
@@ -29,7 +37,6 @@ from vecgpu.compiler.values.kinds import (
     Span,
     Value,
     describe,
-    forced,
     is_number,
     kind_of,
     number,
@@ -60,7 +67,7 @@ def get_item(trace: Trace, container: Value, key: Value, to_write: bool = False)
             index = number(lists.checked(trace, at, atom_of(len(case))), int)
             return iteration.sequence_of(trace, case).item(index)
         if isinstance(case, tuple | List | str | bytes):
-            return _sequence_item(trace, case, at, to_write)
+            return sequences.item(trace, case, at, to_write)
         if entry := registry.lookup(getattr(type(case), "__getitem__", None)):
             return trace.call(entry, [case, at], {})
         if type(case) in (spaces.Dict, spaces.Tuple):
@@ -71,19 +78,6 @@ def get_item(trace: Trace, container: Value, key: Value, to_write: bool = False)
         raise Unsupported(f"Kernels cannot index {describe(case)}")
 
     return trace.dispatch(run, container, key)
-
-
-def _sequence_item(trace: Trace, sequence: Value, key: Value, to_write: bool) -> Value:
-    if not isinstance(key, slice | Span):
-        items = sequence if isinstance(sequence, List) else tuple(sequence)
-        return lists.get(trace, items, key, to_write)
-    if isinstance(sequence, Deque):
-        trace.throw(TypeError, "sequence index must be integer, not 'slice'")
-    if isinstance(sequence, List):
-        return lists.sliced(trace, sequence, key)
-    if isinstance(key, Span):
-        raise Unsupported(f"Kernels slice {describe(sequence)} only at constants", "Use a list")
-    return trace.python(tuple(sequence).__getitem__, key)
 
 
 def _text_item(trace: Trace, array: np.ndarray[Any, Any], key: Value) -> Value:
@@ -165,28 +159,19 @@ def contains(trace: Trace, container: Value, item: Value) -> Atom:
             check_hashable(trace, wanted)
             # Sorted, so that the kernel's text does not depend on this process's hashes.
             members = case if isinstance(case, Set) else tuple(sorted(case, key=repr))
-            return lists.with_contents(trace, members, partial(_search, trace, wanted, True))
+            return lists.with_contents(
+                trace, members, partial(sequences.search, trace, wanted, True)
+            )
         if isinstance(case, range) and case.step == 1 and kind_of(wanted) in (int, np.int64):
             is_outside = trace.outside_range(atom_of(wanted), case.start, case.stop - 1)
             return number(trace.negate(is_outside), bool)
         if isinstance(case, tuple | List | range):
             items = case if isinstance(case, List) else arrays.items_of(trace, case)
-            return lists.with_contents(trace, items, partial(_search, trace, wanted, False))
+            return lists.with_contents(
+                trace, items, partial(sequences.search, trace, wanted, False)
+            )
         if isinstance(case, Sequence | Iterator):
             return trace.call(polyfills.contains, [case, wanted], {})
         raise Unsupported(f"Kernels cannot search {describe(case)}")
 
     return atom_of(trace.dispatch(run, container, item))
-
-
-def _search(trace: Trace, wanted: Value, by_hash: bool, contents: Value) -> Value:
-    if type(contents) is not tuple:
-        polyfill = polyfills.has_member if by_hash else polyfills.contains
-        return trace.call(polyfill, [lists.new(trace, contents), wanted], {})
-    items = tuple(map(forced, contents))
-    if is_plain(items) and (by_hash or tables.are_integer_keys(trace, items, wanted)):
-        at = tables.position(trace, list(dict.fromkeys(items)), wanted)
-        return number(trace.op("le", 0, at), bool)
-    test = partial(is_key if by_hash else matches, trace)
-    tests: list[Case] = [(partial(test, x, wanted), lambda: True) for x in items]
-    return trace.switch(tests, lambda: False)

@@ -19,11 +19,10 @@ from vecgpu.compiler.objects import (
     rngs,
     sets,
     subscripts,
-    unordered,
 )
 from vecgpu.compiler.objects.iteration import listed, unpacked
 from vecgpu.compiler.objects.operators import OPERATORS, operate, truth
-from vecgpu.compiler.syntax import calls, comprehensions, statements
+from vecgpu.compiler.syntax import comprehensions, set_loops, statements
 from vecgpu.compiler.tracing.scopes import Closure, Scope, load_name
 from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Label, Trace
@@ -214,7 +213,7 @@ def _dict(trace: Trace, scope: Scope, keys: list[ast.expr | None], values: list[
         key = key_node and evaluate(trace, scope, key_node)
         value = evaluate(trace, scope, value_node)
         if key_node is None:
-            calls.call(trace, attributes.get_attribute(trace, cell, "update"), [value], {})
+            trace.call(attributes.get_attribute(trace, cell, "update"), [value], {})
         else:
             dicts.put(trace, cell, key, value)
     return cell
@@ -247,7 +246,7 @@ def _call(trace: Trace, scope: Scope, node: ast.Call) -> Value:
     if callee is super and not node.args:
         return attributes.Super(load_name(trace, scope, "__class__"), scope.receiver)
     match node:
-        case ast.Call(_, [ast.GeneratorExp() as items], []) if unordered.is_order_free(
+        case ast.Call(_, [ast.GeneratorExp() as items], []) if set_loops.is_order_free(
             callee, items
         ):
             args = [comprehensions.comprehend(trace, scope, items, in_any_order=True)]
@@ -266,5 +265,5 @@ def _call(trace: Trace, scope: Scope, node: ast.Call) -> Value:
         if repeated := [key for key in given if key in kwargs]:
             trace.throw(TypeError, f"got multiple values for keyword argument {repeated[0]!r}")
         kwargs |= given
-    call = partial(calls.call, trace, callee, args, kwargs)
+    call = partial(trace.call, callee, args, kwargs)
     return lists.by_length(trace, call, *args, *kwargs.values())

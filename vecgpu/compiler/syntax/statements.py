@@ -12,7 +12,14 @@ from vecgpu.compiler.diagnostics import EndlessLoop, Unsupported
 from vecgpu.compiler.objects import attributes, lists, rngs, subscripts, unordered
 from vecgpu.compiler.objects.iteration import Pace, each, unpacked
 from vecgpu.compiler.objects.operators import OPERATORS, operate_in_place
-from vecgpu.compiler.syntax import comprehensions, exceptions, expressions, logs, patterns
+from vecgpu.compiler.syntax import (
+    comprehensions,
+    exceptions,
+    expressions,
+    logs,
+    patterns,
+    set_loops,
+)
 from vecgpu.compiler.tracing import schemas, scopes
 from vecgpu.compiler.tracing.loops import Checkpoint, loop_forever
 from vecgpu.compiler.tracing.scopes import Scope, store_name
@@ -249,7 +256,7 @@ def _for(trace: Trace, scope: Scope, node: ast.For) -> None:
 
     iterable = expressions.evaluate(trace, scope, node.iter)
     if not (
-        unordered.is_unordered(trace, iterable) and unordered.marks(trace, scope, node, iterable)
+        unordered.is_unordered(trace, iterable) and set_loops.marks(trace, scope, node, iterable)
     ):
         rngs.holding(trace, iterable, partial(_with_else, trace, scope, node, rounds))
 

@@ -1,43 +1,38 @@
-"""Operators on tuples, lists, deques, sets and dicts."""
+"""Tuples, lists and deques: their operators, subscripts and searches."""
 
 from __future__ import annotations
 
-from collections import OrderedDict
 from functools import partial
 
 import numpy as np
 
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.numeric import arrays, ufuncs
 from vecgpu.compiler.numeric.casts import is_python_number
-from vecgpu.compiler.objects import iteration, lists, polyfills, sets
+from vecgpu.compiler.objects import hashing, lists, polyfills
 from vecgpu.compiler.objects.operators import (
     ADD,
     EQ,
     MUL,
     NE,
+    Operands,
     Operator,
     limit_size,
     matches,
+    on_container,
     operate,
     unsupported,
 )
 from vecgpu.compiler.tracing.storage import atom_of
-from vecgpu.compiler.tracing.trace import Trace
-from vecgpu.compiler.values.kinds import Deque, Dict, List, Set, Value, kind_of, number
+from vecgpu.compiler.tracing.trace import Case, Trace
+from vecgpu.compiler.values.kinds import Deque, List, Span, Value, describe, forced, kind_of, number
 from vecgpu.introspect.plain import is_plain, is_tuple
 
 
-def operate_on(trace: Trace, op: Operator, operands: tuple[Value, ...]) -> Value:
+@on_container.on(tuple, List)
+def _operate(trace: Trace, sequence: Value, op: Operator, operands: Operands) -> Value:
     first, last = operands[0], operands[-1]
-    are_sets = isinstance(first, Set) and isinstance(last, Set | frozenset)
-    if are_sets and len(operands) == 2 and op[0] in sets.OPERATIONS:
-        return sets.combine(trace, sets.OPERATIONS[op[0]], first, last)
-    if op in (EQ, NE) and all(type(x) is Dict for x in operands):
-        are_ordered = first.kind is last.kind is OrderedDict
-        polyfill = polyfills.same_in_order if are_ordered else polyfills.same_entries
-        is_same = trace.call(polyfill, [first, last], {})
-        return operate(trace, op, is_same, True)
     sequences = [x for x in operands if isinstance(x, tuple | List)]
     alike = len(sequences) == 2 and (type(first) is type(last) or all(map(is_tuple, operands)))
     if op in (EQ, NE) and len(sequences) == 2:
@@ -52,7 +47,7 @@ def operate_on(trace: Trace, op: Operator, operands: tuple[Value, ...]) -> Value
     if op is ADD and alike:
         if not isinstance(first, List):
             return arrays.items_of(trace, first) + arrays.items_of(trace, last)
-        result = iteration.listed(trace, first)
+        result = lists.new(trace, lists.copied(trace, first))
         lists.extend(trace, result, last)
         return result
     count = last if sequences and sequences[0] is first else first
@@ -92,3 +87,29 @@ def _ordered(trace: Trace, op: Operator, a: tuple[Value, ...], b: tuple[Value, .
 
 def _differs(trace: Trace, a: Value, b: Value) -> Atom:
     return trace.negate(matches(trace, a, b))
+
+
+def item(trace: Trace, sequence: Value, key: Value, to_write: bool) -> Value:
+    if not isinstance(key, slice | Span):
+        items = sequence if isinstance(sequence, List) else tuple(sequence)
+        return lists.get(trace, items, key, to_write)
+    if isinstance(sequence, Deque):
+        trace.throw(TypeError, "sequence index must be integer, not 'slice'")
+    if isinstance(sequence, List):
+        return lists.sliced(trace, sequence, key)
+    if isinstance(key, Span):
+        raise Unsupported(f"Kernels slice {describe(sequence)} only at constants", "Use a list")
+    return trace.python(tuple(sequence).__getitem__, key)
+
+
+def search(trace: Trace, wanted: Value, by_hash: bool, contents: Value) -> Value:
+    if type(contents) is not tuple:
+        polyfill = polyfills.has_member if by_hash else polyfills.contains
+        return trace.call(polyfill, [lists.new(trace, contents), wanted], {})
+    items = tuple(map(forced, contents))
+    if is_plain(items) and (by_hash or hashing.are_integer_keys(trace, items, wanted)):
+        at = hashing.position(trace, list(dict.fromkeys(items)), wanted)
+        return number(trace.op("le", 0, at), bool)
+    test = partial(hashing.is_key if by_hash else matches, trace)
+    tests: list[Case] = [(partial(test, x, wanted), lambda: True) for x in items]
+    return trace.switch(tests, lambda: False)

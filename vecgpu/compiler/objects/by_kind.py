@@ -1,0 +1,40 @@
+"""Operations whose code depends on the kind of value that they are applied to."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Concatenate, Generic, ParamSpec, TypeVar
+
+from vecgpu.compiler.tracing.trace import Trace
+from vecgpu.compiler.values.kinds import Value
+
+Rest = ParamSpec("Rest")
+Result = TypeVar("Result")
+Kind = TypeVar("Kind")
+Handler = Callable[Concatenate[Trace, Kind, Rest], Result]
+
+
+class ByKind(Generic[Rest, Result]):
+    """Decorates the function for values that have no handler. Unions must be taken apart first.
+
+    A new kind of value registers with `@operation.on(Kind)`, which serves its subclasses too.
+    """
+
+    def __init__(self, default: Handler[Value, Rest, Result]) -> None:
+        self.default = default
+        self._handlers: dict[type, Callable[..., Result]] = {}
+
+    def on(
+        self, *kinds: type
+    ) -> Callable[[Handler[Kind, Rest, Result]], Handler[Kind, Rest, Result]]:
+        def register(handler: Handler[Kind, Rest, Result]) -> Handler[Kind, Rest, Result]:
+            self._handlers.update(dict.fromkeys(kinds, handler))
+            return handler
+
+        return register
+
+    def __call__(
+        self, trace: Trace, value: Value, /, *args: Rest.args, **kwargs: Rest.kwargs
+    ) -> Result:
+        found = (self._handlers[kind] for kind in type(value).__mro__ if kind in self._handlers)
+        return next(found, self.default)(trace, value, *args, **kwargs)

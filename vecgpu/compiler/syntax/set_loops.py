@@ -1,0 +1,130 @@
+"""Loops and generator expressions over a set whose result does not depend on its order."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from functools import partial
+
+from vecgpu.compiler.diagnostics import Unsupported
+from vecgpu.compiler.numeric.doubts import uncaught, unread, without_effects
+from vecgpu.compiler.objects import polyfills, sets, subscripts
+from vecgpu.compiler.objects.iteration import Pace, each
+from vecgpu.compiler.objects.unordered import DOUBT, OWN_ORDER
+from vecgpu.compiler.syntax import expressions, statements
+from vecgpu.compiler.tracing import schemas, scopes
+from vecgpu.compiler.tracing.scopes import Scope
+from vecgpu.compiler.tracing.trace import Trace
+from vecgpu.compiler.values.kinds import Array, Bounded, List, Span, Unusable, Value, is_number
+from vecgpu.compiler.values.signatures import cases_of
+
+_WITHOUT_EFFECTS = ("abs", "len", "max", "min")
+
+
+def is_order_free(consumer: Value, node: ast.GeneratorExp) -> bool:
+    """Whether a builtin may give one result for a generator's items in any order."""
+    is_count = consumer is sum and (
+        isinstance(node.elt, ast.Compare) or ast.unparse(node.elt) == "1"
+    )
+    inner = [node.elt, *node.generators[0].ifs, *node.generators[1:]]
+    called = [
+        x for part in inner for x in ast.walk(part) if isinstance(x, ast.Call | ast.NamedExpr)
+    ]
+    has_effects = any(ast.unparse(x).partition("(")[0] not in _WITHOUT_EFFECTS for x in called)
+    builtins = (any, all, min, max)
+    return not has_effects and (is_count or any(consumer is x for x in builtins))
+
+
+def marks(trace: Trace, scope: Scope, loop: ast.For, iterable: Value) -> bool:
+    """Run a loop over a set, if it only marks places with one value, as in `grid[x, y] = 1`."""
+    own = scopes.assigned_names([loop.target])
+    tests, body = [], loop.body
+    while len(body) == 1 and isinstance(test := body[0], ast.If) and not test.orelse:
+        tests.append(test.test)
+        body = test.body
+    match body:
+        case [ast.Assign([ast.Subscript() as target], value)] if not loop.orelse:
+            place: ast.expr = target
+        case _:
+            return False
+    keys: list[ast.expr] = []
+    while isinstance(place, ast.Subscript):
+        keys.insert(0, place.slice)
+        place = place.value
+    varies = any(isinstance(x, ast.Name) and x.id in own for x in _parts([value, place]))
+    calls_out = any(
+        isinstance(x, ast.Call | ast.NamedExpr) for x in _parts([*tests, *keys, value, place])
+    )
+    # A handler would see which places were marked before a bad one.
+    if varies or calls_out or trace.handlers:
+        return False
+    value_of, may_overlap = partial(expressions.evaluate, trace, scope), False
+
+    def one_round(store: Callable[..., None], item: Value) -> None:
+        statements.assign(trace, scope, loop.target, item)
+        with without_effects(trace, OWN_ORDER):
+            root = value_of(place)
+        cells = list(schemas.cells_in(root, trace.flow))
+
+        depends = Unsupported(
+            "This may depend on the order of a set's items", "Loop over `sorted` of it"
+        )
+
+        def apart(compute: Callable[[], Value]) -> Value:
+            with without_effects(trace, OWN_ORDER), unread(trace, cells, depends):
+                result = compute()
+                for cell in schemas.cells_in(result, trace.flow):
+                    trace.check_fresh(cell)
+            return result
+
+        def passing(rest: list[ast.expr]) -> None:
+            with trace.at_line((*rest, target)[0].lineno):
+                if rest:
+                    is_met = apart(partial(expressions.condition, trace, scope, rest[0]))
+                    trace.branch(is_met, partial(passing, rest[1:]), lambda: None)
+                else:
+                    visit()
+
+        def visit() -> None:
+            nonlocal may_overlap
+            holder, (mark, *path) = root, apart(lambda: tuple(map(value_of, (value, *keys))))
+            is_pattern = not all(is_number(x) for _, x in cases_of(mark, trace.flow))
+            may_overlap |= is_pattern and not _is_one_place(trace, tuple(path))
+            with without_effects(trace, OWN_ORDER):
+                for key in path[:-1]:
+                    holder = subscripts.get_item(trace, holder, key, to_write=True)
+            trace.dispatch(lambda *where: store(*where, mark), holder, path[-1])
+
+        passing(tests)
+
+    def write(holder: Value, key: Value, mark: Value) -> None:
+        is_item = isinstance(holder, List) and not isinstance(key, slice | Span)
+        if not is_item and not isinstance(holder, Array | Bounded):  # a dict keeps its keys' order
+            trace.captures.require_opt_in(OWN_ORDER)
+        subscripts.set_item(trace, holder, key, mark)
+
+    def verify(holder: Value, key: Value, mark: Value) -> None:
+        if isinstance(holder, Array | Bounded):
+            trace.call(polyfills.mark_again, [holder, key, mark, DOUBT], {})
+
+    with uncaught(trace):
+        each(trace, sets.members(trace, iterable), partial(one_round, write), Pace())
+        if may_overlap and not trace.captures.has_opted_in:
+            each(trace, sets.members(trace, iterable), partial(one_round, verify), Pace())
+    for name in own:
+        scopes.store_name(trace, scope, name, Unusable("A kernel does not know a set's last item"))
+    return True
+
+
+def _parts(nodes: list[ast.expr]) -> list[ast.AST]:
+    return [part for node in nodes for part in ast.walk(node)]
+
+
+def _is_one_place(trace: Trace, key: Value, depth: int = 0) -> bool:
+    """Whether what two such keys select is either the same or apart."""
+    return all(
+        all(_is_one_place(trace, part, depth + 1) for part in x)
+        if isinstance(x, tuple) and depth < 2
+        else is_number(x) or isinstance(x, str | int) or x is ... or x == slice(None)
+        for _, x in cases_of(key, trace.flow)
+    )
