@@ -8,6 +8,13 @@ import pytest
 
 from tests.kept_kernels import cache_for_one_run
 from tests.local_ray import local_ray
+from tests.optimisation import mostly_unoptimised
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--optimised", action="store_true", help="build every kernel as it is built for users"
+    )
 
 
 def pytest_configure(config):
@@ -17,6 +24,13 @@ def pytest_configure(config):
         config.add_cleanup(stack.close)
         stack.enter_context(cache_for_one_run(kept=os.environ.get("VECGPU_CACHE_DIR")))
         stack.enter_context(mock.patch.dict(os.environ, SDL_VIDEODRIVER="dummy"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    is_optimised = item.config.option.optimised or item.get_closest_marker("optimised")
+    with contextlib.nullcontext() if is_optimised else mostly_unoptimised():
+        return (yield)
 
 
 @pytest.fixture

@@ -12,11 +12,11 @@ from gymnasium.spaces import Space
 
 from tests.compiler import cases, samples
 from tests.compiler.oracle import NAMES, assert_rows_match
-from tests.fuzz.batches import UNOPTIMISED
+from tests.optimisation import UNOPTIMISED
 from vecgpu.compiler import library
 from vecgpu.compiler.objects.operators import OPERATORS
 from vecgpu.compiler.values import registry
-from vecgpu.kernel.backend import build
+from vecgpu.kernel.backend import build, cpu
 
 # A `cases*.py` has groups of rows in SMALL and LARGE. CALLED_IN names the test files whose envs
 # call the table entries that no row can, and INDIRECT the entries that are never called by name.
@@ -34,7 +34,7 @@ library.load()
 @pytest.fixture
 def unoptimised(monkeypatch):
     """Optimising kernels this large takes ten times as long. The other tests do it."""
-    monkeypatch.setattr(build, "FLAGS", (*build.FLAGS, *UNOPTIMISED))
+    monkeypatch.setattr(cpu, "load_library", lambda text: build.load_library(text, UNOPTIMISED))
 
 
 @pytest.mark.parametrize("group", SMALL)
@@ -47,6 +47,7 @@ def test_equals_python_outside_the_lanes(group, unoptimised):
     assert_rows_match(LARGE[group], width=256)
 
 
+@pytest.mark.optimised
 def test_default_precision_is_within_an_ulp():
     assert_rows_match(cases.APPROXIMATED, precision="float64")
 

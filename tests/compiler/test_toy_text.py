@@ -6,6 +6,8 @@ import pytest
 import vecgpu
 from tests.parity import run_side_by_side
 
+pytestmark = pytest.mark.optimised
+
 TAXI = next(name for name in gym.registry if name.startswith("Taxi-"))
 
 

@@ -7,6 +7,8 @@ from tests.conformance.envs import Echo, ThreeSteps, Walk
 from tests.parity import assert_same
 from vecgpu.core import arrays
 
+pytestmark = pytest.mark.optimised
+
 ACTIONS = np.array([1, 0, 0, 1])
 
 

@@ -8,6 +8,8 @@ from tests.conformance.engines import MODES, each_array, on_host, oracle
 from tests.conformance.envs import Echo, ThreeSteps, Walk
 from tests.parity import assert_same, run_side_by_side
 
+pytestmark = pytest.mark.optimised
+
 STAY = np.zeros(4, np.int64)
 SOME = np.array([False, True, False, True])
 

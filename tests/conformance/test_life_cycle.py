@@ -9,6 +9,8 @@ from tests.conformance.engines import MODES, oracle
 from tests.conformance.envs import ThreeSteps, Walk
 from tests.parity import assert_same, run_side_by_side
 
+pytestmark = pytest.mark.optimised
+
 STAY = np.zeros(4, np.int64)
 
 

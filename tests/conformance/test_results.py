@@ -12,6 +12,8 @@ from tests.conformance.engines import MODES, each_array, on_host, oracle
 from tests.conformance.envs import ThreeSteps, Walk
 from tests.parity import assert_same
 
+pytestmark = pytest.mark.optimised
+
 OUTPUTS = ["numpy", "torch", "cupy"]
 RIGHT = np.ones(4, np.int64)
 SAME_STEP = {"autoreset_mode": AutoresetMode.SAME_STEP, "max_episode_steps": 4}

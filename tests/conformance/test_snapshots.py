@@ -10,6 +10,8 @@ from tests.conformance.engines import MODES, on_host
 from tests.conformance.envs import ThreeSteps, Walk
 from tests.parity import assert_same
 
+pytestmark = pytest.mark.optimised
+
 
 @pytest.fixture(autouse=True)
 def has_snapshots(engine):

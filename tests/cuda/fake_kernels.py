@@ -11,9 +11,12 @@ import numpy as np
 
 from tests.cuda.fake_cupy import addressed, empty, memories_of, ndarray
 from tests.cuda.fake_driver import Race, driver
+from tests.optimisation import UNOPTIMISED
 from vecgpu.kernel.backend.build import load_library
 
 _PRELUDE = Path(__file__).with_name("host.h").read_text()
+# C++'s special functions take most of the header's time, and CUDA has none of them.
+_MATH = "#define _GLIBCXX_BITS_SPECFUN_H\n#include <math.h>"
 
 # Every ElementwiseKernel that has been launched, with its arguments' dtypes and ranks.
 launched = {}
@@ -85,7 +88,7 @@ def _raw_library(code):
     # `name` is a macro's parameter.
     names = set(re.findall(r"(?:__global__\s+void\s+|VG_KERNEL\()(\w+)", code)) - {"name"}
     exports = " ".join(f"HOST_KERNEL({name})" for name in sorted(names))
-    return load_library(f"#include <math.h>\n{_PRELUDE}\n{code}\n{exports}\n")
+    return load_library(f"{_MATH}\n{_PRELUDE}\n{code}\n{exports}\n", UNOPTIMISED)
 
 
 class _Parameter(NamedTuple):
@@ -214,7 +217,7 @@ def _elementwise_function(parameters, dtypes, operation, preamble):
     needs_math = re.search(r"\b(?!if|for|while|size)[a-z]\w+\(", operation + preamble)
     text = "\n".join(
         [
-            "#include <math.h>" if needs_math else "",
+            _MATH if needs_math else "",
             _PRELUDE,
             *sorted(typedefs),
             preamble,
@@ -226,4 +229,4 @@ def _elementwise_function(parameters, dtypes, operation, preamble):
             "} return host::is_out_of_range; }",
         ]
     )
-    return load_library(text)["launch"]
+    return load_library(text, UNOPTIMISED)["launch"]

@@ -13,6 +13,8 @@ from tests.agents.kernels.engines import make
 from tests.agents.pool.oracle import follow
 from vecgpu.envs.mpe import SCENARIOS
 
+pytestmark = pytest.mark.optimised
+
 NAMES = [id.removeprefix("mpe/").replace("-", "_") for id in SCENARIOS]
 SPREAD = "mpe/simple_spread_v4"
 

@@ -10,6 +10,8 @@ from tests.agents.kernels.engines import make
 from tests.agents.pool.oracle import follow
 from vecgpu.envs.multi_cartpole import MultiCartPole
 
+pytestmark = pytest.mark.optimised
+
 ID = "vecgpu/MultiCartPole-v0"
 
 

@@ -8,6 +8,8 @@ from tests.agents.kernels.engines import make
 from tests.agents.pool.oracle import follow
 from vecgpu.envs.tag import Tag
 
+pytestmark = pytest.mark.optimised
+
 ID = "vecgpu/Tag-v0"
 
 

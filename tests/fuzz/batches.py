@@ -5,10 +5,9 @@ import re
 from contextlib import contextmanager
 from unittest import mock
 
+from tests.optimisation import UNOPTIMISED
 from vecgpu.kernel.backend import build, cpu, source
 from vecgpu.kernel.recompile import Recompiler
-
-UNOPTIMISED = ("-O0", "-Dalways_inline=")
 
 _LAST_SHARED_HEADER = source._header("functions.h")
 _MACRO = re.compile(r"^#define (\w+)", re.MULTILINE)
@@ -21,8 +20,7 @@ def built_together(is_optimised):
     # Optimising takes ten times as long, and a second pack of lanes half as long again.
     flags, packs_for = ((), source.packs_for) if is_optimised else (UNOPTIMISED, lambda body: 1)
     with (
-        mock.patch.object(cpu, "load_library", lambda text: _Library(text, waiting)),
-        mock.patch.object(build, "FLAGS", (*build.FLAGS, *flags)),
+        mock.patch.object(cpu, "load_library", lambda text: _Library(text, flags, waiting)),
         mock.patch.object(build, "LONGEST_FULLY_OPTIMISED", math.inf),
         mock.patch.object(source, "packs_for", packs_for),
         mock.patch.object(Recompiler, "_try_out"),
@@ -31,8 +29,9 @@ def built_together(is_optimised):
 
 
 class _Library:
-    def __init__(self, text, waiting):
-        self.text, self.waiting, self.built, self.prefix = text, waiting, None, ""
+    def __init__(self, text, flags, waiting):
+        self.text, self.flags, self.waiting = text, flags, waiting
+        self.built, self.prefix = None, ""
         waiting.append(self)
 
     def __getattr__(self, name):
@@ -48,14 +47,14 @@ class _Library:
         if not self.built and len(self.waiting) > 1:
             together, self.waiting[:] = list(self.waiting), []
             try:
-                built = build.load_library(_joined([library.text for library in together]))
+                built = build.load_library(_joined([x.text for x in together]), self.flags)
             except build.CompileError:
                 together = []  # each is built alone, which shows whose fault it is
             for at, library in enumerate(together):
                 library.built, library.prefix = built, f"k{at}_"
         if self in self.waiting:
             self.waiting.remove(self)
-        self.built = self.built or build.load_library(self.text)
+        self.built = self.built or build.load_library(self.text, self.flags)
 
 
 def _joined(texts):

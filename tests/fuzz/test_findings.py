@@ -7,6 +7,8 @@ import pytest
 from tests.fuzz.judge import CALLS, verdicts
 from tests.fuzz.programs import source_with
 
+pytestmark = pytest.mark.optimised
+
 # The state, as `__init__` sets it, and the step.
 FINDINGS = {
     "a deep copy of nested objects": (

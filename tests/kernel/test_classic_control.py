@@ -8,6 +8,8 @@ from gymnasium.vector import AutoresetMode
 import vecgpu
 from tests.parity import assert_same, run_side_by_side
 
+pytestmark = pytest.mark.optimised
+
 COPIES, STEPS = 64, 1200
 
 

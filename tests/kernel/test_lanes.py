@@ -11,6 +11,8 @@ import vecgpu
 from tests.parity import assert_kernel_matches, assert_same
 from vecgpu.kernel.backend import build
 
+pytestmark = pytest.mark.optimised
+
 WIDTHS = (2, 3, 4, 7)
 
 

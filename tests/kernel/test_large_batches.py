@@ -10,6 +10,8 @@ import torch
 import vecgpu
 from tests.parity import assert_same
 
+pytestmark = pytest.mark.optimised
+
 LARGE = 40_003
 
 

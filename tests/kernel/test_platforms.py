@@ -14,6 +14,8 @@ from tests.kernel.test_large_batches import Noisy
 from tests.parity import assert_kernel_matches, run_side_by_side
 from vecgpu.kernel.backend import build
 
+pytestmark = pytest.mark.optimised
+
 ENVS = ["MountainCarContinuous-v0", "CartPole-v1", Noisy]
 
 needs_zig = pytest.mark.skipif(not importlib.util.find_spec("ziglang"), reason="needs ziglang")

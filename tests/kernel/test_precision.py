@@ -11,6 +11,8 @@ from tests.parity import depends_on_precision
 from tests.scripts import ROOT
 from vecgpu.kernel.backend import build
 
+pytestmark = pytest.mark.optimised
+
 
 def is_built_alike(env):
     """Whether the two precisions give the same library, and whether `parity` expects them to."""

@@ -14,6 +14,8 @@ import vecgpu
 from tests.parity import assert_kernel_matches
 from vecgpu.kernel.compare import COPIES
 
+pytestmark = pytest.mark.optimised
+
 
 def loaded(package, path, name):
     """A class from a file, without the package's own imports, which are slow or start Ray."""

@@ -11,6 +11,8 @@ import vecgpu
 from tests.kernel.envs import Base
 from tests.parity import assert_same, run_side_by_side
 
+pytestmark = pytest.mark.optimised
+
 
 class Slow(Base):
     def push(self, action):

@@ -33,11 +33,14 @@ class NoCompiler(CompileError):
     pass
 
 
-def load_library(text: str) -> ctypes.CDLL:
-    command = find_compiler()
-    key = cache.key_for(text, _fingerprint(command), *FLAGS)
+def load_library(text: str, extra_flags: tuple[str, ...] = ()) -> ctypes.CDLL:
+    """Build it, unless the cache has it. `extra_flags` override `FLAGS`."""
+    command, flags = find_compiler(), (*FLAGS, *extra_flags)
+    key = cache.key_for(text, _fingerprint(command), *flags)
+    if len(text) > LONGEST_FULLY_OPTIMISED:
+        flags = (*FLAGS, "-O1", "-fno-tree-vectorize", *extra_flags)
     try:
-        return ctypes.CDLL(str(cache.find(key) or cache.add(key, _compile(command, text))))
+        return ctypes.CDLL(str(cache.find(key) or cache.add(key, _compile(command, flags, text))))
     except TimeoutError:  # from the caller's own alarm
         raise
     except OSError as error:  # a full disk, or one that is mounted `noexec`
@@ -83,10 +86,9 @@ def _fingerprint(command: tuple[str, ...]) -> str:
     return "\n".join([*command, *sorted(run.stdout.splitlines())])
 
 
-def _compile(command: tuple[str, ...], text: str) -> bytes:
+def _compile(command: tuple[str, ...], flags: tuple[str, ...], text: str) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         library = Path(folder, "kernel.so")
-        flags = [*FLAGS, *["-O1", "-fno-tree-vectorize"] * (len(text) > LONGEST_FULLY_OPTIMISED)]
         run = _run([*command, *flags, "-x", "c++", "-", "-o", str(library), "-lm"], text)
         if run.returncode:
             raise CompileError(
