@@ -7,13 +7,14 @@ from vecgpu.compiler.env.program import Program
 from vecgpu.compiler.objects import attributes
 from vecgpu.compiler.syntax import calls
 from vecgpu.compiler.tracing.captures import Captures
+from vecgpu.compiler.tracing.joins import join
 from vecgpu.compiler.tracing.trace import Trace
 
 
 def is_idle(program: Program, method: str) -> bool:
     """Code that compiles without consent reaches nothing but the env's own attributes."""
     captures = Captures(program.subject, (), has_opted_in=False, is_running=True)
-    trace = Trace(captures, {}, calls)
+    trace = Trace(captures, {}, calls, join)
     try:
         calls.call(trace, attributes.get_attribute(trace, captures.outermost, method), [], {})
     except Exception:  # a refusal, or any of the compiler's other ways to give up

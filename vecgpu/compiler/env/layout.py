@@ -28,7 +28,8 @@ from vecgpu.compiler.values.kinds import (
     describe,
     dtype_of,
 )
-from vecgpu.compiler.values.signatures import PACKED, Signature, assembled_plain, children, fitted
+from vecgpu.compiler.values.signatures import PACKED, assembled_plain, children, fitted
+from vecgpu.compiler.values.structure import STATE_CAPACITY, RowBuffer, Signature
 from vecgpu.core.batch import EXACT_IN_FLOAT
 
 _MAX_UNPACKED = 8
@@ -52,7 +53,7 @@ class Case:
     # The value itself, if the tag alone stands for it.
     only: Any = field(default=None, compare=False)
     # For packed contents, whose `column` is their length.
-    row_buffer: packed.RowBuffer | None = None
+    row_buffer: RowBuffer | None = None
     bound: float = 0
     length: int | None = None
     # Which object this is, if it may have a second name.
@@ -165,12 +166,12 @@ def _packed_case(name: str, path: tuple[Any, ...], variant: Variant) -> Case:
     rows = variant.rows
     assert rows is not None
     is_proved = not rows.is_unbounded
-    capacity = max(int(rows.bound), 1) if is_proved else max(rows.capacity, packed.STATE_CAPACITY)
+    capacity = max(int(rows.bound), 1) if is_proved else max(rows.capacity, STATE_CAPACITY)
     items = tuple(
         Memory("state", (*path, at), dtype, (capacity,))
         for at, dtype in enumerate(rows.schema.dtypes)
     )
-    row_buffer = packed.RowBuffer(rows.schema, items, capacity, None if is_proved else name)
+    row_buffer = RowBuffer(rows.schema, items, capacity, None if is_proved else name)
     length = Memory("state", (*path, "length"), INT64)
     return Case(PACKED, length, row_buffer=row_buffer, bound=rows.bound, length=rows.length)
 

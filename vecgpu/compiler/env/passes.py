@@ -21,15 +21,17 @@ from vecgpu.compiler.env.program import Program, Rearranged, Request, location_o
 from vecgpu.compiler.env.state import Loader, Phase, store_state
 from vecgpu.compiler.objects import attributes, clock_and_entropy
 from vecgpu.compiler.syntax import calls
-from vecgpu.compiler.tracing import origins, schemas
+from vecgpu.compiler.tracing import origins
 from vecgpu.compiler.tracing.captures import BecomesState, Captures
 from vecgpu.compiler.tracing.inferred_types import InferredType, Variant
+from vecgpu.compiler.tracing.joins import join
 from vecgpu.compiler.tracing.storage import MAX_LOCAL_BYTES
 from vecgpu.compiler.tracing.trace import Trace, Unreachable
 from vecgpu.compiler.values import survey
 from vecgpu.compiler.values.flow import NO_FLOW
 from vecgpu.compiler.values.kinds import Cell, Owner, Value
-from vecgpu.compiler.values.signatures import Signature, cell_of
+from vecgpu.compiler.values.signatures import cell_of, cells_in
+from vecgpu.compiler.values.structure import Signature
 from vecgpu.compiler.values.survey import Skips
 from vecgpu.introspect import owned
 from vecgpu.introspect.code import Stack
@@ -172,7 +174,7 @@ class Passes:
     def _trace(self, method: str, phase: Phase) -> list[ir.Statement] | None:
         """The method's IR, or None if it showed that the state or the info needs more room."""
         self._method, captures = method, self._captures
-        trace = Trace(captures, self._faults, calls)
+        trace = Trace(captures, self._faults, calls, join)
         loaded, cells = self._load(trace, phase)
         try:
             results = self._call(trace, method)
@@ -217,7 +219,7 @@ class Passes:
         self, trace: Trace, values: dict[str, Value], cells: dict[str, set[Cell]]
     ) -> set[str]:
         """The names whose objects the call neither writes to nor keeps."""
-        kept = {cell for value in values.values() for cell in schemas.cells_in(value, trace.flow)}
+        kept = {cell for value in values.values() for cell in cells_in(value, trace.flow)}
         kept |= trace.mutated
         return {
             name

@@ -27,6 +27,7 @@ from vecgpu.compiler.values.kinds import (
     number,
 )
 from vecgpu.compiler.values.signatures import assembled, cell_of, children
+from vecgpu.compiler.values.structure import LOCAL_CAPACITY, STATE_CAPACITY
 from vecgpu.core.batch import EXACT_IN_FLOAT
 from vecgpu.introspect.plain import GENERATOR
 
@@ -92,7 +93,7 @@ class StateTypes:
     stored: Phase = field(default_factory=Phase)
     running: Phase = field(default_factory=Phase)
     # What is set aside for a temporary container, if no bound is proved.
-    capacity: int = packed.LOCAL_CAPACITY
+    capacity: int = LOCAL_CAPACITY
     # What state may be another name for, by number.
     anchors: dict[int, origins.Anchor] = field(default_factory=dict)
 
@@ -105,7 +106,7 @@ class StateTypes:
         """For an attribute's containers, or for temporary ones if the name is empty."""
         types = self.copy()
         for rows in types.stored.inferred(name).all_rows() if name else ():
-            rows.capacity = _GROWTH * max(rows.capacity, packed.STATE_CAPACITY)
+            rows.capacity = _GROWTH * max(rows.capacity, STATE_CAPACITY)
         types.capacity *= 1 if name else _GROWTH
         return types
 

@@ -13,7 +13,7 @@ from vecgpu.compiler.library.third_party import pandas
 from vecgpu.compiler.tracing.captures import Captures
 from vecgpu.compiler.tracing.inferred_types import InferredType, Variant
 from vecgpu.compiler.values.kinds import ROW_OWNER, Cell, Symbolic
-from vecgpu.compiler.values.signatures import Signature
+from vecgpu.compiler.values.structure import Signature
 from vecgpu.introspect.plain import is_plain
 
 MAX_COLUMNS = 400

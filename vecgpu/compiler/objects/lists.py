@@ -16,7 +16,7 @@ from vecgpu.compiler.numeric import slices
 from vecgpu.compiler.numeric.bounded import as_length
 from vecgpu.compiler.numeric.casts import to_index
 from vecgpu.compiler.objects.tables import are_flat, choose, either
-from vecgpu.compiler.tracing import packed, schemas
+from vecgpu.compiler.tracing import packed
 from vecgpu.compiler.tracing.loops import Checkpoint
 from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Case, Trace
@@ -34,6 +34,7 @@ from vecgpu.compiler.values.kinds import (
     number,
 )
 from vecgpu.compiler.values.signatures import assembled, cases_of, signature
+from vecgpu.compiler.values.structure import Schema
 
 # What needs a known length is traced once for each that is possible, up to this many.
 MAX_FORKS = 63
@@ -283,7 +284,7 @@ def by_length(trace: Trace, action: Callable[[], Result], *inputs: Value) -> Res
         def first(count: int) -> tuple[Value, ...]:
             return tuple(packed.read(trace, contents, at) for at in range(count))
 
-        most = int(contents.bound) if contents.row_buffer.schema != schemas.Schema() else 0
+        most = int(contents.bound) if contents.row_buffer.schema != Schema() else 0
         cases: list[Case] = [
             (partial(trace.op, "eq", contents.length, n), partial(with_items, partial(first, n)))
             for n in range(most + 1)

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from vecgpu.compiler.ir import INT64, Atom, Var
-from vecgpu.compiler.tracing import origins, packed, schemas, storage
+from vecgpu.compiler.tracing import schemas, storage
 from vecgpu.compiler.tracing.storage import MAX_SELECTS, atom_of
 from vecgpu.compiler.tracing.trace import Case, Trace
 from vecgpu.compiler.values.kinds import (
@@ -27,6 +27,8 @@ from vecgpu.compiler.values.kinds import (
     kind_of,
     number,
 )
+from vecgpu.compiler.values.signatures import cells_in
+from vecgpu.compiler.values.structure import RowBuffer
 from vecgpu.introspect.plain import is_plain
 
 # Rows of more lengths than this are left in their table, and not read out.
@@ -67,14 +69,14 @@ def choose(trace: Trace, at: Atom, items: Sequence[Value], to_write: bool = Fals
         return items[0]
     pick = partial(column, trace, at)
     if not to_write and (view := _in_place(trace, at, items)) is not None:
-        return origins.picked(trace, view, items, pick)
+        return schemas.picked(trace, view, items, pick)
     is_fixed = not to_write and all(map(is_constant, items))
     has_cells = not is_fixed and any(_has_cells(trace, item) for item in items)
     if not has_cells and (schema := schemas.covering(items, trace.flow)):
         rows = [schemas.encode(trace, schema, item) for item in items]
         atoms = (column(trace, at, atoms) for atoms in zip(*rows, strict=True))
         value = _read_only(trace, schemas.decode(trace, schema, atoms), items)
-        return origins.picked(trace, value, items, pick)
+        return schemas.picked(trace, value, items, pick)
     guards = [trace.op("eq", at, k) for k in range(len(items))]
     if all(isinstance(item, Container | Array if to_write else Container) for item in items):
         # Left unmerged, so that `rows[i][j] = x` writes to the row itself.
@@ -108,13 +110,13 @@ def are_flat(trace: Trace, values: tuple[Value, ...]) -> bool:
 
 
 def _has_cells(trace: Trace, value: Value) -> bool:
-    return any(schemas.cells_in(value, trace.flow))
+    return any(cells_in(value, trace.flow))
 
 
 def _read_only(trace: Trace, value: Value, originals: Sequence[Value]) -> Value:
     """A write to what was read from a table is a write to one of the originals."""
-    sources = (cell for item in originals for cell in schemas.cells_in(item, trace.flow))
-    cells = [cell for cell in schemas.cells_in(value, trace.flow) if isinstance(cell, Container)]
+    sources = (cell for item in originals for cell in cells_in(item, trace.flow))
+    cells = [cell for cell in cells_in(value, trace.flow) if isinstance(cell, Container)]
     owner = next(sources).owner if cells else None
     for cell in cells:
         cell.owner = owner
@@ -147,7 +149,7 @@ def _in_place(trace: Trace, at: Var, items: tuple[Value, ...]) -> Value:
     cell = List()
     cell.owner = items[0].owner
     trace.flow.slots[cell] = Packed(
-        packed.RowBuffer(schema, columns, max(lengths)),
+        RowBuffer(schema, columns, max(lengths)),
         integers(trace, at, lengths),
         max(lengths),
         trace.copy(start),

@@ -12,11 +12,11 @@ from vecgpu.compiler.objects import polyfills, sets, subscripts
 from vecgpu.compiler.objects.iteration import Pace, each
 from vecgpu.compiler.objects.unordered import DOUBT, OWN_ORDER
 from vecgpu.compiler.syntax import expressions, statements
-from vecgpu.compiler.tracing import schemas, scopes
+from vecgpu.compiler.tracing import scopes
 from vecgpu.compiler.tracing.scopes import Scope
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.kinds import Array, Bounded, List, Span, Unusable, Value, is_number
-from vecgpu.compiler.values.signatures import cases_of
+from vecgpu.compiler.values.signatures import cases_of, cells_in
 
 _WITHOUT_EFFECTS = ("abs", "len", "max", "min")
 
@@ -64,7 +64,7 @@ def marks(trace: Trace, scope: Scope, loop: ast.For, iterable: Value) -> bool:
         statements.assign(trace, scope, loop.target, item)
         with without_effects(trace, OWN_ORDER):
             root = value_of(place)
-        cells = list(schemas.cells_in(root, trace.flow))
+        cells = list(cells_in(root, trace.flow))
 
         depends = Unsupported(
             "This may depend on the order of a set's items", "Loop over `sorted` of it"
@@ -73,7 +73,7 @@ def marks(trace: Trace, scope: Scope, loop: ast.For, iterable: Value) -> bool:
         def apart(compute: Callable[[], Value]) -> Value:
             with without_effects(trace, OWN_ORDER), unread(trace, cells, depends):
                 result = compute()
-                for cell in schemas.cells_in(result, trace.flow):
+                for cell in cells_in(result, trace.flow):
                     trace.check_fresh(cell)
             return result
 

@@ -17,7 +17,6 @@ import numpy as np
 
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import Memory
-from vecgpu.compiler.tracing.packed import LOCAL_CAPACITY
 from vecgpu.compiler.values import registry
 from vecgpu.compiler.values.flow import Namespace
 from vecgpu.compiler.values.kinds import (
@@ -36,6 +35,7 @@ from vecgpu.compiler.values.kinds import (
     whole,
 )
 from vecgpu.compiler.values.signatures import cell_of, signature
+from vecgpu.compiler.values.structure import LOCAL_CAPACITY
 from vecgpu.compiler.values.survey import SKIPPED, Skips
 from vecgpu.introspect import guards, owned, records
 from vecgpu.introspect.code import Location, Stack, is_installed, is_library
@@ -304,12 +304,8 @@ class Captures:
         if type(thing) in GENERATOR_TYPES and owner.attribute:
             raise BecomesState([owner.attribute])
         if records.is_pandas(thing):
-            from vecgpu.compiler.library.third_party.pandas import (
-                stand_in,  # it needs the whole compiler
-            )
-
             self._guard_whole(guards.bytes_of, thing, owner, math.inf)
-            return stand_in(thing)
+            return registry.STAND_INS["pandas"](thing)
         if type(thing) is np.ndarray and is_kernel_dtype(thing.dtype):
             self._guard_whole(guards.bytes_of, thing, owner, thing.nbytes / 512)
             self.check_order(thing)

@@ -15,13 +15,13 @@ from vecgpu.compiler.values.flow import NO_FLOW, Flow
 from vecgpu.compiler.values.kinds import Array, Cell, List, Packed, Set, Snapshot, Value
 from vecgpu.compiler.values.signatures import (
     PACKED,
-    Signature,
     cases_of,
     cell_of,
     children,
     fitted,
     signature,
 )
+from vecgpu.compiler.values.structure import STATE_CAPACITY, RowBuffer, Schema, Signature
 from vecgpu.introspect.code import Stack
 from vecgpu.introspect.plain import same
 
@@ -36,13 +36,13 @@ _VARIES = object()
 class Rows:
     """What a packed variant has to hold."""
 
-    schema: schemas.Schema
+    schema: Schema
     bound: float = 0
     # What is set aside in state, if no bound is proved.
     capacity: int = 0
     times_raised: int = 0
     # The one shelf that all its values were on, which can then go on holding them.
-    row_buffers: frozenset[packed.RowBuffer | None] = frozenset()
+    row_buffers: frozenset[RowBuffer | None] = frozenset()
     lengths: frozenset[int | None] = frozenset()
 
     @property
@@ -54,7 +54,7 @@ class Rows:
     def is_unbounded(self) -> bool:
         return math.isinf(self.bound)
 
-    def absorb(self, contents: Value, schema: schemas.Schema, may_recur: bool) -> bool:
+    def absorb(self, contents: Value, schema: Schema, may_recur: bool) -> bool:
         before, bound = replace(self), packed.bound_of(contents)
         is_packed = isinstance(contents, Packed)
         if bound > self.bound:
@@ -62,7 +62,7 @@ class Rows:
             self.times_raised += is_packed and may_recur
             self.bound = math.inf if self.times_raised > 1 or bound > packed.MAX_BOUND else bound
         while not is_packed and self.capacity < bound:
-            self.capacity = max(2 * self.capacity, packed.STATE_CAPACITY)
+            self.capacity = max(2 * self.capacity, STATE_CAPACITY)
         self.schema = schema
         length = packed.length_of(contents)
         self.lengths = _sole(self.lengths, None if isinstance(length, Var) else int(length))
@@ -100,11 +100,17 @@ class Variant:
     def varies(self) -> bool:
         return self.only is _VARIES
 
-    def item_schema(self, known: schemas.Schema) -> schemas.Schema | None:
+    def item_schema(self, known: Schema) -> Schema | None:
         """For a tuple, the schema that covers its items too."""
         if not self.varies:
             return schemas.covering(packed.rows_in(self.only), self.first_flow, known)
-        return schemas.covering(self.parts, NO_FLOW, known)
+        return schemas.joined((part.schema() for part in self.parts), known)
+
+    def schema(self) -> Schema:
+        if not self.varies:
+            return schemas.of_value(self.only, self.first_flow)
+        parts = (part.schema() for part in self.parts)
+        return schemas.of_parts(self.signature, parts, self.invalidated is not None)
 
 
 @dataclass(eq=False)
@@ -118,6 +124,9 @@ class InferredType:
     is_contents: bool = False
     # Whether objects stay themselves, as cases of a union, and are not copied into a new one.
     keeps_objects: bool = False
+
+    def schema(self) -> Schema:
+        return Schema.union(variant.schema() for variant in self.variants.values())
 
     def fitted(self, value: Value) -> tuple[Signature, Value]:
         if self.keeps_objects and cell_of(value):
@@ -169,7 +178,7 @@ class InferredType:
                 return False
             if not schemas.covering(packed.rows_in(contents), flow):
                 return False
-        rows = Rows(schemas.Schema())
+        rows = Rows(Schema())
         for key, variant in list(self.variants.items()):
             if key.family == "tuple" and (schema := variant.item_schema(rows.schema)):
                 rows.absorb((None,) * key.detail, schema, False)

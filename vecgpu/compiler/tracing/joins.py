@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from vecgpu.compiler import ir
 from vecgpu.compiler.ir import BOOL, INT64, Atom, Var
 from vecgpu.compiler.tracing import origins, packed, storage
 from vecgpu.compiler.tracing.inferred_types import Aliases, InferredType, Variant, inferred_type_for
+from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.flow import Edge, Flow
 from vecgpu.compiler.values.kinds import (
     Array,
@@ -28,9 +28,6 @@ from vecgpu.compiler.values.kinds import (
 )
 from vecgpu.compiler.values.signatures import assembled, cases_of, cell_of, children
 from vecgpu.introspect.plain import MISSING, same
-
-if TYPE_CHECKING:
-    from vecgpu.compiler.tracing.trace import Trace
 
 MAX_VARIANTS = 64
 

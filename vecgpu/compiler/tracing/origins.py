@@ -14,28 +14,24 @@ from __future__ import annotations
 
 import itertools
 import math
-import weakref
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from vecgpu.compiler.ir import INT64, Atom, Memory, Var
-from vecgpu.compiler.tracing import schemas, storage
-from vecgpu.compiler.values.kinds import Array, Cell, Origin, Owner, Value, clock, dense_strides
+from vecgpu.compiler.ir.builder import Builder
+from vecgpu.compiler.values.flow import Flow
+from vecgpu.compiler.values.kinds import Array, Cell, Origin, Value, clock, dense_strides
 from vecgpu.compiler.values.signatures import cases_of, cell_of, children, signature
-
-if TYPE_CHECKING:
-    from vecgpu.compiler.tracing.trace import Trace
-    from vecgpu.introspect.guards import Guard
+from vecgpu.introspect.guards import Guard
 
 LAST_EPOCH = "<last epoch>"
 _EPOCH = 1 << 24
 
-# What is read from a table is a copy. As a twin of this cell, it cannot be written.
-_IN_A_TABLE = Cell(Owner("an item of a constant table"))
-_IN_A_TABLE.may_alias = weakref.WeakSet()  # type: ignore[assignment]
+# Chooses one of several numbers at run time.
+Pick = Callable[[list[Atom]], Atom]
 
 
 @dataclass(eq=False)
@@ -61,7 +57,7 @@ class AnchorNumbers(dict[Cell, int]):
 
 
 class Origins:
-    def __init__(self, trace: Trace, last_epoch: Memory, anchors: AnchorNumbers) -> None:
+    def __init__(self, trace: Builder, last_epoch: Memory, anchors: AnchorNumbers) -> None:
         self._trace = trace
         self._column = last_epoch
         self._anchors = anchors
@@ -102,10 +98,7 @@ class Origins:
         if self._is_used:
             self._trace.store(self._column, 0, self._last)
 
-    def inherit(
-        self, value: Value, originals: Sequence[Value], pick: Callable[[list[Atom]], Atom]
-    ) -> None:
-        flow = self._trace.flow
+    def inherit(self, value: Value, originals: Sequence[Value], pick: Pick, flow: Flow) -> None:
         for _, case in cases_of(value, flow):
             key = signature(case)
             # The others are not picked while the value is this case.
@@ -119,7 +112,7 @@ class Origins:
                 assign(case, [pick(list(atoms)) for atoms in zip(*rows, strict=True)])
             columns = zip(*(children(x, flow) for x in found), strict=True)
             for part, column in zip(children(case, flow), columns, strict=True):
-                self.inherit(part, column, pick)
+                self.inherit(part, column, pick, flow)
 
     def _view(self, array: Array) -> list[Atom]:
         trace = self._trace
@@ -134,7 +127,7 @@ class Origins:
     def _address(self, array: Array, index: list[int]) -> Atom:
         """Where an element is in the original, counting in C order."""
         trace, origin = self._trace, array.buffer.origin
-        at = trace.op("add", storage.position(trace, array, index), 0)
+        at = trace.op("add", array.offset, int(np.dot(array.strides, index)))
         if origin:
             at = trace.op("sub", at, origin.start)
         if not origin or not origin.view or not math.prod(origin.shape):
@@ -145,19 +138,6 @@ class Origins:
             at = trace.op("sub", at, trace.op("mul", along, dense))
             address = trace.op("add", address, trace.op("mul", along, stride))
         return address
-
-
-def picked(
-    trace: Trace, value: Value, originals: Sequence[Value], pick: Callable[[list[Atom]], Atom]
-) -> Value:
-    """Say that a value from a table is one of the originals. `pick` chooses among numbers."""
-    cells = list(schemas.cells_in(value, trace.flow))
-    for cell in cells:
-        cell.born = next(clock)  # even a view of the table itself is made anew in each pass
-        cell.may_alias.add(_IN_A_TABLE)
-    if cells and trace.origins:
-        trace.origins.inherit(value, originals, pick)
-    return value
 
 
 def is_new(number: int) -> bool:

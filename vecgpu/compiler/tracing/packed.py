@@ -7,9 +7,7 @@ is proved, a full row buffer is an `OutOfCapacity` fault: the host enlarges it a
 from __future__ import annotations
 
 import math
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,43 +15,20 @@ from vecgpu.compiler.diagnostics import OutOfCapacity, Unsupported
 from vecgpu.compiler.ir import Atom, Memory, Var
 from vecgpu.compiler.ir.builder import Operand, as_index
 from vecgpu.compiler.tracing import schemas
+from vecgpu.compiler.tracing.sweeps import counting
+from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.kinds import Entries, Packed, Value, clock, forced
+from vecgpu.compiler.values.structure import STATE_CAPACITY, RowBuffer, Schema
 
-if TYPE_CHECKING:
-    from vecgpu.compiler.tracing.trace import Trace
-
-# What a shelf holds at first, where no bound is proved.
-STATE_CAPACITY = 32
-LOCAL_CAPACITY = 512
 # A larger bound is not worth setting memory aside for.
 MAX_BOUND = 4096
 
 
-@dataclass(frozen=True)
-class RowBuffer:
-    schema: schemas.Schema
-    columns: tuple[Memory, ...]
-    capacity: int
-    # If the host can enlarge it: its attribute's name, or "" for a temporary one.
-    grows_with: str | None = None
-
-    def holds(self, schema: schemas.Schema, bound: float) -> bool:
-        return schema == self.schema and (self.grows_with is not None or bound <= self.capacity)
-
-
-def new_row_buffer(trace: Trace, schema: schemas.Schema, bound: float) -> RowBuffer:
+def new_row_buffer(trace: Trace, schema: Schema, bound: float) -> RowBuffer:
     is_proved = bound <= MAX_BOUND
     capacity = max(int(bound), STATE_CAPACITY) if is_proved else trace.captures.capacity
     columns = (Memory("local", next(clock), dtype, (capacity,)) for dtype in schema.dtypes)
     return RowBuffer(schema, tuple(columns), capacity, None if is_proved else "")
-
-
-def _counting(trace: Trace, count: Operand) -> AbstractContextManager[Var]:
-    from vecgpu.compiler.tracing.sweeps import (
-        counting,  # it needs the trace, whose joins need this module
-    )
-
-    return counting(trace, count)
 
 
 def rows_in(contents: Value) -> tuple[Value, ...]:
@@ -110,7 +85,7 @@ def _copy_into(trace: Trace, row_buffer: RowBuffer, contents: Value, offset: Ope
         for at, item in enumerate(rows_in(contents)):
             write(trace, row_buffer, trace.op("add", offset, at), item)
     elif contents.row_buffer.schema.cases:
-        with _counting(trace, contents.length) as index:
+        with counting(trace, contents.length) as index:
             write(trace, row_buffer, trace.op("add", offset, index), read(trace, contents, index))
 
 
@@ -126,8 +101,8 @@ def move_into(trace: Trace, row_buffer: RowBuffer, contents: Value) -> None:
         _copy_into(trace, row_buffer, contents)
 
 
-def _schema_of(trace: Trace, *contents: Value) -> schemas.Schema:
-    schema: schemas.Schema | None = schemas.Schema()
+def _schema_of(trace: Trace, *contents: Value) -> Schema:
+    schema: Schema | None = Schema()
     for part in contents:
         if isinstance(part, Packed):
             schema = schema and schema | part.row_buffer.schema
@@ -170,7 +145,7 @@ def inserted(trace: Trace, contents: Value, at: Atom, item: Value, limit: float)
         is_past = trace.op("lt", new.row_buffer.capacity, new.length)
         trace.fault_if(is_past, RuntimeError, "a list grew while a comprehension went through it")
     if at is not old:
-        with _counting(trace, trace.op("sub", old, at)) as count:
+        with counting(trace, trace.op("sub", old, at)) as count:
             target = trace.op("sub", old, count)
             _shift(trace, new.row_buffer, trace.op("sub", target, 1), target)
     write(trace, new.row_buffer, at, item)
@@ -179,7 +154,7 @@ def inserted(trace: Trace, contents: Value, at: Atom, item: Value, limit: float)
 
 def deleted(trace: Trace, packed: Packed, at: Atom) -> Packed:
     last = trace.op("sub", packed.length, 1)
-    with _counting(trace, trace.op("sub", last, at)) as count:
+    with counting(trace, trace.op("sub", last, at)) as count:
         target = trace.op("add", at, count)
         _shift(trace, packed.row_buffer, trace.op("add", target, 1), target)
     return replace(packed, length=last)
@@ -203,7 +178,7 @@ def sliced(
     row_buffer = new_row_buffer(trace, packed.row_buffer.schema, bound)
     _check_capacity(trace, row_buffer, count, bound)
     if row_buffer.schema.cases:
-        with _counting(trace, count) as at:
+        with counting(trace, count) as at:
             source = trace.op("add", as_index(start), trace.op("mul", at, step))
             write(trace, row_buffer, at, read(trace, packed, source))
     return Packed(row_buffer, count, bound)

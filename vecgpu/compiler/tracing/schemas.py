@@ -4,92 +4,48 @@ from __future__ import annotations
 
 import math
 import weakref
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from functools import cached_property, reduce
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
-from vecgpu.compiler.ir import UINT8, Atom, Var
-from vecgpu.compiler.tracing import inferred_types, storage
+from vecgpu.compiler.ir import Atom, Var
+from vecgpu.compiler.tracing import storage
+from vecgpu.compiler.tracing.origins import Pick
+from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.flow import NO_FLOW, Flow
 from vecgpu.compiler.values.kinds import (
     ROW_OWNER,
     Cell,
+    Owner,
     Raised,
     Union,
     Unusable,
     Value,
-    dtype_of,
+    clock,
     number,
 )
 from vecgpu.compiler.values.signatures import (
-    Signature,
     assembled,
     assembled_plain,
     cases_of,
     cell_of,
+    cells_in,
     children,
     signature,
 )
+from vecgpu.compiler.values.structure import Schema, Signature
 from vecgpu.introspect.plain import Dropped
-
-if TYPE_CHECKING:
-    from vecgpu.compiler.tracing.trace import Trace
 
 MAX_WIDTH = 64
 MAX_CASES = 64
 _NOT_IN_ROWS = ("object", "packed", "numeral")
 
-# A row holds a copy of a mutable item. As a twin of this cell, neither can be written.
+# Rows and tables hold copies of mutable items. What may alias one of these cannot be written.
 _IN_A_ROW = Cell(ROW_OWNER)
-_IN_A_ROW.may_alias = weakref.WeakSet()  # type: ignore[assignment]
-
-
-@dataclass(frozen=True)
-class Schema:
-    """The signatures that an item can have, each with its children's schemas.
-
-    A row is a tag, if there are several, and then the numbers of each in turn.
-    """
-
-    cases: tuple[tuple[Signature, tuple[Schema, ...]], ...] = ()
-
-    def __or__(self, other: Schema) -> Schema:
-        if self == other:
-            return self
-        merged = dict(self.cases)
-        for key, parts in other.cases:
-            merged[key] = tuple(map(Schema.__or__, merged.get(key, parts), parts))
-        return Schema(tuple(merged.items()))
-
-    @cached_property
-    def segments(self) -> list[list[np.dtype[Any]]]:
-        """Each case's columns."""
-        return [_columns(key, parts) for key, parts in self.cases]
-
-    @cached_property
-    def dtypes(self) -> list[np.dtype[Any]]:
-        return [UINT8] * (len(self.cases) > 1) + [x for own in self.segments for x in own]
-
-    @cached_property
-    def positions(self) -> dict[Signature, int]:
-        return {key: at for at, (key, _) in enumerate(self.cases)}
-
-    def nested(self) -> Iterator[Schema]:
-        yield self
-        for _, parts in self.cases:
-            for part in parts:
-                yield from part.nested()
-
-
-def _columns(key: Signature, parts: tuple[Schema, ...]) -> list[np.dtype[Any]]:
-    if key.family == "number":
-        return [dtype_of(key.detail)]
-    if key.family == "array":
-        return [key.detail[0]] * math.prod(key.detail[1])
-    return [dtype for part in parts for dtype in part.dtypes]
+_IN_A_TABLE = Cell(Owner("an item of a constant table"))
+# They outlive every compilation, so they must not keep its cells alive.
+_IN_A_ROW.may_alias, _IN_A_TABLE.may_alias = weakref.WeakSet(), weakref.WeakSet()
 
 
 class _NoRow(Exception):
@@ -98,51 +54,32 @@ class _NoRow(Exception):
 
 def covering(values: Iterable[Value], flow: Flow, known: Schema | None = None) -> Schema | None:
     """A schema for these values and all that is `known`; None if they do not fit in rows."""
+    return joined((of_value(value, flow) for value in values), known)
+
+
+def joined(schemas: Iterable[Schema], known: Schema | None) -> Schema | None:
+    """As `covering`, for schemas that are worked out as they are asked for."""
     try:
-        schema = (known or Schema()) | _merged(values, flow)
+        schema = (known or Schema()) | Schema.union(schemas)
     except _NoRow:
         return None
     fits = len(schema.dtypes) <= MAX_WIDTH
     return schema if fits and all(len(x.cases) <= MAX_CASES for x in schema.nested()) else None
 
 
-def _merged(values: Iterable[Value], flow: Flow) -> Schema:
-    return reduce(Schema.__or__, dict.fromkeys(_schema(value, flow) for value in values), Schema())
-
-
-def _schema(value: Value, flow: Flow) -> Schema:
-    """`value` may be a form too."""
-    if isinstance(value, inferred_types.InferredType):
-        return _merged(value.variants.values(), flow)
+def of_value(value: Value, flow: Flow) -> Schema:
     if isinstance(value, Union):
-        return _merged((case for _, case in cases_of(value, flow)), flow)
-    if isinstance(value, inferred_types.Variant):
-        if not value.varies:
-            return _schema(value.only, value.first_flow)
-        key, parts, is_invalidated = (
-            value.signature,
-            tuple(value.parts),
-            value.invalidated is not None,
-        )
-    else:
-        key, parts = signature(value), children(value, flow)
-        is_invalidated = cell_of(value) in flow.invalidated
-    is_opaque = isinstance(value, Unusable | Raised | Dropped) or key.family in _NOT_IN_ROWS
-    if (
-        is_invalidated
-        or is_opaque
-        or (key.family == "array" and math.prod(key.detail[1]) > MAX_WIDTH)
-    ):
+        return Schema.union(of_value(case, flow) for _, case in cases_of(value, flow))
+    parts = (of_value(part, flow) for part in children(value, flow))
+    return of_parts(signature(value), parts, cell_of(value) in flow.invalidated)
+
+
+def of_parts(key: Signature, parts: Iterable[Schema], is_invalidated: bool) -> Schema:
+    is_opaque = key.family == "constant" and isinstance(key.detail[1], Unusable | Raised | Dropped)
+    is_wide = key.family == "array" and math.prod(key.detail[1]) > MAX_WIDTH
+    if is_invalidated or is_opaque or is_wide or key.family in _NOT_IN_ROWS:
         raise _NoRow
-    return Schema(((key, tuple(_schema(part, flow) for part in parts)),))
-
-
-def cells_in(value: Value, flow: Flow) -> Iterator[Cell]:
-    for _, case in cases_of(value, flow):
-        if cell := cell_of(case):
-            yield cell
-        for part in children(case, flow):
-            yield from cells_in(part, flow)
+    return Schema(((key, tuple(parts)),))
 
 
 def freeze(value: Value, flow: Flow) -> None:
@@ -151,6 +88,17 @@ def freeze(value: Value, flow: Flow) -> None:
         for alias in (cell, *cell.may_alias):
             if alias.born >= 0:
                 alias.may_alias.add(_IN_A_ROW)
+
+
+def picked(trace: Trace, value: Value, originals: Sequence[Value], pick: Pick) -> Value:
+    """Say that a value from a table is one of the originals. `pick` chooses among numbers."""
+    cells = list(cells_in(value, trace.flow))
+    for cell in cells:
+        cell.born = next(clock)  # even a view of the table itself is made anew in each pass
+        cell.may_alias.add(_IN_A_TABLE)
+    if cells and trace.origins:
+        trace.origins.inherit(value, originals, pick, trace.flow)
+    return value
 
 
 def encode(trace: Trace, schema: Schema, value: Value) -> list[Atom]:

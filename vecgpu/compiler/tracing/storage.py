@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from vecgpu.compiler.diagnostics import TooLarge, Unsupported
 from vecgpu.compiler.ir import SMALL_ARRAY, Atom, Memory, Var
 from vecgpu.compiler.ir.builder import Operand, as_index
+from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.flow import Flow
 from vecgpu.compiler.values.kinds import (
     Array,
@@ -25,9 +26,6 @@ from vecgpu.compiler.values.kinds import (
     number,
     whole,
 )
-
-if TYPE_CHECKING:
-    from vecgpu.compiler.tracing.trace import Trace
 
 MAX_LOCAL_BYTES = 4 << 20
 # Up to this many values, a chain of selects beats a load. A C++ compiler turns a longer one into

@@ -17,7 +17,6 @@ from vecgpu.compiler.diagnostics import FaultSite, TooLarge, Unsupported, Unsupp
 from vecgpu.compiler.ir import Atom, Var
 from vecgpu.compiler.ir.builder import Builder
 from vecgpu.compiler.tracing.captures import BecomesState, Captures
-from vecgpu.compiler.tracing.joins import join
 from vecgpu.compiler.tracing.origins import Origins
 from vecgpu.compiler.values.flow import Edge, Flow
 from vecgpu.compiler.values.kinds import (
@@ -39,7 +38,8 @@ from vecgpu.compiler.values.kinds import (
     Unusable,
     Value,
 )
-from vecgpu.compiler.values.signatures import Signature, cases_of, cell_of, children, signature
+from vecgpu.compiler.values.signatures import cases_of, cell_of, children, signature
+from vecgpu.compiler.values.structure import Signature
 from vecgpu.introspect.code import Location, Stack
 
 T = TypeVar("T")
@@ -48,6 +48,8 @@ MAX_UNROLLED = 50_000
 MAX_CASES = 4096
 
 Case = tuple[Callable[[], Atom], Callable[[], Value]]
+# See joins.py, which is built on the trace.
+Join = Callable[["Trace", list[Edge]], tuple[Flow, Value]]
 
 
 class Unreachable(Exception):
@@ -79,11 +81,12 @@ class Interpreter(Protocol):
 
 class Trace(Builder):
     def __init__(
-        self, captures: Captures, faults: dict[FaultSite, int], interpreter: Interpreter
+        self, captures: Captures, faults: dict[FaultSite, int], interpreter: Interpreter, join: Join
     ) -> None:
         super().__init__()
         self.call = partial(interpreter.call, self)
         self.inline = partial(interpreter.inline, self)
+        self._join = partial(join, self)
         self.captures = captures
         self.faults = faults
         self.flow = Flow()
@@ -173,7 +176,7 @@ class Trace(Builder):
             self.open_labels.pop()
         if not label.edges:
             raise Unreachable
-        self.flow, value = join(self, label.edges)
+        self.flow, value = self._join(label.edges)
         return value
 
     def jump(self, label: Label, value: Value = None) -> NoReturn:

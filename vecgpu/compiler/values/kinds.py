@@ -10,20 +10,19 @@ import enum
 import itertools
 import math
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, MutableSet
 from dataclasses import dataclass
 from types import EllipsisType, UnionType
-from typing import TYPE_CHECKING, Any, NewType, TypeAlias, overload
+from typing import Any, NewType, TypeAlias, overload
 
 import numpy as np
 from typing_extensions import TypeIs
 
 from vecgpu.compiler.diagnostics import NotConstant, Unsupported
 from vecgpu.compiler.ir import BOOL, FLOAT64, INT64, Atom, Memory, Var
+from vecgpu.compiler.values.registry import Entry
+from vecgpu.compiler.values.structure import RowBuffer
 from vecgpu.introspect.plain import GENERATOR, ComparedByValue, Dropped, Marker
-
-if TYPE_CHECKING:
-    from vecgpu.compiler.tracing.packed import RowBuffer
 
 Shape = tuple[int, ...]
 
@@ -124,7 +123,7 @@ class Cell(Symbolic):
         self.born = -1 if owner else next(clock)
         self.owner = owner
         self.initial = initial
-        self.may_alias: set[Cell] = set()
+        self.may_alias: MutableSet[Cell] = set()
         self.origin: Origin | None = None
 
 
@@ -359,7 +358,8 @@ Constant: TypeAlias = (
     KnownNumber | str | bytes | range | slice | frozenset[Hashable] | enum.Enum | Dropped
     | type | UnionType | np.dtype[Any] | EllipsisType | None
 )  # fmt: skip
-Value: TypeAlias = Symbolic | Constant | tuple["Value", ...] | Callable[..., object] | Captured
+Function: TypeAlias = Callable[..., object] | Entry
+Value: TypeAlias = Symbolic | Constant | tuple["Value", ...] | Function | Captured
 Keywords: TypeAlias = dict[str, Value]
 
 Number: TypeAlias = KnownNumber | Scalar

@@ -47,6 +47,8 @@ MEMBERS: dict[tuple[type, str], Entry] = {}
 PURE: dict[int, Pure] = {}
 # Functions that ask the machine, for the time or for entropy. A comparison answers for them.
 CLOCKS_AND_ENTROPY: dict[int, Callable[..., Any]] = {}
+# By package: what makes a compilable object that stands in for one of its own.
+STAND_INS: dict[str, Callable[..., Any]] = {}
 
 
 def name_of(original: Any) -> str:

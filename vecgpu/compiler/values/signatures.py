@@ -6,8 +6,8 @@ import enum
 import math
 import re
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Collection, Hashable, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -38,21 +38,10 @@ from vecgpu.compiler.values.kinds import (
     is_number,
     kind_of,
 )
+from vecgpu.compiler.values.structure import Family, Signature
 from vecgpu.introspect.plain import Dropped, is_tuple
 
-Family = Literal[
-    "number", "array", "tuple", "entries", "constant", "object",
-    "packed", "numeral", "list", "deque", "set", "dict", "defaultdict", "instance",
-]  # fmt: skip
-
 _CONTAINERS: dict[type, Family] = {list: "list", set: "set", dict: "dict"}
-
-
-class Signature(NamedTuple):
-    """Values with one signature can share one set of variables."""
-
-    family: Family
-    detail: Any = None
 
 
 class _Keys(tuple[Hashable, ...]):
@@ -196,3 +185,11 @@ def cell_of(value: object) -> Cell | None:
     if isinstance(value, Array):
         return value.buffer
     return value if isinstance(value, Container) else None
+
+
+def cells_in(value: Value, flow: Flow) -> Iterator[Cell]:
+    for _, case in cases_of(value, flow):
+        if cell := cell_of(case):
+            yield cell
+        for part in children(case, flow):
+            yield from cells_in(part, flow)

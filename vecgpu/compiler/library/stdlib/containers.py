@@ -37,7 +37,8 @@ from vecgpu.compiler.values.kinds import (
     kind_of,
 )
 from vecgpu.compiler.values.registry import implements, method
-from vecgpu.compiler.values.signatures import Signature, assembled, cell_of, children, signature
+from vecgpu.compiler.values.signatures import assembled, cell_of, children, signature
+from vecgpu.compiler.values.structure import Signature
 from vecgpu.introspect.plain import is_plain
 
 SEQUENCES = (list, deque)
