@@ -5,15 +5,17 @@ WHEELS := .whl
 TORCH := torch==2.13.0
 # RLlib pins the oldest Gymnasium that vecgpu supports, so the newest goes beside it.
 NEWEST := $(abspath $(VENV))/newest-gymnasium
+# Builds are kept here from run to run. It is safe to delete.
 KERNELS := $(abspath $(VENV))/test-kernels
-PYTEST := VECGPU_CACHE_DIR=$(KERNELS) $(BIN)/pytest -n auto
+# The workers fill the cores, so one thread each. Tests start Python often, which bytecode speeds up.
+PYTEST := VECGPU_CACHE_DIR=$(KERNELS) OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n auto
 
 # 12 or 13 if there is an NVIDIA driver, otherwise empty.
 CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: *\(1[23]\).*/\1/p')
 comma := ,
 
-.PHONY: run test bench gpu-wheels gpu gpu-present gpu-test gpu-sanitize gpu-bench \
-	gpu-bench-headline gpu-bench-ppo gpu-bench-large
+.PHONY: run bench test test-slow test-oldest lint docs gpu-wheels gpu gpu-present gpu-test \
+	gpu-sanitize gpu-bench gpu-bench-headline gpu-bench-ppo gpu-bench-large
 
 run: $(VENV)/installed
 	$(BIN)/python benchmarks/run.py --quick $(if $(CUDA),--device auto)
@@ -24,13 +26,23 @@ bench: $(VENV)/installed
 	$(BIN)/python benchmarks/options.py
 	$(BIN)/python benchmarks/pool.py
 
-test: $(VENV)/installed-dev
+test: lint
+	PYTHONPATH=$(NEWEST) $(PYTEST) -m 'not (slow or ray)'
+
+test-slow: $(VENV)/installed-dev
+	PYTHONPATH=$(NEWEST) $(PYTEST) -m 'slow or ray'
+
+test-oldest: $(VENV)/installed-dev
+	$(PYTEST) -m gymnasium_version
+
+lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	PYTHONPATH=$(NEWEST) $(BIN)/mypy
-	rm -rf $(KERNELS)
-	PYTHONPATH=$(NEWEST) $(PYTEST)
-	$(PYTEST)
+	$(BIN)/lint-imports
+
+docs: $(VENV)/installed-dev
+	$(BIN)/mkdocs build --strict
 
 # For a GPU machine with no network, whose own Python has NumPy, torch, CuPy, JAX and pytest:
 # run `make gpu-wheels` elsewhere, bring $(WHEELS) along, and run `make gpu` there.

@@ -48,14 +48,17 @@ def ray_cluster(tmp_path_factory):
         yield ray
 
 
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
 def pytest_collection_modifyitems(items):
     """Ray goes last: its threads and descriptors stay, and other tests fork or count those."""
+    for item in filter(_uses_ray, items):
+        item.add_marker("ray")
+    items.sort(key=_uses_ray)
 
-    def uses_ray(item):
-        parameters = item.name.partition("[")[2].rstrip("]").split("-")
-        return "ray" in parameters or "ray_cluster" in item.fixturenames
 
-    items.sort(key=uses_ray)
+def _uses_ray(item):
+    parameters = item.name.partition("[")[2].rstrip("]").split("-")
+    return "ray" in parameters or "ray_cluster" in item.fixturenames
 
 
 def pytest_runtest_setup(item):

@@ -33,6 +33,14 @@ def test_it_fails_if_a_part_does_and_logs_the_others(tmp_path, failing, ran):
     assert [part for part in PARTS if part in log] == ran
 
 
+@pytest.mark.skipif(not shutil.which("make"), reason="needs make")
+def test_the_tests_that_it_names_exist():
+    command = ["make", "--dry-run", "gpu-test", "gpu-sanitize"]
+    words = subprocess.check_output(command, cwd=ROOT, text=True).split()
+    paths = [ROOT / word for word in words if word.startswith("tests/")]
+    assert paths and [path for path in paths if not path.exists()] == []
+
+
 def test_a_traceback_is_printed_before_the_run_is_killed(tmp_path):
     tests = tmp_path / "test_two.py"
     tests.write_text(
