@@ -9,6 +9,7 @@ validation:
 
 nav:
   - index.md
+  - platforms.md
   - tutorial.md
   - How to:
       - how-to/compile.md
@@ -40,5 +41,4 @@ nav:
       - reference/cuda.md
   - About:
       - benchmarks.md
-      - platforms.md
       - architecture.md

@@ -11,9 +11,17 @@ from tests.scripts import ROOT
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 # Their `py` blocks need the trainer's own set-up, so tests/adapters runs those.
 TRAINER_PAGES = {"docs/how-to/rllib.md", "docs/how-to/rlpyt.md"}
-MARKS = {
-    "docs/how-to/gpu.md": pytest.mark.cuda,
-}
+# These import torch, or build large kernels.
+SLOW_PAGES = [
+    "docs/tutorial.md",
+    "docs/how-to/many-agents.md",
+    "docs/how-to/rlpyt.md",
+    "docs/how-to/sb3.md",
+    "docs/how-to/train.md",
+    "docs/reference/envs.md",
+    "docs/reference/multi-agent-env.md",
+]
+MARKS = dict.fromkeys(SLOW_PAGES, pytest.mark.slow) | {"docs/how-to/gpu.md": pytest.mark.cuda}
 
 
 def name_of(page):
@@ -36,7 +44,7 @@ def test_a_pages_code_runs_from_top_to_bottom(page, tmp_path):
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=600)
     assert result.returncode == 0, result.stderr
     assert "FallbackWarning" not in result.stderr
-    assert code_of(page, "console") in result.stdout
+    assert code_of(page, "console") in result.stdout  # the output that the page shows
 
 
 def test_only_the_trainers_pages_have_code_that_is_not_run_here():
