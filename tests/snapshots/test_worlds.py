@@ -8,7 +8,6 @@ import pytest
 import vecgpu
 from tests.parity import assert_same
 from tests.snapshots.envs import Walkers
-from vecgpu.agents.mpe_snapshots import translated
 from vecgpu.envs import mpe
 
 
@@ -76,9 +75,8 @@ def test_mpe_goes_on_in_the_other_class(modes, steps):
 def test_each_scenario_is_translated_whole(id):
     """The kernel's class runs as Python here, which saves compiling each."""
     theirs, own = make(id, "sync", 3, max_cycles=6), make(mpe.SCENARIOS[id], "sync")
-    factory, settings = theirs._worlds._factory, theirs._worlds.engine.settings
-    own.load_state_dict(translated(factory, settings, theirs.state_dict(), to_mpe2=False))
-    back = translated(factory, settings, own.state_dict(), to_mpe2=True)
+    own.load_state_dict(theirs._translate(theirs.state_dict(), to_python=False))
+    back = theirs._translate(own.state_dict(), to_python=True)
     expected = theirs.state(), play(theirs)
     theirs.load_state_dict(back)
     for envs in (own, theirs):

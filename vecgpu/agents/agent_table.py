@@ -9,6 +9,7 @@ from gymnasium import Space, spaces
 from gymnasium.spaces.utils import is_space_dtype_shape_equiv
 
 from vecgpu.agents.padding import corner, kind_of, padded
+from vecgpu.core.arrays import is_tensor
 from vecgpu.core.batch import leaves_of
 
 # Comparing spaces is slow, and like agents are listed near each other.
@@ -38,6 +39,8 @@ class Group:
 
 
 class AgentTable:
+    """Agents whose spaces can be padded to one are in one `Group`."""
+
     def __init__(
         self,
         agents: Iterable[Any],
@@ -69,11 +72,31 @@ class AgentTable:
     def __len__(self) -> int:
         return len(self.agents)
 
+    def leaves_by_agent(self, leaves: Sequence[Any]) -> list[list[Any]]:
+        """Each agent's observation leaves, without padding, as views of the groups' rows."""
+        result: list[list[Any]] = [[] for _ in self.agents]
+        remaining = iter(leaves)
+        for group in self.observations:
+            for corners in group.corners:
+                views = columns(next(remaining), len(group.members))
+                for place, own in corners.items():
+                    views[place] = views[place][(slice(None), *own)]
+                for member, view in zip(group.members, views, strict=True):
+                    result[member].append(view)
+        return result
 
-def widened(rosters: Sequence[AgentTable]) -> AgentTable:
+
+def columns(rows: Any, count: int) -> list[Any]:
+    """`rows[0::count]`, `rows[1::count]` and so on, of a NumPy, CuPy or torch array."""
+    if is_tensor(rows):  # much quicker than slicing it
+        return list(rows.unflatten(0, (-1, count)).unbind(1))
+    return [rows[at::count] for at in range(count)]
+
+
+def widened(tables: Sequence[AgentTable]) -> AgentTable:
     """For worlds whose observations differ in their bounds: one whose spaces hold them all."""
-    first = rosters[0]
-    by_agent = list(zip(*(agent_table.observation_spaces for agent_table in rosters), strict=True))
+    first = tables[0]
+    by_agent = list(zip(*(table.observation_spaces for table in tables), strict=True))
     for agent, own in zip(first.agents, by_agent, strict=True):
         for index, space in enumerate(own):
             if not is_space_dtype_shape_equiv(space, own[0]):

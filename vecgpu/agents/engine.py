@@ -1,10 +1,11 @@
-"""What `ParallelVecEnv` needs from whatever runs the worlds."""
+"""What `ParallelVecEnv` needs from whatever runs the worlds, and engines built on others."""
 
 from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,8 @@ class AgentEngine(Engine):
     """An engine whose copies are worlds, and whose batches have a row for each agent of each.
 
     Seeds, reset masks, `call` and `set_attr` are by world. A row is `world * num_agents + agent`.
-    Observations and actions are one array for each leaf of each of the roster's groups, with rows
-    for that group's members only. `step` gets such a list, and must check its values.
+    Observations and actions are one array for each leaf of each of the agent table's groups, with
+    rows for that group's members only. `step` gets such a list, and must check its values.
 
     An agent's flags are set on the step on which it leaves, which shows its last observation.
     While it is out, its row is zero. A world ends when nobody is alive. With same-step autoreset,
@@ -48,7 +49,7 @@ class AgentEngine(Engine):
 
     def borrowing(self, actions: Any) -> AbstractContextManager[Converter]:
         """The context in which the caller's actions are read, and how to make them arrays."""
-        return self._on_device() if self.is_on_device else nullcontext(self.as_array)
+        return self._within(self.active()) if self.is_on_device else nullcontext(self.as_array)
 
     def state(self) -> Any:
         """Each world's global state: a new array, or a dict of them."""
@@ -57,11 +58,42 @@ class AgentEngine(Engine):
             return self._stacked(states)
 
     @contextmanager
-    def _on_device(self) -> Iterator[Converter]:
-        with self.active():
+    def _within(self, context: AbstractContextManager[object]) -> Iterator[Converter]:
+        with context:
             yield self.as_array
 
     def _stacked(self, states: Sequence[Any]) -> Any:
         if isinstance(states[0], Mapping):
             return {key: self._stacked([state[key] for state in states]) for key in states[0]}
         return self.as_array(np.stack([to_numbers(state) for state in states]))
+
+
+def relayed(holder: str, name: str) -> Any:
+    """A class member that stands for the attribute or method `self.<holder>.<name>`."""
+
+    def assign(self: object, value: object) -> None:
+        setattr(getattr(self, holder), name, value)
+
+    return property(attrgetter(f"{holder}.{name}"), assign)
+
+
+class Relay(Engine):
+    """Shows an inner engine's results in a new shape. What a subclass leaves alone is passed on."""
+
+    _inner: Engine
+
+    mode = relayed("_inner", "mode")
+    is_on_device = relayed("_inner", "is_on_device")
+    is_ready = relayed("_inner", "is_ready")
+    info_fields = relayed("_inner", "info_fields")
+    call = relayed("_inner", "call")
+    apply = relayed("_inner", "apply")
+    set_attr = relayed("_inner", "set_attr")
+    copy_of = relayed("_inner", "copy_of")
+    instances = relayed("_inner", "instances")
+    state_arrays = relayed("_inner", "state_arrays")
+    state_dict = relayed("_inner", "state_dict")
+    load_state_dict = relayed("_inner", "load_state_dict")
+    active = relayed("_inner", "active")
+    synchronize = relayed("_inner", "synchronize")
+    close = relayed("_inner", "close")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,10 +11,9 @@ import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
 from vecgpu.agents.agent_table import AgentTable
-from vecgpu.agents.engine import AgentEngine
+from vecgpu.agents.engine import AgentEngine, Relay, relayed
 from vecgpu.agents.indicator import Indicator
 from vecgpu.agents.infos import RowInfos
-from vecgpu.agents.relay import Relay
 from vecgpu.agents.worlds import Worlds
 from vecgpu.core.actions import bounds_of
 from vecgpu.core.arrays import to_numpy
@@ -32,19 +31,25 @@ class FlatVecEnv(VecEnv):
     with zero observation and reward and no flags, until the agent or the world starts again.
     """
 
+    # The views share one life, and either loads the other's snapshots.
+    closed = relayed("_worlds", "closed")
+    _is_stepping = relayed("_worlds", "_is_stepping")
+    state_dict = relayed("_worlds", "state_dict")
+    load_state_dict = relayed("_worlds", "load_state_dict")
+
     def __init__(self, worlds: Worlds, agent_indicator: bool) -> None:
         self._worlds = worlds
         self._rows = _Rows(worlds, agent_indicator)
-        super().__init__(self._rows, worlds.declared_info)
-        worlds.courier.serve(self)
+        super().__init__(self._rows, worlds._declared_info)
+        worlds._courier.serve(self)
         self._origin = partial(flat_view_of, worlds._origin, agent_indicator)
         self.num_worlds = worlds.num_envs
-        self.possible_agents = list(worlds.engine.agent_table.agents)
+        self.possible_agents = list(worlds._engine.agent_table.agents)
 
     @property
     def alive(self) -> Any:
         """The rows that act next. The others' actions are ignored, and their steps are no data."""
-        return self._worlds.alive()
+        return self._worlds._alive_rows()
 
     def reset(
         self, *, seed: Any = None, options: dict[str, Any] | None = None
@@ -54,33 +59,10 @@ class FlatVecEnv(VecEnv):
             seed = [own for own in seed for _ in self.possible_agents]
         return super().reset(seed=seed, options=options)
 
-    def state_dict(self) -> dict[str, Any]:
-        """The worlds' snapshot, which either view loads."""
-        return self._worlds.state_dict()
-
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        self._worlds.load_state_dict(state_dict)
-
     def info_struct(self) -> tuple[Any, ...]:
         latest = self._worlds._latest  # another view may have taken the latest step
         self._latest = latest and self._rows.shown(latest)
         return super().info_struct()
-
-    @property
-    def closed(self) -> bool:
-        return self._worlds.closed
-
-    @closed.setter
-    def closed(self, value: bool) -> None:
-        self._worlds.closed = value
-
-    @property
-    def _is_stepping(self) -> bool:
-        return self._worlds._is_stepping
-
-    @_is_stepping.setter
-    def _is_stepping(self, value: bool) -> None:
-        self._worlds._is_stepping = value
 
     def __del__(self) -> None:
         """Gymnasium 1.2 would close the worlds, which other views may still use."""
@@ -93,7 +75,7 @@ class _Rows(Relay):
 
     def __init__(self, worlds: Worlds, agent_indicator: bool) -> None:
         self._worlds = worlds
-        engine = worlds.engine
+        self._inner = engine = worlds._engine
         _check_paddable(engine.agent_table)
         self._agents = len(engine.agent_table)
         self._indicator = Indicator(engine) if agent_indicator else None
@@ -102,7 +84,6 @@ class _Rows(Relay):
         super().__init__(
             replace(engine.settings, num_envs=rows), observed, engine.action_space, engine
         )
-        self._relay_to(engine)
         self._infos, self._final_infos = RowInfos(rows, self._agents), RowInfos(rows, self._agents)
         # For each leaf in which some agent has fewer choices: its own bounds, and the padded ones.
         # They are kept on the host and on the engine's device, as actions may be on either.
@@ -139,9 +120,6 @@ class _Rows(Relay):
     def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         return self._repeated(self._worlds.call(name, *args, **kwargs))
 
-    def render(self) -> Any:
-        return self._repeated(self._inner.render())
-
     def apply(self, function: Callable[[int, Any], Any], indices: list[int]) -> tuple[Any, ...]:
         """Once for each world that has one of these rows."""
         worlds = sorted({row // self._agents for row in indices})
@@ -157,9 +135,6 @@ class _Rows(Relay):
                     "were given different values"
                 )
         self._inner.set_attr(name, values[:: self._agents])
-
-    def copy_of(self, array: AnyArray) -> AnyArray:
-        return self._inner.copy_of(array)
 
     def instances(self) -> list[Any]:
         return list(self._repeated(self._inner.instances()))

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from vecgpu.agents.agent_table import columns
 from vecgpu.agents.engine import AgentEngine
 from vecgpu.agents.padding import corner
-from vecgpu.agents.views import columns, leaves_by_agent
 from vecgpu.core.arrays import Converter, to_numpy
 from vecgpu.core.batch import AnyArray, Batch, Field, Fields, Final, Path
 from vecgpu.core.declared_info import DeclaredInfo
@@ -54,7 +54,7 @@ class AgentInfoFormat(InfoFormat):
                 map(
                     Final,
                     columns(self._convert(final.mask), len(infos)),
-                    leaves_by_agent(self._agent_table, leaves),
+                    self._agent_table.leaves_by_agent(leaves),
                     self._split(final.info, final.mask, is_final=True),
                 )
             )

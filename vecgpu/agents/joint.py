@@ -14,9 +14,14 @@ from gymnasium.vector.utils import batch_space
 from vecgpu.agents.actions import AgentActions
 from vecgpu.agents.agent_table import AgentTable, Group, array_space
 from vecgpu.agents.multi_agent_env import ByAgent, MultiAgentEnv
-from vecgpu.agents.padding import corner
+from vecgpu.agents.world import WorldFactory, stack_spaces, stacked_observations, unstacked_actions
+from vecgpu.compiler.diagnostics import RUN_AS_PYTHON, Unsupported
+from vecgpu.compiler.env.program import location_of
 from vecgpu.compiler.ir import Memory
-from vecgpu.core.batch import AnyArray, Leaf, Path, flatten, nest
+from vecgpu.core.batch import AnyArray, Leaf, Path
+from vecgpu.core.engine import Settings
+from vecgpu.errors import CompileError
+from vecgpu.factory.env_factory import Env, EnvFactory
 from vecgpu.kernel.backend.rows import OBSERVED, RowSpace
 
 # A joint info has two arrays over the agents for each of their keys: `(MASK, path)` and
@@ -35,11 +40,10 @@ class JointLayout:
         own = [
             array_space((len(agent_table),), x) for x in (reward_dtype, *[bool] * (OBSERVED - 1))
         ]
-        observed = [(group, leaf) for group in agent_table.observations for leaf in group.leaves]
-        stacks = [array_space((len(g.members), *x.shape), x.dtype) for g, x in observed]
+        spans = [span_of(group) for group in agent_table.observations for _ in group.leaves]
         self.observation_space = _ByAgent(
-            [*own, *stacks],
-            [*[everyone] * OBSERVED, *(span_of(group) for group, _ in observed)],
+            own + stack_spaces(agent_table.observations),
+            [everyone] * OBSERVED + spans,
             dict(zip(agent_table.agents, agent_table.observation_spaces, strict=True)),
         )
         actions = AgentActions(agent_table, 1)
@@ -109,15 +113,8 @@ class Joint(MultiAgentEnv):
         return _observation(self, observations, {}, {}, {}), _info(self._vg_joint, infos)
 
     def step(self, action: Any) -> Any:
-        layout, actions = self._vg_joint, {}
-        for agent in np.flatnonzero(self.alive).tolist():
-            own = (
-                action[at][agent - first][corner(leaf.shape)]
-                for at, first, leaf in layout.acted(agent)
-            )
-            actions[layout.agent_table.agents[agent]] = nest(
-                layout.agent_table.action_spaces[agent], own
-            )
+        layout = self._vg_joint
+        actions = unstacked_actions(layout.agent_table, action, set(self.agents))
         *results, infos = super().step(actions)
         return _observation(self, *results), 0.0, not self.alive.any(), False, _info(layout, infos)
 
@@ -127,30 +124,15 @@ class Joint(MultiAgentEnv):
         return [] if self._vg_step_limit is None else [self._vg_step_limit]
 
 
-def joint_class(cls: type[MultiAgentEnv], layout: JointLayout) -> type[Joint]:
-    members = {
-        "_vg_joint": layout,
-        "observation_space": layout.observation_space,
-        "action_space": layout.action_space,
-        "__module__": cls.__module__,
-    }
-    return type(cls.__name__, (Joint, cls, gymnasium.Env), members)
-
-
 def _observation(env: Joint, observations: ByAgent, *outcomes: ByAgent) -> tuple[AnyArray, ...]:
-    layout = env._vg_joint
-    agent_table = layout.agent_table
-    arrays = [np.zeros(part.shape or (), part.dtype) for part in layout.observation_space]
-    rewards, terminations, truncations, ended, alive = arrays[:OBSERVED]
-    for array, values in zip((rewards, terminations, truncations), outcomes, strict=True):
-        array[[agent_table.index[name] for name in values]] = list(values.values())
-    ended[:], alive[:] = terminations | truncations, env.alive
-    for name, observation in observations.items():
-        agent = agent_table.index[name]
-        parts = flatten(agent_table.observation_spaces[agent], observation, "")
-        for (at, first, leaf), value in zip(layout.observed(agent), parts, strict=True):
-            arrays[at][(agent - first, *corner(leaf.shape))] = value
-    return tuple(arrays)
+    """From the observations, and then the rewards, terminations and truncations."""
+    table = env._vg_joint.agent_table
+    rewards, terminations, truncations = (
+        np.array([given.get(agent, 0) for agent in table.agents], part.dtype)
+        for given, part in zip(outcomes, env._vg_joint.observation_space, strict=False)
+    )
+    flags = terminations, truncations, terminations | truncations, env.alive.copy()
+    return rewards, *flags, *stacked_observations(table, observations)
 
 
 def _info(layout: JointLayout, infos: ByAgent) -> dict[Any, AnyArray]:
@@ -180,3 +162,72 @@ def _entries(info: Mapping[Any, Any], parent: Path) -> Iterator[tuple[Path, Any]
         yield (*parent, key), None if is_nested else value
         if is_nested:
             yield from _entries(value, (*parent, key))
+
+
+class JointFactory(EnvFactory):
+    """Its instances are those of `worlds`, with `Joint` mixed in: no constructor runs twice."""
+
+    def __init__(self, worlds: WorldFactory, settings: Settings) -> None:
+        super().__init__(None, worlds.factories, worlds.kwargs)
+        self.worlds, self.settings = worlds, settings
+        self.classes: dict[type, type[Joint]] = {}
+
+    def undo(self) -> None:
+        """After a failure: make the instances fit to run as Python, unless they are at fault."""
+        if not isinstance(self.failure, CompileError):
+            self.worlds.failure = self.failure
+        worlds: list[Any] = self.worlds.built
+        for world in worlds:
+            if isinstance(world.env, Joint):
+                world.env.__class__ = type(world.env).__bases__[1]
+
+    def _build(self, index: int) -> Env:
+        worlds: list[Any] = self.worlds.built
+        if index == len(worlds):
+            worlds.append(self.worlds._build(index))
+        env, agent_table = worlds[index].env, worlds[index].agent_table
+        if isinstance(env, Joint):
+            raise ValueError("The factory must return a new env each time")
+        if type(env) not in self.classes:
+            _check_compilable(env, agent_table)
+            layout = JointLayout(agent_table, self.settings.placement.reward_dtype)
+            self.classes[type(env)] = _joint_class(type(env), layout)
+        if agent_table != worlds[0].agent_table:
+            raise _unsupported(env, "The worlds differ in their agents or spaces")
+        env.__class__ = self.classes[type(env)]
+        joint: Env = env
+        return joint
+
+
+def _joint_class(cls: type[MultiAgentEnv], layout: JointLayout) -> type[Joint]:
+    members = {
+        "_vg_joint": layout,
+        "observation_space": layout.observation_space,
+        "action_space": layout.action_space,
+        "__module__": cls.__module__,
+    }
+    return type(cls.__name__, (Joint, cls, gymnasium.Env), members)
+
+
+def _check_compilable(env: object, agent_table: AgentTable) -> None:
+    if not isinstance(env, MultiAgentEnv):
+        raise CompileError(
+            f"{env} is a `{type(env).__name__}`, and only a `vecgpu.MultiAgentEnv` without "
+            f"wrappers compiles. Write it as one, or {RUN_AS_PYTHON}."
+        )
+    for name in ("reset", "step", "agents"):
+        if getattr(type(env), name) is not getattr(MultiAgentEnv, name):
+            fix = "Move that code to `reset_world` or another phase"
+            raise _unsupported(env, f"It overrides `{name}`", fix, name)
+    for group in (*agent_table.observations, *agent_table.actions):
+        if len(span_of(group)) != len(group.members):
+            reason = "Its agents with one kind of space are not next to each other"
+            raise _unsupported(env, reason, "List them so")
+        for leaf in group.leaves:
+            if not leaf.is_numeric:
+                raise _unsupported(env, f"Kernels do not support the space {leaf.space}")
+
+
+def _unsupported(env: Any, reason: str, fix: str = "", method: str = "__init__") -> CompileError:
+    where = location_of(getattr(type(env), method))
+    return CompileError(Unsupported(reason, fix, where).explain(type(env).__name__))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any, cast
 
@@ -11,17 +11,20 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from vecgpu.agents import phases
-from vecgpu.agents.engine import AgentEngine
-from vecgpu.agents.joint import MASK, VALUES
+from vecgpu.agents.engine import AgentEngine, Relay
+from vecgpu.agents.joint import MASK, VALUES, JointFactory
 from vecgpu.agents.order import order_dependence
-from vecgpu.agents.relay import Relay
+from vecgpu.agents.world import WorldFactory
 from vecgpu.compiler import Program
+from vecgpu.compiler.diagnostics import RUN_AS_PYTHON
 from vecgpu.core.arrays import Converter, to_numpy
 from vecgpu.core.batch import AnyArray, Batch, Field, Fields, Final, Mask
 from vecgpu.core.engine import Settings
 from vecgpu.core.seeds import Seeds
 from vecgpu.device.gpu import Gpu
-from vecgpu.factory.env_factory import Env, EnvFactory
+from vecgpu.device.workspace import across
+from vecgpu.errors import CompileError
+from vecgpu.factory.env_factory import Env
 from vecgpu.kernel.backend import rows
 from vecgpu.kernel.compare import COPIES, quietly
 from vecgpu.kernel.engine import KernelEngine
@@ -93,15 +96,24 @@ class JointEngine(KernelEngine):
 
 
 class KernelWorlds(Relay, AgentEngine):
-    def __init__(self, factory: EnvFactory, settings: Settings, has_opted_in: bool) -> None:
-        self.joint = JointEngine(factory, settings, has_opted_in)
-        env: Any = factory.built[0]
+    def __init__(self, worlds: WorldFactory, settings: Settings, has_opted_in: bool) -> None:
+        if worlds.wrappers:
+            raise CompileError(
+                "Kernels do not include wrappers. Wrap `as_vector_env()` instead, or "
+                f"{RUN_AS_PYTHON}."
+            )
+        joints = JointFactory(worlds, settings)
+        try:
+            self._inner = self.joint = JointEngine(joints, settings, has_opted_in)
+        except BaseException:
+            joints.undo()
+            raise
+        env: Any = joints.built[0]
         super().__init__(settings, env._vg_joint.agent_table, env)
-        self._relay_to(self.joint)
         self._shapes = [(settings.num_envs, *part.shape) for part in env.action_space]
         self._dtypes = [part.dtype for part in env.action_space]
         self._everyone = np.ones(settings.num_envs * len(self.agent_table), bool)
-        # With copy=False a machine returns one batch again and again, and so must this.
+        # With copy=False a kernel returns one batch again and again, and so must this.
         self._stepped_from: Batch | None = None
         self._wholes: dict[int, AnyArray] = {}
         self._alive_from = None
@@ -153,7 +165,7 @@ class KernelWorlds(Relay, AgentEngine):
     def borrowing(self, actions: Any) -> AbstractContextManager[Converter]:
         gpu = self._gpu()
         held = [value for value in _values_in(actions) if gpu.holds(value)] if gpu else []
-        return self._on_gpu(gpu, held) if gpu and held else nullcontext(to_numpy)
+        return self._within(gpu.borrowing(held)) if gpu and held else nullcontext(to_numpy)
 
     def as_array(self, value: Any) -> AnyArray:
         gpu = self._gpu()
@@ -166,11 +178,6 @@ class KernelWorlds(Relay, AgentEngine):
 
     def _gpu(self) -> Gpu | None:
         return cast(Gpu, self.joint.recompiler.kernel.device) if self.is_on_device else None
-
-    @contextmanager
-    def _on_gpu(self, gpu: Gpu, held: list[Any]) -> Iterator[Converter]:
-        with gpu.borrowing(held):
-            yield self.as_array
 
     def _kernel_checks(self, actions: list[AnyArray]) -> bool:
         """Whether it does so before anything moves, and after a cast that hides nothing."""
@@ -188,9 +195,8 @@ class KernelWorlds(Relay, AgentEngine):
             return self.agent_actions.checked(actions, to_numpy(self.alive()))
 
 
-def _where(mask: Mask, chosen: AnyArray, otherwise: AnyArray | None = None) -> AnyArray:
-    otherwise = np.zeros_like(chosen) if otherwise is None else otherwise
-    return np.where(mask[(..., *[None] * (chosen.ndim - mask.ndim))], chosen, otherwise)
+def _where(mask: Mask, chosen: AnyArray, otherwise: AnyArray = False) -> AnyArray:
+    return np.where(across(mask, chosen), chosen, otherwise)
 
 
 def _values_in(actions: Any) -> Iterator[Any]:

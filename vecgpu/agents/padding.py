@@ -58,7 +58,7 @@ def _padded_leaf(leaves: Sequence[Leaf], shows_padding: bool) -> Space[Any]:
     low, high = np.zeros(shape, first.dtype), np.zeros(shape, first.dtype)
     holders = np.zeros(shape, int)
     for leaf in leaves:
-        own, (least, greatest) = corner(leaf.shape), bounds_within(leaf)
+        own, (least, greatest) = corner(leaf.shape), _bounds_within(leaf)
         low[own] = np.where(holders[own], np.minimum(low[own], least), least)
         high[own] = np.where(holders[own], np.maximum(high[own], greatest), greatest)
         holders[own] += 1
@@ -74,7 +74,12 @@ def _padded_leaf(leaves: Sequence[Leaf], shows_padding: bool) -> Space[Any]:
     return spaces.Box(low, high, shape, dtype)
 
 
-def bounds_within(leaf: Leaf) -> tuple[AnyArray, AnyArray]:
+def _bounds_within(leaf: Leaf) -> tuple[AnyArray, AnyArray]:
     """The least and greatest value that a numeric space contains."""
     box: Any = leaf.space
     return leaf.discrete_bounds() or (box.low, box.high)
+
+
+def nearest_to_zero(leaf: Leaf) -> AnyArray:
+    """A value in a numeric space, to stand in for an action that is ignored."""
+    return np.clip(np.zeros(leaf.shape, leaf.dtype), *_bounds_within(leaf)).astype(leaf.dtype)

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from vecgpu.agents.agent_table import AgentTable, Group, widened
-from vecgpu.agents.engine import AgentEngine
-from vecgpu.agents.relay import Relay
+from vecgpu.agents.engine import AgentEngine, Relay
 from vecgpu.agents.world import World, WorldSpace
 from vecgpu.core.batch import AnyArray, Batch, Final, Mask
 from vecgpu.core.engine import Engine
@@ -30,7 +29,7 @@ class PooledEngine(Relay, AgentEngine):
         if pool.settings.observation_mode == "different":
             agent_table = widened(pool.apply(_agent_table_of, list(range(pool.settings.num_envs))))
         super().__init__(pool.settings, agent_table, pool)
-        self._relay_to(pool)
+        self._inner = pool
         self._count = pool.settings.num_envs
         self._groups = [group for group in self.agent_table.observations for _ in group.leaves]
         self._alive = np.zeros(self._count * len(self.agent_table), bool)

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any
 
 import gymnasium
 import numpy as np
+import pettingzoo
 from gymnasium import Space, spaces
 from gymnasium.vector.utils import batch_differing_spaces
+from pettingzoo.utils import aec_to_parallel
 
 from vecgpu.agents.agent_table import AgentTable, Group, array_space
 from vecgpu.agents.multi_agent_env import MultiAgentEnv
-from vecgpu.agents.padding import bounds_within, corner
-from vecgpu.core.batch import AnyArray, Leaf, flatten, leaves_of, nest
+from vecgpu.agents.padding import corner, nearest_to_zero
+from vecgpu.core.batch import AnyArray, flatten, leaves_of, nest
+from vecgpu.factory.env_factory import Env, EnvFactory
 from vecgpu.pool.episodes import as_flag
 from vecgpu.pool.recorder import conformed, one_number
 
@@ -22,7 +26,7 @@ _RESULTS = ("observations", "rewards", "terminations", "truncations", "infos")
 
 
 class WorldSpace(spaces.Tuple):  # type: ignore[type-arg]
-    """It brings the roster from a worker, and tells worlds with different agents apart."""
+    """It brings the agent table from a worker, and tells worlds with different agents apart."""
 
     def __init__(
         self, parts: list[Space[Any]], agent_table: AgentTable, own: list[Space[Any]]
@@ -42,6 +46,22 @@ class WorldSpace(spaces.Tuple):  # type: ignore[type-arg]
 batch_differing_spaces.register(WorldSpace, itemgetter(0))
 
 
+@dataclass
+class WorldFactory(EnvFactory):
+    """Its instances are `World`s, whose `env` is the `ParallelEnv` inside its wrappers."""
+
+    # If the factory is one of mpe2's own: its id, spelt as "mpe/simple_spread-v4".
+    id: str | None = None
+
+    def _build(self, index: int) -> Env:
+        kwargs, limit = self.split_kwargs()
+        env = _parallel(self.factories[index % len(self.factories)](**kwargs))
+        for wrapper in self.wrappers:
+            env = _parallel(wrapper(env))
+        like: Any = self.built[0] if self.built else None
+        return World(env, limit, like)
+
+
 class World(gymnasium.Env[Any, Any]):
     """It observes its agents' rewards, terminations, truncations, presence and observations.
 
@@ -53,19 +73,15 @@ class World(gymnasium.Env[Any, Any]):
 
     def __init__(self, env: Any, limit: int | None, like: World | None) -> None:
         self.env = env
-        self.agent_table = agent_table = AgentTable.of(env, like.agent_table if like else None)
-        if like is not None and agent_table is like.agent_table:
+        self.agent_table = table = AgentTable.of(env, like.agent_table if like else None)
+        if like is not None and table is like.agent_table:
             self.observation_space, self.action_space = like.observation_space, like.action_space
         else:
-            own = [array_space((len(agent_table),), dtype) for dtype in (float, bool, bool, bool)]
-            self.observation_space = WorldSpace(
-                [*own, *_stacks(agent_table.observations)],
-                agent_table,
-                agent_table.observation_spaces,
-            )
-            self.action_space = WorldSpace(
-                [*_stacks(agent_table.actions)], agent_table, agent_table.action_spaces
-            )
+            outcomes = [array_space((len(table),), x) for x in (float, bool, bool, bool)]
+            observed = outcomes + stack_spaces(table.observations)
+            acted = stack_spaces(table.actions)
+            self.observation_space = WorldSpace(observed, table, table.observation_spaces)
+            self.action_space = WorldSpace(acted, table, table.action_spaces)
         self.metadata = getattr(env, "metadata", {})
         self.render_mode = getattr(self.unwrapped, "render_mode", None)
         self._limit = None if limit == -1 else limit
@@ -145,16 +161,7 @@ class World(gymnasium.Env[Any, Any]):
         return listed
 
     def _by_agent(self, arrays: Any) -> dict[Any, Any]:
-        agent_table, remaining, found = self.agent_table, iter(arrays), {}
-        for group in agent_table.actions:
-            stacks = [next(remaining) for _ in group.leaves]
-            for place, member in enumerate(group.members):
-                if agent_table.agents[member] in self._alive:
-                    own = (
-                        stack[place][corners[place]] if place in corners else stack[place]
-                        for stack, corners in zip(stacks, group.corners, strict=True)
-                    )
-                    found[agent_table.agents[member]] = nest(group.spaces[place], own)
+        found = unstacked_actions(self.agent_table, arrays, self._alive)
         return {
             agent: found[agent] if agent in found else _idle(self.env.action_space(agent))
             for agent in self.env.agents
@@ -176,23 +183,35 @@ class World(gymnasium.Env[Any, Any]):
         marked = terminated & present, truncated & present, self._alive
         flags = [np.array([agent in each for agent in agents]) for each in marked]
         seen = {a: observations[a] for a in present if a in observations}
-        stacks = [x for group in self.agent_table.observations for x in self._stacked(group, seen)]
         info = {
             at: _info(infos[agent], agent)
             for at, agent in enumerate(agents)
             if agent in present and infos.get(agent)
         }
-        return (np.array(paid, float), *flags, *stacks), info
+        return (np.array(paid, float), *flags, *stacked_observations(self.agent_table, seen)), info
 
-    def _stacked(self, group: Group, seen: dict[Any, Any]) -> list[AnyArray]:
+
+def stack_spaces(groups: list[Group]) -> list[Space[Any]]:
+    """A world as one env has a "stack" for each leaf of each group: an array over its members."""
+    return [
+        array_space((len(group.members), *leaf.shape), leaf.dtype)
+        if leaf.is_numeric
+        else spaces.Sequence(leaf.space)
+        for group in groups
+        for leaf in group.leaves
+    ]
+
+
+def stacked_observations(table: AgentTable, seen: Mapping[Any, Any]) -> Iterator[AnyArray]:
+    """From observations by agent. The padding, and the rows of the other agents, are zero."""
+    for group in table.observations:
         count = len(group.members)
         stacks: list[Any] = [
             np.zeros((count, *leaf.shape), leaf.dtype) if leaf.is_numeric else [None] * count
             for leaf in group.leaves
         ]
         for place, member in enumerate(group.members):
-            agent = self.agent_table.agents[member]
-            if agent not in seen:
+            if (agent := table.agents[member]) not in seen:
                 continue
             name = f"The observation of {agent!r}"
             values = flatten(group.spaces[place], seen[agent], name)
@@ -201,14 +220,22 @@ class World(gymnasium.Env[Any, Any]):
                     stack[(place, *corner(leaf.shape))] = conformed(leaf, value, name=name)
                 else:
                     stack[place] = value
-        return stacks
+        yield from stacks
 
 
-def _stacks(groups: list[Group]) -> Iterator[Space[Any]]:
-    for group in groups:
-        for leaf in group.leaves:
-            shape = (len(group.members), *leaf.shape)
-            yield array_space(shape, leaf.dtype) if leaf.is_numeric else spaces.Sequence(leaf.space)
+def unstacked_actions(table: AgentTable, arrays: Any, acting: set[Any]) -> dict[Any, Any]:
+    """The actions of these agents, by agent and without padding."""
+    remaining, found = iter(arrays), {}
+    for group in table.actions:
+        stacks = [next(remaining) for _ in group.leaves]
+        for place, member in enumerate(group.members):
+            if table.agents[member] in acting:
+                own = (
+                    stack[place][corners[place]] if place in corners else stack[place]
+                    for stack, corners in zip(stacks, group.corners, strict=True)
+                )
+                found[table.agents[member]] = nest(group.spaces[place], own)
+    return found
 
 
 def _dicts(method: str, result: Any, names: tuple[str, ...]) -> list[Mapping[Any, Any]]:
@@ -235,10 +262,21 @@ def _info(value: Any, agent: Any) -> dict[Any, Any]:
 
 def _idle(space: Space[Any]) -> Any:
     """Some valid action, for an agent that is done and that its env still lists."""
-    return nest(space, map(_idle_leaf, leaves_of(space)))
+    leaves = leaves_of(space)
+    return nest(space, (nearest_to_zero(x) if x.is_numeric else x.space.sample() for x in leaves))
 
 
-def _idle_leaf(leaf: Leaf) -> Any:
-    if not leaf.is_numeric:
-        return leaf.space.sample()
-    return np.clip(np.zeros(leaf.shape, leaf.dtype), *bounds_within(leaf))
+def _parallel(env: Any) -> Any:
+    if isinstance(env, pettingzoo.AECEnv):
+        if not getattr(env, "metadata", {}).get("is_parallelizable"):
+            raise TypeError(
+                f"{env} is an AEC env whose agents take turns, so they cannot be stepped at once. "
+                'If it changes only at the end of a cycle, set metadata["is_parallelizable"]. '
+                "Otherwise let a factory wrap it in pettingzoo.utils.turn_based_aec_to_parallel."
+            )
+        return aec_to_parallel(env)
+    methods = ("reset", "step", "observation_space", "action_space")
+    if not all(callable(getattr(env, name, None)) for name in methods):
+        fix = ". For a Gymnasium env, use make_vec." if isinstance(env, gymnasium.Env) else ""
+        raise TypeError(f"Factories and wrappers must return a ParallelEnv, not {env!r}{fix}")
+    return env

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -15,13 +14,15 @@ from gymnasium.error import ResetNeeded
 from vecgpu.agents.engine import AgentEngine
 from vecgpu.agents.infos import AgentInfoFormat
 from vecgpu.agents.pooled import PooledEngine
-from vecgpu.agents.world_factory import WorldFactory
 from vecgpu.core.arrays import Converter, converter
 from vecgpu.core.batch import Batch
-from vecgpu.core.upload import Downloader, Uploader
+from vecgpu.core.upload import Uploader
 from vecgpu.kernel.backend.rows import ENDED, OBSERVED, TERMINATIONS, TRUNCATIONS
 from vecgpu.snapshots.header import check_header, check_same
-from vecgpu.vector.vec_env import VecEnv
+from vecgpu.vector.vec_env import BaseVecEnv
+
+# Rewrites a snapshot of a kernel for Python worlds (if the flag is set), or the other way round.
+Translate = Callable[[Mapping[str, Any], bool], Mapping[str, Any]]
 
 
 class Courier:
@@ -31,47 +32,34 @@ class Courier:
         self._engine = engine
         self.delivered: Callable[[], Any] | None = None
 
-    def serve(self, view: VecEnv) -> None:
-        if view._mover:
-            mover: Any = SimpleNamespace(send=partial(self._send, view._mover, view._convert))
-            view._mover = mover
+    def serve(self, view: BaseVecEnv) -> None:
+        if view._send:
+            view._send = partial(self._send, view._send, view._convert)
 
-    def _send(self, mover: Uploader | Downloader, convert: Converter, batch: Batch) -> None:
+    def _send(self, send: Callable[[Batch], None], convert: Converter, batch: Batch) -> None:
         alive = self._engine.alive()
-        mover.send(replace(batch, observations=[*batch.observations, alive]))
+        send(replace(batch, observations=[*batch.observations, alive]))
         self.delivered = partial(convert, alive)
 
 
-class Worlds(VecEnv):
-    """A `VecEnv` whose copies are worlds. Its arrays are rows, and its infos are by agent."""
+class Worlds(BaseVecEnv):
+    """The part of `ParallelVecEnv` that its flat view uses. Arrays here are still rows."""
+
+    _engine: AgentEngine
 
     def __init__(
-        self, engine: AgentEngine, info_space: spaces.Dict | str | None, factory: WorldFactory
+        self, engine: AgentEngine, info_space: spaces.Dict | str | None, translate: Translate
     ) -> None:
         super().__init__(engine)
-        self.engine, self._factory = engine, factory
         self.possible_agents = list(engine.agent_table.agents)
-        self.declared_info = info_space
+        self._declared_info, self._translate = info_space, translate
         self._infos = AgentInfoFormat(engine, self._convert, info_space)
         self._has_declared_info = isinstance(info_space, spaces.Dict)
-        self.courier = Courier(engine)
-        self.courier.serve(self)
-
-    def rows_of(self, actions: Any) -> list[Any]:
-        engine = self.engine
-        if not engine.is_ready or self._is_stepping:
-            self._refuse_step()
-        with engine.borrowing(actions) as as_array:
-            return engine.agent_actions.stacked(actions, as_array, engine.alive)
-
-    def alive(self) -> Any:
-        engine = self._running_engine("reading `alive`")
-        if self.courier.delivered and self._latest is not None:
-            return self.courier.delivered()
-        with engine.active():
-            return self._convert(engine.alive())
+        self._courier = Courier(engine)
+        self._courier.serve(self)
 
     def state(self) -> Any:
+        """Each world's global state, as its `state` method gives it, in a new array."""
         engine = self._running_engine("state")
         placement = engine.settings.placement
         if self._leaves_device:
@@ -105,32 +93,33 @@ class Worlds(VecEnv):
 
     @property
     def _kind(self) -> str:
-        """Worlds that began in a kernel keep its form, even if they have moved to Python."""
-        if isinstance(self.engine, PooledEngine):
+        """Worlds that began in a kernel keep its format, even if they have moved to Python."""
+        if isinstance(self._engine, PooledEngine):
             return "Python"
-        return "array" if self._factory.is_array_env else "kernel"
+        return "array" if self._engine.mode == "array" else "kernel"
 
     def _from_other_engine(self, snapshot: Mapping[str, Any]) -> Mapping[str, Any]:
-        """A kernel also observes who has ended, and for MPE it runs a class of its own."""
-        # Imported here, so that Python worlds start without the compiler.
-        from vecgpu.agents.mpe_snapshots import translated
-        from vecgpu.envs.mpe import SCENARIOS
-
+        """A kernel also observes who has ended."""
         is_for_python, seen = self._kind == "Python", list(snapshot["observations"])
         check_same("first observations", len(seen[:OBSERVED]), OBSERVED)
         if is_for_python:
             del seen[ENDED]
-        snapshot = {**snapshot, "observations": seen}
-        if self._factory.id in SCENARIOS:
-            snapshot = translated(self._factory, self.engine.settings, snapshot, is_for_python)
+        snapshot = self._translate({**snapshot, "observations": seen}, is_for_python)
         if not is_for_python:
             seen.insert(ENDED, np.logical_or(seen[TERMINATIONS], seen[TRUNCATIONS]))
         return snapshot
 
+    def _alive_rows(self) -> Any:
+        engine = self._running_engine("reading `alive`")
+        if self._courier.delivered and self._latest is not None:
+            return self._courier.delivered()
+        with engine.active():
+            return self._convert(engine.alive())
+
     def _running_engine(self, wanted: str) -> AgentEngine:
         if not self._idle_engine().is_ready:
             raise ResetNeeded(f"Call reset() before {wanted}, and after an env has raised")
-        return self.engine
+        return self._engine
 
 
 def _converted(state: Any, convert: Converter) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 import gymnasium
 
 from vecgpu.api.make import make_vec
+from vecgpu.api.options import keywords_for_env
 from vecgpu.errors import CompileError
 from vecgpu.factory.env_factory import MAKE_KEYWORDS, env_factory_for
 from vecgpu.vector.vec_env import VecEnv
@@ -43,8 +43,7 @@ def maker_for(id: Any, **kwargs: Any) -> Callable[..., Any]:
     import pettingzoo
     from pettingzoo.env_registry.exceptions import NamespaceNotFound, PettingZooRegistryError
 
-    from vecgpu.agents.world_factory import world_factory_for
-    from vecgpu.api.make_parallel import make_parallel_vec
+    from vecgpu.api.make_parallel import make_parallel_vec, world_factory_for
 
     first = id[0] if isinstance(id, list | tuple) and id else id
     if isinstance(first, str):
@@ -56,9 +55,8 @@ def maker_for(id: Any, **kwargs: Any) -> Callable[..., Any]:
             world_factory_for(first, {})
             return make_parallel_vec
     elif callable(first) and not isinstance(first, type):
-        ours = {*inspect.signature(make_vec).parameters, *MAKE_KEYWORDS}
-        theirs = {name: value for name, value in kwargs.items() if name not in ours}
-        first = first(**theirs, **(kwargs.get("env_kwargs") or {}))
+        theirs = keywords_for_env(kwargs)
+        first = first(**{name: x for name, x in theirs.items() if name not in MAKE_KEYWORDS})
         getattr(first, "close", lambda: None)()
     kinds = pettingzoo.EnvSpec, pettingzoo.ParallelEnv, pettingzoo.AECEnv
     is_pettingzoos = issubclass(first if isinstance(first, type) else type(first), kinds)
@@ -116,5 +114,5 @@ def _check(id: Any, kwargs: dict[str, Any]) -> Report:
 
 def kernel_engine_of(envs: Any) -> KernelEngine:
     """The engine behind a `VecEnv` or a `ParallelVecEnv` in "kernel" mode."""
-    engine = envs._engine if isinstance(envs, VecEnv) else envs._worlds.engine.joint
+    engine = envs._engine if isinstance(envs, VecEnv) else envs._engine.joint
     return cast("KernelEngine", engine)

@@ -1,46 +1,31 @@
-"""`make_vec`: chooses an engine for a Gymnasium env."""
+"""`make_vec`, and how both makers choose an engine."""
 
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
-from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 
-from vecgpu.api.arguments import FLOAT64, origin_of, settle
+from vecgpu.api.options import Options, maker
 from vecgpu.core.engine import Engine, Settings
 from vecgpu.errors import FallbackWarning, is_kernels_failure, reason_for
-from vecgpu.factory.env_factory import Env, EnvFactory, env_factory_for
+from vecgpu.factory.env_factory import EnvFactory, env_factory_for
 from vecgpu.pool.engines import PYTHON_ENGINES
 from vecgpu.pool.entry_point import NoSpacesError, obstacle_to_entry_point
 from vecgpu.vector.vec_env import VecEnv
+
+Factory = TypeVar("Factory", bound=EnvFactory)
+Chosen = TypeVar("Chosen", bound=Engine)
 
 # A vector env's own spec carries these among its kwargs, so that it can be made again.
 _IN_A_VECTOR_SPEC = {"num_envs", "vectorization_mode", "vector_kwargs", "wrappers"}
 
 
-def make_vec(
-    id: Any,
-    num_envs: int = 1,
-    vectorization_mode: Any = None,
-    vector_kwargs: dict[str, Any] | None = None,
-    wrappers: Sequence[Callable[[Env], Env]] | None = None,
-    *,
-    device: Any = None,
-    output: str | None = None,
-    autoreset_mode: AutoresetMode | str | None = None,
-    copy: bool | None = None,
-    precision: str = FLOAT64,
-    num_workers: int | None = None,
-    start_method: str | None = None,
-    timeout: float | None = None,
-    info_space: spaces.Dict | str | None = None,
-    env_kwargs: dict[str, Any] | None = None,
-    **kwargs: Any,
-) -> VecEnv:
+@maker
+def make_vec(options: Options) -> VecEnv:
     """Make `num_envs` copies of an env, as `gymnasium.make_vec` does.
 
     Args:
@@ -61,22 +46,22 @@ def make_vec(
         env_kwargs: Arguments for the env whose names collide with the ones above.
         **kwargs: Arguments for the env, and `max_episode_steps`.
     """
-    arguments = dict(locals())
-    factory = env_factory_for(id, kwargs)
+    factory = env_factory_for(options.id, options.kwargs)
     if factory.spec is not None:
         # The spec stands for an id, which may not be registered when the env is made again.
-        arguments["id"] = replace(factory.spec, kwargs=dict(factory.kwargs))
-    origin = origin_of(make_vec, arguments)
+        options.id = replace(factory.spec, kwargs=dict(factory.kwargs))
+    origin = options.call_of(make_vec)
     for name in _IN_A_VECTOR_SPEC & factory.kwargs.keys() if factory.spec else ():
-        arguments[name] = factory.kwargs.pop(name)
-    mode, settings, info_space = settle(factory, arguments)
+        setattr(options, name, factory.kwargs.pop(name))
+    options.complete(factory)
+    mode, settings, info_space = options.mode, options.settings(), options.info_space
     try:
-        envs = VecEnv(_engine(mode, factory, settings), info_space)
+        envs = VecEnv(choose_engine(_engine, factory, settings, mode), info_space)
     except NoSpacesError as error:
         if settings.placement.output != "numpy" or info_space is not None:
             error.envs.close()
             raise
-        error.envs.unwrapped.spec = arguments["id"]
+        error.envs.unwrapped.spec = options.id
         return cast(VecEnv, error.envs)  # as Gymnasium returns it
     except BaseException:
         factory.close()
@@ -87,17 +72,14 @@ def make_vec(
             "num_envs": envs.num_envs if envs.num_envs != 1 else None,
             "wrappers": factory.wrappers,
             "vectorization_mode": envs.vectorization_mode,
-            "vector_kwargs": _in_gymnasium_terms(settings) | (arguments["vector_kwargs"] or {}),
+            "vector_kwargs": _in_gymnasium_terms(settings) | (options.vector_kwargs or {}),
         }
         if mode is None and envs.vectorization_mode == "kernel":
-            del used["vectorization_mode"]  # naming it would be consent, and Gymnasium lacks it
+            del used["vectorization_mode"]  # naming it would opt in, and Gymnasium lacks it
         envs.spec = replace(
             factory.spec, kwargs=factory.kwargs | {k: v for k, v in used.items() if v}
         )
     return envs
-
-
-make_vec.__module__ = "vecgpu"  # where stored pickles look for it
 
 
 def _in_gymnasium_terms(settings: Settings) -> dict[str, Any]:
@@ -107,7 +89,7 @@ def _in_gymnasium_terms(settings: Settings) -> dict[str, Any]:
     return found if mode is AutoresetMode.NEXT_STEP else found | {"autoreset_mode": mode.value}
 
 
-def _engine(mode: str | None, factory: EnvFactory, settings: Settings) -> Engine:
+def _engine(factory: EnvFactory, settings: Settings, mode: str | None) -> Engine:
     if factory.is_array_env:
         from vecgpu.array_env.engine import ArrayEngine
 
@@ -115,14 +97,27 @@ def _engine(mode: str | None, factory: EnvFactory, settings: Settings) -> Engine
     if mode in PYTHON_ENGINES:
         return PYTHON_ENGINES[mode](factory, settings)
     # Imported here, so that workers start without the compiler.
-    from vecgpu.kernel.backend.build import NoCompiler
     from vecgpu.kernel.engine import KernelEngine
+
+    return KernelEngine(factory, settings, has_opted_in=mode == "kernel")
+
+
+def choose_engine(
+    start: Callable[[Factory, Settings, str | None], Chosen],
+    factory: Factory,
+    settings: Settings,
+    mode: str | None,
+) -> Chosen:
+    """What `start` gives for `mode`. For None: a kernel, or else Python and a warning."""
+    if mode is not None or factory.is_array_env:
+        return start(factory, settings, mode)
+    from vecgpu.kernel.backend.build import NoCompiler
 
     can_use_entry_point = obstacle_to_entry_point(factory, settings) is None
     try:
-        return KernelEngine(factory, settings, has_opted_in=mode == "kernel")
+        return start(factory, settings, None)
     except Exception as error:
-        if mode == "kernel" or error is factory.failure or not is_kernels_failure(error):
+        if error is factory.failure or not is_kernels_failure(error):
             raise
         # Its draws differ from the env's own, and installing a compiler must not change results.
         can_use_entry_point &= not isinstance(error, NoCompiler) and settings.precision != "exact"
@@ -131,6 +126,6 @@ def _engine(mode: str | None, factory: EnvFactory, settings: Settings) -> Engine
         reason = reason_for(error)
     if can_use_entry_point:
         factory.close()
-    engine = _engine(chosen, factory, settings)
-    warnings.warn(f'Running in "{chosen}" mode. {reason}', FallbackWarning, stacklevel=3)
+    engine = start(factory, settings, chosen)
+    warnings.warn(f'Running in "{chosen}" mode. {reason}', FallbackWarning, stacklevel=4)
     return engine

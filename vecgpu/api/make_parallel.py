@@ -1,43 +1,36 @@
-"""`make_parallel_vec`: chooses an engine for a multi-agent env."""
+"""`make_parallel_vec`: finds a multi-agent env by its id, and an engine for it."""
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Callable, Sequence
+import copy
+import importlib
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from gymnasium import spaces
-from gymnasium.vector import AutoresetMode
+import gymnasium
+import pettingzoo
+from pettingzoo.env_registry.exceptions import NamespaceNotFound, PettingZooRegistryError
 
 from vecgpu.agents.engine import AgentEngine
 from vecgpu.agents.parallel_vec_env import ParallelVecEnv
 from vecgpu.agents.pooled import PooledEngine
-from vecgpu.agents.world_factory import WorldFactory, world_factory_for
-from vecgpu.api.arguments import FLOAT64, origin_of, settle
+from vecgpu.agents.world import WorldFactory
+from vecgpu.api.make import choose_engine
+from vecgpu.api.options import Options, maker
+from vecgpu.core.arrays import require
 from vecgpu.core.engine import Settings
-from vecgpu.errors import CompileError, FallbackWarning
+from vecgpu.factory.env_factory import factories_in, load, with_checked_limit
 from vecgpu.pool.engines import PYTHON_ENGINES
 
+# Importing these registers the ids of a namespace.
+_REGISTRARS = {"mpe": "mpe2", "vecgpu": "vecgpu.envs"}
 
-def make_parallel_vec(
-    id: Any,
-    num_envs: int = 1,
-    vectorization_mode: Any = None,
-    vector_kwargs: dict[str, Any] | None = None,
-    wrappers: Sequence[Callable[[Any], Any]] | None = None,
-    *,
-    device: Any = None,
-    output: str | None = None,
-    autoreset_mode: AutoresetMode | str | None = None,
-    copy: bool | None = None,
-    precision: str = FLOAT64,
-    num_workers: int | None = None,
-    start_method: str | None = None,
-    timeout: float | None = None,
-    info_space: spaces.Dict | str | None = None,
-    env_kwargs: dict[str, Any] | None = None,
-    **kwargs: Any,
-) -> ParallelVecEnv:
+
+@maker
+def make_parallel_vec(options: Options) -> ParallelVecEnv:
     """Make `num_envs` worlds of a PettingZoo env. The other arguments are `make_vec`'s.
 
     Args:
@@ -49,43 +42,105 @@ def make_parallel_vec(
         info_space: A `spaces.Dict` of one agent's info keys, which holds for all; or "auto".
         **kwargs: Arguments for the env, and `max_episode_steps`.
     """
-    arguments = dict(locals())
-    factory = world_factory_for(id, kwargs)
-    mode, settings, info_space = settle(factory, arguments)
+    factory = world_factory_for(options.id, options.kwargs)
+    options.complete(factory)
+    mode, settings = options.mode, options.settings()
     if mode == "vector_entry_point":
         raise ValueError('PettingZoo envs have no vector entry point. Use "sync" or "async".')
     if settings.observation_mode not in ("same", "different"):
         raise ValueError('observation_mode must be "same" or "different" for many agents')
     try:
-        engine = _engine(mode, factory, settings)
-        if engine.mode == "sync":
-            # Elsewhere the default mode may give a kernel, which cannot hold every Python state.
-            arguments["vectorization_mode"] = "sync"
-        return ParallelVecEnv(engine, info_space, origin_of(make_parallel_vec, arguments), factory)
+        engine = choose_engine(_engine, factory, settings, mode)
+        envs = ParallelVecEnv(engine, options.info_space, partial(_translated, factory, settings))
     except BaseException:
         factory.close()
         raise
+    if engine.mode == "sync":
+        # Elsewhere the default mode may give a kernel, which cannot hold every Python state.
+        options.vectorization_mode = "sync"
+    envs._origin = options.call_of(make_parallel_vec)
+    return envs
 
 
-make_parallel_vec.__module__ = "vecgpu"  # where stored pickles look for it
-
-
-def _engine(mode: str | None, factory: WorldFactory, settings: Settings) -> AgentEngine:
+def _engine(factory: WorldFactory, settings: Settings, mode: str | None) -> AgentEngine:
     if factory.is_array_env:
         from vecgpu.array_env.agents import ArrayWorlds
 
         return ArrayWorlds(factory, settings, mode)
     if mode in PYTHON_ENGINES:
         return PooledEngine(PYTHON_ENGINES[mode](factory, settings))
-    # Imported here, so that workers start without the compiler.
-    from vecgpu.agents.kernels import kernel_engine
+    # Imported here, so that Python worlds start without the compiler.
+    from vecgpu.agents.kernel_engine import KernelWorlds
+    from vecgpu.api import mpe
 
+    compiled = mpe.compilable(factory)
     try:
-        return kernel_engine(factory, settings, has_opted_in=mode == "kernel")
-    except CompileError as error:
-        if mode == "kernel":
-            raise
-        reason = str(error)
-    engine = _engine("sync", factory, settings)
-    warnings.warn(f'Running in "sync" mode. {reason}', FallbackWarning, stacklevel=3)
-    return engine
+        return KernelWorlds(compiled, settings, has_opted_in=mode == "kernel")
+    finally:
+        factory.failure = compiled.failure
+
+
+def _translated(
+    factory: WorldFactory, settings: Settings, snapshot: Mapping[str, Any], to_python: bool
+) -> Mapping[str, Any]:
+    from vecgpu.api import mpe
+
+    return mpe.translated(factory, settings, snapshot, to_python)
+
+
+def world_factory_for(id: Any, kwargs: dict[str, Any]) -> WorldFactory:
+    kwargs = with_checked_limit(kwargs)
+    if isinstance(id, str | pettingzoo.EnvSpec):
+        spec = _find(id) if isinstance(id, str) else id
+        merged = {**copy.deepcopy(spec.kwargs), **kwargs}
+        # As in `pettingzoo.make`, None means the spec's limit, and -1 the env's own default.
+        cycles = merged.pop("max_cycles", None) if "max_cycles" in kwargs else None
+        cycles = spec.max_cycles if cycles is None else cycles
+        if cycles not in (None, -1):
+            merged.setdefault("max_cycles", cycles)
+        factory = load(spec.entry_point)
+        name = spec.id if factory is _lacks_mpe2 else _mpe2_id(factory)
+        return WorldFactory(None, [factory], merged, id=name)
+    kinds = (
+        "a PettingZoo id, a ParallelEnv class, a function that returns a new env "
+        "(such as `simple_spread_v4.parallel_env`)"
+    )
+    return WorldFactory(None, factories_in(id, kinds), kwargs, id=_mpe2_id(id))
+
+
+def _mpe2_id(factory: Any) -> str | None:
+    modules = getattr(sys.modules.get("mpe2.all_modules"), "mpe_environments", {})
+    ids = (id for id, module in modules.items() if factory is module.parallel_env)
+    return next((pettingzoo.EnvSpec(id).id for id in ids), None)
+
+
+def _find(id: str) -> Any:
+    module, _, id = id.rpartition(":")
+    if module:
+        importlib.import_module(module)
+    wanted = pettingzoo.EnvSpec(id, _lacks_mpe2)
+    if wanted.namespace in _REGISTRARS:
+        try:
+            importlib.import_module(_REGISTRARS[wanted.namespace])
+        except ModuleNotFoundError as error:
+            if error.name != "mpe2":
+                raise
+            return wanted  # a kernel does not need it
+    try:
+        return pettingzoo.spec("parallel", id)
+    except PettingZooRegistryError as error:
+        if wanted.namespace == "mpe" and isinstance(error, NamespaceNotFound):
+            return wanted  # mpe2 is too old to register its ids
+        with suppress(PettingZooRegistryError):
+            return pettingzoo.spec("aec", id)
+        if id in gymnasium.registry:
+            raise TypeError(f"{id!r} is a Gymnasium env, with one agent. Use make_vec.") from error
+        raise
+
+
+def _lacks_mpe2(**kwargs: Any) -> Any:
+    version = require("mpe2", "Install it to run this env as Python").__version__
+    raise ImportError(
+        f"To run this id as Python needs mpe2 1.2 or later, not {version}. Upgrade it, or pass "
+        "the `parallel_env` function of one of its modules."
+    )

@@ -14,9 +14,9 @@ from gymnasium.envs import registration
 from gymnasium.vector import VectorEnv
 
 from vecgpu.api.make import make_vec
+from vecgpu.api.options import OPTION_NAMES
 
 _GYMNASIUMS_MAKE_VEC = registration.make_vec
-_OUR_PARAMETERS = inspect.signature(make_vec).parameters.keys() - {"kwargs"}
 
 _patches: list[Patch] = []
 _is_making = ContextVar("is_making", default=False)
@@ -93,7 +93,7 @@ def _arguments(call: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]
     # To Gymnasium, a `device` or a `timeout` is the env's.
     env_kwargs = arguments["env_kwargs"] = dict(defaults.get("env_kwargs") or {})
     for name, value in for_env.items():
-        (env_kwargs if name in _OUR_PARAMETERS or name in env_kwargs else arguments)[name] = value
+        (env_kwargs if name in OPTION_NAMES or name in env_kwargs else arguments)[name] = value
 
     mode = call.get("vectorization_mode")
     if "vectorization_mode" in defaults:

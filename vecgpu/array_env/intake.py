@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from gymnasium import Space, spaces
+from gymnasium import Space
 from gymnasium.error import ResetNeeded
 
+from vecgpu.agents.padding import nearest_to_zero
 from vecgpu.core.actions import bounds_of
-from vecgpu.core.batch import AnyArray, Leaf, leaves_of
+from vecgpu.core.batch import AnyArray, leaves_of
 from vecgpu.core.engine import still_ended
 from vecgpu.device.workspace import Shape, Workspace, across, replaced
 
@@ -35,8 +36,8 @@ _CHECK = (
 class Intake:
     def __init__(self, work: Workspace, space: Space[Any], lead: Shape, must_run: bool) -> None:
         self._work, self._space, self._lead, self._must_run = work, space, lead, must_run
-        self._leaves = leaves_of(space)
-        self._limits = [list(map(work.keep, (*bounds_of(x), _blank(x)))) for x in self._leaves]
+        self._leaves = leaves = leaves_of(space)
+        self._limits = [[*map(work.keep, (*bounds_of(x), nearest_to_zero(x)))] for x in leaves]
         self._record = np.zeros(1, np.int64)
         if work.gpu:
             with work.active():
@@ -73,10 +74,3 @@ class Intake:
             f"The action for copy {index} is NaN, fractional or out of range for {self._space}. "
             + moved
         )
-
-
-def _blank(leaf: Leaf) -> Any:
-    """The action that is nearest to zero."""
-    space = leaf.space
-    low, high = (space.low, space.high) if isinstance(space, spaces.Box) else bounds_of(leaf)
-    return np.clip(np.zeros(leaf.shape, leaf.dtype), low, high).astype(leaf.dtype)

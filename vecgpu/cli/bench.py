@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import sys
 import warnings
 from collections.abc import Sequence
@@ -14,6 +13,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from vecgpu.api.make import make_vec
+from vecgpu.api.options import keywords_for_env
 from vecgpu.cli.target import Target
 from vecgpu.cli.timing import best_times, rate, stepper, times
 from vecgpu.errors import FallbackWarning
@@ -59,7 +59,7 @@ def run(target: Target, chosen_sizes: Sequence[int] | None, device: str | None) 
 def _baseline(target: Target, count: int) -> tuple[Any, int, str]:
     """Gymnasium's vector env, or a loop where it has none; its number of copies and its mode."""
     if target.maker is make_vec:
-        # vecgpu has run the env by now, so this is Gymnasium's refusal, as of an old-style env.
+        # vecgpu has run the env by now, so an error is Gymnasium's, as for an old-style env.
         with suppress(Exception), ExitStack() as on_failure:
             envs, mode = _gymnasium_envs(target, count)
             on_failure.callback(envs.close)
@@ -72,14 +72,11 @@ def _baseline(target: Target, count: int) -> tuple[Any, int, str]:
 
 
 def _gymnasium_envs(target: Target, count: int) -> tuple[Any, str]:
-    ours = inspect.signature(make_vec).parameters
-    keywords = {name: value for name, value in target.keywords.items() if name not in ours}
-    keywords |= target.keywords.get("env_kwargs", {})
     is_id = isinstance(target.id, str)
     spec = target.id if is_id else EnvSpec("Env", partial(target.id), disable_env_checker=True)
     has_own = is_id and gymnasium.envs.registration._find_spec(target.id).vector_entry_point
     count, mode = (count, "vector") if has_own else (min(count, MOST_IN_A_LOOP), "sync")
-    return gymnasium.make_vec(spec, count, **keywords), mode
+    return gymnasium.make_vec(spec, count, **keywords_for_env(target.keywords)), mode
 
 
 def _converter(envs: Any) -> Any:

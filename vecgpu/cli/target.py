@@ -22,9 +22,9 @@ from gymnasium.envs import registration
 from gymnasium.vector import AutoresetMode
 from pettingzoo.env_registry.exceptions import PettingZooRegistryError
 
-from vecgpu.agents import world_factory as world_factory
+from vecgpu.agents import world
 from vecgpu.agents.parallel_vec_env import ParallelVecEnv
-from vecgpu.api import arguments
+from vecgpu.api import options
 from vecgpu.api.checking import maker_for
 from vecgpu.api.make import make_vec
 from vecgpu.core import arrays, limits
@@ -32,8 +32,8 @@ from vecgpu.factory import env_factory
 from vecgpu.vector.vec_env import VecEnv
 
 # Where an error is raised tells a mistake in the command from a fault that needs its traceback.
-_CHECK_KEYWORDS = {module.__name__ for module in (arguments, arrays, limits)}
-_CALL_CONSTRUCTORS = {module.__name__ for module in (env_factory, world_factory, registration)}
+_CHECK_KEYWORDS = {module.__name__ for module in (options, arrays, limits)}
+_CALL_CONSTRUCTORS = {module.__name__ for module in (env_factory, world, registration)}
 
 
 class UsageError(Exception):

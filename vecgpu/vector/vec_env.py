@@ -1,15 +1,16 @@
-"""`VecEnv`: Gymnasium's vector API over any engine."""
+"""`VecEnv`, Gymnasium's vector API over any engine, and what `ParallelVecEnv` shares with it."""
 
 from __future__ import annotations
 
 import atexit
 import copy
 import weakref
+from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
-from gymnasium import Env, Space, spaces
+from gymnasium import Space, spaces
 from gymnasium.error import (
     AlreadyPendingCallError,
     ClosedEnvironmentError,
@@ -29,21 +30,19 @@ from vecgpu.core.upload import Downloader, Uploader
 from vecgpu.snapshots.header import check_header, header_of
 from vecgpu.unpickling import remade
 
-if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping
-
 StepResult = tuple[Any, Any, Any, Any, dict[str, Any]]
+Self = TypeVar("Self", bound="BaseVecEnv")
 
-_made: weakref.WeakSet[VecEnv] = weakref.WeakSet()
+_made: weakref.WeakSet[BaseVecEnv] = weakref.WeakSet()
 
 
-class VecEnv(VectorEnv):
-    """Many copies of an env. `vecgpu.make_vec` makes one; the constructor is not public.
+class BaseVecEnv:
+    """Checks the caller's calls, passes them to an engine, and converts the engine's results.
 
-    It behaves as `gymnasium.vector.SyncVectorEnv` does. Call `reset` before the first step,
-    and again after an env has raised.
+    With many agents, a copy is a world.
     """
 
+    closed = False
     # Makes another like it.
     _origin: Callable[[], Any]
     _is_stepping = False
@@ -51,8 +50,6 @@ class VecEnv(VectorEnv):
     def __init__(self, engine: Engine, info_space: spaces.Dict | str | None = None) -> None:
         settings = engine.settings
         self.num_envs = settings.num_envs
-        self.single_observation_space = engine.observation_space
-        self.single_action_space = engine.action_space
         self.metadata = {**engine.metadata, "autoreset_mode": settings.autoreset_mode}
         self.render_mode = engine.render_mode
 
@@ -63,9 +60,10 @@ class VecEnv(VectorEnv):
             placement, engine.is_on_device, settings.copy, upload, download, engine.copy_of
         )
         self._leaves_device = engine.is_on_device and not placement.is_on_gpu
-        self._mover: Uploader | Downloader | None = None
+        # Moves all of a batch's arrays to or from the GPU at once, ahead of `_convert`.
+        self._send: Callable[[Batch], None] | None = None
         if engine.is_on_device != placement.is_on_gpu:
-            self._mover = download if self._leaves_device else upload
+            self._send = download.send if self._leaves_device else upload.send
         declared = DeclaredInfo(info_space, engine) if isinstance(info_space, spaces.Dict) else None
         self._infos = InfoFormat(
             engine.observation_space,
@@ -76,30 +74,20 @@ class VecEnv(VectorEnv):
         # A masked reset shows the other copies' observations again. Where such resets are the
         # rule, the caller gets buffers of its own, which wrappers may transform in place.
         is_disabled = settings.autoreset_mode is AutoresetMode.DISABLED
-        self._shields = is_disabled and not (settings.copy or self._mover)
+        self._shields = is_disabled and not (settings.copy or self._send)
         self._shown: list[AnyArray] = []
         is_one_array = isinstance(engine.observation_space, NUMERIC_SPACES)
         self._is_one_array = is_one_array and not self._shields
         self._has_declared_info = declared is not None
         is_converted = settings.copy or engine.is_on_device or placement.output != "numpy"
         self._is_as_is = self._is_one_array and not is_converted
-        # A kernel gives the same batch again, whose tensors then need no second look-up.
-        is_fixed = engine.mode == "kernel" and not (settings.copy or self._mover)
+        # A kernel gives the same batch again, whose arrays then need no second conversion.
+        is_fixed = engine.mode == "kernel" and not (settings.copy or self._send)
         self._keeps_results = is_fixed and self._is_one_array
         self._kept: tuple[Any, ...] = (None,)
         self._latest: Batch | None = None
         self._has_run = False
         _made.add(self)
-
-    # Built on first use: at a million copies their bounds outweigh a kernel's state.
-    @cached_property
-    def observation_space(self) -> Space[Any]:  # type: ignore[override]
-        given = self._engine.batched_observation_space
-        return batch_space(self.single_observation_space, self.num_envs) if given is None else given
-
-    @cached_property
-    def action_space(self) -> Space[Any]:  # type: ignore[override]
-        return batch_space(self.single_action_space, self.num_envs)
 
     @property
     def vectorization_mode(self) -> str:
@@ -116,27 +104,19 @@ class VecEnv(VectorEnv):
         return self._engine.settings.placement.device
 
     @property
-    def envs(self) -> list[Env[Any, Any]]:
+    def envs(self) -> list[Any]:
         """The env objects, in "sync" mode."""
         return self._engine.instances()
 
     @property
     def info_space(self) -> spaces.Dict:
-        """One copy's numeric info keys. For a Python env, those that were declared or seen."""
+        """One copy's numeric info keys, by agent if it has any. In Python: declared or seen."""
         return self._infos.space(self._engine.info_fields())
 
     @property
     def state_arrays(self) -> Mapping[str, Any]:
         """A kernel's numeric state by attribute name: live arrays with first axis `num_envs`."""
         return MappingProxyType(self._open_engine().state_arrays())
-
-    @property  # type: ignore[misc]
-    def np_random(self) -> tuple[Any, ...]:  # type: ignore[override]
-        return self.get_attr("np_random")
-
-    @property
-    def np_random_seed(self) -> tuple[Any, ...]:  # type: ignore[override]
-        return self.get_attr("np_random_seed")
 
     def reset(
         self, *, seed: Any = None, options: dict[str, Any] | None = None
@@ -157,8 +137,8 @@ class VecEnv(VectorEnv):
             raise ResetNeeded("Every copy needs a reset first: call reset() without a reset_mask")
         self._has_run = True
         batch = self._latest = engine.reset(seeds, mask, options)
-        if self._mover:
-            self._mover.send(batch)
+        if self._send:
+            self._send(batch)
         return self._observations(batch), self._infos.as_dict(batch)
 
     def step(self, actions: Any) -> StepResult:
@@ -194,8 +174,8 @@ class VecEnv(VectorEnv):
         if self._latest is None:
             raise ResetNeeded("Call reset() or step() before info_struct()")
         self._idle_engine()
-        if self._mover:
-            self._mover.send(self._latest)
+        if self._send:
+            self._send(self._latest)
         return self._infos.as_struct(self._latest)
 
     def render(self) -> Any:
@@ -247,24 +227,26 @@ class VecEnv(VectorEnv):
         self._latest, self._has_run = None, engine.is_ready
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Made again by `make_vec`, and given a snapshot."""
+        """Made again as it was first made, and given a snapshot."""
         public = {name: x for name, x in vars(self).items() if not name.startswith("_")}
         return remade, (self._origin, self.state_dict()), public
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> VecEnv:
+    def __deepcopy__(self: Self, memo: dict[int, Any]) -> Self:
         _, (origin, snapshot), public = self.__reduce__()
-        twin: VecEnv = remade(copy.deepcopy(origin, memo), snapshot, beside=self)
-        vars(twin).update(copy.deepcopy(public, memo))
-        return twin
+        duplicate: Self = remade(copy.deepcopy(origin, memo), snapshot, beside=self)
+        vars(duplicate).update(copy.deepcopy(public, memo))
+        return duplicate
 
-    def close_extras(self, **kwargs: Any) -> None:
+    def close(self, **kwargs: Any) -> None:
+        if self.closed:
+            return
         self.closed = True  # even if closing raises a fault from the device
         try:
             self._engine.close()
         finally:
             self._engine.is_ready = False
 
-    def __enter__(self) -> VecEnv:
+    def __enter__(self: Self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -285,8 +267,8 @@ class VecEnv(VectorEnv):
                 self._kept = batch, *map(self._convert, arrays)
             _, observations, rewards, terminations, truncations = self._kept
             return observations, rewards, terminations, truncations, {}
-        if self._mover:
-            self._mover.send(batch)
+        if self._send:
+            self._send(batch)
         convert = self._convert
         return (
             convert(batch.observations[0]) if self._is_one_array else self._observations(batch),
@@ -303,7 +285,7 @@ class VecEnv(VectorEnv):
                 for shown, leaf in zip(self._shown, leaves, strict=False):
                     shown[...] = leaf
                 leaves = self._shown = self._shown or [leaf.copy() for leaf in leaves]
-        return nest(self.single_observation_space, map(self._infos.observation_leaf, leaves))
+        return nest(self._engine.observation_space, map(self._infos.observation_leaf, leaves))
 
     def _open_engine(self) -> Engine:
         if self.closed:
@@ -315,6 +297,40 @@ class VecEnv(VectorEnv):
         if self._is_stepping:
             raise AlreadyPendingCallError("Call step_wait() to finish the step first", "step")
         return engine
+
+
+class VecEnv(BaseVecEnv, VectorEnv):
+    """Many copies of an env. `vecgpu.make_vec` makes one; the constructor is not public.
+
+    It behaves as `gymnasium.vector.SyncVectorEnv` does. Call `reset` before the first step,
+    and again after an env has raised.
+    """
+
+    def __init__(self, engine: Engine, info_space: spaces.Dict | str | None = None) -> None:
+        super().__init__(engine, info_space)
+        self.single_observation_space = engine.observation_space
+        self.single_action_space = engine.action_space
+
+    # Built on first use: at a million copies their bounds outweigh a kernel's state.
+    @cached_property
+    def observation_space(self) -> Space[Any]:  # type: ignore[override]
+        given = self._engine.batched_observation_space
+        return batch_space(self.single_observation_space, self.num_envs) if given is None else given
+
+    @cached_property
+    def action_space(self) -> Space[Any]:  # type: ignore[override]
+        return batch_space(self.single_action_space, self.num_envs)
+
+    @property  # type: ignore[misc]
+    def np_random(self) -> tuple[Any, ...]:  # type: ignore[override]
+        return self.get_attr("np_random")
+
+    @property
+    def np_random_seed(self) -> tuple[Any, ...]:  # type: ignore[override]
+        return self.get_attr("np_random_seed")
+
+    def close_extras(self, **kwargs: Any) -> None:
+        self.close()
 
 
 @atexit.register

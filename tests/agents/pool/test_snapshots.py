@@ -64,7 +64,7 @@ def test_worlds_that_fell_back_to_python_unpickle_where_they_would_compile(monke
         raise vecgpu.CompileError("There is no C++ compiler")
 
     with monkeypatch.context() as patch, pytest.warns(vecgpu.FallbackWarning):
-        patch.setattr("vecgpu.agents.kernels.kernel_engine", refuse)
+        patch.setattr("vecgpu.agents.kernel_engine.KernelWorlds", refuse)
         envs = vecgpu.make_parallel_vec("mpe/simple_v3", 2, max_episode_steps=5)
     envs.reset(seed=0)
     assert_same(play(pickle.loads(pickle.dumps(envs))), play(envs))

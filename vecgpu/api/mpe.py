@@ -1,4 +1,7 @@
-"""Turns an MPE kernel's snapshot into mpe2's, and back. The two are different classes."""
+"""mpe2's envs do not compile, so for their ids a kernel runs a class of `vecgpu.envs.mpe`.
+
+This module finds that class, and turns a snapshot of either class into one of the other.
+"""
 
 from __future__ import annotations
 
@@ -10,10 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.agents.kernels import mpe_factory
-from vecgpu.agents.world_factory import WorldFactory
+from vecgpu.agents.world import WorldFactory
+from vecgpu.compiler.diagnostics import RUN_AS_PYTHON
 from vecgpu.core.arrays import require
 from vecgpu.core.engine import Settings
+from vecgpu.envs.mpe import MPE2_DEFAULTS, SCENARIOS
 from vecgpu.errors import CompileError
 from vecgpu.pool.sync import SyncEngine
 from vecgpu.snapshots.header import FIX
@@ -24,19 +28,37 @@ _PARAMETERS = ("max_cycles", "local_ratio")
 _STATE = ("steps", "original_cam_range", "index", "_vg_cycles", "_np_random_seed", "first_extent")
 
 
+def compilable(factory: WorldFactory) -> WorldFactory:
+    """The factory whose envs a kernel runs: this one, unless it makes mpe2's."""
+    if factory.id not in SCENARIOS:
+        return factory
+    kwargs = {name: x for name, x in factory.kwargs.items() if name not in MPE2_DEFAULTS}
+    for name, value in factory.kwargs.items():
+        is_changed = name in MPE2_DEFAULTS and value != MPE2_DEFAULTS[name]
+        if is_changed or (name == "render_mode" and value == "human"):
+            raise CompileError(
+                f"The kernel for {factory.id} does not support {name}={value!r}, which mpe2's own "
+                f"env does. Leave it out, or {RUN_AS_PYTHON}."
+            )
+    return WorldFactory(None, [SCENARIOS[factory.id]], kwargs, factory.wrappers)
+
+
 def translated(
     factory: WorldFactory, settings: Settings, snapshot: Mapping[str, Any], to_mpe2: bool
-) -> dict[str, Any]:
+) -> Mapping[str, Any]:
     """By way of Python worlds of each class. The observations must be as theirs are."""
+    if factory.id not in SCENARIOS:
+        return snapshot
     require("mpe2", "Install it to load a snapshot of its envs")
+    theirs = replace(factory, built=[], wrappers=())
     try:
-        recipes = [mpe_factory(factory), replace(factory, built=[], wrappers=())]
+        factories = [compilable(theirs), theirs]
     except CompileError as error:
         raise ValueError(f"The snapshot is a kernel's. {error}") from error
     with ExitStack() as stack:
-        for each in recipes:
+        for each in factories:
             stack.callback(each.close)
-        source, target = (SyncEngine(x, settings) for x in recipes[:: 1 if to_mpe2 else -1])
+        source, target = (SyncEngine(x, settings) for x in factories[:: 1 if to_mpe2 else -1])
         as_made = _constants(source.instances()[0].unwrapped)
         source.load_state_dict(snapshot)
         move: Callable[[Any, Any, Any], None] = _to_mpe2 if to_mpe2 else _from_mpe2
