@@ -14,8 +14,7 @@ from vecgpu.agents.engine import AgentEngine
 from vecgpu.agents.padding import corner
 from vecgpu.core.arrays import Converter, to_numpy
 from vecgpu.core.batch import AnyArray, Batch, Field, Fields, Final, Path
-from vecgpu.core.declared_info import DeclaredInfo
-from vecgpu.core.info import InfoFormat, struct_of
+from vecgpu.core.info import DeclaredInfo, InfoFormat, struct_of
 from vecgpu.pool.info_table import InfoTable
 
 

@@ -17,8 +17,8 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 
 from vecgpu.core.arrays import resolve_placement
-from vecgpu.core.declared_info import check_info_space
 from vecgpu.core.engine import Settings
+from vecgpu.core.info import check_info_space
 from vecgpu.core.limits import checked_count
 from vecgpu.factory.env_factory import EnvFactory
 

@@ -1,8 +1,8 @@
-"""Constructs an `ArrayEnv`, and calls it in its own library."""
+"""Constructs an `ArrayEnv`, calls it in its own library, and checks what it returns."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
@@ -11,19 +11,21 @@ import numpy as np
 from gymnasium import Space
 
 from vecgpu.array_env import ArrayEnv
-from vecgpu.array_env.returned import Reported, Returned
 from vecgpu.array_env.streams import Random, Streams
-from vecgpu.core.arrays import OUTPUTS, Placement, require, zero_copy
-from vecgpu.core.batch import AnyArray, flatten, leaves_of, nest
+from vecgpu.core.arrays import OUTPUTS, Placement, is_cupy, is_tensor, require, to_numpy, zero_copy
+from vecgpu.core.batch import AnyArray, Path, flatten, leaves_of, nest, path_name
 from vecgpu.core.engine import Settings
 from vecgpu.core.limits import check_host_memory, checked_count
 from vecgpu.device.workspace import Shape, Workspace
 from vecgpu.factory.env_factory import EnvFactory
 
 State = dict[str, AnyArray]
+# By info key: who reports it, and its values unless it is a dict. Parents come before their keys.
+Reported = dict[Path, tuple[Any, AnyArray | None]]
 
 NO_LIMIT = 2**62
-_OUTCOME_DTYPES = np.dtype(float), np.dtype(bool), np.dtype(bool)
+_BOOL = np.dtype(bool)
+_OUTCOME_DTYPES = np.dtype(float), _BOOL, _BOOL
 
 
 class Dynamics:
@@ -60,13 +62,10 @@ class Dynamics:
         agents = self.env.possible_agents
         # The axes that lead every result: copies, and agents if there are any.
         self.lead: Shape = (settings.num_envs, *(() if agents is None else (len(agents),)))
-        self._returned = Returned(self.env, self.work, self.lead)
         self._observed = leaves_of(self.env.observation_space)
         self.state: State = {}
         # The same memory, in the env's library.
-        self._lent: State = {}
-        # What the attributes that the caller has set were before.
-        self.originals: dict[str, Any] = {}
+        self._env_state: State = {}
 
     def active(self) -> AbstractContextManager[Any]:
         gpu = self.work.gpu
@@ -78,45 +77,39 @@ class Dynamics:
         """The first call fixes the state's names, shapes and dtypes."""
         with Random(self.streams, self._give) as random:
             state, info = self._parts("reset", ("state", "info"), random, options)
-        return self._read_state("reset", state), self._returned.info("reset", info)
+        return self._read_state("reset", state), dict(self._infos("reset", info))
 
     def step(self, actions: list[AnyArray]) -> tuple[State, list[Any], Reported]:
         """The state, the rewards and the two flags, and the infos. They may share memory."""
         given = nest(self.env.action_space, map(self._give, actions))
         names = ("state", "rewards", "terminations", "truncations", "info")
         with Random(self.streams, self._give) as random:
-            state, *values, info = self._parts("step", names, dict(self._lent), given, random)
+            state, *values, info = self._parts("step", names, dict(self._env_state), given, random)
         outcome = [
-            self._returned.array("step", name, value, self.lead, dtype, may_be_number=True)
+            self._array("step", name, value, self.lead, dtype, may_be_number=True)
             for name, value, dtype in zip(names[1:], values, _OUTCOME_DTYPES, strict=False)
         ]
-        return self._read_state("step", state), outcome, self._returned.info("step", info)
+        return self._read_state("step", state), outcome, dict(self._infos("step", info))
 
     def observe(self) -> list[AnyArray]:
         where = f"What {self.name}.observe returns"
         values = flatten(self.env.observation_space, self.call("observe"), where)
-        read = self._returned.array
         return [
-            read("observe", leaf.name("observation"), x, self.lead + leaf.shape, leaf.dtype)
+            self._array("observe", leaf.name("observation"), x, self.lead + leaf.shape, leaf.dtype)
             for leaf, x in zip(self._observed, values, strict=True)
         ]
 
     def global_state(self) -> AnyArray:
         state = self.call("global_state")
-        return self._returned.array("global_state", "a state", state, (self.lead[0], ...)).copy()
+        return self._array("global_state", "a state", state, (self.lead[0], ...)).copy()
 
     def call(self, method: str, *args: Any) -> Any:
         """With no arguments, the method gets the state."""
         vars(self.env)["_running_method"] = method
         try:
-            return getattr(self.env, method)(*args or (dict(self._lent),))
+            return getattr(self.env, method)(*args or (dict(self._env_state),))
         finally:
             del vars(self.env)["_running_method"]
-
-    def _allocate(self, like: State) -> None:
-        for name, array in like.items():
-            self.state[name] = self.work.buffer(("state", name), array.shape, array.dtype)
-            self._lent[name] = self._give(self.state[name])
 
     def _parts(self, method: str, names: tuple[str, ...], *args: Any) -> tuple[Any, ...]:
         result = self.call(method, *args)
@@ -139,14 +132,72 @@ class Dynamics:
         found = {}
         for name, value in state.items():
             known = self.state.get(name)
-            if known is not None and value is self._lent[name]:
+            if known is not None and value is self._env_state[name]:
                 found[name] = known
                 continue
             layout = ((self.lead[0], ...), None) if known is None else (known.shape, known.dtype)
-            found[name] = self._returned.array(method, f"state[{name!r}]", value, *layout)
+            found[name] = self._array(method, f"state[{name!r}]", value, *layout)
         if not self.state:
-            self._allocate(found)
+            for name, array in found.items():
+                self.state[name] = self.work.buffer(("state", name), array.shape, array.dtype)
+                self._env_state[name] = self._give(self.state[name])
         return found
+
+    def _array(
+        self,
+        method: str,
+        name: str,
+        value: Any,
+        shape: tuple[Any, ...],
+        dtype: np.dtype[Any] | None = None,
+        may_be_number: bool = False,
+    ) -> AnyArray:
+        """Check what a method returned. `shape` may end in `...`. Only floats may be rounded."""
+        said = f"{self.name}.{method} returned {name}"
+        if may_be_number and type(value) in (bool, int, float):
+            array = np.asarray(value)[()]
+        else:
+            array = self._take(value, said)
+            fixed = shape[:-1] if shape[-1] is ... else None
+            if (array.shape != shape) if fixed is None else (array.shape[: len(fixed)] != fixed):
+                wanted = str(shape).replace("Ellipsis", "...")
+                raise ValueError(f"{said} with shape {array.shape}, and it needs shape {wanted}")
+        if array.dtype.kind not in "biuf":
+            raise TypeError(f"{said} as {array.dtype}, and it needs real numbers")
+        if dtype is not None and dtype.kind != "f" and not np.can_cast(array.dtype, dtype):
+            raise TypeError(f"{said} as {array.dtype}, which {dtype} may not hold. Cast it.")
+        return array
+
+    def _infos(self, method: str, info: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+        if not isinstance(info, Mapping):
+            raise TypeError(f"{self.name}.{method} must return its info as a dict, not {info!r}")
+        masks, lead = {f"_{key}" for key in info}, self.lead
+        for key in (key for key in info if key not in masks):
+            child, value = (*path, key), info[key]
+            name, given = path_name("info", (*path, f"_{key}")), info.get(f"_{key}", True)
+            mask = self._array(method, name, given, lead, _BOOL, may_be_number=True)
+            if isinstance(value, Mapping):
+                yield child, (mask, None)
+                yield from self._infos(method, value, child)
+            else:
+                name = path_name("info", child)
+                values = self._array(method, name, value, (*lead, ...), may_be_number=True)
+                yield child, (mask, values)
+
+    def _take(self, value: Any, said: str) -> AnyArray:
+        gpu, library = self.work.gpu, self.env.library
+        if library == "torch" and is_tensor(value) and value.is_cuda == bool(gpu):
+            return gpu.take(value) if gpu else to_numpy(value)
+        if library == "cupy" and is_cupy(value) and gpu and gpu.holds(value):
+            return value
+        if library == "numpy" and isinstance(value, np.ndarray):
+            return value
+        found = f"{type(value).__module__}.{type(value).__name__}".removeprefix("builtins.")
+        found += f" on {value.device}" if is_tensor(value) or is_cupy(value) else ""
+        raise TypeError(
+            f"{said} as {found}, and it needs a {library} array on {self.env.device}, "
+            "with a row for each copy"
+        )
 
     def _checked_library(self, on_host: bool) -> str:
         library = getattr(self.env, "library", None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, suppress
 from typing import Any
@@ -11,8 +12,7 @@ from gymnasium.error import ResetNeeded
 from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AutoresetMode
 
-from vecgpu.array_env import snapshots
-from vecgpu.array_env.dynamics import Dynamics
+from vecgpu.array_env.dynamics import NO_LIMIT, Dynamics
 from vecgpu.array_env.episodes import Episodes
 from vecgpu.array_env.intake import Intake
 from vecgpu.core.arrays import to_numbers, to_numpy
@@ -21,6 +21,10 @@ from vecgpu.core.engine import Engine, Settings, check_none_ended
 from vecgpu.core.seeds import Seeds
 from vecgpu.errors import HasAgentsError
 from vecgpu.factory.env_factory import EnvFactory
+from vecgpu.snapshots.header import check_same, checked_like
+
+# These say where an env runs and how it is shown, which a snapshot leaves as they are.
+_NOT_PARAMETERS = {"library", "device", "num_envs", "render_mode"}
 
 
 class ArrayEngine(Engine):
@@ -34,6 +38,8 @@ class ArrayEngine(Engine):
         self._must_run = settings.autoreset_mode is AutoresetMode.DISABLED
         self._intake = Intake(self._work, self.action_space, dynamics.lead, self._must_run)
         self._episodes = Episodes(dynamics, settings)
+        # The values that `set_attr` has replaced on the env object.
+        self._originals: dict[str, Any] = {}
 
     def _describe(self, settings: Settings, env: Any) -> None:
         if env.possible_agents is not None:
@@ -123,17 +129,52 @@ class ArrayEngine(Engine):
                 f"`{name}` belongs to all the copies of {dynamics.name}, and was given different "
                 "values. Keep it in the state, or set it to one array with a row for each copy."
             )
-        dynamics.originals.setdefault(name, getattr(dynamics.env, name))
+        self._originals.setdefault(name, getattr(dynamics.env, name))
         setattr(dynamics.env, name, values[0])
 
     def state_dict(self) -> dict[str, Any]:
-        return snapshots.take(self._dynamics, self._episodes, self.is_ready)
+        """docs/array-env.md gives the stored format."""
+        dynamics, episodes, read = self._dynamics, self._episodes, self._work.read
+        with self.active():
+            seen = list(map(read, episodes.observations("snapshot"))) if self.is_ready else []
+        return {
+            "is_running": self.is_ready,
+            "ended": ~read(episodes.is_running),
+            "observations": seen,
+            "env": self._identity(),
+            "assigned": {x: copy.deepcopy(getattr(dynamics.env, x)) for x in self._originals},
+            "arrays": {name: read(x) for name, x in episodes.saved_arrays(self.is_ready).items()},
+            "seeds": dynamics.streams.seeds.tolist(),
+        }
 
     def load_state_dict(self, snapshot: Mapping[str, Any]) -> None:
-        load = snapshots.checked(self._dynamics, self._episodes, snapshot)
+        dynamics, episodes, env = self._dynamics, self._episodes, self._dynamics.env
+        for name, own in self._identity().items():
+            check_same(name, snapshot["env"].get(name), own)
+        seeds = np.array(snapshot["seeds"], object)
+        (ended,) = checked_like("ended", [snapshot["ended"]], [episodes.is_running])
+        checked_like("seeds", [seeds], [ended])
+        if snapshot["is_running"] and not dynamics.state:
+            with self.active():
+                dynamics.reset(None)  # to learn the state's layout; it changes nothing else
+        arrays, saved = episodes.saved_arrays(snapshot["is_running"]), snapshot["arrays"]
+        check_same("list of arrays", sorted(saved), sorted(arrays))
+        for name, own in arrays.items():
+            found = np.asarray(saved[name])
+            check_same(name, f"{found.dtype}{list(found.shape)}", f"{own.dtype}{list(own.shape)}")
+        assigned = copy.deepcopy(snapshot["assigned"])
+        originals = {name: getattr(env, name, None) for name in assigned} | self._originals
+
+        # The snapshot fits, and only from here on does anything change.
         with suppress(ValueError, ResetNeeded):  # a fault in the episodes that are being dropped
             self.synchronize()
-        load()
+        for name, own in arrays.items():
+            self._work.write(own, saved[name])
+        self._work.write(episodes.is_running, ~ended)
+        dynamics.streams.seeds[:] = seeds
+        for name, value in (originals | assigned).items():
+            setattr(env, name, value)
+        self._originals = {name: originals[name] for name in assigned}
         self.is_ready = snapshot["is_running"]
 
     def close(self) -> None:
@@ -141,6 +182,17 @@ class ArrayEngine(Engine):
             self.synchronize()
         finally:
             self._dynamics.env.close()
+
+    def _identity(self) -> dict[str, Any]:
+        """Parameters are compared and not loaded: `__init__` may have derived arrays from them."""
+        env, limit = self._dynamics.env, self._dynamics.time_limit
+        parameters = self._dynamics.parameters
+        return {
+            "class": type(env).__qualname__,
+            "possible_agents": None if env.possible_agents is None else list(env.possible_agents),
+            "max_episode_steps": None if limit == NO_LIMIT else limit,
+            "parameters": {k: x for k, x in parameters.items() if k not in _NOT_PARAMETERS},
+        }
 
     def _set_state(self, name: str, values: AnyArray) -> None:
         own = self._dynamics.state[name]

@@ -13,7 +13,7 @@ from vecgpu.array_env.infos import Infos
 from vecgpu.array_env.streams import advanced
 from vecgpu.core.batch import AnyArray, Batch, Fields, Final, Mask, leaves_of
 from vecgpu.core.engine import Settings
-from vecgpu.device.workspace import Shape, across, masked, replaced
+from vecgpu.device.workspace import Shape, across, masked
 
 
 class Episodes:
@@ -40,15 +40,15 @@ class Episodes:
         self._no_flags = flags((math.prod(lead),))
         self._no_rewards = work.keep(np.zeros(math.prod(lead), self._reward_dtype))
 
-    @property
-    def counters(self) -> dict[str, AnyArray]:
-        """What a snapshot needs, beside `is_running` and the env's own state."""
+    def saved_arrays(self, with_state: bool) -> dict[str, AnyArray]:
+        """What a snapshot needs beside `is_running`, under the names that it is stored by."""
+        state = self._dynamics.state if with_state else {}
         return {
             "alive": self.alive,
             "is_shown": self._is_shown,
             "elapsed": self._elapsed,
             "streams": self._dynamics.streams.positions,
-        }
+        } | {f"state.{name}": array for name, array in state.items()}
 
     def reset(self, mask: Mask | None, options: dict[str, Any] | None) -> Batch:
         self._restarts[...] = True if mask is None else self._work.upload(mask)
@@ -96,7 +96,7 @@ class Episodes:
 
     def _mark_restarts(self) -> bool:
         """Says whether there may be any. Only the host can know without waiting."""
-        self._work.run(_negated, self.is_running, out=self._restarts)
+        self._work.run(np.invert, self.is_running, out=self._restarts)
         return self._work.gpu is not None or bool(self._restarts.any())
 
     def _restart(self, state: State) -> None:
@@ -113,7 +113,7 @@ class Episodes:
 
     def _replace_state(self, state: State) -> None:
         for name, own in self._dynamics.state.items():
-            self._work.run(replaced, across(self._restarts, own), state[name], own, out=own)
+            self._work.run(np.where, across(self._restarts, own), state[name], own, out=own)
 
     def _store_state(self, state: State) -> None:
         """By way of copies, as one new array may be a view of another's old values."""
@@ -136,10 +136,6 @@ class Episodes:
         """An array of rows, and its view with the env's axes."""
         column = self._work.output(key, (len(self._no_flags), *shape), dtype)
         return column, column.reshape(self._lead + shape)
-
-
-def _negated(flags: Any) -> Any:
-    return ~flags
 
 
 def _count_step(is_running: Any, limit: Any, elapsed: Any, positions: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.array_env.returned import Reported
+from vecgpu.array_env.dynamics import Reported
 from vecgpu.core.batch import AnyArray, Field, Fields, Layout, Path, path_name
 from vecgpu.device.workspace import Shape, Workspace, across, masked
 

@@ -12,7 +12,7 @@ from vecgpu.agents.padding import nearest_to_zero
 from vecgpu.core.actions import bounds_of
 from vecgpu.core.batch import AnyArray, leaves_of
 from vecgpu.core.engine import still_ended
-from vecgpu.device.workspace import Shape, Workspace, across, replaced
+from vecgpu.device.workspace import Shape, Workspace, across
 
 _ENDED, _BAD_ACTION, _CODES = 1, 2, 4
 
@@ -41,9 +41,8 @@ class Intake:
         self._record = np.zeros(1, np.int64)
         if work.gpu:
             with work.active():
-                pinned = work.hold(work.xp.cuda.alloc_pinned_memory(8))
-            self._record, self._address = np.frombuffer(pinned, np.int64, 1), np.uint64(pinned.ptr)
-            self._record[0] = 0
+                pinned, self._record = work.gpu.pinned_words(1)
+            self._address = np.uint64(work.hold(pinned).ptr)
 
     @property
     def has_fault(self) -> bool:
@@ -60,7 +59,7 @@ class Intake:
                 where = self._must_run, out.size // len(out), self._address
                 work.kernel(*_CHECK)(given, *self._limits[at], *flags, *where, out)
             else:
-                work.run(replaced, across(acts, out), given, self._limits[at][2], out=out)
+                work.run(np.where, across(acts, out), given, self._limits[at][2], out=out)
             results.append(out)
         return results
 

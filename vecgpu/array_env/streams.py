@@ -16,7 +16,7 @@ import numpy as np
 
 from vecgpu.core.batch import AnyArray, Mask
 from vecgpu.core.seeds import Seeds
-from vecgpu.device.workspace import Shape, Workspace, across, replaced
+from vecgpu.device.workspace import Shape, Workspace, across
 
 _GAMMA = np.uint64(0x9E3779B97F4A7C15)
 
@@ -37,7 +37,7 @@ class Streams:
         chosen = np.not_equal(given, None) & (True if mask is None else mask)  # type: ignore
         self.seeds[chosen] = given[chosen]
         inputs = work.upload(chosen), work.upload(_first_positions(self.seeds)), self.positions
-        work.run(replaced, *inputs, out=self.positions)
+        work.run(np.where, *inputs, out=self.positions)
 
     def draw(self, function: Any, first: int, shape: Shape, dtype: Any, *parameters: Any) -> Any:
         """`first` is the number of draws that this call of the env has made for each copy."""

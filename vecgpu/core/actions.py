@@ -20,6 +20,7 @@ from vecgpu.core.batch import (
     flatten,
     leaves_of,
     path_name,
+    range_of,
 )
 
 Bounds = tuple[np.ndarray[Any, Any], np.ndarray[Any, Any]]
@@ -100,10 +101,7 @@ def bounds_of(leaf: Leaf) -> Bounds:
     """The least and greatest action that is let through. A Box's own bounds do not count."""
     if bounds := leaf.discrete_bounds():
         return bounds
-    low: Any = -np.inf if leaf.dtype.kind == "f" else 0
-    high: Any = np.inf if leaf.dtype.kind == "f" else 1
-    if leaf.dtype.kind in "iu":
-        low, high = np.iinfo(leaf.dtype).min, np.iinfo(leaf.dtype).max
+    low, high = range_of(leaf.dtype)
     return np.full(leaf.shape, low, leaf.dtype), np.full(leaf.shape, high, leaf.dtype)
 
 

@@ -46,6 +46,13 @@ class Leaf:
         return None
 
 
+def range_of(dtype: np.dtype[Any]) -> tuple[Any, Any]:
+    """The least and greatest value of a numeric dtype."""
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    return (-np.inf, np.inf) if dtype.kind == "f" else (0, 1)
+
+
 def path_name(root: str, path: Path) -> str:
     return root + "".join(f"[{key!r}]" for key in path)
 

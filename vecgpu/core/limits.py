@@ -1,4 +1,4 @@
-"""Sizes that are refused before anything is built."""
+"""Checks that a batch fits the computer, before anything is built."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The arguments of `reset`, checked and put in one form."""
+"""Checks the seeds and the mask that `reset` is given."""
 
 from __future__ import annotations
 

@@ -23,24 +23,19 @@ class Uploader:
         self._sent: dict[int, tuple[AnyArray, Any]] = {}
 
     def send(self, batch: Batch) -> None:
-        resident = batch.resident
         arrays = _arrays_of(batch)
-        missing = [x for x in arrays if len(resident.get(id(x), ())) < len(x)]
+        missing = [x for x in arrays if len(batch.resident.get(id(x), ())) < len(x)]
         self._sent = {id(x): (x, y) for x, y in zip(missing, self._upload(missing), strict=True)}
         for array in arrays:
-            if resident.get(id(array)):
+            if rows := batch.resident.get(id(array)):  # these never left the GPU
                 with self._placement.current():
-                    self._fill_in(array, resident[id(array)])
+                    if id(array) not in self._sent:
+                        self._sent[id(array)] = array, self._empty_like(array)
+                    for row, values in rows.items():
+                        self._sent[id(array)][1][row] = values
 
     def __call__(self, array: AnyArray) -> Any:
         return self._sent[id(array)][1] if id(array) in self._sent else self._upload([array])[0]
-
-    def _fill_in(self, array: AnyArray, rows: dict[int, Any]) -> None:
-        """Rows that never left the GPU."""
-        if id(array) not in self._sent:
-            self._sent[id(array)] = array, self._empty_like(array)
-        for row, values in rows.items():
-            self._sent[id(array)][1][row] = values
 
     def _empty_like(self, array: AnyArray) -> Any:
         if self._placement.output == "torch":

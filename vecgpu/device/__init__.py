@@ -1,1 +1,1 @@
-"""Work on a GPU that needs no compiler."""
+"""Arrays and elementwise work on the host or a GPU. None of it needs the compiler."""

@@ -1,4 +1,4 @@
-"""Where a kernel's arrays live. This is the host; `gpu.py` has the other kind of device."""
+"""Where arrays live. `Device` is the host, and `gpu.py` has its subclass for a GPU."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from vecgpu.core.limits import check_host_memory
 
 _CACHE_LINE = 64
 _PAGE = 4096
+_NO_CONTEXT = nullcontext()
 _HEADER_BYTES = object.__basicsize__
 _word_at = ctypes.c_int64.from_address
 _offsets = itertools.count(step=5 * _CACHE_LINE)
@@ -27,7 +28,7 @@ class Device:
 
     def active(self) -> AbstractContextManager[Any]:
         """The context in which the device's arrays are made and used."""
-        return nullcontext()
+        return _NO_CONTEXT
 
     def zeros(self, shape: tuple[int, ...], dtype: Any) -> AnyArray:
         # Arrays that start at one offset within a page would evict each other from the cache.

@@ -48,8 +48,8 @@ class _Value(NDArrayOperatorsMixin):
     def __array_ufunc__(self, ufunc: Any, method: Any, *inputs: Any, **kwargs: Any) -> _Value:
         given = [x.dtype if isinstance(x, _Value) else _common(inputs) for x in inputs]
         *dtypes, result = ufunc.resolve_dtypes((*given, None))
-        form = _UFUNCS.get(ufunc.__name__) or _UFUNCS_BY_KIND[ufunc.__name__, result.kind]
-        return _Value(self._lines, form.format(*map(_cast, inputs, dtypes)), result)
+        template = _UFUNCS.get(ufunc.__name__) or _UFUNCS_BY_KIND[ufunc.__name__, result.kind]
+        return _Value(self._lines, template.format(*map(_cast, inputs, dtypes)), result)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if function is np.clip:

@@ -52,7 +52,8 @@ class Gpu(Device):
         """Gives the stream that work goes on."""
         cuda, is_in_capture = self.xp.cuda, self._is_capturing()
         with on_gpu(self._index):
-            outer, stream = self._cupy_stream(), self._current_stream()
+            outer = self._cupy_stream()
+            stream = self._torch_stream() if self._follows_torch else outer
             if is_in_capture and not is_capturing(stream):
                 ours, other = ("torch", "cupy") if self._follows_torch else ("CuPy", "torch")
                 raise cannot_capture(
@@ -209,9 +210,6 @@ class Gpu(Device):
             return False
         with on_gpu(self._index):
             return is_any_capturing()
-
-    def _current_stream(self) -> Any:
-        return self._torch_stream() if self._follows_torch else self._cupy_stream()
 
     def _cupy_stream(self) -> Any:
         return self.xp.cuda.get_current_stream(self._index)

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
 
-from vecgpu.core.arrays import Placement, to_numpy
+from vecgpu.core.arrays import Placement
 from vecgpu.core.batch import AnyArray
 from vecgpu.core.devices import cannot_capture, is_capturing
+from vecgpu.device.device import Device
 from vecgpu.device.fused import elementwise_kernel, fuse
 from vecgpu.device.gpu import Gpu
 
 Shape = tuple[int, ...]
 
-_ON_HOST = nullcontext()
 _SCALARS: dict[type, Any] = {bool: np.bool_, int: np.int64, float: np.float64}
 
 
@@ -28,17 +27,12 @@ class Workspace:
 
     def __init__(self, placement: Placement, fresh_outputs: bool, runs_torch: bool = False) -> None:
         self.gpu = None if placement.gpu is None else Gpu(placement, runs_torch)
+        self._device = device = self.gpu or Device()
+        self.xp, self.active = device.xp, device.active
         self._buffers: dict[Hashable, AnyArray] = {}
         self._has_fresh_outputs = fresh_outputs
         if self.gpu:
             self.gpu.release_with(self, self._buffers)
-
-    @property
-    def xp(self) -> Any:
-        return self.gpu.xp if self.gpu else np
-
-    def active(self) -> AbstractContextManager[Any]:
-        return self.gpu.active() if self.gpu else _ON_HOST
 
     def buffer(self, key: Hashable, shape: Shape, dtype: Any) -> AnyArray:
         """The same array for the same arguments, zero at first."""
@@ -68,7 +62,7 @@ class Workspace:
 
     def read(self, array: AnyArray) -> np.ndarray[Any, Any]:
         with self.active():
-            return np.array(to_numpy(array))
+            return self._device.download(array)
 
     def write(self, array: AnyArray, values: Any) -> None:
         with self.active():
@@ -131,10 +125,6 @@ def across(flags: AnyArray | bool, array: AnyArray) -> AnyArray:
     return flags.reshape(flags.shape + (1,) * (array.ndim - flags.ndim))
 
 
-def replaced(mask: Any, new: Any, old: Any) -> Any:
-    return np.where(mask, new, old)
-
-
 def masked(mask: Any, values: Any) -> Any:
-    # False is the zero that widens no dtype.
+    """Zero outside the mask. False is the zero that widens no dtype."""
     return values if mask is np.True_ else np.where(mask, values, False)

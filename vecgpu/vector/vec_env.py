@@ -22,9 +22,8 @@ from gymnasium.vector.utils import batch_space
 
 from vecgpu.core.arrays import converter, to_numpy
 from vecgpu.core.batch import NUMERIC_SPACES, AnyArray, Batch, nest
-from vecgpu.core.declared_info import DeclaredInfo
 from vecgpu.core.engine import Engine
-from vecgpu.core.info import InfoFormat
+from vecgpu.core.info import DeclaredInfo, InfoFormat
 from vecgpu.core.seeds import read_seeds, split_options
 from vecgpu.core.upload import Downloader, Uploader
 from vecgpu.snapshots.header import check_header, header_of

@@ -2,9 +2,11 @@
 
 from vecgpu.wrappers.actions import ClipAction, RescaleAction
 from vecgpu.wrappers.episode_statistics import RecordEpisodeStatistics
-from vecgpu.wrappers.flatten import FlattenObservation
-from vecgpu.wrappers.frame_stack import FrameStackObservation
-from vecgpu.wrappers.observations import NormalizeObservation
+from vecgpu.wrappers.observations import (
+    FlattenObservation,
+    FrameStackObservation,
+    NormalizeObservation,
+)
 from vecgpu.wrappers.rewards import ClipReward, NormalizeReward
 
 __all__ = [

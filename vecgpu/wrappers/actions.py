@@ -11,6 +11,7 @@ from gymnasium.vector import VectorEnv
 
 from vecgpu.core.actions import ActionReader
 from vecgpu.core.arrays import to_numpy
+from vecgpu.core.batch import range_of
 from vecgpu.vector.vec_env import StepResult
 from vecgpu.wrappers.wrapper import Wrapper
 
@@ -51,15 +52,8 @@ class ClipAction(_ActionWrapper):
     def __init__(self, env: VectorEnv) -> None:
         super().__init__(env)
         dtype: Any = self._box.dtype
-        widest = (-np.inf, np.inf)
-        if dtype.kind != "f":
-            widest = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-        self.single_action_space = spaces.Box(*widest, self._box.shape, dtype)
-        self._transform_with(_clip_actions, self._box.low, self._box.high)
-
-
-def _clip_actions(actions: Any, low: Any, high: Any) -> Any:
-    return np.clip(actions, low, high)
+        self.single_action_space = spaces.Box(*range_of(dtype), self._box.shape, dtype)
+        self._transform_with(np.clip, self._box.low, self._box.high)
 
 
 class RescaleAction(_ActionWrapper):
@@ -73,9 +67,7 @@ class RescaleAction(_ActionWrapper):
         low, high = self._bound("min_action", min_action), self._bound("max_action", max_action)
         if not (low < high).all():
             raise ValueError(f"min_action, {min_action}, must be below max_action, {max_action}")
-        if (np.isinf(low) != np.isinf(box.low)).any() or (
-            np.isinf(high) != np.isinf(box.high)
-        ).any():
+        if not np.array_equal(np.isinf([low, high]), np.isinf([box.low, box.high])):
             raise ValueError(
                 f"min_action and max_action must be infinite where {box} is, and nowhere else"
             )

@@ -134,7 +134,7 @@ class RecordEpisodeStatistics(Wrapper):
         work.run(_count_episodes, *inputs, *self._running, out=outputs + self._running)
         ranks = rows.ended.cumsum(out=work.buffer("ranks", (self.num_envs,), np.int64))
         work.kernel(*_REMEMBER)(rows.ended, *outputs[:3], ranks, self._count, *self._past)
-        work.run(_add, self._count, ranks[-1:], out=self._count)
+        work.run(np.add, self._count, ranks[-1:], out=self._count)
         return outputs
 
     def _record_on_host(self, rewards: Any, passed: float) -> tuple[AnyArray, ...] | None:
@@ -172,7 +172,3 @@ def _count_episodes(
     totals = running[0] + masked(acted, rewards), running[1] + acted, running[2] + passed
     goes_on = ~starts
     return *(masked(ended, x) for x in totals), ended, *(masked(goes_on, x) for x in totals)
-
-
-def _add(first: Any, second: Any) -> Any:
-    return first + second

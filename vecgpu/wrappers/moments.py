@@ -85,9 +85,6 @@ class Moments:
         mean.flags.writeable = var.flags.writeable = False
         return Statistics(mean, var, float(count.flat[0]))
 
-    def layouts(self) -> dict[str, Any]:
-        return {"mean": np.empty(self._shape), "var": np.empty(self._shape), "count": np.empty(())}
-
     def write(self, statistics: Statistics) -> None:
         for array, values in zip(self.arrays.values(), statistics, strict=True):
             self._work.write(array, values)

@@ -42,7 +42,7 @@ class NormalizeReward(Wrapper):
         return float(self._settings["gamma"])
 
     def _after_reset(self, observations: Any, infos: Any) -> tuple[Any, dict[str, Any]]:
-        self._work.run(_cleared, self._rows.starts, self._returns, out=self._returns)
+        self._work.run(np.where, self._rows.starts, 0.0, self._returns, out=self._returns)
         return observations, infos
 
     def _after_step(self, result: StepResult) -> StepResult:
@@ -57,16 +57,12 @@ class NormalizeReward(Wrapper):
         return result[0], self._give(scaled), *result[2:]
 
 
-def _cleared(rows: Any, returns: Any) -> Any:
-    return np.where(rows, 0.0, returns)
-
-
 def _discount(acted: Any, terminated: Any, returns: Any, gamma: Any, rewards: Any) -> Any:
-    return np.where(acted, _cleared(terminated, returns) * gamma + rewards, returns)
+    return np.where(acted, np.where(terminated, 0.0, returns) * gamma + rewards, returns)
 
 
 def _scale(rewards: Any, var: Any, epsilon: Any, starts: Any, clears: Any, returns: Any) -> Any:
-    return rewards / np.sqrt(var + epsilon), _cleared(starts & clears, returns)
+    return rewards / np.sqrt(var + epsilon), np.where(starts & clears, 0.0, returns)
 
 
 class ClipReward(Wrapper):

@@ -16,8 +16,7 @@ class RowFlags:
     def __init__(self, work: Workspace, count: int, is_same_step: bool) -> None:
         self._work = work
         self.is_same_step = is_same_step
-        flags = tuple(work.keep(np.zeros(count, bool)) for _ in range(6))
-        self._flags = flags
+        self._flags = flags = tuple(work.keep(np.zeros(count, bool)) for _ in range(6))
         # It took a real step, and was not being reset or sitting out.
         self.acted = flags[0]
         # That step was its episode's last.

@@ -19,18 +19,17 @@ Values = dict[str, np.ndarray[Any, Any]]
 def statistics_of(normalisers: Mapping[str, Moments]) -> dict[str, Any]:
     found: dict[str, Any] = {"version": VERSION}
     for prefix, moments in normalisers.items():
-        found |= _prefixed(prefix, moments.read()._asdict() | moments.settings)
+        own = moments.read()._asdict() | moments.settings
+        found |= {f"{prefix}.{name}": value for name, value in own.items()}
     return found
 
 
 def load_statistics(normalisers: Mapping[str, Moments], saved: Mapping[str, Any]) -> None:
     check_version(saved, "statistics() or save_statistics()")
-    settings: dict[str, Any] = {"version": VERSION}
-    layouts: dict[str, Any] = {}
-    for prefix, moments in normalisers.items():
-        layouts |= _prefixed(prefix, moments.layouts())
-        settings |= _prefixed(prefix, moments.settings)
-    values = checked_values(saved, layouts, settings)
+    own = statistics_of(normalisers)
+    names = [f"{prefix}.{name}" for prefix in normalisers for name in Statistics._fields]
+    arrays = {name: np.asarray(own.pop(name)) for name in names}
+    values = checked_values(saved, arrays, settings=own)
     loaded = {
         prefix: Statistics(*(values[f"{prefix}.{name}"] for name in Statistics._fields))
         for prefix in normalisers
@@ -87,7 +86,3 @@ def _check_undamaged(name: str, statistics: Statistics) -> None:
             f"The saved statistics of {name} are damaged: they need finite values, "
             "a variance that is not negative, and a positive count"
         )
-
-
-def _prefixed(prefix: str, values: Mapping[str, Any]) -> dict[str, Any]:
-    return {f"{prefix}.{name}": value for name, value in values.items()}
