@@ -7,7 +7,7 @@ import pytest
 import vecgpu
 from tests.kernel.envs import Base, pair, step_both
 from tests.parity import assert_same
-from vecgpu.introspect.seed_recovery import seed_for
+from vecgpu.introspect.pcg64 import seed_for
 
 
 class Spawns(Base):

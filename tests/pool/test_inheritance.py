@@ -14,7 +14,6 @@ import vecgpu
 from tests.pool import knobs, late_knobs, tuned
 from tests.pool.envs import Moody, Scripted, acts
 from tests.pool.tuned import Tuned
-from vecgpu.pool.mirror import _Watch
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 
@@ -176,7 +175,7 @@ def test_a_trainer_whose_method_is_the_factory(make_async):
 def test_a_step_pickles_nothing_to_learn_that_no_variable_has_changed(make_async, monkeypatch):
     envs = make_async(Tuned, 2)
     envs.reset()
-    monkeypatch.delattr(_Watch, "has_changed")
+    monkeypatch.setattr("vecgpu.pool.mirror.mark_of", lambda _: pytest.fail("It pickled"))
     assert envs.step([0, 0])[1].tolist() == [3, 3]
 
 

@@ -5,17 +5,19 @@ from __future__ import annotations
 import ctypes
 import keyword
 import operator
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain
 from types import CodeType
 from typing import Any
 
 import numpy as np
 
 from vecgpu.introspect.code import Stack
+from vecgpu.introspect.contents import SEQUENCES, Selection, Variable, members, memory_of, read
 from vecgpu.introspect.plain import MISSING, same
-from vecgpu.introspect.records import field_of, is_pandas, slots_of
+from vecgpu.introspect.records import attributes_of, field_of, is_pandas, slots_of
 
 # What may be rechecked at every step. One unit takes about 50 ns.
 BUDGET = 256
@@ -65,13 +67,13 @@ def _lacks(container: Any, key: Hashable) -> bool:
 
 def members_of(cls: type, _: object) -> object:
     """All that decides where a lookup ends: each base's names, with its methods and properties."""
-    members = [
+    found = [
         (base, name, member if hasattr(type(member), "__get__") else None)
         for base in cls.__mro__[:-1]
         for name, member in vars(base).items()
     ]
     # Python adds some data of its own on first use, such as `__slotnames__`.
-    return tuple(x for x in members if x[2] is not None or not x[1].endswith("__"))
+    return tuple(x for x in found if x[2] is not None or not x[1].endswith("__"))
 
 
 def keys_of(container: Any, _: object) -> object:
@@ -206,3 +208,59 @@ def split_by_cost(guards: list[Guard]) -> tuple[list[Guard], list[Guard]]:
         if spent > BUDGET:
             return ordered[:count], ordered[count:]
     return ordered, []
+
+
+class ContentsGuard:
+    """Tells in microseconds whether any of some objects directly holds other things than it did."""
+
+    def __init__(self, things: Iterable[Any]) -> None:
+        # Iterating over these again gives what they hold by then.
+        self._views: list[Iterable[Any]] = []
+        # Of a `Selection`, each `holders[i][keys[i]]` counts, and the size shows a new member.
+        self._holders: list[Any] = []
+        self._keys: list[Hashable] = []
+        self._sized: list[Any] = []
+        self._arrays: list[tuple[Any, bytearray, bool]] = []
+        self._others: list[Any] = []
+        for thing in things:
+            self._add(thing)
+        self._members, self._sizes = self._current_members(), list(map(len, self._sized))
+
+    def has_changed(self) -> bool:
+        try:
+            now, before = self._current_members(), self._members
+        except KeyError:
+            return True
+        if len(now) != len(before) or not all(map(operator.is_, now, before)):
+            return True
+        for array, seen, is_flat in self._arrays:
+            if seen != (array.data if is_flat else array.tobytes()):
+                return True
+        return list(map(len, self._sized)) != self._sizes if self._sized else False
+
+    def _add(self, thing: Any) -> None:
+        array = np.asarray(thing) if isinstance(thing, np.ndarray) else memory_of(thing)
+        if array is not None:
+            is_flat = array.flags.c_contiguous and array.dtype.kind in "biufc"
+            self._arrays.append((array, bytearray(array.tobytes()), is_flat))
+        elif isinstance(thing, SEQUENCES):
+            self._views += thing, [MISSING]  # which marks its end
+        elif isinstance(thing, dict):
+            self._views += thing, thing.values()
+        elif isinstance(thing, Selection) and not slots_of(type(thing.thing)):
+            holder, keys = members(thing.thing), thing.read()
+            self._holders += [holder] * len(keys)
+            self._keys += keys
+            self._sized += [holder] if thing.names is None else []
+        elif isinstance(thing, Variable | Selection) or slots_of(type(thing)):
+            self._others.append(thing)
+        else:
+            self._views.append(attributes_of(thing).values())
+
+    def _current_members(self) -> list[Any]:
+        found = list(chain.from_iterable(self._views))
+        if self._keys:
+            found += map(operator.getitem, self._holders, self._keys)
+        for thing in self._others:
+            found += read(thing).values()
+        return found

@@ -42,8 +42,7 @@ def _bound_into(thing: Any) -> list[Any] | None:
     if isinstance(thing, functools.partial):
         return [thing.func, thing.args, thing.keywords]
     if isinstance(thing, FunctionType):
-        contents = (cell.cell_contents for cell in cells_of(thing))
-        return [thing.__defaults__, thing.__kwdefaults__, *contents]
+        return [thing.__defaults__, thing.__kwdefaults__, *closure_of(thing)]
     return None
 
 
@@ -52,13 +51,17 @@ def cells_of(function: FunctionType) -> list[CellType]:
     return [cell for cell in function.__closure__ or () if cell != CellType()]
 
 
+def closure_of(function: FunctionType) -> list[Any]:
+    return [cell.cell_contents for cell in cells_of(function)]
+
+
 def defaults_of(function: FunctionType) -> tuple[Any, ...]:
     return (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
 
 
 def mutables_in(*roots: Any) -> Iterator[Any]:
     """Every mutable object within, once for each reference to it. Envs are not entered."""
-    return _walk(roots, parts_of, lambda thing: isinstance(thing, gymnasium.Env))
+    return walk(roots, parts_of, lambda thing: isinstance(thing, gymnasium.Env))
 
 
 def held_by(
@@ -72,12 +75,13 @@ def held_by(
         is_end = id(thing) in ends and (callable(thing) or isinstance(thing, gymnasium.Env))
         return [] if is_end else _bound_into(thing) or parts_of(thing)
 
-    return _walk(roots, parts, skips)
+    return walk(roots, parts, skips)
 
 
-def _walk(
+def walk(
     roots: Iterable[Any], parts: Callable[[Any], list[Any]], skips: Callable[[Any], bool]
 ) -> Iterator[Any]:
+    """Every mutable object that `parts` leads to, once for each reference to it."""
     pending, seen = list(roots), set()
     while pending:
         thing = pending.pop()

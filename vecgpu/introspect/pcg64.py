@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from vecgpu.factory.env_factory import Env
-from vecgpu.introspect.seed_recovery import seed_for
 
 _HAS_SPARE = 1 << 32
 # In a generator's seed word: Gymnasium's -1, and a seed that only the instance can hold.
 _UNKNOWN_SEED = 2**64 - 1
 SEED_IN_INSTANCE = 2**64 - 2
+
+_U32 = 1 << 32
 
 
 def is_pcg64(thing: Any) -> bool:
@@ -57,3 +58,38 @@ def set_generator(env: Env, words: list[int], entropy: int) -> None:
     env._np_random = generator_from(stream, [old] if is_kept else [])
     if seed != SEED_IN_INSTANCE:
         env._np_random_seed = -1 if seed == _UNKNOWN_SEED else seed
+
+
+def _hash_keys(key: int, factor: int, count: int) -> list[tuple[int, int, int]]:
+    """For each use of a hash: what it xors with, what it multiplies by, and that one's inverse."""
+    keys = [key * factor**at % _U32 for at in range(count + 1)]
+    return [(keys[at], keys[at + 1], pow(keys[at + 1], -1, _U32)) for at in range(count)]
+
+
+_STIR = _hash_keys(0x43B0D7E5, 0x931E8875, 16)
+_EXPAND = _hash_keys(0x8B51F9DD, 0x58F38DED, 8)
+_MIXES = [(source, target) for source in range(4) for target in range(4) if source != target]
+_UNMIX = pow(0xCA01F9DD, -1, _U32)
+
+
+def _unhashed(word: int, keys: tuple[int, int, int]) -> int:
+    return (word ^ word >> 16) * keys[2] % _U32 ^ keys[0]
+
+
+def seed_for(increment: int) -> int:
+    """The seed that a stream started from, which a kernel does not keep and `spawn` needs.
+
+    This is `Generator::start` in `runtime/random.h`, backwards. It drops a bit, so both are tried.
+    """
+    seeds = []
+    for material in (increment >> 1, increment >> 1 | 1 << 127):
+        words = [(material >> shift) % _U32 for shift in (64, 96, 0, 32)]
+        pool = list(map(_unhashed, words, _EXPAND[4:]))
+        for (source, target), (key, factor, _) in zip(_MIXES[::-1], _STIR[:3:-1], strict=True):
+            stirred = (pool[source] ^ key) * factor % _U32
+            mixed = pool[target] ^ pool[target] >> 16
+            pool[target] = (mixed + 0x4973F715 * (stirred ^ stirred >> 16)) * _UNMIX % _U32
+        seeds.append(sum(x << 32 * at for at, x in enumerate(map(_unhashed, pool, _STIR))))
+        if seeds[-1] < 2**64:  # as any seed of a kernel's is
+            break
+    return min(seeds)

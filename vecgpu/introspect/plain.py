@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 from typing_extensions import TypeIs
 
+ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 _STRINGS = (str, bytes, np.str_, np.bytes_)
 _PLAIN_TYPES = (type(None), bool, int, float, *_STRINGS, range, slice, type(...), UnionType)
 # What NumPy says about a number type.

@@ -84,15 +84,27 @@ def field_of(thing: Any, name: str) -> Any:
 
 
 def _dict_of(thing: Any) -> Any:
-    """An object without one would ask its `__getattr__`, which may answer or raise anything."""
-    return getattr(thing, "__dict__", {}) if type(thing).__dictoffset__ else {}
+    """Not by `getattr`: a class's own hooks may answer anything, or load a lazy module."""
+    try:
+        return object.__getattribute__(thing, "__dict__") if type(thing).__dictoffset__ else {}
+    except AttributeError:  # a class in C may hide it
+        return {}
+
+
+def _in_slots(thing: Any) -> dict[str, Any]:
+    names = slots_of(type(thing))
+    return {name: x for name in names if (x := field_of(thing, name)) is not MISSING}
+
+
+def attributes_of(thing: Any) -> dict[str, Any]:
+    """Its own `__dict__`, or else a copy with its slots added. Snapshots rely on that order."""
+    own: dict[str, Any] = _dict_of(thing)
+    return own | _in_slots(thing) if slots_of(type(thing)) else own
 
 
 def fields_of(thing: Any) -> dict[str, Any]:
-    slots = {
-        name: x for name in slots_of(type(thing)) if (x := field_of(thing, name)) is not MISSING
-    }
-    fields: dict[str, Any] = slots | _dict_of(thing)
+    """A new dict of its attributes, without an env's `BOOKKEEPING`."""
+    fields: dict[str, Any] = _in_slots(thing) | _dict_of(thing)
     if isinstance(thing, gymnasium.Env):
         return {name: value for name, value in fields.items() if name not in BOOKKEEPING}
     return fields

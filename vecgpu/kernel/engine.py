@@ -22,9 +22,15 @@ from vecgpu.kernel.host.info_objects import decoded, with_objects
 from vecgpu.kernel.host.single_spaces import SingleSpaces
 from vecgpu.kernel.recompile import Recompiler
 from vecgpu.kernel.router import Router, error_settings
-from vecgpu.pool.episodes import call_each, close_each, for_each, reset_each
+from vecgpu.pool.episodes import (
+    call_each,
+    check_distinct,
+    close_each,
+    for_each,
+    observation_spaces,
+    reset_each,
+)
 from vecgpu.pool.recorder import Recorder
-from vecgpu.pool.spaces import check_distinct, observation_spaces
 from vecgpu.snapshots.envs import load_into
 from vecgpu.snapshots.header import check_identity, checked_like, identity_of
 from vecgpu.snapshots.named import Named

@@ -19,19 +19,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import Space
 
+from vecgpu.introspect.contents import assign, members
+from vecgpu.introspect.objects import closure_of
+from vecgpu.introspect.plain import ATOMS, MISSING
+from vecgpu.introspect.records import NAMESPACES
+from vecgpu.introspect.rngs import is_rng
 from vecgpu.pool.messages import Pickler
-from vecgpu.pool.reach import Reach, address_of, is_importable, is_installed
-from vecgpu.pool.rngs import is_rng
-from vecgpu.pool.variables import (
-    ATOMS,
-    MISSING,
-    NAMESPACES,
-    Address,
-    closure_of,
-    is_dunder,
-    members,
-    remove,
-)
+from vecgpu.pool.reach import Address, Reach, address_of, is_dunder, is_importable, is_installed
 
 # How far to look into something that cannot be pickled, for parts that can.
 _DEPTH = 4
@@ -104,7 +98,7 @@ def survey(
     for address, names in classes.items():
         for name in members(address.get()).keys() - names:
             if not is_dunder(name):
-                remove(address.get(), name)
+                assign(address.get(), name, MISSING)
     return [_Digester(x.get()).look if x.module in sys.modules else None for x in addresses]
 
 

@@ -1,11 +1,15 @@
-"""What goes between the caller and a worker: pickles, and exceptions with their tracebacks."""
+"""What goes between the caller and a worker: pickles and exceptions, over a socket."""
 
 from __future__ import annotations
 
 import io
-import pickle
+import math
+import os
+import socket
+import struct
 import traceback
-from collections.abc import Callable
+from array import array
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -13,9 +17,13 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from vecgpu.errors import WorkerError
-from vecgpu.pool.rngs import global_rng, global_rngs, is_rng
+from vecgpu.introspect.rngs import global_rng, global_rngs, is_rng
+from vecgpu.snapshots.pickled import Unpickler
 
-_TRAVELLED_CLASSES = getattr(cloudpickle.cloudpickle, "_DYNAMIC_CLASS_TRACKER_BY_CLASS", ())
+_LENGTH = struct.Struct("Q")
+_NOTHING, _SOMETHING = b"0", b"1"
+# Writing to a dead worker must not kill a caller that has restored SIGPIPE.
+_FLAGS = getattr(socket, "MSG_NOSIGNAL", 0)
 
 
 class RemoteTraceback(Exception):
@@ -40,7 +48,7 @@ class Failure(NamedTuple):
         summary = " ".join([str(error), *(f"({note})" for note in notes)])
         trace = "".join(traceback.format_exception(error))
         return cls(
-            _try_dumps(error), _try_dumps(type(error)), f"{type(error).__name__}: {summary}", trace
+            try_dumps(error), try_dumps(type(error)), f"{type(error).__name__}: {summary}", trace
         )
 
     def exception(self) -> BaseException:
@@ -62,24 +70,6 @@ class Failure(NamedTuple):
         except Exception:  # its class is missing here, or needs more than a message
             pass
         return WorkerError(f"An env raised {self.summary}")
-
-
-class Unpickler(pickle.Unpickler):
-    """Leaves alone the classes that this process has already.
-
-    A class from `__main__` travels by value. cloudpickle would overwrite the original's methods
-    and attributes with the copy's, which see a frozen copy of the globals.
-    """
-
-    def __init__(self, pickled: bytes | bytearray) -> None:
-        super().__init__(io.BytesIO(pickled))
-        self._known = set(_TRAVELLED_CLASSES)
-
-    def find_class(self, module: str, name: str) -> Any:
-        found, known = super().find_class(module, name), self._known
-        if name == "_class_setstate" and module.startswith("cloudpickle"):
-            return lambda cls, state: cls if cls in known else found(cls, state)
-        return found
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -138,7 +128,7 @@ def loads(pickled: bytes | bytearray) -> Any:
         ) from error
 
 
-def _try_dumps(value: Any) -> bytes | None:
+def try_dumps(value: Any) -> bytes | None:
     try:
         return dumps(value)
     except TypeError:
@@ -150,3 +140,43 @@ def _try_loads(pickled: bytes | None) -> Any:
         return pickled and loads(pickled)
     except Exception:
         return None
+
+
+class Channel:
+    """Carries byte strings, each with at most one descriptor. The usual step sends one byte."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        connection.setblocking(True)  # whatever `socket.setdefaulttimeout` says
+        self.socket = connection
+
+    def limit_sending(self, seconds: float) -> None:
+        """A message that the other end stops reading for this long raises `BlockingIOError`."""
+        limit = struct.pack("ll", *divmod(math.ceil(min(seconds, 1e9) * 1e6), 10**6))
+        self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, limit)
+
+    def send(self, message: bytes = b"", descriptors: Sequence[int] = ()) -> None:
+        if not message:
+            self.socket.send(_NOTHING, _FLAGS)
+            return
+        self.socket.send(_SOMETHING, _FLAGS)
+        rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, array("i", descriptors)
+        self.socket.sendmsg([_LENGTH.pack(len(message))], [rights], _FLAGS)
+        self.socket.sendall(message, _FLAGS)
+
+    def receive(self) -> tuple[bytes | bytearray, list[int]]:
+        """Raises `ConnectionError` if the other end has closed."""
+        if self.socket.recv(1) == _NOTHING:
+            return b"", []
+        header, descriptors, _, _ = socket.recv_fds(self.socket, _LENGTH.size, 1)
+        if len(header) < _LENGTH.size:
+            raise ConnectionError
+        for descriptor in descriptors:
+            os.set_inheritable(descriptor, False)
+        message = bytearray(_LENGTH.unpack(header)[0])
+        rest = memoryview(message)
+        while rest:
+            count = self.socket.recv_into(rest)
+            if not count:
+                raise ConnectionError
+            rest = rest[count:]
+        return message, descriptors

@@ -1,204 +1,137 @@
-"""The caller's config objects, of which each worker has a copy, kept up to date there."""
+"""Keeps the workers' copies of the caller's config objects, globals and classes up to date."""
 
 from __future__ import annotations
 
-import argparse
-import dataclasses
 import io
-import pickle
 import warnings
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from contextlib import suppress
-from types import SimpleNamespace
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
-import cloudpickle
-import numpy as np
-from gymnasium import Space
-
-from vecgpu.factory.env_factory import EnvFactory
-from vecgpu.pool.following import MAX_ITEMS, Followed, Glance
-from vecgpu.pool.messages import Pickler, Unpickler, rngs_in
-from vecgpu.pool.variables import ATOMS, MISSING, assign, is_code, remove
-
-# They are pickled before every step, to see whether they have changed.
-MAX_BYTES = 16 << 10
-# Python adds these to a class when they are first needed. They would shift what snapshots count.
-_MADE_ON_DEMAND = ("__slotnames__", "__annotations__")
+from vecgpu.introspect.contents import WHOLE, Entries, Selection, members, read, write
+from vecgpu.introspect.guards import ContentsGuard
+from vecgpu.introspect.objects import parts_of, walk
+from vecgpu.introspect.plain import ATOMS
+from vecgpu.pool.following import is_container
+from vecgpu.pool.messages import Pickler, rngs_in
+from vecgpu.pool.reach import is_code
+from vecgpu.snapshots.configs import MAX_ITEMS, contents_of, mark_of, within_budget
+from vecgpu.snapshots.pickled import Unpickler
 
 
 class Mirror:
-    """`objects` and `others` travel to the workers in the same pickle as the roots.
+    """Each worker has a list like `objects`, so an update names them by their positions."""
 
-    Snapshots name `objects` by their order, so nothing new may ever be counted among them.
-    """
-
-    def __init__(self, roots: list[Any]) -> None:
-        # Pickling makes containers of its own, but never the same one twice.
-        first, second = _sent_with(roots), _sent_with(roots)
-        # A record stands for its own `__dict__`.
-        fields = {id(vars(x)) for x in first.values() if hasattr(x, "__dict__")}
-        found = [x for key, x in first.items() if key in second and key not in fields]
-        self.objects = [x.thing for x in _within_budget(map(Followed, found))]
-        self.others: list[Any] = []
-        self._watches: list[_Watch] = []
-        self._glance: Glance | None = None
-        self._is_updating = False
-
-    def start(
-        self, found: Iterable[Followed], rngs: list[Any], is_record: Callable[[Any], bool]
+    def __init__(
+        self,
+        configs: list[Any],
+        others: Iterable[Any],
+        rngs: list[Any],
+        is_record: Callable[[Any], bool],
     ) -> None:
-        """Watch `objects` and what else was found. `rngs` keep their streams in the workers."""
-        known = set(map(id, self.objects))
-        followed = _within_budget(x for x in found if id(x.thing) not in known)
-        self.others = [*(x.thing for x in followed), *rngs]
-        # A plain object's `__dict__` is among `objects`, but is not its copy's.
-        fields = {id(getattr(x.thing, "__dict__", None)) for x in followed}
-        self._watches = [
-            _Watch(x, at, _with_rngs(x))
-            for at, x in enumerate([*map(Followed, self.objects), *followed])
-            if id(x.thing) not in fields
-        ]
-        self._is_record = is_record
-        self._look_again()
+        """`others` are containers or `Selection`s. `rngs` keep their streams in the workers."""
+        self._configs, self._is_record = set(map(id, configs)), is_record
+        others = within_budget(x for x in others if id(_object_of(x)) not in self._configs)
+        # A plain object's `__dict__` is among the configs, but is not its copy's.
+        fields = {id(getattr(_object_of(x), "__dict__", None)) for x in others}
+        followed = [*(_whole(x) for x in configs if id(x) not in fields), *others]
+        self.objects = [*map(_object_of, followed), *rngs]
+        self._records = {at: _Record(x) for at, x in enumerate(followed)}
+        self._is_updating = False
+        self._guard_all()
 
     def update(self) -> bytes | None:
         """The argument for `apply_update`, if anything has changed since the last one."""
-        if not self._watches:
+        if not self._records:
             return None
         if self._is_updating:
             raise TypeError("it holds the vector env itself")
         self._is_updating = True
         try:
-            is_stirred = self._glance and self._glance.differs()
-            changed = [
-                w for w in (self._watches if is_stirred else self._always) if w.has_changed()
-            ]
-            update = self._changes(changed) if changed else None
-            if is_stirred or changed:
-                self._look_again()
-            return update
+            if not self._guard.has_changed() and list(map(mark_of, self._closed)) == self._marks:
+                return None
+            changes = [(at, x) for at, record in self._records.items() for x in record.changes()]
+            for at in {at for at, _ in changes if len(self._records[at].marks) > 8 * MAX_ITEMS}:
+                del self._records[at]
+                _warn("A list or dict that the env can reach has grown too large to follow")
+            self._guard_all()
+            return self._pickled(changes) if changes else None
         finally:
             self._is_updating = False
 
-    def _look_again(self) -> None:
-        self._always = [watch for watch in self._watches if watch.position < len(self.objects)]
-        others = [watch.followed for watch in self._watches[len(self._always) :]]
-        self._glance = Glance(others, self._is_record) if others else None
+    def _guard_all(self) -> None:
+        """Including whatever has been put into the objects since `make_vec`."""
+        guarded = {id(self.objects[at]): x.followed for at, x in self._records.items()}
+        # What the configs hold and a guard cannot look into. It is pickled before every step.
+        self._closed = []
 
-    def _changes(self, changed: list[_Watch]) -> bytes:
-        positions = {id(thing): at for at, thing in enumerate([*self.objects, *self.others])}
+        for at, record in self._records.items():
+            for part in walk(
+                record.small_members(),
+                lambda x: parts_of(x) if id(x) in guarded or isinstance(x, tuple) else [],
+                lambda x: id(x) in guarded or is_code(x),
+            ):
+                if len(guarded) < 2 * MAX_ITEMS and (is_container(part) or self._is_record(part)):
+                    guarded[id(part)] = _whole(part)
+                elif id(self.objects[at]) in self._configs:
+                    self._closed.append(part)
+        self._guard, self._marks = ContentsGuard(guarded.values()), list(map(mark_of, self._closed))
+
+    def _pickled(self, changes: list[tuple[int, Entries]]) -> bytes:
+        positions = {id(thing): at for at, thing in enumerate(self.objects)}
 
         class WithPositions(Pickler):
             def persistent_id(self, thing: Any) -> int | None:
                 return None if is_code(thing) else positions.get(id(thing))
 
-        def pickled(value: Any) -> bytes:
-            file = io.BytesIO()
-            WithPositions(file).dump(value)
-            return file.getvalue()
-
-        fresh = {
-            old.position: _Watch(old.followed, old.position, _with_rngs(old.followed, old.opaque))
-            for old in changed
-        }
-        changes = []
-        for old in changed:
-            for change in fresh[old.position].changes_since(old):
-                try:
-                    pickled(change)
-                except Exception as error:
-                    _warn(f"A change to the env's config cannot be pickled ({error})")
-                else:
-                    changes.append(change)
-        watches = [fresh.get(watch.position, watch) for watch in self._watches]
-        kept = [watch for watch in watches if len(watch.seen) <= 4 * MAX_BYTES]
-        if len(kept) < len(watches):
-            _warn("A list or dict that the env can reach has grown too large to watch for changes")
-        self._watches = kept
-        return pickled((changes, [x for x in rngs_in(changes) if id(x) not in positions]))
+        sent, file = [], io.BytesIO()
+        for change in changes:
+            try:
+                WithPositions(io.BytesIO()).dump(change)
+                sent.append(change)
+            except Exception as error:
+                _warn(f"A change to the env's config cannot be pickled ({error})")
+        WithPositions(file).dump((sent, [x for x in rngs_in(sent) if id(x) not in positions]))
+        return file.getvalue()
 
 
-def _within_budget(candidates: Iterable[Followed]) -> list[Followed]:
-    kept, spent = [], 0
-    for followed in candidates:
-        size = len(_Watch(followed, 0).seen)
-        if spent + size <= MAX_BYTES:
-            spent += size
-            kept.append(followed)
-    return kept
+class _Record:
+    """One object as the workers have it, with a mark for each member."""
+
+    def __init__(self, followed: Any) -> None:
+        self.followed = followed
+        self.marks: dict[Any, bytes | int] = {}
+        self._read()
+
+    def changes(self) -> Iterator[Entries]:
+        """Of a dict or an object, only the keys that changed: an env may have written to others."""
+        before, _alive = self.marks, self._contents  # so that no new member gets an old one's id
+        self._read()
+        if isinstance(self._contents, dict):
+            yield from ({key: ()} for key in before if key not in self.marks)
+            changed = (key for key, mark in self.marks.items() if before.get(key) != mark)
+            yield from ({key: (self._contents[key],)} for key in changed)
+        elif before != self.marks:
+            yield {WHOLE: (read(self.followed)[WHOLE],)}
+
+    def small_members(self) -> list[Any]:
+        return [x for key, x in members(self._contents).items() if self.marks[key] != id(x)]
+
+    def _read(self) -> None:
+        self._contents, before = contents_of(self.followed), self.marks
+        self.marks = {WHOLE: self._contents} if isinstance(self._contents, bytes) else {}
+        for key, member in members(self._contents).items():
+            mark = id(member) if before.get(key) == id(member) else mark_of(member)
+            # The caller's draws from a generator are no change for the workers.
+            has_rng = mark != before.get(key) and type(member) not in ATOMS and rngs_in(member)
+            self.marks[key] = id(member) if has_rng else mark
 
 
-def _with_rngs(followed: Followed, opaque: Container[int] = ()) -> set[int]:
-    """Adds the members that hold a generator: the caller's draws are no change for the workers."""
-    own = (x for _, x in _members(_contents(followed)) if type(x) not in ATOMS)
-    return {id(x) for x in own if id(x) in opaque or rngs_in(x)}
+def _whole(thing: Any) -> Any:
+    return thing if is_container(thing) else Selection(thing)
 
 
-def mirror_of(factory: EnvFactory) -> Mirror:
-    return Mirror(roots_of(factory))
-
-
-def roots_of(factory: EnvFactory) -> list[Any]:
-    entry_point = factory.spec and factory.spec.entry_point
-    return [*factory.kwargs.values(), entry_point, *factory.factories, *factory.wrappers]
-
-
-class _Change(NamedTuple):
-    position: int
-    # For a dict or a record, only the keys that changed: an env may have written to the others.
-    contents: Any
-    removed: Sequence[Any] = ()
-
-
-class _Watch:
-    """One object as it was. Of members that are large or hold code, only the identity counts."""
-
-    def __init__(self, followed: Followed, position: int, opaque: Container[int] = ()) -> None:
-        self.followed, self.position = followed, position
-        self._contents = _contents(followed)  # keeps the members alive, and so their ids their own
-        self._marks = {
-            key: id(x) if id(x) in opaque else _mark(x) for key, x in _members(self._contents)
-        }
-        self.opaque = {mark for mark in self._marks.values() if isinstance(mark, int)}
-        self.seen = self._pickle()
-
-    def has_changed(self) -> bool:
-        return self._pickle() != self.seen
-
-    def changes_since(self, old: _Watch) -> Iterator[_Change]:
-        if not isinstance(self._contents, dict):
-            yield _Change(self.position, self._contents)
-            return
-        yield _Change(self.position, {}, [key for key in old._marks if key not in self._marks])
-        for key, mark in self._marks.items():
-            if old._marks.get(key) != mark:
-                yield _Change(self.position, {key: self._contents[key]})
-
-    def _pickle(self) -> bytes:
-        contents = _contents(self.followed)
-        if opaque := self.opaque:
-            contents = [(key, id(x) if id(x) in opaque else x) for key, x in _members(contents)]
-        try:
-            return pickle.dumps(contents)
-        except Exception:  # it now holds a lambda, say
-            return b""
-
-
-def _members(contents: Any) -> Iterable[tuple[Any, Any]]:
-    if isinstance(contents, dict):
-        return contents.items()
-    return enumerate(contents) if isinstance(contents, list) else ()
-
-
-def _mark(member: Any) -> bytes | int:
-    """Its pickle, or else its id."""
-    if isinstance(member, np.ndarray) and member.nbytes > MAX_BYTES // 4:
-        return id(member)
-    with suppress(Exception):
-        if len(pickled := pickle.dumps(member)) <= MAX_BYTES // 4:
-            return pickled
-    return id(member)
+def _object_of(followed: Any) -> Any:
+    return followed.thing if isinstance(followed, Selection) else followed
 
 
 def _warn(problem: str) -> None:
@@ -213,62 +146,6 @@ def apply_update(objects: list[Any], update: bytes) -> list[Any]:
             return objects[position]
 
     changes, rngs = WithObjects(update).load()
-    for at, contents, removed in changes:
-        thing = objects[at]
-        if isinstance(thing, np.ndarray):
-            thing[...] = np.frombuffer(contents, thing.dtype).reshape(thing.shape)
-        elif isinstance(thing, list):
-            thing[:] = contents
-        elif isinstance(thing, set):
-            thing.clear()
-            thing.update(contents)
-        elif thing is not MISSING:  # as it is in a module that the worker cannot import
-            for name in removed:
-                remove(thing, name)
-            for name, value in contents.items():
-                assign(thing, name, value)
+    for at, entries in changes:
+        write(objects[at], entries)
     return list(rngs)
-
-
-def _contents(followed: Followed) -> Any:
-    thing = followed.thing
-    if followed.wants:
-        return followed.contents()
-    if isinstance(thing, np.ndarray):
-        return thing.tobytes()
-    if isinstance(thing, list | set):
-        return list(thing)
-    return dict(thing if isinstance(thing, dict) else vars(thing))
-
-
-def _is_config(thing: Any) -> bool:
-    if type(thing) is np.ndarray:
-        return not thing.dtype.hasobject and thing.flags.writeable
-    if type(thing) is dict and isinstance(next(iter(thing.values()), None), dataclasses.Field):
-        return False  # a part of a class
-    is_record = dataclasses.is_dataclass(thing) and not isinstance(thing, type)
-    has_fields = is_record or isinstance(thing, SimpleNamespace | argparse.Namespace)
-    return isinstance(thing, list | dict) or (has_fields and hasattr(thing, "__dict__"))
-
-
-def _sent_with(roots: list[Any]) -> dict[int, Any]:
-    """The small config objects that a pickle of these would hold, by `id`."""
-    found: dict[int, Any] = {}
-    of_classes: set[int] = set()
-
-    class Observer(cloudpickle.Pickler):  # type: ignore[misc]
-        def persistent_id(self, thing: Any) -> int | None:
-            size = thing.size if isinstance(thing, np.ndarray) else 0
-            size = len(thing) if isinstance(thing, list | dict | tuple | bytes) else size
-            if size > MAX_ITEMS or isinstance(thing, Space):
-                return 0  # not entered
-            if isinstance(thing, type):
-                of_classes.update(id(vars(thing).get(name)) for name in _MADE_ON_DEMAND)
-            elif id(thing) not in of_classes and _is_config(thing):
-                found[id(thing)] = thing
-            return None
-
-    for root in roots:
-        with suppress(Exception):  # a forked worker needs no pickle, and a spawned one will say
-            Observer(io.BytesIO()).dump(root)
-    return found

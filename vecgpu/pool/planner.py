@@ -2,80 +2,80 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from vecgpu.core.engine import Settings
-from vecgpu.factory.env_factory import EnvFactory
+from vecgpu.factory.env_factory import EnvFactory, load
 from vecgpu.pool.following import Finder
 from vecgpu.pool.inheritance import Inheritance, Look
-from vecgpu.pool.library_settings import LibrarySettings
-from vecgpu.pool.messages import dumps
-from vecgpu.pool.mirror import mirror_of, roots_of
+from vecgpu.pool.messages import dumps, loads, try_dumps
+from vecgpu.pool.mirror import Mirror
 from vecgpu.pool.reach import Reach
+from vecgpu.pool.rngs import LibrarySettings
 from vecgpu.pool.shard import Plan
-from vecgpu.pool.specs import portable
-from vecgpu.pool.variables import Address
+from vecgpu.snapshots.configs import configs_of, roots_of
 
 
 class Planner:
-    """For forked workers, ask for a `plan`. For fresh ones, a `survey` comes first."""
+    """For forked workers the `plan` is ready at once. For fresh ones, a `survey` comes first."""
 
     def __init__(self, factory: EnvFactory, settings: Settings, is_forked: bool) -> None:
-        self._factory = replace(factory, spec=portable(factory.spec)) if factory.spec else factory
-        self._settings = settings
-        self.mirror = mirror_of(self._factory)
-        self._reach = Reach(roots_of(self._factory), self._factory.creators)
-        self._library_settings = LibrarySettings.now()
-        self.rngs: list[Any] = []
-        self.registry: Sequence[EnvSpec] = ()
-        self._specs: list[EnvSpec] = []
-        self._changes: list[tuple[Address, Any]] = []
-        self._addresses: dict[int, Address] = {}
-        self._has_started = False
+        factory = replace(factory, spec=portable(factory.spec)) if factory.spec else factory
+        self._configs = configs_of(factory)
+        self._reach = Reach(roots_of(factory), factory.creators)
+        self.plan = Plan(factory, settings, LibrarySettings.now())
         if is_forked:
             self._follow(self._reach.things)
-            return
-        for spec in self._reach.specs:
-            with suppress(TypeError):  # a worker may get it by importing
-                dumps(spec := portable(spec))
-                self._specs.append(spec)
-
-    @property
-    def has_one_factory(self) -> bool:
-        return len(set(map(id, self._factory.factories))) < 2
+        else:  # a worker may get the others by importing
+            self.plan.specs = list(filter(try_dumps, map(portable, self._reach.specs)))
 
     def survey(self, ask: Callable[[bytes], list[Look | None]]) -> None:
         """`ask` gives a fresh worker's answer to a request."""
-        inheritance = Inheritance(self._reach, [*roots_of(self._factory), *self._specs])
+        inheritance = Inheritance(self._reach, [*roots_of(self.plan.factory), *self.plan.specs])
         inheritance.compare(ask(dumps(("survey", inheritance.questions))))
-        self._changes, self.reduce = inheritance.changes, inheritance.reduce
-        addresses = self._follow(inheritance.carried).addresses
-        self._addresses = {k: x for k, x in addresses.items() if k not in inheritance.carried}
+        self.plan.changes, self.reduce = inheritance.changes, inheritance.reduce
+        self._follow(inheritance.carried)
 
-    def plan(self, copies: range, on_this_machine: int) -> Plan:
-        return Plan(
-            factory=self._factory,
-            settings=self._settings,
-            copies=copies,
-            on_this_machine=on_this_machine,
-            mirrored=self.mirror.objects,
-            followed=[self._addresses.get(id(x), x) for x in self.mirror.others],
-            changes=self._changes,
-            library_settings=self._library_settings,
-            rngs=self.rngs,
-            specs=self._specs,
-            registry=self.registry,
-        )
+    def _follow(self, carried: Container[int]) -> None:
+        """`carried` has the ids of the objects that reach a worker with the plan."""
+        plan, reach = self.plan, self._reach
+        finder = Finder(reach, plan.factory.kwargs.values(), carried)
+        if not hasattr(self, "mirror"):
+            plan.rngs = rngs = [rng for rng in reach.rngs if id(rng) in carried]
+            self.mirror = Mirror(self._configs, finder.found.values(), rngs, reach.is_record)
+        plan.mirrored = [
+            x if id(x) in carried else finder.addresses.get(id(x), x) for x in self.mirror.objects
+        ]
 
-    def _follow(self, carried: Container[int]) -> Finder:
-        finder = Finder(self._reach, self._factory.kwargs.values(), carried)
-        if not self._has_started:
-            self._has_started = True
-            self.rngs = [rng for rng in self._reach.rngs if id(rng) in carried]
-            self.mirror.start(finder.found.values(), self.rngs, self._reach.is_record)
-        return finder
+
+def portable(spec: EnvSpec) -> EnvSpec:
+    """A worker's `__main__` is not the caller's, so what is defined there goes by value."""
+    is_in_main = str(spec.entry_point).startswith("__main__:")
+    entry_point = load(spec.entry_point) if is_in_main else spec.entry_point
+    return replace(spec, entry_point=entry_point, vector_entry_point=None)
+
+
+def portable_registry() -> Iterator[EnvSpec]:
+    """Every registered spec that can be pickled."""
+    for spec in map(portable, gymnasium.registry.values()):
+        with suppress(TypeError):
+            if callable(spec.entry_point):
+                spec = replace(spec, entry_point=_Deferred(dumps(spec.entry_point)))
+            dumps(spec)
+            yield spec
+
+
+class _Deferred:
+    """An entry point that is unpickled only if it is used, since that imports its module."""
+
+    def __init__(self, pickled: bytes) -> None:
+        self._pickled = pickled
+
+    def __call__(self, **kwargs: Any) -> Any:
+        return loads(self._pickled)(**kwargs)

@@ -18,12 +18,10 @@ from vecgpu.core.engine import Settings
 from vecgpu.core.limits import check_host_memory, host_memory, usable_cores
 from vecgpu.errors import WorkerError
 from vecgpu.factory.env_factory import LEAST_INSTANCE_BYTES, EnvFactory
-from vecgpu.pool.buffers import layouts_for
-from vecgpu.pool.channel import Channel
+from vecgpu.pool.buffers import arrays_in, layouts_for, map_segment, new_segment, unshare
 from vecgpu.pool.crew import Worker
 from vecgpu.pool.launch import Process, Surroundings
-from vecgpu.pool.messages import Failure, UnreadableMessage, dumps, loads
-from vecgpu.pool.segments import arrays_in, map_segment, new_segment, unshare
+from vecgpu.pool.messages import Channel, Failure, UnreadableMessage, dumps, loads
 from vecgpu.pool.sharded import ShardedEngine
 from vecgpu.pool.shared_infos import InfoReader
 
@@ -139,7 +137,7 @@ class ProcessEngine(ShardedEngine):
         super().__init__(factory, settings, count)
 
     def _start(self, copies: range, num_workers: int) -> Worker:
-        plan = self._plan(copies) if self._is_forked else None
+        plan = self._planner.plan if self._is_forked else None
         threads = max(1, usable_cores() // num_workers)
         return ProcessWorker(copies, Process(threads, self._surroundings, plan))
 

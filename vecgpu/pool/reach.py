@@ -20,23 +20,40 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from vecgpu.factory.env_factory import load
-from vecgpu.pool.rngs import global_rngs, is_rng
+from vecgpu.introspect.contents import assign, members
+from vecgpu.introspect.objects import closure_of
+from vecgpu.introspect.plain import ATOMS, MISSING
+from vecgpu.introspect.records import NAMESPACES
+from vecgpu.introspect.rngs import global_rngs, is_rng
 from vecgpu.pool.uses import Uses, uses_of
-from vecgpu.pool.variables import (
-    ATOMS,
-    NAMESPACES,
-    Address,
-    closure_of,
-    is_code,
-    is_dunder,
-    members,
-)
 
 # They define env classes, but their variables belong to the process.
 _FRAMEWORKS = ("gymnasium.", "pettingzoo.utils.", "pettingzoo.env_registry.", "ray.", "vecgpu.")
 _BUNDLED_ENVS = ("gymnasium.envs.", "vecgpu.envs.")
 _NOT_ENTERED = (logging.Logger, logging.Handler, io.IOBase, threading.Thread, FrameType, CodeType)
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+
+
+class Address(NamedTuple):
+    """Where something is in any process that has imported `module`: attributes, keys, indices."""
+
+    module: str
+    steps: tuple[Any, ...]
+
+    def then(self, step: Any) -> Address:
+        return Address(self.module, (*self.steps, step))
+
+    def get(self) -> Any:
+        thing: Any = sys.modules.get(self.module, MISSING)
+        for step in self.steps:
+            thing = members(thing).get(step, MISSING)
+        return thing
+
+    def set(self, value: Any) -> None:
+        assign(Address(self.module, self.steps[:-1]).get(), self.steps[-1], value)
+
+    def __str__(self) -> str:
+        return ".".join(map(str, (self.module, *self.steps)))
 
 
 class Scope(NamedTuple):
@@ -218,6 +235,15 @@ class Reach:
             if module in sys.modules or not is_installed(module):
                 return [spec.kwargs, load(spec.entry_point)]
         return [spec.kwargs]
+
+
+def is_code(thing: Any) -> bool:
+    """A module, a class, or a function or another descriptor."""
+    return issubclass(type(thing), type | ModuleType) or hasattr(type(thing), "__get__")
+
+
+def is_dunder(name: Any) -> bool:
+    return isinstance(name, str) and name.startswith("__") and name.endswith("__")
 
 
 def is_env(cls: type) -> bool:

@@ -1,61 +1,35 @@
-"""Random streams that differ between workers, and are the same in every run."""
+"""A worker's random streams, which differ between workers and are the same in every run.
+
+The caller's other settings of NumPy and torch go to the workers along with the global streams.
+"""
 
 from __future__ import annotations
 
 import hashlib
+import importlib.util
 import pickle
 import random
 import sys
-from typing import Any
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from typing import Any, NamedTuple
 
 import numpy as np
+
+from vecgpu.core.arrays import is_tensor
+from vecgpu.introspect.rngs import global_rngs, state_of
 
 # A worker's first copy, and how many times the pool had replaced workers when it started.
 Key = tuple[int, int]
 
-_KINDS = (
-    *(np.random.Generator, np.random.RandomState, np.random.BitGenerator),
-    *(np.random.SeedSequence, random.Random),
-)
 # Where the Mersenne Twister's first word is in the state of torch's generator.
 _TORCH_WORD = slice(24, 28)
 
 
-def is_rng(thing: Any) -> bool:
-    kind = type(thing)
-    if issubclass(kind, _KINDS):
-        return not issubclass(kind, random.SystemRandom)
-    return kind is getattr(sys.modules.get("torch"), "Generator", None)
-
-
-def global_rngs() -> dict[str, Any]:
-    """Those behind `random.random`, `np.random.rand` and, if it is imported, `torch.rand`."""
-    functions: dict[str, Any] = {"random": random.getstate, "numpy": np.random.get_state}
-    found = {name: function.__self__ for name, function in functions.items()}
-    torch = sys.modules.get("torch")
-    return found | ({"torch": torch.default_generator} if torch else {})
-
-
-def global_rng(library: str) -> Any:
-    __import__(library)
-    return global_rngs()[library]
-
-
 def fingerprint(rng: Any) -> int:
     """It changes with every draw, and with every child that is spawned."""
-    if isinstance(rng, np.random.Generator):
-        rng = rng.bit_generator
-    state: Any
-    if isinstance(rng, np.random.BitGenerator):
-        state = rng.state, getattr(rng._seed_seq, "state", None)  # type: ignore[attr-defined]
-    elif isinstance(rng, np.random.SeedSequence):
-        state = rng.state
-    elif isinstance(rng, np.random.RandomState):
-        state = rng.get_state(legacy=False)
-    elif isinstance(rng, random.Random):
-        state = rng.getstate()
-    else:
-        state = rng.get_state().tolist()
+    state: Any = rng.state if isinstance(rng, np.random.SeedSequence) else state_of(rng)
+    state = state.tolist() if is_tensor(state) else state
     return int.from_bytes(hashlib.blake2b(pickle.dumps(state, 4), digest_size=16).digest(), "big")
 
 
@@ -105,3 +79,60 @@ def entropy_for_a_pool() -> dict[str, int]:
 
 def _counted(word: Any) -> int:
     return int(word) & 1 << 31 | (int(word) + 1) % (1 << 31)
+
+
+class LibrarySettings(NamedTuple):
+    entropy: dict[str, int]
+    numpy_errors: dict[str, Any]
+    torch_dtype: str | None
+
+    @classmethod
+    def now(cls) -> LibrarySettings:
+        torch = sys.modules.get("torch")
+        # The other ways need a handler, which stays here.
+        errors = {kind: way for kind, way in np.geterr().items() if way not in ("call", "log")}
+        dtype = str(torch.get_default_dtype()).removeprefix("torch.") if torch else None
+        return cls(entropy_for_a_pool(), errors, dtype)
+
+    def enter(self, key: Key) -> None:
+        """In a worker."""
+        np.seterr(**self.numpy_errors)
+        for library in ("random", "numpy"):
+            reseed(global_rngs()[library], key, self.entropy[library])
+
+        def set_up_torch() -> None:
+            torch = sys.modules["torch"]
+            torch.set_default_dtype(getattr(torch, str(self.torch_dtype)))
+            seeds = np.random.SeedSequence(self.entropy["torch"], spawn_key=key)
+            torch.manual_seed(int(seeds.generate_state(1, np.uint64)[0]))  # for every device
+
+        if self.torch_dtype and "torch" in sys.modules:
+            set_up_torch()
+        elif self.torch_dtype:
+            sys.meta_path.insert(0, _AfterImport("torch", set_up_torch))
+
+
+class _AfterImport:
+    """Importing torch takes seconds, so a worker does it only if its env does."""
+
+    def __init__(self, name: str, action: Callable[[], None]) -> None:
+        self._name, self._action = name, action
+        self._is_finding = False
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        if name != self._name or self._is_finding:
+            return None
+        self._is_finding = True
+        try:
+            spec: Any = importlib.util.find_spec(name)
+        finally:
+            self._is_finding = False
+        if spec:
+            execute = spec.loader.exec_module
+
+            def execute_and_act(module: Any) -> None:
+                execute(module)
+                self._action()
+
+            spec.loader.exec_module = execute_and_act
+        return spec  # type: ignore[no-any-return]

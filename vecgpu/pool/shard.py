@@ -18,33 +18,30 @@ from vecgpu.core.batch import AnyArray, Fields
 from vecgpu.core.engine import Settings
 from vecgpu.factory.env_factory import EnvFactory
 from vecgpu.pool.buffers import batch_from
-from vecgpu.pool.episodes import Episodes, close_each
+from vecgpu.pool.episodes import Episodes, check_distinct, close_each
 from vecgpu.pool.inheritance import survey
-from vecgpu.pool.library_settings import LibrarySettings
 from vecgpu.pool.messages import loads
 from vecgpu.pool.mirror import apply_update
-from vecgpu.pool.reach import Reach
-from vecgpu.pool.rngs import fingerprint, reseed
-from vecgpu.pool.spaces import check_distinct
-from vecgpu.pool.variables import Address
+from vecgpu.pool.reach import Address, Reach
+from vecgpu.pool.rngs import LibrarySettings, fingerprint, reseed
 
 
-@dataclass(frozen=True)
+@dataclass
 class Plan:
+    """What every worker is given of the caller's process, to build its copies from."""
+
     factory: EnvFactory
     settings: Settings
-    copies: range
-    on_this_machine: int
-    mirrored: list[Any]
-    # `Mirror.others`, or the addresses of those that importing makes.
-    followed: list[Any]
-    changes: list[tuple[Address, Any]]
     library_settings: LibrarySettings
-    rngs: list[Any]
+    # `Mirror.objects`, or the addresses of those that importing makes.
+    mirrored: Sequence[Any] = ()
+    # The variables that differ from what importing gives.
+    changes: Sequence[tuple[Address, Any]] = ()
+    rngs: Sequence[Any] = ()
     # The specs whose ids the env's code names.
-    specs: Sequence[EnvSpec]
+    specs: Sequence[EnvSpec] = ()
     # The caller's registry, sent only if a factory asks for an id that the worker lacks.
-    registry: Sequence[EnvSpec]
+    registry: Sequence[EnvSpec] = ()
 
 
 class Description(NamedTuple):
@@ -72,15 +69,16 @@ class Shard:
 
     survey = staticmethod(survey)
 
-    def build(self, plan: Plan, life: int, taken: Container[int]) -> list[Description]:
+    def build(
+        self, plan: Plan, copies: range, on_this_machine: int, life: int, taken: Container[int]
+    ) -> list[Description]:
         """`taken` are the positions of the generators whose own streams another worker has."""
-        self._plan, self._key = plan, (plan.copies.start, life)
-        self.rows = slice(plan.copies.start, plan.copies.stop)
-        self._factory = replace(plan.factory, first=plan.copies.start, built=[])
+        self._plan, self._key = plan, (copies.start, life)
+        self.rows = slice(copies.start, copies.stop)
+        self._factory = replace(plan.factory, first=copies.start, built=[])
         for address, value in plan.changes:
             address.set(value)
-        followed = [x.get() if isinstance(x, Address) else x for x in plan.followed]
-        self._watched = [*plan.mirrored, *followed]
+        self._mirrored = [x.get() if isinstance(x, Address) else x for x in plan.mirrored]
         for at, rng in enumerate(plan.rngs):
             if at in taken:
                 reseed(rng, self._key)
@@ -96,7 +94,7 @@ class Shard:
             if self._factory.spec:
                 # Gymnasium's checker would say the same of the other copies, and slows each step.
                 self._factory.spec = replace(self._factory.spec, disable_env_checker=True)
-            envs = self._factory.all_instances(len(plan.copies), plan.on_this_machine)
+            envs = self._factory.all_instances(len(copies), on_this_machine)
         check_distinct(envs)
         # Pickle sends a repeated object once, and an image's bounds are large.
         first = Description(
@@ -114,9 +112,8 @@ class Shard:
     def attach(self, observation_space: Space[Any], arrays: Sequence[AnyArray]) -> None:
         """`arrays` have a row for each of this shard's copies."""
         self._batch = batch_from(arrays, self._plan.settings)
-        first = self._plan.copies.start
         self.episodes = Episodes(
-            self._factory, self._factory.built, observation_space, self._batch, first
+            self._factory, self._factory.built, observation_space, self._batch, self.rows.start
         )
 
     def infos(self) -> list[Fields]:
@@ -124,7 +121,7 @@ class Shard:
         return [self._batch.info, *([self._batch.final.info] if self._batch.final else [])]
 
     def update_configs(self, update: bytes) -> None:
-        for rng in apply_update(self._watched, update):
+        for rng in apply_update(self._mirrored, update):
             if any(self._key):
                 reseed(rng, self._key)
 

@@ -20,13 +20,11 @@ from vecgpu.errors import WorkerError
 from vecgpu.factory.env_factory import EnvFactory
 from vecgpu.pool.buffers import batch_from, batch_layouts
 from vecgpu.pool.crew import Worker, answers, close_all, is_busy, tell_all
+from vecgpu.pool.episodes import observation_spaces
 from vecgpu.pool.host_engine import LoopEngine
 from vecgpu.pool.info_table import InfoTable
 from vecgpu.pool.messages import Failure, dumps, rngs_in
-from vecgpu.pool.planner import Planner
-from vecgpu.pool.shard import Plan
-from vecgpu.pool.spaces import observation_spaces
-from vecgpu.pool.specs import portable_registry
+from vecgpu.pool.planner import Planner, portable_registry
 
 # A `timeout` is meant for steps. Starting includes imports, which can take far longer.
 _LEAST_TIME_TO_START = 60.0
@@ -149,16 +147,17 @@ class ShardedEngine(LoopEngine):
         try:
             return self._construct(workers, timeout)
         except UnregisteredEnv:
-            if planner.registry:
+            if planner.plan.registry:
                 raise
-        planner.registry = list(portable_registry())
+        planner.plan.registry = list(portable_registry())
         self._settle()
         return self._construct(workers, timeout)
 
     def _construct(self, workers: list[Worker], timeout: float | None) -> list[Any]:
         """A generator's own stream goes to the first worker that uses it, and to no other."""
-        every = range(len(self._planner.rngs))
-        if self._life or not every or self._planner.has_one_factory:
+        plan = self._planner.plan
+        every = range(len(plan.rngs))
+        if self._life or not every or len(set(map(id, plan.factory.factories))) < 2:
             requests = [
                 self._build_request(w.copies, every if self._life or w.copies.start else ())
                 for w in workers
@@ -171,14 +170,12 @@ class ShardedEngine(LoopEngine):
             taken.update(*self._ask([worker], [dumps(("rngs_in_use", ()))], timeout))
         return results
 
-    def _plan(self, copies: range) -> Plan:
-        neighbours = self.settings.num_envs if self.is_on_one_machine else len(copies)
-        return self._planner.plan(copies, neighbours)
-
     def _build_request(self, copies: range, taken: Container[int]) -> bytes:
-        if self._is_forked:
-            return dumps(("build", (self._life, taken)))
-        return dumps(("build", (self._plan(copies), self._life, taken)), self._planner.reduce)
+        neighbours = self.settings.num_envs if self.is_on_one_machine else len(copies)
+        if self._is_forked:  # it has the plan already
+            return dumps(("build_forked", (copies, neighbours, self._life, taken)))
+        arguments = self._planner.plan, copies, neighbours, self._life, taken
+        return dumps(("build", arguments), self._planner.reduce)
 
     def _attach(self, workers: list[Worker]) -> None:
         for worker in workers:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from vecgpu.core.batch import AnyArray, Field, Fields, Layout, Path
-from vecgpu.pool.segments import arrays_in, map_segment, new_segment
+from vecgpu.pool.buffers import arrays_in, map_segment, new_segment
 
 # For each set of infos, its keys and whether each has values.
 Keys = list[list[tuple[Path, bool]]]

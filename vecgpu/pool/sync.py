@@ -10,9 +10,8 @@ from vecgpu.core.engine import Settings
 from vecgpu.core.seeds import Seeds
 from vecgpu.factory.env_factory import Env, EnvFactory
 from vecgpu.pool.buffers import new_batch
-from vecgpu.pool.episodes import Episodes, close_each
+from vecgpu.pool.episodes import Episodes, check_distinct, close_each, observation_spaces
 from vecgpu.pool.host_engine import LoopEngine
-from vecgpu.pool.spaces import check_distinct, observation_spaces
 
 
 class SyncEngine(LoopEngine):

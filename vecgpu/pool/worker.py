@@ -18,9 +18,8 @@ from gymnasium import Space
 
 from vecgpu.core.batch import AnyArray, Layout, Mask
 from vecgpu.core.seeds import Seeds
-from vecgpu.pool.channel import Channel
-from vecgpu.pool.messages import Failure, dumps
-from vecgpu.pool.segments import arrays_in, map_segment
+from vecgpu.pool.buffers import arrays_in, map_segment
+from vecgpu.pool.messages import Channel, Failure, dumps
 from vecgpu.pool.shard import Plan, Shard
 from vecgpu.pool.shared_infos import InfoWriter
 
@@ -86,7 +85,7 @@ class _Server:
             "step": self._step,
         }
         if plan:
-            self._own_methods["build"] = lambda *args: _reply(self._shard.build(plan, *args))
+            self._own_methods["build_forked"] = lambda *args: _reply(self._shard.build(plan, *args))
 
     def run(self) -> NoReturn:
         while True:

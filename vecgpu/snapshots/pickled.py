@@ -5,6 +5,7 @@ from __future__ import annotations
 import copyreg
 import io
 import marshal
+import pickle
 import sys
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -21,9 +22,9 @@ from gymnasium.utils import EzPickle
 
 from vecgpu.errors import blame_copy
 from vecgpu.factory.env_factory import Env, EnvFactory
-from vecgpu.pool.messages import Unpickler
-from vecgpu.pool.mirror import mirror_of
-from vecgpu.snapshots.contents import fields_of, is_atomic, write
+from vecgpu.introspect.contents import is_scalar, write
+from vecgpu.introspect.records import attributes_of
+from vecgpu.snapshots.configs import configs_of
 from vecgpu.snapshots.drawing import is_font, is_off_screen_surface, reduce_surface
 from vecgpu.snapshots.header import check_identity, identity_of, named_layers
 from vecgpu.snapshots.places import Place
@@ -46,7 +47,7 @@ class Outsiders:
         self.shared.settle()
         # The functions and other globals that loading has imported.
         self.imported: dict[Any, Any] = {}
-        self._given = dict(_configs_by_look(mirror_of(factory).objects))
+        self._given = dict(_configs_by_look(configs_of(factory)))
         self._given |= {("argument", name): x for name, x in factory.kwargs.items() if _is_data(x)}
 
     def of(self, envs: Iterable[Env]) -> dict[Hashable, Any]:
@@ -59,6 +60,24 @@ class Outsiders:
     @cached_property
     def codes(self) -> dict[Place, CodeType]:
         return self.shared.codes()
+
+
+class Unpickler(pickle.Unpickler):
+    """Leaves alone the classes that this process has already.
+
+    A class from `__main__` travels by value. cloudpickle would overwrite the original's methods
+    and attributes with the copy's, which see a frozen copy of the globals.
+    """
+
+    def __init__(self, pickled: bytes | bytearray) -> None:
+        super().__init__(io.BytesIO(pickled))
+        self._known = set(cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_CLASS)
+
+    def find_class(self, module: str, name: str) -> Any:
+        found, known = super().find_class(module, name), self._known
+        if name == "_class_setstate" and module.startswith("cloudpickle"):
+            return lambda cls, state: cls if cls in known else found(cls, state)
+        return found
 
 
 def pickled(envs: Mapping[int, Env], outsiders: Outsiders) -> list[Stored]:
@@ -215,7 +234,7 @@ def _layers(env: Env) -> dict[str, Any]:
 
 def _fields(layer: Any) -> dict[str, Any]:
     fixed = _FIXED | ({"env"} if hasattr(layer, "_cached_spec") else set())
-    fields = fields_of(layer).items()
+    fields = attributes_of(layer).items()
     return {
         name: x for name, x in fields if name not in fixed and not (_is_our_own(x) or is_font(x))
     }
@@ -267,7 +286,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             where = next((at for at, x in self.outsiders.codes.items() if x == thing), None)
             return "code", sys.implementation.cache_tag, marshal.dumps(thing), where
         is_code = callable(thing) and hasattr(thing, "__name__")
-        if not (is_code or is_atomic(thing) or isinstance(thing, tuple | frozenset | ModuleType)):
+        if not (is_code or is_scalar(thing) or isinstance(thing, tuple | frozenset | ModuleType)):
             self.met[id(thing)] = thing
         return None
 

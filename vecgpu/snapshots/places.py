@@ -17,7 +17,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from vecgpu.snapshots.contents import Variable, fields_of, is_atomic, is_data
+from vecgpu.introspect.contents import Variable, is_data, is_scalar
+from vecgpu.introspect.records import attributes_of
 
 # The way to an object, such as `("argument", "config", "goal")`. Snapshots store these.
 Place = tuple[Hashable, ...]
@@ -49,7 +50,7 @@ class Walk:
         pending, most = deque(roots), len(self._seen) + _MOST_PLACES
         while pending and len(self._seen) < most:
             place, thing = pending.popleft()
-            if is_atomic(thing) or id(thing) in self.ends or key_of(thing) in self._seen:
+            if is_scalar(thing) or id(thing) in self.ends or key_of(thing) in self._seen:
                 continue
             self._seen[key_of(thing)] = thing
             if self._enters(thing):
@@ -104,7 +105,7 @@ class Walk:
             return [("base", thing.base)]
         if isinstance(thing, Variable):
             return thing.read().items()
-        fields = fields_of(thing) if self.is_open(thing) else {}
+        fields = attributes_of(thing) if self.is_open(thing) else {}
         return [*fields.items(), ("__class__", type(thing))]
 
     def _of_function(self, function: FunctionType) -> Parts:

@@ -18,13 +18,15 @@ import numpy as np
 
 from vecgpu.factory.env_factory import Env, EnvFactory
 from vecgpu.factory.legacy import OldStyleEnv
-from vecgpu.snapshots import contents
-from vecgpu.snapshots.contents import WHOLE, Entries, Variable, is_atomic, is_generator, memory_of
+from vecgpu.introspect import contents, rngs
+from vecgpu.introspect.contents import WHOLE, Entries, is_scalar, memory_of
+from vecgpu.introspect.guards import ContentsGuard
+from vecgpu.introspect.records import attributes_of
 from vecgpu.snapshots.header import FIX, named_layers
 from vecgpu.snapshots.places import MOST_ITEMS, Place, Walk, codes_at, key_of
 
 # Up to `MOST_ITEMS` and this much of arrays is compared around each call, in some microseconds.
-_MOST_WATCHED_BYTES = 256 << 10
+_MOST_GUARDED_BYTES = 256 << 10
 # The rest is compared at a snapshot, with a copy of it. No more than this is copied.
 _MOST_KEPT_BYTES = 64 << 20
 # Their own code keeps no state outside an env.
@@ -49,7 +51,7 @@ class _Record:
         for key in changed if is_envs else ():
             self.originals.setdefault(key, _entry(before, key))
         new = (now[key] if key is WHOLE else [now.get(key)] for key in changed)
-        return self.array is None and not all(map(is_atomic, chain.from_iterable(new)))
+        return self.array is None and not all(map(is_scalar, chain.from_iterable(new)))
 
     def entries(self, keys: Iterable[Hashable]) -> Entries:
         return {key: _entry(self.seen, key) for key in keys}
@@ -80,17 +82,17 @@ class Shared:
         self._find()
 
     def __enter__(self) -> None:
-        if self._watched and self._has_changed():
-            self._note(self._watched, is_envs=False)
+        if self._guarded and self._guard.has_changed():
+            self._note(self._guarded, is_envs=False)
 
     def __exit__(self, *exception: object) -> None:
         self._has_run = True
-        if self._watched and self._has_changed():
-            self._note(self._watched, is_envs=True)
+        if self._guarded and self._guard.has_changed():
+            self._note(self._guarded, is_envs=True)
 
     def give(self, name: str, values: Sequence[Any]) -> None:
         """After `set_attr`. No other vector env has these objects, so their places are unique."""
-        is_shared = not is_atomic(values[0]) and all(x is values[0] for x in values)
+        is_shared = not is_scalar(values[0]) and all(x is values[0] for x in values)
         if self._given.pop(name, None) or is_shared:
             self.things = {at: x for at, x in self.things.items() if at[:2] != (GIVEN, name)}
             if is_shared:
@@ -99,10 +101,10 @@ class Shared:
             self._find()
 
     def settle(self) -> None:
-        """Before a snapshot is taken or loaded. What was too large to watch counts as the env's."""
-        watched = set(self._watched)
+        """Before a snapshot is taken or loaded. What was too large to guard counts as the env's."""
+        guarded = set(self._guarded)
         for record in self._records.values():
-            record.note(is_envs=self._has_run and record not in watched)
+            record.note(is_envs=self._has_run and record not in guarded)
         self._has_run = False
         self._find()
 
@@ -112,18 +114,16 @@ class Shared:
 
     def generators(self, envs: Mapping[int, Env]) -> dict[Place, tuple[int, Any]]:
         """For those that the copies can draw from: the first that can, and the state."""
-        places = {id(x): at for at, x in self.things.items() if is_generator(x)}
+        places = {id(x): at for at, x in self.things.items() if _is_generator(x)}
         walk, found = Walk(self._packages, lambda thing, key: key == "__init__"), {}
         for index, env in envs.items() if places else ():
             layers = named_layers(env).values()
             held = [
-                x
-                for layer in layers
-                for x in (_class_of(layer), *contents.fields_of(layer).values())
+                x for layer in layers for x in (_class_of(layer), *attributes_of(layer).values())
             ]
             for _, thing in walk.from_(((), x) for x in held):
                 if id(thing) in places:
-                    found[places[id(thing)]] = index, contents.state_of(thing)
+                    found[places[id(thing)]] = index, rngs.state_of(thing)
         return found
 
     def restore(
@@ -141,8 +141,8 @@ class Shared:
             try:
                 thing = self.things[place]
                 if place in generators:
-                    undo.callback(contents.set_state, thing, contents.state_of(thing))
-                    contents.set_state(thing, generators[place])
+                    undo.callback(rngs.set_state, thing, rngs.state_of(thing))
+                    rngs.set_state(thing, generators[place])
                     continue
                 record = self._records[key_of(thing)]
                 entries = changes.pop(record, {}) | dict(written[place])
@@ -177,18 +177,18 @@ class Shared:
         for roots in (*self._roots, self._given.values()):
             for place, thing in walk.from_(roots):
                 is_code = isinstance(thing, FunctionType | type)
-                if is_code or is_generator(thing) or walk.is_open(thing):
+                if is_code or _is_generator(thing) or walk.is_open(thing):
                     self.things[place] = thing
-        earlier, self._records, room = self._records, {}, _MOST_KEPT_BYTES
+        earlier, self._records, spare = self._records, {}, _MOST_KEPT_BYTES
         for place, thing in list(self.things.items()):
             key, array = key_of(thing), memory_of(thing)
             is_fixed = array is not None and not array.flags.writeable
             if is_fixed or key in self._records or isinstance(thing, FunctionType | tuple):
                 continue
-            if array is not None and array.nbytes > room:
+            if array is not None and array.nbytes > spare:
                 del self.things[place]
-            elif walk.is_open(thing) and not is_generator(thing):
-                room -= 0 if array is None else array.nbytes
+            elif walk.is_open(thing) and not _is_generator(thing):
+                spare -= 0 if array is None else array.nbytes
                 self._records[key] = earlier.get(key) or _Record(thing)
         self._look()
 
@@ -200,56 +200,25 @@ class Shared:
             self._look()
 
     def _look(self) -> None:
-        """Choose what to watch, and remember it in a form that is quick to compare."""
-        self._watched: list[_Record] = []
-        self._views: list[Iterable[Any]] = []
-        self._arrays: list[tuple[Any, bytearray, bool]] = []
-        self._others: list[Any] = []
-        items, size = MOST_ITEMS, _MOST_WATCHED_BYTES
+        """Guard as many of the records as can be compared around every call."""
+        self._guarded: list[_Record] = []
+        items, size = MOST_ITEMS, _MOST_GUARDED_BYTES
         for record in self._records.values():
             thing, array = record.thing, record.array
-            if record.is_all_written:
-                continue
-            if array is not None:
-                if array.nbytes > size or items < 1:
-                    continue
-                size, items = size - array.nbytes, items - 16
-                is_plain = array.flags.c_contiguous and array.dtype.kind in "biufc"
-                self._arrays.append((array, bytearray(array.tobytes()), is_plain))
-            else:
-                count = len(thing if isinstance(thing, contents.SEQUENCES) else record.seen)
-                if count > items:
-                    continue
-                items -= count + 1
-                if isinstance(thing, contents.SEQUENCES):
-                    self._views += thing, [record]  # which marks its end
-                elif isinstance(thing, Variable) or hasattr(type(thing), "__slots__"):
-                    self._others.append(thing)
-                elif isinstance(thing, dict):
-                    self._views += thing, thing.values()
-                else:
-                    self._views.append(vars(thing).values())
-            self._watched.append(record)
-        self._members = self._current_members()
-
-    def _current_members(self) -> list[Any]:
-        members = list(chain.from_iterable(self._views))
-        for thing in self._others:
-            members += contents.read(thing).values()
-        return members
-
-    def _has_changed(self) -> bool:
-        now, before = self._current_members(), self._members
-        if len(now) != len(before) or not all(map(operator.is_, now, before)):
-            return True
-        for array, seen, is_plain in self._arrays:
-            if seen != (array.data if is_plain else array.tobytes()):
-                return True
-        return False
+            is_sequence = isinstance(thing, contents.SEQUENCES)
+            count, nbytes = len(thing if is_sequence else record.seen), getattr(array, "nbytes", 0)
+            if not record.is_all_written and count <= items and nbytes <= size:
+                items, size = items - (count + 1 if array is None else 16), size - nbytes
+                self._guarded.append(record)
+        self._guard = ContentsGuard(record.thing for record in self._guarded)
 
 
 def describe(place: Place) -> str:
     return f"{place[0]} `{'.'.join(map(str, place[1:]))}`"
+
+
+def _is_generator(thing: Any) -> bool:
+    return rngs.is_rng(thing) and not isinstance(thing, np.random.SeedSequence)
 
 
 def _class_of(layer: Any) -> type:

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import argparse
 import enum
-import functools
-import random
 import sys
 from collections import OrderedDict, deque
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from types import CellType, MemberDescriptorType, SimpleNamespace
+from types import CellType, FunctionType
 from typing import Any
 
 import numpy as np
+
+from vecgpu.introspect.plain import ATOMS, MISSING
+from vecgpu.introspect.records import NAMESPACES, attributes_of, set_field
 
 # The key of all that a sequence or an array holds, and of the order of a dict.
 WHOLE = ...
@@ -23,7 +23,7 @@ WHOLE = ...
 Entries = Mapping[Hashable, tuple[Any, ...]]
 
 SEQUENCES = (list, deque, set, bytearray)
-_ATOMS = (bool, int, float, complex, str, bytes, type(None), range, np.generic, np.dtype, enum.Enum)
+_SCALARS = (*ATOMS, range, np.generic, np.dtype, enum.Enum)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,12 +42,27 @@ class Variable:
         return {}
 
 
-def is_atomic(thing: Any) -> bool:
-    return isinstance(thing, _ATOMS)
+@dataclass(frozen=True)
+class Selection:
+    """The `members` of a module, a class or an object whose names `wants` accepts."""
+
+    thing: Any
+    wants: Callable[[Any], bool] = bool
+    # The names to ask about, if they are a few among many.
+    names: Collection[str] | None = None
+
+    def read(self) -> dict[Hashable, Any]:
+        own = members(self.thing)
+        names = own if self.names is None else filter(own.__contains__, self.names)
+        return {name: own[name] for name in names if self.wants(name)}
+
+
+def is_scalar(thing: Any) -> bool:
+    return isinstance(thing, _SCALARS)
 
 
 def is_data(thing: Any) -> bool:
-    is_container = isinstance(thing, (dict, *SEQUENCES, SimpleNamespace, argparse.Namespace))
+    is_container = isinstance(thing, (dict, *SEQUENCES, *NAMESPACES))
     return is_container or isinstance(thing, Variable) or memory_of(thing) is not None
 
 
@@ -60,22 +75,20 @@ def memory_of(thing: Any) -> np.ndarray[Any, Any] | None:
     return thing if type(thing) is np.ndarray else None
 
 
-def fields_of(thing: Any) -> dict[Any, Any]:
-    found = dict(getattr(thing, "__dict__", ()))
-    for name, slot in _slots(thing.__class__).items():
-        with suppress(AttributeError):  # it is unset
-            found[name] = slot.__get__(thing)
-    return found
-
-
-@functools.lru_cache(maxsize=256)
-def _slots(cls: Any) -> dict[str, Any]:
-    members = (vars(base).items() for base in cls.__mro__ if "__slots__" in vars(base))
-    return {name: x for own in members for name, x in own if isinstance(x, MemberDescriptorType)}
+def members(thing: Any) -> Mapping[Any, Any]:
+    """By key, index or name. A function stands for its globals."""
+    holder = thing.__globals__ if type(thing) is FunctionType else thing
+    if issubclass(type(holder), dict):
+        found: Mapping[Any, Any] = holder
+        return found
+    if issubclass(type(thing), list | tuple):
+        return dict(enumerate(thing))
+    return {} if thing is MISSING else attributes_of(thing)
 
 
 def read(thing: Any) -> dict[Hashable, Any]:
-    if isinstance(thing, Variable):
+    """A shallow copy of what it holds, in the terms that `write` takes and snapshots store."""
+    if isinstance(thing, Variable | Selection):
         return thing.read()
     if isinstance(thing, type):
         return {name: x for name, x in vars(thing).items() if not name.startswith("__")}
@@ -84,13 +97,13 @@ def read(thing: Any) -> dict[Hashable, Any]:
     if isinstance(thing, SEQUENCES):
         return {WHOLE: bytes(thing) if isinstance(thing, bytearray) else tuple(thing)}
     array = memory_of(thing)
-    return fields_of(thing) if array is None else {WHOLE: array.copy()}
+    return dict(attributes_of(thing).items()) if array is None else {WHOLE: array.copy()}
 
 
 def write(thing: Any, entries: Entries) -> None:
     for key, entry in entries.items():
         if key is not WHOLE:
-            _put(thing, key, entry)
+            assign(thing, key, entry[0] if entry else MISSING)
     for whole in entries.get(WHOLE, ()):
         if isinstance(thing, dict):
             order = [key for key in whole if key in thing]
@@ -101,50 +114,28 @@ def write(thing: Any, entries: Entries) -> None:
             if (array.dtype, array.shape) != (whole.dtype, whole.shape):
                 raise ValueError(f"it is {whole.dtype}{list(whole.shape)} there")
             array[...] = whole
-        else:
+        elif thing is not MISSING:
             thing.clear()
             (thing.update if isinstance(thing, set) else thing.extend)(whole)
 
 
-def _put(thing: Any, key: Any, entry: tuple[Any, ...]) -> None:
+def assign(thing: Any, key: Any, value: Any) -> None:
+    """Set one of its `members`, not by its own `__setattr__`. `MISSING` removes the member."""
     if isinstance(thing, Variable):
         thing, key = thing.scope, key if isinstance(thing.scope, dict) else "cell_contents"
-    if isinstance(thing, type | CellType) or key in _slots(thing.__class__):
-        # Not by the object's own `__setattr__`, which may refuse or compute.
+    elif type(thing) is FunctionType:
+        thing = thing.__globals__
+    if isinstance(thing, type | CellType):
         base: Any = type if isinstance(thing, type) else object
-        with suppress(AttributeError):  # it is absent already
-            base.__setattr__(thing, key, *entry) if entry else base.__delattr__(thing, key)
-        return
-    fields = thing if isinstance(thing, dict) else vars(thing)
-    if entry:
-        fields[key] = entry[0]
-    else:
-        fields.pop(key, None)
-
-
-def is_generator(thing: Any) -> bool:
-    kinds = np.random.Generator, np.random.BitGenerator, np.random.RandomState, random.Random
-    torch = sys.modules.get("torch")
-    is_torchs = torch is not None and isinstance(thing, torch.Generator)
-    return is_torchs or (isinstance(thing, kinds) and not isinstance(thing, random.SystemRandom))
-
-
-def state_of(generator: Any) -> Any:
-    if isinstance(generator, np.random.Generator | np.random.BitGenerator):
-        bits: Any = getattr(generator, "bit_generator", generator)
-        return bits.state, getattr(bits.seed_seq, "state", None)  # `spawn` counts its children
-    if isinstance(generator, np.random.RandomState):
-        return generator.get_state(legacy=False)
-    return generator.getstate() if isinstance(generator, random.Random) else generator.get_state()
-
-
-def set_state(generator: Any, state: Any) -> None:
-    if isinstance(generator, np.random.Generator | np.random.BitGenerator):
-        bits: Any = getattr(generator, "bit_generator", generator)
-        bits.state, sequence = state
-        if sequence and hasattr(bits.seed_seq, "state"):
-            bits.seed_seq.__init__(**sequence)
-    elif isinstance(generator, random.Random):
-        generator.setstate(state)
-    else:
-        generator.set_state(state)
+        if value is not MISSING:
+            base.__setattr__(thing, key, value)
+        elif isinstance(thing, CellType) or key in vars(thing):
+            base.__delattr__(thing, key)
+    elif isinstance(thing, dict) and value is MISSING:
+        thing.pop(key, None)
+    elif isinstance(thing, dict):
+        thing[key] = value
+    elif isinstance(thing, list):
+        thing[key : key + 1] = [value]
+    elif thing is not MISSING:  # as it is in a module that a worker cannot import
+        set_field(thing, key, value)
