@@ -76,7 +76,7 @@ def new_any_array(trace: Trace, value: Value, dtype: DType | None = None) -> Val
 
 @singledispatch
 def array_of(value: Value, trace: Trace, dtype: DType | None) -> Value:
-    """A new array from one kind of value. `objects/list_arrays.py` adds lists of varying length."""
+    """A new array from one kind of value. `objects/ndarrays.py` adds lists of varying length."""
     return _new(trace, value, dtype)
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Concatenate, Generic, ParamSpec, TypeVar
+from functools import partial, wraps
+from typing import Concatenate, Generic, ParamSpec, TypeVar, cast
 
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.kinds import Value
@@ -12,6 +13,21 @@ Rest = ParamSpec("Rest")
 Result = TypeVar("Result")
 Kind = TypeVar("Kind")
 Handler = Callable[Concatenate[Trace, Kind, Rest], Result]
+Function = TypeVar("Function", bound=Callable[..., Value])
+
+
+def per_case(count: int) -> Callable[[Function], Function]:
+    """Run a function once for each type that its first `count` values can have at run time."""
+
+    def decorate(function: Function) -> Function:
+        @wraps(function)
+        def fork(trace: Trace, *args: Value, **kwargs: object) -> Value:
+            run = partial(function, trace, **kwargs)
+            return trace.dispatch(lambda *cases: run(*cases, *args[count:]), *args[:count])
+
+        return cast(Function, fork)
+
+    return decorate
 
 
 class ByKind(Generic[Rest, Result]):

@@ -11,6 +11,7 @@ import numpy as np
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import Atom, Var
 from vecgpu.compiler.objects import dicts, hashing, lists, subscripts, tables
+from vecgpu.compiler.objects.iteration import is_text_array
 from vecgpu.compiler.objects.operators import check_hashable
 from vecgpu.compiler.objects.tables import is_constant
 from vecgpu.compiler.tracing.trace import Trace
@@ -41,7 +42,7 @@ def narrow(trace: Trace, container: Value, key: Value) -> Value:
     choice = container if isinstance(container, Choice) else Choice(np.int64(0), (container,))
     is_mixed = isinstance(key, Union) and not all(is_number(case) for _, case in key.cases)
     is_worthwhile = isinstance(choice.at, Var) or not (is_plain(key) or is_mixed)
-    is_grid_point = isinstance(key, tuple) and any(map(subscripts.is_text_array, choice.options))
+    is_grid_point = isinstance(key, tuple) and any(map(is_text_array, choice.options))
     if is_worthwhile and kind_of(key) is not slice and not is_grid_point:
         rows = [_constant_row(trace, option) for option in choice.options]
         if all(isinstance(row, Entries) for row in rows):
@@ -58,7 +59,7 @@ def settled(trace: Trace, value: Value) -> Value:
 def _constant_row(trace: Trace, value: Value) -> Value:
     """A container's items as a tuple or as entries, if they are constant and there are some."""
     row: Value = None
-    if subscripts.is_text_array(value) and value.ndim:
+    if is_text_array(value) and value.ndim:
         return tuple(value) or None
     if type(value) in (tuple, str):
         row = tuple(value)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import NoReturn
 
 from vecgpu.compiler.diagnostics import NotConstant, Unsupported
 from vecgpu.compiler.ir import Atom, Var
-from vecgpu.compiler.objects import hashing, lists, operators, polyfills
+from vecgpu.compiler.objects import hashing, iteration, lists, operators, polyfills, subscripts
 from vecgpu.compiler.objects.operators import EQ, NE, Operands, Operator, check_hashable
 from vecgpu.compiler.tracing import packed
 from vecgpu.compiler.tracing.storage import atom_of
@@ -19,8 +19,8 @@ from vecgpu.compiler.values.kinds import (
     DefaultDict,
     Dict,
     Entries,
+    Integer,
     Packed,
-    Scalar,
     Sequence,
     Value,
     is_number,
@@ -30,6 +30,8 @@ from vecgpu.compiler.values.kinds import (
 from vecgpu.compiler.values.signatures import cases_of
 from vecgpu.introspect.plain import is_plain
 
+Pairs = Entries | Packed
+
 
 def keys_of(trace: Trace, cell: Dict) -> tuple[Value, ...]:
     entries = trace.contents(cell)
@@ -38,10 +40,10 @@ def keys_of(trace: Trace, cell: Dict) -> tuple[Value, ...]:
     return entries.keys
 
 
-def _at(trace: Trace, cell: Dict, key: Value, use: Callable[[Value, Atom, Value], Value]) -> Value:
+def _at(trace: Trace, cell: Dict, key: Value, use: Callable[[Pairs, Atom, Value], Value]) -> Value:
     """Call `use` with the contents, the key's position in them or -1, and the key."""
 
-    def run(contents: Value, wanted: Value) -> Value:
+    def run(contents: Pairs, wanted: Value) -> Value:
         if isinstance(contents, Entries):
             return use(contents, hashing.position(trace, contents.keys, wanted), wanted)
         check_hashable(trace, wanted)
@@ -51,13 +53,19 @@ def _at(trace: Trace, cell: Dict, key: Value, use: Callable[[Value, Atom, Value]
     return trace.dispatch(run, trace.contents(cell), key)
 
 
-def _value(trace: Trace, contents: Value, at: Atom, to_write: bool = False) -> Value:
-    if isinstance(contents, Packed):
-        return packed.read(trace, contents, at)[1]
-    return lists.row(trace, contents.values, at, to_write)
+def _read(
+    trace: Trace, contents: Pairs, at: Atom, is_key: bool = False, to_write: bool = False
+) -> Value:
+    """The value, or the key, at a position."""
+    if isinstance(contents, Entries):
+        return lists.row(trace, contents.keys if is_key else contents.values, at, to_write)
+    pair = packed.read(trace, contents, at)
+    assert isinstance(pair, tuple)
+    return pair[0 if is_key else 1]
 
 
-def has(trace: Trace, cell: Dict, key: Value) -> Value:
+@subscripts.searcher.on(Dict)
+def _has(trace: Trace, cell: Dict, key: Value) -> Value:
     return _at(trace, cell, key, lambda _, at, key: number(trace.op("le", 0, at), bool))
 
 
@@ -66,17 +74,18 @@ def lookup(
 ) -> Value:
     """`cell[key]`, or `absent()`."""
 
-    def use(contents: Value, at: Atom, _: Value) -> Value:
-        found = partial(_value, trace, contents, at, to_write)
+    def use(contents: Pairs, at: Atom, _: Value) -> Value:
+        found = partial(_read, trace, contents, at, to_write=to_write)
         return trace.branch(trace.op("lt", at, 0), absent, found)
 
     return _at(trace, cell, key, use)
 
 
+@subscripts.getter.on(Dict)
 def get(trace: Trace, cell: Dict, key: Value, to_write: bool = False) -> Value:
     def absent() -> Value:
         if not isinstance(cell, DefaultDict):
-            return key_error(trace, key)
+            key_error(trace, key)
         default = trace.call(cell.default_factory or int, [], {})
         if cell.default_factory:
             put(trace, cell, key, default)
@@ -85,16 +94,17 @@ def get(trace: Trace, cell: Dict, key: Value, to_write: bool = False) -> Value:
     return lookup(trace, cell, key, absent, to_write)
 
 
-def key_error(trace: Trace, key: Value) -> Any:
+def key_error(trace: Trace, key: Value) -> NoReturn:
     trace.throw(KeyError, repr(key) if is_plain(key) else "the key is not there")
 
 
-def put(trace: Trace, cell: Dict, key: Value, value: Value, is_present: bool = False) -> None:
-    def use(old: Value, at: Atom, wanted: Value) -> None:
+@subscripts.setter.on(Dict)
+def put(trace: Trace, cell: Dict, key: Value, value: Value, was_read: bool = False) -> None:
+    def use(old: Pairs, at: Atom, wanted: Value) -> None:
         def replace() -> None:
             new: Value
             if isinstance(old, Packed):
-                new = packed.replaced(trace, old, at, (packed.read(trace, old, at)[0], value))
+                new = packed.replaced(trace, old, at, (_read(trace, old, at, is_key=True), value))
             else:
                 new = Entries(old.keys, lists.replaced(trace, old.values, at, value))
             trace.set_contents(cell, new)
@@ -110,14 +120,15 @@ def put(trace: Trace, cell: Dict, key: Value, value: Value, is_present: bool = F
 
         trace.branch(atom_of(False) if is_present else trace.op("lt", at, 0), add, replace)
 
+    is_present = was_read and not isinstance(cell, DefaultDict)
     trace.will_write(cell)
     hashing.admit(trace, key)
     _at(trace, cell, key, use)
 
 
 def pop(trace: Trace, cell: Dict, key: Value, absent: Callable[[], Value]) -> Value:
-    def take(old: Value, at: Atom) -> Value:
-        value = _value(trace, old, at)
+    def take(old: Pairs, at: Atom) -> Value:
+        value = _read(trace, old, at)
         new: Value
         if isinstance(old, Entries) and not isinstance(at, Var):
             k = int(at)
@@ -129,11 +140,16 @@ def pop(trace: Trace, cell: Dict, key: Value, absent: Callable[[], Value]) -> Va
         note_removal(trace, cell)
         return value
 
-    def use(old: Value, at: Atom, _: Value) -> Value:
+    def use(old: Pairs, at: Atom, _: Value) -> Value:
         return trace.branch(trace.op("lt", at, 0), absent, partial(take, old, at))
 
     trace.will_write(cell)
     return _at(trace, cell, key, use)
+
+
+@subscripts.deleter.on(Dict)
+def _delete(trace: Trace, cell: Dict, key: Value) -> None:
+    pop(trace, cell, key, lambda: None if cell.kind is Counter else key_error(trace, key))
 
 
 def note_removal(trace: Trace, cell: Dict) -> None:
@@ -143,12 +159,17 @@ def note_removal(trace: Trace, cell: Dict) -> None:
 
 
 def copied(trace: Trace, cell: Dict) -> Value:
-    def run(contents: Value) -> Value:
+    def run(contents: Pairs) -> Value:
         if isinstance(contents, Packed):
             return lists.like(trace, cell, packed.copied(trace, contents))
         return lists.like(trace, cell, Entries.of(contents.as_dict()))
 
-    return lists.with_contents(trace, cell, run)
+    return trace.dispatch(run, trace.contents(cell))
+
+
+@iteration.as_sequence.on(Dict)
+def _keys(trace: Trace, cell: Dict) -> Sequence:
+    return view(trace, cell, lambda key, _: key)
 
 
 def view(
@@ -160,17 +181,13 @@ def view(
     if not isinstance(start, Entries):
         trace.flow.slots[has_lost_key] = False
 
-    def item(at: int | Scalar) -> Value:
-        def run(contents: Value) -> Value:
-            index = atom_of(at)
-            if isinstance(contents, Packed):
-                key = packed.read(trace, contents, index)[0]
-            else:
-                key = lists.row(trace, contents.keys, index)
-            return item_for(key, partial(_value, trace, contents, index))
+    def item(at: Integer) -> Value:
+        def run(contents: Pairs) -> Value:
+            key = _read(trace, contents, atom_of(at), is_key=True)
+            return item_for(key, partial(_read, trace, contents, atom_of(at)))
 
         verify()
-        return lists.with_contents(trace, cell, run)
+        return trace.dispatch(run, trace.contents(cell))
 
     def verify() -> None:
         if isinstance(start, Entries):

@@ -1,12 +1,12 @@
-"""What can be iterated over: as a length and a way to get each item, or item after item."""
+"""`len` and iteration: as a length and a way to get each item, or item after item."""
 
 from __future__ import annotations
 
-import enum
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any, TypeGuard, TypeVar
 
 import numpy as np
 
@@ -14,18 +14,17 @@ from vecgpu.compiler.diagnostics import NotConstant, TooLarge, Unsupported
 from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.numeric import arrays, bounded
 from vecgpu.compiler.numeric.arrays import MAX_ITEMS
-from vecgpu.compiler.objects import dicts, lists, objects, subscripts
-from vecgpu.compiler.objects.operators import ADD, MUL, Operator, in_place, operate
-from vecgpu.compiler.objects.tables import choose
+from vecgpu.compiler.objects import lists, objects, subscripts
+from vecgpu.compiler.objects.by_kind import ByKind, per_case
+from vecgpu.compiler.objects.operators import ADD, MUL, fold, operate
 from vecgpu.compiler.tracing.loops import Checkpoint, loop_forever
 from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Label, Trace, Unreachable
 from vecgpu.compiler.values.kinds import (
-    Array,
-    Bounded,
     Container,
     Deque,
     Dict,
+    Integer,
     Iterator,
     List,
     Packed,
@@ -39,12 +38,13 @@ from vecgpu.compiler.values.kinds import (
     kind_of,
     number,
 )
-from vecgpu.compiler.values.signatures import cases_of
+from vecgpu.introspect.plain import is_plain
 
 # Nested loops are unrolled while the product of their lengths stays within this.
 UNROLL_BUDGET = 32
 
 Visit = Callable[[Value], None]
+Filled = TypeVar("Filled", bound=Container)
 
 
 @dataclass
@@ -64,39 +64,53 @@ class _Resized(Unsupported):
     """`each` tries again, and looks at the list's length in every round."""
 
 
+def is_text_array(value: object) -> TypeGuard[np.ndarray[Any, Any]]:
+    """Whether this is a constant array of strings. It stays the Python object."""
+    return type(value) is np.ndarray and value.dtype.kind in "SU"
+
+
+@ByKind
+def length_of(trace: Trace, value: Value) -> Value:
+    if isinstance(value, List | Dict | Set):
+        return lists.length(trace, value)
+    if isinstance(value, Sequence):
+        return sequence_of(trace, value).length
+    if is_number(value):
+        trace.throw(TypeError, f"object of type '{kind_of(value).__name__}' has no len()")
+    if isinstance(value, tuple) or is_plain(value) or is_text_array(value):
+        return fold(trace, len, value)
+    if type(value) in subscripts.COMPOSITE_SPACES:
+        return length_of(trace, trace.captures.member(value, "spaces"))
+    raise Unsupported(f"Kernels cannot take the length of {describe(value)}")
+
+
 def sequence_of(trace: Trace, value: Value) -> Sequence:
+    if objects.defines(value, "__iter__"):
+        return sequence_of(trace, objects.special(trace, value, "__iter__"))
+    if isinstance(value, Iterator):
+        value = _consumed(trace, value)
+    if isinstance(value, Stream):
+        raise Unsupported("Kernels cannot pair or index a generator's items", "Make a list of it")
     if isinstance(value, Sequence):
         value.verify()
         return value
-    if isinstance(value, Iterator):
-        return sequence_of(trace, _consumed(trace, value))
-    if isinstance(value, Stream):
-        raise Unsupported("Kernels cannot pair or index a generator's items", "Make a list of it")
-    if isinstance(value, range):
-        return stepped(trace, len(value), value.start, value.step)
-    if isinstance(value, Array) and value.shape:
-        return Sequence(value.shape[0], partial(subscripts.get_item, trace, value))
-    if isinstance(value, Bounded):
-        item = partial(subscripts.get_item, trace, value)
-        return Sequence(bounded.length_of(value), item, bound=value.capacity.shape[0])
-    if isinstance(value, List):
-        is_live = lists.known_length(trace, value) is None
-        sequence = (_live_list if is_live else _fixed_list)(trace, value)
-        return _unchanging(trace, value, sequence) if isinstance(value, Deque) else sequence
-    if isinstance(value, Dict):
-        return dicts.view(trace, value, lambda key, _: key)
-    if isinstance(value, Set | frozenset):
-        raise Unsupported("A kernel does not know the order of a set's items", "Use `sorted`")
-    if objects.defines(value, "__iter__"):
-        return sequence_of(trace, objects.special(trace, value, "__iter__"))
-    if isinstance(value, tuple | str | enum.EnumMeta):
-        items = arrays.items_of(trace, value) if isinstance(value, tuple) else tuple(value)
-        return Sequence(len(items), lambda at: choose(trace, atom_of(at), items))
-    if subscripts.is_text_array(value) and value.ndim:
+    return as_sequence(trace, value)
+
+
+@ByKind
+def as_sequence(trace: Trace, value: Value) -> Sequence:
+    if is_text_array(value) and value.ndim:
         return Sequence(len(value), partial(subscripts.get_item, trace, value))
-    if value is None or is_number(value) or isinstance(value, Array):
+    if value is None or is_number(value):
         trace.throw(TypeError, f"'{kind_of(value).__name__}' object is not iterable")
     raise Unsupported(f"Kernels cannot iterate over {describe(value)}")
+
+
+@as_sequence.on(List)
+def _list_items(trace: Trace, cell: List) -> Sequence:
+    length = lists.known_length(trace, cell)
+    sequence = _live_list(trace, cell) if length is None else _fixed_list(trace, cell, length)
+    return _unchanging(trace, cell, sequence) if isinstance(cell, Deque) else sequence
 
 
 def _consumed(trace: Trace, iterator: Iterator) -> Sequence | Stream:
@@ -106,21 +120,18 @@ def _consumed(trace: Trace, iterator: Iterator) -> Sequence | Stream:
     return iterator.sequence
 
 
-def stepped(trace: Trace, length: int | Scalar, start: Value, step: int) -> Sequence:
+def stepped(trace: Trace, length: Integer, start: Value, step: int) -> Sequence:
     return Sequence(length, lambda at: operate(trace, ADD, start, operate(trace, MUL, at, step)))
 
 
-def _fixed_list(trace: Trace, cell: List) -> Sequence:
-    length = lists.known_length(trace, cell)
-    assert length is not None
-
+def _fixed_list(trace: Trace, cell: List, length: int) -> Sequence:
     def verify() -> None:
         if lists.known_length(trace, cell) != length:
             raise _Resized("This list changes its length while it is iterated over")
 
-    def item(at: int | Scalar) -> Value:
+    def item(at: Integer) -> Value:
         verify()
-        return lists.row(trace, trace.contents(cell), atom_of(at))
+        return lists.with_contents(trace, cell, partial(lists.row, trace, at=atom_of(at)))
 
     return Sequence(length, item, verify)
 
@@ -128,14 +139,14 @@ def _fixed_list(trace: Trace, cell: List) -> Sequence:
 def _live_list(trace: Trace, cell: List) -> Sequence:
     length = lists.length(trace, cell)
 
-    def has(at: int | Scalar) -> Atom:
+    def has(at: Integer) -> Atom:
         now = atom_of(lists.length(trace, cell))
         if isinstance(cell, Deque):
             is_resized = trace.op("ne", now, atom_of(length))
             trace.throw_if(is_resized, RuntimeError, "deque mutated during iteration")
         return trace.op("lt", atom_of(at), now)
 
-    def item(at: int | Scalar) -> Value:
+    def item(at: Integer) -> Value:
         contents = trace.contents(cell)
         if isinstance(contents, Packed) and contents.length is atom_of(length):
             return lists.row(trace, contents, atom_of(at))
@@ -148,7 +159,7 @@ def _unchanging(trace: Trace, cell: Deque, sequence: Sequence) -> Sequence:
     """Python raises if a loop goes on after its deque has changed, even to the same length."""
     contents = last_change = None
 
-    def item(at: int | Scalar) -> Value:
+    def item(at: Integer) -> Value:
         nonlocal contents, last_change
         contents, last_change = trace.contents(cell), trace.last_change.get(cell)
         return sequence.item(at)
@@ -164,7 +175,7 @@ def _unchanging(trace: Trace, cell: Deque, sequence: Sequence) -> Sequence:
     return replace(sequence, item=item, verify=verify)
 
 
-def has_item(trace: Trace, sequence: Sequence, at: int | Scalar) -> Atom:
+def has_item(trace: Trace, sequence: Sequence, at: Integer) -> Atom:
     if sequence.has:
         return sequence.has(at)
     return trace.op("lt", atom_of(at), atom_of(sequence.length))
@@ -198,15 +209,12 @@ def unpacked(trace: Trace, value: Value) -> tuple[Value, ...]:
     return items
 
 
+@per_case(1)
 def listed(trace: Trace, iterable: Value) -> Value:
     """`list(iterable)`."""
-
-    def run(case: Value) -> Value:
-        if isinstance(case, List):
-            return lists.new(trace, lists.copied(trace, case))
-        return gathered(trace, case, trace.new_list(()), partial(lists.push, trace))
-
-    return trace.dispatch(run, iterable)
+    if isinstance(iterable, List):
+        return lists.new(trace, lists.copied(trace, iterable))
+    return gathered(trace, iterable, trace.new_list(()), partial(lists.push, trace))
 
 
 def to_add(trace: Trace, cell: Container, iterable: Value) -> Value:
@@ -218,7 +226,7 @@ def to_add(trace: Trace, cell: Container, iterable: Value) -> Value:
         if trace.handlers:
             return iterable
         checkpoint = Checkpoint(trace)
-        trace.flow.invalidated[cell] = tuple(trace.stack)  # so that any use of it is refused
+        trace.flow.invalidated[cell] = tuple(trace.stack)  # so that any use of it is unsupported
         try:
             listed(trace, iterable)
         except (Unsupported, Unreachable):
@@ -241,23 +249,13 @@ def extend(trace: Trace, cell: List, iterable: Value) -> None:
     trace.dispatch(run, iterable)
 
 
-@in_place.on(List)
-def _list_in_place(trace: Trace, cell: List, op: Operator, operand: Value) -> Value:
-    if op is not ADD:
-        return in_place.default(trace, cell, op, operand)
-    if any(kind_of(x) is np.ndarray for _, x in cases_of(operand, trace.flow)):
-        raise Unsupported("Adding an array to a list is ambiguous", "Use `.extend` or arrays")
-    extend(trace, cell, operand)
-    return cell
-
-
 def gathered(
     trace: Trace,
     iterable: Value,
-    cell: Container,
-    add: Callable[[Value, Value], None],
+    cell: Filled,
+    add: Callable[[Filled, Value], None],
     is_new: bool = True,
-) -> Container:
+) -> Filled:
     """Fill a container. Its length is known at compile time wherever it can be."""
     checkpoint = Checkpoint(trace)
     try:
@@ -276,32 +274,30 @@ def gathered(
     return cell
 
 
+@per_case(1)
 def each(trace: Trace, iterable: Value, visit: Visit, pace: Pace) -> None:
     """Visit every item in turn. `visit` may jump out."""
 
-    def walk_list(cell: List) -> None:
+    def walk(_: Value = None) -> None:
+        _walk(trace, sequence_of(trace, source), visit, pace)
+
+    def walk_list(cell: List, _: Value) -> None:
         checkpoint = Checkpoint(trace)
         try:
-            _walk(trace, sequence_of(trace, cell), visit, pace)
+            walk()
         except _Resized:
             checkpoint.restore()
             _walk(trace, _live_list(trace, cell), visit, pace)
 
-    def run(case: Value) -> None:
-        if isinstance(case, Iterator):
-            case = _consumed(trace, case)
-        if isinstance(case, Stream):
-            case.run(visit, pace)
-        elif isinstance(case, List):
-            lists.with_contents(trace, case, lambda _: walk_list(case))
-        elif isinstance(case, Dict):
-            lists.with_contents(
-                trace, case, lambda _: _walk(trace, sequence_of(trace, case), visit, pace)
-            )
-        else:
-            _walk(trace, sequence_of(trace, case), visit, pace)
-
-    trace.dispatch(run, iterable)
+    source = _consumed(trace, iterable) if isinstance(iterable, Iterator) else iterable
+    if isinstance(source, Stream):
+        source.run(visit, pace)
+    elif isinstance(source, List):
+        lists.with_contents(trace, source, partial(walk_list, source))
+    elif isinstance(source, Dict):
+        lists.with_contents(trace, source, walk)
+    else:
+        walk()
 
 
 def keep_if(trace: Trace, condition: Atom, action: Callable[[], None], pace: Pace) -> None:
@@ -314,7 +310,7 @@ def keep_if(trace: Trace, condition: Atom, action: Callable[[], None], pace: Pac
 def _walk(trace: Trace, sequence: Sequence, visit: Visit, pace: Pace) -> None:
     length = None if sequence.has or isinstance(sequence.length, Scalar) else sequence.length
 
-    def one_round(at: int | Scalar, copies: int, rounds: float) -> None:
+    def one_round(at: Integer, copies: int, rounds: float) -> None:
         outer = trace.unrolled, pace.rounds
         trace.unrolled, pace.rounds = outer[0] * copies, outer[1] * rounds
         try:

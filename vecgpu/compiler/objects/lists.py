@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 
@@ -23,9 +22,10 @@ from vecgpu.compiler.tracing.trace import Case, Trace
 from vecgpu.compiler.values.kinds import (
     Container,
     Deque,
+    Integer,
+    Items,
     List,
     Packed,
-    Scalar,
     Span,
     Union,
     UnknownLength,
@@ -40,15 +40,13 @@ from vecgpu.compiler.values.structure import Schema
 MAX_FORKS = 63
 _ANY_LENGTH = 1 << 40
 
-Result = TypeVar("Result")
 
-
-def with_contents(trace: Trace, cell: Value, function: Callable[[Value], Value]) -> Value:
+def with_contents(trace: Trace, cell: Value, function: Callable[[Items], Value]) -> Value:
     """Call `function` on each layout that a container's contents can have, or on a tuple."""
     return trace.dispatch(function, trace.contents(cell) if isinstance(cell, Container) else cell)
 
 
-def _change(trace: Trace, cell: Container, function: Callable[[Value], Value]) -> None:
+def _change(trace: Trace, cell: Container, function: Callable[[Items], Items]) -> None:
     trace.will_write(cell)
     with_contents(trace, cell, lambda old: trace.set_contents(cell, function(old)))
 
@@ -58,9 +56,9 @@ def like(trace: Trace, cell: Container, contents: Value) -> Value:
     return assembled(signature(cell), (contents,), trace.flow)
 
 
-def length(trace: Trace, cell: Value) -> int | Scalar:
-    count: int | Scalar = with_contents(trace, cell, lambda x: number(packed.length_of(x), int))
-    return count
+def length(trace: Trace, cell: Value) -> Integer:
+    count = with_contents(trace, cell, lambda x: number(packed.length_of(x), int))
+    return number(atom_of(count), int)
 
 
 def bound(trace: Trace, cell: Container) -> float:
@@ -88,7 +86,7 @@ def checked(trace: Trace, key: Value, count: Atom) -> Atom:
     return at
 
 
-def row(trace: Trace, contents: Value, at: Atom, to_write: bool = False) -> Value:
+def row(trace: Trace, contents: Items, at: Atom, to_write: bool = False) -> Value:
     """An item, at an index within bounds."""
     if isinstance(contents, Packed):
         return packed.read(trace, contents, at)
@@ -98,24 +96,22 @@ def row(trace: Trace, contents: Value, at: Atom, to_write: bool = False) -> Valu
 
 
 def get(trace: Trace, cell: Value, key: Value, to_write: bool = False) -> Value:
-    def run(contents: Value) -> Value:
+    def run(contents: Items) -> Value:
         return row(trace, contents, checked(trace, key, packed.length_of(contents)), to_write)
 
     return with_contents(trace, cell, run)
 
 
 def put(trace: Trace, cell: Container, key: Value, item: Value) -> None:
-    def run(old: Value) -> Value:
+    def run(old: Items) -> Items:
         at = checked(trace, key, packed.length_of(old))
-        # In variables, every item would have to be tested.
-        is_costly = isinstance(at, Var) and type(old) is tuple
-        if (
-            is_costly
-            and len(old) * _rows(trace, cell) > SMALL_ARRAY
-            and are_flat(trace, (*old, item))
-        ):
+        if not isinstance(old, Packed):
+            # In variables, every item would have to be tested.
+            is_costly = isinstance(at, Var) and len(old) * _rows(trace, cell) > SMALL_ARRAY
+            if not (is_costly and are_flat(trace, (*old, item))):
+                return replaced(trace, old, at, item)
             old = packed.copied(trace, old)
-        return (packed.replaced if isinstance(old, Packed) else replaced)(trace, old, at, item)
+        return packed.replaced(trace, old, at, item)
 
     _change(trace, cell, run)
 
@@ -132,11 +128,11 @@ def replaced(trace: Trace, items: tuple[Value, ...], at: Atom, item: Value) -> t
     return tuple(either(trace, trace.op("eq", at, k), item, forced(x)) for k, x in enumerate(items))
 
 
-def insert(trace: Trace, cell: Container, key: Value, item: Value) -> None:
-    """`key` is an integer, or None for the end."""
+def insert(trace: Trace, cell: Container, key: Integer | None, item: Value) -> None:
+    """A `key` of None is the end."""
     limit = cell.maxlen or math.inf if isinstance(cell, Deque) else cell.limit
 
-    def run(old: Value) -> Value:
+    def run(old: Items) -> Items:
         at = count = packed.length_of(old)
         if key is not None:
             at = _extent(trace, Span(key, None, None), count)[0]
@@ -149,26 +145,26 @@ def insert(trace: Trace, cell: Container, key: Value, item: Value) -> None:
 
 def push(trace: Trace, cell: Container, item: Value, is_left: bool = False) -> None:
     """Add an item at one end. A full deque drops one at the other."""
-    if isinstance(cell, Deque) and cell.maxlen is not None:
-        if not cell.maxlen:
-            return
-        far_end = -1 if is_left else 0
-        is_full = trace.op("eq", atom_of(length(trace, cell)), cell.maxlen)
+    add = partial(insert, trace, cell, 0 if is_left else None, item)
+    drop = partial(delete, trace, cell, -1 if is_left else 0)
+    maxlen = cell.maxlen if isinstance(cell, Deque) else None
 
-        def drop_and_add(old: Value) -> None:
-            if isinstance(old, Packed):
-                trace.branch(is_full, partial(delete, trace, cell, far_end), lambda: None)
-            elif len(old) == cell.maxlen:
-                delete(trace, cell, far_end)
-            insert(trace, cell, 0 if is_left else None, item)
+    def drop_and_add(is_full: Atom, old: Items) -> None:
+        if isinstance(old, Packed):
+            trace.branch(is_full, drop, lambda: None)
+        elif len(old) == maxlen:
+            drop()
+        add()
 
-        with_contents(trace, cell, drop_and_add)
-    else:
-        insert(trace, cell, 0 if is_left else None, item)
+    if maxlen is None:
+        add()
+    elif maxlen:
+        is_full = trace.op("eq", atom_of(length(trace, cell)), maxlen)
+        with_contents(trace, cell, partial(drop_and_add, is_full))
 
 
 def delete(trace: Trace, cell: Container, key: Value) -> None:
-    def run(old: Value) -> Value:
+    def run(old: Items) -> Items:
         at = checked(trace, key, packed.length_of(old))
         if isinstance(old, Packed):
             return packed.deleted(trace, old, at)
@@ -186,7 +182,7 @@ def delete(trace: Trace, cell: Container, key: Value) -> None:
 def extend(trace: Trace, cell: Container, other: Value) -> None:
     """Add the items of a list or tuple."""
 
-    def run(more: Value, old: Value) -> Value:
+    def run(more: Items, old: Items) -> Items:
         if isinstance(old, Packed) or isinstance(more, Packed):
             return packed.extended(trace, old, more)
         return (*old, *packed.rows_in(more))
@@ -197,30 +193,38 @@ def extend(trace: Trace, cell: Container, other: Value) -> None:
 def copied(trace: Trace, cell: Container) -> Value:
     """Contents for another container."""
 
-    def run(contents: Value) -> Value:
-        is_packed = isinstance(contents, Packed)
-        return packed.copied(trace, contents) if is_packed else packed.rows_in(contents)
+    def run(old: Items) -> List:
+        is_packed = isinstance(old, Packed)
+        return new(trace, packed.copied(trace, old) if is_packed else packed.rows_in(old))
 
     # Through a cell, so that the join knows that these are a list's contents.
-    return trace.contents(with_contents(trace, cell, lambda x: new(trace, run(x))))
+    return trace.contents(_joined(with_contents(trace, cell, run)))
 
 
-def new(trace: Trace, contents: Value) -> Value:
-    return assembled(signature([]), (contents,), trace.flow)
+def new(trace: Trace, contents: Value) -> List:
+    cell = List()
+    trace.flow.slots[cell] = contents
+    return cell
 
 
-def sliced(trace: Trace, cell: Value, span: Span | slice) -> Value:
+def _joined(value: Value) -> List:
+    """Paths that each give a new list join in one list."""
+    assert isinstance(value, List)
+    return value
+
+
+def sliced(trace: Trace, cell: Value, span: Span | slice) -> List:
     """`cell[span]`, as a new list."""
 
-    def run(contents: Value) -> Value:
+    def run(contents: Items) -> Value:
         if isinstance(span, slice) and not isinstance(contents, Packed):
-            return new(trace, tuple(map(forced, trace.python(contents.__getitem__, span))))
+            return trace.new_list(map(forced, trace.python(lambda: contents[span])))
         source = contents if isinstance(contents, Packed) else packed.copied(trace, contents)
         start, count, step, most = _extent(trace, span, source.length)
         most = most if most <= packed.MAX_BOUND else source.bound
         return new(trace, packed.sliced(trace, source, start, count, step, most))
 
-    return with_contents(trace, cell, run)
+    return _joined(with_contents(trace, cell, run))
 
 
 def splice(trace: Trace, cell: Container, span: Span | slice, other: Value) -> None:
@@ -251,7 +255,7 @@ def _extent(trace: Trace, span: Span | slice, count: Atom) -> tuple[Atom, Atom, 
     return as_index(start), as_index(taken), step, most
 
 
-def by_length(trace: Trace, action: Callable[[], Result], *inputs: Value) -> Result:
+def by_length(trace: Trace, action: Callable[[], Value], *inputs: Value) -> Value:
     """Run `action`; if it needs the length of a list in `inputs`, once for each length."""
     varying = list(_varying(trace, inputs))
     if not varying:
@@ -277,7 +281,7 @@ def by_length(trace: Trace, action: Callable[[], Result], *inputs: Value) -> Res
             trace.flow.slots[cell] = whole
         return result
 
-    def fork(contents: Value) -> Value:
+    def fork(contents: Items) -> Value:
         if not isinstance(contents, Packed):
             return with_items(lambda: contents)
 
@@ -291,8 +295,7 @@ def by_length(trace: Trace, action: Callable[[], Result], *inputs: Value) -> Res
         ]
         return trace.switch(cases[:-1], cases[-1][1])
 
-    result: Result = with_contents(trace, cell, fork)
-    return result
+    return with_contents(trace, cell, fork)
 
 
 def _varying(trace: Trace, values: Iterable[Value]) -> Iterator[List]:

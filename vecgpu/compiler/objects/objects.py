@@ -21,7 +21,6 @@ import numpy as np
 from vecgpu.compiler.diagnostics import NotConstant, Unsupported
 from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.objects import attributes, hashing, operators, seeded_spaces
-from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values import registry
 from vecgpu.compiler.values.kinds import (
@@ -362,10 +361,3 @@ def identical(trace: Trace, a: Value, b: Value) -> Atom:
     elif isinstance(a, tuple) and type(a) is type(b):
         raise Unsupported(f"`is` on {describe(a)} cannot be decided in a kernel", "Use `==`")
     return np.bool_(a == b if isinstance(a, OwnedObject) else a is b)
-
-
-def truth(trace: Trace, thing: Value) -> Atom:
-    for name in ("__bool__", "__len__"):
-        if defines(thing, name):
-            return operators.truth(trace, special(trace, thing, name))
-    return atom_of(not isinstance(thing, tuple) or len(thing) > 0)

@@ -19,14 +19,17 @@ from vecgpu.compiler.numeric.casts import INT_OVERFLOW, is_python_number
 from vecgpu.compiler.numeric.products import matrix_product
 from vecgpu.compiler.objects import lists, objects
 from vecgpu.compiler.objects.by_kind import ByKind
-from vecgpu.compiler.tracing.storage import atom_of, sole_element
+from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.kinds import (
     Array,
     Bounded,
     Container,
+    Dict,
+    List,
     Numeral,
     Scalar,
+    Set,
     Symbolic,
     Text,
     Union,
@@ -78,6 +81,12 @@ def name_of(op: Operator) -> str:
     return op[0].__name__.strip("_")
 
 
+def fold(trace: Trace, function: Callable[..., Any], *known: object) -> Value:
+    """Apply an operator to constants now. What it raises, the kernel raises."""
+    result: Value = trace.python(function, *known)
+    return result
+
+
 def operate(trace: Trace, op: Operator, *operands: Value) -> Value:
     if isinstance(operands[0], Text) or isinstance(operands[-1], Text):
         return _on_text(op, operands)
@@ -120,9 +129,8 @@ def _on_either_int(trace: Trace, op: Operator, a: Value, b: Value) -> Value:
 
 
 def _is_int64(value: Value) -> bool:
-    return kind_of(value) in (int, np.int64) and (
-        isinstance(value, Scalar) or abs(int(value)) < 2**63
-    )
+    is_huge = isinstance(value, int | np.integer) and abs(int(value)) >= 2**63
+    return kind_of(value) in (int, np.int64) and not is_huge
 
 
 def _same_tag(trace: Trace, a: Value, b: Value) -> Atom | None:
@@ -140,7 +148,7 @@ def _operate(trace: Trace, op: Operator, *operands: Value) -> Value:
     has_object = any(map(objects.is_object, operands))
     if not has_object and all(map(is_plain, operands)):
         limit_size(op, operands)
-        return trace.python(function, *operands)
+        return fold(trace, function, *operands)
     objects.refuse_enum_operators(op, operands)
     if has_object:
         return objects.operate(trace, op, *operands)
@@ -181,13 +189,15 @@ def on_container(trace: Trace, container: Value, op: Operator, operands: Operand
 
 
 def limit_size(op: Operator, operands: Operands) -> None:
-    """Refuse what would take Python a long time to work out at compile time."""
-    ints = [abs(x) for x in operands if isinstance(x, int)]
+    """Reject what would take Python a long time to work out at compile time."""
+    ints = [x for x in operands if isinstance(x, int)]
     is_huge = False
     if op[1] in (np.power, np.left_shift) and len(ints) == 2:
-        is_huge = ints[0] > (1 if op is POW else 0) and operands[1] > MAX_ITEMS
+        is_huge = abs(ints[0]) > (1 if op is POW else 0) and ints[1] > MAX_ITEMS
     elif op is MUL and len(ints) == 1:
-        is_huge = any(isinstance(x, tuple | str) and len(x) * ints[0] > MAX_ITEMS for x in operands)
+        is_huge = (
+            sum(len(x) for x in operands if isinstance(x, tuple | str)) * abs(ints[0]) > MAX_ITEMS
+        )
     if is_huge:
         raise TooLarge(f"This constant exceeds the limit of {MAX_ITEMS:,} bits or items")
 
@@ -195,7 +205,7 @@ def limit_size(op: Operator, operands: Operands) -> None:
 def _with_non_number(trace: Trace, op: Operator, operands: Operands) -> Value:
     is_simple = all(isinstance(x, Symbolic | tuple) or is_plain(x) for x in operands)
     if op in (EQ, NE) and is_simple and not any(isinstance(x, Array | Bounded) for x in operands):
-        return op[0](*(kind_of(x)(1) if is_number(x) else x for x in operands))
+        return fold(trace, op[0], *(kind_of(x)(1) if is_number(x) else x for x in operands))
     if op not in (EQ, NE) and any(x is None for x in operands):
         trace.throw(TypeError, f"unsupported operand for {op[0].__name__}: None")
     raise unsupported(op, operands)
@@ -251,12 +261,6 @@ def in_place(trace: Trace, target: Value, op: Operator, operand: Value) -> Value
     return target
 
 
-@in_place.on(Array, Bounded)
-def _array_in_place(trace: Trace, target: Array | Bounded, op: Operator, operand: Value) -> Value:
-    trace.dispatch(partial(arrays.store_result, trace, target), operate(trace, op, target, operand))
-    return target
-
-
 def identical(trace: Trace, a: Value, b: Value) -> Atom:
     """`a is b`."""
     a, b = trace.narrowed(a), trace.narrowed(b)
@@ -281,31 +285,33 @@ def identical(trace: Trace, a: Value, b: Value) -> Atom:
 
 def truth(trace: Trace, value: Value) -> Atom:
     value = bounded.fixed(trace, value)
-    cases = cases_of(value, trace.flow)
-    if all(isinstance(x, Scalar) and x.var is cases[0][1].var for _, x in cases):
-        value = cases[0][1]
-    result = atom_of(trace.dispatch(lambda case: number(_truth(trace, case), bool), value))
+    cases = [case for _, case in cases_of(value, trace.flow)]
+    if all(isinstance(x, Scalar) and x.var is atom_of(cases[0]) for x in cases):
+        value = cases[0]
+    result = atom_of(trace.dispatch(lambda case: number(truth_of(trace, case), bool), value))
     trace.tested.add(result)
     return result
 
 
-def _truth(trace: Trace, value: Value) -> Atom:
-    if objects.is_object(value):
-        return objects.truth(trace, value)
+@ByKind
+def truth_of(trace: Trace, value: Value) -> Atom:
+    for name in ("__bool__", "__len__"):
+        if objects.defines(value, name):
+            return truth(trace, objects.special(trace, value, name))
     if isinstance(value, tuple) or is_plain(value):
         return np.bool_(bool(value))
     if is_number(value):
         return trace.cast(atom_of(value), BOOL)
-    if isinstance(value, Array):
-        if value.size != 1:
-            trace.throw(ValueError, "The truth value of an array of several elements is ambiguous")
-        return trace.cast(sole_element(trace, value), BOOL)
-    if isinstance(value, Container):
-        return trace.op("lt", 0, atom_of(lists.length(trace, value)))
-    has_opinion = hasattr(type(value), "__bool__") or hasattr(type(value), "__len__")
-    if value is not GENERATOR and (isinstance(value, Symbolic) or has_opinion):
+    if value is GENERATOR or objects.is_object(value):
+        return np.True_
+    if isinstance(value, Symbolic) or any(hasattr(type(value), x) for x in ("__bool__", "__len__")):
         raise Unsupported(f"Kernels cannot test the truth of {describe(value)}")
     return np.True_
+
+
+@truth_of.on(List, Set, Dict)
+def _has_items(trace: Trace, cell: Container) -> Atom:
+    return trace.op("lt", 0, atom_of(lists.length(trace, cell)))
 
 
 def text(content: str) -> Text:

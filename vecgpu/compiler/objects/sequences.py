@@ -1,7 +1,10 @@
-"""Tuples, lists and deques: their operators, subscripts and searches."""
+"""Tuples, lists, deques, strings and ranges: their operators, subscripts and searches."""
 
 from __future__ import annotations
 
+import enum
+import operator
+from collections.abc import Iterable
 from functools import partial
 
 import numpy as np
@@ -10,7 +13,7 @@ from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.numeric import arrays, ufuncs
 from vecgpu.compiler.numeric.casts import is_python_number
-from vecgpu.compiler.objects import hashing, lists, polyfills
+from vecgpu.compiler.objects import hashing, iteration, lists, polyfills, subscripts, tables
 from vecgpu.compiler.objects.operators import (
     ADD,
     EQ,
@@ -18,6 +21,8 @@ from vecgpu.compiler.objects.operators import (
     NE,
     Operands,
     Operator,
+    fold,
+    in_place,
     limit_size,
     matches,
     on_container,
@@ -26,7 +31,20 @@ from vecgpu.compiler.objects.operators import (
 )
 from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Case, Trace
-from vecgpu.compiler.values.kinds import Deque, List, Span, Value, describe, forced, kind_of, number
+from vecgpu.compiler.values.kinds import (
+    Deque,
+    Items,
+    List,
+    Packed,
+    Sequence,
+    Span,
+    Value,
+    describe,
+    forced,
+    kind_of,
+    number,
+)
+from vecgpu.compiler.values.signatures import cases_of
 from vecgpu.introspect.plain import is_plain, is_tuple
 
 
@@ -38,7 +56,7 @@ def _operate(trace: Trace, sequence: Value, op: Operator, operands: Operands) ->
     if op in (EQ, NE) and len(sequences) == 2:
         equal = _items_equal(trace, first, last) if alike else np.False_
         return number(equal if op is EQ else trace.negate(equal), bool)
-    if op in (EQ, NE) and sequences and any(map(is_python_number, operands)):
+    if op in (EQ, NE) and any(map(is_python_number, operands)):
         return op is NE
     if op[1] in ufuncs.COMPARISONS and alike:
         return _ordered(trace, op, arrays.items_of(trace, first), arrays.items_of(trace, last))
@@ -50,19 +68,27 @@ def _operate(trace: Trace, sequence: Value, op: Operator, operands: Operands) ->
         result = lists.new(trace, lists.copied(trace, first))
         lists.extend(trace, result, last)
         return result
-    count = last if sequences and sequences[0] is first else first
+    count = last if sequence is first else first
     if op is not MUL or len(sequences) != 1 or not issubclass(kind_of(count), int | np.integer):
         raise unsupported(op, operands)
-    if isinstance(sequences[0], List) and not (
-        is_plain(count) and lists.is_fixed(trace, sequences[0])
-    ):
-        return trace.call(polyfills.repeated, [sequences[0], count], {})
-    if not is_plain(count):
+    if isinstance(sequence, List) and not (is_plain(count) and lists.is_fixed(trace, sequence)):
+        return trace.call(polyfills.repeated, [sequence, count], {})
+    if not isinstance(count, int | np.integer):
         raise unsupported(op, operands)
-    items = arrays.items_of(trace, sequences[0])
+    items = arrays.items_of(trace, sequence)
     limit_size(op, (items, int(count)))
     items *= int(count)
-    return trace.new_list(items) if isinstance(sequences[0], List) else items
+    return trace.new_list(items) if isinstance(sequence, List) else items
+
+
+@in_place.on(List)
+def _list_in_place(trace: Trace, cell: List, op: Operator, operand: Value) -> Value:
+    if op is not ADD:
+        return in_place.default(trace, cell, op, operand)
+    if any(kind_of(x) is np.ndarray for _, x in cases_of(operand, trace.flow)):
+        raise Unsupported("Adding an array to a list is ambiguous", "Use `.extend` or arrays")
+    iteration.extend(trace, cell, operand)
+    return cell
 
 
 def _items_equal(trace: Trace, a: Value, b: Value) -> Atom:
@@ -89,21 +115,68 @@ def _differs(trace: Trace, a: Value, b: Value) -> Atom:
     return trace.negate(matches(trace, a, b))
 
 
-def item(trace: Trace, sequence: Value, key: Value, to_write: bool) -> Value:
+@subscripts.getter.on(tuple, List, str, bytes)
+def _get(
+    trace: Trace, sequence: tuple[Value, ...] | List | str | bytes, key: Value, to_write: bool
+) -> Value:
+    items = sequence if isinstance(sequence, List) else tuple(sequence)
     if not isinstance(key, slice | Span):
-        items = sequence if isinstance(sequence, List) else tuple(sequence)
         return lists.get(trace, items, key, to_write)
-    if isinstance(sequence, Deque):
+    if isinstance(items, Deque):
         trace.throw(TypeError, "sequence index must be integer, not 'slice'")
-    if isinstance(sequence, List):
-        return lists.sliced(trace, sequence, key)
+    if isinstance(items, List):
+        return lists.sliced(trace, items, key)
     if isinstance(key, Span):
         raise Unsupported(f"Kernels slice {describe(sequence)} only at constants", "Use a list")
-    return trace.python(tuple(sequence).__getitem__, key)
+    return fold(trace, operator.getitem, items, key)
 
 
-def search(trace: Trace, wanted: Value, by_hash: bool, contents: Value) -> Value:
-    if type(contents) is not tuple:
+@subscripts.getter.on(range)
+def _get_in_range(trace: Trace, numbers: range, key: Value, to_write: bool) -> Value:
+    if isinstance(key, Span):
+        return subscripts.getter.default(trace, numbers, key, to_write)
+    index = number(lists.checked(trace, key, atom_of(len(numbers))), int)
+    return _range_items(trace, numbers).item(index)
+
+
+@subscripts.setter.on(List)
+def _set(trace: Trace, cell: List, key: Value, value: Value, was_read: bool) -> None:
+    if type(cell) is List and isinstance(key, slice | Span):
+        lists.splice(trace, cell, key, iteration.listed(trace, value))
+    else:
+        lists.put(trace, cell, key, value)
+
+
+@subscripts.deleter.on(List)
+def _delete(trace: Trace, cell: List, key: Value) -> None:
+    if type(cell) is List and isinstance(key, slice | Span):
+        lists.splice(trace, cell, key, None)
+    else:
+        lists.delete(trace, cell, key)
+
+
+@iteration.as_sequence.on(range)
+def _range_items(trace: Trace, numbers: range) -> Sequence:
+    return iteration.stepped(trace, len(numbers), numbers.start, numbers.step)
+
+
+@iteration.as_sequence.on(tuple, str, enum.EnumMeta)
+def _known_items(trace: Trace, value: Iterable[Value]) -> Sequence:
+    items = arrays.items_of(trace, value) if isinstance(value, tuple) else tuple(value)
+    return Sequence(len(items), lambda at: tables.choose(trace, atom_of(at), items))
+
+
+@subscripts.searcher.on(tuple, List, range)
+def _has(trace: Trace, sequence: Value, wanted: Value) -> Value:
+    if isinstance(sequence, range) and sequence.step == 1 and kind_of(wanted) in (int, np.int64):
+        is_outside = trace.outside_range(atom_of(wanted), sequence.start, sequence.stop - 1)
+        return number(trace.negate(is_outside), bool)
+    items = sequence if isinstance(sequence, List) else arrays.items_of(trace, sequence)
+    return lists.with_contents(trace, items, partial(search, trace, wanted, False))
+
+
+def search(trace: Trace, wanted: Value, by_hash: bool, contents: Items) -> Value:
+    if isinstance(contents, Packed):
         polyfill = polyfills.has_member if by_hash else polyfills.contains
         return trace.call(polyfill, [lists.new(trace, contents), wanted], {})
     items = tuple(map(forced, contents))

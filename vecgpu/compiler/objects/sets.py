@@ -4,12 +4,20 @@ from __future__ import annotations
 
 import operator
 from functools import partial
+from typing import NoReturn
 
-from vecgpu.compiler.objects import hashing, iteration, lists, polyfills, subscripts
-from vecgpu.compiler.objects.operators import Operands, Operator, on_container, unsupported
+from vecgpu.compiler.diagnostics import Unsupported
+from vecgpu.compiler.objects import hashing, iteration, lists, polyfills, sequences, subscripts
+from vecgpu.compiler.objects.by_kind import per_case
+from vecgpu.compiler.objects.operators import (
+    Operands,
+    Operator,
+    check_hashable,
+    on_container,
+    unsupported,
+)
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.kinds import Set, Value
-from vecgpu.compiler.values.signatures import assembled, signature
 
 _OPERATIONS = {
     operator.or_: polyfills.union,
@@ -23,16 +31,14 @@ _OPERATIONS = {
 }
 
 
+@per_case(1)
 def of(trace: Trace, iterable: Value) -> Value:
     """`set(iterable)`."""
-
-    def run(case: Value) -> Value:
-        if isinstance(case, Set):
-            return lists.like(trace, case, lists.copied(trace, case))
-        empty = assembled(signature(set()), ((),), trace.flow)
-        return iteration.gathered(trace, members(trace, case), empty, partial(add, trace))
-
-    return trace.dispatch(run, iterable)
+    if isinstance(iterable, Set):
+        return lists.like(trace, iterable, lists.copied(trace, iterable))
+    cell = Set()
+    trace.flow.slots[cell] = ()
+    return iteration.gathered(trace, members(trace, iterable), cell, partial(add, trace))
 
 
 def add(trace: Trace, cell: Set, item: Value) -> None:
@@ -42,15 +48,15 @@ def add(trace: Trace, cell: Set, item: Value) -> None:
     trace.branch(is_there, lambda: None, partial(lists.push, trace, cell, item))
 
 
+@per_case(1)
 def members(trace: Trace, iterable: Value) -> Value:
     """A set as a list, for a use in which order does not matter. Anything else as it is."""
-
-    def run(case: Value) -> Value:
-        if isinstance(case, frozenset):
-            return tuple(sorted(case, key=repr))
-        return lists.new(trace, lists.copied(trace, case)) if isinstance(case, Set) else case
-
-    return trace.dispatch(run, iterable)
+    if isinstance(iterable, frozenset):
+        # Sorted, so that the kernel's text does not depend on this process's hashes.
+        return tuple(sorted(iterable, key=repr))
+    if isinstance(iterable, Set):
+        return lists.new(trace, lists.copied(trace, iterable))
+    return iterable
 
 
 def combine(trace: Trace, polyfill: Value, a: Value, b: Value) -> Value:
@@ -63,3 +69,15 @@ def _operate(trace: Trace, cell: Set, op: Operator, operands: Operands) -> Value
         case (Set() as a, Set() | frozenset() as b) if op[0] in _OPERATIONS:
             return combine(trace, _OPERATIONS[op[0]], a, b)
     raise unsupported(op, operands)
+
+
+@subscripts.searcher.on(Set, frozenset)
+def _has(trace: Trace, container: Value, wanted: Value) -> Value:
+    check_hashable(trace, wanted)
+    items = container if isinstance(container, Set) else members(trace, container)
+    return lists.with_contents(trace, items, partial(sequences.search, trace, wanted, True))
+
+
+@iteration.as_sequence.on(Set, frozenset)
+def _in_order(trace: Trace, container: Value) -> NoReturn:
+    raise Unsupported("A kernel does not know the order of a set's items", "Use `sorted`")

@@ -135,7 +135,8 @@ def _delete(trace: Trace, scope: Scope, target: ast.expr) -> None:
             assign(trace, scope, target, MISSING)
         case ast.Subscript():
             holder = expressions.holder(trace, scope, target.value)
-            subscripts.delete_item(trace, holder, expressions.evaluate(trace, scope, target.slice))
+            key = expressions.evaluate(trace, scope, target.slice)
+            trace.dispatch(partial(subscripts.deleter, trace), holder, key)
         case _:
             raise Unsupported("Kernels delete only names and items", "Set it to `None`")
 

@@ -13,11 +13,7 @@ import numpy as np
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import FLOAT32, FLOAT64, INT64, UINT64, Atom, Memory
 from vecgpu.compiler.ir.builder import Operand, as_index
-from vecgpu.compiler.library.arguments import (
-    extent_for,
-    known,
-    known_axis,
-)
+from vecgpu.compiler.library.arguments import extent_for, known, known_axis
 from vecgpu.compiler.library.inlined import follow
 from vecgpu.compiler.library.numpy.arrays import arange
 from vecgpu.compiler.library.numpy.rows import leading, running
@@ -28,7 +24,7 @@ from vecgpu.compiler.numeric.arrays import with_any_arrays
 from vecgpu.compiler.numeric.bounded import AnyArray, Extent, capacity_of, extent_of
 from vecgpu.compiler.numeric.casts import to_index
 from vecgpu.compiler.numeric.indexing import taken
-from vecgpu.compiler.objects import list_arrays, tables
+from vecgpu.compiler.objects import ndarrays, tables
 from vecgpu.compiler.tracing import storage
 from vecgpu.compiler.tracing.storage import atom_of, element
 from vecgpu.compiler.tracing.sweeps import Register, as_long_as, counting, scratch, when
@@ -168,7 +164,7 @@ def _choice(
     def run(case: Value) -> Value:
         if is_number(case):
             return of_count(case)
-        is_short = arrays.is_sequence(case) and not list_arrays.is_long(trace, case)
+        is_short = arrays.is_sequence(case) and not ndarrays.is_long(trace, case)
         objects = _as_objects(trace, case) if is_short else None
         if objects is None:
             return with_any_arrays(trace, of_array, case)

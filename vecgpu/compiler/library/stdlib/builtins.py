@@ -8,33 +8,25 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
 from vecgpu.compiler.diagnostics import NotConstant, Unsupported
 from vecgpu.compiler.library.arguments import known
 from vecgpu.compiler.library.numpy import math
-from vecgpu.compiler.numeric import bounded, casts, python_numbers
-from vecgpu.compiler.objects import attributes, lists, objects, operators
-from vecgpu.compiler.objects.iteration import sequence_of
+from vecgpu.compiler.numeric import casts, python_numbers
+from vecgpu.compiler.objects import attributes, objects, operators
+from vecgpu.compiler.objects.iteration import length_of
 from vecgpu.compiler.objects.operators import FLOOR_DIV, MOD, operate, truth
-from vecgpu.compiler.objects.subscripts import is_text_array
 from vecgpu.compiler.syntax import calls
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.kinds import (
     Array,
-    Bounded,
-    Dict,
-    List,
     Numeral,
     Raised,
-    Sequence,
-    Set,
     Span,
     Symbolic,
     Text,
     Value,
     describe,
-    is_number,
     kind_of,
     number,
 )
@@ -113,24 +105,7 @@ def _ord(trace: Trace, character: Value, /) -> Value:
 
 @implements(len)
 def _len(trace: Trace, value: Value, /) -> Value:
-    def run(case: Value) -> Value:
-        if isinstance(case, List | Dict | Set):
-            return lists.length(trace, case)
-        if isinstance(case, Bounded):
-            return bounded.length_of(case)
-        if isinstance(case, Sequence):
-            return sequence_of(trace, case).length
-        if isinstance(case, Array) and case.shape:
-            return case.shape[0]
-        if isinstance(case, Array) or is_number(case):
-            trace.throw(TypeError, f"object of type '{kind_of(case).__name__}' has no len()")
-        if isinstance(case, tuple) or is_plain(case) or is_text_array(case):
-            return trace.python(len, case)
-        if type(case) in (spaces.Dict, spaces.Tuple):
-            return _len(trace, trace.captures.member(case, "spaces"))
-        raise Unsupported(f"Kernels cannot take the length of {describe(case)}")
-
-    return trace.dispatch(run, value)
+    return trace.dispatch(partial(length_of, trace), value)
 
 
 def _type_of(value: Value) -> type:
