@@ -15,7 +15,6 @@ import numpy as np
 from vecgpu.agents.joint import MASK, VALUES, Joint
 from vecgpu.agents.multi_agent_env import MultiAgentEnv
 from vecgpu.compiler import ir
-from vecgpu.compiler.codegen.stages import Query
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.env import interface
 from vecgpu.compiler.env.agent_loops import each_agent, is_unchanged
@@ -177,7 +176,7 @@ class _World:
 
     def add_query(self) -> None:
         """`state`, if it gives an array and changes nothing. Otherwise it runs as Python."""
-        trace, query = self._trace, Query()
+        trace, query = self._trace, ir.Query()
         checkpoint, start, before = Checkpoint(trace), next(clock), trace.flow.copy()
         mutated = set(trace.mutated)
         trace.emit(query)

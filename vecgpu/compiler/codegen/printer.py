@@ -15,7 +15,6 @@ import numpy as np
 
 from vecgpu.compiler import ir
 from vecgpu.compiler.ir import FLOAT32, FLOAT64, Atom, Memory, Var
-from vecgpu.introspect.code import Location
 
 _LABEL = re.compile(r" *(label\d+):;")
 
@@ -53,7 +52,7 @@ def print_body(
 class _Printer:
     def __init__(self, buffers: Mapping[Memory, str], packs: int, is_annotated: bool) -> None:
         self._is_annotated = is_annotated
-        self._origin: Location | None = None
+        self._origin: object = None
         self._buffers = buffers
         self._packs = packs
         self._pack = 0
@@ -71,7 +70,7 @@ class _Printer:
 
         for statement in _in_groups(body) if self._packs else body:
             if self._is_annotated and not isinstance(statement, tuple | ir.Block | ir.Jump):
-                self._annotate(statement.origin, line)
+                self._annotate(statement, line)
             match statement:
                 case tuple():
                     line(" ".join(self._group(statement) + ";" for _ in self._each_pack()))
@@ -92,7 +91,8 @@ class _Printer:
                 case _:
                     line(" ".join(self._simple(statement) + ";" for _ in self._each_pack()))
 
-    def _annotate(self, origin: Location | None, line: Callable[[str], None]) -> None:
+    def _annotate(self, statement: ir.Traced, line: Callable[[str], None]) -> None:
+        origin = statement.origin
         if origin is not None and origin != self._origin:
             self._origin = origin
             text = linecache.getline(origin.file, origin.line).strip()

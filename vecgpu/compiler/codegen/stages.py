@@ -23,13 +23,6 @@ class EachAgent(ir.For):
     """A loop at the top of a function, whose rounds may run in any order, or at once."""
 
 
-@dataclass(eq=False)
-class Query(ir.Block):
-    """Near the top of `step`, but no part of it: writes the world's global state to `result`."""
-
-    result: Memory | None = None
-
-
 @dataclass
 class Stage:
     body: list[ir.Statement]
@@ -41,13 +34,13 @@ def is_scratch(memory: Memory) -> bool:
 
 
 def without_query(step: list[ir.Statement]) -> list[ir.Statement]:
-    return [statement for statement in step if not isinstance(statement, Query)]
+    return [statement for statement in step if not isinstance(statement, ir.Query)]
 
 
 def query_of(step: list[ir.Statement]) -> tuple[list[ir.Statement], Memory] | None:
     """The query as a function of its own, and its result."""
     for at, statement in enumerate(step):
-        if isinstance(statement, Query) and statement.result:
+        if isinstance(statement, ir.Query) and statement.result:
             return [*step[:at], *statement.body], statement.result
     return None
 

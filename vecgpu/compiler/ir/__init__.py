@@ -128,6 +128,13 @@ class Block(Traced):
 
 
 @dataclass(eq=False)
+class Query(Block):
+    """Near the top of `step`, but no part of it: writes the world's global state to `result`."""
+
+    result: Memory | None = None
+
+
+@dataclass(eq=False)
 class Loop(Traced):
     """A jump to a loop restarts it. Its body always ends in a jump or a fault."""
 
