@@ -1,5 +1,6 @@
 import contextlib
 import functools
+import gc
 import importlib.util
 import os
 from unittest import mock
@@ -7,8 +8,9 @@ from unittest import mock
 import pytest
 
 from tests.kept_kernels import cache_for_one_run
-from tests.local_ray import local_ray
+from tests.local_ray import ActorRecycler, local_ray
 from tests.optimisation import mostly_unoptimised
+from vecgpu.pool import actors
 
 
 def pytest_addoption(parser):
@@ -48,6 +50,18 @@ def ray_cluster(tmp_path_factory):
         yield ray
 
 
+@pytest.fixture(scope="module")
+def actor_recycler(ray_cluster):
+    with contextlib.closing(ActorRecycler(ray_cluster)) as recycler:
+        yield recycler
+
+
+@pytest.fixture
+def recycled_actors(actor_recycler, monkeypatch):
+    """Pools in "ray" mode reuse the processes of the module's earlier pools."""
+    monkeypatch.setattr(actors, "require", lambda *_: actor_recycler)
+
+
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects
 def pytest_collection_modifyitems(items):
     """Ray goes last: its threads and descriptors stay, and other tests fork or count those."""
@@ -59,6 +73,10 @@ def pytest_collection_modifyitems(items):
 def _uses_ray(item):
     parameters = item.name.partition("[")[2].rstrip("]").split("-")
     return "ray" in parameters or "ray_cluster" in item.fixturenames
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection walks torch and all the tests
 
 
 def pytest_runtest_setup(item):

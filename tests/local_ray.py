@@ -1,7 +1,9 @@
 """The one way in which tests start Ray: on loopback, asking nothing of any other host."""
 
 import contextlib
+import functools
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -39,3 +41,42 @@ def local_ray(scratch_home):
             yield ray
         finally:
             ray.shutdown()
+
+
+class ActorRecycler:
+    """Stands for `ray` in a pool, and gives a new actor the process of one that was stopped.
+
+    A process takes a second to start. What it inherits and how it ends are for tests/pool to
+    check, which does without this.
+    """
+
+    def __init__(self, ray):
+        self._ray, self._stopped = ray, []
+
+    def __getattr__(self, name):
+        return getattr(self._ray, name)
+
+    def remote(self, kind):
+        def options(**options):
+            return SimpleNamespace(remote=functools.partial(self._start, kind, options))
+
+        return SimpleNamespace(options=options)
+
+    def _start(self, kind, options, *args):
+        if not self._stopped:
+            return self._ray.remote(kind).options(**options).remote(*args)
+        actor = self._stopped.pop()
+        self._ray.get(actor.__ray_call__.remote(_start_afresh, *args))
+        return actor
+
+    def kill(self, actor):
+        self._stopped.append(actor)
+
+    def close(self):
+        for actor in self._stopped:
+            self._ray.kill(actor)
+
+
+def _start_afresh(actor, *args):
+    vars(actor).clear()
+    actor.__init__(*args)

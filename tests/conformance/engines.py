@@ -84,7 +84,7 @@ def engine_fixture(rows):
         if request.param.is_stand_in:
             request.getfixturevalue("stand_in")
         if request.param.mode == "ray":
-            request.getfixturevalue("ray_cluster")
+            request.getfixturevalue("recycled_actors")
         engine = replace(request.param, made=[])
         yield engine
         for envs in engine.made:
