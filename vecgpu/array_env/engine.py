@@ -133,7 +133,7 @@ class ArrayEngine(Engine):
         setattr(dynamics.env, name, values[0])
 
     def state_dict(self) -> dict[str, Any]:
-        """docs/array-env.md gives the stored format."""
+        """docs/reference/array-env.md gives the stored format."""
         dynamics, episodes, read = self._dynamics, self._episodes, self._work.read
         with self.active():
             seen = list(map(read, episodes.observations("snapshot"))) if self.is_ready else []
