@@ -16,6 +16,7 @@ import numpy as np
 from vecgpu.compiler.diagnostics import DRAWS_A_WINDOW, Unsupported
 from vecgpu.compiler.numeric import bounded
 from vecgpu.compiler.objects import objects, rngs, seeded_spaces
+from vecgpu.compiler.objects.by_kind import ByKind, fold, per_case
 from vecgpu.compiler.tracing.captures import GENERATOR_TYPES
 from vecgpu.compiler.tracing.scopes import when_set
 from vecgpu.compiler.tracing.trace import Trace
@@ -37,41 +38,55 @@ from vecgpu.introspect import records
 from vecgpu.introspect.owned import name_of
 from vecgpu.introspect.plain import DESCRIPTIONS, GENERATOR, MISSING, is_plain
 
+# Gives the value of an attribute that is not there, or raises.
+Absent = Callable[[], Value]
+
 _GENERATOR_FIELDS = ("_np_random", "_np_random_seed")
 
 
 @dataclass(frozen=True)
 class Super(Symbolic):
-    after: type
+    after: Value
     receiver: Value
 
 
-def get_attribute(
-    trace: Trace, value: Value, name: str, default: Callable[[], Value] | None = None
-) -> Value:
+def get_attribute(trace: Trace, value: Value, name: str, default: Absent | None = None) -> Value:
     def run(case: Value) -> Value:
-        absent = default or partial(_absent, trace, case, name)
-        if isinstance(case, Super):
-            order = kind_of(case.receiver).__mro__
-            if case.after not in order:
-                raise Unsupported("Kernels take `super()` only in a method of an instance")
-            later = [cls for cls in order[order.index(case.after) + 1 :] if name in vars(cls)]
-            return bind(trace, later[0], name, case.receiver) if later else absent()
-        if _is_builtin(case):
-            return _of_builtin(trace, case, name, absent)
-        if isinstance(case, enum.Enum) and name in ("name", "value"):
-            return trace.captures.adopt(getattr(case, name), trace.captures.owner_of(type(case)))
-        if isinstance(case, ModuleType):
-            if hasattr(case, name):
-                return trace.captures.member(case, name)
-            trace.captures.guard_absence(case, name)
-            return absent()
-        trace.captures.guard_class(case if isinstance(case, type) else kind_of(case))
-        if isinstance(case, type):
-            return bind(trace, case, name, None) if hasattr(case, name) else absent()
-        return _of_instance(trace, case, name, absent)
+        return attribute_of(trace, case, name, default or partial(_absent, trace, case, name))
 
     return _unmerged(trace, value, name) or trace.dispatch(run, value)
+
+
+@ByKind
+def attribute_of(trace: Trace, value: Value, name: str, absent: Absent) -> Value:
+    if _is_builtin(value):
+        return _of_builtin(trace, value, name, absent)
+    if isinstance(value, enum.Enum) and name in ("name", "value"):
+        return trace.captures.adopt(getattr(value, name), trace.captures.owner_of(type(value)))
+    return _of_instance(trace, value, name, absent)
+
+
+@attribute_of.on(Super)
+def _of_super(trace: Trace, proxy: Super, name: str, absent: Absent) -> Value:
+    order = kind_of(proxy.receiver).__mro__
+    if not isinstance(proxy.after, type) or proxy.after not in order:
+        raise Unsupported("Kernels take `super()` only in a method of an instance")
+    later = [cls for cls in order[order.index(proxy.after) + 1 :] if name in vars(cls)]
+    return bind(trace, later[0], name, proxy.receiver) if later else absent()
+
+
+@attribute_of.on(ModuleType)
+def _of_module(trace: Trace, module: ModuleType, name: str, absent: Absent) -> Value:
+    if hasattr(module, name):
+        return trace.captures.member(module, name)
+    trace.captures.guard_absence(module, name)
+    return absent()
+
+
+@attribute_of.on(type)
+def _of_class(trace: Trace, cls: type, name: str, absent: Absent) -> Value:
+    trace.captures.guard_class(cls)
+    return bind(trace, cls, name, None) if hasattr(cls, name) else absent()
 
 
 def _unmerged(trace: Trace, value: Value, name: str) -> Union | None:
@@ -93,27 +108,25 @@ def _unmerged(trace: Trace, value: Value, name: str) -> Union | None:
     return Union(tuple((trace.copy(trace.all(a, b)), part) for a, b, part in found))
 
 
+@per_case(1)
 def set_attribute(trace: Trace, target: Value, name: str, value: Value) -> None:
-    def run(case: Value) -> None:
-        cls = kind_of(case)
-        trace.captures.guard_class(cls)
-        found = inspect.getattr_static(cls, name, None)
-        if records.is_frozen_field(cls, name):
-            trace.throw(FrozenInstanceError, f"cannot assign to field '{name}'")
-        if case is None or is_number(case) or isinstance(case, tuple):
-            trace.throw(AttributeError, f"cannot set '{name}' on a '{cls.__name__}' object")
-        if _is_home(case) and name in _GENERATOR_FIELDS:
-            rngs.replace_own(trace, name, value)
-        elif isinstance(found, property) and found.fset:
-            trace.call(found.fset, [case, value], {})
-        elif _is_computed(found):
-            raise Unsupported(f"`{cls.__name__}.{name}` is a descriptor that kernels cannot set")
-        elif not cls.__dictoffset__ and found is None and objects.is_object(case):
-            trace.throw(AttributeError, f"'{cls.__name__}' object has no attribute '{name}'")
-        else:
-            objects.set_field(trace, case, _checked(name), bounded.fixed(trace, value))
-
-    trace.dispatch(run, target)
+    cls = kind_of(target)
+    trace.captures.guard_class(cls)
+    found = inspect.getattr_static(cls, name, None)
+    if records.is_frozen_field(cls, name):
+        trace.throw(FrozenInstanceError, f"cannot assign to field '{name}'")
+    if target is None or is_number(target) or isinstance(target, tuple):
+        trace.throw(AttributeError, f"cannot set '{name}' on a '{cls.__name__}' object")
+    if _is_the_env(target) and name in _GENERATOR_FIELDS:
+        rngs.replace_own(trace, name, value)
+    elif isinstance(found, property) and found.fset:
+        trace.call(found.fset, [target, value], {})
+    elif _is_computed(found):
+        raise Unsupported(f"`{cls.__name__}.{name}` is a descriptor that kernels cannot set")
+    elif not cls.__dictoffset__ and found is None and objects.is_object(target):
+        trace.throw(AttributeError, f"'{cls.__name__}' object has no attribute '{name}'")
+    else:
+        objects.set_field(trace, target, _checked(name), bounded.fixed(trace, value))
 
 
 def _checked(name: str) -> str:
@@ -122,7 +135,7 @@ def _checked(name: str) -> str:
     return name
 
 
-def _is_home(value: Value) -> bool:
+def _is_the_env(value: Value) -> bool:
     """Whether this is the env itself, whose generator is the kernel's own."""
     return isinstance(value, OwnedObject) and not value.path
 
@@ -149,13 +162,12 @@ def _absent(trace: Trace, value: Value, name: str) -> Value:
     trace.throw(AttributeError, f"'{kind_of(value).__name__}' object has no attribute '{name}'")
 
 
-def _of_builtin(trace: Trace, value: Value, name: str, absent: Callable[[], Value]) -> Value:
+def _of_builtin(trace: Trace, value: Value, name: str, absent: Absent) -> Value:
     kind = kind_of(value)
-    member = registry.member(kind, name)
-    if member is not None:
-        return member.function(trace, value) if member.is_property else Method(member, value)
+    if entry := registry.member(kind, name):
+        return _bound(trace, entry, value)
     if isinstance(value, (str, *DESCRIPTIONS)) and hasattr(value, name):
-        found = getattr(value, name)
+        found: Value = getattr(value, name)
         if is_plain(found):
             return found
         if isinstance(value, str):
@@ -165,19 +177,20 @@ def _of_builtin(trace: Trace, value: Value, name: str, absent: Callable[[], Valu
     return absent()
 
 
-def _of_instance(trace: Trace, instance: Value, name: str, absent: Callable[[], Value]) -> Value:
+def _of_instance(trace: Trace, instance: Value, name: str, absent: Absent) -> Value:
     cls = kind_of(instance)
+    trace.captures.guard_class(cls)
     if issubclass(cls, GENERATOR_TYPES):
         raise Unsupported(
             f"This uses a `{cls.__name__}` that is not one copy's own, or is of a class of its own",
             "Draw from `self.np_random`",
         )
     found = inspect.getattr_static(cls, name, MISSING)
-    if _is_home(instance) and found is gymnasium.Env.np_random:
+    if _is_the_env(instance) and found is gymnasium.Env.np_random:
         return GENERATOR
-    if _is_home(instance) and name in _GENERATOR_FIELDS:
+    if _is_the_env(instance) and name in _GENERATOR_FIELDS:
         raise Unsupported(f"Kernels cannot read `self.{name}`", "Use `self.np_random` to draw")
-    if name == "render" and _is_home(instance) and trace.captures.env.render_mode == "human":
+    if name == "render" and _is_the_env(instance) and trace.captures.env.render_mode == "human":
         raise Unsupported(*DRAWS_A_WINDOW)
     if own := seeded_spaces.method(trace, instance, name):
         return own
@@ -211,10 +224,8 @@ def bind(trace: Trace, cls: type, name: str, instance: Value) -> Value:
     if instance is not None and not isinstance(instance, tuple):
         owner = objects.defining_class(cls, name)
         entry = entry or registry.MEMBERS.get((cls, name)) or registry.MEMBERS.get((owner, name))
-    if entry and entry.is_property:
-        return entry.function(trace, instance)
     if entry:
-        return entry if instance is None else Method(entry, instance)
+        return entry if instance is None else _bound(trace, entry, instance)
     if isinstance(found, classmethod):
         return Method(found.__func__, cls if instance is None else kind_of(instance))
     if isinstance(found, functools.cached_property) and instance is not None:
@@ -224,7 +235,7 @@ def bind(trace: Trace, cls: type, name: str, instance: Value) -> Value:
     is_function = isinstance(found, FunctionType | staticmethod | property)
     if not is_function and hasattr(type(found), "__get__") and not issubclass(cls, enum.Enum):
         if instance is None and (name == "__name__" or registry.pure_inputs(found) > 0):
-            return getattr(cls, name)
+            return fold(trace, getattr, cls, name)
         raise Unsupported(f"Kernels cannot use `{cls.__name__}.{name}`")
     value = trace.captures.member(cls, name)
     if instance is None or not isinstance(found, FunctionType | property):
@@ -232,3 +243,7 @@ def bind(trace: Trace, cls: type, name: str, instance: Value) -> Value:
     if isinstance(found, property):
         return trace.call(found.fget, [instance], {})
     return Method(value, instance)
+
+
+def _bound(trace: Trace, entry: registry.Entry, instance: Value) -> Value:
+    return entry.function(trace, instance) if entry.is_property else Method(entry, instance)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial, wraps
-from typing import Concatenate, Generic, ParamSpec, TypeVar, cast
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, cast
 
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.kinds import Value
@@ -54,3 +54,9 @@ class ByKind(Generic[Rest, Result]):
     ) -> Result:
         found = (self._handlers[kind] for kind in type(value).__mro__ if kind in self._handlers)
         return next(found, self.default)(trace, value, *args, **kwargs)
+
+
+def fold(trace: Trace, function: Callable[..., Any], *known: object) -> Value:
+    """Apply a function to constants now. What it raises, the kernel raises."""
+    result: Value = trace.python(function, *known)
+    return result

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from vecgpu.compiler.values.kinds import (
     Dict,
     Entries,
     List,
+    Symbolic,
     Union,
     Value,
     forced,
@@ -29,7 +31,7 @@ from vecgpu.introspect.plain import is_plain
 
 
 @dataclass(frozen=True, eq=False)
-class Choice:
+class Choice(Symbolic):
     """`options[at]`, of constants. It is not read out yet, since another subscript may follow."""
 
     at: Atom
@@ -45,10 +47,10 @@ def narrow(trace: Trace, container: Value, key: Value) -> Value:
     is_grid_point = isinstance(key, tuple) and any(map(is_text_array, choice.options))
     if is_worthwhile and kind_of(key) is not slice and not is_grid_point:
         rows = [_constant_row(trace, option) for option in choice.options]
-        if all(isinstance(row, Entries) for row in rows):
-            return _narrow_dicts(trace, choice.at, rows, key)
-        if all(type(row) is tuple for row in rows):
-            return _narrow_sequences(trace, choice.at, rows, key)
+        if len(entries := [row for row in rows if isinstance(row, Entries)]) == len(rows):
+            return _narrow_dicts(trace, choice.at, entries, key)
+        if len(tuples := [row for row in rows if isinstance(row, tuple)]) == len(rows):
+            return _narrow_sequences(trace, choice.at, tuples, key)
     return subscripts.get_item(trace, settled(trace, container), key)
 
 
@@ -61,9 +63,9 @@ def _constant_row(trace: Trace, value: Value) -> Value:
     row: Value = None
     if is_text_array(value) and value.ndim:
         return tuple(value) or None
-    if type(value) in (tuple, str):
+    if type(value) is tuple or type(value) is str:
         row = tuple(value)
-    elif type(value) in (List, Dict):
+    elif type(value) is List or type(value) is Dict:
         row = trace.contents(value)
     if not isinstance(row, tuple | Entries):
         return None
@@ -73,7 +75,7 @@ def _constant_row(trace: Trace, value: Value) -> Value:
     return Entries(row.keys, items) if isinstance(row, Entries) else items
 
 
-def _narrow_sequences(trace: Trace, at: Atom, rows: list[Value], key: Value) -> Choice:
+def _narrow_sequences(trace: Trace, at: Atom, rows: list[tuple[Value, ...]], key: Value) -> Choice:
     lengths = [len(row) for row in rows]
     index = lists.checked(trace, key, tables.integers(trace, at, lengths))
     if not any(lengths):
@@ -85,7 +87,7 @@ def _narrow_sequences(trace: Trace, at: Atom, rows: list[Value], key: Value) -> 
     return Choice(trace.op("add", start, index), tuple(itertools.chain(*rows)))
 
 
-def _among(trace: Trace, at: Atom, found: list[tuple[Value, ...]]) -> Choice:
+def _among(trace: Trace, at: Atom, found: Sequence[tuple[Value, ...]]) -> Choice:
     """Each row has one item, or none if it has been ruled out."""
     if not any(found):
         trace.throw(LookupError, "no row has this item")
@@ -94,9 +96,7 @@ def _among(trace: Trace, at: Atom, found: list[tuple[Value, ...]]) -> Choice:
 
 
 def _narrow_dicts(trace: Trace, at: Atom, rows: list[Entries], key: Value) -> Choice:
-    def fail() -> Any:
-        return dicts.key_error(trace, key)
-
+    fail = partial(dicts.key_error, trace, key)
     if is_plain(key):
         check_hashable(trace, key)
         found = [(row.values[row.keys.index(key)],) if key in row.keys else () for row in rows]
@@ -104,9 +104,8 @@ def _narrow_dicts(trace: Trace, at: Atom, rows: list[Entries], key: Value) -> Ch
         return _among(trace, at, found)
     keys = {key: k for k, key in enumerate(dict.fromkeys(k for row in rows for k in row.keys))}
     if len(rows) * len(keys) > hashing.MAX_KEY_VOLUME:
-        raise Unsupported(
-            "These dicts have too many different keys for one table", "Use tuple keys"
-        )
+        reason = "These dicts have too many different keys for one table"
+        raise Unsupported(reason, "Use tuple keys")
     column = hashing.position(trace, list(keys), key)
     trace.leave_if(trace.op("lt", column, 0), fail)
     positions = [-1] * (len(rows) * len(keys))

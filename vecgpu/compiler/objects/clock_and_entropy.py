@@ -1,4 +1,4 @@
-"""What code asks the machine for: the time, and seeds that nobody chose.
+"""Clocks, and seeds that nobody chose, in compiled code.
 
 A kernel is told the time whenever it is called, and counts fresh seeds up from a random start.
 """
@@ -40,7 +40,7 @@ class ClockAndEntropy:
 
 
 def check_clocks(captures: Captures, body: list[ir.Statement], tested: set[ir.Atom]) -> None:
-    """A time that is only recorded changes nothing. One that steers the env needs consent."""
+    """A time that is only recorded changes nothing. One that steers the env needs opt-in."""
     if not captures.clocks:
         return
     flows: dict[object, list[object]] = {}
@@ -48,16 +48,15 @@ def check_clocks(captures: Captures, body: list[ir.Statement], tested: set[ir.At
     for statement in ir.walk(body):
         sources: list[object] = list(ir.reads(statement))
         target: object = None
-        if isinstance(statement, ir.Store):
-            target = statement.memory
-            sinks |= {target} if statement.memory.role in ("observation", "result") else set()
-        elif isinstance(statement, ir.Compute | ir.Load):
-            target = statement.target
-            sources += [statement.memory] if isinstance(statement, ir.Load) else []
-            is_division = isinstance(statement, ir.Compute) and statement.op == "div"
-            sinks |= set(statement.args[1:]) if is_division else set()  # type: ignore[union-attr]
-        elif isinstance(statement, ir.Draw):
-            sinks.update(sources)
+        match statement:
+            case ir.Store(memory=target):
+                sinks |= {target} if statement.memory.role in ("observation", "result") else set()
+            case ir.Load(target=target):
+                sources.append(statement.memory)
+            case ir.Compute(target=target):
+                sinks.update(statement.args[1:] if statement.op == "div" else ())
+            case ir.Draw():
+                sinks.update(sources)
         for source in sources if target else ():
             flows.setdefault(source, []).append(target)
     reached: list[object] = list(captures.clocks.values())

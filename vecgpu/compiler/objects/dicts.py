@@ -20,6 +20,7 @@ from vecgpu.compiler.values.kinds import (
     Dict,
     Entries,
     Integer,
+    Keywords,
     Packed,
     Sequence,
     Value,
@@ -33,11 +34,13 @@ from vecgpu.introspect.plain import is_plain
 Pairs = Entries | Packed
 
 
-def keys_of(trace: Trace, cell: Dict) -> tuple[Value, ...]:
-    entries = trace.contents(cell)
-    if not isinstance(entries, Entries):
+def keywords(trace: Trace, value: Value) -> Keywords:
+    """The arguments that `**value` gives."""
+    if not isinstance(value, Dict):
+        raise NotConstant("The keywords of a call must be known at compile time")
+    if not isinstance(entries := trace.contents(value), Entries):
         raise NotConstant("This dict's keys are not known at compile time")
-    return entries.keys
+    return entries.as_dict()
 
 
 def _at(trace: Trace, cell: Dict, key: Value, use: Callable[[Pairs, Atom, Value], Value]) -> Value:
@@ -47,7 +50,7 @@ def _at(trace: Trace, cell: Dict, key: Value, use: Callable[[Pairs, Atom, Value]
         if isinstance(contents, Entries):
             return use(contents, hashing.position(trace, contents.keys, wanted), wanted)
         check_hashable(trace, wanted)
-        at = trace.call(polyfills.find_key, [lists.new(trace, contents), wanted], {})
+        at = trace.call(polyfills.find_member, [lists.new(trace, contents), wanted, True], {})
         return use(contents, atom_of(at), wanted)
 
     return trace.dispatch(run, trace.contents(cell), key)
@@ -65,8 +68,8 @@ def _read(
 
 
 @subscripts.searcher.on(Dict)
-def _has(trace: Trace, cell: Dict, key: Value) -> Value:
-    return _at(trace, cell, key, lambda _, at, key: number(trace.op("le", 0, at), bool))
+def _has(trace: Trace, cell: Dict, wanted: Value) -> Value:
+    return _at(trace, cell, wanted, lambda _, at, key: number(trace.op("le", 0, at), bool))
 
 
 def lookup(
@@ -82,7 +85,7 @@ def lookup(
 
 
 @subscripts.getter.on(Dict)
-def get(trace: Trace, cell: Dict, key: Value, to_write: bool = False) -> Value:
+def _get(trace: Trace, cell: Dict, key: Value, to_write: bool) -> Value:
     def absent() -> Value:
         if not isinstance(cell, DefaultDict):
             key_error(trace, key)
@@ -98,7 +101,6 @@ def key_error(trace: Trace, key: Value) -> NoReturn:
     trace.throw(KeyError, repr(key) if is_plain(key) else "the key is not there")
 
 
-@subscripts.setter.on(Dict)
 def put(trace: Trace, cell: Dict, key: Value, value: Value, was_read: bool = False) -> None:
     def use(old: Pairs, at: Atom, wanted: Value) -> None:
         def replace() -> None:
@@ -124,6 +126,9 @@ def put(trace: Trace, cell: Dict, key: Value, value: Value, was_read: bool = Fal
     trace.will_write(cell)
     hashing.admit(trace, key)
     _at(trace, cell, key, use)
+
+
+subscripts.setter.on(Dict)(put)
 
 
 def pop(trace: Trace, cell: Dict, key: Value, absent: Callable[[], Value]) -> Value:

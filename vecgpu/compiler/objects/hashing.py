@@ -1,4 +1,4 @@
-"""Keys whose class has its own `__eq__` or `__hash__`.
+"""Finding keys in dicts and sets, also where a class has its own `__eq__` or `__hash__`.
 
 Python compares two keys only if their hashes are equal. A kernel runs `__hash__` and compares
 what would have been hashed. Where that differs and the hashes may not, it leaves equal keys to
@@ -23,6 +23,7 @@ from vecgpu.compiler.ir import FLOAT64, INT64, UINT64, Atom
 from vecgpu.compiler.numeric import casts, ufuncs
 from vecgpu.compiler.numeric.doubts import doubt_if, without_effects
 from vecgpu.compiler.objects import attributes, objects, operators, tables
+from vecgpu.compiler.objects.by_kind import per_case
 from vecgpu.compiler.tracing import schemas
 from vecgpu.compiler.tracing.loops import Checkpoint
 from vecgpu.compiler.tracing.storage import MAX_SELECTS, atom_of
@@ -58,7 +59,7 @@ class _Hash:
     """The hash of its field `of`. It has no operators, since its number is not known."""
 
 
-def has_own_rule(trace: Trace, key: Value) -> bool:
+def _has_own_rule(trace: Trace, key: Value) -> bool:
     """Whether a class within this key may hash other things than it compares."""
 
     def has(case: Value) -> bool:
@@ -66,53 +67,51 @@ def has_own_rule(trace: Trace, key: Value) -> bool:
         if objects.is_object(case) and any(map(objects.is_written, (cls.__eq__, cls.__hash__))):
             return True
         return not all(item.compare for item in _hashed_fields(cls)) or any(
-            has_own_rule(trace, part) for part in _parts(trace, case)
+            _has_own_rule(trace, part) for part in _parts(trace, case)
         )
 
     return any(has(case) for _, case in cases_of(key, trace.flow))
 
 
+@per_case(1)
 def hashed(trace: Trace, key: Value) -> Value:
     """What decides a key's hash."""
 
-    def returned(case: Value) -> Value:
-        if not issubclass(kind_of(case), int | _Hash):
+    def returned(result: Value) -> Value:
+        if not issubclass(kind_of(result), int | _Hash):
             trace.throw(TypeError, "__hash__ method should return an integer")
-        return run(case)
+        return hashed(trace, result)
 
-    def run(case: Value) -> Value:
-        cls: Any = kind_of(case)
-        operators.check_hashable(trace, case)
-        if cls is _Hash:
-            return objects.field(trace, case, "of")
-        if objects.is_object(case) and objects.is_written(cls.__hash__):
-            return trace.dispatch(returned, _own_hash(trace, case))
-        if isinstance(case, tuple) or _hashed_fields(cls):
-            return tuple(hashed(trace, part) for part in _parts(trace, case))
-        if objects.defines(case, "__eq__") and cls.__hash__ is object.__hash__:
-            _refuse(cls)
-        if is_number(case) and cls not in (bool, np.bool_):
-            case = casts.to_float(trace, case) if cls is np.float32 else case
-            # Python gives -1 the hash of -2.
-            is_reserved = operators.operate(trace, operators.EQ, case, -1)
-            return operators.operate(trace, operators.SUB, case, is_reserved)
-        return case
-
-    return trace.dispatch(run, key)
+    cls: Any = kind_of(key)
+    operators.check_hashable(trace, key)
+    if cls is _Hash:
+        return objects.field(trace, key, "of")
+    if objects.is_object(key) and objects.is_written(cls.__hash__):
+        return trace.dispatch(returned, _own_hash(trace, key))
+    if isinstance(key, tuple) or _hashed_fields(cls):
+        return tuple(hashed(trace, part) for part in _parts(trace, key))
+    if objects.defines(key, "__eq__") and cls.__hash__ is object.__hash__:
+        _unknown_hash(cls)
+    if is_number(key) and cls not in (bool, np.bool_):
+        key = casts.to_float(trace, key) if cls is np.float32 else key
+        # Python gives -1 the hash of -2.
+        is_reserved = operators.operate(trace, operators.EQ, key, -1)
+        return operators.operate(trace, operators.SUB, key, is_reserved)
+    return key
 
 
-def is_rounded(trace: Trace, a: Value, b: Value) -> bool:
+def _is_rounded(trace: Trace, a: Value, b: Value) -> bool:
     """Whether `==` rounds a Python number to float32, which its hash does not."""
 
     def test(x: Value, y: Value) -> bool:
         if isinstance(x, tuple) and isinstance(y, tuple):
-            return any(is_rounded(trace, *pair) for pair in zip(x, y, strict=False))
+            return any(_is_rounded(trace, *pair) for pair in zip(x, y, strict=False))
         return {kind_of(x), kind_of(y)} in ({np.float32, float}, {np.float32, int})
 
     return any(test(x, y) for _, x in cases_of(a, trace.flow) for _, y in cases_of(b, trace.flow))
 
 
-def apart(trace: Trace, a: Value, b: Value, is_equal: Callable[[], Value]) -> bool:
+def _apart(trace: Trace, a: Value, b: Value, is_equal: Callable[[], Value]) -> bool:
     """For two keys of which different things are hashed. The hashes may yet be equal."""
 
     def compare() -> None:
@@ -137,9 +136,8 @@ def _number(trace: Trace, value: Value) -> tuple[Atom, Atom]:
         for lane, _ in lanes:
             total = trace.op("add", total, trace.op("mul", lane, _PRIMES[1]))
             high = ufuncs.apply(trace, np.right_shift, [total, np.uint64(33)])
-            total = trace.op(
-                "mul", trace.op("add", trace.op("mul", total, 2**31), high), _PRIMES[0]
-            )
+            rotated = trace.op("add", trace.op("mul", total, 2**31), high)
+            total = trace.op("mul", rotated, _PRIMES[0])
         total = trace.op("add", total, len(parts) ^ int(_PRIMES[2]) ^ 3527539)
         return total, trace.all(*(is_known for _, is_known in lanes))
 
@@ -176,7 +174,7 @@ def admit(trace: Trace, key: Value) -> None:
     checkpoint.restore()
 
 
-def note_read(trace: Trace, thing: Value, name: str, value: Value) -> None:
+def note_read(trace: Trace, thing: Instance | OwnedObject, name: str, value: Value) -> None:
     if not _ADMITTING.get(trace):
         return
     if isinstance(thing, Instance):
@@ -220,12 +218,12 @@ def _own_hash(trace: Trace, thing: Value) -> Value:
     outer, trace.is_hashing = trace.is_hashing, True
     try:
         call = partial(objects.special, trace, thing, "__hash__")
-        return trace.catching(TypeError, call, partial(_refuse, kind_of(thing)))
+        return trace.catching(TypeError, call, partial(_unknown_hash, kind_of(thing)))
     finally:
         trace.is_hashing = outer
 
 
-def _refuse(cls: type) -> NoReturn:
+def _unknown_hash(cls: type) -> NoReturn:
     raise Unsupported(
         f"Kernels cannot tell when two `{cls.__name__}` objects have one hash",
         "Let `__hash__` return the `hash` of a tuple of fields",
@@ -254,10 +252,10 @@ def is_key(trace: Trace, candidate: Value, wanted: Value) -> Atom:
         def is_equal() -> Value:
             return number(operators.matches(trace, x, y), bool)
 
-        if not has_own_rule(trace, (x, y)) and not is_rounded(trace, x, y):
+        if not _has_own_rule(trace, (x, y)) and not _is_rounded(trace, x, y):
             return isinstance(x, tuple) == isinstance(y, tuple) and is_equal()
         hashes = hashed(trace, x), hashed(trace, y)
-        differ = partial(apart, trace, *hashes, is_equal)
+        differ = partial(_apart, trace, *hashes, is_equal)
         return trace.branch(is_key(trace, *hashes), is_equal, differ)
 
     return atom_of(trace.dispatch(compare, candidate, wanted))
@@ -283,7 +281,7 @@ def position(trace: Trace, keys: Sequence[Value], key: Value) -> Atom:
 def are_integer_keys(trace: Trace, keys: Sequence[Value], wanted: Value) -> bool:
     """Whether these are all integers, or all tuples of as many."""
     # A named tuple may have its own `__eq__`.
-    if has_own_rule(trace, tuple(filter(objects.is_object, (wanted, *keys)))):
+    if _has_own_rule(trace, tuple(filter(objects.is_object, (wanted, *keys)))):
         return False
     shapes = {len(key) if isinstance(key, tuple) else None for key in (wanted, *keys)}
     parts = (x for key in (wanted, *keys) for x in (key if isinstance(key, tuple) else [key]))
@@ -306,7 +304,7 @@ def _in_grid(trace: Trace, keys: Sequence[Value], wanted: Value) -> Atom | None:
     index: Atom = np.int64(0)
     is_outside: Atom = np.False_
     for part, first, last, stride in zip(parts, low, high, dense_strides(shape), strict=True):
-        x = trace.cast(atom_of(part), INT64) if isinstance(part, Scalar) else np.int64(part)
+        x = np.int64(part) if isinstance(part, int) else trace.cast(atom_of(part), INT64)
         is_outside = trace.any(is_outside, trace.outside_range(x, first, last))
         index = trace.op("add", index, trace.op("mul", trace.op("add", x, -first), stride))
     if not np.array_equal(positions.ravel(), np.arange(positions.size)):
@@ -318,5 +316,5 @@ def _is_integer(value: Value) -> bool:
     if isinstance(value, Scalar):
         return value.var.dtype.kind in "iub" and value.var.dtype != UINT64
     # An Enum of ints may have an `__eq__` of its own.
-    cls: Any = type(value)
-    return (issubclass(cls, np.integer) or cls.__eq__ is int.__eq__) and abs(int(value)) < 2**62
+    is_usual = isinstance(value, np.integer) or type(value).__eq__ is int.__eq__
+    return isinstance(value, int | np.integer) and is_usual and abs(int(value)) < 2**62

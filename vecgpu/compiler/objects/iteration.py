@@ -15,8 +15,8 @@ from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.numeric import arrays, bounded
 from vecgpu.compiler.numeric.arrays import MAX_ITEMS
 from vecgpu.compiler.objects import lists, objects, subscripts
-from vecgpu.compiler.objects.by_kind import ByKind, per_case
-from vecgpu.compiler.objects.operators import ADD, MUL, fold, operate
+from vecgpu.compiler.objects.by_kind import ByKind, fold, per_case
+from vecgpu.compiler.objects.operators import ADD, MUL, operate
 from vecgpu.compiler.tracing.loops import Checkpoint, loop_forever
 from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Label, Trace, Unreachable

@@ -11,8 +11,9 @@ from vecgpu.compiler.diagnostics import NotConstant, Unsupported
 from vecgpu.compiler.ir import BOOL, FLOAT64, Atom, Var
 from vecgpu.compiler.numeric import arrays, bounded, indexing
 from vecgpu.compiler.objects import iteration, lists, subscripts, tables
+from vecgpu.compiler.objects.by_kind import fold
 from vecgpu.compiler.objects.iteration import Pace, each
-from vecgpu.compiler.objects.operators import EQ, Operator, fold, in_place, operate, truth_of
+from vecgpu.compiler.objects.operators import EQ, Operator, in_place, operate, truth_of
 from vecgpu.compiler.tracing import packed, storage
 from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Trace

@@ -11,16 +11,17 @@ import dataclasses
 import enum
 import inspect
 import operator
+from collections.abc import Callable
 from functools import partial
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 import gymnasium
 import numpy as np
 
 from vecgpu.compiler.diagnostics import NotConstant, Unsupported
-from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.objects import attributes, hashing, operators, seeded_spaces
+from vecgpu.compiler.objects.by_kind import fold
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values import registry
 from vecgpu.compiler.values.kinds import (
@@ -41,11 +42,12 @@ from vecgpu.introspect.owned import name_of
 from vecgpu.introspect.plain import MISSING
 
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+_NOT_IMPLEMENTED: Value = NotImplemented
 _USE_VALUE = "Work with the member's `.value`"
-_TUPLE_PROTOCOL = {"__len__": len, "__iter__": iter}
+_TUPLE_PROTOCOL: dict[str, Value] = {"__len__": len, "__iter__": iter}
 
 
-def is_object(value: Value) -> bool:
+def is_object(value: object) -> bool:
     """Whether Python code in its class may decide what operators do with this."""
     if isinstance(value, Symbolic):
         return isinstance(value, Instance | OwnedObject)
@@ -94,8 +96,8 @@ def field(trace: Trace, thing: Value, name: str) -> Value:
     if isinstance(thing, OwnedObject | Instance):
         hashing.note_read(trace, thing, name, value)
         return value
-    if name in getattr(type(thing), "_fields", ()) and isinstance(thing, tuple):
-        return thing[type(thing)._fields.index(name)]  # type: ignore[attr-defined]
+    if isinstance(thing, tuple) and name in (names := list(getattr(type(thing), "_fields", ()))):
+        return thing[names.index(name)]
     # Types written in C have members too, such as `sys.float_info.max`.
     is_member = inspect.ismemberdescriptor(inspect.getattr_static(type(thing), name, None))
     if records.field_of(thing, name) is not MISSING or (is_member and hasattr(thing, name)):
@@ -105,8 +107,8 @@ def field(trace: Trace, thing: Value, name: str) -> Value:
 
 
 def set_field(trace: Trace, thing: Value, name: str, value: Value) -> None:
-    def update(entries: Entries) -> None:
-        trace.set_contents(thing, Entries.of(entries.as_dict() | {name: value}))
+    def update(cell: Instance, entries: Entries) -> None:
+        trace.set_contents(cell, Entries.of(entries.as_dict() | {name: value}))
 
     thing = _holder(trace, thing, name)
     if isinstance(thing, OwnedObject):
@@ -114,7 +116,7 @@ def set_field(trace: Trace, thing: Value, name: str, value: Value) -> None:
         trace.last_change[name_of(thing.path, name)] = tuple(trace.stack)
     elif isinstance(thing, Instance):
         hashing.check_write(trace, thing, name)
-        trace.dispatch(update, trace.contents(thing))
+        trace.dispatch(update, thing, trace.contents(thing))
     else:
         raise Unsupported(
             f"This sets `.{name}` on {describe(thing)}, which is not one copy's own state",
@@ -128,7 +130,7 @@ def _holder(trace: Trace, thing: Value, name: str) -> Value:
     return thing if path is None else OwnedObject(path, type(thing))
 
 
-def fields(trace: Trace, thing: Value) -> Keywords:
+def _fields(trace: Trace, thing: Value) -> Keywords:
     """All fields of a record."""
     if isinstance(thing, Instance):
         entries = trace.contents(thing)
@@ -154,10 +156,11 @@ def copied(trace: Trace, thing: Value, is_deep: bool) -> Value:
     has_hook = any(is_written(getattr(cls, hook, None)) for hook in hooks)
     if has_hook or issubclass(cls, gymnasium.Env):
         raise Unsupported(f"Kernels cannot copy {describe(thing)}", "Copy each part")
-    contents = fields(trace, thing)
+    contents = _fields(trace, thing)
     if is_deep:
         # As one tuple, so that two fields that are one object are seen to be.
         parts = trace.call(copy.deepcopy, [tuple(contents.values())], {})
+        assert isinstance(parts, tuple)
         contents = dict(zip(contents, parts, strict=True))
     return new_instance(trace, cls, contents)
 
@@ -173,9 +176,10 @@ def can_construct(cls: type) -> bool:
     return records.is_record_class(cls)
 
 
-def construct(trace: Trace, cls: Any, args: list[Value], kwargs: Keywords) -> Value:
+def construct(trace: Trace, cls: type, args: list[Value], kwargs: Keywords) -> Value:
     if _is_named_tuple(cls):
-        return tuple.__new__(cls, _arguments(trace, cls.__new__, [cls, *args], kwargs).values())
+        values = _arguments(trace, cls.__new__, [cls, *args], kwargs).values()
+        return fold(trace, tuple.__new__, cls, values)
     if inspect.isabstract(cls):
         trace.throw(TypeError, f"Can't instantiate abstract class {cls.__name__}")
     instance = new_instance(trace, cls, {})
@@ -183,7 +187,9 @@ def construct(trace: Trace, cls: Any, args: list[Value], kwargs: Keywords) -> Va
     return instance
 
 
-def _arguments(trace: Trace, function: Any, args: list[Value], kwargs: Keywords) -> Keywords:
+def _arguments(
+    trace: Trace, function: Callable[..., object], args: list[Value], kwargs: Keywords
+) -> Keywords:
     """What a generated function's parameters get, but for the first."""
     signature = inspect.signature(function)
     given = trace.python(signature.bind, *args, **kwargs).arguments
@@ -193,14 +199,14 @@ def _arguments(trace: Trace, function: Any, args: list[Value], kwargs: Keywords)
     }
 
 
-def generated(cls: Any, name: str) -> registry.Entry | None:
+def generated(cls: type, name: str) -> registry.Entry | None:
     """A method that has no source: the library wrote it, for a dataclass say."""
     owner = defining_class(cls, name) or object
     if is_written(vars(owner).get(name)):
         return None
     code = getattr(vars(owner).get(name), "__code__", None)
     is_dataclass = "__dataclass_fields__" in vars(owner) and is_from_dataclass(code)
-    function: Any = None
+    function: Callable[..., Value] | None = None
     if name == "__init__" and is_dataclass:
         function = partial(_init_dataclass, owner)
     elif name == "__init__" and (owner is object or owner in records.NAMESPACES):
@@ -216,7 +222,7 @@ def generated(cls: Any, name: str) -> registry.Entry | None:
     return registry.Entry(f"{cls.__name__}.{name}", function) if function else None
 
 
-def is_from_dataclass(code: Any) -> bool:
+def is_from_dataclass(code: CodeType | None) -> bool:
     # Python 3.10 has no `co_qualname`.
     is_generated = getattr(code, "co_qualname", "__create_fn__").startswith("__create_fn__")
     return code is not None and code.co_filename == "<string>" and is_generated
@@ -233,7 +239,9 @@ def _init_exception(trace: Trace, instance: Value, /, *args: Value) -> None:
     """It only keeps its arguments, which kernels do not read back."""
 
 
-def _init_dataclass(cls: Any, trace: Trace, instance: Value, /, *args: Any, **kwargs: Any) -> None:
+def _init_dataclass(
+    cls: Any, trace: Trace, instance: Value, /, *args: Value, **kwargs: Value
+) -> None:
     signature = inspect.signature(cls.__init__)
     given = list(trace.python(signature.bind, instance, *args, **kwargs).arguments)
     values = _arguments(trace, cls.__init__, [instance, *args], kwargs)
@@ -256,13 +264,13 @@ def _compare_dataclass(cls: Any, name: str, trace: Trace, a: Value, b: Value, /)
         return tuple(attributes.get_attribute(trace, thing, name) for name in names)
 
     if kind_of(a) is not kind_of(b):
-        return NotImplemented
+        return _NOT_IMPLEMENTED
     op = next(op for op in operators.OPERATORS.values() if op[0] is getattr(operator, name))
     return operators.operate(trace, op, key(a), key(b))
 
 
 def _replace_in_tuple(trace: Trace, named: Any, /, **changes: Value) -> Value:
-    return trace.python(named._replace, **changes)
+    return fold(trace, partial(named._replace, **changes))
 
 
 # Special methods
@@ -276,7 +284,7 @@ def defines(value: Value, name: str) -> bool:
 def special(trace: Trace, thing: Value, name: str, /, *args: Value, **kwargs: Value) -> Value:
     """Call a method as Python's operators do, by looking it up on the class."""
     cls = kind_of(thing)
-    if isinstance(thing, tuple) and not defines(thing, name):
+    if isinstance(thing, tuple) and name in _TUPLE_PROTOCOL and not defines(thing, name):
         return trace.call(_TUPLE_PROTOCOL[name], [tuple(thing), *args], kwargs)
     if defining_class(cls, name) is None:
         trace.throw(TypeError, f"'{cls.__name__}' object has no `{name}`")
@@ -306,13 +314,12 @@ def operate(trace: Trace, op: operators.Operator, *operands: Value) -> Value:
         if name not in ("eq", "ne"):
             kinds = " and ".join(kind_of(x).__name__ for x in operands)
             trace.throw(TypeError, f"unsupported operand types for {name}: {kinds}")
-        is_same = identical(trace, first, last) if all(map(is_object, operands)) else np.False_
-        return bool(is_same) == (name == "eq")
+        return (all(map(is_object, operands)) and identical(first, last)) == (name == "eq")
 
     return _first_implemented(trace, attempts, give_up)
 
 
-def refuse_enum_operators(op: operators.Operator, operands: tuple[Value, ...]) -> None:
+def check_enum_operators(op: operators.Operator, operands: tuple[Value, ...]) -> None:
     """Beside a run-time value, a member counts as a tag or an int, and none of its code runs."""
     name = operators.name_of(op)
     for operand, method in zip(operands, (name, _MIRRORED.get(name, f"r{name}")), strict=False):
@@ -321,12 +328,12 @@ def refuse_enum_operators(op: operators.Operator, operands: tuple[Value, ...]) -
         if mixin not in (object, int, str, bytes):
             reason = f"The members of `{cls.__name__}` are of type `{mixin.__name__}`"
             raise Unsupported(reason, _USE_VALUE)
-        refuse_enum_method(operand, method)
+        check_enum_method(operand, method)
         if name == "ne":
-            refuse_enum_method(operand, "eq")
+            check_enum_method(operand, "eq")
 
 
-def refuse_enum_method(value: Value, name: str) -> None:
+def check_enum_method(value: Value, name: str) -> None:
     if isinstance(value, enum.Enum) and is_written(getattr(type(value), f"__{name}__", None)):
         raise Unsupported(f"The Enum `{type(value).__name__}` defines `__{name}__`", _USE_VALUE)
 
@@ -337,7 +344,9 @@ def operate_in_place(trace: Trace, op: operators.Operator, target: Value, operan
     return _first_implemented(trace, [attempt], not_in_place)
 
 
-def _first_implemented(trace: Trace, attempts: list[tuple[Value, str, Value]], last: Any) -> Value:
+def _first_implemented(
+    trace: Trace, attempts: list[tuple[Value, str, Value]], last: Callable[[], Value]
+) -> Value:
     if not attempts:
         return last()
     (thing, name, other), *rest = attempts
@@ -354,10 +363,10 @@ def _first_implemented(trace: Trace, attempts: list[tuple[Value, str, Value]], l
     return trace.dispatch(conclude, special(trace, thing, method, other))
 
 
-def identical(trace: Trace, a: Value, b: Value) -> Atom:
+def identical(a: Value, b: Value) -> bool:
     if isinstance(a, Instance) and isinstance(b, Instance) and a is not b and a.kind is b.kind:
-        if b in a.may_alias or all(any(twin.owner for twin in x.may_alias) for x in (a, b)):
+        if b in a.may_alias or all(any(alias.owner for alias in x.may_alias) for x in (a, b)):
             raise Unsupported("These may be one object on some paths only", "Compare their fields")
     elif isinstance(a, tuple) and type(a) is type(b):
         raise Unsupported(f"`is` on {describe(a)} cannot be decided in a kernel", "Use `==`")
-    return np.bool_(a == b if isinstance(a, OwnedObject) else a is b)
+    return a == b if isinstance(a, OwnedObject) else a is b

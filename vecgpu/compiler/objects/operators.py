@@ -18,7 +18,7 @@ from vecgpu.compiler.numeric.arrays import MAX_ITEMS
 from vecgpu.compiler.numeric.casts import INT_OVERFLOW, is_python_number
 from vecgpu.compiler.numeric.products import matrix_product
 from vecgpu.compiler.objects import lists, objects
-from vecgpu.compiler.objects.by_kind import ByKind
+from vecgpu.compiler.objects.by_kind import ByKind, fold
 from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.kinds import (
@@ -79,12 +79,6 @@ ABS: Operator = (abs, np.absolute)
 def name_of(op: Operator) -> str:
     """As in its special method: `add`, `and`, `lt`."""
     return op[0].__name__.strip("_")
-
-
-def fold(trace: Trace, function: Callable[..., Any], *known: object) -> Value:
-    """Apply an operator to constants now. What it raises, the kernel raises."""
-    result: Value = trace.python(function, *known)
-    return result
 
 
 def operate(trace: Trace, op: Operator, *operands: Value) -> Value:
@@ -149,7 +143,7 @@ def _operate(trace: Trace, op: Operator, *operands: Value) -> Value:
     if not has_object and all(map(is_plain, operands)):
         limit_size(op, operands)
         return fold(trace, function, *operands)
-    objects.refuse_enum_operators(op, operands)
+    objects.check_enum_operators(op, operands)
     if has_object:
         return objects.operate(trace, op, *operands)
     if all(is_python_number(x) or isinstance(x, enum.IntEnum) for x in operands):
@@ -241,7 +235,7 @@ def unsupported(op: Operator, operands: Operands) -> Unsupported:
 def operate_in_place(trace: Trace, op: Operator, target: Value, operand: Value) -> Value:
     cases = [case for _, case in cases_of(target, trace.flow)]
     for case in cases:
-        objects.refuse_enum_method(case, "i" + name_of(op))
+        objects.check_enum_method(case, "i" + name_of(op))
     if not any(isinstance(x, Container | Array | Bounded) or objects.is_object(x) for x in cases):
         return operate(trace, op, target, operand)
     run = partial(trace.dispatch, lambda case: in_place(trace, case, op, operand), target)
@@ -272,7 +266,7 @@ def identical(trace: Trace, a: Value, b: Value) -> Atom:
         if isinstance(x, Unusable) and not isinstance(x, Text):  # not even its type is known
             raise x.error()
     if objects.is_object(a) and objects.is_object(b):
-        return objects.identical(trace, a, b)
+        return np.bool_(objects.identical(a, b))
     if kind_of(a) is not kind_of(b):
         return np.False_
     if kind_of(a) in (bool, np.bool_):

@@ -6,30 +6,16 @@
 from typing import Any
 
 
-def contains(items: Any, wanted: Any) -> bool:
+def contains(items: Any, wanted: Any, by_hash: bool) -> bool:
     for item in items:  # noqa: SIM110
-        if wanted in (item,):
+        if wanted in ({item} if by_hash else (item,)):
             return True
     return False
 
 
-def has_member(items: Any, wanted: Any) -> bool:
-    for item in items:  # noqa: SIM110
-        if wanted in {item}:
-            return True
-    return False
-
-
-def find_member(items: Any, wanted: Any) -> int:
+def find_member(items: Any, wanted: Any, in_pairs: bool = False) -> int:
     for at in range(len(items)):
-        if wanted in {items[at]}:
-            return at
-    return -1
-
-
-def find_key(pairs: Any, wanted: Any) -> int:
-    for at in range(len(pairs)):
-        if wanted in {pairs[at][0]}:
+        if wanted in {items[at][0] if in_pairs else items[at]}:
             return at
     return -1
 

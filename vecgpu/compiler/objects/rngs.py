@@ -10,12 +10,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
+from typing import Any, TypeGuard
 
 import numpy as np
 
 from vecgpu.compiler import ir
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import UINT64, Atom
+from vecgpu.compiler.objects.by_kind import Result
 from vecgpu.compiler.tracing.scopes import Closure
 from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.sweeps import when
@@ -34,7 +36,7 @@ from vecgpu.compiler.values.kinds import (
     number,
 )
 from vecgpu.compiler.values.registry import Entry
-from vecgpu.compiler.values.signatures import signature
+from vecgpu.compiler.values.signatures import children, signature
 from vecgpu.introspect.plain import GENERATOR, is_tuple
 
 # A stream's words. The seed that it started from comes after them.
@@ -118,7 +120,7 @@ def retire_own(trace: Trace) -> None:
             trace.mutated.update([key] if isinstance(key, Cell) else [])
 
 
-def holding(trace: Trace, held: Value, compute: Callable[[], Value]) -> Value:
+def holding(trace: Trace, held: object, compute: Callable[[], Result]) -> Result:
     """Run `compute` while values that have no name wait, out of `retire_own`'s reach."""
     before, result = trace.last_change.get(GENERATOR), compute()
     if trace.last_change.get(GENERATOR) is not before and _swapped(trace, held, object) is not held:
@@ -126,10 +128,10 @@ def holding(trace: Trace, held: Value, compute: Callable[[], Value]) -> Value:
     return result
 
 
-def _swapped(trace: Trace, value: Value, old: Callable[[], Value]) -> Value:
+def _swapped(trace: Trace, value: object, old: Callable[[], object]) -> Any:
     """The value with `old()` in place of the env's generator; the same object if it has none."""
 
-    def rebuilt(build: Callable[..., Value], *parts: Value) -> Value:
+    def rebuilt(build: Callable[..., object], *parts: object) -> object:
         new = [_swapped(trace, part, old) for part in parts]
         return value if all(a is b for a, b in zip(new, parts, strict=True)) else build(*new)
 
@@ -169,10 +171,11 @@ def _own_words(trace: Trace) -> tuple[ir.Var, ...]:
     return seen
 
 
-def _is_second(value: Value) -> bool:
+def _is_second(value: Value) -> TypeGuard[Instance]:
     return isinstance(value, Instance) and value.kind is np.random.Generator
 
 
 def _variables(trace: Trace, generator: Instance) -> tuple[ir.Var, ...]:
-    (words,) = trace.contents(generator).values
+    (words,) = children(trace.contents(generator), trace.flow)
+    assert isinstance(words, tuple)
     return tuple(trace.copy(atom_of(word)) for word in (*words, np.uint64(0)))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-from typing import Any
 
 from gymnasium import spaces
 
@@ -13,11 +12,11 @@ from vecgpu.compiler.values.kinds import Method, Value
 from vecgpu.introspect import owned, records
 
 FIELD = "_np_random"
-_KINDS = (spaces.Box, spaces.Discrete, spaces.MultiBinary, spaces.MultiDiscrete)
+_KINDS: tuple[type, ...] = (spaces.Box, spaces.Discrete, spaces.MultiBinary, spaces.MultiDiscrete)
 
 
 def path_to(trace: Trace, space: Value) -> str | None:
-    """The first field of a resident that holds this space, unless copies share it."""
+    """The first field of an owned object that holds this space, unless copies share it."""
     captures = trace.captures
     if type(space) not in _KINDS or captures.subject.is_shared(space):
         return None
@@ -39,7 +38,7 @@ def method(trace: Trace, space: Value, name: str) -> Method | None:
     trace.captures.seeded_spaces.add(path)
     function = inspect.getattr_static(type(space), name)
 
-    def run(trace: Trace, /, *args: Any, **kwargs: Any) -> Value:
+    def run(trace: Trace, /, *args: Value, **kwargs: Value) -> Value:
         return trace.inline(function, list(args), kwargs)
 
     return Method(registry.Entry(name, run), space)

@@ -14,6 +14,7 @@ from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.numeric import arrays, ufuncs
 from vecgpu.compiler.numeric.casts import is_python_number
 from vecgpu.compiler.objects import hashing, iteration, lists, polyfills, subscripts, tables
+from vecgpu.compiler.objects.by_kind import fold
 from vecgpu.compiler.objects.operators import (
     ADD,
     EQ,
@@ -21,7 +22,6 @@ from vecgpu.compiler.objects.operators import (
     NE,
     Operands,
     Operator,
-    fold,
     in_place,
     limit_size,
     matches,
@@ -177,8 +177,7 @@ def _has(trace: Trace, sequence: Value, wanted: Value) -> Value:
 
 def search(trace: Trace, wanted: Value, by_hash: bool, contents: Items) -> Value:
     if isinstance(contents, Packed):
-        polyfill = polyfills.has_member if by_hash else polyfills.contains
-        return trace.call(polyfill, [lists.new(trace, contents), wanted], {})
+        return trace.call(polyfills.contains, [lists.new(trace, contents), wanted, by_hash], {})
     items = tuple(map(forced, contents))
     if is_plain(items) and (by_hash or hashing.are_integer_keys(trace, items, wanted)):
         at = hashing.position(trace, list(dict.fromkeys(items)), wanted)

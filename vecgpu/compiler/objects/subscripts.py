@@ -10,8 +10,8 @@ from gymnasium import spaces
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.objects import attributes, objects, polyfills
-from vecgpu.compiler.objects.by_kind import ByKind, per_case
-from vecgpu.compiler.objects.operators import fold, truth
+from vecgpu.compiler.objects.by_kind import ByKind, fold, per_case
+from vecgpu.compiler.objects.operators import truth
 from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values import registry
@@ -95,5 +95,5 @@ def searcher(trace: Trace, container: Value, wanted: Value) -> Value:
     if container is None:
         trace.throw(TypeError, "argument of type 'NoneType' is not iterable")
     if isinstance(container, Sequence | Iterator):
-        return trace.call(polyfills.contains, [container, wanted], {})
+        return trace.call(polyfills.contains, [container, wanted, False], {})
     raise Unsupported(f"Kernels cannot search {describe(container)}")

@@ -125,21 +125,24 @@ def _read_only(trace: Trace, value: Value, originals: Sequence[Value]) -> Value:
 
 def _in_place(trace: Trace, at: Var, items: tuple[Value, ...]) -> Value:
     """Long or ragged constant rows, as a view into one table of them all; or None."""
-    if all(isinstance(item, Array) for item in items) and all(map(is_constant, items)):
-        first = items[0]
-        if first.size > MAX_SELECTS and len({(x.dtype, x.shape) for x in items}) == 1:
-            data = np.ravel([storage.known_data(trace, item) for item in items])
+    arrays = [x for x in items if isinstance(x, Array) and is_constant(x)]
+    if len(arrays) == len(items):
+        first = arrays[0]
+        if first.size > MAX_SELECTS and len({(x.dtype, x.shape) for x in arrays}) == 1:
+            data = np.concatenate([storage.known_data(trace, x) for x in arrays], axis=None)
             table = trace.captures.table(data)
             buffer = Buffer(data.dtype, data.size, table, first.buffer.owner, data)
             offset = trace.op("mul", at, first.size)
             assert isinstance(offset, Var)
             return Array(buffer, first.shape, dense_strides(first.shape), offset)
-    if not all(type(item) is List and is_constant(item) for item in items):
+    cells = [x for x in items if type(x) is List and is_constant(x)]
+    contents = [x.initial for x in cells if isinstance(x.initial, tuple)]
+    if len(contents) < len(items):
         return None
-    lengths = [len(item.initial) for item in items]
+    lengths = list(map(len, contents))
     if len(set(lengths)) <= MAX_ROW_LENGTHS and max(lengths) <= MAX_SELECTS:
         return None
-    flat = [forced(x) for item in items for x in item.initial]
+    flat = [forced(x) for row in contents for x in row]
     schema = schemas.covering(flat, trace.flow) if all(map(is_constant, flat)) else None
     rows = [schemas.encode(trace, schema, item) for item in flat] if schema else []
     if not schema or any(isinstance(atom, Var) for row in rows for atom in row):
@@ -147,7 +150,7 @@ def _in_place(trace: Trace, at: Var, items: tuple[Value, ...]) -> Value:
     columns = tuple(trace.captures.table(np.array(atoms)) for atoms in zip(*rows, strict=True))
     start = integers(trace, at, [0, *itertools.accumulate(lengths[:-1])])
     cell = List()
-    cell.owner = items[0].owner
+    cell.owner = cells[0].owner
     trace.flow.slots[cell] = Packed(
         RowBuffer(schema, columns, max(lengths)),
         integers(trace, at, lengths),

@@ -28,7 +28,7 @@ def is_unordered(trace: Trace, iterable: Value) -> bool:
 
 
 def consume(trace: Trace, polyfill: Value, items: Value, *args: Value) -> Value:
-    """Run a recipe that takes every item, and so meets any exception that Python might."""
+    """Run a polyfill that takes every item, and so meets any exception that Python might."""
     items = items.sequence if isinstance(items, Items) else sets.members(trace, items)
     run = partial(trace.call, polyfill, [items, *args], {})
     if trace.captures.has_opted_in and trace.handlers:

@@ -7,6 +7,7 @@ import copy
 import enum
 import functools
 import inspect
+from contextlib import suppress
 from functools import partial
 from types import FunctionType, MethodType
 from typing import Any
@@ -15,8 +16,10 @@ import gymnasium
 import numpy as np
 
 from vecgpu.compiler.diagnostics import TooLarge, Unsupported
+from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.numeric.arrays import items_of
-from vecgpu.compiler.objects import hashing, objects, rngs
+from vecgpu.compiler.objects import dicts, hashing, objects, rngs
+from vecgpu.compiler.objects.by_kind import per_case
 from vecgpu.compiler.objects.operators import EQ, operate, truth
 from vecgpu.compiler.syntax import comprehensions, exceptions, statements
 from vecgpu.compiler.tracing import storage
@@ -56,14 +59,11 @@ CALLABLES = (Method, Closure, registry.Entry)
 
 
 class _NotKnown(Exception):
-    pass
+    """An argument is not a constant, so the call cannot run at compile time."""
 
 
+@per_case(1)
 def call(trace: Trace, callee: Value, args: list[Value], kwargs: Keywords) -> Value:
-    return trace.dispatch(lambda case: _call(trace, case, args, kwargs), callee)
-
-
-def _call(trace: Trace, callee: Value, args: list[Value], kwargs: Keywords) -> Value:
     captures = trace.captures
     if isinstance(callee, Method):
         return call(trace, callee.function, [callee.receiver, *args], kwargs)
@@ -83,13 +83,10 @@ def _call(trace: Trace, callee: Value, args: list[Value], kwargs: Keywords) -> V
     entry = callee if isinstance(callee, registry.Entry) else registry.lookup(callee)
     if callee is gymnasium.Env.reset and args and args[0] != captures.owned_objects[0]:
         entry = None  # only the env itself has the kernel's own generator
-    if len(args) <= registry.pure_inputs(callee) and "out" not in kwargs:
-        try:
+    if callable(callee) and len(args) <= registry.pure_inputs(callee) and "out" not in kwargs:
+        with suppress(_NotKnown):
             known_args = [_concrete(trace, arg) for arg in args]
             known_kwargs = {name: _concrete(trace, arg) for name, arg in kwargs.items()}
-        except _NotKnown:
-            pass
-        else:
             return _fresh(trace, trace.python(callee, *known_args, **known_kwargs))
     if entry:
         # An entry tests an option with `is None`, which a union of one case would not pass.
@@ -111,9 +108,9 @@ def _call(trace: Trace, callee: Value, args: list[Value], kwargs: Keywords) -> V
         receiver = captures.adopt(callee.__self__, captures.owner_of(callee))
         return call(trace, callee.__func__, [receiver, *args], kwargs)
     if type(callee) is partial:
-        bound = (captures.member(callee, name) for name in ("func", "args", "keywords"))
-        function, first, keywords = bound
-        return call(trace, function, [*first, *args], trace.contents(keywords).as_dict() | kwargs)
+        function, first, named = (captures.member(callee, x) for x in ("func", "args", "keywords"))
+        args, kwargs = [*items_of(trace, first), *args], dicts.keywords(trace, named) | kwargs
+        return call(trace, function, args, kwargs)
     if getattr(callee, "__code__", None) is _SINGLE_DISPATCH and args:
         return trace.dispatch(
             lambda x: call(trace, _registered(trace, callee, x), [x, *args[1:]], kwargs), args[0]
@@ -128,7 +125,7 @@ def _call(trace: Trace, callee: Value, args: list[Value], kwargs: Keywords) -> V
     if callee is None:
         trace.throw(TypeError, "'NoneType' object is not callable")
     if registry.pure_inputs(callee) > 0 and any(isinstance(trace.narrowed(x), Union) for x in args):
-        return trace.dispatch(lambda *cases: _call(trace, callee, list(cases), kwargs), *args)
+        return trace.dispatch(lambda *cases: call(trace, callee, list(cases), kwargs), *args)
     name = getattr(callee, "__qualname__", getattr(callee, "__name__", None))
     what = f"`{name}`" if name else describe(callee)
     when = " with arguments that change at run time" if registry.pure_inputs(callee) > 0 else ""
@@ -148,7 +145,7 @@ def inline(trace: Trace, function: FunctionType, args: list[Value], kwargs: Keyw
 
 def _registered(trace: Trace, generic: Any, first: Value) -> Value:
     """The function that `functools.singledispatch` chooses."""
-    function = generic.dispatch(kind_of(first))
+    function: Value = generic.dispatch(kind_of(first))
     trace.captures.guard(_dispatched, generic, kind_of(first), function)
     return function
 
@@ -167,7 +164,7 @@ def _takes_over(callee: Value, first: Value) -> bool:
 
 
 def _on_object(
-    trace: Trace, callee: Any, rest: list[Value], kwargs: Keywords, first: Value
+    trace: Trace, callee: Value, rest: list[Value], kwargs: Keywords, first: Value
 ) -> Value:
     if not _takes_over(callee, first):
         return call(trace, callee, [first, *rest], kwargs)
@@ -186,7 +183,7 @@ def _names_pandas(classes: Value) -> bool:
     return isinstance(classes, type) and records.is_in_pandas(classes)
 
 
-def _concrete(trace: Trace, value: Value) -> Any:
+def _concrete(trace: Trace, value: Value) -> object:
     value = trace.narrowed(value)
     if is_plain(value) and not objects.is_object(value):
         return value
@@ -215,7 +212,7 @@ def _enum_member(trace: Trace, cls: Any, value: Value) -> Value:
     if inspect.getattr_static(cls, "_missing_") is not vars(enum.Enum)["_missing_"]:
         raise Unsupported(f"`{cls.__name__}` defines `_missing_`", "Look the member up in a dict")
 
-    def is_value(member: enum.Enum) -> Value:
+    def is_value(member: enum.Enum) -> Atom:
         return truth(trace, operate(trace, EQ, value, member.value))
 
     cases: list[Case] = [(partial(is_value, member), partial(cls, member)) for member in cls]
@@ -223,7 +220,7 @@ def _enum_member(trace: Trace, cls: Any, value: Value) -> Value:
 
 
 def _defaults(trace: Trace, function: FunctionType) -> Keywords:
-    """Only those that a call uses have to be watched."""
+    """Only those that a call uses need a guard."""
 
     def used(parameter: inspect.Parameter) -> Value:
         is_keyword = parameter.kind is parameter.KEYWORD_ONLY
@@ -286,20 +283,17 @@ def _bound_arguments(
         (spec.kwonlyargs, parameter.KEYWORD_ONLY),
         ([spec.kwarg], parameter.VAR_KEYWORD),
     ]
-    signature = inspect.Signature(
-        [
-            parameter(arg.arg, kind, default=defaults.get(arg.arg, parameter.empty))
-            for group, kind in groups
-            for arg in group
-            if arg
-        ]
-    )
+    parameters = [
+        parameter(arg.arg, kind, default=defaults.get(arg.arg, parameter.empty))
+        for group, kind in groups
+        for arg in filter(None, group)
+    ]
     try:
-        bound = signature.bind(*args, **kwargs)
+        bound = inspect.Signature(parameters).bind(*args, **kwargs)
     except TypeError as error:
         raise Unsupported(f"`{name}` is called with the wrong arguments: {error}") from None
     bound.apply_defaults()
     values = {key: forced(value) for key, value in bound.arguments.items()}
     if spec.kwarg:
-        values[spec.kwarg.arg] = trace.new_dict(values[spec.kwarg.arg])
+        values[spec.kwarg.arg] = trace.new_dict(bound.arguments[spec.kwarg.arg])
     return values

@@ -6,6 +6,7 @@ import ast
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import cast
 
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.objects import dicts, lists, sets, unordered
@@ -33,7 +34,12 @@ def comprehend(
             return gathered(trace, stream, trace.new_list(()), partial(lists.push, trace))
         case ast.SetComp():
             return sets.of(trace, stream)
-    return gathered(trace, stream, trace.new_dict({}), lambda d, pair: dicts.put(trace, d, *pair))
+    return gathered(trace, stream, trace.new_dict({}), partial(_put, trace))
+
+
+def _put(trace: Trace, cell: kinds.Dict, pair: Value) -> None:
+    assert isinstance(pair, tuple)
+    dicts.put(trace, cell, pair[0], pair[1])
 
 
 def _stream(trace: Trace, scope: Scope, node: Comprehension, first: Value) -> Stream:
@@ -108,8 +114,8 @@ def generator(trace: Trace, scope: Scope, body: Callable[[], object]) -> Value:
 
 
 def produce(trace: Trace, scope: Scope, node: ast.Yield | ast.YieldFrom) -> None:
-    value = node.value and expressions.evaluate(trace, scope, node.value)
-    take = trace.flow.slots[scope, _CONSUMER]
+    value = expressions.evaluate(trace, scope, node.value) if node.value else None
+    take = cast(Visit, trace.flow.slots[scope, _CONSUMER])
     if isinstance(node, ast.Yield):
         take(value)
     else:

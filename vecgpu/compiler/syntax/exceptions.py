@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeGuard
 
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.objects import objects
@@ -18,18 +18,19 @@ from vecgpu.introspect import records
 from vecgpu.introspect.plain import MISSING
 
 
-def is_class(value: Value) -> bool:
+def is_class(value: Value) -> TypeGuard[type[BaseException]]:
     return isinstance(value, type) and issubclass(value, BaseException)
 
 
-def construct(trace: Trace, cls: Any, args: list[Value], kwargs: Keywords) -> Raised:
+def construct(
+    trace: Trace, cls: type[BaseException], args: list[Value], kwargs: Keywords
+) -> Raised:
     """`__init__` runs for its effects and its errors. The fields that it sets are not kept."""
     hooks = [type(cls).__call__, *(getattr(cls, name, None) for name in records.MAGIC)]
     # Given an error number, `OSError` picks a subclass.
     if any(map(objects.is_written, hooks)) or (cls is OSError and len(args) > 1):
-        raise Unsupported(
-            f"Kernels cannot construct this `{cls.__name__}`", "Use a plain exception"
-        )
+        reason = f"Kernels cannot construct this `{cls.__name__}`"
+        raise Unsupported(reason, "Use a plain exception")
     objects.construct(trace, cls, args, kwargs)
     return Raised(cls, ", ".join(map(template, args)))
 

@@ -5,23 +5,15 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NoReturn
+from typing import NoReturn, cast
 
 from vecgpu.compiler.diagnostics import NotConstant, Unsupported
 from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.numeric.casts import to_index
-from vecgpu.compiler.objects import (
-    attributes,
-    choices,
-    dicts,
-    lists,
-    operators,
-    rngs,
-    sets,
-    subscripts,
-)
+from vecgpu.compiler.objects import attributes, choices, dicts, lists, rngs, sets
 from vecgpu.compiler.objects.iteration import listed, unpacked
-from vecgpu.compiler.objects.operators import OPERATORS, operate, truth
+from vecgpu.compiler.objects.operators import OPERATORS, identical, operate, template, text, truth
+from vecgpu.compiler.objects.subscripts import contains, get_item
 from vecgpu.compiler.syntax import comprehensions, set_loops, statements
 from vecgpu.compiler.tracing.scopes import Closure, Scope, load_name
 from vecgpu.compiler.tracing.storage import atom_of
@@ -45,7 +37,7 @@ def evaluate(trace: Trace, scope: Scope, node: ast.expr) -> Value:
     value_of = partial(evaluate, trace, scope)
     match node:
         case ast.Constant():
-            return node.value
+            return cast(Value, node.value)
         case ast.Name():
             return load_name(trace, scope, node.id)
         case ast.Attribute():
@@ -53,9 +45,8 @@ def evaluate(trace: Trace, scope: Scope, node: ast.expr) -> Value:
         case ast.Subscript():
             return choices.settled(trace, _subscript(trace, scope, node))
         case ast.Slice():
-            return _slice(
-                trace, [part and value_of(part) for part in (node.lower, node.upper, node.step)]
-            )
+            parts = node.lower, node.upper, node.step
+            return _slice(trace, [value_of(part) if part else None for part in parts])
         case ast.Tuple():
             return tuple(_spread(trace, scope, node.elts))
         case ast.List():
@@ -69,9 +60,8 @@ def evaluate(trace: Trace, scope: Scope, node: ast.expr) -> Value:
         case ast.UnaryOp():
             return operate(trace, OPERATORS[type(node.op)], value_of(node.operand))
         case ast.BinOp():
-            return operate(
-                trace, OPERATORS[type(node.op)], value_of(node.left), value_of(node.right)
-            )
+            left, right = value_of(node.left), value_of(node.right)
+            return operate(trace, OPERATORS[type(node.op)], left, right)
         case ast.BoolOp():
             return _short_circuit(trace, node.op, [partial(value_of, x) for x in node.values])
         case ast.Compare():
@@ -97,9 +87,8 @@ def evaluate(trace: Trace, scope: Scope, node: ast.expr) -> Value:
 def _kept(trace: Trace, value: Value) -> Value:
     for _, case in cases_of(value, trace.flow):
         if isinstance(case, Dropped):
-            raise Unsupported(
-                f"{case.reason}, as far as their source shows", "Read it through `self`"
-            )
+            reason = f"{case.reason}, as far as their source shows"
+            raise Unsupported(reason, "Read it through `self`")
     return value
 
 
@@ -116,13 +105,13 @@ def holder(trace: Trace, scope: Scope, node: ast.expr) -> Value:
     if not isinstance(node, ast.Subscript):
         return evaluate(trace, scope, node)
     container, key = holder(trace, scope, node.value), evaluate(trace, scope, node.slice)
-    return subscripts.get_item(trace, container, key, to_write=True)
+    return get_item(trace, container, key, to_write=True)
 
 
 def condition(trace: Trace, scope: Scope, node: ast.expr) -> Atom:
     """An expression's truth. Unlike its value, that has one type."""
     if isinstance(node, ast.BoolOp):
-        tests = [partial(_as_bool, trace, scope, value) for value in node.values]
+        tests = [partial(as_bool, trace, scope, value) for value in node.values]
         return atom_of(_short_circuit(trace, node.op, tests))
     return truth(trace, evaluate(trace, scope, node))
 
@@ -139,7 +128,7 @@ def closure(trace: Trace, scope: Scope, definition: Definition) -> Closure:
     return Closure(definition, scope, defaults)
 
 
-def _as_bool(trace: Trace, scope: Scope, node: ast.expr) -> Value:
+def as_bool(trace: Trace, scope: Scope, node: ast.expr) -> Value:
     return number(condition(trace, scope, node), bool)
 
 
@@ -161,18 +150,13 @@ def _short_circuit(trace: Trace, op: ast.boolop, operands: Sequence[Callable[[],
 def _compare(
     trace: Trace, scope: Scope, left: Value, ops: list[ast.cmpop], rest: list[ast.expr]
 ) -> Value:
-    op, node = ops[0], rest[0]
-    right = evaluate(trace, scope, node)
-    if isinstance(op, ast.Is | ast.IsNot | ast.In | ast.NotIn):
-        if isinstance(op, ast.Is | ast.IsNot):
-            holds = operators.identical(trace, left, right)
-        else:
-            holds = subscripts.contains(trace, right, left)
-        result = number(
-            trace.negate(holds) if isinstance(op, ast.IsNot | ast.NotIn) else holds, bool
-        )
-    else:
+    op, right = ops[0], evaluate(trace, scope, rest[0])
+    if type(op) in OPERATORS:
         result = operate(trace, OPERATORS[type(op)], left, right)
+    else:
+        is_in = isinstance(op, ast.In | ast.NotIn)
+        holds = contains(trace, right, left) if is_in else identical(trace, left, right)
+        result = number(holds if isinstance(op, ast.In | ast.Is) else trace.negate(holds), bool)
     if len(ops) == 1:
         return result
     following = partial(_compare, trace, scope, right, ops[1:], rest[1:])
@@ -210,7 +194,7 @@ def _spread(trace: Trace, scope: Scope, nodes: list[ast.expr]) -> list[Value]:
 def _dict(trace: Trace, scope: Scope, keys: list[ast.expr | None], values: list[ast.expr]) -> Dict:
     cell = trace.new_dict({})
     for key_node, value_node in zip(keys, values, strict=True):
-        key = key_node and evaluate(trace, scope, key_node)
+        key = evaluate(trace, scope, key_node) if key_node else None
         value = evaluate(trace, scope, value_node)
         if key_node is None:
             trace.call(attributes.get_attribute(trace, cell, "update"), [value], {})
@@ -223,7 +207,7 @@ def _formatted(trace: Trace, scope: Scope, node: ast.JoinedStr) -> Value:
     pieces, is_known = [], True
     for part in node.values:
         if not isinstance(part, ast.FormattedValue):
-            pieces.append(evaluate(trace, scope, part))
+            pieces.append(template(evaluate(trace, scope, part)))
             continue
         value = trace.narrowed(evaluate(trace, scope, part.value))
         spec = evaluate(trace, scope, part.format_spec) if part.format_spec else ""
@@ -231,37 +215,29 @@ def _formatted(trace: Trace, scope: Scope, node: ast.JoinedStr) -> Value:
             convert = {ord("r"): repr, ord("s"): str, ord("a"): ascii}.get(part.conversion)
             pieces.append(trace.python(format, convert(value) if convert else value, spec))
         else:
-            pieces.append(operators.template(value, ast.unparse(part.value)))
+            pieces.append(template(value, ast.unparse(part.value)))
             is_known = False
-    return "".join(pieces) if is_known else operators.text("".join(pieces))
+    return "".join(pieces) if is_known else text("".join(pieces))
 
 
 def _call(trace: Trace, scope: Scope, node: ast.Call) -> Value:
     if isinstance(node.func, ast.Attribute) and node.func.attr in _MUTATORS:
-        callee = attributes.get_attribute(
-            trace, holder(trace, scope, node.func.value), node.func.attr
-        )
+        receiver = holder(trace, scope, node.func.value)
+        callee = attributes.get_attribute(trace, receiver, node.func.attr)
     else:
         callee = evaluate(trace, scope, node.func)
     if callee is super and not node.args:
         return attributes.Super(load_name(trace, scope, "__class__"), scope.receiver)
-    match node:
-        case ast.Call(_, [ast.GeneratorExp() as items], []) if set_loops.is_order_free(
-            callee, items
-        ):
-            args = [comprehensions.comprehend(trace, scope, items, in_any_order=True)]
-        case _:
-            args = rngs.holding(trace, callee, partial(_spread, trace, scope, node.args))
+    sole = node.args[0] if len(node.args) == 1 and not node.keywords else None
+    if isinstance(sole, ast.GeneratorExp) and set_loops.is_order_free(callee, sole):
+        args = [comprehensions.comprehend(trace, scope, sole, in_any_order=True)]
+    else:
+        args = rngs.holding(trace, callee, partial(_spread, trace, scope, node.args))
     kwargs: dict[str, Value] = {}
     for keyword in node.keywords:
         compute = partial(evaluate, trace, scope, keyword.value)
         value = trace.narrowed(rngs.holding(trace, (callee, args, kwargs), compute))
-        if keyword.arg:
-            given = {keyword.arg: value}
-        elif isinstance(value, Dict):
-            given = {key: dicts.get(trace, value, key) for key in dicts.keys_of(trace, value)}
-        else:
-            raise NotConstant("The keywords of a call must be known at compile time")
+        given = {keyword.arg: value} if keyword.arg else dicts.keywords(trace, value)
         if repeated := [key for key in given if key in kwargs]:
             trace.throw(TypeError, f"got multiple values for keyword argument {repeated[0]!r}")
         kwargs |= given

@@ -1,6 +1,6 @@
-"""Attributes that `reset` and `step` only write. With consent, a kernel does not keep them.
+"""Attributes that `reset` and `step` only write. With opt-in, a kernel does not keep them.
 
-That they are never read is judged from the source. If that misses a read, the read is refused.
+That they are never read is judged from the source. If that misses a read, it does not compile.
 """
 
 from __future__ import annotations
@@ -22,11 +22,11 @@ from vecgpu.introspect.plain import MISSING, Dropped
 _EMPTY = ("[]", "list()")
 
 
-def appended_to(node: ast.AST) -> ast.Attribute | None:
-    """`self.log`, in the statement `self.log.append(item)`."""
+def changed_by(node: ast.AST) -> ast.Attribute | None:
+    """`self.log`, in the statement `self.log.append(item)` or `self.log.clear()`."""
     match node:
-        case ast.Expr(ast.Call(ast.Attribute(ast.Attribute(ast.Name()) as log, method), [_], [])):
-            return log if method == "append" else None
+        case ast.Expr(ast.Call(ast.Attribute(ast.Attribute(ast.Name()) as log, method), args, [])):
+            return log if (method, len(args)) in (("append", 1), ("clear", 0)) else None
     return None
 
 
@@ -34,10 +34,8 @@ def is_log(trace: Trace, scope: Scope, holder: Value, name: str) -> bool:
     """Whether an attribute is a list that is only emptied and added to, under its one name."""
     if not isinstance(holder, OwnedObject):
         return False
-    subject, known = (
-        trace.captures.subject,
-        (name_of(holder.path, name), trace.captures.owned_objects),
-    )
+    subject = trace.captures.subject
+    known = name_of(holder.path, name), trace.captures.owned_objects
     allowed: set[ast.AST | None] = set()
     for node in _nodes(trace, scope):
         match node:
@@ -47,7 +45,7 @@ def is_log(trace: Trace, scope: Scope, holder: Value, name: str) -> bool:
                 allowed.add(log if ast.unparse(value) in _EMPTY else None)
             case ast.Attribute(attr=found) if found == name and node not in allowed:
                 return False
-        allowed.add(appended_to(node))
+        allowed.add(changed_by(node))
     first = subject.values(*known)[0]
     if subject.has_alias(*known):
         return False

@@ -16,7 +16,7 @@ from vecgpu.compiler.syntax import expressions
 from vecgpu.compiler.tracing.scopes import Scope, assigned_names, store_name
 from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Case, Label, Trace
-from vecgpu.compiler.values.kinds import Array, Keywords, Scalar, Value, describe, number
+from vecgpu.compiler.values.kinds import Array, Keywords, Scalar, Value, describe
 from vecgpu.introspect.plain import is_plain
 
 
@@ -26,7 +26,7 @@ def takes(trace: Trace, scope: Scope, case: ast.match_case, subject: Value) -> A
     def guard(captured: Keywords) -> Value:
         for name, value in captured.items():
             store_name(trace, scope, name, value)
-        return number(expressions.condition(trace, scope, case.guard), bool) if case.guard else True
+        return expressions.as_bool(trace, scope, case.guard) if case.guard else True
 
     return _fits(trace, scope, case.pattern, subject, guard)
 

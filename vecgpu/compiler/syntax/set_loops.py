@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.numeric.doubts import uncaught, unread, without_effects
 from vecgpu.compiler.objects import polyfills, sets, subscripts
 from vecgpu.compiler.objects.iteration import Pace, each
-from vecgpu.compiler.objects.unordered import DOUBT, OWN_ORDER
+from vecgpu.compiler.objects.unordered import DOUBT, OWN_ORDER, is_unordered
 from vecgpu.compiler.syntax import expressions, statements
 from vecgpu.compiler.tracing import scopes
 from vecgpu.compiler.tracing.scopes import Scope
+from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.kinds import Array, Bounded, List, Span, Unusable, Value, is_number
 from vecgpu.compiler.values.signatures import cases_of, cells_in
 
+_DEPENDS_ON_ORDER = "This may depend on the order of a set's items"
 _WITHOUT_EFFECTS = ("abs", "len", "max", "min")
 
 
@@ -27,10 +29,9 @@ def is_order_free(consumer: Value, node: ast.GeneratorExp) -> bool:
         isinstance(node.elt, ast.Compare) or ast.unparse(node.elt) == "1"
     )
     inner = [node.elt, *node.generators[0].ifs, *node.generators[1:]]
-    called = [
-        x for part in inner for x in ast.walk(part) if isinstance(x, ast.Call | ast.NamedExpr)
-    ]
-    has_effects = any(ast.unparse(x).partition("(")[0] not in _WITHOUT_EFFECTS for x in called)
+    has_effects = any(
+        ast.unparse(x).partition("(")[0] not in _WITHOUT_EFFECTS for x in _calls(inner)
+    )
     builtins = (any, all, min, max)
     return not has_effects and (is_count or any(consumer is x for x in builtins))
 
@@ -38,12 +39,12 @@ def is_order_free(consumer: Value, node: ast.GeneratorExp) -> bool:
 def marks(trace: Trace, scope: Scope, loop: ast.For, iterable: Value) -> bool:
     """Run a loop over a set, if it only marks places with one value, as in `grid[x, y] = 1`."""
     own = scopes.assigned_names([loop.target])
-    tests, body = [], loop.body
+    tests, body, is_of_set = [], loop.body, is_unordered(trace, iterable)
     while len(body) == 1 and isinstance(test := body[0], ast.If) and not test.orelse:
         tests.append(test.test)
         body = test.body
     match body:
-        case [ast.Assign([ast.Subscript() as target], value)] if not loop.orelse:
+        case [ast.Assign([ast.Subscript() as target], value)] if is_of_set and not loop.orelse:
             place: ast.expr = target
         case _:
             return False
@@ -52,9 +53,7 @@ def marks(trace: Trace, scope: Scope, loop: ast.For, iterable: Value) -> bool:
         keys.insert(0, place.slice)
         place = place.value
     varies = any(isinstance(x, ast.Name) and x.id in own for x in _parts([value, place]))
-    calls_out = any(
-        isinstance(x, ast.Call | ast.NamedExpr) for x in _parts([*tests, *keys, value, place])
-    )
+    calls_out = any(_calls([*tests, *keys, value, place]))
     # A handler would see which places were marked before a bad one.
     if varies or calls_out or trace.handlers:
         return False
@@ -66,28 +65,26 @@ def marks(trace: Trace, scope: Scope, loop: ast.For, iterable: Value) -> bool:
             root = value_of(place)
         cells = list(cells_in(root, trace.flow))
 
-        depends = Unsupported(
-            "This may depend on the order of a set's items", "Loop over `sorted` of it"
-        )
-
-        def apart(compute: Callable[[], Value]) -> Value:
-            with without_effects(trace, OWN_ORDER), unread(trace, cells, depends):
-                result = compute()
-                for cell in cells_in(result, trace.flow):
+        def apart(compute: Callable[[ast.expr], Value], *nodes: ast.expr) -> tuple[Value, ...]:
+            """These values, which may neither change anything nor read what is being marked."""
+            unsupported = Unsupported(_DEPENDS_ON_ORDER, "Loop over `sorted` of it")
+            with without_effects(trace, OWN_ORDER), unread(trace, cells, unsupported):
+                values = tuple(map(compute, nodes))
+                for cell in cells_in(values, trace.flow):
                     trace.check_fresh(cell)
-            return result
+            return values
 
         def passing(rest: list[ast.expr]) -> None:
             with trace.at_line((*rest, target)[0].lineno):
                 if rest:
-                    is_met = apart(partial(expressions.condition, trace, scope, rest[0]))
-                    trace.branch(is_met, partial(passing, rest[1:]), lambda: None)
+                    (is_met,) = apart(partial(expressions.as_bool, trace, scope), rest[0])
+                    trace.branch(atom_of(is_met), partial(passing, rest[1:]), lambda: None)
                 else:
                     visit()
 
         def visit() -> None:
             nonlocal may_overlap
-            holder, (mark, *path) = root, apart(lambda: tuple(map(value_of, (value, *keys))))
+            holder, (mark, *path) = root, apart(value_of, value, *keys)
             is_pattern = not all(is_number(x) for _, x in cases_of(mark, trace.flow))
             may_overlap |= is_pattern and not _is_one_place(trace, tuple(path))
             with without_effects(trace, OWN_ORDER):
@@ -116,8 +113,13 @@ def marks(trace: Trace, scope: Scope, loop: ast.For, iterable: Value) -> bool:
     return True
 
 
-def _parts(nodes: list[ast.expr]) -> list[ast.AST]:
+def _parts(nodes: Iterable[ast.AST]) -> list[ast.AST]:
     return [part for node in nodes for part in ast.walk(node)]
+
+
+def _calls(nodes: Iterable[ast.AST]) -> list[ast.AST]:
+    """The parts that may have effects."""
+    return [x for x in _parts(nodes) if isinstance(x, ast.Call | ast.NamedExpr)]
 
 
 def _is_one_place(trace: Trace, key: Value, depth: int = 0) -> bool:

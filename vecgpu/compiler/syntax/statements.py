@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from vecgpu.compiler.diagnostics import EndlessLoop, Unsupported
-from vecgpu.compiler.objects import attributes, lists, rngs, subscripts, unordered
+from vecgpu.compiler.objects import attributes, lists, rngs, subscripts
 from vecgpu.compiler.objects.iteration import Pace, each, unpacked
 from vecgpu.compiler.objects.operators import OPERATORS, operate_in_place
 from vecgpu.compiler.syntax import (
@@ -122,6 +122,7 @@ def assign(trace: Trace, scope: Scope, target: ast.expr, value: Value) -> None:
             subscripts.set_item(trace, holder, value_of(target.slice), value)
         case ast.Tuple() | ast.List():
             items = trace.dispatch(partial(_shares, trace, target.elts), value)
+            assert isinstance(items, tuple)
             for part, item in zip(target.elts, items, strict=True):
                 assign(trace, scope, part, item)
         case ast.Starred():
@@ -151,11 +152,8 @@ def _only_silences(trace: Trace, scope: Scope, item: ast.withitem) -> bool:
 
 
 def _is_dropped(trace: Trace, scope: Scope, node: ast.Expr) -> bool:
-    """Skip an addition to a log that is never read. Without consent, it is kept if it can be."""
-    log = logs.appended_to(node)
-    match node.value:
-        case ast.Call(ast.Attribute(ast.Attribute(ast.Name()) as cleared, "clear")):
-            log = cleared
+    """Skip an addition to a log that is never read. Without opt-in, it is kept if it can be."""
+    log = logs.changed_by(node)
     if log is None:
         return False
     holder = expressions.evaluate(trace, scope, log.value)
@@ -256,9 +254,7 @@ def _for(trace: Trace, scope: Scope, node: ast.For) -> None:
         each(trace, iterable, one_round, Pace())
 
     iterable = expressions.evaluate(trace, scope, node.iter)
-    if not (
-        unordered.is_unordered(trace, iterable) and set_loops.marks(trace, scope, node, iterable)
-    ):
+    if not set_loops.marks(trace, scope, node, iterable):
         rngs.holding(trace, iterable, partial(_with_else, trace, scope, node, rounds))
 
 
@@ -277,9 +273,8 @@ def _while(trace: Trace, scope: Scope, node: ast.While, broken: Label, finished:
         must_go_on()
 
     # Rounds that are certain to run are peeled: what they rebind then has no alias after the loop.
-    to_peel = (
-        0 if isinstance(node.test, ast.Constant) else PEELED_WHILE_ROUNDS // trace.unrolled + 1
-    )
+    is_endless = isinstance(node.test, ast.Constant)
+    to_peel = 0 if is_endless else PEELED_WHILE_ROUNDS // trace.unrolled + 1
     while must_go_on() and to_peel:
         _round(trace, scope, node.body, broken, PEELED_WHILE_ROUNDS)
         to_peel -= 1
