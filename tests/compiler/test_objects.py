@@ -439,3 +439,25 @@ class Letters(Toy):
 
 def test_a_grid_of_strings():
     assert_matches(Letters)
+
+
+class Offset(NamedTuple):
+    x: int
+    y: int
+
+    def __add__(self, other):
+        return Offset(self.x + other.x, self.y + other.y)
+
+
+class LacksOperators(Toy):
+    def play(self, a):
+        moved = Offset(a, 1) + Offset(1, a)
+        try:
+            moved = -moved if a % 2 else abs(moved)
+        except TypeError:
+            return {"x": moved.x}
+        return {"x": -1}
+
+
+def test_an_operator_that_a_named_tuple_lacks_raises_as_in_python():
+    assert_matches(LacksOperators)
