@@ -267,9 +267,9 @@ class _Probe:
         def both(finished):
             self._record(trace, [], 0, [trace.region(partial(guarded, finished))])
 
-        trace.outside.inexact = False
+        trace.captures.inexact = False
         trace.region(both)
-        self.inexact |= {index} if trace.outside.inexact else set()
+        self.inexact |= {index} if trace.captures.inexact else set()
 
     def _column(self, dtype, suffix):
         name, stored = ("floats", FLOAT64) if dtype.kind == "f" else ("ints", INT64)
