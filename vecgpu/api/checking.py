@@ -71,7 +71,7 @@ def check(id: Any, **kwargs: Any) -> Report:
     `MultiAgentEnv` also fails if its results depend on the order of its agents.
     """
     # Imported here, so that workers start without the compiler.
-    from vecgpu.kernel.host.rewinding import rewinding_all_of
+    from vecgpu.kernel.host.streams import rewinding_all_of
 
     # Constructors may draw from the caller's generators.
     with rewinding_all_of(*(id if isinstance(id, list | tuple) else [id]), *kwargs.values()):

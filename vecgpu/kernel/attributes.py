@@ -29,9 +29,9 @@ class Attributes:
     def get(self, name: str) -> list[Any] | None:
         """Each copy's value, or None if that takes instances."""
         field, kernel, copies = self._field_for(name), self._recompiler.kernel, self._copies
-        if lent := self._router.checkout.values.get(field):
-            if not kernel.store.is_lent:
-                return lent.live
+        if pending := self._router.checkout.pending.get(field):
+            if not kernel.store.has_views:
+                return pending.live
             self._router.settle()
             return self.get(name)
         if field in kernel.program.slots:
@@ -85,7 +85,7 @@ class Attributes:
         if kernel.has_graphs:  # these cannot stay live
             for array in (x for x in mutables_in(*values) if isinstance(x, np.ndarray)):
                 array.flags.writeable = False
-        self._router.lend(field, values)
+        self._router.write_back_later(field, values)
         return values
 
     def _set_state(self, field: str, values: list[Any]) -> bool:
@@ -93,15 +93,15 @@ class Attributes:
         arrays = [x for x in values if type(x) is np.ndarray and x.flags.writeable]
         is_data = len(arrays) + sum(map(_is_inert, values)) == len(values)
         is_set = recompiler.is_running or owned.get(self._copies.env, field) is not MISSING
-        is_lent = bool(arrays) and router.may_leave
-        if is_lent and field not in recompiler.kernel.program.replaced and in_several(arrays):
+        stays_live = bool(arrays) and router.may_leave
+        if stays_live and field not in recompiler.kernel.program.replaced and in_several(arrays):
             return False
         distinct = values[:1] if _is_one(values) else values
         if not (is_data and is_set and recompiler.write_state(field, distinct)):
             return False
-        router.checkout.values.pop(field, None)
-        if is_lent:
-            router.lend(field, values)
+        router.checkout.pending.pop(field, None)
+        if stays_live:
+            router.write_back_later(field, values)
         return True
 
     def _field_for(self, name: str) -> str:

@@ -1,4 +1,4 @@
-"""The state that is with Python for now: copies that code has run on, and values handed out."""
+"""State that Python has and the kernel must get back: whole copies, and single attributes."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from vecgpu.kernel.host.copies import Copies
 from vecgpu.kernel.recompile import Recompiler
 
 
-class _Values(NamedTuple):
+class _WriteBack(NamedTuple):
     """An attribute of every copy as the caller got or gave it, and as the kernel has it."""
 
     live: list[Any]
@@ -35,8 +35,8 @@ class Checkout:
         self._recompiler = recompiler
         # The instances that are newer than the kernel's columns.
         self.envs: dict[int, Env] = {}
-        # These spare a large batch an instance for each copy.
-        self.values: dict[str, _Values] = {}
+        # Attributes to write back, by name. They spare a large batch an instance for each copy.
+        self.pending: dict[str, _WriteBack] = {}
         self._usual_references: dict[int, int] = {}
         # What `publish` left in the columns that the caller has views of, and for which copies.
         self._published: tuple[HostRows, list[int]] = {}, []
@@ -59,7 +59,7 @@ class Checkout:
         """Write the instances to the kernel's columns. If that raises, those are unchanged."""
         self._recompiler.scatter(self.envs)
         kernel = self._recompiler.kernel
-        if kernel.store.is_lent:
+        if kernel.store.has_views:
             columns, indices = transfer.payloads(kernel).values(), [*self.envs]
             self._published = kernel.store.read(columns, indices), indices
 
@@ -103,16 +103,16 @@ class Checkout:
         live += (owned.get(env, x) for env in envs for x in program.seeded_spaces)
         return not held.isdisjoint([*whole, *map(id, live)])
 
-    def lend(self, name: str, values: list[Any]) -> None:
-        """Note objects that stand for an attribute which the kernel has with equal values."""
-        self.values[name] = _Values(values, clone(values, dict(self._copies.shared)))
+    def write_back_later(self, name: str, values: list[Any]) -> None:
+        """The caller has these objects, which equal the kernel's values now and may change."""
+        self.pending[name] = _WriteBack(values, clone(values, dict(self._copies.shared)))
 
     def collect(self, is_final: Collection[str]) -> None:
-        """End the loans. All go to the instances if one is held and not `is_final`."""
-        lasting = [x.live for name, x in self.values.items() if name not in is_final]
+        """Do the pending write-backs: to instances, if the caller holds one not `is_final`."""
+        lasting = [x.live for name, x in self.pending.items() if name not in is_final]
         is_held = any(outside_references([live], self._copies.shared) for live in lasting)
-        while self.values:
-            name, (live, stored) = self.values.popitem()
+        while self.pending:
+            name, (live, stored) = self.pending.popitem()
             if not is_held and equal(live, stored):
                 continue
             if not (is_held or self.envs) and self._recompiler.write_state(name, live):

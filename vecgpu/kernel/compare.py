@@ -10,6 +10,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import gymnasium
@@ -22,7 +23,7 @@ from vecgpu.compiler.env.interface import OPTIONS
 from vecgpu.compiler.objects.clock_and_entropy import NEXT_SEED, ClockAndEntropy
 from vecgpu.compiler.values.kinds import Snapshot
 from vecgpu.core.arrays import to_numpy
-from vecgpu.core.batch import Batch, Fields, leaves_of, path_name
+from vecgpu.core.batch import Batch, Field, Final, leaves_of, path_name
 from vecgpu.core.info import holds_objects
 from vecgpu.factory.env_factory import Env, EnvFactory
 from vecgpu.introspect.objects import has_finalizer, held_by
@@ -31,13 +32,14 @@ from vecgpu.kernel.backend.loaded_kernel import LoadedKernel
 from vecgpu.kernel.host import transfer
 from vecgpu.kernel.host.copies import time_limit_of
 from vecgpu.kernel.host.info_objects import with_objects
-from vecgpu.kernel.host.rewinding import rewinding
-from vecgpu.kernel.host.streams import OwnStream, first_stream
+from vecgpu.kernel.host.streams import OwnStream, first_stream, rewinding
 from vecgpu.pool.sync import SyncEngine
 
 # Enough to fill the lanes, and some left over to run alone.
 COPIES = 19
 _NANOSECONDS_PER_CALL = 125_000_000
+
+Call = Callable[[], Batch]
 
 
 class Difference(Exception):
@@ -47,11 +49,11 @@ class Difference(Exception):
 def first_difference(
     kernel: LoadedKernel, envs: list[Env], steps: int, time_limit: int
 ) -> str | None:
-    """`machine` is a throw-away one whose copies start as `envs` do."""
+    """`kernel` is a throw-away one, whose copies start as `envs` do."""
     program = kernel.program
     with quietly(), rewinding(program.subject.shared.values(), bool(program.global_generators)):
         try:
-            _Duel(kernel, envs, time_limit).run(steps)
+            _Comparison(kernel, envs, time_limit).run(steps)
         except Difference as difference:
             return str(difference)
         finally:
@@ -67,18 +69,17 @@ def _disarm(things: Iterable[Any]) -> None:
                 thing.__class__ = gymnasium.Env
 
 
-class _Duel:
+class _Comparison:
     def __init__(self, kernel: LoadedKernel, envs: list[Env], time_limit: int) -> None:
         self._kernel = kernel
         self._envs = dict(enumerate(TimeLimit(env, time_limit) for env in envs))
         kernel.set_time_limit(time_limit_of(self._envs[0]))
         self._streams = [OwnStream(env, kernel.program) for env in self._envs.values()]
-        wrapped: list[Env] = list(self._streams)
         self._calls = 0
         transfer.restart_fresh_seeds(kernel, 0)
         space = kernel.program.env.observation_space
         settings = replace(kernel.settings, observation_mode=(space, space))
-        self._python = SyncEngine(EnvFactory(None, (), {}, built=wrapped), settings)
+        self._python = SyncEngine(EnvFactory(None, (), {}, built=[*self._streams]), settings)
         self._when = ""
         self._has_drifted = False
 
@@ -94,42 +95,38 @@ class _Duel:
         actions.seed(0)
         is_running = False
         for step in range(steps):
-            if not is_running:
-                seed = step * len(self._envs)
-                stream = first_stream(kernel.program, seed)
-                self._when = f"at reset(seed={seed})"
-                options = self._options()
-                ours, theirs = (seed, None, bool(options), stream), (seed, None, options)
-                is_running = self._both(kernel.reset, ours, python.reset, theirs)
-                continue
-            self._when = f"at step {step}"
-            action = (actions.sample(),)
-            is_running = self._both(kernel.step, action, python.step, action)
+            if is_running:
+                self._when, action = f"at step {step}", actions.sample()
+                calls = partial(kernel.step, action), partial(python.step, action)
+            else:
+                seed, options = step * len(self._envs), self._options()
+                self._when, stream = f"at reset(seed={seed})", first_stream(kernel.program, seed)
+                reset = partial(kernel.reset, seed, None, bool(options), stream)
+                calls = reset, partial(python.reset, seed, None, options)
+            is_running = self._both(*calls, is_step=is_running)
 
     def _options(self) -> Any:
         if OPTIONS not in self._kernel.program.slots:
             return None
         return self._kernel.store.read_values(OPTIONS, [0])[0] or None
 
-    def _both(
-        self,
-        kernel: Callable[..., Batch],
-        kernel_args: Any,
-        python: Callable[..., Batch],
-        python_args: Any,
-    ) -> bool:
+    def _both(self, in_kernel: Call, in_python: Call, is_step: bool) -> bool:
         """Make one call on each side. Says whether they can go on without a reset."""
         self._agree_on_clock_and_entropy()
-        ours = self._attempt(kernel, kernel_args)
+        ours = self._attempt(in_kernel)
         if isinstance(ours, EndlessLoop):
             return False  # Python would never come back
-        theirs = self._attempt(python, python_args)
+        theirs = self._attempt(in_python)
         if isinstance(ours, Exception) or isinstance(theirs, Exception):
             self._compare_faults(ours, theirs)
             transfer.gather(self._kernel, self._envs)
             return False
         self._has_drifted = False
-        self._compare_batches(ours, theirs, is_step=kernel == self._kernel.step)
+        self._compare_outputs("", ours, theirs)
+        for name in ("rewards", "terminations", "truncations") if is_step else ():
+            self._compare_rows(name, getattr(ours, name), getattr(theirs, name))
+        if ours.final and theirs.final:
+            self._compare_outputs("final ", ours.final, theirs.final)
         self._compare_state()
         if self._has_drifted:
             # Rounding grows in an unstable system, so each step is judged from the same state.
@@ -146,16 +143,15 @@ class _Duel:
         for index, stream in enumerate(self._streams):
             stream.clock_and_entropy = ClockAndEntropy(now, seeds[index] if seeds else 0)
 
-    def _attempt(self, call: Callable[..., Batch], args: Any) -> Batch | Exception:
+    def _attempt(self, call: Call) -> Batch | Exception:
         try:
-            batch = call(*args)
+            batch = call()
             self._kernel.synchronize()
-            batch = with_objects(batch)
+            return with_objects(batch)
         except OutOfCapacity:
             raise
         except Exception as error:
             return error
-        return batch
 
     def _compare_faults(self, ours: Batch | Exception, theirs: Batch | Exception) -> None:
         if isinstance(ours, Exception) and isinstance(theirs, Exception):
@@ -166,36 +162,17 @@ class _Duel:
         ]
         raise Difference(f"{self._when}, the kernel {sides[0]}\nbut Python {sides[1]}")
 
-    def _compare_batches(self, ours: Batch, theirs: Batch, is_step: bool) -> None:
-        self._compare_outputs("", ours.observations, theirs.observations, ours.info, theirs.info)
-        for name in ("rewards", "terminations", "truncations") if is_step else ():
-            self._compare_rows(name, getattr(ours, name), getattr(theirs, name))
-        if ours.final and theirs.final:
-            self._compare_outputs(
-                "final ",
-                ours.final.observations,
-                theirs.final.observations,
-                ours.final.info,
-                theirs.final.info,
-            )
-
-    def _compare_outputs(
-        self, prefix: str, ours: Any, theirs: Any, our_info: Fields, their_info: Fields
-    ) -> None:
+    def _compare_outputs(self, prefix: str, ours: Batch | Final, theirs: Batch | Final) -> None:
         leaves = leaves_of(self._python.observation_space)
-        for leaf, our_rows, their_rows in zip(leaves, ours, theirs, strict=True):
-            self._compare_rows(leaf.name(prefix + "observation"), our_rows, their_rows)
-        nobody = np.zeros(len(self._envs), bool)
-        for path in {**our_info, **their_info}:
-            name, fields = (
-                path_name(prefix + "info", path),
-                (our_info.get(path), their_info.get(path)),
-            )
-            self._compare_rows(
-                f"the presence of {name}", *(field.mask if field else nobody for field in fields)
-            )
-            if fields[0] and fields[1] and fields[0].values is not None:
-                self._compare_rows(name, fields[0].values, fields[1].values)
+        for leaf, *rows in zip(leaves, ours.observations, theirs.observations, strict=True):
+            self._compare_rows(leaf.name(prefix + "observation"), *rows)
+        absent = Field(np.zeros(len(self._envs), bool))
+        for path in ours.info | theirs.info:
+            name = path_name(prefix + "info", path)
+            our, their = ours.info.get(path, absent), theirs.info.get(path, absent)
+            self._compare_rows(f"the presence of {name}", our.mask, their.mask)
+            if our.values is not None and their is not absent:
+                self._compare_rows(name, our.values, their.values)
 
     def _compare_rows(self, name: str, ours: Any, theirs: Any) -> None:
         is_objects = holds_objects(ours)
@@ -220,10 +197,8 @@ class _Duel:
             )
 
     def _is_close(self, ours: Any, theirs: Any, typed: bool) -> bool:
-        if typed and (type(ours), getattr(ours, "dtype", None)) != (
-            type(theirs),
-            getattr(theirs, "dtype", None),
-        ):
+        our_type, their_type = ((type(x), getattr(x, "dtype", None)) for x in (ours, theirs))
+        if typed and our_type != their_type:
             return False
         if isinstance(ours, Snapshot):
             fields = (dict(sorted(side.fields.items())) for side in (ours, theirs))
@@ -250,7 +225,7 @@ class _Duel:
 
 @contextlib.contextmanager
 def quietly() -> Iterator[None]:
-    """Drop what the kernel drops."""
+    """Silence prints, logs and warnings, which a kernel does not give either."""
     level = logging.root.manager.disable
     logging.disable()
     try:

@@ -1,4 +1,4 @@
-"""Runs a kernel's copies as Python, and shows the results where the kernel's are."""
+"""A detour runs a kernel's copies as Python, and puts the results in the kernel's buffers."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.core.batch import AnyArray, Batch, Field, Fields, Final, Mask
+from vecgpu.core.batch import AnyArray, Batch, Field, Fields, Final
 from vecgpu.core.engine import Engine
 from vecgpu.factory.env_factory import Env, EnvFactory
 from vecgpu.kernel.backend.loaded_kernel import LoadedKernel
@@ -35,11 +35,8 @@ class Detour(SyncEngine):
             seen = list(map(kernel.device.download, kernel.batch.observations))
         ended = kernel.ended()
         self._episodes.resume(ended, seen)
-        self._ended[:] = ended[first : first + len(envs)]
-
-    @property
-    def ended(self) -> Mask:
-        return self._ended
+        self.ended = self._ended
+        self.ended[:] = ended[first : first + len(envs)]
 
     def repeat_step(self, actions: list[AnyArray]) -> Batch:
         """A step with actions that the kernel has accepted."""
@@ -48,7 +45,7 @@ class Detour(SyncEngine):
 
 
 def shown(kernel: LoadedKernel, batch: Batch) -> Batch:
-    """A host batch in the machine's own buffers, which the caller may hold, and on its device."""
+    """A host batch in the kernel's own buffers, which the caller may hold, and on its device."""
     own, device = kernel.batch, kernel.device
 
     def put(target: AnyArray, values: AnyArray) -> AnyArray:
@@ -87,7 +84,7 @@ def shown_reset(kernel: LoadedKernel, recorder: Recorder, indices: list[int]) ->
 
 
 def _merged(kernel: LoadedKernel, fields: Fields) -> Fields:
-    """Python's infos on the machine's device, with every key and dtype that the kernel reports."""
+    """Python's infos on the kernel's device, with every key and dtype that it reports."""
     info: Fields = {}
     for path, (mask, values) in decoded(kernel.batch.info).items():
         empty = None if values is None else blank(values.shape, values.dtype)

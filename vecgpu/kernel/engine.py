@@ -19,7 +19,6 @@ from vecgpu.kernel.detour import Detour, shown, shown_reset
 from vecgpu.kernel.host import snapshots, streams, transfer
 from vecgpu.kernel.host.copies import Copies
 from vecgpu.kernel.host.info_objects import decoded, with_objects
-from vecgpu.kernel.host.single_spaces import SingleSpaces
 from vecgpu.kernel.recompile import Recompiler
 from vecgpu.kernel.router import Router, error_settings
 from vecgpu.pool.episodes import (
@@ -56,7 +55,7 @@ class KernelEngine(Engine):
         self.recompiler = self.recompiler_class(copies, settings, has_opted_in)
         self.router = Router(factory, copies, self.recompiler, may_leave=not has_opted_in)
         self._attributes = Attributes(copies, self.recompiler, self.router)
-        self._spaces = SingleSpaces(self.recompiler.kernel, copies.instance(0))
+        self._spaces = transfer.SingleSpaces(self.recompiler.kernel, copies.instance(0))
         self.observation_space = self._spaces.shown_for(self.observation_space)
         self.action_space = self._spaces.shown_for(self.action_space)
 
@@ -120,11 +119,11 @@ class KernelEngine(Engine):
 
     def state_arrays(self) -> dict[str, AnyArray]:
         router = self.router
-        if router.checkout.envs or router.checkout.values:
+        if router.checkout.envs or router.checkout.pending:
             self._settle()
         if router.is_for_good:
             return super().state_arrays()
-        self.recompiler.kernel.store.lend()
+        self.recompiler.kernel.store.expose()
         router.update_views()
         kernel = self.recompiler.kernel
         return {name: kernel.store.view(x) for name, x in transfer.payloads(kernel).items()}
@@ -170,17 +169,14 @@ class KernelEngine(Engine):
     def load_state_dict(self, snapshot: Mapping[str, Any]) -> None:
         self._settle()
         recompiler, copies, router = self.recompiler, self._copies, self.router
-        seen = checked_like(
-            "observations", snapshot["observations"], recompiler.kernel.batch.observations
-        )
-        (ended,) = checked_like("ended", [snapshot["ended"]], [recompiler.kernel.ended()])
+        kernel = recompiler.kernel
+        seen = checked_like("observations", snapshot["observations"], kernel.batch.observations)
+        (ended,) = checked_like("ended", [snapshot["ended"]], [kernel.ended()])
         named = None if "pickles" in snapshot else Named(snapshot)
         if named:
             check_identity(snapshot["env"], copies.distinct[0])
         direct = None if router.checkout.envs else named
-        if not (
-            direct and snapshots.write_named(recompiler.kernel, copies, direct, recompiler.as_made)
-        ):
+        if not (direct and snapshots.write_named(kernel, copies, direct, recompiler.as_made)):
             with ExitStack() as undo:
                 undo.callback(setattr, recompiler, "is_running", recompiler.is_running)
                 with router.in_python(is_undone=True) as instances:
@@ -190,7 +186,7 @@ class KernelEngine(Engine):
                     copies.share(load_into(instances, snapshot, Outsiders(self._factory), undo))
                     recompiler.is_running = snapshot["is_running"]
                 undo.pop_all()
-        kernel = recompiler.kernel
+        kernel = recompiler.kernel  # loading may have compiled another
         kernel.set_ended(ended)
         with self.active():
             for own, values in zip(kernel.batch.observations, seen, strict=True):

@@ -1,4 +1,4 @@
-"""Compiles an env's machine, and again whenever something that it relies on has changed."""
+"""Compiles and loads a kernel, and again whenever something that it relies on has changed."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import copy
 import itertools
 import secrets
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from vecgpu.compiler import Program, Request, compile_env
-from vecgpu.compiler.diagnostics import OutOfCapacity
+from vecgpu.compiler.diagnostics import OutOfCapacity, Unsupported
 from vecgpu.compiler.env.info_objects import Pattern
 from vecgpu.compiler.env.interface import OPTIONS
 from vecgpu.compiler.env.program import Rearranged
@@ -28,21 +29,25 @@ from vecgpu.factory.env_factory import Env
 from vecgpu.introspect import owned
 from vecgpu.introspect.guards import Guard, GuardList
 from vecgpu.introspect.objects import mutables_in
-from vecgpu.kernel import growth
 from vecgpu.kernel.backend import cache
 from vecgpu.kernel.backend.cpu import CpuKernel
 from vecgpu.kernel.backend.cuda import CudaKernel
-from vecgpu.kernel.backend.loaded_kernel import LoadedKernel
+from vecgpu.kernel.backend.loaded_kernel import LoadedKernel, capacity_faults
 from vecgpu.kernel.compare import COPIES, first_difference
 from vecgpu.kernel.host import links, transfer
 from vecgpu.kernel.host.constants import Constants
 from vecgpu.kernel.host.copies import Copies, time_limits_in, unsupported
 
 _LARGEST_PARAMETER = 1024
+# A GPU thread has little memory for its temporaries.
+_CAPACITY_ON_GPU = 128
 _TRIAL_STEPS = 24
 _TRIAL_TIME_LIMIT = 9
 # Fewer copies than this are reset in Python within milliseconds, which beats compiling again.
 FEWEST_COPIES_FOR_OPTIONS = 256
+
+# The types of the state, and the guarded numbers to keep in it.
+_Attempt = tuple[StateTypes, dict[str, Guard]]
 
 
 class Recompiler:
@@ -74,30 +79,26 @@ class Recompiler:
         self.kernel.store.write(episodes, list(copies.own))
 
     def refresh(self, at_reset: bool) -> None:
-        """Take in the caller's changes to watched values."""
+        """Take in the caller's changes to values that the kernel has guards on."""
         self._follow_held_objects()
         lists = [self.step_guards, *([self._reset_guards] if at_reset else [])]
-        changed = [
-            guard for guards in lists if not guards.look_unchanged() for guard in guards.changed()
-        ]
+        changed = [x for guards in lists if not guards.look_unchanged() for x in guards.changed()]
         if not changed:
             return
-        known = {guard.identity: name for name, guard in self.kernel.program.parameters.items()}
-        numbers = {w.identity: w for w in changed if _fits_state(w.current())}
-        unused = (f"<{at}>" for at in itertools.count(len(self.kernel.program.slots)))
+        program = self.kernel.program
+        known = {guard.identity: name for name, guard in program.parameters.items()}
+        # A number that has changed becomes state, so that it can change again without compiling.
+        numbers = {guard.identity: guard for guard in changed if _fits_state(guard.current())}
+        unused = (f"<{at}>" for at in itertools.count(len(program.slots)))
         names = {key: known.get(key) or next(unused) for key in numbers}
-        types, is_widened = self.kernel.program.types.copy(), False
+        types, is_widened = program.types.copy(), False
         for key, guard in numbers.items():
             is_widened |= types.admit(names[key], [guard.current()], True, False)
         if is_widened or len(numbers) < len(changed):
             gone = {guard.identity for guard in changed}
-            kept = {
-                name: guard
-                for name, guard in self.kernel.program.parameters.items()
-                if guard.identity not in gone
-            }
+            kept = {name: x for name, x in program.parameters.items() if x.identity not in gone}
             promoted = kept | {names[key]: guard for key, guard in numbers.items()}
-            self._install(self._first_built((types, promoted), (self.kernel.program.types, kept)))
+            self._install(self._build_either((types, promoted), (program.types, kept)))
             return
         for key, guard in numbers.items():
             self.kernel.store.write_values(names[key], [guard.current()])
@@ -156,7 +157,7 @@ class Recompiler:
             self._current = instances
             try:
                 attempts = (promoted, program.parameters), (types, program.parameters)
-                kernel = self._first_built(*attempts)
+                kernel = self._build_either(*attempts)
             finally:
                 self._current = {}
         rows = transfer.rows_of(kernel, envs, kernel.store.attributes)
@@ -168,9 +169,11 @@ class Recompiler:
         self._renew_guards()
 
     def enlarge(self, error: OutOfCapacity) -> None:
+        """Give more capacity to the container that has run out."""
         program = self.kernel.program
-        types, needs_options = growth.enlarged(program, error), program.takes_empty_options
-        self._install(self._build(types, program.parameters, self.kernel, needs_options))
+        types = program.types.with_more_capacity(error.attribute)
+        kernel = self._build(types, program.parameters, self.kernel, program.takes_empty_options)
+        self._install(kernel)
 
     def write_state(self, name: str, values: list[Any]) -> bool:
         """Write one value for all or one for each, if the kernel takes them as it is."""
@@ -202,13 +205,10 @@ class Recompiler:
         kernel = self.kernel
         self.step_guards = GuardList([*kernel.program.step_guards, *links.guards(kernel)])
 
-    def _first_built(self, *attempts: tuple[StateTypes, dict[str, Guard]]) -> LoadedKernel:
-        for attempt in attempts[:-1]:
-            try:
-                return self._build(*attempt, self.kernel)
-            except CompileError:
-                continue
-        return self._build(*attempts[-1], self.kernel)
+    def _build_either(self, preferred: _Attempt, fallback: _Attempt) -> LoadedKernel:
+        with suppress(CompileError):
+            return self._build(*preferred, self.kernel)
+        return self._build(*fallback, self.kernel)
 
     def _build(
         self,
@@ -217,7 +217,7 @@ class Recompiler:
         previous: LoadedKernel | None,
         needs_options: bool = False,
     ) -> LoadedKernel:
-        """A new machine with every copy's state in it. The current one is left as it is."""
+        """A new kernel with every copy's state in it. The current one is left as it is."""
         request = self._request(types, parameters, previous.program if previous else None)
         request.needs_options = needs_options
         try:
@@ -244,7 +244,7 @@ class Recompiler:
         with self._copies.unchanging():
             program = compile_env(request)
             self._copies.check_state(program.slots)
-            return program if self._is_on_cpu else growth.for_gpu(program, request)
+            return program if self._is_on_cpu else _with_final_capacity(program, request)
 
     def _build_afresh(self, request: Request) -> LoadedKernel:
         """The env's objects have moved, so all state goes by way of the instances."""
@@ -269,9 +269,8 @@ class Recompiler:
                 kernel.store.write(rows)
             kernel.store.write(transfer.rows_of(kernel, list(own.values()), [name]), list(own))
         except OverflowError as error:
-            raise unsupported(
-                self._copies.env, f"`self.{name}` does not fit in 64 bits: {error}"
-            ) from None
+            reason = f"`self.{name}` does not fit in 64 bits: {error}"
+            raise unsupported(self._copies.env, reason) from None
 
     def _install(self, kernel: LoadedKernel) -> None:
         program = kernel.program
@@ -297,9 +296,8 @@ class Recompiler:
         if difference:
             fix = "" if precision == "exact" else 'If rounding is the cause, pass precision="exact"'
             env = self._copies.env.unwrapped
-            raise unsupported(
-                env, f"The kernel does not match the Python: {difference}", fix, type(env).step
-            )
+            reason = f"The kernel does not match the Python: {difference}"
+            raise unsupported(env, reason, fix, type(env).step)
         cache.add(key, b"")
 
     def compare(
@@ -308,12 +306,9 @@ class Recompiler:
         """The first difference between a program and clones of the copies, if there is one."""
         is_same_step = settings.autoreset_mode is AutoresetMode.SAME_STEP
         mode = AutoresetMode.SAME_STEP if is_same_step else AutoresetMode.NEXT_STEP
-        kernel = _new_kernel(
-            program, replace(settings, num_envs=count, autoreset_mode=mode, copy=False)
-        )
-        envs = self._copies.sample(count)
-        rows = transfer.rows_of(kernel, envs, kernel.store.attributes)
-        kernel.store.write(rows)
+        small = replace(settings, num_envs=count, autoreset_mode=mode, copy=False)
+        kernel, envs = _new_kernel(program, small), self._copies.sample(count)
+        kernel.store.write(transfer.rows_of(kernel, envs, kernel.store.attributes))
         kernel.store.write(transfer.episode_rows(envs))
         _write_parameters(kernel)
         _write_options(kernel, self._options if program.takes_empty_options else {})
@@ -323,8 +318,29 @@ class Recompiler:
         except OutOfCapacity as error:
             if not self._is_on_cpu:
                 return str(error)
-            request = self._request(growth.enlarged(program, error), program.parameters, program)
+            types = program.types.with_more_capacity(error.attribute)
+        request = self._request(types, program.parameters, program)
         return self.compare(self._compile(request), settings, steps, time_limit, count)
+
+
+def _with_final_capacity(program: Program, request: Request) -> Program:
+    """A GPU runs ahead of the host, so no step can be taken back and the capacity is final."""
+    if not (sites := capacity_faults(program)):
+        return program
+    types = replace(program.types, capacity=_CAPACITY_ON_GPU)
+    for name, inferred in program.types.stored.inferred_types.items():
+        while any(
+            rows.is_unbounded and rows.capacity < _CAPACITY_ON_GPU for rows in inferred.all_rows()
+        ):
+            types = types.with_more_capacity(str(name))
+            inferred = types.stored.inferred(str(name))
+    change = f"a container that grows past {_CAPACITY_ON_GPU} items is a `MemoryError` on a GPU"
+    if not request.has_opted_in:
+        unsupported = Unsupported(f"In a kernel, {change}", OPT_IN, sites[0].stack)
+        raise CompileError(unsupported.explain(type(request.subject.env.unwrapped).__name__))
+    program = compile_env(replace(request, types=types))
+    program.notes.append(change)
+    return program
 
 
 def _fits_state(value: Any) -> bool:
@@ -337,9 +353,7 @@ def _is_small(value: Any) -> bool:
     """Whether these are numbers that every copy can afford to have for itself."""
     if value is None or not (_fits_state(value) or _is_numeric(value)):
         return False
-    sizes = [
-        part.size if isinstance(part, np.ndarray) else len(part) for part in mutables_in(value)
-    ]
+    sizes = (x.size if isinstance(x, np.ndarray) else len(x) for x in mutables_in(value))
     return sum(sizes) <= _LARGEST_PARAMETER
 
 

@@ -47,8 +47,9 @@ class Router:
         self.checkout = Checkout(copies, recompiler)
         self.detour: Detour | None = None
         self.is_for_good = False
-        # While `error_settings()` is this, a step needs only the watches checked.
+        # While `error_settings()` is this, a step needs only its guards checked.
         self.usual: object = None
+        # The calls that a detour makes before it tries the kernel again, and those still to go.
         self._patience = self._calls_left = 0
         self._has_warned = False
         self._swept_after: object = None
@@ -63,7 +64,7 @@ class Router:
         self._patience, self.detour = self._patience if self.detour else 0, None
         if self.may_leave and not {"ignore", "warn", "print"}.issuperset(np.geterr().values()):
             self.leave(_RAISES)
-        elif at_reset or checkout.envs or checkout.values:
+        elif at_reset or checkout.envs or checkout.pending:
             self.settle(recompiler.kernel.program.replaced if replaces_all else ())
         if not self.detour and (at_reset or not recompiler.step_guards.look_unchanged()):
             recompiler.kernel.synchronize()
@@ -77,7 +78,7 @@ class Router:
         checkout = self.checkout
         self._recompiler.kernel.synchronize()
         checkout.follow_views()
-        checkout.collect(about_to_replace if self.may_leave else [*checkout.values])
+        checkout.collect(about_to_replace if self.may_leave else [*checkout.pending])
         if self.detour or not checkout.envs:
             return
         if self.may_leave and self._is_held():
@@ -85,10 +86,10 @@ class Router:
         else:
             self._give_back()
 
-    def lend(self, name: str, values: list[object]) -> None:
+    def write_back_later(self, name: str, values: list[object]) -> None:
         if not self._recompiler.kernel.has_graphs:  # a replay would outdate them unnoticed
             self.usual = None
-            self.checkout.lend(name, values)
+            self.checkout.write_back_later(name, values)
 
     def share(self, things: list[object]) -> None:
         """Note objects that the caller hands to several copies."""
@@ -188,7 +189,7 @@ class Router:
 
     def update_views(self) -> None:
         """Keep `state_arrays` live after Python has run."""
-        if self._recompiler.kernel.store.is_lent and self.checkout.envs and not self.is_for_good:
+        if self._recompiler.kernel.store.has_views and self.checkout.envs and not self.is_for_good:
             with suppress(CompileError, OverflowError):  # the next step finds that too, and leaves
                 self.checkout.publish()
 
@@ -215,7 +216,7 @@ class Router:
         self.detour = detour = self.new_detour()
         if not self._has_warned and (for_good or self._patience >= _PATIENCE_THAT_WARNS):
             self._has_warned = True
-            if for_good and kernel.store.is_lent:
+            if for_good and kernel.store.has_views:
                 reason += " The arrays from `state_arrays` are no longer live."
             warnings.warn(f'Going on in "sync" mode. {reason}', FallbackWarning, stacklevel=1)
         return detour

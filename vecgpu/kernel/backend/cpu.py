@@ -88,10 +88,6 @@ class CpuKernel(LoadedKernel):
         for function in (self._step, self._step_unchecked, self._step_and_copy):
             function.restype = ctypes.c_int64
 
-    def set_time_limit(self, limit: int) -> None:
-        super().set_time_limit(limit)
-        self.journal.expire()
-
     def step(self, actions: Any) -> Batch:
         address = self._readable_address(actions) if self._is_large else 0
         if not address:
@@ -150,13 +146,13 @@ class CpuKernel(LoadedKernel):
         try:
             yield
         finally:
-            if self.store.is_lent and self.journal.is_kept:
+            if self.store.has_views and self.journal.is_kept:
                 self.journal.expire()
 
     def _readable_address(self, actions: Any) -> int:
         """Zero, unless the kernel can read the actions where they are."""
         # A view could be of something that the step writes.
-        are_views_safe = self.settings.copy and not self.store.is_lent
+        are_views_safe = self.settings.copy and not self.store.has_views
         if type(actions) is np.ndarray:
             flags = actions.flags
             is_usual = (actions.shape, actions.dtype) == self._usual and flags.carray

@@ -1,4 +1,4 @@
-"""Keeps CUDA graphs honest. A replay runs no Python, so it sees no change that Python makes."""
+"""Stops out-of-date CUDA graphs. A replay runs no Python, so it misses Python's changes."""
 
 from __future__ import annotations
 
@@ -101,7 +101,10 @@ def _changeable_value(program: Program) -> str | None:
         held = {id(x.value) for x in constants if not (_is_closure(x) and is_callers(x.value))}
         constants = [guard for guard in data if id(guard.holder) in held]
         data = [guard for guard in data if id(guard.holder) not in held]
-    return _named(data[0]) if data else None
+    if not data:
+        return None
+    where = "".join(f" ({frame.file}:{frame.line})" for frame in data[0].stack[-1:])
+    return data[0].description + where
 
 
 def _is_closure(guard: Guard) -> bool:
@@ -121,8 +124,3 @@ def _is_constant(guard: Guard) -> bool:
     return isinstance(module, str) and (
         module.partition(".")[0] in _FRAMEWORKS or is_library(module)
     )
-
-
-def _named(guard: Guard) -> str:
-    where = f" ({guard.stack[-1].file}:{guard.stack[-1].line})" if guard.stack else ""
-    return guard.description + where

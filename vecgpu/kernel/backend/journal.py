@@ -35,7 +35,7 @@ class Journal:
         self, state: Sequence[AnyArray], actions: Sequence[Leaf], count: int, words: Words
     ) -> None:
         self.words = words
-        self._state = state
+        self._state, self.is_kept = state, bool(state)
         self._saved: list[AnyArray] = []
         self._saved_at = 0.0
         # What else happened since, such as a reset, and after how many steps.
@@ -46,10 +46,6 @@ class Journal:
         log_bytes = max(sum(array.nbytes for array in state), _LEAST_LOG_BYTES)
         self._capacity = max(1, log_bytes // step_bytes) if step_bytes else 2**62
         self.logs = [np.empty((self._capacity, *x.shape), x.dtype) for x in rows]
-
-    @property
-    def is_kept(self) -> bool:
-        return bool(self._state)
 
     @property
     def is_full(self) -> bool:

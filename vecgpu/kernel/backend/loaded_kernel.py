@@ -103,6 +103,7 @@ class LoadedKernel(ABC):
     def set_time_limit(self, limit: int) -> None:
         self.time_limit = limit
         self._pack(self._struct, {"time_limit": limit})
+        self.store.after_write()
 
     def read_clocks(self, nanoseconds: int | None = None) -> None:
         """Tell the next call what time it is."""

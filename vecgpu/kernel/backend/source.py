@@ -67,6 +67,9 @@ POINTERS: dict[str, np.dtype[Any]] = {
     "truncations": BOOL,
     "final_mask": BOOL,
 }
+# The headers that come before the generated functions.
+_CPU_PRELUDE = "scalar.h", "pack.h", "access.h", "lanes.h", "functions.h", "buffers.h", "random.h"
+_CUDA_PRELUDE = "scalar.h", "functions.h", "buffers.h", "temporaries.h", "random.h"
 
 
 @dataclass(frozen=True)
@@ -152,17 +155,7 @@ def generate(program: Program, precision: str, cuda: bool, is_annotated: bool = 
     constants["AGENTS"] = agents
     parts = [
         *(f"#define {name} {value}" for name, value in definitions.items()),
-        *map(
-            _header,
-            [
-                "scalar.h",
-                *([] if cuda else ["pack.h", "access.h", "lanes.h"]),
-                "functions.h",
-                "buffers.h",
-                *(["temporaries.h"] if cuda else []),
-                "random.h",
-            ],
-        ),
+        *map(_header, _CUDA_PRELUDE if cuda else _CPU_PRELUDE),
         distributions.text_for(program),
         "namespace vg {",
         *(f"constexpr int k{n.title().replace('_', '')} = {int(v)};" for n, v in constants.items()),

@@ -43,7 +43,7 @@ class Store:
         self.pitch = count if count < 64 else (count // 64 + 1) * 64 + 32
         self.after_write: Callable[[], None] = lambda: None
         # Whether the caller has views, through which it may write at any time.
-        self.is_lent: bool = previous is not None and previous.is_lent
+        self.has_views: bool = previous is not None and previous.has_views
         self.arrays: dict[Memory, AnyArray] = {}
         episode = [STATUS, ELAPSED, GENERATORS]
         if previous:
@@ -63,8 +63,9 @@ class Store:
         by_element = array.reshape(*column.shape, self.pitch)[..., : self.num_envs]
         return by_element.transpose(len(column.shape), *range(len(column.shape)))
 
-    def lend(self) -> None:
-        self.is_lent = True
+    def expose(self) -> None:
+        """The caller is about to get views."""
+        self.has_views = True
         self.after_write()
 
     def read(self, columns: Iterable[Memory], copies: Selection = ALL) -> HostRows:

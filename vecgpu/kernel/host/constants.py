@@ -19,7 +19,7 @@ class Constants:
     def __init__(self, program: Program, copies: Copies) -> None:
         self._copies = copies
         self._known = program.owned_objects
-        # The copy that was compiled. The kept values go on referring to its residents.
+        # The copy that was compiled. The kept values go on referring to its owned objects.
         self._model = copies.directory(program.env, self._known)
         memo = copies.shared | {id(thing): thing for thing in self._model.objects.values()}
         self._values = {

@@ -46,7 +46,7 @@ from vecgpu.kernel.host.portable import Directory
 
 Answer = TypeVar("Answer")
 
-# State holds stand-ins for these. See `other_generators.py`.
+# State holds stand-ins for these. See `other_rngs.py`.
 _REPLACED = (np.random.RandomState, random.Random)
 _SEEDS = (int, type(None))
 _FAMILIES = {np.ndarray: "array", list: "list", deque: "deque", set: "set", dict: "dict"}
@@ -95,13 +95,12 @@ class Copies:
 
     def _clones_well(self, env: Env) -> bool:
         """Whether a clone is as good as a new env. Some objects cannot be copied, or not whole."""
-        twin = clone_env(env, self.shared)
-        if not all(
-            callable(x) or self.is_shared(x) for x in self._held_by_both(env, twin).values()
-        ):
+        other = clone_env(env, self.shared)
+        common = self._held_by_both(env, other).values()
+        if not all(callable(x) or self.is_shared(x) for x in common):
             return False
-        flags = [sum(map(is_read_only, held_by([x], self.is_shared))) for x in (env, twin)]
-        return flags[0] == flags[1] and equal(fused(env), fused(twin))
+        flags = [sum(map(is_read_only, held_by([x], self.is_shared))) for x in (env, other)]
+        return flags[0] == flags[1] and equal(fused(env), fused(other))
 
     @property
     def distinct(self) -> list[Env]:
@@ -146,8 +145,8 @@ class Copies:
             [x for x in held_by([env], self.is_shared) if isinstance(x, gymnasium.Space)]
             for env in (self.template, self.own[0])
         )
-        for space, twin in zip(*pairs, strict=False):
-            if not equal(space._np_random, twin._np_random):
+        for space, other in zip(*pairs, strict=False):
+            if not equal(space._np_random, other._np_random):
                 space._np_random = None
 
     def sample(self, count: int) -> list[Env]:

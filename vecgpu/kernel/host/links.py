@@ -1,15 +1,15 @@
 """State that is one object with something else: with other state, a constant, or the caller's.
 
-Such state has a number for the object that it is. See `compiler/origins.py`.
+Such state has a number for the object that it is. See `compiler/tracing/origins.py`.
 """
 
 from __future__ import annotations
 
-import itertools
 import operator
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property
+from itertools import chain, count, starmap
 from typing import Any
 
 import numpy as np
@@ -83,7 +83,7 @@ class Instance:
             for number, anchor in anchors.items()
             if is_template or self._is_fixed(anchor)
         }
-        free = (number for number in itertools.count(1) if number not in anchors)
+        free = (number for number in count(1) if number not in anchors)
         found: layout.Identities = {}
         for value, thing in self.directory.originals.values():
             is_shared = self._is_shared(thing)
@@ -103,7 +103,7 @@ class Relinker(Instance):
     def __init__(self, kernel: LoadedKernel, env: Env, identities: layout.Identities) -> None:
         super().__init__(kernel.program, env)
         self._identities = identities
-        self._is_lent = kernel.store.is_lent
+        self._has_views = kernel.store.has_views
         self._made: dict[Hashable, Any] = {}
         self._earlier = {id(x): x for name in self._program.linked for x in self.held_in(name)}
         anchors = self._program.types.anchors
@@ -116,7 +116,7 @@ class Relinker(Instance):
             return build(False)
         _, number, view = self._identities[id(value)]
         shape = getattr(value, "shape", ())
-        view = _normal(view or (0, *dense_strides(shape)), shape)
+        view = _normal(view, shape)
         if (key := (number, view, shape)) not in self._made:
             found = self._existing(value, number, view)
             if found is MISSING and self._extents.get(number):
@@ -124,7 +124,7 @@ class Relinker(Instance):
                 found = _view_of(base, view, shape)
                 found[...] = value
             self._made[key] = build(origins.is_new(number)) if found is MISSING else found
-        elif self._is_lent and not self._is_current(self._made[key], value, number):
+        elif self._has_views and not self._is_current(self._made[key], value, number):
             return build(False)  # a write to `state_arrays` gives a name an object of its own
         return self._made[key]
 
@@ -134,7 +134,7 @@ class Relinker(Instance):
         if isinstance(found, np.ndarray) and isinstance(value, np.ndarray):
             found = _view_of(found, view, value.shape)
         anchor = self._program.types.anchors.get(number)
-        if found is MISSING or (anchor and self._is_fixed(anchor) and not self._is_lent):
+        if found is MISSING or (anchor and self._is_fixed(anchor) and not self._has_views):
             return found
         return found if self._is_current(found, value, number) else MISSING
 
@@ -148,16 +148,8 @@ class Relinker(Instance):
         views: dict[int, set[tuple[Any, ...]]] = {}
         for value, number, view in self._identities.values():
             if isinstance(value, np.ndarray):
-                own = _normal(view or (0, *dense_strides(value.shape)), value.shape)
-                views.setdefault(number, set()).add((own, value.shape))
-        return {
-            number: max(
-                1 + v[0] + sum(max(a * (n - 1), 0) for a, n in zip(v[1:], s, strict=True))
-                for v, s in own
-            )
-            for number, own in views.items()
-            if len(own) > 1
-        }
+                views.setdefault(number, set()).add((_normal(view, value.shape), value.shape))
+        return {n: 1 + max(starmap(_last_index, x)) for n, x in views.items() if len(x) > 1}
 
 
 def find_paths(program: Program) -> None:
@@ -177,14 +169,18 @@ def _key(thing: Any) -> Hashable:
 
 
 def _normal(view: tuple[int, ...], shape: tuple[int, ...]) -> tuple[int, ...]:
-    return view[0], *(
-        step if length > 1 else 0 for step, length in zip(view[1:], shape, strict=True)
-    )
+    """One spelling for equal views. An empty one is of a whole array."""
+    start, *steps = view or (0, *dense_strides(shape))
+    return start, *(step if length > 1 else 0 for step, length in zip(steps, shape, strict=True))
+
+
+def _last_index(view: tuple[int, ...], shape: tuple[int, ...]) -> int:
+    return view[0] + sum(max(step * (n - 1), 0) for step, n in zip(view[1:], shape, strict=True))
 
 
 def _view_of(array: Array, view: tuple[int, ...], shape: tuple[int, ...]) -> Any:
     """`view` is an offset and strides that count the array's elements in C order."""
-    if shape == array.shape and view == _normal((0, *dense_strides(shape)), shape):
+    if shape == array.shape and view == _normal((), shape):
         return array
     memory = array
     while isinstance(memory.base, np.ndarray):
@@ -194,8 +190,7 @@ def _view_of(array: Array, view: tuple[int, ...], shape: tuple[int, ...]) -> Any
         return int(np.dot(np.unravel_index(at, array.shape), array.strides))
 
     start, *steps = view
-    last = start + sum(max(step * (n - 1), 0) for step, n in zip(steps, shape, strict=True))
-    if not memory.flags.forc or last >= array.size or 0 in shape:
+    if not memory.flags.forc or _last_index(view, shape) >= array.size or 0 in shape:
         return MISSING
     offset = array.ctypes.data - memory.ctypes.data + address(start)
     strides = [address(start + step) - address(start) for step in steps]
@@ -220,7 +215,7 @@ def unforeseen(
         for name in aliases
     }
     holders: dict[int, list[Variant | None]] = {}
-    for variant, thing in itertools.chain(*places.values()):
+    for variant, thing in chain(*places.values()):
         holders.setdefault(id(owner_of_memory(thing)), []).append(variant)
     others = (x for name in own.names if name not in aliases for x in own.held_in(name))
     elsewhere = {id(owner_of_memory(x)) for x in others}
@@ -238,7 +233,7 @@ def unforeseen(
         return all((variant, other) in pairs for other in partners)
 
     return {
-        name: set() if all(itertools.starmap(is_foreseen, places[name])) else families
+        name: set() if all(starmap(is_foreseen, places[name])) else families
         for name, families in aliases.items()
     }
 
@@ -313,7 +308,7 @@ def _is_outdated(anchor: origins.Anchor) -> bool:
 
 
 def _guards_on(root: Any, known: set[Hashable], made: dict[Hashable, Guard]) -> Iterator[Guard]:
-    """Anchors share their watches by way of `made`. The program watches records."""
+    """Anchors share their guards by way of `made`. The program has those on records."""
     for thing in mutables_in(root):
         reads: list[tuple[Any, Any]] = []
         if isinstance(thing, np.ndarray):
@@ -321,13 +316,8 @@ def _guards_on(root: Any, known: set[Hashable], made: dict[Hashable, Guard]) -> 
             thing = whole if (bytes_of, id(whole), None) in known else thing
             reads = [(bytes_of, None)]
         elif isinstance(thing, dict | list | deque | set):
-            keys = (
-                thing
-                if isinstance(thing, dict)
-                else ()
-                if isinstance(thing, set)
-                else range(len(thing))
-            )
+            indices = () if isinstance(thing, set) else range(len(thing))
+            keys = thing if isinstance(thing, dict) else indices
             reads = [(keys_of, None), *((operator.getitem, key) for key in keys)]
         for get, key in reads:
             if (identity := (get, id(thing), key)) not in made:

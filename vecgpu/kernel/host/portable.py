@@ -1,7 +1,7 @@
 """State as values that belong to no copy, which is how layouts and snapshots take it.
 
-A reference to a resident becomes its `OwnedObject`, and another object of the copy's own, such as a
-record or a generator, becomes a `Snapshot`. What the caller can reach stays itself.
+A reference to an owned object becomes its `OwnedObject`, and another object of the copy's own, such
+as a record or a generator, becomes a `Snapshot`. What the caller can reach stays itself.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ Link = Callable[[Any, Callable[[bool], Any]], Any]
 
 
 class Directory:
-    """One copy's residents."""
+    """Gets and puts one copy's state by name, and knows which objects the copy owns."""
 
     def __init__(
         self, env: Env, known: Sequence[OwnedObject], is_shared: Callable[[object], bool]

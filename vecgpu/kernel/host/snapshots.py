@@ -99,7 +99,7 @@ def _come_with_any_new_env(
     if names and not names <= as_made.unchanged(copies.distinct):
         return False
     first = copies.distinct[0]
-    # A resident's fields have names of their own.
+    # An owned object's fields have names of their own.
     named = transfer.directory(kernel, first).owned_objects
     return copies.is_known_deterministic or all(
         copies.is_shared(value) or id(value) in named or isinstance(value, gymnasium.Space)

@@ -1,10 +1,14 @@
-"""For an env that uses global generators: its Python side draws as its kernel does."""
+"""Random numbers in the Python that runs beside a kernel.
+
+An env that uses global generators draws as its kernel does, and a run that is made only to be
+compared or checked leaves the caller's generators as they were.
+"""
 
 from __future__ import annotations
 
 import random
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from types import CellType
 from typing import Any, cast
@@ -20,6 +24,7 @@ from vecgpu.factory.env_factory import Env
 from vecgpu.introspect.guards import Guard
 from vecgpu.introspect.owned import locate
 from vecgpu.introspect.plain import MISSING
+from vecgpu.introspect.reach import Reach
 from vecgpu.introspect.records import field_of, set_field
 
 
@@ -114,3 +119,33 @@ class OwnStream(gymnasium.Wrapper[Any, Any, Any, Any]):
         if isinstance(binding.value, type):  # NumPy itself passes `RandomState` to `isinstance`
             return type(draw.name, (), {"__new__": lambda _, *args, **more: call(*args, **more)})
         return call
+
+
+@contextmanager
+def rewinding(things: Iterable[Any], with_globals: bool) -> Iterator[None]:
+    """Afterwards, put back the state of the generators and spaces among `things`."""
+    with ExitStack() as undo:
+        if with_globals:
+            undo.callback(np.random.set_state, np.random.get_state(legacy=False))
+            undo.callback(random.setstate, random.getstate())
+        for thing in things:
+            if isinstance(thing, gymnasium.Space):
+                undo.callback(setattr, thing, "_np_random", thing._np_random)
+                thing = thing._np_random
+            thing = thing.bit_generator if isinstance(thing, np.random.Generator) else thing
+            if isinstance(thing, np.random.BitGenerator):
+                undo.callback(setattr, thing, "state", thing.state)
+            elif isinstance(thing, np.random.RandomState):
+                undo.callback(thing.set_state, thing.get_state(legacy=False))
+            elif isinstance(thing, random.Random) and not isinstance(thing, random.SystemRandom):
+                undo.callback(thing.setstate, thing.getstate())
+        yield
+
+
+@contextmanager
+def rewinding_all_of(*roots: Any) -> Iterator[None]:
+    """`rewinding` for the global generators, and all that an env's class or arguments reach."""
+    reach = Reach({str(getattr(x, "__module__", "")).partition(".")[0] for x in roots})
+    reach.add(roots, allowed=[gymnasium.make])
+    with rewinding(reach.objects.values(), with_globals=True):
+        yield

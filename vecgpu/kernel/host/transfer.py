@@ -1,18 +1,29 @@
-"""Moves copies between a machine's columns and plain Python instances."""
+"""Moves copies between a kernel's columns and plain Python instances."""
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
-from gymnasium import wrappers
+from gymnasium import Space, wrappers
 
 from vecgpu.compiler.env import layout
 from vecgpu.compiler.ir import Memory
-from vecgpu.compiler.objects import clock_and_entropy
+from vecgpu.compiler.objects import clock_and_entropy, seeded_spaces
+from vecgpu.compiler.values.kinds import Snapshot
 from vecgpu.factory.env_factory import Env
 from vecgpu.factory.layers import built_in_layers, layers, skip_first_checks
-from vecgpu.introspect.pcg64 import SEED_IN_INSTANCE, has_spawned, is_pcg64, set_generator, words_of
+from vecgpu.introspect import owned
+from vecgpu.introspect.pcg64 import (
+    SEED_IN_INSTANCE,
+    generator_from,
+    has_spawned,
+    is_pcg64,
+    set_generator,
+    words_of,
+)
 from vecgpu.kernel.backend.loaded_kernel import LoadedKernel
 from vecgpu.kernel.backend.source import ELAPSED, GENERATORS
 from vecgpu.kernel.backend.store import HostRows
@@ -57,7 +68,12 @@ def gather(kernel: LoadedKernel, instances: Instances, has_reset: bool = True) -
     indices, envs = list(instances), list(instances.values())
     program = kernel.program
     links.find_paths(program)
-    gather_generators(kernel, instances)
+    generators = kernel.store.read([GENERATORS], indices)[GENERATORS].tolist()
+    for index, env, words in zip(indices, envs, generators, strict=True):
+        old = env.unwrapped._np_random
+        set_generator(env.unwrapped, words, kernel.entropy + index)
+        if not program.subject.is_shared(old) and portable.overwrite(old, env.unwrapped._np_random):
+            env.unwrapped._np_random = old
     identities: list[layout.Identities] = [{} for _ in envs]
     state = {x: kernel.store.read_values(x, indices, identities) for x in kernel.store.attributes}
     unwritten, kept = program.read_only - program.linked, program.never_rebound - program.linked
@@ -78,16 +94,6 @@ def gather(kernel: LoadedKernel, instances: Instances, has_reset: bool = True) -
                 layer._has_reset = True
 
 
-def gather_generators(kernel: LoadedKernel, instances: Instances) -> None:
-    rows = kernel.store.read([GENERATORS], list(instances))[GENERATORS]
-    is_shared = kernel.program.subject.is_shared
-    for (index, env), words in zip(instances.items(), rows.tolist(), strict=True):
-        old = env.unwrapped._np_random
-        set_generator(env.unwrapped, words, kernel.entropy + index)
-        if not is_shared(old) and portable.overwrite(old, env.unwrapped._np_random):
-            env.unwrapped._np_random = old
-
-
 def restart_fresh_seeds(kernel: LoadedKernel, first: int) -> None:
     """Give each copy a range of its own for the seeds that Python would take from the system."""
     if clock_and_entropy.NEXT_SEED in kernel.program.slots:
@@ -98,7 +104,7 @@ def restart_fresh_seeds(kernel: LoadedKernel, first: int) -> None:
 def rows_of(
     kernel: LoadedKernel, envs: Sequence[Env], names: Iterable[str], is_template: bool = False
 ) -> HostRows:
-    """The rows of a template serve its clones too."""
+    """The instances' state under these names. The rows of a template serve its clones too."""
     program, names = kernel.program, list(names)
     links.find_paths(program)
     instances = [links.Instance(program, env) for env in envs]
@@ -138,3 +144,30 @@ def _generator_words(env: Env) -> list[int]:
     if seed is None or not -1 <= seed < 2**63 or has_spawned(env._np_random):
         seed = SEED_IN_INSTANCE
     return [*words_of(env._np_random), seed % 2**64]
+
+
+class SingleSpaces:
+    """In Gymnasium these are copy 0's, so an env that seeds its spaces seeds them too."""
+
+    def __init__(self, kernel: LoadedKernel, first: Env) -> None:
+        paths = kernel.program.seeded_spaces
+        self._paths = {id(owned.locate(first, path)): path for path in paths}
+        # By the name of the state that holds copy 0's generator.
+        self._shown: dict[str, Space[Any]] = {}
+
+    def shown_for(self, space: Space[Any]) -> Space[Any]:
+        """A copy of a seeded space, or each visit to copy 0 would undo the caller's draws."""
+        if id(space) not in self._paths:
+            return space
+        name = owned.name_of(self._paths[id(space)], seeded_spaces.FIELD)
+        return self._shown.setdefault(name, copy.deepcopy(space))
+
+    def seed(self, kernel: LoadedKernel, first: Env | None) -> None:
+        """After copy 0 was given a seed. `first` is its instance, if that has the newer state."""
+        for name, space in self._shown.items():
+            if first is not None:
+                space._np_random = copy.deepcopy(owned.get(first, name))
+            elif name in kernel.program.slots and isinstance(
+                stored := kernel.store.read_values(name, [0])[0], Snapshot
+            ):
+                space._np_random = generator_from(list(map(int, stored.fields["words"])))
