@@ -13,7 +13,7 @@ import pytest
 import vecgpu
 from tests.kernel.envs import Base, pair, step_both
 from vecgpu.factory.env_factory import env_factory_for
-from vecgpu.introspect.construction import held_elsewhere
+from vecgpu.introspect.references import held_elsewhere
 
 GAIN = 1.0
 

@@ -35,6 +35,13 @@ def is_library(module: str) -> bool:
     return package == "numpy" or (package in sys.stdlib_module_names and package != "__main__")
 
 
+def is_foreign(module: str) -> bool:
+    """Whether an imported module is Python's, an installed package's or vecgpu's."""
+    package = module.partition(".")[0]
+    file = "" if package == "__main__" else getattr(sys.modules.get(package), "__file__", None)
+    return is_library(package) or is_installed(file or "")
+
+
 @functools.lru_cache(maxsize=256)
 def is_installed(file: str) -> bool:
     """Whether a file belongs to an installed package, or to vecgpu."""

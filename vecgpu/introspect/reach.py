@@ -1,24 +1,18 @@
-"""Everything that constructing an env can touch, found from its code without running it.
-
-That answers two questions: does every construction give the same env, and which of its
-objects can the caller still reach?
-"""
+"""What some code can get at, found by the names that it uses and without running it."""
 
 from __future__ import annotations
 
 import builtins
-import dis
 import enum
 import functools
 import gc
 import inspect
 import logging
-import operator
 import re
-import sys
 import weakref
+from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from types import (
     CellType,
     CodeType,
@@ -27,16 +21,17 @@ from types import (
     MethodType,
     ModuleType,
 )
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 
-from vecgpu.introspect.code import is_installed, is_library
-from vecgpu.introspect.footprint import Footprint, instructions_run
-from vecgpu.introspect.guards import arrays_of
-from vecgpu.introspect.objects import cells_of, defaults_of, owner_of_memory, parts_of
-from vecgpu.introspect.plain import is_plain
+from vecgpu.introspect.bytecode import Footprint, Uses, uses_of
+from vecgpu.introspect.code import is_foreign, is_library
+from vecgpu.introspect.contents import Selection, Variable
+from vecgpu.introspect.guards import ContentsGuard, arrays_of
+from vecgpu.introspect.objects import cells_of, closure_of, defaults_of, owner_of_memory, parts_of
+from vecgpu.introspect.plain import ATOMS, is_plain
 from vecgpu.introspect.records import NAMESPACES, is_fixed, is_pandas
 
 # Their functions give the same results for the same arguments, and keep no state.
@@ -69,72 +64,117 @@ _DATA = (list, tuple, set, frozenset, dict, np.ndarray, gymnasium.Space)
 _OPAQUE = (type(functools.cache(len)), deque, MappingProxyType)
 
 
-class Reach:
-    """`objects` is the data that was found. `is_understood` if no code found has other inputs."""
+class Scope(NamedTuple):
+    """The globals of one module, which may be `__main__`, as far as they are used."""
+
+    variables: dict[str, Any]
+    names: dict[str, None]
+    functions: list[FunctionType]
+
+
+class CodeWalk(ABC):
+    """Follows functions to their globals, and modules and classes to the members that are named."""
+
+    def __init__(self) -> None:
+        # All by `id`.
+        self.things: dict[int, Any] = {}
+        self.scopes: dict[int, Scope] = {}
+        self.classes: dict[int, type] = {}
+        self.uses: list[Uses] = []
+        self.words: set[str] = set()
+        # The variables of modules that the code holds. Only those among the `words` count.
+        self._namespaces: list[dict[str, Any]] = []
+
+    def add(self, roots: Iterable[Any], allowed: Iterable[Any] = ()) -> None:
+        """`allowed` are not entered: the caller covers their effects in another way."""
+        self.things |= {id(thing): thing for thing in allowed}
+        pending = list(roots)
+        while pending:
+            while pending:
+                thing = pending.pop()
+                if self._is_new(thing):
+                    self.things[id(thing)] = thing
+                    pending += self._enter(thing)
+            pending = list(filter(self._is_new, self._named()))
+
+    @abstractmethod
+    def attributes_of(self, cls: type) -> list[str]:
+        """The names in one of the `classes` that the code may use."""
+
+    @abstractmethod
+    def _enter(self, thing: Any) -> Iterable[Any]:
+        """What else a thing leads to."""
+
+    def _is_new(self, thing: Any) -> bool:
+        return (type(thing) is str or type(thing) not in ATOMS) and id(thing) not in self.things
+
+    def _enter_function(self, function: FunctionType, uses: Uses) -> list[Any]:
+        self.uses.append(uses)
+        self.words.update(uses.words)
+        scope = self._scope(function.__globals__)
+        scope.functions.append(function)
+        scope.names.update(dict.fromkeys(uses.globals))
+        return [*closure_of(function), vars(function), *defaults_of(function)]
+
+    def _scope(self, variables: dict[str, Any]) -> Scope:
+        return self.scopes.setdefault(id(variables), Scope(variables, {}, []))
+
+    def _named(self) -> Iterator[Any]:
+        """What the code that has been found so far can get from the modules and classes."""
+        for variables in self._namespaces:
+            self._scope(variables).names.update({x: None for x in [*variables] if x in self.words})
+        for variables, names, _ in self.scopes.values():
+            yield from (variables.get(name, getattr(builtins, name, None)) for name in names)
+        for cls in self.classes.values():
+            yield from map(vars(cls).get, self.attributes_of(cls))
+
+
+class Reach(CodeWalk):
+    """What constructing an env can touch. `objects` is the data, which the caller can reach too."""
 
     def __init__(self, packages: Collection[str], footprint: Footprint | None = None) -> None:
         """Of the installed packages, only these are entered: torch alone would take seconds.
 
         With a footprint, only the instructions in it count.
         """
+        super().__init__()
+        self.words |= {"__init__", "__new__", "__call__", "__getattr__"}
         self._packages = {*packages, *_ALWAYS_ENTERED}
         self._footprint = footprint
         self.codes: set[CodeType] = set()
         self.objects: dict[int, Any] = {}
-        self.is_understood = True
-        self._names = {"__init__", "__new__", "__call__", "__getattr__"}
-        # Their members count only if the code names them.
-        self._namespaces: list[Mapping[str, Any]] = []
-        self._cells: list[CellType] = []
-        self._seen: dict[int, Any] = {}
+        self._is_known = True
 
-    def add(self, roots: Iterable[Any], allowed: Iterable[Any] = ()) -> None:
-        """`allowed` are functions whose effects the caller covers in another way."""
-        self._seen.update({id(function): function for function in allowed})
-        pending = list(roots)
-        while pending:
-            while pending:
-                thing = pending.pop()
-                if id(thing) not in self._seen:
-                    self._seen[id(thing)] = thing
-                    pending += self._visit(thing)
-            pending = [value for value in self._members() if id(value) not in self._seen]
-        self.is_understood &= not any(map(_UNREPEATABLE.fullmatch, self._names))
+    @property
+    def is_understood(self) -> bool:
+        """Whether the code that was found has no other inputs than the data that was found."""
+        # NumPy imports `random` only when it is first named.
+        may_draw = id(np) in self.things and "random" in self.words
+        return self._is_known and not (may_draw or any(map(_UNREPEATABLE.fullmatch, self.words)))
 
     def covers(self, footprint: Footprint) -> bool:
         """Whether all that ran was foreseen. A computed name or an env's id can lead elsewhere."""
         others = {module for code, module in footprint.modules.items() if code not in self.codes}
         return all(is_library(x) or _is_trusted(x) or _is_within(x, _MACHINERY) for x in others)
 
-    def snapshot(self) -> list[Any]:
-        """Compare two of these with `is_unchanged`."""
-        contents = [
-            np.ndarray.tobytes(x) if isinstance(x, np.ndarray) else parts_of(x)
-            for x in self.objects.values()
-        ]
-        return [self._members(), [cell.cell_contents for cell in self._cells], *contents]
+    def guard(self) -> ContentsGuard:
+        """On all that was found."""
+        data = [Variable(x, "") if isinstance(x, CellType) else x for x in self.objects.values()]
+        holders = [*self._namespaces, *self.classes.values()]
+        return ContentsGuard([*data, *(Selection(x, self.words.__contains__) for x in holders)])
 
-    def is_unchanged(self, before: list[Any]) -> bool:
-        return all(
-            a == b if isinstance(a, bytes) else len(a) == len(b) and all(map(operator.is_, a, b))
-            for a, b in zip(before, self.snapshot(), strict=True)
-        )
+    def attributes_of(self, cls: type) -> list[str]:
+        # The `__exit__` of an env would lead to `close`, and so to a renderer.
+        own = {} if cls is gymnasium.Env else vars(cls)
+        special = {name for name, x in own.items() if name[:2] == "__" and type(x) is FunctionType}
+        return [name for name in vars(cls) if name in self.words or name in special - _NOT_RUN]
 
-    def _members(self) -> list[Any]:
-        found = []
-        for members in self._namespaces:
-            found += [members[name] for name in sorted(self._names & members.keys())]
-            # NumPy imports `random` only when it is first named.
-            self.is_understood &= members is not vars(np) or "random" not in self._names
-        return found
-
-    def _visit(self, thing: Any) -> list[Any]:
-        """What else a thing leads to."""
+    def _enter(self, thing: Any) -> list[Any]:
         if isinstance(thing, ModuleType | type):
-            return self._visit_namespace(thing)
+            return self._enter_namespace(thing)
         if thing is gymnasium.registry:  # it leads to every env that anyone has registered
             self._namespaces.append(thing)
-            self.is_understood = False
+            self._is_known = False
             return []
         if isinstance(thing, enum.Enum):
             return [type(thing), thing.value]
@@ -145,7 +185,7 @@ class Reach:
         if isinstance(thing, logging.Logger) or _is_field(thing):
             return []
         if isinstance(thing, FunctionType) and not _is_trusted(thing.__module__):
-            return self._visit_function(thing)
+            return self._enter_code(thing)
         if isinstance(thing, MethodType):
             return [thing.__func__, thing.__self__]
         if isinstance(thing, staticmethod | classmethod):
@@ -155,15 +195,15 @@ class Reach:
         if isinstance(thing, functools.partial):
             return [thing.func, *thing.args, *thing.keywords.values()]
         if _is_trusted_callable(thing):
-            self.is_understood &= not _UNREPEATABLE.fullmatch(thing.__name__)
+            self._is_known &= not _UNREPEATABLE.fullmatch(thing.__name__)
             return []
         self.objects[id(thing)] = thing
         self.objects[id(owner_of_memory(thing))] = owner_of_memory(thing)
         if isinstance(thing, weakref.ref):
-            self.is_understood = False
+            self._is_known = False
             return [thing()]
         if isinstance(thing, _OPAQUE) or (isinstance(thing, Iterator) and is_fixed(type(thing))):
-            self.is_understood = False
+            self._is_known = False
             return gc.get_referents(thing)
         if is_pandas(thing):  # an env may keep a view of a column
             return [x for x in arrays_of(thing) if not x.dtype.hasobject]
@@ -172,63 +212,38 @@ class Reach:
         if isinstance(thing, _DATA):
             return [type(thing), *parts_of(thing)]
         is_python = bool(type(thing).__dictoffset__) or "__slots__" in vars(type(thing))
-        self.is_understood &= is_python and not self._is_foreign(str(type(thing).__module__))
+        self._is_known &= is_python and not self._is_foreign(str(type(thing).__module__))
         return [type(thing), *parts_of(thing)]
 
-    def _visit_namespace(self, thing: ModuleType | type) -> list[Any]:
+    def _enter_namespace(self, thing: ModuleType | type) -> list[Any]:
         module = thing.__name__ if isinstance(thing, ModuleType) else str(thing.__module__)
         if isinstance(thing, type) and (_is_trusted(module) or thing in NAMESPACES):
-            self.is_understood &= not _UNREPEATABLE.fullmatch(thing.__name__)
+            self._is_known &= not _UNREPEATABLE.fullmatch(thing.__name__)
             return []
         if self._is_foreign(module) and not _is_trusted(module):
-            self.is_understood = False
+            self._is_known = False
             return []
-        self._namespaces.append(vars(thing))
-        if not isinstance(thing, type):
+        if isinstance(thing, ModuleType):
+            self._namespaces.append(vars(thing))
             return []
-        return [*thing.__bases__, type(thing), *_special_methods(thing)]
+        self.classes[id(thing)] = thing
+        return [*thing.__bases__, type(thing)]
 
-    def _visit_function(self, function: FunctionType) -> list[Any]:
+    def _enter_code(self, function: FunctionType) -> list[Any]:
         if self._is_foreign(function.__module__ or ""):
-            self.is_understood = False
+            self._is_known = False
             return []
-        cells = cells_of(function)
-        self._cells += cells
-        self.objects |= {id(cell): cell for cell in cells}
-        found = [vars(function), *(cell.cell_contents for cell in cells), *defaults_of(function)]
-        codes = [function.__code__]
-        for code in codes:
-            codes += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
-            self.codes.add(code)
-            for instruction in instructions_run(code, self._footprint):
-                # Strings too, for `getattr`.
-                operand = instruction.argval
-                parts = operand if isinstance(operand, tuple) else (operand,)
-                if instruction.opcode in dis.hasname or instruction.opcode in dis.hasconst:
-                    self._names.update(part for part in parts if isinstance(part, str))
-                self.is_understood &= instruction.opname not in _UNTRUSTED_OPCODES
-                if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-                    name = instruction.argval
-                    found.append(function.__globals__.get(name, getattr(builtins, name, None)))
-        return found
+        code = function.__code__
+        uses = Uses(code, self._footprint) if self._footprint else uses_of(code)
+        self._is_known &= not uses.operands(*_UNTRUSTED_OPCODES)
+        self.codes.update(uses.codes)
+        self.words |= uses.names
+        self.objects |= {id(cell): cell for cell in cells_of(function)}
+        return self._enter_function(function, uses)
 
     def _is_foreign(self, module: str) -> bool:
-        package = module.partition(".")[0]
-        return is_library(module) or (package not in self._packages and _is_installed(package))
-
-
-def _is_installed(package: str) -> bool:
-    return is_installed(getattr(sys.modules.get(package), "__file__", None) or "")
-
-
-def _special_methods(cls: type) -> list[Any]:
-    if cls is gymnasium.Env:  # its `__exit__` would lead to `close`, and so to a renderer
-        return []
-    return [
-        member
-        for name, member in vars(cls).items()
-        if name.startswith("__") and name not in _NOT_RUN and isinstance(member, FunctionType)
-    ]
+        is_entered = module.partition(".")[0] in self._packages
+        return is_library(module) or (not is_entered and is_foreign(module))
 
 
 def _is_field(thing: Any) -> bool:

@@ -14,7 +14,7 @@ from vecgpu.introspect.contents import Selection, members
 from vecgpu.introspect.plain import ATOMS
 from vecgpu.pool.reach import (
     Address,
-    Reach,
+    EnvReach,
     address_of,
     is_code,
     is_dunder,
@@ -30,7 +30,7 @@ _NOT_FOLLOWED = frozenset({"metadata", "_abc_impl"})
 class Finder:
     """`found` has what is worth following, and `addresses` where importing puts it, by `id`."""
 
-    def __init__(self, reach: Reach, arguments: Iterable[Any], carried: Container[int]) -> None:
+    def __init__(self, reach: EnvReach, arguments: Iterable[Any], carried: Container[int]) -> None:
         self._reach = reach
         self.found: dict[int, Any] = {}
         self.addresses: dict[int, Address] = {}

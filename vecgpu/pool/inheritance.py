@@ -25,7 +25,7 @@ from vecgpu.introspect.plain import ATOMS, MISSING
 from vecgpu.introspect.records import NAMESPACES
 from vecgpu.introspect.rngs import is_rng
 from vecgpu.pool.messages import Pickler
-from vecgpu.pool.reach import Address, Reach, address_of, is_dunder, is_importable, is_installed
+from vecgpu.pool.reach import Address, EnvReach, address_of, is_dunder, is_importable, is_installed
 
 # How far to look into something that cannot be pickled, for parts that can.
 _DEPTH = 4
@@ -105,7 +105,7 @@ def survey(
 class Inheritance:
     """Give `questions` to `survey` in the workers, and an answer to `compare`."""
 
-    def __init__(self, reach: Reach, roots: list[Any]) -> None:
+    def __init__(self, reach: EnvReach, roots: list[Any]) -> None:
         self._reach = reach
         self._own: dict[Address, _Digester] = {}
         self._variables: dict[Address, str] = {}
@@ -223,7 +223,7 @@ def _is_inside(inner: Address, outer: Address) -> bool:
     return inner.module == outer.module and inner.steps[: len(outer.steps)] == outer.steps
 
 
-def _variables_of(reach: Reach) -> Iterator[Address]:
+def _variables_of(reach: EnvReach) -> Iterator[Address]:
     for variables, names, _ in reach.scopes.values():
         module = variables.get("__name__", "")
         if is_importable(module) and members(sys.modules[module]) is variables:

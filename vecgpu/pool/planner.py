@@ -16,7 +16,7 @@ from vecgpu.pool.following import Finder
 from vecgpu.pool.inheritance import Inheritance, Look
 from vecgpu.pool.messages import dumps, loads, try_dumps
 from vecgpu.pool.mirror import Mirror
-from vecgpu.pool.reach import Reach
+from vecgpu.pool.reach import EnvReach
 from vecgpu.pool.rngs import LibrarySettings
 from vecgpu.pool.shard import Plan
 from vecgpu.snapshots.configs import configs_of, roots_of
@@ -28,7 +28,7 @@ class Planner:
     def __init__(self, factory: EnvFactory, settings: Settings, is_forked: bool) -> None:
         factory = replace(factory, spec=portable(factory.spec)) if factory.spec else factory
         self._configs = configs_of(factory)
-        self._reach = Reach(roots_of(factory), factory.creators)
+        self._reach = EnvReach(roots_of(factory), factory.creators)
         self.plan = Plan(factory, settings, LibrarySettings.now())
         if is_forked:
             self._follow(self._reach.things)

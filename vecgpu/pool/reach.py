@@ -1,4 +1,4 @@
-"""What an env's code can get at, found by the names that it uses and without running it."""
+"""What an env's code can get at while it runs, which is what a worker needs of this process."""
 
 from __future__ import annotations
 
@@ -20,12 +20,13 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from vecgpu.factory.env_factory import load
+from vecgpu.introspect.bytecode import uses_of
 from vecgpu.introspect.contents import assign, members
 from vecgpu.introspect.objects import closure_of
-from vecgpu.introspect.plain import ATOMS, MISSING
+from vecgpu.introspect.plain import MISSING
+from vecgpu.introspect.reach import CodeWalk
 from vecgpu.introspect.records import NAMESPACES
 from vecgpu.introspect.rngs import global_rngs, is_rng
-from vecgpu.pool.uses import Uses, uses_of
 
 # They define env classes, but their variables belong to the process.
 _FRAMEWORKS = ("gymnasium.", "pettingzoo.utils.", "pettingzoo.env_registry.", "ray.", "vecgpu.")
@@ -56,40 +57,26 @@ class Address(NamedTuple):
         return ".".join(map(str, (self.module, *self.steps)))
 
 
-class Scope(NamedTuple):
-    """The globals of one module, which may be `__main__`, as far as they are used."""
-
-    variables: dict[str, Any]
-    names: dict[str, None]
-    functions: list[FunctionType]
-
-
-class Reach:
+class EnvReach(CodeWalk):
     """It enters the user's code and installed packages of envs, and any object's contents."""
 
     def __init__(self, roots: Iterable[Any], creators: Iterable[Any] = ()) -> None:
-        self.things: dict[int, Any] = {}
+        super().__init__()
         self.rngs: list[Any] = []
         self.specs: list[EnvSpec] = []
-        self.scopes: dict[int, Scope] = {}
-        self.classes: dict[int, type] = {}
         # The modules that a worker would import, sooner or later.
         self.imported: dict[str, None] = {}
-        self.uses: list[Uses] = []
-        self.words: set[str] = set()
-        self._modules: list[ModuleType] = []
         self._constructed: set[int] = set()
         self._packages = {_module_of(x).partition(".")[0] for x in (*creators, *_env_classes())}
         self._is_ours: dict[str, bool] = {}
-        self._not_entered = set(map(id, global_rngs().values()))
-        self._walk([*roots, *creators])
+        self.add([*roots, *creators], allowed=global_rngs().values())
         has_env = any(
             is_env(x) and not issubclass(x, gymnasium.Wrapper) for x in self.classes.values()
         )
         if not (self.specs or has_env) and any(uses.mentions("make") for uses in self.uses):
             # The id is computed, so it may be any of the user's own.
             specs = list(gymnasium.registry.values())
-            self._walk([x.id for x in specs if not is_installed(_module_with(x.entry_point))])
+            self.add([x.id for x in specs if not is_installed(_module_with(x.entry_point))])
         self.written = {name for uses in self.uses for name in uses.written}
         self.reads_any_name = any(uses.reads_any_name for uses in self.uses)
 
@@ -135,24 +122,11 @@ class Reach:
 
         return [name for name in own if is_used(name) and name != "_abc_impl"]
 
-    def _walk(self, waiting: list[Any]) -> None:
-        while waiting:
-            while waiting:
-                thing = waiting.pop()
-                if type(thing) is str:
-                    waiting += self._registered_as(thing)
-                elif type(thing) not in ATOMS and id(thing) not in self.things:
-                    self.things[id(thing)] = thing
-                    waiting += self._enter(thing)
-            for thing in self._named():
-                if type(thing) is str:
-                    waiting += self._registered_as(thing)
-                elif type(thing) not in ATOMS and id(thing) not in self.things:
-                    waiting.append(thing)
-
     def _enter(self, thing: Any) -> Iterable[Any]:
         kind = type(thing)
-        if id(thing) in self._not_entered or issubclass(kind, _NOT_ENTERED):
+        if kind is str:
+            return self._registered_as(thing)
+        if issubclass(kind, _NOT_ENTERED):
             return ()
         if is_rng(thing):
             self.rngs.append(thing)
@@ -160,7 +134,7 @@ class Reach:
         if issubclass(kind, ModuleType):
             name = members(thing).get("__name__", "__main__")
             if name != "__main__" and self.is_ours(name):
-                self._modules.append(thing)
+                self._namespaces.append(vars(thing))
                 self.imported[name] = None
             return ()
         if issubclass(kind, type):
@@ -168,7 +142,7 @@ class Reach:
             self._add_class(thing)
             return ()
         if kind is FunctionType:
-            return self._enter_function(thing)
+            return self._enter_code(thing)
         if kind is np.ndarray:
             return thing.ravel().tolist() if thing.dtype.hasobject else ()
         if kind not in (dict, list, tuple):
@@ -182,18 +156,12 @@ class Reach:
                 if address := address_of(cls):
                     self.imported[address.module] = None
 
-    def _enter_function(self, function: FunctionType) -> Iterator[Any]:
-        yield from closure_of(function)
-        yield from vars(function).values()
+    def _enter_code(self, function: FunctionType) -> Iterator[Any]:
         if not self.is_ours(function.__globals__.get("__name__") or "__main__"):
+            yield from (*closure_of(function), vars(function))
             return
-        yield from (function.__defaults__, function.__kwdefaults__)
         uses, scope = uses_of(function.__code__), self._scope(function.__globals__)
-        self.uses.append(uses)
-        self.words.update(uses.words)
-        yield from uses.words
-        scope.functions.append(function)
-        scope.names.update(dict.fromkeys(uses.globals))
+        yield from (*self._enter_function(function, uses), *uses.words)
         if address := address_of(function):
             self.imported[address.module] = None
             if len(address.steps) == 1:  # its defaults may have been changed
@@ -204,25 +172,15 @@ class Reach:
                 name = importlib.util.resolve_name(name, package)
                 yield from map(sys.modules.get, (name, name.partition(".")[0]))
 
-    def _scope(self, variables: dict[str, Any]) -> Scope:
-        return self.scopes.setdefault(id(variables), Scope(variables, {}, []))
-
     def _named(self) -> Iterator[Any]:
-        """What the code that has been found so far can get from the modules and classes."""
-        reads_any_name = any(uses.reads_any_name for uses in self.uses)
-        for module in self._modules:
-            scope = self._scope(vars(module))
-            takes_all = reads_any_name and not is_installed(module.__name__)
-            for name, value in list(scope.variables.items()):
-                if name in self.words or (takes_all and not is_code(value)):
-                    scope.names[name] = None
-        for scope in self.scopes.values():
-            if "globals" in scope.names:
-                scope.names.update({k: None for k, x in scope.variables.items() if not is_code(x)})
-            names = [x for x in scope.names if not is_dunder(x)]
-            yield from map(scope.variables.get, names)
-        for cls in self.classes.values():
-            yield from map(vars(cls).get, self.attributes_of(cls))
+        """Code that computes names may get any data of a module."""
+        computed = [x.variables for x in self.scopes.values() if "globals" in x.names]
+        if any(uses.reads_any_name for uses in self.uses):
+            computed += (x for x in self._namespaces if not is_installed(x["__name__"]))
+        for variables in computed:
+            data = [name for name, x in [*variables.items()] if not (is_code(x) or is_dunder(name))]
+            self._scope(variables).names.update(dict.fromkeys(data))
+        return super()._named()
 
     def _registered_as(self, text: str) -> list[Any]:
         """What `gymnasium.make` would use, if the text is an id."""

@@ -22,7 +22,7 @@ from vecgpu.pool.episodes import Episodes, check_distinct, close_each
 from vecgpu.pool.inheritance import survey
 from vecgpu.pool.messages import loads
 from vecgpu.pool.mirror import apply_update
-from vecgpu.pool.reach import Address, Reach
+from vecgpu.pool.reach import Address, EnvReach
 from vecgpu.pool.rngs import LibrarySettings, fingerprint, reseed
 
 
@@ -105,7 +105,7 @@ class Shard:
 
     def rngs_in_use(self) -> list[int]:
         """The positions of those that the envs have drawn from, or can."""
-        held = Reach(self._factory.built).things
+        held = EnvReach(self._factory.built).things
         rngs = enumerate(self._plan.rngs)
         return [at for at, rng in rngs if id(rng) in held or fingerprint(rng) != self._unused[at]]
 

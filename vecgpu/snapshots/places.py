@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import dis
 import enum
 import functools
 import random
-import sys
 from collections import Counter, deque
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import gymnasium
 import numpy as np
 
+from vecgpu.introspect.bytecode import nested_codes, uses_of
+from vecgpu.introspect.code import is_foreign
 from vecgpu.introspect.contents import Variable, is_data, is_scalar
 from vecgpu.introspect.records import attributes_of
 
@@ -75,7 +74,7 @@ class Walk:
 
     def _is_callers(self, module: object) -> bool:
         package = str(module).partition(".")[0]
-        return package in self.packages or not _is_library(package)
+        return package in self.packages or not is_foreign(package)
 
     def is_open(self, thing: Any) -> bool:
         """Whether it can be read and put back. A library's object may stand for a file."""
@@ -111,18 +110,21 @@ class Walk:
     def _of_function(self, function: FunctionType) -> Parts:
         yield "__defaults__", function.__defaults__
         yield from (function.__kwdefaults__ or {}).items()
-        used = _names_used(function.__code__)
+        uses = uses_of(function.__code__)
+        named = sorted({*uses.operands("LOAD_GLOBAL", "STORE_GLOBAL")})
+        attributes = sorted({*uses.operands("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR")})
+        stored = uses.operands("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR")
         cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
         variables = [Variable(cell, name) for name, cell in cells]
-        variables += [Variable(function.__globals__, name) for name in used["GLOBAL"]]
+        variables += [Variable(function.__globals__, name) for name in named]
         scopes = set()
         for variable in variables:
             value = variable.read().get(variable.name)
-            yield variable.name, variable if variable.name in used["STORE"] else value
+            yield variable.name, variable if variable.name in stored else value
             is_module = isinstance(value, ModuleType) and self._is_callers(value.__name__)
             if is_module and id(value) not in scopes:
                 scopes.add(id(value))
-                variables += [Variable(vars(value), x) for x in used["ATTR"] if x in vars(value)]
+                variables += [Variable(vars(value), x) for x in attributes if x in vars(value)]
 
 
 def key_of(thing: Any) -> Hashable:
@@ -134,36 +136,9 @@ def codes_at(places: Iterable[tuple[Place, Any]]) -> dict[Place, CodeType]:
     found: dict[Place, CodeType] = {}
     for place, function in places:
         counts = Counter[Place]()
-        for code in _nested(function.__code__) if isinstance(function, FunctionType) else ():
+        for code in nested_codes(function.__code__) if isinstance(function, FunctionType) else ():
             if code.co_name not in _IMPLICIT_CODE:
                 look = code.co_name, code.co_varnames[: code.co_argcount], code.co_freevars
                 counts[look] += 1
                 found[(*place, *look, counts[look])] = code
     return found
-
-
-def _nested(code: CodeType) -> Sequence[CodeType]:
-    return [code, *(x for part in code.co_consts if type(part) is CodeType for x in _nested(part))]
-
-
-@functools.lru_cache(maxsize=1024)
-def _names_used(code: CodeType) -> dict[str, list[str]]:
-    """The globals and attributes that a function names, and all the names that it assigns to."""
-    steps = [step for inner in _nested(code) for step in dis.get_instructions(inner)]
-    opnames = {
-        "GLOBAL": ("LOAD_GLOBAL", "STORE_GLOBAL"),
-        "ATTR": ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR"),
-        "STORE": ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR"),
-    }
-    return {
-        kind: sorted({step.argval for step in steps if step.opname in names})
-        for kind, names in opnames.items()
-    }
-
-
-@functools.cache
-def _is_library(package: str) -> bool:
-    if package in sys.stdlib_module_names or package == "vecgpu":
-        return True
-    file = "" if package == "__main__" else getattr(sys.modules.get(package), "__file__", None)
-    return not {"site-packages", "dist-packages"}.isdisjoint(Path(file or "").parts)
