@@ -1,7 +1,7 @@
 """The functions that compiled code may call, a module for each library.
 
-`load` fills the tables. Each entry takes the trace, then the call's own arguments. A recipe
-is an entry written as plain Python, which is compiled like the env's own code (`inlined.py`).
+`load` fills the registry. An entry either builds IR, and takes the trace before the call's own
+arguments, or is a polyfill: plain Python that is compiled like the env's own code.
 """
 
 import importlib

@@ -1,14 +1,19 @@
-"""Reading the arguments that many functions share: dtypes, shapes, axes and `out`."""
+"""Reading the arguments that many functions share: arrays, dtypes, shapes, axes and `out`.
+
+The annotations at the end name a conversion, which `entries.converting` applies to the argument.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Annotated, Any, TypeVar
 
 import numpy as np
 
 from vecgpu.compiler.diagnostics import NotConstant
+from vecgpu.compiler.ir import FLOAT64
 from vecgpu.compiler.numeric import arrays, bounded, slices
 from vecgpu.compiler.numeric.arrays import DType
 from vecgpu.compiler.numeric.bounded import AnyArray, Extent, as_row, capacity_of
@@ -20,7 +25,9 @@ from vecgpu.compiler.values.kinds import Array, Shape, Union, Value
 from vecgpu.compiler.values.signatures import cases_of
 from vecgpu.introspect.plain import is_plain
 
-ARRAY_LIKE = (np.ndarray, np.generic)
+T = TypeVar("T")
+
+ARRAY_TYPES = (np.ndarray, np.generic)
 
 
 def known(trace: Trace, value: Value, what: str) -> Any:
@@ -79,9 +86,7 @@ def extent_for(trace: Trace, shape: Value) -> Extent:
 
 
 def known_axis(trace: Trace, axis: Value, ndim: int) -> int:
-    along = known(trace, axis, "An axis")
-    result: int = trace.python(np.lib.array_utils.normalize_axis_index, along, ndim)
-    return result
+    return trace.python(np.lib.array_utils.normalize_axis_index, known(trace, axis, "`axis`"), ndim)
 
 
 def row_or_axis(trace: Trace, array: AnyArray, axis: Value) -> tuple[AnyArray, int]:
@@ -102,3 +107,21 @@ def delivered(trace: Trace, result: Value, out: Value) -> Value:
         return target
 
     return result if out is None else trace.dispatch(run, out, result)
+
+
+def _by(convert: Callable[[Trace, Value], object]) -> Callable[[Trace, Value, str], object]:
+    """A conversion whose errors do not need the parameter's name."""
+    return lambda trace, value, name: convert(trace, value)
+
+
+# Any value but a union.
+Case = Annotated[Value, _by(Trace.narrowed)]
+Known = Annotated[T, known]
+KnownInts = Annotated[int | tuple[int, ...] | None, constant]
+KnownShape = Annotated[Shape, _by(known_shape)]
+BoundedShape = Annotated[Extent, _by(extent_for)]
+OptionalDType = Annotated[DType | None, _by(optional_dtype)]
+# `np.asarray` of the argument. A `FixedArray` has a shape that is known at compile time.
+ArrayLike = Annotated[AnyArray, _by(arrays.as_any_array)]
+FixedArray = Annotated[Array, _by(arrays.as_array)]
+Floats = Annotated[Array, _by(partial(arrays.new_array, dtype=FLOAT64))]

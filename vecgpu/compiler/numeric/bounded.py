@@ -57,6 +57,10 @@ def extent_of(value: Value) -> Extent:
     return Extent.of(value.shape if isinstance(value, Array) else ())
 
 
+def ndim_of(value: Value) -> int:
+    return len(extent_of(value).capacity)
+
+
 def chained(*parts: Extent) -> Extent:
     """The axes of each, one after another."""
     capacity = tuple(n for part in parts for n in part.capacity)

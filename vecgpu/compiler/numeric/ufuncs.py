@@ -99,11 +99,11 @@ def _power(trace: Trace, base: Atom, exponent: Atom) -> Atom:
     return result
 
 
-def _maximum(trace: Builder, a: Atom, b: Atom) -> Atom:
+def maximum(trace: Builder, a: Atom, b: Atom) -> Atom:
     return trace.select(trace.any(trace.op("lt", b, a), trace.is_nan(a)), a, b)
 
 
-def _minimum(trace: Builder, a: Atom, b: Atom) -> Atom:
+def minimum(trace: Builder, a: Atom, b: Atom) -> Atom:
     return trace.select(trace.any(trace.op("lt", a, b), trace.is_nan(a)), a, b)
 
 
@@ -121,7 +121,7 @@ def _heaviside(trace: Builder, x: Atom, at_zero: Atom) -> Atom:
 def _log_add_exp(trace: Builder, a: Atom, b: Atom) -> Atom:
     op = trace.op
     rest = op("log1p", op("exp", op("neg", op("abs", op("sub", a, b)))))
-    return op("add", _maximum(trace, a, b), trace.select(op("eq", a, b), math.log(2), rest))
+    return op("add", maximum(trace, a, b), trace.select(op("eq", a, b), math.log(2), rest))
 
 
 def _absolute(trace: Builder, x: Atom) -> Atom:
@@ -143,6 +143,11 @@ def _scaled(numerator: float, denominator: float) -> Rule:
     return rule
 
 
+_NUMPYS_OWN = (
+    *("tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+    *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "cbrt"),
+)
+
 RULES: dict[np.ufunc, Rule] = {
     np.add: _op("add", on_bools="bit_or"),
     np.subtract: _op("sub"),
@@ -160,16 +165,13 @@ RULES: dict[np.ufunc, Rule] = {
     np.float_power: power_by_elements,
     np.signbit: lambda trace, x: trace.op("lt", trace.op("copysign", 1, x), 0),
     np.sqrt: _op("sqrt"),
-    np.floor: _rounding("floor"),
-    np.ceil: _rounding("ceil"),
-    np.trunc: _rounding("trunc"),
-    np.rint: _rounding("rint"),
+    **{getattr(np, name): _rounding(name) for name in ("floor", "ceil", "trunc", "rint")},
     np.copysign: _op("copysign"),
     np.hypot: _op("hypot"),
-    np.maximum: _maximum,
-    np.minimum: _minimum,
-    np.fmax: _ignoring_nan(_maximum),
-    np.fmin: _ignoring_nan(_minimum),
+    np.maximum: maximum,
+    np.minimum: minimum,
+    np.fmax: _ignoring_nan(maximum),
+    np.fmin: _ignoring_nan(minimum),
     np.fmod: lambda trace, a, b: trace.op("fmod" if a.dtype.kind == "f" else "remainder", a, b),
     np.heaviside: _heaviside,
     np.less: _op("lt"),
@@ -197,25 +199,7 @@ RULES: dict[np.ufunc, Rule] = {
     np.degrees: _scaled(180, math.pi),
     np.sin: _periodic("sin"),
     np.cos: _periodic("cos"),
-    np.tan: _numpys_own("tan"),
-    np.arcsin: _numpys_own("asin"),
-    np.arccos: _numpys_own("acos"),
-    np.arctan: _numpys_own("atan"),
-    np.arctan2: _numpys_own("atan2"),
-    np.sinh: _numpys_own("sinh"),
-    np.cosh: _numpys_own("cosh"),
-    np.tanh: _numpys_own("tanh"),
-    np.exp: _numpys_own("exp"),
-    np.expm1: _numpys_own("expm1"),
-    np.log: _numpys_own("log"),
-    np.log2: _numpys_own("log2"),
-    np.log10: _numpys_own("log10"),
-    np.log1p: _numpys_own("log1p"),
-    np.exp2: _numpys_own("exp2"),
-    np.cbrt: _numpys_own("cbrt"),
-    np.arcsinh: _numpys_own("asinh"),
-    np.arccosh: _numpys_own("acosh"),
-    np.arctanh: _numpys_own("atanh"),
+    **{getattr(np, name): _numpys_own(name) for name in _NUMPYS_OWN},
     np.logaddexp: _log_add_exp,
 }
 

@@ -10,29 +10,26 @@ import numpy as np
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import INT64, SMALL_ARRAY
 from vecgpu.compiler.library.arguments import (
-    ARRAY_LIKE,
+    ARRAY_TYPES,
+    ArrayLike,
+    BoundedShape,
+    Case,
+    Known,
+    OptionalDType,
     extent_for,
-    known,
     known_dtype,
-    optional_dtype,
 )
+from vecgpu.compiler.library.entries import implements, method
 from vecgpu.compiler.numeric import arrays, bounded, indexing, slices
-from vecgpu.compiler.numeric.arrays import (
-    as_any_array,
-    as_array,
-    new_any_array,
-    new_array,
-    with_any_arrays,
-    with_arrays,
-)
-from vecgpu.compiler.numeric.bounded import AnyArray, capacity_of, extent_of
+from vecgpu.compiler.numeric.arrays import new_any_array
+from vecgpu.compiler.numeric.bounded import AnyArray, capacity_of, extent_of, ndim_of
 from vecgpu.compiler.numeric.casts import as_element, is_python_number, to_float, to_index, to_int
 from vecgpu.compiler.objects.iteration import unpacked
 from vecgpu.compiler.objects.operators import truth
 from vecgpu.compiler.tracing import storage
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.kinds import Array, Value, is_kernel_dtype, is_number, kind_of, number
-from vecgpu.compiler.values.registry import implements, method, pure
+from vecgpu.compiler.values.registry import pure
 
 pure(np.arange, np.linspace, np.eye, np.identity, np.dtype, np.finfo, np.iinfo, np.tri)
 pure(np.indices, np.logspace, np.geomspace, np.issubdtype, np.can_cast, np.result_type)
@@ -40,31 +37,26 @@ pure(np.indices, np.logspace, np.geomspace, np.issubdtype, np.can_cast, np.resul
 
 @implements(np.array)
 def _array(
-    trace: Trace, object: Value, dtype: Value = None, *, copy: Value = True, ndmin: Value = 0
+    trace: Trace,
+    object: Value,
+    dtype: OptionalDType = None,
+    *,
+    copy: Known[bool | None] = True,
+    ndmin: Known[int] = 0,
 ) -> Value:
     def raised(array: AnyArray) -> Value:
-        missing = known(trace, ndmin, "`ndmin`") - len(capacity_of(array).shape)
-        return indexing.get_item(trace, array, (*[None] * missing, ...))
+        return indexing.get_item(trace, array, (*[None] * (ndmin - ndim_of(array)), ...))
 
-    if ndmin != 0:
-        return trace.dispatch(raised, _array(trace, object, dtype, copy=copy))
-    wanted = known(trace, copy, "`copy`")
-    if wanted is False:
+    if copy is False:
         raise Unsupported("Kernels do not support `copy=False` here", "Use `np.asarray`")
-    if wanted is None:
-        return _asarray(trace, object, dtype)
-    return new_any_array(trace, object, optional_dtype(trace, dtype))
+    array = (_asarray if copy is None else new_any_array)(trace, object, dtype)
+    return trace.dispatch(raised, array) if ndmin else array
 
 
 @implements(np.asarray, np.asanyarray)
-def _asarray(trace: Trace, a: Value, dtype: Value = None) -> Value:
-    wanted = optional_dtype(trace, dtype)
-
-    def run(case: Value) -> Value:
-        is_ready = isinstance(case, AnyArray) and (wanted is None or case.dtype == wanted)
-        return case if is_ready else new_any_array(trace, case, wanted)
-
-    return trace.dispatch(run, a)
+def _asarray(trace: Trace, a: Case, dtype: OptionalDType = None) -> Value:
+    is_ready = isinstance(a, AnyArray) and (dtype is None or a.dtype == dtype)
+    return a if is_ready else new_any_array(trace, a, dtype)
 
 
 @implements(np.ascontiguousarray)
@@ -75,7 +67,7 @@ def _ascontiguousarray(trace: Trace, a: Value, dtype: Value = None) -> Value:
         source = array if array.contiguous else storage.copied(trace, array)
         return source if source.shape else indexing.get_item(trace, source, None)
 
-    return with_arrays(trace, run, _asarray(trace, a, dtype))
+    return arrays.with_arrays(trace, run, _asarray(trace, a, dtype))
 
 
 def _scalar_type(kind: type, trace: Trace, value: Value = 0, /) -> Value:
@@ -88,19 +80,14 @@ for _kind in set(np.sctypeDict.values()):
 
 
 @implements(np.full)
-def _full(trace: Trace, shape: Value, fill_value: Value, dtype: Value = None) -> Value:
-    extent = extent_for(trace, shape)
-
+def _full(trace: Trace, shape: BoundedShape, fill_value: Case, dtype: Value = None) -> Value:
     def run(fill: Array) -> Value:
-        result = bounded.within(storage.blank(trace, fill.dtype, extent.capacity), extent)
+        result = bounded.within(storage.blank(trace, fill.dtype, shape.capacity), shape)
         arrays.assign(trace, result, arrays.unwrapped(trace, fill))
         return result
 
-    def convert(fill: Value) -> Value:
-        source = fill if kind_of(fill) is int else as_array(trace, fill)
-        return trace.dispatch(run, _array(trace, source, dtype))
-
-    return trace.dispatch(convert, fill_value)
+    source = fill_value if kind_of(fill_value) is int else arrays.as_array(trace, fill_value)
+    return trace.dispatch(run, _array(trace, source, dtype))
 
 
 def _filled(value: int, trace: Trace, shape: Value, dtype: Value = None) -> Value:
@@ -108,14 +95,9 @@ def _filled(value: int, trace: Trace, shape: Value, dtype: Value = None) -> Valu
 
 
 @implements(np.full_like)
-def _full_like(trace: Trace, a: Value, fill_value: Value, dtype: Value = None) -> Value:
-    def run(model: AnyArray) -> Value:
-        result = _full(
-            trace, capacity_of(model).shape, fill_value, model.dtype if dtype is None else dtype
-        )
-        return bounded.within(result, extent_of(model))
-
-    return with_any_arrays(trace, run, a)
+def _full_like(trace: Trace, a: ArrayLike, fill_value: Value, dtype: Value = None) -> Value:
+    result = _full(trace, capacity_of(a).shape, fill_value, a.dtype if dtype is None else dtype)
+    return bounded.within(result, extent_of(a))
 
 
 def _filled_like(value: int, trace: Trace, a: Value, dtype: Value = None) -> Value:
@@ -129,19 +111,16 @@ implements(np.ones_like)(partial(_filled_like, 1))
 
 
 @implements(np.arange)
-def arange(trace: Trace, start: Value, stop: Value = None, /, *, dtype: Value = None) -> Value:
-    def run(first: Value, end: Value) -> Value:
-        kinds = [kind_of(x) for x in (first, end)]
-        if not all(issubclass(kind, int | np.signedinteger) for kind in kinds):
-            raise Unsupported("With run-time bounds, `np.arange` takes signed integers")
-        low, high = (storage.atom_of(to_index(trace, x)) for x in (first, end))
-        count = number(bounded.larger(trace, trace.op("sub", high, low), np.int64(0)), int)
-        width = slices.simplified(trace, trace.op("sub", high, low))
-        extent = extent_for(trace, max(width, 0) if isinstance(width, int) else count)
-        result = bounded.build(trace, INT64, extent, lambda index: trace.op("add", low, index[0]))
-        return _asarray(trace, result, dtype)
-
-    return trace.dispatch(run, *((0, start) if stop is None else (start, stop)))
+def arange(trace: Trace, start: Case, stop: Case = None, /, *, dtype: Value = None) -> Value:
+    ends = (0, start) if stop is None else (start, stop)
+    if not all(issubclass(kind_of(x), int | np.signedinteger) for x in ends):
+        raise Unsupported("With run-time bounds, `np.arange` takes signed integers")
+    low, high = (storage.atom_of(to_index(trace, x)) for x in ends)
+    count = number(bounded.larger(trace, trace.op("sub", high, low), np.int64(0)), int)
+    width = slices.simplified(trace, trace.op("sub", high, low))
+    extent = extent_for(trace, max(width, 0) if isinstance(width, int) else count)
+    result = bounded.build(trace, INT64, extent, lambda index: trace.op("add", low, index[0]))
+    return _asarray(trace, result, dtype)
 
 
 @implements(np.copy)
@@ -149,18 +128,16 @@ def _copy(trace: Trace, a: Value) -> Value:
     return new_any_array(trace, a)
 
 
-@method("copy", *ARRAY_LIKE)
+@method("copy", *ARRAY_TYPES)
 def _copy_method(trace: Trace, a: Value) -> Value:
     if isinstance(a, Array):
         return storage.copied(trace, a)
     return a if is_number(a) else new_any_array(trace, a)
 
 
-@method("astype", *ARRAY_LIKE)
-def _astype(trace: Trace, a: Value, dtype: Value, *, copy: Value = True) -> Value:
-    result = (_array if known(trace, copy, "`copy`") else _asarray)(
-        trace, a, known_dtype(trace, dtype)
-    )
+@method("astype", *ARRAY_TYPES)
+def _astype(trace: Trace, a: Value, dtype: Value, *, copy: Known[bool] = True) -> Value:
+    result = (_array if copy else _asarray)(trace, a, known_dtype(trace, dtype))
     return result if isinstance(a, AnyArray) else arrays.unwrapped(trace, result)
 
 
@@ -170,13 +147,15 @@ def _fill(trace: Trace, a: AnyArray, value: Value, /) -> None:
     arrays.assign(trace, a, number(atom))
 
 
-@method("item", *ARRAY_LIKE)
+@method("item", *ARRAY_TYPES)
 def _item(trace: Trace, a: Value, *place: Value) -> Value:
     if place:
         key = place[0] if len(place) == 1 else place
-        source = a if isinstance(key, tuple) else bounded.as_row(trace, as_any_array(trace, a))
+        source = (
+            a if isinstance(key, tuple) else bounded.as_row(trace, arrays.as_any_array(trace, a))
+        )
         a = indexing.get_item(trace, source, key)
-    return with_arrays(trace, partial(_only_item, trace), a)
+    return arrays.with_arrays(trace, partial(_only_item, trace), a)
 
 
 def _only_item(trace: Trace, array: Array) -> Value:
@@ -188,7 +167,7 @@ def _only_item(trace: Trace, array: Array) -> Value:
     return (to_float if array.dtype.kind == "f" else to_int)(trace, value)
 
 
-@method("tolist", *ARRAY_LIKE)
+@method("tolist", *ARRAY_TYPES)
 def _tolist(trace: Trace, a: Value) -> Value:
     if not extent_of(a).capacity:
         return _item(trace, a)
@@ -197,36 +176,33 @@ def _tolist(trace: Trace, a: Value) -> Value:
         return trace.new_list([_tolist(trace, row) for row in unpacked(trace, array)])
 
     is_small = capacity_of(a).size <= SMALL_ARRAY
-    return with_arrays(trace, run, bounded.loosened(a) if is_small else a)
+    return arrays.with_arrays(trace, run, bounded.loosened(a) if is_small else a)
 
 
 def _measure(name: str, measure: Callable[[Trace, AnyArray], Value]) -> None:
-    def of_any(trace: Trace, a: Value, /) -> Value:
-        return with_any_arrays(trace, partial(measure, trace), a)
+    def of_any(trace: Trace, a: ArrayLike, /) -> Value:
+        return measure(trace, a)
 
-    method(name, *ARRAY_LIKE, is_property=True)(of_any)
+    method(name, *ARRAY_TYPES, is_property=True)(of_any)
     if name != "dtype":
         implements(getattr(np, name))(of_any)
 
 
 _measure("shape", lambda trace, a: bounded.shape_of(a))
-_measure("ndim", lambda trace, a: len(capacity_of(a).shape))
+_measure("ndim", lambda trace, a: ndim_of(a))
 _measure("size", lambda trace, a: number(bounded.size_of(trace, a), int))
 _measure("dtype", lambda trace, a: a.dtype)
 
 
 @implements(np.isscalar)
-def _isscalar(trace: Trace, element: Value) -> Value:
-    return trace.dispatch(lambda x: is_number(x) or issubclass(kind_of(x), str | bytes), element)
+def _isscalar(trace: Trace, element: Case) -> Value:
+    return is_number(element) or issubclass(kind_of(element), str | bytes)
 
 
 @implements(np.copyto)
-def _copyto(trace: Trace, dst: Value, src: Value) -> None:
-    def run(target: Value, source: Value) -> None:
-        if not isinstance(target, AnyArray):
-            trace.throw(TypeError, "copyto() needs an array to write to")
-        if is_python_number(source):
-            source = new_array(trace, source, np.result_type(target.dtype, kind_of(source)(0)))
-        with_any_arrays(trace, partial(arrays.store_result, trace, target), source)
-
-    trace.dispatch(run, dst, src)
+def _copyto(trace: Trace, dst: Case, src: Case) -> None:
+    if not isinstance(dst, AnyArray):
+        trace.throw(TypeError, "copyto() needs an array to write to")
+    if is_python_number(src):
+        src = arrays.new_array(trace, src, np.result_type(dst.dtype, kind_of(src)(0)))
+    arrays.with_any_arrays(trace, partial(arrays.store_result, trace, dst), src)

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from vecgpu.compiler.diagnostics import Unsupported
-from vecgpu.compiler.ir import Atom
+from vecgpu.compiler.ir import BOOL, INT64, Atom
 from vecgpu.compiler.library.arguments import (
-    constant,
+    ArrayLike,
+    Case,
+    FixedArray,
+    Known,
+    KnownInts,
+    OptionalDType,
     delivered,
     extent_for,
     known,
@@ -19,28 +23,32 @@ from vecgpu.compiler.library.arguments import (
     optional_dtype,
     row_or_axis,
 )
-from vecgpu.compiler.library.numpy.shapes import part
+from vecgpu.compiler.library.entries import converting, implements
+from vecgpu.compiler.library.numpy.shapes import NumPyArray, part
 from vecgpu.compiler.numeric import arrays, bounded, indexing, slices
 from vecgpu.compiler.numeric.arrays import DType, with_any_arrays, with_arrays
-from vecgpu.compiler.numeric.bounded import AnyArray, Extent, as_row, capacity_of, extent_of
+from vecgpu.compiler.numeric.bounded import (
+    AnyArray,
+    Extent,
+    as_row,
+    capacity_of,
+    extent_of,
+    ndim_of,
+)
 from vecgpu.compiler.numeric.casts import as_operand
+from vecgpu.compiler.numeric.indexing import get_item
 from vecgpu.compiler.objects.iteration import unpacked
 from vecgpu.compiler.tracing import storage
 from vecgpu.compiler.tracing.storage import Index
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.kinds import Array, Bounded, Value, is_number, number
-from vecgpu.compiler.values.registry import implements
 
 
 def _joined(trace: Trace, pieces: list[AnyArray], axis: int, dtype: DType | None = None) -> Value:
     """`np.concatenate`. Lengths along the axis may be decided at run time."""
     if not pieces:
         trace.throw(ValueError, "need at least one array to concatenate")
-    along = (
-        known_axis(trace, axis, len(capacity_of(pieces[0]).shape))
-        if capacity_of(pieces[0]).shape
-        else 0
-    )
+    along = known_axis(trace, axis, ndim_of(pieces[0])) if ndim_of(pieces[0]) else 0
     # Windows are taken to be whole, unless another piece may be making up for one.
     are_windows = {x.is_window for x in pieces if isinstance(x, Bounded)} == {True}
     across = {_across(x, along) for x in pieces}
@@ -65,9 +73,7 @@ def _joined(trace: Trace, pieces: list[AnyArray], axis: int, dtype: DType | None
 
 
 def _across(piece: AnyArray, axis: int) -> Extent:
-    others = extent_of(piece).along(
-        [at for at in range(len(capacity_of(piece).shape)) if at != axis]
-    )
+    others = extent_of(piece).along([at for at in range(ndim_of(piece)) if at != axis])
     return others._replace(is_window=False)
 
 
@@ -77,26 +83,28 @@ def _with_pieces(trace: Trace, function: Callable[[list[AnyArray]], Value], tup:
 
 @implements(np.concatenate)
 def _concatenate(
-    trace: Trace, parts: Value, /, axis: Value = 0, out: Value = None, *, dtype: Value = None
+    trace: Trace,
+    parts: Value,
+    /,
+    axis: Known[int | None] = 0,
+    out: Value = None,
+    *,
+    dtype: OptionalDType = None,
 ) -> Value:
-    along, wanted = known(trace, axis, "An axis"), optional_dtype(trace, dtype)
-
     def run(pieces: list[AnyArray]) -> Value:
-        rows = [as_row(trace, x) for x in pieces] if along is None else pieces
-        return _exactly(trace, _joined(trace, rows, along or 0, wanted), out)
+        rows = [as_row(trace, x) for x in pieces] if axis is None else pieces
+        result = _joined(trace, rows, axis or 0, dtype)
+        return result if out is None else _deliver_exactly(trace, result, out)
 
     return _with_pieces(trace, run, parts)
 
 
-def _exactly(trace: Trace, result: Value, out: Value) -> Value:
+@converting
+def _deliver_exactly(trace: Trace, result: FixedArray, out: Case) -> Value:
     """Unlike a ufunc's, this result is not broadcast to `out`."""
-
-    def run(target: Value, case: Value) -> Value:
-        if isinstance(target, Array) and target.shape != capacity_of(case).shape:
-            trace.throw(ValueError, "Output array is the wrong shape")
-        return delivered(trace, case, target)
-
-    return result if out is None else trace.dispatch(run, out, bounded.fixed(trace, result))
+    if isinstance(out, Array) and out.shape != result.shape:
+        trace.throw(ValueError, "Output array is the wrong shape")
+    return delivered(trace, result, out)
 
 
 @implements(np.append)
@@ -106,31 +114,25 @@ def _append(trace: Trace, arr: Value, values: Value, axis: Value = None) -> Valu
 
 @implements(np.stack)
 def _stack(
-    trace: Trace, arrays: Value, axis: Value = 0, out: Value = None, *, dtype: Value = None
+    trace: Trace, arrays: Value, axis: Known[int] = 0, out: Value = None, *, dtype: Value = None
 ) -> Value:
-    along = known(trace, axis, "An axis")
-
     def widened(piece: AnyArray) -> Value:
-        at = known_axis(trace, along, len(capacity_of(piece).shape) + 1)
-        return part(trace, piece, at, None)
+        return part(trace, piece, known_axis(trace, axis, ndim_of(piece) + 1), None)
 
     pieces = [with_any_arrays(trace, widened, piece) for piece in unpacked(trace, arrays)]
-    return _concatenate(trace, tuple(pieces), along, out, dtype=dtype)
-
-
-def _raised(trace: Trace, piece: AnyArray, keys: list[tuple[Any, ...]]) -> AnyArray:
-    """With axes added by the key for its number of dimensions, if there is one."""
-    ndim = len(capacity_of(piece).shape)
-    result: AnyArray = indexing.get_item(trace, piece, keys[ndim]) if ndim < len(keys) else piece
-    return result
+    return _concatenate(trace, tuple(pieces), axis, out, dtype=dtype)
 
 
 def _stacker(
-    keys: list[tuple[Any, ...]], axis: int, trace: Trace, tup: Value, *, dtype: Value = None
+    keys: list[Value], axis: int, trace: Trace, tup: Value, *, dtype: Value = None
 ) -> Value:
+    """`keys[n]`, if there is one, adds axes to a piece that has `n`."""
+
     def run(pieces: list[AnyArray]) -> Value:
-        raised = [_raised(trace, piece, keys) for piece in pieces]
-        along = min(axis, len(capacity_of(raised[0]).shape) - 1) if raised else 0
+        raised = [
+            get_item(trace, x, keys[ndim_of(x)]) if ndim_of(x) < len(keys) else x for x in pieces
+        ]
+        along = min(axis, ndim_of(raised[0]) - 1) if raised else 0
         return _joined(trace, raised, along, optional_dtype(trace, dtype))
 
     return _with_pieces(trace, run, tup)
@@ -149,7 +151,7 @@ def _concatenator(trace: Trace, self: Value, key: Value) -> Value:
     def run(*operands: Value) -> Value:
         dtype = arrays.result_type(*operands)
         pieces = tuple(arrays.new_any_array(trace, x, dtype) for x in operands)
-        if self is np.c_ and all(len(capacity_of(x).shape) <= 2 for x in pieces):
+        if self is np.c_ and all(ndim_of(x) <= 2 for x in pieces):
             return _columns(trace, pieces)
         if self is not np.r_:
             raise Unsupported("Kernels have `np.r_`, and `np.c_` for vectors and matrices")
@@ -161,21 +163,23 @@ def _concatenator(trace: Trace, self: Value, key: Value) -> Value:
 @implements(np.pad)
 def _pad(
     trace: Trace,
-    array: Value,
-    pad_width: Value,
-    mode: Value = "constant",
+    array: ArrayLike,
+    pad_width: FixedArray,
+    mode: Known[str] = "constant",
     *,
     constant_values: Value = 0,
 ) -> Value:
-    how = known(trace, mode, "The mode")
-    if how not in ("constant", "edge", "wrap", "reflect", "symmetric"):
-        raise Unsupported(f"Kernels cannot pad with the mode {how!r}")
+    if mode not in ("constant", "edge", "wrap", "reflect", "symmetric"):
+        raise Unsupported(f"Kernels cannot pad with the mode {mode!r}")
+    if pad_width.dtype.kind != "i":
+        trace.throw(TypeError, "`pad_width` must be of integral type.")
+    ndim = ndim_of(array)
 
     def margin(source: AnyArray, axis: int, side: int, width: Value, value: Value) -> AnyArray:
-        whole, ndim = extent_of(source), len(capacity_of(source).shape)
+        whole = extent_of(source)
         before, after = (whole.along([*axes]) for axes in (range(axis), range(axis + 1, ndim)))
         extent = bounded.chained(before, extent_for(trace, width), after)
-        if how == "constant":
+        if mode == "constant":
             atom = as_operand(trace, value, source.dtype)
             return bounded.build(trace, source.dtype, extent, lambda index: atom)
         length = whole.lengths[axis]
@@ -189,47 +193,40 @@ def _pad(
         return bounded.build(trace, source.dtype, extent, value_at)
 
     def padded(axis: int, widths: Value, values: Value, source: AnyArray) -> Value:
-        if how in ("constant", "edge"):
+        if mode in ("constant", "edge"):
             first, last = (margin(source, axis, k, widths[k], values[k]) for k in (0, 1))
             return _joined(trace, [first, bounded.loosened(source), last], axis)
-        length = known(trace, bounded.shape_of(source)[axis], f"With {how!r}, the shape")
-        places = trace.python(np.pad, np.arange(length), known(trace, widths, "The width"), how)
+        length = known(trace, bounded.shape_of(source)[axis], f"With {mode!r}, the shape")
+        places = trace.python(np.pad, np.arange(length), known(trace, widths, "The width"), mode)
         return indexing.taken(trace, source, storage.of_data(trace, places), axis)
 
-    def run(source: AnyArray, widths: Array, values: Array) -> Value:
-        ndim, result = len(capacity_of(source).shape), source
-        if widths.dtype.kind != "i":
-            trace.throw(TypeError, "`pad_width` must be of integral type.")
-        for given in (widths, values):
+    def run(values: Array) -> Value:
+        result: Value = array
+        for given in (pad_width, values):
             trace.python(np.broadcast_to, np.broadcast_to(0, given.shape), (ndim, 2))
         for axis in range(ndim):
             width, value = (
                 tuple(number(arrays.read(trace, given, [axis, side])) for side in (0, 1))
-                for given in (widths, values)
+                for given in (pad_width, values)
             )
             result = trace.dispatch(partial(padded, axis, width, value), result)
         return result
 
-    options = (arrays.as_array(trace, x) for x in (pad_width, constant_values))
-    return with_any_arrays(trace, run, array, *options)
+    return with_arrays(trace, run, constant_values)
 
 
+@converting
 def _split(
-    function: Callable[..., Any],
+    function: Callable[..., list[NumPyArray]],
     trace: Trace,
-    ary: Value,
-    indices_or_sections: Value,
+    ary: FixedArray,
+    indices_or_sections: KnownInts,
     axis: Value = 0,
 ) -> Value:
-    cuts = constant(trace, indices_or_sections, "Where to split")
-
-    def run(array: Array) -> Value:
-        along = known_axis(trace, axis, len(array.shape))
-        groups = trace.python(function, np.arange(array.shape[along]), cuts)
-        spans = [slice(int(x[0]), int(x[-1]) + 1) if len(x) else slice(0) for x in groups]
-        return trace.new_list(part(trace, array, along, span) for span in spans)
-
-    return with_arrays(trace, run, ary)
+    along = known_axis(trace, axis, len(ary.shape))
+    groups = trace.python(function, np.arange(ary.shape[along]), indices_or_sections)
+    spans = [slice(int(x[0]), int(x[-1]) + 1) if len(x) else slice(0) for x in groups]
+    return trace.new_list(part(trace, ary, along, span) for span in spans)
 
 
 for _function in (np.split, np.array_split):
@@ -237,41 +234,29 @@ for _function in (np.split, np.array_split):
 
 
 @implements(np.delete)
-def _delete(trace: Trace, arr: Value, obj: Value, axis: Value = None) -> Value:
-    def run(array: AnyArray, unwanted: Value) -> Value:
-        source, along = row_or_axis(trace, array, axis)
-        extent = extent_of(source).along([along])
-        if not is_number(unwanted):
-            kept = bounded.build(trace, np.dtype(bool), extent, lambda index: np.True_)
-            indexing.set_item(trace, kept, (unwanted,), False)
-            return part(trace, source, along, kept)
-        gap = indexing.checked_index(trace, unwanted, extent.lengths[0])
-        count = bounded.as_length(trace.op("sub", extent.lengths[0], 1))
+def _delete(trace: Trace, arr: ArrayLike, obj: Case, axis: Value = None) -> Value:
+    source, along = row_or_axis(trace, arr, axis)
+    extent = extent_of(source).along([along])
+    if not is_number(obj):
+        kept = bounded.build(trace, BOOL, extent, lambda index: np.True_)
+        indexing.set_item(trace, kept, (obj,), False)
+        return part(trace, source, along, kept)
+    gap = indexing.checked_index(trace, obj, extent.lengths[0])
+    count = bounded.as_length(trace.op("sub", extent.lengths[0], 1))
 
-        def place(index: Index) -> Atom:
-            return trace.select(
-                trace.op("lt", index[0], gap), index[0], trace.op("add", index[0], 1)
-            )
+    def place(index: Index) -> Atom:
+        return trace.select(trace.op("lt", index[0], gap), index[0], trace.op("add", index[0], 1))
 
-        shorter = Extent((max(extent.capacity[0] - 1, 0),), (count,), extent.is_window)
-        return indexing.taken(
-            trace, source, bounded.build(trace, np.dtype(int), shorter, place), along
-        )
-
-    return trace.dispatch(run, arrays.as_any_array(trace, arr), obj)
+    shorter = Extent((max(extent.capacity[0] - 1, 0),), (count,), extent.is_window)
+    return indexing.taken(trace, source, bounded.build(trace, INT64, shorter, place), along)
 
 
 @implements(np.insert)
-def _insert(trace: Trace, arr: Value, obj: Value, values: Value) -> Value:
-    at = known(trace, obj, "Where to insert")
-    if not isinstance(at, int | np.integer):
+def _insert(trace: Trace, arr: FixedArray, obj: Known[object], values: Value) -> Value:
+    if not isinstance(obj, int | np.integer):
         raise Unsupported("In a kernel, `np.insert` takes one position")
-
-    def run(array: Array) -> Value:
-        if not -array.size <= at <= array.size:
-            trace.throw(IndexError, f"index {at} is out of bounds for a size of {array.size}")
-        row, new = as_row(trace, array), arrays.new_array(trace, values, array.dtype)
-        head, tail = (part(trace, row, 0, span) for span in (slice(at), slice(at, None)))
-        return _hstack(trace, (head, new, tail))
-
-    return with_arrays(trace, run, arr)
+    if not -arr.size <= obj <= arr.size:
+        trace.throw(IndexError, f"index {obj} is out of bounds for a size of {arr.size}")
+    row, new = as_row(trace, arr), arrays.new_array(trace, values, arr.dtype)
+    head, tail = (part(trace, row, 0, span) for span in (slice(obj), slice(obj, None)))
+    return _hstack(trace, (head, new, tail))

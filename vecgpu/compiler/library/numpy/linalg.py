@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.compiler.library.inlined import defines, inexact, refuse
+from vecgpu.compiler.library.entries import defines, inexact, refuse
 from vecgpu.compiler.values.registry import pure
 
 pure(np.linalg.norm, np.linalg.inv, np.linalg.det, np.linalg.solve, np.linalg.cholesky, inputs=2)

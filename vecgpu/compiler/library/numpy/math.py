@@ -9,22 +9,25 @@ import numpy as np
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import BOOL, Atom
 from vecgpu.compiler.library.arguments import (
-    ARRAY_LIKE,
+    ARRAY_TYPES,
+    ArrayLike,
+    FixedArray,
     delivered,
     known,
     known_dtype,
 )
+from vecgpu.compiler.library.entries import implements, method
 from vecgpu.compiler.library.numpy.rows import nonzero
 from vecgpu.compiler.numeric import arrays, bounded, ufuncs
-from vecgpu.compiler.numeric.arrays import as_any_array, call_ufunc, with_any_arrays, with_operands
-from vecgpu.compiler.numeric.bounded import AnyArray, extent_of
+from vecgpu.compiler.numeric.arrays import as_any_array, call_ufunc, with_operands
+from vecgpu.compiler.numeric.bounded import AnyArray, extent_of, ndim_of
 from vecgpu.compiler.numeric.casts import to_index
 from vecgpu.compiler.numeric.products import einsum, matrix_product
 from vecgpu.compiler.numeric.python_numbers import MAX_DIGITS
 from vecgpu.compiler.tracing.storage import Index
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.kinds import Scalar, Value, number
-from vecgpu.compiler.values.registry import implements, method, pure
+from vecgpu.compiler.values.registry import pure
 
 pure(np.clip, inputs=3)
 pure(np.round, np.around, np.dot, inputs=2)
@@ -81,9 +84,9 @@ def _clip(
             low = None if type(low) is int and low <= limits.min else low
             high = None if type(high) is int and high >= limits.max else high
             if isinstance(low, Scalar) and low.kind is int:
-                low = number(ufuncs.RULES[np.maximum](trace, low.var, np.int64(limits.min)), int)
+                low = number(ufuncs.maximum(trace, low.var, np.int64(limits.min)), int)
             if isinstance(high, Scalar) and high.kind is int and limits.bits < 64:
-                high = number(ufuncs.RULES[np.minimum](trace, high.var, np.int64(limits.max)), int)
+                high = number(ufuncs.minimum(trace, high.var, np.int64(limits.max)), int)
         if low is None and high is None:
             return call_ufunc(trace, np.positive, array)
         if low is None or high is None:
@@ -100,9 +103,7 @@ def _clip(
         def value_at(index: Index) -> Atom:
             x, low, high = (read_at(index) for read_at in readers)
             if has_many_bounds:
-                return ufuncs.RULES[np.minimum](
-                    trace, ufuncs.RULES[np.maximum](trace, x, low), high
-                )
+                return ufuncs.minimum(trace, ufuncs.maximum(trace, x, low), high)
             x = trace.select(trace.any(trace.op("lt", x, low), trace.is_nan(low)), low, x)
             return trace.select(trace.any(trace.op("lt", high, x), trace.is_nan(high)), high, x)
 
@@ -111,7 +112,7 @@ def _clip(
     return delivered(trace, trace.dispatch(limited, as_any_array(trace, a), a_min, a_max), out)
 
 
-@method("clip", *ARRAY_LIKE)
+@method("clip", *ARRAY_TYPES)
 def _clip_method(
     trace: Trace, a: Value, min: Value = None, max: Value = None, out: Value = None
 ) -> Value:
@@ -138,23 +139,19 @@ def _where(trace: Trace, condition: Value, /, *choices: Value) -> Value:
 
 
 @implements(np.round, np.around)
-@method("round", *ARRAY_LIKE)
-def rounded(trace: Trace, a: Value, decimals: Value = 0) -> Value:
+@method("round", *ARRAY_TYPES)
+def rounded(trace: Trace, a: ArrayLike, decimals: Value = 0) -> Value:
     digits = known(trace, to_index(trace, decimals), "The number of decimals")
-
-    def run(array: AnyArray) -> Value:
-        if array.dtype.kind in "iu" and digits >= 0:
-            return call_ufunc(trace, np.positive, array)
-        if array.dtype.kind != "f" or abs(digits) > MAX_DIGITS:
-            raise Unsupported(f"Kernels cannot round {array.dtype} to {digits} decimals")
-        if digits == 0:
-            return call_ufunc(trace, np.rint, array)
-        scale, unscale = (np.multiply, np.divide) if digits > 0 else (np.divide, np.multiply)
-        factor = 10.0 ** abs(digits)
-        whole = call_ufunc(trace, np.rint, call_ufunc(trace, scale, array, factor))
-        return call_ufunc(trace, unscale, whole, factor)
-
-    return with_any_arrays(trace, run, a)
+    if a.dtype.kind in "iu" and digits >= 0:
+        return call_ufunc(trace, np.positive, a)
+    if a.dtype.kind != "f" or abs(digits) > MAX_DIGITS:
+        raise Unsupported(f"Kernels cannot round {a.dtype} to {digits} decimals")
+    if digits == 0:
+        return call_ufunc(trace, np.rint, a)
+    scale, unscale = (np.multiply, np.divide) if digits > 0 else (np.divide, np.multiply)
+    factor = 10.0 ** abs(digits)
+    whole = call_ufunc(trace, np.rint, call_ufunc(trace, scale, a, factor))
+    return call_ufunc(trace, unscale, whole, factor)
 
 
 implements(np.matmul)(matrix_product)
@@ -162,18 +159,15 @@ implements(np.matmul)(matrix_product)
 
 @implements(np.dot)
 @method("dot", np.ndarray)
-def _dot(trace: Trace, a: Value, b: Value) -> Value:
-    def run(x: AnyArray, y: AnyArray) -> Value:
-        if extent_of(x).capacity and extent_of(y).capacity:
-            return matrix_product(trace, x, y)
-        trace.captures.inexact = True  # BLAS may turn -0.0 into 0.0
-        return call_ufunc(trace, np.multiply, x, y)
-
-    return with_any_arrays(trace, run, a, b)
+def _dot(trace: Trace, a: ArrayLike, b: ArrayLike) -> Value:
+    if ndim_of(a) and ndim_of(b):
+        return matrix_product(trace, a, b)
+    trace.captures.inexact = True  # BLAS may turn -0.0 into 0.0
+    return call_ufunc(trace, np.multiply, a, b)
 
 
 @implements(np.einsum)
-def _einsum(trace: Trace, subscripts: Value, /, *operands: Value) -> Value:
+def _einsum(trace: Trace, subscripts: Value, /, *operands: FixedArray) -> Value:
     if not isinstance(subscripts, str):
         raise Unsupported("In a kernel, `einsum` takes a constant string of subscripts")
-    return arrays.with_arrays(trace, partial(einsum, trace, subscripts), *operands)
+    return einsum(trace, subscripts, *operands)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.compiler.library.inlined import defines, refuse
+from vecgpu.compiler.library.entries import defines, refuse
 
 
 @defines(np.outer)
@@ -277,3 +277,16 @@ def take_along_axis(arr: Any, indices: Any, axis: int) -> Any:
 @defines(np.fromiter)
 def fromiter(iter: Any, dtype: Any) -> Any:
     return np.array(list(iter), dtype)
+
+
+@defines(np.array_equal)
+def array_equal(a1: Any, a2: Any) -> Any:
+    if a1 is None or a2 is None:
+        return a1 is a2
+    a1, a2 = np.asarray(a1), np.asarray(a2)
+    return a1.shape == a2.shape and bool(np.equal(a1, a2).all())
+
+
+@defines(np.ptp)
+def ptp(a: Any, axis: Any = None) -> Any:
+    return np.subtract(np.max(a, axis), np.min(a, axis))

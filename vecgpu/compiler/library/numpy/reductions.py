@@ -6,20 +6,24 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import BOOL, FLOAT64, SMALL_ARRAY, Atom
 from vecgpu.compiler.ir.builder import as_index
 from vecgpu.compiler.library.arguments import (
-    ARRAY_LIKE,
-    constant,
-    known,
-    optional_dtype,
+    ARRAY_TYPES,
+    ArrayLike,
+    FixedArray,
+    Known,
+    KnownInts,
+    OptionalDType,
 )
+from vecgpu.compiler.library.entries import converting, implements, method
 from vecgpu.compiler.library.numpy.shapes import viewed
 from vecgpu.compiler.numeric import arrays, bounded, indexing
-from vecgpu.compiler.numeric.arrays import call_ufunc, fold, with_any_arrays, with_arrays
-from vecgpu.compiler.numeric.bounded import AnyArray, as_row, capacity_of, extent_of
+from vecgpu.compiler.numeric.arrays import call_ufunc, fold, with_arrays
+from vecgpu.compiler.numeric.bounded import AnyArray, as_row, capacity_of, extent_of, ndim_of
 from vecgpu.compiler.numeric.casts import as_operand
 from vecgpu.compiler.numeric.pairwise import pairwise_sum
 from vecgpu.compiler.tracing import storage
@@ -27,7 +31,7 @@ from vecgpu.compiler.tracing.storage import Index, atom_of, element
 from vecgpu.compiler.tracing.sweeps import Register, as_long_as
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.kinds import Array, Value, number
-from vecgpu.compiler.values.registry import implements, method, pure
+from vecgpu.compiler.values.registry import pure
 
 # Reduces a whole array. `in_pairs` says how NumPy would add its floats.
 Reducer = Callable[[Trace, AnyArray, bool], Atom]
@@ -37,45 +41,40 @@ _CAST_BUFFER = 8192
 pure(np.sum, np.mean, np.prod, np.min, np.max, np.std, np.var, np.argmin, np.argmax, inputs=2)
 
 
+@converting
 def reduced(
-    reducer: Reducer, trace: Trace, a: Value, axis: Value = None, *, keepdims: Value = False
+    reducer: Reducer,
+    trace: Trace,
+    a: ArrayLike,
+    axis: KnownInts = None,
+    *,
+    keepdims: Known[bool] = False,
 ) -> Value:
-    given, keeps = constant(trace, axis, "An axis"), known(trace, keepdims, "`keepdims`")
+    extent, every = extent_of(a), list(range(ndim_of(a)))
+    # The reductions that are a ufunc's own let a scalar have an axis.
+    is_lenient = not every and axis in (0, -1) and reducer in REDUCERS.values()
+    is_whole = axis is None or (is_lenient and reducer is not _mean)
+    axes = every if is_whole else sorted(trace.python(normalize_axis_tuple, axis, len(every)))
+    others = [at for at in every if at not in axes]
+    if others:
+        # NumPy adds in pairs only along the axis that it iterates innermost.
+        in_pairs = all(extent.capacity[at] == 1 for at in others if at > max(axes, default=0))
+        is_ours = len(axes) > 1 or not extent.along(others).is_fixed
+        trace.captures.inexact |= is_ours and a.dtype.kind == "f"
 
-    def run(array: AnyArray) -> Value:
-        extent = extent_of(array)
-        every = list(range(len(extent.capacity)))
-        normalised = partial(np.lib.array_utils.normalize_axis_tuple, given, len(every))
-        # The reductions that are a ufunc's own let a scalar have an axis.
-        is_lenient = not every and given in (0, -1) and reducer in REDUCERS.values()
-        is_whole = given is None or (is_lenient and reducer is not _mean)
-        axes = every if is_whole else sorted(trace.python(normalised))
-        others = [at for at in every if at not in axes]
-        if others:
-            # NumPy adds in pairs only along the axis that it iterates innermost.
-            in_pairs = all(extent.capacity[at] == 1 for at in others if at > max(axes, default=0))
-            is_ours = len(axes) > 1 or not extent.along(others).is_fixed
-            trace.captures.inexact |= is_ours and array.dtype.kind == "f"
+        def value_at(index: Index) -> Atom:
+            return reducer(trace, bounded.section(trace, a, axes, index), in_pairs)
 
-            def value_at(index: Index) -> Atom:
-                return reducer(trace, bounded.section(trace, array, axes, index), in_pairs)
-
-            sample = storage.in_variables(trace.flow, array.dtype, (1,), [array.dtype.type(0)])
-            dtype = reducer(trace, sample, False).dtype
-            result = bounded.build(trace, dtype, extent.along(others), value_at)
-        else:
-            total = reducer(trace, array, True)
-            if not keeps or not every:
-                return number(total)
-            result = storage.in_variables(trace.flow, total.dtype, (), [total])
-        key = tuple(None if at in axes else slice(None) for at in every)
-        return indexing.get_item(trace, result, key) if keeps else result
-
-    return with_any_arrays(trace, run, a)
-
-
-def _as_floats(trace: Trace, array: AnyArray) -> AnyArray:
-    return array if array.dtype.kind == "f" else arrays.cast_array(trace, array, FLOAT64)
+        sample = storage.in_variables(trace.flow, a.dtype, (1,), [a.dtype.type(0)])
+        dtype = reducer(trace, sample, False).dtype
+        result = bounded.build(trace, dtype, extent.along(others), value_at)
+    else:
+        total = reducer(trace, a, True)
+        if not keepdims or not every:
+            return number(total)
+        result = storage.in_variables(trace.flow, total.dtype, (), [total])
+    key = tuple(None if at in axes else slice(None) for at in every)
+    return indexing.get_item(trace, result, key) if keepdims else result
 
 
 def _accumulator(array: AnyArray) -> type:
@@ -105,7 +104,8 @@ def _per_item(trace: Trace, total: Atom, array: AnyArray, fewer: int = 0) -> Ato
 
 
 def _mean(trace: Trace, array: AnyArray, in_pairs: bool) -> Atom:
-    return _per_item(trace, _sum(trace, _as_floats(trace, array), in_pairs), array)
+    floats = array if array.dtype.kind == "f" else arrays.cast_array(trace, array, FLOAT64)
+    return _per_item(trace, _sum(trace, floats, in_pairs), array)
 
 
 def _variance(ddof: int, trace: Trace, array: AnyArray, in_pairs: bool) -> Atom:
@@ -171,42 +171,43 @@ REDUCERS: dict[str, Reducer] = {
 }
 
 
+@converting
 def _in_dtype(
     reducer: Reducer,
     trace: Trace,
-    a: Value,
+    a: ArrayLike,
     axis: Value = None,
-    dtype: Value = None,
+    dtype: OptionalDType = None,
     *,
     keepdims: Value = False,
 ) -> Value:
-    chosen = optional_dtype(trace, dtype)
-    if chosen is None:
+    if dtype is None:
         return reduced(reducer, trace, a, axis, keepdims=keepdims)
-    if chosen.kind != "f" and reducer not in (_sum, REDUCERS["prod"]):
+    if dtype.kind != "f" and reducer not in (_sum, REDUCERS["prod"]):
         raise Unsupported("In a kernel, this reduction's `dtype` must be a float")
 
     def narrowed(trace: Trace, array: AnyArray, in_pairs: bool) -> Atom:
-        return trace.cast(reducer(trace, array, in_pairs), chosen)
+        return trace.cast(reducer(trace, array, in_pairs), dtype)
 
-    source = with_any_arrays(trace, lambda x: arrays.cast_array(trace, x, chosen), a)
-    return reduced(narrowed, trace, source, axis, keepdims=keepdims)
+    return reduced(narrowed, trace, arrays.cast_array(trace, a, dtype), axis, keepdims=keepdims)
 
 
-def _spread(
-    is_root: bool,
-    trace: Trace,
-    a: Value,
-    axis: Value = None,
-    *,
-    ddof: Value = 0,
-    keepdims: Value = False,
+@implements(np.var)
+@method("var", *ARRAY_TYPES)
+def _var(
+    trace: Trace, a: Value, axis: Value = None, *, ddof: Known[float] = 0, keepdims: Value = False
 ) -> Value:
-    fewer = known(trace, ddof, "`ddof`")
-    if fewer != int(fewer):
+    if ddof != int(ddof):
         raise Unsupported("In a kernel, `ddof` is a whole number")
-    variance = reduced(partial(_variance, int(fewer)), trace, a, axis, keepdims=keepdims)
-    return call_ufunc(trace, np.sqrt, variance) if is_root else variance
+    return reduced(partial(_variance, int(ddof)), trace, a, axis, keepdims=keepdims)
+
+
+@implements(np.std)
+@method("std", *ARRAY_TYPES)
+def _std(
+    trace: Trace, a: Value, axis: Value = None, *, ddof: Value = 0, keepdims: Value = False
+) -> Value:
+    return call_ufunc(trace, np.sqrt, _var(trace, a, axis, ddof=ddof, keepdims=keepdims))
 
 
 def _extreme(
@@ -227,19 +228,23 @@ def _extreme(
 
 
 for _name in ("sum", "mean", "prod"):
-    method(_name, *ARRAY_LIKE)(implements(getattr(np, _name))(partial(_in_dtype, REDUCERS[_name])))
+    method(_name, *ARRAY_TYPES)(implements(getattr(np, _name))(partial(_in_dtype, REDUCERS[_name])))
 for _name in ("any", "all", "argmin", "argmax"):
-    method(_name, *ARRAY_LIKE)(implements(getattr(np, _name))(partial(reduced, REDUCERS[_name])))
-method("min", *ARRAY_LIKE)(implements(np.min, np.amin)(partial(_extreme, np.minimum)))
-method("max", *ARRAY_LIKE)(implements(np.max, np.amax)(partial(_extreme, np.maximum)))
-method("var", *ARRAY_LIKE)(implements(np.var)(partial(_spread, False)))
-method("std", *ARRAY_LIKE)(implements(np.std)(partial(_spread, True)))
+    method(_name, *ARRAY_TYPES)(implements(getattr(np, _name))(partial(reduced, REDUCERS[_name])))
+method("min", *ARRAY_TYPES)(implements(np.min, np.amin)(partial(_extreme, np.minimum)))
+method("max", *ARRAY_TYPES)(implements(np.max, np.amax)(partial(_extreme, np.maximum)))
 
 
-@implements(np.ptp)
-def _ptp(trace: Trace, a: Value, axis: Value = None) -> Value:
-    ends = (reduced(REDUCERS[name], trace, a, axis) for name in ("max", "min"))
-    return call_ufunc(trace, np.subtract, *ends)
+@implements(np.trace)
+@method("trace", np.ndarray)
+def _trace(trace: Trace, a: FixedArray, offset: Known[int] = 0) -> Value:
+    return reduced(_sum, trace, viewed(trace, a, lambda x: x.diagonal(offset)), -1)
+
+
+@implements(np.count_nonzero)
+def _count_nonzero(trace: Trace, a: ArrayLike, axis: Value = None) -> Value:
+    count = reduced(_sum, trace, arrays.cast_array(trace, a, BOOL), axis)
+    return count if axis is not None else number(atom_of(count), type(np.count_nonzero([1])))
 
 
 @implements(np.average)
@@ -255,45 +260,6 @@ def _average(trace: Trace, a: Value, axis: Value = None, weights: Value = None) 
         weighted = reduced(_sum, trace, call_ufunc(trace, np.multiply, array, shares), axis)
         return call_ufunc(trace, np.divide, weighted, total)
 
-    if weights is None:
-        return reduced(_mean, trace, a, axis)
-    return with_arrays(trace, run, a, weights)
-
-
-@implements(np.trace)
-@method("trace", np.ndarray)
-def _trace(trace: Trace, a: Value, offset: Value = 0) -> Value:
-    shift = known(trace, offset, "A diagonal's offset")
-    diagonal = with_arrays(trace, lambda x: viewed(trace, x, lambda m: m.diagonal(shift)), a)
-    return reduced(_sum, trace, diagonal, -1)
-
-
-@implements(np.count_nonzero)
-def _count_nonzero(trace: Trace, a: Value, axis: Value = None) -> Value:
-    flags = with_any_arrays(trace, lambda x: arrays.cast_array(trace, x, BOOL), a)
-    count = reduced(_sum, trace, flags, axis)
-    return count if axis is not None else number(atom_of(count), type(np.count_nonzero([1])))
-
-
-def _is_everywhere(trace: Trace, flags: Value) -> Value:
-    """`bool(np.all(flags))`."""
-    return number(atom_of(reduced(REDUCERS["all"], trace, flags)), bool)
-
-
-@implements(np.array_equal)
-def _array_equal(trace: Trace, a1: Value, a2: Value) -> Value:
-    def run(a: AnyArray, b: AnyArray) -> Value:
-        ours, theirs = extent_of(a).lengths, extent_of(b).lengths
-        if len(ours) != len(theirs):
-            return False
-        pairs = zip(ours, theirs, strict=True)
-        return trace.branch(
-            trace.all(*(trace.op("eq", *pair) for pair in pairs)),
-            lambda: _is_everywhere(trace, call_ufunc(trace, np.equal, a, b)),
-            lambda: False,
-        )
-
-    def unless_none(a: Value, b: Value) -> Value:
-        return a is b if a is None or b is None else with_any_arrays(trace, run, a, b)
-
-    return trace.dispatch(unless_none, a1, a2)
+    return (
+        reduced(_mean, trace, a, axis) if weights is None else with_arrays(trace, run, a, weights)
+    )

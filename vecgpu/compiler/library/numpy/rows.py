@@ -12,14 +12,18 @@ import numpy as np
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import FLOAT64, INT64, SMALL_ARRAY, Atom
 from vecgpu.compiler.library.arguments import (
-    ARRAY_LIKE,
-    known,
+    ARRAY_TYPES,
+    ArrayLike,
+    Case,
+    FixedArray,
+    Known,
+    OptionalDType,
     known_axis,
-    optional_dtype,
 )
+from vecgpu.compiler.library.entries import converting, implements, method
 from vecgpu.compiler.numeric import arrays, bounded, indexing, ufuncs
-from vecgpu.compiler.numeric.arrays import DType, Some, with_any_arrays, with_arrays
-from vecgpu.compiler.numeric.bounded import AnyArray, as_row, capacity_of, extent_of
+from vecgpu.compiler.numeric.arrays import DType, Some, with_arrays
+from vecgpu.compiler.numeric.bounded import AnyArray, as_row, extent_of, ndim_of
 from vecgpu.compiler.numeric.casts import as_element
 from vecgpu.compiler.numeric.sorting import precedes, sorted_row
 from vecgpu.compiler.tracing import storage
@@ -27,7 +31,7 @@ from vecgpu.compiler.tracing.storage import Index, element
 from vecgpu.compiler.tracing.sweeps import Register, as_long_as
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.kinds import Array, Value
-from vecgpu.compiler.values.registry import implements, method, pure
+from vecgpu.compiler.values.registry import pure
 
 pure(np.cumsum, np.cumprod, np.sort, np.argsort, np.unique, inputs=2)
 
@@ -36,7 +40,7 @@ def _by_lines(
     trace: Trace, array: AnyArray, axis: Value, dtype: DType, convert: Callable[[AnyArray], Value]
 ) -> Value:
     """Convert each line along an axis to a new one of the same length."""
-    ndim = len(capacity_of(array).shape)
+    ndim = ndim_of(array)
     along = known_axis(trace, 0 if axis is None else axis, max(ndim, 1))
     if axis is None or ndim <= 1:
         return convert(as_row(trace, array))
@@ -70,115 +74,105 @@ def running(ufunc: np.ufunc, trace: Trace, dtype: DType, row: Some) -> Some:
     return cast(Some, bounded.build(trace, dtype, extent_of(row), value_at))
 
 
+@converting
 def accumulated(
-    ufunc: np.ufunc, trace: Trace, a: Value, axis: Value = None, dtype: Value = None
+    ufunc: np.ufunc, trace: Trace, a: ArrayLike, axis: Value = None, dtype: OptionalDType = None
 ) -> Value:
-    def run(array: AnyArray) -> Value:
-        chosen = ufunc.accumulate(
-            np.zeros(1, array.dtype), dtype=optional_dtype(trace, dtype)
-        ).dtype
-        source = arrays.cast_array(trace, array, chosen) if dtype is not None else array
-        return _by_lines(trace, source, axis, chosen, partial(running, ufunc, trace, chosen))
-
-    return with_any_arrays(trace, run, a)
+    chosen = ufunc.accumulate(np.zeros(1, a.dtype), dtype=dtype).dtype
+    source = a if dtype is None else arrays.cast_array(trace, a, chosen)
+    return _by_lines(trace, source, axis, chosen, partial(running, ufunc, trace, chosen))
 
 
-method("cumsum", *ARRAY_LIKE)(implements(np.cumsum)(partial(accumulated, np.add)))
-method("cumprod", *ARRAY_LIKE)(implements(np.cumprod)(partial(accumulated, np.multiply)))
+method("cumsum", *ARRAY_TYPES)(implements(np.cumsum)(partial(accumulated, np.add)))
+method("cumprod", *ARRAY_TYPES)(implements(np.cumprod)(partial(accumulated, np.multiply)))
 
 
+@implements(np.sort)
 def _sorted(
-    wants_places: bool,
     trace: Trace,
-    a: Value,
+    a: ArrayLike,
     axis: Value = -1,
-    kind: Value = None,
+    kind: Known[object] = None,
     *,
-    stable: Value = None,
+    stable: Known[object] = None,
 ) -> Value:
-    how, is_stable = known(trace, (kind, stable), "The kind of sort")
-    trace.python(np.sort, [], kind=how, stable=is_stable)
-    if wants_places and not is_stable and how not in ("stable", "mergesort"):
+    trace.python(np.sort, [], kind=kind, stable=stable)
+    if axis is not None:
+        known_axis(trace, axis, ndim_of(a))
+    return _by_lines(trace, a, axis, a.dtype, partial(sorted_row, trace, False))
+
+
+@implements(np.argsort)
+@method("argsort", np.ndarray)
+def _argsort(
+    trace: Trace,
+    a: ArrayLike,
+    axis: Value = -1,
+    kind: Known[object] = None,
+    *,
+    stable: Known[object] = None,
+) -> Value:
+    trace.python(np.sort, [], kind=kind, stable=stable)
+    if not stable and kind not in ("stable", "mergesort"):
         trace.captures.require_opt_in(
             '`argsort` keeps ties in order, as with `kind="stable"`, where NumPy\'s default order '
             "for them depends on the CPU"
         )
-
-    def run(array: AnyArray) -> Value:
-        if not wants_places and axis is not None:
-            known_axis(trace, axis, len(capacity_of(array).shape))
-        dtype = INT64 if wants_places else array.dtype
-        return _by_lines(trace, array, axis, dtype, partial(sorted_row, trace, wants_places))
-
-    return with_any_arrays(trace, run, a)
-
-
-implements(np.sort)(partial(_sorted, False))
-method("argsort", np.ndarray)(implements(np.argsort)(partial(_sorted, True)))
+    return _by_lines(trace, a, axis, INT64, partial(sorted_row, trace, True))
 
 
 @method("sort", np.ndarray)
 def _sort(trace: Trace, a: AnyArray, axis: Value = -1, kind: Value = None) -> None:
-    arrays.assign(trace, a, _sorted(False, trace, a, axis, kind))
+    arrays.assign(trace, a, _sorted(trace, a, axis, kind))
 
 
 @implements(np.unique)
-def _unique(trace: Trace, ar: Value) -> Value:
-    def run(row: AnyArray) -> Value:
-        read = arrays.reader(trace, row, row.dtype)
+def _unique(trace: Trace, ar: ArrayLike) -> Value:
+    row = sorted_row(trace, False, as_row(trace, ar))
+    read = arrays.reader(trace, row, row.dtype)
 
-        def is_new(index: Index) -> Atom:
-            before = bounded.larger(trace, trace.op("sub", index[0], 1), np.int64(0))
-            rises = precedes(trace, read([before]), read(index))
-            return trace.any(trace.op("eq", index[0], 0), rises)
+    def is_new(index: Index) -> Atom:
+        before = bounded.larger(trace, trace.op("sub", index[0], 1), np.int64(0))
+        rises = precedes(trace, read([before]), read(index))
+        return trace.any(trace.op("eq", index[0], 0), rises)
 
-        found = bounded.collected(trace, extent_of(row), is_new, row.dtype, 1, lambda i: [read(i)])
-        return bounded.section(trace, found, [0], [0])
-
-    return trace.dispatch(run, _sorted(False, trace, ar, None))
+    found = bounded.collected(trace, extent_of(row), is_new, row.dtype, 1, lambda i: [read(i)])
+    return bounded.section(trace, found, [0], [0])
 
 
 @implements(np.nonzero)
 @method("nonzero", np.ndarray)
-def nonzero(trace: Trace, a: Value) -> Value:
-    def run(array: AnyArray) -> Value:
-        if not capacity_of(array).shape:
-            raise Unsupported("`nonzero` needs an array with at least one axis")
-        return indexing.nonzero(trace, array)
-
-    return with_any_arrays(trace, run, a)
+def nonzero(trace: Trace, a: ArrayLike) -> Value:
+    if not ndim_of(a):
+        raise Unsupported("`nonzero` needs an array with at least one axis")
+    return indexing.nonzero(trace, a)
 
 
 @implements(np.flatnonzero)
-def _flatnonzero(trace: Trace, a: Value) -> Value:
-    return with_any_arrays(trace, lambda x: indexing.nonzero(trace, as_row(trace, x))[0], a)
+def _flatnonzero(trace: Trace, a: ArrayLike) -> Value:
+    return indexing.nonzero(trace, as_row(trace, a))[0]
 
 
 @implements(np.argwhere)
-def _argwhere(trace: Trace, a: Value) -> Value:
-    return with_any_arrays(trace, partial(indexing.nonzero_places, trace), a)
+def _argwhere(trace: Trace, a: ArrayLike) -> Value:
+    return indexing.nonzero_places(trace, a)
 
 
 @implements(np.bincount)
-def _bincount(trace: Trace, x: Value, /, *, minlength: Value) -> Value:
-    size = known(trace, minlength, "`minlength`")
+def _bincount(trace: Trace, x: ArrayLike, /, *, minlength: Known[int]) -> Value:
+    if x.dtype.kind == "f" or ndim_of(x) != 1 or minlength < 1:
+        raise Unsupported("In a kernel, `bincount` takes one row of integers and a `minlength`")
+    counts = storage.build(trace, INT64, (minlength,), lambda index: np.int64(0))
+    read, add = arrays.reader(trace, x, INT64), partial(trace.op, "add")
 
-    def run(row: AnyArray) -> Value:
-        if row.dtype.kind == "f" or len(capacity_of(row).shape) != 1 or size < 1:
-            raise Unsupported("In a kernel, `bincount` takes one row of integers and a `minlength`")
-        counts = storage.build(trace, INT64, (size,), lambda index: np.int64(0))
-        read, add = arrays.reader(trace, row, INT64), partial(trace.op, "add")
+    def place_of(index: Index) -> Index:
+        trace.throw_if(trace.op("lt", read(index), 0), ValueError, "an element is negative")
+        is_beyond = trace.op("le", minlength, read(index))
+        trace.fault_if(is_beyond, ValueError, "a kernel's `bincount` stops at its `minlength`")
+        return [read(index)]
 
-        def place_of(index: Index) -> Index:
-            trace.throw_if(trace.op("lt", read(index), 0), ValueError, "an element is negative")
-            is_beyond = trace.op("le", size, read(index))
-            trace.fault_if(is_beyond, ValueError, "a kernel's `bincount` stops at its `minlength`")
-            return [read(index)]
-
-        bounded.scatter(trace, counts, extent_of(row), place_of, lambda index: np.int64(1), add)
-        return counts
-
-    return with_any_arrays(trace, run, x)
+    bounded.scatter(trace, counts, extent_of(x), place_of, lambda index: np.int64(1), add)
+    return counts
 
 
 def leading(trace: Trace, row: Array, holds: Callable[[Atom], Atom]) -> Atom:
@@ -215,80 +209,61 @@ def _require_rising(trace: Trace, row: Array) -> None:
 
 @implements(np.searchsorted)
 @method("searchsorted", np.ndarray)
-def _searchsorted(trace: Trace, a: Value, v: Value, side: Value = "left") -> Value:
-    trace.python(np.searchsorted, [], 0, known(trace, side, "The side"))
+def _searchsorted(trace: Trace, a: FixedArray, v: FixedArray, side: Known[str] = "left") -> Value:
+    trace.python(np.searchsorted, [], 0, side)
+    _require_rising(trace, a)
+    dtype = np.result_type(a.dtype, v.dtype)
 
-    def run(row: Array, wanted: Array) -> Value:
-        _require_rising(trace, row)
-        dtype = np.result_type(row.dtype, wanted.dtype)
+    def is_before(x: Atom, item: Atom) -> Atom:
+        item = trace.cast(item, dtype)
+        return (
+            precedes(trace, item, x) if side == "left" else trace.negate(precedes(trace, x, item))
+        )
 
-        def is_before(x: Atom, item: Atom) -> Atom:
-            item = trace.cast(item, dtype)
-            return (
-                precedes(trace, item, x)
-                if side == "left"
-                else trace.negate(precedes(trace, x, item))
-            )
+    def value_at(index: Index) -> Atom:
+        return leading(trace, a, partial(is_before, arrays.reader(trace, v, dtype)(index)))
 
-        def value_at(index: Index) -> Atom:
-            return leading(
-                trace, row, partial(is_before, arrays.reader(trace, wanted, dtype)(index))
-            )
-
-        return arrays.array_or_scalar(trace, INT64, extent_of(wanted), value_at)
-
-    return with_arrays(trace, run, a, v)
+    return arrays.array_or_scalar(trace, INT64, extent_of(v), value_at)
 
 
 @implements(np.digitize)
-def _digitize(trace: Trace, x: Value, bins: Value, right: Value = False) -> Value:
-    return _searchsorted(trace, bins, x, "left" if known(trace, right, "`right`") else "right")
+def _digitize(trace: Trace, x: Value, bins: Value, right: Known[bool] = False) -> Value:
+    return _searchsorted(trace, bins, x, "left" if right else "right")
 
 
 @implements(np.interp)
 def _interp(
-    trace: Trace, x: Value, xp: Value, fp: Value, left: Value = None, right: Value = None
+    trace: Trace,
+    x: FixedArray,
+    xp: FixedArray,
+    fp: FixedArray,
+    left: Case = None,
+    right: Case = None,
 ) -> Value:
-    op, select = trace.op, trace.select
+    op, select, last = trace.op, trace.select, xp.size - 1
+    if not xp.size or xp.shape != fp.shape:
+        trace.throw(ValueError, "xp and fp must have one length, and not be empty")
+    x, xp, fp = (
+        a if a.dtype == FLOAT64 else arrays.cast_array(trace, a, FLOAT64) for a in (x, xp, fp)
+    )
+    _require_rising(trace, xp)
+    below = element(trace, fp, [0]) if left is None else as_element(trace, left, FLOAT64)
+    above = element(trace, fp, [last]) if right is None else as_element(trace, right, FLOAT64)
 
-    def run(points: Array, knots: Array, levels: Array, *ends: Value) -> Value:
-        if not knots.size or knots.shape != levels.shape:
-            trace.throw(ValueError, "xp and fp must have one length, and not be empty")
-        _require_rising(trace, knots)
-        last = knots.size - 1
-        below, above = (
-            element(trace, levels, [at]) if end is None else as_element(trace, end, FLOAT64)
-            for at, end in zip((0, last), ends, strict=True)
-        )
+    def value_at(index: Index) -> Atom:
+        at = element(trace, x, index)
+        passed = leading(trace, xp, lambda knot: op("le", knot, at))
+        first = bounded.larger(trace, op("sub", passed, 1), np.int64(0))
+        second = bounded.smaller(trace, passed, np.int64(last))
+        x0, x1, y0, y1 = (element(trace, row, [k]) for row in (xp, fp) for k in (first, second))
+        slope = op("div", op("sub", y1, y0), op("sub", x1, x0))
+        y = op("add", op("mul", slope, op("sub", at, x0)), y0)
+        # Infinite levels can spoil the line from one end, or from both.
+        other = op("add", op("mul", slope, op("sub", at, x1)), y1)
+        y = select(trace.is_nan(y), other, y)
+        y = select(trace.any(op("eq", at, x0), trace.all(trace.is_nan(y), op("eq", y0, y1))), y0, y)
+        y = select(op("lt", element(trace, xp, [last]), at), above, y)
+        y = select(op("lt", at, x0), below, y)
+        return select(trace.is_nan(at), at if last else y0, y)
 
-        def value_at(index: Index) -> Atom:
-            at = element(trace, points, index)
-            passed = leading(trace, knots, lambda knot: op("le", knot, at))
-            first = bounded.larger(trace, op("sub", passed, 1), np.int64(0))
-            second = bounded.smaller(trace, passed, np.int64(last))
-            x0, x1, y0, y1 = (
-                element(trace, r, [k]) for r in (knots, levels) for k in (first, second)
-            )
-            slope = op("div", op("sub", y1, y0), op("sub", x1, x0))
-            y, other = (
-                op("add", op("mul", slope, op("sub", at, a)), b) for a, b in [(x0, y0), (x1, y1)]
-            )
-            # Infinite levels can spoil the line from one end, or from both.
-            y = select(trace.is_nan(y), other, y)
-            y = select(
-                trace.any(op("eq", at, x0), trace.all(trace.is_nan(y), op("eq", y0, y1))), y0, y
-            )
-            y = select(op("lt", element(trace, knots, [last]), at), above, y)
-            y = select(op("lt", at, x0), below, y)
-            return select(trace.is_nan(at), at if last else y0, y)
-
-        return arrays.array_or_scalar(trace, FLOAT64, extent_of(points), value_at)
-
-    def floats(value: Value) -> Value:
-        return with_arrays(
-            trace,
-            lambda a: a if a.dtype == FLOAT64 else arrays.cast_array(trace, a, FLOAT64),
-            value,
-        )
-
-    return trace.dispatch(run, *map(floats, (x, xp, fp)), left, right)
+    return arrays.array_or_scalar(trace, FLOAT64, extent_of(x), value_at)

@@ -5,14 +5,16 @@ from __future__ import annotations
 import numpy as np
 
 from vecgpu.compiler.diagnostics import Unsupported
+from vecgpu.compiler.ir import Atom
+from vecgpu.compiler.library.arguments import ArrayLike, Case
+from vecgpu.compiler.library.entries import method
 from vecgpu.compiler.library.numpy.reductions import REDUCERS, reduced
 from vecgpu.compiler.library.numpy.rows import accumulated
-from vecgpu.compiler.numeric import arrays, indexing, ufuncs
-from vecgpu.compiler.numeric.arrays import call_ufunc, with_any_arrays
-from vecgpu.compiler.numeric.bounded import AnyArray, extent_of
+from vecgpu.compiler.numeric import indexing, ufuncs
+from vecgpu.compiler.numeric.arrays import call_ufunc
+from vecgpu.compiler.numeric.bounded import AnyArray, ndim_of
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.kinds import Value
-from vecgpu.compiler.values.registry import method
 
 _REDUCTIONS: dict[np.ufunc, str] = {
     np.add: "sum",
@@ -42,27 +44,19 @@ def _accumulate(trace: Trace, ufunc: np.ufunc, array: Value, axis: Value = 0) ->
 
 
 @method("outer", np.ufunc)
-def _outer(trace: Trace, ufunc: np.ufunc, a: Value, b: Value, /) -> Value:
-    def run(rows: AnyArray, columns: AnyArray) -> Value:
-        spread = indexing.get_item(trace, rows, (..., *[None] * len(extent_of(columns).capacity)))
-        return call_ufunc(trace, ufunc, spread, columns)
-
+def _outer(trace: Trace, ufunc: np.ufunc, a: ArrayLike, b: ArrayLike, /) -> Value:
     _require(ufunc, "outer", ufunc in ufuncs.RULES)
-    return with_any_arrays(trace, run, a, b)
+    return call_ufunc(trace, ufunc, indexing.get_item(trace, a, (..., *[None] * ndim_of(b))), b)
 
 
 @method("at", np.ufunc)
-def _at(trace: Trace, ufunc: np.ufunc, a: Value, indices: Value, b: Value, /) -> None:
-    def run(array: Value, operand: AnyArray) -> None:
-        _require(ufunc, "at", ufunc in ufuncs.RULES and isinstance(array, AnyArray))
-        *inputs, output = ufuncs.loop_dtypes(trace, ufunc, [array.dtype, operand.dtype])
-        if not np.can_cast(output, array.dtype, "same_kind"):
-            raise Unsupported(f"This would store {output} in an array of {array.dtype}")
+def _at(trace: Trace, ufunc: np.ufunc, a: Case, indices: Value, b: ArrayLike, /) -> None:
+    _require(ufunc, "at", ufunc in ufuncs.RULES and isinstance(a, AnyArray))
+    *inputs, output = ufuncs.loop_dtypes(trace, ufunc, [a.dtype, b.dtype])
+    if not np.can_cast(output, a.dtype, "same_kind"):
+        raise Unsupported(f"This would store {output} in an array of {a.dtype}")
 
-        def combine(*atoms: Value) -> Value:
-            args = list(map(trace.cast, atoms, inputs))
-            return trace.cast(ufuncs.apply(trace, ufunc, args), array.dtype)
+    def combine(*atoms: Atom) -> Atom:
+        return trace.cast(ufuncs.apply(trace, ufunc, list(map(trace.cast, atoms, inputs))), a.dtype)
 
-        indexing.update(trace, array, indices, operand, combine)
-
-    trace.dispatch(run, a, arrays.as_any_array(trace, b))
+    indexing.update(trace, a, indices, b, combine)

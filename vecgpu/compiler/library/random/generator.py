@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
+import random
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import gymnasium
 import numpy as np
@@ -11,13 +12,10 @@ import numpy as np
 from vecgpu.compiler import ir
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import FLOAT32, FLOAT64, INT64, UINT64, Atom, Var
-from vecgpu.compiler.library.arguments import (
-    extent_for,
-    known,
-    known_dtype,
-)
-from vecgpu.compiler.numeric import arrays, bounded
-from vecgpu.compiler.numeric.arrays import DType, as_array, new_array
+from vecgpu.compiler.library.arguments import Case, Known, extent_for, known_dtype
+from vecgpu.compiler.library.entries import implements, method, replaces
+from vecgpu.compiler.numeric import arrays, bounded, ufuncs
+from vecgpu.compiler.numeric.arrays import DType, as_array, new_array, with_operands
 from vecgpu.compiler.numeric.bounded import Extent
 from vecgpu.compiler.numeric.casts import to_index, to_int
 from vecgpu.compiler.objects import rngs
@@ -25,9 +23,33 @@ from vecgpu.compiler.tracing import storage
 from vecgpu.compiler.tracing.storage import Index, atom_of
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.kinds import Array, Value, dtype_of, kind_of, number
-from vecgpu.compiler.values.registry import implements, method
 
 Generator = np.random.Generator
+
+
+class Constraint(NamedTuple):
+    """A test of a draw's parameters. In the complaint, `{}` is the parameter's name."""
+
+    complaint: str
+    is_broken: Callable[..., Atom]
+    error: type[Exception] = ValueError
+    # False for a limit of kernels alone, which the env's handlers must not see.
+    is_numpys: bool = True
+
+
+def require(trace: Trace, name: str, constraints: Iterable[Constraint], *operands: Array) -> None:
+    def check(index: Index) -> None:
+        for complaint, is_broken, error, is_numpys in constraints:
+            broken = is_broken(trace, *(arrays.read(trace, x, index) for x in operands))
+            (trace.throw_if if is_numpys else trace.fault_if)(broken, error, complaint.format(name))
+
+    storage.indices(trace, arrays.broadcast(trace, *operands).capacity, check)
+
+
+_FINITE = Constraint(
+    "{} is not finite", lambda trace, x: trace.negate(trace.is_finite(x)), OverflowError
+)
+_UNSIGNED = Constraint("{} < 0", ufuncs.RULES[np.signbit])
 
 
 def drawn(trace: Trace, op: str, dtype: DType, *args: Atom) -> Var:
@@ -78,30 +100,26 @@ def _restart(trace: Trace, seed: Value) -> None:
     trace.emit(ir.Draw(None, "seed", (atom_of(seed),)))
 
 
-def reseed(generator: Generator, seed: int | None) -> None:
+@replaces(np.random, "seed")
+@replaces(random, "seed")
+def reseed(generator: Generator, seed: int | None = None) -> None:
     """Restart a generator as Gymnasium seeds one."""
     if seed is not None:
         generator.bit_generator.state = np.random.PCG64(seed).state
 
 
 @implements(reseed)
-def _reseed(trace: Trace, generator: Value, seed: Value) -> None:
-    def run(case: Value) -> None:
-        if case is not None:
-            _restart(trace, checked_seed(trace, case))
-
-    trace.dispatch(run, seed)
+def _reseed(trace: Trace, generator: Value, seed: Case = None) -> None:
+    if seed is not None:
+        _restart(trace, checked_seed(trace, seed))
 
 
 @implements(gymnasium.Env.reset)
-def _reset(trace: Trace, env: Value, *, seed: Value = None, options: Value = None) -> None:
-    def run(case: Value) -> None:
-        if case is not None:
-            checked = gymnasium_seed(trace, case)
-            rngs.retire_own(trace)
-            _restart(trace, checked)
-
-    trace.dispatch(run, seed)
+def _reset(trace: Trace, env: Value, *, seed: Case = None, options: Value = None) -> None:
+    if seed is not None:
+        checked = gymnasium_seed(trace, seed)
+        rngs.retire_own(trace)
+        _restart(trace, checked)
 
 
 @method("random", Generator)
@@ -120,15 +138,8 @@ def _uniform(
 ) -> Value:
     def run(start: Array, end: Array) -> Value:
         span = as_array(trace, arrays.call_ufunc(trace, np.subtract, end, start))
-
-        def reject(test: Callable[[Atom], Atom], kind: type, message: str, index: Index) -> None:
-            trace.throw_if(test(storage.element(trace, span, index)), kind, message)
-
-        for problem in (
-            (lambda x: trace.negate(trace.is_finite(x)), OverflowError, "the range is not finite"),
-            (lambda x: trace.op("lt", trace.op("copysign", 1, x), 0), ValueError, "high - low < 0"),
-        ):
-            storage.indices(trace, span.shape, partial(reject, *problem))
+        require(trace, "the range", [_FINITE], span)
+        require(trace, "high - low", [_UNSIGNED], span)
 
         def draw(index: Index) -> Atom:
             scaled = trace.op("mul", arrays.read(trace, span, index), drawn(trace, "unit", FLOAT64))
@@ -147,14 +158,15 @@ def _integers(
     high: Value = None,
     size: Value = None,
     dtype: Value = np.int64,
-    endpoint: Value = False,
+    endpoint: Known[bool] = False,
 ) -> Value:
-    chosen, is_closed = known_dtype(trace, dtype), known(trace, endpoint, "`endpoint`")
+    chosen = known_dtype(trace, dtype)
     if chosen.kind == "f" or chosen == UINT64:
         raise Unsupported(f"Kernels cannot draw integers of dtype {chosen}", "Use `.astype`")
     bits = 1 if chosen.kind == "b" else 8 * chosen.itemsize
     least = -(2 ** (bits - 1)) if chosen.kind == "i" else 0
     most = least + 2**bits - 1
+    kind = dtype if dtype is int or dtype is bool else chosen.type
 
     def run(start: Value, end: Value) -> Value:
         is_none_wanted = size is not None and 0 in extent_for(trace, size).capacity
@@ -166,8 +178,8 @@ def _integers(
             first, last = (
                 atom_of(to_int(trace, number(arrays.read(trace, x, index)))) for x in (start, end)
             )
-            is_empty = trace.op("lt" if is_closed else "le", last, first)
-            last = last if is_closed else trace.op("sub", last, 1)
+            is_empty = trace.op("lt" if endpoint else "le", last, first)
+            last = last if endpoint else trace.op("sub", last, 1)
             misfit = trace.any(trace.op("lt", first, least), trace.op("lt", most, last))
             trace.throw_if(is_empty, ValueError, "low >= high")
             trace.throw_if(misfit, ValueError, f"low or high is out of bounds for {chosen}")
@@ -181,13 +193,9 @@ def _integers(
 
         if shape and shape.is_fixed and 0 not in shape.capacity:
             storage.indices(trace, arrays.broadcast(trace, start, end).capacity, bounds)
-        return sampled(
-            trace, chosen, shape, draw, dtype if dtype is int or dtype is bool else chosen.type
-        )
+        return sampled(trace, chosen, shape, draw, kind)
 
     def ordered(first: Value, second: Value) -> Value:
-        return arrays.with_operands(
-            trace, run, *((0, first) if second is None else (first, second))
-        )
+        return with_operands(trace, run, *((0, first) if second is None else (first, second)))
 
     return trace.dispatch(ordered, bounded.fixed(trace, low), bounded.fixed(trace, high))

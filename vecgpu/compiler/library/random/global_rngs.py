@@ -13,56 +13,37 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from vecgpu.compiler.library.inlined import refuse
+from vecgpu.compiler.library.entries import refuse, replaces
 from vecgpu.compiler.library.random.distributions import DISTRIBUTIONS
-from vecgpu.compiler.library.random.generator import reseed
-from vecgpu.compiler.values import registry
-
-Generator = np.random.Generator
+from vecgpu.compiler.library.random.generator import Generator
 
 
-def _replaces(holder: Any, *names: str) -> Callable[[registry.Function], registry.Function]:
-    def register(substitute: registry.Function) -> registry.Function:
-        for name in names:
-            draw = registry.GlobalDraw(f"{holder.__name__}.{name}", holder.__name__, substitute)
-            registry.GLOBAL_DRAWS[id(getattr(holder, name))] = draw
-        return substitute
-
-    return register
-
-
-@_replaces(np.random, "seed")
-@_replaces(random, "seed")
-def seed(generator: Generator, seed: int | None = None) -> None:
-    reseed(generator, seed)
-
-
-@_replaces(np.random, "random", "random_sample", "ranf", "sample")
-@_replaces(random, "random")
+@replaces(np.random, "random", "random_sample", "ranf", "sample")
+@replaces(random, "random")
 def unit(generator: Generator, size: Any = None) -> Any:
     return generator.random(size)
 
 
-@_replaces(np.random, "rand")
+@replaces(np.random, "rand")
 def rand(generator: Generator, *shape: int) -> Any:
     return generator.random(shape if shape else None)
 
 
-@_replaces(np.random, "uniform")
+@replaces(np.random, "uniform")
 def uniform(generator: Generator, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
     # Unlike `Generator.uniform`, this takes its bounds in either order.
     start, end = np.asarray(low, dtype=float), np.asarray(high, dtype=float)
     return generator.uniform(np.minimum(start, end), np.maximum(start, end), size)
 
 
-@_replaces(np.random, "randint")
+@replaces(np.random, "randint")
 def randint(
     generator: Generator, low: Any, high: Any = None, size: Any = None, dtype: Any = int
 ) -> Any:
     return generator.integers(low, high, size, dtype)
 
 
-@_replaces(np.random, "choice")
+@replaces(np.random, "choice")
 def choice(
     generator: Generator, a: Any, size: Any = None, replace: Any = True, p: Any = None
 ) -> Any:
@@ -72,7 +53,7 @@ def choice(
     return chosen
 
 
-@_replaces(np.random, "randn")
+@replaces(np.random, "randn")
 def randn(generator: Generator, *shape: int) -> Any:
     return generator.standard_normal(shape if shape else None)
 
@@ -89,39 +70,39 @@ for _name in (
     *("standard_normal", "standard_exponential", "multivariate_normal", "multinomial", "dirichlet"),
     *("shuffle", "permutation"),
 ):
-    _replaces(np.random, _name)(_namesake(_name))
+    replaces(np.random, _name)(_namesake(_name))
 
 
-@_replaces(random, "uniform")
+@replaces(random, "uniform")
 def python_uniform(generator: Generator, a: float, b: float) -> float:
     return a + (b - a) * generator.random()
 
 
-@_replaces(random, "randint")
+@replaces(random, "randint")
 def python_randint(generator: Generator, a: int, b: int) -> Any:
     return generator.integers(a, b, dtype=int, endpoint=True)
 
 
-@_replaces(random, "randrange")
+@replaces(random, "randrange")
 def randrange(generator: Generator, start: int, stop: int | None = None, step: int = 1) -> Any:
     if stop is None or step == 1:
         return generator.integers(start, stop, dtype=int)
     return int(start + step * generator.integers(-((start - stop) // step)))
 
 
-@_replaces(random, "getrandbits")
+@replaces(random, "getrandbits")
 def getrandbits(generator: Generator, k: int, /) -> Any:
     return generator.integers(1 << k, dtype=int)
 
 
-@_replaces(random, "choice")
+@replaces(random, "choice")
 def python_choice(generator: Generator, seq: Any) -> Any:
     if len(seq) == 0:
         raise IndexError("Cannot choose from an empty sequence")
     return seq[generator.integers(len(seq))]
 
 
-@_replaces(random, "choices")
+@replaces(random, "choices")
 def choices(
     generator: Generator,
     population: Any,
@@ -140,58 +121,58 @@ def choices(
     return [population[(totals[:-1] <= generator.random() * totals[-1]).sum()] for _ in range(k)]
 
 
-@_replaces(random, "sample")
+@replaces(random, "sample")
 def sample(generator: Generator, population: Any, k: int) -> Any:
     if isinstance(population, np.ndarray | set | dict):
         raise TypeError("Population must be a sequence")
     return [population[at] for at in generator.choice(len(population), k, replace=False)]
 
 
-@_replaces(random, "shuffle")
+@replaces(random, "shuffle")
 def shuffle(generator: Generator, x: Any) -> None:
     if isinstance(x, np.ndarray) and x.ndim > 1:
         refuse("`random.shuffle` of a matrix, which in Python overwrites rows with others")
     generator.shuffle(x)
 
 
-@_replaces(random, "gauss", "normalvariate")
+@replaces(random, "gauss", "normalvariate")
 def gauss(generator: Generator, mu: float = 0.0, sigma: float = 1.0) -> Any:
     return mu + sigma * generator.standard_normal()
 
 
-@_replaces(random, "lognormvariate")
+@replaces(random, "lognormvariate")
 def lognormvariate(generator: Generator, mu: float, sigma: float) -> float:
     return math.exp(mu + sigma * generator.standard_normal())
 
 
-@_replaces(random, "expovariate")
+@replaces(random, "expovariate")
 def expovariate(generator: Generator, lambd: float = 1.0) -> float:
     return generator.standard_exponential() / lambd
 
 
-@_replaces(random, "gammavariate")
+@replaces(random, "gammavariate")
 def gammavariate(generator: Generator, alpha: float, beta: float) -> float:
     if alpha <= 0 or beta <= 0:
         raise ValueError("gammavariate: alpha and beta must be > 0.0")
     return generator.gamma(alpha, beta)
 
 
-@_replaces(random, "betavariate")
+@replaces(random, "betavariate")
 def betavariate(generator: Generator, alpha: float, beta: float) -> float:
     return generator.beta(alpha, beta)
 
 
-@_replaces(random, "weibullvariate")
+@replaces(random, "weibullvariate")
 def weibullvariate(generator: Generator, alpha: float, beta: float) -> float:
     return alpha * math.pow(generator.standard_exponential(), 1.0 / beta)
 
 
-@_replaces(random, "paretovariate")
+@replaces(random, "paretovariate")
 def paretovariate(generator: Generator, alpha: float) -> float:
     return math.exp(generator.standard_exponential() / alpha)
 
 
-@_replaces(random, "triangular")
+@replaces(random, "triangular")
 def triangular(generator: Generator, low: float = 0.0, high: float = 1.0, mode: Any = None) -> Any:
     if mode is not None and low == high:
         return low
@@ -201,7 +182,7 @@ def triangular(generator: Generator, low: float = 0.0, high: float = 1.0, mode: 
     return high - (high - low) * math.sqrt((1.0 - level) * (1.0 - peak))
 
 
-@_replaces(spaces.Discrete, "sample")
+@replaces(spaces.Discrete, "sample")
 def sample_discrete(
     generator: Generator, space: Any, mask: Any = None, probability: Any = None
 ) -> Any:
@@ -217,17 +198,17 @@ def sample_discrete(
     )
 
 
-@_replaces(spaces.MultiDiscrete, "sample")
+@replaces(spaces.MultiDiscrete, "sample")
 def sample_multi_discrete(generator: Generator, space: Any) -> Any:
     return generator.integers(space.nvec, size=space.shape).astype(space.dtype) + space.start
 
 
-@_replaces(spaces.MultiBinary, "sample")
+@replaces(spaces.MultiBinary, "sample")
 def sample_multi_binary(generator: Generator, space: Any) -> Any:
     return generator.integers(2, size=space.shape).astype(space.dtype)
 
 
-@_replaces(spaces.Box, "sample")
+@replaces(spaces.Box, "sample")
 def sample_box(generator: Generator, space: Any) -> Any:
     if space.dtype.kind != "f":
         drawn = generator.integers(space.low, space.high, space.shape, endpoint=True)

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from vecgpu.compiler.diagnostics import Unsupported
+from vecgpu.compiler.library.entries import replaces
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values import registry
 
@@ -57,17 +58,11 @@ def converted(original: np.random.RandomState | random.Random) -> OwnRandomState
     return (OwnRandom if isinstance(original, random.Random) else OwnRandomState)(seed)
 
 
+@replaces(np.random, "RandomState")
 def new_random_state(generator: np.random.Generator, seed: Any = None) -> OwnRandomState:
     return OwnRandomState(generator.integers(2**62) if seed is None else seed)
 
 
+@replaces(random, "Random")
 def new_random(generator: np.random.Generator, x: Any = None) -> OwnRandomState:
     return OwnRandom(generator.integers(2**62) if x is None else x)
-
-
-registry.GLOBAL_DRAWS[id(np.random.RandomState)] = registry.GlobalDraw(
-    "numpy.random.RandomState", "numpy.random", new_random_state
-)
-registry.GLOBAL_DRAWS[id(random.Random)] = registry.GlobalDraw(
-    "random.Random", "random", new_random
-)

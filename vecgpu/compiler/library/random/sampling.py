@@ -13,12 +13,12 @@ import numpy as np
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import FLOAT32, FLOAT64, INT64, UINT64, Atom, Memory
 from vecgpu.compiler.ir.builder import Operand, as_index
-from vecgpu.compiler.library.arguments import extent_for, known, known_axis
-from vecgpu.compiler.library.inlined import follow
+from vecgpu.compiler.library.arguments import Case, Known, extent_for, known, known_axis
+from vecgpu.compiler.library.entries import inline, intrinsic, method
 from vecgpu.compiler.library.numpy.arrays import arange
 from vecgpu.compiler.library.numpy.rows import leading, running
-from vecgpu.compiler.library.random.distributions import Constraint, require, tolerance
-from vecgpu.compiler.library.random.generator import Generator, drawn
+from vecgpu.compiler.library.random.distributions import tolerance
+from vecgpu.compiler.library.random.generator import Constraint, Generator, drawn, require
 from vecgpu.compiler.numeric import arrays, bounded
 from vecgpu.compiler.numeric.arrays import with_any_arrays
 from vecgpu.compiler.numeric.bounded import AnyArray, Extent, capacity_of, extent_of
@@ -40,14 +40,13 @@ from vecgpu.compiler.values.kinds import (
     kind_of,
     number,
 )
-from vecgpu.compiler.values.registry import implements, method
 from vecgpu.introspect.plain import is_plain
 
 # NumPy samples without replacement in another way from more than this.
 _LARGE_POPULATION = 10_000
 
 _CHANCE = Constraint(
-    "has a NaN or a negative entry", lambda trace, x: trace.negate(trace.op("le", 0, x))
+    "{} has a NaN or a negative entry", lambda trace, x: trace.negate(trace.op("le", 0, x))
 )
 
 
@@ -75,36 +74,30 @@ def _permutation_of(trace: Trace, extent: Extent) -> AnyArray:
 
 
 @method("permutation", Generator)
-def _permutation(trace: Trace, generator: Value, x: Value, axis: Value = 0) -> Value:
+def _permutation(trace: Trace, generator: Value, x: Case, axis: Value = 0) -> Value:
     def of_array(array: AnyArray) -> Value:
         extent = extent_of(array)
         along = known_axis(trace, axis, len(extent.capacity))
         return taken(trace, array, _permutation_of(trace, extent.along([along])), along)
 
-    def run(case: Value) -> Value:
-        is_count = issubclass(kind_of(case), int | np.integer)
-        return with_any_arrays(trace, of_array, arange(trace, case) if is_count else case)
-
-    return trace.dispatch(run, x)
+    is_count = issubclass(kind_of(x), int | np.integer)
+    return with_any_arrays(trace, of_array, arange(trace, x) if is_count else x)
 
 
 @method("shuffle", Generator)
-def _shuffle(trace: Trace, generator: Value, x: Value, axis: Value = 0) -> None:
-    def run(case: Value) -> None:
-        if extent_of(case).capacity:
-            arrays.assign(trace, case, _permutation(trace, generator, case, axis))
-        elif isinstance(case, List) and known(trace, axis, "An axis") == 0:
-            _shuffle_list(trace, case)
-        else:
-            raise Unsupported("Kernels shuffle lists and arrays")
-
-    trace.dispatch(run, x)
+def _shuffle(trace: Trace, generator: Value, x: Case, axis: Value = 0) -> None:
+    if extent_of(x).capacity:
+        arrays.assign(trace, x, _permutation(trace, generator, x, axis))
+    elif isinstance(x, List) and known(trace, axis, "`axis`") == 0:
+        _shuffle_list(trace, x)
+    else:
+        raise Unsupported("Kernels shuffle lists and arrays")
 
 
 def _shuffle_list(trace: Trace, cell: List) -> None:
     contents = trace.contents(cell)
     if type(contents) is not tuple or not is_plain(items := arrays.items_of(trace, cell)):
-        follow(_swap_all, trace, cell)
+        inline(_swap_all, trace, cell)
         return
     # Constants are looked up in a table, which is faster than swapping them.
     order = capacity_of(_permutation_of(trace, Extent.of((len(items),))))
@@ -118,12 +111,8 @@ def _swap_all(items: list[Any]) -> None:
         items[at], items[other] = items[other], items[at]
 
 
-def partner(at: int) -> int:
-    raise NotImplementedError("Only compiled code calls this")
-
-
-@implements(partner)
-def _partner(trace: Trace, at: Value) -> Value:
+@intrinsic
+def partner(trace: Trace, at: Value) -> Value:
     return number(drawn(trace, "masked_up_to", INT64, atom_of(at)), int)
 
 
@@ -131,21 +120,20 @@ def _partner(trace: Trace, at: Value) -> Value:
 def _choice(
     trace: Trace,
     generator: Value,
-    a: Value,
+    a: Case,
     size: Value = None,
-    replace: Value = True,
+    replace: Known[bool] = True,
     p: Value = None,
     axis: Value = 0,
-    shuffle: Value = True,
+    shuffle: Known[bool] = True,
 ) -> Value:
     extent = extent_for(trace, () if size is None else size)
-    flags = known(trace, (replace, shuffle), "`replace` and `shuffle`")
 
     def places(count: Atom) -> Value:
         is_wanted = trace.op("lt", 0, bounded.volume(trace, extent))
         is_lacking = trace.all(is_wanted, trace.op("le", count, 0))
         trace.throw_if(is_lacking, ValueError, "there is nothing to choose from")
-        return trace.dispatch(partial(_places, trace, count, extent, *flags), p)
+        return trace.dispatch(partial(_places, trace, count, extent, replace, shuffle), p)
 
     def of_array(array: AnyArray) -> Value:
         lengths = extent_of(array).lengths
@@ -161,20 +149,15 @@ def _choice(
         chosen = places(atom_of(to_index(trace, count)))
         return chosen if size is not None else number(element(trace, chosen, ()), int)
 
-    def run(case: Value) -> Value:
-        if is_number(case):
-            return of_count(case)
-        is_short = arrays.is_sequence(case) and not ndarrays.is_long(trace, case)
-        objects = _as_objects(trace, case) if is_short else None
-        if objects is None:
-            return with_any_arrays(trace, of_array, case)
-        if size is not None:
-            raise Unsupported(
-                "Kernels have no arrays of strings or objects", "Choose their indices"
-            )
-        return tables.choose(trace, element(trace, places(np.int64(len(objects))), ()), objects)
-
-    return trace.dispatch(run, a)
+    if is_number(a):
+        return of_count(a)
+    is_short = arrays.is_sequence(a) and not ndarrays.is_long(trace, a)
+    objects = _as_objects(trace, a) if is_short else None
+    if objects is None:
+        return with_any_arrays(trace, of_array, a)
+    if size is not None:
+        raise Unsupported("Kernels have no arrays of strings or objects", "Choose their indices")
+    return tables.choose(trace, element(trace, places(np.int64(len(objects))), ()), objects)
 
 
 def _as_objects(trace: Trace, sequence: Value) -> tuple[Value, ...] | None:
@@ -214,9 +197,8 @@ def _places(
         )
 
     def weighted(chances: Array) -> AnyArray:
-        totals = _checked_totals(
-            trace, chances, count, isinstance(p, AnyArray) and p.dtype == FLOAT32
-        )
+        is_narrow = isinstance(p, AnyArray) and p.dtype == FLOAT32
+        totals = _checked_totals(trace, chances, count, is_narrow)
         if replace:
             return bounded.build(trace, INT64, extent, lambda _: _place(trace, totals))
         return distinct(partial(_weighted_sample, trace, chances, wanted))
@@ -234,7 +216,7 @@ def _checked_totals(trace: Trace, chances: Array, count: Atom, is_narrow: bool) 
         trace.throw(TypeError, "p has no len()")
     is_misfit = trace.op("ne", count, chances.size) if len(chances.shape) == 1 else np.True_
     trace.throw_if(is_misfit if chances.size else np.True_, ValueError, "p must be as long as a")
-    require(trace, "p", chances, _CHANCE)
+    require(trace, "p", [_CHANCE], chances)
     totals = running(np.add, trace, FLOAT64, chances)
     total = element(trace, totals, [totals.size - 1])
     allowed = tolerance(trace, total, float(np.finfo(FLOAT32 if is_narrow else FLOAT64).eps) ** 0.5)

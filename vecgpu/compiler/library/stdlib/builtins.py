@@ -5,17 +5,17 @@ from __future__ import annotations
 import enum
 import typing
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from vecgpu.compiler.diagnostics import NotConstant, Unsupported
-from vecgpu.compiler.library.arguments import known
+from vecgpu.compiler.library.arguments import Case, known
+from vecgpu.compiler.library.entries import implements, method
 from vecgpu.compiler.library.numpy import math
 from vecgpu.compiler.numeric import casts, python_numbers
 from vecgpu.compiler.objects import attributes, objects, operators
 from vecgpu.compiler.objects.iteration import length_of
-from vecgpu.compiler.objects.operators import FLOOR_DIV, MOD, operate, truth
+from vecgpu.compiler.objects.operators import ABS, FLOOR_DIV, MOD, POW, operate, truth
 from vecgpu.compiler.syntax import calls
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.kinds import (
@@ -30,7 +30,7 @@ from vecgpu.compiler.values.kinds import (
     kind_of,
     number,
 )
-from vecgpu.compiler.values.registry import implements, method, pure
+from vecgpu.compiler.values.registry import pure
 from vecgpu.introspect.plain import is_plain
 
 pure(abs, round, divmod, pow, range, int, float, str, repr, format, ord, chr)
@@ -43,42 +43,31 @@ def _bool(trace: Trace, value: Value = False, /) -> Value:
 
 
 @implements(int)
-def _int(trace: Trace, value: Value, /) -> Value:
-    return trace.dispatch(partial(casts.to_int, trace), value)
+def _int(trace: Trace, value: Case, /) -> Value:
+    return casts.to_int(trace, value)
 
 
 @implements(float)
-def _float(trace: Trace, value: Value, /) -> Value:
-    return trace.dispatch(partial(casts.to_float, trace), value)
+def _float(trace: Trace, value: Case, /) -> Value:
+    return casts.to_float(trace, value)
 
 
-@implements(abs)
-def _abs(trace: Trace, value: Value, /) -> Value:
-    return operate(trace, operators.ABS, value)
-
-
-@implements(pow)
-def _pow(trace: Trace, base: Value, exp: Value) -> Value:
-    return operate(trace, operators.POW, base, exp)
-
-
-@implements(divmod)
-def _divmod(trace: Trace, a: Value, b: Value, /) -> Value:
-    return tuple(operate(trace, op, a, b) for op in (FLOOR_DIV, MOD))
+implements(abs)(lambda trace, x, /: operate(trace, ABS, x))
+implements(pow)(lambda trace, base, exp: operate(trace, POW, base, exp))
+implements(divmod)(lambda trace, a, b, /: tuple(operate(trace, x, a, b) for x in (FLOOR_DIV, MOD)))
+implements(super)(lambda trace, cls, receiver, /: attributes.Super(cls, receiver))
+implements(typing.cast)(lambda trace, typ, val: val)
 
 
 @implements(round)
-def _round(trace: Trace, number: Value, ndigits: Value = None) -> Value:
-    def run(case: Value, digits: Value) -> Value:
-        if isinstance(case, Array) or kind_of(case) is np.bool_:
-            trace.throw(TypeError, f"type {kind_of(case).__name__} doesn't define __round__")
-        case = casts.require_number(trace, case)
-        if digits is None or casts.is_python_number(case):
-            places = digits if digits is None else casts.to_index(trace, digits)
-            return python_numbers.rounded(trace, case, places)
-        return math.rounded(trace, case, digits)
-
-    return trace.dispatch(run, number, ndigits)
+def _round(trace: Trace, number: Case, ndigits: Case = None) -> Value:
+    if isinstance(number, Array) or kind_of(number) is np.bool_:
+        trace.throw(TypeError, f"type {kind_of(number).__name__} doesn't define __round__")
+    number = casts.require_number(trace, number)
+    if ndigits is None or casts.is_python_number(number):
+        places = None if ndigits is None else casts.to_index(trace, ndigits)
+        return python_numbers.rounded(trace, number, places)
+    return math.rounded(trace, number, ndigits)
 
 
 @implements(str)
@@ -94,37 +83,30 @@ def _str(trace: Trace, value: Value, /) -> Value:
 
 
 @implements(ord)
-def _ord(trace: Trace, character: Value, /) -> Value:
-    def run(case: Value) -> Value:
-        if not is_plain(case):
-            raise Unsupported(f"`ord` takes a character, not {describe(case)}")
-        return trace.python(ord, case)
-
-    return trace.dispatch(run, character)
+def _ord(trace: Trace, character: Case, /) -> Value:
+    if not is_plain(character):
+        raise Unsupported(f"`ord` takes a character, not {describe(character)}")
+    return trace.python(ord, character)
 
 
 @implements(len)
-def _len(trace: Trace, value: Value, /) -> Value:
-    return trace.dispatch(partial(length_of, trace), value)
+def _len(trace: Trace, value: Case, /) -> Value:
+    return length_of(trace, value)
 
 
-def _type_of(value: Value) -> type:
+@implements(type)
+def _type(trace: Trace, value: Case, /) -> Value:
     kind = value.kind if isinstance(value, Raised) else kind_of(value)
     if issubclass(kind, Symbolic):
         raise Unsupported("Kernels cannot test the type of this value")
     return kind
 
 
-@implements(type)
-def _type(trace: Trace, value: Value, /) -> Value:
-    return trace.dispatch(_type_of, value)
-
-
 @implements(isinstance)
-def _isinstance(trace: Trace, value: Value, classes: Any, /) -> Value:
+def _isinstance(trace: Trace, value: Case, classes: Value, /) -> Value:
     if not is_plain(classes):
         raise Unsupported("`isinstance` needs a class or a tuple of classes")
-    return trace.dispatch(lambda case: trace.python(issubclass, _type_of(case), classes), value)
+    return trace.python(issubclass, _type(trace, value), classes)
 
 
 def _name(name: Value) -> str:
@@ -134,16 +116,14 @@ def _name(name: Value) -> str:
 
 
 @implements(getattr)
-def _getattr(trace: Trace, value: Value, name: Value, /, *default: Value) -> Value:
+def _getattr(trace: Trace, value: Value, name: Case, /, *default: Value) -> Value:
     fallback = (lambda: default[0]) if default else None
-    return trace.dispatch(
-        lambda x: attributes.get_attribute(trace, value, _name(x), fallback), name
-    )
+    return attributes.get_attribute(trace, value, _name(name), fallback)
 
 
 @implements(setattr)
-def _setattr(trace: Trace, thing: Value, name: Value, value: Value, /) -> None:
-    trace.dispatch(lambda case: attributes.set_attribute(trace, thing, _name(case), value), name)
+def _setattr(trace: Trace, thing: Value, name: Case, value: Value, /) -> None:
+    attributes.set_attribute(trace, thing, _name(name), value)
 
 
 @implements(hasattr)
@@ -157,12 +137,9 @@ class _Absent(enum.Enum):
 
 
 @implements(callable)
-def _callable(trace: Trace, thing: Value, /) -> Value:
-    def run(case: Value) -> bool:
-        is_callable = objects.defining_class(kind_of(case), "__call__") is not None
-        return is_callable or isinstance(case, calls.CALLABLES)
-
-    return trace.dispatch(run, thing)
+def _callable(trace: Trace, thing: Case, /) -> Value:
+    is_callable = objects.defining_class(kind_of(thing), "__call__") is not None
+    return is_callable or isinstance(thing, calls.CALLABLES)
 
 
 @implements(slice)
@@ -173,19 +150,5 @@ def _slice(trace: Trace, first: Value, /, *others: Value) -> Value:
     return slice(start, stop, step) if is_plain((start, stop)) else Span(start, stop, step)
 
 
-def _slice_part(name: str, trace: Trace, span: Value) -> Value:
-    return getattr(span, name)
-
-
 for _part in ("start", "stop", "step"):
-    method(_part, slice, is_property=True)(partial(_slice_part, _part))
-
-
-@implements(super)
-def _super(trace: Trace, cls: Value, receiver: Value, /) -> Value:
-    return attributes.Super(cls, receiver)
-
-
-@implements(typing.cast)
-def _cast(trace: Trace, typ: Value, val: Value) -> Value:
-    return val
+    method(_part, slice, is_property=True)(partial(lambda name, trace, x: getattr(x, name), _part))

@@ -6,10 +6,10 @@ import collections
 import copy
 from collections import deque
 from functools import partial
-from typing import Any
 
-from vecgpu.compiler.diagnostics import NotConstant, Unsupported
-from vecgpu.compiler.library.inlined import follow
+from vecgpu.compiler.diagnostics import Unsupported
+from vecgpu.compiler.library.arguments import Case, known
+from vecgpu.compiler.library.entries import Polyfill, implements, inline, method
 from vecgpu.compiler.numeric.arrays import items_of
 from vecgpu.compiler.numeric.casts import to_index
 from vecgpu.compiler.objects import dicts, lists, objects, polyfills, sets
@@ -23,7 +23,6 @@ from vecgpu.compiler.values.kinds import (
     Array,
     Cell,
     Container,
-    DefaultDict,
     Deque,
     Dict,
     Entries,
@@ -36,7 +35,6 @@ from vecgpu.compiler.values.kinds import (
     is_number,
     kind_of,
 )
-from vecgpu.compiler.values.registry import implements, method
 from vecgpu.compiler.values.signatures import assembled, cell_of, children, signature
 from vecgpu.compiler.values.structure import Signature
 from vecgpu.introspect.plain import is_plain
@@ -45,33 +43,22 @@ SEQUENCES = (list, deque)
 
 
 @implements(tuple)
-def _tuple(trace: Trace, iterable: Value = (), /) -> Value:
-    def run(case: Value) -> Value:
-        if type(case) is tuple:
-            return case
-        cell = case if isinstance(case, List) else listed(trace, case)
-        return lists.by_length(trace, partial(items_of, trace, cell), cell)
-
-    return trace.dispatch(run, iterable)
+def _tuple(trace: Trace, iterable: Case = (), /) -> Value:
+    if type(iterable) is tuple:
+        return iterable
+    cell = iterable if isinstance(iterable, List) else listed(trace, iterable)
+    return lists.by_length(trace, partial(items_of, trace, cell), cell)
 
 
-@implements(list)
-def _list(trace: Trace, iterable: Value = (), /) -> Value:
-    return listed(trace, iterable)
+implements(list)(lambda trace, iterable=(), /: listed(trace, iterable))
+implements(set)(lambda trace, iterable=(), /: sets.of(trace, iterable))
 
 
 @implements(deque)
 def _deque(trace: Trace, iterable: Value = (), maxlen: Value = None) -> Value:
-    most = maxlen if maxlen is None else to_index(trace, maxlen)
-    if not is_plain(most):
-        raise NotConstant("A deque's `maxlen` must be known at compile time")
+    most = maxlen if maxlen is None else known(trace, to_index(trace, maxlen), "A deque's `maxlen`")
     empty = assembled(signature(trace.python(deque, (), most)), ((),), trace.flow)
     return gathered(trace, iterable, empty, partial(lists.push, trace))
-
-
-@implements(set)
-def _set(trace: Trace, iterable: Value = (), /) -> Value:
-    return sets.of(trace, iterable)
 
 
 def _dict(kind: type, trace: Trace, other: Value = (), /, **entries: Value) -> Value:
@@ -99,39 +86,28 @@ def _counter(trace: Trace, iterable: Value = (), /) -> Value:
 
 
 @method("update", collections.Counter)
-def _count_more(trace: Trace, counts: DefaultDict, iterable: Value, /) -> None:
-    def run(case: Value) -> None:
-        follow(
-            polyfills.add_counts if isinstance(case, Dict) else polyfills.tally,
-            trace,
-            counts,
-            case,
-        )
-
-    trace.dispatch(run, iterable)
+def _count_more(trace: Trace, counts: Value, iterable: Case, /) -> None:
+    polyfill = polyfills.add_counts if isinstance(iterable, Dict) else polyfills.tally
+    inline(polyfill, trace, counts, iterable)
 
 
 @implements(copy.copy)
 @method("copy", *SEQUENCES, set, dict)
-def _copy(trace: Trace, x: Value) -> Value:
-    def run(case: Value) -> Value:
-        if isinstance(case, Array):
-            return storage.copied(trace, case)
-        if isinstance(case, List | Set):
-            return lists.like(trace, case, lists.copied(trace, case))
-        if isinstance(case, Dict):
-            return dicts.copied(trace, case)
-        if is_number(case) or is_plain(case) or isinstance(case, tuple):
-            return case
-        raise Unsupported(f"Kernels cannot copy {describe(case)}")
-
-    return trace.dispatch(run, x)
+def _copy(trace: Trace, x: Case) -> Value:
+    if isinstance(x, Array):
+        return storage.copied(trace, x)
+    if isinstance(x, List | Set):
+        return lists.like(trace, x, lists.copied(trace, x))
+    if isinstance(x, Dict):
+        return dicts.copied(trace, x)
+    if is_number(x) or is_plain(x) or isinstance(x, tuple):
+        return x
+    raise Unsupported(f"Kernels cannot copy {describe(x)}")
 
 
 @implements(copy.deepcopy)
 def _deepcopy(trace: Trace, x: Value) -> Value:
-    # Python copies an object once, however often it is held. As twins, the copies are exact or
-    # refused.
+    # Python copies an object once, however often it is held, so the copies of one may alias.
     copies: dict[Cell | OwnedObject, list[Cell]] = {}
 
     def run(case: Value) -> Value:
@@ -149,14 +125,12 @@ def _deepcopy(trace: Trace, x: Value) -> Value:
                 trace.check_fresh(case)
             parts = tuple(trace.dispatch(run, part) for part in children(case, trace.flow))
             new = assembled(signature(case), parts, trace.flow)
-        elif isinstance(case, Array) or is_number(case) or is_plain(case):
-            new = _copy(trace, case)
         else:
-            raise Unsupported(f"Kernels cannot copy {describe(case)}")
+            new = _copy(trace, case)
         if originals and (cell := cell_of(new)):
-            for twin in [twin for x in originals for twin in copies.get(x, ())]:
-                twin.may_alias.add(cell)
-                cell.may_alias.add(twin)
+            for alias in [alias for x in originals for alias in copies.get(x, ())]:
+                alias.may_alias.add(cell)
+                cell.may_alias.add(alias)
             copies.setdefault(originals[0], []).append(cell)
         return new
 
@@ -172,20 +146,11 @@ def _clear(trace: Trace, cell: Container) -> None:
 
 # Lists and deques
 
-
-@method("append", *SEQUENCES)
-def _append(trace: Trace, cell: List, item: Value, /) -> None:
-    lists.push(trace, cell, item)
-
-
-@method("appendleft", deque)
-def _appendleft(trace: Trace, cell: Deque, item: Value, /) -> None:
-    lists.push(trace, cell, item, is_left=True)
-
-
-@method("extend", *SEQUENCES)
-def _extend(trace: Trace, cell: List, iterable: Value, /) -> None:
-    extend(trace, cell, iterable)
+method("append", *SEQUENCES)(lambda trace, cell, item, /: lists.push(trace, cell, item))
+method("appendleft", deque)(lambda trace, cell, x, /: lists.push(trace, cell, x, is_left=True))
+method("extend", *SEQUENCES)(lambda trace, cell, iterable, /: extend(trace, cell, iterable))
+method("index", *SEQUENCES, tuple)(lambda trace, a, x, /: inline(polyfills.index, trace, a, x))
+method("count", *SEQUENCES, tuple)(lambda trace, a, x, /: inline(polyfills.count, trace, a, x))
 
 
 @method("insert", list)
@@ -209,20 +174,10 @@ method("popleft", deque)(lambda trace, cell: _pop(trace, cell, 0))
 method("maxlen", deque, is_property=True)(lambda trace, cell: cell.maxlen)
 
 
-@method("index", *SEQUENCES, tuple)
-def _index(trace: Trace, items: Value, wanted: Value, /) -> Value:
-    return follow(polyfills.index, trace, items, wanted)
-
-
-@method("count", *SEQUENCES, tuple)
-def _count(trace: Trace, items: Value, wanted: Value, /) -> Value:
-    return follow(polyfills.count, trace, items, wanted)
-
-
 @method("remove", *SEQUENCES)
 def _remove(trace: Trace, cell: List, wanted: Value, /) -> None:
     trace.will_write(cell)
-    lists.delete(trace, cell, _index(trace, cell, wanted))
+    lists.delete(trace, cell, inline(polyfills.index, trace, cell, wanted))
 
 
 @method("reverse", *SEQUENCES)
@@ -232,7 +187,7 @@ def _reverse(trace: Trace, cell: List) -> None:
 
 @method("rotate", deque)
 def _rotate(trace: Trace, cell: Deque, steps: Value = 1, /) -> None:
-    rotated = follow(polyfills.rotated, trace, cell, to_index(trace, steps))
+    rotated = inline(polyfills.rotated, trace, cell, to_index(trace, steps))
     trace.set_contents(cell, trace.contents(rotated))
 
 
@@ -245,7 +200,7 @@ method("add", set)(lambda trace, cell, item, /: sets.add(trace, cell, item))
 def _discard(trace: Trace, cell: Set, item: Value, /) -> None:
     trace.will_write(cell)
     trace.dispatch(partial(check_hashable, trace), item)
-    at = follow(polyfills.find_member, trace, lists.new(trace, trace.contents(cell)), item)
+    at = inline(polyfills.find_member, trace, lists.new(trace, trace.contents(cell)), item)
     is_absent = trace.op("lt", atom_of(at), 0)
     trace.branch(is_absent, lambda: None, partial(lists.delete, trace, cell, at))
 
@@ -262,18 +217,15 @@ def _add_all(trace: Trace, cell: Set, iterable: Value, /) -> None:
     each(trace, sets.members(trace, iterable), partial(sets.add, trace, cell), Pace())
 
 
-def _with_set(polyfill: Any, trace: Trace, cell: Set, other: Value, /) -> Value:
+def _with_set(polyfill: Polyfill, trace: Trace, cell: Set, other: Value, /) -> Value:
     return sets.combine(trace, polyfill, cell, sets.of(trace, other))
 
 
 @method("intersection", set)
-def _intersection(trace: Trace, cell: Set, other: Value, /) -> Value:
-    def run(case: Value) -> Value:
-        if isinstance(case, Set | frozenset):
-            return sets.combine(trace, polyfills.intersection, cell, case)
-        return follow(polyfills.found_in, trace, case, cell)
-
-    return trace.dispatch(run, other)
+def _intersection(trace: Trace, cell: Set, other: Case, /) -> Value:
+    if isinstance(other, Set | frozenset):
+        return sets.combine(trace, polyfills.intersection, cell, other)
+    return inline(polyfills.found_in, trace, other, cell)
 
 
 method("union", set)(partial(_with_set, polyfills.union))
@@ -301,9 +253,8 @@ def _setdefault(trace: Trace, cell: Dict, key: Value, default: Value = None, /) 
 
 @method("pop", dict)
 def _pop_entry(trace: Trace, cell: Dict, key: Value, /, *default: Value) -> Value:
-    return dicts.pop(
-        trace, cell, key, lambda: default[0] if default else dicts.key_error(trace, key)
-    )
+    absent = (lambda: default[0]) if default else partial(dicts.key_error, trace, key)
+    return dicts.pop(trace, cell, key, absent)
 
 
 @method("update", dict)
@@ -325,16 +276,10 @@ def _update(trace: Trace, cell: Dict, other: Value = (), /, **entries: Value) ->
         add(cell, pair)
 
 
-@method("keys", dict)
-def _keys(trace: Trace, cell: Dict) -> Value:
-    return dicts.view(trace, cell, lambda key, value: key)
-
-
-@method("values", dict)
-def _values(trace: Trace, cell: Dict) -> Value:
-    return dicts.view(trace, cell, lambda key, value: value())
-
-
 @method("items", dict)
 def _items(trace: Trace, cell: Dict) -> Value:
     return dicts.view(trace, cell, lambda key, value: (key, value()))
+
+
+method("keys", dict)(lambda trace, cell: dicts.view(trace, cell, lambda key, value: key))
+method("values", dict)(lambda trace, cell: dicts.view(trace, cell, lambda key, value: value()))

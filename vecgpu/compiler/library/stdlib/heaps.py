@@ -6,7 +6,7 @@ import bisect
 import heapq
 from typing import Any
 
-from vecgpu.compiler.library.inlined import defines
+from vecgpu.compiler.library.entries import defines
 
 
 def _rise(heap: Any, top: int, at: int, item: Any) -> None:

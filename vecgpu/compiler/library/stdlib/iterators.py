@@ -7,14 +7,14 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from vecgpu.compiler.diagnostics import NotConstant, Unsupported
 from vecgpu.compiler.ir import Atom
-from vecgpu.compiler.library.inlined import follow
+from vecgpu.compiler.library.arguments import Known
+from vecgpu.compiler.library.entries import Polyfill, converting, implements, inline, method
 from vecgpu.compiler.numeric import casts
 from vecgpu.compiler.numeric.arrays import MAX_ITEMS
 from vecgpu.compiler.numeric.doubts import doubt_if, unread
@@ -34,7 +34,6 @@ from vecgpu.compiler.objects.iteration import (
 from vecgpu.compiler.objects.operators import ADD, FLOOR_DIV, GT, LT, SUB, Operator, operate, truth
 from vecgpu.compiler.objects.subscripts import get_item
 from vecgpu.compiler.objects.tables import either
-from vecgpu.compiler.syntax import calls
 from vecgpu.compiler.tracing.loops import Checkpoint
 from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Iterating, Trace, Unreachable
@@ -48,7 +47,7 @@ from vecgpu.compiler.values.kinds import (
     is_number,
     kind_of,
 )
-from vecgpu.compiler.values.registry import Entry, implements, method, pure
+from vecgpu.compiler.values.registry import Entry, pure
 from vecgpu.compiler.values.signatures import cases_of, children
 from vecgpu.introspect.plain import MISSING, is_plain
 
@@ -76,7 +75,7 @@ def _extreme(
     fallback = () if default is MISSING else (default,)
     if is_of_set:
         items = unordered.extreme(trace, items, better is GT)
-    return follow(polyfills.extreme, trace, items, key, better is GT, fallback)
+    return inline(polyfills.extreme, trace, items, key, better is GT, fallback)
 
 
 implements(min)(partial(_extreme, LT))
@@ -95,7 +94,7 @@ def _sum(trace: Trace, iterable: Value, /, start: Value = 0) -> Value:
     elif _is_spelt_out(trace, iterable):
         total = functools.reduce(partial(operate, trace, ADD), unpacked(trace, iterable), start)
     else:
-        total = follow(polyfills.total, trace, iterable, start)
+        total = inline(polyfills.total, trace, iterable, start)
     if _SUM_IS_COMPENSATED and any(kind_of(x) is float for _, x in cases_of(total, trace.flow)):
         trace.captures.inexact = True
     return total
@@ -103,21 +102,17 @@ def _sum(trace: Trace, iterable: Value, /, start: Value = 0) -> Value:
 
 @implements(math.prod)
 def _prod(trace: Trace, iterable: Value, /, *, start: Value = 1) -> Value:
-    return follow(polyfills.product, trace, iterable, start)
+    return inline(polyfills.product, trace, iterable, start)
 
 
-@implements(any)
-def _any(trace: Trace, iterable: Value, /) -> Value:
+def _test(in_order: Polyfill, in_any_order: Polyfill, trace: Trace, iterable: Value, /) -> Value:
     if unordered.is_unordered(trace, iterable):
-        return unordered.consume(trace, polyfills.any_in_any_order, iterable)
-    return follow(polyfills.any_of, trace, iterable)
+        return unordered.consume(trace, in_any_order, iterable)
+    return inline(in_order, trace, iterable)
 
 
-@implements(all)
-def _all(trace: Trace, iterable: Value, /) -> Value:
-    if unordered.is_unordered(trace, iterable):
-        return unordered.consume(trace, polyfills.all_in_any_order, iterable)
-    return follow(polyfills.all_of, trace, iterable)
+implements(any)(partial(_test, polyfills.any_of, polyfills.any_in_any_order))
+implements(all)(partial(_test, polyfills.all_of, polyfills.all_in_any_order))
 
 
 def _precedes(trace: Trace, a: Value, b: Value) -> Value:
@@ -163,7 +158,7 @@ def _sorted(
     if key is None and unordered.is_unordered(trace, iterable):
         order = Entry("<", _precedes_member)
         return unordered.consume(trace, polyfills.ordered, items, None, reverse, order)
-    return follow(polyfills.ordered, trace, items, key, reverse, Entry("<", _precedes))
+    return inline(polyfills.ordered, trace, items, key, reverse, Entry("<", _precedes))
 
 
 @method("sort", list)
@@ -171,7 +166,7 @@ def _sort(trace: Trace, cell: List, *, key: Value = None, reverse: Value = False
     trace.will_write(cell)
     if key is not None:
         _check_key(trace, cell, key)
-    result = calls.call(trace, sorted, [cell], {"key": key, "reverse": reverse})
+    result = trace.call(sorted, [cell], {"key": key, "reverse": reverse})
     trace.set_contents(cell, trace.contents(result))
 
 
@@ -181,7 +176,7 @@ def _check_key(trace: Trace, cell: List, key: Value) -> None:
     unsupported = Unsupported("This `key` uses the list that it sorts", "Use `sorted`")
     try:
         with unread(trace, [cell], unsupported):
-            each(trace, items, lambda item: calls.call(trace, key, [item], {}), Pace())
+            each(trace, items, lambda item: trace.call(key, [item], {}), Pace())
     except (Unsupported, Unreachable) as error:
         if error is unsupported:
             raise
@@ -289,12 +284,12 @@ def _iter(trace: Trace, iterable: Value, /) -> Value:
 def _next(trace: Trace, iterator: Value, /, *default: Value) -> Value:
     if not isinstance(iterator, Iterator):
         raise Unsupported("In a kernel, `next` takes a generator expression or a new iterator")
-    return follow(polyfills.first, trace, iterator, default)
+    return inline(polyfills.first, trace, iterator, default)
 
 
 def _apply(trace: Trace, function: Value, args: list[Value]) -> Value:
     with trace.within(Iterating(False, len(trace.handlers))):
-        return calls.call(trace, function, args, {})
+        return trace.call(function, args, {})
 
 
 @implements(map)
@@ -354,10 +349,14 @@ def _product(trace: Trace, *iterables: Value, repeat: Value = 1) -> Value:
     return _stream(partial(level, ()))
 
 
-def _selections(function: Any, trace: Trace, iterable: Value, r: Value = None) -> Value:
+@converting
+def _selections(
+    function: Callable[..., Iterable[Value]],
+    trace: Trace,
+    iterable: Value,
+    r: Known[int | None] = None,
+) -> Value:
     items = unpacked(trace, iterable)
-    if not is_plain(r):
-        raise NotConstant("The size of a selection must be known at compile time")
     found = tuple(itertools.islice(trace.python(function, items, r), MAX_ITEMS + 1))
     sequence = sequence_of(trace, found)
     known_length(sequence)

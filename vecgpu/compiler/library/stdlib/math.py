@@ -10,22 +10,17 @@ from typing import Any
 import numpy as np
 
 from vecgpu.compiler.ir import Atom
-from vecgpu.compiler.library.inlined import defines
+from vecgpu.compiler.library.arguments import Case
+from vecgpu.compiler.library.entries import converting, defines, implements
 from vecgpu.compiler.numeric import ufuncs
 from vecgpu.compiler.numeric.casts import require_number, to_float, to_int
 from vecgpu.compiler.objects.operators import DIV, operate
 from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.kinds import Value, kind_of, number
-from vecgpu.compiler.values.registry import implements, pure
+from vecgpu.compiler.values.registry import pure
 
-pure(
-    *(
-        function
-        for function in vars(math).values()
-        if callable(function) and not isinstance(function, type)
-    )
-)
+pure(*(x for x in vars(math).values() if callable(x) and not isinstance(x, type)))
 
 _DOMAIN = "math domain error"
 _RANGE = "math range error"
@@ -58,15 +53,13 @@ def _periodic(op: str, trace: Trace, x: Value, /) -> Value:
     return number(trace.op(op, angle), float)
 
 
-def _rounding(op: str, trace: Trace, x: Value, /) -> Value:
-    def run(case: Value) -> Value:
-        if kind_of(case) in (int, bool):
-            return to_int(trace, case)
-        if op == "trunc" and not hasattr(kind_of(case), "__trunc__"):
-            trace.throw(TypeError, f"type {kind_of(case).__name__} doesn't define __trunc__")
-        return to_int(trace, number(trace.op(op, _double(trace, case))))
-
-    return trace.dispatch(run, x)
+@converting
+def _rounding(op: str, trace: Trace, x: Case, /) -> Value:
+    if kind_of(x) in (int, bool):
+        return to_int(trace, x)
+    if op == "trunc" and not hasattr(kind_of(x), "__trunc__"):
+        trace.throw(TypeError, f"type {kind_of(x).__name__} doesn't define __trunc__")
+    return to_int(trace, number(trace.op(op, _double(trace, x))))
 
 
 def _predicate(test: Callable[[Trace, Atom], Atom], trace: Trace, x: Value, /) -> Value:

@@ -9,48 +9,40 @@ import functools
 from gymnasium.wrappers import PassiveEnvChecker
 
 from vecgpu.compiler.diagnostics import Unsupported
-from vecgpu.compiler.objects import attributes, objects
-from vecgpu.compiler.syntax import calls
+from vecgpu.compiler.library.arguments import Case
+from vecgpu.compiler.library.entries import converting, implements
+from vecgpu.compiler.objects import objects
+from vecgpu.compiler.objects.attributes import get_attribute
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.kinds import Packed, Value, kind_of
-from vecgpu.compiler.values.registry import Entry, implements
+from vecgpu.compiler.values.registry import Entry
 from vecgpu.compiler.values.signatures import cases_of, children
 
 
 @implements(functools.partial)
 def _partial(trace: Trace, function: Value, /, *first: Value, **keywords: Value) -> Value:
-    return Entry("functools.partial", functools.partial(_call_bound, function, first, keywords))
+    def call(trace: Trace, /, *args: Value, **kwargs: Value) -> Value:
+        return trace.call(function, [*first, *args], keywords | kwargs)
 
-
-def _call_bound(
-    function: Value, first: Value, keywords: Value, trace: Trace, /, *args: Value, **kwargs: Value
-) -> Value:
-    return calls.call(trace, function, [*first, *args], keywords | kwargs)
+    return Entry("functools.partial", call)
 
 
 @implements(dataclasses.replace)
-def _replace(trace: Trace, obj: Value, /, **changes: Value) -> Value:
-    def run(case: Value) -> Value:
-        names = [item.name for item in trace.python(dataclasses.fields, kind_of(case)) if item.init]
-        old = {name: attributes.get_attribute(trace, case, name) for name in names}
-        return objects.construct(trace, kind_of(case), [], old | changes)
-
-    return trace.dispatch(run, obj)
+def _replace(trace: Trace, obj: Case, /, **changes: Value) -> Value:
+    names = [item.name for item in trace.python(dataclasses.fields, kind_of(obj)) if item.init]
+    old = {name: get_attribute(trace, obj, name) for name in names}
+    return objects.construct(trace, kind_of(obj), [], old | changes)
 
 
-def _converted(kind: type, trace: Trace, obj: Value) -> Value:
-    def run(case: Value) -> Value:
-        if dataclasses.is_dataclass(cls := kind_of(case)):
-            names = [item.name for item in dataclasses.fields(cls)]
-            parts = {
-                x: _converted(kind, trace, attributes.get_attribute(trace, case, x)) for x in names
-            }
-            return trace.new_dict(dict(parts.items())) if kind is dict else tuple(parts.values())
-        if _may_hold_objects(trace, case):
-            raise Unsupported("Kernels convert only dataclasses that are not within containers")
-        return calls.call(trace, copy.deepcopy, [case], {})
-
-    return trace.dispatch(run, obj)
+@converting
+def _converted(kind: type, trace: Trace, obj: Case) -> Value:
+    if dataclasses.is_dataclass(cls := kind_of(obj)):
+        names = [item.name for item in dataclasses.fields(cls)]
+        parts = {x: _converted(kind, trace, get_attribute(trace, obj, x)) for x in names}
+        return trace.new_dict(dict(parts.items())) if kind is dict else tuple(parts.values())
+    if _may_hold_objects(trace, obj):
+        raise Unsupported("Kernels convert only dataclasses that are not within containers")
+    return trace.call(copy.deepcopy, [obj], {})
 
 
 def _may_hold_objects(trace: Trace, value: Value) -> bool:
@@ -64,19 +56,11 @@ implements(dataclasses.asdict)(functools.partial(_converted, dict))
 implements(dataclasses.astuple)(functools.partial(_converted, tuple))
 
 
-# The checker only warns, and kernels drop warnings.
-@implements(PassiveEnvChecker.reset)
-def _checked_reset(trace: Trace, checker: Value, /, **kwargs: Value) -> Value:
-    return _pass_on(trace, checker, "reset", [], kwargs)
+def _unchecked(name: str, trace: Trace, checker: Value, /, *args: Value, **kwargs: Value) -> Value:
+    """The checker only warns, and kernels drop warnings."""
+    inner = get_attribute(trace, checker, "env")
+    return trace.call(get_attribute(trace, inner, name), list(args), kwargs)
 
 
-@implements(PassiveEnvChecker.step)
-def _checked_step(trace: Trace, checker: Value, action: Value) -> Value:
-    return _pass_on(trace, checker, "step", [action], {})
-
-
-def _pass_on(
-    trace: Trace, checker: Value, name: str, args: list[Value], kwargs: dict[str, Value]
-) -> Value:
-    inner = attributes.get_attribute(trace, checker, "env")
-    return calls.call(trace, attributes.get_attribute(trace, inner, name), args, kwargs)
+implements(PassiveEnvChecker.reset)(functools.partial(_unchecked, "reset"))
+implements(PassiveEnvChecker.step)(functools.partial(_unchecked, "step"))

@@ -7,10 +7,10 @@ import warnings
 
 import gymnasium
 
+from vecgpu.compiler.library.entries import implements
 from vecgpu.compiler.objects.operators import template, text
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.kinds import Value
-from vecgpu.compiler.values.registry import implements
 
 _LEVELS = ("debug", "info", "warning", "error", "critical", "log")
 

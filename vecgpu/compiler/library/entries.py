@@ -1,0 +1,110 @@
+"""Decorators that put the library's functions in the registry."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import itertools
+from collections.abc import Callable
+from typing import Annotated, Any, NoReturn, get_origin
+
+from vecgpu.compiler.diagnostics import Unsupported
+from vecgpu.compiler.tracing.trace import Trace
+from vecgpu.compiler.values import registry
+from vecgpu.compiler.values.kinds import Value
+from vecgpu.compiler.values.registry import Function
+
+Implementation = Callable[..., Value]
+Polyfill = Callable[..., object]
+Decorator = Callable[[Implementation], Implementation]
+
+
+def converting(function: Implementation) -> Implementation:
+    """Convert the arguments whose parameters have one of the annotations in `arguments.py`.
+
+    The function then runs once for each combination of types that those arguments can have.
+    """
+    if not inspect.isfunction(function) or hasattr(function, "__wrapped__"):
+        return function
+    signature, starred = inspect.signature(function), inspect.getfullargspec(function).varargs
+    hints = inspect.get_annotations(function, eval_str=True)
+    converters = {k: x.__metadata__[0] for k, x in hints.items() if get_origin(x) is Annotated}
+
+    @functools.wraps(function)
+    def converted(*args: object, **kwargs: object) -> Value:
+        bound = signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        given = bound.arguments
+        trace: Trace = given["trace"]
+        groups = {name: given[name] if name == starred else [given[name]] for name in converters}
+
+        def run(*cases: Value) -> Value:
+            rest = iter(cases)
+            for name, group in groups.items():
+                given[name] = (
+                    (*itertools.islice(rest, len(group)),) if name == starred else next(rest)
+                )
+            return function(*bound.args, **bound.kwargs)
+
+        values = [converters[k](trace, x, f"`{k}`") for k, group in groups.items() for x in group]
+        return trace.dispatch(run, *values)
+
+    return converted if converters else function
+
+
+def implements(*originals: object) -> Decorator:
+    return lambda function: registry.implements(*originals)(converting(function))
+
+
+def method(name: str, *kinds: type, is_property: bool = False) -> Decorator:
+    register = registry.method(name, *kinds, is_property=is_property)
+    return lambda function: register(converting(function))
+
+
+def inline(polyfill: Polyfill, trace: Trace, /, *args: Value, **kwargs: Value) -> Value:
+    return trace.call(polyfill, list(args), kwargs)
+
+
+def defines(*originals: object) -> Callable[[Function], Function]:
+    """Register a polyfill, which takes the originals' arguments."""
+
+    def register(polyfill: Function) -> Function:
+        entry, own = functools.partial(inline, polyfill), inspect.signature(polyfill)
+        trace = inspect.Parameter("trace", inspect.Parameter.POSITIONAL_ONLY)
+        vars(entry)["__signature__"] = own.replace(parameters=[trace, *own.parameters.values()])
+        implements(*originals)(entry)
+        return polyfill
+
+    return register
+
+
+def replaces(holder: Any, *names: str) -> Callable[[Function], Function]:
+    """Register a polyfill for draws from a shared generator. It first takes the copy's own."""
+
+    def register(substitute: Function) -> Function:
+        for name in names:
+            draw = registry.GlobalDraw(f"{holder.__name__}.{name}", holder.__name__, substitute)
+            registry.GLOBAL_DRAWS[id(getattr(holder, name))] = draw
+        return substitute
+
+    return register
+
+
+def intrinsic(function: Function) -> Callable[..., Any]:
+    """For a function that only polyfills call. They leave out the trace."""
+    return registry.implements(function)(function)
+
+
+@intrinsic
+def inexact(trace: Trace) -> None:
+    """Says that the result can differ from NumPy's in the last bits."""
+    trace.captures.inexact = True
+
+
+def refuse(what: str) -> NoReturn:
+    raise NotImplementedError(f"Kernels have no {what}")
+
+
+@implements(refuse)
+def _refuse(trace: Trace, what: str) -> None:
+    raise Unsupported(f"Kernels have no {what}")
