@@ -26,7 +26,6 @@ from . import _sb3_each_copy as each
 from ._host import Array, split_infos
 from ._leaves import TrainerLeaf
 from ._rows import Rows, Step, make_for_rows
-from ._sb3_attributes import attributes_of
 from ._sb3_monitor import BatchMonitor
 from ._sb3_observations import Observations
 
@@ -97,18 +96,20 @@ class SB3VecEnv(VecEnv):
         self.vector_env = envs = rows.envs
         self._observations = Observations(envs.single_observation_space, rows.leaves)
         self._action = TrainerLeaf((), copy.deepcopy(envs.single_action_space))
-        self._attributes = attributes_of(rows)
+        self._base = envs.unwrapped
+        # An array env has one env object for all copies, and a vector entry point shows none.
+        self._is_array_env = self._base.vectorization_mode == "array"
+        self._is_opaque = self._base.vectorization_mode == "vector_entry_point"
         self._pending: Callable[[], Any] | None = None
         super().__init__(rows.count, self._observations.space, self._action.space)
         self.metadata = dict(envs.metadata)
         self._monitor = BatchMonitor(rows.count, envs.spec and envs.spec.id, **monitor_kwargs)
-        recorders = [Monitor, each.EpisodeTally]
-        self._monitor.defers_to_env = self._attributes.are_wrapped_in(recorders, rows=[0])[0]
+        self._monitor.defers_to_env = self._are_wrapped_in([Monitor, each.EpisodeTally], [0])[0]
 
     @property
     def envs(self) -> list[Any]:
         """The env objects, in "sync" mode, as on `DummyVecEnv`."""
-        return list(self.vector_env.unwrapped.envs)
+        return list(self._base.envs)
 
     def seed(self, seed: int | None = None) -> Sequence[int | None]:
         """At the next reset, world i gets `seed + i`, however many agents it has."""
@@ -166,19 +167,35 @@ class SB3VecEnv(VecEnv):
         return [None] * self.num_envs
 
     def has_attr(self, attr_name: str) -> bool:
-        return attr_name in _MONITOR_METHODS or self._attributes.has(attr_name)
+        if attr_name in _MONITOR_METHODS:
+            return True
+        if self._is_array_env:
+            with suppress(AttributeError):
+                self._array_attribute(attr_name)
+                return True
+            return False
+        return not self._is_opaque and all(self._on_each(each.has_attribute, None, name=attr_name))
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
         rows = self._chosen(indices)
         if attr_name in ("render_mode", "metadata"):
             return [getattr(self.vector_env, attr_name)] * len(rows)
-        return self._attributes.get(attr_name, rows)
+        if self._is_array_env:
+            values = self._array_attribute(attr_name)
+            return [values[row] for row in rows]
+        return self._on_each(each.get_attribute, rows, name=attr_name)
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
+        rows, per_world = self._chosen(indices), self._rows.rows_per_world
         if indices is None:
-            self.vector_env.unwrapped.set_attr(attr_name, [value] * self.num_envs)
+            self._base.set_attr(attr_name, [value] * self.num_envs)
+        elif self._is_array_env:
+            worlds = {row // per_world for row in rows}
+            old = enumerate(self._array_attribute(attr_name))
+            values = [value if row // per_world in worlds else x for row, x in old]
+            self._base.set_attr(attr_name, values)
         else:
-            self._attributes.set(attr_name, value, self._chosen(indices))
+            self._on_each(each.set_attribute, rows, name=attr_name, value=value)
 
     def env_method(
         self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any
@@ -186,13 +203,32 @@ class SB3VecEnv(VecEnv):
         rows = self._chosen(indices)
         if method_name in _MONITOR_METHODS:
             return [getattr(self._monitor, method_name)(row) for row in rows]
-        return self._attributes.call(method_name, args, kwargs, rows)
+        if self._is_array_env:
+            results = self._base.call(method_name, *args, **kwargs)
+            return [results[row] for row in rows]
+        return self._on_each(each.call_method, rows, name=method_name, args=args, kwargs=kwargs)
 
     def env_is_wrapped(self, wrapper_class: type, indices: VecEnvIndices = None) -> list[bool]:
         rows = self._chosen(indices)
         if wrapper_class is Monitor:
             return [True] * len(rows)
-        return self._attributes.are_wrapped_in([wrapper_class], rows)
+        return self._are_wrapped_in([wrapper_class], rows)
+
+    def _are_wrapped_in(self, wrappers: list[type], rows: list[int]) -> list[bool]:
+        if self._is_array_env or self._is_opaque:
+            return [False] * len(rows)
+        # By name, since a worker would import a class's module, and with SB3's comes torch.
+        names = {(cls.__module__, cls.__qualname__) for cls in wrappers}
+        return self._on_each(each.is_wrapped, rows, names=names)
+
+    def _on_each(self, function: Callable[..., Any], rows: Any, **keywords: Any) -> list[Any]:
+        return list(self._base.apply(partial(function, **keywords), rows))
+
+    def _array_attribute(self, name: str) -> list[Any]:
+        """A name in the state has a value for each copy. Any other is the one env object's."""
+        if name in self._base.state_arrays:
+            return list(self._base.get_attr(name))
+        return list(self._base.call("__getattribute__", name))  # `get_attr` would call a method
 
     def _chosen(self, indices: Any) -> list[int]:
         every = range(self.num_envs)

@@ -1,6 +1,7 @@
 """Limits that keep the package easy to find one's way in. `.importlinter` orders the folders."""
 
 import collections
+import re
 
 import grimp
 import pytest
@@ -42,3 +43,9 @@ def test_no_folder_has_more_than_twenty_five_modules():
     modules = [*ROOT.glob("vecgpu/**/*.py"), *ROOT.glob("adapters/**/*.py")]
     sizes = collections.Counter(module.parent for module in modules)
     assert {folder: size for folder, size in sizes.items() if size > 25} == {}
+
+
+def test_the_package_imports_no_adapter():
+    """They lie outside its folder, so import-linter cannot follow their installed name."""
+    pattern = re.compile(r"^\s*(from|import) vecgpu(\.| import .*)adapters", re.M)
+    assert [path for path in ROOT.glob("vecgpu/**/*.py") if pattern.search(path.read_text())] == []

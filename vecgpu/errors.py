@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from gymnasium.error import UnregisteredEnv
 
+# The way out that a CompileError offers.
+RUN_AS_PYTHON = 'pass vectorization_mode="sync" or "async" to run this env as Python'
+
 
 class CompileError(Exception):
     """An env cannot become a kernel. The message gives the line, the reason and a way out."""
@@ -18,7 +21,7 @@ class WorkerError(RuntimeError):
 
 
 class HasAgentsError(TypeError):
-    """`make_vec` was given a multi-agent env. What a factory makes shows only then."""
+    """`make_vec` was given a multi-agent env, which needs `make_parallel_vec`."""
 
 
 class PettingZooIdError(HasAgentsError, UnregisteredEnv):
@@ -26,7 +29,7 @@ class PettingZooIdError(HasAgentsError, UnregisteredEnv):
 
 
 def is_kernels_failure(error: BaseException) -> bool:
-    """Whether Python may do better. An env so odd that vecgpu's own code trips on it counts."""
+    """Whether the env may still run as Python. An error inside the compiler itself counts."""
     odd = AttributeError, TypeError, ValueError, LookupError, OverflowError, AssertionError
     return isinstance(error, (CompileError, RecursionError, *odd))
 

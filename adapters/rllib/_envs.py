@@ -40,6 +40,7 @@ class ListedWorlds(VectorMultiAgentEnv):  # type: ignore[misc]
         self.worlds = worlds
         self.num_envs = count = worlds.num_envs
         self.metadata, self.render_mode = worlds.metadata, worlds.render_mode
+        self.render, self.call, self.get_attr = worlds.render, worlds.call, worlds.get_attr
         agents = worlds.possible_agents
         self.single_observation_spaces = {x: worlds.single_observation_space(x) for x in agents}
         self.single_action_spaces = {x: worlds.single_action_space(x) for x in agents}
@@ -79,15 +80,6 @@ class ListedWorlds(VectorMultiAgentEnv):  # type: ignore[misc]
             truncated[ALL] = not is_live and not terminated[ALL]
         observations = self._observations(observations, present)
         return observations, rewards, terminations, truncations, self._infos(infos, present)
-
-    def render(self) -> Any:
-        return self.worlds.render()
-
-    def call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
-        return self.worlds.call(name, *args, **kwargs)
-
-    def get_attr(self, name: str) -> Any:
-        return self.worlds.get_attr(name)
 
     def close_extras(self, **kwargs: Any) -> None:
         self.worlds.close()

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from .._host import Array
-from .._rows import Rows
+from .._rows import Rows, Step
 from ._infos import InfoLayout
 from ._records import map_arrays, named
 from ._spaces import env_spaces
@@ -76,10 +76,17 @@ class Player:
             self.forget(self._advance(self.spaces.action.from_env(actions.sample()), None).done)
         self.finished = []
 
-    def _advance(self, action: Any, agent_info: Any) -> Any:
-        step = self.rows.read(self.rows.envs.step(self.spaces.action.for_env(action)))
-        # In the order of `TrajInfo.step`'s parameters.
-        transitions = named(
+    def example(self, agent: Any) -> Any:
+        """One row's transition, which shows the shapes and dtypes. No env moves."""
+        action, agent_info = map(to_arrays, agent.step(*self.inputs()))
+        flags = np.zeros(self.rows.count, bool)
+        blank = Step([], self.reward, ~flags, flags, flags, [], {}, {})
+        batch = self._transitions(action, agent_info, blank)
+        return map_arrays(lambda array: np.array(array[0]), batch)
+
+    def _transitions(self, action: Any, agent_info: Any, step: Step) -> Any:
+        """In the order of `TrajInfo.step`'s parameters."""
+        return named(
             observation=self.observation,
             action=action,
             reward=step.rewards.astype(np.float32),
@@ -87,6 +94,10 @@ class Player:
             agent_info=agent_info,
             env_info=self.infos.of_batch(step.infos, step.final_infos, step.timeouts, step.ended),
         )
+
+    def _advance(self, action: Any, agent_info: Any) -> Any:
+        step = self.rows.read(self.rows.envs.step(self.spaces.action.for_env(action)))
+        transitions = self._transitions(action, agent_info, step)
         self.finished += self._trajectories.add(step, transitions)
         self._observe(step.observations)
         self.action, self.reward = action, transitions.reward

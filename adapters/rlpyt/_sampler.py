@@ -116,7 +116,7 @@ class Sampler:
         agent.collector_initialize(**placement)
         agent.reset()
         agent.sample_mode(0)
-        examples = self._examples()
+        examples = player.example(agent)
         agent.reset()
         self._allocate(examples, bootstrap_value)
         return {**examples._asdict(), "observation": map_arrays(_guarded, examples.observation)}
@@ -175,20 +175,6 @@ class Sampler:
         except BaseException:
             envs.close()
             raise
-
-    def _examples(self) -> Any:
-        player = self._player
-        action, agent_info = map(to_arrays, self.agent.step(*player.inputs()))
-        flags = np.zeros(player.rows.count, bool)
-        batch = named(
-            observation=player.observation,
-            action=action,
-            reward=player.reward,
-            done=flags,
-            agent_info=agent_info,
-            env_info=player.infos.of_batch({}, {}, flags, flags),
-        )
-        return map_arrays(lambda array: np.array(array[0]), batch)
 
     def _allocate(self, examples: Any, has_bootstrap_value: bool) -> None:
         def zeros(example: Any, steps: int) -> Any:

@@ -75,8 +75,8 @@ def test_mpe_goes_on_in_the_other_class(modes, steps):
 def test_each_scenario_is_translated_whole(id):
     """The kernel's class runs as Python here, which saves compiling each."""
     theirs, own = make(id, "sync", 3, max_cycles=6), make(mpe.SCENARIOS[id], "sync")
-    own.load_state_dict(theirs._translate(theirs.state_dict(), to_python=False))
-    back = theirs._translate(own.state_dict(), to_python=True)
+    own.load_state_dict(theirs._translate(theirs.state_dict(), to_mpe2=False))
+    back = theirs._translate(own.state_dict(), to_mpe2=True)
     expected = theirs.state(), play(theirs)
     theirs.load_state_dict(back)
     for envs in (own, theirs):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +12,7 @@ from vecgpu.agents.agent_table import AgentTable, Group
 from vecgpu.agents.padding import corner
 from vecgpu.core.actions import ActionReader, Bounds, bounds_of, cast_and_judge
 from vecgpu.core.arrays import is_cupy, to_numpy
-from vecgpu.core.batch import NUMERIC_SPACES, AnyArray, Mask, nest
+from vecgpu.core.batch import NUMERIC_SPACES, AnyArray, Mask, leaves_of, nest
 from vecgpu.core.devices import is_any_capturing
 
 
@@ -79,7 +79,7 @@ class AgentActions:
         return results
 
     def _plain(self, actions: Any, as_array: Callable[[Any], AnyArray]) -> list[AnyArray] | None:
-        """The usual case, one fit array for each agent, with few calls: there may be a thousand."""
+        """The usual case, one well-shaped array for each agent, read quickly; otherwise None."""
         given = [actions[agent] for agent in self._agent_table.agents]
         if self._shapes is None or [getattr(x, "shape", None) for x in given] != self._shapes:
             return None
@@ -107,12 +107,9 @@ class AgentActions:
                 continue
             if acts.any():
                 raise ValueError(f"actions lacks {agent!r}, which acts in copy {np.argmax(acts)}")
-            completed[agent] = nest(space, self._blanks(agent_table.index[agent]))
+            blanks = (np.zeros((self._num_worlds, *x.shape), x.dtype) for x in leaves_of(space))
+            completed[agent] = nest(space, blanks)
         return completed
-
-    def _blanks(self, member: int) -> Iterator[AnyArray]:
-        for leaf in self._readers[member].leaves:
-            yield np.zeros((self._num_worlds, *leaf.shape), leaf.dtype)
 
     def _stack(self, group: Group, at: int, parts: list[AnyArray]) -> AnyArray:
         leaf, corners = group.leaves[at], group.corners[at]

@@ -159,7 +159,7 @@ class _Rows(Relay):
         return arrays
 
     def _worlds_of(self, mask: Mask) -> Mask:
-        """A row that is out waits for its world, so `terminations | truncations` is a fit mask."""
+        """The worlds to reset. A marked row that is out waits while its world goes on."""
         marked = mask.reshape(-1, self._agents)
         with self.active():
             alive = to_numpy(self._inner.alive()).reshape(marked.shape)

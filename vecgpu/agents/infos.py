@@ -96,7 +96,7 @@ class AgentInfoFormat(InfoFormat):
 
 
 class RowInfos(InfoTable):
-    """The other way: infos by agent as rows. Arrays of unlike sizes are padded with zeros."""
+    """Turns infos by agent into rows. Arrays of unlike sizes are padded with zeros."""
 
     def __init__(self, num_rows: int, num_agents: int) -> None:
         super().__init__(num_rows, {})

@@ -1,4 +1,4 @@
-"""A `MultiAgentEnv` as the one Gymnasium env that the kernel engine compiles and gathers."""
+"""A `MultiAgentEnv` as the one Gymnasium env that the kernel engine compiles."""
 
 from __future__ import annotations
 
@@ -15,12 +15,12 @@ from vecgpu.agents.actions import AgentActions
 from vecgpu.agents.agent_table import AgentTable, Group, array_space
 from vecgpu.agents.multi_agent_env import ByAgent, MultiAgentEnv
 from vecgpu.agents.world import WorldFactory, stack_spaces, stacked_observations, unstacked_actions
-from vecgpu.compiler.diagnostics import RUN_AS_PYTHON, Unsupported
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.env.program import location_of
 from vecgpu.compiler.ir import Memory
 from vecgpu.core.batch import AnyArray, Leaf, Path
 from vecgpu.core.engine import Settings
-from vecgpu.errors import CompileError
+from vecgpu.errors import RUN_AS_PYTHON, CompileError
 from vecgpu.factory.env_factory import Env, EnvFactory
 from vecgpu.kernel.backend.rows import OBSERVED, RowSpace
 
@@ -93,7 +93,7 @@ def _action_space(leaf: Leaf, count: int, bounds: Any) -> gymnasium.Space[Any]:
 
 
 class _ByAgent(RowSpace):
-    """It takes the name of a method of PettingZoo's, so it can be called as that is."""
+    """Gymnasium's spaces are attributes and PettingZoo's are methods, so this is both."""
 
     def __init__(self, parts: list[Any], members: list[range], own: ByAgent) -> None:
         super().__init__(parts, members)
@@ -104,7 +104,7 @@ class _ByAgent(RowSpace):
 
 
 class Joint(MultiAgentEnv):
-    """Mixed in before an env's own class, with `gymnasium.Env` after it."""
+    """Gives a world Gymnasium's `reset` and `step`. It is mixed in before the env's own class."""
 
     _vg_joint: ClassVar[JointLayout]
 
@@ -165,7 +165,7 @@ def _entries(info: Mapping[Any, Any], parent: Path) -> Iterator[tuple[Path, Any]
 
 
 class JointFactory(EnvFactory):
-    """Its instances are those of `worlds`, with `Joint` mixed in: no constructor runs twice."""
+    """Mixes `Joint` into the envs that `worlds` has built, so no constructor runs twice."""
 
     def __init__(self, worlds: WorldFactory, settings: Settings) -> None:
         super().__init__(None, worlds.factories, worlds.kwargs)
@@ -173,7 +173,7 @@ class JointFactory(EnvFactory):
         self.classes: dict[type, type[Joint]] = {}
 
     def undo(self) -> None:
-        """After a failure: make the instances fit to run as Python, unless they are at fault."""
+        """After a failure: take `Joint` out again, and tell `worlds` if a constructor raised."""
         if not isinstance(self.failure, CompileError):
             self.worlds.failure = self.failure
         worlds: list[Any] = self.worlds.built

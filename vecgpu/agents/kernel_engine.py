@@ -16,14 +16,13 @@ from vecgpu.agents.joint import MASK, VALUES, JointFactory
 from vecgpu.agents.order import order_dependence
 from vecgpu.agents.world import WorldFactory
 from vecgpu.compiler import Program
-from vecgpu.compiler.diagnostics import RUN_AS_PYTHON
 from vecgpu.core.arrays import Converter, to_numpy
 from vecgpu.core.batch import AnyArray, Batch, Field, Fields, Final, Mask
 from vecgpu.core.engine import Settings
 from vecgpu.core.seeds import Seeds
 from vecgpu.device.gpu import Gpu
 from vecgpu.device.workspace import across
-from vecgpu.errors import CompileError
+from vecgpu.errors import RUN_AS_PYTHON, CompileError
 from vecgpu.factory.env_factory import Env
 from vecgpu.kernel.backend import rows
 from vecgpu.kernel.compare import COPIES, quietly
@@ -51,6 +50,8 @@ class _Recompiler(Recompiler):
 
 
 class JointEngine(KernelEngine):
+    """The kernel engine for joint envs, in which one copy is a whole world."""
+
     recompiler_class = _Recompiler
 
     def order_dependence(self, steps: int) -> str | None:
@@ -61,7 +62,7 @@ class JointEngine(KernelEngine):
             return order_dependence(new_env, steps)
 
     def global_state(self) -> AnyArray | None:
-        """None if Python has to give it."""
+        """Each world's `state()` from the kernel, or None if Python must compute it."""
         if self._routed(at_reset=False, replaces_all=False):
             return None
         kernel = self.recompiler.kernel
@@ -76,7 +77,7 @@ class JointEngine(KernelEngine):
             self.is_ready &= not kernel.is_faulted
 
     def _as_kernel_gives(self, batch: Batch) -> Batch:
-        """The last step is set aside for each agent that has left, not for each world."""
+        """Python keeps a last step for each world, and a kernel for each agent that has left."""
         if batch.final is None:
             return batch
         has_reset = batch.final.mask
@@ -96,6 +97,8 @@ class JointEngine(KernelEngine):
 
 
 class KernelWorlds(Relay, AgentEngine):
+    """Reshapes a `JointEngine`'s arrays from `[world, agent]` to rows, without copying."""
+
     def __init__(self, worlds: WorldFactory, settings: Settings, has_opted_in: bool) -> None:
         if worlds.wrappers:
             raise CompileError(
@@ -180,7 +183,7 @@ class KernelWorlds(Relay, AgentEngine):
         return cast(Gpu, self.joint.recompiler.kernel.device) if self.is_on_device else None
 
     def _kernel_checks(self, actions: list[AnyArray]) -> bool:
-        """Whether it does so before anything moves, and after a cast that hides nothing."""
+        """Whether the kernel will reject bad ones itself, before any world has moved."""
         pairs = zip(actions, self._dtypes, strict=True)
         return not self.is_on_device and all(
             x.dtype == to or to.kind == "f" or np.can_cast(x.dtype, to) for x, to in pairs

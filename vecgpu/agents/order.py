@@ -23,7 +23,7 @@ PHASES = {
 
 
 def order_dependence(new_env: Callable[[], Env], steps: int) -> str | None:
-    """Steps a joint env beside a twin whose agents are shuffled, and explains a difference."""
+    """Steps a joint env beside another whose agents are shuffled, and explains a difference."""
     for phases in (list(PHASES), *([name] for name in PHASES)):
         difference = _first_difference(new_env(), new_env(), steps, phases)
         if len(phases) > 1 and difference is None:

@@ -14,7 +14,7 @@ from vecgpu.agents.agent_table import columns
 from vecgpu.agents.engine import AgentEngine
 from vecgpu.agents.flat import FlatVecEnv
 from vecgpu.agents.worlds import Translate, Worlds
-from vecgpu.core.batch import flatten, nest
+from vecgpu.core.batch import Batch, flatten, nest
 
 ByAgent = dict[Any, Any]
 StepResult = tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]
@@ -77,14 +77,11 @@ class ParallelVecEnv(Worlds):
 
     def step(self, actions: Mapping[Any, Any]) -> StepResult:
         """Step every world. Bad actions raise `ValueError`, and then no world has moved."""
-        return self._split_results(*super().step(self._rows_of(actions)))
+        return super().step(self._rows_of(actions))
 
     def step_async(self, actions: Mapping[Any, Any]) -> None:
         """Begin a step, whose results `step_wait` returns. Workers run meanwhile."""
         super().step_async(self._rows_of(actions))
-
-    def step_wait(self, timeout: float | None = None) -> StepResult:
-        return self._split_results(*super().step_wait(timeout))
 
     def as_vector_env(self, agent_indicator: bool = False) -> FlatVecEnv:
         """These worlds as a `VecEnv`, with row `world * num_agents + agent`.
@@ -135,9 +132,8 @@ class ParallelVecEnv(Worlds):
         parts = zip(agent_table.agents, agent_table.observation_spaces, leaves, strict=True)
         return {agent: nest(space, iter(own)) for agent, space, own in parts}
 
-    def _split_results(
-        self, observations: Any, rewards: Any, terminations: Any, truncations: Any, infos: ByAgent
-    ) -> StepResult:
+    def _results(self, batch: Batch) -> StepResult:
+        observations, rewards, terminations, truncations, infos = super()._results(batch)
         return (
             self._split_observations(observations),
             self._by_agent("rewards", rewards),

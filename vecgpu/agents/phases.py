@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -32,7 +32,7 @@ from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Trace, Unreachable
 from vecgpu.compiler.values.kinds import Array, Method, Value, clock, number
 from vecgpu.compiler.values.registry import implements
-from vecgpu.core.batch import Leaf, nest
+from vecgpu.core.batch import Leaf, Path, nest
 from vecgpu.kernel.backend import rows
 
 # Up to this many agents are unrolled into one function: SIMD lanes, and a single launch.
@@ -132,6 +132,8 @@ def _step(trace: Trace, env: Value, action: Value) -> Value:
 
 
 class _World:
+    """Traces calls of a world's phases, and stores each agent's results in its row."""
+
     def __init__(self, trace: Trace, env: Value) -> None:
         self._trace = trace
         self._env = env
@@ -199,7 +201,8 @@ class _World:
     # Flags, one for each agent
 
     def alive(self) -> Array:
-        alive: Array = attributes.get_attribute(self._trace, self._env, rows.ALIVE_ATTRIBUTE)
+        alive = attributes.get_attribute(self._trace, self._env, rows.ALIVE_ATTRIBUTE)
+        assert isinstance(alive, Array)
         return alive
 
     def set_alive(self, is_alive: Callable[[Value], Atom]) -> None:
@@ -229,7 +232,9 @@ class _World:
             return number(storage.element(self._trace, own, ()))
 
         leaves = itertools.starmap(read, self._layout.acted(like))
-        return nest(self._layout.agent_table.action_spaces[like], leaves, self._trace.new_dict)
+        space = self._layout.agent_table.action_spaces[like]
+        action: Value = nest(space, leaves, self._trace.new_dict)
+        return action
 
     def write_observation(self, agent: Value, like: int, observation: Value) -> None:
         trace = self._trace
@@ -249,7 +254,7 @@ class _World:
             for at, first, leaf in self._layout.observed(like):
                 value = observation
                 for key in leaf.path:
-                    value = get_item(trace, value, key)
+                    value = get_item(trace, value, cast(Value, key))
                 value = bounded.with_shape(trace, value, leaf.shape, leaf.name("the observation"))
                 store = partial(arrays.with_arrays, trace, partial(write, at, first, leaf), value)
                 lists.by_length(trace, store, value)
@@ -297,7 +302,9 @@ class _World:
 
     def results(self) -> tuple[Value, Value]:
         """The joint observation and info, which are in their columns already."""
-        info = {joint.key[0]: _whole(joint) for _, joint in self._info_columns()}  # type: ignore[index]
+        info: dict[Hashable, Value] = {
+            cast(Path, joint.key)[0]: _whole(joint) for _, joint in self._info_columns()
+        }
         return tuple(map(_whole, self._outputs)), self._trace.new_dict(info)
 
     def _info_columns(self) -> Iterator[tuple[Memory, Memory]]:
@@ -329,7 +336,7 @@ class _World:
 
     @contextmanager
     def _blaming(self, name: str) -> Iterator[None]:
-        """Gives a method's first line to a refusal that has none of its own."""
+        """Gives a method's first line to an `Unsupported` that has none of its own."""
         try:
             yield
         except Unsupported as unsupported:

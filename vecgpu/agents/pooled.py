@@ -19,7 +19,7 @@ from vecgpu.pool.info_table import InfoTable, value_at
 
 
 class PooledEngine(Relay, AgentEngine):
-    """`pool` runs `World`s, and does everything about episodes."""
+    """Reshapes the results of `pool`, an engine that steps and resets `World`s, into rows."""
 
     has_infos_by_agent = True
 

@@ -26,7 +26,7 @@ _RESULTS = ("observations", "rewards", "terminations", "truncations", "infos")
 
 
 class WorldSpace(spaces.Tuple):  # type: ignore[type-arg]
-    """It brings the agent table from a worker, and tells worlds with different agents apart."""
+    """A `World`'s space. It carries the agent table from a worker, and compares by agent."""
 
     def __init__(
         self, parts: list[Space[Any]], agent_table: AgentTable, own: list[Space[Any]]
@@ -63,7 +63,7 @@ class WorldFactory(EnvFactory):
 
 
 class World(gymnasium.Env[Any, Any]):
-    """It observes its agents' rewards, terminations, truncations, presence and observations.
+    """Its observation holds every agent's reward, flags, `alive` and observation, as arrays.
 
     Its own episode ends when nobody is alive. Its info has each agent's under that one's index.
     """

@@ -26,7 +26,7 @@ Translate = Callable[[Mapping[str, Any], bool], Mapping[str, Any]]
 
 
 class Courier:
-    """Trainers read `alive` at every step, so it joins the results' transfer to or from a GPU."""
+    """Adds `alive` to each transfer to or from a GPU, since trainers read it at every step."""
 
     def __init__(self, engine: AgentEngine) -> None:
         self._engine = engine
@@ -99,7 +99,7 @@ class Worlds(BaseVecEnv):
         return "array" if self._engine.mode == "array" else "kernel"
 
     def _from_other_engine(self, snapshot: Mapping[str, Any]) -> Mapping[str, Any]:
-        """A kernel also observes who has ended."""
+        """Converts a snapshot. A kernel's has one more array, of the agents that have ended."""
         is_for_python, seen = self._kind == "Python", list(snapshot["observations"])
         check_same("first observations", len(seen[:OBSERVED]), OBSERVED)
         if is_for_python:

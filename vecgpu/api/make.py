@@ -1,4 +1,4 @@
-"""`make_vec`, and how both makers choose an engine."""
+"""`make_vec`, and how it and `make_parallel_vec` choose an engine."""
 
 from __future__ import annotations
 
@@ -119,7 +119,7 @@ def choose_engine(
     except Exception as error:
         if error is factory.failure or not is_kernels_failure(error):
             raise
-        # Its draws differ from the env's own, and installing a compiler must not change results.
+        # An entry point draws other numbers, and installing a compiler must not change results.
         can_use_entry_point &= not isinstance(error, NoCompiler) and settings.precision != "exact"
         can_use_entry_point |= factory.spec is not None and factory.spec.entry_point is None
         chosen = "vector_entry_point" if can_use_entry_point else "sync"

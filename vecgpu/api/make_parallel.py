@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import importlib
 import sys
-from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -18,15 +17,13 @@ from vecgpu.agents.engine import AgentEngine
 from vecgpu.agents.parallel_vec_env import ParallelVecEnv
 from vecgpu.agents.pooled import PooledEngine
 from vecgpu.agents.world import WorldFactory
+from vecgpu.api import mpe
 from vecgpu.api.make import choose_engine
 from vecgpu.api.options import Options, maker
 from vecgpu.core.arrays import require
 from vecgpu.core.engine import Settings
 from vecgpu.factory.env_factory import factories_in, load, with_checked_limit
 from vecgpu.pool.engines import PYTHON_ENGINES
-
-# Importing these registers the ids of a namespace.
-_REGISTRARS = {"mpe": "mpe2", "vecgpu": "vecgpu.envs"}
 
 
 @maker
@@ -51,7 +48,8 @@ def make_parallel_vec(options: Options) -> ParallelVecEnv:
         raise ValueError('observation_mode must be "same" or "different" for many agents')
     try:
         engine = choose_engine(_engine, factory, settings, mode)
-        envs = ParallelVecEnv(engine, options.info_space, partial(_translated, factory, settings))
+        translate = partial(mpe.translated, factory, settings)
+        envs = ParallelVecEnv(engine, options.info_space, translate)
     except BaseException:
         factory.close()
         raise
@@ -71,21 +69,12 @@ def _engine(factory: WorldFactory, settings: Settings, mode: str | None) -> Agen
         return PooledEngine(PYTHON_ENGINES[mode](factory, settings))
     # Imported here, so that Python worlds start without the compiler.
     from vecgpu.agents.kernel_engine import KernelWorlds
-    from vecgpu.api import mpe
 
     compiled = mpe.compilable(factory)
     try:
         return KernelWorlds(compiled, settings, has_opted_in=mode == "kernel")
     finally:
         factory.failure = compiled.failure
-
-
-def _translated(
-    factory: WorldFactory, settings: Settings, snapshot: Mapping[str, Any], to_python: bool
-) -> Mapping[str, Any]:
-    from vecgpu.api import mpe
-
-    return mpe.translated(factory, settings, snapshot, to_python)
 
 
 def world_factory_for(id: Any, kwargs: dict[str, Any]) -> WorldFactory:
@@ -119,9 +108,10 @@ def _find(id: str) -> Any:
     if module:
         importlib.import_module(module)
     wanted = pettingzoo.EnvSpec(id, _lacks_mpe2)
-    if wanted.namespace in _REGISTRARS:
+    # Importing mpe2 registers its ids, as `api.mpe` has registered ours with `vecgpu.envs`.
+    if wanted.namespace == "mpe":
         try:
-            importlib.import_module(_REGISTRARS[wanted.namespace])
+            importlib.import_module("mpe2")
         except ModuleNotFoundError as error:
             if error.name != "mpe2":
                 raise

@@ -14,11 +14,10 @@ from typing import Any
 import numpy as np
 
 from vecgpu.agents.world import WorldFactory
-from vecgpu.compiler.diagnostics import RUN_AS_PYTHON
 from vecgpu.core.arrays import require
 from vecgpu.core.engine import Settings
 from vecgpu.envs.mpe import MPE2_DEFAULTS, SCENARIOS
-from vecgpu.errors import CompileError
+from vecgpu.errors import RUN_AS_PYTHON, CompileError
 from vecgpu.pool.sync import SyncEngine
 from vecgpu.snapshots.header import FIX
 
@@ -46,7 +45,7 @@ def compilable(factory: WorldFactory) -> WorldFactory:
 def translated(
     factory: WorldFactory, settings: Settings, snapshot: Mapping[str, Any], to_mpe2: bool
 ) -> Mapping[str, Any]:
-    """By way of Python worlds of each class. The observations must be as theirs are."""
+    """A snapshot for the other class, made by copying state between Python worlds of each."""
     if factory.id not in SCENARIOS:
         return snapshot
     require("mpe2", "Install it to load a snapshot of its envs")

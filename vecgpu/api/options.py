@@ -31,15 +31,8 @@ _CHOICES = {
     "start_method": ("spawn", "forkserver", "fork"),
     "copy": (True, False),
 }
-# Gymnasium's spellings in `vector_kwargs`, and ours. The last two have no effect here.
-_VECTOR_KWARGS = {
-    "autoreset_mode": "autoreset_mode",
-    "copy": "copy",
-    "context": "start_method",
-    "observation_mode": "observation_mode",
-    "shared_memory": "shared_memory",
-    "daemon": "daemon",
-}
+# Gymnasium's names. Its "context" is our `start_method`, and the last two have no effect here.
+_VECTOR_KWARGS = "autoreset_mode", "copy", "context", "observation_mode", "shared_memory", "daemon"
 
 
 def _signature(
@@ -207,7 +200,7 @@ def _add_vector_kwargs(given: dict[str, Any], vector_kwargs: dict[str, Any]) -> 
     for key, value in vector_kwargs.items():
         if key not in _VECTOR_KWARGS:
             raise TypeError(f"vector_kwargs has no `{key}`. It takes {list(_VECTOR_KWARGS)}.")
-        name = _VECTOR_KWARGS[key]
+        name = "start_method" if key == "context" else key
         value = _autoreset_mode(value) if name == "autoreset_mode" else value
         if value is not None and given.setdefault(name, value) != value:
             raise ValueError(

@@ -43,7 +43,7 @@ def _version(package: str) -> str | None:
 
 
 def _output(*command: str) -> str:
-    """Nothing if it fails, which is what a doctor is called for."""
+    """What a command prints, or nothing if it fails."""
     try:
         run = subprocess.run(command, capture_output=True, text=True, check=True, timeout=60)
     except (OSError, subprocess.SubprocessError):

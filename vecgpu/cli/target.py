@@ -85,7 +85,7 @@ class Target:
             raise
 
     def make_for_timing(self, num_envs: int, mode: str | None, **keywords: Any) -> VecEnv:
-        """Many agents come as rows."""
+        """A multi-agent env comes as its flat view."""
         envs: VecEnv | ParallelVecEnv = self.make(num_envs, mode, **keywords)
         if envs.autoreset_mode is AutoresetMode.DISABLED:
             envs.close()
@@ -94,7 +94,7 @@ class Target:
 
 
 def raised_in(error: BaseException) -> str:
-    """The name of the module."""
+    """The name of the module whose code raised it."""
     *_, (innermost, _line) = traceback.walk_tb(error.__traceback__)
     return str(innermost.f_globals.get("__name__"))
 

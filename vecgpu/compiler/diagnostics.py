@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from vecgpu.errors import RUN_AS_PYTHON
 from vecgpu.introspect.code import Stack
 
-RUN_AS_PYTHON = 'pass vectorization_mode="sync" or "async" to run this env as Python'
 DRAWS_A_WINDOW = (
     'With render_mode="human" it draws a window at every step',
     'Use render_mode="rgb_array" and call `render`',

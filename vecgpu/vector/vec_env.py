@@ -42,7 +42,7 @@ class BaseVecEnv:
     """
 
     closed = False
-    # Makes another like it.
+    # Repeats the call that made this env, for pickling and copying.
     _origin: Callable[[], Any]
     _is_stepping = False
 
@@ -73,14 +73,15 @@ class BaseVecEnv:
         # A masked reset shows the other copies' observations again. Where such resets are the
         # rule, the caller gets buffers of its own, which wrappers may transform in place.
         is_disabled = settings.autoreset_mode is AutoresetMode.DISABLED
-        self._shields = is_disabled and not (settings.copy or self._send)
+        self._has_own_buffers = is_disabled and not (settings.copy or self._send)
         self._shown: list[AnyArray] = []
         is_one_array = isinstance(engine.observation_space, NUMERIC_SPACES)
-        self._is_one_array = is_one_array and not self._shields
+        self._is_one_array = is_one_array and not self._has_own_buffers
         self._has_declared_info = declared is not None
+        # `_results` has two short paths. In one, the engine's arrays need no conversion at all.
         is_converted = settings.copy or engine.is_on_device or placement.output != "numpy"
         self._is_as_is = self._is_one_array and not is_converted
-        # A kernel gives the same batch again, whose arrays then need no second conversion.
+        # In the other, a kernel gives the same batch again, so it is converted only once.
         is_fixed = engine.mode == "kernel" and not (settings.copy or self._send)
         self._keeps_results = is_fixed and self._is_one_array
         self._kept: tuple[Any, ...] = (None,)
@@ -279,7 +280,7 @@ class BaseVecEnv:
 
     def _observations(self, batch: Batch) -> Any:
         leaves = batch.observations
-        if self._shields:
+        if self._has_own_buffers:
             with self._engine.active():
                 for shown, leaf in zip(self._shown, leaves, strict=False):
                     shown[...] = leaf

@@ -13,8 +13,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from vecgpu.compiler.diagnostics import RUN_AS_PYTHON
-from vecgpu.errors import CompileError
+from vecgpu.errors import RUN_AS_PYTHON, CompileError
 from vecgpu.kernel.backend import cache
 
 FLAGS = (

@@ -12,13 +12,12 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from vecgpu.compiler import Program
-from vecgpu.compiler.diagnostics import RUN_AS_PYTHON
 from vecgpu.core.arrays import is_tensor, tensor_address, to_numpy
 from vecgpu.core.batch import AnyArray, Batch
 from vecgpu.core.engine import Settings, check_none_ended
 from vecgpu.core.limits import usable_cores
 from vecgpu.device.device import Device, address_of
-from vecgpu.errors import CompileError
+from vecgpu.errors import RUN_AS_PYTHON, CompileError
 from vecgpu.kernel.backend.build import load_library
 from vecgpu.kernel.backend.journal import COLUMNS, Journal
 from vecgpu.kernel.backend.loaded_kernel import Arguments, LoadedKernel

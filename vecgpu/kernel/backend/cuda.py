@@ -10,13 +10,12 @@ from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode
 
 from vecgpu.compiler import Program
-from vecgpu.compiler.diagnostics import RUN_AS_PYTHON
 from vecgpu.compiler.ir import FLOAT64
 from vecgpu.core.batch import AnyArray, Batch, flatten
 from vecgpu.core.devices import cannot_capture, is_capturing
 from vecgpu.core.engine import Settings, still_ended
 from vecgpu.device.gpu import Gpu
-from vecgpu.errors import CompileError
+from vecgpu.errors import RUN_AS_PYTHON, CompileError
 from vecgpu.kernel.backend.graphs import Graphs
 from vecgpu.kernel.backend.launches import RECORD
 from vecgpu.kernel.backend.loaded_kernel import Arguments, LoadedKernel
