@@ -1,4 +1,7 @@
-"""Compiles an env's `reset` and `step` to a typed IR. Knows nothing of devices or of `VecEnv`."""
+"""Compiles an env's `reset` and `step` to a typed IR. Knows nothing of devices or of `VecEnv`.
+
+Start reading at `Passes.run` in env/passes.py, which names each pass in order.
+"""
 
 # There is no `__all__`, which marks what is public.
 from vecgpu.compiler.env.driver import compile_env as compile_env

@@ -14,7 +14,7 @@ DRAWS_A_WINDOW = (
 
 
 class Unsupported(Exception):
-    """The code is outside the subset. The interpreter fills in the stack on the way out."""
+    """The code cannot be compiled. The interpreter fills in the stack on the way out."""
 
     def __init__(self, reason: str, fix: str = "", stack: Stack = (), attribute: str = "") -> None:
         super().__init__(reason)

@@ -46,7 +46,9 @@ def print_body(
 
     An if-converted body is printed for a number of packs, their statements interleaved.
     """
-    return _Printer(buffers, packs, is_annotated).function(body)
+    printer = _Printer(buffers, packs, is_annotated)
+    printer.block(body, 1)
+    return "\n".join([*printer.declarations, *_without_idle_jumps(printer.lines)])
 
 
 class _Printer:
@@ -57,16 +59,12 @@ class _Printer:
         self._packs = packs
         self._pack = 0
         self._names: dict[object, str] = {}
-        self._declarations: list[str] = []
-        self._lines: list[str] = []
+        self.declarations: list[str] = []
+        self.lines: list[str] = []
 
-    def function(self, body: list[ir.Statement]) -> str:
-        self._block(body, 1)
-        return "\n".join([*self._declarations, *_without_idle_jumps(self._lines)])
-
-    def _block(self, body: list[ir.Statement], depth: int) -> None:
+    def block(self, body: list[ir.Statement], depth: int) -> None:
         def line(text: str) -> None:
-            self._lines.append("  " * depth + text)
+            self.lines.append("  " * depth + text)
 
         for statement in _in_groups(body) if self._packs else body:
             if self._is_annotated and not isinstance(statement, tuple | ir.Block | ir.Jump):
@@ -76,17 +74,17 @@ class _Printer:
                     line(" ".join(self._group(statement) + ";" for _ in self._each_pack()))
                 case ir.If() | ir.For():
                     line(self._header(statement) + " {")
-                    self._block(statement.body, depth + 1)
+                    self.block(statement.body, depth + 1)
                     line("}")
                 case ir.Block():
-                    self._block(statement.body, depth)
+                    self.block(statement.body, depth)
                     line(f"{self._label(statement)}:;")
                 case ir.Loop():
                     line(f"{self._label(statement)}: {{")
-                    self._block(statement.body, depth + 1)
+                    self.block(statement.body, depth + 1)
                     line("}")
                 case ir.Jump():
-                    self._block(statement.body, depth)
+                    self.block(statement.body, depth)
                     line(f"goto {self._label(statement.destination)};")
                 case _:
                     line(" ".join(self._simple(statement) + ";" for _ in self._each_pack()))
@@ -139,7 +137,7 @@ class _Printer:
         key = "draws", self._pack
         if key not in self._names:
             self._names[key] = f"draws{self._pack}"
-            self._declarations.append(f"  Draws<Buffers> {self._names[key]}(b, {self._copy()});")
+            self.declarations.append(f"  Draws<Buffers> {self._names[key]}(b, {self._copy()});")
         if draw.target is None:
             return f"{self._names[key]}.{draw.op}({self._atom(draw.mask)})"
         one = f"[](Generator own, const auto... args) {{ return own.{draw.op}(args...); }}"
@@ -184,7 +182,7 @@ class _Printer:
         memory = access.memory
         if memory not in self._names:
             name = self._names[memory] = f"a{len(self._names)}"
-            self._declarations.append(f"  {_scalar_type(memory.dtype)} {name}[{memory.size}];")
+            self.declarations.append(f"  {_scalar_type(memory.dtype)} {name}[{memory.size}];")
         return f"{self._names[memory]}[{self._atom(access.index)}]"
 
     def _label(self, statement: ir.Block | ir.Loop) -> str:
@@ -201,7 +199,7 @@ class _Printer:
         key = atom, self._pack
         if key not in self._names:
             name = self._names[key] = f"v{len(self._names)}"
-            self._declarations.append(f"  {kind} {name} = 0;")
+            self.declarations.append(f"  {kind} {name} = 0;")
         return self._names[key]
 
 

@@ -25,9 +25,8 @@ def with_shared_work(body: list[ir.Statement], known: Known | None = None) -> li
         if isinstance(statement, ir.Compute):
             out += _rewritten(statement, known)
             continue
-        for inner in ir.walk([statement]):
-            if isinstance(inner, ir.Compute | ir.Load | ir.Draw) and inner.target:
-                known.pop(inner.target, None)
+        for var in ir.assigned([statement]):
+            known.pop(var, None)
         if isinstance(statement, ir.Nested):
             statement.body = with_shared_work(statement.body, known)
         out.append(statement)

@@ -36,8 +36,8 @@ class NotVectorisable(Exception):
 
 
 def if_converted(body: list[ir.Statement]) -> list[ir.Statement] | None:
-    """The masked form, in which `If` asks whether any lane is true; None if there is no gain."""
-    if sum(1 for _ in ir.walk(body)) > LONGEST_IN_LANES:
+    """The masked body, in which `If` asks whether any lane is true; None if there is no gain."""
+    if ir.size(body) > LONGEST_IN_LANES:
         return None
     try:
         converter = _Converter(body, can_take_back=False)
@@ -52,7 +52,7 @@ def if_converted(body: list[ir.Statement]) -> list[ir.Statement] | None:
 def packs_for(body: list[ir.Statement]) -> int:
     """A short step is one chain of arithmetic, and a second pack fills the time that it waits.
     A long one has enough to do, and too few registers."""
-    return 2 if sum(1 for _ in ir.walk(body)) <= LONGEST_INTERLEAVED else 1
+    return 2 if ir.size(body) <= LONGEST_INTERLEAVED else 1
 
 
 class _Converter:
@@ -133,9 +133,8 @@ class _Converter:
                 self._loop(statement, path)
                 return None
             case ir.Jump():
-                if self._block(
-                    statement.body, path, self._entry_depths.get(statement.destination, 0)
-                ):
+                depth = self._entry_depths.get(statement.destination, 0)
+                if self._block(statement.body, path, depth):
                     self._include(self._arrivals[statement.destination], path)
                 return None
             case _:
@@ -156,7 +155,7 @@ class _Converter:
         if end is not None:
             self._include(stayed, end)
         inner, self._out, self._masks = self._out, outer, masks
-        if sum(1 for _ in ir.walk(statement.body)) >= WORTH_SKIPPING:
+        if ir.size(statement.body) >= WORTH_SKIPPING:
             self._out.append(ir.If(mask, inner))
         else:
             self._out += inner
@@ -166,8 +165,8 @@ class _Converter:
         return (*path, skipped if end is None else self._op("bit_or", skipped, stayed))
 
     def _loop(self, statement: ir.Loop, path: Conditions) -> None:
-        going, rounds = Var(BOOL), Var(INT64)
-        self._out += [_copy(going, self._mask(path)), _copy(rounds, np.int64(0))]
+        going = self._op("copy", self._mask(path))
+        rounds = self._op("copy", np.int64(0), dtype=INT64)
         loop, outer, masks = ir.Loop(), self._out, dict(self._masks)
         self._out = loop.body
         again = self._arrivals[statement] = self._new_mask()
@@ -216,9 +215,7 @@ class _Converter:
         return self._masks[path]
 
     def _new_mask(self) -> Var:
-        mask = Var(BOOL)
-        self._out.append(_copy(mask, np.False_))
-        return mask
+        return self._op("copy", np.False_)
 
     def _op(self, op: str, *args: Atom, dtype: np.dtype[Any] = BOOL) -> Var:
         target = Var(dtype)
@@ -250,8 +247,7 @@ def _outliving_a_round(body: list[ir.Statement]) -> set[Var]:
     for loop in (s for s in ir.walk(body) if isinstance(s, ir.Loop)):
         inside = list(ir.walk(loop.body))
         own_uses = Counter(var for statement in inside for var in ir.reads(statement))
-        targets = (s.target for s in inside if isinstance(s, ir.Compute | ir.Load | ir.Draw))
         jumps = [s for s in inside if isinstance(s, ir.Jump) and s.destination is loop]
         escaping |= {s.target for s in ir.walk([*jumps]) if isinstance(s, ir.Compute)}
-        escaping |= {var for var in targets if var and uses[var] > own_uses[var]}
+        escaping |= {var for var in ir.assigned(loop.body) if uses[var] > own_uses[var]}
     return escaping

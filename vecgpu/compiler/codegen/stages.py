@@ -85,15 +85,11 @@ def _share_arrays(stages: list[Stage], name: str) -> None:
 
 def _share_variables(stages: list[Stage], name: str) -> None:
     """What an agent's thread assigns is its own."""
-    assigned = [assigned_in(stage.body) for stage in stages]
-    read = [{v: None for s in ir.walk(stage.body) for v in ir.reads(s)} for stage in stages]
+    read = [{v for s in ir.walk(stage.body) for v in ir.reads(s)} for stage in stages]
+    assigned = [ir.assigned(stage.body) if stage.threads == 1 else {} for stage in stages]
     kept = [
-        [
-            var
-            for var in assigned[at]
-            if stage.threads == 1 and any(var in r for r in read[at + 1 :])
-        ]
-        for at, stage in enumerate(stages)
+        [var for var in own if any(var in later for later in read[at + 1 :])]
+        for at, own in enumerate(assigned)
     ]
     counts: Counter[np.dtype[np.generic]] = Counter()
     places = {}
@@ -110,8 +106,3 @@ def _share_variables(stages: list[Stage], name: str) -> None:
             *(ir.Store(homes[var.dtype], places[var], var) for var in kept[at]),
         ]
         saved |= dict.fromkeys(kept[at])
-
-
-def assigned_in(body: list[ir.Statement]) -> dict[Var, None]:
-    targets = (s.target for s in ir.walk(body) if isinstance(s, ir.Compute | ir.Load | ir.Draw))
-    return dict.fromkeys(filter(None, targets))

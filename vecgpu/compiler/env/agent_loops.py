@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from vecgpu.compiler import ir
 from vecgpu.compiler.codegen.independence import are_independent
-from vecgpu.compiler.codegen.stages import EachAgent, assigned_in
+from vecgpu.compiler.codegen.stages import EachAgent
 from vecgpu.compiler.diagnostics import TooLarge, Unsupported
 from vecgpu.compiler.ir import INT64, Memory, Var
 from vecgpu.compiler.syntax import calls
 from vecgpu.compiler.tracing import storage
 from vecgpu.compiler.tracing.loops import Checkpoint
 from vecgpu.compiler.tracing.trace import Trace
-from vecgpu.compiler.values.flow import Flow
+from vecgpu.compiler.values.flow import Flow, born
 from vecgpu.compiler.values.kinds import Buffer, Value, clock, number
 from vecgpu.compiler.values.registry import Entry
 from vecgpu.introspect.plain import same
@@ -60,29 +61,26 @@ def _at_once(trace: Trace, agents: range, body: Body) -> bool:
         return memory.role == "local" and isinstance(memory.key, int) and memory.key > start
 
     # Each thread may count the rounds of its own `while` loops.
-    assigned = assigned_in(loop.body).keys() - {trace.while_rounds}
-    carried = assigned.intersection(assigned_in(trace.block[:-1]))
+    assigned = ir.assigned(loop.body).keys() - {trace.while_rounds}
+    carried = assigned.intersection(ir.assigned(trace.block[:-1]))
     return not carried and is_unchanged(before, after, start) and are_independent(loop, is_private)
 
 
 def is_unchanged(before: Flow, after: Flow, start: int) -> bool:
     """Whether whatever existed at the time `start` has kept its value, memory aside."""
     for key, value in after.slots.items():
-        owner = key[0] if isinstance(key, tuple) else key
-        is_old = getattr(owner, "born", start) <= start
-        if is_old and not (key in before.slots and same(value, before.slots[key])):
+        if born(key) <= start and not (key in before.slots and same(value, before.slots[key])):
             return False
-    is_invalidated = any(
-        cell.born < start for cell in after.invalidated.keys() - before.invalidated.keys()
-    )
+    is_invalidated = any(x.born < start for x in after.invalidated.keys() - set(before.invalidated))
     return not is_invalidated and before.slots.keys() <= after.slots.keys()
 
 
 def _move_arrays_to_memory(trace: Trace) -> None:
     """In variables, a write at a run-time index is a write to every element."""
-    for buffer, items in list(trace.flow.slots.items()):
+    for buffer in list(trace.flow.slots):
         if type(buffer) is Buffer and buffer.memory is None and buffer.size:
             buffer.memory = Memory("local", next(clock), buffer.dtype, (buffer.size,))
+            items = trace.flow.slots.pop(buffer)
+            assert isinstance(items, tuple)
             for at, item in enumerate(items):
                 trace.store(buffer.memory, at, storage.atom_of(item))
-            del trace.flow.slots[buffer]

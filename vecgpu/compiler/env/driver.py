@@ -1,4 +1,4 @@
-"""Compiles an env: finds which attributes are state, and what to try after a refusal."""
+"""Compiles an env: finds which attributes are state, and what to try if an attempt fails."""
 
 from __future__ import annotations
 
@@ -6,23 +6,15 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
-from vecgpu.compiler import library
-from vecgpu.compiler.diagnostics import (
-    FollowsSkip,
-    NotConstant,
-    TooLarge,
-    Unsupported,
-    UnsupportedAlias,
-)
+from vecgpu.compiler import diagnostics, library
+from vecgpu.compiler.diagnostics import NotConstant, TooLarge, Unsupported, UnsupportedAlias
 from vecgpu.compiler.env.passes import Passes
 from vecgpu.compiler.env.program import Program, Rearranged, Request
 from vecgpu.compiler.tracing.captures import BecomesState
 from vecgpu.compiler.values import survey
-from vecgpu.compiler.values.survey import Skips
 from vecgpu.errors import CompileError
 
 _FRAMES = 3000
@@ -32,34 +24,35 @@ library.load()
 
 def compile_env(request: Request) -> Program:
     try:
-        return _compile(request, takes_empty_options=True)
+        return _compile(request)
     except Unsupported as unsupported:
         # The cause may be in code that only options reach, and that can run as Python.
         if request.needs_options:
             raise _error(request, [unsupported]) from None
+    request = replace(request, takes_empty_options=False)
     try:
-        return _compile(request, takes_empty_options=False)
+        return _compile(request)
     except Unsupported as unsupported:
-        problems = survey.complete(unsupported, partial(_compile, request, False))
+        problems = survey.complete(unsupported, lambda x: _compile(replace(request, skips=x)))
         raise _error(request, problems) from unsupported.__cause__
 
 
-def _compile(request: Request, takes_empty_options: bool, skips: Skips | None = None) -> Program:
+def _compile(request: Request) -> Program:
     """What makes more code, or less general code, is tried only once it may help."""
     try:
-        return _find_state(request, takes_empty_options, skips)
+        return _find_state(request)
     except UnsupportedAlias as unsupported:
         if request.keeps_objects:
             raise
         try:
-            return _compile(replace(request, keeps_objects=True), takes_empty_options, skips)
+            return _compile(replace(request, keeps_objects=True))
         except Unsupported:
             raise unsupported from None
     except NotConstant:
         # What is not known at compile time may be, once integers that never change are pinned.
         if request.pins:
             raise
-    return _compile(replace(request, pins=True), takes_empty_options, skips)
+    return _compile(replace(request, pins=True))
 
 
 def _error(request: Request, problems: list[Unsupported]) -> CompileError:
@@ -67,10 +60,10 @@ def _error(request: Request, problems: list[Unsupported]) -> CompileError:
     return CompileError("\n\n".join(x.explain(f"{name}.{x.method}") for x in problems))
 
 
-def _find_state(request: Request, takes_empty_options: bool, skips: Skips | None) -> Program:
+def _find_state(request: Request) -> Program:
     state = dict.fromkeys(map(str, request.types.stored.inferred_types))
     while True:
-        passes = Passes(request, state, takes_empty_options, skips)
+        passes = Passes(request, state)
         try:
             with np.errstate(all="ignore"), _deeper_stack():
                 return passes.run()
@@ -85,7 +78,7 @@ def _find_state(request: Request, takes_empty_options: bool, skips: Skips | None
         except (Rearranged, TimeoutError):  # the second comes from the caller's own alarm
             raise
         except Exception as bug:
-            kind = Unsupported if skips is None else FollowsSkip
+            kind = Unsupported if request.skips is None else diagnostics.FollowsSkip
             raise passes.located(kind(f"The compiler failed: {bug!r:.200}")) from bug
 
 

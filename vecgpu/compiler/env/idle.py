@@ -12,12 +12,12 @@ from vecgpu.compiler.tracing.trace import Trace
 
 
 def is_idle(program: Program, method: str) -> bool:
-    """Code that compiles without consent reaches nothing but the env's own attributes."""
-    captures = Captures(program.subject, (), has_opted_in=False, is_running=True)
+    """Code that compiles without opt-in reaches nothing but the env's own attributes."""
+    captures = Captures(program.subject, (), has_opted_in=False)
     trace = Trace(captures, {}, calls, join)
     try:
         calls.call(trace, attributes.get_attribute(trace, captures.outermost, method), [], {})
-    except Exception:  # a refusal, or any of the compiler's other ways to give up
+    except Exception:  # `Unsupported`, or any of the compiler's other ways to give up
         return False
     has_effects = any(isinstance(x, ir.Draw | ir.Fault) for x in ir.walk(trace.block))
     return not (has_effects or captures.differing or captures.constants.keys() & program.slots)

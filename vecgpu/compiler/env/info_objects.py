@@ -7,8 +7,8 @@ that is known at compile time, and the host puts the value together again.
 from __future__ import annotations
 
 import enum
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.numeric.arrays import items_of
@@ -24,7 +24,11 @@ class Pattern:
     kind: type
     parts: tuple[Pattern, ...] | None = None
     is_number: bool = False
-    tag: Any = None
+    tag: Value = None
+
+
+# Patterns in prefix order. In place of a sequence's, its type and its length.
+Seen = list[Pattern | tuple[type, int]]
 
 
 def is_object(value: Value) -> bool:
@@ -40,8 +44,7 @@ def encoded(trace: Trace, value: Value) -> Value:
     return _encoded(trace, [value], [], [])
 
 
-def _encoded(trace: Trace, pending: list[Value], seen: list[Any], numbers: list[Value]) -> Value:
-    """`seen` lists patterns in prefix order; a sequence's is its type and its length."""
+def _encoded(trace: Trace, pending: list[Value], seen: Seen, numbers: list[Value]) -> Value:
     if not pending:
         return trace.new_dict({_pattern(iter(seen)): trace.new_dict(dict(enumerate(numbers)))})
 
@@ -63,7 +66,7 @@ def _encoded(trace: Trace, pending: list[Value], seen: list[Any], numbers: list[
     return trace.dispatch(run, pending[0])
 
 
-def _pattern(seen: Any) -> Pattern:
+def _pattern(seen: Iterator[Pattern | tuple[type, int]]) -> Pattern:
     first = next(seen)
     if isinstance(first, Pattern):
         return first

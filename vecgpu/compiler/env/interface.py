@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.env import info_objects
-from vecgpu.compiler.ir import BOOL, FLOAT64, INT64, Memory
+from vecgpu.compiler.ir import BOOL, FLOAT64, INT64, Memory, Role
 from vecgpu.compiler.numeric import arrays, bounded
 from vecgpu.compiler.numeric.casts import require_number, to_float
 from vecgpu.compiler.objects.iteration import unpacked
@@ -18,19 +18,8 @@ from vecgpu.compiler.objects.operators import truth
 from vecgpu.compiler.objects.subscripts import get_item
 from vecgpu.compiler.tracing import storage
 from vecgpu.compiler.tracing.trace import Trace
-from vecgpu.compiler.values.kinds import (
-    Array,
-    Bounded,
-    Dict,
-    Entries,
-    Value,
-    describe,
-    dtype_of,
-    is_kernel_dtype,
-    is_number,
-    kind_of,
-    number,
-)
+from vecgpu.compiler.values import kinds
+from vecgpu.compiler.values.kinds import Array, Dict, Entries, Value, number
 from vecgpu.compiler.values.signatures import cases_of
 from vecgpu.core.batch import Leaf, Path, leaves_of, nest, path_name
 from vecgpu.introspect.plain import MISSING
@@ -48,10 +37,10 @@ OPTIONS = "<options>"
 InfoSchema = dict[Path, Memory | None]
 
 
-def columns_for(role: Any, space: spaces.Space[Any]) -> list[Memory]:
+def columns_for(role: Role, space: spaces.Space[Any]) -> list[Memory]:
     leaves = leaves_of(space)
     for leaf in leaves:
-        if not leaf.is_numeric or not is_kernel_dtype(leaf.dtype):
+        if not leaf.is_numeric or not kinds.is_kernel_dtype(leaf.dtype):
             raise Unsupported(f"Kernels do not support {leaf.space} as an {role} space")
     return [Memory(role, leaf.path, leaf.dtype, leaf.shape) for leaf in leaves]
 
@@ -66,7 +55,8 @@ def read_action(trace: Trace, space: spaces.Space[Any]) -> Value:
             return number(trace.load(column))
         return storage.copied(trace, storage.over(column, column.shape))
 
-    return nest(space, map(read, columns_for("action", space)), trace.new_dict)
+    action: Value = nest(space, map(read, columns_for("action", space)), trace.new_dict)
+    return action
 
 
 def read_seed(trace: Trace) -> Value:
@@ -87,7 +77,8 @@ def split_result(trace: Trace, result: Value, names: list[str]) -> tuple[Value, 
             trace.throw(ValueError, f"Gymnasium's API returns ({', '.join(names)}) here")
         return parts
 
-    parts: tuple[Value, ...] = trace.dispatch(split, result)
+    parts = trace.dispatch(split, result)
+    assert isinstance(parts, tuple)
     return parts
 
 
@@ -107,7 +98,7 @@ def write_observation(trace: Trace, space: spaces.Space[Any], observation: Value
     for leaf, column in zip(leaves_of(space), columns_for("observation", space), strict=True):
         value = observation
         for key in leaf.path:
-            value = get_item(trace, value, key)
+            value = get_item(trace, value, kinds.Captured(key))
         value = bounded.with_shape(trace, value, leaf.shape, leaf.name("the observation"))
         arrays.with_arrays(trace, partial(write, leaf, column), value)
 
@@ -126,7 +117,7 @@ def write_outcome(trace: Trace, reward: Value, terminated: Value, truncated: Val
 def widen_schema(
     trace: Trace, schema: InfoSchema, info: Value, path: Path = (), takes_objects: bool = False
 ) -> None:
-    """Make room for every key that this info can have."""
+    """Give a column to every key that this info can have."""
     for _, case in cases_of(info, trace.flow):
         if case is None and not path:
             continue
@@ -139,23 +130,24 @@ def widen_schema(
                 raise _misfit(path, "is sometimes a number and sometimes not")
             schema.update({path: None} if path else {})
             for _, entries in cases_of(trace.contents(case), trace.flow):
+                if not isinstance(entries, Entries):
+                    raise _misfit(path, "has keys that are decided at run time")
                 for key, value in entries.as_dict().items():
                     widen_schema(trace, schema, value, (*path, key), takes_objects)
             if len({isinstance(x[-1], info_objects.Pattern) for x in schema if x[:-1] == path}) > 1:
                 raise _misfit(path, "is sometimes a dict and sometimes not")
             continue
-        case = case.capacity if isinstance(case, Bounded) and case.is_window else case
-        if not path or not (is_number(case) or isinstance(case, Array)):
-            raise _misfit(path, f"can be {describe(case)}")
-        dtype = case.dtype if isinstance(case, Array) else dtype_of(kind_of(case))
+        case = case.capacity if isinstance(case, kinds.Bounded) and case.is_window else case
+        if not path or not (kinds.is_number(case) or isinstance(case, Array)):
+            raise _misfit(path, f"can be {kinds.describe(case)}")
+        dtype = case.dtype if isinstance(case, Array) else np.dtype(kinds.kind_of(case))
         shape = arrays.shape_of(case)
         if path in schema and not known:
             raise _misfit(path, "is sometimes a number and sometimes not")
         if known and known.shape != shape:
             raise _misfit(path, "does not keep one shape")
-        schema[path] = Memory(
-            "info", path, np.promote_types(dtype, known.dtype) if known else dtype, shape
-        )
+        dtype = np.promote_types(dtype, known.dtype) if known else dtype
+        schema[path] = Memory("info", path, dtype, shape)
 
 
 def _misfit(path: Path, problem: str) -> Unsupported:

@@ -15,22 +15,15 @@ import numpy as np
 
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import INT64, UINT8, Memory
-from vecgpu.compiler.tracing import packed, schemas
+from vecgpu.compiler.tracing import inferred_types, origins, packed, schemas
 from vecgpu.compiler.tracing.inferred_types import InferredType, Variant
 from vecgpu.compiler.tracing.joins import MAX_VARIANTS
+from vecgpu.compiler.values import kinds
 from vecgpu.compiler.values.flow import NO_FLOW
-from vecgpu.compiler.values.kinds import (
-    OwnedObject,
-    Shape,
-    Symbolic,
-    Unusable,
-    dense_strides,
-    describe,
-    dtype_of,
-)
+from vecgpu.compiler.values.kinds import OwnedObject, Shape, Symbolic, Unusable, Value
 from vecgpu.compiler.values.signatures import PACKED, assembled_plain, children, fitted
 from vecgpu.compiler.values.structure import STATE_CAPACITY, RowBuffer, Signature
-from vecgpu.core.batch import EXACT_IN_FLOAT
+from vecgpu.core.batch import EXACT_IN_FLOAT, Path
 
 _MAX_UNPACKED = 8
 
@@ -51,7 +44,7 @@ class Case:
     offset: int = 0
     parts: tuple[Slot, ...] = ()
     # The value itself, if the tag alone stands for it.
-    only: Any = field(default=None, compare=False)
+    only: Value = field(default=None, compare=False)
     # For packed contents, whose `column` is their length.
     row_buffer: RowBuffer | None = None
     bound: float = 0
@@ -62,7 +55,7 @@ class Case:
 
 @dataclass(frozen=True)
 class Slot:
-    """Where a form is stored. With several cases, `tag` says which a copy has."""
+    """Where an inferred type is stored. With several cases, `tag` says which a copy has."""
 
     cases: tuple[Case, ...]
     tag: Memory | None
@@ -80,18 +73,14 @@ class Slot:
 
     def fraction_case(self, case: Case) -> int | None:
         """The float case that takes over if a user writes a fraction where this integer is."""
-        if (
-            _number_kind(case) not in ("i", "u", "b")
-            or not case.column
-            or case.column.dtype.kind != "f"
-        ):
+        if _number_kind(case) in ("f", "") or not case.column or case.column.dtype.kind != "f":
             return None
         floats = [at for at, other in enumerate(self.cases) if _number_kind(other) == "f"]
-        return max(floats, key=lambda at: dtype_of(self.cases[at].signature.detail), default=None)
+        return max(floats, key=lambda at: np.dtype(self.cases[at].signature.detail), default=None)
 
 
 def _number_kind(case: Case) -> str:
-    return dtype_of(case.signature.detail).kind if case.signature.family == "number" else ""
+    return np.dtype(case.signature.detail).kind if case.signature.family == "number" else ""
 
 
 def lay_out(name: str, inferred: InferredType) -> Slot:
@@ -120,7 +109,7 @@ def origin_columns(slot: Slot) -> Iterator[Memory]:
 
 
 def _slot(
-    name: str, path: tuple[Any, ...], inferred: InferredType, column: Memory | None, offset: int
+    name: str, path: Path, inferred: InferredType, column: Memory | None, offset: int
 ) -> Slot:
     variants = list(inferred.variants.values())
     _check(name, variants)
@@ -128,23 +117,18 @@ def _slot(
         column = Memory("state", path, np.result_type(*block[1]), block[0])
     cases = []
     for index, variant in enumerate(variants):
-        family, own = variant.signature.family, column
+        key, here = variant.signature, (*path, index)
         if variant.rows:
-            cases.append(_packed_case(name, (*path, index), variant))
+            cases.append(_packed_case(name, here, variant.rows))
             continue
-        holds_numbers = family in ("number", "array")
-        if holds_numbers and own is None:
-            shape, dtypes = _uniform([variant]) or ((), [])
-            own = Memory("state", (*path, index), dtypes[0], shape)
+        own = (column or Memory("state", here, *key.block)) if key.block else None
         parts, start = [], offset
         for at, part in enumerate(variant.parts):
-            parts.append(_slot(name, (*path, index, at), part, column, start))
+            parts.append(_slot(name, (*here, at), part, column, start))
             if column and (block := _uniform(list(part.variants.values()))):
                 start += int(np.prod(block[0]))
-        own = own if holds_numbers else None
-        size = 2 + len(variant.signature.detail[1]) if variant.is_view else 1
-        origin = Memory("state", (*path, index, "origin"), INT64, (size,))
-        case = Case(variant.signature, own, offset, tuple(parts), variant.only)
+        origin = Memory("state", (*here, "origin"), INT64, (origins.width(key, variant.is_view),))
+        case = Case(key, own, offset, tuple(parts), variant.only)
         cases.append(replace(case, origin=origin) if variant.is_linked else case)
     tag = Memory("state", (*path, "tag"), UINT8) if len(cases) > 1 else None
     return Slot(tuple(cases), tag, column or _numbers_in_rows(cases))
@@ -155,16 +139,11 @@ def _numbers_in_rows(cases: list[Case]) -> Memory | None:
     row_buffer = cases[0].row_buffer if len(cases) == 1 else None
     if not row_buffer or cases[0].length != row_buffer.capacity:
         return None
-    return (
-        row_buffer.columns[0]
-        if [key.family for key, _ in row_buffer.schema.cases] == ["number"]
-        else None
-    )
+    families = [key.family for key, _ in row_buffer.schema.cases]
+    return row_buffer.columns[0] if families == ["number"] else None
 
 
-def _packed_case(name: str, path: tuple[Any, ...], variant: Variant) -> Case:
-    rows = variant.rows
-    assert rows is not None
+def _packed_case(name: str, path: Path, rows: inferred_types.Rows) -> Case:
     is_proved = not rows.is_unbounded
     capacity = max(int(rows.bound), 1) if is_proved else max(rows.capacity, STATE_CAPACITY)
     items = tuple(
@@ -195,7 +174,7 @@ def _check(name: str, variants: list[Variant]) -> None:
 
 def unstorable(name: str, thing: object) -> Unsupported:
     return Unsupported(
-        f"`self.{name}` changes, or differs between copies, and holds {describe(thing)}",
+        f"`self.{name}` changes, or differs between copies, and holds {kinds.describe(thing)}",
         "Keep state in numbers and arrays, and containers or simple objects of those",
     )
 
@@ -204,10 +183,10 @@ def _uniform(variants: list[Variant]) -> tuple[Shape, list[np.dtype[Any]]] | Non
     """The one shape that these have as arrays, and the dtypes in them."""
     shapes, dtypes = set(), []
     for variant in variants:
-        family, detail = variant.signature
-        if family in ("number", "array"):
-            dtypes.append(dtype_of(detail) if family == "number" else detail[0])
-            shapes.add(() if family == "number" else detail[1])
+        family = variant.signature.family
+        if numbers := variant.signature.block:
+            dtypes.append(numbers[0])
+            shapes.add(numbers[1])
         elif family not in ("constant", "object"):
             blocks = [_uniform(list(part.variants.values())) for part in variant.parts]
             found = [block for block in blocks if block]
@@ -262,12 +241,11 @@ def pack(
         rows[slot.tag][row, 0] = index
     if case.origin:
         _, number, view = (identities or {}).get(id(value)) or (None, next(_unused_numbers), ())
-        view = (view or (0, *dense_strides(value.shape))) if case.origin.size > 1 else ()
+        view = (view or (0, *kinds.dense_strides(value.shape))) if case.origin.size > 1 else ()
         rows[case.origin][row] = number, *view
     if case.column and case.row_buffer:
-        items = [
-            schemas.encode_plain(case.row_buffer.schema, item) for item in packed.rows_in(value)
-        ]
+        schema = case.row_buffer.schema
+        items = [schemas.encode_plain(schema, item) for item in packed.rows_in(value)]
         rows[case.column][row, 0] = len(items)
         for at, column in enumerate(case.row_buffer.columns):
             rows[column][row, : len(items)] = [item[at] for item in items]

@@ -1,4 +1,4 @@
-"""Traces `reset` and `step` again and again, until the types of the state are stable."""
+"""The compiler's pipeline, `Passes.run`, and the passes that it names."""
 
 from __future__ import annotations
 
@@ -19,7 +19,8 @@ from vecgpu.compiler.diagnostics import (
 from vecgpu.compiler.env import interface, layout, state_checks
 from vecgpu.compiler.env.program import Program, Rearranged, Request, location_of
 from vecgpu.compiler.env.state import Loader, Phase, store_state
-from vecgpu.compiler.objects import attributes, clock_and_entropy
+from vecgpu.compiler.objects import attributes
+from vecgpu.compiler.objects.clock_and_entropy import NEXT_SEED, check_clocks
 from vecgpu.compiler.syntax import calls
 from vecgpu.compiler.tracing import origins
 from vecgpu.compiler.tracing.captures import BecomesState, Captures
@@ -31,11 +32,9 @@ from vecgpu.compiler.values import survey
 from vecgpu.compiler.values.flow import NO_FLOW
 from vecgpu.compiler.values.kinds import Cell, Owner, Value
 from vecgpu.compiler.values.signatures import cell_of, cells_in
-from vecgpu.compiler.values.structure import Signature
-from vecgpu.compiler.values.survey import Skips
 from vecgpu.introspect import owned
 from vecgpu.introspect.code import Stack
-from vecgpu.introspect.guards import split_by_cost
+from vecgpu.introspect.guards import Guard, split_by_cost
 from vecgpu.introspect.plain import same
 
 MAX_PASSES = 24
@@ -45,21 +44,14 @@ _OWN_FOLDER = library.__path__[0]
 class Passes:
     """One attempt, for which it is settled which attributes are state."""
 
-    def __init__(
-        self,
-        request: Request,
-        state: Collection[str],
-        takes_empty_options: bool,
-        skips: Skips | None,
-    ) -> None:
+    def __init__(self, request: Request, state: Collection[str]) -> None:
         self._request = request
-        self._takes_empty_options = takes_empty_options
         self._types = request.types.copy()
         self._state = state
         self._env = request.subject.env
-        self._captures = Captures(request.subject, state, request.has_opted_in, request.is_running)
+        self._captures = Captures(request.subject, state, request.has_opted_in)
         self._captures.capacity = self._types.capacity
-        self._captures.skips = skips
+        self._captures.skips = request.skips
         self._captures.keeps_objects = request.keeps_objects
         self._info: interface.InfoSchema = {}
         self._method = "step"
@@ -70,11 +62,37 @@ class Passes:
         self._replaced: dict[str, set[str]] = {}
         self._anchors = origins.AnchorNumbers(request.types.anchors)
 
+    def run(self) -> Program:
+        """From an env to IR. The kernel's back end goes on from there, with `codegen`.
+
+        Tracing may show that the state takes more types than were laid out. It then starts again.
+        """
+        self._check_env()
+        self._admit_new_state()
+        with self._promoting_differing():
+            for _ in range(MAX_PASSES):
+                self._lay_out_state()
+                had_transposes = self._captures.has_transposes
+                reset = self._trace("reset", self._types.stored)
+                step = reset and self._trace("step", self._types.running)
+                if reset and step and had_transposes == self._captures.has_transposes:
+                    break
+            else:
+                raise self._never_settles()
+        self._check_unset_reads(reset, step)
+        self._check_links(reset, step)
+        reset_ir, step_ir = ir.without_dead_code(reset.block), ir.without_dead_code(step.block)
+        check_clocks(self._captures, reset_ir + step_ir, reset.tested | step.tested)
+        return self._program(reset_ir, step_ir)
+
     def located(self, unsupported: Unsupported) -> Unsupported:
-        stack = unsupported.stack or location_of(getattr(type(self._env.unwrapped), self._method))
+        stack = unsupported.stack or self._start_of(self._method)
         unsupported.stack = tuple(at for at in stack if not at.file.startswith(_OWN_FOLDER))
         unsupported.method = self._method
         return unsupported
+
+    def _start_of(self, method: str) -> Stack:
+        return location_of(getattr(type(self._env.unwrapped), method))
 
     @contextmanager
     def _surveyed(self, trace: Trace) -> Iterator[None]:
@@ -89,21 +107,15 @@ class Passes:
             if isinstance(stop, Unsupported):
                 skips.report(self.located(stop))
 
-    def run(self) -> Program:
+    def _check_env(self) -> None:
         for layer in owned.roots(self._env).values():
             if inspect.isfunction(setter := type(layer).__setattr__):
                 raise Unsupported("The env defines `__setattr__`", stack=location_of(setter))
         if self._request.owned_objects not in (None, self._captures.owned_objects):
             raise Rearranged
-        self._admit()
-        try:
-            return self._settle()
-        except Unsupported:
-            self._promote_differing()
-            raise
 
-    def _admit(self) -> None:
-        """Make room for what the instances hold in the attributes that are new to the state."""
+    def _admit_new_state(self) -> None:
+        """Infer types from what the instances hold in attributes that are new to the state."""
         subject, known = self._request.subject, self._captures.owned_objects
         paths = {owned_object.path for owned_object in known}
         for name in self._state:
@@ -114,32 +126,29 @@ class Passes:
                 continue
             if self._captures.is_skipped(name):
                 continue
-            if name == clock_and_entropy.NEXT_SEED:
+            if name == NEXT_SEED:
                 self._types.admit(name, [0], True, False)
             else:
                 values, is_aliased = subject.values(name, known), subject.has_alias(name, known)
                 self._types.admit(name, values, self._request.is_running, is_aliased)
-        self._types = self._types.copy()  # which is when aliases get their twins
+        self._types = self._types.copy()  # which turns `aliased` into pairs of aliases
 
-    def _promote_differing(self) -> None:
-        """These come last: a list of objects may differ only until a reference to one is state."""
+    @contextmanager
+    def _promoting_differing(self) -> Iterator[None]:
+        """Make state of the constants that differ between copies, once tracing ends or fails.
+
+        These come last: a list of objects may differ only until a reference to one is state.
+        """
+        try:
+            yield
+        except Unsupported:
+            if not self._captures.differing:
+                raise
         if self._captures.differing:
             raise BecomesState(self._captures.differing)
 
-    def _settle(self) -> Program:
-        for _ in range(MAX_PASSES):
-            self._faults: dict[FaultSite, int] = {}
-            self._unset_reads: dict[str, Stack] = {}
-            self._tested: set[ir.Atom] = set()
-            self._constants_in_rows: set[Signature] = set()
-            self._slots = self._lay_out()
-            had_transposes = self._captures.has_transposes
-            reset = self._trace("reset", self._types.stored)
-            step = reset and self._trace("step", self._types.running)
-            if reset and step and had_transposes == self._captures.has_transposes:
-                self._promote_differing()
-                return self._program(reset, step)
-        raise Unsupported(
+    def _never_settles(self) -> Unsupported:
+        return Unsupported(
             f"`self.{self._last_widened}` keeps changing its size or layout, and kernel state "
             "has a fixed size",
             "Use a NumPy array and a count",
@@ -147,8 +156,10 @@ class Passes:
             attribute=self._last_widened,
         )
 
-    def _lay_out(self) -> dict[str, layout.Slot]:
-        slots = {}
+    def _lay_out_state(self) -> None:
+        slots: dict[str, layout.Slot] = {}
+        self._slots = slots
+        self._faults: dict[FaultSite, int] = {}
         related = {variant for variant, _ in self._types.stored.aliases.pairs}
         for name, inferred in self._types.stored.inferred_types.items():
             for variant in () if owned.is_hidden(str(name)) else inferred.all_variants():
@@ -158,9 +169,7 @@ class Passes:
                 state_checks.check_objects(self._captures, str(name), inferred)
                 slots[str(name)] = layout.lay_out(str(name), inferred)
             except Unsupported as unsupported:
-                unsupported.stack = self._changed_at.get(name) or location_of(
-                    type(self._env.unwrapped).__init__
-                )
+                unsupported.stack = self._changed_at.get(name) or self._start_of("__init__")
                 unsupported.attribute = str(name)
                 raise
         state_checks.check_width(slots.values())
@@ -169,16 +178,14 @@ class Passes:
             inferred = InferredType(always_varies=True)
             inferred.absorb(0, NO_FLOW)
             slots[origins.LAST_EPOCH] = layout.lay_out(origins.LAST_EPOCH, inferred)
-        return slots
 
-    def _trace(self, method: str, phase: Phase) -> list[ir.Statement] | None:
-        """The method's IR, or None if it showed that the state or the info needs more room."""
+    def _trace(self, method: str, phase: Phase) -> Trace | None:
+        """Load the state, call the method and store what it leaves. None if any type widened."""
         self._method, captures = method, self._captures
         trace = Trace(captures, self._faults, calls, join)
         loaded, cells = self._load(trace, phase)
         try:
             results = self._call(trace, method)
-            self._unset_reads |= trace.unset_reads
             values = {
                 key[1]: value
                 for key, value in trace.flow.slots.items()
@@ -190,7 +197,7 @@ class Passes:
                 raise BecomesState([name for name in values if name not in loaded])
             if self._widen(trace, values, results[-1], cells):
                 return None
-            captures.stack[:] = location_of(getattr(type(self._env.unwrapped), method))
+            captures.stack[:] = self._start_of(method)
             with self._surveyed(trace):
                 interface.write_observation(trace, self._env.observation_space, results[0])
             with self._surveyed(trace):
@@ -207,13 +214,11 @@ class Passes:
             self._written.update(changed)
             self._rebound.update(x for x in changed if not same(values[x], loaded[x]))
             self._replaced[method] = self._dropped(trace, values, cells)
-            self._tested |= trace.tested
-            self._constants_in_rows |= trace.constants_in_rows
         except Unreachable:
             raise self._never_returns(trace) from None
         finally:
             captures.stack.clear()
-        return ir.without_dead_code(trace.block)
+        return trace
 
     def _dropped(
         self, trace: Trace, values: dict[str, Value], cells: dict[str, set[Cell]]
@@ -251,15 +256,15 @@ class Passes:
         function = attributes.get_attribute(trace, self._captures.outermost, method)
         if method == "reset":
             seed = interface.read_seed(trace)
-            options = interface.read_options(trace) if self._takes_empty_options else None
-            result = calls.call(trace, function, [], {"seed": seed, "options": options})
+            options = interface.read_options(trace) if self._request.takes_empty_options else None
+            result = trace.call(function, [], {"seed": seed, "options": options})
             names = ["observation", "info"]
         else:
-            result = calls.call(
-                trace, function, [interface.read_action(trace, self._env.action_space)], {}
+            result = trace.call(
+                function, [interface.read_action(trace, self._env.action_space)], {}
             )
             names = ["observation", "reward", "terminated", "truncated", "info"]
-        results = (survey.SKIPPED,) * len(names)
+        results: tuple[Value, ...] = (survey.SKIPPED,) * len(names)
         with self._surveyed(trace):
             results = interface.split_result(trace, result, names)
         return results
@@ -303,28 +308,37 @@ class Passes:
             anchors[self._anchors[cell]] = origins.Anchor(thing, env)
         return anchors
 
-    def _program(self, reset: list[ir.Statement], step: list[ir.Statement]) -> Program:
-        captures, env = self._captures, self._env
-        for name, stack in self._unset_reads.items():
-            if name not in self._slots and captures.skips is None:
+    def _check_unset_reads(self, reset: Trace, step: Trace) -> None:
+        for name, stack in (reset.unset_reads | step.unset_reads).items():
+            if name not in self._slots and self._captures.skips is None:
                 raise Unsupported(f"`self.{name}` is never set", "Check its spelling", stack)
+
+    def _check_links(self, reset: Trace, step: Trace) -> None:
         state_checks.check_options(self._types.stored)
-        if lost := state_checks.name_with_unknown_link(self._types.stored, self._constants_in_rows):
-            captures.stack[:] = self._changed_at.get(lost, ())
-            captures.require_opt_in(
-                f"`self.{lost}` holds a copy of any list, array or object that has been in a "
-                "container whose length varies, so a change in place from outside misses it"
-            )
-            captures.stack.clear()
-        clock_and_entropy.check_clocks(captures, [*reset, *step], self._tested)
-        used = set(ir.memories([*reset, *step]))
+        in_rows = reset.constants_in_rows | step.constants_in_rows
+        if lost := state_checks.name_with_unknown_link(self._types.stored, in_rows):
+            with step.standing_at([*self._changed_at.get(lost, ())]):
+                self._captures.require_opt_in(
+                    f"`self.{lost}` holds a copy of any list, array or object that has been in a "
+                    "container whose length varies, so a change in place from outside misses it"
+                )
+
+    def _split_guards(self) -> tuple[list[Guard], list[Guard]]:
+        """Those to check before each step, and before each reset."""
+        captures = self._captures
         cheap, costly = split_by_cost(list(captures.guards.values()))
-        for guard in costly[:1]:
-            captures.stack[:] = guard.stack
+        if costly:
+            captures.stack[:] = costly[0].stack
             captures.require_opt_in(
-                f"a change to {guard.description} is seen only at the next `reset`, since "
+                f"a change to {costly[0].description} is seen only at the next `reset`, since "
                 "rechecking so much data at every step would be slow"
             )
+        return cheap, [*costly, *captures.reset_guards.values()]
+
+    def _program(self, reset: list[ir.Statement], step: list[ir.Statement]) -> Program:
+        captures, env = self._captures, self._env
+        used = set(ir.memories([*reset, *step]))
+        step_guards, reset_guards = self._split_guards()
         local_bytes = max(_local_bytes(reset), _local_bytes(step))
         if local_bytes > MAX_LOCAL_BYTES:
             raise TooLarge(f"Its temporary arrays exceed the limit of {MAX_LOCAL_BYTES:,} bytes")
@@ -339,8 +353,8 @@ class Passes:
             observations=interface.columns_for("observation", env.observation_space),
             info=self._info,
             faults=list(self._faults),
-            step_guards=cheap,
-            reset_guards=[*costly, *captures.reset_guards.values()],
+            step_guards=step_guards,
+            reset_guards=reset_guards,
             parameters=self._request.parameters,
             subject=captures.subject,
             env=env,
@@ -360,7 +374,7 @@ class Passes:
             never_rebound=self._slots.keys() - self._rebound,
             replaced=self._replaced["reset"] & self._replaced["step"],
             local_bytes=local_bytes,
-            takes_empty_options=self._takes_empty_options,
+            takes_empty_options=self._request.takes_empty_options,
         )
 
 

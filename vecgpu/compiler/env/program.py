@@ -17,6 +17,7 @@ from vecgpu.compiler.env.state import StateTypes
 from vecgpu.compiler.ir import Memory
 from vecgpu.compiler.tracing.captures import Subject
 from vecgpu.compiler.values.kinds import OwnedObject
+from vecgpu.compiler.values.survey import Skips
 from vecgpu.introspect.code import Location, Stack
 from vecgpu.introspect.guards import Guard
 
@@ -83,14 +84,18 @@ class Request:
     has_opted_in: bool
     types: StateTypes = field(default_factory=StateTypes)
     is_running: bool = False
-    # Watched numbers to read from state, by its name for them, so that they may change freely.
+    # Guarded numbers to read from state, by its name for them, so that they may change freely.
     parameters: dict[str, Guard] = field(default_factory=dict)
     # The objects that the names in `types` were given for.
     owned_objects: list[OwnedObject] | None = None
+    # Whether `reset` must be compiled for options, and whether this attempt does so.
     needs_options: bool = False
+    takes_empty_options: bool = True
     # See `Loader` and `InferredType`.
     pins: bool = False
     keeps_objects: bool = False
+    # The lines to leave out, in a survey.
+    skips: Skips | None = None
 
 
 class Rearranged(Exception):

@@ -10,24 +10,14 @@ from typing import Any
 import numpy as np
 
 from vecgpu.compiler.env.layout import Case, Slot, columns
-from vecgpu.compiler.ir import SMALL_ARRAY, Atom, Memory
+from vecgpu.compiler.ir import INT64, SMALL_ARRAY, Atom, Memory
 from vecgpu.compiler.tracing import origins, packed, storage
 from vecgpu.compiler.tracing.inferred_types import Aliases, InferredType, Variant
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.flow import NO_FLOW
-from vecgpu.compiler.values.kinds import (
-    Array,
-    Cell,
-    Owner,
-    Packed,
-    Union,
-    Unusable,
-    Value,
-    dtype_of,
-    number,
-)
+from vecgpu.compiler.values.kinds import Array, Cell, Owner, Packed, Union, Unusable, Value, number
 from vecgpu.compiler.values.signatures import assembled, cell_of, children
-from vecgpu.compiler.values.structure import LOCAL_CAPACITY, STATE_CAPACITY
+from vecgpu.compiler.values.structure import LOCAL_CAPACITY, STATE_CAPACITY, RowBuffer
 from vecgpu.core.batch import EXACT_IN_FLOAT
 from vecgpu.introspect.plain import GENERATOR
 
@@ -52,18 +42,14 @@ class Phase:
         return self.inferred_types.setdefault(name, InferredType(always_varies=True))
 
     def variants(self) -> list[Variant]:
-        return [
-            variant
-            for inferred in self.inferred_types.values()
-            for variant in inferred.all_variants()
-        ]
+        return [x for inferred in self.inferred_types.values() for x in inferred.all_variants()]
 
     def copy(self) -> Phase:
         phase = Phase({name: inferred.copy() for name, inferred in self.inferred_types.items()})
         phase.aliased = set(self.aliased)
         # Links that an earlier kernel made are still in the state.
         new = dict(zip(self.variants(), phase.variants(), strict=True))
-        stand_in = cache(lambda description: Cell(Owner(description)))
+        stand_in = cache(lambda description: Cell(owner=Owner(description)))
         phase.aliases.pairs = {
             (new[one], stand_in(_description(other)) if isinstance(other, Cell) else new[other])
             for one, other in self.aliases.pairs
@@ -98,9 +84,8 @@ class StateTypes:
     anchors: dict[int, origins.Anchor] = field(default_factory=dict)
 
     def copy(self) -> StateTypes:
-        return StateTypes(
-            self.stored.copy(), self.running.copy(), self.capacity, dict(self.anchors)
-        )
+        stored, running = self.stored.copy(), self.running.copy()
+        return StateTypes(stored, running, self.capacity, dict(self.anchors))
 
     def with_more_capacity(self, name: str) -> StateTypes:
         """For an attribute's containers, or for temporary ones if the name is empty."""
@@ -113,7 +98,7 @@ class StateTypes:
     def admit(
         self, name: str, values: Iterable[Any], is_running: bool, is_aliased: bool | Iterable[str]
     ) -> bool:
-        """Make room for Python values. Says whether the kernel must be compiled again.
+        """Widen the types to cover Python values. Says whether the kernel must be compiled again.
 
         `is_aliased` can name the families of the parts that are.
         """
@@ -139,7 +124,7 @@ class Loader:
         self.cells: dict[Variant, Cell] = {}
 
     def load(self, slot: Slot, inferred: InferredType, is_live: Atom = np.True_) -> Value:
-        """The value in a slot, which is one of the form's variants."""
+        """The value in a slot, which is one of the inferred type's variants."""
         trace = self._trace
         variants = {slot.index_of(key): variant for key, variant in inferred.variants.items()}
         values = {
@@ -149,15 +134,14 @@ class Loader:
         if len(values) == 1:
             return values.popitem()[1]
         assert slot.tag is not None
-        tag = trace.cast(trace.load(slot.tag), dtype_of(int))
+        tag = trace.cast(trace.load(slot.tag), INT64)
         guards = {at: trace.op("eq", tag, at) for at in values}
         for at in values:
             case, instead = slot.cases[at], slot.fraction_case(slot.cases[at])
             if instead in guards and instead is not None and case.column:
                 stored = trace.load(case.column, case.offset)
-                has_fraction = trace.all(
-                    guards[at], trace.op("ne", trace.op("trunc", stored), stored)
-                )
+                is_fraction = trace.op("ne", trace.op("trunc", stored), stored)
+                has_fraction = trace.all(guards[at], is_fraction)
                 guards[at] = trace.all(guards[at], trace.negate(has_fraction))
                 guards[instead] = trace.any(guards[instead], has_fraction)
         return Union(tuple((trace.copy(guards[at]), values[at]) for at in values))
@@ -175,7 +159,7 @@ class Loader:
             length = trace.load(case.column) if case.length is None else np.int64(case.length)
             return Packed(case.row_buffer, length, case.bound)
         if case.column and family == "number":
-            stored = trace.cast(trace.load(case.column, case.offset), dtype_of(detail))
+            stored = trace.cast(trace.load(case.column, case.offset), np.dtype(detail))
             if not self._pins or variant.constant is None:
                 return number(stored, detail)
             variant.is_pinned = True
@@ -193,47 +177,46 @@ class Loader:
             origins.assign(value, [trace.load(case.origin, at) for at in range(case.origin.size)])
         return value
 
-    def _array(self, column: Memory, offset: int, dtype: np.dtype[Any], shape: Any) -> Array:
+    def _array(
+        self, column: Memory, offset: int, dtype: np.dtype[Any], shape: tuple[int, ...]
+    ) -> Array:
         trace, home = self._trace, storage.over(column, shape, offset)
         if home.size > SMALL_ARRAY and dtype == column.dtype:
             return home
-        return storage.build(
-            trace,
-            dtype,
-            shape,
-            lambda index: trace.cast(storage.element(trace, home, index), dtype),
-        )
+        read = partial(storage.element, trace, home)
+        return storage.build(trace, dtype, shape, lambda index: trace.cast(read(index), dtype))
 
 
 def store_state(trace: Trace, values: list[tuple[Slot, Value]]) -> None:
     """Write attributes back. Large arrays may be views of one another's columns, so all are
     set aside before any is overwritten."""
-    asides: dict[Case, Value] = {}
+    arrays: dict[Case, Array] = {}
+    rows: dict[Case, RowBuffer] = {}
 
     def set_aside(case: Case, value: Value) -> None:
-        if case.row_buffer and _is_elsewhere_in_state(case, value):
-            blank = Packed(
-                packed.new_row_buffer(trace, case.row_buffer.schema, case.bound), value.length, 0
-            )
-            packed.move_into(trace, asides.setdefault(case, blank).row_buffer, value)
-        elif _is_elsewhere_in_state(case, value):
-            aside = asides.setdefault(case, storage.in_memory(value.dtype, value.shape))
+        if case.row_buffer and _are_rows_elsewhere(case, value):
+            blank = packed.new_row_buffer(trace, case.row_buffer.schema, case.bound)
+            packed.move_into(trace, rows.setdefault(case, blank), value)
+        elif isinstance(value, Array) and _is_array_elsewhere(case, value):
+            aside = arrays.setdefault(case, storage.in_memory(value.dtype, value.shape))
             storage.fill(trace, aside, partial(storage.element, trace, value))
 
     def write(case: Case, value: Value) -> None:
         assert case.column is not None
         if case.row_buffer:
-            if _is_elsewhere_in_state(case, value):
-                value = replace(value, row_buffer=asides[case].row_buffer)
+            if isinstance(value, Packed) and _are_rows_elsewhere(case, value):
+                value = replace(value, row_buffer=rows[case])
             packed.move_into(trace, case.row_buffer, value)
             trace.store(case.column, 0, packed.length_of(value))
-        elif not _is_at_home(case, value):
-            _write(
-                trace,
-                case.column,
-                case.offset,
-                asides[case] if _is_elsewhere_in_state(case, value) else value,
+        elif not isinstance(value, Array):
+            trace.store(
+                case.column, case.offset, _stored(trace, case.column, storage.atom_of(value))
             )
+        elif not _is_at_home(case, value):
+            source = arrays[case] if _is_array_elsewhere(case, value) else value
+            column, read = case.column, partial(storage.element, trace, source)
+            target = storage.over(column, source.shape, case.offset)
+            storage.fill(trace, target, lambda index: _stored(trace, column, read(index)))
 
     for slot, value in values:
         if any(column.size > SMALL_ARRAY or _is_length(column) for column in columns(slot)):
@@ -249,18 +232,19 @@ def _is_length(column: Memory) -> bool:
     return isinstance(column.key, tuple) and column.key[1:][-1:] == ("length",)
 
 
-def _is_at_home(case: Case, value: Value) -> bool:
-    is_home = isinstance(value, Array) and value.buffer.memory == case.column
-    return is_home and value.contiguous and value.offset == case.offset
+def _is_at_home(case: Case, array: Array) -> bool:
+    return array.buffer.memory == case.column and array.contiguous and array.offset == case.offset
 
 
-def _is_elsewhere_in_state(case: Case, value: Value) -> bool:
-    if isinstance(value, Packed):
-        return value.row_buffer != case.row_buffer and any(
-            c.role == "state" for c in value.row_buffer.columns
-        )
-    memory = value.buffer.memory if isinstance(value, Array) else None
-    return memory is not None and memory.role == "state" and not _is_at_home(case, value)
+def _is_array_elsewhere(case: Case, array: Array) -> bool:
+    memory = array.buffer.memory
+    return memory is not None and memory.role == "state" and not _is_at_home(case, array)
+
+
+def _are_rows_elsewhere(case: Case, value: Value) -> bool:
+    if not isinstance(value, Packed) or value.row_buffer == case.row_buffer:
+        return False
+    return any(column.role == "state" for column in value.row_buffer.columns)
 
 
 def _visit(
@@ -282,16 +266,9 @@ def _visit(
     trace.dispatch(run, value)
 
 
-def _write(trace: Trace, column: Memory, offset: int, value: Value) -> None:
-    def converted(atom: Atom) -> Atom:
-        if column.dtype.kind == "f" and atom.dtype.kind in "iu" and atom.dtype.itemsize == 8:
-            low = -EXACT_IN_FLOAT if atom.dtype.kind == "i" else 0
-            message = "state that mixes ints with floats holds ints only up to 2**53"
-            trace.fault_if(trace.outside_range(atom, low, EXACT_IN_FLOAT), OverflowError, message)
-        return trace.cast(atom, column.dtype)
-
-    if not isinstance(value, Array):
-        trace.store(column, offset, converted(storage.atom_of(value)))
-        return
-    target = storage.over(column, value.shape, offset)
-    storage.fill(trace, target, lambda index: converted(storage.element(trace, value, index)))
+def _stored(trace: Trace, column: Memory, atom: Atom) -> Atom:
+    if column.dtype.kind == "f" and atom.dtype.kind in "iu" and atom.dtype.itemsize == 8:
+        low = -EXACT_IN_FLOAT if atom.dtype.kind == "i" else 0
+        message = "state that mixes ints with floats holds ints only up to 2**53"
+        trace.fault_if(trace.outside_range(atom, low, EXACT_IN_FLOAT), OverflowError, message)
+    return trace.cast(atom, column.dtype)

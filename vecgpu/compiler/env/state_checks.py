@@ -38,7 +38,7 @@ def check_objects(captures: Captures, name: str, inferred: InferredType) -> None
 
 
 def _has_object_keys(container: Variant) -> bool:
-    """Outside the kernel, such an object is only its fields, which have no hash."""
+    """Once stored, such an object is only its fields, which have no hash."""
     contents = container.parts[0]
     keys = [x.rows.schema for x in contents.variants.values() if x.rows]
     if container.signature.family != "set":

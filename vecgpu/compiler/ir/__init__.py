@@ -166,6 +166,15 @@ def memories(body: list[Statement]) -> list[Memory]:
     return list({s.memory: None for s in walk(body) if isinstance(s, Load | Store)})
 
 
+def size(body: list[Statement]) -> int:
+    return sum(1 for _ in walk(body))
+
+
+def assigned(body: list[Statement]) -> dict[Var, None]:
+    """The variables that are set within, in order."""
+    return {s.target: None for s in walk(body) if isinstance(s, Compute | Load | Draw) and s.target}
+
+
 def reads(statement: Statement) -> list[Var]:
     atoms: tuple[Atom, ...] = ()
     match statement:

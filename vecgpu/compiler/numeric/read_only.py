@@ -12,8 +12,7 @@ from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.kinds import Array, Buffer, Cell, Origin, Owner
 
 # As a twin of this cell, a buffer cannot be written, and nor can a join's copy of it.
-_READ_ONLY = Cell(Owner("a read-only view"))
-_READ_ONLY.may_alias = WeakSet()  # type: ignore[assignment]
+_READ_ONLY = Cell(owner=Owner("a read-only view"), may_alias=WeakSet())
 
 
 class _Mirror(Buffer):

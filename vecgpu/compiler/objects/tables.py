@@ -131,7 +131,7 @@ def _in_place(trace: Trace, at: Var, items: tuple[Value, ...]) -> Value:
         if first.size > MAX_SELECTS and len({(x.dtype, x.shape) for x in arrays}) == 1:
             data = np.concatenate([storage.known_data(trace, x) for x in arrays], axis=None)
             table = trace.captures.table(data)
-            buffer = Buffer(data.dtype, data.size, table, first.buffer.owner, data)
+            buffer = Buffer(data.dtype, data.size, table, owner=first.buffer.owner, initial=data)
             offset = trace.op("mul", at, first.size)
             assert isinstance(offset, Var)
             return Array(buffer, first.shape, dense_strides(first.shape), offset)

@@ -6,7 +6,6 @@ import inspect
 import math
 import operator
 import random
-from collections import OrderedDict, deque
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from functools import partial
 from types import FunctionType, ModuleType
@@ -21,20 +20,15 @@ from vecgpu.compiler.values import registry
 from vecgpu.compiler.values.flow import Namespace
 from vecgpu.compiler.values.kinds import (
     Buffer,
-    DefaultDict,
-    Deque,
-    Dict,
+    Captured,
     Entries,
     Lazy,
-    List,
     OwnedObject,
     Owner,
-    Set,
     Value,
-    is_kernel_dtype,
     whole,
 )
-from vecgpu.compiler.values.signatures import cell_of, signature
+from vecgpu.compiler.values.signatures import cell_of, container, signature
 from vecgpu.compiler.values.structure import LOCAL_CAPACITY
 from vecgpu.compiler.values.survey import SKIPPED, Skips
 from vecgpu.introspect import guards, owned, records
@@ -49,6 +43,8 @@ OWN_STREAM = (
     "is the same, but the numbers differ"
 )
 GENERATOR_TYPES = (np.random.Generator, np.random.RandomState, random.Random)
+
+Getter = Callable[[Any, Any], Any]
 
 
 class Subject(Protocol):
@@ -92,9 +88,7 @@ def _is_globals(holder: object) -> bool:
 class Captures:
     """Turns Python objects into values, and records what one compilation has relied on."""
 
-    def __init__(
-        self, subject: Subject, state: Collection[str], has_opted_in: bool, is_running: bool
-    ) -> None:
+    def __init__(self, subject: Subject, state: Collection[str], has_opted_in: bool) -> None:
         self.subject = subject
         self.env = subject.env
         classes = owned.find_owned(self.env, subject.is_shared, state)
@@ -107,7 +101,7 @@ class Captures:
         self.skips: Skips | None = None
         self.attributes = Namespace()
         self.stack: list[Location] = []
-        # Watched values that the kernel reads from state, by `Guard.identity`.
+        # Guarded values that the kernel reads from state, by `Guard.identity`.
         self.parameters: dict[Hashable, Value] = {}
 
         self.constants: dict[str, Any] = {}
@@ -133,12 +127,8 @@ class Captures:
             thing = owned.locate(self.env, owned_object.path)
             self._adopted[id(thing)] = thing, owned_object
             self.guard_class(owned_object.cls)
-
-    @property
-    def outermost(self) -> OwnedObject:
-        """What `reset` and `step` are called on."""
-        owned_object: OwnedObject = self._adopted[id(self.env)][1]
-        return owned_object
+        # What `reset` and `step` are called on.
+        self.outermost = self._adopted[id(self.env)][1]
 
     def field_names(self, thing: object) -> list[str]:
         if isinstance(thing, OwnedObject):
@@ -176,17 +166,14 @@ class Captures:
             return SKIPPED
         value = owned.get(self.env, name)
         if name not in self.constants:
-            self._check_one_object(name)
+            if self.subject.has_separate_shared_objects(name):
+                self.require_opt_in(
+                    f"later changes to the separate objects in each copy's `self.{name}` go unseen"
+                )
             if self.subject.differs(name, self.owned_objects):
                 self.differing.append(name)
             self.constants[name] = value
         return self.adopt(value, Owner(f"`self.{name}`", attribute=name))
-
-    def _check_one_object(self, name: str) -> None:
-        if self.subject.has_separate_shared_objects(name):
-            self.require_opt_in(
-                f"later changes to the separate objects in each copy's `self.{name}` go unseen"
-            )
 
     def member(self, holder: object, name: str) -> Value:
         """An attribute of an object other than the env."""
@@ -202,9 +189,7 @@ class Captures:
         if self.owner_of(holder).shared and (hasattr(holder, "__dict__") or is_record(holder)):
             self.guard(records.field_of, holder, name, MISSING)
 
-    def guard(
-        self, get: Callable[[Any, Any], Any], holder: Any, key: Hashable, value: object
-    ) -> None:
+    def guard(self, get: Getter, holder: Any, key: Hashable, value: object) -> None:
         """Compile again once `get(holder, key)` is no longer `value`."""
         guard = CodeGuard(get, holder, key, value, f"`{key}`", tuple(self.stack), cost=0)
         self.guards.setdefault(guard.identity, guard)
@@ -215,7 +200,7 @@ class Captures:
         self._for_names().setdefault(guard.identity, guard)
 
     def _for_names(self) -> dict[Hashable, Guard]:
-        """Where to watch what this line means by `np` or `float`. Installed code can wait."""
+        """Where to guard a name like `np`. For installed code, a check at each reset will do."""
         file = self.stack[-1].file if self.stack else ""
         return self.reset_guards if is_installed(file) else self.guards
 
@@ -235,7 +220,7 @@ class Captures:
 
     def read(
         self,
-        get: Callable[[Any, Any], Any],
+        get: Getter,
         holder: object,
         key: Hashable,
         description: str,
@@ -251,7 +236,7 @@ class Captures:
             return GENERATOR
         if isinstance(value, ModuleType) or callable(value):
             guard.cost = 0  # the budget is for data
-        if registry.global_draw(value) or registry.is_clock_or_entropy(value):
+        if registry.global_draw(value) or id(value) in registry.CLOCKS_AND_ENTROPY:
             self.random_bindings[guard.identity] = guard
         is_module = isinstance(holder, ModuleType | type) or _is_globals(holder)
         is_name = is_module and (isinstance(value, ModuleType) or registry.lookup(value))
@@ -262,7 +247,7 @@ class Captures:
         return self.adopt(value, Owner(description, shared=True))
 
     def is_shared_record(self, thing: object) -> bool:
-        """Whether all copies see this one object, and every read of its fields is watched."""
+        """Whether all copies see this one object, and every read of its fields is guarded."""
         is_shared = self.subject.is_shared(thing) or self.owner_of(thing).shared
         if not is_shared or not (is_record(thing) or isinstance(thing, gymnasium.Space)):
             return False
@@ -277,7 +262,7 @@ class Captures:
     def adopt(self, thing: object, owner: Owner) -> Value:
         """The value that stands for a Python object."""
         if thing is MISSING or is_plain(thing):
-            return thing
+            return Captured(thing)
         if id(thing) not in self._adopted:
             if owner.shared or self.subject.is_shared(thing):
                 owner = Owner(f"{owner.description}, which the caller can reach", shared=True)
@@ -305,48 +290,43 @@ class Captures:
             raise BecomesState([owner.attribute])
         if records.is_pandas(thing):
             self._guard_whole(guards.bytes_of, thing, owner, math.inf)
-            return registry.STAND_INS["pandas"](thing)
-        if type(thing) is np.ndarray and is_kernel_dtype(thing.dtype):
+            return Captured(registry.STAND_INS["pandas"](thing))
+        key = signature(thing)
+        if key.family == "array" or (type(thing) is np.ndarray and thing.dtype.kind in "SU"):
             self._guard_whole(guards.bytes_of, thing, owner, thing.nbytes / 512)
-            self.check_order(thing)
-            if not thing.flags.writeable:
-                owner = Owner(f"{owner.description}, which is read-only", shared=owner.shared)
-            data = thing.flatten()
-            return whole(Buffer(data.dtype, data.size, self.table(data), owner, data), thing.shape)
-        if type(thing) in (list, deque):
-            self._guard_whole(guards.keys_of, thing, owner, 0)
-            items = tuple(self._item(thing, at, owner) for at in range(len(thing)))
-            return List(owner, items) if type(thing) is list else Deque(thing.maxlen, owner, items)
-        has_default = signature(thing).family == "defaultdict"
-        if (type(thing) in (dict, OrderedDict) or has_default) and all(map(is_plain, thing)):
-            self._guard_whole(guards.keys_of, thing, owner, len(thing) / 4)
-            items = tuple(self._item(thing, key, owner) for key in thing)
-            if has_default:
-                return DefaultDict(signature(thing).detail, owner, Entries(tuple(thing), items))
-            return Dict(owner, Entries(tuple(thing), items), type(thing))
-        if type(thing) is set:
-            self._guard_whole(guards.keys_of, thing, owner, len(thing) / 4)
-            if all(map(is_plain, thing)):
-                return Set(owner, tuple(sorted(thing, key=repr)))
-        if type(thing) is np.ndarray and thing.dtype.kind in "SU":
-            self._guard_whole(guards.bytes_of, thing, owner, thing.nbytes / 512)
+        match key.family:
+            case "array":
+                self.check_order(thing)
+                if not thing.flags.writeable:
+                    owner = Owner(f"{owner.description}, which is read-only", shared=owner.shared)
+                data = thing.flatten()
+                buffer = Buffer(data.dtype, data.size, self.table(data), owner=owner, initial=data)
+                return whole(buffer, thing.shape)
+            case "list" | "deque":
+                self._guard_whole(guards.keys_of, thing, owner, 0)
+                items = tuple(self._item(thing, at, owner) for at in range(len(thing)))
+                return container(key, owner, items)
+            case "dict" | "defaultdict" if all(map(is_plain, thing)):
+                self._guard_whole(guards.keys_of, thing, owner, len(thing) / 4)
+                items = tuple(self._item(thing, at, owner) for at in thing)
+                return container(key, owner, Entries(tuple(thing), items))
+            case "set":
+                self._guard_whole(guards.keys_of, thing, owner, len(thing) / 4)
+                if all(map(is_plain, thing)):
+                    return container(key, owner, tuple(sorted(thing, key=repr)))
         if owner.shared and is_record(thing):
             self.guard(getattr, thing, "__class__", thing.__class__)
             self.guard_class(type(thing))
         self._owners[id(thing)] = owner
-        return thing
+        return Captured(thing)
 
-    def _item(self, container: Any, key: Hashable, owner: Owner) -> Lazy:
+    def _item(self, holder: Any, key: Hashable, owner: Owner) -> Lazy:
         if owner.shared:
-            return Lazy(partial(self.read, operator.getitem, container, key, owner.description))
-        return Lazy(partial(self.adopt, container[key], owner))
+            return Lazy(partial(self.read, operator.getitem, holder, key, owner.description))
+        return Lazy(partial(self.adopt, holder[key], owner))
 
-    def _guard_whole(
-        self, get: Callable[[Any, Any], Any], thing: object, owner: Owner, cost: float
-    ) -> None:
+    def _guard_whole(self, get: Getter, thing: object, owner: Owner, cost: float) -> None:
         if owner.shared:
-            snapshot = get(thing, None)
-            guard = CodeGuard(
-                get, thing, None, snapshot, owner.description, tuple(self.stack), 2 + cost
-            )
+            value, stack = get(thing, None), tuple(self.stack)
+            guard = CodeGuard(get, thing, None, value, owner.description, stack, 2 + cost)
             self.guards[guard.identity] = guard

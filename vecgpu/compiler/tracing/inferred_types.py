@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -29,7 +29,8 @@ from vecgpu.introspect.plain import same
 MAX_LENGTHS = 3
 
 _RESIZABLE = ("list", "deque", "set")
-_VARIES = object()
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -41,7 +42,7 @@ class Rows:
     # What is set aside in state, if no bound is proved.
     capacity: int = 0
     times_raised: int = 0
-    # The one shelf that all its values were on, which can then go on holding them.
+    # The one row buffer that all its values were on, which can then go on holding them.
     row_buffers: frozenset[RowBuffer | None] = frozenset()
     lengths: frozenset[int | None] = frozenset()
 
@@ -66,26 +67,26 @@ class Rows:
         self.schema = schema
         length = packed.length_of(contents)
         self.lengths = _sole(self.lengths, None if isinstance(length, Var) else int(length))
-        self.row_buffers = _sole(
-            self.row_buffers, contents.row_buffer if is_packed and not contents.start else None
-        )
+        home = contents.row_buffer if isinstance(contents, Packed) and not contents.start else None
+        self.row_buffers = _sole(self.row_buffers, home)
         return self != before
 
 
-def _sole(seen: frozenset[Any], new: Any) -> frozenset[Any]:
+def _sole(seen: frozenset[T | None], new: T | None) -> frozenset[T | None]:
     """The one thing that has been seen, or None once there are several."""
     return frozenset([new if seen <= {new} else None])
 
 
 @dataclass(eq=False)
 class Variant:
-    """One signature within a form. While only one value has been seen, `only` is that value."""
+    """One signature of an inferred type. Until it `varies`, `only` is the one value seen."""
 
     signature: Signature
     only: Value
     first_flow: Flow
+    varies: bool = False
     parts: list[InferredType] = field(default_factory=list)
-    # The cells that this one is copied from on each path, and where one went stale.
+    # The cells that this one is copied from on each path, and where one was invalidated.
     sources: dict[int, set[Cell]] = field(default_factory=dict)
     invalidated: Stack | None = None
     rows: Rows | None = None
@@ -95,10 +96,6 @@ class Variant:
     # Whether state records which object this is, and whether that takes an offset and strides.
     is_linked: bool = False
     is_view: bool = False
-
-    @property
-    def varies(self) -> bool:
-        return self.only is _VARIES
 
     def item_schema(self, known: Schema) -> Schema | None:
         """For a tuple, the schema that covers its items too."""
@@ -134,7 +131,7 @@ class InferredType:
         return fitted(value, self.variants)
 
     def absorb(self, value: Value, flow: Flow) -> bool:
-        """Widen the form to cover a value. Says whether it had to."""
+        """Widen the type to cover a value. Says whether it had to."""
         widened = False
         for _, found in cases_of(value, flow):
             widened |= self._start_packing(found, flow)
@@ -157,7 +154,7 @@ class InferredType:
             if not variant.varies:
                 if not self.always_varies and same(variant.only, case):
                     continue
-                first, variant.only = variant.only, _VARIES
+                first, variant.only, variant.varies = variant.only, None, True
                 is_contents = key.family in _RESIZABLE
                 variant.parts = [
                     InferredType({}, self.always_varies, is_contents, self.keeps_objects)
@@ -184,7 +181,7 @@ class InferredType:
                 rows.absorb((None,) * key.detail, schema, False)
                 del self.variants[key]
         rows.bound = max(rows.bound, packed.bound_of(contents))
-        self.variants[PACKED] = Variant(PACKED, _VARIES, flow, rows=rows)
+        self.variants[PACKED] = Variant(PACKED, None, flow, varies=True, rows=rows)
         return True
 
     def _absorb_rows(self, contents: Value, flow: Flow) -> bool | None:
@@ -192,9 +189,8 @@ class InferredType:
         rows = self.variants[PACKED].rows
         assert rows is not None
         if isinstance(contents, Packed):
-            return rows.absorb(
-                contents, rows.schema | contents.row_buffer.schema, self.always_varies
-            )
+            wider = rows.schema | contents.row_buffer.schema
+            return rows.absorb(contents, wider, self.always_varies)
         items = packed.rows_in(contents)
         schema = schemas.covering(items, flow, rows.schema)
         if schema is None:
@@ -204,16 +200,12 @@ class InferredType:
 
     def copy(self) -> InferredType:
         """The same signatures, without what was learnt about aliases."""
-        variants = {
-            key: replace(
-                v,
-                first_flow=NO_FLOW,
-                parts=[x.copy() for x in v.parts],
-                sources={},
-                invalidated=None,
+        variants = {}
+        for key, v in self.variants.items():
+            parts = [part.copy() for part in v.parts]
+            variants[key] = replace(
+                v, first_flow=NO_FLOW, parts=parts, sources={}, invalidated=None
             )
-            for key, v in self.variants.items()
-        }
         if PACKED in variants and (rows := self.variants[PACKED].rows):
             variants[PACKED].rows = replace(rows, row_buffers=frozenset([None]))
         return InferredType(variants, self.always_varies, self.is_contents)
@@ -223,19 +215,16 @@ class InferredType:
 
     def all_variants(self) -> Iterator[Variant]:
         """Its own, and those of their parts."""
-        return (variant for inferred in self.walk() for variant in inferred.variants.values())
-
-    def walk(self) -> Iterator[InferredType]:
-        yield self
+        yield from self.variants.values()
         for variant in self.variants.values():
             for part in variant.parts:
-                yield from part.walk()
+                yield from part.all_variants()
 
 
 def inferred_type_for(
     key: Hashable, always_varies: bool = False, keeps_objects: bool = False
 ) -> InferredType:
-    """An empty form for one of a flow's slots."""
+    """An empty type for one of a flow's slots."""
     return InferredType({}, always_varies, isinstance(key, List | Set), keeps_objects)
 
 
@@ -263,7 +252,7 @@ def _absorb_parts(variant: Variant, value: Value, flow: Flow) -> bool:
 class Aliases:
     """Which variants may be one object with each other, or with an older cell.
 
-    The copies that stand for them inherit those relations as twins.
+    The copies that stand for them get those relations in `may_alias`.
     """
 
     def __init__(self, born_before: float) -> None:
@@ -272,7 +261,7 @@ class Aliases:
         self.invalidated: dict[Variant, Stack] = {}
 
     def update(self, inferred_types: dict[Hashable, InferredType]) -> bool:
-        """Take in the sources that the forms have absorbed. Says whether any relation is new."""
+        """Take in the sources that the types have absorbed. Says whether any relation is new."""
         before = len(self.pairs), len(self.invalidated)
         holders: dict[tuple[int, Cell], list[Variant]] = {}
         for root in inferred_types.values():
@@ -293,10 +282,10 @@ class Aliases:
 
     def apply(self, copies: dict[Variant, Cell], flow: Flow) -> None:
         for variant, other in self.pairs:
-            twin = other if isinstance(other, Cell) else copies.get(other)
-            if variant in copies and twin is not None:
-                copies[variant].may_alias.add(twin)
-                twin.may_alias.add(copies[variant])
+            alias = other if isinstance(other, Cell) else copies.get(other)
+            if variant in copies and alias is not None:
+                copies[variant].may_alias.add(alias)
+                alias.may_alias.add(copies[variant])
         for variant, written_at in self.invalidated.items():
             if variant in copies:
                 flow.invalidated[copies[variant]] = written_at

@@ -16,15 +16,15 @@ from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.flow import Edge, Flow
 from vecgpu.compiler.values.kinds import (
     Array,
-    Cell,
+    Buffer,
     Instance,
     Packed,
     Scalar,
+    Symbolic,
     Union,
     Unusable,
     Value,
     clock,
-    dtype_of,
 )
 from vecgpu.compiler.values.signatures import assembled, cases_of, cell_of, children
 from vecgpu.introspect.plain import MISSING, same
@@ -33,7 +33,7 @@ MAX_VARIANTS = 64
 
 _RESULT = "result"
 # In place of the contents of a cell that a path has not created.
-ABSENT = object()
+ABSENT = Symbolic()
 
 
 def join(trace: Trace, edges: list[Edge]) -> tuple[Flow, Value]:
@@ -47,7 +47,13 @@ def join(trace: Trace, edges: list[Edge]) -> tuple[Flow, Value]:
         merged.invalidated.update(edge.flow.invalidated)
         merged.facts = dict(merged.facts.items() & edge.flow.facts.items())
     inferred_types: dict[Hashable, InferredType] = {}
-    for key in _differing(merged, edges):
+    differing = {
+        key: None
+        for edge in edges
+        for key, value in merged.slots.items()
+        if edge.flow.slots.get(key, ABSENT) is not value
+    }
+    for key in differing:
         found = [(slot(trace, edge.flow, key), edge.flow) for edge in edges]
         found = [(value, flow) for value, flow in found if value is not ABSENT]
         if not all(same(value, found[0][0]) for value, _ in found):
@@ -55,7 +61,7 @@ def join(trace: Trace, edges: list[Edge]) -> tuple[Flow, Value]:
             inferred = inferred_types[key] = inferred_type_for(key, keeps_objects=keeps_objects)
             for value, flow in found:
                 inferred.absorb(value, flow)
-            # What was absorbed before the form was packed is frozen now.
+            # What was absorbed before the contents were packed is frozen now.
             for value, flow in found if any(inferred.all_rows()) else ():
                 inferred.absorb(value, flow)
     aliases = Aliases(born_before=math.inf)
@@ -77,16 +83,6 @@ def _are_old_instances(trace: Trace, key: Hashable, edges: list[Edge]) -> bool:
     )
 
 
-def _differing(reference: Flow, edges: list[Edge]) -> list[Hashable]:
-    keys = {
-        key: None
-        for edge in edges
-        for key, value in reference.slots.items()
-        if edge.flow.slots.get(key, ABSENT) is not value
-    }
-    return list(keys)
-
-
 def slot(trace: Trace, flow: Flow, key: Hashable) -> Value:
     """A slot's value on a path that may never have set it."""
     if key in flow.slots:
@@ -98,7 +94,7 @@ def slot(trace: Trace, flow: Flow, key: Hashable) -> Value:
 
 
 class Targets:
-    """Sets the slots of `flow` to new values that can hold anything that the forms cover."""
+    """Sets the slots of `flow` to new values that can hold anything that its types cover."""
 
     def __init__(
         self,
@@ -117,12 +113,12 @@ class Targets:
         self._born = next(clock)
         for key, inferred in inferred_types.items():
             flow.slots[key] = self._create(inferred)
-        copies = {v: cell_of(value) for v, value in self._values.items() if v.varies}
-        cells = {v: cell for v, cell in copies.items() if isinstance(cell, Cell)}
+        cells = {v: cell for v, x in self._values.items() if v.varies and (cell := cell_of(x))}
         aliases.apply(cells, flow)
-        self._origins = {
-            v: origins.variables(self._values[v], v.is_view) for v in cells if trace.origins
-        }
+        self._origins: dict[Variant, list[Var]] = {}
+        for v in cells if trace.origins else ():
+            self._origins[v] = [Var(INT64) for _ in range(origins.width(v.signature, v.is_view))]
+            origins.assign(self._values[v], self._origins[v])
 
     def fill(self, edge: Edge, in_parallel: bool = False) -> None:
         """Emit one path's moves. Around a loop the sources are targets too, so all read first."""
@@ -162,7 +158,7 @@ class Targets:
             length = Var(INT64) if rows.length is None else np.int64(rows.length)
             return Packed(row_buffer, length, rows.bound)
         if family == "number":
-            return Scalar(Var(dtype_of(detail)), detail)
+            return Scalar(Var(np.dtype(detail)), detail)
         if family == "array":
             array, self._elements[variant] = storage.placeholder(self._flow, *detail)
             return array
@@ -187,38 +183,28 @@ class Targets:
                     self._assign_variant(variant, case, writes)
 
     def _assign_variant(self, variant: Variant, value: Value, writes: list[ir.Statement]) -> None:
-        target = self._values[variant]
-        if variant in self._origins:
-            self._assign_origin(self._origins[variant], value, writes)
-        if isinstance(target, Scalar):
-            self._move(target.var, storage.atom_of(value), writes)
-        elif isinstance(target, Array):
-            self._assign_array(variant, value, writes)
-        elif isinstance(target, Packed):
-            self._assign_rows(target, value, writes)
-        else:
-            for inferred, part in zip(
-                variant.parts, children(value, self._trace.flow), strict=True
-            ):
-                self._assign(inferred, part, writes)
-
-    def _assign_origin(self, targets: list[Var], value: Value, writes: list[ir.Statement]) -> None:
-        known = self._trace.origins
-        assert known is not None
-        number, *view = known.of(value, len(targets))
-        number = known.carried(number, self._born) if self._in_parallel else number
-        for target, source in zip(targets, (number, *view), strict=True):
-            self._move(target, source, writes)
-
-    def _assign_array(self, variant: Variant, value: Array, writes: list[ir.Statement]) -> None:
         trace, target = self._trace, self._values[variant]
-        if target.buffer.memory is None:
-            for var, index in zip(self._elements[variant], np.ndindex(target.shape), strict=True):
-                self._move(var, storage.element(trace, value, index), writes)
-        elif value != target:
-            source = storage.copied(trace, value) if self._in_parallel else value
-            with trace.inside(writes):
-                storage.copy_into_memory(trace, source, target.buffer.memory)
+        if trace.origins and (numbers := self._origins.get(variant)):
+            number, *view = trace.origins.of(value, len(numbers))
+            number = trace.origins.carried(number, self._born) if self._in_parallel else number
+            for var, atom in zip(numbers, (number, *view), strict=True):
+                self._move(var, atom, writes)
+        match target, value:
+            case Scalar(var), _:
+                self._move(var, storage.atom_of(value), writes)
+            case Array(Buffer(memory=ir.Memory() as memory)), Array() as array:
+                if array != target:
+                    source = storage.copied(trace, array) if self._in_parallel else array
+                    with trace.inside(writes):
+                        storage.copy_into_memory(trace, source, memory)
+            case Array(), Array() as array:
+                for var, at in zip(self._elements[variant], np.ndindex(array.shape), strict=True):
+                    self._move(var, storage.element(trace, array, at), writes)
+            case Packed() as rows, _:
+                self._assign_rows(rows, value, writes)
+            case _:
+                for inferred, part in zip(variant.parts, children(value, trace.flow), strict=True):
+                    self._assign(inferred, part, writes)
 
     def _assign_rows(self, target: Packed, contents: Value, writes: list[ir.Statement]) -> None:
         trace = self._trace

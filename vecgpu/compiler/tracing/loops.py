@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from contextlib import suppress
-from typing import Any
 
 from vecgpu.compiler import ir
 from vecgpu.compiler.diagnostics import TooLarge, Unsupported
 from vecgpu.compiler.tracing.inferred_types import Aliases, InferredType, inferred_type_for
 from vecgpu.compiler.tracing.joins import ABSENT, Targets, slot
 from vecgpu.compiler.tracing.trace import Label, Trace, Unreachable
-from vecgpu.compiler.values.flow import Edge, Flow
+from vecgpu.compiler.values.flow import Edge, Flow, born
 from vecgpu.compiler.values.kinds import List, Symbolic, Union, Unusable, Value, clock
 from vecgpu.compiler.values.signatures import signature
 
@@ -67,7 +66,7 @@ def loop_forever(trace: Trace, body: Callable[[], None], can_unroll: bool = Fals
         widened = False
         for edge in back_edges:
             for key, value in list(edge.flow.slots.items()):
-                if _born(key) > start or value is header.slots.get(key, ABSENT):
+                if born(key) > start or value is header.slots.get(key, ABSENT):
                     continue
                 if key not in inferred_types:
                     inferred_types[key], widened = inferred_type_for(key, always_varies=True), True
@@ -113,11 +112,6 @@ def _resizes_steadily(header: Flow, back_edges: list[Edge]) -> bool:
             if len(lengths) == 1 and len(items) not in lengths:
                 return True
     return False
-
-
-def _born(key: Any) -> int:
-    born: int = (key[0] if isinstance(key, tuple) else key).born
-    return born
 
 
 def _is_made_anew(value: Value) -> bool:

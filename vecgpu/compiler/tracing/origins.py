@@ -20,11 +20,12 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.compiler.ir import INT64, Atom, Memory, Var
+from vecgpu.compiler.ir import Atom, Memory, Var
 from vecgpu.compiler.ir.builder import Builder
 from vecgpu.compiler.values.flow import Flow
 from vecgpu.compiler.values.kinds import Array, Cell, Origin, Value, clock, dense_strides
 from vecgpu.compiler.values.signatures import cases_of, cell_of, children, signature
+from vecgpu.compiler.values.structure import Signature
 from vecgpu.introspect.guards import Guard
 
 LAST_EPOCH = "<last epoch>"
@@ -77,7 +78,8 @@ class Origins:
         """Its number, and if `count` asks for more, an array's offset and strides in the object."""
         cell = cell_of(value)
         assert cell is not None
-        return [self.number(cell), *(self._view(value) if count > 1 else ())]
+        view = self._view(value) if count > 1 and isinstance(value, Array) else ()
+        return [self.number(cell), *view]
 
     def start_round(self) -> None:
         self._trace.move(self._last, self._trace.op("add", self._last, _EPOCH))
@@ -107,7 +109,7 @@ class Origins:
                 continue
             found = [x if signature(x) == key else filler for x in originals]
             if cell_of(case):
-                count = width(case, isinstance(case, Array) and any(x.is_view for x in found))
+                count = width(key, any(isinstance(x, Array) and x.is_view for x in found))
                 rows = [self.of(x, count) for x in found]
                 assign(case, [pick(list(atoms)) for atoms in zip(*rows, strict=True)])
             columns = zip(*(children(x, flow) for x in found), strict=True)
@@ -145,16 +147,9 @@ def is_new(number: int) -> bool:
     return number >= _EPOCH
 
 
-def width(value: Value, is_view: bool) -> int:
-    """How many numbers say what a value is."""
-    return 2 + len(value.shape) if is_view else 1
-
-
-def variables(value: Value, is_view: bool) -> list[Var]:
-    """Give a join's new cell an origin that each path will fill."""
-    atoms = [Var(INT64) for _ in range(width(value, is_view))]
-    assign(value, atoms)
-    return atoms
+def width(key: Signature, is_view: bool) -> int:
+    """How many numbers say which object a value is: for a view, an offset and strides too."""
+    return 2 + len(key.detail[1]) if is_view else 1
 
 
 def assign(value: Value, atoms: Sequence[Atom]) -> None:

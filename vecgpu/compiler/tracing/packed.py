@@ -1,12 +1,13 @@
 """Contents whose length varies at run time: rows in memory, and a count.
 
-A shelf belongs to one container at a time, so it is written in place. Where no bound on the count
-is proved, a full row buffer is an `OutOfCapacity` fault: the host enlarges it and calls again.
+A row buffer belongs to one container at a time, so it is written in place. Where no bound on the
+count is proved, a full one is an `OutOfCapacity` fault: the host enlarges it and calls again.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sized
 from dataclasses import replace
 
 import numpy as np
@@ -35,6 +36,7 @@ def rows_in(contents: Value) -> tuple[Value, ...]:
     """The items of contents whose length is known; for a dict, pairs."""
     if isinstance(contents, Entries):
         return tuple(contents.as_dict().items())
+    assert isinstance(contents, tuple)
     return tuple(map(forced, contents))
 
 
@@ -45,7 +47,9 @@ def length_of(contents: Value) -> Atom:
 def bound_of(contents: Value) -> float:
     if isinstance(contents, Packed):
         return contents.bound
-    return len(contents.keys if isinstance(contents, Entries) else contents)
+    items = contents.keys if isinstance(contents, Entries) else contents
+    assert isinstance(items, Sized)
+    return len(items)
 
 
 def read(trace: Trace, packed: Packed, at: Operand) -> Value:
@@ -53,9 +57,8 @@ def read(trace: Trace, packed: Packed, at: Operand) -> Value:
     row_buffer, index = packed.row_buffer, trace.op("add", packed.start, at)
     if not row_buffer.schema.cases:
         trace.fault(IndexError, "the container is always empty")
-    item = schemas.decode(
-        trace, row_buffer.schema, (trace.load(c, index) for c in row_buffer.columns)
-    )
+    atoms = (trace.load(column, index) for column in row_buffer.columns)
+    item = schemas.decode(trace, row_buffer.schema, atoms)
     schemas.freeze(item, trace.flow)
     return item
 
@@ -63,9 +66,8 @@ def read(trace: Trace, packed: Packed, at: Operand) -> Value:
 def write(trace: Trace, row_buffer: RowBuffer, at: Operand, item: Value) -> None:
     trace.note_row(item)
     schemas.freeze(item, trace.flow)
-    for column, atom in zip(
-        row_buffer.columns, schemas.encode(trace, row_buffer.schema, item), strict=True
-    ):
+    atoms = schemas.encode(trace, row_buffer.schema, item)
+    for column, atom in zip(row_buffer.columns, atoms, strict=True):
         trace.store(column, at, atom)
 
 
@@ -80,7 +82,7 @@ def _check_capacity(trace: Trace, row_buffer: RowBuffer, length: Atom, bound: fl
 
 
 def _copy_into(trace: Trace, row_buffer: RowBuffer, contents: Value, offset: Operand = 0) -> None:
-    """Write all items, from `offset` on. There must be room."""
+    """Write all items, from `offset` on. They must fit."""
     if not isinstance(contents, Packed):
         for at, item in enumerate(rows_in(contents)):
             write(trace, row_buffer, trace.op("add", offset, at), item)
@@ -90,15 +92,16 @@ def _copy_into(trace: Trace, row_buffer: RowBuffer, contents: Value, offset: Ope
 
 
 def move_into(trace: Trace, row_buffer: RowBuffer, contents: Value) -> None:
-    """Make a shelf hold these contents, unless it is their own."""
-    if not isinstance(contents, Packed) or contents.row_buffer != row_buffer:
-        is_smaller = (
-            isinstance(contents, Packed) and contents.row_buffer.capacity <= row_buffer.capacity
-        )
-        _check_capacity(
-            trace, row_buffer, length_of(contents), 0 if is_smaller else bound_of(contents)
-        )
+    """Make a row buffer hold these contents, unless it is their own."""
+    source = _home(contents)
+    if source != row_buffer:
+        bound = 0 if source and source.capacity <= row_buffer.capacity else bound_of(contents)
+        _check_capacity(trace, row_buffer, length_of(contents), bound)
         _copy_into(trace, row_buffer, contents)
+
+
+def _home(contents: Value) -> RowBuffer | None:
+    return contents.row_buffer if isinstance(contents, Packed) else None
 
 
 def _schema_of(trace: Trace, *contents: Value) -> Schema:
@@ -125,10 +128,13 @@ def copied(trace: Trace, contents: Value) -> Packed:
 
 
 def _widened(trace: Trace, contents: Value, more: Value, growth: Atom, bound: float) -> Packed:
-    """The same items, on a shelf with room for `growth` others like those in `more`."""
+    """The same items, in a row buffer that can take `growth` others like those in `more`."""
     schema = _schema_of(trace, contents, more)
-    is_kept = isinstance(contents, Packed) and contents.row_buffer.holds(schema, bound)
-    row_buffer = contents.row_buffer if is_kept else new_row_buffer(trace, schema, bound)
+    home = _home(contents)
+    row_buffer = (
+        home if home and home.holds(schema, bound) else new_row_buffer(trace, schema, bound)
+    )
+    is_kept = row_buffer is home
     length = trace.op("add", length_of(contents), growth)
     if not is_kept or isinstance(growth, Var) or growth:
         _check_capacity(trace, row_buffer, length, bound)

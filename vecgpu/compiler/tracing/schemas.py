@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.flow import NO_FLOW, Flow
 from vecgpu.compiler.values.kinds import (
     ROW_OWNER,
+    Array,
     Cell,
     Owner,
     Raised,
@@ -42,10 +43,9 @@ MAX_CASES = 64
 _NOT_IN_ROWS = ("object", "packed", "numeral")
 
 # Rows and tables hold copies of mutable items. What may alias one of these cannot be written.
-_IN_A_ROW = Cell(ROW_OWNER)
-_IN_A_TABLE = Cell(Owner("an item of a constant table"))
-# They outlive every compilation, so they must not keep its cells alive.
-_IN_A_ROW.may_alias, _IN_A_TABLE.may_alias = weakref.WeakSet(), weakref.WeakSet()
+# The two outlive every compilation, so they must not keep its cells alive.
+_IN_A_ROW = Cell(owner=ROW_OWNER, may_alias=WeakSet())
+_IN_A_TABLE = Cell(owner=Owner("an item of a constant table"), may_alias=WeakSet())
 
 
 class _NoRow(Exception):
@@ -83,7 +83,7 @@ def of_parts(key: Signature, parts: Iterable[Schema], is_invalidated: bool) -> S
 
 
 def freeze(value: Value, flow: Flow) -> None:
-    """Refuse later writes to a value that a row holds too."""
+    """Forbid later writes to a value that a row holds too."""
     for cell in cells_in(value, flow):
         for alias in (cell, *cell.may_alias):
             if alias.born >= 0:
@@ -110,7 +110,7 @@ def encode(trace: Trace, schema: Schema, value: Value) -> list[Atom]:
         key, parts = schema.cases[at]
         if key.family == "number":
             atoms = [storage.atom_of(case)]
-        elif key.family == "array":
+        elif isinstance(case, Array):
             atoms = [storage.element(trace, case, index) for index in np.ndindex(case.shape)]
         else:
             pairs = zip(parts, children(case, trace.flow), strict=True)
@@ -131,7 +131,7 @@ def _row(schema: Schema, tag: Any, segments: dict[int, list[Any]]) -> list[Any]:
 def decode(trace: Trace, schema: Schema, row: Iterator[Atom]) -> Value:
     """The value in a row. Its cells are new."""
     tag = next(row) if len(schema.cases) > 1 else np.uint8(0)
-    values = []
+    values: list[Value] = []
     for (key, parts), own in zip(schema.cases, schema.segments, strict=True):
         if key.family == "number":
             values.append(number(next(row), key.detail))
@@ -153,7 +153,7 @@ def encode_plain(schema: Schema, value: Any) -> list[Any]:
     """The row of a Python object."""
     at = schema.positions[signature(value)]
     key, parts = schema.cases[at]
-    if key.family in ("number", "array"):
+    if key.block:
         return _row(schema, at, {at: list(value.flat) if key.family == "array" else [value]})
     pairs = zip(parts, children(value, NO_FLOW), strict=True)
     return _row(schema, at, {at: [x for part, child in pairs for x in encode_plain(part, child)]})

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from vecgpu.compiler.values.kinds import (
     Shape,
     Value,
     clock,
+    dense_strides,
     dtype_of,
     is_kernel_dtype,
     is_number,
@@ -33,6 +34,8 @@ MAX_LOCAL_BYTES = 4 << 20
 MAX_SELECTS = 8
 
 Index = Sequence[Operand]
+One = TypeVar("One")
+Other = TypeVar("Other")
 
 
 def atom_of(value: Value) -> Atom:
@@ -63,7 +66,7 @@ def position(trace: Trace, array: Array, index: Index) -> int | Var:
 def element(trace: Trace, array: Array, index: Index) -> Atom:
     buffer, at = array.buffer, position(trace, array, index)
     trace.check_fresh(buffer)
-    if buffer.owner and isinstance(at, int):
+    if buffer.owner and isinstance(buffer.initial, np.ndarray) and isinstance(at, int):
         known: Atom = buffer.initial[at]
         return known
     if buffer.memory:
@@ -152,25 +155,29 @@ def copied(trace: Trace, array: Array) -> Array:
 
 
 def copy_or_view(trace: Trace, array: Array) -> Array:
-    """For where NumPy may give either. As twins, the two are exact or refused."""
+    """For where NumPy may give either. Code in which the difference would show is unsupported."""
     copy = copied(trace, array)
     mark_may_alias(array.buffer, copy.buffer)
     return copy
 
 
 def mark_may_alias(original: Buffer, copy: Buffer) -> None:
-    for twin in (original, *original.may_alias):
-        twin.may_alias.add(copy)
-        copy.may_alias.add(twin)
+    for alias in (original, *original.may_alias):
+        alias.may_alias.add(copy)
+        copy.may_alias.add(alias)
 
 
-def merged(array: Value, other: Value) -> tuple[Value, Value]:
+def merged(array: One, other: Other) -> tuple[Array | One, Array | Other]:
     """Both, with as few axes as will do, since a loop over three colours cannot be vectorised.
 
     `other` is a number, None, or an array of the same shape; else nothing changes.
     """
-    both = [x for x in (array, other) if x is not None and not is_number(x)]
-    if not all(isinstance(x, Array) and x.shape == array.shape for x in both):
+    if not isinstance(array, Array):
+        return array, other
+    both: list[Array] = [array]
+    if isinstance(other, Array) and other.shape == array.shape:
+        both.append(other)
+    elif other is not None and not is_number(other):
         return array, other
     while len(both[0].shape) > 1 and all(
         x.strides[-2] == x.strides[-1] * x.shape[-1] for x in both
@@ -189,8 +196,7 @@ def copy_into_memory(trace: Trace, array: Array, memory: Memory, offset: int = 0
 
 
 def over(memory: Memory, shape: Shape, offset: int = 0) -> Array:
-    view = whole(Buffer(memory.dtype, memory.size, memory), shape)
-    return Array(view.buffer, shape, view.strides, offset)
+    return Array(Buffer(memory.dtype, memory.size, memory), shape, dense_strides(shape), offset)
 
 
 def in_memory(dtype: np.dtype[Any], shape: Shape) -> Array:

@@ -132,7 +132,7 @@ class Trace(Builder):
 
     @contextmanager
     def standing_at(self, stack: list[Location]) -> Iterator[None]:
-        """Attribute the faults and refusals within to these calls."""
+        """Report any fault or unsupported code within as coming from these calls."""
         outer, self.stack[:] = self.stack[:], stack
         try:
             yield
@@ -244,22 +244,21 @@ class Trace(Builder):
             if isinstance(arg, Unusable):
                 raise arg.error()
             if isinstance(arg, Union):
-                return self._fork(function, args, position)
+                return self._fork(function, args, position, arg)
         return function(*args)
 
-    def _fork(self, function: Callable[..., Value], args: tuple[Value, ...], at: int) -> Value:
-        cases = args[at].cases
-
+    def _fork(
+        self, function: Callable[..., Value], args: tuple[Value, ...], at: int, union: Union
+    ) -> Value:
         def take(chosen: int) -> Value:
-            for index, (guard, _) in enumerate(cases):
+            for index, (guard, _) in enumerate(union.cases):
                 self.assume(guard, index == chosen)
-            return self.dispatch(function, *args[:at], cases[chosen][1], *args[at + 1 :])
+            return self.dispatch(function, *args[:at], union.cases[chosen][1], *args[at + 1 :])
 
         def guard_of(index: int) -> Atom:
-            guard: Var = cases[index][0]
-            return guard
+            return union.cases[index][0]
 
-        last = len(cases) - 1
+        last = len(union.cases) - 1
         earlier = [(partial(guard_of, index), partial(take, index)) for index in range(last)]
         return self.switch(earlier, partial(take, last))
 

@@ -33,6 +33,12 @@ class Flow:
         return self.slots.get(cell, cell.initial)
 
 
+def born(key: Hashable) -> int:
+    """When the cell or the namespace that a slot belongs to was made."""
+    holder = key[0] if isinstance(key, tuple) else key
+    return holder.born if isinstance(holder, Cell | Namespace) else -1
+
+
 # Plain Python objects carry their own contents.
 NO_FLOW = Flow()
 

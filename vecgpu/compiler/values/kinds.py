@@ -11,8 +11,8 @@ import itertools
 import math
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Mapping, MutableSet
-from dataclasses import dataclass
-from types import EllipsisType, UnionType
+from dataclasses import dataclass, field
+from types import EllipsisType, ModuleType, UnionType
 from typing import Any, NewType, TypeAlias, overload
 
 import numpy as np
@@ -112,19 +112,21 @@ class Origin:
     shape: Shape
 
 
+@dataclass(eq=False, kw_only=True)
 class Cell(Symbolic):
     """A mutable object. Its contents are in the trace's flow, or `initial` if it has an owner.
 
-    Where paths join with different cells, they are copied into a new one, and become its
-    twins. Writing a cell makes its twins stale, and reading a stale cell is refused.
+    Where paths join with different cells, they are copied into a new one, which may alias them.
+    Writing a cell invalidates those that it may alias, and reading those is then unsupported.
     """
 
-    def __init__(self, owner: Owner | None = None, initial: Value = None) -> None:
-        self.born = -1 if owner else next(clock)
-        self.owner = owner
-        self.initial = initial
-        self.may_alias: MutableSet[Cell] = set()
-        self.origin: Origin | None = None
+    owner: Owner | None = None
+    initial: Value = None
+    origin: Origin | None = None
+    may_alias: MutableSet[Cell] = field(default_factory=set, repr=False)
+
+    def __post_init__(self) -> None:
+        self.born = -1 if self.owner else next(clock)
 
 
 class Container(Cell):
@@ -141,14 +143,10 @@ class List(Container):
     kind: type = list
 
 
+@dataclass(eq=False)
 class Deque(List):
     kind = deque
-
-    def __init__(
-        self, maxlen: int | None, owner: Owner | None = None, initial: Value = None
-    ) -> None:
-        super().__init__(owner, initial)
-        self.maxlen = maxlen
+    maxlen: int | None = None
 
 
 class Set(Container):
@@ -157,32 +155,30 @@ class Set(Container):
     kind = set
 
 
+@dataclass(eq=False)
 class Dict(Container):
     """A `dict` or an `OrderedDict`. Contents: `Entries`, or `Packed` pairs."""
 
-    def __init__(
-        self, owner: Owner | None = None, initial: Value = None, kind: type = dict
-    ) -> None:
-        super().__init__(owner, initial)
-        self.kind = kind
+    kind: type = dict
 
 
+@dataclass(eq=False)
 class DefaultDict(Dict):
     """A `defaultdict` whose factory is a class; a `Counter` if it has none."""
 
-    def __init__(
-        self, factory: type | None, owner: Owner | None = None, initial: Value = None
-    ) -> None:
-        super().__init__(owner, initial, Counter if factory is None else defaultdict)
-        self.default_factory = factory
+    kind: type = field(init=False)
+    default_factory: type | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.kind = Counter if self.default_factory is None else defaultdict
 
 
+@dataclass(eq=False)
 class Instance(Container):
     """An object that is just its fields. Contents: `Entries`."""
 
-    def __init__(self, cls: type, owner: Owner | None = None, initial: Value = None) -> None:
-        super().__init__(owner, initial)
-        self.kind = cls
+    kind: type
 
 
 @dataclass
@@ -228,7 +224,7 @@ class Entries(Symbolic):
 
 @dataclass(frozen=True, eq=False)
 class Packed(Symbolic):
-    """A container's items as rows of a shelf, from `start` on. `length` never exceeds `bound`."""
+    """A container's items as rows of a buffer, from `start` on. `length` is at most `bound`."""
 
     row_buffer: RowBuffer
     length: Atom
@@ -236,21 +232,13 @@ class Packed(Symbolic):
     start: Var | int = 0
 
 
+@dataclass(eq=False)
 class Buffer(Cell):
     """An array's elements: a tuple of contents if small, otherwise in `memory`."""
 
-    def __init__(
-        self,
-        dtype: np.dtype[Any],
-        size: int,
-        memory: Memory | None = None,
-        owner: Owner | None = None,
-        initial: Value = None,
-    ) -> None:
-        super().__init__(owner, initial)
-        self.dtype = dtype
-        self.size = size
-        self.memory = memory
+    dtype: np.dtype[Any]
+    size: int
+    memory: Memory | None = None
 
 
 @dataclass(frozen=True)
@@ -285,7 +273,7 @@ class Array(Symbolic, ComparedByValue):
 
 @dataclass(frozen=True, eq=False)
 class Bounded(Symbolic):
-    """An array whose shape is decided at run time. Only that part of `room` may be touched.
+    """An array whose shape is decided at run time. Only that part of `capacity` is valid.
 
     A window is a slice of fixed width, so it is short only where it passes an end of its array.
     """
@@ -314,7 +302,7 @@ class Sequence(Symbolic):
 
     length: Integer
     item: Callable[[Integer], Value]
-    # Refuses if the container has been resized since `length` was taken.
+    # Raises `Unsupported` if the container has been resized since `length` was taken.
     verify: Callable[[], object] = lambda: None
     # In its place, for a container that may be resized: whether it still has this item.
     has: Callable[[Integer], Atom] | None = None
@@ -329,17 +317,16 @@ class Stream(Symbolic):
     run: Callable[[Callable[[Value], None], Any], None]
 
 
+@dataclass(eq=False)
 class Iterator(Cell):
-    """The result of `zip` and its like. It goes stale once consumed."""
+    """The result of `zip` and its like. It is invalidated once consumed."""
 
-    def __init__(self, sequence: Sequence | Stream) -> None:
-        super().__init__()
-        self.sequence = sequence
+    sequence: Sequence | Stream
 
 
 @dataclass(frozen=True, eq=False)
 class Lazy(Symbolic):
-    """An item of an outside container, looked at only if the code uses it."""
+    """An item of a captured container, looked at only if the code uses it."""
 
     get: Callable[[], Value]
 
@@ -359,7 +346,8 @@ Constant: TypeAlias = (
     | type | UnionType | np.dtype[Any] | EllipsisType | None
 )  # fmt: skip
 Function: TypeAlias = Callable[..., object] | Entry
-Value: TypeAlias = Symbolic | Constant | tuple["Value", ...] | Function | Captured
+PythonObject: TypeAlias = Captured | ModuleType | np.ndarray[Any, Any]
+Value: TypeAlias = Symbolic | Constant | tuple["Value", ...] | Function | PythonObject
 Keywords: TypeAlias = dict[str, Value]
 
 Number: TypeAlias = KnownNumber | Scalar

@@ -45,7 +45,7 @@ FUNCTIONS: dict[int, Entry] = {}
 GLOBAL_DRAWS: dict[int, GlobalDraw] = {}
 MEMBERS: dict[tuple[type, str], Entry] = {}
 PURE: dict[int, Pure] = {}
-# Functions that ask the machine, for the time or for entropy. A comparison answers for them.
+# Functions that read the time or entropy, and what answers for them in a comparison with Python.
 CLOCKS_AND_ENTROPY: dict[int, Callable[..., Any]] = {}
 # By package: what makes a compilable object that stands in for one of its own.
 STAND_INS: dict[str, Callable[..., Any]] = {}
@@ -87,10 +87,6 @@ def lookup(callee: object) -> Entry | None:
 
 def global_draw(callee: object) -> GlobalDraw | None:
     return GLOBAL_DRAWS.get(id(callee))
-
-
-def is_clock_or_entropy(callee: object) -> bool:
-    return id(callee) in CLOCKS_AND_ENTROPY
 
 
 def member(kind: type, name: str) -> Entry | None:

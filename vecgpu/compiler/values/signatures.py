@@ -6,42 +6,41 @@ import enum
 import math
 import re
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Collection, Hashable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from typing import Any, cast
 
 import numpy as np
 
 from vecgpu.compiler.ir import Atom
+from vecgpu.compiler.values import kinds
 from vecgpu.compiler.values.flow import NO_FLOW, Flow
-from vecgpu.compiler.values.kinds import (
-    Array,
-    Cell,
-    Container,
-    DefaultDict,
-    Deque,
-    Dict,
-    Entries,
-    Instance,
-    List,
-    Numeral,
-    OwnedObject,
-    Packed,
-    Raised,
-    Scalar,
-    Set,
-    Snapshot,
-    Union,
-    Unusable,
-    Value,
-    forced,
-    is_kernel_dtype,
-    is_number,
-    kind_of,
-)
+from vecgpu.compiler.values.kinds import Array, Cell, Container, Entries, Numeral, Snapshot, Value
 from vecgpu.compiler.values.structure import Family, Signature
 from vecgpu.introspect.plain import Dropped, is_tuple
 
-_CONTAINERS: dict[type, Family] = {list: "list", set: "set", dict: "dict"}
+_PLAIN: dict[Family, type] = {"list": list, "set": set, "dict": dict, "numeral": str}
+_CELLS: dict[Family, Callable[..., Container]] = {
+    "list": kinds.List,
+    "deque": kinds.Deque,
+    "set": kinds.Set,
+    "dict": kinds.Dict,
+    "defaultdict": kinds.DefaultDict,
+    "instance": kinds.Instance,
+}
+PACKED = Signature("packed")
+NUMERAL = Signature("numeral")
+_BY_TYPE: dict[type, Signature] = {
+    list: Signature("list"),
+    set: Signature("set"),
+    dict: Signature("dict"),
+    OrderedDict: Signature("dict", OrderedDict),
+    Counter: Signature("defaultdict"),
+    kinds.Packed: PACKED,
+}
+_DIGITS = re.compile("0|-?[1-9][0-9]{0,17}")
+_CONSTANTS = (
+    str | bytes | enum.Enum | np.dtype | kinds.Unusable | kinds.Raised | kinds.OwnedObject | Dropped
+)
 
 
 class _Keys(tuple[Hashable, ...]):
@@ -54,46 +53,38 @@ class _Keys(tuple[Hashable, ...]):
         return is_equal and _type_and_sign(self) == _type_and_sign(other)
 
 
-def _type_and_sign(key: Any) -> tuple[type, Any]:
+def _type_and_sign(key: object) -> tuple[type, object]:
     if isinstance(key, tuple | frozenset):
         return type(key), list(map(_type_and_sign, key))
     return type(key), isinstance(key, float | np.floating) and math.copysign(1, key)
 
 
-PACKED = Signature("packed")
-NUMERAL = Signature("numeral")
-_DIGITS = re.compile("0|-?[1-9][0-9]{0,17}")
-
-
 def signature(value: object) -> Signature:
     """The signature of a traced value, or of the plain Python object that it stands for."""
-    if isinstance(value, Scalar):
-        return Signature("number", value.kind)
-    if is_number(value):
-        return Signature("number", type(value))
-    if isinstance(value, Array) or (type(value) is np.ndarray and is_kernel_dtype(value.dtype)):
-        return Signature("array", (value.dtype, value.shape))
-    if is_tuple(value):
-        return Signature("tuple", len(value) if type(value) is tuple else type(value))
-    if kind_of(value) in _CONTAINERS:
-        return Signature(_CONTAINERS[kind_of(value)])
-    if kind_of(value) is OrderedDict:
-        return Signature("dict", OrderedDict)
-    if kind_of(value) is Counter or kind_of(value) is defaultdict:
-        factory = getattr(value, "default_factory", None)
-        if isinstance(factory, type) or kind_of(value) is Counter:
-            return Signature("defaultdict", factory)
-    if kind_of(value) is deque:
-        return Signature("deque", value.maxlen)
-    if isinstance(value, Instance | Snapshot):
-        return Signature("instance", kind_of(value))
-    if isinstance(value, Entries):
-        return Signature("entries", _Keys(value.keys))
-    if isinstance(value, Packed | Numeral):
-        return PACKED if isinstance(value, Packed) else NUMERAL
-    if value is None or isinstance(
-        value, str | bytes | enum.Enum | np.dtype | Unusable | Raised | OwnedObject | Dropped
+    kind = kinds.kind_of(value)
+    if kinds.is_number(value):
+        return Signature("number", kind)
+    if isinstance(value, Array) or (
+        type(value) is np.ndarray and kinds.is_kernel_dtype(value.dtype)
     ):
+        return Signature("array", (value.dtype, value.shape))
+    if kind in _BY_TYPE:
+        return _BY_TYPE[kind]
+    match value:
+        case tuple() if is_tuple(value):
+            return Signature("tuple", len(value) if kind is tuple else kind)
+        case kinds.DefaultDict() | defaultdict() if kind is defaultdict:
+            if isinstance(value.default_factory, type):
+                return Signature("defaultdict", value.default_factory)
+        case kinds.Deque() | deque() if kind is deque:
+            return Signature("deque", value.maxlen)
+        case kinds.Instance() | Snapshot():
+            return Signature("instance", kind)
+        case Entries():
+            return Signature("entries", _Keys(value.keys))
+        case Numeral():
+            return NUMERAL
+    if value is None or isinstance(value, _CONSTANTS):
         return Signature("constant", (type(value), value))
     return Signature("object", id(value))
 
@@ -109,47 +100,42 @@ def fitted(value: Value, known: Collection[Signature]) -> tuple[Signature, Value
     return key, value
 
 
-def children(value: Value, flow: Flow) -> tuple[Value, ...]:
+def children(value: Value | Snapshot, flow: Flow) -> tuple[Value, ...]:
     """A container's parts. A list or dict has one: its contents, which may be a union."""
-    parts: tuple[Value, ...] = ()
-    if is_tuple(value):
-        parts = value
-    elif isinstance(value, Entries):
-        parts = value.values
-    elif isinstance(value, Numeral):
-        parts = (value.value,)
-    elif isinstance(value, Container):
-        parts = (flow.contents(value),)
-    elif type(value) in (list, deque, set):
-        parts = (tuple(value),)
-    elif signature(value).family in ("dict", "defaultdict"):
-        parts = (Entries.of(value),)
-    elif isinstance(value, Snapshot):
-        parts = children(value.fields, flow)
-    return tuple(map(forced, parts))
+    parts: Iterable[Value] = ()
+    match value:
+        case tuple() if is_tuple(value):
+            parts = value
+        case Entries():
+            parts = value.values
+        case Numeral():
+            parts = (value.value,)
+        case Container():
+            parts = (flow.contents(value),)
+        case list() | deque() | set() if signature(value).family != "object":
+            parts = (tuple(value),)
+        case dict() if signature(value).family != "object":
+            parts = (Entries.of(value),)
+        case Snapshot():
+            parts = (Entries.of(value.fields),)
+    return tuple(map(kinds.forced, parts))
+
+
+def container(key: Signature, owner: kinds.Owner | None = None, initial: Value = None) -> Container:
+    details = () if key.detail is None else (key.detail,)
+    return _CELLS[key.family](*details, owner=owner, initial=initial)
 
 
 def assembled(key: Signature, parts: tuple[Value, ...], flow: Flow) -> Value:
     """A new value with this signature and these children."""
-    family, detail = key
-    cell: Container
-    match family:
+    match key.family:
         case "tuple":
-            return tuple.__new__(detail, parts) if isinstance(detail, type) else parts
+            return tuple.__new__(key.detail, parts) if isinstance(key.detail, type) else parts
         case "entries":
-            return Entries(tuple(detail), parts)
+            return Entries(tuple(key.detail), parts)
         case "numeral":
-            return Numeral(parts[0])
-        case "deque":
-            cell = Deque(detail)
-        case "defaultdict":
-            cell = DefaultDict(detail)
-        case "instance":
-            cell = Instance(detail)
-        case "dict":
-            cell = Dict(kind=detail or dict)
-        case _:
-            cell = List() if family == "list" else Set()
+            return Numeral(cast(kinds.Integer, parts[0]))
+    cell = container(key)
     flow.slots[cell] = parts[0]
     return cell
 
@@ -168,13 +154,12 @@ def assembled_plain(key: Signature, parts: tuple[Any, ...]) -> Any:
             return defaultdict(detail, parts[0]) if detail else Counter(dict(parts[0]))
         case "instance":
             return Snapshot(detail, parts[0])
-    kinds: dict[str, type] = {"list": list, "set": set, "dict": detail or dict, "numeral": str}
-    return kinds[family](parts[0])
+    return (detail or _PLAIN[family])(parts[0])
 
 
 def cases_of(value: Value, flow: Flow) -> Sequence[tuple[Atom, Value]]:
     """The guards and values that are possible on this path."""
-    if not isinstance(value, Union):
+    if not isinstance(value, kinds.Union):
         return [(np.True_, value)]
     possible = [case for case in value.cases if flow.facts.get(case[0]) is not False]
     certain = [case for case in possible if flow.facts.get(case[0]) or len(possible) == 1]

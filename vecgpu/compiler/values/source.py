@@ -55,10 +55,10 @@ def _find(code: CodeType, file: str, text: str, assertion_rewriter: Any) -> list
     for unit in (statements, tuple(holders)):
         flags = code.co_flags & _FLAGS | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
         compiled = _compile(unit, text, flags, assertion_rewriter)
-        for twin in compiled.get(code.co_firstlineno, ()):
-            if _essence(twin) == _essence(code):
+        for candidate in compiled.get(code.co_firstlineno, ()):
+            if _essence(candidate) == _essence(code):
                 found = [node for holder in holders for node in _definitions(holder, code, "")]
-                return _narrowed(found, twin) if len(found) > 1 else found
+                return _narrowed(found, candidate) if len(found) > 1 else found
     return []
 
 

@@ -27,7 +27,15 @@ class Signature(NamedTuple):
     """Values with one signature can share one set of variables."""
 
     family: Family
+    # What else they must agree in: a number's type, a tuple's length, a dict's keys and so on.
     detail: Any = None
+
+    @property
+    def block(self) -> tuple[np.dtype[Any], tuple[int, ...]] | None:
+        """The dtype and shape of a number or an array."""
+        if self.family == "number":
+            return np.dtype(self.detail), ()
+        return self.detail if self.family == "array" else None
 
 
 @dataclass(frozen=True)
@@ -72,10 +80,8 @@ class Schema:
 
 
 def _columns(key: Signature, parts: tuple[Schema, ...]) -> list[np.dtype[Any]]:
-    if key.family == "number":
-        return [np.dtype(key.detail)]
-    if key.family == "array":
-        return [key.detail[0]] * math.prod(key.detail[1])
+    if block := key.block:
+        return [block[0]] * math.prod(block[1])
     return [dtype for part in parts for dtype in part.dtypes]
 
 
