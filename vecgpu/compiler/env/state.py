@@ -159,9 +159,10 @@ class Loader:
             length = trace.load(case.column) if case.length is None else np.int64(case.length)
             return Packed(case.row_buffer, length, case.bound)
         if case.column and family == "number":
-            stored = trace.cast(trace.load(case.column, case.offset), np.dtype(detail))
+            kind: type = detail
+            stored = trace.cast(trace.load(case.column, case.offset), np.dtype(kind))
             if not self._pins or variant.constant is None:
-                return number(stored, detail)
+                return number(stored, kind)
             variant.is_pinned = True
             is_other = trace.all(is_live, trace.op("ne", stored, variant.constant))
             trace.fault_if(is_other, ValueError, "state that the kernel takes as fixed was written")
