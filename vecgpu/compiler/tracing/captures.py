@@ -25,6 +25,7 @@ from vecgpu.compiler.values.kinds import (
     Lazy,
     OwnedObject,
     Owner,
+    Symbolic,
     Value,
     whole,
 )
@@ -261,7 +262,7 @@ class Captures:
 
     def adopt(self, thing: object, owner: Owner) -> Value:
         """The value that stands for a Python object."""
-        if thing is MISSING or is_plain(thing):
+        if thing is MISSING or isinstance(thing, Symbolic) or is_plain(thing):
             return Captured(thing)
         if id(thing) not in self._adopted:
             if owner.shared or self.subject.is_shared(thing):
