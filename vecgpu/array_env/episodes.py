@@ -1,4 +1,4 @@
-"""Time limits and autoreset around an `ArrayEnv`, with masks in place of branches."""
+"""Time limits, autoreset and infos around an `ArrayEnv`, with masks in place of branches."""
 
 from __future__ import annotations
 
@@ -8,10 +8,20 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from vecgpu.array_env.dynamics import Dynamics, State
-from vecgpu.array_env.infos import Infos
+from vecgpu.array_env.dynamics import Dynamics, Reported, State
 from vecgpu.array_env.streams import advanced
-from vecgpu.core.batch import AnyArray, Batch, Fields, Final, Mask, leaves_of
+from vecgpu.core.batch import (
+    AnyArray,
+    Batch,
+    Field,
+    Fields,
+    Final,
+    Layout,
+    Mask,
+    Path,
+    leaves_of,
+    path_name,
+)
 from vecgpu.core.engine import Settings
 from vecgpu.device.workspace import Shape, across, masked
 
@@ -25,7 +35,8 @@ class Episodes:
         self._lead = lead = dynamics.lead
         self._leaves = leaves_of(dynamics.env.observation_space)
         self._reward_dtype = settings.placement.reward_dtype
-        self._infos = Infos(work, lead)
+        # Every info key seen so far, with its shape and dtype unless it is a dict.
+        self._info_layouts: dict[Path, Layout | None] = {}
         self.known_infos: Fields = {}
 
         def flags(shape: Shape) -> AnyArray:
@@ -53,7 +64,7 @@ class Episodes:
     def reset(self, mask: Mask | None, options: dict[str, Any] | None) -> Batch:
         self._restarts[...] = True if mask is None else self._work.upload(mask)
         state, reported = self._dynamics.reset(options)
-        info = self.known_infos = self._infos.fields("info", reported, self._restarts)
+        info = self.known_infos = self._infos("info", reported, self._restarts)
         self._restart(state)
         return Batch(self.observations(), self._no_rewards, self._no_flags, self._no_flags, info)
 
@@ -77,16 +88,16 @@ class Episodes:
         rewards, terminations, truncations, ended = columns
 
         # Infos may be views of the state, so they are stored before it is.
-        info, final = self._infos.fields("info", reported, self._is_shown), None
+        info, final = self._infos("info", reported, self._is_shown), None
         if self._mode is AutoresetMode.SAME_STEP:
-            final_info = self._infos.fields("final info", reported, views[3])
+            final_info = self._infos("final info", reported, views[3])
             self._store_state(state)
             final = Final(ended, self._observe("final", views[3]), final_info)
             first = dynamics.reset(None) if self._mark_restarts() else None
         else:
             self._store_state(state)
         if first:
-            info = self._infos.fields("info", first[1], self._restarts, under=info)
+            info = self._infos("info", first[1], self._restarts, under=info)
             self._restart(first[0])
         self.known_infos = info
         return Batch(self.observations(), rewards, terminations, truncations, info, final)
@@ -95,7 +106,7 @@ class Episodes:
         return self._observe(role, self._is_shown)
 
     def _mark_restarts(self) -> bool:
-        """Says whether there may be any. Only the host can know without waiting."""
+        """Says whether any copy may restart. On a GPU, finding out would mean waiting."""
         self._work.run(np.invert, self.is_running, out=self._restarts)
         return self._work.gpu is not None or bool(self._restarts.any())
 
@@ -132,6 +143,42 @@ class Episodes:
             columns.append(column)
         return columns
 
+    def _infos(
+        self, role: str, reported: Reported, rows: AnyArray, under: Fields | None = None
+    ) -> Fields:
+        """What `rows` report. The others keep what they have in `under`, or report nothing."""
+        self._learn_layouts(reported)
+        work, fields = self._work, {}
+        masks: dict[Path, Any] = {(): True}
+        for path, layout in self._info_layouts.items():
+            given, values = reported.get(path, (False, False))
+            old_mask, old_values = (under or {}).get(path) or (None, None)
+            column, mask = self._output((role, path, "mask"), (), bool)
+            inputs = across(rows, mask), given, masks[path[:-1]], self._by_agent(old_mask)
+            masks[path] = work.run(_info_mask, *inputs, out=mask)
+            if layout is None:
+                fields[path] = Field(column)
+                continue
+            stored, out = self._output((role, path), *layout)
+            inputs = across(rows, out), across(mask, out), values, self._by_agent(old_values)
+            work.run(_info_values, *inputs, out=out)
+            fields[path] = Field(column, stored)
+        return fields
+
+    def _by_agent(self, column: AnyArray | None) -> Any:
+        return False if column is None else column.reshape(self._lead + column.shape[1:])
+
+    def _learn_layouts(self, reported: Reported) -> None:
+        """A dtype widens rather than lose a value."""
+        for path, (_, values) in reported.items():
+            new = None if values is None else (values.shape[len(self._lead) :], values.dtype)
+            old = self._info_layouts.setdefault(path, new)
+            if (old and old[0]) != (new and new[0]):
+                before, now = ("a dict" if x is None else f"shape {x[0]}" for x in (old, new))
+                raise ValueError(f"{path_name('info', path)} had {before} for each, and has {now}")
+            if old and new:
+                self._info_layouts[path] = old[0], np.promote_types(old[1], new[1])
+
     def _output(self, key: Any, shape: Shape, dtype: Any) -> tuple[AnyArray, AnyArray]:
         """An array of rows, and its view with the env's axes."""
         column = self._work.output(key, (len(self._no_flags), *shape), dtype)
@@ -155,3 +202,11 @@ def _count_reset(restarts: Any, elapsed: Any, positions: Any) -> Any:
 
 def _revive(restarts: Any, alive: Any, is_shown: Any) -> Any:
     return alive | restarts, is_shown | restarts
+
+
+def _info_mask(rows: Any, given: Any, parent: Any, old: Any) -> Any:
+    return np.where(rows, given & parent, old)
+
+
+def _info_values(rows: Any, mask: Any, values: Any, old: Any) -> Any:
+    return np.where(rows, masked(mask, values), old)

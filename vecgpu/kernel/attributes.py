@@ -27,7 +27,7 @@ class Attributes:
         self._router = router
 
     def get(self, name: str) -> list[Any] | None:
-        """Each copy's value, or None if that takes instances."""
+        """Each copy's value, or None if only the copies' instances can give it."""
         field, kernel, copies = self._field_for(name), self._recompiler.kernel, self._copies
         if pending := self._router.checkout.pending.get(field):
             if not kernel.store.has_views:
@@ -44,7 +44,7 @@ class Attributes:
         return values
 
     def set(self, name: str, values: list[Any]) -> bool:
-        """Says whether it could. If not, nothing has changed."""
+        """Says whether it could do without the instances. If not, nothing has changed."""
         field, first = self._field_for(name), values[0]
         if field in self._recompiler.kernel.program.slots:
             return self._set_state(field, values)

@@ -46,7 +46,7 @@ class Checkout:
         return len(self.envs) == self._copies.num_envs
 
     def take(self, indices: Collection[int]) -> dict[int, Env]:
-        """Up-to-date instances. They stay out until `release`."""
+        """Up-to-date instances. Until `release`, they have the state and the kernel does not."""
         check_host_memory(len(indices), LEAST_INSTANCE_BYTES)
         self.follow_views()
         if new := {i: self._copies.instance(i) for i in indices if i not in self.envs}:

@@ -130,7 +130,7 @@ class Recompiler:
         return _write_options(self.kernel, options)
 
     def scatter(self, instances: transfer.Instances) -> None:
-        """Take in whatever Python code has done to gathered instances."""
+        """Write instances to the kernel, and recompile if Python's changes to them need it."""
         copies, envs = self._copies, list(instances.values())
         copies.check_generators(envs)
         limit, episodes = copies.time_limit(), transfer.episode_rows(envs)
@@ -176,7 +176,7 @@ class Recompiler:
         self._install(kernel)
 
     def write_state(self, name: str, values: list[Any]) -> bool:
-        """Write one value for all or one for each, if the kernel takes them as it is."""
+        """Write one value for all copies or one for each, if that needs no recompiling."""
         kernel = self.kernel
         if name not in kernel.store.attributes:
             return False

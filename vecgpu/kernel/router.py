@@ -29,7 +29,7 @@ _HELD = (
     "kernel takes over again."
 )
 _RAISES = "NumPy is set to act on floating-point errors (`np.seterr`), which a kernel cannot do."
-# A detour looks for the way back after one call, and then ever less often.
+# A detour tries the kernel again after one call, and then ever less often.
 _MOST_PATIENCE = 256
 _PATIENCE_THAT_WARNS = 16
 
@@ -74,7 +74,7 @@ class Router:
         return self.detour
 
     def settle(self, about_to_replace: Collection[str] = ()) -> None:
-        """Give the kernel whatever is with Python, or else start a detour."""
+        """Write Python's state back to the kernel, or start a detour if that cannot be done."""
         checkout = self.checkout
         self._recompiler.kernel.synchronize()
         checkout.follow_views()
@@ -206,6 +206,7 @@ class Router:
             self.leave(reason_for(error), for_good=True)
 
     def leave(self, reason: str, for_good: bool = False) -> Detour:
+        """Run every copy as Python from now on, until `route` finds that it need not."""
         kernel, self.usual = self._recompiler.kernel, None
         kernel.synchronize()
         self.checkout.collect(())

@@ -159,7 +159,7 @@ class CpuKernel(LoadedKernel):
         return tensor_address(self._usual, None, actions) if are_views_safe else 0
 
     def _step_large(self, actions_address: int) -> int:
-        """The kernel's threads make the caller's copies."""
+        """A step in which the kernel's threads also copy the results for the caller."""
         struct, at, copies = self._struct, self._actions_at, {}
         for slot, key, shape, dtype in self._copied:
             array = copies[key] = np.empty(shape, dtype)
@@ -176,7 +176,7 @@ class CpuKernel(LoadedKernel):
         return status
 
     def _usual_or_staged(self, actions: Any) -> AnyArray:
-        """The first array of actions. Any others are staged."""
+        """The first leaf of actions of any type, for the caller to stage. This stages the rest."""
         if is_tensor(actions) and self.actions.is_usual(array := to_numpy(actions)):
             return array
         arrays = self.actions.shaped(actions)

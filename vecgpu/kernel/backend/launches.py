@@ -34,7 +34,7 @@ _RESET = Launch("vg_reset", "reset_thread")
 
 @dataclass
 class Plan:
-    """If it is staged, `reset` is only the first stage of its kind and `step` only the last."""
+    """If it is split into stages, `reset` is the reset's first and `step` the step's last."""
 
     reset: Body
     step: Body

@@ -84,7 +84,7 @@ class LoadedKernel(ABC):
 
     @abstractmethod
     def launch(self, entry: str, arguments: Arguments) -> None:
-        """Run an entry point that writes none of the batch."""
+        """Run one of the kernel's entry points, with these arguments changed."""
 
     @abstractmethod
     def step(self, actions: Any) -> Batch: ...
@@ -98,7 +98,7 @@ class LoadedKernel(ABC):
         return False
 
     def retire(self) -> None:  # noqa: B027
-        """Calls are about to be made in Python, so launches that were recorded must not be."""
+        """Python is taking over the state, so no CUDA graph may step it any more."""
 
     def set_time_limit(self, limit: int) -> None:
         self.time_limit = limit

@@ -27,7 +27,7 @@ from vecgpu.snapshots.pickled import can_pickle
 
 
 def read_named(kernel: LoadedKernel, copies: Copies, as_made: Constants) -> dict[str, Any] | None:
-    """None if it would take objects, which only a pickle of each copy can keep."""
+    """The state by name. None if it has objects, which only a pickle of each copy can keep."""
 
     def is_plain(value: Any) -> bool:
         return value is MISSING or is_plain_data(value, copies.is_shared)
@@ -67,7 +67,7 @@ def read_named(kernel: LoadedKernel, copies: Copies, as_made: Constants) -> dict
 
 
 def write_named(kernel: LoadedKernel, copies: Copies, named: Named, as_made: Constants) -> bool:
-    """Says whether the kernel could take the values as it is. If not, nothing is written."""
+    """Says whether the values fit without recompiling. If not, nothing is written."""
     names, count = kernel.store.attributes, copies.num_envs
     state = {name: named.own.get(name, [named.common.get(name, MISSING)]) for name in names}
     types = kernel.program.types.copy()
