@@ -65,14 +65,20 @@ def recycled_actors(actor_recycler, monkeypatch):
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects
 def pytest_collection_modifyitems(items):
     """Ray goes last: its threads and descriptors stay, and other tests fork or count those."""
-    for item in filter(_uses_ray, items):
-        item.add_marker("ray")
+    for item in items:
+        if _uses_ray(item):
+            item.add_marker("ray")
+        if any(_has_parameter(item, x) for m in item.iter_markers("slow_with") for x in m.args):
+            item.add_marker("slow")
     items.sort(key=_uses_ray)
 
 
 def _uses_ray(item):
-    parameters = item.name.partition("[")[2].rstrip("]").split("-")
-    return "ray" in parameters or "ray_cluster" in item.fixturenames
+    return _has_parameter(item, "ray") or "ray_cluster" in item.fixturenames
+
+
+def _has_parameter(item, id):
+    return hasattr(item, "callspec") and f"-{id}-" in f"-{item.callspec.id}-"
 
 
 def pytest_collection_finish():

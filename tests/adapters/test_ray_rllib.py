@@ -27,7 +27,7 @@ from tests.array_env.envs import ThreeSteps as ArrayThreeSteps
 from tests.conformance.envs import ThreeSteps
 from tests.parity import assert_same
 
-pytestmark = pytest.mark.usefixtures("ray_cluster")
+pytestmark = [pytest.mark.usefixtures("ray_cluster"), pytest.mark.gymnasium_version]
 
 
 def replay(envs, chunks, first_seed, tolerance=0.0):

@@ -21,7 +21,7 @@ from tests.array_env.envs import Race
 from tests.parity import assert_same
 from vecgpu.envs.multi_cartpole import MultiCartPole
 
-pytestmark = pytest.mark.usefixtures("ray_cluster")
+pytestmark = [pytest.mark.usefixtures("ray_cluster"), pytest.mark.gymnasium_version]
 
 
 def shared_policy():

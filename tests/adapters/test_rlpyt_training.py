@@ -30,7 +30,10 @@ from tests.adapters.test_rlpyt import assert_old_style_env_runs, old_style_env
 from tests.adapters.trainer_envs import Corridor, Relay, replay
 from tests.array_env.envs import ThreeSteps
 
-pytestmark = pytest.mark.filterwarnings("ignore:To copy construct from a tensor")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:To copy construct from a tensor"),
+    pytest.mark.slow,
+]
 QUICK = {"min_steps_learn": 64, "replay_size": 512, "eps_steps": 640, "replay_ratio": 1}
 EVALUATION = {"eval_n_envs": 2, "eval_max_steps": 40}
 

@@ -32,6 +32,8 @@ from tests.cuda.stand_in import start_counting
 from tests.parity import assert_same
 from vecgpu.envs.multi_cartpole import MultiCartPole
 
+pytestmark = pytest.mark.gymnasium_version
+
 engine = engine_fixture(ENGINES)
 SHORT = {"max_episode_steps": 20}
 

@@ -6,6 +6,8 @@ import pytest
 
 from tests.scripts import run
 
+pytestmark = pytest.mark.slow
+
 needs_rlpyt = pytest.mark.skipif(not importlib.util.find_spec("rlpyt"), reason="needs rlpyt")
 
 

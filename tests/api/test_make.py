@@ -14,6 +14,8 @@ import vecgpu
 from tests.conformance.envs import ThreeSteps, Walk
 from tests.parity import assert_same, run_side_by_side
 
+pytestmark = pytest.mark.gymnasium_version
+
 
 class Diary(ThreeSteps):
     """Cannot be compiled."""

@@ -14,6 +14,8 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 import vecgpu
 from tests.parity import run_side_by_side
 
+pytestmark = pytest.mark.gymnasium_version
+
 
 class Uncompilable(CartPoleEnv):
     def __init__(self, device=None, timeout=None, label=None, **kwargs):

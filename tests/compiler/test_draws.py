@@ -13,6 +13,8 @@ from tests.cuda.test_nvrtc import program_of
 from vecgpu.kernel.backend.distributions import ziggurat
 from vecgpu.kernel.backend.source import generate
 
+pytestmark = pytest.mark.gymnasium_version
+
 DISCRETE = spaces.Discrete(5, start=-1)
 BOX = spaces.Box(
     np.float32([-1, 0, -np.inf, -np.inf]), np.float32([2, np.inf, 1, np.inf]), dtype=np.float32

@@ -6,7 +6,7 @@ import pytest
 import vecgpu
 from tests.parity import run_side_by_side
 
-pytestmark = pytest.mark.optimised
+pytestmark = [pytest.mark.optimised, pytest.mark.gymnasium_version]
 
 TAXI = next(name for name in gym.registry if name.startswith("Taxi-"))
 

@@ -8,12 +8,13 @@ from tests.conformance.engines import MODES, each_array, on_host, oracle
 from tests.conformance.envs import Echo, ThreeSteps, Walk
 from tests.parity import assert_same, run_side_by_side
 
-pytestmark = pytest.mark.optimised
+pytestmark = [pytest.mark.optimised, pytest.mark.slow_with("async")]
 
 STAY = np.zeros(4, np.int64)
 SOME = np.array([False, True, False, True])
 
 
+@pytest.mark.gymnasium_version
 @pytest.mark.parametrize("copy", [True, False])
 @pytest.mark.parametrize("mode", MODES)
 def test_trajectories_equal_gymnasiums(engine, mode, copy):
@@ -76,6 +77,7 @@ def test_three_step_episodes_return_three(engine, mode):
             envs.reset(options={"reset_mask": results[-1][2]})
 
 
+@pytest.mark.gymnasium_version
 def test_each_vector_env_reports_its_own_autoreset_mode(engine):
     made = [engine.make("CartPole-v1", autoreset_mode=mode) for mode in MODES]
     assert [envs.metadata["autoreset_mode"] for envs in made] == MODES
@@ -161,6 +163,7 @@ def test_options_reach_the_reset_but_not_later_autoresets(engine):
         assert_same(ours.step(STAY + 1), theirs.step(STAY + 1))
 
 
+@pytest.mark.gymnasium_version
 @pytest.mark.parametrize("extra", [{}, {"x": 0.5}], ids=str)
 @pytest.mark.parametrize("seed", [None, 40])
 @pytest.mark.parametrize("mode", MODES)

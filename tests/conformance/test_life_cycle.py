@@ -9,7 +9,7 @@ from tests.conformance.engines import MODES, oracle
 from tests.conformance.envs import ThreeSteps, Walk
 from tests.parity import assert_same, run_side_by_side
 
-pytestmark = pytest.mark.optimised
+pytestmark = [pytest.mark.optimised, pytest.mark.gymnasium_version]
 
 STAY = np.zeros(4, np.int64)
 

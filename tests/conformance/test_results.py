@@ -12,7 +12,7 @@ from tests.conformance.engines import MODES, each_array, on_host, oracle
 from tests.conformance.envs import ThreeSteps, Walk
 from tests.parity import assert_same
 
-pytestmark = pytest.mark.optimised
+pytestmark = [pytest.mark.optimised, pytest.mark.slow_with("async")]
 
 OUTPUTS = ["numpy", "torch", "cupy"]
 RIGHT = np.ones(4, np.int64)
@@ -48,6 +48,7 @@ def address(array):
     return array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr
 
 
+@pytest.mark.gymnasium_version
 @pytest.mark.parametrize("copy", [True, False])
 @pytest.mark.parametrize("mode", MODES[:2])
 @pytest.mark.parametrize("output", OUTPUTS)

@@ -53,6 +53,7 @@ def test_a_replay_from_a_snapshot_gives_the_same_results(engine, mode):
         assert_same(play(target, ended=ended), expected)
 
 
+@pytest.mark.gymnasium_version
 @pytest.mark.parametrize("twin_of", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
 def test_a_copy_of_a_running_env_goes_on_alike_and_apart(engine, twin_of):
     envs, _ = awaiting_a_reset(engine)

@@ -224,6 +224,7 @@ def test_a_recorded_fault_is_raised_once_and_then_a_reset_is_needed(call):
             envs.synchronize()
 
 
+@pytest.mark.gymnasium_version
 @pytest.mark.parametrize("output", ["torch", "cupy"])
 @pytest.mark.parametrize("made_current", [torch_stream, lambda stream: stream])
 def test_a_dropped_env_keeps_its_memory_until_its_kernels_are_done(stand_in, made_current, output):

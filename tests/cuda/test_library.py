@@ -8,6 +8,7 @@ from tests.cuda.test_nvrtc import compiled
 from tests.parity import run_side_by_side
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["float64", "float32"])
 def test_nvrtc_compiles_the_library(precision):
     assert compiled(Statistics, precision, "sm_90")[0].startswith(b"\x7fELF")

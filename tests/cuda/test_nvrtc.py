@@ -35,6 +35,7 @@ def compiled_text(text, architecture):
     return cubin, ptx
 
 
+@pytest.mark.slow_with("sm_75", "sm_120", "float32")
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90", "sm_120"])
 @pytest.mark.parametrize("precision", ["float64", "float32"])
 @pytest.mark.parametrize("env", [*CLASSIC, GridWorld, Board, Everything])

@@ -74,6 +74,7 @@ def as_cupy_writes_it(cupy, launch, suffix):
     return f"namespace launch_{suffix} {{{text}}}"
 
 
+@pytest.mark.slow
 def test_nvrtc_compiles_every_elementwise_kernel(monkeypatch):
     cupy = pytest.importorskip("cupy")
     monkeypatch.setattr(fake_kernels, "launched", {})

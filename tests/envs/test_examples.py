@@ -1,8 +1,11 @@
 """The examples for many agents run, and the benchmark does."""
 
+import pytest
+
 from tests.scripts import run
 
 
+@pytest.mark.slow
 def test_one_policy_for_all_agents_clearly_beats_a_random_one():
     mode, baseline, *_, last = run("examples/ppo_agents.py").splitlines()
     assert "in kernel mode" in mode
@@ -17,6 +20,7 @@ def test_the_custom_env_passes_its_check_and_runs():
     assert 10 < float(result.split()[-2]) < 100
 
 
+@pytest.mark.slow
 def test_the_benchmark_prints_both_tables():
     text = run("benchmarks/agents.py", "--quick")
     assert "mpe2" in text

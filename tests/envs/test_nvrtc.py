@@ -10,6 +10,8 @@ from tests.cuda.test_nvrtc import compiled_text
 from vecgpu.api.checking import kernel_engine_of
 from vecgpu.envs.mpe import SCENARIOS
 
+pytestmark = pytest.mark.slow
+
 LARGE_TAG = {"num_taggers": 200, "num_runners": 800}
 CASES = [
     *((id, {"continuous_actions": False}, "sm_90") for id in SCENARIOS),

@@ -1,6 +1,10 @@
 """The examples and the benchmark run, and the example learns."""
 
+import pytest
+
 from tests.scripts import run
+
+pytestmark = pytest.mark.slow
 
 
 def test_ppo_trains_cartpole_on_a_kernel():

@@ -22,6 +22,7 @@ main()
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
 def test_two_ranks_learn_cartpole_and_end_with_the_same_weights(tmp_path):
     # The ranks meet through files: torch's TCP store listens on every interface, and asks the

@@ -9,6 +9,8 @@ from vecgpu.compiler import ir
 from vecgpu.compiler.codegen import simd
 from vecgpu.kernel.backend import source
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(("seeds", "is_optimised"), [(range(30), False), (range(40, 44), True)])
 def test_kernels_equal_python(seeds, is_optimised):

@@ -8,7 +8,10 @@ import pytest
 
 from tests.fuzz import sanitizers
 
-pytestmark = pytest.mark.skipif(not sanitizers.runtime(), reason="needs g++ with its sanitizers")
+pytestmark = [
+    pytest.mark.skipif(not sanitizers.runtime(), reason="needs g++ with its sanitizers"),
+    pytest.mark.slow,
+]
 
 
 def sanitized(*arguments):

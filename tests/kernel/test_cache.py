@@ -33,6 +33,7 @@ def finish(process):
     return output
 
 
+@pytest.mark.slow
 def test_processes_share_one_cache_and_repair_it(tmp_path):
     outputs = {finish(process) for process in [start(tmp_path) for _ in range(3)]}
     assert len(outputs) == 1

@@ -8,7 +8,7 @@ from gymnasium.vector import AutoresetMode
 import vecgpu
 from tests.parity import assert_same, run_side_by_side
 
-pytestmark = pytest.mark.optimised
+pytestmark = [pytest.mark.optimised, pytest.mark.gymnasium_version]
 
 COPIES, STEPS = 64, 1200
 

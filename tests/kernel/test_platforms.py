@@ -52,6 +52,7 @@ def test_a_rounding_to_float32_is_kept_when_it_is_widened_again(compiler, monkey
     assert_kernel_matches(Rounded, steps=5)
 
 
+@pytest.mark.slow
 @needs_zig
 def test_the_compiler_extra_serves_a_machine_that_has_none(tmp_path, monkeypatch):
     usual = make("CartPole-v1")
@@ -61,6 +62,7 @@ def test_the_compiler_extra_serves_a_machine_that_has_none(tmp_path, monkeypatch
     run_side_by_side(make("CartPole-v1"), usual, 50)
 
 
+@pytest.mark.slow
 @needs_zig
 @pytest.mark.parametrize("target", ["aarch64-linux-gnu", "aarch64-macos"])
 def test_kernels_compile_for_arm(target, tmp_path):

@@ -14,7 +14,7 @@ import vecgpu
 from tests.parity import assert_kernel_matches
 from vecgpu.kernel.compare import COPIES
 
-pytestmark = pytest.mark.optimised
+pytestmark = [pytest.mark.optimised, pytest.mark.gymnasium_version]
 
 
 def loaded(package, path, name):

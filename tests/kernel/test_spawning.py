@@ -9,6 +9,8 @@ from tests.kernel.envs import Base, pair, step_both
 from tests.parity import assert_same
 from vecgpu.introspect.pcg64 import seed_for
 
+pytestmark = pytest.mark.gymnasium_version
+
 
 class Spawns(Base):
     def __init__(self):

@@ -11,6 +11,8 @@ from gymnasium.vector import AutoresetMode
 import vecgpu
 from tests.parity import assert_same, run_side_by_side
 
+pytestmark = pytest.mark.gymnasium_version
+
 
 def pair(id, stack, num_envs=19, autoreset_mode=AutoresetMode.NEXT_STEP, mode=None, **kwargs):
     settings = {"vector_kwargs": {"autoreset_mode": autoreset_mode}, "wrappers": stack, **kwargs}

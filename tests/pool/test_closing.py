@@ -11,7 +11,10 @@ import vecgpu
 from tests.pool.envs import Diarist, Moody, acts
 from tests.pool.test_processes import start, wait_until
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning"),
+    pytest.mark.gymnasium_version,
+]
 
 ENDINGS = {
     "returns": "run()",

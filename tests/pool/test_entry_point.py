@@ -12,6 +12,8 @@ from gymnasium.vector import AutoresetMode
 import vecgpu
 from tests.parity import assert_same
 
+pytestmark = pytest.mark.gymnasium_version
+
 MODE = "vector_entry_point"
 
 

@@ -12,6 +12,8 @@ import vecgpu
 from tests.parity import run_side_by_side
 from tests.pool.envs import Scripted
 
+pytestmark = pytest.mark.gymnasium_version
+
 EnvInfo = namedtuple("EnvInfo", ["steps"])
 
 

@@ -17,6 +17,8 @@ import vecgpu
 from tests.parity import assert_same, run_side_by_side
 from tests.pool.envs import BOX, Mirror, Reporter, Reuser, Scripted, Word
 
+pytestmark = pytest.mark.gymnasium_version
+
 SPACES = [
     spaces.Box(-1, 1, (2, 3), np.float16),
     spaces.Box(0, 255, (), np.uint8),

@@ -16,6 +16,8 @@ from tests.pool.test_old_style import FourValues, Plain
 from tests.snapshots.test_contents import Engine, Juggler
 from vecgpu.envs import mpe
 
+pytestmark = pytest.mark.gymnasium_version
+
 # By case, a pickle of `(envs, envs.info_struct())` from `under_way`. Never write it again.
 STORED = Path(__file__).with_name("envs-version-1.pickle")
 # Public modules, and the one that is frozen for this purpose.

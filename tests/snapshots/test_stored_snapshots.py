@@ -15,6 +15,8 @@ from tests.snapshots.envs import Drawer, Miner, Reader, Walkers
 from tests.snapshots.test_stored_pickles import play
 from vecgpu import wrappers
 
+pytestmark = pytest.mark.gymnasium_version
+
 # By case, the `state_dict()` of `under_way`, from CPython 3.11. Never write it again.
 STORED = Path(__file__).with_name("snapshots-version-1.pickle")
 

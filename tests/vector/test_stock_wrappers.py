@@ -14,7 +14,10 @@ from gymnasium.wrappers import vector
 import vecgpu
 from tests.parity import assert_same
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(WARN|overflow encountered in cast)")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:.*(WARN|overflow encountered in cast)"),
+    pytest.mark.gymnasium_version,
+]
 
 NUM_ENVS = 3
 STEPS = 40

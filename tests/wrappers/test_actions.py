@@ -11,6 +11,8 @@ from tests.parity import assert_same
 from tests.wrappers.helpers import Push, assert_runs_alike, singly_wrapped
 from vecgpu import wrappers
 
+pytestmark = pytest.mark.gymnasium_version
+
 WIDE = spaces.Box(-3, 3, (4, 2), np.float32)
 PAIRS = {
     "clip": (wrappers.ClipAction, gym.wrappers.ClipAction),

@@ -8,6 +8,8 @@ from tests.array_env.envs import ThreeSteps
 from tests.wrappers.helpers import Push, everything, step
 from vecgpu import wrappers
 
+pytestmark = pytest.mark.gymnasium_version
+
 sb3 = pytest.importorskip("vecgpu.adapters.sb3")
 
 

@@ -14,6 +14,7 @@ pytestmark = [
     pytest.mark.usefixtures("stand_in"),
     pytest.mark.parametrize("output", ["numpy", "cupy"]),
     pytest.mark.parametrize("mode", MODES),
+    pytest.mark.gymnasium_version,
 ]
 
 

@@ -10,6 +10,8 @@ from tests.parity import assert_same
 from tests.wrappers.helpers import Push, assert_runs_alike, run, singly_wrapped
 from vecgpu import wrappers
 
+pytestmark = pytest.mark.gymnasium_version
+
 SOME = np.array([False, True, False, True])
 
 

@@ -9,6 +9,8 @@ from tests.parity import assert_same
 from tests.wrappers.helpers import Push, assert_runs_alike, run, singly_wrapped
 from vecgpu import wrappers
 
+pytestmark = pytest.mark.gymnasium_version
+
 
 @pytest.mark.parametrize("bounds", [(-0.5, 0.25), (None, 0.1), (0.2, None)], ids=str)
 @pytest.mark.parametrize("mode", MODES)

@@ -11,6 +11,8 @@ from tests.parity import assert_same
 from tests.wrappers.helpers import Push, everything, run, step
 from vecgpu import wrappers
 
+pytestmark = pytest.mark.gymnasium_version
+
 
 def trained(num_envs=4):
     envs = everything(vecgpu.make_vec(Push, num_envs))

@@ -16,6 +16,8 @@ from tests.parity import assert_same
 from tests.wrappers.helpers import Push, Shifts, assert_runs_alike, everything, run
 from vecgpu import wrappers
 
+pytestmark = pytest.mark.gymnasium_version
+
 ACTIONS = np.full((4, 2), 0.25, np.float32)
 ENDING = {"autoreset_mode": "SameStep", "max_episode_steps": 3}
 

@@ -12,6 +12,8 @@ from tests.agents.kernels.envs import Visitors
 from tests.conformance.engines import MODES, on_host
 from tests.parity import assert_same
 
+pytestmark = pytest.mark.gymnasium_version
+
 TALK = "mpe/simple_speaker_listener_v4"
 INFOS = spaces.Dict(content=spaces.Discrete(2), pair=spaces.Box(0, 99, (2,)))
 

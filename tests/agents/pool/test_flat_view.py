@@ -15,6 +15,8 @@ from tests.agents.pool.envs import VECTOR, Script, Shifts, b_takes_a_break
 from tests.agents.pool.oracle import assert_equal, at, reported
 from tests.conformance.engines import MODES, on_host
 
+pytestmark = pytest.mark.gymnasium_version
+
 STAY = np.zeros(6, int)
 
 
