@@ -63,7 +63,7 @@ def _has_own_rule(trace: Trace, key: Value) -> bool:
     """Whether a class within this key may hash other things than it compares."""
 
     def has(case: Value) -> bool:
-        cls: Any = kind_of(case)
+        cls = kind_of(case)
         if objects.is_object(case) and any(map(objects.is_written, (cls.__eq__, cls.__hash__))):
             return True
         return not all(item.compare for item in _hashed_fields(cls)) or any(
@@ -82,7 +82,7 @@ def hashed(trace: Trace, key: Value) -> Value:
             trace.throw(TypeError, "__hash__ method should return an integer")
         return hashed(trace, result)
 
-    cls: Any = kind_of(key)
+    cls = kind_of(key)
     operators.check_hashable(trace, key)
     if cls is _Hash:
         return objects.field(trace, key, "of")
@@ -237,7 +237,7 @@ def _parts(trace: Trace, key: Value) -> list[Value]:
     return [attributes.get_attribute(trace, key, x.name) for x in _hashed_fields(kind_of(key))]
 
 
-def _hashed_fields(cls: Any) -> list[dataclasses.Field[Any]]:
+def _hashed_fields(cls: type) -> list[dataclasses.Field[Any]]:
     owner = objects.defining_class(cls, "__hash__")
     is_generated = objects.is_from_dataclass(getattr(cls.__hash__, "__code__", None))
     if issubclass(cls, Symbolic) or not is_generated:

@@ -71,8 +71,6 @@ def is_text_array(value: object) -> TypeGuard[np.ndarray[Any, Any]]:
 
 @ByKind
 def length_of(trace: Trace, value: Value) -> Value:
-    if isinstance(value, List | Dict | Set):
-        return lists.length(trace, value)
     if isinstance(value, Sequence):
         return sequence_of(trace, value).length
     if is_number(value):
@@ -82,6 +80,9 @@ def length_of(trace: Trace, value: Value) -> Value:
     if type(value) in subscripts.COMPOSITE_SPACES:
         return length_of(trace, trace.captures.member(value, "spaces"))
     raise Unsupported(f"Kernels cannot take the length of {describe(value)}")
+
+
+length_of.on(List, Dict, Set)(lists.length)
 
 
 def sequence_of(trace: Trace, value: Value) -> Sequence:

@@ -10,7 +10,7 @@ import inspect
 from contextlib import suppress
 from functools import partial
 from types import FunctionType, MethodType
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import numpy as np
@@ -97,7 +97,8 @@ def call(trace: Trace, callee: Value, args: list[Value], kwargs: Keywords) -> Va
         except TypeError as error:
             raise Unsupported(f"Kernels cannot call `{entry.name}` in this way: {error}") from None
         with rngs.drawing_from(trace, args[0] if args else None):
-            return entry.function(trace, *args, **kwargs)
+            result: Value = entry.function(trace, *args, **kwargs)
+            return result
     if exceptions.is_class(callee):
         return exceptions.construct(trace, callee, args, kwargs)
     if callee is hash and trace.is_hashing and len(args) == 1:
@@ -150,7 +151,7 @@ def _registered(trace: Trace, generic: Any, first: Value) -> Value:
     return function
 
 
-def _dispatched(generic: Any, kind: type) -> Any:
+def _dispatched(generic: Any, kind: type) -> object:
     return generic.dispatch(kind)
 
 
@@ -197,15 +198,16 @@ def _concrete(trace: Trace, value: Value) -> object:
     return data
 
 
-def _fresh(trace: Trace, result: Any) -> Value:
+def _fresh(trace: Trace, result: object) -> Value:
+    """The value for what a pure function has returned."""
     if type(result) is np.ndarray:
         return storage.constant(trace, result)
-    if type(result) in (tuple, list):
+    if type(result) is tuple or type(result) is list:
         items = tuple(_fresh(trace, item) for item in result)
         return items if type(result) is tuple else trace.new_list(items)
     if not is_plain(result):
         raise Unsupported(f"This call returns {describe(result)}, which kernels do not have")
-    return result
+    return cast(Value, result)
 
 
 def _enum_member(trace: Trace, cls: Any, value: Value) -> Value:

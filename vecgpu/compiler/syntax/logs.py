@@ -9,7 +9,6 @@ import ast
 import inspect
 from collections.abc import Iterator
 from types import FunctionType
-from typing import Any
 
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.tracing.scopes import Scope
@@ -83,8 +82,7 @@ def _nodes(trace: Trace, scope: Scope) -> Iterator[ast.AST]:
 
 
 def _methods(trace: Trace, name: str) -> list[FunctionType]:
-    members: list[Any] = [
-        vars(base).get(name) for x in trace.captures.owned_objects for base in x.cls.__mro__
-    ]
+    bases = [base for x in trace.captures.owned_objects for base in x.cls.__mro__]
+    members = [vars(base)[name] for base in bases if name in vars(base)]
     found = [inspect.unwrap(getattr(member, "fget", member)) for member in members]
     return [function for function in found if isinstance(function, FunctionType)]
