@@ -8,7 +8,7 @@ import secrets
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
@@ -22,7 +22,7 @@ from vecgpu.compiler.env.state import StateTypes
 from vecgpu.compiler.tracing.captures import OPT_IN
 from vecgpu.compiler.tracing.inferred_types import InferredType
 from vecgpu.compiler.values.flow import NO_FLOW
-from vecgpu.compiler.values.kinds import is_kernel_dtype, is_number
+from vecgpu.compiler.values.kinds import Value, is_kernel_dtype, is_number
 from vecgpu.core.engine import Settings
 from vecgpu.errors import CompileError
 from vecgpu.factory.env_factory import Env
@@ -120,7 +120,7 @@ class Recompiler:
         # All copies are given one dict, so none may write to it.
         if types.admit(OPTIONS, [{}, options], is_running=True, is_aliased=True):
             refused = self._refused_options.copy()
-            if not refused.absorb(options, NO_FLOW):
+            if not refused.absorb(cast(Value, options), NO_FLOW):
                 return False
             try:
                 self._install(self._build(types, program.parameters, self.kernel, True))
