@@ -2,6 +2,7 @@
 
 import threading
 import warnings
+from collections import deque
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -117,3 +118,18 @@ def test_a_class_that_travels_back_and_forth_stays_as_it_is(make_pool):
     envs.set_attr("twin", Env())
     config["gain"] = 2
     assert (Env().gain(), envs.call("gain")) == (2, (2, 2))
+
+
+def test_a_change_deep_within_a_small_member_arrives(make_async):
+    config = {"recent": deque([[1]]), "flags": [0] * 1500}
+    envs = make_async(Tally, 1, config=config)
+    for change in [
+        lambda: config["recent"].append([2]),
+        lambda: config["recent"][0].append(3),
+        lambda: config["flags"].append(1),
+        lambda: config.update(late=({"rows": np.zeros(1)},)),
+        lambda: config["late"][0]["rows"].fill(4),
+    ]:
+        change()
+        (theirs,) = envs.get_attr("config")
+        assert repr([theirs[key] for key in config]) == repr(list(config.values()))

@@ -47,7 +47,7 @@ class Uses:
         return not {*self.globals, *self.words}.isdisjoint(names)
 
     def _read(self, steps: list[dis.Instruction]) -> None:
-        read = set()
+        read: set[str] = set()
         for at, step in enumerate(steps):
             kind, name = step.opname, step.argval
             if step.opcode in dis.hasconst:

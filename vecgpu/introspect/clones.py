@@ -14,6 +14,7 @@ import numpy as np
 from vecgpu.factory.env_factory import Env
 from vecgpu.factory.layers import layers
 from vecgpu.introspect.objects import (
+    as_view,
     cells_of,
     defaults_of,
     held_by,
@@ -50,21 +51,17 @@ def clone_env(env: Env, shared: dict[int, Any]) -> Env:
         if type(array) is np.ndarray and not array.flags.writeable and id(array) in memo:
             frozen: Any = memo[id(array)]
             frozen.flags.writeable = False
-    twin: Env = memo[id(env)]
-    return twin
+    new: Env = memo[id(env)]
+    return new
 
 
 def _clone_views(things: list[Any], memo: dict[int, Any]) -> None:
     """`deepcopy` would give a view memory of its own."""
     bases = Counter(id(owner_of_memory(x)) for x in things if type(x) is np.ndarray)
     for view in things:
-        base = view.base if type(view) is np.ndarray else None
-        if type(base) is not np.ndarray or not base.flags.forc or base.dtype.hasobject:
-            continue
-        if bases[id(base)] > 1 and id(view) not in memo:
-            offset = view.ctypes.data - base.ctypes.data
-            twin = np.ndarray(view.shape, view.dtype, clone(base, memo), offset, view.strides)
-            memo[id(view)] = twin
+        if (arguments := as_view(view)) and bases[id(view.base)] > 1 and id(view) not in memo:
+            shape, dtype, base, *place = arguments
+            memo[id(view)] = np.ndarray(shape, dtype, clone(base, memo), *place)
 
 
 def _holds_objects(function: FunctionType) -> bool:

@@ -1,4 +1,4 @@
-"""Values outside the env that a kernel relies on, and a quick test that none has changed."""
+"""Quick tests that nothing has changed: single values that a kernel relies on, or whole objects."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ class Guard:
 
 
 class CodeGuard(Guard):
-    """A watch on what shapes the kernel's code, so that a new value can never be a parameter."""
+    """A guard on what shapes the kernel's code, so that a new value can never be a parameter."""
 
     def current(self) -> Any:
         """`NotImplemented` for any other value, since `MISSING` may be the expected one."""
@@ -98,11 +98,11 @@ def bytes_of(data: Any, _: object) -> object:
 
 
 class _ClassVersion:
-    """Tests all the watches on a class's members at once."""
+    """Tests all the guards on a class's members at once."""
 
     def __init__(self, cls: type, guards: list[Guard]) -> None:
         self._cls = cls
-        self.guards = [w for w in guards if w.holder is cls and _is_in_version(w)]
+        self.guards = [x for x in guards if x.holder is cls and _is_in_version(x)]
         word = ctypes.c_uint.from_address(id(cls) + _VERSION_OFFSET)
         self.live = memoryview(word).cast("B").cast("I")
         # The latest version at which they all held.
@@ -125,11 +125,11 @@ class GuardList:
 
     def __init__(self, guards: list[Guard]) -> None:
         self.guards = guards
-        self._versions = [_ClassVersion(w.holder, guards) for w in guards if w.get is members_of]
+        self._versions = [_ClassVersion(x.holder, guards) for x in guards if x.get is members_of]
         self.index()
 
     def index(self) -> None:
-        """Call this after changing a watch's value."""
+        """Call this after changing a guard's value."""
         names: dict[str, Any] = {}
 
         def name(thing: object) -> str:
@@ -139,12 +139,12 @@ class GuardList:
         versions, others = self._split()
         tests = [f"{name(version.live)}[0] == {name(version.tested)}" for version in versions]
         # Keys come before items, for the sake of a `defaultdict`.
-        tests += [_test_for(w, name) for w in sorted(others, key=lambda w: w.get is not keys_of)]
+        tests += [_test_for(x, name) for x in sorted(others, key=lambda x: x.get is not keys_of)]
         exec(_function_for(" and ".join(tests) or "True"), names)
         self.look_unchanged = names["look_unchanged"]
 
     def changed(self) -> list[Guard]:
-        """The watches that no longer hold. One that was rebound to an equal value still does."""
+        """The guards that no longer hold. One that was rebound to an equal value still does."""
         changed = []
         for guard in self._split()[1]:
             value = guard.current()
@@ -156,14 +156,14 @@ class GuardList:
         return changed
 
     def _split(self) -> tuple[list[_ClassVersion], list[Guard]]:
-        """The versions that vouch for their watches, and all other watches."""
+        """The versions that vouch for their guards, and all other guards."""
         versions = [version for version in self._versions if version.vouches()]
         covered = {guard for version in versions for guard in version.guards}
         return versions, [guard for guard in self.guards if guard not in covered]
 
 
 def _is_in_version(guard: Guard) -> bool:
-    """Whether only a change to the class that holds it can break this watch."""
+    """Whether only a change to the class that holds it can break this guard."""
     if guard.get is members_of:
         return True
     found = (vars(base)[guard.key] for base in guard.holder.__mro__ if guard.key in vars(base))
@@ -171,7 +171,7 @@ def _is_in_version(guard: Guard) -> bool:
 
 
 def _test_for(guard: Guard, name: Callable[[object], str]) -> str:
-    """An expression that is true only if the watch holds."""
+    """An expression that is true only if the guard holds."""
     get, key, value, holder = guard.get, guard.key, guard.value, name(guard.holder)
     if get is operator.getitem and value is MISSING:
         return f"{name(key)} not in {holder}"
@@ -196,7 +196,7 @@ def _function_for(test: str) -> CodeType:
         f"    try: return {test}",
         "    except (LookupError, AttributeError, ValueError): return False",
     ]
-    return compile("\n".join(lines), "<watches>", "exec")
+    return compile("\n".join(lines), "<guards>", "exec")
 
 
 def split_by_cost(guards: list[Guard]) -> tuple[list[Guard], list[Guard]]:

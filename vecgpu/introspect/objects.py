@@ -103,6 +103,14 @@ def owner_of_memory(thing: Any) -> Any:
     return thing
 
 
+def as_view(thing: Any) -> tuple[Any, ...] | None:
+    """If it is a view of an array, the arguments with which `np.ndarray` makes it again."""
+    base = thing.base if type(thing) is np.ndarray else None
+    if type(base) is not np.ndarray or not base.flags.forc or base.dtype.hasobject:
+        return None
+    return thing.shape, thing.dtype, base, thing.ctypes.data - base.ctypes.data, thing.strides
+
+
 def with_owners(things: Iterable[Any]) -> dict[int, Any]:
     """These and the owners of their memory, by id."""
     return {id(x): x for thing in things for x in (thing, owner_of_memory(thing))}
@@ -124,7 +132,7 @@ def equal(
 ) -> bool:
     """Whether two objects hold the same data. If that cannot be told, they do not.
 
-    `residents` are those of each side, by id. They need only be in the same place.
+    `owned_objects` are those of each side, by id. They need only be in the same place.
     """
     pending, seen = [(a, b)], {}
     while pending:

@@ -1,6 +1,6 @@
-"""Residents: the objects that a copy owns and that keep their place, and names for their fields.
+"""Owned objects, which belong to one copy and keep their place, and names for their fields.
 
-The env, its wrappers and a helper in `self.agent` are residents. A path leads to the same one in
+The env, its wrappers and a helper in `self.agent` are owned. A path leads to the same one in
 every copy, so its fields are constants or state by name: `state`, `agents[0].x`, or
 `NormalizeObservation.obs_rms.mean`. Once `self.agent` is itself state, its object is a value.
 """
@@ -37,7 +37,7 @@ def name_of(path: str, field: str) -> str:
 
 
 def path_of(name: str) -> str:
-    """The path of the resident that a name belongs to."""
+    """The path of the owned object that a name belongs to."""
     return name.rpartition(".")[0]
 
 

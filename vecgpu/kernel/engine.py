@@ -33,7 +33,7 @@ from vecgpu.pool.recorder import Recorder
 from vecgpu.snapshots.envs import load_into
 from vecgpu.snapshots.header import check_identity, checked_like, identity_of
 from vecgpu.snapshots.named import Named
-from vecgpu.snapshots.pickled import Outsiders, pickled
+from vecgpu.snapshots.pickled import Pickles
 
 _LARGEST_SEED = 2**63 - 1
 
@@ -162,9 +162,9 @@ class KernelEngine(Engine):
         is_in_kernel = not self.router.checkout.envs
         if is_in_kernel and (named := snapshots.read_named(kernel, copies, recompiler.as_made)):
             return found | named | {"env": identity_of(copies.distinct[0])}
-        outsiders = Outsiders(self._factory)
+        pickles = Pickles(self._factory)
         with self.router.in_python() as instances:
-            return found | {"pickles": pickled(instances, outsiders)}
+            return found | {"pickles": pickles.dump(instances)}
 
     def load_state_dict(self, snapshot: Mapping[str, Any]) -> None:
         self._settle()
@@ -183,7 +183,7 @@ class KernelEngine(Engine):
                     if named:  # what it leaves out was as the constructor made it
                         for env in instances.values():
                             recompiler.as_made.restore(env, except_for=named.names)
-                    copies.share(load_into(instances, snapshot, Outsiders(self._factory), undo))
+                    copies.share(load_into(instances, snapshot, Pickles(self._factory), undo))
                     recompiler.is_running = snapshot["is_running"]
                 undo.pop_all()
         kernel = recompiler.kernel  # loading may have compiled another

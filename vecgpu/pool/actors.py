@@ -7,16 +7,14 @@ import math
 import sys
 from typing import Any
 
-from gymnasium import Space
-
 from vecgpu.core.arrays import require
-from vecgpu.core.batch import AnyArray, Layout
+from vecgpu.core.batch import AnyArray
 from vecgpu.core.engine import Settings
 from vecgpu.factory.env_factory import EnvFactory
 from vecgpu.pool.buffers import blank
 from vecgpu.pool.crew import Worker
 from vecgpu.pool.launch import import_paths
-from vecgpu.pool.messages import Failure, UnreadableMessage, dumps, loads
+from vecgpu.pool.messages import Failure, dumps, loads
 from vecgpu.pool.shard import Shard
 from vecgpu.pool.sharded import ShardedEngine
 
@@ -48,7 +46,6 @@ class RayWorker(Worker):
         # Reserving cores could wait for ever on a cluster that a trainer has filled.
         options = {"num_cpus": 0, "scheduling_strategy": "SPREAD"}
         self._actor = ray.remote(_Actor).options(**options).remote(import_paths())
-        self.arrays: list[AnyArray] = []
         self.reply: Any = None
 
     def send(self, request: bytes) -> None:
@@ -63,10 +60,7 @@ class RayWorker(Worker):
         except self._ray.exceptions.RayError as error:
             raise self.lose(f"was lost ({type(error).__name__})") from error
         self.is_busy = False
-        try:
-            result, moved = loads(reply)
-        except UnreadableMessage as error:
-            return Failure.of(error)
+        result, moved = loads(reply)
         if moved:
             for array, own in zip(self.arrays, moved[0], strict=True):
                 array[self.rows] = own
@@ -74,24 +68,20 @@ class RayWorker(Worker):
         return result
 
     def stop(self) -> None:
-        if self._actor is not None and self.is_connected:
+        if self._actor is not None and self._ray.is_initialized():
             self._ray.kill(self._actor)
         self._actor = None
 
     def answering(self, workers: list[Any], timeout: float | None) -> list[Worker]:
-        if not workers[0].is_connected:
+        if not self._ray.is_initialized():
             return workers
         timeout = None if timeout == math.inf else timeout
         ready, _ = self._ray.wait([worker.reply for worker in workers], timeout=timeout)
         return [worker for worker in workers if worker.reply in ready]
 
-    @property
-    def is_connected(self) -> bool:
-        return bool(self._ray.is_initialized())
-
     def _check_connected(self) -> None:
         """Any other call would start a new Ray."""
-        if not self.is_connected:
+        if not self._ray.is_initialized():
             raise self.lose("ended with ray.shutdown()")
 
 
@@ -113,14 +103,9 @@ class RayEngine(ShardedEngine):
         if not self._ray.is_initialized():
             raise RuntimeError('The "ray" mode runs on your Ray cluster. Call ray.init() first.')
 
-    def _allocate(self, layouts: list[Layout]) -> list[AnyArray]:
-        return [blank(*layout) for layout in layouts]
-
-    def _send_attach(self, worker: Worker, space: Space[Any]) -> None:
-        assert isinstance(worker, RayWorker)
-        worker.arrays = self._arrays
+    def _send_attach(self, worker: Worker) -> None:
         layouts = [(array[worker.rows].shape, array.dtype) for array in self._arrays]
-        worker.send(dumps(("attach", (space, layouts))))
+        worker.send(dumps(("attach", (self.observation_space, layouts))))
 
     def _send_step(self, actions: list[AnyArray]) -> None:
         for worker in self._workers:

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from vecgpu.core.batch import Fields
+from vecgpu.core.batch import AnyArray, Fields
 from vecgpu.errors import WorkerError
-from vecgpu.pool.messages import Failure, dumps
+from vecgpu.pool.messages import Failure, UnreadableMessage, dumps
 
 _TIME_TO_FINISH_A_STEP = 2.0
 _TIME_TO_CLOSE = 30.0
@@ -26,13 +26,10 @@ class Worker(ABC):
         self.copies = copies
         self.rows = slice(copies.start, copies.stop)
         self.is_busy = False
-        # How it was lost, once it has been.
-        self.obituary = ""
+        self.is_lost, self.how_lost = False, ""
+        # The whole batch's arrays, of which it fills its `rows`.
+        self.arrays: list[AnyArray] = []
         self.infos: list[Fields] = []
-
-    @property
-    def is_lost(self) -> bool:
-        return bool(self.obituary)
 
     @abstractmethod
     def send(self, request: bytes) -> None:
@@ -55,11 +52,11 @@ class Worker(ABC):
 
     def lose(self, what_happened: str) -> WorkerError:
         self.stop()
-        self.is_busy = False
+        self.is_busy, self.is_lost = False, True
         first, last = self.copies[0], self.copies[-1]
         copies = f"copy {first}" if first == last else f"copies {first} to {last}"
-        self.obituary = f"The worker for {copies} {what_happened}. reset() will replace it."
-        return WorkerError(self.obituary)
+        self.how_lost = f"The worker for {copies} {what_happened}. reset() will replace it."
+        return WorkerError(self.how_lost)
 
 
 def tell_all(workers: list[Worker], request: bytes) -> None:
@@ -83,6 +80,8 @@ def answers(workers: list[Worker], timeout: float | None) -> Iterator[tuple[Work
                 result = worker.receive()
             except WorkerError as error:
                 result = error
+            except UnreadableMessage as error:
+                result = Failure.of(error)
             yield worker, result
 
 

@@ -19,7 +19,7 @@ from vecgpu.factory.env_factory import Env, EnvFactory
 from vecgpu.factory.legacy import reset_result, step_result, translate_for_wrappers
 from vecgpu.pool.recorder import Recorder, one_number
 from vecgpu.snapshots.envs import load_into
-from vecgpu.snapshots.pickled import Outsiders, pickled
+from vecgpu.snapshots.pickled import Pickles
 from vecgpu.snapshots.shared import Shared
 
 _PLAIN_NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.bool_})
@@ -98,12 +98,12 @@ class Episodes:
         self._shared.give(name, values)
 
     def pickles(self) -> list[Any]:
-        return pickled(dict(self._indexed()), Outsiders(self._factory))
+        return Pickles(self._factory).dump(dict(self._indexed()))
 
     def load(self, snapshot: Mapping[str, Any], is_trial: bool) -> None:
         """A trial only shows whether it can be loaded."""
         with ExitStack() as undo:
-            load_into(dict(self._indexed()), snapshot, Outsiders(self._factory), undo)
+            load_into(dict(self._indexed()), snapshot, Pickles(self._factory), undo)
             if is_trial:
                 return
             undo.pop_all()

@@ -12,7 +12,6 @@ import mmap
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
 from types import FunctionType, SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -117,10 +116,10 @@ class Inheritance:
         # All that a pickle of the roots and the changes holds, by `id`.
         self.carried = _carried_by(roots)
         self._present: set[str] = set()
-        # For each function that is sent, a twin and the module whose globals it is to use.
-        self._homes: dict[int, tuple[FunctionType, str | None]] = {}
-        # For the pickler that sends `changes`.
-        self.reduce = partial(_whole, self._homes)
+        # For each function that is sent, a copy and the module whose globals it is to use.
+        self._homes = homes = dict[int, tuple[FunctionType, str | None]]()
+        # For the pickler that sends `changes`: those functions go with their defaults and closures.
+        self.reduce = lambda x: (_at_home, homes[id(x)]) if id(x) in homes else NotImplemented
 
     def _add(self, address: Address, variable: str, depth: int) -> None:
         thing = address.get()
@@ -198,14 +197,9 @@ class Inheritance:
                     is_importable(module) and is_installed(module)
                 )
                 if is_there or own:
-                    # cloudpickle sends a twin whole, as it is not the function of that name.
-                    twin = _with_globals(thing, {} if is_there else thing.__globals__)
-                    self._homes[key] = twin, module if is_there else None
-
-
-def _whole(homes: dict[int, tuple[FunctionType, str | None]], thing: Any) -> Any:
-    """For a pickler: the functions in `homes` go with their defaults and closures."""
-    return (_at_home, homes[id(thing)]) if id(thing) in homes else NotImplemented
+                    # cloudpickle sends a copy whole, as it is not the function of that name.
+                    copy = _with_globals(thing, {} if is_there else thing.__globals__)
+                    self._homes[key] = copy, module if is_there else None
 
 
 def _at_home(function: FunctionType, module: str | None) -> FunctionType:

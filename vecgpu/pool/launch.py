@@ -12,6 +12,7 @@ import socket
 import subprocess
 import sys
 import weakref
+from collections.abc import Callable
 from contextlib import suppress
 from importlib.machinery import ModuleSpec
 from typing import NamedTuple
@@ -42,15 +43,10 @@ class Surroundings(NamedTuple):
 
     @classmethod
     def now(cls) -> Surroundings:
-        directory = os.path.realpath(".") if _has_directory() else None
+        directory = None
+        with suppress(FileNotFoundError):  # it has been deleted
+            directory = os.getcwd()
         return cls(directory, import_paths(), list(map(str, sys.argv)), {**os.environ})
-
-
-def _has_directory() -> bool:
-    try:
-        return bool(os.getcwd())
-    except FileNotFoundError:  # it has been deleted
-        return False
 
 
 def import_paths() -> list[str]:
@@ -76,16 +72,18 @@ class Process:
         self.socket, theirs = socket.socketpair()
         self._lifeline, their_lifeline = socket.socketpair()
         self._owner = os.getpid()
-        self._popen: subprocess.Popen[bytes] | None = None
         self._status: int | None = None
         _processes.add(self)
         with theirs, their_lifeline:
             descriptors = theirs.fileno(), their_lifeline.fileno()
             if plan_to_fork:
-                self.pid = _fork(descriptors, plan_to_fork)
+                self.pid = pid = _fork(descriptors, plan_to_fork)
+                self._wait: Callable[[], int] = lambda: os.waitstatus_to_exitcode(
+                    os.waitpid(pid, 0)[1]
+                )
             else:
-                self._popen = _spawn(descriptors, threads, surroundings)
-                self.pid = self._popen.pid
+                popen = _spawn(descriptors, threads, surroundings)
+                self.pid, self._wait = popen.pid, popen.wait
 
     def has_ended(self) -> bool:
         """It stays a zombie until `end`, so that its id cannot be reused meanwhile."""
@@ -105,23 +103,16 @@ class Process:
             for kill in (os.killpg, os.kill):  # a new fork has no group of its own yet
                 with suppress(ProcessLookupError, PermissionError):
                     kill(self.pid, signal.SIGKILL)
-            if self._popen:
-                self._status = self._popen.wait()
-            else:
-                self._status = _wait_for(self.pid)
+            try:
+                self._status = self._wait()
+            except ChildProcessError:  # its status is lost, and `subprocess` then says the same
+                self._status = 0
             self.disconnect()
         return self._status
 
     def disconnect(self) -> None:
         self.socket.close()
         self._lifeline.close()
-
-
-def _wait_for(pid: int) -> int:
-    try:
-        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-    except ChildProcessError:  # its status is lost, and `subprocess` then says the same
-        return 0
 
 
 def _disconnect_all() -> None:

@@ -35,7 +35,7 @@ class UnreadableMessage(TypeError):
 
 
 class Failure(NamedTuple):
-    """An exception, in forms that survive even if it cannot be pickled or rebuilt."""
+    """An exception, with its class and its text in case it cannot be pickled or rebuilt."""
 
     whole: bytes | None
     kind: bytes | None

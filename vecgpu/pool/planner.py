@@ -12,10 +12,9 @@ from gymnasium.envs.registration import EnvSpec
 
 from vecgpu.core.engine import Settings
 from vecgpu.factory.env_factory import EnvFactory, load
-from vecgpu.pool.following import Finder
 from vecgpu.pool.inheritance import Inheritance, Look
 from vecgpu.pool.messages import dumps, loads, try_dumps
-from vecgpu.pool.mirror import Mirror
+from vecgpu.pool.mirror import Finder, Mirror
 from vecgpu.pool.reach import EnvReach
 from vecgpu.pool.rngs import LibrarySettings
 from vecgpu.pool.shard import Plan

@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium import Space
 
 from vecgpu.core.batch import AnyArray, Batch, Layout
 from vecgpu.core.engine import Settings
@@ -21,7 +20,7 @@ from vecgpu.factory.env_factory import LEAST_INSTANCE_BYTES, EnvFactory
 from vecgpu.pool.buffers import arrays_in, layouts_for, map_segment, new_segment, unshare
 from vecgpu.pool.crew import Worker
 from vecgpu.pool.launch import Process, Surroundings
-from vecgpu.pool.messages import Channel, Failure, UnreadableMessage, dumps, loads
+from vecgpu.pool.messages import Channel, dumps, loads
 from vecgpu.pool.sharded import ShardedEngine
 from vecgpu.pool.shared_infos import InfoReader
 
@@ -38,7 +37,6 @@ class ProcessWorker(Worker):
         super().__init__(copies)
         self.process = process
         self.channel = Channel(process.socket)
-        self.arrays: list[AnyArray] = []
         # Left true by an interrupt in the middle of a message, after which none makes sense.
         self.is_torn = False
         self.poll = select.poll()
@@ -71,8 +69,6 @@ class ProcessWorker(Worker):
             result, news, objects = loads(reply)
             if news:
                 self._reader.read(news, descriptors)
-        except UnreadableMessage as error:
-            return Failure.of(error)
         finally:
             for descriptor in descriptors:
                 os.close(descriptor)
@@ -151,12 +147,12 @@ class ProcessEngine(ShardedEngine):
         self._actions = arrays[len(layouts) :]
         return arrays[: len(layouts)]
 
-    def _send_attach(self, worker: Worker, space: Space[Any]) -> None:
+    def _send_attach(self, worker: Worker) -> None:
         assert isinstance(worker, ProcessWorker)
-        worker.arrays = self._arrays
         if self.settings.timeout:
             worker.channel.limit_sending(self.settings.timeout)
-        worker.send(dumps(("attach", (space, self._layouts, len(self._arrays)))), [self._segment])
+        arguments = self.observation_space, self._layouts, len(self._arrays)
+        worker.send(dumps(("attach_segment", arguments)), [self._segment])
 
     def _send_step(self, actions: list[AnyArray]) -> None:
         objects = {}

@@ -10,7 +10,6 @@ from itertools import chain, pairwise
 from multiprocessing.util import Finalize
 from typing import Any
 
-from gymnasium import Space
 from gymnasium.error import UnregisteredEnv
 
 from vecgpu.core.batch import AnyArray, Batch, Layout, Mask
@@ -18,7 +17,7 @@ from vecgpu.core.engine import Settings
 from vecgpu.core.seeds import Seeds
 from vecgpu.errors import WorkerError
 from vecgpu.factory.env_factory import EnvFactory
-from vecgpu.pool.buffers import batch_from, batch_layouts
+from vecgpu.pool.buffers import batch_from, batch_layouts, blank
 from vecgpu.pool.crew import Worker, answers, close_all, is_busy, tell_all
 from vecgpu.pool.episodes import observation_spaces
 from vecgpu.pool.host_engine import LoopEngine
@@ -71,11 +70,11 @@ class ShardedEngine(LoopEngine):
     @abstractmethod
     def _start(self, copies: range, num_workers: int) -> Worker: ...
 
-    @abstractmethod
-    def _allocate(self, layouts: list[Layout]) -> list[AnyArray]: ...
+    def _allocate(self, layouts: list[Layout]) -> list[AnyArray]:
+        return [blank(*layout) for layout in layouts]
 
     @abstractmethod
-    def _send_attach(self, worker: Worker, space: Space[Any]) -> None: ...
+    def _send_attach(self, worker: Worker) -> None: ...
 
     @abstractmethod
     def _send_step(self, actions: list[AnyArray]) -> None: ...
@@ -179,7 +178,8 @@ class ShardedEngine(LoopEngine):
 
     def _attach(self, workers: list[Worker]) -> None:
         for worker in workers:
-            self._send_attach(worker, self.observation_space)
+            worker.arrays = self._arrays
+            self._send_attach(worker)
         self._collect(workers, self.settings.timeout)
 
     def _update_configs(self) -> None:
@@ -195,7 +195,7 @@ class ShardedEngine(LoopEngine):
     def _check_none_lost(self) -> None:
         for worker in self._workers:
             if worker.is_lost:
-                raise WorkerError(worker.obituary)
+                raise WorkerError(worker.how_lost)
 
     def _replace_lost(self) -> None:
         lost = [at for at, worker in enumerate(self._workers) if worker.is_lost]

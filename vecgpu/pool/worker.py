@@ -9,18 +9,17 @@ import signal
 import socket
 import sys
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NoReturn
 
 import numpy as np
 from gymnasium import Space
 
-from vecgpu.core.batch import AnyArray, Layout, Mask
+from vecgpu.core.batch import Layout, Mask
 from vecgpu.core.seeds import Seeds
 from vecgpu.pool.buffers import arrays_in, map_segment
 from vecgpu.pool.messages import Channel, Failure, dumps
-from vecgpu.pool.shard import Plan, Shard
+from vecgpu.pool.shard import Description, Plan, Shard
 from vecgpu.pool.shared_infos import InfoWriter
 
 # Waking from sleep costs more than a cheap step. So a worker whose requests come quickly stays
@@ -68,24 +67,15 @@ def _reply(result: Any) -> Reply:
     return dumps((result, None, {})), []
 
 
-class _Server:
+class _Server(Shard):
     def __init__(self, channel: Channel, plan: Plan | None) -> None:
-        self._channel = channel
-        self._shard = Shard()
+        super().__init__()
+        self._channel, self._forked_plan = channel, plan
         self._infos = InfoWriter()
         self._poll = select.poll()
         self._poll.register(channel.socket, select.POLLIN)
         self._is_in_demand = self._is_answering = False
         signal.signal(signal.SIGINT, self._interrupt)
-        self._actions: list[AnyArray] = []
-        self._objects: dict[int, AnyArray] = {}
-        self._own_methods: dict[str, Callable[..., Reply]] = {
-            "attach": self._attach,
-            "reset": self._reset,
-            "step": self._step,
-        }
-        if plan:
-            self._own_methods["build_forked"] = lambda *args: _reply(self._shard.build(plan, *args))
 
     def run(self) -> NoReturn:
         while True:
@@ -93,7 +83,7 @@ class _Server:
             request, descriptors = self._channel.receive()
             try:
                 self._is_answering = True
-                reply, descriptors = self._answer(request, descriptors)
+                reply, descriptors = self._reply_to(request, descriptors)
                 self._is_answering = False
             except BaseException as error:  # even `sys.exit` in an env
                 self._is_answering = False
@@ -118,44 +108,45 @@ class _Server:
         self._poll.poll()
         self._is_in_demand = time.perf_counter() - started < SPIN_SECONDS
 
-    def _answer(self, request: bytes | bytearray, descriptors: list[int]) -> Reply:
+    def _reply_to(self, request: bytes | bytearray, descriptors: list[int]) -> Reply:
         """An empty request is the usual step."""
         if not request:
-            return self._step({})
-        method, args = self._shard.read(request)
-        if method in self._own_methods:
-            return self._own_methods[method](*args, *descriptors)
-        return _reply(self._shard.answer(method, args))
+            self.step({})
+            return self._report()
+        method, args = self.read(request)
+        result = self.answer(method, (*args, *descriptors))
+        return self._report() if method in ("reset", "step") else _reply(result)
 
-    def _attach(
+    def build_forked(self, *args: Any) -> list[Description]:
+        assert self._forked_plan
+        return self.build(self._forked_plan, *args)
+
+    def attach_segment(
         self, space: Space[Any], layouts: list[Layout], count: int, descriptor: int
-    ) -> Reply:
+    ) -> None:
         """The segment holds `count` arrays of results, and then the actions."""
-        arrays = [array[self._shard.rows] for array in arrays_in(map_segment(descriptor), layouts)]
+        arrays = [array[self.rows] for array in arrays_in(map_segment(descriptor), layouts)]
         os.close(descriptor)
-        self._shard.attach(space, arrays[:count])
+        self.attach(space, arrays[:count])
         self._actions = arrays[count:]
         self._objects = {at: x for at, x in enumerate(arrays[:count]) if x.dtype.hasobject}
-        return b"", []
 
-    def _reset(self, seeds: Seeds, mask: Mask | None, options: dict[str, Any] | None) -> Reply:
+    def reset(self, seeds: Seeds, mask: Mask | None, options: dict[str, Any] | None) -> None:
         if mask is None or mask.all():
             self._infos.forget()  # a fault or an interrupt may have lost the last news
-        self._shard.episodes.reset(seeds, mask, options)
-        return self._report()
+        self.episodes.reset(seeds, mask, options)
 
-    def _step(self, objects: dict[int, list[Any]]) -> Reply:
+    def step(self, objects: dict[int, list[Any]]) -> None:
         """`objects` are the actions that shared memory cannot hold, by leaf."""
         # Copies, since an env may keep its action.
         actions: list[Any] = list(map(np.ndarray.copy, self._actions))
         for at, values in objects.items():
             actions[at] = values
-        self._shard.episodes.step(actions)
-        return self._report()
+        self.episodes.step(actions)
 
     def _report(self) -> Reply:
         """Whatever shared memory cannot say: usually nothing."""
-        news, descriptors = self._infos.write(self._shard.infos())
+        news, descriptors = self._infos.write(self.infos())
         if not news and not self._objects:
             return b"", []
         try:

@@ -24,6 +24,6 @@ def is_off_screen_surface(thing: Any) -> bool:
 
 
 def reduce_surface(surface: Any) -> tuple[Any, ...]:
-    form = surface.get_size(), surface.get_flags(), surface.get_bitsize(), surface.get_masks()
+    layout = surface.get_size(), surface.get_flags(), surface.get_bitsize(), surface.get_masks()
     pixels = zlib.compress(surface.get_buffer().raw, 1)
-    return surface_from, (form, pixels, surface.get_colorkey(), surface.get_alpha())
+    return surface_from, (layout, pixels, surface.get_colorkey(), surface.get_alpha())

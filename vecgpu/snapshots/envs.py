@@ -1,4 +1,4 @@
-"""Loads a snapshot of either form into env objects, wherever they run."""
+"""Loads a snapshot of pickles or of named values into env objects, wherever they run."""
 
 from __future__ import annotations
 
@@ -10,20 +10,20 @@ from vecgpu.factory.env_factory import Env
 from vecgpu.factory.layers import skip_first_checks
 from vecgpu.snapshots.header import check_identity, check_same, named_layers
 from vecgpu.snapshots.named import Named
-from vecgpu.snapshots.pickled import Outsiders, load_pickles
+from vecgpu.snapshots.pickled import Pickles
 
 
 def load_into(
-    envs: Mapping[int, Env], snapshot: Mapping[str, Any], outsiders: Outsiders, undo: ExitStack
+    envs: Mapping[int, Env], snapshot: Mapping[str, Any], pickles: Pickles, undo: ExitStack
 ) -> list[Any]:
     """Returns the new objects that several envs share. Closing `undo` takes it all back."""
     common = []
     if "pickles" in snapshot:
         check_same("number of pickles", len(snapshot["pickles"]), snapshot["num_envs"])
-        common = load_pickles(envs, snapshot["pickles"], outsiders, undo)
+        common = pickles.load(envs, snapshot["pickles"], undo)
     else:
         _load_named(envs, snapshot, undo)
-        outsiders.shared.restore({}, {}, undo)
+        pickles.shared.restore({}, {}, undo)
     for env in envs.values() if snapshot.get("engine") == "kernel" else ():
         if hasattr(env, "follow_env"):
             undo.callback(setattr, env, "__dict__", dict(vars(env)))

@@ -23,6 +23,7 @@ from gymnasium.utils import EzPickle
 from vecgpu.errors import blame_copy
 from vecgpu.factory.env_factory import Env, EnvFactory
 from vecgpu.introspect.contents import is_scalar, write
+from vecgpu.introspect.objects import as_view, closure_of
 from vecgpu.introspect.records import attributes_of
 from vecgpu.snapshots.configs import configs_of
 from vecgpu.snapshots.drawing import is_font, is_off_screen_surface, reduce_surface
@@ -39,18 +40,18 @@ Undo = Callable[[], None]
 Stored = bytes | tuple[bytes, bytes]
 
 
-class Outsiders:
-    """Objects that copies share with the caller. A pickle names them, so they stay shared."""
+class Pickles:
+    """Dumps and loads copies. What they share with the caller is only named, so it stays shared."""
 
     def __init__(self, factory: EnvFactory) -> None:
         self.shared = factory.once(Shared)
         self.shared.settle()
         # The functions and other globals that loading has imported.
-        self.imported: dict[Any, Any] = {}
+        self._imported: dict[Any, Any] = {}
         self._given = dict(_configs_by_look(configs_of(factory)))
         self._given |= {("argument", name): x for name, x in factory.kwargs.items() if _is_data(x)}
 
-    def of(self, envs: Iterable[Env]) -> dict[Hashable, Any]:
+    def _places(self, envs: Iterable[Env]) -> dict[Hashable, Any]:
         """Of an object's several places, the last is the likeliest to hold in another run."""
         found: dict[Any, Any] = {**self._given, **self.shared.things}
         for cls in dict.fromkeys(type(x) for env in envs for x in named_layers(env).values()):
@@ -60,6 +61,120 @@ class Outsiders:
     @cached_property
     def codes(self) -> dict[Place, CodeType]:
         return self.shared.codes()
+
+    def dump(self, envs: Mapping[int, Env]) -> list[Stored]:
+        """For each copy. What the copies share, if anything, is pickled once."""
+        shared = self.shared
+        written: dict[Place, Any] = shared.written()
+        generators = shared.generators(envs)
+        # A new env will not have the objects that this one has made, wherever it has put them.
+        made = shared.within(x for entries in written.values() for x in entries.values())
+        made -= set(map(id, shared.things.values()))
+        known = self._places(envs.values()).items()
+        places = {id(x): at for at, x in known if id(x) not in made and not _is_importable(x)}
+        given = {at: x for at, x in shared.things.items() if at[0] == GIVEN and id(x) in places}
+        for thing in given.values():
+            del places[id(thing)]
+        everyone = places | {id(x): at for at, x in _layers_by_index(envs).items()}
+        for place, entries in written.items():  # a window or a file stays as it is
+            if not self._can_dump(entries, everyone):
+                fit = (key for key in entries if self._can_dump(entries[key], everyone))
+                written[place] = dict.fromkeys(entries) | {key: entries[key] for key in fit}
+
+        def each(extra: dict[int, Hashable]) -> tuple[list[bytes], list[dict[int, Any]]]:
+            met: list[dict[int, Any]] = [{} for _ in envs]
+            pairs = zip(envs.items(), met, strict=True)
+            return [self._one(*copy, places | extra, own) for copy, own in pairs], met
+
+        own, met = each({})
+        in_written: dict[int, Any] = {}
+        self._dumps(written, everyone, in_written)
+        counts = Counter(chain(in_written, *met))
+        common = {key: x for things in met for key, x in things.items() if counts[key] > 1}
+        common = {id(x): x for x in given.values()} | common
+        if common:
+            own, _ = each({key: ("common", at) for at, key in enumerate(common)})
+        if not (common or written or generators):
+            return list(own)
+        section = list(common.values()), list(given), written, generators
+        section_bytes = self._dumps(section, everyone, {})
+        return [(section_bytes, data) for data in own]
+
+    def load(self, envs: Mapping[int, Env], stored: Sequence[Stored], undo: ExitStack) -> list[Any]:
+        """Returns the objects that it has brought in, and that are no one copy's own."""
+        shared, places = self.shared, self._places(envs.values())
+        commons: dict[bytes, dict[Any, Any]] = {}
+        written: dict[Place, Any] = {}
+        generators: dict[Place, Any] = {}
+        for index, env in envs.items():
+            entry = stored[index]
+            section, data = entry if isinstance(entry, tuple) and len(entry) == 2 else (b"", entry)
+            if section and section not in commons:
+                things, given, entries, states = self._loads(
+                    section, places | _layers_by_index(envs)
+                )
+                things[: len(given)] = map(places.get, given, things)
+                commons[section] = {("common", at): x for at, x in enumerate(things)}
+                written = entries | written
+                # One process takes a generator over. Several would all draw the same numbers.
+                ours = {at: x for at, (user, x) in states.items() if user in envs}
+                generators = ours | generators
+            layers = {("layer", name): x for name, x in named_layers(env).items()}
+            identity, fields = self._loads(data, places | commons.get(section, {}) | layers)
+            check_identity(identity, env)
+            undo.callback(put_fields(env, fields))
+        shared.restore(written, generators, undo)
+        return [x for things in (*commons.values(), self._imported) for x in things.values()]
+
+    def _one(self, index: int, env: Env, places: dict[int, Hashable], met: dict[int, Any]) -> bytes:
+        places = places | {id(x): ("layer", name) for name, x in named_layers(env).items()}
+        fields = {name: _fields(layer) for name, layer in _layers(env).items()}
+        try:
+            return self._dumps((identity_of(env), fields), places, met)
+        except Exception as error:
+            pairs = (pair for own in fields.values() for pair in own.items())
+            names = (name for name, value in pairs if not self._can_dump(value, places))
+            problem = TypeError(
+                f"A snapshot cannot hold `{next(names, '?')}` of {type(env.unwrapped).__name__}, "
+                f"which cannot be pickled ({error}). Give that object a __getstate__, or keep the "
+                "seed and the actions and replay them."
+            )
+            blame_copy(problem, index)
+            raise problem from error
+
+    def _loads(self, data: Any, places: Mapping[Any, Any]) -> Any:
+        owner = self
+
+        class WithPlaces(Unpickler):
+            def find_class(self, module: str, name: str) -> Any:
+                found = super().find_class(module, name)
+                return owner._imported.setdefault(id(found), found)
+
+            def persistent_load(self, place: Any) -> Any:
+                if place[0] == "code":
+                    _, python, marshalled, where = place
+                    if python != sys.implementation.cache_tag and where in owner.codes:
+                        return owner.codes[where]
+                    return code_from(python, marshalled)
+                if place not in places:
+                    raise LookupError(f"it refers to the {describe(place)}, which is not here")
+                return places[place]
+
+        try:
+            return WithPlaces(data).load()
+        except Exception as error:
+            raise ValueError(f"The snapshot is damaged or from another env: {error!r}") from error
+
+    def _dumps(self, value: Any, places: dict[int, Hashable], met: dict[int, Any]) -> bytes:
+        file = io.BytesIO()
+        # With protocol 5, an array would come back as a view of bytes, and so lose its own views.
+        pickler = _Pickler(file, protocol=4)
+        pickler.places, pickler.owner, pickler.met = places, self, met
+        pickler.dump(value)
+        return file.getvalue()
+
+    def _can_dump(self, value: Any, places: dict[int, Hashable]) -> bool:
+        return can_pickle(value, lambda value: self._dumps(value, places, {}))
 
 
 class Unpickler(pickle.Unpickler):
@@ -78,114 +193,6 @@ class Unpickler(pickle.Unpickler):
         if name == "_class_setstate" and module.startswith("cloudpickle"):
             return lambda cls, state: cls if cls in known else found(cls, state)
         return found
-
-
-def pickled(envs: Mapping[int, Env], outsiders: Outsiders) -> list[Stored]:
-    """For each copy. What the copies share is pickled once, and is left out if there is none."""
-    shared = outsiders.shared
-    written: dict[Place, Any] = shared.written()
-    generators = shared.generators(envs)
-    # A new env will not have the objects that this one has made, wherever it has put them.
-    made = shared.within(x for entries in written.values() for x in entries.values())
-    made -= set(map(id, shared.things.values()))
-    known = outsiders.of(envs.values()).items()
-    places = {id(x): at for at, x in known if id(x) not in made and not _is_importable(x)}
-    given = {at: x for at, x in shared.things.items() if at[0] == GIVEN and id(x) in places}
-    for thing in given.values():
-        del places[id(thing)]
-    everyone = places | {id(x): at for at, x in _layers_by_index(envs).items()}
-    for place, entries in written.items():  # a window or a file stays as it is
-        if not _can_dump(entries, everyone, outsiders):
-            fit = (key for key in entries if _can_dump(entries[key], everyone, outsiders))
-            written[place] = dict.fromkeys(entries) | {key: entries[key] for key in fit}
-
-    def each(extra: dict[int, Hashable]) -> tuple[list[bytes], list[dict[int, Any]]]:
-        met: list[dict[int, Any]] = [{} for _ in envs]
-        pairs = zip(envs.items(), met, strict=True)
-        return [_one(*copy, places | extra, outsiders, own) for copy, own in pairs], met
-
-    own, met = each({})
-    in_written: dict[int, Any] = {}
-    _dumps(written, everyone, outsiders, in_written)
-    counts = Counter(chain(in_written, *met))
-    common = {key: x for things in met for key, x in things.items() if counts[key] > 1}
-    common = {id(x): x for x in given.values()} | common
-    if common:
-        own, _ = each({key: ("common", at) for at, key in enumerate(common)})
-    if not (common or written or generators):
-        return list(own)
-    section = list(common.values()), list(given), written, generators
-    section_bytes = _dumps(section, everyone, outsiders, {})
-    return [(section_bytes, data) for data in own]
-
-
-def _one(
-    index: int, env: Env, places: dict[int, Hashable], outsiders: Outsiders, met: dict[int, Any]
-) -> bytes:
-    places = places | {id(x): ("layer", name) for name, x in named_layers(env).items()}
-    fields = {name: _fields(layer) for name, layer in _layers(env).items()}
-    try:
-        return _dumps((identity_of(env), fields), places, outsiders, met)
-    except Exception as error:
-        pairs = (pair for own in fields.values() for pair in own.items())
-        names = (name for name, value in pairs if not _can_dump(value, places, outsiders))
-        problem = TypeError(
-            f"A snapshot cannot hold `{next(names, '?')}` of {type(env.unwrapped).__name__}, "
-            f"which cannot be pickled ({error}). Give that object a __getstate__, or keep the "
-            "seed and the actions and replay them."
-        )
-        blame_copy(problem, index)
-        raise problem from error
-
-
-def load_pickles(
-    envs: Mapping[int, Env], stored: Sequence[Stored], outsiders: Outsiders, undo: ExitStack
-) -> list[Any]:
-    """Returns the objects that it has brought in, and that are no one copy's own."""
-    shared, places = outsiders.shared, outsiders.of(envs.values())
-    commons: dict[bytes, dict[Any, Any]] = {}
-    written: dict[Place, Any] = {}
-    generators: dict[Place, Any] = {}
-    for index, env in envs.items():
-        entry = stored[index]
-        section, data = entry if isinstance(entry, tuple) and len(entry) == 2 else (b"", entry)
-        if section and section not in commons:
-            things, given, entries, states = _loads(
-                section, places | _layers_by_index(envs), outsiders
-            )
-            things[: len(given)] = map(places.get, given, things)
-            commons[section] = {("common", at): x for at, x in enumerate(things)}
-            written = entries | written
-            # One process takes a generator over. Several would all draw the same numbers.
-            generators = {at: x for at, (user, x) in states.items() if user in envs} | generators
-        layers = {("layer", name): x for name, x in named_layers(env).items()}
-        identity, fields = _loads(data, places | commons.get(section, {}) | layers, outsiders)
-        check_identity(identity, env)
-        undo.callback(put_fields(env, fields))
-    shared.restore(written, generators, undo)
-    return [x for things in (*commons.values(), outsiders.imported) for x in things.values()]
-
-
-def _loads(data: Any, places: Mapping[Any, Any], outsiders: Outsiders) -> Any:
-    class WithPlaces(Unpickler):
-        def find_class(self, module: str, name: str) -> Any:
-            found = super().find_class(module, name)
-            return outsiders.imported.setdefault(id(found), found)
-
-        def persistent_load(self, place: Any) -> Any:
-            if place[0] == "code":
-                _, python, marshalled, where = place
-                if python != sys.implementation.cache_tag and where in outsiders.codes:
-                    return outsiders.codes[where]
-                return code_from(python, marshalled)
-            if place not in places:
-                raise LookupError(f"it refers to the {describe(place)}, which is not here")
-            return places[place]
-
-    try:
-        return WithPlaces(data).load()
-    except Exception as error:
-        raise ValueError(f"The snapshot is damaged or from another env: {error!r}") from error
 
 
 def _layers_by_index(envs: Mapping[int, Env]) -> dict[Hashable, Any]:
@@ -218,8 +225,7 @@ def _is_same_function(old: Any, new: Any) -> bool:
     """A kernel would take an unpickled lambda for a new one, with globals of its own."""
 
     def held(function: FunctionType) -> list[Any]:
-        cells = [cell.cell_contents for cell in function.__closure__ or ()]
-        things = (*cells, function.__defaults__, function.__kwdefaults__)
+        things = (*closure_of(function), function.__defaults__, function.__kwdefaults__)
         return [thing if isinstance(thing, Space) else id(thing) for thing in things]
 
     are_functions = isinstance(old, FunctionType) and isinstance(new, FunctionType)
@@ -275,7 +281,7 @@ def _globals_of(cls: type) -> Iterator[tuple[Hashable, Any]]:
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     places: dict[int, Hashable]
-    outsiders: Outsiders
+    owner: Pickles
     # The mutable objects that it has stored.
     met: dict[int, Any]
 
@@ -283,7 +289,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if id(thing) in self.places:
             return self.places[id(thing)]
         if type(thing) is CodeType:  # another Python looks for its own version of this
-            where = next((at for at, x in self.outsiders.codes.items() if x == thing), None)
+            where = next((at for at, x in self.owner.codes.items() if x == thing), None)
             return "code", sys.implementation.cache_tag, marshal.dumps(thing), where
         is_code = callable(thing) and hasattr(thing, "__name__")
         if not (is_code or is_scalar(thing) or isinstance(thing, tuple | frozenset | ModuleType)):
@@ -296,33 +302,13 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return new, (type(thing),), vars(thing), None, None, set_fields
         if is_off_screen_surface(thing):
             return reduce_surface(thing)
-        base = thing.base if type(thing) is np.ndarray else None
-        if type(base) is np.ndarray and base.flags.forc and not base.dtype.hasobject:
-            offset = thing.ctypes.data - base.ctypes.data  # a view stays a view
-            return np.ndarray, (thing.shape, thing.dtype, base, offset, thing.strides)
+        if view := as_view(thing):  # a view stays a view
+            return np.ndarray, view
         return super().reducer_override(thing)
 
 
-def _dumps(
-    value: Any, places: dict[int, Hashable], outsiders: Outsiders, met: dict[int, Any]
-) -> bytes:
-    file = io.BytesIO()
-    # With protocol 5, an array would come back as a view of bytes, and so lose its own views.
-    pickler = _Pickler(file, protocol=4)
-    pickler.places, pickler.outsiders, pickler.met = places, outsiders, met
-    pickler.dump(value)
-    return file.getvalue()
-
-
-def can_pickle(value: Any) -> bool:
+def can_pickle(value: Any, dumps: Callable[[Any], bytes] = cloudpickle.dumps) -> bool:
     try:
-        return bool(cloudpickle.dumps(value))
-    except Exception:
-        return False
-
-
-def _can_dump(value: Any, places: dict[int, Hashable], outsiders: Outsiders) -> bool:
-    try:
-        return bool(_dumps(value, places, outsiders, {}))
+        return bool(dumps(value))
     except Exception:
         return False
