@@ -27,6 +27,7 @@ LARGE = {
         *then_draw(each("rng.standard_{}(dtype=np.float32)", "normal exponential"), ""),
         *then_draw("rng.standard_normal(2); rng.standard_exponential(2, 'f4')", ""),
         *then_draw("rng.multinomial(b, a / 6); rng.dirichlet(a, 2)", "f64[3] int", tame=True),
+        *then_draw("rng.multinomial(3, [0.5, 0.5], 0); rng.dirichlet([1, 2], 0)", ""),
         *then_draw("rng.multivariate_normal(a + 20, [[2, 1], [1, 3]], 3)", "f32[2]", tame=True),
         *then_draw("rng.negative_binomial(a, b / 3)", "int float", tame=True),
     ],

@@ -6,7 +6,7 @@ import functools
 import inspect
 import itertools
 from collections.abc import Callable
-from typing import Annotated, Any, NoReturn, get_origin
+from typing import Any, NoReturn
 
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.tracing.trace import Trace
@@ -24,11 +24,11 @@ def converting(function: Implementation) -> Implementation:
 
     The function then runs once for each combination of types that those arguments can have.
     """
-    if not inspect.isfunction(function) or hasattr(function, "__wrapped__"):
+    if isinstance(function, functools.partial) or hasattr(function, "__wrapped__"):
         return function
     signature, starred = inspect.signature(function), inspect.getfullargspec(function).varargs
     hints = inspect.get_annotations(function, eval_str=True)
-    converters = {k: x.__metadata__[0] for k, x in hints.items() if get_origin(x) is Annotated}
+    converters = {k: x.__metadata__[0] for k, x in hints.items() if hasattr(x, "__metadata__")}
 
     @functools.wraps(function)
     def converted(*args: object, **kwargs: object) -> Value:

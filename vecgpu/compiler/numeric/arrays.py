@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial, singledispatch
 from typing import Any, TypeVar, cast
@@ -15,7 +15,7 @@ from vecgpu.compiler.diagnostics import NotConstant, TooLarge, Unsupported
 from vecgpu.compiler.ir import BOOL, FLOAT64, SMALL_ARRAY, Atom, Var
 from vecgpu.compiler.ir.builder import as_index
 from vecgpu.compiler.numeric import bounded, overlaps, ufuncs
-from vecgpu.compiler.numeric.bounded import AnyArray, Extent, capacity_of, extent_of
+from vecgpu.compiler.numeric.bounded import AnyArray, Extent, capacity_of, extent_of, ndim_of
 from vecgpu.compiler.numeric.casts import as_element, as_operand, astype, is_python_number
 from vecgpu.compiler.numeric.doubts import uncaught
 from vecgpu.compiler.numeric.read_only import original_of
@@ -56,7 +56,7 @@ def items_of(trace: Trace, value: Value) -> tuple[Value, ...]:
     if isinstance(items, Packed) and isinstance(items.length, np.integer):
         return tuple(packed.read(trace, items, at) for at in range(int(items.length)))
     if not isinstance(items, tuple | range):
-        raise UnknownLength(value)
+        raise UnknownLength(cast(List, value))
     if isinstance(items, range) and items[MAX_ITEMS:]:
         raise TooLarge(f"This range exceeds the limit of {MAX_ITEMS:,} items taken one by one")
     if type(items) is not tuple and isinstance(items, tuple):
@@ -70,7 +70,7 @@ def new_array(trace: Trace, value: Value, dtype: DType | None = None) -> Value:
 
 
 def new_any_array(trace: Trace, value: Value, dtype: DType | None = None) -> Value:
-    """The same, but a bounded array stays one. So it is with the other `any` functions."""
+    """Like `new_array`, but a bounded array stays one, as in all functions named `any_array`."""
     return trace.dispatch(lambda case: array_of(case, trace, dtype), value)
 
 
@@ -86,9 +86,7 @@ def _new(trace: Trace, value: Value, dtype: DType | None) -> Value:
             return _from_sequence(trace, case, chosen)
         if isinstance(case, AnyArray):
             return cast_array(trace, case, chosen)
-        atom = (
-            as_operand(trace, case, chosen) if is_number(case) else as_element(trace, case, chosen)
-        )
+        atom = (as_operand if is_number(case) else as_element)(trace, case, chosen)
         return storage.in_variables(trace.flow, chosen, (), [atom])
 
     def discover(case: Value) -> Value:
@@ -114,19 +112,17 @@ def with_any_arrays(trace: Trace, function: Callable[..., Value], *values: Value
 
 
 def as_array(trace: Trace, value: Value) -> Value:
-    value = bounded.fixed(trace, value)
-    if all(isinstance(case, Array) for _, case in cases_of(value, trace.flow)):
-        return value
-    return trace.dispatch(lambda x: x if isinstance(x, Array) else new_array(trace, x), value)
+    return _unless_array(trace, new_array, bounded.fixed(trace, value))
 
 
 def as_any_array(trace: Trace, value: Value) -> Value:
-    value = trace.narrowed(value)
+    return _unless_array(trace, new_any_array, trace.narrowed(value))
+
+
+def _unless_array(trace: Trace, new: Callable[[Trace, Value], Value], value: Value) -> Value:
     if all(isinstance(case, AnyArray) for _, case in cases_of(value, trace.flow)):
         return value
-    return trace.dispatch(
-        lambda x: x if isinstance(x, AnyArray) else new_any_array(trace, x), value
-    )
+    return trace.dispatch(lambda x: x if isinstance(x, AnyArray) else new(trace, x), value)
 
 
 def _dtype(trace: Trace, value: Value) -> Value:
@@ -171,17 +167,19 @@ def _from_sequence(trace: Trace, sequence: Value, dtype: DType) -> Value:
     return joined(trace, dtype, (len(rows), *shapes.pop()), rows)
 
 
-def _stacked(trace: Trace, rows: tuple[Bounded, ...], dtype: DType) -> AnyArray:
+def _stacked(trace: Trace, rows: tuple[Value, ...], dtype: DType) -> AnyArray:
     extent = bounded.chained(Extent.of((len(rows),)), extent_of(rows[0]))
     result = bounded.within(storage.blank(trace, dtype, extent.capacity), extent)
     for at, row in enumerate(rows):
-        assign(
-            trace, bounded.section(trace, result, list(range(1, len(extent.capacity))), [at]), row
-        )
+        assign(trace, _row_of(trace, result, at), row)
     return result
 
 
-def joined(trace: Trace, dtype: DType, shape: Shape, parts: list[Value]) -> Array:
+def _row_of(trace: Trace, array: AnyArray, at: int) -> AnyArray:
+    return bounded.section(trace, array, list(range(1, ndim_of(array))), [at])
+
+
+def joined(trace: Trace, dtype: DType, shape: Shape, parts: Sequence[Value]) -> Array:
     """A new array holding the elements of `parts` (numbers or arrays), one after another."""
     if np.prod(shape) <= SMALL_ARRAY:
         atoms = [
@@ -212,7 +210,7 @@ def read(trace: Trace, value: Value, index: Index) -> Atom:
         return atom_of(value)
     capacity = capacity_of(value)
     pairs = list(zip(capacity.shape, index[len(index) - len(capacity.shape) :], strict=True))
-    # What lies past a bounded array's room is asked for only on paths that never run.
+    # What lies past a bounded array's capacity is asked for only on paths that never run.
     if not capacity.size or any(not isinstance(i, Var) and int(i) >= n > 1 for n, i in pairs):
         zero: Atom = capacity.dtype.type(0)
         return zero
@@ -312,12 +310,13 @@ def assign(trace: Trace, target: AnyArray, value: Value) -> None:
     """`target[...] = value`."""
 
     def run(is_listed: bool, case: Value) -> None:
-        if is_listed and len(extent_of(case).capacity) > len(extent_of(target).capacity) > 0:
+        if is_listed and ndim_of(case) > ndim_of(target) > 0:
             trace.throw(ValueError, "setting an array element with a sequence")
-        if _is_copied_in_turn(target, case):
-            return _copy_in_turn(trace, target, case)
-        overlaps.check_aliases(trace, target, case)
-        merged, source = storage.merged(target, case)
+        if isinstance(case, AnyArray):
+            if _is_copied_in_turn(target, case):
+                return _copy_in_turn(trace, target, case)
+            overlaps.check_aliases(trace, target, case)
+        merged, source = _merged(target, case)
         bounded.write(trace, merged, source_for(trace, merged, extent_of(merged), source))
 
     def convert(case: Value) -> None:
@@ -329,10 +328,12 @@ def assign(trace: Trace, target: AnyArray, value: Value) -> None:
     trace.dispatch(convert, value)
 
 
-def _is_copied_in_turn(target: AnyArray, source: Value) -> bool:
+def _merged(array: AnyArray, other: Value) -> tuple[AnyArray, Value]:
+    return storage.merged(array, other) if isinstance(array, Array) else (array, other)
+
+
+def _is_copied_in_turn(target: AnyArray, source: AnyArray) -> bool:
     """NumPy does not copy first in `grid[:, j] = grid[i]`, so it may read what it has written."""
-    if not isinstance(source, AnyArray):
-        return False
     a, b = capacity_of(target), capacity_of(source)
     if a.buffer is not original_of(b.buffer) or not len(a.shape) == len(b.shape) == 1 or b.size < 2:
         return False
@@ -369,38 +370,32 @@ def source_for(
     if not isinstance(value, AnyArray):
         atom = as_element(trace, value, dtype)
         return lambda index: atom
-    while _has_spare_axis(extent_of(value), extent):
-        value = bounded.section(trace, value, list(range(1, len(capacity_of(value).shape))), [0])
+    while ndim_of(value) > len(extent.capacity) > 0 and extent_of(value).lengths[0] == 1:
+        value = _row_of(trace, value, 0)
     given = extent_of(value)
     if given.capacity and not extent.capacity:
         raise Unsupported("An array cannot be stored as one element", "Index it first")
     bounded.require_fit(trace, given, extent)
-    # A copy, in case the two overlap. Writing also makes a twin of the target stale.
+    # A copy, in case the two overlap. Writing also invalidates what may alias the target.
     ours, theirs = capacity_of(target).buffer, capacity_of(value).buffer
     needs_copy = theirs is ours or theirs in ours.may_alias or value.dtype != dtype
     return partial(read, trace, cast_array(trace, value, dtype) if needs_copy else value)
 
 
-def _has_spare_axis(source: Extent, target: Extent) -> bool:
-    return len(source.capacity) > len(target.capacity) > 0 and source.lengths[0] == 1
-
-
 def store_result(trace: Trace, target: AnyArray, result: Value) -> None:
     """Write a ufunc's result to its `out`."""
-    result = as_any_array(trace, result)
+    result = bounded.one_array(as_any_array(trace, result))
     if not np.can_cast(result.dtype, target.dtype, "same_kind"):
         trace.throw(TypeError, f"Cannot cast ufunc output from {result.dtype} to {target.dtype}")
-    found, wanted = extent_of(result), extent_of(target)
-    if len(found.capacity) > len(wanted.capacity):
-        trace.throw(
-            ValueError, f"an output of shape {wanted.capacity} cannot hold {found.capacity}"
-        )
+    found, wanted = capacity_of(result).shape, capacity_of(target).shape
+    if len(found) > len(wanted):
+        trace.throw(ValueError, f"an output of shape {wanted} cannot hold {found}")
     assign(trace, target, result)
 
 
 def fold(trace: Trace, ufunc: np.ufunc, array: AnyArray, start: Atom) -> Atom:
     """Combine `start` with every element in turn, in `start`'s dtype."""
-    array = storage.merged(array, None)[0]
+    array = _merged(array, None)[0]
 
     def combined(total: Atom, index: Index) -> Atom:
         item = trace.cast(element(trace, capacity_of(array), index), start.dtype)

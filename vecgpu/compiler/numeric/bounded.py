@@ -22,7 +22,7 @@ from vecgpu.compiler.tracing import storage
 from vecgpu.compiler.tracing.storage import Index, element
 from vecgpu.compiler.tracing.sweeps import Register, counting, scratch, when
 from vecgpu.compiler.tracing.trace import Trace
-from vecgpu.compiler.values.kinds import Array, Bounded, Scalar, Shape, Union, Value, number
+from vecgpu.compiler.values.kinds import Array, Bounded, Integer, Shape, Union, Value, number
 
 MAX_SHAPES = 64
 MISFIT = "these arrays differ in a length that is decided at run time"
@@ -72,15 +72,18 @@ def capacity_of(array: AnyArray) -> Array:
     return array.capacity if isinstance(array, Bounded) else array
 
 
+def one_array(value: Value) -> AnyArray:
+    """For a result whose dtype and number of axes are the same on every path."""
+    assert isinstance(value, AnyArray)
+    return value
+
+
 def within(capacity: Array, extent: Extent) -> AnyArray:
     pairs = zip(extent.capacity, extent.lengths, strict=True)
-    capacity = replace(
-        capacity, shape=tuple(n if isinstance(n, int) else most for most, n in pairs)
-    )
-    lengths = tuple(
-        n if most else 0 for most, n in zip(capacity.shape, extent.lengths, strict=True)
-    )
-    return capacity if capacity.shape == lengths else Bounded(capacity, lengths, extent.is_window)
+    shape = tuple(n if isinstance(n, int) else most for most, n in pairs)
+    lengths = tuple(n if most else 0 for most, n in zip(shape, extent.lengths, strict=True))
+    capacity = replace(capacity, shape=shape)
+    return capacity if shape == lengths else Bounded(capacity, lengths, extent.is_window)
 
 
 def loosened(array: AnyArray) -> AnyArray:
@@ -105,11 +108,11 @@ def at_most(trace: Trace, count: Atom, most: int) -> Length:
     return as_length(larger(trace, smaller(trace, count, np.int64(most)), np.int64(0)))
 
 
-def shape_of(value: Value) -> tuple[int | Scalar, ...]:
+def shape_of(value: Value) -> tuple[Integer, ...]:
     return tuple(number(as_index(n), int) for n in extent_of(value).lengths)
 
 
-def length_of(array: AnyArray) -> int | Scalar:
+def length_of(array: AnyArray) -> Integer:
     return shape_of(array)[0]
 
 
@@ -172,9 +175,7 @@ def _has_shape(trace: Trace, array: Bounded, shape: Shape) -> Atom:
 def broadcast(trace: Trace, *extents: Extent) -> Extent:
     """A run-time length must equal the others: unlike a constant 1, it does not stretch."""
     if all(extent.is_fixed for extent in extents):
-        return Extent.of(
-            trace.python(np.broadcast_shapes, *(extent.capacity for extent in extents))
-        )
+        return Extent.of(trace.python(np.broadcast_shapes, *(x.capacity for x in extents)))
     capacity, lengths = [], []
     for axis in range(-max(len(extent.capacity) for extent in extents), 0):
         present = [(x.capacity[axis], x.lengths[axis]) for x in extents if -axis <= len(x.capacity)]
@@ -196,9 +197,8 @@ def require_fit(trace: Trace, source: Extent, target: Extent) -> None:
         return
     pairs = zip(source.lengths[::-1], target.lengths[::-1], strict=False)
     differs = trace.any(*(trace.op("ne", a, b) for a, b in pairs if a != 1))
-    trace.fault_if(
-        np.True_ if len(source.capacity) > len(target.capacity) else differs, ValueError, MISFIT
-    )
+    has_more_axes = len(source.capacity) > len(target.capacity)
+    trace.fault_if(np.True_ if has_more_axes else differs, ValueError, MISFIT)
 
 
 def visit(trace: Trace, extent: Extent, action: Callable[[Index], object]) -> None:
@@ -333,10 +333,8 @@ def section(trace: Trace, array: AnyArray, axes: list[int], index: Index) -> Any
     capacity, others = capacity_of(array), iter(index)
     start = [0 if axis in axes else next(others) for axis in range(len(capacity.shape))]
     extent, strides = extent_of(array).along(axes), tuple(capacity.strides[axis] for axis in axes)
-    view = Array(
-        capacity.buffer, extent.capacity, strides, storage.position(trace, capacity, start)
-    )
-    return within(view, extent)
+    offset = storage.position(trace, capacity, start)
+    return within(Array(capacity.buffer, extent.capacity, strides, offset), extent)
 
 
 def flattened(trace: Trace, array: Bounded) -> AnyArray:
@@ -355,7 +353,7 @@ def flattened(trace: Trace, array: Bounded) -> AnyArray:
 
 def as_row(trace: Trace, array: AnyArray) -> AnyArray:
     """All elements in one row, for reading."""
-    if len(capacity_of(array).shape) == 1:
+    if ndim_of(array) == 1:
         return array
     if isinstance(array, Bounded):
         return flattened(trace, array)

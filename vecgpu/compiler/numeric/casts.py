@@ -6,7 +6,7 @@ import enum
 import operator
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.kinds import (
     PYTHON_DTYPES,
     Array,
+    Integer,
     Scalar,
     Union,
     Value,
@@ -68,7 +69,7 @@ def astype(trace: Trace, atom: Atom, dtype: np.dtype[Any]) -> Atom:
     return trace.cast(trace.cast(atom, UINT64 if dtype == UINT64 else INT64), dtype)
 
 
-def to_int(trace: Trace, value: Value) -> Value:
+def to_int(trace: Trace, value: Value) -> Integer:
     """`int(value)`."""
     if is_plain(value):
         return trace.python(int, value)
@@ -90,7 +91,7 @@ def to_float(trace: Trace, value: Value) -> Value:
     return number(trace.cast(atom_of(require_number(trace, value)), FLOAT64), float)
 
 
-def to_index(trace: Trace, value: Value) -> int | Scalar:
+def to_index(trace: Trace, value: Value) -> Integer:
     """`operator.index(value)`, as a Python int."""
 
     def convert(case: Value) -> Value:
@@ -112,8 +113,7 @@ def to_index(trace: Trace, value: Value) -> int | Scalar:
         for guard, case in cases[1:]:
             atom = trace.select(guard, trace.cast(atom_of(case), INT64), atom)
         value = number(atom, int)
-    index: int | Scalar = trace.dispatch(convert, value)
-    return index
+    return cast(Integer, trace.dispatch(convert, value))
 
 
 def as_operand(trace: Trace, value: Value, dtype: np.dtype[Any]) -> Atom:

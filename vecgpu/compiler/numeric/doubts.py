@@ -14,7 +14,7 @@ from vecgpu.compiler.values.kinds import Cell, clock
 
 
 def doubt_if(trace: Trace, condition: Atom, change: str) -> None:
-    """Leave the call to Python where the condition holds. With consent, go on."""
+    """Leave the call to Python where the condition holds, unless the user has opted in."""
     if not trace.captures.has_opted_in:
         trace.fault_if(condition, ValueError, f"in a kernel, {change}")
     elif trace.known(condition) is not False:
@@ -53,7 +53,7 @@ def without_effects(trace: Trace, change: str) -> Iterator[None]:
 
 @contextmanager
 def unread(trace: Trace, cells: Iterable[Cell], unsupported: Unsupported) -> Iterator[None]:
-    """Within this, any use of these cells is refused."""
+    """Within this, any use of these cells is unsupported."""
     here = tuple(trace.stack)
     hidden = [cell for cell in dict.fromkeys(cells) if cell not in trace.flow.invalidated]
     trace.flow.invalidated.update(dict.fromkeys(hidden, here))

@@ -13,7 +13,14 @@ from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import BOOL, INT64, Atom, Var
 from vecgpu.compiler.ir.builder import as_index
 from vecgpu.compiler.numeric import arrays, bounded, overlaps, slices
-from vecgpu.compiler.numeric.bounded import AnyArray, Extent, Length, capacity_of, extent_of
+from vecgpu.compiler.numeric.bounded import (
+    AnyArray,
+    Extent,
+    Length,
+    capacity_of,
+    extent_of,
+    ndim_of,
+)
 from vecgpu.compiler.numeric.casts import as_element, as_operand, to_index
 from vecgpu.compiler.numeric.doubts import uncaught
 from vecgpu.compiler.tracing import storage
@@ -44,9 +51,8 @@ class Selection(NamedTuple):
 def checked_index(trace: Trace, key: Value, length: Length) -> int | Var:
     """An index within bounds, counted from the end if it is negative."""
     index = to_index(trace, key)
-    message = "index out of range" + (
-        "" if isinstance(length, Var) else f" for a length of {length}"
-    )
+    detail = "" if isinstance(length, Var) else f" for a length of {length}"
+    message = f"index out of range{detail}"
     if not isinstance(index, Scalar) and not isinstance(length, Var):
         if not -length <= index < length:
             trace.throw(IndexError, f"{message}: {index}")
@@ -138,9 +144,7 @@ def nonzero_places(trace: Trace, array: AnyArray) -> AnyArray:
 
 def nonzero(trace: Trace, array: AnyArray) -> tuple[AnyArray, ...]:
     places = nonzero_places(trace, array)
-    return tuple(
-        bounded.section(trace, places, [0], [at]) for at in range(capacity_of(places).shape[1])
-    )
+    return tuple(bounded.section(trace, places, [0], [at]) for at in range(ndim_of(array)))
 
 
 def _with_keys(trace: Trace, function: Callable[..., Value], key: Value) -> Value:
@@ -185,6 +189,10 @@ def _is_mask(key: Value) -> bool:
     return isinstance(key, AnyArray) and key.dtype == BOOL
 
 
+def _axes_used(key: Value) -> int:
+    return ndim_of(key) if _is_mask(key) else int(key is not None and key is not ...)
+
+
 def _is_element(view: AnyArray, keys: tuple[Value, ...]) -> bool:
     return not capacity_of(view).shape and not any(k is ... for k in keys)
 
@@ -192,9 +200,7 @@ def _is_element(view: AnyArray, keys: tuple[Value, ...]) -> bool:
 def _spelled_out(trace: Trace, array: AnyArray, keys: tuple[Value, ...]) -> list[Value]:
     """The keys, with slices for the axes that they leave out. `...` stays, and takes none."""
     shape = capacity_of(array).shape
-    used = sum(
-        len(capacity_of(k).shape) if _is_mask(k) else k is not None and k is not ... for k in keys
-    )
+    used = sum(map(_axes_used, keys))
     dots = [at for at, k in enumerate(keys) if k is ...]
     if used > len(shape) or len(dots) > 1:
         trace.throw(IndexError, f"too many indices for an array of shape {shape}")
@@ -225,7 +231,7 @@ def _view(trace: Trace, array: AnyArray, keys: tuple[Value, ...]) -> AnyArray:
             strides.append(cut.step * capacity.strides[axis])
         elif k is not ...:
             starts.append(checked_index(trace, k, whole.lengths[axis]))
-            if isinstance(starts[-1], int) and k >= capacity.shape[axis]:
+            if isinstance(starts[-1], int) and isinstance(k, int) and k >= capacity.shape[axis]:
                 trace.throw(IndexError, "index out of range")
     extent, offset = bounded.chained(*parts), storage.position(trace, capacity, starts)
     view = Array(capacity.buffer, extent.capacity, tuple(strides), offset)
@@ -239,7 +245,7 @@ def _selection(trace: Trace, array: AnyArray, keys: tuple[Value, ...]) -> Select
     advanced = [at for at, k in enumerate(keys) if is_number(k) or isinstance(k, AnyArray)]
     basic = [slice(None) if at in advanced else k for at, k in enumerate(keys)]
     for at in reversed(advanced):
-        basic[at : at + 1] *= len(capacity_of(keys[at]).shape) if _is_mask(keys[at]) else 1
+        basic[at : at + 1] *= _axes_used(keys[at])
     view = _view(trace, array, tuple(basic))
     lengths, axis = extent_of(view).lengths, 0
     places: dict[int, Value] = {}
@@ -248,10 +254,10 @@ def _selection(trace: Trace, array: AnyArray, keys: tuple[Value, ...]) -> Select
             pairs = zip(extent_of(k).lengths, lengths[axis:], strict=False)
             is_misfit = trace.any(*(trace.op("ne", *pair) for pair in pairs))
             trace.throw_if(is_misfit, IndexError, "the mask's shape does not match the array's")
-            places |= enumerate(nonzero(trace, k), axis)
+            places |= enumerate(nonzero(trace, bounded.one_array(k)), axis)
         elif at in advanced:
             places[axis] = _checked_places(trace, k, lengths[axis])
-        axis += len(capacity_of(k).shape) if _is_mask(k) else k is not ...
+        axis += 1 if k is None else _axes_used(k)
     are_adjacent = advanced[-1] - advanced[0] < len(advanced)
     if are_adjacent and min(places):
         trace.captures.note_transpose()

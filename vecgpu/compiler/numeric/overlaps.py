@@ -21,10 +21,8 @@ def note_view(view: Array) -> None:
         _STRIDED.add(view.buffer)
 
 
-def check_aliases(trace: Trace, target: AnyArray, source: Value) -> None:
+def check_aliases(trace: Trace, target: AnyArray, source: AnyArray) -> None:
     """Between rows of one array with different strides, NumPy does not copy first."""
-    if not isinstance(source, AnyArray):
-        return
     a, b = capacity_of(target), capacity_of(source)
     if original_of(b.buffer) in a.buffer.may_alias and len(a.shape) == len(b.shape) == 1:
         group = {*a.buffer.may_alias, *b.buffer.may_alias}

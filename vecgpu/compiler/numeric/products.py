@@ -34,7 +34,7 @@ def matrix_product(trace: Trace, a: Value, b: Value) -> Value:
             row = bounded.section(trace, x, [split], index[:split])
             column = bounded.section(trace, y, [0], index[split:])
             terms = arrays.call_ufunc(trace, np.multiply, row, column)
-            return arrays.fold(trace, np.add, terms, dtype.type(0))
+            return arrays.fold(trace, np.add, bounded.one_array(terms), dtype.type(0))
 
         columns = right.along([*range(1, len(right.capacity))])
         extent = bounded.chained(left.along([*range(split)]), columns)

@@ -11,12 +11,12 @@ from vecgpu.compiler.tracing import storage
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.kinds import Array, Buffer, Cell, Origin, Owner
 
-# As a twin of this cell, a buffer cannot be written, and nor can a join's copy of it.
+# A buffer that may alias this cell cannot be written, and nor can a join's copy of it.
 _READ_ONLY = Cell(owner=Owner("a read-only view"), may_alias=WeakSet())
 
 
 class _Mirror(Buffer):
-    """A twin that has the very elements of its original. Nothing is copied at run time."""
+    """A read-only alias that shares its original's elements. Nothing is copied at run time."""
 
     def __init__(self, original: Buffer) -> None:
         super().__init__(original.dtype, original.size, original.memory)
@@ -29,7 +29,7 @@ def original_of(buffer: Buffer) -> Buffer:
 
 def view(trace: Trace, array: Array) -> Array:
     old = array.buffer
-    # A write to what has an owner is refused, or makes it state.
+    # A write to what has an owner is unsupported already, or makes it state.
     if old.owner or isinstance(old, _Mirror):
         return array
     new, contents = _Mirror(old), trace.contents(old)
@@ -44,7 +44,7 @@ def view(trace: Trace, array: Array) -> Array:
 
 @contextmanager
 def kept_live(trace: Trace, buffer: Buffer) -> Iterator[None]:
-    """A write to the buffer within this shows in its views, where other twins go stale."""
+    """Within this, a write to the buffer shows in its read-only views, which stay valid."""
     may_alias = (x for x in buffer.may_alias if isinstance(x, _Mirror) and x.original is buffer)
     mirrors = [x for x in may_alias if x not in trace.flow.invalidated]
     yield

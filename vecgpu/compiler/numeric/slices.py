@@ -33,7 +33,7 @@ def resolved(trace: Trace, span: Span | slice, length: Length, capacity: int) ->
     """As `slice.indices`, for a length of at most `capacity`."""
     step = 1 if span.step is None else span.step
     if isinstance(span, slice) and (isinstance(length, int) or not step):
-        taken = trace.python(range(capacity).__getitem__, span)
+        taken = trace.python(lambda: range(capacity)[span])
         return Resolved(taken.start if taken else 0, len(taken), taken.step, len(taken), True)
     if not step:
         trace.throw(ValueError, "slice step cannot be zero")

@@ -14,12 +14,13 @@ from vecgpu.compiler.library.arguments import (
     ArrayLike,
     BoundedShape,
     Case,
+    FixedArray,
     Known,
     OptionalDType,
     extent_for,
     known_dtype,
 )
-from vecgpu.compiler.library.entries import implements, method
+from vecgpu.compiler.library.entries import converting, implements, method
 from vecgpu.compiler.numeric import arrays, bounded, indexing, slices
 from vecgpu.compiler.numeric.arrays import new_any_array
 from vecgpu.compiler.numeric.bounded import AnyArray, capacity_of, extent_of, ndim_of
@@ -97,7 +98,7 @@ def _filled(value: int, trace: Trace, shape: Value, dtype: Value = None) -> Valu
 @implements(np.full_like)
 def _full_like(trace: Trace, a: ArrayLike, fill_value: Value, dtype: Value = None) -> Value:
     result = _full(trace, capacity_of(a).shape, fill_value, a.dtype if dtype is None else dtype)
-    return bounded.within(result, extent_of(a))
+    return bounded.within(capacity_of(bounded.one_array(result)), extent_of(a))
 
 
 def _filled_like(value: int, trace: Trace, a: Value, dtype: Value = None) -> Value:
@@ -123,9 +124,7 @@ def arange(trace: Trace, start: Case, stop: Case = None, /, *, dtype: Value = No
     return _asarray(trace, result, dtype)
 
 
-@implements(np.copy)
-def _copy(trace: Trace, a: Value) -> Value:
-    return new_any_array(trace, a)
+implements(np.copy)(lambda trace, a: new_any_array(trace, a))
 
 
 @method("copy", *ARRAY_TYPES)
@@ -148,17 +147,16 @@ def _fill(trace: Trace, a: AnyArray, value: Value, /) -> None:
 
 
 @method("item", *ARRAY_TYPES)
-def _item(trace: Trace, a: Value, *place: Value) -> Value:
-    if place:
-        key = place[0] if len(place) == 1 else place
-        source = (
-            a if isinstance(key, tuple) else bounded.as_row(trace, arrays.as_any_array(trace, a))
-        )
-        a = indexing.get_item(trace, source, key)
-    return arrays.with_arrays(trace, partial(_only_item, trace), a)
+def _item(trace: Trace, a: ArrayLike, *place: Value) -> Value:
+    if not place:
+        return _only_item(trace, a)
+    key = place[0] if len(place) == 1 else place
+    source = a if isinstance(key, tuple) else bounded.as_row(trace, a)
+    return _only_item(trace, indexing.get_item(trace, source, key))
 
 
-def _only_item(trace: Trace, array: Array) -> Value:
+@converting
+def _only_item(trace: Trace, array: FixedArray) -> Value:
     if array.size != 1:
         trace.throw(ValueError, "can only convert an array of size 1 to a Python scalar")
     value = number(storage.sole_element(trace, array))
@@ -168,15 +166,12 @@ def _only_item(trace: Trace, array: Array) -> Value:
 
 
 @method("tolist", *ARRAY_TYPES)
-def _tolist(trace: Trace, a: Value) -> Value:
-    if not extent_of(a).capacity:
-        return _item(trace, a)
-
+def _tolist(trace: Trace, a: ArrayLike) -> Value:
     def run(array: Array) -> Value:
         return trace.new_list([_tolist(trace, row) for row in unpacked(trace, array)])
 
-    is_small = capacity_of(a).size <= SMALL_ARRAY
-    return arrays.with_arrays(trace, run, bounded.loosened(a) if is_small else a)
+    source = bounded.loosened(a) if capacity_of(a).size <= SMALL_ARRAY else a
+    return arrays.with_arrays(trace, run, source) if ndim_of(a) else _only_item(trace, a)
 
 
 def _measure(name: str, measure: Callable[[Trace, AnyArray], Value]) -> None:

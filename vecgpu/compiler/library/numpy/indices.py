@@ -23,7 +23,7 @@ def _coordinate(trace: Trace, at: Atom, shape: Shape, axis: int) -> Atom:
     stride, length = dense_strides(shape)[axis], shape[axis]
     if isinstance(at, Var):
         return trace.op("remainder", trace.op("quotient", at, stride), length)
-    return np.int64(at // stride % length)
+    return np.int64(int(at) // stride % length)
 
 
 @implements(np.unravel_index)

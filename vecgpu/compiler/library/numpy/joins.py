@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -20,7 +20,6 @@ from vecgpu.compiler.library.arguments import (
     extent_for,
     known,
     known_axis,
-    optional_dtype,
     row_or_axis,
 )
 from vecgpu.compiler.library.entries import converting, implements
@@ -44,7 +43,9 @@ from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.kinds import Array, Bounded, Value, is_number, number
 
 
-def _joined(trace: Trace, pieces: list[AnyArray], axis: int, dtype: DType | None = None) -> Value:
+def _joined(
+    trace: Trace, pieces: Sequence[AnyArray], axis: int, dtype: DType | None = None
+) -> Value:
     """`np.concatenate`. Lengths along the axis may be decided at run time."""
     if not pieces:
         trace.throw(ValueError, "need at least one array to concatenate")
@@ -53,11 +54,11 @@ def _joined(trace: Trace, pieces: list[AnyArray], axis: int, dtype: DType | None
     are_windows = {x.is_window for x in pieces if isinstance(x, Bounded)} == {True}
     across = {_across(x, along) for x in pieces}
     if are_windows or (len(across) > 1 and not all(x.is_fixed for x in across)):
-        return with_arrays(trace, lambda *fixed: _joined(trace, list(fixed), axis, dtype), *pieces)
+        return with_arrays(trace, lambda *fixed: _joined(trace, fixed, axis, dtype), *pieces)
     blanks = [np.broadcast_to(x.dtype.type(0), capacity_of(x).shape) for x in pieces]
     model = trace.python(np.concatenate, blanks, axis, dtype=dtype)
     if along == 0 and all(isinstance(x, Array) for x in pieces):
-        return arrays.joined(trace, model.dtype, model.shape, list(pieces))
+        return arrays.joined(trace, model.dtype, model.shape, pieces)
     starts: list[Atom] = [np.int64(0)]
     for piece in pieces:
         starts.append(trace.op("add", starts[-1], extent_of(piece).lengths[along]))
@@ -77,10 +78,6 @@ def _across(piece: AnyArray, axis: int) -> Extent:
     return others._replace(is_window=False)
 
 
-def _with_pieces(trace: Trace, function: Callable[[list[AnyArray]], Value], tup: Value) -> Value:
-    return with_any_arrays(trace, lambda *pieces: function(list(pieces)), *unpacked(trace, tup))
-
-
 @implements(np.concatenate)
 def _concatenate(
     trace: Trace,
@@ -91,12 +88,12 @@ def _concatenate(
     *,
     dtype: OptionalDType = None,
 ) -> Value:
-    def run(pieces: list[AnyArray]) -> Value:
+    def run(*pieces: AnyArray) -> Value:
         rows = [as_row(trace, x) for x in pieces] if axis is None else pieces
         result = _joined(trace, rows, axis or 0, dtype)
         return result if out is None else _deliver_exactly(trace, result, out)
 
-    return _with_pieces(trace, run, parts)
+    return with_any_arrays(trace, run, *unpacked(trace, parts))
 
 
 @converting
@@ -128,14 +125,16 @@ def _stacker(
 ) -> Value:
     """`keys[n]`, if there is one, adds axes to a piece that has `n`."""
 
-    def run(pieces: list[AnyArray]) -> Value:
-        raised = [
-            get_item(trace, x, keys[ndim_of(x)]) if ndim_of(x) < len(keys) else x for x in pieces
-        ]
-        along = min(axis, ndim_of(raised[0]) - 1) if raised else 0
-        return _joined(trace, raised, along, optional_dtype(trace, dtype))
+    def raised(piece: AnyArray) -> Value:
+        return get_item(trace, piece, keys[ndim_of(piece)]) if keys[ndim_of(piece) :] else piece
 
-    return _with_pieces(trace, run, tup)
+    def run(*pieces: AnyArray) -> Value:
+        rows = tuple(map(raised, pieces))
+        return _concatenate(
+            trace, rows, min(axis, ndim_of(rows[0]) - 1) if rows else 0, dtype=dtype
+        )
+
+    return with_any_arrays(trace, run, *unpacked(trace, tup))
 
 
 _hstack = implements(np.hstack)(partial(_stacker, [(None,)], 1))
@@ -145,7 +144,7 @@ implements(np.dstack)(partial(_stacker, [(None,) * 3, (None, ..., None), (..., N
 
 
 @implements(type(np.r_).__getitem__)
-def _concatenator(trace: Trace, self: Value, key: Value) -> Value:
+def _concatenator(trace: Trace, self: object, key: Value) -> Value:
     """`np.r_[...]` and `np.c_[...]`, in which Python's numbers adopt the arrays' dtype."""
 
     def run(*operands: Value) -> Value:
@@ -192,7 +191,9 @@ def _pad(
 
         return bounded.build(trace, source.dtype, extent, value_at)
 
-    def padded(axis: int, widths: Value, values: Value, source: AnyArray) -> Value:
+    def padded(
+        axis: int, widths: tuple[Value, ...], values: tuple[Value, ...], source: AnyArray
+    ) -> Value:
         if mode in ("constant", "edge"):
             first, last = (margin(source, axis, k, widths[k], values[k]) for k in (0, 1))
             return _joined(trace, [first, bounded.loosened(source), last], axis)

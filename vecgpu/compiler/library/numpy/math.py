@@ -1,4 +1,4 @@
-"""NumPy: functions that work element by element, and products."""
+"""NumPy: ufuncs and their methods, other functions that work element by element, and products."""
 
 from __future__ import annotations
 
@@ -11,14 +11,16 @@ from vecgpu.compiler.ir import BOOL, Atom
 from vecgpu.compiler.library.arguments import (
     ARRAY_TYPES,
     ArrayLike,
+    Case,
     FixedArray,
     delivered,
     known,
     known_dtype,
 )
 from vecgpu.compiler.library.entries import implements, method
-from vecgpu.compiler.library.numpy.rows import nonzero
-from vecgpu.compiler.numeric import arrays, bounded, ufuncs
+from vecgpu.compiler.library.numpy.reductions import REDUCERS, reduced
+from vecgpu.compiler.library.numpy.rows import accumulated, nonzero
+from vecgpu.compiler.numeric import arrays, bounded, indexing, ufuncs
 from vecgpu.compiler.numeric.arrays import as_any_array, call_ufunc, with_operands
 from vecgpu.compiler.numeric.bounded import AnyArray, extent_of, ndim_of
 from vecgpu.compiler.numeric.casts import to_index
@@ -61,6 +63,53 @@ def _ufunc(
 
 for _function in ufuncs.RULES:
     implements(_function)(partial(_ufunc, _function))
+
+
+_REDUCTIONS: dict[np.ufunc, str] = {
+    np.add: "sum",
+    np.multiply: "prod",
+    np.minimum: "min",
+    np.maximum: "max",
+    np.logical_or: "any",
+    np.logical_and: "all",
+}
+
+
+def _require(ufunc: np.ufunc, name: str, is_supported: bool) -> None:
+    if not is_supported or ufunc.nin != 2:
+        raise Unsupported(f"Kernels do not support `np.{ufunc.__name__}.{name}`")
+
+
+@method("reduce", np.ufunc)
+def _reduce(trace: Trace, ufunc: np.ufunc, array: Value, axis: Value = 0) -> Value:
+    _require(ufunc, "reduce", ufunc in _REDUCTIONS)
+    return reduced(REDUCERS[_REDUCTIONS[ufunc]], trace, array, axis)
+
+
+@method("accumulate", np.ufunc)
+def _accumulate(trace: Trace, ufunc: np.ufunc, array: Value, axis: Value = 0) -> Value:
+    _require(ufunc, "accumulate", ufunc in _REDUCTIONS)
+    return accumulated(ufunc, trace, array, axis)
+
+
+@method("outer", np.ufunc)
+def _outer(trace: Trace, ufunc: np.ufunc, a: ArrayLike, b: ArrayLike, /) -> Value:
+    _require(ufunc, "outer", ufunc in ufuncs.RULES)
+    return call_ufunc(trace, ufunc, indexing.get_item(trace, a, (..., *[None] * ndim_of(b))), b)
+
+
+@method("at", np.ufunc)
+def _at(trace: Trace, ufunc: np.ufunc, a: Case, indices: Value, b: ArrayLike, /) -> None:
+    _require(ufunc, "at", ufunc in ufuncs.RULES and isinstance(a, AnyArray))
+    a = bounded.one_array(a)
+    *inputs, output = ufuncs.loop_dtypes(trace, ufunc, [a.dtype, b.dtype])
+    if not np.can_cast(output, a.dtype, "same_kind"):
+        raise Unsupported(f"This would store {output} in an array of {a.dtype}")
+
+    def combine(*atoms: Atom) -> Atom:
+        return trace.cast(ufuncs.apply(trace, ufunc, list(map(trace.cast, atoms, inputs))), a.dtype)
+
+    indexing.update(trace, a, indices, b, combine)
 
 
 @implements(np.clip)

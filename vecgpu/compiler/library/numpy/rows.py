@@ -87,8 +87,9 @@ method("cumsum", *ARRAY_TYPES)(implements(np.cumsum)(partial(accumulated, np.add
 method("cumprod", *ARRAY_TYPES)(implements(np.cumprod)(partial(accumulated, np.multiply)))
 
 
-@implements(np.sort)
+@converting
 def _sorted(
+    wants_places: bool,
     trace: Trace,
     a: ArrayLike,
     axis: Value = -1,
@@ -97,33 +98,24 @@ def _sorted(
     stable: Known[object] = None,
 ) -> Value:
     trace.python(np.sort, [], kind=kind, stable=stable)
-    if axis is not None:
-        known_axis(trace, axis, ndim_of(a))
-    return _by_lines(trace, a, axis, a.dtype, partial(sorted_row, trace, False))
-
-
-@implements(np.argsort)
-@method("argsort", np.ndarray)
-def _argsort(
-    trace: Trace,
-    a: ArrayLike,
-    axis: Value = -1,
-    kind: Known[object] = None,
-    *,
-    stable: Known[object] = None,
-) -> Value:
-    trace.python(np.sort, [], kind=kind, stable=stable)
-    if not stable and kind not in ("stable", "mergesort"):
+    if wants_places and not stable and kind not in ("stable", "mergesort"):
         trace.captures.require_opt_in(
             '`argsort` keeps ties in order, as with `kind="stable"`, where NumPy\'s default order '
             "for them depends on the CPU"
         )
-    return _by_lines(trace, a, axis, INT64, partial(sorted_row, trace, True))
+    if not wants_places and axis is not None:
+        known_axis(trace, axis, ndim_of(a))
+    dtype = INT64 if wants_places else a.dtype
+    return _by_lines(trace, a, axis, dtype, partial(sorted_row, trace, wants_places))
+
+
+implements(np.sort)(partial(_sorted, False))
+method("argsort", np.ndarray)(implements(np.argsort)(partial(_sorted, True)))
 
 
 @method("sort", np.ndarray)
 def _sort(trace: Trace, a: AnyArray, axis: Value = -1, kind: Value = None) -> None:
-    arrays.assign(trace, a, _sorted(trace, a, axis, kind))
+    arrays.assign(trace, a, _sorted(False, trace, a, axis, kind))
 
 
 @implements(np.unique)

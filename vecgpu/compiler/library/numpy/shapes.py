@@ -36,6 +36,7 @@ from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.kinds import (
     Array,
     Buffer,
+    Number,
     Shape,
     Value,
     dense_strides,
@@ -91,12 +92,11 @@ for _name in ("transpose", "swapaxes", "squeeze", "diagonal"):
 
 
 @method("T", *ARRAY_TYPES, is_property=True)
-def _transposed(trace: Trace, a: Value) -> Value:
-    axes = list(range(ndim_of(a)))
-    if len(axes) < 2:
+def _transposed(trace: Trace, a: AnyArray | Number) -> Value:
+    if not isinstance(a, AnyArray) or ndim_of(a) < 2:
         return a
     trace.captures.note_transpose()
-    return bounded.section(trace, a, axes[::-1], ())
+    return bounded.section(trace, a, list(range(ndim_of(a)))[::-1], ())
 
 
 @implements(np.rot90)
@@ -155,7 +155,8 @@ def _rolled(trace: Trace, array: Array, axis: int, count: Value) -> Array:
         result, cut = storage.blank(trace, array.dtype, array.shape), count % length
         head, tail = slice(length - cut), slice(length - cut, None)
         for to, of in [(slice(cut, None), head), (slice(cut), tail)]:
-            arrays.assign(trace, part(trace, result, axis, to), part(trace, array, axis, of))
+            target = bounded.one_array(part(trace, result, axis, to))
+            arrays.assign(trace, target, part(trace, array, axis, of))
         return result
     back = ufuncs.floor_divmod(trace, atom_of(count), np.int64(length))[1]
 
@@ -205,7 +206,7 @@ def _repeat(trace: Trace, a: FixedArray, repeats: KnownInts, axis: Value = None)
     source = capacity_of(as_row(trace, a)) if axis is None or not a.shape else a
     along = known_axis(trace, 0 if axis is None else axis, len(source.shape))
     before, length, after = source.shape[:along], source.shape[along], source.shape[along + 1 :]
-    if isinstance(repeats, tuple):
+    if not isinstance(repeats, int | np.integer):
         places = trace.python(np.repeat, np.arange(length), repeats)
         return indexing.taken(trace, source, storage.of_data(trace, places), along)
     buffer = _stretched(trace, source, [along + 1], (*before, length, repeats, *after))

@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 from inspect import Parameter, Signature
 
 import numpy as np
 
 from vecgpu.compiler.diagnostics import NotConstant, Unsupported
-from vecgpu.compiler.ir import FLOAT32, FLOAT64, INT64, Atom
+from vecgpu.compiler.ir import FLOAT64, INT64, Atom
 from vecgpu.compiler.library.arguments import Case, Floats, known_shape
 from vecgpu.compiler.library.entries import converting, method
 from vecgpu.compiler.library.random.generator import (
     Constraint,
     Generator,
     drawn,
-    float_dtype,
     require,
     sampled,
     shape_to_draw,
+    standard,
 )
 from vecgpu.compiler.numeric import arrays
 from vecgpu.compiler.numeric.arrays import DType, new_array
@@ -140,28 +139,19 @@ def _register(name: str) -> None:
     method(name, Generator)(sample)
 
 
-def _standard(
-    name: str, trace: Trace, generator: Value, size: Value = None, dtype: Value = float
-) -> Value:
-    chosen = float_dtype(trace, dtype, name)
-    sampler = f"narrow_{name}" if chosen == FLOAT32 else name
-    shape = shape_to_draw(trace, size)
-    return sampled(trace, chosen, shape, lambda index: _draw(trace, sampler, chosen), float)
-
-
 for _name in DISTRIBUTIONS:
     _register(_name)
-for _name in ("standard_normal", "standard_exponential"):
-    method(_name, Generator)(partial(_standard, _name))
 
 
-def _rows(trace: Trace, size: Value, parameters: Array, row: Callable[[], Array]) -> Value:
+def _rows(
+    trace: Trace, size: Value, dtype: DType, parameters: Array, row: Callable[[], Value]
+) -> Value:
     """A draw that is a row, with one element for each of the parameters."""
     shape = () if size is None else known_shape(trace, size)
     if len(parameters.shape) != 1 or not parameters.size:
         raise Unsupported("In a kernel, this distribution takes one row of parameters")
     rows = [row() for _ in np.ndindex(shape)]
-    return arrays.joined(trace, rows[0].dtype if rows else FLOAT64, (*shape, parameters.size), rows)
+    return arrays.joined(trace, dtype, (*shape, parameters.size), rows)
 
 
 @method("multinomial", Generator)
@@ -172,7 +162,7 @@ def _multinomial(
     if not isinstance(trials, Array) or trials.shape:
         raise Unsupported("In a kernel, `multinomial` takes one number of trials")
 
-    def row() -> Array:
+    def row() -> Value:
         require(trace, "pvals", [PROBABILITY], pvals)
         require(trace, "n", [NON_NEGATIVE], trials)
         last = pvals.size - 1
@@ -196,12 +186,12 @@ def _multinomial(
 
         return storage.build(trace, INT64, pvals.shape, count)
 
-    return _rows(trace, size, pvals, row)
+    return _rows(trace, size, INT64, pvals, row)
 
 
 @method("dirichlet", Generator)
 def _dirichlet(trace: Trace, generator: Value, alpha: Floats, size: Value = None) -> Value:
-    def row() -> Array:
+    def row() -> Value:
         require(trace, "alpha", [_between(0, np.inf)], alpha)
         is_small = trace.op("lt", arrays.fold(trace, np.maximum, alpha, np.float64(0)), 0.1)
         trace.fault_if(is_small, ValueError, "a kernel's `dirichlet` needs an alpha of 0.1 or more")
@@ -213,7 +203,7 @@ def _dirichlet(trace: Trace, generator: Value, alpha: Floats, size: Value = None
         factor = trace.op("div", 1, arrays.fold(trace, np.add, parts, np.float64(0)))
         return arrays.call_ufunc(trace, np.multiply, parts, number(factor))
 
-    return _rows(trace, size, alpha, row)
+    return _rows(trace, size, FLOAT64, alpha, row)
 
 
 @method("multivariate_normal", Generator)
@@ -228,7 +218,7 @@ def _multivariate_normal(
     directions, variances, _ = trace.python(np.linalg.svd, data)
     factor = storage.of_data(trace, (directions * np.sqrt(variances)).T)
     shape = (*(() if size is None else known_shape(trace, size)), mean.size)
-    noise = _standard("standard_normal", trace, generator, shape)
+    noise = standard("standard_normal", trace, generator, shape)
     return arrays.call_ufunc(trace, np.add, mean, matrix_product(trace, noise, factor))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import NamedTuple
 
 import gymnasium
@@ -15,7 +16,7 @@ from vecgpu.compiler.ir import FLOAT32, FLOAT64, INT64, UINT64, Atom, Var
 from vecgpu.compiler.library.arguments import Case, Known, extent_for, known_dtype
 from vecgpu.compiler.library.entries import implements, method, replaces
 from vecgpu.compiler.numeric import arrays, bounded, ufuncs
-from vecgpu.compiler.numeric.arrays import DType, as_array, new_array, with_operands
+from vecgpu.compiler.numeric.arrays import DType, new_array, with_operands
 from vecgpu.compiler.numeric.bounded import Extent
 from vecgpu.compiler.numeric.casts import to_index, to_int
 from vecgpu.compiler.objects import rngs
@@ -37,7 +38,7 @@ class Constraint(NamedTuple):
     is_numpys: bool = True
 
 
-def require(trace: Trace, name: str, constraints: Iterable[Constraint], *operands: Array) -> None:
+def require(trace: Trace, name: str, constraints: Iterable[Constraint], *operands: Value) -> None:
     def check(index: Index) -> None:
         for complaint, is_broken, error, is_numpys in constraints:
             broken = is_broken(trace, *(arrays.read(trace, x, index) for x in operands))
@@ -66,13 +67,6 @@ def shape_to_draw(trace: Trace, size: Value, *parameters: Value) -> Extent | Non
     extent = extent_for(trace, size)
     bounded.require_fit(trace, common, extent)
     return extent
-
-
-def float_dtype(trace: Trace, dtype: Value, method_name: str) -> DType:
-    chosen = known_dtype(trace, dtype)
-    if chosen not in (FLOAT32, FLOAT64):
-        trace.throw(TypeError, f"Unsupported dtype {chosen} for {method_name}")
-    return chosen
 
 
 def sampled(
@@ -122,14 +116,23 @@ def _reset(trace: Trace, env: Value, *, seed: Case = None, options: Value = None
         _restart(trace, checked)
 
 
-@method("random", Generator)
-def _random(trace: Trace, generator: Value, size: Value = None, dtype: Value = float) -> Value:
-    chosen = float_dtype(trace, dtype, "random")
+def standard(
+    name: str, trace: Trace, generator: Value, size: Value = None, dtype: Value = float
+) -> Value:
+    """A draw that has no parameters, and a routine for each float dtype."""
+    chosen = known_dtype(trace, dtype)
+    if chosen not in (FLOAT32, FLOAT64):
+        trace.throw(TypeError, f"Unsupported dtype {chosen} for {name}")
+    routine, shape = _STANDARD[name][chosen == FLOAT32], shape_to_draw(trace, size)
+    return sampled(trace, chosen, shape, lambda index: drawn(trace, routine, chosen), float)
 
-    def draw(index: Index) -> Atom:
-        return drawn(trace, "unit_float" if chosen == FLOAT32 else "unit", chosen)
 
-    return sampled(trace, chosen, shape_to_draw(trace, size), draw, float)
+_STANDARD = {"random": ("unit", "unit_float")} | {
+    name: (f"sample<draw::{name}>", f"sample<draw::narrow_{name}>")
+    for name in ("standard_normal", "standard_exponential")
+}
+for _name in _STANDARD:
+    method(_name, Generator)(partial(standard, _name))
 
 
 @method("uniform", Generator)
@@ -137,7 +140,7 @@ def _uniform(
     trace: Trace, generator: Value, low: Value = 0.0, high: Value = 1.0, size: Value = None
 ) -> Value:
     def run(start: Array, end: Array) -> Value:
-        span = as_array(trace, arrays.call_ufunc(trace, np.subtract, end, start))
+        span = arrays.call_ufunc(trace, np.subtract, end, start)
         require(trace, "the range", [_FINITE], span)
         require(trace, "high - low", [_UNSIGNED], span)
 

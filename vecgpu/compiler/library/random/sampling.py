@@ -21,7 +21,7 @@ from vecgpu.compiler.library.random.distributions import tolerance
 from vecgpu.compiler.library.random.generator import Constraint, Generator, drawn, require
 from vecgpu.compiler.numeric import arrays, bounded
 from vecgpu.compiler.numeric.arrays import with_any_arrays
-from vecgpu.compiler.numeric.bounded import AnyArray, Extent, capacity_of, extent_of
+from vecgpu.compiler.numeric.bounded import AnyArray, Extent, capacity_of, extent_of, one_array
 from vecgpu.compiler.numeric.casts import to_index
 from vecgpu.compiler.numeric.indexing import taken
 from vecgpu.compiler.objects import ndarrays, tables
@@ -86,7 +86,7 @@ def _permutation(trace: Trace, generator: Value, x: Case, axis: Value = 0) -> Va
 
 @method("shuffle", Generator)
 def _shuffle(trace: Trace, generator: Value, x: Case, axis: Value = 0) -> None:
-    if extent_of(x).capacity:
+    if isinstance(x, AnyArray) and extent_of(x).capacity:
         arrays.assign(trace, x, _permutation(trace, generator, x, axis))
     elif isinstance(x, List) and known(trace, axis, "`axis`") == 0:
         _shuffle_list(trace, x)
@@ -140,14 +140,14 @@ def _choice(
         if not lengths:
             return of_count(arrays.unwrapped(trace, array))
         along = known_axis(trace, axis, len(lengths))
-        result = taken(trace, array, places(as_index(lengths[along])), along)
+        result = taken(trace, array, one_array(places(as_index(lengths[along]))), along)
         return result if size is not None else arrays.unwrapped(trace, result)
 
     def of_count(count: Value) -> Value:
         if issubclass(kind_of(count), float | np.floating):
             trace.throw(ValueError, "a must be a sequence or an integer")
         chosen = places(atom_of(to_index(trace, count)))
-        return chosen if size is not None else number(element(trace, chosen, ()), int)
+        return chosen if size is not None else number(arrays.read(trace, chosen, ()), int)
 
     if is_number(a):
         return of_count(a)
@@ -157,7 +157,7 @@ def _choice(
         return with_any_arrays(trace, of_array, a)
     if size is not None:
         raise Unsupported("Kernels have no arrays of strings or objects", "Choose their indices")
-    return tables.choose(trace, element(trace, places(np.int64(len(objects))), ()), objects)
+    return tables.choose(trace, arrays.read(trace, places(np.int64(len(objects))), ()), objects)
 
 
 def _as_objects(trace: Trace, sequence: Value) -> tuple[Value, ...] | None:
@@ -232,7 +232,7 @@ def _place(trace: Trace, totals: Array) -> Atom:
 
 def _weighted_sample(trace: Trace, chances: Array, wanted: Atom, sample: Memory) -> None:
     """Each round draws as many as are missing, and keeps those that are new."""
-    possible = arrays.as_array(trace, arrays.call_ufunc(trace, np.greater, chances, 0))
+    possible = one_array(arrays.call_ufunc(trace, np.greater, chances, 0))
     is_short = trace.op("lt", arrays.fold(trace, np.add, possible, np.int64(0)), wanted)
     trace.throw_if(is_short, ValueError, "Fewer non-zero entries in p than size")
     left, found = scratch(FLOAT64, chances.size), Register(trace, 0)

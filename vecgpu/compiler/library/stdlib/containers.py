@@ -58,6 +58,7 @@ implements(set)(lambda trace, iterable=(), /: sets.of(trace, iterable))
 def _deque(trace: Trace, iterable: Value = (), maxlen: Value = None) -> Value:
     most = maxlen if maxlen is None else known(trace, to_index(trace, maxlen), "A deque's `maxlen`")
     empty = assembled(signature(trace.python(deque, (), most)), ((),), trace.flow)
+    assert isinstance(empty, Deque)
     return gathered(trace, iterable, empty, partial(lists.push, trace))
 
 
@@ -188,6 +189,7 @@ def _reverse(trace: Trace, cell: List) -> None:
 @method("rotate", deque)
 def _rotate(trace: Trace, cell: Deque, steps: Value = 1, /) -> None:
     rotated = inline(polyfills.rotated, trace, cell, to_index(trace, steps))
+    assert isinstance(rotated, List)
     trace.set_contents(cell, trace.contents(rotated))
 
 
@@ -263,7 +265,7 @@ def _update(trace: Trace, cell: Dict, other: Value = (), /, **entries: Value) ->
         parts = unpacked(trace, pair)
         if len(parts) != 2:
             trace.throw(ValueError, "a dict is made from pairs")
-        dicts.put(trace, cell, *parts)
+        dicts.put(trace, cell, parts[0], parts[1])
 
     def run(case: Value) -> None:
         if isinstance(case, Dict):

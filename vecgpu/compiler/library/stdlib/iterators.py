@@ -15,8 +15,8 @@ from vecgpu.compiler.diagnostics import NotConstant, Unsupported
 from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.library.arguments import Known
 from vecgpu.compiler.library.entries import Polyfill, converting, implements, inline, method
-from vecgpu.compiler.numeric import casts
-from vecgpu.compiler.numeric.arrays import MAX_ITEMS
+from vecgpu.compiler.numeric.arrays import MAX_ITEMS, items_of
+from vecgpu.compiler.numeric.casts import to_index
 from vecgpu.compiler.numeric.doubts import doubt_if, unread
 from vecgpu.compiler.objects import lists, objects, polyfills, sets, unordered
 from vecgpu.compiler.objects.iteration import (
@@ -38,6 +38,7 @@ from vecgpu.compiler.tracing.loops import Checkpoint
 from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Iterating, Trace, Unreachable
 from vecgpu.compiler.values.kinds import (
+    Integer,
     Iterator,
     List,
     Sequence,
@@ -167,16 +168,21 @@ def _sort(trace: Trace, cell: List, *, key: Value = None, reverse: Value = False
     if key is not None:
         _check_key(trace, cell, key)
     result = trace.call(sorted, [cell], {"key": key, "reverse": reverse})
+    assert isinstance(result, List)
     trace.set_contents(cell, trace.contents(result))
 
 
 def _check_key(trace: Trace, cell: List, key: Value) -> None:
     """CPython shows a list as empty while it is sorted."""
+
+    def visit(item: Value) -> None:
+        trace.call(key, [item], {})
+
     checkpoint, items = Checkpoint(trace), listed(trace, cell)
     unsupported = Unsupported("This `key` uses the list that it sorts", "Use `sorted`")
     try:
         with unread(trace, [cell], unsupported):
-            each(trace, items, lambda item: trace.call(key, [item], {}), Pace())
+            each(trace, items, visit, Pace())
     except (Unsupported, Unreachable) as error:
         if error is unsupported:
             raise
@@ -191,7 +197,7 @@ def _itemgetter(trace: Trace, key: Value, /) -> Value:
 @implements(range)
 def _range(trace: Trace, first: Value, second: Value = None, step: Value = 1, /) -> Value:
     bounds = (0, first, step) if second is None else (first, second, step)
-    start, stop, stride = (casts.to_index(trace, bound) for bound in bounds)
+    start, stop, stride = (to_index(trace, bound) for bound in bounds)
     if not isinstance(stride, int):
         raise NotConstant("The step of a `range` must be known at compile time")
     if not stride:
@@ -199,7 +205,7 @@ def _range(trace: Trace, first: Value, second: Value = None, step: Value = 1, /)
     count = operate(trace, SUB, *((stop, start) if stride > 0 else (start, stop)))
     if abs(stride) > 1:
         count = operate(trace, FLOOR_DIV, operate(trace, ADD, count, abs(stride) - 1), abs(stride))
-    return stepped(trace, _best(GT, trace, count, 0), start, stride)
+    return stepped(trace, to_index(trace, _best(GT, trace, count, 0)), start, stride)
 
 
 def _sequence(trace: Trace, iterable: Value) -> Sequence:
@@ -211,12 +217,14 @@ def _sequence(trace: Trace, iterable: Value) -> Sequence:
     def ask(question: Callable[[Sequence], Value]) -> Value:
         return trace.dispatch(lambda case: question(sequence_of(trace, case)), iterable)
 
-    def verify() -> None:
-        if not isinstance(length, int) or ask(known_length) != length:
+    def checked_length(expected: int | None = None) -> int:
+        found = ask(known_length)
+        if not isinstance(found, int) or expected not in (None, found):
             raise NotConstant("The number of items is not known at compile time")
+        return found
 
-    length = ask(known_length)
-    verify()
+    length = checked_length()
+    verify = partial(checked_length, length)
     return Sequence(length, lambda at: ask(lambda items: items.item(at)), verify)
 
 
@@ -224,19 +232,19 @@ def _sequence(trace: Trace, iterable: Value) -> Sequence:
 def _enumerate(trace: Trace, iterable: Value, start: Value = 0) -> Value:
     def numbered(visit: Visit, pace: Pace) -> None:
         def count(item: Value) -> None:
-            (at,) = trace.contents(counter)
+            (at,) = items_of(trace, counter)
             trace.set_contents(counter, (operate(trace, ADD, at, 1),))
             visit((at, item))
 
         counter = trace.new_list([first])
         each(trace, iterable, count, pace)
 
-    first = casts.to_index(trace, start)
+    first = to_index(trace, start)
     if _is_stream(iterable):
         return _stream(numbered)
     items = _sequence(trace, iterable)
 
-    def pair(at: Value) -> Value:
+    def pair(at: Integer) -> Value:
         return operate(trace, ADD, first, at), items.item(at)
 
     return Iterator(replace(items, item=pair))
@@ -249,12 +257,12 @@ def _zip(trace: Trace, first: Value, /, *others: Value, strict: Value = False) -
     if strict is not False and not (is_plain(lengths) and len(set(lengths)) == 1):
         raise NotConstant("A strict `zip` needs equal lengths that are known at compile time")
 
-    def has(at: Value) -> Atom:
+    def has(at: Integer) -> Atom:
         return trace.all(*(has_item(trace, part, at) for part in parts))
 
     return Iterator(
         Sequence(
-            _best(LT, trace, *lengths),
+            to_index(trace, _best(LT, trace, *lengths)),
             lambda at: tuple(part.item(at) for part in parts),
             lambda: [part.verify() for part in parts],
             has if any(part.has for part in parts) else None,
@@ -266,9 +274,12 @@ def _zip(trace: Trace, first: Value, /, *others: Value, strict: Value = False) -
 @implements(reversed)
 def _reversed(trace: Trace, sequence: Value, /) -> Value:
     items = _sequence(trace, sequence)
-    mirrored = partial(operate, trace, SUB, operate(trace, SUB, items.length, 1))
+    last = operate(trace, SUB, items.length, 1)
 
-    def has(at: Value) -> Atom:
+    def mirrored(at: Integer) -> Integer:
+        return to_index(trace, operate(trace, SUB, last, at))
+
+    def has(at: Integer) -> Atom:
         is_due = truth(trace, operate(trace, LT, at, items.length))
         return trace.all(is_due, has_item(trace, items, mirrored(at)))
 
@@ -295,7 +306,7 @@ def _apply(trace: Trace, function: Value, args: list[Value]) -> Value:
 @implements(map)
 def _map(trace: Trace, function: Value, iterable: Value, /, *others: Value) -> Value:
     def mapped(item: Value) -> Value:
-        return _apply(trace, function, list(item) if others else [item])
+        return _apply(trace, function, list(items_of(trace, item)) if others else [item])
 
     source = _zip(trace, iterable, *others) if others else iterable
     # Another function may have effects, so its items must be taken in order, and once.
