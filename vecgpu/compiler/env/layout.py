@@ -7,7 +7,7 @@ that users see one live array. Tag columns record which type a copy has now.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -101,11 +101,12 @@ def columns(slot: Slot) -> Iterator[Memory]:
 
 
 def origin_columns(slot: Slot) -> Iterator[Memory]:
-    for case in slot.cases:
-        if case.origin:
-            yield case.origin
-        for part in case.parts:
-            yield from origin_columns(part)
+    return (column for column in columns(slot) if purpose(column) == "origin")
+
+
+def purpose(column: Memory) -> Hashable:
+    """The last part of its key, such as "tag", but never the attribute's own name."""
+    return column.key[-1] if isinstance(column.key, tuple) and len(column.key) > 1 else None
 
 
 def _slot(

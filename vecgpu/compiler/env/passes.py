@@ -30,8 +30,8 @@ from vecgpu.compiler.tracing.storage import MAX_LOCAL_BYTES
 from vecgpu.compiler.tracing.trace import Trace, Unreachable
 from vecgpu.compiler.values import survey
 from vecgpu.compiler.values.flow import NO_FLOW
-from vecgpu.compiler.values.kinds import Cell, Owner, Value
-from vecgpu.compiler.values.signatures import cell_of, cells_in
+from vecgpu.compiler.values.kinds import Cell, Value
+from vecgpu.compiler.values.signatures import cells_in
 from vecgpu.introspect import owned
 from vecgpu.introspect.code import Stack
 from vecgpu.introspect.guards import Guard, split_by_cost
@@ -60,7 +60,7 @@ class Passes:
         self._written: set[str] = set()
         self._rebound: set[str] = set()
         self._replaced: dict[str, set[str]] = {}
-        self._anchors = origins.AnchorNumbers(request.types.anchors)
+        self._anchors = origins.anchor_numbers(request.types.anchors)
 
     def run(self) -> Program:
         """From an env to IR. The kernel's back end goes on from there, with `codegen`.
@@ -300,13 +300,11 @@ class Passes:
         )
 
     def _anchored(self) -> dict[int, origins.Anchor]:
-        anchors = {}
-        for thing in self._captures.objects_behind(self._anchors).values():
-            cell = cell_of(self._captures.adopt(thing, Owner("")))
-            assert cell is not None and cell.owner is not None
-            env = None if cell.owner.shared else self._env
-            anchors[self._anchors[cell]] = origins.Anchor(thing, env)
-        return anchors
+        return {
+            self._anchors[cell]: origins.Anchor(thing, None if cell.owner.shared else self._env)
+            for cell, thing in self._captures.objects_by_cell().items()
+            if cell.owner and cell in self._anchors
+        }
 
     def _check_unset_reads(self, reset: Trace, step: Trace) -> None:
         for name, stack in (reset.unset_reads | step.unset_reads).items():

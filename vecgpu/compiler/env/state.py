@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.compiler.env.layout import Case, Slot, columns
+from vecgpu.compiler.env.layout import Case, Slot, columns, purpose
 from vecgpu.compiler.ir import INT64, SMALL_ARRAY, Atom, Memory
 from vecgpu.compiler.tracing import origins, packed, storage
 from vecgpu.compiler.tracing.inferred_types import Aliases, InferredType, Variant
@@ -50,20 +50,17 @@ class Phase:
         # Links that an earlier kernel made are still in the state.
         new = dict(zip(self.variants(), phase.variants(), strict=True))
         stand_in = cache(lambda description: Cell(owner=Owner(description)))
-        phase.aliases.pairs = {
-            (new[one], stand_in(_description(other)) if isinstance(other, Cell) else new[other])
-            for one, other in self.aliases.pairs
-            if one in new and (isinstance(other, Cell) or other in new)
-        }
+        for one, other in self.aliases.pairs:
+            if one in new and isinstance(other, Cell):
+                owner = other.owner or Owner("an object from before the call")
+                phase.aliases.pairs.add((new[one], stand_in(owner.description)))
+            elif one in new and other in new:
+                phase.aliases.pairs.add((new[one], new[other]))
         for name, family in self.aliased:
-            other = stand_in(f"an object that `self.{name}` shares with another name")
+            shared = stand_in(f"an object that `self.{name}` shares with another name")
             variants = phase.inferred_types[name].all_variants()
-            phase.aliases.pairs.update((v, other) for v in variants if _broad_family(v) == family)
+            phase.aliases.pairs.update((v, shared) for v in variants if _broad_family(v) == family)
         return phase
-
-
-def _description(cell: Cell) -> str:
-    return cell.owner.description if cell.owner else "an object from before the call"
 
 
 def _broad_family(variant: Variant) -> str:
@@ -220,17 +217,12 @@ def store_state(trace: Trace, values: list[tuple[Slot, Value]]) -> None:
             storage.fill(trace, target, lambda index: _stored(trace, column, read(index)))
 
     for slot, value in values:
-        if any(column.size > SMALL_ARRAY or _is_length(column) for column in columns(slot)):
+        if any(x.size > SMALL_ARRAY or purpose(x) == "length" for x in columns(slot)):
             _visit(trace, slot, value, set_aside, with_tags=False)
     for slot, value in values:
         _visit(trace, slot, value, write, with_tags=True)
     if trace.origins:
         trace.origins.finish()
-
-
-def _is_length(column: Memory) -> bool:
-    """Whether this counts the rows of packed contents. An attribute may be named `length`."""
-    return isinstance(column.key, tuple) and column.key[1:][-1:] == ("length",)
 
 
 def _is_at_home(case: Case, array: Array) -> bool:

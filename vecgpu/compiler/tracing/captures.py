@@ -21,6 +21,7 @@ from vecgpu.compiler.values.flow import Namespace
 from vecgpu.compiler.values.kinds import (
     Buffer,
     Captured,
+    Cell,
     Entries,
     Lazy,
     OwnedObject,
@@ -274,9 +275,8 @@ class Captures:
         owner = Owner(f"the default of `{parameter.name}`", shared=True)
         return self.adopt(parameter.default, owner)
 
-    def objects_behind(self, cells: Collection[object]) -> dict[int, Any]:
-        """The Python objects that some of these cells stand for, by id."""
-        return {key: x for key, (x, value) in self._adopted.items() if cell_of(value) in cells}
+    def objects_by_cell(self) -> dict[Cell, object]:
+        return {cell: x for x, value in self._adopted.values() if (cell := cell_of(value))}
 
     def table(self, data: np.ndarray[Any, Any]) -> Memory:
         new = Memory("table", len(self._tables), data.dtype, (data.size,))

@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -47,18 +48,13 @@ class Anchor:
     guards: list[Guard] | None = None
 
 
-class AnchorNumbers(dict[Cell, int]):
+def anchor_numbers(taken: Collection[int]) -> defaultdict[Cell, int]:
     """Numbers the cells that existed before the call, as they are asked for."""
-
-    def __init__(self, taken: Collection[int]) -> None:
-        self._free = (number for number in itertools.count(1) if number not in taken)
-
-    def __missing__(self, cell: Cell) -> int:
-        return self.setdefault(cell, next(self._free))
+    return defaultdict((x for x in itertools.count(1) if x not in taken).__next__)
 
 
 class Origins:
-    def __init__(self, trace: Builder, last_epoch: Memory, anchors: AnchorNumbers) -> None:
+    def __init__(self, trace: Builder, last_epoch: Memory, anchors: defaultdict[Cell, int]) -> None:
         self._trace = trace
         self._column = last_epoch
         self._anchors = anchors

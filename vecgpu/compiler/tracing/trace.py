@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from types import FunctionType
-from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar, overload
+from typing import NamedTuple, NoReturn, Protocol, TypeAlias, TypeVar, overload
 
 import numpy as np
 
@@ -48,6 +48,8 @@ MAX_UNROLLED = 50_000
 MAX_CASES = 4096
 
 Case = tuple[Callable[[], Atom], Callable[[], Value]]
+# What an `except` clause names.
+Caught: TypeAlias = type[BaseException] | tuple["Caught", ...]
 # See joins.py, which is built on the trace.
 Join = Callable[["Trace", list[Edge]], tuple[Flow, Value]]
 
@@ -92,7 +94,7 @@ class Trace(Builder):
         self.flow = Flow()
         self.stack = captures.stack
         # The classes that each open `try` catches, and where to.
-        self.handlers: list[tuple[Any, Label]] = []
+        self.handlers: list[tuple[Caught, Label]] = []
         self.iterating: Iterating | None = None
         # Whether `hash` may be called. See hashing.py.
         self.is_hashing = False
@@ -288,7 +290,7 @@ class Trace(Builder):
         raise Unreachable
 
     @contextmanager
-    def diverting(self, kinds: Any, label: Label) -> Iterator[None]:
+    def diverting(self, kinds: Caught, label: Label) -> Iterator[None]:
         """Within this, an exception of these classes is a jump to the label."""
         self.handlers.append((kinds, label))
         try:

@@ -82,11 +82,8 @@ def complete(first: Unsupported, compile_without: Callable[[Skips], object]) -> 
     skips, unsupported, deadline = Skips(), first, time.monotonic() + MAX_SECONDS
     while True:
         skips.report(unsupported)
-        if (
-            isinstance(unsupported, TooLarge)
-            or time.monotonic() > deadline
-            or not skips.avoid(unsupported)
-        ):
+        is_hopeless = isinstance(unsupported, TooLarge) or time.monotonic() > deadline
+        if is_hopeless or not skips.avoid(unsupported):
             break
         try:
             compile_without(skips)
