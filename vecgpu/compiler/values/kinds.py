@@ -10,7 +10,7 @@ import enum
 import itertools
 import math
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Hashable, Mapping, MutableSet
+from collections.abc import Callable, Mapping, MutableSet
 from dataclasses import dataclass, field
 from types import EllipsisType, ModuleType, UnionType
 from typing import Any, NewType, TypeAlias, overload
@@ -211,7 +211,7 @@ class UnknownLength(NotConstant):
 class Entries(Symbolic):
     """The contents of a dict whose keys are known, or an object's fields."""
 
-    keys: tuple[Hashable, ...]
+    keys: tuple[Value, ...]
     values: tuple[Value, ...]
 
     @classmethod
@@ -342,7 +342,7 @@ Captured = NewType("Captured", object)
 KnownNumber: TypeAlias = bool | int | float | np.number[Any] | np.bool_
 # Known and immutable.
 Constant: TypeAlias = (
-    KnownNumber | str | bytes | range | slice | frozenset[Hashable] | enum.Enum | Dropped
+    KnownNumber | str | bytes | range | slice | frozenset["Value"] | enum.Enum | Dropped
     | type | UnionType | np.dtype[Any] | EllipsisType | None
 )  # fmt: skip
 Function: TypeAlias = Callable[..., object] | Entry

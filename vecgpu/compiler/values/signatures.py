@@ -6,7 +6,7 @@ import enum
 import math
 import re
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -43,7 +43,7 @@ _CONSTANTS = (
 )
 
 
-class _Keys(tuple[Hashable, ...]):
+class _Keys(tuple[Value, ...]):
     """A dict's keys. `0`, `False`, `0.0` and `-0.0` find one item, but differ once read."""
 
     __hash__ = tuple.__hash__
