@@ -19,7 +19,7 @@ import vecgpu
 from tests.kernel.envs import Base, pair, step_both
 from tests.parity import assert_kernel_matches, run_side_by_side
 from vecgpu.factory.env_factory import env_factory_for
-from vecgpu.introspect.construction import reach_of
+from vecgpu.introspect.reach import reach_of
 
 COPIES = 40
 made = 0

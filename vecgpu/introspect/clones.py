@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import functools
 from collections import Counter
 from types import CellType, FunctionType
 from typing import Any
@@ -19,7 +18,6 @@ from vecgpu.introspect.objects import (
     defaults_of,
     held_by,
     is_atomic,
-    mutables_in,
     owner_of_memory,
 )
 from vecgpu.introspect.plain import is_plain
@@ -70,29 +68,15 @@ def _holds_objects(function: FunctionType) -> bool:
 
 def clone_functions(roots: list[Any], memo: dict[int, Any]) -> None:
     """`deepcopy` shares functions, but a lambda from `__init__` must see the new `self`."""
-    functions: list[FunctionType] = []
-    cells: list[CellType] = []
-    seen = set()
-    while roots:
-        found, roots = list(mutables_in(*roots)), []
-        for old in found:
-            if id(old) in memo or id(old) in seen:
-                continue
-            seen.add(id(old))
-            if isinstance(old, functools.partial):
-                roots += [old.func, *old.args, *old.keywords.values()]
-            if not isinstance(old, FunctionType) or not _holds_objects(old):
-                continue
-            for cell in cells_of(old):
-                if id(cell) not in memo:
-                    memo[id(cell)] = CellType()
-                    cells.append(cell)
-                    roots.append(cell.cell_contents)
-            closure = tuple(memo.get(id(cell), cell) for cell in old.__closure__ or ())
-            memo[id(old)] = FunctionType(old.__code__, old.__globals__, old.__name__, None, closure)
-            functions.append(old)
-    for cell in cells:
-        memo[id(cell)].cell_contents = clone(cell.cell_contents, memo)
-    for old in functions:
+    held = held_by(roots, lambda thing: id(thing) in memo or isinstance(thing, gymnasium.Env))
+    functions = {id(x): x for x in held if isinstance(x, FunctionType) and _holds_objects(x)}
+    cells = {id(x): x for old in functions.values() for x in cells_of(old) if id(x) not in memo}
+    memo |= {key: CellType() for key in cells}
+    for key, old in functions.items():
+        closure = tuple(memo.get(id(cell), cell) for cell in old.__closure__ or ())
+        memo[key] = FunctionType(old.__code__, old.__globals__, old.__name__, None, closure)
+    for key, cell in cells.items():
+        memo[key].cell_contents = clone(cell.cell_contents, memo)
+    for key, old in functions.items():
         for name in ("__defaults__", "__kwdefaults__", "__dict__"):
-            setattr(memo[id(old)], name, clone(getattr(old, name), memo))
+            setattr(memo[key], name, clone(getattr(old, name), memo))

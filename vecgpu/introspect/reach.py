@@ -1,4 +1,8 @@
-"""What some code can get at, found by the names that it uses and without running it."""
+"""What some code can get at, found by the names that it uses and without running it.
+
+For an env's constructor, that answers two questions: does every construction give the same env,
+and which of its objects can the caller still reach?
+"""
 
 from __future__ import annotations
 
@@ -9,30 +13,36 @@ import gc
 import inspect
 import logging
 import re
+import sys
 import weakref
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
-from types import (
-    CellType,
-    CodeType,
-    FunctionType,
-    MappingProxyType,
-    MethodType,
-    ModuleType,
-)
+from types import CellType, CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 
-from vecgpu.introspect.bytecode import Footprint, Uses, uses_of
+from vecgpu.factory.env_factory import EnvFactory, load
+from vecgpu.factory.layers import BUILT_IN_WRAPPERS, fused
+from vecgpu.introspect.bytecode import Footprint, Uses, footprint_of, uses_of
 from vecgpu.introspect.code import is_foreign, is_library
 from vecgpu.introspect.contents import Selection, Variable
 from vecgpu.introspect.guards import ContentsGuard, arrays_of
-from vecgpu.introspect.objects import cells_of, closure_of, defaults_of, owner_of_memory, parts_of
+from vecgpu.introspect.objects import (
+    cells_of,
+    closure_of,
+    defaults_of,
+    equal,
+    has_finalizer,
+    held_by,
+    owner_of_memory,
+    parts_of,
+)
 from vecgpu.introspect.plain import ATOMS, is_plain
-from vecgpu.introspect.records import NAMESPACES, is_fixed, is_pandas
+from vecgpu.introspect.records import NAMESPACES, is_fixed, is_pandas, is_record
 
 # Their functions give the same results for the same arguments, and keep no state.
 _TRUSTED = (
@@ -185,7 +195,7 @@ class Reach(CodeWalk):
         if isinstance(thing, logging.Logger) or _is_field(thing):
             return []
         if isinstance(thing, FunctionType) and not _is_trusted(thing.__module__):
-            return self._enter_code(thing)
+            return self._enter_python_function(thing)
         if isinstance(thing, MethodType):
             return [thing.__func__, thing.__self__]
         if isinstance(thing, staticmethod | classmethod):
@@ -229,7 +239,7 @@ class Reach(CodeWalk):
         self.classes[id(thing)] = thing
         return [*thing.__bases__, type(thing)]
 
-    def _enter_code(self, function: FunctionType) -> list[Any]:
+    def _enter_python_function(self, function: FunctionType) -> list[Any]:
         if self._is_foreign(function.__module__ or ""):
             self._is_known = False
             return []
@@ -272,3 +282,43 @@ def _is_trusted_callable(thing: Any) -> bool:
         return True
     is_named = getattr(thing, "__name__", "open") not in _UNTRUSTED_BUILTINS
     return is_named and _is_trusted(getattr(thing, "__module__", None) or "")
+
+
+def reach_of(factory: EnvFactory, footprint: Footprint | None = None) -> Reach:
+    # What a factory hands to `gymnasium.make` is in the spec of the env that it returned.
+    spec = vars(factory.built[0].unwrapped).get("spec")
+    entry_point = spec.entry_point if isinstance(spec, EnvSpec) else None
+    # If its module is not imported, the env gave itself that spec.
+    is_used = callable(entry_point) or str(entry_point).partition(":")[0] in sys.modules
+    made = [load(entry_point)] if is_used else []
+    makers = [*factory.creators, *made, *factory.wrappers]
+    held = list(held_by(factory.built[:1]))
+    classes = {type(x) for x in held if isinstance(x, gymnasium.Env) or is_record(x)}
+    code = [*makers, *(base for cls in classes for base in cls.__mro__)]
+    reach = Reach({str(getattr(x, "__module__", "")).partition(".")[0] for x in code}, footprint)
+    reach.add(type(env.unwrapped) for env in factory.built)
+    inner = [type(x) for x in held if isinstance(x, gymnasium.Env)]
+    roots = [*makers, *factory.kwargs.values(), *inner]
+    roots += [extra.kwargs for extra in (factory.spec.additional_wrappers if factory.spec else ())]
+    reach.add(roots, allowed=[gymnasium.make, *BUILT_IN_WRAPPERS])
+    return reach
+
+
+def is_deterministic(factory: EnvFactory) -> bool:
+    """Whether every construction is known to give the same env. This traces the second."""
+    # Instances that are never constructed, or never used, would show in a `__del__`.
+    if len(factory.built) != 1 or any(map(has_finalizer, held_by(factory.built))):
+        return False
+    reach = reach_of(factory)
+    guard = reach.guard()
+    traced = () if reach.is_understood else reach.codes
+    footprint = footprint_of(lambda: factory.instances(2), traced)
+    if not footprint or not reach.covers(footprint):
+        return False
+    # If the path that one construction takes is deterministic, they all take it.
+    if not reach.is_understood and not reach_of(factory, footprint).is_understood:
+        return False
+    first, second = map(fused, factory.instances(2))
+    return (
+        not guard.has_changed() and first.unwrapped is not second.unwrapped and equal(first, second)
+    )

@@ -26,7 +26,7 @@ from vecgpu.pool.reach import (
     is_importable,
     is_installed,
 )
-from vecgpu.snapshots.configs import MAX_ITEMS, contents_of, mark_of, within_budget
+from vecgpu.snapshots.configs import MAX_BYTES, MAX_ITEMS, contents_of, mark_of, within_budget
 from vecgpu.snapshots.pickled import Unpickler
 
 # Gymnasium reads it once.
@@ -65,7 +65,7 @@ class Mirror:
             if not self._guard.has_changed() and list(map(mark_of, self._closed)) == self._marks:
                 return None
             changes = [(at, x) for at, record in self._records.items() for x in record.changes()]
-            for at in {at for at, _ in changes if len(self._records[at].marks) > 8 * MAX_ITEMS}:
+            for at in {at for at, _ in changes if self._records[at].is_too_large}:
                 del self._records[at]
                 _warn("A list or dict that the env can reach has grown too large to follow")
             self._guard_all()
@@ -78,7 +78,6 @@ class Mirror:
         guarded = {id(self.objects[at]): x.followed for at, x in self._records.items()}
         # What the configs hold and a guard cannot look into. It is pickled before every step.
         self._closed = []
-
         for at, record in self._records.items():
             for part in walk(
                 record.small_members(),
@@ -139,6 +138,8 @@ class _Record:
             # The caller's draws from a generator are no change for the workers.
             has_rng = mark != before.get(key) and type(member) not in ATOMS and rngs_in(member)
             self.marks[key] = id(member) if has_rng else mark
+        sizes = (len(x) if isinstance(x, bytes) else 8 for x in self.marks.values())
+        self.is_too_large = sum(sizes) > 4 * MAX_BYTES
 
 
 def _whole(thing: Any) -> Any:

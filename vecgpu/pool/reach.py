@@ -142,7 +142,7 @@ class EnvReach(CodeWalk):
             self._add_class(thing)
             return ()
         if kind is FunctionType:
-            return self._enter_code(thing)
+            return self._enter_python_function(thing)
         if kind is np.ndarray:
             return thing.ravel().tolist() if thing.dtype.hasobject else ()
         if kind not in (dict, list, tuple):
@@ -156,7 +156,7 @@ class EnvReach(CodeWalk):
                 if address := address_of(cls):
                     self.imported[address.module] = None
 
-    def _enter_code(self, function: FunctionType) -> Iterator[Any]:
+    def _enter_python_function(self, function: FunctionType) -> Iterator[Any]:
         if not self.is_ours(function.__globals__.get("__name__") or "__main__"):
             yield from (*closure_of(function), vars(function))
             return

@@ -28,7 +28,6 @@ from vecgpu.factory.layers import built_in_layers, fused, layers
 from vecgpu.factory.legacy import OldStyleEnv
 from vecgpu.introspect import owned
 from vecgpu.introspect.clones import clone_env
-from vecgpu.introspect.construction import is_deterministic, reach_of
 from vecgpu.introspect.objects import (
     equal,
     has_finalizer,
@@ -40,6 +39,7 @@ from vecgpu.introspect.objects import (
 )
 from vecgpu.introspect.pcg64 import is_pcg64
 from vecgpu.introspect.plain import same
+from vecgpu.introspect.reach import is_deterministic, reach_of
 from vecgpu.introspect.records import fields_of, is_record
 from vecgpu.introspect.references import held_elsewhere
 from vecgpu.kernel.backend.loaded_kernel import NO_TIME_LIMIT
