@@ -14,17 +14,27 @@ from vecgpu.compiler.library.entries import converting, implements
 from vecgpu.compiler.objects import objects
 from vecgpu.compiler.objects.attributes import get_attribute
 from vecgpu.compiler.tracing.trace import Trace
-from vecgpu.compiler.values.kinds import Packed, Value, kind_of
+from vecgpu.compiler.values.kinds import Keywords, Packed, Value, kind_of
 from vecgpu.compiler.values.registry import Entry
 from vecgpu.compiler.values.signatures import cases_of, children
 
 
 @implements(functools.partial)
 def _partial(trace: Trace, function: Value, /, *first: Value, **keywords: Value) -> Value:
-    def call(trace: Trace, /, *args: Value, **kwargs: Value) -> Value:
-        return trace.call(function, [*first, *args], keywords | kwargs)
+    # Not a closure: `rngs.retire_own` looks for the env's generator among a partial's arguments.
+    return Entry("functools.partial", functools.partial(_call_bound, function, first, keywords))
 
-    return Entry("functools.partial", call)
+
+def _call_bound(
+    function: Value,
+    first: tuple[Value, ...],
+    keywords: Keywords,
+    trace: Trace,
+    /,
+    *args: Value,
+    **kwargs: Value,
+) -> Value:
+    return trace.call(function, [*first, *args], keywords | kwargs)
 
 
 @implements(dataclasses.replace)
