@@ -143,8 +143,9 @@ def fixed(trace: Trace, value: Value) -> Value:
     pairs = zip(value.capacity.shape, value.lengths, strict=True)
     options = [range(most + 1) if isinstance(n, Var) else range(n, n + 1) for most, n in pairs]
     if math.prod(map(len, options)) > MAX_SHAPES:
+        most = value.capacity.shape
         raise Unsupported(
-            f"This array's shape is decided at run time, and can reach {value.capacity.shape}",
+            f"This array's shape is decided at run time, and can be as large as {most}",
             "Such an array can be indexed, reduced and assigned to. Otherwise use a fixed shape",
         )
     guards = {shape: _has_shape(trace, value, shape) for shape in itertools.product(*options)}
