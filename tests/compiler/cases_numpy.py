@@ -105,6 +105,11 @@ SMALL = {
         ),
         *rows("a.var(); a.std()", "f32"),
         *rows(
+            "np.array_equal(a if b > 0 else None, a); np.array_equal(None, a if b > 0 else None); "
+            "np.array_equal(a if b > 0 else None, a / 2 if b > 1 else None)",
+            "i8[2] int",
+        ),
+        *rows(
             "a.sum((0, 2), keepdims=True); a.sum(dtype=np.int8); a.mean(0, np.float32)", "i8[2,2,2]"
         ),
         *rows("np.count_nonzero(a, 1); np.average(a, 1, a + 1); a.any(keepdims=True)", "i8[2,2]"),

@@ -282,7 +282,7 @@ def fromiter(iter: Any, dtype: Any) -> Any:
 @defines(np.array_equal)
 def array_equal(a1: Any, a2: Any) -> Any:
     if a1 is None or a2 is None:
-        return a1 is a2
+        return a1 is None and a2 is None
     a1, a2 = np.asarray(a1), np.asarray(a2)
     return a1.shape == a2.shape and bool(np.equal(a1, a2).all())
 
