@@ -6,13 +6,15 @@ import copy
 import operator
 import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import gymnasium
 import numpy as np
+import torch
+from gymnasium import spaces
 from gymnasium.error import ResetNeeded
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
@@ -22,12 +24,12 @@ from stable_baselines3.common.vec_env.base_vec_env import (
     VecEnvStepReturn,
 )
 
+from vecgpu.core.batch import nest, per_copy
+
 from . import _sb3_each_copy as each
 from ._host import Array, split_infos
-from ._leaves import TrainerLeaf
-from ._rows import Rows, Step, make_for_rows
+from ._rows import Rows, Step, TrainerLeaf, make_for_rows
 from ._sb3_monitor import BatchMonitor
-from ._sb3_observations import Observations
 
 __all__ = ["SB3VecEnv", "make_vec_env"]
 
@@ -94,14 +96,16 @@ class SB3VecEnv(VecEnv):
     def __init__(self, envs: Any, **monitor_kwargs: Any) -> None:
         self._rows = rows = Rows(envs)
         self.vector_env = envs = rows.envs
-        self._observations = Observations(envs.single_observation_space, rows.leaves)
+        self._parts = [_encodable(leaf.space) for leaf in rows.leaves]
+        is_nested = isinstance(envs.single_observation_space, spaces.Dict | spaces.Tuple)
+        space = _flat_dict(rows.leaves, self._parts) if is_nested else self._parts[0]
         self._action = TrainerLeaf((), copy.deepcopy(envs.single_action_space))
         self._base = envs.unwrapped
         # An array env has one env object for all copies, and a vector entry point shows none.
         self._is_array_env = self._base.vectorization_mode == "array"
         self._is_opaque = self._base.vectorization_mode == "vector_entry_point"
         self._pending: Callable[[], Any] | None = None
-        super().__init__(rows.count, self._observations.space, self._action.space)
+        super().__init__(rows.count, space, self._action.space)
         self.metadata = dict(envs.metadata)
         self._monitor = BatchMonitor(rows.count, envs.spec and envs.spec.id, **monitor_kwargs)
         self._monitor.defers_to_env = self._are_wrapped_in([Monitor, each.EpisodeTally], [0])[0]
@@ -130,16 +134,13 @@ class SB3VecEnv(VecEnv):
         self._monitor.reset()
         if self._pending:
             self._finish_step()
-        groups = self._rows_by_options()
-        if len(groups) == 1:
-            observations, infos = self._rows.reset(self._seeds, groups[0][0])
-            self.reset_infos = split_infos(infos, self.num_envs)
-        else:
-            for options, mask in groups:
-                observations = self._reset_some(options or {}, mask)
+        for options, mask in self._rows_by_options():
+            observations, infos = self._reset_some(options, mask)
+            triples = zip(mask, split_infos(infos, self.num_envs), self.reset_infos, strict=True)
+            self.reset_infos = [new if is_reset else old for is_reset, new, old in triples]
         self._reset_seeds()
         self._reset_options()
-        return self._observations.batch(observations)
+        return self._batched(observations)
 
     def step_async(self, actions: Array) -> None:
         actions = self._action.for_env(actions)
@@ -154,7 +155,7 @@ class SB3VecEnv(VecEnv):
         infos = self._infos(step)
         self._monitor.record(step, infos)
         rewards = step.rewards.astype(np.float32, copy=False)
-        return self._observations.batch(step.observations), rewards, step.dones, infos
+        return self._batched(step.observations), rewards, step.dones, infos
 
     def close(self) -> None:
         self._monitor.close()
@@ -170,10 +171,7 @@ class SB3VecEnv(VecEnv):
         if attr_name in _MONITOR_METHODS:
             return True
         if self._is_array_env:
-            with suppress(AttributeError):
-                self._array_attribute(attr_name)
-                return True
-            return False
+            return super().has_attr(attr_name)
         return not self._is_opaque and all(self._on_each(each.has_attribute, None, name=attr_name))
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
@@ -253,16 +251,19 @@ class SB3VecEnv(VecEnv):
             groups[id(options)][1][first : first + per_world] = True
         return list(groups.values())
 
-    def _reset_some(self, options: dict[str, Any], mask: Array) -> list[Array]:
-        reset = partial(self._rows.reset, self._seeds, {**options, "reset_mask": mask})
-        try:
-            observations, infos = reset()
-        except ResetNeeded:  # the first reset must be of all; the others' turns will follow
-            observations, infos = self._rows.reset(self._seeds, options or None)
-        for row, info in enumerate(split_infos(infos, self.num_envs)):
-            if mask[row]:
-                self.reset_infos[row] = info
-        return observations
+    def _reset_some(self, options: Any, mask: Array) -> tuple[list[Array], dict[Any, Any]]:
+        if not mask.all():
+            with suppress(ResetNeeded):  # the first reset must be of all; the others' turns follow
+                return self._rows.reset(self._seeds, {**(options or {}), "reset_mask": mask})
+        return self._rows.reset(self._seeds, options)
+
+    def _batched(self, arrays: list[Array]) -> Any:
+        """SB3's observations, from one array for each leaf."""
+        return nest(self.observation_space, map(_reshaped, arrays, self._parts))
+
+    def _row_by_row(self, arrays: list[Array]) -> Iterable[Any]:
+        shaped = list(map(_reshaped, arrays, self._parts))
+        return per_copy(self.observation_space, shaped, len(shaped[0]))
 
     def _infos(self, step: Step) -> list[dict[str, Any]]:
         """Row by row. One that ended gets its last info, and `reset_infos` its next first."""
@@ -275,7 +276,7 @@ class SB3VecEnv(VecEnv):
         )
         if ended := step.ended.nonzero()[0].tolist():
             finals = split_infos(step.final_infos, count) if step.final_infos else None
-            lasts = self._observations.each(step.final_observations)
+            lasts = self._row_by_row(step.final_observations)
             timeouts = step.timeouts[step.ended].tolist()
             for row, last, is_timeout in zip(ended, lasts, timeouts, strict=True):
                 first = self.reset_infos[row] = given[row] if given else {}
@@ -284,8 +285,32 @@ class SB3VecEnv(VecEnv):
                 if "episode" in first:
                     self._monitor.adopt(row, first, info)
         if absent := (~step.acted).nonzero()[0].tolist():
-            blanks = self._observations.each([np.zeros_like(x[absent]) for x in step.observations])
+            blanks = self._row_by_row([np.zeros_like(x[absent]) for x in step.observations])
             for row, blank in zip(absent, blanks, strict=True):
                 self.reset_infos[row] = given[row] if given else {}
                 infos[row] = {_TIMEOUT: False, "terminal_observation": blank, "absent": True}
         return infos
+
+
+def _flat_dict(leaves: list[TrainerLeaf], parts: list[Any]) -> spaces.Dict:
+    """SB3 takes one level of Dict, whose keys must be able to name torch modules."""
+    named: dict[str, Any] = {}
+    for leaf, part in zip(leaves, parts, strict=True):
+        key = "/".join(map(str, leaf.path)).replace(".", "_")
+        while not key or key in named or hasattr(torch.nn.ModuleDict(), key):
+            key += "_"
+        named[key] = part
+    return spaces.Dict(list(named.items()))  # a dict would be sorted
+
+
+def _encodable(space: Any) -> Any:
+    """SB3's networks fail on a Box without axes, and on a MultiDiscrete with several."""
+    if isinstance(space, spaces.Box) and not space.shape:
+        return spaces.Box(space.low.reshape(1), space.high.reshape(1), dtype=space.dtype.type)
+    if isinstance(space, spaces.MultiDiscrete) and space.nvec.ndim != 1:
+        return spaces.MultiDiscrete(space.nvec.ravel(), space.dtype)
+    return space
+
+
+def _reshaped(batch: Array, space: Any) -> Array:
+    return batch.reshape(len(batch), *space.shape)

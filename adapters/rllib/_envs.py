@@ -63,7 +63,7 @@ class ListedWorlds(VectorMultiAgentEnv):  # type: ignore[misc]
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         observations, infos = self.worlds.reset(seed=seed, options=options)
         self._alive = self.worlds.alive
-        return self._observations(observations, self._alive), self._infos(infos, self._alive)
+        return self._listed(observations, infos, self._alive)
 
     def step(self, actions: ByWorld) -> Any:
         batches = {agent: self._actions(agent, actions) for agent in self._alive}
@@ -78,8 +78,8 @@ class ListedWorlds(VectorMultiAgentEnv):  # type: ignore[misc]
         for is_live, terminated, truncated in zip(goes_on, terminations, truncations, strict=True):
             terminated[ALL] = not is_live and all(terminated.values())
             truncated[ALL] = not is_live and not terminated[ALL]
-        observations = self._observations(observations, present)
-        return observations, rewards, terminations, truncations, self._infos(infos, present)
+        observations, infos = self._listed(observations, infos, present)
+        return observations, rewards, terminations, truncations, infos
 
     def close_extras(self, **kwargs: Any) -> None:
         self.worlds.close()
@@ -93,13 +93,10 @@ class ListedWorlds(VectorMultiAgentEnv):  # type: ignore[misc]
         batch: Any = create_empty_array(space, self.num_envs)
         return concatenate(space, column, batch)
 
-    def _observations(self, batches: Mapping[Any, Any], present: Mapping[Any, Any]) -> ByWorld:
-        columns = {x: list(iterate(self.worlds.observation_space(x), batches[x])) for x in present}
-        return self._by_world(columns, present)
-
-    def _infos(self, infos: Mapping[Any, Any], present: Mapping[Any, Any]) -> ByWorld:
-        columns = {x: split_infos(infos[x], self.num_envs) for x in present}
-        return self._by_world(columns, present)
+    def _listed(self, batches: Any, infos: Any, present: Any) -> tuple[ByWorld, ByWorld]:
+        observed = {x: list(iterate(self.worlds.observation_space(x), batches[x])) for x in present}
+        reported = {x: split_infos(infos[x], self.num_envs) for x in present}
+        return self._by_world(observed, present), self._by_world(reported, present)
 
     def _by_world(self, columns: Mapping[Any, Any], present: Mapping[Any, Any]) -> ByWorld:
         worlds: ByWorld = [{} for _ in range(self.num_envs)]

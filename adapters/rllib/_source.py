@@ -30,7 +30,8 @@ class EnvSource:
 
     def __init__(self, id: Any, keywords: dict[str, Any], is_multi_agent: bool) -> None:
         # `config.env` has to be a string. Tune names its trials after it.
-        self.name: str = id if isinstance(id, str) else _name_of(id)
+        given = id.id if isinstance(id, EnvSpec) else id
+        self.name = given if isinstance(given, str) else f"vecgpu-{getattr(id, '__name__', 'env')}"
         self.is_multi_agent = is_multi_agent
         self._id = _registered(id, is_multi_agent) if isinstance(id, str) else id
         if _is_rllibs_multi_agent_class(id) and not is_multi_agent:
@@ -82,10 +83,6 @@ def _registered(id: str, is_multi_agent: bool) -> Any:
 
 def _is_rllibs_multi_agent_class(id: Any) -> bool:
     return isinstance(id, type) and issubclass(id, MultiAgentEnv)
-
-
-def _name_of(id: Any) -> str:
-    return id.id if isinstance(id, EnvSpec) else f"vecgpu-{getattr(id, '__name__', 'env')}"
 
 
 def _config_parameter(id: Any, env_config: Any) -> str | None:

@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 from .._host import Array
-from .._leaves import TrainerLeaf, trainer_leaves
+from .._rows import TrainerLeaf, trainer_leaves
 from ._records import field_names, record
 
 EnvSpaces = namedtuple("EnvSpaces", ["observation", "action"])
@@ -27,12 +27,8 @@ def env_spaces(observation_space: spaces.Space[Any], action_space: spaces.Space[
 
 
 def _converted(space: spaces.Space[Any], leaves: Iterator[TrainerLeaf]) -> ArraySpace | Composite:
-    if isinstance(space, spaces.Dict):
-        parts = {key: _converted(part, leaves) for key, part in space.items()}
-        return Composite(parts, is_tuple=False)
-    if isinstance(space, spaces.Tuple):
-        return Composite({k: _converted(x, leaves) for k, x in enumerate(space)}, is_tuple=True)
-    return ArraySpace(next(leaves))
+    is_nested = isinstance(space, spaces.Dict | spaces.Tuple)
+    return Composite(space, leaves) if is_nested else ArraySpace(next(leaves))
 
 
 class ArraySpace:
@@ -84,11 +80,12 @@ class ArraySpace:
 
 
 class Composite:
-    def __init__(self, parts: dict[Any, Any], is_tuple: bool) -> None:
-        self._keys, self._is_tuple = list(parts), is_tuple
-        self.spaces = list(parts.values())
-        self.names = field_names(parts)
-        self.shape = record(self.names, (space.shape for space in self.spaces))
+    def __init__(self, space: Any, leaves: Iterator[TrainerLeaf]) -> None:
+        self._is_tuple = isinstance(space, spaces.Tuple)
+        self._keys = list(range(len(space)) if self._is_tuple else space.keys())
+        self.spaces = [_converted(space[key], leaves) for key in self._keys]
+        self.names = field_names(self._keys)
+        self.shape = record(self.names, (part.shape for part in self.spaces))
 
     def sample(self) -> Any:
         return record(self.names, (space.sample() for space in self.spaces))

@@ -18,7 +18,7 @@ class Encoder(nn.Module):
 
     def __init__(self, observation_space: Any) -> None:
         super().__init__()
-        self._parts = [(part.shape, part.choices) for part in _space_leaves(observation_space)]
+        self._parts = [(part.shape, part.choices) for part in _leaves(observation_space)]
         self.size = sum(sum(choices or [math.prod(shape)]) for shape, choices in self._parts)
 
     def forward(self, observation: Any) -> Tensor:
@@ -96,11 +96,7 @@ def _mlp(
     return nn.Sequential(*layers[:-1])
 
 
-def _space_leaves(space: Any) -> list[Any]:
-    if not hasattr(space, "spaces"):
-        return [space]
-    return [leaf for part in space.spaces for leaf in _space_leaves(part)]
-
-
-def _leaves(value: Any) -> list[Tensor]:
-    return [x for part in value for x in _leaves(part)] if isinstance(value, tuple) else [value]
+def _leaves(nest: Any) -> list[Any]:
+    """Of a space, or of a value in it."""
+    parts = nest if isinstance(nest, tuple) else getattr(nest, "spaces", None)
+    return [nest] if parts is None else [leaf for part in parts for leaf in _leaves(part)]
