@@ -6,7 +6,6 @@ import importlib.metadata
 import os
 import platform
 import re
-import shutil
 import subprocess
 from contextlib import suppress
 
@@ -74,8 +73,6 @@ def _cache() -> str:
 
 def _gpus() -> tuple[str, str | None]:
     """Their names, and the major version of CUDA that their driver supports."""
-    if not shutil.which("nvidia-smi"):
-        return "", None
     names = _output("nvidia-smi", "--query-gpu=name,memory.total", "--format=csv,noheader")
     cuda = re.search(r"CUDA Version: *(\d+)", _output("nvidia-smi"))
     return "; ".join(names.splitlines()), cuda and cuda[1]

@@ -31,11 +31,9 @@ class RowFlags:
         self.alive = flags[5]
 
     def reset(self, mask: AnyArray | None, alive: AnyArray | None) -> None:
-        if mask is None:
-            self._work.run(_mark_reset, True if alive is None else alive, out=self._flags)
-            return
-        inputs = mask, self.is_shown, self.alive, mask if alive is None else alive
-        self._work.run(_mark_masked_reset, *inputs, out=self._flags)
+        # A reset of every row is a masked one with nothing before it.
+        inputs = (True, False, False) if mask is None else (mask, self.is_shown, self.alive)
+        self._work.run(_mark_reset, *inputs, inputs[0] if alive is None else alive, out=self._flags)
 
     def step(self, terminated: AnyArray, truncated: AnyArray, alive: AnyArray | None) -> None:
         run, flags = self._work.run, self._flags
@@ -48,11 +46,7 @@ class RowFlags:
             run(_mark_next_step, terminated, truncated, self.alive, out=(*flags[:4], self.alive))
 
 
-def _mark_reset(alive: Any) -> Any:
-    return False, False, alive, alive, alive, alive
-
-
-def _mark_masked_reset(mask: Any, is_shown: Any, was_alive: Any, present: Any) -> Any:
+def _mark_reset(mask: Any, is_shown: Any, was_alive: Any, present: Any) -> Any:
     # A world resets as a whole, which may bring back rows that are not marked, or leave some out.
     starts = present & (mask | ~was_alive)
     return False, False, starts, starts, is_shown | starts, starts | (was_alive & ~mask)
