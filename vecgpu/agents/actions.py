@@ -64,15 +64,15 @@ class AgentActions:
             for group, at in self.leaves
         ]
 
-    def checked(self, arrays: list[AnyArray], alive: Mask) -> list[AnyArray]:
-        """New host arrays in the spaces' dtypes. An ignored action that is bad becomes zero."""
+    def checked(self, arrays: list[AnyArray], alive: Callable[[], Mask]) -> list[AnyArray]:
+        """New host arrays in the spaces' dtypes. A bad action raises, or is zero if ignored."""
         results = []
         for (group, at), array, bounds in zip(self.leaves, arrays, self.bounds, strict=True):
             if bounds is not None:
                 by_member = array.reshape(self._num_worlds, *bounds[0].shape)
                 cast, is_bad = cast_and_judge(group.leaves[at], by_member, bounds)
                 if np.count_nonzero(is_bad):
-                    self._refuse(group, at, by_member, is_bad, alive)
+                    self._refuse(group, at, by_member, is_bad, alive())
                     cast[is_bad] = 0
                 array = cast.reshape(array.shape)
             results.append(array)
@@ -144,10 +144,9 @@ def _member_bounds(group: Group, at: int) -> Bounds | None:
     if not leaf.is_numeric:
         return None
     low, high = (np.zeros((len(group.members), *leaf.shape), leaf.dtype) for _ in range(2))
-    if leaf.discrete_bounds() is None:
-        low[:], high[:] = bounds_of(leaf)
-        return low, high
+    is_box = leaf.discrete_bounds() is None
     for place, own in enumerate(group.own_leaves):
-        where = (place, *corner(own[at].shape))
-        low[where], high[where] = bounds_of(own[at])
+        bounded = leaf if is_box else own[at]
+        where = (place, *corner(bounded.shape))
+        low[where], high[where] = bounds_of(bounded)
     return low, high

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from operator import attrgetter
 from typing import Any
 
-import numpy as np
-
 from vecgpu.agents.actions import AgentActions
 from vecgpu.agents.agent_table import AgentTable, space_of
-from vecgpu.core.arrays import Converter, to_numbers, to_numpy
+from vecgpu.core.arrays import Converter, to_numpy
 from vecgpu.core.batch import AnyArray
 from vecgpu.core.engine import Engine, Settings
 
@@ -31,6 +29,8 @@ class AgentEngine(Engine):
 
     # If true, infos have a row for each world instead, and their paths begin with an agent's index.
     has_infos_by_agent = False
+    # Stored in snapshots. A kernel keeps its format even if its worlds have moved to Python.
+    snapshot_format: str
 
     def __init__(self, settings: Settings, agent_table: AgentTable, env: Any) -> None:
         super().__init__(
@@ -51,21 +51,14 @@ class AgentEngine(Engine):
         """The context in which the caller's actions are read, and how to make them arrays."""
         return self._within(self.active()) if self.is_on_device else nullcontext(self.as_array)
 
-    def state(self) -> Any:
-        """Each world's global state: a new array, or a dict of them."""
-        states = self.call("state", (), {})
-        with self.active():
-            return self._stacked(states)
+    def global_state(self) -> AnyArray | None:
+        """Each world's `state()` in a new array, or None if the Python envs must be asked."""
+        return None
 
     @contextmanager
     def _within(self, context: AbstractContextManager[object]) -> Iterator[Converter]:
         with context:
             yield self.as_array
-
-    def _stacked(self, states: Sequence[Any]) -> Any:
-        if isinstance(states[0], Mapping):
-            return {key: self._stacked([state[key] for state in states]) for key in states[0]}
-        return self.as_array(np.stack([to_numbers(state) for state in states]))
 
 
 def relayed(holder: str, name: str) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from vecgpu.agents import phases
-from vecgpu.agents.engine import AgentEngine, Relay
+from vecgpu.agents.engine import AgentEngine, Relay, relayed
 from vecgpu.agents.joint import MASK, VALUES, JointFactory
 from vecgpu.agents.order import order_dependence
 from vecgpu.agents.world import WorldFactory
@@ -99,6 +99,9 @@ class JointEngine(KernelEngine):
 class KernelWorlds(Relay, AgentEngine):
     """Reshapes a `JointEngine`'s arrays from `[world, agent]` to rows, without copying."""
 
+    snapshot_format = "kernel"
+    global_state = relayed("joint", "global_state")
+
     def __init__(self, worlds: WorldFactory, settings: Settings, has_opted_in: bool) -> None:
         if worlds.wrappers:
             raise CompileError(
@@ -114,8 +117,6 @@ class KernelWorlds(Relay, AgentEngine):
         env: Any = joints.built[0]
         super().__init__(settings, env._vg_joint.agent_table, env)
         self._shapes = [(settings.num_envs, *part.shape) for part in env.action_space]
-        self._dtypes = [part.dtype for part in env.action_space]
-        self._everyone = np.ones(settings.num_envs * len(self.agent_table), bool)
         # With copy=False a kernel returns one batch again and again, and so must this.
         self._stepped_from: Batch | None = None
         self._wholes: dict[int, AnyArray] = {}
@@ -127,15 +128,17 @@ class KernelWorlds(Relay, AgentEngine):
         return _in_rows(self.joint.reset(seeds, mask, options))
 
     def step(self, actions: list[AnyArray]) -> Batch:
-        if isinstance(actions[0], np.ndarray) and not self._kernel_checks(actions):
-            actions = self._checked(actions)
+        # A CPU kernel rejects bad actions itself before any world moves, unless a cast hides them.
+        is_on_host = isinstance(actions[0], np.ndarray)
+        if is_on_host and (self.is_on_device or not self.joint.actions.cast_safely(actions)):
+            actions = self.agent_actions.checked(actions, self._alive_on_host)
         try:
             batch = self.joint.step(tuple(map(_reshaped, actions, self._shapes)))
         except ValueError:
             if not self.is_ready or (self.is_on_device and not self.joint.router.detour):
                 raise
             # This names the agent. Python, unlike the kernel, also minds ignored actions.
-            actions = self._checked(list(map(to_numpy, actions)))
+            actions = self.agent_actions.checked(list(map(to_numpy, actions)), self._alive_on_host)
             batch = self.joint.step(tuple(map(_reshaped, actions, self._shapes)))
         if batch is not self._stepped_from:
             self._stepped_from, self._rows = batch, _in_rows(batch)
@@ -158,13 +161,6 @@ class KernelWorlds(Relay, AgentEngine):
         with self.active():
             return self._alive.copy()
 
-    def state(self) -> AnyArray:
-        state = self.joint.global_state()
-        if state is not None:
-            return state
-        with self.active():
-            return super().state()
-
     def borrowing(self, actions: Any) -> AbstractContextManager[Converter]:
         gpu = self._gpu()
         held = [value for value in _values_in(actions) if gpu.holds(value)] if gpu else []
@@ -182,20 +178,9 @@ class KernelWorlds(Relay, AgentEngine):
     def _gpu(self) -> Gpu | None:
         return cast(Gpu, self.joint.recompiler.kernel.device) if self.is_on_device else None
 
-    def _kernel_checks(self, actions: list[AnyArray]) -> bool:
-        """Whether the kernel will reject bad ones itself, before any world has moved."""
-        pairs = zip(actions, self._dtypes, strict=True)
-        return not self.is_on_device and all(
-            x.dtype == to or to.kind == "f" or np.can_cast(x.dtype, to) for x, to in pairs
-        )
-
-    def _checked(self, actions: list[AnyArray]) -> list[AnyArray]:
-        try:
-            return self.agent_actions.checked(actions, self._everyone)
-        except ValueError:
-            pass  # Only now is it worth asking the device who is out.
+    def _alive_on_host(self) -> Mask:
         with self.active():
-            return self.agent_actions.checked(actions, to_numpy(self.alive()))
+            return to_numpy(self.alive())
 
 
 def _where(mask: Mask, chosen: AnyArray, otherwise: AnyArray = False) -> AnyArray:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
-from vecgpu.core.batch import NUMERIC_SPACES, AnyArray, Leaf, leaves_of
+from vecgpu.core.batch import NUMERIC_SPACES, AnyArray, Leaf
 
 
 def kind_of(space: Space[Any]) -> tuple[Any, ...]:
@@ -28,24 +28,16 @@ def corner(shape: tuple[int, ...]) -> tuple[Any, ...]:
     return tuple(map(slice, shape))
 
 
-def padded(alike: Sequence[Space[Any]], shows_padding: bool) -> Space[Any]:
+def padded(alike: Sequence[Any], shows_padding: bool) -> Space[Any]:
     """`shows_padding`: the zeros of the padding must be in the space, as they are observed."""
-    first = alike[0]
+    first: Space[Any] = alike[0]
     if len(alike) == 1:
         return first
-    leaves = zip(*map(leaves_of, alike), strict=True)
-    return _with_leaves(first, iter([_padded_leaf(own, shows_padding) for own in leaves]))
-
-
-def _with_leaves(space: Space[Any], leaves: Iterator[Space[Any]]) -> Space[Any]:
-    """A space that is arranged as this one, with the next of `leaves` for each of its own."""
-    if isinstance(space, spaces.Dict):
-        return spaces.Dict(
-            [(key, _with_leaves(part, leaves)) for key, part in space.spaces.items()]
-        )
-    if isinstance(space, spaces.Tuple):
-        return spaces.Tuple([_with_leaves(part, leaves) for part in space.spaces])
-    return next(leaves)
+    if isinstance(first, spaces.Dict):
+        return spaces.Dict([(key, padded([x[key] for x in alike], shows_padding)) for key in first])
+    if isinstance(first, spaces.Tuple):
+        return spaces.Tuple([padded(parts, shows_padding) for parts in zip(*alike, strict=True)])
+    return _padded_leaf([Leaf((), space) for space in alike], shows_padding)
 
 
 def _padded_leaf(leaves: Sequence[Leaf], shows_padding: bool) -> Space[Any]:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from vecgpu.agents.agent_table import AgentTable, Group, widened
+from vecgpu.agents.agent_table import Group, widened
 from vecgpu.agents.engine import AgentEngine, Relay
-from vecgpu.agents.world import World, WorldSpace
+from vecgpu.agents.world import WorldSpace
 from vecgpu.core.batch import AnyArray, Batch, Final, Mask
 from vecgpu.core.engine import Engine
 from vecgpu.core.seeds import Seeds
@@ -22,12 +21,14 @@ class PooledEngine(Relay, AgentEngine):
     """Reshapes the results of `pool`, an engine that steps and resets `World`s, into rows."""
 
     has_infos_by_agent = True
+    snapshot_format = "Python"
 
     def __init__(self, pool: Engine) -> None:
         assert isinstance(pool.observation_space, WorldSpace)
         agent_table = pool.observation_space.agent_table
         if pool.settings.observation_mode == "different":
-            agent_table = widened(pool.apply(_agent_table_of, list(range(pool.settings.num_envs))))
+            everyone = list(range(pool.settings.num_envs))
+            agent_table = widened(pool.apply(lambda _, world: world.agent_table, everyone))
         super().__init__(pool.settings, agent_table, pool)
         self._inner = pool
         self._count = pool.settings.num_envs
@@ -44,7 +45,7 @@ class PooledEngine(Relay, AgentEngine):
         return self.step_wait(None)
 
     def step_async(self, actions: Any) -> None:
-        arrays = self.agent_actions.checked(actions, self._alive)
+        arrays = self.agent_actions.checked(actions, self.alive)
         self._inner.step_async([self._by_world(rows) for rows in arrays])
 
     def step_wait(self, timeout: float | None) -> Batch:
@@ -63,7 +64,7 @@ class PooledEngine(Relay, AgentEngine):
         return self._alive
 
     def apply(self, function: Callable[[int, Any], Any], indices: list[int]) -> tuple[Any, ...]:
-        return self._inner.apply(partial(_on_parallel_env, function), indices)
+        return self._inner.apply(lambda index, world: function(index, world.env), indices)
 
     def load_state_dict(self, snapshot: Mapping[str, Any]) -> None:
         self._inner.load_state_dict(snapshot)
@@ -129,14 +130,6 @@ class PooledEngine(Relay, AgentEngine):
             for world, agent in np.argwhere(chosen).tolist() if infos else ():
                 if (agent,) in infos and infos[agent,].mask[world]:
                     self._final_infos.record(world, {agent: value_at(infos, (agent,), world)})
-
-
-def _agent_table_of(index: int, world: World) -> AgentTable:
-    return world.agent_table
-
-
-def _on_parallel_env(function: Callable[[int, Any], Any], index: int, world: World) -> Any:
-    return function(index, world.env)
 
 
 def _objects(stack: AnyArray, group: Group) -> AnyArray:

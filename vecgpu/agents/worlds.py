@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,8 +13,7 @@ from gymnasium.error import ResetNeeded
 
 from vecgpu.agents.engine import AgentEngine
 from vecgpu.agents.infos import AgentInfoFormat
-from vecgpu.agents.pooled import PooledEngine
-from vecgpu.core.arrays import Converter, converter
+from vecgpu.core.arrays import Converter, converter, to_numbers
 from vecgpu.core.batch import Batch
 from vecgpu.core.upload import Uploader
 from vecgpu.kernel.backend.rows import ENDED, OBSERVED, TERMINATIONS, TRUNCATIONS
@@ -64,8 +63,10 @@ class Worlds(BaseVecEnv):
         placement = engine.settings.placement
         if self._leaves_device:
             engine.synchronize()
-        convert = converter(placement, engine.is_on_device, True, Uploader(placement))
-        return _converted(engine.state(), convert)
+        state = engine.global_state()
+        is_on_device = engine.is_on_device and state is not None
+        convert = converter(placement, is_on_device, True, Uploader(placement))
+        return _stacked(self.call("state"), convert) if state is None else convert(state)
 
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         if name in ("reset", "step"):
@@ -78,29 +79,22 @@ class Worlds(BaseVecEnv):
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {
             "possible_agents": self.possible_agents[:],
-            "engine": self._kind,
+            "engine": self._engine.snapshot_format,
         }
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         check_header(self._idle_engine(), state_dict)
         check_same("possible_agents", state_dict.get("possible_agents"), self.possible_agents)
-        saved = state_dict.get("engine")
-        if {saved, self._kind} == {"kernel", "Python"}:
-            state_dict = self._from_other_engine(state_dict)
+        saved, own = state_dict.get("engine"), self._engine.snapshot_format
+        if {saved, own} == {"kernel", "Python"}:
+            state_dict = self._converted(state_dict, is_for_python=own == "Python")
         else:
-            check_same("engine", saved, self._kind)
+            check_same("engine", saved, own)
         super().load_state_dict(state_dict)
 
-    @property
-    def _kind(self) -> str:
-        """Worlds that began in a kernel keep its format, even if they have moved to Python."""
-        if isinstance(self._engine, PooledEngine):
-            return "Python"
-        return "array" if self._engine.mode == "array" else "kernel"
-
-    def _from_other_engine(self, snapshot: Mapping[str, Any]) -> Mapping[str, Any]:
-        """Converts a snapshot. A kernel's has one more array, of the agents that have ended."""
-        is_for_python, seen = self._kind == "Python", list(snapshot["observations"])
+    def _converted(self, snapshot: Mapping[str, Any], is_for_python: bool) -> Mapping[str, Any]:
+        """A kernel's snapshot has one more array than Python's, of the agents that have ended."""
+        seen = list(snapshot["observations"])
         check_same("first observations", len(seen[:OBSERVED]), OBSERVED)
         if is_for_python:
             del seen[ENDED]
@@ -122,7 +116,7 @@ class Worlds(BaseVecEnv):
         return self._engine
 
 
-def _converted(state: Any, convert: Converter) -> Any:
-    if isinstance(state, dict):
-        return {key: _converted(part, convert) for key, part in state.items()}
-    return convert(state)
+def _stacked(states: Sequence[Any], convert: Converter) -> Any:
+    if isinstance(states[0], Mapping):
+        return {key: _stacked([state[key] for state in states], convert) for key in states[0]}
+    return convert(np.stack([to_numbers(state) for state in states]))

@@ -62,7 +62,7 @@ def make_parallel_vec(options: Options) -> ParallelVecEnv:
 
 def _engine(factory: WorldFactory, settings: Settings, mode: str | None) -> AgentEngine:
     if factory.is_array_env:
-        from vecgpu.array_env.agents import ArrayWorlds
+        from vecgpu.array_env.engine import ArrayWorlds
 
         return ArrayWorlds(factory, settings, mode)
     if mode in PYTHON_ENGINES:

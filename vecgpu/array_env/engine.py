@@ -12,6 +12,8 @@ from gymnasium.error import ResetNeeded
 from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AutoresetMode
 
+from vecgpu.agents.agent_table import AgentTable
+from vecgpu.agents.engine import AgentEngine
 from vecgpu.array_env.dynamics import NO_LIMIT, Dynamics
 from vecgpu.array_env.episodes import Episodes
 from vecgpu.array_env.intake import Intake
@@ -215,3 +217,40 @@ class ArrayEngine(Engine):
         if frames is not None and len(frames) != count:
             raise ValueError(f"{dynamics.name}.render gave {len(frames)} frames for {count} copies")
         return (None,) * count if frames is None else tuple(frames)
+
+
+class ArrayWorlds(ArrayEngine, AgentEngine):
+    """For an `ArrayEnv` with an agent axis."""
+
+    snapshot_format = "array"
+
+    def _describe(self, settings: Settings, env: Any) -> None:
+        agents = env.possible_agents
+        if agents is None:
+            raise TypeError(f"{self._dynamics.name} has no possible_agents. Use make_vec.")
+        spaces = ([space] * len(agents) for space in (env.observation_space, env.action_space))
+        AgentEngine.__init__(self, settings, AgentTable(agents, *spaces), env)
+
+    def alive(self) -> AnyArray:
+        alive = self._episodes.alive
+        with self.active():
+            rows = self._work.output("alive", (alive.size,), bool)
+            rows[...] = alive.reshape(-1)
+        return rows
+
+    def as_array(self, value: Any) -> AnyArray:
+        gpu = self._work.gpu
+        if gpu and gpu.holds(value):
+            with gpu.borrowing([value]):
+                return gpu.take(value).copy()
+        array = to_numbers(value)
+        return self._work.upload(array) if gpu and array.dtype.kind in "biuf" else array
+
+    def global_state(self) -> AnyArray:
+        with self.active():
+            return self._dynamics.global_state()
+
+    def _read_actions(self, actions: list[AnyArray]) -> list[AnyArray]:
+        if not self.is_on_device:
+            actions = self.agent_actions.checked(actions, self._episodes.alive.ravel)
+        return self._take_in(actions)

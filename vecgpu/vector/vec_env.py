@@ -6,7 +6,7 @@ import atexit
 import copy
 import weakref
 from collections.abc import Callable, Mapping
-from functools import cached_property, partial
+from functools import cached_property
 from types import MappingProxyType
 from typing import Any, NoReturn, TypeVar
 
@@ -204,7 +204,7 @@ class BaseVecEnv:
         engine = self._idle_engine()
         wanted = _read_indices(indices, engine.settings.num_envs)
         distinct = sorted(set(wanted))
-        results = engine.apply(partial(_without_index, function), distinct) if wanted else ()
+        results = engine.apply(lambda _, env: function(env), distinct) if wanted else ()
         by_index = dict(zip(distinct, results, strict=True))
         return tuple(by_index[index] for index in wanted)
 
@@ -338,10 +338,6 @@ def _close_at_exit() -> None:
     """Gymnasium 1.2 closes what is left open, but so late that a kernel's state is out of reach."""
     for envs in list(_made) if hasattr(VectorEnv, "__del__") else ():
         envs.close()
-
-
-def _without_index(function: Callable[[Any], Any], index: int, env: Any) -> Any:
-    return function(env)
 
 
 def _read_indices(indices: Any, count: int) -> list[int]:
