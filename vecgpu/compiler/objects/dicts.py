@@ -21,6 +21,7 @@ from vecgpu.compiler.values.kinds import (
     Entries,
     Integer,
     Keywords,
+    List,
     Packed,
     Sequence,
     Value,
@@ -32,6 +33,7 @@ from vecgpu.compiler.values.signatures import cases_of
 from vecgpu.introspect.plain import is_plain
 
 Pairs = Entries | Packed
+Reader = Callable[[Trace, Pairs, Atom], Value]
 
 
 def keywords(trace: Trace, value: Value) -> Keywords:
@@ -50,7 +52,7 @@ def _at(trace: Trace, cell: Dict, key: Value, use: Callable[[Pairs, Atom, Value]
         if isinstance(contents, Entries):
             return use(contents, hashing.position(trace, contents.keys, wanted), wanted)
         check_hashable(trace, wanted)
-        at = trace.call(polyfills.find_member, [lists.new(trace, contents), wanted, True], {})
+        at = trace.call(polyfills.find_member, [trace.new(List(), contents), wanted, True], {})
         return use(contents, atom_of(at), wanted)
 
     return trace.dispatch(run, trace.contents(cell), key)
@@ -73,13 +75,12 @@ def _has(trace: Trace, cell: Dict, wanted: Value) -> Value:
 
 
 def lookup(
-    trace: Trace, cell: Dict, key: Value, absent: Callable[[], Value], to_write: bool = False
+    trace: Trace, cell: Dict, key: Value, absent: Callable[[], Value], read: Reader = _read
 ) -> Value:
     """`cell[key]`, or `absent()`."""
 
     def use(contents: Pairs, at: Atom, _: Value) -> Value:
-        found = partial(_read, trace, contents, at, to_write=to_write)
-        return trace.branch(trace.op("lt", at, 0), absent, found)
+        return trace.branch(trace.op("lt", at, 0), absent, partial(read, trace, contents, at))
 
     return _at(trace, cell, key, use)
 
@@ -94,13 +95,14 @@ def _get(trace: Trace, cell: Dict, key: Value, to_write: bool) -> Value:
             put(trace, cell, key, default)
         return default
 
-    return lookup(trace, cell, key, absent, to_write)
+    return lookup(trace, cell, key, absent, partial(_read, to_write=to_write))
 
 
 def key_error(trace: Trace, key: Value) -> NoReturn:
     trace.throw(KeyError, repr(key) if is_plain(key) else "the key is not there")
 
 
+@subscripts.setter.on(Dict)
 def put(trace: Trace, cell: Dict, key: Value, value: Value, was_read: bool = False) -> None:
     def use(old: Pairs, at: Atom, wanted: Value) -> None:
         def replace() -> None:
@@ -128,11 +130,8 @@ def put(trace: Trace, cell: Dict, key: Value, value: Value, was_read: bool = Fal
     _at(trace, cell, key, use)
 
 
-subscripts.setter.on(Dict)(put)
-
-
 def pop(trace: Trace, cell: Dict, key: Value, absent: Callable[[], Value]) -> Value:
-    def take(old: Pairs, at: Atom) -> Value:
+    def take(trace: Trace, old: Pairs, at: Atom) -> Value:
         value = _read(trace, old, at)
         new: Value
         if isinstance(old, Entries) and not isinstance(at, Var):
@@ -145,11 +144,8 @@ def pop(trace: Trace, cell: Dict, key: Value, absent: Callable[[], Value]) -> Va
         note_removal(trace, cell)
         return value
 
-    def use(old: Pairs, at: Atom, _: Value) -> Value:
-        return trace.branch(trace.op("lt", at, 0), absent, partial(take, old, at))
-
     trace.will_write(cell)
-    return _at(trace, cell, key, use)
+    return lookup(trace, cell, key, absent, take)
 
 
 @subscripts.deleter.on(Dict)
@@ -161,15 +157,6 @@ def note_removal(trace: Trace, cell: Dict) -> None:
     """Tell the dict's views, since a new key may bring its length back."""
     views = [key for key in trace.flow.slots if isinstance(key, tuple) and key[1] is cell]
     trace.flow.slots.update(dict.fromkeys(views, True))
-
-
-def copied(trace: Trace, cell: Dict) -> Value:
-    def run(contents: Pairs) -> Value:
-        if isinstance(contents, Packed):
-            return lists.like(trace, cell, packed.copied(trace, contents))
-        return lists.like(trace, cell, Entries.of(contents.as_dict()))
-
-    return trace.dispatch(run, trace.contents(cell))
 
 
 @iteration.as_sequence.on(Dict)

@@ -14,7 +14,6 @@ import zlib
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NoReturn
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -27,7 +26,7 @@ from vecgpu.compiler.objects.by_kind import per_case
 from vecgpu.compiler.tracing import schemas
 from vecgpu.compiler.tracing.loops import Checkpoint
 from vecgpu.compiler.tracing.storage import MAX_SELECTS, atom_of
-from vecgpu.compiler.tracing.trace import Trace
+from vecgpu.compiler.tracing.trace import Trace, temporarily
 from vecgpu.compiler.values.kinds import (
     Instance,
     OwnedObject,
@@ -39,7 +38,7 @@ from vecgpu.compiler.values.kinds import (
     kind_of,
     number,
 )
-from vecgpu.compiler.values.signatures import cases_of
+from vecgpu.compiler.values.signatures import cases_of, nested_cases
 from vecgpu.introspect.owned import name_of
 from vecgpu.introspect.plain import is_plain
 
@@ -49,10 +48,6 @@ _COLLISION = "equal keys are two keys if different things are hashed, even if th
 _REHASHED = "a key whose hash changes is found by its present fields"
 # Those of CPython's hash of a tuple.
 _PRIMES = tuple(map(np.uint64, (11400714785074694791, 14029467366897019727, 2870177450012600261)))
-
-# The fields that each key's hash has been taken from, and the traces that are finding them out.
-_HASHED: WeakKeyDictionary[Instance, set[str]] = WeakKeyDictionary()
-_ADMITTING: WeakKeyDictionary[Trace, bool] = WeakKeyDictionary()
 
 
 class _Hash:
@@ -163,22 +158,18 @@ def _number(trace: Trace, value: Value) -> tuple[Atom, Atom]:
 
 def admit(trace: Trace, key: Value) -> None:
     """Python keeps the hash that a key has as it is added, so what that reads must not change."""
-    if not _has_object(trace, key):
-        return
-    checkpoint, outer = Checkpoint(trace), _ADMITTING.get(trace, False)
-    _ADMITTING[trace] = True
-    try:
-        hashed(trace, key)
-    finally:
-        _ADMITTING[trace] = outer
-    checkpoint.restore()
+    if any(isinstance(x, Instance | OwnedObject) for x in nested_cases(key, trace.flow)):
+        checkpoint = Checkpoint(trace)
+        with temporarily(trace, is_admitting=True):
+            hashed(trace, key)
+        checkpoint.restore()
 
 
 def note_read(trace: Trace, thing: Instance | OwnedObject, name: str, value: Value) -> None:
-    if not _ADMITTING.get(trace):
+    if not trace.is_admitting:
         return
     if isinstance(thing, Instance):
-        _HASHED.setdefault(thing, set()).add(name)
+        thing.hashed_fields.add(name)
     elif (trace.captures.attributes, name_of(thing.path, name)) in trace.flow.slots:
         trace.captures.require_opt_in(_REHASHED)
     if not trace.captures.has_opted_in and not isinstance(value, Instance | OwnedObject):
@@ -186,18 +177,8 @@ def note_read(trace: Trace, thing: Instance | OwnedObject, name: str, value: Val
 
 
 def check_write(trace: Trace, thing: Instance, name: str) -> None:
-    if any(
-        name in _HASHED.get(x, ()) for x in (thing, *thing.may_alias) if isinstance(x, Instance)
-    ):
+    if any(name in x.hashed_fields for x in (thing, *thing.may_alias) if isinstance(x, Instance)):
         trace.captures.require_opt_in(_REHASHED)
-
-
-def _has_object(trace: Trace, key: Value) -> bool:
-    return any(
-        isinstance(x, Instance | OwnedObject)
-        or (isinstance(x, tuple) and any(_has_object(trace, part) for part in x))
-        for _, x in cases_of(key, trace.flow)
-    )
 
 
 def stand_in(trace: Trace, key: Value) -> Value:
@@ -215,12 +196,9 @@ def stand_in(trace: Trace, key: Value) -> Value:
 
 
 def _own_hash(trace: Trace, thing: Value) -> Value:
-    outer, trace.is_hashing = trace.is_hashing, True
-    try:
-        call = partial(objects.special, trace, thing, "__hash__")
+    call = partial(objects.special, trace, thing, "__hash__")
+    with temporarily(trace, is_hashing=True):
         return trace.catching(TypeError, call, partial(_unknown_hash, kind_of(thing)))
-    finally:
-        trace.is_hashing = outer
 
 
 def _unknown_hash(cls: type) -> NoReturn:

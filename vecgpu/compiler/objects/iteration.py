@@ -19,7 +19,7 @@ from vecgpu.compiler.objects.by_kind import ByKind, fold, per_case
 from vecgpu.compiler.objects.operators import ADD, MUL, operate
 from vecgpu.compiler.tracing.loops import Checkpoint, loop_forever
 from vecgpu.compiler.tracing.storage import atom_of
-from vecgpu.compiler.tracing.trace import Label, Trace, Unreachable
+from vecgpu.compiler.tracing.trace import Label, Trace, Unreachable, temporarily
 from vecgpu.compiler.values.kinds import (
     Container,
     Deque,
@@ -214,7 +214,7 @@ def unpacked(trace: Trace, value: Value) -> tuple[Value, ...]:
 def listed(trace: Trace, iterable: Value) -> Value:
     """`list(iterable)`."""
     if isinstance(iterable, List):
-        return lists.new(trace, lists.copied(trace, iterable))
+        return lists.copied(trace, iterable, as_list=True)
     return gathered(trace, iterable, trace.new_list(()), partial(lists.push, trace))
 
 
@@ -312,12 +312,9 @@ def _walk(trace: Trace, sequence: Sequence, visit: Visit, pace: Pace) -> None:
     length = None if sequence.has or isinstance(sequence.length, Scalar) else sequence.length
 
     def one_round(at: Integer, copies: int, rounds: float) -> None:
-        outer = trace.unrolled, pace.rounds
-        trace.unrolled, pace.rounds = outer[0] * copies, outer[1] * rounds
-        try:
+        unrolled, rounds = trace.unrolled * copies, pace.rounds * rounds
+        with temporarily(trace, unrolled=unrolled), temporarily(pace, rounds=rounds):
             visit(sequence.item(at))
-        finally:
-            trace.unrolled, pace.rounds = outer
         sequence.verify()
 
     def at_run_time(finished: Label) -> None:

@@ -21,6 +21,7 @@ from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Case, Trace
 from vecgpu.compiler.values.kinds import (
     Container,
+    Contents,
     Deque,
     Integer,
     Items,
@@ -33,7 +34,7 @@ from vecgpu.compiler.values.kinds import (
     forced,
     number,
 )
-from vecgpu.compiler.values.signatures import assembled, cases_of, signature
+from vecgpu.compiler.values.signatures import assembled, cases_of, children, container, signature
 from vecgpu.compiler.values.structure import Schema
 
 # What needs a known length is traced once for each that is possible, up to this many.
@@ -49,11 +50,6 @@ def with_contents(trace: Trace, cell: Value, function: Callable[[Items], Value])
 def _change(trace: Trace, cell: Container, function: Callable[[Items], Items]) -> None:
     trace.will_write(cell)
     with_contents(trace, cell, lambda old: trace.set_contents(cell, function(old)))
-
-
-def like(trace: Trace, cell: Container, contents: Value) -> Value:
-    """A new container of the same type."""
-    return assembled(signature(cell), (contents,), trace.flow)
 
 
 def length(trace: Trace, cell: Value) -> Integer:
@@ -190,30 +186,26 @@ def extend(trace: Trace, cell: Container, other: Value) -> None:
     with_contents(trace, other, lambda more: _change(trace, cell, partial(run, more)))
 
 
-def copied(trace: Trace, cell: Container) -> Value:
-    """Contents for another container."""
+def copied(trace: Trace, cell: Container, as_list: bool = False) -> Container:
+    """A new container with the same items, and by default of the same type."""
 
-    def run(old: Items) -> List:
-        is_packed = isinstance(old, Packed)
-        return new(trace, packed.copied(trace, old) if is_packed else packed.rows_in(old))
+    def run(old: Contents) -> Value:
+        if isinstance(old, Packed):
+            new: Value = packed.copied(trace, old)
+        else:
+            new = assembled(signature(old), children(old, trace.flow), trace.flow)
+        return trace.new(List() if as_list else container(signature(cell)), new)
 
-    # Through a cell, so that the join knows that these are a list's contents.
-    return trace.contents(_joined(with_contents(trace, cell, run)))
-
-
-def new(trace: Trace, contents: Value) -> List:
-    cell = List()
-    trace.flow.slots[cell] = contents
-    return cell
+    return _joined(with_contents(trace, cell, run))
 
 
-def _joined(value: Value) -> List:
-    """Paths that each give a new list join in one list."""
-    assert isinstance(value, List)
+def _joined(value: Value) -> Container:
+    """Paths that each give a new container join in one."""
+    assert isinstance(value, Container)
     return value
 
 
-def sliced(trace: Trace, cell: Value, span: Span | slice) -> List:
+def sliced(trace: Trace, cell: Value, span: Span | slice) -> Container:
     """`cell[span]`, as a new list."""
 
     def run(contents: Items) -> Value:
@@ -222,7 +214,7 @@ def sliced(trace: Trace, cell: Value, span: Span | slice) -> List:
         source = contents if isinstance(contents, Packed) else packed.copied(trace, contents)
         start, count, step, most = _extent(trace, span, source.length)
         most = most if most <= packed.MAX_BOUND else source.bound
-        return new(trace, packed.sliced(trace, source, start, count, step, most))
+        return trace.new(List(), packed.sliced(trace, source, start, count, step, most))
 
     return _joined(with_contents(trace, cell, run))
 

@@ -40,7 +40,9 @@ def _get(trace: Trace, array: Array | Bounded, key: Value, to_write: bool) -> Va
 
 
 @subscripts.setter.on(Array, Bounded)
-def _set(trace: Trace, array: Array | Bounded, key: Value, value: Value, was_read: bool) -> None:
+def _set(
+    trace: Trace, array: Array | Bounded, key: Value, value: Value, was_read: bool = False
+) -> None:
     lists.by_length(trace, partial(indexing.set_item, trace, array, key, value), key, value)
 
 
@@ -143,7 +145,7 @@ def _common_dtype(trace: Trace, contents: Packed) -> Value:
     if isinstance(first, np.dtype):
         return first
     found = trace.new_list([first])
-    each(trace, lists.new(trace, contents), promote, Pace())
+    each(trace, trace.new(List(), contents), promote, Pace())
     return so_far()
 
 

@@ -143,9 +143,7 @@ def _fields(trace: Trace, thing: Value) -> Keywords:
 
 
 def new_instance(trace: Trace, cls: type, contents: Keywords) -> Instance:
-    instance = Instance(cls)
-    trace.flow.slots[instance] = Entries.of(contents)
-    return instance
+    return trace.new(Instance(cls), Entries.of(contents))
 
 
 def copied(trace: Trace, thing: Value, is_deep: bool) -> Value:

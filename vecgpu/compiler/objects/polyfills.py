@@ -59,18 +59,12 @@ def product(items: Any, result: Any) -> Any:
     return result
 
 
-def any_of(items: Any) -> bool:
-    for item in items:  # noqa: SIM110
-        if item:
-            return True
-    return False
-
-
-def all_of(items: Any) -> bool:
-    for item in items:  # noqa: SIM110
-        if not item:
-            return False
-    return True
+def verdict(items: Any, decisive: bool) -> bool:
+    """`any`, if it is a true item that is decisive; `all`, if it is a false one."""
+    for item in items:
+        if item if decisive else not item:
+            return decisive
+    return not decisive
 
 
 def first(items: Any, default: Any) -> Any:
@@ -94,18 +88,11 @@ def extreme(items: Any, key: Any, is_max: bool, default: Any) -> Any:
     return default[0]
 
 
-def any_in_any_order(items: Any) -> bool:
-    found = False
+def verdict_in_any_order(items: Any, decisive: bool) -> bool:
+    is_decided = False
     for item in items:
-        found |= bool(item)
-    return found
-
-
-def all_in_any_order(items: Any) -> bool:
-    holds = True
-    for item in items:
-        holds &= bool(item)
-    return holds
+        is_decided |= bool(item) == decisive
+    return is_decided == decisive
 
 
 def extreme_in_any_order(items: Any, beats: Any, are_unlike: Any, doubt: Any) -> Any:

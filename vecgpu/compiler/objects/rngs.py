@@ -6,9 +6,8 @@ own stream, so the library's methods serve all generators alike.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import cache, partial
 from typing import Any, TypeGuard
 
@@ -21,7 +20,7 @@ from vecgpu.compiler.objects.by_kind import Result
 from vecgpu.compiler.tracing.scopes import Closure
 from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.sweeps import when
-from vecgpu.compiler.tracing.trace import Trace
+from vecgpu.compiler.tracing.trace import Trace, temporarily
 from vecgpu.compiler.values import kinds
 from vecgpu.compiler.values.kinds import (
     Cell,
@@ -47,27 +46,21 @@ _FOLLOWS = "`self.np_random`, as it is held here, follows the generator that rep
 
 
 def seeded(trace: Trace, seed: Atom) -> Instance:
-    generator = Instance(np.random.Generator)
-    trace.flow.slots[generator] = Entries(("words",), ((np.uint64(0),) * _WORDS,))
+    generator = trace.new(Instance(np.random.Generator), _contents((np.uint64(0),) * _WORDS))
     with drawing_from(trace, generator):
         trace.emit(ir.Draw(None, "seed", (seed,)))
     return generator
 
 
-@contextmanager
-def drawing_from(trace: Trace, generator: Value) -> Iterator[None]:
+def drawing_from(trace: Trace, generator: Value) -> AbstractContextManager[None]:
     """Within this, draws come from `generator` if it is one."""
-    outer = trace.stream
-    if generator is GENERATOR and outer:
+    stream = trace.stream
+    if generator is GENERATOR and stream:
         raise Unsupported("This draws from two generators at once")
-    if _is_second(generator) and not (outer and outer[0] is generator):
-        words = _variables(trace, generator)
-        trace.set_contents(generator, Entries(("words",), (tuple(map(number, words[:_WORDS])),)))
-        trace.stream = generator, words
-    try:
-        yield
-    finally:
-        trace.stream = outer
+    if _is_second(generator) and not (stream and stream[0] is generator):
+        stream = generator, _variables(trace, generator)
+        trace.set_contents(generator, _contents(stream[1]))
+    return temporarily(trace, stream=stream)
 
 
 def replace_own(trace: Trace, name: str, value: Value) -> None:
@@ -109,9 +102,7 @@ def retire_own(trace: Trace) -> None:
             trace.emit(ir.Draw(None, "seed", (trace.cast(_own_words(trace)[_WORDS], ir.INT64),)))
 
         when(trace, trace.op("eq", _own_words(trace)[_INCREMENT], 0), start)
-        generator, words = Instance(np.random.Generator), _own_words(trace)[:_WORDS]
-        trace.flow.slots[generator] = Entries(("words",), (tuple(map(number, words)),))
-        return generator
+        return trace.new(Instance(np.random.Generator), _contents(_own_words(trace)))
 
     trace.last_change[GENERATOR] = tuple(trace.stack)
     for key, value in list(trace.flow.slots.items()):
@@ -142,14 +133,8 @@ def _swapped(trace: Trace, value: object, old: Callable[[], object]) -> Any:
     match value:
         case dict():
             return rebuilt(lambda *x: dict(zip(value, x, strict=True)), *value.values())
-        case Union():
-            return rebuilt(Union, value.cases)
-        case Entries():
-            return rebuilt(partial(Entries, value.keys), value.values)
-        case Method():
-            return rebuilt(Method, value.function, value.receiver)
-        case Closure():
-            return rebuilt(lambda x: replace(value, defaults=x), value.defaults)
+        case Union() | Entries() | Method() | Closure():
+            return rebuilt(type(value), *vars(value).values())
         case Entry(function=partial() as bound):
             return rebuilt(lambda *x: Entry(value.name, partial(bound.func, *x)), *bound.args)
         case Packed():
@@ -169,6 +154,10 @@ def _own_words(trace: Trace) -> tuple[ir.Var, ...]:
     seen = tuple(map(trace.copy, words))
     trace.emit(ir.Draw(None, "exchange", words))
     return seen
+
+
+def _contents(words: tuple[Atom, ...]) -> Entries:
+    return Entries(("words",), (tuple(map(number, words[:_WORDS])),))
 
 
 def _is_second(value: Value) -> TypeGuard[Instance]:

@@ -37,8 +37,5 @@ def method(trace: Trace, space: Value, name: str) -> Method | None:
         return None
     trace.captures.seeded_spaces.add(path)
     function = inspect.getattr_static(type(space), name)
-
-    def run(trace: Trace, /, *args: Value, **kwargs: Value) -> Value:
-        return trace.inline(function, list(args), kwargs)
-
-    return Method(registry.Entry(name, run), space)
+    entry = registry.Entry(name, lambda trace, /, *args, **kw: trace.inline(function, [*args], kw))
+    return Method(entry, space)

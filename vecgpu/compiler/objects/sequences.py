@@ -65,7 +65,7 @@ def _operate(trace: Trace, sequence: Value, op: Operator, operands: Operands) ->
     if op is ADD and alike:
         if not isinstance(first, List):
             return arrays.items_of(trace, first) + arrays.items_of(trace, last)
-        result = lists.new(trace, lists.copied(trace, first))
+        result = lists.copied(trace, first)
         lists.extend(trace, result, last)
         return result
     count = last if sequence is first else first
@@ -140,7 +140,7 @@ def _get_in_range(trace: Trace, numbers: range, key: Value, to_write: bool) -> V
 
 
 @subscripts.setter.on(List)
-def _set(trace: Trace, cell: List, key: Value, value: Value, was_read: bool) -> None:
+def _set(trace: Trace, cell: List, key: Value, value: Value, was_read: bool = False) -> None:
     if type(cell) is List and isinstance(key, slice | Span):
         lists.splice(trace, cell, key, iteration.listed(trace, value))
     else:
@@ -177,7 +177,7 @@ def _has(trace: Trace, sequence: Value, wanted: Value) -> Value:
 
 def search(trace: Trace, wanted: Value, by_hash: bool, contents: Items) -> Value:
     if isinstance(contents, Packed):
-        return trace.call(polyfills.contains, [lists.new(trace, contents), wanted, by_hash], {})
+        return trace.call(polyfills.contains, [trace.new(List(), contents), wanted, by_hash], {})
     items = tuple(map(forced, contents))
     if is_plain(items) and (by_hash or hashing.are_integer_keys(trace, items, wanted)):
         at = hashing.position(trace, list(dict.fromkeys(items)), wanted)

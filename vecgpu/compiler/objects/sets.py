@@ -35,9 +35,8 @@ _OPERATIONS = {
 def of(trace: Trace, iterable: Value) -> Value:
     """`set(iterable)`."""
     if isinstance(iterable, Set):
-        return lists.like(trace, iterable, lists.copied(trace, iterable))
-    cell = Set()
-    trace.flow.slots[cell] = ()
+        return lists.copied(trace, iterable)
+    cell = trace.new(Set(), ())
     return iteration.gathered(trace, members(trace, iterable), cell, partial(add, trace))
 
 
@@ -55,7 +54,7 @@ def members(trace: Trace, iterable: Value) -> Value:
         # Sorted, so that the kernel's text does not depend on this process's hashes.
         return tuple(sorted(iterable, key=repr))
     if isinstance(iterable, Set):
-        return lists.new(trace, lists.copied(trace, iterable))
+        return lists.copied(trace, iterable, as_list=True)
     return iterable
 
 

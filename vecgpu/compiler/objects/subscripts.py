@@ -53,22 +53,20 @@ def getter(trace: Trace, container: Value, key: Value, to_write: bool) -> Value:
     raise Unsupported(f"Kernels cannot index {describe(container)}")
 
 
-@per_case(2)
-def set_item(
+@ByKind
+def setter(
     trace: Trace, container: Value, key: Value, value: Value, was_read: bool = False
 ) -> None:
     """`was_read` says that the same item has just been read, and so exists."""
-    setter(trace, container, key, value, was_read)
-
-
-@ByKind
-def setter(trace: Trace, container: Value, key: Value, value: Value, was_read: bool) -> None:
     if objects.defines(container, "__setitem__"):
         objects.special(trace, container, "__setitem__", key, value)
     elif container is None or is_number(container) or isinstance(container, tuple | str | Set):
         trace.throw(TypeError, f"'{kind_of(container).__name__}' does not support item assignment")
     else:
         raise Unsupported(f"Kernels cannot make this assignment to {describe(container)}")
+
+
+set_item = per_case(2)(setter)
 
 
 @ByKind

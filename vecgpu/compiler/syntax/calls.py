@@ -41,7 +41,7 @@ from vecgpu.compiler.values.kinds import (
     forced,
     kind_of,
 )
-from vecgpu.compiler.values.signatures import cases_of
+from vecgpu.compiler.values.signatures import cases_of, nested_cases
 from vecgpu.compiler.values.source import Definition, definition_of
 from vecgpu.compiler.values.survey import SKIPPED
 from vecgpu.introspect import records
@@ -78,7 +78,8 @@ def call(trace: Trace, callee: Value, args: list[Value], kwargs: Keywords) -> Va
         return call(trace, draw.substitute, [GENERATOR, *args], kwargs)
     if args and any(_takes_over(callee, case) for _, case in cases_of(args[0], trace.flow)):
         return trace.dispatch(partial(_on_object, trace, callee, args[1:], kwargs), args[0])
-    if callee is isinstance and any(map(_names_pandas, args[1:])):
+    classes = nested_cases(tuple(args[1:]), trace.flow) if callee is isinstance else ()
+    if any(isinstance(x, type) and records.is_in_pandas(x) for x in classes):
         raise Unsupported("Kernels cannot test for pandas' classes", "Test it in `__init__`")
     entry = callee if isinstance(callee, registry.Entry) else registry.lookup(callee)
     if callee is gymnasium.Env.reset and args and args[0] != captures.owned_objects[0]:
@@ -176,12 +177,6 @@ def _on_object(
     if rest or kwargs:
         raise Unsupported("Kernels copy an object only without a `memo`")
     return objects.copied(trace, first, is_deep=callee is copy.deepcopy)
-
-
-def _names_pandas(classes: Value) -> bool:
-    if type(classes) is tuple:
-        return any(map(_names_pandas, classes))
-    return isinstance(classes, type) and records.is_in_pandas(classes)
 
 
 def _concrete(trace: Trace, value: Value) -> object:

@@ -13,7 +13,7 @@ from vecgpu.compiler.objects import dicts, lists, sets, unordered
 from vecgpu.compiler.objects.iteration import Pace, Visit, each, gathered, keep_if
 from vecgpu.compiler.syntax import expressions, statements
 from vecgpu.compiler.tracing.scopes import Comprehension, Scope, assigned_names
-from vecgpu.compiler.tracing.trace import Iterating, Trace
+from vecgpu.compiler.tracing.trace import Iterating, Trace, temporarily
 from vecgpu.compiler.values import kinds
 from vecgpu.compiler.values.kinds import Stream, Value
 
@@ -42,42 +42,55 @@ def _put(trace: Trace, cell: kinds.Dict, pair: Value) -> None:
     dicts.put(trace, cell, pair[0], pair[1])
 
 
-def _stream(trace: Trace, scope: Scope, node: Comprehension, first: Value) -> Stream:
+def _taking_turns(trace: Trace, producer: Callable[[Visit, Pace], None], is_lazy: bool) -> Stream:
+    """A generator's lines and its consumer's take turns, each with its own call stack."""
     created_at = trace.stack[:]
-    parts = [node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt]
-    names = assigned_names([clause.target for clause in node.generators])
 
-    # A generator's lines and its consumer's take turns.
     def run(visit: Visit, pace: Pace) -> None:
-        inner, consumed_at = Scope(scope.function, names, scope), trace.stack[:]
-        value_of, consumer = partial(expressions.evaluate, trace, inner), trace.iterating
-        is_lazy = isinstance(node, ast.GeneratorExp)
-        own = Iterating(True, len(trace.handlers)) if is_lazy else consumer
+        consumed_at, consumer, handlers = trace.stack[:], trace.iterating, len(trace.handlers)
+
+        def take(item: Value) -> None:
+            if len(trace.handlers) > handlers:
+                raise Unsupported("Kernels cannot `yield` within `try`")
+            with trace.standing_at(consumed_at), temporarily(trace, iterating=consumer):
+                visit(item)
+
+        own = Iterating(True, handlers) if is_lazy else consumer
+        with trace.standing_at(created_at), temporarily(trace, iterating=own):
+            producer(take, pace)
+
+    return Stream(run)
+
+
+def _stream(trace: Trace, scope: Scope, node: Comprehension, first: Value) -> Stream:
+    parts = [node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt]
+    names = assigned_names([loop.target for loop in node.generators])
+    clauses: list[ast.comprehension | ast.expr] = []
+    for loop in node.generators:
+        clauses += [loop, *loop.ifs]
+
+    def run(visit: Visit, pace: Pace) -> None:
+        inner = Scope(scope.function, names, scope)
+        value_of = partial(expressions.evaluate, trace, inner)
 
         def level(depth: int) -> None:
-            if depth == len(node.generators):
+            if depth == len(clauses):
                 item = tuple(map(value_of, parts))
-                with trace.standing_at(consumed_at), trace.within(consumer):
-                    return visit(item if len(item) > 1 else item[0])
-            clause = node.generators[depth]
+                return visit(item if len(item) > 1 else item[0])
+            clause, rest = clauses[depth], partial(level, depth + 1)
+            if isinstance(clause, ast.expr):
+                return keep_if(trace, expressions.condition(trace, inner, clause), rest, pace)
 
             def one_round(item: Value) -> None:
                 statements.assign(trace, inner, clause.target, item)
-                passing(clause.ifs, partial(level, depth + 1))
+                rest()
 
             each(trace, value_of(clause.iter) if depth else first, one_round, pace)
 
-        def passing(filters: list[ast.expr], action: Callable[[], None]) -> None:
-            if not filters:
-                return action()
-            test = expressions.condition(trace, inner, filters[0])
-            keep_if(trace, test, partial(passing, filters[1:], action), pace)
-
-        with trace.standing_at(created_at), trace.within(own):
-            level(0)
+        level(0)
         inner.close(trace)
 
-    return Stream(run)
+    return _taking_turns(trace, run, is_lazy=isinstance(node, ast.GeneratorExp))
 
 
 def is_generator(nodes: Sequence[ast.AST]) -> bool:
@@ -90,27 +103,14 @@ def is_generator(nodes: Sequence[ast.AST]) -> bool:
 
 def generator(trace: Trace, scope: Scope, body: Callable[[], object]) -> Value:
     """What a call of a generator function returns. `body` runs the function."""
-    created_at = trace.stack[:]
 
     def run(visit: Visit, pace: Pace) -> None:
-        consumed_at, consumer, handlers = trace.stack[:], trace.iterating, len(trace.handlers)
-
-        def take(item: Value) -> None:
-            if len(trace.handlers) > handlers:
-                raise Unsupported("Kernels cannot `yield` within `try`")
-            with trace.standing_at(consumed_at), trace.within(consumer):
-                visit(item)
-
-        trace.flow.slots[scope, _CONSUMER] = take
-        outer, pace.rounds = pace.rounds, math.inf
-        try:
-            with trace.standing_at(created_at), trace.within(Iterating(True, handlers)):
-                body()
-        finally:
-            pace.rounds = outer
+        trace.flow.slots[scope, _CONSUMER] = visit
+        with temporarily(pace, rounds=math.inf):
+            body()
         del trace.flow.slots[scope, _CONSUMER]
 
-    return kinds.Iterator(Stream(run))
+    return kinds.Iterator(_taking_turns(trace, run, is_lazy=True))
 
 
 def produce(trace: Trace, scope: Scope, node: ast.Yield | ast.YieldFrom) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from functools import partial
-from typing import Any, NoReturn, TypeGuard
+from typing import Any, TypeGuard
 
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.objects import objects
@@ -12,7 +12,7 @@ from vecgpu.compiler.objects.operators import template
 from vecgpu.compiler.syntax import expressions, statements
 from vecgpu.compiler.tracing.loops import Checkpoint
 from vecgpu.compiler.tracing.scopes import Scope, store_name
-from vecgpu.compiler.tracing.trace import Label, Trace
+from vecgpu.compiler.tracing.trace import Label, Trace, temporarily
 from vecgpu.compiler.values.kinds import Keywords, Raised, Value
 from vecgpu.introspect import records
 from vecgpu.introspect.plain import MISSING
@@ -35,9 +35,11 @@ def construct(
     return Raised(cls, ", ".join(map(template, args)))
 
 
-def fail_assertion(trace: Trace, scope: Scope, node: ast.Assert) -> NoReturn:
-    message = _message(trace, scope, node.msg) if node.msg else ""
-    trace.throw(AssertionError, message)
+def run_assert(trace: Trace, scope: Scope, node: ast.Assert) -> None:
+    if __debug__:
+        failed = trace.negate(expressions.condition(trace, scope, node.test))
+        message = partial(_message, trace, scope, node.msg) if node.msg else str
+        trace.leave_if(failed, lambda: trace.throw(AssertionError, message()))
 
 
 def _message(trace: Trace, scope: Scope, node: ast.expr) -> str:
@@ -66,7 +68,7 @@ def run_raise(trace: Trace, scope: Scope, node: ast.Raise) -> None:
     checkpoint.restore()
     try:
         parts = [expressions.evaluate(trace, scope, x) for x in (node.exc, node.cause) if x]
-        trace.dispatch(throw, *(parts or scope.handling[-1:]))
+        trace.dispatch(throw, *(parts or [scope.handling]))
     except Unsupported:
         if trace.handlers or not named:
             raise
@@ -100,12 +102,11 @@ def run_try(trace: Trace, scope: Scope, node: ast.Try) -> None:
         checkpoint = Checkpoint(trace)
         if handler.name:
             store_name(trace, scope, handler.name, raised)
-        scope.handling.append(raised)
         try:
-            statements.execute(trace, scope, handler.body)
+            with temporarily(scope, handling=raised):
+                statements.execute(trace, scope, handler.body)
             trace.jump(finished)
         finally:
-            scope.handling.pop()
             # However the handler is left, Python unsets its name.
             name = handler.name and (scope.holder_of(handler.name), handler.name)
             for edge in checkpoint.later_edges():

@@ -5,11 +5,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NoReturn, cast
+from typing import cast
 
-from vecgpu.compiler.diagnostics import NotConstant, Unsupported
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import Atom
-from vecgpu.compiler.numeric.casts import to_index
 from vecgpu.compiler.objects import attributes, choices, dicts, lists, rngs, sets
 from vecgpu.compiler.objects.iteration import listed, unpacked
 from vecgpu.compiler.objects.operators import OPERATORS, identical, operate, template, text, truth
@@ -17,8 +16,8 @@ from vecgpu.compiler.objects.subscripts import contains, get_item
 from vecgpu.compiler.syntax import comprehensions, set_loops, statements
 from vecgpu.compiler.tracing.scopes import Closure, Scope, load_name
 from vecgpu.compiler.tracing.storage import atom_of
-from vecgpu.compiler.tracing.trace import Label, Trace
-from vecgpu.compiler.values.kinds import Dict, List, Scalar, Span, Value, number
+from vecgpu.compiler.tracing.trace import Trace
+from vecgpu.compiler.values.kinds import Dict, List, Value, number
 from vecgpu.compiler.values.signatures import cases_of
 from vecgpu.compiler.values.source import Definition
 from vecgpu.introspect.plain import Dropped, is_plain
@@ -46,7 +45,7 @@ def evaluate(trace: Trace, scope: Scope, node: ast.expr) -> Value:
             return choices.settled(trace, _subscript(trace, scope, node))
         case ast.Slice():
             parts = node.lower, node.upper, node.step
-            return _slice(trace, [value_of(part) if part else None for part in parts])
+            return trace.call(slice, [value_of(part) if part else None for part in parts], {})
         case ast.Tuple():
             return tuple(_spread(trace, scope, node.elts))
         case ast.List():
@@ -133,18 +132,14 @@ def as_bool(trace: Trace, scope: Scope, node: ast.expr) -> Value:
 
 
 def _short_circuit(trace: Trace, op: ast.boolop, operands: Sequence[Callable[[], Value]]) -> Value:
-    def leave(label: Label, value: Value) -> NoReturn:
-        trace.jump(label, trace.narrowed(value))
+    def settles(value: Value) -> Atom:
+        test = truth(trace, value)
+        return test if isinstance(op, ast.Or) else trace.negate(test)
 
-    def body(label: Label) -> Value:
-        for operand in operands[:-1]:
-            value = operand()
-            test = truth(trace, value)
-            settles = test if isinstance(op, ast.Or) else trace.negate(test)
-            trace.leave_if(settles, partial(leave, label, value))
-        return operands[-1]()
-
-    return trace.region(body)
+    # Generators, so that an operand is evaluated only once those before it have been tested.
+    values = (operand() for operand in operands[:-1])
+    cases = ((partial(settles, x), partial(trace.narrowed, x)) for x in values)
+    return trace.switch(cases, operands[-1])
 
 
 def _compare(
@@ -161,13 +156,6 @@ def _compare(
         return result
     following = partial(_compare, trace, scope, right, ops[1:], rest[1:])
     return trace.branch(truth(trace, result), following, lambda: result)
-
-
-def _slice(trace: Trace, parts: list[Value]) -> slice | Span:
-    start, stop, step = (part if part is None else to_index(trace, part) for part in parts)
-    if isinstance(step, Scalar):
-        raise NotConstant("A slice's step must be known at compile time", "Use a loop")
-    return slice(start, stop, step) if is_plain((start, stop)) else Span(start, stop, step)
 
 
 def _list(trace: Trace, scope: Scope, nodes: list[ast.expr]) -> List:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -15,37 +15,23 @@ from vecgpu.compiler.objects.operators import EQ, identical, operate, truth
 from vecgpu.compiler.syntax import expressions
 from vecgpu.compiler.tracing.scopes import Scope, assigned_names, store_name
 from vecgpu.compiler.tracing.storage import atom_of
-from vecgpu.compiler.tracing.trace import Case, Label, Trace
+from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.kinds import Array, Keywords, Scalar, Value, describe
 from vecgpu.introspect.plain import is_plain
 
 
 def takes(trace: Trace, scope: Scope, case: ast.match_case, subject: Value) -> Atom:
     """Whether a case is taken. Its names are bound once the whole pattern has matched."""
+    captured: Keywords = {}
 
-    def guard(captured: Keywords) -> Value:
+    def guard() -> Value:
         for name, value in captured.items():
             store_name(trace, scope, name, value)
         return expressions.as_bool(trace, scope, case.guard) if case.guard else True
 
-    return _fits(trace, scope, case.pattern, subject, guard)
-
-
-def _fits(
-    trace: Trace,
-    scope: Scope,
-    pattern: ast.pattern,
-    subject: Value,
-    guard: Callable[[Keywords], Value],
-) -> Atom:
-    def attempt(label: Label) -> Value:
-        captured: Keywords = {}
-        # Nothing after a test that fails is looked at, since it might raise.
-        for test in _tests(trace, scope, pattern, subject, captured):
-            trace.leave_if(trace.negate(test), partial(trace.jump, label, False))
-        return guard(captured)
-
-    return atom_of(trace.region(attempt))
+    # Nothing after a test that fails is looked at, since it might raise.
+    tests = _tests(trace, scope, case.pattern, subject, captured)
+    return atom_of(trace.switch(((partial(trace.negate, x), lambda: False) for x in tests), guard))
 
 
 def _tests(
@@ -62,8 +48,8 @@ def _tests(
             if pattern.pattern:
                 yield from _tests(trace, scope, pattern.pattern, subject, captured)
         case ast.MatchOr() if not assigned_names([pattern]):
-            fits = partial(_fits, trace, scope, subject=subject, guard=lambda _: True)
-            cases: list[Case] = [(partial(fits, x), lambda: True) for x in pattern.patterns]
+            options = [ast.match_case(option, None, []) for option in pattern.patterns]
+            cases = [(partial(takes, trace, scope, x, subject), lambda: True) for x in options]
             yield atom_of(trace.switch(cases, lambda: False))
         case ast.MatchSequence() if not any(isinstance(p, ast.MatchStar) for p in pattern.patterns):
             subject = trace.narrowed(subject)

@@ -24,7 +24,7 @@ from vecgpu.compiler.tracing import schemas, scopes
 from vecgpu.compiler.tracing.loops import Checkpoint, loop_forever
 from vecgpu.compiler.tracing.scopes import Scope, store_name
 from vecgpu.compiler.tracing.storage import atom_of
-from vecgpu.compiler.tracing.trace import Label, Trace
+from vecgpu.compiler.tracing.trace import Label, Trace, temporarily
 from vecgpu.compiler.values.kinds import Array, Dict, List, Text, Value
 from vecgpu.compiler.values.signatures import cases_of
 from vecgpu.introspect.plain import MISSING
@@ -77,11 +77,9 @@ def _execute(trace: Trace, scope: Scope, node: ast.stmt) -> None:
         case ast.While():
             _with_else(trace, scope, node, partial(_while, trace, scope, node))
         case ast.Break() | ast.Continue():
-            trace.jump(scope.loops[-1][isinstance(node, ast.Continue)])
+            trace.jump(scope.loop[isinstance(node, ast.Continue)])
         case ast.Assert():
-            if __debug__:
-                failed = trace.negate(expressions.condition(trace, scope, node.test))
-                trace.leave_if(failed, partial(exceptions.fail_assertion, trace, scope, node))
+            exceptions.run_assert(trace, scope, node)
         case ast.Raise():
             exceptions.run_raise(trace, scope, node)
         case ast.Try() if not node.finalbody:
@@ -234,13 +232,9 @@ def _with_else(
 
 def _round(trace: Trace, scope: Scope, body: list[ast.stmt], broken: Label, copies: int) -> None:
     def run(continued: Label) -> None:
-        scope.loops.append((broken, continued))
-        trace.unrolled *= copies
-        try:
+        loop, unrolled = (broken, continued), trace.unrolled * copies
+        with temporarily(scope, loop=loop), temporarily(trace, unrolled=unrolled):
             execute(trace, scope, body)
-        finally:
-            scope.loops.pop()
-            trace.unrolled //= copies
 
     trace.region(run)
 

@@ -9,7 +9,7 @@ from vecgpu.compiler import ir
 from vecgpu.compiler.diagnostics import TooLarge, Unsupported
 from vecgpu.compiler.tracing.inferred_types import Aliases, InferredType, inferred_type_for
 from vecgpu.compiler.tracing.joins import ABSENT, Targets, slot
-from vecgpu.compiler.tracing.trace import Label, Trace, Unreachable
+from vecgpu.compiler.tracing.trace import Label, Trace, Unreachable, temporarily
 from vecgpu.compiler.values.flow import Edge, Flow, born
 from vecgpu.compiler.values.kinds import List, Symbolic, Union, Unusable, Value, clock
 from vecgpu.compiler.values.signatures import signature
@@ -94,13 +94,10 @@ def loop_forever(trace: Trace, body: Callable[[], None], can_unroll: bool = Fals
 def _trace_body(trace: Trace, body: Callable[[], None]) -> list[Edge]:
     label = Label(ir.Loop())
     trace.emit(label.destination)
-    trace.loop_depth += 1
-    try:
-        with trace.inside(label.destination.body), suppress(Unreachable):
-            body()
-            trace.jump(label)
-    finally:
-        trace.loop_depth -= 1
+    deeper = temporarily(trace, loop_depth=trace.loop_depth + 1)
+    with deeper, trace.inside(label.destination.body), suppress(Unreachable):
+        body()
+        trace.jump(label)
     return label.edges
 
 

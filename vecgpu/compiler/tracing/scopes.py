@@ -35,10 +35,10 @@ class Scope(Namespace):
         self.receiver: Value = parent.receiver if parent else None
         self.is_captured = False
         self.exit: Label | None = None
-        # For each open loop, the labels for `break` and `continue`.
-        self.loops: list[tuple[Label, Label]] = []
-        # The exceptions of the open `except` blocks.
-        self.handling: list[Value] = []
+        # Where `break` and `continue` go.
+        self.loop: tuple[Label, ...] = ()
+        # The exception of the innermost open `except` block.
+        self.handling: Value = None
 
     def holder_of(self, name: str) -> Scope | None:
         """This scope, or the nearest around it, that has the name as a local."""

@@ -43,6 +43,7 @@ from vecgpu.compiler.values.structure import Signature
 from vecgpu.introspect.code import Location, Stack
 
 T = TypeVar("T")
+NewCell = TypeVar("NewCell", bound=Cell)
 
 MAX_UNROLLED = 50_000
 MAX_CASES = 4096
@@ -81,6 +82,17 @@ class Interpreter(Protocol):
     ) -> Value: ...
 
 
+@contextmanager
+def temporarily(holder: object, **attributes: object) -> Iterator[None]:
+    """Set attributes within a block, which a jump may well leave by an exception."""
+    outer = {name: getattr(holder, name) for name in attributes}
+    vars(holder).update(attributes)
+    try:
+        yield
+    finally:
+        vars(holder).update(outer)
+
+
 class Trace(Builder):
     def __init__(
         self, captures: Captures, faults: dict[FaultSite, int], interpreter: Interpreter, join: Join
@@ -95,9 +107,10 @@ class Trace(Builder):
         self.stack = captures.stack
         # The classes that each open `try` catches, and where to.
         self.handlers: list[tuple[Caught, Label]] = []
+        # This decides what becomes of a `StopIteration`.
         self.iterating: Iterating | None = None
-        # Whether `hash` may be called. See hashing.py.
-        self.is_hashing = False
+        # Whether `hash` may be called, and whether a key is being added. See hashing.py.
+        self.is_hashing = self.is_admitting = False
         self.open_labels: list[Label] = []
         self.raised: list[FaultSite] = []
         self.mutated: set[Cell] = set()
@@ -289,23 +302,9 @@ class Trace(Builder):
         self.emit(ir.Fault(self.faults.setdefault(site, len(self.faults) + 1)))
         raise Unreachable
 
-    @contextmanager
-    def diverting(self, kinds: Caught, label: Label) -> Iterator[None]:
+    def diverting(self, kinds: Caught, label: Label) -> AbstractContextManager[None]:
         """Within this, an exception of these classes is a jump to the label."""
-        self.handlers.append((kinds, label))
-        try:
-            yield
-        finally:
-            self.handlers.pop()
-
-    @contextmanager
-    def within(self, iterating: Iterating | None) -> Iterator[None]:
-        """Say whose code runs, since that decides what becomes of a `StopIteration`."""
-        outer, self.iterating = self.iterating, iterating
-        try:
-            yield
-        finally:
-            self.iterating = outer
+        return temporarily(self, handlers=[*self.handlers, (kinds, label)])
 
     def catching(
         self, kind: type[BaseException], body: Callable[[], Value], instead: Callable[[], Value]
@@ -338,15 +337,15 @@ class Trace(Builder):
 
     # Cells
 
-    def new_list(self, items: Iterable[Value]) -> List:
-        cell = List()
-        self.flow.slots[cell] = tuple(items)
+    def new(self, cell: NewCell, contents: Value) -> NewCell:
+        self.flow.slots[cell] = contents
         return cell
 
+    def new_list(self, items: Iterable[Value]) -> List:
+        return self.new(List(), tuple(items))
+
     def new_dict(self, entries: dict[Hashable, Value]) -> Dict:
-        cell = Dict()
-        self.flow.slots[cell] = Entries.of(entries)
-        return cell
+        return self.new(Dict(), Entries.of(entries))
 
     def check_fresh(self, cell: Cell) -> None:
         if cell in self.flow.invalidated:

@@ -179,6 +179,8 @@ class Instance(Container):
     """An object that is just its fields. Contents: `Entries`."""
 
     kind: type
+    # The fields that its hash was taken from, when it became a key.
+    hashed_fields: set[str] = field(default_factory=set, repr=False)
 
 
 @dataclass

@@ -166,6 +166,14 @@ def cases_of(value: Value, flow: Flow) -> Sequence[tuple[Atom, Value]]:
     return [(np.True_, certain[0][1])] if certain else possible or list(value.cases)
 
 
+def nested_cases(value: Value, flow: Flow) -> Iterator[Value]:
+    """What a value can be on this path, and where that is a tuple, what its items can be."""
+    for _, case in cases_of(value, flow):
+        yield case
+        for item in case if isinstance(case, tuple) else ():
+            yield from nested_cases(item, flow)
+
+
 def cell_of(value: object) -> Cell | None:
     if isinstance(value, Array):
         return value.buffer

@@ -16,7 +16,7 @@ from vecgpu.compiler.objects import dicts, lists, objects, polyfills, sets
 from vecgpu.compiler.objects.iteration import Pace, each, extend, gathered, listed, to_add, unpacked
 from vecgpu.compiler.objects.operators import check_hashable
 from vecgpu.compiler.objects.subscripts import contains
-from vecgpu.compiler.tracing import storage
+from vecgpu.compiler.tracing import packed, storage
 from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.kinds import (
@@ -97,10 +97,8 @@ def _count_more(trace: Trace, counts: Value, iterable: Case, /) -> None:
 def _copy(trace: Trace, x: Case) -> Value:
     if isinstance(x, Array):
         return storage.copied(trace, x)
-    if isinstance(x, List | Set):
-        return lists.like(trace, x, lists.copied(trace, x))
-    if isinstance(x, Dict):
-        return dicts.copied(trace, x)
+    if isinstance(x, List | Set | Dict):
+        return lists.copied(trace, x)
     if is_number(x) or is_plain(x) or isinstance(x, tuple):
         return x
     raise Unsupported(f"Kernels cannot copy {describe(x)}")
@@ -113,7 +111,7 @@ def _deepcopy(trace: Trace, x: Value) -> Value:
 
     def run(case: Value) -> Value:
         if isinstance(case, Packed):
-            return lists.copied(trace, lists.new(trace, case))
+            return packed.copied(trace, case)
         originals: list[Cell | OwnedObject] = (
             [old, *old.may_alias] if (old := cell_of(case)) else []
         )
@@ -202,7 +200,7 @@ method("add", set)(lambda trace, cell, item, /: sets.add(trace, cell, item))
 def _discard(trace: Trace, cell: Set, item: Value, /) -> None:
     trace.will_write(cell)
     trace.dispatch(partial(check_hashable, trace), item)
-    at = inline(polyfills.find_member, trace, lists.new(trace, trace.contents(cell)), item)
+    at = inline(polyfills.find_member, trace, trace.new(List(), trace.contents(cell)), item)
     is_absent = trace.op("lt", atom_of(at), 0)
     trace.branch(is_absent, lambda: None, partial(lists.delete, trace, cell, at))
 

@@ -14,7 +14,7 @@ from functools import partial
 from vecgpu.compiler.diagnostics import NotConstant, Unsupported
 from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.library.arguments import Known
-from vecgpu.compiler.library.entries import Polyfill, converting, implements, inline, method
+from vecgpu.compiler.library.entries import converting, implements, inline, method
 from vecgpu.compiler.numeric.arrays import MAX_ITEMS, items_of
 from vecgpu.compiler.numeric.casts import to_index
 from vecgpu.compiler.numeric.doubts import doubt_if, unread
@@ -36,7 +36,7 @@ from vecgpu.compiler.objects.subscripts import get_item
 from vecgpu.compiler.objects.tables import either
 from vecgpu.compiler.tracing.loops import Checkpoint
 from vecgpu.compiler.tracing.storage import atom_of
-from vecgpu.compiler.tracing.trace import Iterating, Trace, Unreachable
+from vecgpu.compiler.tracing.trace import Iterating, Trace, Unreachable, temporarily
 from vecgpu.compiler.values.kinds import (
     Integer,
     Iterator,
@@ -49,7 +49,7 @@ from vecgpu.compiler.values.kinds import (
     kind_of,
 )
 from vecgpu.compiler.values.registry import Entry, pure
-from vecgpu.compiler.values.signatures import cases_of, children
+from vecgpu.compiler.values.signatures import cases_of, children, nested_cases
 from vecgpu.introspect.plain import MISSING, is_plain
 
 pure(sorted)
@@ -106,14 +106,14 @@ def _prod(trace: Trace, iterable: Value, /, *, start: Value = 1) -> Value:
     return inline(polyfills.product, trace, iterable, start)
 
 
-def _test(in_order: Polyfill, in_any_order: Polyfill, trace: Trace, iterable: Value, /) -> Value:
+def _test(decisive: bool, trace: Trace, iterable: Value, /) -> Value:
     if unordered.is_unordered(trace, iterable):
-        return unordered.consume(trace, in_any_order, iterable)
-    return inline(in_order, trace, iterable)
+        return unordered.consume(trace, polyfills.verdict_in_any_order, iterable, decisive)
+    return inline(polyfills.verdict, trace, iterable, decisive)
 
 
-implements(any)(partial(_test, polyfills.any_of, polyfills.any_in_any_order))
-implements(all)(partial(_test, polyfills.all_of, polyfills.all_in_any_order))
+implements(any)(partial(_test, True))
+implements(all)(partial(_test, False))
 
 
 def _precedes(trace: Trace, a: Value, b: Value) -> Value:
@@ -124,19 +124,11 @@ def _precedes(trace: Trace, a: Value, b: Value) -> Value:
 def _precedes_member(trace: Trace, a: Value, b: Value) -> Value:
     """Members that neither precede nor equal each other would stay in the set's order."""
     result = _precedes(trace, a, b)
-    if _is_partly_ordered(trace, (a, b)):
+    parts = nested_cases((a, b), trace.flow)
+    if any(objects.is_object(x) or isinstance(x, frozenset | enum.Enum) for x in parts):
         is_ordered = trace.any(truth(trace, result), truth(trace, operate(trace, LT, b, a)))
         doubt_if(trace, trace.negate(is_ordered), unordered.OWN_ORDER)
     return result
-
-
-def _is_partly_ordered(trace: Trace, value: Value) -> bool:
-    return any(
-        objects.is_object(x)
-        or isinstance(x, frozenset | enum.Enum)
-        or (isinstance(x, tuple) and any(_is_partly_ordered(trace, part) for part in x))
-        for _, x in cases_of(value, trace.flow)
-    )
 
 
 def _has_nan(trace: Trace, key: Value) -> Atom:
@@ -299,7 +291,7 @@ def _next(trace: Trace, iterator: Value, /, *default: Value) -> Value:
 
 
 def _apply(trace: Trace, function: Value, args: list[Value]) -> Value:
-    with trace.within(Iterating(False, len(trace.handlers))):
+    with temporarily(trace, iterating=Iterating(False, len(trace.handlers))):
         return trace.call(function, args, {})
 
 
@@ -336,12 +328,9 @@ def _filter(trace: Trace, function: Value, iterable: Value, /) -> Value:
 @implements(itertools.chain)
 def _chain(trace: Trace, *iterables: Value) -> Value:
     def run(visit: Visit, pace: Pace) -> None:
-        outer, pace.rounds = pace.rounds, math.inf
-        try:
+        with temporarily(pace, rounds=math.inf):
             for iterable in iterables:
                 each(trace, iterable, visit, pace)
-        finally:
-            pace.rounds = outer
 
     return _stream(run)
 
