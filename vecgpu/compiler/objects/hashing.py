@@ -181,18 +181,15 @@ def check_write(trace: Trace, thing: Instance, name: str) -> None:
         trace.captures.require_opt_in(_REHASHED)
 
 
-def stand_in(trace: Trace, key: Value) -> Value:
-    """`hash(key)`, within `__hash__`. An integer is its own hash."""
-
-    def run(case: Value) -> Value:
-        if issubclass(kind_of(case), int | np.integer):
-            whole, most = casts.to_int(trace, case), sys.hash_info.modulus - 1
-            is_reduced = trace.outside_range(atom_of(whole), -most, most)
-            trace.fault_if(is_reduced, OverflowError, "a kernel cannot hash so large an integer")
-            return whole
-        return objects.new_instance(trace, _Hash, {"of": case})
-
-    return trace.dispatch(run, hashed(trace, key))
+@per_case(1)
+def stand_in(trace: Trace, source: Value) -> Value:
+    """What `hash` gives within `__hash__`, for a result of `hashed`. An integer is its own hash."""
+    if not issubclass(kind_of(source), int | np.integer):
+        return objects.new_instance(trace, _Hash, {"of": source})
+    whole, most = casts.to_int(trace, source), sys.hash_info.modulus - 1
+    is_reduced = trace.outside_range(atom_of(whole), -most, most)
+    trace.fault_if(is_reduced, OverflowError, "a kernel cannot hash so large an integer")
+    return whole
 
 
 def _own_hash(trace: Trace, thing: Value) -> Value:

@@ -237,17 +237,15 @@ def to_add(trace: Trace, cell: Container, iterable: Value) -> Value:
     return listed(trace, iterable)
 
 
+@per_case(2)
 def extend(trace: Trace, cell: List, iterable: Value) -> None:
-    def run(case: Value) -> None:
-        more = to_add(trace, cell, case)
-        if isinstance(cell, Deque):
-            each(trace, more, partial(lists.push, trace, cell), Pace())
-        elif isinstance(more, Iterator):
-            gathered(trace, more, cell, partial(lists.push, trace), is_new=False)
-        else:
-            lists.extend(trace, cell, more)
-
-    trace.dispatch(run, iterable)
+    more = to_add(trace, cell, iterable)
+    if isinstance(cell, Deque):
+        each(trace, more, partial(lists.push, trace, cell), Pace())
+    elif isinstance(more, Iterator):
+        gathered(trace, more, cell, partial(lists.push, trace), is_new=False)
+    else:
+        lists.extend(trace, cell, more)
 
 
 def gathered(

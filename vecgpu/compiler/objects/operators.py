@@ -189,9 +189,8 @@ def limit_size(op: Operator, operands: Operands) -> None:
     if op[1] in (np.power, np.left_shift) and len(ints) == 2:
         is_huge = abs(ints[0]) > (1 if op is POW else 0) and ints[1] > MAX_ITEMS
     elif op is MUL and len(ints) == 1:
-        is_huge = (
-            sum(len(x) for x in operands if isinstance(x, tuple | str)) * abs(ints[0]) > MAX_ITEMS
-        )
+        length = sum(len(x) for x in operands if isinstance(x, tuple | str))
+        is_huge = length * abs(ints[0]) > MAX_ITEMS
     if is_huge:
         raise TooLarge(f"This constant exceeds the limit of {MAX_ITEMS:,} bits or items")
 

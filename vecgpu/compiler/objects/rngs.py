@@ -16,7 +16,7 @@ import numpy as np
 from vecgpu.compiler import ir
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import UINT64, Atom
-from vecgpu.compiler.objects.by_kind import Result
+from vecgpu.compiler.objects.by_kind import Result, per_case
 from vecgpu.compiler.tracing.scopes import Closure
 from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.sweeps import when
@@ -63,31 +63,28 @@ def drawing_from(trace: Trace, generator: Value) -> AbstractContextManager[None]
     return temporarily(trace, stream=stream)
 
 
+@per_case(2)
 def replace_own(trace: Trace, name: str, value: Value) -> None:
     """Set the env's `_np_random` or `_np_random_seed`."""
-
-    def run(case: Value) -> None:
-        if name == "_np_random_seed" and kind_of(case) is int:
-            changes = {_WORDS: trace.cast(atom_of(case), UINT64)}
-        elif name == "_np_random" and _is_second(case):
-            retire_own(trace)
-            changes = dict(enumerate(_variables(trace, case)[:_WORDS]))
-            trace.will_write(case)
-            trace.flow.invalidated[case] = tuple(trace.stack)
-        elif case is GENERATOR:
-            return
-        else:
-            raise Unsupported(
-                f"This replaces the env's generator with {describe(case)}",
-                "Use `super().reset(seed=seed)`",
-            )
-        own = tuple(trace.copy(np.uint64(0)) for _ in range(_WORDS + 1))
-        trace.emit(ir.Draw(None, "exchange", own))
-        for at, word in changes.items():
-            trace.move(own[at], word)
-        trace.emit(ir.Draw(None, "exchange", own))
-
-    trace.dispatch(run, value)
+    if name == "_np_random_seed" and kind_of(value) is int:
+        changes = {_WORDS: trace.cast(atom_of(value), UINT64)}
+    elif name == "_np_random" and _is_second(value):
+        retire_own(trace)
+        changes = dict(enumerate(_variables(trace, value)[:_WORDS]))
+        trace.will_write(value)
+        trace.flow.invalidated[value] = tuple(trace.stack)
+    elif value is GENERATOR:
+        return
+    else:
+        raise Unsupported(
+            f"This replaces the env's generator with {describe(value)}",
+            "Use `super().reset(seed=seed)`",
+        )
+    own = tuple(trace.copy(np.uint64(0)) for _ in range(_WORDS + 1))
+    trace.emit(ir.Draw(None, "exchange", own))
+    for at, word in changes.items():
+        trace.move(own[at], word)
+    trace.emit(ir.Draw(None, "exchange", own))
 
 
 def retire_own(trace: Trace) -> None:

@@ -149,9 +149,7 @@ def _in_place(trace: Trace, at: Var, items: tuple[Value, ...]) -> Value:
         return None
     columns = tuple(trace.captures.table(np.array(atoms)) for atoms in zip(*rows, strict=True))
     start = integers(trace, at, [0, *itertools.accumulate(lengths[:-1])])
-    count, most = integers(trace, at, lengths), max(lengths)
-    cell = trace.new(
-        List(), Packed(RowBuffer(schema, columns, most), count, most, trace.copy(start))
-    )
+    count, shared = integers(trace, at, lengths), RowBuffer(schema, columns, max(lengths))
+    cell = trace.new(List(), Packed(shared, count, shared.capacity, trace.copy(start)))
     cell.owner = cells[0].owner
     return cell

@@ -17,6 +17,8 @@ from vecgpu.compiler.values.registry import Entry
 from vecgpu.compiler.values.signatures import cases_of
 
 OWN_ORDER = "a set's items come in another order, which can show here"
+# For polyfills: leaves the call to Python if its argument is true.
+DOUBT = Entry("doubt", lambda trace, x: doubt_if(trace, truth(trace, x), OWN_ORDER))
 
 
 class Items(Iterator):
@@ -42,13 +44,6 @@ def consume(trace: Trace, polyfill: Value, items: Value, *args: Value) -> Value:
         # A set that has been through a kernel has lost its history, and with it Python's order.
         if any(x.is_certain and issubclass(x.kind, caught) for x in trace.raised[start:]):
             trace.captures.require_opt_in(OWN_ORDER)
-
-
-def _doubt(trace: Trace, condition: Value) -> None:
-    doubt_if(trace, truth(trace, condition), OWN_ORDER)
-
-
-DOUBT = Entry("doubt", _doubt)
 
 
 def are_unlike(trace: Trace, a: Value, b: Value) -> Atom:

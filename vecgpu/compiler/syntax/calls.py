@@ -103,7 +103,7 @@ def call(trace: Trace, callee: Value, args: list[Value], kwargs: Keywords) -> Va
     if exceptions.is_class(callee):
         return exceptions.construct(trace, callee, args, kwargs)
     if callee is hash and trace.is_hashing and len(args) == 1:
-        return hashing.stand_in(trace, args[0])
+        return hashing.stand_in(trace, hashing.hashed(trace, args[0]))
     if isinstance(callee, enum.EnumMeta) and len(args) == 1 and not issubclass(callee, enum.Flag):
         return _enum_member(trace, callee, args[0])
     if isinstance(callee, MethodType):
