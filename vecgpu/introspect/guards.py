@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import chain
+from itertools import accumulate, chain
 from types import CodeType
 from typing import Any
 
@@ -43,12 +43,16 @@ class Guard:
         return self.get, id(self.holder), self.key
 
     def current(self) -> Any:
-        if self.get is operator.getitem and _lacks(self.holder, self.key):
+        is_in_dict = self.get is operator.getitem and isinstance(self.holder, dict)
+        if is_in_dict and self.key not in self.holder:  # asking a `defaultdict` would add it
             return MISSING
         try:
             return self.get(self.holder, self.key)
         except (LookupError, AttributeError, ValueError):
             return MISSING
+
+    def holds(self) -> bool:
+        return same(self.current(), self.value)
 
 
 class CodeGuard(Guard):
@@ -58,11 +62,6 @@ class CodeGuard(Guard):
         """`NotImplemented` for any other value, since `MISSING` may be the expected one."""
         value = super().current()
         return value if same(value, self.value) else NotImplemented
-
-
-def _lacks(container: Any, key: Hashable) -> bool:
-    """Asking a `defaultdict` for a key would add it."""
-    return isinstance(container, dict) and key not in container
 
 
 def members_of(cls: type, _: object) -> object:
@@ -113,7 +112,7 @@ class _ClassVersion:
             type.__getattribute__(self._cls, "__init__")  # a lookup
             # It stays zero once Python has run out of numbers.
             version = self.live[0]
-            if version and all(same(guard.current(), guard.value) for guard in self.guards):
+            if version and all(map(Guard.holds, self.guards)):
                 self.tested = version
         return self.live[0] == self.tested
 
@@ -202,12 +201,8 @@ def _function_for(test: str) -> CodeType:
 def split_by_cost(guards: list[Guard]) -> tuple[list[Guard], list[Guard]]:
     """Those that fit the budget of a step, cheapest first, and the rest."""
     ordered = sorted(guards, key=lambda guard: guard.cost)
-    spent = 0.0
-    for count, guard in enumerate(ordered):
-        spent += guard.cost
-        if spent > BUDGET:
-            return ordered[:count], ordered[count:]
-    return ordered, []
+    count = sum(spent <= BUDGET for spent in accumulate(guard.cost for guard in ordered))
+    return ordered[:count], ordered[count:]
 
 
 class ContentsGuard:

@@ -16,6 +16,7 @@ from vecgpu.introspect.plain import MISSING, is_plain, same
 from vecgpu.introspect.records import fields_of, is_pandas, is_record
 
 _SEQUENCES = (list, tuple, deque)
+WRAPPERS = (functools.partial, MethodType, staticmethod, classmethod, property)
 
 
 def is_atomic(thing: object) -> bool:
@@ -44,6 +45,13 @@ def _bound_into(thing: Any) -> list[Any] | None:
     if isinstance(thing, FunctionType):
         return [thing.__defaults__, thing.__kwdefaults__, *closure_of(thing)]
     return None
+
+
+def wrapped_by(thing: Any) -> list[tuple[str | int, Any]]:
+    """What a partial, a method or a descriptor leads to. Snapshots store the labels."""
+    if isinstance(thing, functools.partial):
+        return [("func", thing.func), *enumerate(thing.args), *thing.keywords.items()]
+    return [(x, getattr(thing, x, None)) for x in ("__func__", "__self__", "fget", "fset")]
 
 
 def cells_of(function: FunctionType) -> list[CellType]:
@@ -152,11 +160,8 @@ def equal(
             continue
         left, right = _comparable_parts(x), _comparable_parts(y)
         if left is None or right is None:
-            if (
-                not (is_plain(x) or isinstance(x, set))
-                or isinstance(x, float | np.floating)
-                or x != y
-            ):
+            has_equality = is_plain(x) or isinstance(x, set)
+            if not has_equality or isinstance(x, float | np.floating) or x != y:
                 return False
         elif len(left) != len(right):
             return False

@@ -15,11 +15,10 @@ from typing import Any
 
 import gymnasium
 
+from vecgpu.factory.env_factory import Env
 from vecgpu.factory.layers import by_name, fused, layers
 from vecgpu.introspect.plain import MISSING, is_plain
 from vecgpu.introspect.records import field_of, fields_of, is_record, set_field
-
-Env = gymnasium.Env[Any, Any]
 
 # Objects beyond these can be read, but not written.
 MAX_OWNED = 2048

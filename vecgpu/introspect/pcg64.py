@@ -10,12 +10,10 @@ import numpy as np
 
 from vecgpu.factory.env_factory import Env
 
-_HAS_SPARE = 1 << 32
+_U32 = _HAS_SPARE = 1 << 32
 # In a generator's seed word: Gymnasium's -1, and a seed that only the instance can hold.
 _UNKNOWN_SEED = 2**64 - 1
 SEED_IN_INSTANCE = 2**64 - 2
-
-_U32 = 1 << 32
 
 
 def is_pcg64(thing: Any) -> bool:
@@ -35,9 +33,9 @@ def words_of(generator: np.random.Generator) -> list[int]:
 
 def generator_from(words: Sequence[int], earlier: Iterable[Any] = ()) -> np.random.Generator:
     """If this is a later state of something in `earlier`, it takes over that one's seed."""
-    state_high, state_low, step_high, step_low, spare = words
+    state_high, state_low, step_high, step_low, spare = words = list(map(int, words))
     increment = step_high << 64 | step_low
-    old = next((x for x in earlier if is_pcg64(x) and words_of(x)[2:4] == list(words[2:4])), None)
+    old = next((x for x in earlier if is_pcg64(x) and words_of(x)[2:4] == words[2:4]), None)
     bits = np.random.PCG64(copy.copy(old.bit_generator.seed_seq) if old else seed_for(increment))
     bits.state = {
         "bit_generator": "PCG64",

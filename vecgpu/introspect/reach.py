@@ -17,8 +17,8 @@ import sys
 import weakref
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator
-from types import CellType, CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
+from collections.abc import Iterable, Iterator
+from types import CellType, CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -32,6 +32,7 @@ from vecgpu.introspect.code import is_foreign, is_library
 from vecgpu.introspect.contents import Selection, Variable
 from vecgpu.introspect.guards import ContentsGuard, arrays_of
 from vecgpu.introspect.objects import (
+    WRAPPERS,
     cells_of,
     closure_of,
     defaults_of,
@@ -40,6 +41,7 @@ from vecgpu.introspect.objects import (
     held_by,
     owner_of_memory,
     parts_of,
+    wrapped_by,
 )
 from vecgpu.introspect.plain import ATOMS, is_plain
 from vecgpu.introspect.records import NAMESPACES, is_fixed, is_pandas, is_record
@@ -142,14 +144,15 @@ class CodeWalk(ABC):
 class Reach(CodeWalk):
     """What constructing an env can touch. `objects` is the data, which the caller can reach too."""
 
-    def __init__(self, packages: Collection[str], footprint: Footprint | None = None) -> None:
-        """Of the installed packages, only these are entered: torch alone would take seconds.
+    def __init__(self, code: Iterable[Any], footprint: Footprint | None = None) -> None:
+        """Of the installed packages, only those of `code` are entered: torch would take seconds.
 
         With a footprint, only the instructions in it count.
         """
         super().__init__()
         self.words |= {"__init__", "__new__", "__call__", "__getattr__"}
-        self._packages = {*packages, *_ALWAYS_ENTERED}
+        self._packages = {str(getattr(x, "__module__", "")).partition(".")[0] for x in code}
+        self._packages.update(_ALWAYS_ENTERED)
         self._footprint = footprint
         self.codes: set[CodeType] = set()
         self.objects: dict[int, Any] = {}
@@ -190,20 +193,13 @@ class Reach(CodeWalk):
             return [type(thing), thing.value]
         if type(thing) in (tuple, frozenset):
             return list(thing)
-        if is_plain(thing) or thing is NotImplemented:
-            return []
-        if isinstance(thing, logging.Logger) or _is_field(thing):
+        is_inert = is_plain(thing) or thing is NotImplemented
+        if is_inert or isinstance(thing, logging.Logger) or _is_field(thing):
             return []
         if isinstance(thing, FunctionType) and not _is_trusted(thing.__module__):
             return self._enter_python_function(thing)
-        if isinstance(thing, MethodType):
-            return [thing.__func__, thing.__self__]
-        if isinstance(thing, staticmethod | classmethod):
-            return [thing.__func__]
-        if isinstance(thing, property):
-            return [thing.fget, thing.fset]
-        if isinstance(thing, functools.partial):
-            return [thing.func, *thing.args, *thing.keywords.values()]
+        if isinstance(thing, WRAPPERS):
+            return [part for _, part in wrapped_by(thing)]
         if _is_trusted_callable(thing):
             self._is_known &= not _UNREPEATABLE.fullmatch(thing.__name__)
             return []
@@ -219,10 +215,9 @@ class Reach(CodeWalk):
             return [x for x in arrays_of(thing) if not x.dtype.hasobject]
         if type(thing) in NAMESPACES:
             return parts_of(thing)
-        if isinstance(thing, _DATA):
-            return [type(thing), *parts_of(thing)]
-        is_python = bool(type(thing).__dictoffset__) or "__slots__" in vars(type(thing))
-        self._is_known &= is_python and not self._is_foreign(str(type(thing).__module__))
+        if not isinstance(thing, _DATA):
+            is_python = bool(type(thing).__dictoffset__) or "__slots__" in vars(type(thing))
+            self._is_known &= is_python and not self._is_foreign(str(type(thing).__module__))
         return [type(thing), *parts_of(thing)]
 
     def _enter_namespace(self, thing: ModuleType | type) -> list[Any]:
@@ -294,8 +289,7 @@ def reach_of(factory: EnvFactory, footprint: Footprint | None = None) -> Reach:
     makers = [*factory.creators, *made, *factory.wrappers]
     held = list(held_by(factory.built[:1]))
     classes = {type(x) for x in held if isinstance(x, gymnasium.Env) or is_record(x)}
-    code = [*makers, *(base for cls in classes for base in cls.__mro__)]
-    reach = Reach({str(getattr(x, "__module__", "")).partition(".")[0] for x in code}, footprint)
+    reach = Reach([*makers, *(base for cls in classes for base in cls.__mro__)], footprint)
     reach.add(type(env.unwrapped) for env in factory.built)
     inner = [type(x) for x in held if isinstance(x, gymnasium.Env)]
     roots = [*makers, *factory.kwargs.values(), *inner]

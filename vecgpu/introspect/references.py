@@ -71,10 +71,7 @@ def held_elsewhere(envs: Iterable[Env], known: dict[int, Any]) -> dict[int, Any]
     suspects = [env for env in envs if _held_elsewhere(env, known)]
     if suspects:
         gc.collect()  # the other holder may be the constructor's garbage
-    found: dict[int, Any] = {}
-    for env in suspects:
-        found |= _held_elsewhere(env, known)
-    return found
+    return {key: x for env in suspects for key, x in _held_elsewhere(env, known).items()}
 
 
 def _held_elsewhere(env: Env, known: dict[int, Any]) -> dict[int, Any]:

@@ -21,6 +21,11 @@ def is_rng(thing: Any) -> bool:
     return issubclass(kind, getattr(sys.modules.get("torch"), "Generator", ()))
 
 
+def has_state(thing: Any) -> bool:
+    """Whether `state_of` and `set_state` take it."""
+    return is_rng(thing) and not isinstance(thing, np.random.SeedSequence)
+
+
 def global_rngs() -> dict[str, Any]:
     """Those behind `random.random`, `np.random.rand` and, if it is imported, `torch.rand`."""
     functions: dict[str, Any] = {"random": random.getstate, "numpy": np.random.get_state}

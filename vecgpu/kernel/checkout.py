@@ -17,7 +17,7 @@ from vecgpu.introspect.clones import clone
 from vecgpu.introspect.objects import equal
 from vecgpu.introspect.references import outside_references, reached_from
 from vecgpu.kernel.backend.store import HostRows
-from vecgpu.kernel.host import transfer
+from vecgpu.kernel.host import links, transfer
 from vecgpu.kernel.host.copies import Copies
 from vecgpu.kernel.recompile import Recompiler
 
@@ -75,7 +75,7 @@ class Checkout:
             flags = [(now[c].view(np.uint8) != before[c].view(np.uint8)).any(1) for c in columns]
             changed = np.compress(np.any(flags, axis=0), indices).tolist() if flags else []
             for index, value in zip(changed, kernel.store.read_values(name, changed), strict=True):
-                own = transfer.directory(kernel, self.envs[index])
+                own = links.Instance(kernel.program, self.envs[index])
                 if isinstance(array := own.get(name), np.ndarray):
                     array[...] = value  # the caller may hold it
                 else:

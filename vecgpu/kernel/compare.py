@@ -29,7 +29,7 @@ from vecgpu.factory.env_factory import Env, EnvFactory
 from vecgpu.introspect.objects import has_finalizer, held_by
 from vecgpu.introspect.plain import Dropped
 from vecgpu.kernel.backend.loaded_kernel import LoadedKernel
-from vecgpu.kernel.host import transfer
+from vecgpu.kernel.host import links, transfer
 from vecgpu.kernel.host.copies import time_limit_of
 from vecgpu.kernel.host.info_objects import with_objects
 from vecgpu.kernel.host.streams import OwnStream, first_stream, rewinding
@@ -43,7 +43,7 @@ Call = Callable[[], Batch]
 
 
 class Difference(Exception):
-    pass
+    """Ends a comparison. Its message says where the two sides part."""
 
 
 def first_difference(
@@ -182,7 +182,7 @@ class _Comparison:
                 self._compare(name, index, *pair, typed=is_objects)
 
     def _compare_state(self) -> None:
-        directories = [transfer.directory(self._kernel, env) for env in self._envs.values()]
+        directories = [links.Instance(self._kernel.program, env) for env in self._envs.values()]
         for name in self._kernel.store.attributes:
             for index, ours in enumerate(self._kernel.store.read_values(name)):
                 if not isinstance(ours, Dropped):

@@ -140,7 +140,7 @@ class Recompiler:
             links.unforeseen(program, env, copies.aliases(env, names, known), self.is_running)
             for env in envs
         ]
-        directories = [transfer.directory(kernel, env) for env in envs]
+        directories = [links.Instance(program, env) for env in envs]
         types, is_outdated = program.types.copy(), False
         for name in names:
             values = [own.get(name) for own in directories]
@@ -198,7 +198,9 @@ class Recompiler:
         if instances := {index: self._copies.instance(index) for index in holders}:
             transfer.gather(self.kernel, instances, self.is_running)
             self.scatter(instances)
-        links.mark_seen(self.kernel)
+        links.forget_unused(self.kernel)
+        for anchor in self.kernel.program.types.anchors.values():
+            anchor.guards = None
         self._renew_guards()
 
     def _renew_guards(self) -> None:
@@ -221,13 +223,13 @@ class Recompiler:
         request = self._request(types, parameters, previous.program if previous else None)
         request.needs_options = needs_options
         try:
-            program = self._compile(request)
+            program, carried = self._compile(request), previous
         except Rearranged:
-            return self._build_afresh(request)
+            program, carried = self._compile_afresh(request), None
         kernel = _new_kernel(program, self._settings, previous)
         for name in program.slots:
-            if previous and name in previous.program.slots:
-                kernel.store.carry_over(previous.store, name)
+            if carried and name in carried.program.slots:
+                kernel.store.carry_over(carried.store, name)
             elif not owned.is_hidden(name):
                 self._load_from_instances(kernel, name)
         self._try_out(kernel)
@@ -246,7 +248,7 @@ class Recompiler:
             self._copies.check_state(program.slots)
             return program if self._is_on_cpu else _with_final_capacity(program, request)
 
-    def _build_afresh(self, request: Request) -> LoadedKernel:
+    def _compile_afresh(self, request: Request) -> Program:
         """The env's objects have moved, so all state goes by way of the instances."""
         copies = self._copies
         others = [index for index in range(copies.num_envs) if index not in self._current]
@@ -254,12 +256,7 @@ class Recompiler:
         types = StateTypes()
         for name, guard in request.parameters.items():
             types.admit(name, [guard.current()], True, False)
-        program = self._compile(replace(request, types=types, owned_objects=None))
-        kernel = _new_kernel(program, self._settings, self.kernel)
-        self._try_out(kernel)
-        for name in kernel.store.attributes:
-            self._load_from_instances(kernel, name)
-        return kernel
+        return self._compile(replace(request, types=types, owned_objects=None))
 
     def _load_from_instances(self, kernel: LoadedKernel, name: str) -> None:
         template, own = self._copies.template, self._copies.own

@@ -8,7 +8,7 @@ from typing import Any
 
 from vecgpu.factory.env_factory import Env
 from vecgpu.factory.layers import skip_first_checks
-from vecgpu.snapshots.header import check_identity, check_same, named_layers
+from vecgpu.snapshots.header import check_same, named_layers
 from vecgpu.snapshots.named import Named
 from vecgpu.snapshots.pickled import Pickles
 
@@ -22,7 +22,7 @@ def load_into(
         check_same("number of pickles", len(snapshot["pickles"]), snapshot["num_envs"])
         common = pickles.load(envs, snapshot["pickles"], undo)
     else:
-        _load_named(envs, snapshot, undo)
+        Named(snapshot).load(envs, undo)
         pickles.shared.restore({}, {}, undo)
     for env in envs.values() if snapshot.get("engine") == "kernel" else ():
         if hasattr(env, "follow_env"):
@@ -31,14 +31,3 @@ def load_into(
     for env in envs.values() if snapshot["is_running"] else ():
         skip_first_checks(named_layers(env).values())
     return common
-
-
-def _load_named(envs: Mapping[int, Env], snapshot: Mapping[str, Any], undo: ExitStack) -> None:
-    named = Named(snapshot)
-    for env in envs.values():
-        check_identity(snapshot["env"], env)
-    # Names start at the env within a world.
-    envs = {i: x.unwrapped if hasattr(x, "pettingzoo_layers") else x for i, x in envs.items()}
-    named.check_holders(list(envs.values()))
-    for index, env in envs.items():
-        undo.callback(named.put(env, index))

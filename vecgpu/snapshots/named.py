@@ -5,7 +5,8 @@ from __future__ import annotations
 import copy
 import enum
 from collections import OrderedDict, deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from vecgpu.introspect import owned
 from vecgpu.introspect.objects import equal
 from vecgpu.introspect.pcg64 import set_generator
 from vecgpu.introspect.plain import MISSING
-from vecgpu.snapshots.header import FIX, check_same, limit_as_made
+from vecgpu.snapshots.header import FIX, check_identity, check_same, limit_as_made
 
 _ATOMS = (bool, int, float, str, bytes, type(None), range, np.number, np.bool_, enum.Enum)
 _CONTAINERS = (tuple, list, deque, set, frozenset, dict, OrderedDict)
@@ -60,7 +61,7 @@ class Named:
     """The values of a stored snapshot, checked, with `MISSING` for an attribute that is unset."""
 
     def __init__(self, snapshot: Mapping[str, Any]) -> None:
-        count = snapshot["num_envs"]
+        count, self.identity = snapshot["num_envs"], snapshot["env"]
         self.common = {**snapshot["common"], **dict.fromkeys(snapshot["absent"], MISSING)}
         self.own = {name: list(values) for name, values in snapshot["attributes"].items()}
         for name, indices in snapshot["unset"].items():
@@ -76,22 +77,28 @@ class Named:
         for name, part in GENERATOR_PARTS.items():
             self.generators[:, part] = snapshot["generators"][name]
 
-    def check_holders(self, envs: Sequence[Env]) -> None:
-        """Each copy needs an object of its own for the fields that the snapshot gives it."""
+    def load(self, envs: Mapping[int, Env], undo: ExitStack) -> None:
+        """Make each env the snapshot's copy at its index. Closing `undo` takes that back."""
+        for env in envs.values():
+            check_identity(self.identity, env)
+        # Names start at the env within a world.
+        envs = {i: x.unwrapped if hasattr(x, "pettingzoo_layers") else x for i, x in envs.items()}
         for path in set(map(owned.path_of, self.own)):
-            holders = [owned.locate(env, path) for env in envs]
+            holders = [owned.locate(env, path) for env in envs.values()]
             if len(set(map(id, holders))) < len(holders):
                 raise ValueError(
                     f"In the snapshot each copy has its own `{path}`, and here it has not. {FIX}"
                 )
+        for index, env in envs.items():
+            self._put(env, index, undo)
 
-    def put(self, env: Env, index: int) -> Callable[[], None]:
-        """Make an env the snapshot's copy at an index. Returns a function that undoes that."""
+    def _put(self, env: Env, index: int, undo: ExitStack) -> None:
         values = self.common | {name: values[index] for name, values in self.own.items()}
-        before = {name: owned.get(env, name) for name in values}
-        saved = [(layer, dict(vars(layer))) for layer in layers(env)]
+        for layer in layers(env):
+            undo.callback(setattr, layer, "__dict__", dict(vars(layer)))
         for name in sorted(values):  # an object comes before its fields
-            if not equal(before[name], values[name]):
+            if not equal(old := owned.get(env, name), values[name]):
+                undo.callback(owned.put, env, name, old)
                 owned.put(env, name, copy.deepcopy(values[name]))
         set_generator(env.unwrapped, self.generators[index].tolist(), self.entropy + index)
         for layer in built_in_layers(env):
@@ -100,11 +107,3 @@ class Named:
                 layer._max_episode_steps = limit_as_made(layer)
             elif isinstance(layer, wrappers.OrderEnforcing):
                 layer._has_reset = self.is_running
-
-        def undo() -> None:
-            for name, value in before.items():
-                owned.put(env, name, value)
-            for layer, own in saved:
-                layer.__dict__ = own
-
-        return undo

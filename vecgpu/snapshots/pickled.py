@@ -10,7 +10,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from functools import cached_property
+from functools import cache
 from itertools import chain
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -35,7 +35,6 @@ from vecgpu.unpickling import code_from, set_fields
 # They say how the env was made, which a snapshot does not change.
 _FIXED = frozenset({"spec", "_cached_spec", "_saved_kwargs", "_ezpickle_args", "_ezpickle_kwargs"})
 
-Undo = Callable[[], None]
 # A copy's pickle, or the pickle of what it shares and then its own.
 Stored = bytes | tuple[bytes, bytes]
 
@@ -46,6 +45,7 @@ class Pickles:
     def __init__(self, factory: EnvFactory) -> None:
         self.shared = factory.once(Shared)
         self.shared.settle()
+        self.codes = cache(self.shared.codes)
         # The functions and other globals that loading has imported.
         self._imported: dict[Any, Any] = {}
         self._given = dict(_configs_by_look(configs_of(factory)))
@@ -57,10 +57,6 @@ class Pickles:
         for cls in dict.fromkeys(type(x) for env in envs for x in named_layers(env).values()):
             found.update(_globals_of(cls))
         return found
-
-    @cached_property
-    def codes(self) -> dict[Place, CodeType]:
-        return self.shared.codes()
 
     def dump(self, envs: Mapping[int, Env]) -> list[Stored]:
         """For each copy. What the copies share, if anything, is pickled once."""
@@ -122,7 +118,10 @@ class Pickles:
             layers = {("layer", name): x for name, x in named_layers(env).items()}
             identity, fields = self._loads(data, places | commons.get(section, {}) | layers)
             check_identity(identity, env)
-            undo.callback(put_fields(env, fields))
+            for name, layer in _layers(env).items():
+                if name in fields:
+                    undo.callback(_put_fields, layer, _fields(layer))
+                    _put_fields(layer, fields[name])
         shared.restore(written, generators, undo)
         return [x for things in (*commons.values(), self._imported) for x in things.values()]
 
@@ -153,8 +152,8 @@ class Pickles:
             def persistent_load(self, place: Any) -> Any:
                 if place[0] == "code":
                     _, python, marshalled, where = place
-                    if python != sys.implementation.cache_tag and where in owner.codes:
-                        return owner.codes[where]
+                    if python != sys.implementation.cache_tag and where in owner.codes():
+                        return owner.codes()[where]
                     return code_from(python, marshalled)
                 if place not in places:
                     raise LookupError(f"it refers to the {describe(place)}, which is not here")
@@ -206,19 +205,11 @@ def _is_importable(thing: Any) -> bool:
     return is_code and thing.__module__ != "__main__" and "<" not in thing.__qualname__
 
 
-def put_fields(env: Env, fields: dict[str, dict[str, Any]]) -> Undo:
-    layers = {name: layer for name, layer in _layers(env).items() if name in fields}
-    before = {name: _fields(layer) for name, layer in layers.items()}
-
-    def put(values: dict[str, dict[str, Any]]) -> None:
-        for name, layer in layers.items():
-            write(layer, dict.fromkeys(_fields(layer), ()))
-            for field, value in values[name].items():
-                old = before[name].get(field)
-                write(layer, {field: (old if _is_same_function(old, value) else value,)})
-
-    put(fields)
-    return lambda: put(before)
+def _put_fields(layer: Any, fields: dict[str, Any]) -> None:
+    before = _fields(layer)
+    write(layer, dict.fromkeys(before, ()))
+    for name, new in fields.items():
+        write(layer, {name: (before[name] if _is_same_function(before.get(name), new) else new,)})
 
 
 def _is_same_function(old: Any, new: Any) -> bool:
@@ -289,7 +280,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if id(thing) in self.places:
             return self.places[id(thing)]
         if type(thing) is CodeType:  # another Python looks for its own version of this
-            where = next((at for at, x in self.owner.codes.items() if x == thing), None)
+            where = next((at for at, x in self.owner.codes().items() if x == thing), None)
             return "code", sys.implementation.cache_tag, marshal.dumps(thing), where
         is_code = callable(thing) and hasattr(thing, "__name__")
         if not (is_code or is_scalar(thing) or isinstance(thing, tuple | frozenset | ModuleType)):

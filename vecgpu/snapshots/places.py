@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import enum
-import functools
 import random
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass
-from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
+from types import BuiltinMethodType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import gymnasium
@@ -17,6 +16,7 @@ import numpy as np
 from vecgpu.introspect.bytecode import nested_codes, uses_of
 from vecgpu.introspect.code import is_foreign
 from vecgpu.introspect.contents import Variable, is_data, is_scalar
+from vecgpu.introspect.objects import WRAPPERS, wrapped_by
 from vecgpu.introspect.records import attributes_of
 
 # The way to an object, such as `("argument", "config", "goal")`. Snapshots store these.
@@ -91,12 +91,8 @@ class Walk:
             members = [(name, vars(thing)[name]) for name in sorted(vars(thing))]
             named = [(n, x) for n, x in members if n[:2] != "__" or isinstance(x, FunctionType)]
             return [*named, *enumerate(thing.__bases__)]
-        if isinstance(thing, functools.partial):
-            return [("func", thing.func), *enumerate(thing.args), *thing.keywords.items()]
-        if isinstance(
-            thing, MethodType | BuiltinMethodType | staticmethod | classmethod | property
-        ):
-            return [(x, getattr(thing, x, None)) for x in ("__func__", "__self__", "fget", "fset")]
+        if isinstance(thing, (*WRAPPERS, BuiltinMethodType)):
+            return wrapped_by(thing)
         if isinstance(thing, list | tuple | deque | dict):
             items = thing.items() if isinstance(thing, dict) else enumerate(thing)
             return items if len(thing) <= MOST_ITEMS else ()

@@ -114,7 +114,7 @@ class Shared:
 
     def generators(self, envs: Mapping[int, Env]) -> dict[Place, tuple[int, Any]]:
         """For those that the copies can draw from: the first that can, and the state."""
-        places = {id(x): at for at, x in self.things.items() if _is_generator(x)}
+        places = {id(x): at for at, x in self.things.items() if rngs.has_state(x)}
         walk, found = Walk(self._packages, lambda thing, key: key == "__init__"), {}
         for index, env in envs.items() if places else ():
             layers = named_layers(env).values()
@@ -177,7 +177,7 @@ class Shared:
         for roots in (*self._roots, self._given.values()):
             for place, thing in walk.from_(roots):
                 is_code = isinstance(thing, FunctionType | type)
-                if is_code or _is_generator(thing) or walk.is_open(thing):
+                if is_code or rngs.has_state(thing) or walk.is_open(thing):
                     self.things[place] = thing
         earlier, self._records, spare = self._records, {}, _MOST_KEPT_BYTES
         for place, thing in list(self.things.items()):
@@ -187,7 +187,7 @@ class Shared:
                 continue
             if array is not None and array.nbytes > spare:
                 del self.things[place]
-            elif walk.is_open(thing) and not _is_generator(thing):
+            elif walk.is_open(thing) and not rngs.has_state(thing):
                 spare -= 0 if array is None else array.nbytes
                 self._records[key] = earlier.get(key) or _Record(thing)
         self._look()
@@ -215,10 +215,6 @@ class Shared:
 
 def describe(place: Place) -> str:
     return f"{place[0]} `{'.'.join(map(str, place[1:]))}`"
-
-
-def _is_generator(thing: Any) -> bool:
-    return rngs.is_rng(thing) and not isinstance(thing, np.random.SeedSequence)
 
 
 def _class_of(layer: Any) -> type:

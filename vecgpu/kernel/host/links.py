@@ -25,7 +25,7 @@ from vecgpu.factory.env_factory import Env
 from vecgpu.introspect import owned
 from vecgpu.introspect.guards import Guard, bytes_of, keys_of
 from vecgpu.introspect.objects import equal, held_by, mutables_in, owner_of_memory
-from vecgpu.introspect.plain import MISSING, same
+from vecgpu.introspect.plain import MISSING
 from vecgpu.introspect.records import fields_of
 from vecgpu.kernel.backend.loaded_kernel import LoadedKernel
 from vecgpu.kernel.host.portable import Directory
@@ -33,21 +33,19 @@ from vecgpu.kernel.host.portable import Directory
 Array = np.ndarray[Any, Any]
 
 
-class Instance:
+class Instance(Directory):
     """Tells which of one instance's objects a number stands for, and the other way round."""
 
     def __init__(self, program: Program, env: Env) -> None:
+        super().__init__(env, program.owned_objects, program.subject.is_shared)
         self._program = program
-        self._env = env
-        self._is_shared = program.subject.is_shared
-        self.directory = Directory(env, program.owned_objects, self._is_shared)
         self._walks: dict[str, list[Any]] = {}
 
     def held_in(self, name: str) -> list[Any]:
         """The copy's own objects under a name, in an order that is the same for every copy."""
 
         def skips(thing: Any) -> bool:
-            return id(thing) in self.directory.owned_objects or self._is_shared(thing)
+            return id(thing) in self.owned_objects or self._is_shared(thing)
 
         if name not in self._walks:
             self._walks[name] = list(held_by([owned.get(self._env, name)], skips))
@@ -56,7 +54,7 @@ class Instance:
     @cached_property
     def names(self) -> list[str]:
         """Those of the state come last."""
-        holders = self.directory.objects.items()
+        holders = self.objects.items()
         names = [owned.name_of(at.path, x) for at, thing in holders for x in fields_of(thing)]
         return sorted(names, key=self._program.slots.__contains__)
 
@@ -76,7 +74,7 @@ class Instance:
         return not (anchor.path and anchor.path[0] in self._program.slots)
 
     def identities(self, is_template: bool) -> layout.Identities:
-        """For the values that the directory has given out."""
+        """For the values that `get` has given out."""
         anchors = self._program.types.anchors
         known = {
             _key(self.anchored(anchor)): number
@@ -85,7 +83,7 @@ class Instance:
         }
         free = (number for number in count(1) if number not in anchors)
         found: layout.Identities = {}
-        for value, thing in self.directory.originals.values():
+        for value, thing in self.originals.values():
             is_shared = self._is_shared(thing)
             # A clone of the template has other objects, in the same places.
             if _key(thing) not in known and (is_shared or is_template):
@@ -110,8 +108,7 @@ class Relinker(Instance):
         numbers = {number for _, number, _ in identities.values() if number in anchors}
         self._anchored = {number: self.anchored(anchors[number]) for number in numbers}
 
-    def link(self, value: Any, build: Callable[[bool], Any]) -> Any:
-        """`build` makes a new object. It is told whether the kernel made the original."""
+    def _object_for(self, value: Any, build: Callable[[bool], Any]) -> Any:
         if id(value) not in self._identities:
             return build(False)
         _, number, view = self._identities[id(value)]
@@ -140,7 +137,7 @@ class Relinker(Instance):
 
     def _is_current(self, thing: Any, value: Any, number: int) -> bool:
         anchor = self._program.types.anchors.get(number)
-        return bool(anchor and _is_outdated(anchor)) or equal(self.directory.portable(thing), value)
+        return bool(anchor and _is_outdated(anchor)) or equal(self.portable(thing), value)
 
     @cached_property
     def _extents(self) -> dict[int, int]:
@@ -211,8 +208,7 @@ def unforeseen(
     own = Instance(program, env)
     phase = program.types.running if is_running else program.types.stored
     places = {
-        name: list(_places(own.directory, phase.inferred_types.get(name), own.directory.get(name)))
-        for name in aliases
+        name: list(_places(own, phase.inferred_types.get(name), own.get(name))) for name in aliases
     }
     holders: dict[int, list[Variant | None]] = {}
     for variant, thing in chain(*places.values()):
@@ -238,18 +234,16 @@ def unforeseen(
     }
 
 
-def _places(
-    directory: Directory, inferred: InferredType | None, value: Any
-) -> Iterator[tuple[Any, Any]]:
+def _places(own: Instance, inferred: InferredType | None, value: Any) -> Iterator[tuple[Any, Any]]:
     """Each mutable object within a value, and the variant that holds it, if one does."""
     key, value = fitted(value, inferred.variants if inferred else ())
     variant = inferred.variants.get(key) if inferred else None
-    if id(value) in directory.originals:
-        yield variant, directory.originals[id(value)][1]
+    if id(value) in own.originals:
+        yield variant, own.originals[id(value)][1]
     parts = children(value, NO_FLOW)
     inferred_types = variant.parts if variant and variant.parts else [None] * len(parts)
     for part, item in zip(inferred_types, parts, strict=True):
-        yield from _places(directory, part, item)
+        yield from _places(own, part, item)
 
 
 # The caller's changes in place
@@ -265,7 +259,7 @@ def guards(kernel: LoadedKernel) -> list[Guard]:
         if anchor.env is None:
             if anchor.guards is None:
                 anchor.guards = list(_guards_on(anchor.thing, known, made))
-            found += (x for x in anchor.guards if x.identity not in known or not _holds(x))
+            found += (x for x in anchor.guards if x.identity not in known or not x.holds())
     return list(dict.fromkeys(found))
 
 
@@ -286,12 +280,6 @@ def forget_unused(kernel: LoadedKernel) -> None:
             del anchors[number]
 
 
-def mark_seen(kernel: LoadedKernel) -> None:
-    forget_unused(kernel)
-    for anchor in kernel.program.types.anchors.values():
-        anchor.guards = None
-
-
 def _numbers(kernel: LoadedKernel) -> Array:
     """A row for each copy. Some may be left over from a type that the copy no longer has."""
     columns = [x for slot in kernel.program.slots.values() for x in layout.origin_columns(slot)]
@@ -299,12 +287,8 @@ def _numbers(kernel: LoadedKernel) -> Array:
     return np.hstack([np.zeros((kernel.settings.num_envs, 0), int), *(x[:, :1] for x in rows)])
 
 
-def _holds(guard: Guard) -> bool:
-    return same(guard.current(), guard.value)
-
-
 def _is_outdated(anchor: origins.Anchor) -> bool:
-    return not all(map(_holds, anchor.guards or ()))
+    return not all(map(Guard.holds, anchor.guards or ()))
 
 
 def _guards_on(root: Any, known: set[Hashable], made: dict[Hashable, Guard]) -> Iterator[Guard]:

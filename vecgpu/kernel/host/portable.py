@@ -25,10 +25,6 @@ from vecgpu.introspect.pcg64 import generator_from, has_spawned, is_pcg64, words
 from vecgpu.introspect.plain import GENERATOR, MISSING, is_plain, is_tuple
 from vecgpu.introspect.records import fields_of, is_record, new_record
 
-# Gives the object for a value. It may call the second argument for a new one, saying whether the
-# kernel made the original.
-Link = Callable[[Any, Callable[[bool], Any]], Any]
-
 
 class Directory:
     """Gets and puts one copy's state by name, and knows which objects the copy owns."""
@@ -69,11 +65,11 @@ class Directory:
         is_own = not any(map(self._is_shared, mutables_in(owned.get(self._env, name))))
         return is_own and equal(self.get(name), value)
 
-    def put(self, name: str, value: Any, link: Link | None = None, in_place: bool = False) -> None:
+    def put(self, name: str, value: Any, in_place: bool = False) -> None:
         old = owned.get(self._env, name)
         if _is_long_seed(name, old) and value == -1:
             return
-        new = self._native(old, link, value)
+        new = self._native(old, value)
         if not in_place or self._is_shared(old) or not overwrite(old, new):
             owned.put(self._env, name, new)
 
@@ -107,23 +103,26 @@ class Directory:
         finally:
             self._entered.remove(id(thing))
 
-    def _native(self, old: Any, link: Link | None, value: Any) -> Any:
+    def _native(self, old: Any, value: Any) -> Any:
         """`old` is what the instance has had under the name."""
         if value is GENERATOR:
             return self._env.unwrapped.np_random
         if isinstance(value, OwnedObject):
             return owned.locate(self._env, value.path)  # `%autoreload` may change its class
-        convert = partial(self._native, old, link)
+        convert = partial(self._native, old)
 
         def build(is_new: bool) -> Any:
             if not isinstance(value, Snapshot):
                 return _mapped(value, convert)
             if value.cls is np.random.Generator:
-                words = list(map(int, value.fields["words"]))
-                return generator_from(words, () if is_new else mutables_in(old))
+                return generator_from(value.fields["words"], () if is_new else mutables_in(old))
             return new_record(value.cls, _mapped(value.fields, convert))
 
-        return link(value, build) if link else build(False)
+        return self._object_for(value, build)
+
+    def _object_for(self, value: Any, build: Callable[[bool], Any]) -> Any:
+        """`build` makes a new object. It is told whether the kernel made the original."""
+        return build(False)
 
 
 def overwrite(old: Any, new: Any) -> bool:

@@ -18,9 +18,9 @@ from vecgpu.introspect.plain import MISSING
 from vecgpu.introspect.records import fields_of
 from vecgpu.kernel.backend.loaded_kernel import LoadedKernel
 from vecgpu.kernel.backend.source import ELAPSED, GENERATORS
-from vecgpu.kernel.host import transfer
 from vecgpu.kernel.host.constants import Constants
 from vecgpu.kernel.host.copies import Copies, time_limits_in
+from vecgpu.kernel.host.links import Instance
 from vecgpu.snapshots.header import limit_as_made
 from vecgpu.snapshots.named import GENERATOR_PARTS, Named, is_plain_data, stored
 from vecgpu.snapshots.pickled import can_pickle
@@ -100,7 +100,7 @@ def _come_with_any_new_env(
         return False
     first = copies.distinct[0]
     # An owned object's fields have names of their own.
-    named = transfer.directory(kernel, first).owned_objects
+    named = Instance(kernel.program, first).owned_objects
     return copies.is_known_deterministic or all(
         copies.is_shared(value) or id(value) in named or isinstance(value, gymnasium.Space)
         for value in (owned.get(first, name) for name in names)

@@ -21,9 +21,10 @@ from vecgpu.compiler.objects.clock_and_entropy import ClockAndEntropy
 from vecgpu.compiler.values import registry
 from vecgpu.core.seeds import Seeds
 from vecgpu.factory.env_factory import Env
+from vecgpu.introspect import rngs
+from vecgpu.introspect.contents import assign
 from vecgpu.introspect.guards import Guard
 from vecgpu.introspect.owned import locate
-from vecgpu.introspect.plain import MISSING
 from vecgpu.introspect.reach import Reach
 from vecgpu.introspect.records import field_of, set_field
 
@@ -62,12 +63,7 @@ def _put(binding: Guard, value: Any) -> Any:
         old, holder.cell_contents = holder.cell_contents, value
     else:
         old = field_of(holder, key)
-        if not isinstance(holder, type):
-            set_field(holder, key, value)
-        elif value is MISSING:
-            delattr(holder, key)
-        else:
-            setattr(holder, key, value)
+        (assign if isinstance(holder, type) else set_field)(holder, key, value)
     return old
 
 
@@ -105,11 +101,8 @@ class OwnStream(gymnasium.Wrapper[Any, Any, Any, Any]):
             return _OwnGenerator(self.unwrapped)
         draw = registry.global_draw(binding.value)
         if draw is None:
-            return (
-                self.clock_and_entropy.standing_in_for(binding.value)
-                if self.clock_and_entropy
-                else binding.value
-            )
+            made_up = self.clock_and_entropy
+            return made_up.standing_in_for(binding.value) if made_up else binding.value
 
         def call(*args: Any, **kwargs: Any) -> Any:
             if args and any(args[0] is locate(self.env, path) for path in self._seeded_spaces):
@@ -124,28 +117,21 @@ class OwnStream(gymnasium.Wrapper[Any, Any, Any, Any]):
 @contextmanager
 def rewinding(things: Iterable[Any], with_globals: bool) -> Iterator[None]:
     """Afterwards, put back the state of the generators and spaces among `things`."""
+    everyones = map(rngs.global_rng, ("random", "numpy")) if with_globals else ()
     with ExitStack() as undo:
-        if with_globals:
-            undo.callback(np.random.set_state, np.random.get_state(legacy=False))
-            undo.callback(random.setstate, random.getstate())
-        for thing in things:
+        for thing in (*everyones, *things):
             if isinstance(thing, gymnasium.Space):
                 undo.callback(setattr, thing, "_np_random", thing._np_random)
                 thing = thing._np_random
-            thing = thing.bit_generator if isinstance(thing, np.random.Generator) else thing
-            if isinstance(thing, np.random.BitGenerator):
-                undo.callback(setattr, thing, "state", thing.state)
-            elif isinstance(thing, np.random.RandomState):
-                undo.callback(thing.set_state, thing.get_state(legacy=False))
-            elif isinstance(thing, random.Random) and not isinstance(thing, random.SystemRandom):
-                undo.callback(thing.setstate, thing.getstate())
+            if rngs.has_state(thing):
+                undo.callback(rngs.set_state, thing, rngs.state_of(thing))
         yield
 
 
 @contextmanager
 def rewinding_all_of(*roots: Any) -> Iterator[None]:
     """`rewinding` for the global generators, and all that an env's class or arguments reach."""
-    reach = Reach({str(getattr(x, "__module__", "")).partition(".")[0] for x in roots})
+    reach = Reach(roots)
     reach.add(roots, allowed=[gymnasium.make])
     with rewinding(reach.objects.values(), with_globals=True):
         yield

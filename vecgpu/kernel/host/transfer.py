@@ -33,12 +33,6 @@ from vecgpu.kernel.host.copies import time_limits_in, unsupported
 Instances = Mapping[int, Env]
 
 
-def directory(kernel: LoadedKernel, env: Env) -> portable.Directory:
-    """Gets and puts state on an instance, by name, as `read_values` and `packed` have it."""
-    program = kernel.program
-    return portable.Directory(env, program.owned_objects, program.subject.is_shared)
-
-
 def payloads(kernel: LoadedKernel) -> dict[str, Memory]:
     """The columns that hold all of an attribute's numbers, or all of one of its parts'."""
     slots = kernel.program.slots
@@ -80,8 +74,8 @@ def gather(kernel: LoadedKernel, instances: Instances, has_reset: bool = True) -
     for row, env in enumerate(envs):
         linker = links.Relinker(kernel, env, identities[row])
         for name, values in state.items():
-            if name not in unwritten or not linker.directory.holds(name, values[row]):
-                linker.directory.put(name, values[row], linker.link, name in kept)
+            if name not in unwritten or not linker.holds(name, values[row]):
+                linker.put(name, values[row], name in kept)
     if not has_reset:
         return
     counts = kernel.store.read([ELAPSED], indices)[ELAPSED].tolist()
@@ -108,14 +102,14 @@ def rows_of(
     program, names = kernel.program, list(names)
     links.find_paths(program)
     instances = [links.Instance(program, env) for env in envs]
-    state = {x: [own.directory.get(x) for own in instances] for x in names if x in program.linked}
+    state = {x: [own.get(x) for own in instances] for x in names if x in program.linked}
     rows: HostRows = {}
     # The copies may hold one object of the caller's, but it has the same number for all.
     identities: layout.Identities = {}
     for own in instances if state else ():
         identities |= own.identities(is_template)
     for name in names:
-        values = state.get(name) or [own.directory.get(name) for own in instances]
+        values = state.get(name) or [own.get(name) for own in instances]
         rows |= kernel.store.packed(name, values, identities)
     return rows
 
@@ -170,4 +164,4 @@ class SingleSpaces:
             elif name in kernel.program.slots and isinstance(
                 stored := kernel.store.read_values(name, [0])[0], Snapshot
             ):
-                space._np_random = generator_from(list(map(int, stored.fields["words"])))
+                space._np_random = generator_from(stored.fields["words"])
