@@ -29,7 +29,7 @@ class Attributes:
     def get(self, name: str) -> list[Any] | None:
         """Each copy's value, or None if only the copies' instances can give it."""
         field, kernel, copies = self._field_for(name), self._recompiler.kernel, self._copies
-        if pending := self._router.checkout.pending.get(field):
+        if pending := self._router.pending.get(field):
             if not kernel.store.has_views:
                 return pending.live
             self._router.settle()
@@ -99,18 +99,18 @@ class Attributes:
         distinct = values[:1] if _is_one(values) else values
         if not (is_data and is_set and recompiler.write_state(field, distinct)):
             return False
-        router.checkout.pending.pop(field, None)
+        router.pending.pop(field, None)
         if stays_live:
             router.write_back_later(field, values)
         return True
 
     def _field_for(self, name: str) -> str:
         """The full name of the plain field that an attribute is; empty if Python has to look."""
-        router, checkout = self._router, self._router.checkout
+        router = self._router
         # Once every copy is out, they stay so: more calls tend to follow.
-        if checkout.envs and not (router.may_leave and checkout.has_all):
+        if router.envs and not (router.may_leave and router.has_all):
             router.settle()
-        if checkout.envs:
+        if router.envs:
             return ""
         env, slots = self._copies.distinct[0], self._recompiler.kernel.program.slots
         paths = {id(layer): path for path, layer in owned.roots(env).items()}

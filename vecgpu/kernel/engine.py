@@ -74,7 +74,7 @@ class KernelEngine(Engine):
             batch = self._reset_in_python(seeds, mask, options)
         self.is_ready = self.recompiler.is_running = True
         if seed_of(seeds, 0) is not None and (mask is None or mask[0]):
-            self._spaces.seed(self.recompiler.kernel, self.router.checkout.envs.get(0))
+            self._spaces.seed(self.recompiler.kernel, self.router.envs.get(0))
         return batch
 
     def step(self, actions: Any) -> Batch:
@@ -119,7 +119,7 @@ class KernelEngine(Engine):
 
     def state_arrays(self) -> dict[str, AnyArray]:
         router = self.router
-        if router.checkout.envs or router.checkout.pending:
+        if router.envs or router.pending:
             self._settle()
         if router.is_for_good:
             return super().state_arrays()
@@ -148,10 +148,8 @@ class KernelEngine(Engine):
         if self._attributes.set(name, values):
             return
         self.router.share(in_several(values))
-        with self.router.in_python() as instances:
-            for_each(
-                instances.items(), lambda index, env: env.set_wrapper_attr(name, values[index])
-            )
+        everyone = list(range(self.settings.num_envs))
+        self.apply(lambda index, env: env.set_wrapper_attr(name, values[index]), everyone)
 
     def state_dict(self) -> dict[str, Any]:
         self._settle()
@@ -159,7 +157,7 @@ class KernelEngine(Engine):
         with self.active():
             seen = list(map(kernel.device.download, kernel.batch.observations))
         found = {"is_running": recompiler.is_running, "ended": kernel.ended(), "observations": seen}
-        is_in_kernel = not self.router.checkout.envs
+        is_in_kernel = not self.router.envs
         if is_in_kernel and (named := snapshots.read_named(kernel, copies, recompiler.as_made)):
             return found | named | {"env": identity_of(copies.distinct[0])}
         pickles = Pickles(self._factory)
@@ -174,8 +172,8 @@ class KernelEngine(Engine):
         (ended,) = checked_like("ended", [snapshot["ended"]], [kernel.ended()])
         named = None if "pickles" in snapshot else Named(snapshot)
         if named:
-            check_identity(snapshot["env"], copies.distinct[0])
-        direct = None if router.checkout.envs else named
+            check_identity(named.identity, copies.distinct[0])
+        direct = None if router.envs else named
         if not (direct and snapshots.write_named(kernel, copies, direct, recompiler.as_made)):
             with ExitStack() as undo:
                 undo.callback(setattr, recompiler, "is_running", recompiler.is_running)
@@ -196,15 +194,15 @@ class KernelEngine(Engine):
         router.detour = router.detour and router.new_detour()
 
     def close(self) -> None:
-        copies, checkout = self._copies, self.router.checkout
+        copies, router = self._copies, self.router
         try:
             self.synchronize()
         finally:
-            if not checkout.has_all and is_idle(self.recompiler.kernel.program, "close"):
+            if not router.has_all and is_idle(self.recompiler.kernel.program, "close"):
                 close_each(copies.distinct)
             else:
-                checkout.collect(())
-                close_each(checkout.take(range(copies.num_envs)).values())
+                router.collect(())
+                close_each(router.take(range(copies.num_envs)).values())
 
     def _routed(self, at_reset: bool, replaces_all: bool = True) -> Detour | None:
         try:

@@ -6,17 +6,26 @@ import gc
 import warnings
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
-from typing import cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
+from gymnasium import Space
 from numpy._core._ufunc_config import _extobj_contextvar  # type: ignore[attr-defined]
 
 from vecgpu.compiler.diagnostics import OutOfCapacity
+from vecgpu.compiler.env import layout
+from vecgpu.core.limits import check_host_memory
 from vecgpu.errors import CompileError, FallbackWarning, is_kernels_failure, reason_for
-from vecgpu.factory.env_factory import Env, EnvFactory
+from vecgpu.factory.env_factory import LEAST_INSTANCE_BYTES, Env, EnvFactory
+from vecgpu.factory.layers import layers
+from vecgpu.introspect import owned
+from vecgpu.introspect.clones import clone
+from vecgpu.introspect.objects import equal
+from vecgpu.introspect.references import outside_references, reached_from
 from vecgpu.kernel.backend.cpu import CpuKernel
-from vecgpu.kernel.checkout import Checkout
+from vecgpu.kernel.backend.store import HostRows
 from vecgpu.kernel.detour import Detour
+from vecgpu.kernel.host import links, transfer
 from vecgpu.kernel.host.copies import Copies
 from vecgpu.kernel.recompile import Recompiler
 
@@ -34,6 +43,13 @@ _MOST_PATIENCE = 256
 _PATIENCE_THAT_WARNS = 16
 
 
+class _WriteBack(NamedTuple):
+    """An attribute of every copy as the caller got or gave it, and as the kernel has it."""
+
+    live: list[Any]
+    stored: list[Any]
+
+
 class Router:
     """Without `may_leave`, steps stay in the kernel, and a change that does not compile raises."""
 
@@ -44,7 +60,13 @@ class Router:
         self._copies = copies
         self._recompiler = recompiler
         self.may_leave = may_leave
-        self.checkout = Checkout(copies, recompiler)
+        # The instances that are newer than the kernel's columns.
+        self.envs: dict[int, Env] = {}
+        # Attributes to write back, by name. They spare a large batch an instance for each copy.
+        self.pending: dict[str, _WriteBack] = {}
+        self._usual_references: dict[int, int] = {}
+        # What `_publish` left in the columns that the caller has views of, and for which copies.
+        self._published: tuple[HostRows, list[int]] = {}, []
         self.detour: Detour | None = None
         self.is_for_good = False
         # While `error_settings()` is this, a step needs only its guards checked.
@@ -56,40 +78,40 @@ class Router:
 
     def route(self, at_reset: bool, replaces_all: bool = True) -> Detour | None:
         """Where the next call runs. None means the kernel, which is then up to date."""
-        recompiler, checkout, self.usual = self._recompiler, self.checkout, None
+        recompiler, self.usual = self._recompiler, None
         self._calls_left -= 1
         if self.is_for_good or (self.detour and self._calls_left > 0):
-            checkout.follow_views()
+            self._follow_views()
             return self.detour
         self._patience, self.detour = self._patience if self.detour else 0, None
         if self.may_leave and not {"ignore", "warn", "print"}.issuperset(np.geterr().values()):
-            self.leave(_RAISES)
-        elif at_reset or checkout.envs or checkout.pending:
+            self._leave(_RAISES)
+        elif at_reset or self.envs or self.pending:
             self.settle(recompiler.kernel.program.replaced if replaces_all else ())
         if not self.detour and (at_reset or not recompiler.step_guards.look_unchanged()):
             recompiler.kernel.synchronize()
-            with self.leaving_on_failure():
+            with self._leaving_on_failure():
                 recompiler.refresh(at_reset)
         self.usual = None if self.detour else error_settings()
         return self.detour
 
     def settle(self, about_to_replace: Collection[str] = ()) -> None:
         """Write Python's state back to the kernel, or start a detour if that cannot be done."""
-        checkout = self.checkout
         self._recompiler.kernel.synchronize()
-        checkout.follow_views()
-        checkout.collect(about_to_replace if self.may_leave else [*checkout.pending])
-        if self.detour or not checkout.envs:
+        self._follow_views()
+        self.collect(about_to_replace if self.may_leave else [*self.pending])
+        if self.detour or not self.envs:
             return
-        if self.may_leave and self._is_held():
-            self.leave(_HELD)
+        if self.may_leave and self._is_held_after_sweep():
+            self._leave(_HELD)
         else:
             self._give_back()
 
     def write_back_later(self, name: str, values: list[object]) -> None:
+        """The caller has these objects, which equal the kernel's values now and may change."""
         if not self._recompiler.kernel.has_graphs:  # a replay would outdate them unnoticed
             self.usual = None
-            self.checkout.write_back_later(name, values)
+            self.pending[name] = _WriteBack(values, clone(values, dict(self._copies.shared)))
 
     def share(self, things: list[object]) -> None:
         """Note objects that the caller hands to several copies."""
@@ -108,29 +130,29 @@ class Router:
             with self._taken(indices, is_undone) as instances:
                 yield instances
             # A replay does not come by `route`, so it needs the state back now.
-            is_wanted = self._recompiler.kernel.has_graphs and self.checkout.envs
-            if is_wanted and not self.checkout.is_held(instances):
+            is_wanted = self._recompiler.kernel.has_graphs and self.envs
+            if is_wanted and not self._is_held(instances):
                 self._give_back()
         finally:
-            if self.checkout.envs:
+            if self.envs:
                 self._recompiler.kernel.retire()
 
     @contextmanager
     def _taken(self, indices: Collection[int] | None, is_undone: bool) -> Iterator[dict[int, Env]]:
         indices = range(self._copies.num_envs) if indices is None else indices
-        checkout, self.usual = self.checkout, None
+        self.usual = None
         if not self.may_leave:
             self.settle()
-            with self.leaving_on_failure():
-                yield (instances := checkout.take(indices))
-                is_held = checkout.is_held(instances)
-                checkout.publish()
+            with self._leaving_on_failure():
+                yield (instances := self.take(indices))
+                is_held = self._is_held(instances)
+                self._publish()
             if not is_held:
-                checkout.release()
+                self._release()
             return
-        checkout.collect(())
-        were_in_kernel = not checkout.envs
-        instances = checkout.take(indices)
+        self.collect(())
+        were_in_kernel = not self.envs
+        instances = self.take(indices)
         try:
             yield instances
         except Exception:
@@ -156,7 +178,7 @@ class Router:
         site, index = kernel.last_fault
         kernel.take_back()
         if isinstance(fault, OutOfCapacity):
-            with self.leaving_on_failure():
+            with self._leaving_on_failure():
                 self._recompiler.enlarge(fault)
             return self.detour
         if site.is_certain:
@@ -168,49 +190,49 @@ class Router:
                     with kernel.only_first(index):
                         in_kernel()
                     raise
-                self.checkout.release()  # Python's rounding has let it pass
-        return self.leave(f"The kernel stopped where Python may go on: {fault}", for_good=True)
+                self._release()  # Python's rounding has let it pass
+        return self._leave(f"The kernel stopped where Python may go on: {fault}", for_good=True)
 
-    def _is_held(self) -> bool:
+    def _is_held_after_sweep(self) -> bool:
         program = self._recompiler.kernel.program
-        if not self.checkout.is_held():
+        if not self._is_held():
             return False
         if self._swept_after is program:
             return True
         # Compiling leaves tracebacks in cycles, and those hold the frames that called it.
         self._swept_after = program
         gc.collect()
-        return self.checkout.is_held()
+        return self._is_held()
 
     def _give_back(self) -> None:
-        with self.leaving_on_failure():
-            self.checkout.publish()
-            self.checkout.release()
+        with self._leaving_on_failure():
+            self._publish()
+            self._release()
 
     def update_views(self) -> None:
         """Keep `state_arrays` live after Python has run."""
-        if self._recompiler.kernel.store.has_views and self.checkout.envs and not self.is_for_good:
+        if self._recompiler.kernel.store.has_views and self.envs and not self.is_for_good:
             with suppress(CompileError, OverflowError):  # the next step finds that too, and leaves
-                self.checkout.publish()
+                self._publish()
 
     @contextmanager
-    def leaving_on_failure(self) -> Iterator[None]:
+    def _leaving_on_failure(self) -> Iterator[None]:
         try:
             yield
         except BaseException as error:
             if not self.may_leave:
-                self.checkout.release()
+                self._release()
                 self._recompiler.restore_constants(self._copies.distinct)
             if not (self.may_leave and is_kernels_failure(error)):
                 raise
-            self.leave(reason_for(error), for_good=True)
+            self._leave(reason_for(error), for_good=True)
 
-    def leave(self, reason: str, for_good: bool = False) -> Detour:
+    def _leave(self, reason: str, for_good: bool = False) -> Detour:
         """Run every copy as Python from now on, until `route` finds that it need not."""
         kernel, self.usual = self._recompiler.kernel, None
         kernel.synchronize()
-        self.checkout.collect(())
-        self.checkout.take(range(self._copies.num_envs))
+        self.collect(())
+        self.take(range(self._copies.num_envs))
         kernel.retire()
         self.is_for_good = for_good
         self._patience = self._calls_left = min(2 * self._patience or 1, _MOST_PATIENCE)
@@ -224,5 +246,80 @@ class Router:
 
     def new_detour(self, copies: range | None = None) -> Detour:
         copies = copies or range(self._copies.num_envs)
-        envs = list(self.checkout.take(copies).values())
+        envs = list(self.take(copies).values())
         return Detour(self._recompiler.kernel, self._factory, envs, copies.start)
+
+    @property
+    def has_all(self) -> bool:
+        return len(self.envs) == self._copies.num_envs
+
+    def take(self, indices: Collection[int]) -> dict[int, Env]:
+        """Up-to-date instances. Until `_release`, they have the state and the kernel does not."""
+        check_host_memory(len(indices), LEAST_INSTANCE_BYTES)
+        self._follow_views()
+        if new := {i: self._copies.instance(i) for i in indices if i not in self.envs}:
+            transfer.gather(self._recompiler.kernel, new, self._recompiler.is_running)
+            self._usual_references |= outside_references([new], self._copies.shared)
+            self.envs |= new
+        return {index: self.envs[index] for index in indices}
+
+    def _publish(self) -> None:
+        """Write the instances to the kernel's columns. If that raises, those are unchanged."""
+        self._recompiler.scatter(self.envs)
+        kernel = self._recompiler.kernel
+        if kernel.store.has_views:
+            columns, indices = transfer.payloads(kernel).values(), [*self.envs]
+            self._published = kernel.store.read(columns, indices), indices
+
+    def _follow_views(self) -> None:
+        """Take in what the caller has written through `state_arrays` since `_publish`."""
+        kernel, (before, indices) = self._recompiler.kernel, self._published
+        if not before:
+            return
+        now = kernel.store.read(before, indices)
+        self._published = now, indices
+        for name in kernel.store.attributes:
+            columns = before.keys() & set(layout.columns(kernel.program.slots[name]))
+            flags = [(now[c].view(np.uint8) != before[c].view(np.uint8)).any(1) for c in columns]
+            changed = np.compress(np.any(flags, axis=0), indices).tolist() if flags else []
+            for index, value in zip(changed, kernel.store.read_values(name, changed), strict=True):
+                own = links.Instance(kernel.program, self.envs[index])
+                if isinstance(array := own.get(name), np.ndarray):
+                    array[...] = value  # the caller may hold it
+                else:
+                    own.put(name, value)
+
+    def _release(self) -> None:
+        self.envs, self._usual_references, self._published = {}, {}, ({}, [])
+
+    def _is_held(self, *ours: dict[int, Env]) -> bool:
+        """Whether the caller holds something of the instances' that the kernel reads or writes.
+
+        `ours` are other containers of them that vecgpu still has.
+        """
+        counts = outside_references([self.envs, *ours], self._copies.shared).items()
+        held = {key for key, count in counts if count > self._usual_references.get(key, 0)}
+        if not held:
+            return False
+        program, envs = self._recompiler.kernel.program, self.envs.values()
+        whole = {id(x) for env in envs for layer in layers(env) for x in (layer, vars(layer))}
+        names = {*program.slots, *program.constants, "_np_random"}
+        used = [owned.get(env, name) for env in envs for name in names]
+        parts, _ = reached_from([used], whole | self._copies.shared.keys())
+        # A space is only a description, unless the kernel has its generator.
+        live = [x for x in parts.values() if not isinstance(x, Space)]
+        live += (owned.get(env, x) for env in envs for x in program.seeded_spaces)
+        return not held.isdisjoint([*whole, *map(id, live)])
+
+    def collect(self, is_final: Collection[str]) -> None:
+        """Do the pending write-backs: to instances, if the caller holds one not `is_final`."""
+        lasting = [x.live for name, x in self.pending.items() if name not in is_final]
+        is_held = any(outside_references([live], self._copies.shared) for live in lasting)
+        while self.pending:
+            name, (live, stored) = self.pending.popitem()
+            if not is_held and equal(live, stored):
+                continue
+            if not (is_held or self.envs) and self._recompiler.write_state(name, live):
+                continue
+            for env, value in zip(self.take(range(len(live))).values(), live, strict=True):
+                owned.put(env, name, value)

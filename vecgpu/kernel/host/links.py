@@ -24,7 +24,7 @@ from vecgpu.compiler.values.signatures import children, fitted
 from vecgpu.factory.env_factory import Env
 from vecgpu.introspect import owned
 from vecgpu.introspect.guards import Guard, bytes_of, keys_of
-from vecgpu.introspect.objects import equal, held_by, mutables_in, owner_of_memory
+from vecgpu.introspect.objects import equal, held_by, is_read_only, mutables_in, owner_of_memory
 from vecgpu.introspect.plain import MISSING
 from vecgpu.introspect.records import fields_of
 from vecgpu.kernel.backend.loaded_kernel import LoadedKernel
@@ -222,8 +222,7 @@ def unforeseen(
         if variant in unwritten:
             return True
         memory = id(owner_of_memory(thing))
-        is_fixed = isinstance(thing, np.ndarray) and not thing.flags.writeable
-        if is_fixed or memory in elsewhere or program.subject.is_shared(thing):
+        if is_read_only(thing) or memory in elsewhere or program.subject.is_shared(thing):
             return False
         partners = Counter(holders[memory]) - Counter([variant])
         return all((variant, other) in pairs for other in partners)
