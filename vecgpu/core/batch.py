@@ -123,6 +123,11 @@ class Field(NamedTuple):
 Fields = dict[Path, Field]
 
 
+def arrays_in_infos(infos: list[Fields]) -> list[AnyArray]:
+    """Each key's mask, and then its values."""
+    return [x for fields in infos for field in fields.values() for x in field if x is not None]
+
+
 @dataclass(slots=True)
 class Batch:
     """What a step or reset gave, with `num_envs` as every array's first axis."""
@@ -135,10 +140,14 @@ class Batch:
     # Only with same-step autoreset: the copies whose episode ended, and its last step.
     final: Final | None = None
     # Rows that an env gave on the caller's GPU, and that the host arrays lack: by `id` and row.
-    resident: dict[int, dict[int, Any]] = field(default_factory=dict)
+    gpu_rows: dict[int, dict[int, Any]] = field(default_factory=dict)
 
     def without_final(self) -> Batch:
         return replace(self, final=None)
+
+    def infos(self) -> list[Fields]:
+        """The latest infos and, with same-step autoreset, the final ones."""
+        return [self.info, self.final.info] if self.final else [self.info]
 
 
 class Final(NamedTuple):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from vecgpu.core.arrays import Placement, is_tensor, require_cupy, to_numpy
-from vecgpu.core.batch import AnyArray, Batch, offsets_of
+from vecgpu.core.batch import AnyArray, Batch, arrays_in_infos, offsets_of
 from vecgpu.core.devices import cannot_capture, is_any_capturing, on_gpu
 from vecgpu.core.engine import Engine
 
@@ -24,10 +24,10 @@ class Uploader:
 
     def send(self, batch: Batch) -> None:
         arrays = _arrays_of(batch)
-        missing = [x for x in arrays if len(batch.resident.get(id(x), ())) < len(x)]
+        missing = [x for x in arrays if len(batch.gpu_rows.get(id(x), ())) < len(x)]
         self._sent = {id(x): (x, y) for x, y in zip(missing, self._upload(missing), strict=True)}
         for array in arrays:
-            if rows := batch.resident.get(id(array)):  # these never left the GPU
+            if rows := batch.gpu_rows.get(id(array)):  # these never left the GPU
                 with self._placement.current():
                     if id(array) not in self._sent:
                         self._sent[id(array)] = array, self._empty_like(array)
@@ -104,11 +104,9 @@ def download(arrays: Sequence[Any]) -> list[np.ndarray[Any, Any]]:
 def _arrays_of(batch: Batch) -> list[AnyArray]:
     """Each numeric array, once."""
     arrays = [*batch.observations, batch.rewards, batch.terminations, batch.truncations]
-    fields = list(batch.info.values())
     if batch.final:
         arrays += [batch.final.mask, *batch.final.observations]
-        fields += batch.final.info.values()
-    arrays += [array for field in fields for array in field if array is not None]
+    arrays += arrays_in_infos(batch.infos())
     return list({id(x): x for x in arrays if not x.dtype.hasobject}.values())
 
 

@@ -21,6 +21,7 @@ from vecgpu.kernel.host.copies import Copies
 from vecgpu.kernel.host.info_objects import decoded, with_objects
 from vecgpu.kernel.recompile import Recompiler
 from vecgpu.kernel.router import Router, error_settings
+from vecgpu.pool.buffers import new_batch
 from vecgpu.pool.episodes import (
     call_each,
     check_distinct,
@@ -272,7 +273,9 @@ class KernelEngine(Engine):
         """Only the chosen copies leave the kernel, and only for this call."""
         count, program = self.settings.num_envs, self.recompiler.kernel.program
         indices, stream = selected(mask, count), streams.first_stream(program, seeds)
-        recorder = Recorder(self.observation_space, count)
+        recorder = Recorder(
+            self.observation_space, new_batch(self.observation_space, self.settings)
+        )
         self.router.share([options])
         with self.router.in_python(indices) as instances:
             self.is_ready &= not self.router.may_leave

@@ -34,7 +34,7 @@ class _Actor:
                 args = args[0], self._arrays
             result = self._shard.answer(method, args)
             has_moved = method in ("reset", "step")
-            return dumps((result, (self._arrays, self._shard.infos()) if has_moved else None))
+            return dumps((result, (self._arrays, self._shard.batch.infos()) if has_moved else None))
         except BaseException as error:  # even `sys.exit` in an env
             return dumps((Failure.of(error), None))
 

@@ -32,11 +32,9 @@ def obstacle_to_entry_point(factory: EnvFactory, settings: Settings) -> str | No
     if factory.kwargs.get("max_episode_steps") == -1:
         return "max_episode_steps=-1 means something else to it"
     metadata = getattr(load(factory.spec.vector_entry_point), "metadata", None)
-    return (
-        _obstacle_in(metadata, factory, settings)
-        if isinstance(metadata, dict) and metadata
-        else None
-    )
+    if not isinstance(metadata, dict) or not metadata:
+        return None
+    return _obstacle_in(metadata, factory, settings)
 
 
 def _obstacle_in(metadata: dict[str, Any], factory: EnvFactory, settings: Settings) -> str | None:
@@ -81,11 +79,11 @@ class EntryPointEngine(HostEngine):
         super().__init__(settings, observed, acted, envs)
         self.batched_observation_space = getattr(envs, "observation_space", None)
 
-        self._has_parts = isinstance(self.observation_space, spaces.Dict | spaces.Tuple)
+        self._has_parts = isinstance(observed, spaces.Dict | spaces.Tuple)
         self._use(new_batch(self.observation_space, settings))
-        self._current = Recorder(self.observation_space, count, self._batch)
+        self._current = Recorder(observed, self._batch)
         if self._batch.final:
-            self._final = Recorder(self.observation_space, count, self._batch.final)
+            self._final = Recorder(observed, self._batch, final=self._batch.final)
 
     def reset(self, seeds: Seeds, mask: Mask | None, options: dict[str, Any] | None) -> Batch:
         if mask is not None and not mask.all():

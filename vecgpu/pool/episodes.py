@@ -28,7 +28,7 @@ _PLAIN_NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, 
 class Episodes:
     """Fills `batch`, whose first row is copy `first`.
 
-    Tensors that are on the GPU of `placement` already are left there, in `batch.resident`.
+    Tensors that are on the GPU of `placement` already are left there, in `batch.gpu_rows`.
     """
 
     def __init__(
@@ -49,11 +49,8 @@ class Episodes:
         self._first = first
         self._placement = placement
         self._ended = [False] * len(envs)
-        self._current = Recorder(observation_space, len(envs), batch, placement)
-        self._final = batch.final and Recorder(observation_space, len(envs), batch.final, placement)
-        if self._final:
-            self._final.resident = batch.resident
-        self._current.resident = batch.resident
+        self._current = Recorder(observation_space, batch, placement)
+        self._final = batch.final and Recorder(observation_space, batch, placement, batch.final)
         self._has_finals = False
 
     def reset(self, seeds: Seeds, mask: Mask | None, options: dict[str, Any] | None) -> None:
@@ -71,8 +68,8 @@ class Episodes:
         if self._final and self._has_finals:
             self._final.clear()
             self._has_finals = False
-        if batch.resident:
-            batch.resident.pop(id(batch.rewards), None)
+        if batch.gpu_rows:
+            batch.gpu_rows.pop(id(batch.rewards), None)
         batch.terminations.fill(False)
         batch.truncations.fill(False)
         with self._shared:
@@ -85,10 +82,10 @@ class Episodes:
             return call_each(self._indexed(), name, args, kwargs)
 
     def apply(self, function: Callable[[int, Any], Any], indices: list[int]) -> tuple[Any, ...]:
+        """`indices` may include other copies than these."""
+        own = filter(range(self._first, self._first + len(self._envs)).__contains__, indices)
         with self._shared:
-            return for_each(
-                ((index, self._envs[index - self._first]) for index in indices), function
-            )
+            return for_each(((index, self._envs[index - self._first]) for index in own), function)
 
     def set_attr(self, name: str, values: list[Any]) -> None:
         """`values` are these copies' own."""
@@ -113,7 +110,7 @@ class Episodes:
         """Go on from a step that was made elsewhere. The arrays are the whole vector env's."""
         rows = slice(self._first, self._first + len(self._envs))
         self._ended = list(map(bool, ended[rows]))
-        self._batch.resident.clear()
+        self._batch.gpu_rows.clear()
         for own, saved in zip(self._batch.observations, observations, strict=True):
             own[...] = saved[rows]
 
@@ -169,7 +166,7 @@ class Episodes:
             return reward
         if not (self._placement and self._placement.holds(reward)) or np.prod(reward.shape) != 1:
             return float(one_number(reward, "reward"))
-        rewards = self._batch.resident.setdefault(id(self._batch.rewards), {})
+        rewards = self._batch.gpu_rows.setdefault(id(self._batch.rewards), {})
         rewards[row] = self._placement.snapshot(reward).reshape(())
         return 0.0
 

@@ -65,26 +65,32 @@ class LoopEngine(HostEngine):
     """Its copies are env objects, in one or more `Episodes`."""
 
     @abstractmethod
-    def _pickles(self) -> list[bytes]: ...
+    def _from_every_copy(self, method: str, *args: Any) -> tuple[Any, ...]:
+        """What a method of each `Episodes` returns for its copies, joined in order."""
 
     @abstractmethod
     def _load(self, snapshot: Mapping[str, Any]) -> None:
         """Into every `Episodes`, or into none."""
 
+    def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        return self._from_every_copy("call", name, args, kwargs)
+
+    def apply(self, function: Callable[[int, Any], Any], indices: list[int]) -> tuple[Any, ...]:
+        return self._from_every_copy("apply", function, indices)
+
     def state_dict(self) -> dict[str, Any]:
         seen = [leaf.copy() for leaf in self._batch.observations]
         for rows, leaf in zip(seen, self._batch.observations, strict=True):
-            for row, values in self._batch.resident.get(id(leaf), {}).items():
+            for row, values in self._batch.gpu_rows.get(id(leaf), {}).items():
                 rows[row] = to_numpy(values)
         found = {"is_running": self.is_ready, "ended": self._ended.copy(), "observations": seen}
-        return found | {"pickles": self._pickles()}
+        return found | {"pickles": list(self._from_every_copy("pickles"))}
 
     def load_state_dict(self, snapshot: Mapping[str, Any]) -> None:
         seen = checked_like("observations", snapshot["observations"], self._batch.observations)
         (ended,) = checked_like("ended", [snapshot["ended"]], [self._ended])
         self._load(snapshot)
-        for own, values in zip(
-            [self._ended, *self._batch.observations], [ended, *seen], strict=True
-        ):
+        self._ended[:] = ended
+        for own, values in zip(self._batch.observations, seen, strict=True):
             own[...] = values
         self.is_ready = snapshot["is_running"]

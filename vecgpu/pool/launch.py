@@ -12,7 +12,6 @@ import socket
 import subprocess
 import sys
 import weakref
-from collections.abc import Callable
 from contextlib import suppress
 from importlib.machinery import ModuleSpec
 from typing import NamedTuple
@@ -78,9 +77,7 @@ class Process:
             descriptors = theirs.fileno(), their_lifeline.fileno()
             if plan_to_fork:
                 self.pid = pid = _fork(descriptors, plan_to_fork)
-                self._wait: Callable[[], int] = lambda: os.waitstatus_to_exitcode(
-                    os.waitpid(pid, 0)[1]
-                )
+                self._wait = lambda: os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
             else:
                 popen = _spawn(descriptors, threads, surroundings)
                 self.pid, self._wait = popen.pid, popen.wait
@@ -130,15 +127,9 @@ def _spawn(
     directory, paths, arguments, environment = surroundings
     # As after a fork, a set of strings has the same order in every worker.
     defaults = {**dict.fromkeys(_THREAD_LIMITS, str(threads)), "PYTHONHASHSEED": "0"}
+    python = [sys.executable, "-u", *["-O"] * sys.flags.optimize]
     return subprocess.Popen(
-        [
-            sys.executable,
-            "-u",
-            *["-O"] * sys.flags.optimize,
-            "-c",
-            _BOOTSTRAP,
-            json.dumps([paths, arguments, descriptors]),
-        ],
+        [*python, "-c", _BOOTSTRAP, json.dumps([paths, arguments, descriptors])],
         env=defaults | environment,
         cwd=directory if directory and os.path.isdir(directory) else None,
         stdin=subprocess.DEVNULL,
@@ -152,18 +143,14 @@ def _fork(descriptors: tuple[int, int], plan: Plan) -> int:
     if pid := os.fork():
         return pid
     try:
-        _become_worker()
+        os.setsid()
+        gc.freeze()  # the caller's files and garbage are not for this process to flush or finalise
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        if torch := sys.modules.get("torch"):
+            torch.set_num_threads(1)  # its threads did not come along, and it would wait for them
         worker.serve(*descriptors, plan)
     finally:
         os._exit(1)  # come what may, it must not go on with the caller's program
-
-
-def _become_worker() -> None:
-    os.setsid()
-    gc.freeze()  # the caller's files and garbage are not for this process to flush or finalise
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    if torch := sys.modules.get("torch"):
-        torch.set_num_threads(1)  # its threads did not come along, and it would wait for them
 
 
 def _check_fork_is_safe() -> None:

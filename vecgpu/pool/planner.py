@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import gymnasium
@@ -23,6 +24,9 @@ from vecgpu.snapshots.configs import configs_of, roots_of
 
 class Planner:
     """For forked workers the `plan` is ready at once. For fresh ones, a `survey` comes first."""
+
+    # How the plan's functions are to be pickled, once a survey has shown it.
+    reduce: Callable[[Any], Any] | None = None
 
     def __init__(self, factory: EnvFactory, settings: Settings, is_forked: bool) -> None:
         factory = replace(factory, spec=portable(factory.spec)) if factory.spec else factory
@@ -65,16 +69,11 @@ def portable_registry() -> Iterator[EnvSpec]:
     for spec in map(portable, gymnasium.registry.values()):
         with suppress(TypeError):
             if callable(spec.entry_point):
-                spec = replace(spec, entry_point=_Deferred(dumps(spec.entry_point)))
+                spec = replace(spec, entry_point=partial(_create, dumps(spec.entry_point)))
             dumps(spec)
             yield spec
 
 
-class _Deferred:
-    """An entry point that is unpickled only if it is used, since that imports its module."""
-
-    def __init__(self, pickled: bytes) -> None:
-        self._pickled = pickled
-
-    def __call__(self, **kwargs: Any) -> Any:
-        return loads(self._pickled)(**kwargs)
+def _create(pickled: bytes, /, **kwargs: Any) -> Any:
+    """An entry point is unpickled only if it is used, since that imports its module."""
+    return loads(pickled)(**kwargs)

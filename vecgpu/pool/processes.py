@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import mmap
 import os
 import select
@@ -22,7 +23,7 @@ from vecgpu.pool.crew import Worker
 from vecgpu.pool.launch import Process, Surroundings
 from vecgpu.pool.messages import Channel, dumps, loads
 from vecgpu.pool.sharded import ShardedEngine
-from vecgpu.pool.shared_infos import InfoReader
+from vecgpu.pool.shared_infos import read_news
 
 # A dead worker's socket closes at once, unless a process that it forked still holds it.
 _LOOK_FOR_DEATHS_EVERY = 0.2
@@ -41,8 +42,6 @@ class ProcessWorker(Worker):
         self.is_torn = False
         self.poll = select.poll()
         self.poll.register(process.socket, select.POLLIN)
-        self._reader = InfoReader()
-        self.infos = self._reader.infos
 
     def send(self, request: bytes, descriptors: Sequence[int] = ()) -> None:
         self.is_torn = self.is_busy = True
@@ -68,7 +67,7 @@ class ProcessWorker(Worker):
         try:
             result, news, objects = loads(reply)
             if news:
-                self._reader.read(news, descriptors)
+                read_news(news, descriptors, self.infos)
         finally:
             for descriptor in descriptors:
                 os.close(descriptor)
@@ -81,7 +80,7 @@ class ProcessWorker(Worker):
 
     def stop(self) -> None:
         self.process.end()
-        self.arrays, self.infos, self._reader = [], [], InfoReader()
+        self.arrays, self.infos = [], []
 
     def answering(self, workers: list[Any], timeout: float | None) -> list[Worker]:
         # Waking for whichever is first would interrupt the others, so one gets a head start.
@@ -93,9 +92,7 @@ class ProcessWorker(Worker):
                 return [worker]
             by_descriptor[worker.channel.socket.fileno()] = worker
             poll.register(worker.channel.socket, select.POLLIN)
-        seconds = (
-            _LOOK_FOR_DEATHS_EVERY if timeout is None else min(timeout, _LOOK_FOR_DEATHS_EVERY)
-        )
+        seconds = min(math.inf if timeout is None else timeout, _LOOK_FOR_DEATHS_EVERY)
         if events := poll.poll(1000 * seconds):
             return [by_descriptor[descriptor] for descriptor, _ in events]
         dead = [worker for worker in workers if worker.process.has_ended()]

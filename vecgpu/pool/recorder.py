@@ -11,46 +11,33 @@ from gymnasium.spaces import Dict
 
 from vecgpu.core.arrays import Placement, to_numbers
 from vecgpu.core.batch import Batch, Final, Leaf, flatten, leaves_of
-from vecgpu.pool.buffers import blank, layouts_for
 from vecgpu.pool.info_table import InfoTable, copied
 
 
 class Recorder:
-    """Observations and infos, one row per copy: in the arrays of `target`, or in new ones."""
+    """Observations and infos, one row per copy: the latest of `batch`, or its `final` ones."""
 
     def __init__(
         self,
         space: Space[Any],
-        num_envs: int,
-        target: Batch | Final | None = None,
+        batch: Batch,
         placement: Placement | None = None,
+        final: Final | None = None,
     ) -> None:
-        self._space = space
-        self._leaves = leaves_of(space)
-        self._placement = placement
-        fresh = (blank(*layout) for layout in layouts_for(space, num_envs))
-        self.observations = list(target.observations if target else fresh)
-        self.infos = InfoTable(num_envs, target.info if target else {})
-        # As in `Batch`. Used only with a placement.
-        self.resident: dict[int, dict[int, Any]] = {}
+        """With a `placement`, tensors that are on its GPU stay there, in `batch.gpu_rows`."""
+        self._space, self._placement, self._gpu_rows = space, placement, batch.gpu_rows
+        self.observations = (final or batch).observations
+        self.infos = InfoTable(len(batch.rewards), (final or batch).info)
+        self._leaves = list(zip(leaves_of(space), self.observations, strict=True))
+        plain = [(leaf, rows) for leaf, rows in self._leaves if leaf.is_numeric and not placement]
         # The usual observation, one array just as the space says, needs no further checks.
         self.usual_observation: tuple[Any, Any, Any] = None, None, None
-        for leaf, rows in zip(self._leaves, self.observations, strict=True):
-            if leaf.is_numeric and not leaf.path and not placement:
+        for leaf, rows in plain:
+            if not leaf.path:
                 self.usual_observation = rows, leaf.shape, leaf.dtype
         # Nor does a flat dict of such arrays.
-        self._usual_items = []
-        is_flat = all(leaf.is_numeric and len(leaf.path) == 1 for leaf in self._leaves)
-        if (
-            isinstance(space, Dict)
-            and is_flat
-            and len(space) == len(self._leaves)
-            and not placement
-        ):
-            self._usual_items = [
-                (leaf.path[0], rows, leaf.shape, leaf.dtype)
-                for leaf, rows in zip(self._leaves, self.observations, strict=True)
-            ]
+        items = [(x.path[0], rows, x.shape, x.dtype) for x, rows in plain if len(x.path) == 1]
+        self._usual_items = items if isinstance(space, Dict) and len(space) == len(items) else []
 
     def record(self, index: int, observation: Any, info: Any) -> None:
         usual, shape, dtype = self.usual_observation
@@ -59,7 +46,7 @@ class Recorder:
             usual[index] = observation
         elif not (type(observation) is dict and self._record_items(index, observation)):
             values = flatten(self._space, observation, "The observation")
-            for leaf, rows, value in zip(self._leaves, self.observations, values, strict=True):
+            for (leaf, rows), value in zip(self._leaves, values, strict=True):
                 if not leaf.is_numeric:
                     rows[index] = copy.deepcopy(copied(value))
                 elif not (
@@ -72,7 +59,7 @@ class Recorder:
     def clear(self) -> None:
         for rows in self.observations:
             rows.fill(None if rows.dtype.hasobject else 0)
-            self.resident.pop(id(rows), None)
+            self._gpu_rows.pop(id(rows), None)
         self.infos.clear()
 
     def _record_items(self, index: int, observation: dict[Any, Any]) -> bool:
@@ -85,14 +72,14 @@ class Recorder:
         return bool(self._usual_items)
 
     def _stays(self, placement: Placement, leaf: Leaf, rows: Any, index: int, value: Any) -> bool:
-        resident = self.resident.setdefault(id(rows), {})
-        resident.pop(index, None)
+        on_gpu = self._gpu_rows.setdefault(id(rows), {})
+        on_gpu.pop(index, None)
         if placement.holds(value):
             kept = placement.snapshot(value)
             dtype = np.dtype(str(kept.dtype).removeprefix("torch."))
             conformed(leaf, np.broadcast_to(np.zeros((), dtype), kept.shape))
-            resident[index] = kept
-        return index in resident
+            on_gpu[index] = kept
+        return index in on_gpu
 
 
 def conformed(

@@ -14,7 +14,7 @@ import gymnasium
 from gymnasium import Space
 from gymnasium.envs.registration import EnvSpec
 
-from vecgpu.core.batch import AnyArray, Fields
+from vecgpu.core.batch import AnyArray
 from vecgpu.core.engine import Settings
 from vecgpu.factory.env_factory import EnvFactory
 from vecgpu.pool.buffers import batch_from
@@ -52,7 +52,9 @@ class Description(NamedTuple):
 
 
 class Shard:
-    def __init__(self) -> None:
+    def __init__(self, plan: Plan | None = None) -> None:
+        """A forked worker has its plan already. The others get theirs with `build`."""
+        self._forked_plan = plan
         self._factory = EnvFactory(None, (), {})
 
     def read(self, request: bytes | bytearray) -> tuple[str, Any]:
@@ -70,9 +72,11 @@ class Shard:
     survey = staticmethod(survey)
 
     def build(
-        self, plan: Plan, copies: range, on_this_machine: int, life: int, taken: Container[int]
+        self, sent: Plan | None, copies: range, neighbours: int, life: int, taken: Container[int]
     ) -> list[Description]:
         """`taken` are the positions of the generators whose own streams another worker has."""
+        plan = sent or self._forked_plan
+        assert plan
         self._plan, self._key = plan, (copies.start, life)
         self.rows = slice(copies.start, copies.stop)
         self._factory = replace(plan.factory, first=copies.start, built=[])
@@ -94,7 +98,7 @@ class Shard:
             if self._factory.spec:
                 # Gymnasium's checker would say the same of the other copies, and slows each step.
                 self._factory.spec = replace(self._factory.spec, disable_env_checker=True)
-            envs = self._factory.all_instances(len(copies), on_this_machine)
+            envs = self._factory.all_instances(len(copies), neighbours)
         check_distinct(envs)
         # Pickle sends a repeated object once, and an image's bounds are large.
         first = Description(
@@ -111,14 +115,10 @@ class Shard:
 
     def attach(self, observation_space: Space[Any], arrays: Sequence[AnyArray]) -> None:
         """`arrays` have a row for each of this shard's copies."""
-        self._batch = batch_from(arrays, self._plan.settings)
+        self.batch = batch_from(arrays, self._plan.settings)
         self.episodes = Episodes(
-            self._factory, self._factory.built, observation_space, self._batch, self.rows.start
+            self._factory, self._factory.built, observation_space, self.batch, self.rows.start
         )
-
-    def infos(self) -> list[Fields]:
-        """The latest infos and, with same-step autoreset, the final ones."""
-        return [self._batch.info, *([self._batch.final.info] if self._batch.final else [])]
 
     def update_configs(self, update: bytes) -> None:
         for rng in apply_update(self._mirrored, update):

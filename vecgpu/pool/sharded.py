@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import chain, pairwise
@@ -62,10 +62,7 @@ class ShardedEngine(LoopEngine):
             with suppress(Exception):  # the first error is the one to show
                 self.close()
             raise
-        final = [self._batch.final.info] if self._batch.final else []
-        self._tables = [
-            InfoTable(settings.num_envs, fields) for fields in [self._batch.info, *final]
-        ]
+        self._tables = [InfoTable(settings.num_envs, fields) for fields in self._batch.infos()]
 
     @abstractmethod
     def _start(self, copies: range, num_workers: int) -> Worker: ...
@@ -85,13 +82,10 @@ class ShardedEngine(LoopEngine):
         return self._reset_by(partial(self._reset, requests, mask), mask)
 
     def _reset(self, requests: list[bytes], mask: Mask | None) -> None:
-        self._settle()
+        # A mask would leave a replacement's other copies without a reset.
         if mask is None or mask.all():
-            self._notice_deaths()
             self._replace_lost()
-        self._check_none_lost()  # a mask would leave a replacement's other copies without a reset
-        self._update_configs()
-        self._ask(self._workers, requests)
+        self._ask_all(requests)
         self._merge_infos()
 
     def _begin_step(self, actions: list[AnyArray]) -> None:
@@ -105,13 +99,8 @@ class ShardedEngine(LoopEngine):
         self._collect(self._workers, self.settings.timeout if timeout is None else timeout)
         self._merge_infos()
 
-    def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-        requests = _requests("call", [(name, args, kwargs)] * len(self._workers))
-        return tuple(chain.from_iterable(self._ask_all(requests)))
-
-    def apply(self, function: Callable[[int, Any], Any], indices: list[int]) -> tuple[Any, ...]:
-        shares = [[index for index in indices if index in w.copies] for w in self._workers]
-        requests = _requests("apply", [(function, share) for share in shares])
+    def _from_every_copy(self, method: str, *args: Any) -> tuple[Any, ...]:
+        requests = _requests(method, [args] * len(self._workers))
         return tuple(chain.from_iterable(self._ask_all(requests)))
 
     def set_attr(self, name: str, values: list[Any]) -> None:
@@ -123,15 +112,8 @@ class ShardedEngine(LoopEngine):
         self._set_attrs.pop(name, None)
         self._set_attrs[name] = requests
 
-    def _pickles(self) -> list[bytes]:
-        return list(chain(*self._ask_all([dumps(("pickles", ()))] * len(self._workers))))
-
     def _load(self, snapshot: Mapping[str, Any]) -> None:
-        self._settle()
-        self._notice_deaths()
-        if any(worker.is_lost for worker in self._workers):
-            self.is_ready = False
-            self._replace_lost()
+        self._replace_lost()
         for is_trial in (True, False):
             self._ask_all([dumps(("load", (snapshot, is_trial)))] * len(self._workers))
 
@@ -171,10 +153,8 @@ class ShardedEngine(LoopEngine):
 
     def _build_request(self, copies: range, taken: Container[int]) -> bytes:
         neighbours = self.settings.num_envs if self.is_on_one_machine else len(copies)
-        if self._is_forked:  # it has the plan already
-            return dumps(("build_forked", (copies, neighbours, self._life, taken)))
-        arguments = self._planner.plan, copies, neighbours, self._life, taken
-        return dumps(("build", arguments), self._planner.reduce)
+        plan = None if self._is_forked else self._planner.plan
+        return dumps(("build", (plan, copies, neighbours, self._life, taken)), self._planner.reduce)
 
     def _attach(self, workers: list[Worker]) -> None:
         for worker in workers:
@@ -187,20 +167,19 @@ class ShardedEngine(LoopEngine):
             tell_all(self._workers, dumps(("update_configs", (update,))))
             self._collect([w for w in self._workers if not w.is_lost], self.settings.timeout)
 
-    def _notice_deaths(self) -> None:
-        """A worker may have died since its last answer."""
-        tell_all(self._workers, dumps(("ping", ())))
-        self._settle()
-
     def _check_none_lost(self) -> None:
         for worker in self._workers:
             if worker.is_lost:
                 raise WorkerError(worker.how_lost)
 
     def _replace_lost(self) -> None:
+        self._settle()
+        tell_all(self._workers, dumps(("ping", ())))  # one may have died since its last answer
+        self._settle()
         lost = [at for at, worker in enumerate(self._workers) if worker.is_lost]
         if not lost:
             return
+        self.is_ready = False
         self._life += 1
         fresh: list[Worker] = []
         try:
@@ -245,8 +224,7 @@ class ShardedEngine(LoopEngine):
 
     def _settle(self) -> None:
         """Discard the answers that a fault or an interrupt has left unread."""
-        if any(map(is_busy, self._workers)):
-            list(answers(self._workers, self.settings.timeout))
+        list(answers(self._workers, self.settings.timeout))
 
     def _merge_infos(self) -> None:
         for at, table in enumerate(self._tables):

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from vecgpu.core.batch import AnyArray, Field, Fields, Layout, Path
+from vecgpu.core.batch import AnyArray, Field, Fields, Layout, Path, arrays_in_infos
 from vecgpu.pool.buffers import arrays_in, map_segment, new_segment
 
 # For each set of infos, its keys and whether each has values.
@@ -20,10 +19,6 @@ class News(NamedTuple):
     objects: dict[int, AnyArray]
 
 
-def _arrays(infos: list[Fields]) -> Iterator[AnyArray]:
-    return (x for fields in infos for field in fields.values() for x in field if x is not None)
-
-
 class InfoWriter:
     def __init__(self) -> None:
         self._sources: list[AnyArray] = []
@@ -33,7 +28,7 @@ class InfoWriter:
         """The news, if there is any, and descriptors to send with it and then close."""
         if self._shared is not None and not any(infos):
             return None, []
-        sources, layout, descriptors = list(_arrays(infos)), None, []
+        sources, layout, descriptors = arrays_in_infos(infos), None, []
         # A column that is added or widened is a new array.
         if self._shared is None or list(map(id, sources)) != list(map(id, self._sources)):
             keys = [
@@ -50,27 +45,16 @@ class InfoWriter:
                 objects[at] = source
         return News(layout, objects) if layout or objects else None, descriptors
 
-    def forget(self) -> None:
-        """Send the layout again next time."""
-        self._shared = None
 
-
-class InfoReader:
-    def __init__(self) -> None:
-        self.infos: list[Fields] = []
-        self._shared: list[Any] = []
-
-    def read(self, news: News, descriptors: list[int]) -> None:
-        if news.layout:
-            keys, layouts = news.layout
-            self._shared = arrays_in(map_segment(descriptors[0]), layouts)
-            arrays = iter(self._shared)
-            self.infos[:] = [
-                {
-                    path: Field(next(arrays), next(arrays) if has_values else None)
-                    for path, has_values in own
-                }
-                for own in keys
-            ]
-        for at, values in news.objects.items():
-            self._shared[at][...] = values
+def read_news(news: News, descriptors: list[int], infos: list[Fields]) -> None:
+    """Brings the caller's view of a worker's infos up to date."""
+    if news.layout:
+        keys, layouts = news.layout
+        fresh = iter(arrays_in(map_segment(descriptors[0]), layouts))
+        infos[:] = [
+            {path: Field(next(fresh), next(fresh) if is_leaf else None) for path, is_leaf in own}
+            for own in keys
+        ]
+    arrays = arrays_in_infos(infos)
+    for at, values in news.objects.items():
+        arrays[at][...] = values

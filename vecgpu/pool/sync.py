@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from vecgpu.core.batch import AnyArray, Batch, Mask
@@ -33,17 +33,11 @@ class SyncEngine(LoopEngine):
     def _begin_step(self, actions: list[AnyArray]) -> None:
         self._episodes.step(actions)
 
-    def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-        return self._episodes.call(name, args, kwargs)
-
-    def apply(self, function: Callable[[int, Any], Any], indices: list[int]) -> tuple[Any, ...]:
-        return self._episodes.apply(function, indices)
+    def _from_every_copy(self, method: str, *args: Any) -> tuple[Any, ...]:
+        return tuple(getattr(self._episodes, method)(*args))
 
     def set_attr(self, name: str, values: list[Any]) -> None:
         self._episodes.set_attr(name, values)
-
-    def _pickles(self) -> list[bytes]:
-        return self._episodes.pickles()
 
     def _load(self, snapshot: Mapping[str, Any]) -> None:
         self._episodes.load(snapshot, is_trial=False)

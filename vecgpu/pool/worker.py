@@ -19,15 +19,12 @@ from vecgpu.core.batch import Layout, Mask
 from vecgpu.core.seeds import Seeds
 from vecgpu.pool.buffers import arrays_in, map_segment
 from vecgpu.pool.messages import Channel, Failure, dumps
-from vecgpu.pool.shard import Description, Plan, Shard
+from vecgpu.pool.shard import Plan, Shard
 from vecgpu.pool.shared_infos import InfoWriter
 
 # Waking from sleep costs more than a cheap step. So a worker whose requests come quickly stays
 # awake this long for the next, yielding its core to anything else that wants it.
 SPIN_SECONDS = 0.001
-
-# Empty, or a pickled result with news of the infos and rows of objects; and descriptors.
-Reply = tuple[bytes, list[int]]
 
 
 def serve(connection: int, lifeline: int, plan: Plan | None = None) -> NoReturn:
@@ -63,15 +60,13 @@ def flush_output() -> None:
             stream.flush()
 
 
-def _reply(result: Any) -> Reply:
-    return dumps((result, None, {})), []
-
-
 class _Server(Shard):
     def __init__(self, channel: Channel, plan: Plan | None) -> None:
-        super().__init__()
-        self._channel, self._forked_plan = channel, plan
+        super().__init__(plan)
+        self._channel = channel
         self._infos = InfoWriter()
+        # Descriptors to send with the next reply, and then close.
+        self._outgoing: list[int] = []
         self._poll = select.poll()
         self._poll.register(channel.socket, select.POLLIN)
         self._is_in_demand = self._is_answering = False
@@ -83,16 +78,16 @@ class _Server(Shard):
             request, descriptors = self._channel.receive()
             try:
                 self._is_answering = True
-                reply, descriptors = self._reply_to(request, descriptors)
+                reply = self._reply_to(request, descriptors)
                 self._is_answering = False
             except BaseException as error:  # even `sys.exit` in an env
                 self._is_answering = False
-                reply, descriptors = _reply(Failure.of(error))
+                reply = dumps((Failure.of(error), None, {}))
             if request:
                 flush_output()
-            self._channel.send(reply, descriptors)
-            for descriptor in descriptors:
-                os.close(descriptor)
+            self._channel.send(reply, self._outgoing)
+            while self._outgoing:
+                os.close(self._outgoing.pop())
 
     def _interrupt(self, *_: Any) -> None:
         """The caller is closing. The signal may come just after the answer has gone."""
@@ -108,18 +103,14 @@ class _Server(Shard):
         self._poll.poll()
         self._is_in_demand = time.perf_counter() - started < SPIN_SECONDS
 
-    def _reply_to(self, request: bytes | bytearray, descriptors: list[int]) -> Reply:
-        """An empty request is the usual step."""
+    def _reply_to(self, request: bytes | bytearray, descriptors: list[int]) -> bytes:
+        """A result, news of the infos and rows of objects. A usual step has empty messages."""
         if not request:
             self.step({})
             return self._report()
         method, args = self.read(request)
         result = self.answer(method, (*args, *descriptors))
-        return self._report() if method in ("reset", "step") else _reply(result)
-
-    def build_forked(self, *args: Any) -> list[Description]:
-        assert self._forked_plan
-        return self.build(self._forked_plan, *args)
+        return self._report() if method in ("reset", "step") else dumps((result, None, {}))
 
     def attach_segment(
         self, space: Space[Any], layouts: list[Layout], count: int, descriptor: int
@@ -133,7 +124,7 @@ class _Server(Shard):
 
     def reset(self, seeds: Seeds, mask: Mask | None, options: dict[str, Any] | None) -> None:
         if mask is None or mask.all():
-            self._infos.forget()  # a fault or an interrupt may have lost the last news
+            self._infos = InfoWriter()  # a fault or an interrupt may have lost the last news
         self.episodes.reset(seeds, mask, options)
 
     def step(self, objects: dict[int, list[Any]]) -> None:
@@ -144,14 +135,7 @@ class _Server(Shard):
             actions[at] = values
         self.episodes.step(actions)
 
-    def _report(self) -> Reply:
+    def _report(self) -> bytes:
         """Whatever shared memory cannot say: usually nothing."""
-        news, descriptors = self._infos.write(self.infos())
-        if not news and not self._objects:
-            return b"", []
-        try:
-            return dumps((None, news, self._objects)), descriptors
-        except TypeError:
-            for descriptor in descriptors:
-                os.close(descriptor)
-            raise
+        news, self._outgoing = self._infos.write(self.batch.infos())
+        return dumps((None, news, self._objects)) if news or self._objects else b""
