@@ -133,3 +133,16 @@ def test_a_change_deep_within_a_small_member_arrives(make_async):
         change()
         (theirs,) = envs.get_attr("config")
         assert repr([theirs[key] for key in config]) == repr(list(config.values()))
+
+
+@pytest.mark.parametrize("kind", [list, lambda numbers: dict(enumerate(numbers))])
+def test_every_change_to_a_long_table_of_numbers_arrives(make_async, kind):
+    table = kind([0] * 500)
+
+    class Env(Scripted):
+        last = property(lambda self: repr(table[499]))
+
+    envs = make_async(Env, 1)
+    for value in [False, 0.0, -0.0, np.float64(-0.0), 7, Settings(), Settings(gain=2.0), [1], 8]:
+        table[499] = value
+        assert envs.get_attr("last") == (repr(value),)

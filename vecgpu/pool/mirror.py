@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import io
+import marshal
 import sys
 import warnings
 from collections.abc import Callable, Container, Iterable, Iterator
@@ -62,7 +63,7 @@ class Mirror:
             raise TypeError("it holds the vector env itself")
         self._is_updating = True
         try:
-            if not self._guard.has_changed() and list(map(mark_of, self._closed)) == self._marks:
+            if not self._guard.has_changed() and self._serialised() == self._marks:
                 return None
             changes = [(at, x) for at, record in self._records.items() for x in record.changes()]
             for at in {at for at, _ in changes if self._records[at].is_too_large}:
@@ -88,7 +89,15 @@ class Mirror:
                     guarded[id(part)] = _whole(part)
                 elif id(self.objects[at]) in self._configs:
                     self._closed.append(part)
-        self._guard, self._marks = ContentsGuard(guarded.values()), list(map(mark_of, self._closed))
+        self._tables = [guarded.pop(key) for key, x in [*guarded.items()] if _is_number_table(x)]
+        self._guard, self._marks = ContentsGuard(guarded.values()), self._serialised()
+
+    def _serialised(self) -> list[bytes | int] | None:
+        try:
+            # Later versions of the format depend on which objects are shared.
+            return [*map(mark_of, self._closed), *[marshal.dumps(x, 2) for x in self._tables]]
+        except ValueError:  # a table has come to hold other things
+            return None
 
     def _pickled(self, changes: list[tuple[int, Entries]]) -> bytes:
         positions = {id(thing): at for at, thing in enumerate(self.objects)}
@@ -140,6 +149,14 @@ class _Record:
             self.marks[key] = id(member) if has_rng else mark
         sizes = (len(x) if isinstance(x, bytes) else 8 for x in self.marks.values())
         self.is_too_large = sum(sizes) > 4 * MAX_BYTES
+
+
+def _is_number_table(thing: Any) -> bool:
+    """A long list or dict, which takes half as long to serialise as a guard takes to check it."""
+    if type(thing) not in (list, dict) or len(thing) < 64:
+        return False
+    keys, values = (thing, thing.values()) if type(thing) is dict else ((), thing)
+    return {*map(type, keys)} <= {int, str} and {*map(type, values)} <= {int, float, bool}
 
 
 def _whole(thing: Any) -> Any:
