@@ -13,9 +13,13 @@ from vecgpu.api.options import Options, maker
 from vecgpu.core.engine import Engine, Settings
 from vecgpu.errors import FallbackWarning, is_kernels_failure, reason_for
 from vecgpu.factory.env_factory import EnvFactory, env_factory_for
-from vecgpu.pool.engines import PYTHON_ENGINES
-from vecgpu.pool.entry_point import NoSpacesError, obstacle_to_entry_point
+from vecgpu.pool.actors import RayEngine
+from vecgpu.pool.entry_point import EntryPointEngine, NoSpacesError, obstacle_to_entry_point
+from vecgpu.pool.processes import ProcessEngine
+from vecgpu.pool.sync import SyncEngine
 from vecgpu.vector.vec_env import VecEnv
+
+PYTHON_ENGINES = {x.mode: x for x in (SyncEngine, ProcessEngine, RayEngine, EntryPointEngine)}
 
 Factory = TypeVar("Factory", bound=EnvFactory)
 Chosen = TypeVar("Chosen", bound=Engine)

@@ -18,12 +18,11 @@ from vecgpu.agents.parallel_vec_env import ParallelVecEnv
 from vecgpu.agents.pooled import PooledEngine
 from vecgpu.agents.world import WorldFactory
 from vecgpu.api import mpe
-from vecgpu.api.make import choose_engine
+from vecgpu.api.make import PYTHON_ENGINES, choose_engine
 from vecgpu.api.options import Options, maker
 from vecgpu.core.arrays import require
 from vecgpu.core.engine import Settings
 from vecgpu.factory.env_factory import factories_in, load, with_checked_limit
-from vecgpu.pool.engines import PYTHON_ENGINES
 
 
 @maker

@@ -5,6 +5,7 @@ from __future__ import annotations
 import keyword
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -27,20 +28,14 @@ from vecgpu.core.engine import Engine
 from vecgpu.unpickling import make_struct
 
 
+@dataclass(eq=False)
 class InfoFormat:
     """Dense infos have every key at every step. Sparse ones look like Gymnasium's."""
 
-    def __init__(
-        self,
-        observation_space: spaces.Space[Any],
-        convert: Converter,
-        is_dense: bool,
-        declared: DeclaredInfo | None,
-    ) -> None:
-        self._observation_space = observation_space
-        self._convert = convert
-        self.is_dense = is_dense
-        self._declared = declared
+    _observation_space: spaces.Space[Any]
+    _convert: Converter
+    is_dense: bool
+    _declared: DeclaredInfo | None
 
     def as_dict(self, batch: Batch) -> dict[str, Any]:
         infos = self._nested(batch.info, batch.terminations)

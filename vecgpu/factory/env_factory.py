@@ -98,10 +98,8 @@ class EnvFactory:
     def parameter_names(self) -> set[str]:
         names: set[str] = set()
         for creator in {id(creator): creator for creator in self.creators}.values():
-            try:
+            with suppress(ValueError):  # written in C
                 names.update(inspect.signature(creator).parameters)
-            except ValueError:  # written in C
-                continue
         return names
 
     def split_kwargs(self) -> tuple[dict[str, Any], int | None]:

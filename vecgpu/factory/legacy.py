@@ -137,9 +137,8 @@ def modernised(env: Any) -> gymnasium.Env[Any, Any]:
         raise TypeError(
             f"The factory must return a gymnasium.Env, or an object with {parts}, not {env!r}"
         )
-    has_own_spaces = isinstance(env.observation_space, spaces.Space) and isinstance(
-        env.action_space, spaces.Space
-    )
+    pair = env.observation_space, env.action_space
+    has_own_spaces = all(isinstance(space, spaces.Space) for space in pair)
     cls: Any = type(env)
     return env if has_own_spaces and not is_old_style(cls) else OldStyleEnv(env)
 

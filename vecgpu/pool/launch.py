@@ -12,6 +12,7 @@ import socket
 import subprocess
 import sys
 import weakref
+from collections.abc import Callable
 from contextlib import suppress
 from importlib.machinery import ModuleSpec
 from typing import NamedTuple
@@ -77,7 +78,9 @@ class Process:
             descriptors = theirs.fileno(), their_lifeline.fileno()
             if plan_to_fork:
                 self.pid = pid = _fork(descriptors, plan_to_fork)
-                self._wait = lambda: os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+                self._wait: Callable[[], int] = lambda: os.waitstatus_to_exitcode(
+                    os.waitpid(pid, 0)[1]
+                )
             else:
                 popen = _spawn(descriptors, threads, surroundings)
                 self.pid, self._wait = popen.pid, popen.wait

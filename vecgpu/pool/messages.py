@@ -136,10 +136,8 @@ def try_dumps(value: Any) -> bytes | None:
 
 
 def _try_loads(pickled: bytes | None) -> Any:
-    try:
+    with suppress(UnreadableMessage):
         return pickled and loads(pickled)
-    except Exception:
-        return None
 
 
 class Channel:

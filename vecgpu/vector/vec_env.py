@@ -64,12 +64,8 @@ class BaseVecEnv:
         if engine.is_on_device != placement.is_on_gpu:
             self._send = download.send if self._leaves_device else upload.send
         declared = DeclaredInfo(info_space, engine) if isinstance(info_space, spaces.Dict) else None
-        self._infos = InfoFormat(
-            engine.observation_space,
-            self._convert,
-            is_dense=placement.output != "numpy" or info_space is not None,
-            declared=declared,
-        )
+        is_dense = placement.output != "numpy" or info_space is not None
+        self._infos = InfoFormat(engine.observation_space, self._convert, is_dense, declared)
         # A masked reset shows the other copies' observations again. Where such resets are the
         # rule, the caller gets buffers of its own, which wrappers may transform in place.
         is_disabled = settings.autoreset_mode is AutoresetMode.DISABLED
