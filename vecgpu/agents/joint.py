@@ -146,12 +146,18 @@ def _info(layout: JointLayout, infos: ByAgent) -> dict[Any, AnyArray]:
     for path, column in layout.info.items():
         add(path, column)
     for name, info in infos.items():
+        agent = layout.agent_table.index[name]
         for path, value in _entries(info or {}, ()):
             if (MASK, path) not in joint:
-                add(path, None if value is None else np.asarray(value))
-            joint[MASK, path][layout.agent_table.index[name]] = True
+                add(path, value)
+            joint[MASK, path][agent] = True
             if value is not None:
-                joint[VALUES, path][layout.agent_table.index[name]] = value
+                # Worlds that have left their kernel may report a float where it had an integer.
+                values = joint[VALUES, path]
+                if not np.can_cast(value.dtype, values.dtype, "same_kind"):
+                    values = values.astype(np.promote_types(values.dtype, value.dtype))
+                values[agent] = value
+                joint[VALUES, path] = values
     return joint
 
 
@@ -159,7 +165,7 @@ def _entries(info: Mapping[Any, Any], parent: Path) -> Iterator[tuple[Path, Any]
     """A nested dict comes as None, before its keys."""
     for key, value in info.items():
         is_nested = isinstance(value, Mapping)
-        yield (*parent, key), None if is_nested else value
+        yield (*parent, key), None if is_nested or value is None else np.asarray(value)
         if is_nested:
             yield from _entries(value, (*parent, key))
 

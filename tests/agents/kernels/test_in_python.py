@@ -1,12 +1,13 @@
 """Worlds that leave their kernel mid-run go on with the same results."""
 
+import json
 from functools import partial
 
 import numpy as np
 import pytest
 
 import vecgpu
-from tests.agents.kernels.envs import SIZES, Visitors
+from tests.agents.kernels.envs import SIZES, Line, Visitors
 from tests.agents.pool.oracle import follow
 from tests.conformance.engines import MODES
 
@@ -32,3 +33,21 @@ def test_worlds_move_to_python_and_back(engine, count, mode, monkeypatch):
     monkeypatch.setattr(envs, "step", strict_now_and_then)
     assert follow(envs, partial(Visitors, count), 18) >= 2 * envs.num_envs
     assert modes[:2] == ["kernel", "sync"] and "kernel" in modes[2:]
+
+
+class Tipped(Line):
+    def tip(self, agent):
+        return agent
+
+    def info(self, agent):
+        return {"tip": self.tip(agent)}
+
+
+def test_an_info_that_was_whole_in_the_kernel_keeps_its_fraction_in_python():
+    with vecgpu.make_parallel_vec(Tipped, 2, count=3) as envs:
+        envs.reset(seed=0)
+        assert envs.vectorization_mode == "kernel"
+        with pytest.warns(vecgpu.FallbackWarning):
+            envs.set_attr("tip", lambda agent: json.loads(f"{agent}.5"))
+            infos = envs.step(dict.fromkeys(envs.possible_agents, np.zeros(2, int)))[-1]
+        assert infos["agent_1"]["tip"].tolist() == [1.5, 1.5]
