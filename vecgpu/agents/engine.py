@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager
 from operator import attrgetter
 from typing import Any
 
@@ -47,18 +46,13 @@ class AgentEngine(Engine):
         """Any array-like, on any device, as this engine's kind of array. Called when `active`."""
         return to_numpy(value)
 
-    def borrowing(self, actions: Any) -> AbstractContextManager[Converter]:
+    def borrowing(self, actions: Any) -> tuple[AbstractContextManager[object], Converter]:
         """The context in which the caller's actions are read, and how to make them arrays."""
-        return self._within(self.active()) if self.is_on_device else nullcontext(self.as_array)
+        return self.active(), self.as_array
 
     def global_state(self) -> AnyArray | None:
         """Each world's `state()` in a new array, or None if the Python envs must be asked."""
         return None
-
-    @contextmanager
-    def _within(self, context: AbstractContextManager[object]) -> Iterator[Converter]:
-        with context:
-            yield self.as_array
 
 
 def relayed(holder: str, name: str) -> Any:

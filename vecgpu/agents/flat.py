@@ -145,7 +145,8 @@ class _Rows(Relay):
     def _read(self, actions: Any) -> list[AnyArray]:
         if not (self.is_on_device or self._narrower) and self.actions.is_usual(actions):
             return [actions]
-        with self._inner.borrowing(actions) as as_array:
+        context, as_array = self._inner.borrowing(actions)
+        with context:
             arrays = self.actions.shaped(actions, as_array)
             for at, (on_host, on_device) in self._narrower.items():
                 given = arrays[at].reshape(-1, *on_host[0].shape)

@@ -40,7 +40,7 @@ class JointLayout:
         own = [
             array_space((len(agent_table),), x) for x in (reward_dtype, *[bool] * (OBSERVED - 1))
         ]
-        spans = [span_of(group) for group in agent_table.observations for _ in group.leaves]
+        spans = [_span(group.members) for group in agent_table.observations for _ in group.leaves]
         self.observation_space = _ByAgent(
             own + stack_spaces(agent_table.observations),
             [everyone] * OBSERVED + spans,
@@ -52,7 +52,7 @@ class JointLayout:
                 _action_space(group.leaves[at], len(group.members), bounds)
                 for (group, at), bounds in zip(actions.leaves, actions.bounds, strict=True)
             ],
-            [span_of(group) for group, _ in actions.leaves],
+            [_span(group.members) for group, _ in actions.leaves],
             dict(zip(agent_table.agents, agent_table.action_spaces, strict=True)),
         )
 
@@ -64,21 +64,19 @@ class JointLayout:
 
     def runs(self) -> list[range]:
         """The stretches of agents whose spaces are the same."""
-        pairs = zip(
-            self.agent_table.observation_spaces, self.agent_table.action_spaces, strict=True
-        )
-        lengths = [len(list(run)) for _, run in itertools.groupby((id(a), id(b)) for a, b in pairs)]
-        return list(itertools.starmap(range, itertools.pairwise(np.cumsum([0, *lengths]).tolist())))
+        observed, acted = self.agent_table.observation_spaces, self.agent_table.action_spaces
+        runs = itertools.groupby(range(len(acted)), lambda at: (id(observed[at]), id(acted[at])))
+        return [_span(list(run)) for _, run in runs]
 
 
-def span_of(group: Group) -> range:
-    return range(group.members[0], group.members[-1] + 1)
+def _span(agents: list[int]) -> range:
+    return range(agents[0], agents[-1] + 1)
 
 
 def _parts(groups: list[Group], agent: int, start: int) -> list[tuple[int, int, Leaf]]:
     """For each of an agent's own leaves: which array, the first agent in that, and the leaf."""
     for group in groups:
-        if agent in span_of(group):
+        if agent in _span(group.members):
             leaves = group.own_leaves[agent - group.members[0]]
             return [(start + at, group.members[0], leaf) for at, leaf in enumerate(leaves)]
         start += len(group.leaves)
@@ -154,7 +152,7 @@ def _info(layout: JointLayout, infos: ByAgent) -> dict[Any, AnyArray]:
             if value is not None:
                 # Worlds that have left their kernel may report a float where it had an integer.
                 values = joint[VALUES, path]
-                if not np.can_cast(value.dtype, values.dtype, "same_kind"):
+                if values.dtype.kind != "f" and not np.can_cast(value.dtype, values.dtype):
                     values = values.astype(np.promote_types(values.dtype, value.dtype))
                 values[agent] = value
                 joint[VALUES, path] = values
@@ -226,7 +224,7 @@ def _check_compilable(env: object, agent_table: AgentTable) -> None:
             fix = "Move that code to `reset_world` or another phase"
             raise _unsupported(env, f"It overrides `{name}`", fix, name)
     for group in (*agent_table.observations, *agent_table.actions):
-        if len(span_of(group)) != len(group.members):
+        if len(_span(group.members)) != len(group.members):
             reason = "Its agents with one kind of space are not next to each other"
             raise _unsupported(env, reason, "List them so")
         for leaf in group.leaves:

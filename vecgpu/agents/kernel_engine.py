@@ -161,10 +161,10 @@ class KernelWorlds(Relay, AgentEngine):
         with self.active():
             return self._alive.copy()
 
-    def borrowing(self, actions: Any) -> AbstractContextManager[Converter]:
+    def borrowing(self, actions: Any) -> tuple[AbstractContextManager[object], Converter]:
         gpu = self._gpu()
         held = [value for value in _values_in(actions) if gpu.holds(value)] if gpu else []
-        return self._within(gpu.borrowing(held)) if gpu and held else nullcontext(to_numpy)
+        return (gpu.borrowing(held), self.as_array) if gpu and held else (nullcontext(), to_numpy)
 
     def as_array(self, value: Any) -> AnyArray:
         gpu = self._gpu()

@@ -24,14 +24,14 @@ PHASES = {
 
 def order_dependence(new_env: Callable[[], Env], steps: int) -> str | None:
     """Steps a joint env beside another whose agents are shuffled, and explains a difference."""
-    for phases in (list(PHASES), *([name] for name in PHASES)):
-        difference = _first_difference(new_env(), new_env(), steps, phases)
-        if len(phases) > 1 and difference is None:
-            return None
-        if difference:
-            culprits, found = phases, difference
-            if len(phases) == 1:
-                break
+    culprits = list(PHASES)
+    found = _first_difference(new_env(), new_env(), steps, culprits)
+    if found is None:
+        return None
+    for name in PHASES:
+        if alone := _first_difference(new_env(), new_env(), steps, [name]):
+            culprits, found = [name], alone
+            break
     where = location_of(getattr(type(new_env().unwrapped), culprits[0]))
     lines = [
         f"depends on the order of its agents in {', '.join(PHASES[name] for name in culprits)}",

@@ -99,7 +99,8 @@ class ParallelVecEnv(Worlds):
         engine = self._engine
         if not engine.is_ready or self._is_stepping:
             self._refuse_step()
-        with engine.borrowing(actions) as as_array:
+        context, as_array = engine.borrowing(actions)
+        with context:
             return engine.agent_actions.stacked(actions, as_array, engine.alive)
 
     def _index(self, agent: Hashable) -> int:

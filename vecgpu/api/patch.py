@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import replace
 from types import ModuleType
@@ -22,7 +23,7 @@ _patches: list[Patch] = []
 _is_making = ContextVar("is_making", default=False)
 
 
-class Patch:
+class Patch(AbstractContextManager["Patch"]):
     """In force until `undo`, or the end of its `with` block. Of several, the latest counts."""
 
     def __init__(self, defaults: dict[str, Any]) -> None:
@@ -33,9 +34,6 @@ class Patch:
             _patches.remove(self)
         if not _patches:
             _rebind(_patched_make_vec, _GYMNASIUMS_MAKE_VEC)
-
-    def __enter__(self) -> Patch:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.undo()

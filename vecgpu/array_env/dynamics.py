@@ -10,18 +10,14 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
-from vecgpu.array_env import ArrayEnv
+from vecgpu.array_env import ArrayEnv, State
 from vecgpu.array_env.streams import Random, Streams
 from vecgpu.core.arrays import OUTPUTS, Placement, is_cupy, is_tensor, require, to_numpy, zero_copy
-from vecgpu.core.batch import AnyArray, Path, flatten, leaves_of, nest, path_name
+from vecgpu.core.batch import AnyArray, Field, Fields, Path, flatten, leaves_of, nest, path_name
 from vecgpu.core.engine import Settings
 from vecgpu.core.limits import check_host_memory, checked_count
 from vecgpu.device.workspace import Shape, Workspace
 from vecgpu.factory.env_factory import EnvFactory
-
-State = dict[str, AnyArray]
-# By info key: who reports it, and its values unless it is a dict. Parents come before their keys.
-Reported = dict[Path, tuple[Any, AnyArray | None]]
 
 NO_LIMIT = 2**62
 _BOOL = np.dtype(bool)
@@ -73,13 +69,13 @@ class Dynamics:
             return nullcontext()
         return gpu.borrowing([self.streams.positions] if self._is_borrowed else [])
 
-    def reset(self, options: dict[str, Any] | None) -> tuple[State, Reported]:
+    def reset(self, options: dict[str, Any] | None) -> tuple[State, Fields]:
         """The first call fixes the state's names, shapes and dtypes."""
         with Random(self.streams, self._give) as random:
             state, info = self._parts("reset", ("state", "info"), random, options)
         return self._read_state("reset", state), dict(self._infos("reset", info))
 
-    def step(self, actions: list[AnyArray]) -> tuple[State, list[Any], Reported]:
+    def step(self, actions: list[AnyArray]) -> tuple[State, list[Any], Fields]:
         """The state, the rewards and the two flags, and the infos. They may share memory."""
         given = nest(self.env.action_space, map(self._give, actions))
         names = ("state", "rewards", "terminations", "truncations", "info")
@@ -168,7 +164,7 @@ class Dynamics:
             raise TypeError(f"{said} as {array.dtype}, which {dtype} may not hold. Cast it.")
         return array
 
-    def _infos(self, method: str, info: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    def _infos(self, method: str, info: Any, path: Path = ()) -> Iterator[tuple[Path, Field]]:
         if not isinstance(info, Mapping):
             raise TypeError(f"{self.name}.{method} must return its info as a dict, not {info!r}")
         masks, lead = {f"_{key}" for key in info}, self.lead
@@ -177,12 +173,12 @@ class Dynamics:
             name, given = path_name("info", (*path, f"_{key}")), info.get(f"_{key}", True)
             mask = self._array(method, name, given, lead, _BOOL, may_be_number=True)
             if isinstance(value, Mapping):
-                yield child, (mask, None)
+                yield child, Field(mask)
                 yield from self._infos(method, value, child)
             else:
                 name = path_name("info", child)
                 values = self._array(method, name, value, (*lead, ...), may_be_number=True)
-                yield child, (mask, values)
+                yield child, Field(mask, values)
 
     def _take(self, value: Any, said: str) -> AnyArray:
         gpu, library = self.work.gpu, self.env.library

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from vecgpu.array_env.dynamics import Dynamics, Reported, State
+from vecgpu.array_env import State
+from vecgpu.array_env.dynamics import Dynamics
 from vecgpu.array_env.streams import advanced
 from vecgpu.core.batch import (
     AnyArray,
@@ -144,14 +145,14 @@ class Episodes:
         return columns
 
     def _infos(
-        self, role: str, reported: Reported, rows: AnyArray, under: Fields | None = None
+        self, role: str, reported: Fields, rows: AnyArray, under: Fields | None = None
     ) -> Fields:
         """What `rows` report. The others keep what they have in `under`, or report nothing."""
         self._learn_layouts(reported)
         work, fields = self._work, {}
         masks: dict[Path, Any] = {(): True}
         for path, layout in self._info_layouts.items():
-            given, values = reported.get(path, (False, False))
+            given, values = reported.get(path) or (False, False)
             old_mask, old_values = (under or {}).get(path) or (None, None)
             column, mask = self._output((role, path, "mask"), (), bool)
             inputs = across(rows, mask), given, masks[path[:-1]], self._by_agent(old_mask)
@@ -168,7 +169,7 @@ class Episodes:
     def _by_agent(self, column: AnyArray | None) -> Any:
         return False if column is None else column.reshape(self._lead + column.shape[1:])
 
-    def _learn_layouts(self, reported: Reported) -> None:
+    def _learn_layouts(self, reported: Fields) -> None:
         """A dtype widens rather than lose a value."""
         for path, (_, values) in reported.items():
             new = None if values is None else (values.shape[len(self._lead) :], values.dtype)

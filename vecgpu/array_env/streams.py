@@ -10,6 +10,7 @@ import math
 import numbers
 import secrets
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,7 @@ class Streams:
         return work.run(function, *inputs, *parameters, out=out)
 
 
-class Random:
+class Random(AbstractContextManager["Random"]):
     """What one call of an `ArrayEnv`'s method draws from."""
 
     def __init__(self, streams: Streams, give: Callable[[AnyArray], Any]) -> None:
@@ -86,9 +87,6 @@ class Random:
         shape = np.broadcast_shapes(shape)
         first, self._drawn = self._drawn, self._drawn + math.prod(shape)
         return self._give(self._streams.draw(function, first, shape, dtype, *parameters))
-
-    def __enter__(self) -> Random:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self._drawn = -1
