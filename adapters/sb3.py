@@ -257,9 +257,10 @@ class SB3VecEnv(VecEnv):
                 return self._rows.reset(self._seeds, {**(options or {}), "reset_mask": mask})
         return self._rows.reset(self._seeds, options)
 
-    def _batched(self, arrays: list[Array]) -> Any:
+    def _batched(self, arrays: list[Array]) -> VecEnvObs:
         """SB3's observations, from one array for each leaf."""
-        return nest(self.observation_space, map(_reshaped, arrays, self._parts))
+        batch: VecEnvObs = nest(self.observation_space, map(_reshaped, arrays, self._parts))
+        return batch
 
     def _row_by_row(self, arrays: list[Array]) -> Iterable[Any]:
         shaped = list(map(_reshaped, arrays, self._parts))

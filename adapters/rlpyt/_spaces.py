@@ -85,7 +85,7 @@ class Composite:
         self._keys = list(range(len(space)) if self._is_tuple else space.keys())
         self.spaces = [_converted(space[key], leaves) for key in self._keys]
         self.names = field_names(self._keys)
-        self.shape = record(self.names, (part.shape for part in self.spaces))
+        self.shape: Any = record(self.names, (part.shape for part in self.spaces))
 
     def sample(self) -> Any:
         return record(self.names, (space.sample() for space in self.spaces))

@@ -8,7 +8,6 @@ import signal
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 from vecgpu.cli import bench, doctor, inspection
 from vecgpu.cli.target import Target, UsageError, keyword_argument, raised_in
@@ -38,7 +37,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _run(args: argparse.Namespace) -> int:
     if args.command == "doctor":
         return doctor.run()
-    target = Target.load(args.env, _keywords(args))
+    keywords = dict(args.keywords)
+    if "num_envs" in keywords:
+        raise UsageError("Leave out num_envs. Only `vecgpu bench` takes sizes, with --num-envs.")
+    if "vectorization_mode" in keywords and args.command != "bench":
+        raise UsageError(f"Leave out vectorization_mode: `{args.command}` always takes the kernel.")
+    target = Target.load(args.env, keywords)
     if args.command == "check":
         return inspection.check(target)
     if args.command == "source":
@@ -57,15 +61,6 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
             args.keywords = [*args.keywords, *map(keyword_argument, rest)]
             return args
     parser.error(f"unrecognized arguments: {' '.join(rest)}")
-
-
-def _keywords(args: argparse.Namespace) -> dict[str, Any]:
-    keywords = dict(args.keywords)
-    if "num_envs" in keywords:
-        raise UsageError("Leave out num_envs. Only `vecgpu bench` takes sizes, with --num-envs.")
-    if "vectorization_mode" in keywords and args.command != "bench":
-        raise UsageError(f"Leave out vectorization_mode: `{args.command}` always takes the kernel.")
-    return keywords
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -53,10 +53,9 @@ class RecordEpisodeStatistics(Wrapper):
         self._running = tuple(keep(np.zeros(self.num_envs, kind)) for kind in kinds)
         self._past = tuple(keep(np.zeros(self._size, kind)) for kind in kinds)
         self._count = keep(np.zeros(1, np.int64))
-        self._arrays |= zip(("returns", "lengths", "seconds"), self._running, strict=True)
-        self._arrays |= zip(
-            ("past_returns", "past_lengths", "past_seconds"), self._past, strict=True
-        )
+        names = "returns", "lengths", "seconds"
+        self._arrays |= zip(names, self._running, strict=True)
+        self._arrays |= zip((f"past_{name}" for name in names), self._past, strict=True)
         self._arrays["episode_count"] = self._count
         self._latest: tuple[AnyArray, ...] | None = None
         self._clock = time.perf_counter()

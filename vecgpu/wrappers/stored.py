@@ -34,8 +34,13 @@ def load_statistics(normalisers: Mapping[str, Moments], saved: Mapping[str, Any]
         prefix: Statistics(*(values[f"{prefix}.{name}"] for name in Statistics._fields))
         for prefix in normalisers
     }
-    for prefix, statistics in loaded.items():
-        _check_undamaged(prefix, statistics)
+    for prefix, (mean, var, count) in loaded.items():
+        is_finite = all(np.isfinite(x).all() for x in (mean, var, count))
+        if not is_finite or (var < 0).any() or count <= 0:
+            raise ValueError(
+                f"The saved statistics of {prefix} are damaged: they need finite values, "
+                "a variance that is not negative, and a positive count"
+            )
     for prefix, statistics in loaded.items():
         normalisers[prefix].write(statistics)
 
@@ -77,12 +82,3 @@ def checked_values(saved: Mapping[str, Any], arrays: Mapping[str, Any], settings
                 f"{array.dtype} of shape {array.shape}"
             )
     return values
-
-
-def _check_undamaged(name: str, statistics: Statistics) -> None:
-    is_finite = all(np.isfinite(values).all() for values in statistics)
-    if not is_finite or (statistics.var < 0).any() or statistics.count <= 0:
-        raise ValueError(
-            f"The saved statistics of {name} are damaged: they need finite values, "
-            "a variance that is not negative, and a positive count"
-        )

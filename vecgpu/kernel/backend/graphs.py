@@ -38,12 +38,9 @@ class Graphs:
         self.memory = self._retired, pinned
         self.exist = False
         self._number = 1
-        # What the graphs of this number rely on. None if there are none.
-        self._guards: GuardList | None = None
-
-    @property
-    def are_live(self) -> bool:
-        return self._guards is not None
+        # Whether there are graphs of this number, and what they rely on.
+        self.are_live = False
+        self._guards = GuardList([])
 
     @property
     def has_refused(self) -> bool:
@@ -57,7 +54,8 @@ class Graphs:
                 f"the env reads {value}, and a replay would not see it change. {OPT_IN}, or copy "
                 "the value to an attribute in `__init__` and change it with `set_attr`."
             )
-        self.exist, self._guards = True, GuardList([] if has_opted_in else program.step_guards)
+        self.exist = self.are_live = True
+        self._guards = GuardList([] if has_opted_in else program.step_guards)
         return self._number
 
     def retire(self) -> None:
@@ -66,7 +64,8 @@ class Graphs:
         with self._gpu.active():
             self._retired.fill(self._number)
         self._gpu.synchronize()  # the next replay may be on any stream
-        self._number, self._guards = self._number + 1, None
+        self._number += 1
+        self.are_live, self._guards = False, GuardList([])
 
     def check(self) -> None:
         """Raise if a replay has been out of date. The GPU must be idle."""
@@ -74,7 +73,7 @@ class Graphs:
             return
         has_replayed, has_refused = self._record.tolist()
         self._record[:] = 0
-        if changed := self._guards and self._guards.changed():
+        if changed := self._guards.changed():
             self.retire()
             if has_replayed:
                 raise RuntimeError(
