@@ -85,7 +85,7 @@ def hashed(trace: Trace, key: Value) -> Value:
         return trace.dispatch(returned, _own_hash(trace, key))
     if isinstance(key, tuple) or _hashed_fields(cls):
         return tuple(hashed(trace, part) for part in _parts(trace, key))
-    if objects.defines(key, "__eq__") and cls.__hash__ is object.__hash__:
+    if objects.defines(key, "__eq__") and cls.__hash__ is vars(object)["__hash__"]:
         _unknown_hash(cls)
     if is_number(key) and cls not in (bool, np.bool_):
         key = casts.to_float(trace, key) if cls is np.float32 else key

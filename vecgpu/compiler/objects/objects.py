@@ -100,7 +100,8 @@ def field(trace: Trace, thing: Value, name: str) -> Value:
         return thing[names.index(name)]
     # Types written in C have members too, such as `sys.float_info.max`.
     is_member = inspect.ismemberdescriptor(inspect.getattr_static(type(thing), name, None))
-    if records.field_of(thing, name) is not MISSING or (is_member and hasattr(thing, name)):
+    is_field = records.field_of(thing, name) is not MISSING
+    if is_field or (is_member and hasattr(thing, name)):
         return captures.member(thing, name)
     captures.guard_absence(thing, name)
     return MISSING
