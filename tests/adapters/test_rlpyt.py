@@ -292,6 +292,7 @@ def test_env_info_has_fixed_fields_and_says_what_does_not_fit(make, monkeypatch)
     assert list(step())[2:] == [0.5, 7]
 
 
+@pytest.mark.slow
 def test_a_step_unpickles_in_a_fresh_process():
     env = RlpytEnv(Corridor)
     env.reset()

@@ -337,6 +337,7 @@ def test_an_agent_that_is_out_adds_nothing_to_any_episode(output):
     assert set(evaluate_policy(model, envs, 8, return_episode_rewards=True)[1]) == {2, 3}
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::vecgpu.FallbackWarning")
 @pytest.mark.parametrize(
     ("id", "agents", "mode"),

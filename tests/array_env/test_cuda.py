@@ -23,6 +23,7 @@ def example():
     return runpy.run_path(str(Path(__file__).parents[2] / "examples" / "array_env.py"))
 
 
+@pytest.mark.slow
 def test_the_examples_pucks_come_to_rest_when_they_are_steered(engine, capsys):
     engine.tensor(0)  # skips if this torch has no CUDA
     example()["main"](num_envs=130)

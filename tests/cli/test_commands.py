@@ -105,6 +105,7 @@ def test_check_says_what_a_rare_assert_raised_in_place_of_the_speed(vecgpu):
     assert re.search(r"could not be timed.*\nAssertionError: .*worn out", output)
 
 
+@pytest.mark.slow
 def test_check_takes_many_agents(vecgpu):
     status, output, _ = vecgpu("check", "vecgpu/MultiCartPole-v0")
     assert (status, "matches Python" in output, "steps a second" in output) == (0, True, True)

@@ -125,6 +125,7 @@ class OldGenerators(Toy):
         }
 
 
+@pytest.mark.slow
 def test_other_kinds_of_generator_keep_their_distributions_under_consent():
     assert "distribution is the same" in refusal(OldGenerators, mode=None)
     before = SHARED.bit_generator.state

@@ -240,6 +240,7 @@ def seeded_globals():
     random.setstate(saved[1])
 
 
+@pytest.mark.slow
 def test_global_draws_keep_their_types_and_distributions(seeded_globals):
     theirs = [global_draws() for _ in range(COUNT)]
     with vecgpu.make_vec(GlobalDraws, COUNT, "kernel") as envs:

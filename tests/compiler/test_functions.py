@@ -3,6 +3,7 @@
 import ast
 import importlib
 import logging
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -37,12 +38,19 @@ def unoptimised(monkeypatch):
     monkeypatch.setattr(cpu, "load_library", lambda text: build.load_library(text, UNOPTIMISED))
 
 
-@pytest.mark.parametrize("group", SMALL)
+def marked(groups):
+    """What a space's methods do is up to Gymnasium's version."""
+    for name, rows in groups.items():
+        calls = (re.search(r"\b(BOX|DISCRETE|MULTI_\w+)\b", row.expression) for row in rows)
+        yield pytest.param(name, marks=[pytest.mark.gymnasium_version] if any(calls) else [])
+
+
+@pytest.mark.parametrize("group", list(marked(SMALL)))
 def test_equals_python_in_lanes_and_alone(group, unoptimised):
     assert_rows_match(SMALL[group])
 
 
-@pytest.mark.parametrize("group", LARGE)
+@pytest.mark.parametrize("group", list(marked(LARGE)))
 def test_equals_python_outside_the_lanes(group, unoptimised):
     assert_rows_match(LARGE[group], width=256)
 

@@ -54,6 +54,7 @@ class Trading(Toy):
         }
 
 
+@pytest.mark.slow
 def test_frames_are_tables():
     assert_matches(Trading)
 

@@ -19,6 +19,7 @@ class FloatProbability(gym.Wrapper):
         return observation, {key: float(x) if key == "prob" else x for key, x in info.items()}
 
 
+@pytest.mark.slow_with("FrozenLake8x8-v1", "CliffWalkingSlippery-v1")
 @pytest.mark.parametrize(
     ("id", "kwargs"),
     [

@@ -10,7 +10,7 @@ from tests.conformance.engines import MODES, on_host
 from tests.conformance.envs import ThreeSteps, Walk
 from tests.parity import assert_same
 
-pytestmark = pytest.mark.optimised
+pytestmark = [pytest.mark.optimised, pytest.mark.slow_with("async")]
 
 
 @pytest.fixture(autouse=True)

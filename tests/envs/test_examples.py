@@ -14,6 +14,7 @@ def test_one_policy_for_all_agents_clearly_beats_a_random_one():
     assert -28.5 < random < -26 and trained - random > 5.8
 
 
+@pytest.mark.slow
 def test_the_custom_env_passes_its_check_and_runs():
     report, result = run("examples/foragers.py").splitlines()
     assert "matches Python" in report

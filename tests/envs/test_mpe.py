@@ -27,6 +27,7 @@ def own_class(name):
     return SCENARIOS["mpe/" + "-".join(name.rsplit("_", 1))]
 
 
+@pytest.mark.slow_with("stand-in", "True")
 @pytest.mark.parametrize("continuous", [False, True])
 @pytest.mark.parametrize("name", NAMES)
 def test_trajectories_equal_mpe2s_across_resets(engine, name, continuous):
@@ -42,6 +43,7 @@ def test_trajectories_equal_mpe2s_across_resets(engine, name, continuous):
     assert follow(envs, theirs, 52, tolerance=1e-5) == 18
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "kwargs"),
     [

@@ -40,6 +40,7 @@ def test_each_pole_is_a_cartpole_and_falls_in_its_own_time():
     assert env.observation_space("agent_0") == singles["agent_0"].observation_space
 
 
+@pytest.mark.slow
 def test_check_takes_its_id():
     assert vecgpu.check(ID).ok
     with pytest.raises(PettingZooRegistryError, match="MultiCartPol"):

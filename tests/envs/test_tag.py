@@ -59,6 +59,7 @@ def test_nobody_leaves_the_square():
     assert seen["tagger_0"][1] == -1
 
 
+@pytest.mark.slow
 def test_a_thousand_agents_see_their_nearest_neighbours(engine):
     envs = make(engine, ID, 2, num_taggers=200, num_runners=800).as_vector_env()
     envs.reset(seed=0)

@@ -76,6 +76,7 @@ def oracle(**kwargs):
     return gymnasium.make_vec(EnvSpec("Modern-v0", Modern), 3, "sync", **kwargs)
 
 
+@pytest.mark.slow_with("async")
 @pytest.mark.parametrize(
     "id",
     [Plain, HalfPorted, FourValues, with_gyms_spaces]

@@ -54,6 +54,7 @@ def infos_of(one_step):
     return lambda *infos, **kwargs: one_step(*({"info": info} for info in infos), **kwargs)[4]
 
 
+@pytest.mark.slow_with("async")
 @pytest.mark.parametrize("mode", AutoresetMode)
 @pytest.mark.parametrize("space", SPACES, ids=lambda space: type(space).__name__)
 def test_every_space_works_for_observations_and_actions(make, space, mode):

@@ -17,6 +17,7 @@ from tests.parity import assert_same
 pytestmark = [
     pytest.mark.filterwarnings("ignore:.*(WARN|overflow encountered in cast)"),
     pytest.mark.gymnasium_version,
+    pytest.mark.slow_with("async"),
 ]
 
 NUM_ENVS = 3

@@ -130,6 +130,7 @@ def test_every_observation_counts_once(make, mode):
     np.testing.assert_allclose(ours.obs_rms.var, np.float64(seen).var(axis=0), rtol=1e-2)
 
 
+@pytest.mark.slow
 def test_statistics_of_thousands_of_rows_are_right(make):
     envs = wrappers.NormalizeObservation(make("CartPole-v1", 4099))
     raw = np.float64(on_host(envs.env.reset(seed=0)[0]))

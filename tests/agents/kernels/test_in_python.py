@@ -18,6 +18,7 @@ def default_mode(engine, count, **kwargs):
     return engine.made[-1]
 
 
+@pytest.mark.slow_with("stand-in")
 @pytest.mark.parametrize("count", SIZES)
 @pytest.mark.parametrize("mode", MODES)
 def test_worlds_move_to_python_and_back(engine, count, mode, monkeypatch):

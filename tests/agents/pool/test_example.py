@@ -1,4 +1,8 @@
+import pytest
+
 from tests.scripts import run
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_supersuit_example_finishes_episodes_in_the_pool():
