@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable
 from typing import Any, ClassVar
 
 import gymnasium
@@ -18,11 +18,12 @@ from vecgpu.agents.world import WorldFactory, stack_spaces, stacked_observations
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.env.program import location_of
 from vecgpu.compiler.ir import Memory
-from vecgpu.core.batch import AnyArray, Leaf, Path
+from vecgpu.core.batch import AnyArray, Field, Leaf, Path
 from vecgpu.core.engine import Settings
 from vecgpu.errors import RUN_AS_PYTHON, CompileError
 from vecgpu.factory.env_factory import Env, EnvFactory
 from vecgpu.kernel.backend.rows import OBSERVED, RowSpace
+from vecgpu.pool.info_table import InfoTable
 
 # A joint info has two arrays over the agents for each of their keys: `(MASK, path)` and
 # `(VALUES, path)`.
@@ -134,38 +135,20 @@ def _observation(env: Joint, observations: ByAgent, *outcomes: ByAgent) -> tuple
 
 
 def _info(layout: JointLayout, infos: ByAgent) -> dict[Any, AnyArray]:
-    count, joint = len(layout.agent_table), {}
-
-    def add(path: Path, like: Any) -> None:
-        joint[MASK, path] = np.zeros(count, bool)
-        if like is not None:
-            joint[VALUES, path] = np.zeros((count, *like.shape), like.dtype)
-
+    """It has the kernel's keys and dtypes, and widens for whatever else Python reports."""
+    count = len(layout.agent_table)
+    table = InfoTable(count, {})
     for path, column in layout.info.items():
-        add(path, column)
+        values = None if column is None else np.zeros((count, *column.shape), column.dtype)
+        table.fields[path] = Field(np.zeros(count, bool), values)
     for name, info in infos.items():
-        agent = layout.agent_table.index[name]
-        for path, value in _entries(info or {}, ()):
-            if (MASK, path) not in joint:
-                add(path, value)
-            joint[MASK, path][agent] = True
-            if value is not None:
-                # Worlds that have left their kernel may report a float where it had an integer.
-                values = joint[VALUES, path]
-                if values.dtype.kind != "f" and not np.can_cast(value.dtype, values.dtype):
-                    values = values.astype(np.promote_types(values.dtype, value.dtype))
-                values[agent] = value
-                joint[VALUES, path] = values
-    return joint
-
-
-def _entries(info: Mapping[Any, Any], parent: Path) -> Iterator[tuple[Path, Any]]:
-    """A nested dict comes as None, before its keys."""
-    for key, value in info.items():
-        is_nested = isinstance(value, Mapping)
-        yield (*parent, key), None if is_nested or value is None else np.asarray(value)
-        if is_nested:
-            yield from _entries(value, (*parent, key))
+        table.record(layout.agent_table.index[name], info or {})
+    return {
+        (kind, path): array
+        for path, field in table.fields.items()
+        for kind, array in ((MASK, field.mask), (VALUES, field.values))
+        if array is not None
+    }
 
 
 class JointFactory(EnvFactory):

@@ -89,9 +89,9 @@ class JointEngine(KernelEngine):
             array if at < rows.ALIVE else _where(left[:, span.start : span.stop], array)
             for at, (array, span) in enumerate(zip(last, spans, strict=True))
         ]
-        info = {}
-        for path, (mask, values) in batch.info.items():
-            aside = batch.final.info.get(path, Field(mask, values)).values
+        info, set_aside = {}, _over_agents(batch.final.info)
+        for path, (mask, values) in _over_agents(batch.info).items():
+            aside = set_aside.get(path, Field(mask, values)).values
             info[path] = Field(mask, _where(left, _where(has_reset, aside, values)))
         return replace(batch, final=Final(has_reset, observations, info))
 
@@ -215,7 +215,19 @@ def _in_rows(batch: Batch) -> Batch:
     return Batch(observations, rewards, terminations, truncations, _fields(batch.info), final)
 
 
+def _over_agents(joint: Fields) -> Fields:
+    """Python gives one object for each world if a key has objects. This unpacks them by agent."""
+    fields: dict[Any, Any] = dict(joint)
+    for (key,), (mask, values) in fields.items():
+        if values.dtype.hasobject:
+            nobody = [None] * fields[((MASK, key[1]),)].values.shape[1]
+            objects = (x for own in values for x in (nobody if own is None else own))
+            fields[key,] = Field(mask, np.fromiter(objects, object).reshape(len(values), -1))
+    return fields
+
+
 def _fields(joint: Fields) -> Fields:
+    joint = _over_agents(joint)
     arrays: dict[Any, AnyArray] = {key: _rows(field.values) for (key,), field in joint.items()}
     return {
         path: Field(mask, arrays.get((VALUES, path)))

@@ -44,11 +44,17 @@ class Tipped(Line):
         return {"tip": self.tip(agent)}
 
 
-def test_an_info_that_was_whole_in_the_kernel_keeps_its_fraction_in_python():
-    with vecgpu.make_parallel_vec(Tipped, 2, count=3) as envs:
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+@pytest.mark.parametrize("text", ["1.5", '"thanks"', "null", "[1, 2]"])
+def test_worlds_that_have_left_their_kernel_report_any_info(text, mode):
+    def run(envs):
         envs.reset(seed=0)
+        envs.set_attr("tip", lambda agent: json.loads(text) if agent else 7)
+        actions = dict.fromkeys(envs.possible_agents, np.zeros(2, int))
+        infos = [envs.step(actions)[-1]["agent_1"] for _ in range(5)]
+        return [info.get("final_info", info)["tip"].tolist() for info in infos]
+
+    with vecgpu.make_parallel_vec(Tipped, 2, count=3, autoreset_mode=mode) as envs:
         assert envs.vectorization_mode == "kernel"
         with pytest.warns(vecgpu.FallbackWarning):
-            envs.set_attr("tip", lambda agent: json.loads(f"{agent}.5"))
-            infos = envs.step(dict.fromkeys(envs.possible_agents, np.zeros(2, int)))[-1]
-        assert infos["agent_1"]["tip"].tolist() == [1.5, 1.5]
+            assert run(envs) == [[json.loads(text)] * 2] * 5
