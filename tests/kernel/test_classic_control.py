@@ -117,12 +117,25 @@ def test_reset_options_apply_to_that_reset_only(env_id, options):
         assert_same(ours.step(actions), theirs.step(actions))
 
 
-def test_bad_reset_options_raise_the_envs_own_error_and_move_nothing():
-    ours, theirs = vecgpu.make_vec("CartPole-v1", 3, precision="exact"), sync("CartPole-v1", 3)
+def test_bad_reset_options_move_nothing_in_a_named_kernel():
+    ours = vecgpu.make_vec("CartPole-v1", 3, "kernel", precision="exact")
+    theirs = sync("CartPole-v1", 3)
     ours.reset(seed=0), theirs.reset(seed=0)
     with pytest.raises(ValueError, match=r"must be lower than.*copy 0"):
         ours.reset(seed=9, options={"low": 1, "high": 0})
     assert_same(ours.step([0, 1, 0]), theirs.step([0, 1, 0]))
+
+
+def test_bad_reset_options_leave_pythons_state_by_default():
+    ours, theirs = vecgpu.make_vec("CartPole-v1", 3, precision="exact"), sync("CartPole-v1", 3)
+    for envs in (ours, theirs):
+        envs.reset(seed=0)
+        with pytest.raises(ValueError, match="must be lower than"):
+            envs.reset(seed=9, options={"low": 1, "high": 0})
+    # Copy 0 was seeded again before it raised.
+    assert_same(ours.reset(), theirs.reset())
+    assert_same(ours.step([0, 1, 0]), theirs.step([0, 1, 0]))
+    assert ours.vectorization_mode == "kernel"
 
 
 @pytest.mark.parametrize("env_id", ["CartPole-v1", "MountainCar-v0"])
