@@ -7,8 +7,8 @@ those that "copy" assigns: they carry values across joins and around loops.
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -191,29 +191,27 @@ def reads(statement: Statement) -> list[Var]:
     return [atom for atom in atoms if isinstance(atom, Var)]
 
 
+def sources(body: list[Statement], wanted: Iterable[Atom | Memory]) -> set[Atom | Memory]:
+    """These, and every variable and memory that their values may be computed from."""
+    inputs: defaultdict[Atom | Memory, list[Atom | Memory]] = defaultdict(list)
+    for statement in walk(body):
+        if isinstance(statement, Store):
+            inputs[statement.memory] += reads(statement)
+        elif isinstance(statement, Load):
+            inputs[statement.target] += [*reads(statement), statement.memory]
+        elif isinstance(statement, Compute):
+            inputs[statement.target] += reads(statement)
+    reached = list(wanted)
+    for each in reached:
+        reached += inputs.pop(each, ())
+    return set(reached)
+
+
 def without_dead_code(body: list[Statement]) -> list[Statement]:
     """Drop the computations and local arrays that no effect depends on."""
     _read_tables_in_place(body)
-    producers: dict[Var | Memory, list[Statement]] = {}
-    pending: list[Statement] = []
-    for statement in walk(body):
-        if isinstance(statement, Compute | Load):
-            producers.setdefault(statement.target, []).append(statement)
-        elif isinstance(statement, Store) and statement.memory.role == "local":
-            producers.setdefault(statement.memory, []).append(statement)
-        else:
-            pending.append(statement)
-    live = set(pending)
-    while pending:
-        statement = pending.pop()
-        needs: list[Var | Memory] = [*reads(statement)]
-        if isinstance(statement, Load):
-            needs.append(statement.memory)
-        for need in needs:
-            found = producers.pop(need, [])
-            live.update(found)
-            pending += found
-    return _keep(body, live)
+    effects = (statement for statement in walk(body) if _is_needed(statement, set()))
+    return _keep(body, sources(body, (var for effect in effects for var in reads(effect))))
 
 
 def _read_tables_in_place(body: list[Statement]) -> None:
@@ -235,12 +233,14 @@ def _read_tables_in_place(body: list[Statement]) -> None:
             statement.memory = originals.get(statement.memory, statement.memory)
 
 
-def _keep(body: list[Statement], live: set[Statement]) -> list[Statement]:
+def _is_needed(statement: Statement, live: set[Atom | Memory]) -> bool:
+    if isinstance(statement, Store):
+        return statement.memory.role != "local" or statement.memory in live
+    return not isinstance(statement, Compute | Load) or statement.target in live
+
+
+def _keep(body: list[Statement], live: set[Atom | Memory]) -> list[Statement]:
     for statement in body:
         if isinstance(statement, Nested):
             statement.body = _keep(statement.body, live)
-    return [
-        statement
-        for statement in body
-        if statement in live and (not isinstance(statement, If | For) or statement.body)
-    ]
+    return [s for s in body if (s.body if isinstance(s, If | For) else _is_needed(s, live))]

@@ -43,26 +43,16 @@ def check_clocks(captures: Captures, body: list[ir.Statement], tested: set[ir.At
     """A time that is only recorded changes nothing. One that steers the env needs opt-in."""
     if not captures.clocks:
         return
-    flows: dict[object, list[object]] = {}
-    sinks: set[object] = set(tested)
+    sinks: set[ir.Atom | ir.Memory] = set(tested)
     for statement in ir.walk(body):
-        sources: list[object] = list(ir.reads(statement))
-        target: object = None
         match statement:
-            case ir.Store(memory=target):
-                sinks |= {target} if statement.memory.role in ("observation", "result") else set()
-            case ir.Load(target=target):
-                sources.append(statement.memory)
-            case ir.Compute(target=target):
-                sinks.update(statement.args[1:] if statement.op == "div" else ())
+            case ir.Store(memory=ir.Memory(role="observation" | "result")):
+                sinks.add(statement.memory)
+            case ir.Compute(op="div"):
+                sinks.add(statement.args[1])
             case ir.Draw():
-                sinks.update(sources)
-        for source in sources if target else ():
-            flows.setdefault(source, []).append(target)
-    reached: list[object] = list(captures.clocks.values())
-    for timed in reached:
-        reached += flows.pop(timed, ())
-    if not sinks.isdisjoint(reached):
+                sinks.update(ir.reads(statement))
+    if not ir.sources(body, sinks).isdisjoint(captures.clocks.values()):
         captures.stack[:] = captures.clock_read_at
         captures.require_opt_in(
             "a clock gives the time at which `step` or `reset` was called, for every copy, and "
