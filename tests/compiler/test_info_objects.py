@@ -55,3 +55,15 @@ def test_a_key_keeps_to_numbers_or_to_objects(other):
 
     with pytest.raises(vecgpu.CompileError, match="kernel's info"):
         vecgpu.make_vec(Mixes, 2, "kernel")
+
+
+@pytest.mark.parametrize(("is_nested", "name"), [(False, "`info`"), (True, "`info['visits']`")])
+def test_a_dict_whose_keys_are_decided_at_run_time_is_named(is_nested, name):
+    class Counts(Toy):
+        def step(self, action):
+            visits = {cell: 2 * cell for cell in range(int(action))}
+            return 0, 0.0, False, False, {"visits": visits} if is_nested else visits
+
+    with pytest.raises(vecgpu.CompileError) as raised:
+        vecgpu.make_vec(Counts, 2, "kernel")
+    assert f"{name} has keys that are decided at run time" in str(raised.value)
