@@ -336,7 +336,7 @@ def _with_final_capacity(program: Program, request: Request) -> Program:
         unsupported = Unsupported(f"In a kernel, {change}", OPT_IN, sites[0].stack)
         raise CompileError(unsupported.explain(type(request.subject.env.unwrapped).__name__))
     program = compile_env(replace(request, types=types))
-    program.notes.append(change)
+    program.notes[change] = None
     return program
 
 

@@ -92,56 +92,47 @@ class _Converter:
         Copies matter only to lanes that meet the first `known` conditions, so they skip those.
         """
         for statement in body:
-            following = self._statement(statement, path, known)
-            if following is None:
-                return None
-            path = following
-        return path
-
-    def _statement(
-        self, statement: ir.Statement, path: Conditions, known: int
-    ) -> Conditions | None:
-        match statement:
-            case ir.Compute(op="copy"):
-                skipped = 0 if statement.target in self._escaping else known
-                self._assign(statement.target, statement.args[0], path[skipped:])
-            case ir.Compute():
-                self._define(statement, path)
-            case ir.Load() if statement.memory.role == "table":
-                mask = self._mask(path)
-                index = self._op("select", mask, statement.index, np.int64(0), dtype=INT64)
-                self._define(ir.Load(statement.target, statement.memory, index), path)
-            case ir.Draw() if statement.target and not statement.may_update_arguments:
-                # A flagged copy's arguments may be nonsense, on which a draw would never end.
-                mask = self._op("bit_and", self._mask(path), self._op("invert", self._flagged))
-                if self._can_take_back:
-                    self._out.append(ir.Draw(None, "remember", (), mask))
-                self._define(replace(statement, mask=mask), path)
-                self._has_drawn = True
-            case ir.Load() if _suits_lanes(statement):
-                self._define(statement, path)
-            case ir.Store() if _suits_lanes(statement):
-                self._defer(statement, path)
-            case ir.If():
-                return self._if(statement, path, known)
-            case ir.Block():
-                arrived = self._arrivals[statement] = self._new_mask()
-                self._entry_depths[statement] = len(path)
-                self._block(statement.body, path)
-                return (*path, arrived) if _leaves(statement) else path
-            case ir.Loop():
-                self._loop(statement, path)
-                return None
-            case ir.Jump():
-                depth = self._entry_depths.get(statement.destination, 0)
-                if self._block(statement.body, path, depth):
-                    self._include(self._arrivals[statement.destination], path)
-                return None
-            case _:
-                if len(path) == 1:
-                    raise NotVectorisable
-                self._include(self._flagged, path)
-                return None
+            match statement:
+                case ir.Compute(op="copy"):
+                    skipped = 0 if statement.target in self._escaping else known
+                    self._assign(statement.target, statement.args[0], path[skipped:])
+                case ir.Compute():
+                    self._define(statement, path)
+                case ir.Load() if statement.memory.role == "table":
+                    mask = self._mask(path)
+                    index = self._op("select", mask, statement.index, np.int64(0), dtype=INT64)
+                    self._define(ir.Load(statement.target, statement.memory, index), path)
+                case ir.Draw() if statement.target and not statement.may_update_arguments:
+                    # A flagged copy's arguments may be nonsense, on which a draw would never end.
+                    mask = self._op("bit_and", self._mask(path), self._op("invert", self._flagged))
+                    if self._can_take_back:
+                        self._out.append(ir.Draw(None, "remember", (), mask))
+                    self._define(replace(statement, mask=mask), path)
+                    self._has_drawn = True
+                case ir.Load() if _suits_lanes(statement):
+                    self._define(statement, path)
+                case ir.Store() if _suits_lanes(statement):
+                    self._defer(statement, path)
+                case ir.If():
+                    path = self._if(statement, path, known)
+                case ir.Block():
+                    arrived = self._arrivals[statement] = self._new_mask()
+                    self._entry_depths[statement] = len(path)
+                    self._block(statement.body, path)
+                    path = (*path, arrived) if _leaves(statement) else path
+                case ir.Loop():
+                    self._loop(statement, path)
+                    return None
+                case ir.Jump():
+                    depth = self._entry_depths.get(statement.destination, 0)
+                    if self._block(statement.body, path, depth):
+                        self._include(self._arrivals[statement.destination], path)
+                    return None
+                case _:
+                    if len(path) == 1:
+                        raise NotVectorisable
+                    self._include(self._flagged, path)
+                    return None
         return path
 
     def _if(self, statement: ir.If, path: Conditions, known: int) -> Conditions:
@@ -173,7 +164,7 @@ class _Converter:
         self._block(statement.body, (*path, going))
         self._out.append(ir.Compute(rounds, "add", (rounds, np.int64(1))))
         self._include(self._flagged, (again, self._op("lt", np.int64(MAX_ROUNDS), rounds)))
-        self._out.append(_copy(going, self._mask((again, self._op("invert", self._flagged)))))
+        self._assign(going, self._mask((again, self._op("invert", self._flagged))), ())
         self._out.append(ir.If(going, [ir.Jump(loop)]))
         self._out, self._masks = outer, masks
         outer.append(ir.If(going, [loop]))
@@ -200,7 +191,7 @@ class _Converter:
         if path and (target in self._assigned or target in self._escaping):
             self._out.append(ir.Compute(target, "select", (self._mask(path), source, target)))
         else:
-            self._out.append(_copy(target, source))
+            self._out.append(ir.Compute(target, "copy", (source,)))
         self._assigned.add(target)
 
     def _include(self, lanes: Var, path: Conditions) -> None:
@@ -221,10 +212,6 @@ class _Converter:
         target = Var(dtype)
         self._out.append(ir.Compute(target, op, args))
         return target
-
-
-def _copy(target: Var, source: Atom) -> ir.Compute:
-    return ir.Compute(target, "copy", (source,))
 
 
 def _suits_lanes(access: ir.Load | ir.Store) -> bool:

@@ -9,7 +9,6 @@ from vecgpu.compiler.codegen.independence import are_independent
 from vecgpu.compiler.codegen.stages import EachAgent
 from vecgpu.compiler.diagnostics import TooLarge, Unsupported
 from vecgpu.compiler.ir import INT64, Memory, Var
-from vecgpu.compiler.syntax import calls
 from vecgpu.compiler.tracing import storage
 from vecgpu.compiler.tracing.loops import Checkpoint
 from vecgpu.compiler.tracing.trace import Trace
@@ -40,7 +39,7 @@ def each_agent(trace: Trace, agents: range, body: Body) -> bool:
     trace.emit(alone)
     with trace.inside(alone.body):
         visit = Entry("a phase", lambda _, agent: body(agent))
-        calls.call(trace, _in_turn, [agents, visit], {})
+        trace.call(_in_turn, [agents, visit], {})
     return len(agents) == 1
 
 

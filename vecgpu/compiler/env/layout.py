@@ -203,34 +203,30 @@ def _uniform(variants: list[Variant]) -> tuple[Shape, list[np.dtype[Any]]] | Non
 def unpack(slot: Slot, rows: Rows, row: int, identities: Identities | None = None) -> Any:
     """One copy's value as a Python object. `rows` have the shape (copies, column size)."""
     case = slot.cases[rows[slot.tag][row, 0] if slot.tag else 0]
-    value = _unpacked(slot, case, rows, row, identities)
-    if case.origin and identities is not None:
-        number, *view = rows[case.origin][row].tolist()
-        identities[id(value)] = value, number, tuple(view)
-    return value
-
-
-def _unpacked(slot: Slot, case: Case, rows: Rows, row: int, identities: Identities | None) -> Any:
     family, detail = case.signature
+    value: Any = case.only
     if case.column and case.row_buffer:
         count = rows[case.column][row, 0]
         found = [rows[column][row, :count].tolist() for column in case.row_buffer.columns]
         schema = case.row_buffer.schema
-        return [schemas.decode_plain(schema, [x[at] for x in found]) for at in range(count)]
-    if case.column and family == "number":
+        value = [schemas.decode_plain(schema, [x[at] for x in found]) for at in range(count)]
+    elif case.column and family == "number":
         stored = rows[case.column][row, case.offset]
         instead = slot.fraction_case(case)
         if instead is not None and stored != np.trunc(stored):
             detail = slot.cases[instead].signature.detail
-        return detail(stored)
-    if case.column:
+        value = detail(stored)
+    elif case.column:
         dtype, shape = detail
         end = case.offset + int(np.prod(shape))
-        return rows[case.column][row, case.offset : end].reshape(shape).astype(dtype)
-    if family in ("constant", "object"):
-        return case.only
-    parts = tuple(unpack(part, rows, row, identities) for part in case.parts)
-    return assembled_plain(case.signature, parts)
+        value = rows[case.column][row, case.offset : end].reshape(shape).astype(dtype)
+    elif family not in ("constant", "object"):
+        parts = tuple(unpack(part, rows, row, identities) for part in case.parts)
+        value = assembled_plain(case.signature, parts)
+    if case.origin and identities is not None:
+        number, *view = rows[case.origin][row].tolist()
+        identities[id(value)] = value, number, tuple(view)
+    return value
 
 
 def pack(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Collection, Hashable, Iterator
 from contextlib import contextmanager
+from dataclasses import fields
 
 import gymnasium
 
@@ -23,7 +24,7 @@ from vecgpu.compiler.objects import attributes
 from vecgpu.compiler.objects.clock_and_entropy import NEXT_SEED, check_clocks
 from vecgpu.compiler.syntax import calls
 from vecgpu.compiler.tracing import origins
-from vecgpu.compiler.tracing.captures import BecomesState, Captures
+from vecgpu.compiler.tracing.captures import BecomesState, Captures, Dependencies
 from vecgpu.compiler.tracing.inferred_types import InferredType, Variant
 from vecgpu.compiler.tracing.joins import join
 from vecgpu.compiler.tracing.storage import MAX_LOCAL_BYTES
@@ -78,7 +79,14 @@ class Passes:
                 if reset and step and had_transposes == self._captures.has_transposes:
                     break
             else:
-                raise self._never_settles()
+                name = self._last_widened
+                raise Unsupported(
+                    f"`self.{name}` keeps changing its size or layout, and kernel state "
+                    "has a fixed size",
+                    "Use a NumPy array and a count",
+                    self._changed_at.get(name, ()),
+                    attribute=name,
+                )
         self._check_unset_reads(reset, step)
         self._check_links(reset, step)
         reset_ir, step_ir = ir.without_dead_code(reset.block), ir.without_dead_code(step.block)
@@ -146,15 +154,6 @@ class Passes:
                 raise
         if self._captures.differing:
             raise BecomesState(self._captures.differing)
-
-    def _never_settles(self) -> Unsupported:
-        return Unsupported(
-            f"`self.{self._last_widened}` keeps changing its size or layout, and kernel state "
-            "has a fixed size",
-            "Use a NumPy array and a count",
-            self._changed_at.get(self._last_widened, ()),
-            attribute=self._last_widened,
-        )
 
     def _lay_out_state(self) -> None:
         slots: dict[str, layout.Slot] = {}
@@ -260,9 +259,8 @@ class Passes:
             result = trace.call(function, [], {"seed": seed, "options": options})
             names = ["observation", "info"]
         else:
-            result = trace.call(
-                function, [interface.read_action(trace, self._env.action_space)], {}
-            )
+            action = interface.read_action(trace, self._env.action_space)
+            result = trace.call(function, [action], {})
             names = ["observation", "reward", "terminated", "truncated", "info"]
         results: tuple[Value, ...] = (survey.SKIPPED,) * len(names)
         with self._surveyed(trace):
@@ -342,7 +340,10 @@ class Passes:
             raise TooLarge(f"Its temporary arrays exceed the limit of {MAX_LOCAL_BYTES:,} bytes")
         anchors = self._anchored()
         self._types.anchors |= anchors
+        captures.tables = {table: data for table, data in captures.tables.items() if table in used}
+        captures.clocks = {read: table for read, table in captures.clocks.items() if table in used}
         return Program(
+            **{x.name: getattr(captures, x.name) for x in fields(Dependencies)},
             reset=reset,
             step=step,
             types=self._types,
@@ -354,18 +355,6 @@ class Passes:
             step_guards=step_guards,
             reset_guards=reset_guards,
             parameters=self._request.parameters,
-            subject=captures.subject,
-            env=env,
-            owned_objects=captures.owned_objects,
-            constants=captures.constants,
-            tables={table: data for table, data in captures.tables.items() if table in used},
-            clocks={clock: table for clock, table in captures.clocks.items() if table in used},
-            global_generators=captures.global_generators,
-            random_bindings=list(captures.random_bindings.values()),
-            seeded_spaces=captures.seeded_spaces,
-            has_opted_in=captures.has_opted_in,
-            notes=list(captures.notes),
-            inexact=captures.inexact,
             linked=self._linked,
             anchors=set(anchors),
             read_only=self._slots.keys() - self._written,

@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
-
-import gymnasium
-import numpy as np
 
 from vecgpu.compiler import ir
 from vecgpu.compiler.diagnostics import FaultSite
 from vecgpu.compiler.env import interface, layout
 from vecgpu.compiler.env.state import StateTypes
 from vecgpu.compiler.ir import Memory
-from vecgpu.compiler.tracing.captures import Subject
+from vecgpu.compiler.tracing.captures import Dependencies, Subject
 from vecgpu.compiler.values.kinds import OwnedObject
 from vecgpu.compiler.values.survey import Skips
 from vecgpu.introspect.code import Location, Stack
@@ -23,7 +19,7 @@ from vecgpu.introspect.guards import Guard
 
 
 @dataclass
-class Program:
+class Program(Dependencies):
     reset: list[ir.Statement]
     step: list[ir.Statement]
     types: StateTypes
@@ -36,25 +32,6 @@ class Program:
     step_guards: list[Guard]
     reset_guards: list[Guard]
     parameters: dict[str, Guard]
-    subject: Subject
-    # The copy that was traced, and the objects in it whose attributes can be state.
-    env: gymnasium.Env[Any, Any]
-    owned_objects: list[OwnedObject]
-    # The attributes that were compiled in, with the values that they had.
-    constants: dict[str, object]
-    tables: dict[Memory, np.ndarray[Any, Any]]
-    # For each clock that is read, the table that holds its latest reading.
-    clocks: dict[Callable[[], int], Memory]
-    # The shared generators that the env draws from, and the names by which it reaches them.
-    global_generators: set[str]
-    random_bindings: list[Guard]
-    # The paths of the spaces that it samples.
-    seeded_spaces: set[str]
-    # Whether the kernel may depart from the Python, and the ways in which it does.
-    has_opted_in: bool
-    notes: list[str]
-    # Whether a result may differ from NumPy's in its last bits.
-    inexact: bool
     # State attributes that may be one object with something else.
     linked: set[str]
     # The numbers in `types.anchors` that the code itself may store.

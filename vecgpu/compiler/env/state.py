@@ -59,14 +59,10 @@ class Phase:
         for name, family in self.aliased:
             shared = stand_in(f"an object that `self.{name}` shares with another name")
             variants = phase.inferred_types[name].all_variants()
-            phase.aliases.pairs.update((v, shared) for v in variants if _broad_family(v) == family)
+            # Where aliases are concerned, a `defaultdict` or a `Counter` is a dict.
+            alike = ("dict", "defaultdict") if family == "dict" else (family,)
+            phase.aliases.pairs.update((v, shared) for v in variants if v.signature.family in alike)
         return phase
-
-
-def _broad_family(variant: Variant) -> str:
-    """Where aliases are concerned, a `defaultdict` or a `Counter` is a dict."""
-    family = variant.signature.family
-    return "dict" if family == "defaultdict" else family
 
 
 @dataclass

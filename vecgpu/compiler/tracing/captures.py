@@ -7,6 +7,7 @@ import math
 import operator
 import random
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from types import FunctionType, ModuleType
 from typing import Any, Protocol
@@ -83,16 +84,36 @@ class BecomesState(Exception):
         self.stack = stack
 
 
-def _is_globals(holder: object) -> bool:
-    return type(holder) is dict and "__builtins__" in holder
+@dataclass(eq=False, kw_only=True)
+class Dependencies:
+    """What compiled code takes from outside itself, and how it departs from the Python."""
+
+    subject: Subject
+    # The copy that was traced, and the objects in it whose attributes can be state.
+    env: gymnasium.Env[Any, Any]
+    owned_objects: list[OwnedObject] = field(default_factory=list)
+    # The attributes that were compiled in, with the values that they had.
+    constants: dict[str, object] = field(default_factory=dict)
+    tables: dict[Memory, np.ndarray[Any, Any]] = field(default_factory=dict)
+    # For each clock that is read, the table that holds its latest reading.
+    clocks: dict[Callable[[], int], Memory] = field(default_factory=dict)
+    # The shared generators that the env draws from, and the names by which it reaches them.
+    global_generators: set[str] = field(default_factory=set)
+    random_bindings: dict[Hashable, Guard] = field(default_factory=dict)
+    # The paths of the spaces that it samples.
+    seeded_spaces: set[str] = field(default_factory=set)
+    # Whether the kernel may depart from the Python, and the ways in which it does.
+    has_opted_in: bool
+    notes: dict[str, None] = field(default_factory=dict)
+    # Whether a result may differ from NumPy's in its last bits.
+    inexact: bool = False
 
 
-class Captures:
+class Captures(Dependencies):
     """Turns Python objects into values, and records what one compilation has relied on."""
 
     def __init__(self, subject: Subject, state: Collection[str], has_opted_in: bool) -> None:
-        self.subject = subject
-        self.env = subject.env
+        super().__init__(subject=subject, env=subject.env, has_opted_in=has_opted_in)
         classes = owned.find_owned(self.env, subject.is_shared, state)
         self.owned_objects = [OwnedObject(path, cls) for path, cls in classes.items()]
         # Attributes that were read as constants, but differ between copies.
@@ -105,23 +126,10 @@ class Captures:
         self.stack: list[Location] = []
         # Guarded values that the kernel reads from state, by `Guard.identity`.
         self.parameters: dict[Hashable, Value] = {}
-
-        self.constants: dict[str, Any] = {}
-        self.tables: dict[Memory, np.ndarray[Any, Any]] = {}
         self.guards: dict[Hashable, Guard] = {}
         self.reset_guards: dict[Hashable, Guard] = {}
-        self.notes: dict[str, None] = {}
-        self.global_generators: set[str] = set()
-        self.random_bindings: dict[Hashable, Guard] = {}
-        # For each clock that is read, the table that holds its latest reading.
-        self.clocks: dict[Callable[[], int], Memory] = {}
         self.clock_read_at: Stack = ()
-        self.seeded_spaces: set[str] = set()
-        # Whether a result may differ from NumPy's in its last bits.
-        self.inexact = False
         self.has_transposes = False
-
-        self.has_opted_in = has_opted_in
         self._adopted: dict[int, tuple[object, Value]] = {}
         self._owners: dict[int, Owner] = {}
         self._tables: dict[Hashable, Memory] = {}
@@ -240,7 +248,8 @@ class Captures:
             guard.cost = 0  # the budget is for data
         if registry.global_draw(value) or id(value) in registry.CLOCKS_AND_ENTROPY:
             self.random_bindings[guard.identity] = guard
-        is_module = isinstance(holder, ModuleType | type) or _is_globals(holder)
+        is_globals = type(holder) is dict and "__builtins__" in holder
+        is_module = is_globals or isinstance(holder, ModuleType | type)
         is_name = is_module and (isinstance(value, ModuleType) or registry.lookup(value))
         if guarded:
             (self._for_names() if is_name else self.guards).setdefault(guard.identity, guard)

@@ -160,8 +160,11 @@ class Targets:
         if family == "number":
             return Scalar(Var(np.dtype(detail)), detail)
         if family == "array":
-            array, self._elements[variant] = storage.placeholder(self._flow, *detail)
-            return array
+            dtype, shape = detail
+            if math.prod(shape) > ir.SMALL_ARRAY:
+                return storage.in_memory(dtype, shape)
+            self._elements[variant] = tuple(Var(dtype) for _ in np.ndindex(shape))
+            return storage.in_variables(self._flow, dtype, shape, self._elements[variant])
         parts = tuple(self._create(part) for part in variant.parts)
         return assembled(variant.signature, parts, self._flow)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from vecgpu.compiler.diagnostics import TooLarge, Unsupported
 from vecgpu.compiler.ir import SMALL_ARRAY, Atom, Memory, Var
-from vecgpu.compiler.ir.builder import Operand, as_index
+from vecgpu.compiler.ir.builder import Operand
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.flow import Flow
 from vecgpu.compiler.values.kinds import (
@@ -217,14 +217,6 @@ def in_variables(flow: Flow, dtype: np.dtype[Any], shape: Shape, atoms: Iterable
     return whole(buffer, shape)
 
 
-def placeholder(flow: Flow, dtype: np.dtype[Any], shape: Shape) -> tuple[Array, tuple[Var, ...]]:
-    """An array for a join to fill, and its variables if it is small."""
-    if math.prod(shape) > SMALL_ARRAY:
-        return in_memory(dtype, shape), ()
-    variables = tuple(Var(dtype) for _ in range(math.prod(shape)))
-    return in_variables(flow, dtype, shape, variables), variables
-
-
 def of_data(trace: Trace, data: np.ndarray[Any, Any]) -> Array:
     """Constants, for reading only."""
     if data.size <= SMALL_ARRAY:
@@ -275,6 +267,6 @@ def fill(trace: Trace, target: Array, value_at: Callable[[Index], Atom]) -> None
     assert memory is not None
 
     def store(index: Index) -> None:
-        trace.store(memory, as_index(position(trace, target, index)), value_at(index))
+        trace.store(memory, position(trace, target, index), value_at(index))
 
     indices(trace, target.shape, store)

@@ -64,8 +64,8 @@ def _find(code: CodeType, file: str, text: str, assertion_rewriter: Any) -> list
 
 def _narrowed(found: list[Definition], code: CodeType) -> list[Definition]:
     """Of several lambdas on a line, the one that this code is."""
-    count = code.co_argcount
-    found = [node for node in found if _parameters(node) == code.co_varnames[:count]]
+    names = list(code.co_varnames[: code.co_argcount])
+    found = [x for x in found if [arg.arg for arg in x.args.posonlyargs + x.args.args] == names]
     # From Python 3.11 on, instructions know their columns. The innermost match is last.
     positions: Any = getattr(code, "co_positions", tuple)()
     spans = {((a, c), (b, d)) for a, b, c, d in positions if d}
@@ -81,10 +81,6 @@ def _narrowed(found: list[Definition], code: CodeType) -> list[Definition]:
 
 def _span(node: Any) -> tuple[tuple[int, int], tuple[int, int]]:
     return (node.lineno, node.col_offset), (node.end_lineno, node.end_col_offset)
-
-
-def _parameters(node: Definition) -> tuple[str, ...]:
-    return tuple(arg.arg for arg in (*node.args.posonlyargs, *node.args.args))
 
 
 @functools.lru_cache(maxsize=32)

@@ -72,7 +72,7 @@ class OwnStream(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, env: Env, program: Program, fallback_seed: int | None = None) -> None:
         super().__init__(env)
-        self._bindings = list(program.random_bindings)
+        self._bindings = list(program.random_bindings.values())
         self._uses_globals = bool(program.global_generators)
         self._fallback_seed = fallback_seed
         self._seeded_spaces = program.seeded_spaces
