@@ -10,6 +10,7 @@ from tests.kernel.envs import Base
 from vecgpu.compiler.numeric import ufuncs
 
 
+@pytest.mark.slow_with("exact", "float32")
 @pytest.mark.parametrize("precision", ["float64", "exact", "float32"])
 def test_a_matching_env_passes(precision):
     report = vecgpu.check("Acrobot-v1", precision=precision, autoreset_mode="SameStep")

@@ -7,7 +7,7 @@ from tests.conformance.envs import Echo, ThreeSteps, Walk
 from tests.parity import assert_same
 from vecgpu.core import arrays
 
-pytestmark = [pytest.mark.optimised, pytest.mark.slow_with("async")]
+pytestmark = [pytest.mark.optimised, pytest.mark.slow_with("async"), pytest.mark.slow_with("exact")]
 
 ACTIONS = np.array([1, 0, 0, 1])
 

@@ -15,6 +15,7 @@ pytestmark = pytest.mark.optimised
 ID = "vecgpu/MultiCartPole-v0"
 
 
+@pytest.mark.slow_with("stand-in")
 @pytest.mark.parametrize("count", [2, 40])
 def test_the_kernel_equals_python(engine, count):
     envs = make(engine, ID, 19 if count == 2 else 2, num_agents=count)

@@ -26,6 +26,7 @@ def nearest_by_sorting(x, y, is_in, agent, count):
     return np.argsort(distances)[:count]
 
 
+@pytest.mark.slow_with("stand-in")
 @pytest.mark.parametrize("teams", [(1, 4), (30, 10)])
 def test_the_kernel_equals_python(engine, teams):
     settings = {"num_taggers": teams[0], "num_runners": teams[1], "max_cycles": 9}

@@ -41,6 +41,7 @@ def sync(env_id, num_envs, mode=AutoresetMode.NEXT_STEP, **kwargs):
     return gym.make_vec(env_id, num_envs, "sync", {"autoreset_mode": mode}, **kwargs)
 
 
+@pytest.mark.slow_with("random", "SameStep", "Disabled")
 @every_env
 @both_policies
 @pytest.mark.parametrize("mode", AutoresetMode, ids=lambda mode: mode.value)
@@ -56,6 +57,8 @@ def test_whole_trajectories_are_identical_when_exact(env_id, mode, reaches_goal)
         assert terminations == 0
 
 
+@pytest.mark.slow_with("Acrobot-v1")
+@pytest.mark.slow_with("random")
 @every_env
 @both_policies
 def test_by_default_draws_are_identical_and_each_step_agrees_within_1e_12(env_id, reaches_goal):

@@ -46,6 +46,7 @@ def test_observations_fed_back_as_actions_give_what_python_gives(mode, copy):
         assert_same([part[-40:] for part in ours[:4]], theirs[:4])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", [None, "cpu"])
 def test_results_are_the_callers_own(device):
     envs, twin = (vecgpu.make_vec("CartPole-v1", LARGE, device=device) for _ in range(2))

@@ -25,6 +25,7 @@ def make(env):
     return vecgpu.make_vec(env, 35, "kernel", max_episode_steps=20)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", ENVS)
 @pytest.mark.parametrize("compiler", ["g++ -mno-avx2", "clang++"])
 def test_the_portable_vector_code_gives_the_same_results(compiler, env, monkeypatch):

@@ -60,6 +60,7 @@ def test_equal_to_sync(load, kwargs):
     assert sum(ends) > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("load", "kwargs"),
     [

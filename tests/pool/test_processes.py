@@ -96,6 +96,7 @@ def test_envs_from_a_script_with_no_main_guard(tmp_path):
     assert (output.split(), errors) == (["started", *["caught"] * 6], "")
 
 
+@pytest.mark.slow
 def test_envs_from_a_notebook(tmp_path):
     script = f"""
         from IPython.core.interactiveshell import InteractiveShell

@@ -105,6 +105,7 @@ def test_an_env_can_seed_the_functions_that_it_imported(make_async):
     assert make_async(Gambler, 2, draw=draw).call("roll") == (draw(Gambler()),) * 2
 
 
+@pytest.mark.slow
 def test_torch_seeds_repeat_a_run(make_async):
     def draw(env):
         import torch

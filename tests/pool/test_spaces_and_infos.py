@@ -111,6 +111,7 @@ def test_call_and_render_reach_every_copy(make):
         ours.set_attr("s", [1, 2, 3])
 
 
+@pytest.mark.slow_with("async")
 @pytest.mark.parametrize(
     "values",
     [
@@ -163,6 +164,7 @@ def test_an_env_may_reuse_its_containers(make):
     assert (first_observations[0].tolist(), first_infos["list"][0]) == ([0], [0])
 
 
+@pytest.mark.slow_with("async")
 def test_rewards_and_flags_may_be_arrays_or_tensors(one_step):
     rewards = np.array([0.5]), torch.tensor(1.5, requires_grad=True), np.float16(2), True
     ends = np.array([True]), torch.tensor(False), 1, None
@@ -190,6 +192,7 @@ def test_tensors_and_gpu_arrays_become_plain_values_at_any_depth():
     assert not any(map(torch.is_tensor, result[4][7][3][0]))
 
 
+@pytest.mark.slow_with("async")
 @pytest.mark.parametrize(
     ("script", "error", "message"),
     [
@@ -277,6 +280,7 @@ class Learner(gym.Env):
         return {1: self.weight * 2, 2: {0: [0.5, self.weight[0, 0, 0]]}}
 
 
+@pytest.mark.slow_with("async")
 def test_an_env_may_use_autograd_after_the_caller_has(make):
     weights = torch.ones(999, 999, requires_grad=True)
     (weights @ weights).sum().backward()  # starts torch's threads

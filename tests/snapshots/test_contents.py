@@ -59,6 +59,7 @@ class Juggler(gym.Env):
         return np.array([self.ball.height]), self.shared["gain"], False, False, {}
 
 
+@pytest.mark.slow_with("async")
 @pytest.mark.parametrize(
     "modes", list(itertools.product(["kernel", "sync", "async"], repeat=2)), ids=str
 )

@@ -131,6 +131,7 @@ def test_observations_that_left_their_space_are_refused():
         wrappers.NormalizeObservation(Narrowed(vecgpu.make_vec(Push, 4))).reset()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("copy", [True, False])
 @pytest.mark.parametrize("mode", MODES[:2])
 @pytest.mark.parametrize("output", ["torch", "cupy"])

@@ -23,6 +23,7 @@ def idle(envs):
     return {agent: np.zeros(space.shape, space.dtype) for agent, space in spaces.items()}
 
 
+@pytest.mark.slow_with("stand-in")
 @sizes
 @pytest.mark.parametrize("mode", MODES)
 def test_worlds_equal_python_across_resets(engine, count, mode):

@@ -20,6 +20,7 @@ pytestmark = pytest.mark.gymnasium_version
 STAY = np.zeros(6, int)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_continuous", [False, True])
 def test_rows_padding_and_indicator_are_supersuits(make_local, is_continuous):
     keywords = {"max_cycles": 4, "continuous_actions": is_continuous}
