@@ -274,6 +274,9 @@ LARGE = {
         *rows(
             "np.nanmax(a); np.nanmin(a); rng.permutation(a[a > 0]); rng.choice(a[a > 0])", "f32[3]"
         ),
+        *rows(
+            "np.nanmax(a, 1); np.nanmin(a, 0, keepdims=True); a[a[:, 0] > 0].ravel()", "f32[2,2]"
+        ),
     ],
     "run-time slices": [
         *rows(

@@ -141,7 +141,7 @@ def widen_schema(
         if not path or not (kinds.is_number(case) or isinstance(case, Array)):
             raise _misfit(path, f"can be {kinds.describe(case)}")
         dtype = case.dtype if isinstance(case, Array) else np.dtype(kinds.kind_of(case))
-        shape = arrays.shape_of(case)
+        shape = bounded.extent_of(case).capacity
         if path in schema and not known:
             raise _misfit(path, "is sometimes a number and sometimes not")
         if known and known.shape != shape:

@@ -159,7 +159,7 @@ def _from_sequence(trace: Trace, sequence: Value, dtype: DType) -> Value:
     rows = [trace.narrowed(trace.dispatch(convert, bounded.fixed(trace, x))) for x in items]
     if not all(isinstance(row, Array) or is_number(row) for row in rows):
         raise NotConstant("The shape of this array is not known at compile time")
-    shapes = {shape_of(row) for row in rows} or {()}
+    shapes = {extent_of(row).capacity for row in rows} or {()}
     if len(shapes) > 1:
         trace.throw(
             ValueError, "setting an array element with a sequence: the rows differ in shape"
@@ -176,7 +176,7 @@ def _stacked(trace: Trace, rows: tuple[Value, ...], dtype: DType) -> AnyArray:
 
 
 def _row_of(trace: Trace, array: AnyArray, at: int) -> AnyArray:
-    return bounded.section(trace, array, list(range(1, ndim_of(array))), [at])
+    return bounded.section(trace, array, range(1, ndim_of(array)), [at])
 
 
 def joined(trace: Trace, dtype: DType, shape: Shape, parts: Sequence[Value]) -> Array:
@@ -185,7 +185,7 @@ def joined(trace: Trace, dtype: DType, shape: Shape, parts: Sequence[Value]) -> 
         atoms = [
             trace.cast(read(trace, part, index), dtype)
             for part in parts
-            for index in np.ndindex(shape_of(part))
+            for index in np.ndindex(extent_of(part).capacity)
         ]
         return storage.in_variables(trace.flow, dtype, shape, atoms)
     result = storage.in_memory(dtype, shape)
@@ -198,10 +198,6 @@ def joined(trace: Trace, dtype: DType, shape: Shape, parts: Sequence[Value]) -> 
             trace.store(memory, offset, trace.cast(atom_of(part), dtype))
         offset += part.size if isinstance(part, Array) else 1
     return result
-
-
-def shape_of(value: Value) -> Shape:
-    return value.shape if isinstance(value, Array) else ()
 
 
 def read(trace: Trace, value: Value, index: Index) -> Atom:
@@ -316,7 +312,7 @@ def assign(trace: Trace, target: AnyArray, value: Value) -> None:
             if _is_copied_in_turn(target, case):
                 return _copy_in_turn(trace, target, case)
             overlaps.check_aliases(trace, target, case)
-        merged, source = _merged(target, case)
+        merged, source = storage.merged(target, case)
         bounded.write(trace, merged, source_for(trace, merged, extent_of(merged), source))
 
     def convert(case: Value) -> None:
@@ -326,10 +322,6 @@ def assign(trace: Trace, target: AnyArray, value: Value) -> None:
         trace.dispatch(partial(run, is_sequence(case)), source)
 
     trace.dispatch(convert, value)
-
-
-def _merged(array: AnyArray, other: Value) -> tuple[AnyArray, Value]:
-    return storage.merged(array, other) if isinstance(array, Array) else (array, other)
 
 
 def _is_copied_in_turn(target: AnyArray, source: AnyArray) -> bool:
@@ -395,7 +387,7 @@ def store_result(trace: Trace, target: AnyArray, result: Value) -> None:
 
 def fold(trace: Trace, ufunc: np.ufunc, array: AnyArray, start: Atom) -> Atom:
     """Combine `start` with every element in turn, in `start`'s dtype."""
-    array = _merged(array, None)[0]
+    array = storage.merged(array, None)[0]
 
     def combined(total: Atom, index: Index) -> Atom:
         item = trace.cast(element(trace, capacity_of(array), index), start.dtype)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any, NamedTuple
@@ -18,6 +18,7 @@ from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import INT64, SMALL_ARRAY, Atom, Memory, Var
 from vecgpu.compiler.ir.builder import as_index
 from vecgpu.compiler.numeric.read_only import kept_live
+from vecgpu.compiler.numeric.ufuncs import maximum, minimum
 from vecgpu.compiler.tracing import storage
 from vecgpu.compiler.tracing.storage import Index, element
 from vecgpu.compiler.tracing.sweeps import Register, counting, scratch, when
@@ -46,7 +47,7 @@ class Extent(NamedTuple):
     def of(cls, shape: Shape) -> Extent:
         return cls(shape, shape)
 
-    def along(self, axes: list[int]) -> Extent:
+    def along(self, axes: Sequence[int]) -> Extent:
         capacity = tuple(self.capacity[axis] for axis in axes)
         return Extent(capacity, tuple(self.lengths[axis] for axis in axes), self.is_window)
 
@@ -95,36 +96,17 @@ def as_length(atom: Atom) -> Length:
     return atom if isinstance(atom, Var) else int(atom)
 
 
-def larger(trace: Trace, a: Atom, b: Atom) -> Atom:
-    return trace.select(trace.op("lt", a, b), b, a)
-
-
-def smaller(trace: Trace, a: Atom, b: Atom) -> Atom:
-    return trace.select(trace.op("lt", b, a), b, a)
-
-
 def at_most(trace: Trace, count: Atom, most: int) -> Length:
     """The same count, written so that `slices.upper_bound` sees its range."""
-    return as_length(larger(trace, smaller(trace, count, np.int64(most)), np.int64(0)))
+    return as_length(maximum(trace, np.int64(0), minimum(trace, np.int64(most), count)))
 
 
 def shape_of(value: Value) -> tuple[Integer, ...]:
     return tuple(number(as_index(n), int) for n in extent_of(value).lengths)
 
 
-def length_of(array: AnyArray) -> Integer:
-    return shape_of(array)[0]
-
-
-def size_of(trace: Trace, value: Value) -> Atom:
-    return volume(trace, extent_of(value))
-
-
 def volume(trace: Trace, extent: Extent) -> Atom:
-    size: Atom = np.int64(1)
-    for length in extent.lengths:
-        size = trace.op("mul", size, length)
-    return size
+    return reduce(partial(trace.op, "mul"), extent.lengths, as_index(1))
 
 
 def fixed(trace: Trace, value: Value) -> Value:
@@ -213,9 +195,7 @@ def visit(trace: Trace, extent: Extent, action: Callable[[Index], object]) -> No
         with trace.repeat(length) if isinstance(length, int) else counting(trace, length) as at:
             nest((*outer, at))
 
-    if extent.is_fixed:
-        storage.indices(trace, extent.capacity, action)
-    elif math.prod(extent.capacity) > SMALL_ARRAY:
+    if math.prod(extent.capacity) > SMALL_ARRAY:
         nest(())
     else:
         for index in np.ndindex(extent.capacity):
@@ -329,7 +309,7 @@ def collected(
     return within(storage.over(memory, capacity), Extent(capacity, (length, width), False))
 
 
-def section(trace: Trace, array: AnyArray, axes: list[int], index: Index) -> AnyArray:
+def section(trace: Trace, array: AnyArray, axes: Sequence[int], index: Index) -> AnyArray:
     """The view along some axes, at an index into the others."""
     capacity, others = capacity_of(array), iter(index)
     start = [0 if axis in axes else next(others) for axis in range(len(capacity.shape))]
@@ -340,16 +320,12 @@ def section(trace: Trace, array: AnyArray, axes: list[int], index: Index) -> Any
 
 def flattened(trace: Trace, array: Bounded) -> AnyArray:
     """A copy, in one row."""
-    extent, most = extent_of(array), array.capacity.size
-    memory, count = scratch(array.dtype, most), Register(trace, 0)
-
-    def append(index: Index) -> None:
-        trace.store(memory, count.get(), element(trace, array.capacity, index))
-        count.add(1)
-
-    visit(trace, extent, append)
-    length = at_most(trace, count.get(), most)
-    return within(storage.over(memory, (most,)), Extent((most,), (length,), array.is_window))
+    read = partial(element, trace, array.capacity)
+    rows = collected(
+        trace, extent_of(array), lambda _: np.True_, array.dtype, 1, lambda i: [read(i)]
+    )
+    row = section(trace, rows, [0], [0])
+    return within(capacity_of(row), extent_of(row)._replace(is_window=array.is_window))
 
 
 def as_row(trace: Trace, array: AnyArray) -> AnyArray:

@@ -36,8 +36,8 @@ def matrix_product(trace: Trace, a: Value, b: Value) -> Value:
             terms = arrays.call_ufunc(trace, np.multiply, row, column)
             return arrays.fold(trace, np.add, bounded.one_array(terms), dtype.type(0))
 
-        columns = right.along([*range(1, len(right.capacity))])
-        extent = bounded.chained(left.along([*range(split)]), columns)
+        columns = right.along(range(1, len(right.capacity)))
+        extent = bounded.chained(left.along(range(split)), columns)
         return arrays.array_or_scalar(trace, dtype, extent, value_at)
 
     return arrays.with_any_arrays(trace, run, a, b)

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from vecgpu.compiler.ir import BOOL, Atom, Var
 from vecgpu.compiler.ir.builder import Operand
-from vecgpu.compiler.numeric.bounded import Length, as_length, at_most, larger, smaller
+from vecgpu.compiler.numeric.bounded import Length, as_length, at_most
+from vecgpu.compiler.numeric.ufuncs import maximum, minimum
 from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.kinds import Span, Value
@@ -45,12 +46,12 @@ def resolved(trace: Trace, span: Span | slice, length: Length, capacity: int) ->
         if bound is None:
             return default
         at = atom_of(bound)
-        from_end = larger(trace, op("add", at, length), lowest)
-        return trace.select(op("lt", at, 0), from_end, smaller(trace, at, highest))
+        from_end = maximum(trace, lowest, op("add", at, length))
+        return trace.select(op("lt", at, 0), from_end, minimum(trace, highest, at))
 
     first, last = (lowest, highest)[::sign]
     start, stop = placed(span.start, first), placed(span.stop, last)
-    count = larger(trace, op("mul", op("sub", stop, start), sign), atom_of(0))
+    count = maximum(trace, atom_of(0), op("mul", op("sub", stop, start), sign))
     if abs(step) > 1:
         count = op("quotient", op("add", count, abs(step) - 1), abs(step))
     most, is_window = _capacity(trace, span, sign, capacity)
@@ -94,7 +95,7 @@ def upper_bound(trace: Trace, length: Atom) -> float:
 
 
 def _linear(trace: Trace, terms: list[tuple[Operand, int]]) -> Linear:
-    total: Counter[Var | None] = Counter()
+    leaves: list[tuple[Operand, int]] = []
     # Sums that share parts could take very long to spell out.
     for _ in range(1000):
         if not terms:
@@ -103,9 +104,10 @@ def _linear(trace: Trace, terms: list[tuple[Operand, int]]) -> Linear:
         made = trace.definitions.get(atom) if isinstance(atom, Var) else None
         op, args = (made.op, made.args) if made else ("", ())
         constants = [int(x) for x in args if op == "mul" and not isinstance(x, Var)]
-        if op in ("add", "sub") and _is_whole(atom):
+        is_whole = isinstance(atom, Var) and atom.dtype.kind in "iu"
+        if op in ("add", "sub") and is_whole:
             terms += [(args[0], factor), (args[1], factor if op == "add" else -factor)]
-        elif op == "neg" or (op == "cast" and args[0].dtype.kind != "f" and _is_whole(atom)):
+        elif op == "neg" or (op == "cast" and args[0].dtype.kind != "f" and is_whole):
             terms.append((args[0], -factor if op == "neg" else factor))
         elif op == "ne" or (op == "invert" and args[0].dtype == BOOL):
             # So that counts of a mask and of its opposite cancel.
@@ -113,21 +115,11 @@ def _linear(trace: Trace, terms: list[tuple[Operand, int]]) -> Linear:
         elif constants:
             terms += [(x, factor * constants[0]) for x in args if isinstance(x, Var)]
         else:
-            _add(total, atom, factor)
-    for term in terms:
-        _add(total, *term)
+            leaves.append((atom, factor))
+    total: Counter[Var | None] = Counter()
+    for atom, factor in leaves + terms:
+        total.update({atom: factor} if isinstance(atom, Var) else {None: factor * int(atom)})
     return {key: factor for key, factor in total.items() if factor}
-
-
-def _is_whole(atom: Operand) -> bool:
-    return isinstance(atom, Var) and atom.dtype.kind in "iu"
-
-
-def _add(total: Counter[Var | None], atom: Operand, factor: int) -> None:
-    if isinstance(atom, Var):
-        total[atom] += factor
-    else:
-        total[None] += factor * int(atom)
 
 
 def _largest(trace: Trace, terms: Linear, forks: int) -> float:

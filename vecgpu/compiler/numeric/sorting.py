@@ -7,7 +7,8 @@ import numpy as np
 from vecgpu.compiler.ir import INT64, Atom, Memory
 from vecgpu.compiler.ir.builder import as_index
 from vecgpu.compiler.numeric import bounded
-from vecgpu.compiler.numeric.bounded import AnyArray, capacity_of, extent_of, smaller
+from vecgpu.compiler.numeric.bounded import AnyArray, capacity_of, extent_of
+from vecgpu.compiler.numeric.ufuncs import minimum
 from vecgpu.compiler.tracing import storage
 from vecgpu.compiler.tracing.storage import element
 from vecgpu.compiler.tracing.sweeps import Register, as_long_as, counting, scratch
@@ -77,8 +78,8 @@ def _by_merging(trace: Trace, row: AnyArray) -> tuple[Memory, Memory, Atom]:
     with as_long_as(trace, lambda: op("lt", width.get(), count)):
         start, end = Register(trace, source.get()), op("add", source.get(), count)
         with as_long_as(trace, lambda: op("lt", start.get(), end)):
-            middle = smaller(trace, op("add", start.get(), width.get()), end)
-            following = smaller(trace, op("add", middle, width.get()), end)
+            middle = minimum(trace, end, op("add", start.get(), width.get()))
+            following = minimum(trace, end, op("add", middle, width.get()))
             merge(start.get(), middle, following)
             start.set(following)
         source.set(op("sub", half, source.get()))

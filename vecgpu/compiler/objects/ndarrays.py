@@ -71,7 +71,7 @@ def _truth(trace: Trace, array: Array) -> Atom:
 def _rows_of(trace: Trace, array: Array | Bounded) -> Sequence:
     row = partial(subscripts.get_item, trace, array)
     if isinstance(array, Bounded):
-        return Sequence(bounded.length_of(array), row, bound=array.capacity.shape[0])
+        return Sequence(bounded.shape_of(array)[0], row, bound=array.capacity.shape[0])
     if not array.shape:
         trace.throw(TypeError, "'ndarray' object is not iterable")
     return Sequence(array.shape[0], row)

@@ -21,7 +21,7 @@ from vecgpu.compiler.library.arguments import (
     known_dtype,
 )
 from vecgpu.compiler.library.entries import converting, implements, method
-from vecgpu.compiler.numeric import arrays, bounded, indexing, slices
+from vecgpu.compiler.numeric import arrays, bounded, indexing, slices, ufuncs
 from vecgpu.compiler.numeric.arrays import new_any_array
 from vecgpu.compiler.numeric.bounded import AnyArray, capacity_of, extent_of, ndim_of
 from vecgpu.compiler.numeric.casts import as_element, is_python_number, to_float, to_index, to_int
@@ -117,7 +117,7 @@ def arange(trace: Trace, start: Case, stop: Case = None, /, *, dtype: Value = No
     if not all(issubclass(kind_of(x), int | np.signedinteger) for x in ends):
         raise Unsupported("With run-time bounds, `np.arange` takes signed integers")
     low, high = (storage.atom_of(to_index(trace, x)) for x in ends)
-    count = number(bounded.larger(trace, trace.op("sub", high, low), np.int64(0)), int)
+    count = number(ufuncs.maximum(trace, np.int64(0), trace.op("sub", high, low)), int)
     width = slices.simplified(trace, trace.op("sub", high, low))
     extent = extent_for(trace, max(width, 0) if isinstance(width, int) else count)
     result = bounded.build(trace, INT64, extent, lambda index: trace.op("add", low, index[0]))
@@ -185,7 +185,7 @@ def _measure(name: str, measure: Callable[[Trace, AnyArray], Value]) -> None:
 
 _measure("shape", lambda trace, a: bounded.shape_of(a))
 _measure("ndim", lambda trace, a: ndim_of(a))
-_measure("size", lambda trace, a: number(bounded.size_of(trace, a), int))
+_measure("size", lambda trace, a: number(bounded.volume(trace, extent_of(a)), int))
 _measure("dtype", lambda trace, a: a.dtype)
 
 

@@ -130,9 +130,8 @@ def _stacker(
 
     def run(*pieces: AnyArray) -> Value:
         rows = tuple(map(raised, pieces))
-        return _concatenate(
-            trace, rows, min(axis, ndim_of(rows[0]) - 1) if rows else 0, dtype=dtype
-        )
+        along = min(axis, ndim_of(rows[0]) - 1) if rows else 0
+        return _concatenate(trace, rows, along, dtype=dtype)
 
     return with_any_arrays(trace, run, *unpacked(trace, tup))
 
@@ -176,7 +175,7 @@ def _pad(
 
     def margin(source: AnyArray, axis: int, side: int, width: Value, value: Value) -> AnyArray:
         whole = extent_of(source)
-        before, after = (whole.along([*axes]) for axes in (range(axis), range(axis + 1, ndim)))
+        before, after = whole.along(range(axis)), whole.along(range(axis + 1, ndim))
         extent = bounded.chained(before, extent_for(trace, width), after)
         if mode == "constant":
             atom = as_operand(trace, value, source.dtype)

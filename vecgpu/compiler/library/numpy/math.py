@@ -65,16 +65,6 @@ for _function in ufuncs.RULES:
     implements(_function)(partial(_ufunc, _function))
 
 
-_REDUCTIONS: dict[np.ufunc, str] = {
-    np.add: "sum",
-    np.multiply: "prod",
-    np.minimum: "min",
-    np.maximum: "max",
-    np.logical_or: "any",
-    np.logical_and: "all",
-}
-
-
 def _require(ufunc: np.ufunc, name: str, is_supported: bool) -> None:
     if not is_supported or ufunc.nin != 2:
         raise Unsupported(f"Kernels do not support `np.{ufunc.__name__}.{name}`")
@@ -82,13 +72,13 @@ def _require(ufunc: np.ufunc, name: str, is_supported: bool) -> None:
 
 @method("reduce", np.ufunc)
 def _reduce(trace: Trace, ufunc: np.ufunc, array: Value, axis: Value = 0) -> Value:
-    _require(ufunc, "reduce", ufunc in _REDUCTIONS)
-    return reduced(REDUCERS[_REDUCTIONS[ufunc]], trace, array, axis)
+    _require(ufunc, "reduce", ufunc in REDUCERS)
+    return reduced(REDUCERS[ufunc], trace, array, axis)
 
 
 @method("accumulate", np.ufunc)
 def _accumulate(trace: Trace, ufunc: np.ufunc, array: Value, axis: Value = 0) -> Value:
-    _require(ufunc, "accumulate", ufunc in _REDUCTIONS)
+    _require(ufunc, "accumulate", ufunc in REDUCERS)
     return accumulated(ufunc, trace, array, axis)
 
 

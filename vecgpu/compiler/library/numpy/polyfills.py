@@ -34,13 +34,10 @@ def block(arrays: Any) -> Any:
     if not isinstance(arrays, list):
         refuse("`block` but of a list, or of a list of lists")
     is_nested = isinstance(arrays[0], list)
-    if any(isinstance(x, list) for row in (arrays if is_nested else [arrays]) for x in row):
+    rows = arrays if is_nested else [arrays]
+    if any(isinstance(x, list) for row in rows for x in row):
         refuse("`block` of lists that are nested deeper")
-    rows = [
-        [np.array(x, ndmin=1 + is_nested) for x in row]
-        for row in (arrays if is_nested else [arrays])
-    ]
-    joined = [np.concatenate(row, -1) for row in rows]
+    joined = [np.concatenate([np.array(x, ndmin=1 + is_nested) for x in row], -1) for row in rows]
     return np.concatenate(joined, -2) if is_nested else joined[0]
 
 
@@ -175,10 +172,8 @@ def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
     x = np.array(x)
     if x.dtype.kind == "f":
         kind, largest = x.dtype.type, np.finfo(x.dtype).max
-        high, low = (
-            (largest if posinf is None else posinf),
-            (-largest if neginf is None else neginf),
-        )
+        high = largest if posinf is None else posinf
+        low = -largest if neginf is None else neginf
         bounded = np.where(np.isinf(x), np.where(x > 0, kind(high), kind(low)), x)
         x = np.where(np.isnan(x), kind(nan), bounded)
     return x if x.ndim else x[()]
@@ -226,18 +221,6 @@ def quantile(a: Any, q: Any) -> Any:
 @defines(np.percentile)
 def percentile(a: Any, q: Any) -> Any:
     return np.quantile(a, q / 100)
-
-
-@defines(np.nanmax)
-def nanmax(a: Any) -> Any:
-    numbers = np.ravel(a)[~np.isnan(np.ravel(a))]
-    return numbers.max() if len(numbers) else np.max(a)
-
-
-@defines(np.nanmin)
-def nanmin(a: Any) -> Any:
-    numbers = np.ravel(a)[~np.isnan(np.ravel(a))]
-    return numbers.min() if len(numbers) else np.min(a)
 
 
 @defines(np.select)

@@ -51,9 +51,9 @@ def reduced(
     keepdims: Known[bool] = False,
 ) -> Value:
     extent, every = extent_of(a), list(range(ndim_of(a)))
-    # The reductions that are a ufunc's own let a scalar have an axis.
-    is_lenient = not every and axis in (0, -1) and reducer in REDUCERS.values()
-    is_whole = axis is None or (is_lenient and reducer is not _mean)
+    # These reductions let a scalar have an axis.
+    is_lenient = reducer in (*REDUCERS.values(), _argmin, _argmax)
+    is_whole = axis is None or (is_lenient and not every and axis in (0, -1))
     axes = every if is_whole else sorted(trace.python(normalize_axis_tuple, axis, len(every)))
     others = [at for at in every if at not in axes]
     if others:
@@ -98,7 +98,7 @@ def _sum(trace: Trace, array: AnyArray, in_pairs: bool) -> Atom:
 
 
 def _per_item(trace: Trace, total: Atom, array: AnyArray, fewer: int = 0) -> Atom:
-    count = trace.op("sub", bounded.size_of(trace, array), fewer)
+    count = trace.op("sub", bounded.volume(trace, extent_of(array)), fewer)
     count = trace.select(trace.op("lt", count, 0), 0, count) if fewer else count
     return trace.op("div", total, trace.cast(count, total.dtype))
 
@@ -120,7 +120,7 @@ def _variance(ddof: int, trace: Trace, array: AnyArray, in_pairs: bool) -> Atom:
 
 
 def _first(trace: Trace, array: AnyArray) -> Atom:
-    is_empty = trace.op("eq", bounded.size_of(trace, array), 0)
+    is_empty = trace.op("eq", bounded.volume(trace, extent_of(array)), 0)
     trace.throw_if(is_empty, ValueError, "zero-size array to a reduction that has no identity")
     return storage.sole_element(trace, capacity_of(array))
 
@@ -158,17 +158,15 @@ def _folding(ufunc: np.ufunc, start: Callable[[Trace, AnyArray], Atom]) -> Reduc
     return lambda trace, array, in_pairs: fold(trace, ufunc, array, start(trace, array))
 
 
-REDUCERS: dict[str, Reducer] = {
-    "sum": _sum,
-    "mean": _mean,
-    "prod": _folding(np.multiply, lambda trace, a: _accumulator(a)(1)),
-    "min": _folding(np.minimum, _first),
-    "max": _folding(np.maximum, _first),
-    "any": _folding(np.logical_or, lambda trace, a: np.False_),
-    "all": _folding(np.logical_and, lambda trace, a: np.True_),
-    "argmin": partial(_position_of_extreme, False),
-    "argmax": partial(_position_of_extreme, True),
+REDUCERS: dict[np.ufunc, Reducer] = {
+    np.add: _sum,
+    np.multiply: _folding(np.multiply, lambda trace, a: _accumulator(a)(1)),
+    np.minimum: _folding(np.minimum, _first),
+    np.maximum: _folding(np.maximum, _first),
+    np.logical_or: _folding(np.logical_or, lambda trace, a: np.False_),
+    np.logical_and: _folding(np.logical_and, lambda trace, a: np.True_),
 }
+_argmin, _argmax = partial(_position_of_extreme, False), partial(_position_of_extreme, True)
 
 
 @converting
@@ -183,7 +181,7 @@ def _in_dtype(
 ) -> Value:
     if dtype is None:
         return reduced(reducer, trace, a, axis, keepdims=keepdims)
-    if dtype.kind != "f" and reducer not in (_sum, REDUCERS["prod"]):
+    if dtype.kind != "f" and reducer not in (_sum, REDUCERS[np.multiply]):
         raise Unsupported("In a kernel, this reduction's `dtype` must be a float")
 
     def narrowed(trace: Trace, array: AnyArray, in_pairs: bool) -> Atom:
@@ -222,17 +220,24 @@ def _extreme(
     def start(trace: Trace, array: AnyArray) -> Atom:
         return as_operand(trace, initial, array.dtype)
 
-    usual = REDUCERS["min" if ufunc is np.minimum else "max"]
-    reducer = usual if initial is None else _folding(ufunc, start)
+    reducer = REDUCERS[ufunc] if initial is None else _folding(ufunc, start)
     return reduced(reducer, trace, a, axis, keepdims=keepdims)
 
 
-for _name in ("sum", "mean", "prod"):
-    method(_name, *ARRAY_TYPES)(implements(getattr(np, _name))(partial(_in_dtype, REDUCERS[_name])))
-for _name in ("any", "all", "argmin", "argmax"):
-    method(_name, *ARRAY_TYPES)(implements(getattr(np, _name))(partial(reduced, REDUCERS[_name])))
+for _name, _entry in {
+    "sum": partial(_in_dtype, _sum),
+    "mean": partial(_in_dtype, _mean),
+    "prod": partial(_in_dtype, REDUCERS[np.multiply]),
+    "any": partial(reduced, REDUCERS[np.logical_or]),
+    "all": partial(reduced, REDUCERS[np.logical_and]),
+    "argmin": partial(reduced, _argmin),
+    "argmax": partial(reduced, _argmax),
+}.items():
+    method(_name, *ARRAY_TYPES)(implements(getattr(np, _name))(_entry))
 method("min", *ARRAY_TYPES)(implements(np.min, np.amin)(partial(_extreme, np.minimum)))
 method("max", *ARRAY_TYPES)(implements(np.max, np.amax)(partial(_extreme, np.maximum)))
+implements(np.nanmin)(partial(reduced, _folding(np.fmin, _first)))
+implements(np.nanmax)(partial(reduced, _folding(np.fmax, _first)))
 
 
 @implements(np.trace)
@@ -255,11 +260,11 @@ def _average(trace: Trace, a: Value, axis: Value = None, weights: Value = None) 
         dtype = np.result_type(array.dtype, shares.dtype, *["f8"] * (array.dtype.kind != "f"))
         array, shares = (arrays.cast_array(trace, x, dtype) for x in (array, shares))
         total = reduced(_sum, trace, shares, axis)
-        is_zero = reduced(REDUCERS["any"], trace, call_ufunc(trace, np.equal, total, 0))
+        is_zero = reduced(REDUCERS[np.logical_or], trace, call_ufunc(trace, np.equal, total, 0))
         trace.throw_if(atom_of(is_zero), ZeroDivisionError, "Weights sum to zero")
         weighted = reduced(_sum, trace, call_ufunc(trace, np.multiply, array, shares), axis)
         return call_ufunc(trace, np.divide, weighted, total)
 
-    return (
-        reduced(_mean, trace, a, axis) if weights is None else with_arrays(trace, run, a, weights)
-    )
+    if weights is None:
+        return reduced(_mean, trace, a, axis)
+    return with_arrays(trace, run, a, weights)

@@ -124,7 +124,7 @@ def _unique(trace: Trace, ar: ArrayLike) -> Value:
     read = arrays.reader(trace, row, row.dtype)
 
     def is_new(index: Index) -> Atom:
-        before = bounded.larger(trace, trace.op("sub", index[0], 1), np.int64(0))
+        before = ufuncs.maximum(trace, np.int64(0), trace.op("sub", index[0], 1))
         rises = precedes(trace, read([before]), read(index))
         return trace.any(trace.op("eq", index[0], 0), rises)
 
@@ -207,10 +207,9 @@ def _searchsorted(trace: Trace, a: FixedArray, v: FixedArray, side: Known[str] =
     dtype = np.result_type(a.dtype, v.dtype)
 
     def is_before(x: Atom, item: Atom) -> Atom:
-        item = trace.cast(item, dtype)
-        return (
-            precedes(trace, item, x) if side == "left" else trace.negate(precedes(trace, x, item))
-        )
+        if side == "left":
+            return precedes(trace, trace.cast(item, dtype), x)
+        return trace.negate(precedes(trace, x, trace.cast(item, dtype)))
 
     def value_at(index: Index) -> Atom:
         return leading(trace, a, partial(is_before, arrays.reader(trace, v, dtype)(index)))
@@ -245,8 +244,8 @@ def _interp(
     def value_at(index: Index) -> Atom:
         at = element(trace, x, index)
         passed = leading(trace, xp, lambda knot: op("le", knot, at))
-        first = bounded.larger(trace, op("sub", passed, 1), np.int64(0))
-        second = bounded.smaller(trace, passed, np.int64(last))
+        first = ufuncs.maximum(trace, np.int64(0), op("sub", passed, 1))
+        second = ufuncs.minimum(trace, np.int64(last), passed)
         x0, x1, y0, y1 = (element(trace, row, [k]) for row in (xp, fp) for k in (first, second))
         slope = op("div", op("sub", y1, y0), op("sub", x1, x0))
         y = op("add", op("mul", slope, op("sub", at, x0)), y0)

@@ -96,7 +96,7 @@ def _transposed(trace: Trace, a: AnyArray | Number) -> Value:
     if not isinstance(a, AnyArray) or ndim_of(a) < 2:
         return a
     trace.captures.note_transpose()
-    return bounded.section(trace, a, list(range(ndim_of(a)))[::-1], ())
+    return bounded.section(trace, a, range(ndim_of(a))[::-1], ())
 
 
 @implements(np.rot90)
