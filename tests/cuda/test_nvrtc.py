@@ -52,7 +52,8 @@ def test_nvrtc_compiles_both_entry_points(env, precision, architecture):
 
 def test_large_temporaries_are_not_in_local_memory():
     frames = re.findall(r"__local_depot\d+\[(\d+)\]", compiled(Board, "float64", "sm_90")[1])
-    assert max(map(int, frames), default=0) <= 1024 < program_of(Board).local_bytes
+    temporaries = max(map(ir.local_bytes, (program_of(Board).reset, program_of(Board).step)))
+    assert max(map(int, frames), default=0) <= 1024 < temporaries
 
 
 def test_a_row_of_four_observations_is_one_store():

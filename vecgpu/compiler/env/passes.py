@@ -297,13 +297,6 @@ class Passes:
             site.stack,
         )
 
-    def _anchored(self) -> dict[int, origins.Anchor]:
-        return {
-            self._anchors[cell]: origins.Anchor(thing, None if cell.owner.shared else self._env)
-            for cell, thing in self._captures.objects_by_cell().items()
-            if cell.owner and cell in self._anchors
-        }
-
     def _check_unset_reads(self, reset: Trace, step: Trace) -> None:
         for name, stack in (reset.unset_reads | step.unset_reads).items():
             if name not in self._slots and self._captures.skips is None:
@@ -335,10 +328,13 @@ class Passes:
         captures, env = self._captures, self._env
         used = set(ir.memories([*reset, *step]))
         step_guards, reset_guards = self._split_guards()
-        local_bytes = max(_local_bytes(reset), _local_bytes(step))
-        if local_bytes > MAX_LOCAL_BYTES:
+        if max(ir.local_bytes(reset), ir.local_bytes(step)) > MAX_LOCAL_BYTES:
             raise TooLarge(f"Its temporary arrays exceed the limit of {MAX_LOCAL_BYTES:,} bytes")
-        anchors = self._anchored()
+        anchors = {
+            self._anchors[cell]: origins.Anchor(thing, None if cell.owner.shared else env)
+            for cell, thing in captures.objects_by_cell().items()
+            if cell.owner and cell in self._anchors
+        }
         self._types.anchors |= anchors
         captures.tables = {table: data for table, data in captures.tables.items() if table in used}
         captures.clocks = {read: table for read, table in captures.clocks.items() if table in used}
@@ -360,10 +356,5 @@ class Passes:
             read_only=self._slots.keys() - self._written,
             never_rebound=self._slots.keys() - self._rebound,
             replaced=self._replaced["reset"] & self._replaced["step"],
-            local_bytes=local_bytes,
             takes_empty_options=self._request.takes_empty_options,
         )
-
-
-def _local_bytes(body: list[ir.Statement]) -> int:
-    return sum(m.size * m.dtype.itemsize for m in ir.memories(body) if m.role == "local")

@@ -42,7 +42,6 @@ class Program(Dependencies):
     never_rebound: set[str]
     # State that every call rebinds, having done nothing with the old object but read it.
     replaced: set[str]
-    local_bytes: int
     takes_empty_options: bool
 
     @property

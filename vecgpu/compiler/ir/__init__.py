@@ -166,6 +166,10 @@ def memories(body: list[Statement]) -> list[Memory]:
     return list({s.memory: None for s in walk(body) if isinstance(s, Load | Store)})
 
 
+def local_bytes(body: list[Statement]) -> int:
+    return sum(m.size * m.dtype.itemsize for m in memories(body) if m.role == "local")
+
+
 def size(body: list[Statement]) -> int:
     return sum(1 for _ in walk(body))
 

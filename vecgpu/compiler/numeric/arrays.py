@@ -32,7 +32,6 @@ from vecgpu.compiler.values.kinds import (
     UnknownLength,
     Value,
     describe,
-    dtype_of,
     forced,
     is_number,
     kind_of,
@@ -129,9 +128,9 @@ def _dtype(trace: Trace, value: Value) -> Value:
     if isinstance(value, AnyArray):
         return value.dtype
     if is_number(value):
-        return dtype_of(kind_of(value))
+        return np.dtype(kind_of(value))
     if isinstance(value, enum.IntEnum):
-        return dtype_of(int)
+        return np.dtype(int)
     if value is None:
         trace.fault(TypeError, "None cannot be an element of a kernel's array")
     if not is_sequence(value):
@@ -251,7 +250,7 @@ def _operand_type(value: Value) -> ufuncs.OperandType:
     if isinstance(value, AnyArray):
         return value.dtype
     kind = kind_of(value)
-    return BOOL if kind is bool else kind if is_python_number(value) else dtype_of(kind)
+    return BOOL if kind is bool else kind if is_python_number(value) else np.dtype(kind)
 
 
 def result_type(*operands: Value) -> DType:

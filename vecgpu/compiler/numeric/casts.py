@@ -15,7 +15,7 @@ from vecgpu.compiler.ir import FLOAT64, INT64, UINT64, Atom
 from vecgpu.compiler.tracing.storage import atom_of, check_dtype, sole_element
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.kinds import (
-    PYTHON_DTYPES,
+    PYTHON_NUMBERS,
     Array,
     Integer,
     Scalar,
@@ -32,7 +32,7 @@ INT_OVERFLOW = "a Python int needs more than the 64 bits that a kernel gives it"
 
 
 def is_python_number(value: Value) -> bool:
-    return kind_of(value) in PYTHON_DTYPES
+    return kind_of(value) in PYTHON_NUMBERS
 
 
 def require_number(trace: Trace, value: Value) -> Value:

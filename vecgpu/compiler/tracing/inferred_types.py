@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -30,8 +30,6 @@ MAX_LENGTHS = 3
 
 _RESIZABLE = ("list", "deque", "set")
 
-T = TypeVar("T")
-
 
 @dataclass
 class Rows:
@@ -43,13 +41,10 @@ class Rows:
     capacity: int = 0
     times_raised: int = 0
     # The one row buffer that all its values were on, which can then go on holding them.
-    row_buffers: frozenset[RowBuffer | None] = frozenset()
-    lengths: frozenset[int | None] = frozenset()
-
-    @property
-    def length(self) -> int | None:
-        """The one length that all its values had."""
-        return next(iter(self.lengths), None)
+    row_buffer: RowBuffer | None = None
+    # The one length that all its values had.
+    length: int | None = None
+    is_first: bool = True
 
     @property
     def is_unbounded(self) -> bool:
@@ -65,16 +60,13 @@ class Rows:
         while not is_packed and self.capacity < bound:
             self.capacity = max(2 * self.capacity, STATE_CAPACITY)
         self.schema = schema
-        length = packed.length_of(contents)
-        self.lengths = _sole(self.lengths, None if isinstance(length, Var) else int(length))
+        count = packed.length_of(contents)
+        length = None if isinstance(count, Var) else int(count)
+        self.length = length if self.is_first or length == self.length else None
         home = contents.row_buffer if isinstance(contents, Packed) and not contents.start else None
-        self.row_buffers = _sole(self.row_buffers, home)
+        self.row_buffer = home if self.is_first or home == self.row_buffer else None
+        self.is_first = False
         return self != before
-
-
-def _sole(seen: frozenset[T | None], new: T | None) -> frozenset[T | None]:
-    """The one thing that has been seen, or None once there are several."""
-    return frozenset([new if seen <= {new} else None])
 
 
 @dataclass(eq=False)
@@ -202,12 +194,10 @@ class InferredType:
         """The same signatures, without what was learnt about aliases."""
         variants = {}
         for key, v in self.variants.items():
-            parts = [part.copy() for part in v.parts]
+            parts, rows = [x.copy() for x in v.parts], v.rows and replace(v.rows, row_buffer=None)
             variants[key] = replace(
-                v, first_flow=NO_FLOW, parts=parts, sources={}, invalidated=None
+                v, first_flow=NO_FLOW, parts=parts, sources={}, invalidated=None, rows=rows
             )
-        if PACKED in variants and (rows := self.variants[PACKED].rows):
-            variants[PACKED].rows = replace(rows, row_buffers=frozenset([None]))
         return InferredType(variants, self.always_varies, self.is_contents)
 
     def all_rows(self) -> Iterator[Rows]:

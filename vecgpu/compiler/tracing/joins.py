@@ -152,7 +152,7 @@ class Targets:
             return variant.only
         family, detail = variant.signature
         if rows := variant.rows:
-            row_buffer = next(iter(rows.row_buffers), None)
+            row_buffer = rows.row_buffer
             if not row_buffer or not row_buffer.holds(rows.schema, rows.bound):
                 row_buffer = packed.new_row_buffer(self._trace, rows.schema, rows.bound)
             length = Var(INT64) if rows.length is None else np.int64(rows.length)

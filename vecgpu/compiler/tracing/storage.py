@@ -21,7 +21,6 @@ from vecgpu.compiler.values.kinds import (
     Value,
     clock,
     dense_strides,
-    dtype_of,
     is_kernel_dtype,
     is_number,
     number,
@@ -44,7 +43,8 @@ def atom_of(value: Value) -> Atom:
         return value.var
     if type(value) is int and not -(2**63) <= value < 2**63:
         raise Unsupported(f"The integer {value} does not fit in 64 bits")
-    atom: Atom = dtype_of(type(value)).type(value)
+    dtype: np.dtype[Any] = np.dtype(type(value))
+    atom: Atom = dtype.type(value)
     return atom
 
 

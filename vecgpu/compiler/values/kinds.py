@@ -19,14 +19,14 @@ import numpy as np
 from typing_extensions import TypeIs
 
 from vecgpu.compiler.diagnostics import NotConstant, Unsupported
-from vecgpu.compiler.ir import BOOL, FLOAT64, INT64, Atom, Memory, Var
+from vecgpu.compiler.ir import Atom, Memory, Var
 from vecgpu.compiler.values.registry import Entry
 from vecgpu.compiler.values.structure import RowBuffer
 from vecgpu.introspect.plain import GENERATOR, ComparedByValue, Dropped, Marker
 
 Shape = tuple[int, ...]
 
-PYTHON_DTYPES: dict[type, np.dtype[Any]] = {bool: BOOL, int: INT64, float: FLOAT64}
+PYTHON_NUMBERS = frozenset({bool, int, float})
 _NUMPY_KINDS = frozenset(np.dtype(code).type for code in "?bhilqBHILQfd")
 
 # Orders the creation of cells, scopes and paths, and numbers local memories.
@@ -382,7 +382,7 @@ def whole(buffer: Buffer, shape: Shape) -> Array:
 
 def is_number(value: object) -> TypeIs[Number]:
     """Whether this is a known or run-time number of a type that kernels have."""
-    return isinstance(value, Scalar) or type(value) in PYTHON_DTYPES or type(value) in _NUMPY_KINDS
+    return isinstance(value, Scalar) or type(value) in PYTHON_NUMBERS or type(value) in _NUMPY_KINDS
 
 
 def is_kernel_dtype(dtype: np.dtype[Any]) -> bool:
@@ -398,10 +398,6 @@ def kind_of(value: object) -> type:
     if value is GENERATOR:
         return np.random.Generator
     return _STANDS_FOR.get(type(value), type(value))
-
-
-def dtype_of(kind: type) -> np.dtype[Any]:
-    return PYTHON_DTYPES[kind] if kind in PYTHON_DTYPES else np.dtype(kind)
 
 
 @overload

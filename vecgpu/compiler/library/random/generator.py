@@ -23,7 +23,7 @@ from vecgpu.compiler.objects import rngs
 from vecgpu.compiler.tracing import storage
 from vecgpu.compiler.tracing.storage import Index, atom_of
 from vecgpu.compiler.tracing.trace import Trace
-from vecgpu.compiler.values.kinds import Array, Value, dtype_of, kind_of, number
+from vecgpu.compiler.values.kinds import Array, Value, kind_of, number
 
 Generator = np.random.Generator
 
@@ -73,7 +73,7 @@ def sampled(
     trace: Trace, dtype: DType, extent: Extent | None, draw: Callable[[Index], Atom], kind: type
 ) -> Value:
     if extent is None:
-        return number(trace.cast(draw(()), dtype_of(kind)), kind)
+        return number(trace.cast(draw(()), np.dtype(kind)), kind)
     return bounded.build(trace, dtype, extent, draw)
 
 
