@@ -51,6 +51,21 @@ class OldGenerators(Toy):
         return {"draws": np.array(draws)}
 
 
+def digits(x, y=1, *, z=2):
+    return 100 * x + 10 * y + z
+
+
+class Partials(Toy):
+    """A partial may be made on one path only, in a loop, or of another partial."""
+
+    def play(self, a):
+        chosen = functools.partial(digits, a, z=3) if a else functools.partial(digits, 7)
+        total = functools.partial(chosen, 4)(z=5)
+        for at in range(a + 2):
+            total += functools.partial(digits, at, z=a)(a, z=at) + chosen()
+        return {"total": total}
+
+
 class BoundBeforeTheSeed(Toy):
     def reset(self, *, seed=None, options=None):
         early = self.np_random
@@ -104,7 +119,7 @@ class Walls(Toy):
         }
 
 
-@pytest.mark.parametrize("env", [OldGenerators, BoundBeforeTheSeed, Walls])
+@pytest.mark.parametrize("env", [OldGenerators, Partials, BoundBeforeTheSeed, Walls])
 def test_compiles_by_default_and_equals_python(env):
     assert_matches(env)
 

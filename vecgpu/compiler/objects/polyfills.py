@@ -53,12 +53,6 @@ def total(items: Any, result: Any) -> Any:
     return result
 
 
-def product(items: Any, result: Any) -> Any:
-    for item in items:
-        result = result * item
-    return result
-
-
 def verdict(items: Any, decisive: bool) -> bool:
     """`any`, if it is a true item that is decisive; `all`, if it is a false one."""
     for item in items:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import cache, partial
+from functools import cache
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -34,7 +34,6 @@ from vecgpu.compiler.values.kinds import (
     kind_of,
     number,
 )
-from vecgpu.compiler.values.registry import Entry
 from vecgpu.compiler.values.signatures import children, signature
 from vecgpu.introspect.plain import GENERATOR, is_tuple
 
@@ -132,8 +131,6 @@ def _swapped(trace: Trace, value: object, old: Callable[[], object]) -> Any:
             return rebuilt(lambda *x: dict(zip(value, x, strict=True)), *value.values())
         case Union() | Entries() | Method() | Closure():
             return rebuilt(type(value), *vars(value).values())
-        case Entry(function=partial() as bound):
-            return rebuilt(lambda *x: Entry(value.name, partial(bound.func, *x)), *bound.args)
         case Packed():
             may_hold = any(
                 signature(GENERATOR) in x.positions for x in value.row_buffer.schema.nested()

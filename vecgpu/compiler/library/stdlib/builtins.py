@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 import typing
 from functools import partial
 
@@ -31,7 +30,7 @@ from vecgpu.compiler.values.kinds import (
     number,
 )
 from vecgpu.compiler.values.registry import pure
-from vecgpu.introspect.plain import is_plain
+from vecgpu.introspect.plain import MISSING, is_plain
 
 pure(abs, round, divmod, pow, range, int, float, str, repr, format, ord, chr)
 pure(*(getattr(str, name) for name in dir(str) if not name.startswith("_")))
@@ -128,12 +127,8 @@ def _setattr(trace: Trace, thing: Value, name: Case, value: Value, /) -> None:
 
 @implements(hasattr)
 def _hasattr(trace: Trace, value: Value, name: Value, /) -> Value:
-    found = attributes.get_attribute(trace, value, _name(name), lambda: _Absent.ATTRIBUTE)
-    return number(trace.negate(operators.identical(trace, found, _Absent.ATTRIBUTE)), bool)
-
-
-class _Absent(enum.Enum):
-    ATTRIBUTE = enum.auto()
+    found = attributes.get_attribute(trace, value, _name(name), lambda: MISSING)
+    return number(trace.negate(operators.identical(trace, found, MISSING)), bool)
 
 
 @implements(callable)

@@ -54,11 +54,8 @@ def _default_rng(trace: Trace, seed: Case = None) -> Value:
 
 
 @implements(seeding.np_random)
-def _np_random(trace: Trace, seed: Value = None) -> Value:
-    def run(case: Value) -> Value:
-        return _fresh_seed(trace) if case is None else gymnasium_seed(trace, case)
-
-    chosen = trace.dispatch(run, seed)
+def _np_random(trace: Trace, seed: Case = None) -> Value:
+    chosen = _fresh_seed(trace) if seed is None else gymnasium_seed(trace, seed)
     return rngs.seeded(trace, atom_of(chosen)), chosen
 
 

@@ -23,6 +23,7 @@ from vecgpu.compiler.values.kinds import (
     Array,
     Cell,
     Container,
+    DefaultDict,
     Deque,
     Dict,
     Entries,
@@ -36,7 +37,6 @@ from vecgpu.compiler.values.kinds import (
     kind_of,
 )
 from vecgpu.compiler.values.signatures import assembled, cell_of, children, signature
-from vecgpu.compiler.values.structure import Signature
 from vecgpu.introspect.plain import is_plain
 
 SEQUENCES = (list, deque)
@@ -57,13 +57,12 @@ implements(set)(lambda trace, iterable=(), /: sets.of(trace, iterable))
 @implements(deque)
 def _deque(trace: Trace, iterable: Value = (), maxlen: Value = None) -> Value:
     most = maxlen if maxlen is None else known(trace, to_index(trace, maxlen), "A deque's `maxlen`")
-    empty = assembled(signature(trace.python(deque, (), most)), ((),), trace.flow)
-    assert isinstance(empty, Deque)
+    empty = trace.new(Deque(trace.python(deque, (), most).maxlen), ())
     return gathered(trace, iterable, empty, partial(lists.push, trace))
 
 
 def _dict(kind: type, trace: Trace, other: Value = (), /, **entries: Value) -> Value:
-    cell = assembled(signature(kind()), (Entries((), ()),), trace.flow)
+    cell = trace.new(Dict(kind), Entries((), ()))
     _update(trace, cell, other, **entries)
     return cell
 
@@ -76,12 +75,12 @@ implements(collections.OrderedDict)(partial(_dict, collections.OrderedDict))
 def _defaultdict(trace: Trace, factory: Value, /) -> Value:
     if not isinstance(factory, type):
         raise Unsupported("In a kernel, a `defaultdict` takes a class, such as `int`", "Use `.get`")
-    return assembled(Signature("defaultdict", factory), (Entries((), ()),), trace.flow)
+    return trace.new(DefaultDict(factory), Entries((), ()))
 
 
 @implements(collections.Counter)
 def _counter(trace: Trace, iterable: Value = (), /) -> Value:
-    counts = assembled(Signature("defaultdict"), (Entries((), ()),), trace.flow)
+    counts = trace.new(DefaultDict(), Entries((), ()))
     _count_more(trace, counts, iterable)
     return counts
 

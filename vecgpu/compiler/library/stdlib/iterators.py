@@ -101,11 +101,6 @@ def _sum(trace: Trace, iterable: Value, /, start: Value = 0) -> Value:
     return total
 
 
-@implements(math.prod)
-def _prod(trace: Trace, iterable: Value, /, *, start: Value = 1) -> Value:
-    return inline(polyfills.product, trace, iterable, start)
-
-
 def _test(decisive: bool, trace: Trace, iterable: Value, /) -> Value:
     if unordered.is_unordered(trace, iterable):
         return unordered.consume(trace, polyfills.verdict_in_any_order, iterable, decisive)

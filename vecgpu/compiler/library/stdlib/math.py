@@ -138,6 +138,13 @@ def dist(p: Any, q: Any, /) -> Any:
     return math.hypot(*[float(p[at]) - float(q[at]) for at in range(len(p))])
 
 
+@defines(math.prod)
+def prod(iterable: Any, /, *, start: Any = 1) -> Any:
+    for item in iterable:
+        start = start * item
+    return start
+
+
 @defines(math.modf)
 def modf(x: Any, /) -> Any:
     whole = float(np.trunc(float(x)))

@@ -5,36 +5,23 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
+from typing import Any
 
 from gymnasium.wrappers import PassiveEnvChecker
 
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.library.arguments import Case
-from vecgpu.compiler.library.entries import converting, implements
+from vecgpu.compiler.library.entries import converting, defines, implements
 from vecgpu.compiler.objects import objects
 from vecgpu.compiler.objects.attributes import get_attribute
 from vecgpu.compiler.tracing.trace import Trace
-from vecgpu.compiler.values.kinds import Keywords, Packed, Value, kind_of
-from vecgpu.compiler.values.registry import Entry
+from vecgpu.compiler.values.kinds import Packed, Value, kind_of
 from vecgpu.compiler.values.signatures import cases_of, children
 
 
-@implements(functools.partial)
-def _partial(trace: Trace, function: Value, /, *first: Value, **keywords: Value) -> Value:
-    # Not a closure: `rngs.retire_own` looks for the env's generator among a partial's arguments.
-    return Entry("functools.partial", functools.partial(_call_bound, function, first, keywords))
-
-
-def _call_bound(
-    function: Value,
-    first: tuple[Value, ...],
-    keywords: Keywords,
-    trace: Trace,
-    /,
-    *args: Value,
-    **kwargs: Value,
-) -> Value:
-    return trace.call(function, [*first, *args], keywords | kwargs)
+@defines(functools.partial)
+def partial(function: Any, /, *first: Any, **keywords: Any) -> Any:
+    return lambda *args, **kwargs: function(*first, *args, **{**keywords, **kwargs})
 
 
 @implements(dataclasses.replace)
