@@ -65,7 +65,7 @@ def items_of(trace: Trace, value: Value) -> tuple[Value, ...]:
 
 def new_array(trace: Trace, value: Value, dtype: DType | None = None) -> Value:
     """`np.array(value, dtype)`: a union of arrays if the dtype or shape is decided at run time."""
-    return bounded.fixed(trace, _new(trace, bounded.fixed(trace, value), dtype))
+    return bounded.fixed(trace, _new(bounded.fixed(trace, value), trace, dtype))
 
 
 def new_any_array(trace: Trace, value: Value, dtype: DType | None = None) -> Value:
@@ -73,13 +73,7 @@ def new_any_array(trace: Trace, value: Value, dtype: DType | None = None) -> Val
     return trace.dispatch(lambda case: array_of(case, trace, dtype), value)
 
 
-@singledispatch
-def array_of(value: Value, trace: Trace, dtype: DType | None) -> Value:
-    """A new array from one kind of value. `objects/ndarrays.py` adds lists of varying length."""
-    return _new(trace, value, dtype)
-
-
-def _new(trace: Trace, value: Value, dtype: DType | None) -> Value:
+def _new(value: Value, trace: Trace, dtype: DType | None) -> Value:
     def convert(case: Value, chosen: DType) -> Value:
         if is_sequence(case):
             return _from_sequence(trace, case, chosen)
@@ -92,6 +86,10 @@ def _new(trace: Trace, value: Value, dtype: DType | None) -> Value:
         return trace.dispatch(convert, case, _dtype(trace, case) if dtype is None else dtype)
 
     return trace.dispatch(discover, value)
+
+
+# A new array from one kind of value. `objects/ndarrays.py` adds lists of varying length.
+array_of = singledispatch(_new)
 
 
 def cast_array(trace: Trace, array: Some, dtype: DType) -> Some:

@@ -142,8 +142,7 @@ def _astype(trace: Trace, a: Value, dtype: Value, *, copy: Known[bool] = True) -
 
 @method("fill", np.ndarray)
 def _fill(trace: Trace, a: AnyArray, value: Value, /) -> None:
-    atom = storage.atom_of(trace.dispatch(lambda x: number(as_element(trace, x, a.dtype)), value))
-    arrays.assign(trace, a, number(atom))
+    arrays.assign(trace, a, trace.dispatch(lambda x: number(as_element(trace, x, a.dtype)), value))
 
 
 @method("item", *ARRAY_TYPES)
