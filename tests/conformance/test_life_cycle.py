@@ -14,6 +14,7 @@ pytestmark = [pytest.mark.optimised, pytest.mark.gymnasium_version]
 STAY = np.zeros(4, np.int64)
 
 
+@pytest.mark.slow_with("async")
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("output", ["numpy", "torch"])
 def test_a_fault_names_its_copy_and_line_and_a_reset_recovers(engine, output, mode):
@@ -98,6 +99,7 @@ STACKS = {
 }
 
 
+@pytest.mark.slow_with("async")
 @pytest.mark.parametrize("stack", STACKS)
 def test_gymnasiums_vector_wrappers_work_on_top(engine, stack):
     ours, theirs = engine.make(Walk, max_episode_steps=6), oracle(Walk, max_episode_steps=6)

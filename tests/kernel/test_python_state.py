@@ -74,6 +74,7 @@ def test_a_close_that_does_nothing_needs_no_instances():
     assert envs._engine._copies.own.keys() <= {0}
 
 
+@pytest.mark.slow_with("stand-in")
 @pytest.mark.parametrize("mode", list(AutoresetMode))
 @pytest.mark.parametrize("copy", [True, False])
 def test_a_fetched_array_stays_live_until_it_is_dropped(engine, mode, copy):

@@ -15,6 +15,8 @@ from tests.cuda.stand_in import GpuTensor
 from tests.parity import assert_same
 from tests.pool.envs import BOX, Scripted
 
+pytestmark = pytest.mark.slow_with("async")
+
 
 class OnGpu(GpuTensor):
     device = torch.device("cuda:0")

@@ -61,7 +61,7 @@ class Juggler(gym.Env):
 
 @pytest.mark.slow_with("async")
 @pytest.mark.parametrize(
-    "modes", list(itertools.product(["kernel", "sync", "async"], repeat=2)), ids=str
+    "modes", list(itertools.product(["kernel", "sync", "async"], repeat=2)), ids="-".join
 )
 @pytest.mark.parametrize(
     ("env", "wrappers"), [("CartPole-v1", [gym.wrappers.TimeAwareObservation]), (Juggler, [])]

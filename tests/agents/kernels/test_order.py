@@ -46,6 +46,7 @@ def test_independent_agents_pass_without_a_note():
     assert str(report) == "Visitors compiles, and matches Python for 40 steps of 2 copies."
 
 
+@pytest.mark.slow_with("stand-in")
 @pytest.mark.parametrize("env", [*DEPENDENT, samples.AddsUp, samples.OwnsColumn])
 def test_a_kernel_gives_pythons_results_whether_or_not_agents_interfere(engine, env):
     # The stand-in runs threads backwards.
