@@ -15,7 +15,7 @@ from vecgpu.pool import actors
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--optimised", action="store_true", help="build every kernel as it is built for users"
+        "--optimised", action="store_true", help="as if every test were marked `optimised`"
     )
 
 

@@ -2,7 +2,7 @@
 
 Most tests are about what vecgpu makes of some Python, and an unoptimised build shows that too.
 Tests of the stock envs, SIMD, threads and the vector API are marked `optimised`, and get exactly
-what users get. So does a share of all other kernels, and `pytest --optimised` extends it to all.
+what users get. So does a share of all other kernels. `pytest --optimised` marks every test so.
 """
 
 import zlib
