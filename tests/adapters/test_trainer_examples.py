@@ -33,7 +33,7 @@ def test_rlpyt_learns_cartpole(algorithm):
 
 
 @pytest.mark.parametrize("script", ["sb3.py", pytest.param("rlpyt_sampler.py", marks=needs_rlpyt)])
-def test_the_benchmark_judges_its_first_row(script):
+def test_the_benchmark_times_sampling_and_then_training(script):
     _, first, *others = run(f"benchmarks/{script}", "--steps", "4", "--turns", "1").splitlines()
-    assert "4x:" in first
+    assert float(first.split()[-1].removesuffix("x")) > 0
     assert others and all(row.startswith("training") for row in others)

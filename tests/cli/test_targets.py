@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from vecgpu.cli import main
+from vecgpu.cli.target import Target
 
 
 @pytest.fixture
@@ -34,3 +35,11 @@ def test_a_missing_or_unknown_argument_is_named(package, given, named, capsys):
     message = capsys.readouterr().err
     assert named in message
     assert "NAME=VALUE" in message
+
+
+def test_workers_get_a_file_whose_name_cannot_be_imported(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    file = tmp_path / "my-env.py"
+    file.write_text("from tests.conformance.envs import Walk\n\nclass Mine(Walk):\n    mark = 7\n")
+    with Target.load(f"{file}:Mine", {}).make(2, "async") as envs:
+        assert envs.get_attr("mark") == (7, 7)

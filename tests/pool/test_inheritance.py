@@ -3,6 +3,7 @@
 import functools
 import sys
 import threading
+import types
 from dataclasses import dataclass
 
 import gymnasium as gym
@@ -55,6 +56,16 @@ def test_what_was_set_before_make_vec(make_pool, tune, monkeypatch, route):
     }
     id = {"id": spec.id, **factories}.get(route, Tuned)
     envs = make_pool(id, 2, **({"wind": knobs.WIND} if route == "argument" else {}))
+    assert envs.call("readings") == (Tuned().readings(),) * 2
+
+
+def test_an_unused_id_that_workers_cannot_import_does_no_harm(make_pool, monkeypatch):
+    module = types.ModuleType("only_in_the_caller")
+    exec("class Other:\n    step = reset = lambda self: None", vars(module))
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    for name, entry_point in {"Other-v0": module.Other, "Tuned-v0": Tuned}.items():
+        monkeypatch.setitem(gym.registry, name, gym.envs.registration.EnvSpec(name, entry_point))
+    envs = make_pool(lambda version=0: gym.make(f"Tuned-v{version}"), 2)
     assert envs.call("readings") == (Tuned().readings(),) * 2
 
 

@@ -17,6 +17,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import cloudpickle
 import gymnasium
 from gymnasium.envs import registration
 from gymnasium.vector import AutoresetMode
@@ -135,6 +136,8 @@ def _run_file(path: Path) -> ModuleType:
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None and spec.loader is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    if name != path.stem:  # workers could not import it
+        cloudpickle.register_pickle_by_value(module)
     spec.loader.exec_module(module)
     return module
 

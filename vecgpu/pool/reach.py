@@ -75,8 +75,8 @@ class EnvReach(CodeWalk):
         )
         if not (self.specs or has_env) and any(uses.mentions("make") for uses in self.uses):
             # The id is computed, so it may be any of the user's own.
-            specs = list(gymnasium.registry.values())
-            self.add([x.id for x in specs if not is_installed(_module_with(x.entry_point))])
+            modules = {x.id: _module_with(x.entry_point) for x in gymnasium.registry.values()}
+            self.add([id for id, x in modules.items() if not is_installed(x) and _can_be_sent(x)])
         self.written = {name for uses in self.uses for name in uses.written}
         self.reads_any_name = any(uses.reads_any_name for uses in self.uses)
 
@@ -247,6 +247,12 @@ def is_importable(module: str) -> bool:
     """Whether cloudpickle leaves it to a worker to import."""
     by_value = ("__main__.", *(f"{x}." for x in cloudpickle.list_registry_pickle_by_value()))
     return module in sys.modules and not f"{module}.".startswith(by_value)
+
+
+def _can_be_sent(module: str) -> bool:
+    """Whether its code goes by value, or a fresh process would find it."""
+    package = module.partition(".")[0]
+    return not is_importable(module) or any(x.find_spec(package, None) for x in sys.meta_path)
 
 
 def address_of(code: Any) -> Address | None:
