@@ -172,6 +172,7 @@ SMALL = {
             "i8[2,2]",
         ),
         *rows("a.item(b); a.item(b, 1); np.array(a[0], ndmin=3); np.clip(a, max=b)", "i8[2,2] int"),
+        *rows("np.clip(a, 0, max=1); np.clip(a, 0, 1, min=0)", "f64[2]"),
         *rows("a[np.ix_(b, [1])]; np.take_along_axis(a, b[None], 1)", "i8[2,3] i8[2]"),
         *rows(
             "np.select([a > 1, a > 0], [a, b], -1); np.fromiter((x for x in a), float)",

@@ -30,6 +30,7 @@ from vecgpu.compiler.tracing.storage import Index
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.kinds import Scalar, Value, number
 from vecgpu.compiler.values.registry import pure
+from vecgpu.introspect.plain import MISSING
 
 pure(np.clip, inputs=3)
 pure(np.round, np.around, np.dot, inputs=2)
@@ -106,15 +107,17 @@ def _at(trace: Trace, ufunc: np.ufunc, a: Case, indices: Value, b: ArrayLike, /)
 def _clip(
     trace: Trace,
     a: Value,
-    a_min: Value = None,
-    a_max: Value = None,
+    a_min: Value = MISSING,
+    a_max: Value = MISSING,
     out: Value = None,
     *,
-    min: Value = None,
-    max: Value = None,
+    min: Value = MISSING,
+    max: Value = MISSING,
 ) -> Value:
-    if a_min is None and a_max is None:
-        a_min, a_max = min, max
+    given = {"a_min": a_min, "a_max": a_max, "min": min, "max": max}
+    trace.python(np.clip, 0, **{name: 0 for name, x in given.items() if x is not MISSING})
+    if a_min is MISSING:
+        a_min, a_max = (None if x is MISSING else x for x in (min, max))
 
     def limited(array: AnyArray, low: Value, high: Value) -> Value:
         if array.dtype.kind in "iu":
