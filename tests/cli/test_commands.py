@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 
+import gymnasium
 import pytest
 
 from vecgpu.cli import main, timing
@@ -68,7 +69,8 @@ gym.register("CliSlide-v0", Slide)
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("my envs")
     (folder / "cli_envs.py").write_text(ENVS)
-    return folder
+    yield folder
+    gymnasium.registry.pop("CliSlide-v0", None)  # or later tests' workers would be sent it
 
 
 @pytest.fixture

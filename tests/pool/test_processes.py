@@ -113,8 +113,9 @@ def test_nothing_outlives_the_caller(tmp_path, ending, start_method):
     parent = start(
         tmp_path,
         f"""
-        import os, sys, time, vecgpu
+        import os, signal, sys, time, vecgpu
         from tests.pool.envs import Moody, acts
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
         envs = vecgpu.make_vec(
             Moody, 2, "async", num_workers=2, start_method={start_method!r}, marks=sys.argv[1]
         )
