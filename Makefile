@@ -15,16 +15,17 @@ CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: *\(1[23]\).*/
 comma := ,
 
 .PHONY: run bench test test-slow test-oldest lint docs gpu-wheels gpu gpu-present gpu-test \
-	gpu-sanitize gpu-bench gpu-bench-headline gpu-bench-ppo gpu-bench-large
+	gpu-sanitize gpu-bench gpu-bench-headline gpu-bench-train gpu-bench-large
 
 run: $(VENV)/installed
 	$(BIN)/python benchmarks/run.py --quick $(if $(CUDA),--device auto)
-	$(BIN)/python examples/ppo.py
+	$(BIN)/python examples/catch.py
 
 bench: $(VENV)/installed
 	$(BIN)/python benchmarks/run.py
 	$(BIN)/python benchmarks/options.py
 	$(BIN)/python benchmarks/pool.py
+	$(BIN)/python benchmarks/train.py seeds
 
 test: lint
 	PYTHONPATH=$(NEWEST) $(PYTEST) -m 'not (slow or ray)'
@@ -51,14 +52,14 @@ UNPACKED := $(CURDIR)/build/gpu
 # The GPU cases whose modules need nothing else.
 GPU_TESTS := tests/cuda tests/conformance tests/array_env tests/wrappers tests/agents/kernels \
 	$(addprefix tests/envs/test_,mpe.py tag.py multi_cartpole.py) tests/device \
-	tests/pool/test_uploads.py tests/adapters/test_host.py
+	tests/pool/test_uploads.py tests/adapters/test_host.py tests/training/test_graphs.py
 
 gpu-wheels:
 	rm -rf $(WHEELS)
 	$(PYTHON) -m pip download --quiet --no-deps --dest $(WHEELS) \
 		--only-binary :all: --python-version $(GPU_PYTHON_VERSION) \
 		gymnasium pettingzoo farama-notifications cloudpickle platformdirs typing-extensions \
-		mpe2 pygame-ce pytest-xdist execnet nvidia-cuda-sanitizer-api
+		tqdm safetensors mpe2 pygame-ce pytest-xdist execnet nvidia-cuda-sanitizer-api
 
 GPU_LOG := build/gpu.log
 # An interrupt makes Python say where it was, and pytest give its summary.
@@ -92,16 +93,16 @@ gpu-sanitize: gpu-present
 		$(PYTHON) -c 'import cupy, pytest; cupy.cuda.set_allocator(None); exit(pytest.main())' \
 		$(GPU_PYTEST) -k 'not graph and not capture' tests/cuda/test_engine.py tests/envs/test_tag.py
 
-gpu-bench: gpu-bench-headline gpu-bench-ppo gpu-bench-large
+gpu-bench: gpu-bench-headline gpu-bench-train gpu-bench-large
 
 gpu-bench-headline: gpu-present
 	$(LIMIT) 45 $(PYTHON) benchmarks/run.py --quick --device cuda
 
-gpu-bench-ppo: gpu-present
-	$(LIMIT) 45 $(PYTHON) examples/ppo.py --device cuda
+gpu-bench-train: gpu-present
+	$(LIMIT) 75 $(PYTHON) benchmarks/train.py gpu
 
 gpu-bench-large: gpu-present
-	$(LIMIT) 110 $(PYTHON) benchmarks/gpu.py
+	$(LIMIT) 80 $(PYTHON) benchmarks/gpu.py
 
 $(UNPACKED): $(wildcard $(WHEELS)/*.whl)
 	rm -rf $@ && mkdir -p $@/vecgpu && ln -s $(CURDIR)/adapters $@/vecgpu/adapters

@@ -1,6 +1,7 @@
 """Run by .ci/check-install in a clean venv: the installation is whole, and does the main job."""
 
 import sys
+import tempfile
 from pathlib import Path
 
 import gymnasium as gym
@@ -22,6 +23,11 @@ for mode in ("kernel", "async"):
         for _ in range(50):
             actions = theirs.action_space.sample()
             assert np.array_equal(ours.step(actions)[0], theirs.step(actions)[0])
+
+vecgpu.train("CartPole-v1", seed=0, run_dir=tempfile.mkdtemp(dir="."), progress=False).save(
+    "policy"
+)
+assert vecgpu.evaluate("policy", "CartPole-v1", seed=0).returns.mean() > 450
 
 with vecgpu.make_parallel_vec("mpe/simple_spread_v4", 20, "kernel") as worlds:
     rows = vecgpu.wrappers.NormalizeObservation(worlds.as_vector_env())

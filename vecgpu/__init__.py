@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from vecgpu.api.make_parallel import make_parallel_vec
     from vecgpu.api.patch import patch_gymnasium
     from vecgpu.array_env import ArrayEnv
+    from vecgpu.training.evaluation import evaluate
+    from vecgpu.training.policy import Policy
+    from vecgpu.training.train import train
 
 # Run from a clone, this folder hides an installed wheel's, which alone has `adapters` in it.
 __path__ = pkgutil.extend_path(__path__, __name__)
@@ -25,6 +28,9 @@ _LAZY = {
     "ArrayEnv": "vecgpu.array_env",
     "MultiAgentEnv": "vecgpu.agents.multi_agent_env",
     "ParallelVecEnv": "vecgpu.agents.parallel_vec_env",
+    "Policy": "vecgpu.training.policy",
+    "evaluate": "vecgpu.training.evaluation",
+    "train": "vecgpu.training.train",
     "make_parallel_vec": "vecgpu.api.make_parallel",
     "patch_gymnasium": "vecgpu.api.patch",
 }
@@ -35,12 +41,15 @@ __all__ = [
     "FallbackWarning",
     "MultiAgentEnv",
     "ParallelVecEnv",
+    "Policy",
     "VecEnv",
     "WorkerError",
     "check",
+    "evaluate",
     "make_parallel_vec",
     "make_vec",
     "patch_gymnasium",
+    "train",
     "wrappers",
 ]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PARTS = ["-m pytest", "--error-exitcode", "benchmarks/run.py", "examples/ppo.py", "gpu.py"]
+PARTS = ["-m pytest", "--error-exitcode", "benchmarks/run.py", "train.py gpu", "gpu.py"]
 
 
 @pytest.mark.skipif(not all(map(shutil.which, ("make", "timeout"))), reason="needs GNU's tools")

@@ -15,6 +15,17 @@ def test_ppo_trains_cartpole_on_a_kernel():
     assert last >= 475
 
 
+def test_catch_is_learnt_and_filmed(tmp_path):
+    score, _ = run("examples/catch.py", tmp_path).splitlines()
+    assert float(score.split()[2]) > 9
+    assert {"catch.gif", "curve.png"} <= {path.name for path in tmp_path.glob("*/*")}
+
+
+def test_the_trainers_benchmark_runs():
+    output = run("benchmarks/train.py", "speed", "memory", "--turns=1", "--steps=2e4")
+    assert output.count("SB3, one thread") == 2 and "MiB at each tenth" in output
+
+
 def test_the_benchmark_prints_a_ratio_for_each_headline_row():
     rows = run("benchmarks/run.py", "--quick").splitlines()[2:]
     assert [row.split()[0] for row in rows] == ["CartPole-v1", "CartPole-v1", "Pendulum-v1"]

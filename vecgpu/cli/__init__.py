@@ -9,9 +9,14 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
-from vecgpu.cli import bench, doctor, inspection
+from vecgpu.cli import bench, doctor, inspection, training
 from vecgpu.cli.target import Target, UsageError, keyword_argument, raised_in
 from vecgpu.errors import CompileError
+
+_KEYWORDS = {
+    "train": "for the env or vecgpu.train, such as steps=2e6, target=475, seed=0 or run_dir=runs/a",
+    "evaluate": "for the env or vecgpu.evaluate, such as episodes=1000 or video=play.gif",
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -38,6 +43,11 @@ def _run(args: argparse.Namespace) -> int:
     if args.command == "doctor":
         return doctor.run()
     keywords = dict(args.keywords)
+    if args.command in ("train", "evaluate"):
+        target = Target.load(args.env, keywords)
+        if args.command == "train":
+            return training.train(target, args.env)
+        return training.evaluate(args.policy, target)
     if "num_envs" in keywords:
         raise UsageError("Leave out num_envs. Only `vecgpu bench` takes sizes, with --num-envs.")
     if "vectorization_mode" in keywords and args.command != "bench":
@@ -70,6 +80,8 @@ def _parser() -> argparse.ArgumentParser:
     def command(name: str, text: str, default: str | None = None) -> argparse.ArgumentParser:
         # An abbreviated flag would stop working once another flag began the same way.
         own = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
+        if name == "evaluate":
+            own.add_argument("policy", metavar="POLICY", help="a policy's file, or a run's folder")
         own.add_argument(
             "env",
             metavar="ENV",
@@ -83,10 +95,12 @@ def _parser() -> argparse.ArgumentParser:
             nargs="*",
             default=[],
             type=keyword_argument,
-            help="arguments for the env or for make_vec, such as g=9.81 or precision=exact",
+            help=_KEYWORDS.get(name, "for the env or make_vec, such as g=9.81 or precision=exact"),
         )
         return own
 
+    command("train", "train a policy with PPO, and leave it in a folder with a curve and a video")
+    command("evaluate", "score a saved policy")
     command("check", "say whether an env compiles, compare it with Python, and time both")
     source = command("source", "print the generated code, with its Python lines")
     source.add_argument("--cuda", action="store_true", help="for a GPU, which need not be here")

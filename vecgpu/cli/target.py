@@ -10,7 +10,8 @@ import os
 import re
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -73,17 +74,8 @@ class Target:
     def make(self, num_envs: int, mode: str | None, **keywords: Any) -> Any:
         """A `VecEnv` or a `ParallelVecEnv`."""
         keywords = {**self.keywords, **keywords, "num_envs": num_envs, "vectorization_mode": mode}
-        try:
+        with blaming_the_command():
             return self.maker(self.id, **keywords)
-        except (gymnasium.error.Error, PettingZooRegistryError) as error:
-            raise UsageError(error) from error
-        except Exception as error:
-            if raised_in(error) in _CHECK_KEYWORDS:
-                raise UsageError(error) from error
-            cause = error.__context__ or error  # Gymnasium raises a constructor's error anew
-            if isinstance(cause, TypeError) and raised_in(cause) in _CALL_CONSTRUCTORS:
-                raise UsageError(f"{cause}. Give the env's arguments as NAME=VALUE.") from error
-            raise
 
     def make_for_timing(self, num_envs: int, mode: str | None, **keywords: Any) -> VecEnv:
         """A multi-agent env comes as its flat view."""
@@ -92,6 +84,22 @@ class Target:
             envs.close()
             raise UsageError("Timing needs autoreset. Leave out autoreset_mode=Disabled.")
         return envs if isinstance(envs, VecEnv) else envs.as_vector_env()
+
+
+@contextmanager
+def blaming_the_command() -> Iterator[None]:
+    """Turns the errors that come from a wrong id or keyword into `UsageError`."""
+    try:
+        yield
+    except (gymnasium.error.Error, PettingZooRegistryError) as error:
+        raise UsageError(error) from error
+    except Exception as error:
+        if raised_in(error) in _CHECK_KEYWORDS:
+            raise UsageError(error) from error
+        cause = error.__context__ or error  # Gymnasium raises a constructor's error anew
+        if isinstance(cause, TypeError) and raised_in(cause) in _CALL_CONSTRUCTORS:
+            raise UsageError(f"{cause}. Give the env's arguments as NAME=VALUE.") from error
+        raise
 
 
 def raised_in(error: BaseException) -> str:

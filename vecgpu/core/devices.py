@@ -44,8 +44,11 @@ def is_any_capturing() -> bool:
     return bool(torch and torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
 
 
-def cannot_capture(reason: str) -> RuntimeError:
-    return RuntimeError(f"This call cannot be captured in a CUDA graph: {reason}")
+class CannotCapture(RuntimeError):
+    """A call is refused before it has done anything."""
+
+    def __str__(self) -> str:
+        return f"This call cannot be captured in a CUDA graph: {super().__str__()}"
 
 
 def torch_memory(size: int, index: int | None) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 
 from vecgpu.core.arrays import Placement, is_tensor, require_cupy, to_numpy
 from vecgpu.core.batch import AnyArray, Batch, arrays_in_infos, offsets_of
-from vecgpu.core.devices import cannot_capture, is_any_capturing, on_gpu
+from vecgpu.core.devices import CannotCapture, is_any_capturing, on_gpu
 from vecgpu.core.engine import Engine
 
 
@@ -48,7 +48,7 @@ class Uploader:
         is_caller_capturing = is_any_capturing()
         with self._placement.current():
             if is_caller_capturing or is_any_capturing():
-                raise cannot_capture("the env runs on the host, and a replay would not run it")
+                raise CannotCapture("the env runs on the host, and a replay would not run it")
             return self._transfer(arrays)
 
     def _transfer(self, arrays: Sequence[AnyArray]) -> list[Any]:

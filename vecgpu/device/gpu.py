@@ -14,7 +14,7 @@ import numpy as np
 
 from vecgpu.core import arrays
 from vecgpu.core.batch import AnyArray, Layout
-from vecgpu.core.devices import cannot_capture, is_any_capturing, is_capturing, on_gpu, torch_memory
+from vecgpu.core.devices import CannotCapture, is_any_capturing, is_capturing, on_gpu, torch_memory
 from vecgpu.core.limits import check_memory
 from vecgpu.device.device import Device
 
@@ -56,7 +56,7 @@ class Gpu(Device):
             stream = self._torch_stream() if self._follows_torch else outer
             if is_in_capture and not is_capturing(stream):
                 ours, other = ("torch", "cupy") if self._follows_torch else ("CuPy", "torch")
-                raise cannot_capture(
+                raise CannotCapture(
                     f"the env works on {ours}'s current stream of cuda:{self._index}, and another "
                     f'is being captured. Capture that one, or make the env with output="{other}".'
                 )
@@ -144,7 +144,7 @@ class Gpu(Device):
 
     def _keep_captured_cast(self, tensor: Any) -> None:
         if not is_capturing(self._torch_stream()):
-            raise cannot_capture(
+            raise CannotCapture(
                 "torch has to convert these actions, and its stream is not being captured. "
                 f"Pass float32 actions on cuda:{self._index}."
             )
@@ -155,7 +155,7 @@ class Gpu(Device):
         if sys.is_finalizing():
             return
         if self._is_capturing():
-            raise cannot_capture("it waits for the GPU. Only `step` can be.")
+            raise CannotCapture("it waits for the GPU. Only `step` can be.")
         with self.active() as stream:
             (self._device if every_stream else stream).synchronize()
 
@@ -175,7 +175,7 @@ class Gpu(Device):
 
     def upload(self, array: np.ndarray[Any, Any]) -> AnyArray:
         if is_capturing(self._cupy_stream()):
-            raise cannot_capture("a replay cannot read the host. Pass actions that are on its GPU.")
+            raise CannotCapture("a replay cannot read the host. Pass actions that are on its GPU.")
         return self.xp.array(array, order="C")
 
     def download(self, array: AnyArray) -> np.ndarray[Any, Any]:

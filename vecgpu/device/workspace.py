@@ -9,7 +9,7 @@ import numpy as np
 
 from vecgpu.core.arrays import Placement
 from vecgpu.core.batch import AnyArray
-from vecgpu.core.devices import cannot_capture, is_capturing
+from vecgpu.core.devices import CannotCapture, is_capturing
 from vecgpu.device.device import Device
 from vecgpu.device.fused import elementwise_kernel, fuse
 from vecgpu.device.gpu import Gpu
@@ -94,7 +94,7 @@ class Workspace:
 
     def refuse_capture(self, reason: str) -> None:
         if self.is_capturing():
-            raise cannot_capture(reason)
+            raise CannotCapture(reason)
 
 
 class Setting:

@@ -12,7 +12,7 @@ from gymnasium.vector import AutoresetMode
 from vecgpu.compiler import Program
 from vecgpu.compiler.ir import FLOAT64
 from vecgpu.core.batch import AnyArray, Batch, flatten
-from vecgpu.core.devices import cannot_capture, is_capturing
+from vecgpu.core.devices import CannotCapture, is_capturing
 from vecgpu.core.engine import Settings, still_ended
 from vecgpu.device.gpu import Gpu
 from vecgpu.errors import RUN_AS_PYTHON, CompileError
@@ -134,7 +134,7 @@ class CudaKernel(LoadedKernel):
             with device.borrowing(values) as stream:
                 keeps_results = self.settings.placement.is_on_gpu and not self.settings.copy
                 if not keeps_results and is_capturing(stream):
-                    raise cannot_capture("it needs copy=False, and torch or CuPy results.")
+                    raise CannotCapture("it needs copy=False, and torch or CuPy results.")
                 return self._step_with(reader.shaped(actions, device.take))
         arrays = reader.checked(reader.shaped(actions), self.ended)
         with device.active():

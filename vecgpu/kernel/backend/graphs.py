@@ -12,7 +12,7 @@ import numpy as np
 
 from vecgpu.compiler import Program
 from vecgpu.compiler.tracing.captures import OPT_IN
-from vecgpu.core.devices import cannot_capture
+from vecgpu.core.devices import CannotCapture
 from vecgpu.device.gpu import Gpu
 from vecgpu.introspect.code import is_library
 from vecgpu.introspect.guards import Guard, GuardList
@@ -50,7 +50,7 @@ class Graphs:
         """The number for a launch that is being captured."""
         has_opted_in = program.has_opted_in
         if not has_opted_in and (value := _changeable_value(program)):
-            raise cannot_capture(
+            raise CannotCapture(
                 f"the env reads {value}, and a replay would not see it change. {OPT_IN}, or copy "
                 "the value to an attribute in `__init__` and change it with `set_attr`."
             )

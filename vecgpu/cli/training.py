@@ -1,0 +1,68 @@
+"""`vecgpu train` and `vecgpu evaluate`."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+from gymnasium.error import DependencyNotInstalled
+
+from vecgpu.cli.target import Target, UsageError, blaming_the_command, raised_in
+from vecgpu.training import evaluation, rollout, run_folder
+from vecgpu.training.ranks import is_first_process
+from vecgpu.training.train import train as train_policy
+
+_RUNS = Path("runs")
+
+
+def train(target: Target, name: str) -> int:
+    keywords = dict(target.keywords)
+    folder = Path(str(keywords.pop("run_dir", None) or _new_folder(name)))
+    if (folder / run_folder.CHECKPOINT).exists() and is_first_process():
+        print(f"Resuming the run in {folder}", flush=True)
+    policy = _called(train_policy, target.id, run_dir=folder, **keywords)
+    if not is_first_process() or not len(policy.history["steps"]):
+        return 0
+    steps, seconds = policy.history["steps"][-1], policy.history["seconds"][-1]
+    print(f"Trained for {steps:,} steps, in {seconds:.3g} s.")
+    print(f"Policy: {folder / run_folder.POLICY}\nCurve:  {folder / run_folder.CURVE}", flush=True)
+    ours = inspect.signature(train_policy).parameters
+    for_envs = {name: x for name, x in keywords.items() if name not in ours}
+    try:
+        evaluation.film(policy, target.id, folder / "video.mp4", 0, True, for_envs)
+        print(f"Video:  {folder / 'video.mp4'}")
+    except (evaluation.NoPictures, DependencyNotInstalled) as error:
+        print(f"No video. {error}.")
+    return 0
+
+
+def evaluate(policy: str, target: Target) -> int:
+    path = Path(policy, run_folder.POLICY) if Path(policy).is_dir() else Path(policy)
+    if not path.is_file():
+        raise UsageError(f"There is no file {path}")
+    print(_called(evaluation.evaluate, path, target.id, **target.keywords))
+    return 0
+
+
+def _called(function: Any, /, *args: Any, **keywords: Any) -> Any:
+    """What the trainer itself refuses needs no traceback."""
+    try:
+        with blaming_the_command():
+            return function(*args, **keywords)
+    except (ValueError, TypeError, ImportError, FileExistsError) as error:
+        if not raised_in(error).startswith("vecgpu.training"):
+            raise
+        if raised_in(error) != rollout.__name__:
+            raise UsageError(error) from error
+        print(error, file=sys.stderr)
+        raise SystemExit(1) from None
+
+
+def _new_folder(env: str) -> Path:
+    name = re.sub(r"[^\w.-]", "_", env.rpartition(":")[2])
+    folders = (_RUNS / f"{name}-{number}" for number in itertools.count(1))
+    return next(folder for folder in folders if not folder.exists())

@@ -1,0 +1,91 @@
+"""What a run leaves on disk: its figures, a learning curve, a checkpoint and the policy."""
+
+from __future__ import annotations
+
+import csv
+import hashlib
+import math
+import pickle
+from pathlib import Path
+from typing import Any
+
+from vecgpu.training.history import COLUMNS, Log, Row
+from vecgpu.training.policy import Policy
+from vecgpu.training.policy_file import write_whole
+
+CHECKPOINT, POLICY, CURVE = "checkpoint.pkl", "policy.safetensors", "curve.png"
+CHECKPOINT_VERSION = 1
+_START_AGAIN = "To start a new run, choose another run_dir."
+
+
+def read_checkpoint(folder: Path) -> dict[str, Any] | None:
+    path = folder / CHECKPOINT
+    if not path.exists():
+        if (folder / POLICY).exists():
+            raise FileExistsError(f"{folder} has a policy, and no checkpoint of it. {_START_AGAIN}")
+        return None
+    contents = path.read_bytes()
+    if hashlib.sha256(contents[:-32]).digest() != contents[-32:]:
+        raise ValueError(f"{path} is damaged, so the run cannot go on. {_START_AGAIN}")
+    checkpoint: dict[str, Any] = pickle.loads(contents)
+    if checkpoint["version"] > CHECKPOINT_VERSION:
+        raise ValueError(f"{path} was written by a later release. Upgrade vecgpu.")
+    return checkpoint
+
+
+def check_same_run(folder: Path, saved: dict[str, Any], asked: dict[str, Any]) -> None:
+    for name in {**saved, **asked}:
+        if saved.get(name) != asked.get(name):
+            raise ValueError(
+                f"{folder} holds a run whose {name} is {saved.get(name)!s:.200}, and this one's is "
+                f"{asked.get(name)!s:.200}. To resume it, give the same arguments. {_START_AGAIN}"
+            )
+
+
+class RunFolder:
+    """Figures that a killed run wrote after its last checkpoint are replaced."""
+
+    def __init__(self, path: Path, log: Log) -> None:
+        from tensorboardX import SummaryWriter
+
+        self._path, self._log = path, log
+        path.mkdir(parents=True, exist_ok=True)
+        self._file = (path / "progress.csv").open("w", buffering=1, newline="")
+        self._table = csv.DictWriter(self._file, COLUMNS)
+        self._table.writeheader()
+        self._table.writerows(log.all_rows())
+        self._steps = int(log.latest["steps"]) if log.latest else 0
+        self._events = SummaryWriter(str(path.absolute()), purge_step=self._steps + 1, flush_secs=5)
+
+    def add(self, row: Row) -> None:
+        self._steps = int(row["steps"])
+        self._table.writerow(row)
+        for name, value in row.items():
+            if name != "steps" and not math.isnan(value):
+                self._events.add_scalar(name, value, self._steps)
+
+    def write_checkpoint(self, checkpoint: dict[str, Any], policy: Policy) -> None:
+        contents = pickle.dumps({"version": CHECKPOINT_VERSION} | checkpoint)
+        write_whole(self._path / CHECKPOINT, contents + hashlib.sha256(contents).digest())
+        policy.save(self._path / POLICY)
+
+    def close(self, policy: Policy) -> None:
+        with self._file, self._events:
+            if self._log.latest:
+                policy.save(self._path / POLICY)
+                if self._log.latest["steps"] > self._steps:
+                    self.add(self._log.latest)
+                draw_curve(policy, self._path / CURVE)
+
+
+def draw_curve(policy: Policy, path: Path) -> None:
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import EngFormatter
+
+    history, figure = policy.history, Figure((6, 3.6), 120, layout="constrained")
+    axes = figure.subplots()
+    axes.plot(history["steps"], history["returns"])
+    axes.set(xlabel=f"Steps, in {history['seconds'][-1]:.3g} s", ylabel="Mean return")
+    axes.xaxis.set_major_formatter(EngFormatter())
+    axes.grid(alpha=0.3)
+    figure.savefig(path)

@@ -1,0 +1,114 @@
+"""What a run counts from one rollout to the next, and the advantages that follow from it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from vecgpu.core.batch import AnyArray
+from vecgpu.training.rollout import Rollout, scan
+from vecgpu.training.settings import MOST_DEVIATIONS
+
+# An array's sum over all processes.
+Total = Callable[[AnyArray], AnyArray]
+
+# The mean return is over each copy's latest episodes, and at least this many in all.
+_EPISODES_IN_A_MEAN = 64
+
+
+class Moments:
+    """The running mean and variance of each column."""
+
+    def __init__(self, rollout: Rollout, width: int, total: Total) -> None:
+        self._xp, self._total = rollout.xp, total
+        self.state = rollout.zeros(3, width, dtype="float64")
+
+    def add(self, rows: AnyArray) -> None:
+        count, mean, variance = self.state
+        offsets = rows - mean
+        sums = [self._xp.full_like(count, len(rows)), offsets.sum(0), (offsets * offsets).sum(0)]
+        added, first, second = self._total(self._xp.stack(sums))
+        shift = first / (count + added)
+        variance[...] = (variance * count + second) / (count + added) - shift * shift
+        mean += shift
+        count += added
+
+    def scale(self) -> AnyArray:
+        return (abs(self.state[2]) + 1e-8) ** -0.5
+
+
+class Statistics:
+    def __init__(self, rollout: Rollout, total: Total) -> None:
+        self._rollout, self._total = rollout, total
+        xp, copies = rollout.xp, rollout.settings.num_envs
+        self._features = Moments(rollout, rollout.inputs.width, total)
+        self._discounted = Moments(rollout, 1, total)
+        self._is_continuous = xp.asarray(rollout.inputs.is_continuous, device=rollout.device)
+        # Each copy's episode so far: its return, length and discounted return.
+        self._running = rollout.zeros(3, copies, dtype="float64")
+        self._discounts = rollout.zeros(3, 1, dtype="float64") + 1
+        self._discounts[2] = rollout.settings.gamma
+        # The return and length of each copy's latest episodes, in a ring, and a row for the rest.
+        self._kept = math.ceil(_EPISODES_IN_A_MEAN / copies)
+        self._latest = rollout.zeros(2, self._kept + 1, copies, dtype="float64")
+        self._episodes = rollout.zeros(copies, dtype="int64")
+        self._copies = xp.arange(copies, device=rollout.device)
+
+    @property
+    def state(self) -> list[AnyArray]:
+        moments = self._features.state, self._discounted.state
+        return [*moments, self._running, self._latest, self._episodes]
+
+    def prepare_update(self) -> None:
+        """Count the rollout's episodes, and give it advantages and the critic's targets."""
+        rollout, settings, xp = self._rollout, self._rollout.settings, self._rollout.xp
+        rollout.ended[...] = rollout.terminated | rollout.truncated
+        is_step = xp.asarray(~rollout.ended[:-1], dtype=xp.float64)
+        rewards = rollout.rewards * is_step
+        terms = xp.stack([rewards, is_step, rewards], 1)
+        factors = is_step[:, None] * self._discounts
+        terms[0] += factors[0] * self._running
+        running = scan(terms, factors)
+        self._running[...] = running[-1]
+        self._count_episodes(running[:, 0], running[:, 1])
+        if settings.normalize_rewards:
+            self._discounted.add(running[:, 2].reshape(-1, 1))
+            rewards = xp.clip(rewards * self._discounted.scale(), -MOST_DEVIATIONS, MOST_DEVIATIONS)
+
+        values = rollout.values
+        errors = rewards + settings.gamma * values[1:] * ~rollout.terminated[1:] - values[:-1]
+        decay = settings.gamma * settings.gae_lambda * is_step
+        advantages = scan(errors * is_step, decay, backwards=True)
+        rollout.targets[...] = values[:-1] + advantages
+        sums = xp.stack([is_step.sum(), advantages.sum(), (advantages * advantages).sum()])
+        count, first, second = self._total(sums)
+        mean, square = first / (count + 1e-30), second / (count + 1e-30)
+        rollout.advantages[...] = (advantages - mean) / (abs(square - mean * mean) ** 0.5 + 1e-8)
+
+    def update_normalisation(self) -> None:
+        """This comes after an update, which must see the inputs that its rollout saw."""
+        rollout, where = self._rollout, self._rollout.xp.where
+        if rollout.settings.normalize_observations and rollout.inputs.is_continuous.any():
+            self._features.add(rollout.features[1:].reshape(-1, rollout.inputs.width))
+            rollout.mean[...] = where(self._is_continuous, self._features.state[1], 0)
+            rollout.scale[...] = where(self._is_continuous, self._features.scale(), 1)
+
+    def _count_episodes(self, returns: AnyArray, lengths: AnyArray) -> None:
+        ended, xp = self._rollout.ended[1:], self._rollout.xp
+        numbers = self._episodes + ended.cumsum(0)
+        self._episodes[...] = numbers[-1]
+        is_kept = ended & (numbers > self._episodes - self._kept)
+        rows = xp.where(is_kept, (numbers - 1) % self._kept, self._kept)
+        self._latest[0, rows, self._copies] = returns
+        self._latest[1, rows, self._copies] = lengths
+
+    def summary(self) -> AnyArray:
+        """Sums: of the latest returns, their lengths, their count, and the copies that have any."""
+        returns, lengths = self._latest[:, :-1]
+        counts = lengths.clip(0, 1)
+        sums = [returns.sum(), lengths.sum(), counts.sum(), counts[0].sum()]
+        return self._total(self._rollout.xp.stack(sums))
+
+    def forget(self, copies: AnyArray) -> None:
+        """Drop the unfinished episodes of the copies that a mask marks."""
+        self._running[:, copies] = 0

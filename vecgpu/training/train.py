@@ -1,0 +1,209 @@
+"""`train`: checks its arguments, and puts together the envs, a learner and a run."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from vecgpu.api.options import keywords_for_env
+from vecgpu.core.arrays import Placement, require, resolve_placement
+from vecgpu.core.limits import usable_cores
+from vecgpu.errors import FallbackWarning
+from vecgpu.factory.env_factory import EnvFactory
+from vecgpu.kernel.backend.build import NoCompiler
+from vecgpu.training import masks, run_folder
+from vecgpu.training.envs import factory_for, make_envs, seeded_globally
+from vecgpu.training.model import Model
+from vecgpu.training.policy import Policy
+from vecgpu.training.policy_file import described
+from vecgpu.training.ppo import PPO, Learner
+from vecgpu.training.ranks import Ranks, TorchRanks, is_under_torchrun
+from vecgpu.training.rollout import Rollout
+from vecgpu.training.run import Run
+from vecgpu.training.settings import Hyperparameters, Limits, checked_number, checked_seed
+from vecgpu.training.simd_learner import SimdLearner
+from vecgpu.training.spaces import Inputs, Outputs
+
+# Past these, torch's matrix products are about as fast, and use more cores.
+_WIDEST_HIDDEN, _WIDEST_END = 128, 4096
+_NEEDS_TORCH = (
+    "CUDA, torchrun, images, your own network and wide layers need the torch learner. Install "
+    'vecgpu\'s "torch" extra'
+)
+
+
+def train(
+    id: Any,
+    steps: float | None = None,
+    *,
+    target: float | None = None,
+    seconds: float | None = None,
+    seed: int | None = None,
+    num_envs: int = 64,
+    rollout_steps: int = 16,
+    epochs: int = 4,
+    minibatches: int = 4,
+    hidden: Sequence[int] = (64, 64),
+    learning_rate: float = 1e-3,
+    gamma: float = 0.99,
+    gae_lambda: float = 0.9,
+    clip_range: float = 0.2,
+    ent_coef: float = 0.003,
+    vf_coef: float = 0.5,
+    max_grad_norm: float = 0.5,
+    normalize_observations: bool = True,
+    normalize_rewards: bool = True,
+    network: Any = None,
+    learner: str | None = None,
+    device: Any = None,
+    cuda_graphs: bool = True,
+    callback: Callable[[Any], Any] | None = None,
+    progress: bool = True,
+    run_dir: str | os.PathLike[str] | None = None,
+    checkpoint_seconds: float = 30,
+    **keywords: Any,
+) -> Policy:
+    """Train a policy with PPO. Ctrl-C returns the policy so far, and an error has it as `.policy`.
+
+    Args:
+        id: Whatever `make_vec` takes.
+        steps, target, seconds: Training ends at the first of these. `target` is a mean return.
+            With none, it ends at the spec's reward threshold, or after a million steps.
+        seed: The same seed gives the same weights.
+        num_envs, rollout_steps: An update learns from this many steps of this many copies.
+        epochs, minibatches: It goes through them so many times, in so many parts.
+        hidden: The widths of the tanh layers, which the actor and the critic each have.
+        learning_rate, gamma, gae_lambda, clip_range, ent_coef, vf_coef, max_grad_norm: As in SB3.
+        normalize_observations, normalize_rewards: By running statistics.
+        network: A torch module from observations to features, which comes before those layers.
+        learner: "simd" or "torch". By default, "simd" takes small networks on the CPU.
+        device: "cpu", "cuda", "cuda:1" or "auto", for the envs and the learner.
+        cuda_graphs: Turn this off for a `network` that cannot be captured.
+        callback: Called after each update, with its figures, `envs` and `policy`. False stops.
+        progress: Whether to show a progress bar.
+        run_dir: A folder for logs, a curve, the policy and a checkpoint. A run in it is resumed.
+        checkpoint_seconds: The time between two checkpoints.
+        **keywords: For `make_vec` and the env, such as `wrappers`, `num_workers` and `env_kwargs`.
+    """
+    given = {name: x for name, x in locals().items() if name not in ("id", "keywords")}
+    defaults = train.__kwdefaults__ or {}
+    factory = factory_for(id, keywords, {k for k, x in given.items() if x is not defaults.get(k)})
+    if len(factory.factories) > 1 and num_envs == defaults["num_envs"]:
+        given["num_envs"] = len(factory.factories)
+    settings = Hyperparameters(**{name: given[name] for name in Hyperparameters.__annotations__})
+    limits = Limits.of(steps, target, seconds, factory.spec and factory.spec.reward_threshold)
+    seed, interval = checked_seed(seed), checked_number("checkpoint_seconds", checkpoint_seconds, 0)
+    if callback is not None and not callable(callback):
+        raise TypeError(f"callback must be a function of one argument, not {callback!r}")
+    placement = _placement(device, learner, network)
+
+    with ExitStack() as stack:
+        if placement.is_on_gpu:
+            stack.enter_context(placement.current())
+        ranks = TorchRanks(placement.is_on_gpu) if is_under_torchrun() else Ranks()
+        path = None if run_dir is None else Path(run_dir)
+        saved = ranks.of_first(
+            run_folder.read_checkpoint(path) if path and not ranks.rank else None
+        )
+        if seed is None:
+            seed = saved["identity"]["seed"] if saved else ranks.of_first(secrets.randbits(62))
+        rng = np.random.default_rng([seed, ranks.rank])
+        stack.enter_context(seeded_globally(rng))
+
+        where = {"device": placement.device} if placement.output == "torch" else {}
+        envs = stack.enter_context(make_envs(id, factory, settings.num_envs, keywords | where))
+        inputs = Inputs(envs.single_observation_space, is_raw=network is not None)
+        outputs = Outputs(envs.single_action_space)
+        first = envs.reset(seed=int(rng.integers(2**31 - settings.num_envs)))
+        source = masks.source_of(inputs.space, outputs, first[1])
+        is_normalized = bool(settings.normalize_observations)
+        model = Model(inputs, outputs, settings.hidden, source, is_normalized, network)
+        xp = require("torch", _NEEDS_TORCH) if where else np
+        rollout = Rollout(xp, placement.device, settings, model)
+        threads = int(keywords.get("num_workers") or usable_cores())
+        chosen = stack.enter_context(closing(_learner(learner, rollout, rng, ranks, threads)))
+        ppo = PPO(envs, rollout, chosen, ranks)
+        ppo.take_reset(first)
+        if placement.is_on_gpu and cuda_graphs:
+            # A callback may change the env in ways that a graph cannot follow.
+            _use_graphs(ppo, with_envs=envs.vectorization_mode == "kernel" and callback is None)
+
+        identity = _identity(factory, keywords, ppo) if path else {}
+        identity |= {"seed": seed, "number of processes": ranks.count}
+        run = Run(ppo, ranks, limits, callback, path, interval, identity)
+        if path and saved:
+            run_folder.check_same_run(path, saved["identity"], identity)
+            run.resume(saved)
+        return run.to_its_end(progress)
+
+
+def _placement(device: Any, learner: str | None, network: Any) -> Placement:
+    """Tensors, where it is known that the learner is torch's before the spaces are."""
+    if learner not in (None, "simd", "torch"):
+        raise ValueError(f'learner must be "simd", "torch" or None, not {learner!r}')
+    if network is not None and not isinstance(network, require("torch", _NEEDS_TORCH).nn.Module):
+        raise TypeError(f"network must be an instance of torch.nn.Module, not {network!r}")
+    is_on_cpu = str(device) in ("None", "cpu") or (device == "auto" and not find_spec("torch"))
+    placement = Placement() if is_on_cpu else resolve_placement(device, "torch")
+    if is_under_torchrun() and placement.is_on_gpu and ":" not in str(device):
+        placement = resolve_placement(f"cuda:{os.environ['LOCAL_RANK']}", "torch")
+    if placement.is_on_gpu or learner == "torch" or network is not None or is_under_torchrun():
+        require("torch", _NEEDS_TORCH)
+        return Placement("torch", placement.gpu)
+    return Placement()
+
+
+def _learner(
+    name: str | None, rollout: Rollout, rng: np.random.Generator, ranks: Ranks, threads: int
+) -> Learner:
+    model = rollout.model
+    is_possible = rollout.xp is np and not model.inputs.raw
+    is_small = max(model.hidden, default=0) <= _WIDEST_HIDDEN
+    is_small &= max(model.inputs.width, model.outputs.width) <= _WIDEST_END
+    if name == "simd" and not is_possible:
+        raise ValueError(f'Leave out learner="simd". {_NEEDS_TORCH}, if you have not.')
+    if is_possible and (name == "simd" or is_small or not find_spec("torch")):
+        try:
+            return SimdLearner(rollout, rng, threads)
+        except NoCompiler as error:
+            advice = 'Install g++ or clang++, or vecgpu\'s "compiler" extra'
+            if name == "simd" or not find_spec("torch"):
+                message = f'train needs a C++ compiler or torch. {advice}, or its "torch" extra.'
+                raise NoCompiler(message) from error
+            message = f"Training in torch, which is slower, for lack of a C++ compiler. {advice}."
+            warnings.warn(message, FallbackWarning, stacklevel=3)
+    require("torch", _NEEDS_TORCH)
+    from vecgpu.training.torch_learner import TorchLearner
+
+    return TorchLearner(rollout, rng, ranks)
+
+
+def _use_graphs(ppo: PPO, with_envs: bool) -> None:
+    from vecgpu.training.graphs import Replayed
+
+    ppo.learn = Replayed(ppo.learn)
+    if with_envs:
+        ppo.collect = Replayed(ppo.collect)
+
+
+def _identity(factory: EnvFactory, keywords: dict[str, Any], ppo: PPO) -> dict[str, Any]:
+    model, creator = ppo.rollout.model, factory.spec or factory.creators[0]
+    arguments = keywords_for_env(keywords).items()
+    return {
+        "env": getattr(creator, "id", None) or getattr(creator, "__qualname__", None),
+        **{f"`{name}`": x for name, x in arguments if isinstance(x, int | float | str)},
+        "observation space": described(model.inputs.space),
+        "action space": described(model.outputs.space),
+        "learner": "simd" if isinstance(ppo.learner, SimdLearner) else "torch",
+        "device": str(ppo.rollout.device).partition(":")[0],
+        "network": {name: list(x.shape) for name, x in ppo.weights.items() if "network." in name},
+        **vars(ppo.rollout.settings),
+    }
