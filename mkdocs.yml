@@ -12,9 +12,10 @@ nav:
   - platforms.md
   - tutorial.md
   - How to:
+      - how-to/train.md
       - how-to/compile.md
       - how-to/debug.md
-      - how-to/train.md
+      - how-to/own-loop.md
       - how-to/sb3.md
       - how-to/rllib.md
       - how-to/rlpyt.md
@@ -25,6 +26,7 @@ nav:
       - how-to/gpu.md
   - Reference:
       - reference/api.md
+      - reference/training.md
       - reference/command.md
       - reference/differences.md
       - reference/kernels.md

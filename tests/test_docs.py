@@ -13,11 +13,13 @@ PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 TRAINER_PAGES = {"docs/how-to/rllib.md", "docs/how-to/rlpyt.md"}
 # These import torch, or build large kernels.
 SLOW_PAGES = [
+    "README.md",
     "docs/tutorial.md",
     "docs/how-to/many-agents.md",
     "docs/how-to/rlpyt.md",
     "docs/how-to/sb3.md",
     "docs/how-to/train.md",
+    "docs/how-to/own-loop.md",
     "docs/reference/envs.md",
     "docs/reference/multi-agent-env.md",
 ]

@@ -182,7 +182,9 @@ class Any(gym.Env):
         is_binary = isinstance(space, spaces.MultiBinary)
         sizes = np.full(space.shape, 2) if is_binary else getattr(space, "nvec", None)
         sizes = np.ravel(space.n if sizes is None else sizes)
-        self.masks = [self.np_random.permutation(size) <= size // 3 for size in sizes]
+        self.masks = [
+            self.np_random.permutation(size) <= self.np_random.integers(size) for size in sizes
+        ]
         return self.observation_space.sample(), {"action_mask": np.concatenate(self.masks)}
 
 

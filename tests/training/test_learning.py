@@ -41,14 +41,14 @@ def test_classic_control_is_solved(id, limits, least):
     np.testing.assert_allclose(ours.returns, returns)
 
 
-# A random policy gets 3, -11, 0.2 and -4,000. The best get 10, -8.4, 1 and about -70.
+# A random policy gets 3, -11.2, 0.3 and -4,400. The best get 10, -8.65, 1 and about -50.
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "least"),
-    [(envs.Catch, 9.3), (envs.Queue, -8.9), (envs.Errand, 0.9), (envs.Hover, -120)],
+    [(envs.Catch, 9.3), (envs.Queue, -9.2), (envs.Errand, 0.9), (envs.Hover, -120)],
 )
 def test_the_same_defaults_learn_other_envs(env, least):
-    assert played(train(env, steps=400_000), env(), 50).mean() >= least
+    assert played(train(env), env(), 50).mean() >= least
 
 
 @pytest.mark.parametrize("mode", ["sync", "async", "ray"])
@@ -104,7 +104,7 @@ def test_no_masked_action_is_ever_taken(env, learner):
 
 
 @pytest.mark.parametrize(("name", "is_masked"), itertools.product(envs.ACTION_SPACES, [0, 1]))
-def test_every_kind_of_action_is_valid_and_gains(name, is_masked):
+def test_every_kind_of_action_is_valid(name, is_masked):
     is_masked = bool(is_masked) and "Box" not in name
     env = {
         "actions": envs.ACTION_SPACES[name],

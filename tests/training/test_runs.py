@@ -1,7 +1,6 @@
 """Limits, callbacks, errors, run folders and resuming."""
 
 import csv
-import os
 import random
 import shutil
 import signal
@@ -205,16 +204,12 @@ def test_bad_arguments_say_why(id, keywords, message):
 
 
 def scalars_in(folder, tag):
-    """As TensorBoard reads them: a restart drops what was written from its step on."""
-    found = {}
-    for path in sorted(folder.glob("events.*"), key=os.path.getmtime):
-        rest = path.read_bytes()
-        while len(rest) > 12:
-            (size,) = struct.unpack("<Q", rest[:8])
-            event, rest = Event.FromString(rest[12 : 12 + size]), rest[16 + size :]
-            if event.HasField("session_log"):
-                found = {step: x for step, x in found.items() if step < event.step}
-            found |= {event.step: x.simple_value for x in event.summary.value if x.tag == tag}
+    (path,) = folder.glob("events.*")
+    found, rest = {}, path.read_bytes()
+    while rest:
+        (size,) = struct.unpack("<Q", rest[:8])
+        event, rest = Event.FromString(rest[12 : 12 + size]), rest[16 + size :]
+        found.update((event.step, x.simple_value) for x in event.summary.value if x.tag == tag)
     return found
 
 
@@ -264,7 +259,8 @@ def test_a_checkpoint_of_version_1_still_resumes(tmp_path):
     shutil.copy(ROOT / "tests/training/stored/checkpoint-v1.pkl", tmp_path / "checkpoint.pkl")
     policy = train("CartPole-v1", steps=31_000, hidden=(24, 16), run_dir=tmp_path)
     assert policy.history["steps"][-2:].tolist() == [30_720, 31_744]
-    assert policy.history["returns"][-1] > policy.history["returns"][-2] > 40
+    assert policy.history["returns"][-1] > 150
+    assert vecgpu.evaluate(policy, "CartPole-v1", seed=0).returns.mean() > 100
 
 
 def test_another_runs_folder_is_left_as_it_is(tmp_path):

@@ -50,8 +50,8 @@ def make_envs(id: Any, factory: EnvFactory, count: int, keywords: dict[str, Any]
     if not is_batched and keywords.get("vectorization_mode") != "vector_entry_point":
         # `make_vec` says what is wrong with one wrapper in place of a list.
         wrappers = wrappers if callable(wrappers) else [*wrappers, with_masks_in_info]
-    chosen = {"wrappers": wrappers, "copy": False, "autoreset_mode": "NextStep"}
-    return make_vec(id, count, **keywords | chosen)
+    keywords = keywords | {"wrappers": wrappers}
+    return make_vec(id, count, copy=False, autoreset_mode="NextStep", **keywords)
 
 
 def global_rng_states() -> tuple[Any, Any]:

@@ -23,9 +23,10 @@ class MasksInInfo(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)
-        self.owner: Any = env
-        while not hasattr(self.owner, "action_masks"):
-            self.owner = self.owner.env
+        owner: Any = env
+        while not hasattr(owner, "action_masks"):
+            owner = owner.env
+        self.owner = owner
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         observation, _ = self.env.reset(seed=seed, options=options)

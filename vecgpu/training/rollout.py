@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box
 
 from vecgpu.core.arrays import to_numpy
 from vecgpu.core.batch import AnyArray, flatten
@@ -56,8 +57,7 @@ class Rollout:
 
         self._codes = xp.asarray(inputs.codes, device=device)
         self._scaling = xp.asarray(outputs.scaling, device=device)
-        self._is_one_row = not inputs.raw and inputs.is_continuous.all()
-        self._is_one_row &= inputs.space.shape == (inputs.width,)
+        self._is_one_row = isinstance(inputs.space, Box) and inputs.space.shape == (inputs.width,)
 
     def zeros(self, *shape: int, dtype: str = "float32") -> AnyArray:
         return self.xp.zeros(shape, dtype=getattr(self.xp, dtype), device=self.device)

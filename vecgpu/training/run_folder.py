@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import hashlib
 import math
+import os
 import pickle
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from vecgpu.training.policy_file import write_whole
 
 CHECKPOINT, POLICY, CURVE = "checkpoint.pkl", "policy.safetensors", "curve.png"
 CHECKPOINT_VERSION = 1
+_OURS = ".vecgpu"
 _START_AGAIN = "To start a new run, choose another run_dir."
 
 
@@ -43,7 +45,7 @@ def check_same_run(folder: Path, saved: dict[str, Any], asked: dict[str, Any]) -
 
 
 class RunFolder:
-    """Figures that a killed run wrote after its last checkpoint are replaced."""
+    """A resumed run writes its figures again, since a killed one may have written more or fewer."""
 
     def __init__(self, path: Path, log: Log) -> None:
         from tensorboardX import SummaryWriter
@@ -53,9 +55,14 @@ class RunFolder:
         self._file = (path / "progress.csv").open("w", buffering=1, newline="")
         self._table = csv.DictWriter(self._file, COLUMNS)
         self._table.writeheader()
-        self._table.writerows(log.all_rows())
-        self._steps = int(log.latest["steps"]) if log.latest else 0
-        self._events = SummaryWriter(str(path.absolute()), purge_step=self._steps + 1, flush_secs=5)
+        for old in path.glob(f"events.out.tfevents.*{_OURS}"):
+            old.unlink()
+        self._events = SummaryWriter(
+            os.path.abspath(path), purge_step=0, flush_secs=5, filename_suffix=_OURS
+        )
+        self._steps = 0
+        for row in log.all_rows():
+            self.add(row)
 
     def add(self, row: Row) -> None:
         self._steps = int(row["steps"])

@@ -19,62 +19,62 @@ from vecgpu.training.model import Weights, first_weights, layer_shapes
 from vecgpu.training.rollout import Rollout
 
 _HEADERS = Path(__file__).with_name("runtime")
-_C_TYPES = {"float32": "float", "int64": "i64", "bool": "bool"}
 # Each shard of a minibatch has a gradient of its own, which costs about as much as five rows.
 _ROWS_IN_A_SHARD, _MOST_SHARDS = 480, 16
+
+# The fields of C++'s `Arguments`, by type: the rollout's, the settings', and the learner's own.
+_FIELDS = [
+    ("float*", "features noise log_probabilities values advantages targets mean scale"),
+    ("Sample*", "samples"),
+    ("bool*", "masks ended"),
+    ("i64*", "order"),
+    ("i64", "num_envs rollout_steps epochs minibatches"),
+    ("float", "learning_rate clip_range ent_coef vf_coef max_grad_norm"),
+    ("float*", "weights moments gradients transposed tiles losses"),
+    ("i64*", "rows adam_steps"),
+    ("i64", "shards tile_size transposed_size count offered taken finished wants_help"),
+]
+_TYPES = {name: kind for kind, names in _FIELDS for name in names.split()}
+_NUMBERS = {"i64": ctypes.c_int64, "float": ctypes.c_float}
+
+
+class _Arguments(ctypes.Structure):
+    _fields_ = [(name, _NUMBERS.get(kind, ctypes.c_void_p)) for name, kind in _TYPES.items()]
 
 
 class SimdLearner:
     def __init__(self, rollout: Rollout, rng: np.random.Generator, most_threads: int) -> None:
         self._rollout, self._rng = rollout, rng
-        settings, inputs, outputs = rollout.settings, rollout.inputs.width, rollout.outputs
-        shards = min(
-            max(settings.rows // settings.minibatches // _ROWS_IN_A_SHARD, 1), _MOST_SHARDS
-        )
+        settings, inputs, outputs = rollout.settings, rollout.inputs.width, rollout.outputs.width
+        self._library = load_library(_source(rollout), ("-ffp-contract=fast",))
+        self._lanes: int = self._library.vg_lanes()
+        shards = settings.rows // settings.minibatches // _ROWS_IN_A_SHARD
+        shards = min(max(shards, 1), _MOST_SHARDS)
         threads = min(most_threads, 2 * shards)
         # One executor for each, since a thread has a tile to itself.
         self._helpers = [ThreadPoolExecutor(1, "vecgpu-learner") for _ in range(threads - 1)]
 
-        shared = "features masks ended noise samples log_probabilities values advantages targets"
-        arrays = {name: getattr(rollout, name) for name in f"{shared} order mean scale".split()}
-        own = dict.fromkeys(["weights", "moments", "gradients", "transposed", "tiles", "losses"])
-        dtypes = {name: x.dtype.name for name, x in arrays.items()} | dict.fromkeys(own, "float32")
-        dtypes |= {"rows": "int64", "adam_steps": "int64"}
-        counts = "num_envs rollout_steps epochs minibatches shards tile_size transposed_size count"
-        fields = [(name, ctypes.c_void_p, f"{_C_TYPES[x]}*") for name, x in dtypes.items()]
-        fields += [(name, ctypes.c_int64, "i64") for name in counts.split()]
-        rates = ("learning_rate", "clip_range", "ent_coef", "vf_coef", "max_grad_norm")
-        fields += [(name, ctypes.c_float, "float") for name in rates]
-        crew = ("offered", "taken", "finished", "wants_help")
-        fields += [(name, ctypes.c_int64, "i64") for name in crew]
-        self._library = load_library(_source(rollout, fields), ("-ffp-contract=fast",))
-
-        self._lanes = self._library.vg_lanes()
-        widths = [self._padded(x) for x in (inputs, *settings.hidden, outputs.width)]
-        self._size = self._lay_out()
-        sizes = {
-            "shards": shards,
-            "tile_size": self._library.vg_tile_rows() * sum(widths),
-            "transposed_size": sum(map(math.prod, itertools.pairwise(widths))),
-        }
-        self._arrays = arrays = arrays | {
-            "weights": _aligned(self._size),
-            "moments": _aligned(2 * self._size),
-            "gradients": _aligned(shards * self._size),
-            "transposed": _aligned(2 * sizes["transposed_size"]),
-            "tiles": _aligned(threads * sizes["tile_size"]),
+        size, widths = self._lay_out(), [*map(self._padded, (inputs, *settings.hidden, outputs))]
+        tile = self._library.vg_tile_rows() * sum(widths)
+        transposed = sum(map(math.prod, itertools.pairwise(widths)))
+        self._arrays = {
+            "weights": _aligned(size),
+            "moments": _aligned(2 * size),
+            "gradients": _aligned(shards * size),
+            "transposed": _aligned(2 * transposed),
+            "tiles": _aligned(threads * tile),
             "losses": np.zeros((2 * shards, len(constants.LOSSES)), np.float32),
             "rows": np.zeros(settings.rows + 1, np.int64),
             "adam_steps": np.zeros(1, np.int64),
         }
-        given = {name: x.ctypes.data if x.size else None for name, x in arrays.items()}
-        given |= sizes | vars(settings)
-        struct = type("Arguments", (ctypes.Structure,), {"_fields_": [x[:2] for x in fields]})
-        self._arguments = struct(*(given.get(name, 0) for name, _, _ in fields))
+        self._arguments = _Arguments(shards=shards, tile_size=tile, transposed_size=transposed)
+        for name, value in (vars(rollout) | vars(settings) | self._arrays).items():
+            if name in _TYPES and np.size(value):  # with no masks, their pointer stays null
+                setattr(self._arguments, name, value.ctypes.data if np.ndim(value) else value)
         self._address = ctypes.byref(self._arguments)
 
-        self.parameters = self.by_name(arrays["weights"])
-        for name, values in first_weights(rng, inputs, settings.hidden, outputs.width).items():
+        self.parameters = self.by_name(self._arrays["weights"])
+        for name, values in first_weights(rng, inputs, settings.hidden, outputs).items():
             self.parameters[name][...] = values
         self._numbers = np.broadcast_to(np.arange(settings.rows), rollout.order.shape)
 
@@ -82,6 +82,7 @@ class SimdLearner:
         return -(-width // self._lanes) * self._lanes
 
     def _lay_out(self) -> int:
+        """Place the parameters in one array, as network.h does, and return its size."""
         rollout, hidden = self._rollout, self._rollout.settings.hidden
         inputs, outputs = rollout.inputs.width, rollout.outputs
         shapes = layer_shapes("actor", [inputs, *hidden, outputs.width])
@@ -95,7 +96,7 @@ class SimdLearner:
 
     def by_name(self, flat: AnyArray) -> Weights:
         """Views of an array that is laid out as the parameters are, in torch's shapes."""
-        views = {}
+        views: Weights = {}
         for name, (start, after, before) in self._places.items():
             rows = flat[start : start + (before + 1) * self._padded(after)].reshape(before + 1, -1)
             weight, bias = rows[:-1, :after].T, rows[-1, :after]
@@ -163,7 +164,7 @@ def _aligned(count: int) -> AnyArray:
     return floats[-floats.ctypes.data % 64 // 4 :][:count]
 
 
-def _source(rollout: Rollout, fields: list[tuple[str, Any, str]]) -> str:
+def _source(rollout: Rollout) -> str:
     outputs = rollout.outputs
     values = {
         "kInputs": rollout.inputs.width,
@@ -182,7 +183,8 @@ def _source(rollout: Rollout, fields: list[tuple[str, Any, str]]) -> str:
         "namespace vg {",
         *(f"constexpr auto {name} = {value};" for name, value in values.items()),
         f"constexpr int kSizes[] = {{{', '.join(map(str, outputs.sizes))}}};",
-        f"struct Arguments {{ {' '.join(f'{kind} {name};' for name, _, kind in fields)} }};",
+        f"using Sample = {'float' if outputs.is_gaussian else 'i64'};",
+        f"struct Arguments {{ {' '.join(f'{kind} {name};' for name, kind in _TYPES.items())} }};",
         "}",
         (_HEADERS / "learner.h").read_text(),
     ]

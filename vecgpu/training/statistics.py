@@ -14,13 +14,15 @@ Total = Callable[[AnyArray], AnyArray]
 
 # The mean return is over each copy's latest episodes, and at least this many in all.
 _EPISODES_IN_A_MEAN = 64
+# The large costs of early, clumsy play must not drown the small ones that are left later.
+_UPDATES_IN_A_REWARD_SCALE = 50
 
 
 class Moments:
-    """The running mean and variance of each column."""
+    """The running mean and variance of each column, over about `memory` calls of `add`."""
 
-    def __init__(self, rollout: Rollout, width: int, total: Total) -> None:
-        self._xp, self._total = rollout.xp, total
+    def __init__(self, rollout: Rollout, width: int, total: Total, memory: float) -> None:
+        self._xp, self._total, self._memory = rollout.xp, total, memory
         self.state = rollout.zeros(3, width, dtype="float64")
 
     def add(self, rows: AnyArray) -> None:
@@ -31,7 +33,7 @@ class Moments:
         shift = first / (count + added)
         variance[...] = (variance * count + second) / (count + added) - shift * shift
         mean += shift
-        count += added
+        count[...] = self._xp.minimum(count + added, self._memory * added)
 
     def scale(self) -> AnyArray:
         return (abs(self.state[2]) + 1e-8) ** -0.5
@@ -41,8 +43,8 @@ class Statistics:
     def __init__(self, rollout: Rollout, total: Total) -> None:
         self._rollout, self._total = rollout, total
         xp, copies = rollout.xp, rollout.settings.num_envs
-        self._features = Moments(rollout, rollout.inputs.width, total)
-        self._discounted = Moments(rollout, 1, total)
+        self._features = Moments(rollout, rollout.inputs.width, total, math.inf)
+        self._discounted = Moments(rollout, 1, total, _UPDATES_IN_A_REWARD_SCALE)
         self._is_continuous = xp.asarray(rollout.inputs.is_continuous, device=rollout.device)
         # Each copy's episode so far: its return, length and discounted return.
         self._running = rollout.zeros(3, copies, dtype="float64")

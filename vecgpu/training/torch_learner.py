@@ -50,7 +50,7 @@ class TorchLearner:
         parameters = list(self.parameters.values())
         # All gradients are views of one tensor, which is clipped and sent whole.
         self._gradient = torch.zeros(sum(x.numel() for x in parameters), device=device)
-        parts = self._gradient.split([x.numel() for x in parameters])
+        parts = torch.split(self._gradient, [x.numel() for x in parameters])
         for parameter, part in zip(parameters, parts, strict=True):
             parameter.data = parameter.data.contiguous()
             parameter.grad = part.view_as(parameter)
@@ -129,7 +129,7 @@ class TorchLearner:
         is_step = ~self._rows("ended")[rows]
         return (torch.stack(by_row) * is_step).sum(1) / is_step.sum().clamp(min=1)
 
-    @torch.enable_grad()  # type: ignore[no-untyped-call]
+    @torch.enable_grad()
     def update(self) -> Tensor:
         settings, gradient = self._settings, self._gradient
         total = gradient.new_zeros(len(LOSSES))
@@ -143,9 +143,8 @@ class TorchLearner:
                 gradient *= (settings.max_grad_norm / (gradient.norm() + 1e-6)).clamp(max=1)
                 self._optimizer.step()
                 total += losses.detach()
-        return self._ranks.total(total) / (
-            settings.epochs * settings.minibatches * self._ranks.count
-        )
+        self._ranks.total(total)
+        return total / (settings.epochs * settings.minibatches * self._ranks.count)
 
     def weights(self) -> Weights:
         return {name: x.clone() for name, x in self._policy.state_dict().items()}

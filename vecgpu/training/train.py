@@ -99,7 +99,7 @@ def train(
     if len(factory.factories) > 1 and num_envs == defaults["num_envs"]:
         given["num_envs"] = len(factory.factories)
     settings = Hyperparameters(**{name: given[name] for name in Hyperparameters.__annotations__})
-    limits = Limits.of(steps, target, seconds, factory.spec and factory.spec.reward_threshold)
+    limits = Limits.of(steps, target, seconds, getattr(factory.spec, "reward_threshold", None))
     seed, interval = checked_seed(seed), checked_number("checkpoint_seconds", checkpoint_seconds, 0)
     if callback is not None and not callable(callback):
         raise TypeError(f"callback must be a function of one argument, not {callback!r}")
