@@ -40,7 +40,7 @@ class Catch(gym.Env):
             reward = float(abs(self.column - self.paddle) <= 1)
             self.balls += 1
             self.drop()
-        return self.pixels(), reward, self.balls == BALLS, False, {}
+        return self.pixels(), reward, False, self.balls == BALLS, {}
 
     def pixels(self):
         screen = np.zeros((SIZE, SIZE), np.uint8)

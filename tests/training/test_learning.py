@@ -103,7 +103,7 @@ def test_no_masked_action_is_ever_taken(env, learner):
         assert scores.lengths.tolist() == [6] * 9
 
 
-@pytest.mark.parametrize(("name", "is_masked"), itertools.product(envs.ACTION_SPACES, [0, 1]))
+@pytest.mark.parametrize(("name", "is_masked"), [*itertools.product(envs.ACTION_SPACES, [0, 1])])
 def test_every_kind_of_action_is_valid(name, is_masked):
     is_masked = bool(is_masked) and "Box" not in name
     env = {

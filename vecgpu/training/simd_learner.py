@@ -35,7 +35,7 @@ _FIELDS = [
     ("i64", "shards tile_size transposed_size count offered taken finished wants_help"),
 ]
 _TYPES = {name: kind for kind, names in _FIELDS for name in names.split()}
-_NUMBERS = {"i64": ctypes.c_int64, "float": ctypes.c_float}
+_NUMBERS: dict[str, Any] = {"i64": ctypes.c_int64, "float": ctypes.c_float}
 
 
 class _Arguments(ctypes.Structure):
