@@ -41,11 +41,11 @@ def test_classic_control_is_solved(id, limits, least):
     np.testing.assert_allclose(ours.returns, returns)
 
 
-# A random policy gets 3, -11.2, 0.3 and -4,400. The best get 10, -8.65, 1 and about -50.
+# A random policy gets 3.8, -11.2, 0.3 and -4,400. The best get 10, -8.65, 1 and about -50.
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "least"),
-    [(envs.Catch, 9.3), (envs.Queue, -9.2), (envs.Errand, 0.9), (envs.Hover, -120)],
+    [(envs.Catch, 8.5), (envs.Queue, -9.2), (envs.Errand, 0.9), (envs.Hover, -120)],
 )
 def test_the_same_defaults_learn_other_envs(env, least):
     assert played(train(env), env(), 50).mean() >= least

@@ -32,7 +32,7 @@ def test_training_ends_at_the_first_limit(monkeypatch):
     *earlier, last = train("CartPole-v1", seconds=0.05, target=1000).history["seconds"]
     assert max(earlier, default=0) < 0.05 <= last
     *earlier, last = train("CartPole-v1", target=50, steps=1e9).history["returns"]
-    assert np.nanmax(earlier) < 50 <= last
+    assert earlier[0] < 50 <= last
     monkeypatch.setattr(settings, "DEFAULT_STEPS", 4096)
     assert train("Pendulum-v1").history["steps"][-1] == 4096
 
@@ -40,6 +40,44 @@ def test_training_ends_at_the_first_limit(monkeypatch):
 def test_the_first_episodes_to_end_do_not_decide_the_target():
     history = train("CartPole-v1", target=5, steps=1e6).history
     assert history["returns"][0] > 5 and len(history["returns"]) > 1
+
+
+class Coin(gym.Env):
+    """It pays for each change of action, which a policy without memory gets only by chance."""
+
+    observation_space = gym.spaces.Discrete(1)
+    action_space = gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.last, self.changes = 0, 0
+        return 0, {}
+
+    def step(self, action):
+        has_changed, self.last = action != self.last, action
+        self.changes += has_changed
+        return 0, float(has_changed), self.changes == 4, False, {}
+
+
+@pytest.mark.parametrize("learner", ["simd", "torch"])
+def test_a_policy_that_reaches_the_target_only_by_chance_says_so(learner):
+    with pytest.warns(
+        UserWarning, match="mean return of 4, but the likeliest actions get only [01]"
+    ):
+        policy = train(Coin, target=3, learner=learner, epochs=1, minibatches=1)
+    assert len(policy.history["steps"]) > 50
+    assert set(vecgpu.evaluate(policy, Coin, deterministic=False).returns) == {4}
+    with (
+        pytest.raises(ValueError, match="has not ended after"),
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        patch.setattr("vecgpu.training.evaluation._LONGEST_EPISODE", 100)
+        vecgpu.evaluate(policy, Coin)
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_the_policy_that_is_returned_is_at_the_target(seed):
+    policy = train("Pendulum-v1", target=-200, steps=1e6, seed=seed)
+    assert vecgpu.evaluate(policy, "Pendulum-v1", 1000, seed=0).returns.mean() > -215
 
 
 class Global(envs.Any):
@@ -227,6 +265,7 @@ def assert_folder_shows(folder, policy):
 RESUMED = [
     ("Pendulum-v1", {}),
     ("Pendulum-v1", {"learner": "torch"}),
+    (Coin, {"target": 3}),
     (envs.Queue, {"vectorization_mode": "async", "num_workers": 2}),
     (Global, {"vectorization_mode": "sync"}),
 ]

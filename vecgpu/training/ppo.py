@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -16,8 +17,12 @@ from vecgpu.training.model import Weights
 from vecgpu.training.ranks import Ranks
 from vecgpu.training.rollout import Rollout
 from vecgpu.training.settings import LOSSES
-from vecgpu.training.statistics import Statistics
+from vecgpu.training.statistics import Episodes, Statistics
+from vecgpu.training.target import Target
 from vecgpu.vector.vec_env import VecEnv
+
+# As a multiple of training's mean length.
+_LONGEST_TRIAL = 10
 
 
 class Learner(Protocol):
@@ -53,39 +58,32 @@ class PPO:
         self.learn: Callable[[], AnyArray] = self._learn
         # As the last update that went well left them.
         self.weights = learner.weights()
-        # False while some copy has yet to end an episode, since the first to end are not typical.
-        self.is_return_known = False
-        self._updates, self._seconds = 0, 0.0
+        self._updates, self._rollouts, self._seconds = 0, 0, 0.0
         # How many copies have been staggered, and how many more are after each update.
         self._staggered, self._stagger_rate = 0.0, 0.0
 
-    def updates(self) -> Iterator[Row]:
+    def updates(self, target: Target) -> Iterator[Row]:
         """Train for as long as the caller asks for rows."""
-        settings, ranks = self.rollout.settings, self._ranks
         started = time.perf_counter() - self._seconds
         while True:
             self.learner.shuffle()
-            try:
-                self.collect()
-                self.envs.synchronize()
-            finally:  # a bad observation or mask also leads to actions that the env refuses
-                steps = self._updates * settings.rollout_steps
-                self.rollout.check(steps, first_copy=ranks.rank * settings.num_envs)
-            *losses, returns, lengths, episodes, copies = self.learn().tolist()
+            self._collect_and_check()
+            figures = self.learn().tolist()
+            losses, episodes = figures[: len(LOSSES)], Episodes.of(figures[len(LOSSES) :])
             if not math.isfinite(sum(losses)):
                 raise ValueError(
                     "The losses are no longer finite. Lower learning_rate, or leave "
                     "normalize_observations and normalize_rewards on."
                 )
             self.weights = self.learner.weights()
-            self.is_return_known = copies == settings.num_envs * ranks.count
-            self._stagger(lengths / max(episodes, 1))
+            self._stagger(episodes.length)
+            target.follow(episodes, partial(self._trial, episodes.length))
             self._updates, self._seconds = self._updates + 1, time.perf_counter() - started
             yield {
-                "steps": self._updates * settings.rows * ranks.count,
+                "steps": self._updates * self.rollout.settings.rows * self._ranks.count,
                 "seconds": self._seconds,
-                "returns": returns / episodes if episodes else math.nan,
-                "lengths": lengths / episodes if episodes else math.nan,
+                "returns": episodes.mean,
+                "lengths": episodes.length,
                 **dict(zip(LOSSES, losses, strict=True)),
             }
 
@@ -101,7 +99,32 @@ class PPO:
         self._statistics.prepare_update()
         losses = self.learner.update()
         self._statistics.update_normalisation()
-        return self.rollout.xp.concatenate([losses, self._statistics.summary()])
+        return self.rollout.xp.concatenate([losses, self._statistics.sums()])
+
+    def _collect_and_check(self) -> None:
+        settings = self.rollout.settings
+        try:
+            self.collect()
+            self.envs.synchronize()
+        finally:  # a bad observation or mask also leads to actions that the env refuses
+            first_copy = self._ranks.rank * settings.num_envs
+            self.rollout.check(self._rollouts * settings.rollout_steps, first_copy)
+        self._rollouts += 1
+
+    def _trial(self, usual_length: float) -> tuple[Episodes, int]:
+        """New episodes with the likeliest actions. Those that are far too long are cut short."""
+        statistics, first = self._statistics, self._rollouts
+        self.reset()
+        self.rollout.noise[...], self._staggered, self._stagger_rate = 0, 0.0, 0.0
+        with statistics.apart():
+            most = _LONGEST_TRIAL * statistics.kept * (usual_length + 1)
+            for _ in range(math.ceil(most / self.rollout.settings.rollout_steps)):
+                self._collect_and_check()
+                statistics.count_episodes()
+                if Episodes.of(statistics.sums().tolist()).is_full:
+                    break
+            statistics.count_unfinished()
+            return Episodes.of(statistics.sums().tolist()), self._rollouts - first
 
     def _stagger(self, length: float) -> None:
         """Copies that end together would fill each rollout with one part of an episode.
@@ -141,7 +164,7 @@ class PPO:
         return {
             "arrays": list(map(to_numpy, self._arrays())),
             "learner": self.learner.state_dict(),
-            "progress": (self._updates, self._seconds, self.is_return_known),
+            "progress": (self._updates, self._rollouts, self._seconds),
             "stagger": (self._staggered, self._stagger_rate),
         }
 
@@ -149,6 +172,6 @@ class PPO:
         for own, saved in zip(self._arrays(), state["arrays"], strict=True):
             own[...] = self.rollout.xp.asarray(saved, device=self.rollout.device)
         self.learner.load_state_dict(state["learner"])
-        self._updates, self._seconds, self.is_return_known = state["progress"]
+        self._updates, self._rollouts, self._seconds = state["progress"]
         self._staggered, self._stagger_rate = state["stagger"]
         self.weights = self.learner.weights()

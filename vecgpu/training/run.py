@@ -20,6 +20,7 @@ from vecgpu.training.ppo import PPO
 from vecgpu.training.ranks import Ranks
 from vecgpu.training.run_folder import RunFolder
 from vecgpu.training.settings import Limits
+from vecgpu.training.target import Target
 
 
 class _EnvsInTraining:
@@ -54,6 +55,7 @@ class Run:
     ppo: PPO
     ranks: Ranks
     limits: Limits
+    target: Target
     callback: Callable[[Any], Any] | None
     path: Path | None
     checkpoint_seconds: float
@@ -78,7 +80,7 @@ class Run:
         return self.policy()
 
     def _train(self, bar: ProgressBar) -> None:
-        updates, due = self.ppo.updates(), 0.0
+        updates, due = self.ppo.updates(self.target), 0.0
         is_over = self.ranks.of_first(self._is_at_a_limit())
         while not is_over:
             row = next(updates)
@@ -96,8 +98,8 @@ class Run:
 
     def _is_at_a_limit(self) -> bool:
         limits, row = self.limits, self.log.latest or {"steps": 0, "seconds": 0}
-        is_solved = self.ppo.is_return_known and row["returns"] >= limits.target
-        return is_solved or row["steps"] >= limits.steps or row["seconds"] >= limits.seconds
+        is_spent = row["steps"] >= limits.steps or row["seconds"] >= limits.seconds
+        return is_spent or self.target.is_reached
 
     def policy(self) -> Policy:
         return Policy(self.ppo.rollout.model, self.ppo.weights, self.log.history())
@@ -107,6 +109,7 @@ class Run:
         states = self.ranks.of_each(pickle.dumps(own))
         if self._folder:
             checkpoint = {"identity": self.identity, "log": vars(self.log), "states": states}
+            checkpoint["target"] = vars(self.target)
             self._folder.write_checkpoint(checkpoint, self.policy())
 
     def _snapshot(self) -> dict[str, Any] | None:
@@ -121,6 +124,8 @@ class Run:
     def resume(self, checkpoint: dict[str, Any]) -> None:
         own = pickle.loads(checkpoint["states"][self.ranks.rank])
         self.log = Log(**checkpoint["log"])
+        if checkpoint["target"]["value"] == self.target.value:
+            self.target = Target(**checkpoint["target"])
         self.ppo.load_state_dict(own["ppo"])
         if own["envs"] is None:
             self.ppo.reset()

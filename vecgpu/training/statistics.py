@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
 
 from vecgpu.core.batch import AnyArray
 from vecgpu.training.rollout import Rollout, scan
@@ -16,6 +18,24 @@ Total = Callable[[AnyArray], AnyArray]
 _EPISODES_IN_A_MEAN = 64
 # The large costs of early, clumsy play must not drown the small ones that are left later.
 _UPDATES_IN_A_REWARD_SCALE = 50
+
+
+class Episodes(NamedTuple):
+    """Each copy's latest. The figures are NaN if there are none."""
+
+    number: int
+    mean: float
+    deviation: float
+    length: float
+    has_every_copy: bool
+    is_full: bool
+
+    @classmethod
+    def of(cls, sums: Sequence[float]) -> Episodes:
+        *totals, count, without_any, with_too_few = sums
+        mean, square, length = (total / count if count else math.nan for total in totals)
+        deviation = abs(square - mean * mean) ** 0.5
+        return cls(int(count), mean, deviation, length, not without_any, not with_too_few)
 
 
 class Moments:
@@ -51,8 +71,8 @@ class Statistics:
         self._discounts = rollout.zeros(3, 1, dtype="float64") + 1
         self._discounts[2] = rollout.settings.gamma
         # The return and length of each copy's latest episodes, in a ring, and a row for the rest.
-        self._kept = math.ceil(_EPISODES_IN_A_MEAN / copies)
-        self._latest = rollout.zeros(2, self._kept + 1, copies, dtype="float64")
+        self.kept = math.ceil(_EPISODES_IN_A_MEAN / copies)
+        self._latest = rollout.zeros(2, self.kept + 1, copies, dtype="float64")
         self._episodes = rollout.zeros(copies, dtype="int64")
         self._copies = xp.arange(copies, device=rollout.device)
 
@@ -61,9 +81,9 @@ class Statistics:
         moments = self._features.state, self._discounted.state
         return [*moments, self._running, self._latest, self._episodes]
 
-    def prepare_update(self) -> None:
-        """Count the rollout's episodes, and give it advantages and the critic's targets."""
-        rollout, settings, xp = self._rollout, self._rollout.settings, self._rollout.xp
+    def count_episodes(self) -> tuple[AnyArray, AnyArray]:
+        """Returns which rows are steps and not resets, and the discounted return so far at each."""
+        rollout, xp = self._rollout, self._rollout.xp
         rollout.ended[...] = rollout.terminated | rollout.truncated
         is_step = xp.asarray(~rollout.ended[:-1], dtype=xp.float64)
         rewards = rollout.rewards * is_step
@@ -72,9 +92,22 @@ class Statistics:
         terms[0] += factors[0] * self._running
         running = scan(terms, factors)
         self._running[...] = running[-1]
-        self._count_episodes(running[:, 0], running[:, 1])
+
+        numbers = self._episodes + rollout.ended[1:].cumsum(0)
+        self._episodes[...] = numbers[-1]
+        is_kept = rollout.ended[1:] & (numbers > self._episodes - self.kept)
+        rows = xp.where(is_kept, (numbers - 1) % self.kept, self.kept)
+        self._latest[0, rows, self._copies] = running[:, 0]
+        self._latest[1, rows, self._copies] = running[:, 1]
+        return is_step, running[:, 2]
+
+    def prepare_update(self) -> None:
+        """Count the rollout's episodes, and give it advantages and the critic's targets."""
+        rollout, settings, xp = self._rollout, self._rollout.settings, self._rollout.xp
+        is_step, discounted = self.count_episodes()
+        rewards = rollout.rewards
         if settings.normalize_rewards:
-            self._discounted.add(running[:, 2].reshape(-1, 1))
+            self._discounted.add(discounted.reshape(-1, 1))
             rewards = xp.clip(rewards * self._discounted.scale(), -MOST_DEVIATIONS, MOST_DEVIATIONS)
 
         values = rollout.values
@@ -95,21 +128,25 @@ class Statistics:
             rollout.mean[...] = where(self._is_continuous, self._features.state[1], 0)
             rollout.scale[...] = where(self._is_continuous, self._features.scale(), 1)
 
-    def _count_episodes(self, returns: AnyArray, lengths: AnyArray) -> None:
-        ended, xp = self._rollout.ended[1:], self._rollout.xp
-        numbers = self._episodes + ended.cumsum(0)
-        self._episodes[...] = numbers[-1]
-        is_kept = ended & (numbers > self._episodes - self._kept)
-        rows = xp.where(is_kept, (numbers - 1) % self._kept, self._kept)
-        self._latest[0, rows, self._copies] = returns
-        self._latest[1, rows, self._copies] = lengths
-
-    def summary(self) -> AnyArray:
-        """Sums: of the latest returns, their lengths, their count, and the copies that have any."""
+    def sums(self) -> AnyArray:
+        """Over all processes, for `Episodes.of`."""
         returns, lengths = self._latest[:, :-1]
         counts = lengths.clip(0, 1)
-        sums = [returns.sum(), lengths.sum(), counts.sum(), counts[0].sum()]
-        return self._total(self._rollout.xp.stack(sums))
+        parts = returns, returns * returns, lengths, counts, 1 - counts[0], 1 - counts[-1]
+        return self._total(self._rollout.xp.stack([part.sum() for part in parts]))
+
+    @contextmanager
+    def apart(self) -> Iterator[None]:
+        """Count some episodes by themselves, and then go on from the earlier ones."""
+        earlier = self._latest * 1, self._episodes * 1
+        self._latest[...], self._episodes[...] = 0, 0
+        yield
+        self._latest[...], self._episodes[...] = earlier
+
+    def count_unfinished(self) -> None:
+        """A copy that has ended no episode counts with what it has so far."""
+        is_first = self._episodes == 0
+        self._latest[:, 0, is_first] = self._running[:2, is_first]
 
     def forget(self, copies: AnyArray) -> None:
         """Drop the unfinished episodes of the copies that a mask marks."""

@@ -31,6 +31,7 @@ from vecgpu.training.run import Run
 from vecgpu.training.settings import Hyperparameters, Limits, checked_number, checked_seed
 from vecgpu.training.simd_learner import SimdLearner
 from vecgpu.training.spaces import Inputs, Outputs
+from vecgpu.training.target import Target
 
 # Past these, torch's matrix products are about as fast, and use more cores.
 _WIDEST_HIDDEN, _WIDEST_END = 128, 4096
@@ -138,7 +139,7 @@ def train(
 
         identity = _identity(factory, keywords, ppo) if path else {}
         identity |= {"seed": seed, "number of processes": ranks.count}
-        run = Run(ppo, ranks, limits, callback, path, interval, identity)
+        run = Run(ppo, ranks, limits, Target(limits.target), callback, path, interval, identity)
         if path and saved:
             run_folder.check_same_run(path, saved["identity"], identity)
             run.resume(saved)
