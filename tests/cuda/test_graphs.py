@@ -110,6 +110,21 @@ def test_a_step_that_needs_the_host_is_refused(stand_in, settings, reason):
         captured(side, envs.step, actions)
 
 
+class GivesReasons(ThreeSteps):
+    def step(self, action):
+        observation, reward, terminated, truncated, _ = super().step(action)
+        return observation, reward, terminated, truncated, {"reason": "on" if action else "off"}
+
+
+def test_a_step_with_strings_in_its_infos_is_refused(stand_in):
+    envs, actions = started(GivesReasons), fake_cupy.zeros(4, np.int64)
+    envs.step(actions)
+    with Stream() as side, pytest.raises(RuntimeError, match="cannot be captured"):
+        captured(side, envs.step, actions)
+    observations, *_, infos = envs.step(actions)
+    assert observations.tolist() == [[2]] * 4 and infos["reason"].tolist() == ["off"] * 4
+
+
 @pytest.mark.parametrize(("env", "value"), [(Paid, "`RULES`"), (Noisy, "a clock")])
 def test_by_default_an_env_that_reads_a_config_is_not_captured(cupy, stream, env, value):
     envs, actions = started(env), cupy.zeros(4, np.int64)

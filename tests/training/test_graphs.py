@@ -69,7 +69,7 @@ def use_graphs(monkeypatch):
 
     def with_graphs(self, *args, usual=ppo.PPO.__init__):
         usual(self, *args)
-        _use_graphs(self, with_envs=True)
+        _use_graphs(self, contextlib.ExitStack(), with_envs=True)
 
     def start():
         for name in ("Stream", "current_stream", "stream"):

@@ -67,6 +67,13 @@ def test_adam_steps_are_equal(name, is_masked):
     assert abs(ours.weights()["actor.0.weight"] - before["actor.0.weight"]).max() > 5e-3
 
 
+def test_adam_steps_are_equal_where_a_minibatch_has_only_resets():
+    rollout, ours, theirs = two_learners("Discrete", False, epochs=1)
+    rollout.ended.flat[rollout.order[0, 71:]] = True
+    ours.update(), theirs.update()
+    assert_close(ours.parameters, theirs.parameters, 2e-5)
+
+
 @pytest.mark.parametrize(("name", "is_masked"), CASES)
 def test_samples_and_values_are_equal(name, is_masked):
     rollout, *learners = two_learners(name, is_masked)

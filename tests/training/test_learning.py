@@ -92,7 +92,9 @@ def test_masks_are_the_same_wherever_they_come_from(env):
     assert_same_weights(train(env, **BRIEF), train(envs.Queue, **BRIEF))
 
 
-@pytest.mark.parametrize("env", [envs.Queue, envs.QueueWithInfo, envs.QueueWithKey])
+@pytest.mark.parametrize(
+    "env", [envs.Queue, envs.QueueWithList, envs.QueueWithInfo, envs.QueueWithKey]
+)
 @pytest.mark.parametrize("learner", ["simd", "torch"])
 def test_no_masked_action_is_ever_taken(env, learner):
     policy = train(env, learner=learner, **BRIEF)

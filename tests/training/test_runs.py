@@ -177,6 +177,12 @@ def test_an_envs_own_error_leaves_the_last_policy_in_the_folder(tmp_path):
     assert_same_weights(caught.value.policy, vecgpu.Policy.load(tmp_path / "policy.safetensors"))
 
 
+def test_a_callback_that_fails_at_once_does_not_block_the_folder(tmp_path):
+    with pytest.raises(AttributeError, match="misspelt"):
+        train("CartPole-v1", run_dir=tmp_path, callback=lambda update: update.misspelt)
+    assert_folder_shows(tmp_path, train("CartPole-v1", steps=2000, run_dir=tmp_path))
+
+
 def test_ctrl_c_returns_the_policy_so_far():
     threads, usual = (
         threading.active_count(),

@@ -19,7 +19,7 @@ main()
 # The ranks meet through files: torch's TCP store listens on every interface, and asks the name
 # server about each client.
 SCRIPT = """
-import functools, os, pathlib
+import functools, os, pathlib, signal
 import numpy as np
 from torch import distributed
 import vecgpu
@@ -34,6 +34,9 @@ note = lambda update: np.save(f"states-{rank}.npy", update.envs.state_arrays["st
 train(target=150, steps=1e5, callback=note).save(f"unseeded-{rank}")
 # One rank's callback stops both.
 train(seed=0, run_dir="run", callback=lambda update: rank == 0 or update.steps < 3000)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+interrupt = lambda update: rank == 0 or update.steps < 4000 or signal.raise_signal(signal.SIGINT)
+assert train(run_dir="run", callback=interrupt).history["steps"][-1] == 4096
 train(6000, run_dir="run").save(f"resumed-{rank}")
 train(6000, seed=0).save(f"whole-{rank}")
 """

@@ -85,6 +85,8 @@ class KernelEngine(Engine):
             return self._by_detour(detour, Detour.step, actions)
         if recompiler.reads_clocks:
             recompiler.kernel.read_clocks()
+        if (reports_objects := recompiler.reports_objects) and self.is_on_device:
+            self.synchronize()  # they are read on the host, so a capture is refused before the launch
         try:
             batch = recompiler.kernel.step(actions)
         except BaseException as error:
@@ -93,7 +95,7 @@ class KernelEngine(Engine):
                 raise
             fault = error
         else:
-            return with_objects(batch) if recompiler.reports_objects else batch
+            return self._with_objects(batch) if reports_objects else batch
         return self._step_again(fault)
 
     def synchronize(self) -> None:
@@ -211,6 +213,10 @@ class KernelEngine(Engine):
         finally:
             self.is_ready &= not self.recompiler.kernel.is_faulted
 
+    def _with_objects(self, batch: Batch) -> Batch:
+        with self.active():
+            return with_objects(batch)
+
     def _settle(self) -> None:
         self.synchronize()
         self.router.settle()
@@ -254,7 +260,7 @@ class KernelEngine(Engine):
                 raise
             fault = error
         else:
-            return with_objects(batch) if self.recompiler.reports_objects else batch
+            return self._with_objects(batch) if self.recompiler.reports_objects else batch
         self.router.share([options])
         if detour := self._recover(fault, reset, lambda x, _: x.reset(seeds, mask, options)):
             return self._by_detour(detour, Detour.reset, seeds, mask, options)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -26,15 +27,25 @@ class Replayed:
         self._calls += 1
         if self._calls == 1:
             return self._warm_up()
-        if self._calls == 2:
-            graph = torch.cuda.CUDAGraph()
-            with suppress(CannotCapture), torch.cuda.graph(graph, stream=self._stream):
-                self._result = self._function()
-                self._graph = graph
+        # A checkpoint can leave the env's state in Python, which one more ordinary call settles.
+        if self._graph is None and self._calls <= 3:
+            self._capture()
         if self._graph is None:
             return self._function()
         self._graph.replay()
         return self._result
+
+    def _capture(self) -> None:
+        graph = torch.cuda.CUDAGraph()
+        gc.collect()  # freeing another graph in the middle of this capture would spoil it
+        with suppress(CannotCapture), torch.cuda.graph(graph, stream=self._stream):
+            self._result = self._function()
+            self._graph = graph
+
+    def close(self) -> None:
+        """A process group cannot end while a graph holds its work."""
+        torch.cuda.synchronize()
+        self._graph = self._result = None
 
     def _warm_up(self) -> Any:
         """What libraries set up on first use must exist for the stream that will be captured."""

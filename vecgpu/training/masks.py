@@ -67,7 +67,8 @@ def of_step(
     given = (infos if source == "info" else observations).get(KEY)
     if given is None:
         return xp.broadcast_to(ended[:, None], (len(ended), outputs.width))
-    return as_flags(xp, given, len(ended), outputs) | ended[:, None]
+    flags = as_flags(xp, given, len(ended), outputs)  # lists in infos are always on the host
+    return xp.asarray(flags, device=ended.device) | ended[:, None]
 
 
 def as_flags(xp: ModuleType, masks: Any, count: int, outputs: Outputs) -> AnyArray:

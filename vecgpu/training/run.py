@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pickle
+import signal
 import time
 import warnings
 from collections.abc import Callable
@@ -64,11 +65,15 @@ class Run:
     log: Log = field(default_factory=Log)
     _folder: RunFolder | None = None
     _saves_envs: bool = True
+    _is_interrupted: bool = False
 
     def to_its_end(self, shows_progress: bool) -> Policy:
         try:
             with ExitStack() as stack, suppress(KeyboardInterrupt):
                 is_first = self.ranks.rank == 0
+                if self.ranks.count > 1:  # one that left at once would keep the others waiting
+                    usual = signal.signal(signal.SIGINT, self._interrupt)
+                    stack.callback(signal.signal, signal.SIGINT, usual)
                 if self.path and is_first:
                     folder = self._folder = RunFolder(self.path, self.log)
                     stack.callback(lambda: folder.close(self.policy()))
@@ -99,7 +104,10 @@ class Run:
     def _is_at_a_limit(self) -> bool:
         limits, row = self.limits, self.log.latest or {"steps": 0, "seconds": 0}
         is_spent = row["steps"] >= limits.steps or row["seconds"] >= limits.seconds
-        return is_spent or self.target.is_reached
+        return is_spent or self.target.is_reached or self._is_interrupted
+
+    def _interrupt(self, *_: object) -> None:
+        self._is_interrupted = True
 
     def policy(self) -> Policy:
         return Policy(self.ppo.rollout.model, self.ppo.weights, self.log.history())

@@ -78,7 +78,7 @@ class RunFolder:
 
     def close(self, policy: Policy) -> None:
         with self._file, self._events:
-            if self._log.latest:
+            if self._log.latest and (self._path / CHECKPOINT).exists():
                 policy.save(self._path / POLICY)
                 if self._log.latest["steps"] > self._steps:
                     self.add(self._log.latest)

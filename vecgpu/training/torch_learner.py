@@ -38,7 +38,9 @@ class TorchLearner:
                 parameter[...] = torch.as_tensor(weights.get(name, 0.0))
         self._all = nn.ModuleDict({"policy": policy, "critic": self._critic})
         self._all.load_state_dict(ranks.of_first(self._all.state_dict()))
-        self._all.to(device)
+        for module in self._all.to(device).modules():
+            if isinstance(module, nn.RNNBase):  # cuDNN has no gradients for it in `eval` mode
+                module.train().dropout = 0.0
         policy.mean, policy.scale = torch.as_tensor(rollout.mean), torch.as_tensor(rollout.scale)
         self._generator = torch.Generator(device).manual_seed(int(rng.integers(2**62)))
 
@@ -150,9 +152,12 @@ class TorchLearner:
         return {name: x.clone() for name, x in self._policy.state_dict().items()}
 
     def state_dict(self) -> dict[str, Any]:
+        """On the host, so that a run can go on with another GPU."""
+        adam = self._optimizer.state_dict()
+        adam["state"] = {at: _on_host(state) for at, state in adam["state"].items()}
         return {
-            "modules": self._all.state_dict(),
-            "optimizer": self._optimizer.state_dict(),
+            "modules": _on_host(self._all.state_dict()),
+            "optimizer": adam,
             "rng": self._generator.get_state(),
         }
 
@@ -163,3 +168,7 @@ class TorchLearner:
 
     def close(self) -> None:
         """It has no threads of its own."""
+
+
+def _on_host(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name: tensor.cpu() for name, tensor in tensors.items()}

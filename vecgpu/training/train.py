@@ -109,6 +109,9 @@ def train(
     with ExitStack() as stack:
         if placement.is_on_gpu:
             stack.enter_context(placement.current())
+            cudnn = require("torch", _NEEDS_TORCH).backends.cudnn
+            stack.callback(setattr, cudnn, "deterministic", cudnn.deterministic)
+            cudnn.deterministic = True  # or a seed would not repeat a run on images
         ranks = TorchRanks(placement.is_on_gpu) if is_under_torchrun() else Ranks()
         path = None if run_dir is None else Path(run_dir)
         saved = ranks.of_first(
@@ -135,7 +138,9 @@ def train(
         ppo.take_reset(first)
         if placement.is_on_gpu and cuda_graphs:
             # A callback may change the env in ways that a graph cannot follow.
-            _use_graphs(ppo, with_envs=envs.vectorization_mode == "kernel" and callback is None)
+            _use_graphs(
+                ppo, stack, with_envs=envs.vectorization_mode == "kernel" and callback is None
+            )
 
         identity = _identity(factory, keywords, ppo) if path else {}
         identity |= {"seed": seed, "number of processes": ranks.count}
@@ -187,12 +192,12 @@ def _learner(
     return TorchLearner(rollout, rng, ranks)
 
 
-def _use_graphs(ppo: PPO, with_envs: bool) -> None:
+def _use_graphs(ppo: PPO, stack: ExitStack, with_envs: bool) -> None:
     from vecgpu.training.graphs import Replayed
 
-    ppo.learn = Replayed(ppo.learn)
+    ppo.learn = stack.enter_context(closing(Replayed(ppo.learn)))
     if with_envs:
-        ppo.collect = Replayed(ppo.collect)
+        ppo.collect = stack.enter_context(closing(Replayed(ppo.collect)))
 
 
 def _identity(factory: EnvFactory, keywords: dict[str, Any], ppo: PPO) -> dict[str, Any]:

@@ -187,14 +187,14 @@ static void run_tasks(Arguments& a, i64 count) {
 }
 
 // Leaves the mean gradient, clipped, in the first shard's buffer.
-static void adam_step(Arguments& a) {
+static void adam_step(Arguments& a, i64 count) {
   float *__restrict__ gradient = a.gradients, *__restrict__ weights = a.weights;
   float *__restrict__ first = a.moments, *__restrict__ second = a.moments + kParameters;
   Vector squares = {};
   for (int at = 0; at < kParameters; at += kLanes) {
     Vector sum = {};
     for (i64 shard = 0; shard < a.shards; ++shard) sum += vector_at(gradient + shard * kParameters + at);
-    vector_at(gradient + at) = sum *= 1.0f / a.count;
+    vector_at(gradient + at) = sum *= 1.0f / count;
     squares += sum * sum;
   }
   float square = 0;
@@ -244,11 +244,15 @@ VG_EXPORT void vg_update(vg::Arguments& a) {
       a.rows[count] = a.order[place];
       count += !a.ended[a.order[place]];
     }
-    if (!count) continue;
+    if (!count) {  // only resets
+      __builtin_memset(a.gradients, 0, 4 * a.shards * kParameters);
+      adam_step(a, 1);
+      continue;
+    }
     Actor::transpose(a.weights, a.transposed);
     Critic::transpose(a.weights + kCriticAt, a.transposed + a.transposed_size);
     run_tasks(a, count);
-    adam_step(a);
+    adam_step(a, count);
   }
 }
 

@@ -73,7 +73,7 @@ VG_INLINE void product(const float* a, const float* b, int rows, int depth, Star
     for (int row = 0; row < rows - kOddRows; row += kBlockRows) {
       block<kBlockRows, kVectors, kRowStep, kDepthStep, kWidth>(a, b, depth, row, column, start, finish);
     }
-    if constexpr (kOddRows) {
+    if constexpr (kOddRows != 0) {
       block<kOddRows, kVectors, kRowStep, kDepthStep, kWidth>(a, b, depth, rows - kOddRows, column, start, finish);
     }
   }
