@@ -8,6 +8,7 @@ import threading
 from dataclasses import dataclass
 from types import BuiltinMethodType, SimpleNamespace
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -292,3 +293,9 @@ def test_a_large_table_that_the_caller_replaces_or_changes_between_snapshots_sta
     config["table"] += 10
     envs.load_state_dict(snapshot)
     assert play(envs, 1) == [[23.0, 23.0]]
+
+
+def test_gymnasiums_own_registry_is_not_watched_wherever_it_is_installed(monkeypatch):
+    monkeypatch.setattr(gymnasium, "__file__", "/a/project/gymnasium/__init__.py")
+    shared = vecgpu.make_vec("CartPole-v1", 2, "sync")._engine._episodes._shared
+    assert not any(thing is gymnasium.registry for thing in shared.things.values())

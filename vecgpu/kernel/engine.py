@@ -86,7 +86,7 @@ class KernelEngine(Engine):
         if recompiler.reads_clocks:
             recompiler.kernel.read_clocks()
         if (reports_objects := recompiler.reports_objects) and self.is_on_device:
-            self.synchronize()  # they are read on the host, so a capture is refused before the launch
+            self.synchronize()  # the host reads them, so refuse a capture before the launch
         try:
             batch = recompiler.kernel.step(actions)
         except BaseException as error:

@@ -26,6 +26,8 @@ Parts = Iterable[tuple[Hashable, Any]]
 # A longer container is data, and its items get no places.
 MOST_ITEMS = 1024
 _MOST_PLACES = 1 << 14
+# Their own code keeps no state outside an env, wherever they are installed.
+FRAMEWORKS = frozenset({"gymnasium", "pettingzoo", "mpe2", "supersuit", "vecgpu"})
 # Which of these have code of their own depends on the version of Python.
 _IMPLICIT_CODE = ("<listcomp>", "<setcomp>", "<dictcomp>", "__annotate__")
 
@@ -74,7 +76,7 @@ class Walk:
 
     def _is_callers(self, module: object) -> bool:
         package = str(module).partition(".")[0]
-        return package in self.packages or not is_foreign(package)
+        return package in self.packages or not (package in FRAMEWORKS or is_foreign(package))
 
     def is_open(self, thing: Any) -> bool:
         """Whether it can be read and put back. A library's object may stand for a file."""

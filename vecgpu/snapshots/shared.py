@@ -23,14 +23,12 @@ from vecgpu.introspect.contents import WHOLE, Entries, is_scalar, memory_of
 from vecgpu.introspect.guards import ContentsGuard
 from vecgpu.introspect.records import attributes_of
 from vecgpu.snapshots.header import FIX, named_layers
-from vecgpu.snapshots.places import MOST_ITEMS, Place, Walk, codes_at, key_of
+from vecgpu.snapshots.places import FRAMEWORKS, MOST_ITEMS, Place, Walk, codes_at, key_of
 
 # Up to `MOST_ITEMS` and this much of arrays is compared around each call, in some microseconds.
 _MOST_GUARDED_BYTES = 256 << 10
 # The rest is compared at a snapshot, with a copy of it. No more than this is copied.
 _MOST_KEPT_BYTES = 64 << 20
-# Their own code keeps no state outside an env.
-_FRAMEWORKS = frozenset({"gymnasium", "pettingzoo", "mpe2", "supersuit", "vecgpu"})
 GIVEN = "given"
 
 
@@ -75,7 +73,7 @@ class Shared:
             [((kind, at), x) for kind, own in makers.items() for at, x in enumerate(own)],
         ]
         self._given: dict[str, tuple[Place, Any]] = {}
-        self._packages = {cls.__module__.partition(".")[0] for cls in classes} - _FRAMEWORKS
+        self._packages = {cls.__module__.partition(".")[0] for cls in classes} - FRAMEWORKS
         self.things: dict[Place, Any] = {}
         self._records: dict[Hashable, _Record] = {}
         self._has_run = False
@@ -164,7 +162,7 @@ class Shared:
 
     def codes(self) -> dict[Place, Any]:
         """That of each function that making the env, or running it, can define."""
-        walk = Walk(self._packages | _FRAMEWORKS - {"vecgpu"}, self._is_written, self._layers)
+        walk = Walk(self._packages | FRAMEWORKS - {"vecgpu"}, self._is_written, self._layers)
         return codes_at(chain.from_iterable(map(walk.from_, self._roots)))
 
     def _is_written(self, thing: Any, key: Hashable) -> bool:
