@@ -108,9 +108,9 @@ def fma_turn() -> Turn:
 
 def print_speeds(title: str, sides: dict[str, Turn], turns: int) -> None:
     best = best_times(list(sides.values()), turns)
-    print(f"\n{title:<36}{'steps a second':>16}{'the first against it':>24}")
+    print(f"\n{title:<36}{'steps a second':>16}{'against the first':>20}")
     for name, seconds in zip(sides, best, strict=True):
-        print(f"  {name:<34}{rate(1 / seconds):>16}{seconds / best[0]:>23.2f}x", flush=True)
+        print(f"  {name:<34}{rate(1 / seconds):>16}{best[0] / seconds:>19.3f}x", flush=True)
 
 
 def speed(args: argparse.Namespace) -> None:

@@ -1,6 +1,7 @@
 """A captured step is right on every replay, or it is an error."""
 
 import importlib
+import time
 
 import numpy as np
 import pytest
@@ -16,7 +17,6 @@ from tests.conformance.envs import ThreeSteps
 from tests.cuda import fake_cupy
 from tests.cuda.fake_driver import Device, Stream, UseAfterFree, driver
 from tests.cuda.stand_in import as_tensor, start_counting, torch_stream
-from tests.cuda.test_objects import Noisy
 from tests.parity import assert_same
 from vecgpu import wrappers
 
@@ -110,6 +110,11 @@ def test_a_step_that_needs_the_host_is_refused(stand_in, settings, reason):
         captured(side, envs.step, actions)
 
 
+class TellsTime(ThreeSteps):
+    def step(self, action):
+        return *super().step(action)[:4], {"now": time.monotonic()}
+
+
 class GivesReasons(ThreeSteps):
     def step(self, action):
         observation, reward, terminated, truncated, _ = super().step(action)
@@ -125,7 +130,7 @@ def test_a_step_with_strings_in_its_infos_is_refused(stand_in):
     assert observations.tolist() == [[2]] * 4 and infos["reason"].tolist() == ["off"] * 4
 
 
-@pytest.mark.parametrize(("env", "value"), [(Paid, "`RULES`"), (Noisy, "a clock")])
+@pytest.mark.parametrize(("env", "value"), [(Paid, "`RULES`"), (TellsTime, "a clock")])
 def test_by_default_an_env_that_reads_a_config_is_not_captured(cupy, stream, env, value):
     envs, actions = started(env), cupy.zeros(4, np.int64)
     envs.step(actions)

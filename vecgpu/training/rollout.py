@@ -55,6 +55,7 @@ class Rollout:
         # A network takes `(features - mean) * scale`.
         self.mean, self.scale = self.zeros(inputs.width), self.zeros(inputs.width) + 1
 
+        self._shaped_samples = list(self.samples.reshape(steps, copies, *outputs.shape))
         self._codes = xp.asarray(inputs.codes, device=device)
         self._scaling = xp.asarray(outputs.scaling, device=device)
         self._is_one_row = isinstance(inputs.space, Box) and inputs.space.shape == (inputs.width,)
@@ -68,7 +69,7 @@ class Rollout:
         return [self.features, *self.raw, self.terminated, self.truncated, self.ended, self.masks]
 
     def actions(self, step: int) -> AnyArray:
-        return self.outputs.actions(self.xp, self.samples[step], self._scaling)
+        return self.outputs.actions(self.xp, self._shaped_samples[step], self._scaling)
 
     def record(
         self,

@@ -132,8 +132,7 @@ class Outputs:
         self._is_shifted = bool(self.scaling.any())
 
     def actions(self, xp: ModuleType, samples: AnyArray, scaling: AnyArray) -> AnyArray:
-        """`scaling` is this object's, as an array of `xp`."""
-        samples = samples.reshape(-1, *self.shape)
+        """`samples` are shaped as a batch of actions. `scaling` is this object's, in `xp`."""
         if not self.is_gaussian:
             return samples + scaling[0] if self._is_shifted else samples
         actions = xp.minimum(xp.maximum(samples * scaling[1] + scaling[0], scaling[2]), scaling[3])
@@ -145,10 +144,12 @@ class Outputs:
         return [values[..., end - size : end] for size, end in zip(self.sizes, ends, strict=True)]
 
     def likeliest(self, xp: ModuleType, outputs: AnyArray, masks: AnyArray | None) -> AnyArray:
+        """Samples that are shaped as a batch of actions."""
         if self.is_gaussian:
-            return outputs
+            return outputs.reshape(len(outputs), *self.shape)
         logits = outputs if masks is None else xp.where(masks, outputs, -math.inf)
-        return xp.stack([part.argmax(-1) for part in self.by_choice(logits)], -1)
+        choices = [part.argmax(-1) for part in self.by_choice(logits)]
+        return xp.stack(choices, -1).reshape(len(outputs), *self.shape)
 
     def has_legal_action(self, xp: ModuleType, masks: AnyArray) -> AnyArray:
         return xp.stack([part.any(-1) for part in self.by_choice(masks)]).all(0)

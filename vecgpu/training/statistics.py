@@ -45,15 +45,16 @@ class Moments:
         self._xp, self._total, self._memory = rollout.xp, total, memory
         self.state = rollout.zeros(3, width, dtype="float64")
 
-    def add(self, rows: AnyArray) -> None:
-        count, mean, variance = self.state
-        offsets = rows - mean
-        sums = [self._xp.full_like(count, len(rows)), offsets.sum(0), (offsets * offsets).sum(0)]
-        added, first, second = self._total(self._xp.stack(sums))
-        shift = first / (count + added)
-        variance[...] = (variance * count + second) / (count + added) - shift * shift
-        mean += shift
-        count[...] = self._xp.minimum(count + added, self._memory * added)
+    def add(self, values: AnyArray) -> None:
+        """`values` go by step, copy and column. Summing one axis at a time is far quicker."""
+        xp, (count, mean, variance) = self._xp, self.state
+        values, rows = xp.asarray(values, dtype=xp.float64), math.prod(values.shape[:2])
+        sums = [xp.full_like(count, rows), values.sum(0).sum(0), (values * values).sum(0).sum(0)]
+        added, first, second = self._total(xp.stack(sums))
+        square = ((variance + mean * mean) * count + second) / (count + added)
+        mean[...] = (mean * count + first) / (count + added)
+        variance[...] = square - mean * mean
+        count[...] = xp.minimum(count + added, self._memory * added)
 
     def scale(self) -> AnyArray:
         return (abs(self.state[2]) + 1e-8) ** -0.5
@@ -107,7 +108,7 @@ class Statistics:
         is_step, discounted = self.count_episodes()
         rewards = rollout.rewards
         if settings.normalize_rewards:
-            self._discounted.add(discounted.reshape(-1, 1))
+            self._discounted.add(discounted[..., None])
             rewards = xp.clip(rewards * self._discounted.scale(), -MOST_DEVIATIONS, MOST_DEVIATIONS)
 
         values = rollout.values
@@ -124,7 +125,7 @@ class Statistics:
         """This comes after an update, which must see the inputs that its rollout saw."""
         rollout, where = self._rollout, self._rollout.xp.where
         if rollout.settings.normalize_observations and rollout.inputs.is_continuous.any():
-            self._features.add(rollout.features[1:].reshape(-1, rollout.inputs.width))
+            self._features.add(rollout.features[1:])
             rollout.mean[...] = where(self._is_continuous, self._features.state[1], 0)
             rollout.scale[...] = where(self._is_continuous, self._features.scale(), 1)
 

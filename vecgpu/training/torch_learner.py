@@ -90,7 +90,9 @@ class TorchLearner:
         rows, log_std = self._step_rows(step), self._policy.log_std
         outputs, noise = self._actor(self._embedded(rows), rows), self._rows("noise")[rows]
         noisy = outputs + (noise if log_std is None else log_std.exp() * noise)
-        self._rows("samples")[rows] = self._outputs.likeliest(torch, noisy, None)
+        self._rows("samples")[rows] = self._outputs.likeliest(torch, noisy, None).view(
+            len(noisy), -1
+        )
         self._rows("log_probabilities")[rows] = self._judged(outputs, rows)[0]
 
     @torch.no_grad()
