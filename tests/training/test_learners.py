@@ -27,6 +27,7 @@ def two_learners(name, is_masked, hidden=(24, 16), **changes):
     rollout.order = rollout.order[: rollout.settings.epochs]
     rng = np.random.default_rng(0)
     ours, theirs = SimdLearner(rollout, rng, 2), TorchLearner(rollout, rng, Ranks())
+    ours._updates_alone = 0  # with its helper from the start
     assert ours.parameters.keys() == theirs.parameters.keys()
     for name, values in ours.parameters.items():
         values += rng.normal(0, 0.15, values.shape)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import itertools
 import math
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -21,6 +22,7 @@ from vecgpu.training.rollout import Rollout
 _HEADERS = Path(__file__).with_name("runtime")
 # Each shard of a minibatch has a gradient of its own, which costs about as much as five rows.
 _ROWS_IN_A_SHARD, _MOST_SHARDS = 480, 16
+_LONGEST_REST = 63
 
 # The fields of C++'s `Arguments`, by type: the rollout's, the settings', and the learner's own.
 _FIELDS = [
@@ -53,6 +55,7 @@ class SimdLearner:
         threads = min(most_threads, 2 * shards)
         # One executor for each, since a thread has a tile to itself.
         self._helpers = [ThreadPoolExecutor(1, "vecgpu-learner") for _ in range(threads - 1)]
+        self._updates_alone, self._seconds_alone, self._rest = 1, 0.0, 0
 
         size, widths = self._lay_out(), [*map(self._padded, (inputs, *settings.hidden, outputs))]
         tile = self._library.vg_tile_rows() * sum(widths)
@@ -122,14 +125,25 @@ class SimdLearner:
     def update(self) -> AnyArray:
         losses, settings = self._arrays["losses"], self._rollout.settings
         losses[...] = 0
+        started = time.perf_counter()
         self._together(self._library.vg_update)
+        self._pace(time.perf_counter() - started)
         return losses.sum(0) / (settings.epochs * settings.minibatches)
+
+    def _pace(self, seconds: float) -> None:
+        """Where other work has the cores, helpers are a loss. Then they rest, for ever longer."""
+        if self._updates_alone:
+            self._updates_alone, self._seconds_alone = self._updates_alone - 1, seconds
+        elif seconds > self._seconds_alone:
+            self._updates_alone = self._rest = min(2 * self._rest + 1, _LONGEST_REST)
+        else:
+            self._rest = max(self._rest - 1, 0)
 
     def _together(self, function: Callable[[Any], None]) -> None:
         """Nothing waits for a helper to arrive: the caller takes whichever tasks are left."""
         try:
             self._arguments.wants_help = 1
-            for thread, helper in enumerate(self._helpers, 1):
+            for thread, helper in enumerate(() if self._updates_alone else self._helpers, 1):
                 helper.submit(self._library.vg_help, self._address, thread)
             function(self._address)
         finally:
