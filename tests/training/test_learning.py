@@ -87,9 +87,74 @@ def test_a_vector_entry_point_learns():
     assert played(policy, gym.make("CartPole-v1"), 5).mean() > 100
 
 
-@pytest.mark.parametrize("env", [envs.QueueWithInfo, envs.QueueWithList])
-def test_masks_are_the_same_wherever_they_come_from(env):
-    assert_same_weights(train(env, **BRIEF), train(envs.Queue, **BRIEF))
+class OldQueue:
+    observation_space, action_space = envs.Queue.observation_space, envs.Queue.action_space
+
+    def __init__(self):
+        self.queue = envs.Queue()
+
+    def reset(self, seed=None):
+        return self.queue.reset(seed=seed)[0]
+
+    def step(self, action):
+        observation, reward, done, _, info = self.queue.step(action)
+        return observation, reward, done, info
+
+    def action_masks(self):
+        return self.queue.action_masks()
+
+
+class QueueWithListInInfo(envs.QueueWithInfo):
+    def shown(self, lengths):
+        return lengths, {"action_mask": (lengths > 0).tolist()}
+
+
+@pytest.mark.parametrize(
+    "env", [envs.QueueWithInfo, envs.QueueWithList, QueueWithListInInfo, OldQueue]
+)
+@pytest.mark.parametrize("learner", ["simd", "torch"])
+def test_masks_are_the_same_wherever_they_come_from(env, learner):
+    keywords = BRIEF | {"learner": learner}
+    assert_same_weights(train(env, **keywords), train(envs.Queue, **keywords))
+
+
+class Dials(gym.Env):
+    observation_space = gym.spaces.Box(0, 1, (6,))
+    action_space = gym.spaces.MultiDiscrete([2, 2])
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(6, np.float32), {}
+
+    def step(self, action):
+        return np.zeros(6, np.float32), float(action[0] == 1 and action[1] == 0), True, False, {}
+
+    def action_masks(self):
+        return np.array([0, 1], np.int8), np.array([1, 0], np.int8)
+
+
+def test_a_mask_for_each_choice_compiles():
+    assert train(Dials, steps=1, vectorization_mode="kernel").history["returns"] == [1]
+
+
+def test_masks_for_another_action_space_are_refused():
+    def as_one_choice(env):
+        return gym.wrappers.TransformAction(env, lambda x: divmod(x, 2), gym.spaces.Discrete(4))
+
+    with pytest.raises(ValueError, match=r"wrapper changes to Discrete\(4\)"):
+        train(Dials, wrappers=[as_one_choice], **BRIEF)
+
+
+def test_masks_that_are_not_a_method_are_refused():
+    with pytest.raises(TypeError, match="must be a method"):
+        train(type("Fixed", (Dials,), {"action_masks": np.ones(4)}), **BRIEF)
+
+
+@pytest.mark.parametrize(("count", "keywords"), [(1, {}), (3, {}), (3, {"num_envs": 1})])
+def test_a_list_has_one_copy_for_each_factory(count, keywords):
+    id, mode = [envs.Queue] * count, {"vectorization_mode": "sync"}
+    policy = train(id, steps=1, **mode, **keywords)
+    assert policy.history["steps"].tolist() == [16 * count]
+    assert vecgpu.evaluate(policy, id, 5, **mode).lengths.tolist() == [6] * 5
 
 
 @pytest.mark.parametrize(

@@ -76,7 +76,7 @@ def evaluate(
     if video is not None:
         film(policy, id, Path(video), seed, deterministic, keywords)
     if num_envs is None:
-        num_envs = len(factory.factories) if factory.factories[1:] else min(episodes, _MOST_COPIES)
+        num_envs = len(id) if isinstance(id, list | tuple) else min(episodes, _MOST_COPIES)
     rng, totals = np.random.default_rng(seed), []
     with (
         seeded_globally(rng),

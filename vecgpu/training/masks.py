@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from types import ModuleType
 from typing import Any, Literal
 
@@ -12,6 +13,8 @@ from gymnasium import Space, spaces
 
 from vecgpu.core.batch import AnyArray
 from vecgpu.factory.env_factory import Env
+from vecgpu.factory.layers import layers
+from vecgpu.factory.legacy import OldStyleEnv
 from vecgpu.training.spaces import Outputs
 
 KEY = "action_mask"
@@ -23,20 +26,38 @@ class MasksInInfo(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)
-        owner: Any = env
-        while not hasattr(owner, "action_masks"):
-            owner = owner.env
-        self.owner = owner
+        layer = next(x for x in layers(env) if hasattr(_users_own(x), "action_masks"))
+        self.owner = _users_own(layer)
+        if not callable(self.owner.action_masks):
+            raise TypeError("action_masks must be a method, and not a property or an attribute")
+        if layer.action_space != env.action_space:
+            raise ValueError(
+                f"action_masks() is for {layer.action_space}, which a wrapper changes to "
+                f"{env.action_space}. Give that wrapper an action_masks() of its own."
+            )
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         observation, _ = self.env.reset(seed=seed, options=options)
-        return observation, {KEY: self.owner.action_masks()}
+        return observation, {KEY: self._masks()}
 
     def step(self, action: Any) -> Any:
         observation, reward, terminated, truncated, _ = self.env.step(action)
         # Other trainers never ask once an episode has ended, so the method may fail then.
-        info = {} if terminated or truncated else {KEY: self.owner.action_masks()}
+        info = {} if terminated or truncated else {KEY: self._masks()}
         return observation, reward, terminated, truncated, info
+
+    def _masks(self) -> Any:
+        masks = self.owner.action_masks()
+        return _one_row(masks) if isinstance(masks, (list, tuple)) else masks
+
+
+def _one_row(masks: Sequence[Any]) -> AnyArray:
+    """From flags, or from a row of them for each choice."""
+    return np.concatenate(masks) if len(masks) > 0 and np.ndim(masks[0]) > 0 else np.array(masks)
+
+
+def _users_own(layer: Env) -> Any:
+    return layer.old if isinstance(layer, OldStyleEnv) else layer
 
 
 def with_masks_in_info(env: Env) -> Env:
@@ -67,8 +88,9 @@ def of_step(
     given = (infos if source == "info" else observations).get(KEY)
     if given is None:
         return xp.broadcast_to(ended[:, None], (len(ended), outputs.width))
-    flags = as_flags(xp, given, len(ended), outputs)  # lists in infos are always on the host
-    return xp.asarray(flags, device=ended.device) | ended[:, None]
+    # Lists in infos come in a NumPy array, even where the other results are tensors.
+    flags = xp.asarray(as_flags(xp, given, len(ended), outputs), device=ended.device)
+    return flags | ended[:, None]
 
 
 def as_flags(xp: ModuleType, masks: Any, count: int, outputs: Outputs) -> AnyArray:
@@ -77,12 +99,12 @@ def as_flags(xp: ModuleType, masks: Any, count: int, outputs: Outputs) -> AnyArr
         masks = xp.concatenate([part.reshape(count, -1) for part in masks], 1)
     elif masks.dtype == object:  # lists or tuples in infos, and None where a copy gave nothing
         absent = np.zeros(outputs.width)
-        rows = [absent if x is None else np.concatenate([*map(np.ravel, x)]) for x in masks]
+        rows = [absent if x is None else np.ravel(_one_row(x)) for x in masks]
         masks = np.concatenate(rows).reshape(count, -1) if len({*map(len, rows)}) == 1 else masks
-    if len(masks) != count or masks.reshape(count, -1).shape[1] != outputs.width:
+    if len(masks) != count or math.prod(masks.shape[1:]) != outputs.width:
         raise ValueError(
             f"An action mask for {outputs.space} needs {outputs.width} flags, one for each value "
             f"of each choice. The masks for {count} observations have the shape "
             f"{tuple(masks.shape)}."
         )
-    return masks.reshape(count, -1) != 0
+    return masks.reshape(count, outputs.width) != 0

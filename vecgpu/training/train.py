@@ -97,8 +97,8 @@ def train(
     given = {name: x for name, x in locals().items() if name not in ("id", "keywords")}
     defaults = train.__kwdefaults__ or {}
     factory = factory_for(id, keywords, {k for k, x in given.items() if x is not defaults.get(k)})
-    if len(factory.factories) > 1 and num_envs == defaults["num_envs"]:
-        given["num_envs"] = len(factory.factories)
+    if isinstance(id, list | tuple) and num_envs in (1, defaults["num_envs"]):
+        given["num_envs"] = len(id)
     settings = Hyperparameters(**{name: given[name] for name in Hyperparameters.__annotations__})
     limits = Limits.of(steps, target, seconds, getattr(factory.spec, "reward_threshold", None))
     seed, interval = checked_seed(seed), checked_number("checkpoint_seconds", checkpoint_seconds, 0)
