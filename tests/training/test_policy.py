@@ -15,6 +15,7 @@ from gymnasium.vector.utils import batch_space, iterate
 import vecgpu
 from tests.training import envs
 from tests.training.helpers import BRIEF, train
+from vecgpu.training.spaces import Outputs
 
 STORED = Path(__file__).with_name("stored")
 
@@ -109,6 +110,37 @@ def test_bad_calls_say_why(queue, observations, masks, message):
     for call in (queue, queue.to_torch()):
         with pytest.raises(ValueError, match=message):
             call(observations, masks)
+
+
+def test_the_pair_from_reset_is_refused(cartpole):
+    with pytest.raises(TypeError, match="not the pair that reset returns"):
+        cartpole(gym.make("CartPole-v1").reset(seed=0))
+
+
+def test_an_empty_batch_has_no_actions(queue):
+    for call in (queue, queue.to_torch()):
+        assert call(np.ones((0, 6)), np.ones((0, 6))).shape == (0,)
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [{}, {"observations": gym.spaces.Box(0, 255, (32, 32, 3), np.uint8)}, {"network": (5, 8)}],
+)
+def test_the_module_takes_other_float_types(keywords):
+    if "network" in keywords:
+        keywords = {"network": torch.nn.Linear(*keywords["network"])}
+    policy = train(envs.Any, actions=gym.spaces.Box(-1, 1), **BRIEF | {"steps": 0}, **keywords)
+    observations = observations_for(policy)
+    assert policy(observations[:0]).shape == (0, 1)
+    for dtype, error in ((torch.float64, 1e-6), (torch.bfloat16, 2e-3)):
+        actions = policy.to_torch().to(dtype)(observations).detach()
+        np.testing.assert_allclose(actions, policy(observations), atol=error)
+
+
+def test_the_widest_bounds_do_not_overflow():
+    most = np.finfo(np.float64).max
+    with np.errstate(over="raise"):
+        assert Outputs(gym.spaces.Box(-most, most, (1,), np.float64)).scaling[1] == 1
 
 
 @pytest.mark.slow

@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium import spaces
 
 from vecgpu.core.batch import AnyArray, flatten
 from vecgpu.training import masks as action_masks
@@ -47,6 +48,9 @@ class Model:
     ) -> Call:
         """Check the shapes. `convert` makes an array of `xp`."""
         inputs = self.inputs
+        match observations:
+            case (_, dict()) if not isinstance(inputs.space, spaces.Tuple):
+                raise TypeError("Give the policy observations, and not the pair that reset returns")
         leaves = list(map(convert, flatten(inputs.space, observations, "observations")))
         is_single = leaves[0].shape == inputs.leaves[0].shape
         batch = () if is_single else tuple(leaves[0].shape[:1])

@@ -33,10 +33,11 @@ class ImageEncoder(nn.Module):
         axes, box = image_axes(leaf), leaf.space
         assert axes and isinstance(box, spaces.Box)
         self.axes = tuple(at + 1 for at in axes)
-        self.sides = height, width = leaf.shape[axes[0]], leaf.shape[axes[1]]
+        height, width = leaf.shape[axes[0]], leaf.shape[axes[1]]
         low, high = (box.low.min(), box.high.max()) if is_bounded(box).all() else (0, 1)
         self.low, self.range = float(low), float(high) - float(low) or 1.0
         self.layers, channels = nn.Sequential(), box.low.size // (height * width)
+        self.shape = channels, height, width
         for count in itertools.chain(_CHANNELS, itertools.repeat(_CHANNELS[-1])):
             if min(height, width) <= _SMALLEST_SIDE:
                 break
@@ -50,8 +51,8 @@ class ImageEncoder(nn.Module):
                 layer.get_parameter("bias").detach().zero_()
 
     def forward(self, images: Tensor) -> Tensor:
-        images = images.movedim(self.axes, (-2, -1)).reshape(images.shape[0], -1, *self.sides)
-        features: Tensor = self.layers((images.float() - self.low) / self.range)
+        images = images.movedim(self.axes, (-2, -1)).reshape(-1, *self.shape)
+        features: Tensor = self.layers((images - self.low) / self.range)
         return features
 
 
@@ -84,14 +85,15 @@ class PolicyModule(nn.Module):
 
     def embed(self, features: Tensor, raw: Sequence[Tensor]) -> Tensor:
         """What the actor and the critic both start from."""
+        floats = self.mean.dtype
         if self.network is None:
-            limit = self.model.input_limit
+            limit = min(self.model.input_limit, torch.finfo(floats).max)
             normalised = ((features - self.mean) * self.scale).clamp(-limit, limit)
-            images = [encode(x) for encode, x in zip(self.images, raw, strict=True)]
+            images = [encode(x.to(floats)) for encode, x in zip(self.images, raw, strict=True)]
             return torch.cat([normalised, *images], 1) if images else normalised
         inputs = self.model.inputs
         leaves = (
-            x.float() if isinstance(leaf.space, spaces.Box | spaces.MultiBinary) else x.long()
+            x.to(floats) if isinstance(leaf.space, spaces.Box | spaces.MultiBinary) else x.long()
             for leaf, x in zip(inputs.leaves, raw, strict=True)
         )
         found = self.network(nest(inputs.space, leaves))
@@ -105,7 +107,7 @@ class PolicyModule(nn.Module):
     def outputs(self, leaves: Sequence[Any]) -> Tensor:
         """The logits, or the Gaussian's means."""
         inputs, leaves = self.model.inputs, list(map(self._tensor, leaves))
-        parts = [part.float() for part in inputs.encoded(torch, leaves, self.codes)]
+        parts = [part.to(self.mean.dtype) for part in inputs.encoded(torch, leaves, self.codes)]
         features = torch.cat([self.mean.new_zeros(leaves[0].shape[0], 0), *parts], 1)
         outputs: Tensor = self.actor(self.embed(features, [leaves[at] for at in inputs.raw]))
         return outputs

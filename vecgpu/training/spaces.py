@@ -35,7 +35,7 @@ def image_axes(leaf: Leaf) -> tuple[int, int] | None:
 
 
 def is_bounded(box: spaces.Box) -> AnyArray:
-    return box.high.astype(np.float64) - box.low < _WIDEST_RANGE
+    return box.high.astype(np.float64) < box.low.astype(np.float64) + _WIDEST_RANGE
 
 
 class Inputs:
