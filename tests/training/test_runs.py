@@ -347,6 +347,35 @@ def test_a_video_has_the_first_episode(name, tmp_path, monkeypatch):
     assert len(pictures) == scores.lengths[0] + 1 and pictures[0] != pictures[-1]
 
 
+class OldPainter:
+    observation_space, action_space = envs.Queue.observation_space, envs.Queue.action_space
+    metadata = {"render.modes": ["human", "rgb_array"]}
+
+    def __init__(self, growth=0):
+        self.growth = growth
+
+    def reset(self, seed=None):
+        self.time = 0
+        return [0] * 6
+
+    def step(self, action):
+        self.time += 1
+        return [0] * 6, 0, self.time == 3, {}
+
+    def render(self, mode="human"):
+        assert mode == "rgb_array"
+        return np.zeros((9 + self.growth * self.time, 9, 3), np.uint8)
+
+
+def test_an_old_style_env_has_a_video_if_its_pictures_keep_their_size(tmp_path):
+    policy, path = train(OldPainter, **BRIEF), tmp_path / "play.mp4"
+    keywords = {"video": path, "vectorization_mode": "sync"}
+    vecgpu.evaluate(policy, OldPainter, 1, **keywords)
+    assert len(list(imageio_ffmpeg.read_frames(str(path)))[1:]) == 4
+    with pytest.raises(ValueError, match="keep to one size"):
+        vecgpu.evaluate(policy, OldPainter, 1, growth=1, **keywords)
+
+
 def test_an_env_that_does_not_render_has_no_video(tmp_path):
     with pytest.raises(ValueError, match="`render` to return an RGB array"):
         vecgpu.evaluate(train(envs.Queue, **BRIEF), envs.Queue, video=tmp_path / "play.mp4")

@@ -142,6 +142,9 @@ def film(
     id = id[0] if isinstance(id, list | tuple) else id
     factory, rng = factory_for(id, keywords, set()), np.random.default_rng(seed)
     with seeded_globally(rng), make_envs(id, factory, 1, _drawing(factory, keywords)) as envs:
+        if "rgb_array" in envs.metadata.get("render_modes", ()):
+            # For factories and old-style envs, which take no such argument.
+            envs.envs[0].unwrapped.render_mode = "rgb_array"
         steps = itertools.islice(_play(policy, envs, seed, deterministic, rng), _MOST_FRAMES)
         frames = (_frame(envs) for _ in steps)
         first, (codec, pixels, effect) = next(frames), _VIDEOS[path.suffix]
@@ -158,7 +161,10 @@ def film(
             ffmpeg_log_level="error",
         )
         with closing(writer):
-            for frame in itertools.chain([None, first], frames):
+            writer.send(None)
+            for frame in itertools.chain([first], frames):
+                if frame.shape != first.shape:
+                    raise NoPictures("A video needs the env's `render` to keep to one size")
                 writer.send(frame)
 
 
