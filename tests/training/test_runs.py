@@ -274,6 +274,7 @@ RESUMED = [
     (Coin, {"target": 3}),
     (envs.Queue, {"vectorization_mode": "async", "num_workers": 2}),
     (Global, {"vectorization_mode": "sync"}),
+    (Global, {"vectorization_mode": "async", "num_workers": 2}),
 ]
 
 

@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -22,6 +23,12 @@ from vecgpu.training.ranks import Ranks
 from vecgpu.training.run_folder import RunFolder
 from vecgpu.training.settings import Limits
 from vecgpu.training.target import Target
+
+_WITH_WORKERS = ("async", "ray")
+
+
+def _set_rngs(state: bytes, _: object) -> None:
+    set_global_rng_states(pickle.loads(state))
 
 
 class _EnvsInTraining:
@@ -114,7 +121,7 @@ class Run:
 
     def _write_checkpoint(self) -> None:
         own = {"ppo": self.ppo.state_dict(), "envs": self._snapshot(), "rngs": global_rng_states()}
-        states = self.ranks.of_each(pickle.dumps(own))
+        states = self.ranks.of_each(pickle.dumps(own | {"workers' rngs": self._workers_rngs()}))
         if self._folder:
             checkpoint = {"identity": self.identity, "log": vars(self.log), "states": states}
             checkpoint["target"] = vars(self.target)
@@ -129,6 +136,13 @@ class Run:
             warnings.warn(message, stacklevel=1)
             return None
 
+    def _workers_rngs(self) -> dict[bytes, int]:
+        """Each worker's global generators, which a snapshot leaves out, and one of its copies."""
+        if self.ppo.envs.vectorization_mode not in _WITH_WORKERS:
+            return {}
+        states = self.ppo.envs.apply(lambda _: pickle.dumps(global_rng_states()))
+        return {state: copy for copy, state in enumerate(states)}
+
     def resume(self, checkpoint: dict[str, Any]) -> None:
         own = pickle.loads(checkpoint["states"][self.ranks.rank])
         self.log = Log(**checkpoint["log"])
@@ -139,4 +153,7 @@ class Run:
             self.ppo.reset()
         else:
             self.ppo.envs.load_state_dict(own["envs"])
+        if self.ppo.envs.vectorization_mode in _WITH_WORKERS:
+            for state, copy in own.get("workers' rngs", {}).items():
+                self.ppo.envs.apply(partial(_set_rngs, state), copy)
         set_global_rng_states(own["rngs"])
