@@ -329,6 +329,15 @@ def test_another_runs_folder_is_left_as_it_is(tmp_path):
         train("Pendulum-v1", run_dir=tmp_path)
 
 
+@pytest.mark.parametrize("form", [list, tuple, np.array])
+def test_a_list_among_the_envs_arguments_must_be_the_same(form, tmp_path):
+    keywords = BRIEF | {"run_dir": tmp_path}
+    for _ in range(2):
+        train(TakesGamma, env_kwargs={"gamma": form([np.nan, 2])}, **keywords)
+    with pytest.raises(ValueError, match="holds a run whose `gamma` is"):
+        train(TakesGamma, env_kwargs={"gamma": form([np.nan, 3])}, **keywords)
+
+
 def test_an_env_without_snapshots_resumes_with_a_warning(tmp_path):
     for steps in (1024, 2048):
         with pytest.warns(UserWarning, match="will start new episodes"):

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import os
 import secrets
 import warnings
+import zlib
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from importlib.util import find_spec
@@ -182,7 +184,8 @@ def _learner(
         except NoCompiler as error:
             advice = 'Install g++ or clang++, or vecgpu\'s "compiler" extra'
             if name == "simd" or not find_spec("torch"):
-                message = f'train needs a C++ compiler or torch. {advice}, or its "torch" extra.'
+                other = 'leave out learner="simd"' if find_spec("torch") else 'its "torch" extra'
+                message = f"train needs a C++ compiler or torch. {advice}, or {other}."
                 raise NoCompiler(message) from error
             message = f"Training in torch, which is slower, for lack of a C++ compiler. {advice}."
             warnings.warn(message, FallbackWarning, stacklevel=3)
@@ -202,10 +205,11 @@ def _use_graphs(ppo: PPO, stack: ExitStack, with_envs: bool) -> None:
 
 def _identity(factory: EnvFactory, keywords: dict[str, Any], ppo: PPO) -> dict[str, Any]:
     model, creator = ppo.rollout.model, factory.spec or factory.creators[0]
-    arguments = keywords_for_env(keywords).items()
+    # NaN comes back as a string, which equals itself.
+    arguments = json.dumps(keywords_for_env(keywords), skipkeys=True, default=_comparable)
     return {
         "env": getattr(creator, "id", None) or getattr(creator, "__qualname__", None),
-        **{f"`{name}`": x for name, x in arguments if isinstance(x, int | float | str)},
+        **{f"`{name}`": x for name, x in json.loads(arguments, parse_constant=str).items()},
         "observation space": described(model.inputs.space),
         "action space": described(model.outputs.space),
         "learner": "simd" if isinstance(ppo.learner, SimdLearner) else "torch",
@@ -213,3 +217,10 @@ def _identity(factory: EnvFactory, keywords: dict[str, Any], ppo: PPO) -> dict[s
         "network": {name: list(x.shape) for name, x in ppo.weights.items() if "network." in name},
         **vars(ppo.rollout.settings),
     }
+
+
+def _comparable(argument: Any) -> Any:
+    """Objects other than NumPy's may differ from one process to the next, and so are left out."""
+    if isinstance(argument, np.ndarray) and not argument.dtype.hasobject:
+        return f"an array with the checksum {zlib.crc32(argument.tobytes())}"
+    return argument.item() if isinstance(argument, np.generic) else None
