@@ -196,6 +196,16 @@ def test_ctrl_c_returns_the_policy_so_far():
     assert threading.active_count() <= threads + 1  # tqdm's
 
 
+def test_a_run_folder_starts_no_thread_that_ctrl_c_could_leave_waiting(tmp_path):
+    def note(_):
+        threads.append(set(threading.enumerate()))
+
+    threads = []
+    for run_dir in (None, tmp_path):
+        train(envs.Any, run_dir=run_dir, callback=note, num_workers=1, **BRIEF)
+    assert threads[-1] <= threads[0]
+
+
 def test_a_mask_that_only_step_gives_is_not_ignored():
     with pytest.raises(ValueError, match="first reset did not"):
         broken(lambda: {"info": {"action_mask": np.ones(3)}})
@@ -237,13 +247,14 @@ class TakesGamma(envs.Any):
         (envs.Any, {"network": len}, "torch.nn.Module"),
         (envs.Any, {"callback": [print]}, "callback must be a function"),
         (envs.Any, {"lr": 0.1}, "'lr'"),
+        (envs.Any, {"run_dir": __file__}, "run_dir must name a folder"),
         (envs.Lamp, {"learner": "simd"}, "need the torch learner"),
         (TakesGamma, {"gamma": 0.5}, "could be for vecgpu or for the env"),
         ("mpe/simple_v3", {}, "one agent"),
     ],
 )
 def test_bad_arguments_say_why(id, keywords, message):
-    with pytest.raises((TypeError, ValueError, MemoryError), match=message):
+    with pytest.raises((TypeError, ValueError, MemoryError, FileExistsError), match=message):
         train(id, **BRIEF | keywords)
 
 
@@ -336,6 +347,12 @@ def test_a_list_among_the_envs_arguments_must_be_the_same(form, tmp_path):
         train(TakesGamma, env_kwargs={"gamma": form([np.nan, 2])}, **keywords)
     with pytest.raises(ValueError, match="holds a run whose `gamma` is"):
         train(TakesGamma, env_kwargs={"gamma": form([np.nan, 3])}, **keywords)
+
+
+def test_a_run_that_fails_before_its_first_checkpoint_can_be_tried_again(tmp_path):
+    with pytest.raises(AttributeError):
+        train(envs.Any, run_dir=tmp_path, callback=lambda update: update.typo, **BRIEF)
+    assert_folder_shows(tmp_path, train(envs.Any, run_dir=tmp_path, **BRIEF))
 
 
 def test_an_env_without_snapshots_resumes_with_a_warning(tmp_path):

@@ -5,8 +5,9 @@ from __future__ import annotations
 import csv
 import hashlib
 import math
-import os
 import pickle
+import time
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,8 @@ _START_AGAIN = "To start a new run, choose another run_dir."
 
 def read_checkpoint(folder: Path) -> dict[str, Any] | None:
     path = folder / CHECKPOINT
+    if folder.is_file():
+        raise FileExistsError(f"run_dir must name a folder, and {folder} is a file")
     if not path.exists():
         if (folder / POLICY).exists():
             raise FileExistsError(f"{folder} has a policy, and no checkpoint of it. {_START_AGAIN}")
@@ -48,7 +51,7 @@ class RunFolder:
     """A resumed run writes its figures again, since a killed one may have written more or fewer."""
 
     def __init__(self, path: Path, log: Log) -> None:
-        from tensorboardX import SummaryWriter
+        from tensorboardX import event_file_writer
 
         self._path, self._log = path, log
         path.mkdir(parents=True, exist_ok=True)
@@ -57,9 +60,9 @@ class RunFolder:
         self._table.writeheader()
         for old in path.glob(f"events.out.tfevents.*{_OURS}"):
             old.unlink()
-        self._events = SummaryWriter(
-            os.path.abspath(path), purge_step=0, flush_secs=5, filename_suffix=_OURS
-        )
+        # `SummaryWriter` adds a thread and a queue, which Ctrl-C can leave stuck for ever.
+        self._events = event_file_writer.EventsWriter(str(path.absolute() / "events"), _OURS)
+        self._write_event(step=0, session_log={"status": "START"})  # TensorBoard drops what it had
         self._steps = 0
         for row in log.all_rows():
             self.add(row)
@@ -67,17 +70,24 @@ class RunFolder:
     def add(self, row: Row) -> None:
         self._steps = int(row["steps"])
         self._table.writerow(row)
-        for name, value in row.items():
-            if name != "steps" and not math.isnan(value):
-                self._events.add_scalar(name, value, self._steps)
+        names = [name for name in row if name != "steps" and not math.isnan(row[name])]
+        values = [{"tag": name, "simple_value": row[name]} for name in names]
+        self._write_event(step=self._steps, summary={"value": values})
+
+    def _write_event(self, **fields: Any) -> None:
+        from tensorboardX.proto.event_pb2 import Event
+
+        self._events.write_event(Event(wall_time=time.time(), **fields))
 
     def write_checkpoint(self, checkpoint: dict[str, Any], policy: Policy) -> None:
         contents = pickle.dumps({"version": CHECKPOINT_VERSION} | checkpoint)
         write_whole(self._path / CHECKPOINT, contents + hashlib.sha256(contents).digest())
         policy.save(self._path / POLICY)
+        self._events.flush()
 
     def close(self, policy: Policy) -> None:
-        with self._file, self._events:
+        with self._file, closing(self._events):
+            # A policy without a checkpoint would stop the next call from using the folder.
             if self._log.latest and (self._path / CHECKPOINT).exists():
                 policy.save(self._path / POLICY)
                 if self._log.latest["steps"] > self._steps:
