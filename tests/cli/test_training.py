@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tests.scripts import ROOT
-from vecgpu.cli import main
+from vecgpu.cli import main, training
 
 CATCH = f"{ROOT}/examples/catch.py:Catch"
 
@@ -35,6 +35,10 @@ def test_each_run_has_a_new_folder_unless_one_is_named(vecgpu):
     assert "runs/Queue-2/" in output and "No video" in output
     output = vecgpu(*run, "steps=200", "run_dir=runs/Queue-1")[1]
     assert "Resuming" in output and "256 steps" in output
+
+
+def test_runs_that_start_together_have_different_folders(vecgpu):
+    assert training._new_folder("Queue") != training._new_folder("Queue")
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import inspect
 import itertools
+import os
 import re
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +26,12 @@ def train(target: Target, name: str) -> int:
     folder = Path(str(keywords.pop("run_dir", None) or _new_folder(name)))
     if (folder / run_folder.CHECKPOINT).exists() and is_first_process():
         print(f"Resuming the run in {folder}", flush=True)
-    policy = _called(train_policy, target.id, run_dir=folder, **keywords)
+    try:
+        policy = _called(train_policy, target.id, run_dir=folder, **keywords)
+    finally:
+        if not target.keywords.get("run_dir"):
+            with suppress(OSError):  # only empty folders go
+                os.removedirs(folder)
     if not is_first_process() or not len(policy.history["steps"]):
         return 0
     steps, seconds = policy.history["steps"][-1], policy.history["seconds"][-1]
@@ -63,6 +70,11 @@ def _called(function: Any, /, *args: Any, **keywords: Any) -> Any:
 
 
 def _new_folder(env: str) -> Path:
-    name = re.sub(r"[^\w.-]", "_", env.rpartition(":")[2])
-    folders = (_RUNS / f"{name}-{number}" for number in itertools.count(1))
-    return next(folder for folder in folders if not folder.exists())
+    """It is made at once, since another run may be starting beside this one."""
+    name, numbers = re.sub(r"[^\w.-]", "_", env.rpartition(":")[2]), itertools.count(1)
+    _RUNS.mkdir(exist_ok=True)
+    while True:
+        folder = _RUNS / f"{name}-{next(numbers)}"
+        with suppress(FileExistsError):
+            folder.mkdir()
+            return folder
