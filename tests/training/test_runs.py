@@ -161,6 +161,7 @@ def broken(how, **keywords):
             {"info": {"action_mask": np.zeros(3, bool)}},
             "action mask.*no action",
         ),
+        ({"observations": gym.spaces.Discrete(3)}, {"observation": 3}, "observation.*outside"),
         ({"is_masked": True}, {"info": {}}, "action mask is missing"),
     ],
 )
@@ -175,6 +176,11 @@ def test_an_envs_own_error_leaves_the_last_policy_in_the_folder(tmp_path):
         broken(lambda: 1 / 0, run_dir=tmp_path)
     assert_same_weights(caught.value.policy, broken(dict, steps=256))
     assert_same_weights(caught.value.policy, vecgpu.Policy.load(tmp_path / "policy.safetensors"))
+
+
+def test_an_error_in_the_first_rollout_is_the_envs_own():
+    with pytest.raises(ZeroDivisionError):
+        broken(lambda: 1 / 0, rollout_steps=64, observations=gym.spaces.Discrete(3))
 
 
 def test_a_callback_that_fails_at_once_does_not_block_the_folder(tmp_path):

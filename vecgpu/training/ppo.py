@@ -103,12 +103,14 @@ class PPO:
 
     def _collect_and_check(self) -> None:
         settings = self.rollout.settings
+        firsts = self._rollouts * settings.rollout_steps, self._ranks.rank * settings.num_envs
         try:
             self.collect()
             self.envs.synchronize()
-        finally:  # a bad observation or mask also leads to actions that the env refuses
-            first_copy = self._ranks.rank * settings.num_envs
-            self.rollout.check(self._rollouts * settings.rollout_steps, first_copy)
+        except Exception:  # a bad observation or mask leads to actions that the env refuses
+            self.rollout.check(*firsts)
+            raise
+        self.rollout.check(*firsts)
         self._rollouts += 1
 
     def _trial(self, usual_length: float) -> tuple[Episodes, int]:

@@ -89,8 +89,8 @@ class Rollout:
         """Take in a reset of the copies that a mask marks, between two rollouts."""
         self.terminated[0], self.truncated[0], self.ended[0] = False, False, False
         self._observe(0, observations, infos)
-        for array in self.observed:
-            array[-1][copies] = array[0][copies]
+        for array in self.observed:  # every step, so that `check` finds no blank rows
+            array[:, copies] = array[0][copies]
 
     def begin(self) -> None:
         for array in self.observed:
@@ -124,6 +124,10 @@ class Rollout:
             (0, xp.isfinite(x), f"observation {not_finite}") for x in (self.features, *self.raw)
         ]
         tests.append((1, abs(self.rewards) < np.finfo(np.float32).max, f"reward {not_finite}"))
+        for is_inside in self.inputs.are_in_space(self.features):
+            # Nothing is learnt from a terminal observation, and many envs let it stray.
+            problem = "observation has a discrete value outside its space"
+            tests.append((0, is_inside | self.terminated, problem))
         if self.mask_source:
             problem = "action mask is missing or allows no action, though the episode goes on"
             tests.append((0, outputs.has_legal_action(xp, self.masks), problem))

@@ -154,6 +154,6 @@ class Run:
         else:
             self.ppo.envs.load_state_dict(own["envs"])
         if self.ppo.envs.vectorization_mode in _WITH_WORKERS:
-            for state, copy in own.get("workers' rngs", {}).items():
+            for state, copy in own["workers' rngs"].items():
                 self.ppo.envs.apply(partial(_set_rngs, state), copy)
         set_global_rng_states(own["rngs"])

@@ -7,8 +7,9 @@ import itertools
 import math
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from queue import SimpleQueue
+from threading import Thread
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from vecgpu.training.rollout import Rollout
 _HEADERS = Path(__file__).with_name("runtime")
 # Each shard of a minibatch has a gradient of its own, which costs about as much as five rows.
 _ROWS_IN_A_SHARD, _MOST_SHARDS = 480, 16
-_LONGEST_REST = 63
+_LONGEST_REST = 128
 
 # The fields of C++'s `Arguments`, by type: the rollout's, the settings', and the learner's own.
 _FIELDS = [
@@ -53,9 +54,6 @@ class SimdLearner:
         shards = settings.rows // settings.minibatches // _ROWS_IN_A_SHARD
         shards = min(max(shards, 1), _MOST_SHARDS)
         threads = min(most_threads, 2 * shards)
-        # One executor for each, since a thread has a tile to itself.
-        self._helpers = [ThreadPoolExecutor(1, "vecgpu-learner") for _ in range(threads - 1)]
-        self._updates_alone, self._seconds_alone, self._rest = 1, 0.0, 0
 
         size, widths = self._lay_out(), [*map(self._padded, (inputs, *settings.hidden, outputs))]
         tile = self._library.vg_tile_rows() * sum(widths)
@@ -80,6 +78,19 @@ class SimdLearner:
         for name, values in first_weights(rng, inputs, settings.hidden, outputs).items():
             self.parameters[name][...] = values
         self._numbers = np.broadcast_to(np.arange(settings.rows), rollout.order.shape)
+
+        self._updates_alone, self._seconds_alone, self._rest = 1, 0.0, 0
+        # Ctrl-C can leave an executor's lock held, but not this queue's.
+        self._calls: SimpleQueue[bool] = SimpleQueue()
+        self._helpers = [
+            Thread(target=self._help, args=[x], daemon=True) for x in range(1, threads)
+        ]
+        for helper in self._helpers:
+            helper.start()
+
+    def _help(self, thread: int) -> None:
+        while self._calls.get():
+            self._library.vg_help(self._address, thread)
 
     def _padded(self, width: int) -> int:
         return -(-width // self._lanes) * self._lanes
@@ -135,7 +146,7 @@ class SimdLearner:
         if self._updates_alone:
             self._updates_alone, self._seconds_alone = self._updates_alone - 1, seconds
         elif seconds > self._seconds_alone:
-            self._updates_alone = self._rest = min(2 * self._rest + 1, _LONGEST_REST)
+            self._updates_alone = self._rest = min(2 * self._rest + 4, _LONGEST_REST)
         else:
             self._rest = max(self._rest - 1, 0)
 
@@ -143,8 +154,8 @@ class SimdLearner:
         """Nothing waits for a helper to arrive: the caller takes whichever tasks are left."""
         try:
             self._arguments.wants_help = 1
-            for thread, helper in enumerate(() if self._updates_alone else self._helpers, 1):
-                helper.submit(self._library.vg_help, self._address, thread)
+            for _ in () if self._updates_alone else self._helpers:
+                self._calls.put(True)
             function(self._address)
         finally:
             self._arguments.wants_help = 0
@@ -168,8 +179,10 @@ class SimdLearner:
         self._rng.bit_generator.state = state["rng"]
 
     def close(self) -> None:
+        for _ in self._helpers:
+            self._calls.put(False)
         for helper in self._helpers:
-            helper.shutdown()
+            helper.join()
 
 
 def _aligned(count: int) -> AnyArray:

@@ -83,6 +83,15 @@ class Inputs:
             parts.append(part)
         return parts
 
+    def are_in_space(self, features: AnyArray) -> list[AnyArray]:
+        """For each one-hot leaf, whether every element has a column for its value."""
+        parts = zip(self.flat, self.columns, self._is_one_hot, strict=True)
+        return [
+            features[..., columns].sum(-1) == math.prod(self.leaves[at].shape)
+            for at, columns, is_one_hot in parts
+            if is_one_hot
+        ]
+
 
 def _counts(leaf: Leaf) -> AnyArray:
     """How many features each element takes."""

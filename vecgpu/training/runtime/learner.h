@@ -181,8 +181,10 @@ static bool take_task(Arguments& a, i64 thread) {
 static void run_tasks(Arguments& a, i64 count) {
   a.count = count;
   const i64 end = __atomic_add_fetch(&a.offered, 2 * a.shards, __ATOMIC_RELEASE);
-  while (__atomic_load_n(&a.finished, __ATOMIC_ACQUIRE) < end) {
-    if (!take_task(a, 0)) sched_yield();
+  // On a busy core a yield loses milliseconds, and the last task usually ends far sooner.
+  constexpr i64 kSpinsBeforeYielding = 200000;
+  for (i64 spins = 0; __atomic_load_n(&a.finished, __ATOMIC_ACQUIRE) < end;) {
+    if (!take_task(a, 0) && ++spins > kSpinsBeforeYielding) sched_yield();
   }
 }
 
