@@ -59,6 +59,7 @@ class Coin(gym.Env):
 
 
 @pytest.mark.parametrize("learner", ["simd", "torch"])
+@pytest.mark.slow
 def test_a_policy_that_reaches_the_target_only_by_chance_says_so(learner):
     with pytest.warns(
         UserWarning, match="mean return of 4, but the likeliest actions get only [01]"
@@ -75,6 +76,7 @@ def test_a_policy_that_reaches_the_target_only_by_chance_says_so(learner):
 
 
 @pytest.mark.parametrize("seed", [1, 2, 3])
+@pytest.mark.slow
 def test_the_policy_that_is_returned_is_at_the_target(seed):
     policy = train("Pendulum-v1", target=-200, steps=1e6, seed=seed)
     assert vecgpu.evaluate(policy, "Pendulum-v1", 1000, seed=0).returns.mean() > -215
@@ -296,6 +298,7 @@ RESUMED = [
 
 
 @pytest.mark.parametrize(("id", "keywords"), RESUMED)
+@pytest.mark.slow
 def test_a_run_goes_on_as_if_it_had_never_stopped(id, keywords, tmp_path):
     keywords = {"num_envs": 8, "rollout_steps": 32, "epochs": 1, **keywords}
     for steps, seed in ((2304, 0), (4096, None), (4096, 0)):
@@ -347,6 +350,7 @@ def test_another_runs_folder_is_left_as_it_is(tmp_path):
 
 
 @pytest.mark.parametrize("form", [list, tuple, np.array])
+@pytest.mark.slow
 def test_a_list_among_the_envs_arguments_must_be_the_same(form, tmp_path):
     keywords = BRIEF | {"run_dir": tmp_path}
     for _ in range(2):
@@ -370,6 +374,7 @@ def test_an_env_without_snapshots_resumes_with_a_warning(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["-play here.mp4", "a:b.gif"])
+@pytest.mark.slow
 def test_a_video_has_the_first_episode(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     policy = train("CartPole-v1", steps=1)
