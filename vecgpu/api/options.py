@@ -101,12 +101,7 @@ class Options:
             raise TypeError(f"wrappers must be a list of wrappers. Write wrappers=[{wrappers!r}].")
         for name in env_kwargs.keys() & self.kwargs.keys():
             raise TypeError(f"`{name}` is given both as a keyword and in env_kwargs")
-        ours = self._keywords().keys() - env_kwargs.keys()
-        for name in ours and ours & factory.parameter_names():
-            raise TypeError(
-                f"`{name}` could be for vecgpu or for the env, whose constructor also takes it. "
-                f'Say what the env gets with env_kwargs={{"{name}": ...}}.'
-            )
+        check_unambiguous(self._keywords().keys() - env_kwargs.keys(), factory)
         if self.mode == "array" and not factory.is_array_env:
             raise ValueError('The "array" mode is for subclasses of vecgpu.ArrayEnv')
         factory.wrappers = list(wrappers or ())
@@ -167,6 +162,15 @@ def _maker_with(
 
 # Turns a function of `Options` into a public one, which has the parameters of `_signature`.
 maker = _maker_with(_signature)
+
+
+def check_unambiguous(ours: set[str], factory: EnvFactory) -> None:
+    """`ours` are the keywords that vecgpu has taken, and that `env_kwargs` does not settle."""
+    for name in ours and ours & factory.parameter_names():
+        raise TypeError(
+            f"`{name}` could be for vecgpu or for the env, whose constructor also takes it. "
+            f'Say what the env gets with env_kwargs={{"{name}": ...}}.'
+        )
 
 
 def keywords_for_env(keywords: Mapping[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
-from vecgpu.cli import bench, doctor, inspection, training
+from vecgpu.cli import bench, doctor, inspection
 from vecgpu.cli.target import Target, UsageError, keyword_argument, raised_in
 from vecgpu.errors import CompileError
 
@@ -44,6 +44,8 @@ def _run(args: argparse.Namespace) -> int:
         return doctor.run()
     keywords = dict(args.keywords)
     if args.command in ("train", "evaluate"):
+        from vecgpu.cli import training  # here, so that the other commands start without it
+
         target = Target.load(args.env, keywords)
         if args.command == "train":
             return training.train(target, args.env)

@@ -121,6 +121,11 @@ class _Translator:
         return *values, _as_dict(info)
 
 
+def users_own(layer: Any) -> Any:
+    """An env or wrapper itself, or the old-style env that it adapts."""
+    return layer.old if isinstance(layer, OldStyleEnv) else layer
+
+
 def translate_for_wrappers(env: Any) -> None:
     """Gymnasium's own choke on four values or `info=None`, which only a call brings to light."""
     _, *around = reversed(layers(env))

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from vecgpu.factory.env_factory import Env, EnvFactory
-from vecgpu.factory.legacy import OldStyleEnv
+from vecgpu.factory.legacy import users_own
 from vecgpu.introspect import contents, rngs
 from vecgpu.introspect.contents import WHOLE, Entries, is_scalar, memory_of
 from vecgpu.introspect.guards import ContentsGuard
@@ -64,7 +64,7 @@ class Shared:
         layers = [layer for env in factory.built for layer in named_layers(env).values()]
         classes = list(dict.fromkeys(map(_class_of, layers)))
         # A factory may hold its env, which is still a copy and nothing shared.
-        self._layers = {id(x.old if isinstance(x, OldStyleEnv) else x) for x in layers}
+        self._layers = {id(users_own(x)) for x in layers}
         makers = {"factory": factory.creators, "wrapper": factory.wrappers}
         # The earlier a root, the less the names of what it leads to depend on how the env was made.
         self._roots: list[list[tuple[Place, Any]]] = [
@@ -217,7 +217,7 @@ def describe(place: Place) -> str:
 
 def _class_of(layer: Any) -> type:
     """The caller's own, within an adapter for an old-style env or the class of a kernel's world."""
-    cls = type(layer.old if isinstance(layer, OldStyleEnv) else layer)
+    cls = type(users_own(layer))
     return cls.__bases__[1] if "_vg_joint" in vars(cls) else cls
 
 

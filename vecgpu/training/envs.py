@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from vecgpu.api.make import make_vec
+from vecgpu.api.options import check_unambiguous
 from vecgpu.errors import HasAgentsError
 from vecgpu.factory.env_factory import EnvFactory, env_factory_for
 from vecgpu.training.masks import with_masks_in_info
@@ -35,11 +36,7 @@ def factory_for(id: Any, keywords: dict[str, Any], ours: set[str]) -> EnvFactory
     for name in keywords.keys() & _CHOSEN_HERE:
         raise TypeError(f"Leave out `{name}`: train and evaluate choose how they step the env")
     factory = env_factory_for(id, {})
-    for name in (ours & factory.parameter_names()) - set(keywords.get("env_kwargs") or ()):
-        raise TypeError(
-            f"`{name}` could be for vecgpu or for the env, whose constructor also takes it. "
-            f'Say what the env gets with env_kwargs={{"{name}": ...}}.'
-        )
+    check_unambiguous(ours.difference(keywords.get("env_kwargs") or ()), factory)
     return factory
 
 

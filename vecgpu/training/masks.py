@@ -14,7 +14,7 @@ from gymnasium import Space, spaces
 from vecgpu.core.batch import AnyArray
 from vecgpu.factory.env_factory import Env
 from vecgpu.factory.layers import layers
-from vecgpu.factory.legacy import OldStyleEnv
+from vecgpu.factory.legacy import users_own
 from vecgpu.training.spaces import Outputs
 
 KEY = "action_mask"
@@ -26,8 +26,8 @@ class MasksInInfo(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)
-        layer = next(x for x in layers(env) if hasattr(_users_own(x), "action_masks"))
-        self.owner = _users_own(layer)
+        layer = next(x for x in layers(env) if hasattr(users_own(x), "action_masks"))
+        self.owner = users_own(layer)
         if not callable(self.owner.action_masks):
             raise TypeError("action_masks must be a method, and not a property or an attribute")
         if layer.action_space != env.action_space:
@@ -54,10 +54,6 @@ class MasksInInfo(gymnasium.Wrapper[Any, Any, Any, Any]):
 def _one_row(masks: Sequence[Any]) -> AnyArray:
     """From flags, or from a row of them for each choice."""
     return np.concatenate(masks) if len(masks) > 0 and np.ndim(masks[0]) > 0 else np.array(masks)
-
-
-def _users_own(layer: Env) -> Any:
-    return layer.old if isinstance(layer, OldStyleEnv) else layer
 
 
 def with_masks_in_info(env: Env) -> Env:

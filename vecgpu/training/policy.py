@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from vecgpu.core.arrays import is_cupy, is_tensor, require, to_numpy
+from vecgpu.core.arrays import is_cupy, is_tensor, require, require_cupy, to_numpy
 from vecgpu.core.batch import AnyArray, flatten
+from vecgpu.core.devices import on_gpu
 from vecgpu.training import policy_file
 from vecgpu.training.model import Model, Weights
 
@@ -53,8 +54,8 @@ class Policy:
         if is_tensor(given):
             return require("torch", "").as_tensor(actions, device=given.device)
         if is_cupy(given):
-            with given.device:
-                return require("cupy", "").asarray(actions)
+            with on_gpu(given.device.id):
+                return require_cupy().asarray(actions)
         return actions
 
     def _outputs(self, leaves: list[AnyArray]) -> AnyArray:

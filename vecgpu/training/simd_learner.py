@@ -21,7 +21,7 @@ from vecgpu.training.model import Weights, first_weights, layer_shapes
 from vecgpu.training.rollout import Rollout
 
 _HEADERS = Path(__file__).with_name("runtime")
-# Each shard of a minibatch has a gradient of its own, which costs about as much as five rows.
+# Each shard of a minibatch has a gradient of its own to clear and add up, so shards are large.
 _ROWS_IN_A_SHARD, _MOST_SHARDS = 480, 16
 _LONGEST_REST = 128
 
