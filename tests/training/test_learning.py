@@ -41,7 +41,7 @@ def test_classic_control_is_solved(id, limits, least):
     np.testing.assert_allclose(ours.returns, returns)
 
 
-# A random policy gets 3.8, -11.2, 0.3 and -4,400. The best get 10, -8.65, 1 and about -50.
+# A random policy gets 4.2, -11.2, 0.3 and -4,400. The best get 10, -8.65, 1 and about -50.
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "least"),
