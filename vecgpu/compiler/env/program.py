@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from vecgpu.compiler import ir
@@ -43,6 +44,15 @@ class Program(Dependencies):
     # State that every call rebinds, having done nothing with the old object but read it.
     replaced: set[str]
     takes_empty_options: bool
+
+    @cached_property
+    def in_order(self) -> set[str]:
+        """Which of "reset" and "step" the copies must run one after another."""
+        return {
+            name
+            for name, body in (("reset", self.reset), ("step", self.step))
+            if any(isinstance(x, ir.Draw) and x.is_shared for x in ir.walk(body))
+        }
 
     @property
     def state_columns(self) -> list[Memory]:

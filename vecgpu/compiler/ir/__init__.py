@@ -75,6 +75,8 @@ class Draw(Traced):
     args: tuple[Atom, ...]
     # After if-conversion: the lanes that draw.
     mask: Atom = np.True_
+    # Whether all copies have this one generator, and so must take turns.
+    is_shared: bool = False
 
     @property
     def may_update_arguments(self) -> bool:
