@@ -6,6 +6,8 @@ from typing import Any
 
 import gymnasium
 
+from vecgpu.core.lookup import holder
+
 
 class EpisodeTally(gymnasium.Wrapper[Any, Any, Any, Any]):
     """Reports an episode as the env played it, before outer wrappers clip rewards or end it.
@@ -36,28 +38,12 @@ def tallied(env: Any) -> Any:
     return EpisodeTally(env) if isinstance(env, gymnasium.Env) else env
 
 
-def get_attribute(env: Any, name: str) -> Any:
-    """`env` is Gymnasium's or PettingZoo's."""
-    if isinstance(env, gymnasium.Env):
-        return env.get_wrapper_attr(name)
-    return getattr(_holder(env, name), name)
-
-
 def set_attribute(env: Any, name: str, value: Any) -> None:
+    """`env` is Gymnasium's or PettingZoo's."""
     if isinstance(env, gymnasium.Env):
         env.set_wrapper_attr(name, value)
     else:
-        setattr(_holder(env, name), name, value)
-
-
-def has_attribute(env: Any, name: str) -> bool:
-    if isinstance(env, gymnasium.Env):
-        return env.has_wrapper_attr(name)
-    return hasattr(_holder(env, name), name)
-
-
-def call_method(env: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return get_attribute(env, name)(*args, **kwargs)
+        setattr(holder(env, name), name, value)
 
 
 def is_wrapped(env: Any, names: set[tuple[str, str]]) -> bool:
@@ -67,10 +53,3 @@ def is_wrapped(env: Any, names: set[tuple[str, str]]) -> bool:
             return True
         env = env.env
     return False
-
-
-def _holder(env: Any, name: str) -> Any:
-    """PettingZoo's wrappers pass on some reads and no writes."""
-    while name not in vars(env) and not hasattr(type(env), name) and env is not env.unwrapped:
-        env = vars(env).get("env", env.unwrapped)
-    return env

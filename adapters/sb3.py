@@ -25,6 +25,7 @@ from stable_baselines3.common.vec_env.base_vec_env import (
 )
 
 from vecgpu.core.batch import nest, per_copy
+from vecgpu.core.lookup import Lookup
 
 from . import _sb3_each_copy as each
 from ._host import Array, split_infos
@@ -172,7 +173,7 @@ class SB3VecEnv(VecEnv):
             return True
         if self._is_array_env:
             return super().has_attr(attr_name)
-        return not self._is_opaque and all(self._on_each(each.has_attribute, None, name=attr_name))
+        return not self._is_opaque and all(self._base.apply(Lookup(attr_name, "has")))
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
         rows = self._chosen(indices)
@@ -181,7 +182,7 @@ class SB3VecEnv(VecEnv):
         if self._is_array_env:
             values = self._array_attribute(attr_name)
             return [values[row] for row in rows]
-        return self._on_each(each.get_attribute, rows, name=attr_name)
+        return list(self._base.apply(Lookup(attr_name, "get"), None if indices is None else rows))
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
         rows, per_world = self._chosen(indices), self._rows.rows_per_world
@@ -204,7 +205,8 @@ class SB3VecEnv(VecEnv):
         if self._is_array_env:
             results = self._base.call(method_name, *args, **kwargs)
             return [results[row] for row in rows]
-        return self._on_each(each.call_method, rows, name=method_name, args=args, kwargs=kwargs)
+        lookup = Lookup(method_name, "call", args, tuple(kwargs.items()))
+        return list(self._base.apply(lookup, None if indices is None else rows))
 
     def env_is_wrapped(self, wrapper_class: type, indices: VecEnvIndices = None) -> list[bool]:
         rows = self._chosen(indices)

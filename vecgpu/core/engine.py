@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +16,7 @@ from gymnasium.vector import AutoresetMode
 from vecgpu.core.actions import ActionReader
 from vecgpu.core.arrays import Placement
 from vecgpu.core.batch import AnyArray, Batch, Fields, Mask
+from vecgpu.core.lookup import Lookup
 from vecgpu.core.seeds import Seeds
 
 
@@ -79,6 +80,10 @@ class Engine(ABC):
         raise AttributeError(
             f'The "{self.mode}" mode has no separate env objects to run a function on'
         )
+
+    def look_up(self, lookup: Lookup, indices: Sequence[int]) -> list[Any] | None:
+        """What `apply` would give for these copies, if there is a quicker way to it."""
+        return None
 
     def state_dict(self) -> dict[str, Any]:
         """A snapshot, less what `snapshots.header` gives. Nothing in it is changed later."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import warnings
 from collections import Counter
 from typing import Any
@@ -35,13 +36,21 @@ class Attributes:
             self._router.settle()
             return self.get(name)
         if field in kernel.program.slots:
-            return self._state(field)
+            return self.state(field)
         if not self._is_plain(field):
             return None
         values = [owned.get(copies.distinct[0], field)] * copies.num_envs
         for index, env in copies.own.items():
             values[index] = owned.get(env, field)
         return values
+
+    def has_method(self, name: str) -> bool:
+        """Whether the classes alone show that every copy has this attribute."""
+        for layer in layers(self._copies.distinct[0]):
+            found = getattr(type(layer), name, MISSING)
+            if found is not MISSING or hasattr(type(layer), "__getattr__"):
+                return inspect.isfunction(found) and layer in layers(self._copies.env)
+        return False
 
     def set(self, name: str, values: list[Any]) -> bool:
         """Says whether it could do without the instances. If not, nothing has changed."""
@@ -70,7 +79,7 @@ class Attributes:
             )
         return [value if is_atomic(value) else clone(value, {}) for value in values]
 
-    def _state(self, field: str) -> list[Any] | None:
+    def state(self, field: str) -> list[Any] | None:
         kernel = self._recompiler.kernel
         values = kernel.store.read_values(field)
         for value in values:

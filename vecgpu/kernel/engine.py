@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from typing import Any, cast
@@ -10,6 +10,7 @@ from typing import Any, cast
 from vecgpu.compiler.env.idle import is_idle
 from vecgpu.core.batch import AnyArray, Batch, Fields, Mask, nest
 from vecgpu.core.engine import Engine, Settings
+from vecgpu.core.lookup import Lookup
 from vecgpu.core.seeds import Seeds, seed_of, selected
 from vecgpu.errors import CompileError, FallbackWarning
 from vecgpu.factory.env_factory import Env, EnvFactory
@@ -19,6 +20,7 @@ from vecgpu.kernel.detour import Detour, shown, shown_reset
 from vecgpu.kernel.host import snapshots, streams, transfer
 from vecgpu.kernel.host.copies import Copies
 from vecgpu.kernel.host.info_objects import decoded, with_objects
+from vecgpu.kernel.methods import Methods
 from vecgpu.kernel.recompile import Recompiler
 from vecgpu.kernel.router import Router, error_settings
 from vecgpu.pool.buffers import new_batch
@@ -56,6 +58,7 @@ class KernelEngine(Engine):
         self.recompiler = self.recompiler_class(copies, settings, has_opted_in)
         self.router = Router(factory, copies, self.recompiler, may_leave=not has_opted_in)
         self._attributes = Attributes(copies, self.recompiler, self.router)
+        self._methods = Methods(copies, self.recompiler, self.router, self._attributes)
         self._spaces = transfer.SingleSpaces(self.recompiler.kernel, copies.instance(0))
         self.observation_space = self._spaces.shown_for(self.observation_space)
         self.action_space = self._spaces.shown_for(self.action_space)
@@ -132,12 +135,19 @@ class KernelEngine(Engine):
         return {name: kernel.store.view(x) for name, x in transfer.payloads(kernel).items()}
 
     def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-        self.synchronize()
-        if (values := self._attributes.get(name)) is not None:
+        lookup = Lookup(name, "either", args, tuple(kwargs.items()))
+        if (values := self.look_up(lookup, range(self.settings.num_envs))) is not None:
             return tuple(values)
         self.router.share([args, kwargs])
         with self.router.in_python() as instances:
             return call_each(instances.items(), name, args, kwargs)
+
+    def look_up(self, lookup: Lookup, indices: Sequence[int]) -> list[Any] | None:
+        self.synchronize()
+        return self._methods.answer(lookup, indices, self._is_in_kernel)
+
+    def _is_in_kernel(self) -> bool:
+        return self.is_ready and not self._routed(at_reset=False, replaces_all=False)
 
     def apply(self, function: Callable[[int, Any], Any], indices: list[int]) -> tuple[Any, ...]:
         self.synchronize()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import itertools
 import secrets
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, cast
@@ -24,6 +24,7 @@ from vecgpu.compiler.tracing.inferred_types import InferredType
 from vecgpu.compiler.values.flow import NO_FLOW
 from vecgpu.compiler.values.kinds import Value, is_kernel_dtype, is_number
 from vecgpu.core.engine import Settings
+from vecgpu.core.lookup import Lookup
 from vecgpu.errors import CompileError
 from vecgpu.factory.env_factory import Env
 from vecgpu.introspect import owned
@@ -175,6 +176,16 @@ class Recompiler:
         kernel = self._build(types, program.parameters, self.kernel, program.takes_empty_options)
         self._install(kernel)
 
+    def add_method(self, lookup: Lookup, is_sound: Callable[[Program], bool]) -> None:
+        """Compile a method too. If that raises or is not sound, nothing has changed."""
+        old = self.kernel.program
+        request = self._request(old.types, old.parameters, old)
+        request.needs_options = request.takes_empty_options = old.takes_empty_options
+        request.methods += (lookup,)
+        program = self._compile(request)
+        if is_sound(program):
+            self._install(self._loaded(program, self.kernel, self.kernel))
+
     def write_state(self, name: str, values: list[Any]) -> bool:
         """Write one value for all copies or one for each, if that needs no recompiling."""
         kernel = self.kernel
@@ -222,10 +233,20 @@ class Recompiler:
         """A new kernel with every copy's state in it. The current one is left as it is."""
         request = self._request(types, parameters, previous.program if previous else None)
         request.needs_options = needs_options
+        if previous and request.methods:
+            # A method that no longer compiles must not take the step along.
+            with suppress(CompileError, Rearranged):
+                return self._loaded(self._compile(request), previous, previous)
+            request.methods = ()
         try:
             program, carried = self._compile(request), previous
         except Rearranged:
             program, carried = self._compile_afresh(request), None
+        return self._loaded(program, previous, carried)
+
+    def _loaded(
+        self, program: Program, previous: LoadedKernel | None, carried: LoadedKernel | None
+    ) -> LoadedKernel:
         kernel = _new_kernel(program, self._settings, previous)
         for name in program.slots:
             if carried and name in carried.program.slots:
@@ -240,6 +261,8 @@ class Recompiler:
     ) -> Request:
         request = Request(self._copies, self._has_opted_in, types, self.is_running, parameters)
         request.owned_objects = earlier.owned_objects if earlier else None
+        if earlier and self.is_running:
+            request.methods = tuple(method.lookup for method in earlier.methods)
         return request
 
     def _compile(self, request: Request) -> Program:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import atexit
 import copy
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any, NoReturn, TypeVar
@@ -24,6 +24,7 @@ from vecgpu.core.arrays import converter, to_numpy
 from vecgpu.core.batch import NUMERIC_SPACES, AnyArray, Batch, nest
 from vecgpu.core.engine import Engine
 from vecgpu.core.info import DeclaredInfo, InfoFormat
+from vecgpu.core.lookup import Lookup
 from vecgpu.core.seeds import read_seeds, split_options
 from vecgpu.core.upload import Downloader, Uploader
 from vecgpu.snapshots.header import check_header, header_of
@@ -200,7 +201,11 @@ class BaseVecEnv:
         engine = self._idle_engine()
         wanted = _read_indices(indices, engine.settings.num_envs)
         distinct = sorted(set(wanted))
-        results = engine.apply(lambda _, env: function(env), distinct) if wanted else ()
+        results: Sequence[Any] | None = None if wanted else ()
+        if wanted and isinstance(function, Lookup):
+            results = engine.look_up(function, distinct)
+        if results is None:
+            results = engine.apply(lambda _, env: function(env), distinct)
         by_index = dict(zip(distinct, results, strict=True))
         return tuple(by_index[index] for index in wanted)
 

@@ -18,6 +18,7 @@ from vecgpu.compiler.diagnostics import (
     UnsupportedAlias,
 )
 from vecgpu.compiler.env import interface, layout, state_checks
+from vecgpu.compiler.env.methods import Method, trace_method
 from vecgpu.compiler.env.program import Program, Rearranged, Request, location_of
 from vecgpu.compiler.env.state import Loader, Phase, store_state
 from vecgpu.compiler.objects import attributes
@@ -74,6 +75,7 @@ class Passes:
             for _ in range(MAX_PASSES):
                 self._lay_out_state()
                 had_transposes = self._captures.has_transposes
+                self._methods = list(self._trace_methods())
                 reset = self._trace("reset", self._types.stored)
                 step = reset and self._trace("step", self._types.running)
                 if reset and step and had_transposes == self._captures.has_transposes:
@@ -219,6 +221,12 @@ class Passes:
             captures.stack.clear()
         return trace
 
+    def _trace_methods(self) -> Iterator[Method]:
+        """These come first, so that one which cannot be compiled costs little."""
+        for position, lookup in enumerate(self._request.methods):
+            self._method, trace = "step", Trace(self._captures, {}, calls, join)
+            yield trace_method(trace, lookup, self._load(trace, self._types.running)[0], position)
+
     def _dropped(
         self, trace: Trace, values: dict[str, Value], cells: dict[str, set[Cell]]
     ) -> set[str]:
@@ -326,7 +334,7 @@ class Passes:
 
     def _program(self, reset: list[ir.Statement], step: list[ir.Statement]) -> Program:
         captures, env = self._captures, self._env
-        used = set(ir.memories([*reset, *step]))
+        used = set(ir.memories([*reset, *step, *(x for each in self._methods for x in each.body)]))
         step_guards, reset_guards = self._split_guards()
         if max(ir.local_bytes(reset), ir.local_bytes(step)) > MAX_LOCAL_BYTES:
             raise TooLarge(f"Its temporary arrays exceed the limit of {MAX_LOCAL_BYTES:,} bytes")
@@ -342,6 +350,7 @@ class Passes:
             **{x.name: getattr(captures, x.name) for x in fields(Dependencies)},
             reset=reset,
             step=step,
+            methods=self._methods,
             types=self._types,
             slots=self._slots,
             actions=interface.columns_for("action", env.action_space),

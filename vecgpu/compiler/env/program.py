@@ -10,11 +10,13 @@ from typing import Any
 from vecgpu.compiler import ir
 from vecgpu.compiler.diagnostics import FaultSite
 from vecgpu.compiler.env import interface, layout
+from vecgpu.compiler.env.methods import Method
 from vecgpu.compiler.env.state import StateTypes
 from vecgpu.compiler.ir import Memory
 from vecgpu.compiler.tracing.captures import Dependencies, Subject
 from vecgpu.compiler.values.kinds import OwnedObject
 from vecgpu.compiler.values.survey import Skips
+from vecgpu.core.lookup import Lookup
 from vecgpu.introspect.code import Location, Stack
 from vecgpu.introspect.guards import Guard
 
@@ -23,6 +25,7 @@ from vecgpu.introspect.guards import Guard
 class Program(Dependencies):
     reset: list[ir.Statement]
     step: list[ir.Statement]
+    methods: list[Method]
     types: StateTypes
     slots: dict[str, layout.Slot]
     actions: list[Memory]
@@ -72,6 +75,8 @@ class Request:
     is_running: bool = False
     # Guarded numbers to read from state, by its name for them, so that they may change freely.
     parameters: dict[str, Guard] = field(default_factory=dict)
+    # Methods to compile too. They need a running env.
+    methods: tuple[Lookup, ...] = ()
     # The objects that the names in `types` were given for.
     owned_objects: list[OwnedObject] | None = None
     # Whether `reset` must be compiled for options, and whether this attempt does so.

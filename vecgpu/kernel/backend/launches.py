@@ -72,7 +72,16 @@ def plan_for(program: Program, agents: int, cuda: bool) -> Plan:
         plan.launches["vg_state"] = [Launch("vg_state", "query_thread<env_state>")]
     if cuda and any(isinstance(statement, stages.EachAgent) for statement in plan.step):
         _stage(plan, agents)
+    for position, method in enumerate(program.methods):
+        name = method_name(position)
+        plan.functions[f"env_{name}"] = method.body
+        plan.launches[f"vg_{name}"] = [Launch(f"vg_{name}", f"method_thread<env_{name}>")]
+        plan.scratch += [column for column in method.columns if column not in plan.scratch]
     return plan
+
+
+def method_name(position: int) -> str:
+    return f"method{position}"
 
 
 def _stage(plan: Plan, agents: int) -> None:

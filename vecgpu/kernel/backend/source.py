@@ -20,7 +20,7 @@ from vecgpu.compiler.ir import BOOL, FLOAT32, FLOAT64, INT64, SMALL_ARRAY, UINT8
 from vecgpu.core.actions import bounds_of
 from vecgpu.core.batch import leaves_of
 from vecgpu.kernel.backend import distributions, rows
-from vecgpu.kernel.backend.launches import Launch, plan_for, with_temporaries
+from vecgpu.kernel.backend.launches import Launch, method_name, plan_for, with_temporaries
 
 
 class Code(enum.IntEnum):
@@ -163,6 +163,9 @@ def generate(program: Program, precision: str, cuda: bool, is_annotated: bool = 
         "\n}  // namespace vg",
         *map(_header, ["episode.h", *(["cuda.h"] if cuda else ["threads.h", "cpu.h"])]),
     ]
+    if program.methods:
+        parts.append(_header("methods.h"))
+        parts += (f"VG_METHOD({method_name(at)})" for at in range(len(program.methods)) if not cuda)
     if cuda:
         kernels = dict.fromkeys(itertools.chain(*plan.launches.values()))
         entries = (f"VG_KERNEL({name}, {thread}, {threads})" for name, thread, threads in kernels)
