@@ -124,7 +124,9 @@ class _Printer:
         if isinstance(statement, ir.Load):
             value = f"convert<{_scalar_type(statement.target.dtype)}>({self._load(statement)})"
         elif isinstance(statement, ir.Draw):
-            value = f"generator(b, i).{statement.op}({self._list(statement.args)})"
+            value = (
+                f"{self._generator(statement.words)}.{statement.op}({self._list(statement.args)})"
+            )
         elif statement.op == "copy":
             value = self._atom(statement.args[0])
         elif statement.op == "cast":
@@ -132,6 +134,16 @@ class _Printer:
         else:
             value = f"op::{statement.op}({self._list(statement.args)})"
         return value if statement.target is None else f"{self._atom(statement.target)} = {value}"
+
+    def _generator(self, words: ir.Words | None) -> str:
+        if words is None:
+            return "generator(b, i)"
+        if words.memory.role == "table":
+            return f"{words.kind}(b.{self._buffers[words.memory]})"
+        first = ir.Load(Var(words.memory.dtype), words.memory, words.start)
+        is_local = words.memory.role == "local"
+        address = f"&{self._local(first)}" if is_local else f"{self._place(first)}.address"
+        return f"{words.kind}({address})"
 
     def _draw_in_lanes(self, draw: ir.Draw) -> str:
         key = "draws", self._pack

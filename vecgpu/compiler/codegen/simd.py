@@ -102,7 +102,7 @@ class _Converter:
                     mask = self._mask(path)
                     index = self._op("select", mask, statement.index, np.int64(0), dtype=INT64)
                     self._define(ir.Load(statement.target, statement.memory, index), path)
-                case ir.Draw() if statement.target and not statement.may_update_arguments:
+                case ir.Draw(words=None) if statement.target and not statement.may_update_arguments:
                     # A flagged copy's arguments may be nonsense, on which a draw would never end.
                     mask = self._op("bit_and", self._mask(path), self._op("invert", self._flagged))
                     if self._can_take_back:

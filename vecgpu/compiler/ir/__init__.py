@@ -14,7 +14,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from vecgpu.introspect.code import Location
+from vecgpu.introspect.code import Location, Stack
 
 BOOL = np.dtype(np.bool_)
 UINT8 = np.dtype(np.uint8)
@@ -66,9 +66,20 @@ class Compute(Traced):
     args: tuple[Atom, ...]
 
 
+@dataclass(frozen=True)
+class Words:
+    """A generator whose state is in memory. `kind` is its class in runtime/twister.h."""
+
+    kind: Literal["Twister", "PythonTwister", "LentGenerator"]
+    memory: Memory
+    start: Atom
+    # The user's calls that lead to the draw.
+    stack: Stack
+
+
 @dataclass(eq=False)
 class Draw(Traced):
-    """A call that advances or reseeds the copy's generator."""
+    """A call that advances or reseeds the copy's generator, or else the one in `words`."""
 
     target: Var | None
     op: str
@@ -77,6 +88,7 @@ class Draw(Traced):
     mask: Atom = np.True_
     # Whether all copies have this one generator, and so must take turns.
     is_shared: bool = False
+    words: Words | None = None
 
     @property
     def may_update_arguments(self) -> bool:
@@ -165,7 +177,13 @@ def walk(body: list[Statement]) -> Iterator[Statement]:
 
 
 def memories(body: list[Statement]) -> list[Memory]:
-    return list({s.memory: None for s in walk(body) if isinstance(s, Load | Store)})
+    accessed = [s.memory for s in walk(body) if isinstance(s, Load | Store)]
+    return list(dict.fromkeys([*accessed, *generators(body)]))
+
+
+def generators(body: list[Statement]) -> list[Memory]:
+    """The memories that draws read and write."""
+    return [s.words.memory for s in walk(body) if isinstance(s, Draw) and s.words]
 
 
 def local_bytes(body: list[Statement]) -> int:
@@ -188,6 +206,7 @@ def reads(statement: Statement) -> list[Var]:
             atoms = statement.args
         case Draw():
             atoms = (*statement.args, statement.mask)
+            atoms += (statement.words.start,) if statement.words else ()
         case Load():
             atoms = (statement.index,)
         case Store():
@@ -217,7 +236,8 @@ def without_dead_code(body: list[Statement]) -> list[Statement]:
     """Drop the computations and local arrays that no effect depends on."""
     _read_tables_in_place(body)
     effects = (statement for statement in walk(body) if _is_needed(statement, set()))
-    return _keep(body, sources(body, (var for effect in effects for var in reads(effect))))
+    read = [var for effect in effects for var in reads(effect)]
+    return _keep(body, sources(body, [*read, *generators(body)]))
 
 
 def _read_tables_in_place(body: list[Statement]) -> None:

@@ -125,6 +125,8 @@ class Trace(Builder):
         self.tested: set[Atom] = set()
         # The generator to draw from, if it is not the env's own, and the variables that hold it.
         self.stream: tuple[Cell, tuple[Var, ...]] | None = None
+        # The same for one that is in memory.
+        self.words: ir.Words | None = None
         # Set only if some state may have a second name.
         self.origins: Origins | None = None
         # The signatures of the objects from before the call that rows were given copies of.
