@@ -63,6 +63,8 @@ class Shelves(gym.Env):
             "either": self.turn / 2 if self.turn % 2 else self.turn,
             "grid": np.outer(self.load, np.arange(10, dtype=np.int16)),
             "recent": [(action, action > 1) for action in self.history],
+            "moves": [action if action else np.float32(0) for action in self.history],
+            "ints": list(self.history),
             "named": Span(self.turn, 2.5),
             "labels": (mood, self.word),
         }

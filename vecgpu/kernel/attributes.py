@@ -17,6 +17,7 @@ from vecgpu.introspect.objects import is_atomic, mutables_in
 from vecgpu.introspect.plain import MISSING, Dropped
 from vecgpu.introspect.records import is_record
 from vecgpu.kernel.host.copies import Copies
+from vecgpu.kernel.host.write_backs import are_bare_arrays
 from vecgpu.kernel.recompile import Recompiler
 from vecgpu.kernel.router import Router
 
@@ -82,14 +83,16 @@ class Attributes:
     def state(self, field: str) -> list[Any] | None:
         kernel = self._recompiler.kernel
         values = kernel.store.read_values(field)
-        for value in values:
-            if isinstance(value, Dropped):
-                value.fail()
-        if all(map(_is_inert, values)):
-            return values
-        has_objects = any(isinstance(x, OwnedObject | Snapshot) for x in mutables_in(*values))
-        is_odd = any(value is MISSING or callable(value) for value in values)
-        if has_objects or is_odd or field in kernel.program.linked:
+        if not are_bare_arrays(values):
+            for value in values:
+                if isinstance(value, Dropped):
+                    value.fail()
+            if all(map(_is_inert, values)):
+                return values
+            has_objects = any(isinstance(x, OwnedObject | Snapshot) for x in mutables_in(*values))
+            if has_objects or any(value is MISSING or callable(value) for value in values):
+                return None
+        if field in kernel.program.linked:
             return None
         if kernel.has_graphs:  # these cannot stay live
             for array in (x for x in mutables_in(*values) if isinstance(x, np.ndarray)):

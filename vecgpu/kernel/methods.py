@@ -10,14 +10,11 @@ from functools import partial
 from operator import contains
 from typing import Any
 
-import numpy as np
 from gymnasium import Space
 
 from vecgpu.compiler import Program
-from vecgpu.compiler.env import layout
 from vecgpu.compiler.env.methods import FINISHED, Method
 from vecgpu.compiler.env.program import Rearranged
-from vecgpu.compiler.values.signatures import assembled_plain
 from vecgpu.core.lookup import Lookup
 from vecgpu.errors import CompileError
 from vecgpu.factory.layers import built_in_layers
@@ -26,7 +23,8 @@ from vecgpu.introspect.plain import is_plain, same
 from vecgpu.introspect.references import outside_references, reached_from
 from vecgpu.kernel.attributes import Attributes
 from vecgpu.kernel.backend.launches import method_name
-from vecgpu.kernel.backend.store import ALL, HostRows
+from vecgpu.kernel.backend.store import ALL
+from vecgpu.kernel.backend.unpacking import unpack_all
 from vecgpu.kernel.host.copies import Copies
 from vecgpu.kernel.recompile import Recompiler
 from vecgpu.kernel.router import Router
@@ -138,19 +136,3 @@ class Methods:
 
 def _is_data(thing: object) -> bool:
     return not callable(thing) and not isinstance(thing, Space)
-
-
-def unpack_all(slot: layout.Slot, rows: HostRows, count: int) -> list[Any]:
-    """`layout.unpack` for every row, and column by column where all rows have one type."""
-    case, *others = slot.cases
-    family, detail = case.signature
-    if not others and case.column and case.signature.block:
-        dtype, shape = case.signature.block
-        flat = rows[case.column][:, case.offset : case.offset + int(np.prod(shape))].astype(dtype)
-        if family == "array":
-            return [row.reshape(shape).copy() for row in flat]
-        return flat[:, 0].tolist() if detail in (bool, int, float) else list(flat[:, 0])
-    if not others and case.parts:
-        parts = zip(*(unpack_all(part, rows, count) for part in case.parts), strict=True)
-        return [assembled_plain(case.signature, own) for own in parts]
-    return [layout.unpack(slot, rows, row) for row in range(count)]

@@ -6,7 +6,7 @@ import gc
 import warnings
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple, cast
+from typing import cast
 
 import numpy as np
 from gymnasium import Space
@@ -19,14 +19,13 @@ from vecgpu.errors import CompileError, FallbackWarning, is_kernels_failure, rea
 from vecgpu.factory.env_factory import LEAST_INSTANCE_BYTES, Env, EnvFactory
 from vecgpu.factory.layers import layers
 from vecgpu.introspect import owned
-from vecgpu.introspect.clones import clone
-from vecgpu.introspect.objects import equal
 from vecgpu.introspect.references import outside_references, reached_from
 from vecgpu.kernel.backend.cpu import CpuKernel
 from vecgpu.kernel.backend.store import HostRows
 from vecgpu.kernel.detour import Detour
 from vecgpu.kernel.host import links, transfer
 from vecgpu.kernel.host.copies import Copies
+from vecgpu.kernel.host.write_backs import WriteBack
 from vecgpu.kernel.recompile import Recompiler
 
 # NumPy's error settings, as an object that each change replaces. `np.geterr` takes a microsecond.
@@ -43,13 +42,6 @@ _MOST_PATIENCE = 256
 _PATIENCE_THAT_WARNS = 16
 
 
-class _WriteBack(NamedTuple):
-    """An attribute of every copy as the caller got or gave it, and as the kernel has it."""
-
-    live: list[Any]
-    stored: list[Any]
-
-
 class Router:
     """Without `may_leave`, steps stay in the kernel, and a change that does not compile raises."""
 
@@ -63,7 +55,7 @@ class Router:
         # The instances that are newer than the kernel's columns.
         self.envs: dict[int, Env] = {}
         # Attributes to write back, by name. They spare a large batch an instance for each copy.
-        self.pending: dict[str, _WriteBack] = {}
+        self.pending: dict[str, WriteBack] = {}
         self._usual_references: dict[int, int] = {}
         # What `_publish` left in the columns that the caller has views of, and for which copies.
         self._published: tuple[HostRows, list[int]] = {}, []
@@ -111,7 +103,7 @@ class Router:
         """The caller has these objects, which equal the kernel's values now and may change."""
         if not self._recompiler.kernel.has_graphs:  # a replay would outdate them unnoticed
             self.usual = None
-            self.pending[name] = _WriteBack(values, clone(values, dict(self._copies.shared)))
+            self.pending[name] = WriteBack(values, self._copies.shared)
 
     def share(self, things: list[object]) -> None:
         """Note objects that the caller hands to several copies."""
@@ -313,11 +305,12 @@ class Router:
 
     def collect(self, is_final: Collection[str]) -> None:
         """Do the pending write-backs: to instances, if the caller holds one not `is_final`."""
-        lasting = [x.live for name, x in self.pending.items() if name not in is_final]
-        is_held = any(outside_references([live], self._copies.shared) for live in lasting)
+        lasting = [x for name, x in self.pending.items() if name not in is_final]
+        is_held = any(x.is_held(self._copies.shared) for x in lasting)
         while self.pending:
-            name, (live, stored) = self.pending.popitem()
-            if not is_held and equal(live, stored):
+            name, write_back = self.pending.popitem()
+            live = write_back.live
+            if not is_held and write_back.is_unchanged():
                 continue
             if not (is_held or self.envs) and self._recompiler.write_state(name, live):
                 continue

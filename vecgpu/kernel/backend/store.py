@@ -16,6 +16,7 @@ from vecgpu.core.engine import Settings
 from vecgpu.device.device import Device
 from vecgpu.introspect import owned
 from vecgpu.kernel.backend.source import ELAPSED, GENERATORS, STATUS, storage_dtype
+from vecgpu.kernel.backend.unpacking import unpack_all
 
 HostRows = dict[Memory, np.ndarray[Any, Any]]
 Selection = Sequence[int] | slice
@@ -88,6 +89,8 @@ class Store:
         """Each copy's value of some state. Its `identities` learn which objects those are."""
         slot, count = self.slots[name], self.num_envs if isinstance(copies, slice) else len(copies)
         rows = self.read(set(layout.columns(slot)), copies)
+        if not identities:
+            return unpack_all(slot, rows, count)
         return [
             layout.unpack(slot, rows, row, own)
             for row, own in zip_longest(range(count), identities)
