@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 
 from vecgpu.errors import RUN_AS_PYTHON
 from vecgpu.introspect.code import Stack
+
+SEE_FUNCTIONS = "See docs/reference/functions.md"
+_OWN_FOLDER = os.path.dirname(__file__)
 
 DRAWS_A_WINDOW = (
     'With render_mode="human" it draws a window at every step',
@@ -25,10 +29,23 @@ class Unsupported(Exception):
         self.attribute = attribute
         self.method = "step"
 
+    def at_users_line(self) -> Unsupported:
+        """What goes wrong inside a library is, to the user, a call that kernels cannot make."""
+        stack = tuple(at for at in self.stack if not at.file.startswith(_OWN_FOLDER))
+        own = max((n for n, at in enumerate(stack, 1) if not at.is_in_library), default=0)
+        if own in (0, len(stack)):
+            return Unsupported(self.reason, self.fix, stack)
+        call = f"`{stack[own].function}`"
+        # These have a way out that holds wherever they are.
+        if isinstance(self, TooLarge) or "vectorization_mode" in self.fix:
+            return Unsupported(f"{self.reason} (inside {call})", self.fix, stack[:own])
+        return Unsupported(f"Kernels cannot call {call}", SEE_FUNCTIONS, stack[:own])
+
     def explain(self, title: str) -> str:
-        way_out = f"{self.fix}, or {RUN_AS_PYTHON}" if self.fix else "P" + RUN_AS_PYTHON[1:]
-        lines = [f"{title} cannot be compiled", *map(str, self.stack)]
-        return "\n".join([*lines, f"{self.reason}. {way_out}."])
+        told = self.at_users_line()
+        way_out = f"{told.fix}, or {RUN_AS_PYTHON}" if told.fix else "P" + RUN_AS_PYTHON[1:]
+        lines = [f"{title} cannot be compiled", *map(str, told.stack)]
+        return "\n".join([*lines, f"{told.reason}. {way_out}."])
 
 
 class TooLarge(Unsupported):

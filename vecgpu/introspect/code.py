@@ -5,16 +5,24 @@ from __future__ import annotations
 import functools
 import linecache
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from types import CodeType
+from types import CodeType, FunctionType
+
+import gymnasium
 
 
 @dataclass(frozen=True)
 class Location:
     file: str
     line: int
+    # With its package, if that is a library which the env calls. See `library_name`.
     function: str
+
+    @property
+    def is_in_library(self) -> bool:
+        return "." in self.function
 
     @classmethod
     def of(cls, code: CodeType) -> Location:
@@ -27,6 +35,34 @@ class Location:
 
 
 Stack = tuple[Location, ...]
+
+
+def library_name(function: FunctionType, layers: Sequence[type]) -> str | None:
+    """Its public name, if it is in an installed package and no part of the env or its wrappers.
+
+    `layers` are their classes, the env's last.
+    """
+    home = str(function.__globals__.get("__name__"))
+    if not is_installed(function.__code__.co_filename) or home.startswith("vecgpu."):
+        return None
+    # Gymnasium's `Env` has a `step` too, but that does not make an env one of Gymnasium's.
+    steps = [x for x in layers[-1].__mro__ if "step" in vars(x) and x is not gymnasium.Env]
+    if _package(home) in {_package(cls.__module__) for cls in (layers[-1], *steps)}:
+        return None
+    if home in {base.__module__ for cls in layers for base in cls.__mro__}:
+        return None
+    parts, name = str(function.__module__).split("."), function.__qualname__
+    first = name.partition(".")[0]
+    found = getattr(sys.modules.get(function.__module__), first, function)
+    modules = (".".join(parts[:length]) for length in range(1, len(parts)))
+    exporting = (
+        x for x in modules if getattr(sys.modules.get(x), "__dict__", {}).get(first) is found
+    )
+    return f"{next(exporting, function.__module__)}.{name}"
+
+
+def _package(module: str) -> str:
+    return module.partition(".")[0]
 
 
 def is_library(module: str) -> bool:

@@ -15,7 +15,7 @@ from typing import Any, cast
 import gymnasium
 import numpy as np
 
-from vecgpu.compiler.diagnostics import TooLarge, Unsupported
+from vecgpu.compiler.diagnostics import SEE_FUNCTIONS, TooLarge, Unsupported
 from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.numeric.arrays import items_of
 from vecgpu.compiler.objects import dicts, hashing, objects, rngs
@@ -44,8 +44,9 @@ from vecgpu.compiler.values.kinds import (
 from vecgpu.compiler.values.signatures import cases_of, nested_cases
 from vecgpu.compiler.values.source import Definition, definition_of
 from vecgpu.compiler.values.survey import SKIPPED
+from vecgpu.factory.layers import layers
 from vecgpu.introspect import records
-from vecgpu.introspect.code import Location, is_library
+from vecgpu.introspect.code import Location, is_library, library_name
 from vecgpu.introspect.plain import GENERATOR, is_plain
 
 MAX_CALL_DEPTH = 48
@@ -131,7 +132,7 @@ def call(trace: Trace, callee: Value, args: list[Value], kwargs: Keywords) -> Va
     name = getattr(callee, "__qualname__", getattr(callee, "__name__", None))
     what = f"`{name}`" if name else describe(callee)
     when = " with arguments that change at run time" if registry.pure_inputs(callee) > 0 else ""
-    raise Unsupported(f"Kernels cannot call {what}{when}", "See docs/reference/functions.md")
+    raise Unsupported(f"Kernels cannot call {what}{when}", SEE_FUNCTIONS)
 
 
 def inline(trace: Trace, function: FunctionType, args: list[Value], kwargs: Keywords) -> Value:
@@ -139,10 +140,24 @@ def inline(trace: Trace, function: FunctionType, args: list[Value], kwargs: Keyw
     if captures.skips and captures.skips.has_function(function.__code__):
         return SKIPPED
     captures.guard_function(function, "__code__")
-    definition = definition_of(function)
-    if captures.skips:
-        definition = captures.skips.applied(function.__code__.co_filename, definition)
-    return _inline(trace, function, definition, None, _defaults(trace, function), args, kwargs)
+    code = function.__code__
+    start = _place(trace, function, code.co_firstlineno, code.co_name)
+    try:
+        definition = definition_of(function)
+        if captures.skips:
+            definition = captures.skips.applied(code.co_filename, definition)
+        return _inline(trace, function, definition, None, _defaults(trace, function), args, kwargs)
+    except Unsupported as unsupported:
+        # It has failed before its first line, as for want of its source.
+        is_unplaced = start.is_in_library and not unsupported.stack
+        if is_unplaced or (trace.stack and unsupported.stack == (Location.of(code),)):
+            unsupported.stack = *trace.stack, start
+        raise
+
+
+def _place(trace: Trace, function: FunctionType, line: int, name: str) -> Location:
+    classes = list(map(type, layers(trace.captures.env)))
+    return Location(function.__code__.co_filename, line, library_name(function, classes) or name)
 
 
 def _registered(trace: Trace, generic: Any, first: Value) -> Value:
@@ -255,7 +270,7 @@ def _inline(
         statements.execute(trace, scope, block)
         scope.close(trace)
 
-    trace.stack.append(Location(function.__code__.co_filename, definition.lineno, name))
+    trace.stack.append(_place(trace, function, definition.lineno, name))
     try:
         if comprehensions.is_generator(block):
             return comprehensions.generator(trace, scope, partial(trace.region, run))

@@ -51,14 +51,15 @@ class Skips:
 
     def report(self, unsupported: Unsupported) -> None:
         if not isinstance(unsupported, FollowsSkip):
-            self.found.setdefault((unsupported.stack[-1:], unsupported.reason), unsupported)
+            told = unsupported.at_users_line()
+            self.found.setdefault((told.stack[-1:], told.reason), unsupported)
 
     def avoid(self, unsupported: Unsupported) -> bool:
         """Leave out the cause, or else the innermost call that leads to it."""
         if unsupported.attribute and unsupported.attribute not in self.attributes:
             self.attributes.add(unsupported.attribute)
             return True
-        places = [(at.file, at.line) for at in reversed(unsupported.stack)]
+        places = [(at.file, at.line) for at in reversed(unsupported.at_users_line().stack)]
         new = [place for place in places if place not in self.lines]
         self.lines.update(new[:1])
         return bool(new)

@@ -66,5 +66,5 @@ def _items(schema: Schema, columns: list[Column]) -> list[Any]:
 
 
 def _numbers(column: Column, kind: type) -> list[Any]:
-    typed = column.astype(kind)
+    typed: Column = column.astype(kind)
     return typed.tolist() if kind in (bool, int, float) else list(typed)
