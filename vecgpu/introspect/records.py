@@ -36,6 +36,13 @@ def is_record_class(cls: Any) -> bool:
     )
 
 
+@functools.lru_cache(maxsize=1024)
+def family_of(cls: Any) -> type:
+    """The first of a record's classes, which those of its relatives start from too."""
+    bases: list[type] = [base for base in cls.__mro__[1:] if base not in _EMPTY_BASES]
+    return [cls, *bases][-1]
+
+
 def is_fixed(cls: type) -> bool:
     """Whether a class is written in C, or is part of Python or of NumPy."""
     return bool(cls.__flags__ & _IMMUTABLE_TYPE) or is_library(str(cls.__module__))

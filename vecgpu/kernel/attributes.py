@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.compiler.values.kinds import OwnedObject, Snapshot
+from vecgpu.compiler.values.kinds import Handle, OwnedObject, Snapshot
 from vecgpu.factory.layers import layers
 from vecgpu.introspect import owned
 from vecgpu.introspect.clones import clone
@@ -89,7 +89,8 @@ class Attributes:
                     value.fail()
             if all(map(_is_inert, values)):
                 return values
-            has_objects = any(isinstance(x, OwnedObject | Snapshot) for x in mutables_in(*values))
+            parts = mutables_in(*values)
+            has_objects = any(isinstance(x, OwnedObject | Snapshot | Handle) for x in parts)
             if has_objects or any(value is MISSING or callable(value) for value in values):
                 return None
         if field in kernel.program.linked:

@@ -21,7 +21,7 @@ from gymnasium.wrappers import TimeLimit
 from vecgpu.compiler.diagnostics import EndlessLoop, OutOfCapacity
 from vecgpu.compiler.env.interface import OPTIONS
 from vecgpu.compiler.objects.clock_and_entropy import NEXT_SEED, ClockAndEntropy
-from vecgpu.compiler.values.kinds import Snapshot
+from vecgpu.compiler.values.kinds import Handle, Snapshot
 from vecgpu.core.arrays import to_numpy
 from vecgpu.core.batch import Batch, Field, Final, leaves_of, path_name
 from vecgpu.core.info import holds_objects
@@ -29,7 +29,7 @@ from vecgpu.factory.env_factory import Env, EnvFactory
 from vecgpu.introspect.objects import has_finalizer, held_by
 from vecgpu.introspect.plain import Dropped
 from vecgpu.kernel.backend.loaded_kernel import LoadedKernel
-from vecgpu.kernel.host import links, transfer
+from vecgpu.kernel.host import arenas, links, transfer
 from vecgpu.kernel.host.copies import time_limit_of
 from vecgpu.kernel.host.info_objects import with_objects
 from vecgpu.kernel.host.streams import OwnStream, first_stream, rewinding
@@ -183,11 +183,14 @@ class _Comparison:
 
     def _compare_state(self) -> None:
         directories = [links.Instance(self._kernel.program, env) for env in self._envs.values()]
+        pairings = list(map(arenas.Pairing, arenas.read(self._kernel)))
         for name in self._kernel.store.attributes:
             for index, ours in enumerate(self._kernel.store.read_values(name)):
                 if not isinstance(ours, Dropped):
-                    theirs = directories[index].get(name)
+                    theirs, self._pairing = directories[index].get(name), pairings[index]
                     self._compare(f"self.{name}", index, ours, theirs, typed=True)
+                    for pair in self._pairing.new_pairs():
+                        self._compare(f"an object in self.{name}", index, *pair, typed=True)
 
     def _compare(self, name: str, index: int, ours: Any, theirs: Any, typed: bool) -> None:
         if not self._is_close(ours, theirs, typed):
@@ -197,6 +200,8 @@ class _Comparison:
             )
 
     def _is_close(self, ours: Any, theirs: Any, typed: bool) -> bool:
+        if isinstance(ours, Handle):
+            return self._pairing.pairs(ours, theirs)
         our_type, their_type = ((type(x), getattr(x, "dtype", None)) for x in (ours, theirs))
         if typed and our_type != their_type:
             return False

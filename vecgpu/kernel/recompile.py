@@ -15,6 +15,7 @@ from gymnasium.vector import AutoresetMode
 
 from vecgpu.compiler import Program, Request, compile_env
 from vecgpu.compiler.diagnostics import OutOfCapacity, Unsupported
+from vecgpu.compiler.env import collection
 from vecgpu.compiler.env.info_objects import Pattern
 from vecgpu.compiler.env.interface import OPTIONS
 from vecgpu.compiler.env.program import Rearranged
@@ -136,9 +137,9 @@ class Recompiler:
         copies.check_generators(envs)
         limit, episodes = copies.time_limit(), transfer.episode_rows(envs)
         kernel, program = self.kernel, self.kernel.program
-        names, known = kernel.store.attributes, program.owned_objects
+        names, known, heap = kernel.store.attributes, program.owned_objects, program.types.heap
         aliases = [
-            links.unforeseen(program, env, copies.aliases(env, names, known), self.is_running)
+            links.unforeseen(program, env, copies.aliases(env, names, known, heap), self.is_running)
             for env in envs
         ]
         directories = [links.Instance(program, env) for env in envs]
@@ -152,8 +153,8 @@ class Recompiler:
             # Numbers that have changed once may well change again, so they become state.
             promoted = types.copy()
             for name in changed:
-                values = copies.values(name, known)
-                if all(map(_is_small, values)) and not copies.has_alias(name, known):
+                values = copies.values(name, known, heap)
+                if all(map(_is_small, values)) and not copies.has_alias(name, known, heap):
                     promoted.admit(name, values, self.is_running, False)
             self._current = instances
             try:
@@ -248,11 +249,16 @@ class Recompiler:
         self, program: Program, previous: LoadedKernel | None, carried: LoadedKernel | None
     ) -> LoadedKernel:
         kernel = _new_kernel(program, self._settings, previous)
-        for name in program.slots:
+        with_handles = collection.names_in(program.slots)
+        for name in (name for name in program.slots if name not in with_handles):
             if carried and name in carried.program.slots:
                 kernel.store.carry_over(carried.store, name)
             elif not owned.is_hidden(name):
-                self._load_from_instances(kernel, name)
+                self._load_from_instances(kernel, [name])
+        if with_handles:
+            if carried:
+                self._gather_all()
+            self._load_from_instances(kernel, sorted(with_handles))
         self._try_out(kernel)
         return kernel
 
@@ -273,23 +279,27 @@ class Recompiler:
 
     def _compile_afresh(self, request: Request) -> Program:
         """The env's objects have moved, so all state goes by way of the instances."""
-        copies = self._copies
-        others = [index for index in range(copies.num_envs) if index not in self._current]
-        transfer.gather(self.kernel, {i: copies.instance(i) for i in others}, self.is_running)
+        self._gather_all()
         types = StateTypes()
+        types.heap.families = set(request.types.heap.families)
         for name, guard in request.parameters.items():
             types.admit(name, [guard.current()], True, False)
         return self._compile(replace(request, types=types, owned_objects=None))
 
-    def _load_from_instances(self, kernel: LoadedKernel, name: str) -> None:
+    def _gather_all(self) -> None:
+        copies = self._copies
+        others = [index for index in range(copies.num_envs) if index not in self._current]
+        transfer.gather(self.kernel, {i: copies.instance(i) for i in others}, self.is_running)
+
+    def _load_from_instances(self, kernel: LoadedKernel, names: list[str]) -> None:
         template, own = self._copies.template, self._copies.own
         try:
             if template is not None:
-                rows = transfer.rows_of(kernel, [template], [name], is_template=True)
+                rows = transfer.rows_of(kernel, [template], names, is_template=True)
                 kernel.store.write(rows)
-            kernel.store.write(transfer.rows_of(kernel, list(own.values()), [name]), list(own))
+            kernel.store.write(transfer.rows_of(kernel, list(own.values()), names), list(own))
         except OverflowError as error:
-            reason = f"`self.{name}` does not fit in 64 bits: {error}"
+            reason = f"`self.{names[-1]}` does not fit in 64 bits: {error}"
             raise unsupported(self._copies.env, reason) from None
 
     def _install(self, kernel: LoadedKernel) -> None:

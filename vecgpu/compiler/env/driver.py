@@ -15,6 +15,7 @@ from vecgpu.compiler.env.passes import Passes
 from vecgpu.compiler.env.program import Program, Rearranged, Request
 from vecgpu.compiler.tracing.captures import BecomesState
 from vecgpu.compiler.values import survey
+from vecgpu.compiler.values.heap import BecomesReferenced
 from vecgpu.errors import CompileError
 
 _FRAMES = 3000
@@ -71,6 +72,8 @@ def _find_state(request: Request) -> Program:
             if not state.keys().isdisjoint(promotion.names):
                 raise passes.located(UnsupportedAlias(promotion.stack)) from None
             state |= dict.fromkeys(promotion.names)
+        except BecomesReferenced as promotion:
+            request = _with_references(request, promotion.families)
         except Unsupported as unsupported:
             raise passes.located(unsupported) from None
         except RecursionError:
@@ -80,6 +83,14 @@ def _find_state(request: Request) -> Program:
         except Exception as bug:
             kind = Unsupported if request.skips is None else diagnostics.FollowsSkip
             raise passes.located(kind(f"The compiler failed: {bug!r:.200}")) from bug
+
+
+def _with_references(request: Request, families: set[type]) -> Request:
+    if request.owned_objects is not None:  # the state so far has these objects as values
+        raise Rearranged
+    types = request.types.copy()
+    types.heap.families |= families
+    return replace(request, types=types)
 
 
 @contextmanager

@@ -22,7 +22,7 @@ from vecgpu.compiler.values import kinds
 from vecgpu.compiler.values.flow import NO_FLOW
 from vecgpu.compiler.values.kinds import OwnedObject, Shape, Symbolic, Unusable, Value
 from vecgpu.compiler.values.signatures import PACKED, assembled_plain, children, fitted
-from vecgpu.compiler.values.structure import STATE_CAPACITY, RowBuffer, Signature
+from vecgpu.compiler.values.structure import RowBuffer, Signature
 from vecgpu.core.batch import EXACT_IN_FLOAT, Path
 
 _MAX_UNPACKED = 8
@@ -123,6 +123,8 @@ def _slot(
             cases.append(_packed_case(name, here, variant.rows))
             continue
         own = (column or Memory("state", here, *key.block)) if key.block else None
+        if key.family == "ref":
+            own = Memory("state", (*path, "handle"), INT64)
         parts, start = [], offset
         for at, part in enumerate(variant.parts):
             parts.append(_slot(name, (*here, at), part, column, start))
@@ -146,7 +148,7 @@ def _numbers_in_rows(cases: list[Case]) -> Memory | None:
 
 def _packed_case(name: str, path: Path, rows: inferred_types.Rows) -> Case:
     is_proved = not rows.is_unbounded
-    capacity = max(int(rows.bound), 1) if is_proved else max(rows.capacity, STATE_CAPACITY)
+    capacity = max(int(rows.bound), 1) if is_proved else rows.capacity
     items = tuple(
         Memory("state", (*path, at), dtype, (capacity,))
         for at, dtype in enumerate(rows.schema.dtypes)
@@ -210,6 +212,8 @@ def unpack(slot: Slot, rows: Rows, row: int, identities: Identities | None = Non
         found = [rows[column][row, :count].tolist() for column in case.row_buffer.columns]
         schema = case.row_buffer.schema
         value = [schemas.decode_plain(schema, [x[at] for x in found]) for at in range(count)]
+    elif case.column and family == "ref":
+        value = kinds.Handle(detail, int(rows[case.column][row, 0]))
     elif case.column and family == "number":
         stored = rows[case.column][row, case.offset]
         instead = slot.fraction_case(case)
@@ -247,7 +251,9 @@ def pack(
         for at, column in enumerate(case.row_buffer.columns):
             rows[column][row, : len(items)] = [item[at] for item in items]
         return
-    if case.column:
+    if case.column and case.signature.family == "ref":
+        rows[case.column][row, 0] = value.handle
+    elif case.column:
         flat = np.ravel(np.int64(value) if type(value) is int else value)
         is_rounded = case.column.dtype.kind == "f" and flat.dtype.kind in "iu"
         if is_rounded and np.abs(flat).max(initial=0) > EXACT_IN_FLOAT:

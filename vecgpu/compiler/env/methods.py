@@ -17,10 +17,12 @@ from vecgpu.compiler.env.state import store_state
 from vecgpu.compiler.ir import BOOL, Memory
 from vecgpu.compiler.objects.attributes import get_attribute
 from vecgpu.compiler.syntax.calls import CALLABLES
+from vecgpu.compiler.tracing.arenas import Retrace
 from vecgpu.compiler.tracing.captures import BecomesState
 from vecgpu.compiler.tracing.inferred_types import InferredType
 from vecgpu.compiler.tracing.storage import MAX_LOCAL_BYTES
 from vecgpu.compiler.tracing.trace import Trace, Unreachable, temporarily
+from vecgpu.compiler.values.heap import BecomesReferenced
 from vecgpu.compiler.values.kinds import Cell, Value, clock
 from vecgpu.compiler.values.signatures import cases_of, cell_of, cells_in, children, signature
 from vecgpu.compiler.values.structure import Signature
@@ -56,7 +58,7 @@ def trace_method(trace: Trace, lookup: Lookup, state: dict[str, Value], position
         # Nobody has agreed that a `print` in it is dropped.
         with temporarily(trace.captures, has_opted_in=False):
             value = _answer(trace, lookup)
-    except (BecomesState, Unreachable):
+    except (BecomesReferenced, BecomesState, Retrace, Unreachable):
         raise Unsupported("It changes something, or never returns") from None
     _check_state_kept(trace, state, start)
     if trace.captures.clocks != clocks or _has_effects(trace.block[1:]):

@@ -17,7 +17,7 @@ from vecgpu.compiler.diagnostics import (
     Unsupported,
     UnsupportedAlias,
 )
-from vecgpu.compiler.env import interface, layout, state_checks
+from vecgpu.compiler.env import collection, interface, layout, state_checks
 from vecgpu.compiler.env.methods import Method, trace_method
 from vecgpu.compiler.env.program import Program, Rearranged, Request, location_of
 from vecgpu.compiler.env.state import Loader, Phase, store_state
@@ -25,6 +25,7 @@ from vecgpu.compiler.objects import attributes
 from vecgpu.compiler.objects.clock_and_entropy import NEXT_SEED, check_clocks
 from vecgpu.compiler.syntax import calls
 from vecgpu.compiler.tracing import origins
+from vecgpu.compiler.tracing.arenas import Retrace
 from vecgpu.compiler.tracing.captures import BecomesState, Captures, Dependencies
 from vecgpu.compiler.tracing.inferred_types import InferredType, Variant
 from vecgpu.compiler.tracing.joins import join
@@ -32,6 +33,7 @@ from vecgpu.compiler.tracing.storage import MAX_LOCAL_BYTES
 from vecgpu.compiler.tracing.trace import Trace, Unreachable
 from vecgpu.compiler.values import survey
 from vecgpu.compiler.values.flow import NO_FLOW
+from vecgpu.compiler.values.heap import HEAP
 from vecgpu.compiler.values.kinds import Cell, Value
 from vecgpu.compiler.values.signatures import cells_in
 from vecgpu.introspect import owned
@@ -53,6 +55,7 @@ class Passes:
         self._env = request.subject.env
         self._captures = Captures(request.subject, state, request.has_opted_in)
         self._captures.capacity = self._types.capacity
+        self._captures.heap = self._types.heap
         self._captures.skips = request.skips
         self._captures.keeps_objects = request.keeps_objects
         self._info: interface.InfoSchema = {}
@@ -139,9 +142,11 @@ class Passes:
             if name == NEXT_SEED:
                 self._types.admit(name, [0], True, False)
             else:
-                values, is_aliased = subject.values(name, known), subject.has_alias(name, known)
+                values = subject.values(name, known, self._types.heap)
+                is_aliased = subject.has_alias(name, known, self._types.heap)
                 self._types.admit(name, values, self._request.is_running, is_aliased)
         self._types = self._types.copy()  # which turns `aliased` into pairs of aliases
+        self._captures.heap = self._types.heap
 
     @contextmanager
     def _promoting_differing(self) -> Iterator[None]:
@@ -173,6 +178,8 @@ class Passes:
                 unsupported.stack = self._changed_at.get(name) or self._start_of("__init__")
                 unsupported.attribute = str(name)
                 raise
+        collection.add_to(slots, self._types.heap)
+        self._heap_revision = self._types.heap.revision
         state_checks.check_width(slots.values())
         self._linked = {name for name, slot in slots.items() if any(layout.origin_columns(slot))}
         if self._linked:
@@ -185,6 +192,7 @@ class Passes:
         self._method, captures = method, self._captures
         trace = Trace(captures, self._faults, calls, join)
         loaded, cells = self._load(trace, phase)
+        revision = self._heap_revision
         try:
             results = self._call(trace, method)
             values = {
@@ -196,7 +204,9 @@ class Passes:
             }
             if values.keys() - loaded.keys():
                 raise BecomesState([name for name in values if name not in loaded])
-            if self._widen(trace, values, results[-1], cells):
+            collection.reserve(captures.heap, self._slots, trace.objects.made, method)
+            state_checks.check_kept(values.values(), trace.flow)
+            if self._widen(trace, values, results[-1], cells) or revision != captures.heap.revision:
                 return None
             captures.stack[:] = self._start_of(method)
             with self._surveyed(trace):
@@ -212,14 +222,20 @@ class Passes:
                 if value is not loaded[name] or not trace.mutated.isdisjoint(cells[name])
             }
             store_state(trace, list(changed.values()))
+            collection.collect(trace, self._slots)
             self._written.update(changed)
             self._rebound.update(x for x in changed if not same(values[x], loaded[x]))
             self._replaced[method] = self._dropped(trace, values, cells)
-        except Unreachable:
+        except (Unreachable, Unsupported, Retrace) as stop:
+            # It may have read a field before the heap had all that the field can hold.
+            if revision != captures.heap.revision:
+                return None
+            if isinstance(stop, Unsupported):
+                raise
             raise self._never_returns(trace) from None
         finally:
             captures.stack.clear()
-        return trace
+        return trace if revision == captures.heap.revision else None
 
     def _trace_methods(self) -> Iterator[Method]:
         """These come first, so that one which cannot be compiled costs little."""
@@ -245,6 +261,8 @@ class Passes:
         values, cells = {}, {}
         copies: dict[Variant, Cell] = {}
         for name, slot in self._slots.items():
+            if name == HEAP:
+                continue
             if name == origins.LAST_EPOCH and slot.payload:
                 trace.origins = origins.Origins(trace, slot.payload, self._anchors)
                 continue
@@ -288,6 +306,8 @@ class Passes:
             for name, value in values.items():
                 if phase.inferred(name).absorb(value, trace.flow):
                     widened, self._last_widened = True, name
+                for rows in phase.inferred(name).all_rows():
+                    rows.row_buffer = None  # state has its own, so another one is no news
             widened |= phase.aliases.update(phase.inferred_types)
             for written_at in phase.aliases.invalidated.values():
                 raise UnsupportedAlias(written_at)
@@ -313,7 +333,7 @@ class Passes:
     def _check_links(self, reset: Trace, step: Trace) -> None:
         state_checks.check_options(self._types.stored)
         in_rows = reset.constants_in_rows | step.constants_in_rows
-        if lost := state_checks.name_with_unknown_link(self._types.stored, in_rows):
+        if lost := state_checks.name_with_unknown_link(self._types, in_rows):
             with step.standing_at([*self._changed_at.get(lost, ())]):
                 self._captures.require_opt_in(
                     f"`self.{lost}` holds a copy of any list, array or object that has been in a "
@@ -362,7 +382,7 @@ class Passes:
             parameters=self._request.parameters,
             linked=self._linked,
             anchors=set(anchors),
-            read_only=self._slots.keys() - self._written,
+            read_only=self._slots.keys() - self._written - collection.names_in(self._slots),
             never_rebound=self._slots.keys() - self._rebound,
             replaced=self._replaced["reset"] & self._replaced["step"],
             takes_empty_options=self._request.takes_empty_options,

@@ -11,13 +11,24 @@ import numpy as np
 
 from vecgpu.compiler.env.layout import Case, Slot, columns, purpose
 from vecgpu.compiler.ir import INT64, SMALL_ARRAY, Atom, Memory
-from vecgpu.compiler.tracing import origins, packed, storage
+from vecgpu.compiler.tracing import arenas, origins, packed, storage
 from vecgpu.compiler.tracing.inferred_types import Aliases, InferredType, Variant
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.flow import NO_FLOW
-from vecgpu.compiler.values.kinds import Array, Cell, Owner, Packed, Union, Unusable, Value, number
+from vecgpu.compiler.values.heap import Heap
+from vecgpu.compiler.values.kinds import (
+    Array,
+    Cell,
+    Owner,
+    Packed,
+    Ref,
+    Union,
+    Unusable,
+    Value,
+    number,
+)
 from vecgpu.compiler.values.signatures import assembled, cell_of, children
-from vecgpu.compiler.values.structure import LOCAL_CAPACITY, STATE_CAPACITY, RowBuffer
+from vecgpu.compiler.values.structure import LOCAL_CAPACITY, RowBuffer
 from vecgpu.core.batch import EXACT_IN_FLOAT
 from vecgpu.introspect.plain import GENERATOR
 
@@ -75,16 +86,21 @@ class StateTypes:
     capacity: int = LOCAL_CAPACITY
     # What state may be another name for, by number.
     anchors: dict[int, origins.Anchor] = field(default_factory=dict)
+    heap: Heap = field(default_factory=Heap)
 
     def copy(self) -> StateTypes:
         stored, running = self.stored.copy(), self.running.copy()
-        return StateTypes(stored, running, self.capacity, dict(self.anchors))
+        return StateTypes(stored, running, self.capacity, dict(self.anchors), self.heap.copy())
 
     def with_more_capacity(self, name: str) -> StateTypes:
         """For an attribute's containers, or for temporary ones if the name is empty."""
         types = self.copy()
+        for arena in types.heap.arenas.values():
+            if arena.name == name:
+                arena.capacity *= _GROWTH
+                return types
         for rows in types.stored.inferred(name).all_rows() if name else ():
-            rows.capacity = _GROWTH * max(rows.capacity, STATE_CAPACITY)
+            rows.capacity *= _GROWTH
         types.capacity *= 1 if name else _GROWTH
         return types
 
@@ -97,8 +113,8 @@ class StateTypes:
         """
         families = _MUTABLE if is_aliased is True else is_aliased or ()
         aliased = {(name, family) for family in families}
-        widened = False
         values = list(values)
+        widened = arenas.admit(self.heap, name, values)
         for phase in (self.stored, self.running) if is_running else (self.stored,):
             inferred = phase.inferred(name)
             widened |= sum(inferred.absorb(value, NO_FLOW) for value in values) > 0
@@ -151,6 +167,8 @@ class Loader:
         if case.column and case.row_buffer:
             length = trace.load(case.column) if case.length is None else np.int64(case.length)
             return Packed(case.row_buffer, length, case.bound)
+        if case.column and family == "ref":
+            return Ref(detail, trace.load(case.column))
         if case.column and family == "number":
             kind: type = detail
             stored = trace.cast(trace.load(case.column, case.offset), np.dtype(kind))
@@ -202,6 +220,8 @@ def store_state(trace: Trace, values: list[tuple[Slot, Value]]) -> None:
                 value = replace(value, row_buffer=rows[case])
             packed.move_into(trace, case.row_buffer, value)
             trace.store(case.column, 0, packed.length_of(value))
+        elif isinstance(value, Ref):
+            trace.store(case.column, 0, value.handle)
         elif not isinstance(value, Array):
             trace.store(
                 case.column, case.offset, _stored(trace, case.column, storage.atom_of(value))

@@ -8,15 +8,18 @@ from collections.abc import Iterable
 from vecgpu.compiler.diagnostics import TooLarge, Unsupported
 from vecgpu.compiler.env import layout
 from vecgpu.compiler.env.interface import OPTIONS
-from vecgpu.compiler.env.state import Phase
+from vecgpu.compiler.env.state import Phase, StateTypes
 from vecgpu.compiler.library.third_party import pandas
 from vecgpu.compiler.tracing.captures import Captures
 from vecgpu.compiler.tracing.inferred_types import InferredType, Variant
-from vecgpu.compiler.values.kinds import ROW_OWNER, Cell, Symbolic
-from vecgpu.compiler.values.structure import Signature
+from vecgpu.compiler.values.flow import Flow
+from vecgpu.compiler.values.kinds import ROW_OWNER, Cell, Symbolic, Value, Watcher
+from vecgpu.compiler.values.signatures import cells_in
+from vecgpu.compiler.values.structure import Schema, Signature
 from vecgpu.introspect.plain import is_plain
 
 MAX_COLUMNS = 400
+_OBJECTS = ("instance", "ref")
 
 
 def check_objects(captures: Captures, name: str, inferred: InferredType) -> None:
@@ -43,9 +46,9 @@ def _has_object_keys(container: Variant) -> bool:
     keys = [x.rows.schema for x in contents.variants.values() if x.rows]
     if container.signature.family != "set":
         keys = [pair[0] for schema in keys for _, pair in schema.cases]
-    elif any(x.signature.family == "instance" for x in contents.all_variants()):
+    elif any(x.signature.family in _OBJECTS for x in contents.all_variants()):
         return True
-    return any(x.family == "instance" for key in keys for y in key.nested() for x, _ in y.cases)
+    return any(x.family in _OBJECTS for key in keys for y in key.nested() for x, _ in y.cases)
 
 
 def check_width(slots: Iterable[layout.Slot]) -> None:
@@ -58,14 +61,23 @@ def check_width(slots: Iterable[layout.Slot]) -> None:
         )
 
 
-def name_with_unknown_link(stored: Phase, constants_in_rows: set[Signature]) -> str | None:
+def check_kept(values: Iterable[Value], flow: Flow) -> None:
+    """State may hold a copy of what was read from an object's field."""
+    for cell in cells_in(tuple(values), flow):
+        for watcher in (x for x in cell.may_alias if isinstance(x, Watcher)):
+            watcher.before_keeping()
+
+
+def name_with_unknown_link(types: StateTypes, constants_in_rows: set[Signature]) -> str | None:
     """Rows keep no identities, so state must not be one object with another by way of a row."""
-    pairs = stored.aliases.pairs
+    stored, pairs = types.stored, types.stored.aliases.pairs
+    in_fields = _signatures_in(x for own in types.heap.arenas.values() for x in own.fields.values())
     by_row = {one for one, other in pairs if isinstance(other, Cell) and other.owner == ROW_OWNER}
     holders = set(constants_in_rows)
     for name, inferred in stored.inferred_types.items():
-        schemas = (schema for rows in inferred.all_rows() for schema in rows.schema.nested())
-        in_rows = {key for schema in schemas for key, _ in schema.cases}
+        in_rows = _signatures_in(rows.schema for rows in inferred.all_rows())
+        keys = (*in_rows, *(variant.signature for variant in inferred.all_variants()))
+        in_rows |= in_fields if any(key.family == "ref" for key in keys) else set()
         from_python = any((name, key.family) in stored.aliased for key in in_rows)
         if in_rows & constants_in_rows or (from_python and name != OPTIONS):
             return str(name)
@@ -76,6 +88,10 @@ def name_with_unknown_link(stored: Phase, constants_in_rows: set[Signature]) -> 
             return str(name)
         holders |= own
     return None
+
+
+def _signatures_in(schemas: Iterable[Schema]) -> set[Signature]:
+    return {key for schema in schemas for part in schema.nested() for key, _ in part.cases}
 
 
 def check_options(stored: Phase) -> None:

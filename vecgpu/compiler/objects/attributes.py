@@ -25,6 +25,7 @@ from vecgpu.compiler.values.kinds import (
     Entries,
     Instance,
     Method,
+    Object,
     OwnedObject,
     Symbolic,
     Union,
@@ -48,6 +49,13 @@ _GENERATOR_FIELDS = ("_np_random", "_np_random_seed")
 class Super(Symbolic):
     after: Value
     receiver: Value
+
+
+@dataclass(frozen=True)
+class FieldNames(Symbolic):
+    """An object's `__dict__`, which is good only for `in`."""
+
+    holder: Value
 
 
 def get_attribute(trace: Trace, value: Value, name: str, default: Absent | None = None) -> Value:
@@ -129,6 +137,12 @@ def set_attribute(trace: Trace, target: Value, name: str, value: Value) -> None:
         objects.set_field(trace, target, _checked(name), bounded.fixed(trace, value))
 
 
+def own_field(trace: Trace, thing: Value, name: str) -> Value:
+    if _is_the_env(thing) and name in _GENERATOR_FIELDS:
+        raise Unsupported(f"Kernels cannot read `self.{name}`", "Use `self.np_random` to draw")
+    return objects.field(trace, thing, _checked(name))
+
+
 def _checked(name: str) -> str:
     if not name.isidentifier():
         raise Unsupported(f"{name!r} is not a name for an attribute", "Use a dict")
@@ -147,7 +161,7 @@ def _is_computed(found: object) -> bool:
 
 
 def _is_builtin(value: Value) -> bool:
-    if isinstance(value, Instance | OwnedObject):
+    if isinstance(value, Object):
         return kind_of(value) is np.random.Generator
     is_constant = value is None or value is GENERATOR or type(value) in (str, bytes, tuple, slice)
     return is_constant or is_number(value) or isinstance(value, (Symbolic, np.ufunc, *DESCRIPTIONS))
@@ -198,6 +212,8 @@ def _of_instance(trace: Trace, instance: Value, name: str, absent: Absent) -> Va
         raise Unsupported(f"`{cls.__name__}` defines `__getattribute__`")
     if name == "__class__":
         return cls
+    if name == "__dict__" and inspect.isgetsetdescriptor(found) and not records.slots_of(cls):
+        return FieldNames(instance)
     if isinstance(found, property):
         return bind(trace, cls, name, instance)
     if _is_computed(found):

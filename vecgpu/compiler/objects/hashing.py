@@ -29,7 +29,9 @@ from vecgpu.compiler.tracing.storage import MAX_SELECTS, atom_of
 from vecgpu.compiler.tracing.trace import Trace, temporarily
 from vecgpu.compiler.values.kinds import (
     Instance,
+    Object,
     OwnedObject,
+    Ref,
     Scalar,
     Symbolic,
     Value,
@@ -39,6 +41,7 @@ from vecgpu.compiler.values.kinds import (
     number,
 )
 from vecgpu.compiler.values.signatures import cases_of, nested_cases
+from vecgpu.introspect import records
 from vecgpu.introspect.owned import name_of
 from vecgpu.introspect.plain import is_plain
 
@@ -158,18 +161,21 @@ def _number(trace: Trace, value: Value) -> tuple[Atom, Atom]:
 
 def admit(trace: Trace, key: Value) -> None:
     """Python keeps the hash that a key has as it is added, so what that reads must not change."""
-    if any(isinstance(x, Instance | OwnedObject) for x in nested_cases(key, trace.flow)):
+    if any(isinstance(x, Object) for x in nested_cases(key, trace.flow)):
         checkpoint = Checkpoint(trace)
         with temporarily(trace, is_admitting=True):
             hashed(trace, key)
         checkpoint.restore()
 
 
-def note_read(trace: Trace, thing: Instance | OwnedObject, name: str, value: Value) -> None:
+def note_read(trace: Trace, thing: Object, name: str, value: Value) -> None:
     if not trace.is_admitting:
         return
     if isinstance(thing, Instance):
         thing.hashed_fields.add(name)
+    elif isinstance(thing, Ref):
+        if not records.is_frozen_field(thing.cls, name):
+            trace.captures.require_opt_in(_REHASHED)
     elif (trace.captures.attributes, name_of(thing.path, name)) in trace.flow.slots:
         trace.captures.require_opt_in(_REHASHED)
     if not trace.captures.has_opted_in and not isinstance(value, Instance | OwnedObject):

@@ -28,6 +28,7 @@ from vecgpu.compiler.values.kinds import (
     Iterator,
     List,
     Packed,
+    Range,
     Scalar,
     Sequence,
     Set,
@@ -122,7 +123,7 @@ def _consumed(trace: Trace, iterator: Iterator) -> Sequence | Stream:
 
 
 def stepped(trace: Trace, length: Integer, start: Value, step: int) -> Sequence:
-    return Sequence(length, lambda at: operate(trace, ADD, start, operate(trace, MUL, at, step)))
+    return Range(length, lambda at: operate(trace, ADD, start, operate(trace, MUL, at, step)))
 
 
 def _fixed_list(trace: Trace, cell: List, length: int) -> Sequence:

@@ -16,9 +16,11 @@ from vecgpu.compiler.numeric.bounded import as_length
 from vecgpu.compiler.numeric.casts import to_index
 from vecgpu.compiler.objects.tables import are_flat, choose, either
 from vecgpu.compiler.tracing import packed
+from vecgpu.compiler.tracing.inferred_types import has_many_references
 from vecgpu.compiler.tracing.loops import Checkpoint
 from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Case, Trace
+from vecgpu.compiler.values.heap import BecomesReferenced, is_referable
 from vecgpu.compiler.values.kinds import (
     Container,
     Contents,
@@ -34,12 +36,20 @@ from vecgpu.compiler.values.kinds import (
     forced,
     number,
 )
-from vecgpu.compiler.values.signatures import assembled, cases_of, children, container, signature
+from vecgpu.compiler.values.signatures import (
+    assembled,
+    cases_of,
+    children,
+    container,
+    nested_cases,
+    signature,
+)
 from vecgpu.compiler.values.structure import Schema
 
 # What needs a known length is traced once for each that is possible, up to this many.
 MAX_FORKS = 63
 _ANY_LENGTH = 1 << 40
+_MAX_PLACES = 16
 
 
 def with_contents(trace: Trace, cell: Value, function: Callable[[Items], Value]) -> Value:
@@ -101,15 +111,25 @@ def get(trace: Trace, cell: Value, key: Value, to_write: bool = False) -> Value:
 def put(trace: Trace, cell: Container, key: Value, item: Value) -> None:
     def run(old: Items) -> Items:
         at = checked(trace, key, packed.length_of(old))
+        _check_grid(trace, cell, old, item)
         if not isinstance(old, Packed):
             # In variables, every item would have to be tested.
             is_costly = isinstance(at, Var) and len(old) * _rows(trace, cell) > SMALL_ARRAY
+            is_costly |= has_many_references((*old[1:], item), trace.flow)
             if not (is_costly and are_flat(trace, (*old, item))):
                 return replaced(trace, old, at, item)
             old = packed.copied(trace, old)
         return packed.replaced(trace, old, at, item)
 
     _change(trace, cell, run)
+
+
+def _check_grid(trace: Trace, cell: Container, old: Items, item: Value) -> None:
+    """As values, the objects in a grid with gaps would multiply the layouts of every place."""
+    classes = [x.kind for _, x in cases_of(item, trace.flow) if is_referable(x)]
+    is_grid = classes and type(old) is tuple and len(old) * _rows(trace, cell) > _MAX_PLACES
+    if is_grid and any(x is None for x in nested_cases(old, trace.flow)):
+        raise BecomesReferenced(classes)
 
 
 def _rows(trace: Trace, cell: Container) -> int:

@@ -1,7 +1,8 @@
 """Objects of Python classes: their fields, their construction and their special methods.
 
 Such a value is an `OwnedObject`, an `Instance` if it is in state or was made by compiled code, a
-named tuple, or the Python object itself if compiled code may only read it.
+`Ref` if its class goes by reference, a named tuple, or the Python object itself if compiled code
+may only read it.
 """
 
 from __future__ import annotations
@@ -20,16 +21,21 @@ import gymnasium
 import numpy as np
 
 from vecgpu.compiler.diagnostics import NotConstant, Unsupported
-from vecgpu.compiler.objects import attributes, hashing, operators, seeded_spaces
+from vecgpu.compiler.ir import Atom
+from vecgpu.compiler.objects import attributes, hashing, operators, references, seeded_spaces
 from vecgpu.compiler.objects.by_kind import fold
+from vecgpu.compiler.tracing import arenas
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values import registry
+from vecgpu.compiler.values.heap import HEAP, BecomesReferenced
 from vecgpu.compiler.values.kinds import (
     Array,
     Entries,
     Instance,
     Keywords,
+    Object,
     OwnedObject,
+    Ref,
     Symbolic,
     Value,
     describe,
@@ -50,7 +56,7 @@ _TUPLE_PROTOCOL: dict[str, Value] = {"__len__": len, "__iter__": iter}
 def is_object(value: object) -> bool:
     """Whether Python code in its class may decide what operators do with this."""
     if isinstance(value, Symbolic):
-        return isinstance(value, Instance | OwnedObject)
+        return isinstance(value, Object)
     cls = type(value)
     if cls in records.NAMESPACES:
         return True
@@ -93,7 +99,9 @@ def field(trace: Trace, thing: Value, name: str) -> Value:
         value = slots[key] if key in slots else captures.attribute(key[1])
     elif isinstance(thing, Instance):
         value = trace.dispatch(lambda x: x.as_dict().get(name, MISSING), trace.contents(thing))
-    if isinstance(thing, OwnedObject | Instance):
+    elif isinstance(thing, Ref):
+        value = arenas.read(trace, thing, name)
+    if isinstance(thing, Object):
         hashing.note_read(trace, thing, name, value)
         return value
     if isinstance(thing, tuple) and name in (names := list(getattr(type(thing), "_fields", ()))):
@@ -118,6 +126,9 @@ def set_field(trace: Trace, thing: Value, name: str, value: Value) -> None:
     elif isinstance(thing, Instance):
         hashing.check_write(trace, thing, name)
         trace.dispatch(update, thing, trace.contents(thing))
+    elif isinstance(thing, Ref):
+        arenas.write(trace, thing, name, value)
+        trace.last_change[HEAP] = tuple(trace.stack)
     else:
         raise Unsupported(
             f"This sets `.{name}` on {describe(thing)}, which is not one copy's own state",
@@ -127,23 +138,31 @@ def set_field(trace: Trace, thing: Value, name: str, value: Value) -> None:
 
 def _holder(trace: Trace, thing: Value, name: str) -> Value:
     """A space is constant, but for its generator."""
+    if isinstance(thing, Ref):
+        return references.holder(trace, thing)
     path = seeded_spaces.path_to(trace, thing) if name == seeded_spaces.FIELD else None
     return thing if path is None else OwnedObject(path, type(thing))
 
 
 def _fields(trace: Trace, thing: Value) -> Keywords:
     """All fields of a record."""
+    thing = _holder(trace, thing, "")
     if isinstance(thing, Instance):
         entries = trace.contents(thing)
         if isinstance(entries, Entries):
             return entries.as_dict()
+    elif isinstance(thing, Ref):
+        # One that it may lack is `MISSING` there, as it is in a `Ref` that is made from these.
+        return {x: field(trace, thing, x) for x in trace.captures.heap.arenas[thing.cls].fields}
     elif records.is_record_class(kind_of(thing)):
         found = {name: field(trace, thing, name) for name in trace.captures.field_names(thing)}
         return {name: value for name, value in found.items() if value is not MISSING}
     raise NotConstant(f"The fields of {describe(thing)} are not known at compile time")
 
 
-def new_instance(trace: Trace, cls: type, contents: Keywords) -> Instance:
+def new_instance(trace: Trace, cls: type, contents: Keywords) -> Instance | Ref:
+    if trace.captures.heap.holds(cls):
+        return references.new(trace, cls, contents)
     return trace.new(Instance(cls), Entries.of(contents))
 
 
@@ -172,7 +191,7 @@ def can_construct(cls: type) -> bool:
         return False
     if _is_named_tuple(cls):
         return not any(is_written(getattr(cls, name)) for name in ("__new__", "__init__"))
-    return records.is_record_class(cls)
+    return cls is object or records.is_record_class(cls)
 
 
 def construct(trace: Trace, cls: type, args: list[Value], kwargs: Keywords) -> Value:
@@ -181,6 +200,12 @@ def construct(trace: Trace, cls: type, args: list[Value], kwargs: Keywords) -> V
         return fold(trace, tuple.__new__, cls, values)
     if inspect.isabstract(cls):
         trace.throw(TypeError, f"Can't instantiate abstract class {cls.__name__}")
+    if trace.captures.heap.holds(cls):
+        return references.construct(
+            trace, cls, lambda ref: special(trace, ref, "__init__", *args, **kwargs)
+        )
+    if cls is object:  # which is nothing but its identity
+        raise BecomesReferenced([cls])
     instance = new_instance(trace, cls, {})
     special(trace, instance, "__init__", *args, **kwargs)
     return instance
@@ -313,7 +338,8 @@ def operate(trace: Trace, op: operators.Operator, *operands: Value) -> Value:
         if name not in ("eq", "ne"):
             kinds = " and ".join(kind_of(x).__name__ for x in operands)
             trace.throw(TypeError, f"unsupported operand types for {name}: {kinds}")
-        return (all(map(is_object, operands)) and identical(first, last)) == (name == "eq")
+        is_same = identical(trace, first, last) if all(map(is_object, operands)) else np.False_
+        return number(is_same if name == "eq" else trace.negate(is_same), bool)
 
     return _first_implemented(trace, attempts, give_up)
 
@@ -362,10 +388,12 @@ def _first_implemented(
     return trace.dispatch(conclude, special(trace, thing, method, other))
 
 
-def identical(a: Value, b: Value) -> bool:
+def identical(trace: Trace, a: Value, b: Value) -> Atom:
+    if isinstance(a, Ref) and isinstance(b, Ref) and a.cls is b.cls:
+        return trace.op("eq", a.handle, b.handle)
     if isinstance(a, Instance) and isinstance(b, Instance) and a is not b and a.kind is b.kind:
         if b in a.may_alias or all(any(alias.owner for alias in x.may_alias) for x in (a, b)):
             raise Unsupported("These may be one object on some paths only", "Compare their fields")
     elif isinstance(a, tuple) and type(a) is type(b):
         raise Unsupported(f"`is` on {describe(a)} cannot be decided in a kernel", "Use `==`")
-    return a == b if isinstance(a, OwnedObject) else a is b
+    return np.bool_(a == b if isinstance(a, OwnedObject) else a is b)

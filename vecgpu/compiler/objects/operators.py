@@ -265,7 +265,7 @@ def identical(trace: Trace, a: Value, b: Value) -> Atom:
         if isinstance(x, Unusable) and not isinstance(x, Text):  # not even its type is known
             raise x.error()
     if objects.is_object(a) and objects.is_object(b):
-        return np.bool_(objects.identical(a, b))
+        return objects.identical(trace, a, b)
     if kind_of(a) is not kind_of(b):
         return np.False_
     if kind_of(a) in (bool, np.bool_):

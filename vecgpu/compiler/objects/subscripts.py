@@ -11,7 +11,7 @@ from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.objects import attributes, objects, polyfills
 from vecgpu.compiler.objects.by_kind import ByKind, fold, per_case
-from vecgpu.compiler.objects.operators import truth
+from vecgpu.compiler.objects.operators import identical, truth
 from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values import registry
@@ -25,7 +25,7 @@ from vecgpu.compiler.values.kinds import (
     kind_of,
     number,
 )
-from vecgpu.introspect.plain import is_plain
+from vecgpu.introspect.plain import MISSING, is_plain
 
 # These are views of their `spaces`.
 COMPOSITE_SPACES: tuple[type, ...] = (spaces.Dict, spaces.Tuple)
@@ -92,6 +92,9 @@ def contains(trace: Trace, container: Value, item: Value) -> Atom:
 def searcher(trace: Trace, container: Value, wanted: Value) -> Value:
     if container is None:
         trace.throw(TypeError, "argument of type 'NoneType' is not iterable")
+    if isinstance(container, attributes.FieldNames) and type(wanted) is str:
+        found = attributes.own_field(trace, container.holder, wanted)
+        return number(trace.negate(identical(trace, found, MISSING)), bool)
     if isinstance(container, Sequence | Iterator):
         return trace.call(polyfills.contains, [container, wanted, False], {})
     raise Unsupported(f"Kernels cannot search {describe(container)}")

@@ -29,12 +29,11 @@ from vecgpu.compiler.tracing.trace import Case, Label, Trace
 from vecgpu.compiler.values import registry
 from vecgpu.compiler.values.kinds import (
     Array,
-    Instance,
     Keywords,
     Lazy,
     List,
     Method,
-    OwnedObject,
+    Object,
     Union,
     Value,
     describe,
@@ -121,7 +120,7 @@ def call(trace: Trace, callee: Value, args: list[Value], kwargs: Keywords) -> Va
     if isinstance(callee, type) and objects.can_construct(callee):
         captures.guard_class(callee)
         return objects.construct(trace, callee, args, kwargs)
-    if isinstance(callee, Instance | OwnedObject) or objects.is_written(type(callee).__call__):
+    if isinstance(callee, Object) or objects.is_written(type(callee).__call__):
         return objects.special(trace, callee, "__call__", *args, **kwargs)
     if isinstance(callee, FunctionType) and not is_library(callee.__module__ or ""):
         return inline(trace, callee, args, kwargs)

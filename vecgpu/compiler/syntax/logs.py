@@ -34,7 +34,7 @@ def is_log(trace: Trace, scope: Scope, holder: Value, name: str) -> bool:
     if not isinstance(holder, OwnedObject):
         return False
     subject = trace.captures.subject
-    known = name_of(holder.path, name), trace.captures.owned_objects
+    known = name_of(holder.path, name), trace.captures.owned_objects, trace.captures.heap
     allowed: set[ast.AST | None] = set()
     for node in _nodes(trace, scope):
         match node:

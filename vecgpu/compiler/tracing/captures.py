@@ -19,6 +19,7 @@ from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import Memory
 from vecgpu.compiler.values import registry
 from vecgpu.compiler.values.flow import Namespace
+from vecgpu.compiler.values.heap import Heap
 from vecgpu.compiler.values.kinds import (
     Buffer,
     Captured,
@@ -60,7 +61,7 @@ class Subject(Protocol):
     def env(self) -> gymnasium.Env[Any, Any]:
         """One copy's outermost compiled layer."""
 
-    def values(self, name: str, known: Sequence[OwnedObject]) -> list[Any]:
+    def values(self, name: str, known: Sequence[OwnedObject], heap: Heap) -> list[Any]:
         """An attribute of each distinct instance, as layouts take it; `MISSING` if not set."""
 
     def differs(self, name: str, known: Sequence[OwnedObject]) -> bool: ...
@@ -70,7 +71,7 @@ class Subject(Protocol):
     def is_shared(self, thing: object) -> bool:
         """Whether code outside the env can reach this object."""
 
-    def has_alias(self, name: str, known: Sequence[OwnedObject]) -> set[str]:
+    def has_alias(self, name: str, known: Sequence[OwnedObject], heap: Heap) -> set[str]:
         """The families of an attribute's parts that are also reached in another way."""
 
     def share(self, things: Iterable[Any]) -> None: ...
@@ -121,6 +122,7 @@ class Captures(Dependencies):
         # See `InferredType.keeps_objects`. It makes more code, so it is tried only on an alias.
         self.keeps_objects = False
         self.capacity = LOCAL_CAPACITY
+        self.heap = Heap()
         self.skips: Skips | None = None
         self.attributes = Namespace()
         self.stack: list[Location] = []
@@ -298,6 +300,8 @@ class Captures(Dependencies):
             return tuple.__new__(type(thing), (self.adopt(item, owner) for item in thing))
         if type(thing) in GENERATOR_TYPES and owner.attribute:
             raise BecomesState([owner.attribute])
+        if owner.attribute and is_record(thing) and self.heap.holds(type(thing)):
+            raise BecomesState([owner.attribute])  # the state may lead to the same object
         if records.is_pandas(thing):
             self._guard_whole(guards.bytes_of, thing, owner, math.inf)
             return Captured(registry.STAND_INS["pandas"](thing))

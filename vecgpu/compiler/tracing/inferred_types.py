@@ -12,13 +12,24 @@ import numpy as np
 from vecgpu.compiler.ir import Var
 from vecgpu.compiler.tracing import packed, schemas
 from vecgpu.compiler.values.flow import NO_FLOW, Flow
-from vecgpu.compiler.values.kinds import Array, Cell, List, Packed, Set, Snapshot, Value
+from vecgpu.compiler.values.kinds import (
+    Array,
+    Cell,
+    List,
+    Packed,
+    Ref,
+    Referent,
+    Set,
+    Snapshot,
+    Value,
+)
 from vecgpu.compiler.values.signatures import (
     PACKED,
     cases_of,
     cell_of,
     children,
     fitted,
+    nested_cases,
     signature,
 )
 from vecgpu.compiler.values.structure import STATE_CAPACITY, RowBuffer, Schema, Signature
@@ -27,6 +38,7 @@ from vecgpu.introspect.plain import same
 
 # Contents of more lengths than this are packed. A loop or the state packs them one sooner.
 MAX_LENGTHS = 3
+_MAX_LOOSE_REFERENCES = 2
 
 _RESIZABLE = ("list", "deque", "set")
 
@@ -38,7 +50,7 @@ class Rows:
     schema: Schema
     bound: float = 0
     # What is set aside in state, if no bound is proved.
-    capacity: int = 0
+    capacity: int = STATE_CAPACITY
     times_raised: int = 0
     # The one row buffer that all its values were on, which can then go on holding them.
     row_buffer: RowBuffer | None = None
@@ -58,7 +70,7 @@ class Rows:
             self.times_raised += is_packed and may_recur
             self.bound = math.inf if self.times_raised > 1 or bound > packed.MAX_BOUND else bound
         while not is_packed and self.capacity < bound:
-            self.capacity = max(2 * self.capacity, STATE_CAPACITY)
+            self.capacity *= 2
         self.schema = schema
         count = packed.length_of(contents)
         length = None if isinstance(count, Var) else int(count)
@@ -66,7 +78,7 @@ class Rows:
         home = contents.row_buffer if isinstance(contents, Packed) and not contents.start else None
         self.row_buffer = home if self.is_first or home == self.row_buffer else None
         self.is_first = False
-        return self != before
+        return self != (before if self.is_unbounded else replace(before, capacity=self.capacity))
 
 
 @dataclass(eq=False)
@@ -163,7 +175,8 @@ class InferredType:
             return False
         if not isinstance(contents, Packed):
             is_new = self.is_contents and signature(contents) not in self.variants
-            if not is_new or len(self.variants) < MAX_LENGTHS - self.always_varies:
+            is_due = len(self.variants) >= MAX_LENGTHS - self.always_varies
+            if not is_new or not (is_due or has_many_references(contents, flow)):
                 return False
             if not schemas.covering(packed.rows_in(contents), flow):
                 return False
@@ -209,6 +222,12 @@ class InferredType:
         for variant in self.variants.values():
             for part in variant.parts:
                 yield from part.all_variants()
+
+
+def has_many_references(items: Value, flow: Flow) -> bool:
+    """Whether a list's items are better kept in rows, whatever their number does."""
+    is_long = type(items) is tuple and len(items) > _MAX_LOOSE_REFERENCES
+    return is_long and any(isinstance(x, Ref | Referent) for x in nested_cases(items, flow))
 
 
 def inferred_type_for(

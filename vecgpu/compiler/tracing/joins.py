@@ -12,19 +12,21 @@ from vecgpu.compiler import ir
 from vecgpu.compiler.ir import BOOL, INT64, Atom, Var
 from vecgpu.compiler.tracing import origins, packed, storage
 from vecgpu.compiler.tracing.inferred_types import Aliases, InferredType, Variant, inferred_type_for
-from vecgpu.compiler.tracing.trace import Trace
+from vecgpu.compiler.tracing.trace import Trace, temporarily
 from vecgpu.compiler.values.flow import Edge, Flow
 from vecgpu.compiler.values.kinds import (
     Array,
     Buffer,
     Instance,
     Packed,
+    Ref,
     Scalar,
     Symbolic,
     Union,
     Unusable,
     Value,
     clock,
+    is_number,
 )
 from vecgpu.compiler.values.signatures import assembled, cases_of, cell_of, children
 from vecgpu.introspect.plain import MISSING, same
@@ -69,7 +71,29 @@ def join(trace: Trace, edges: list[Edge]) -> tuple[Flow, Value]:
     targets = Targets(trace, inferred_types, aliases, merged)
     for edge in edges:
         targets.fill(edge)
-    return merged, merged.slots.pop(_RESULT)
+    result = merged.slots.pop(_RESULT)
+    if trace.captures.heap.arenas and isinstance(result, Scalar) and result.kind is bool:
+        _correlate(trace, result.var, edges, merged)
+    return merged, result
+
+
+def _correlate(trace: Trace, result: Var, edges: list[Edge], merged: Flow) -> None:
+    """What a test implies, so that after `if item.is_movable():` only such classes are left."""
+    if not all(is_number(x.value) and storage.atom_of(x.value) is not result for x in edges):
+        return
+    for truth in (False, True):
+        possible = []
+        for edge in edges:
+            with temporarily(trace, flow=Flow(facts=dict(edge.flow.facts))):
+                atom = storage.atom_of(edge.value)
+                if trace.known(atom) in (None, truth):
+                    if isinstance(atom, Var):
+                        trace.assume(atom, truth)
+                    possible.append(trace.flow.facts.items())
+        if possible:
+            trace.implied[result, truth] = dict(set(possible[0]).intersection(*possible[1:]))
+        else:
+            merged.facts[result] = not truth
 
 
 def _are_old_instances(trace: Trace, key: Hashable, edges: list[Edge]) -> bool:
@@ -157,6 +181,12 @@ class Targets:
                 row_buffer = packed.new_row_buffer(self._trace, rows.schema, rows.bound)
             length = Var(INT64) if rows.length is None else np.int64(rows.length)
             return Packed(row_buffer, length, rows.bound)
+        if family == "ref":
+            return Ref(detail, Var(INT64))
+        if family == "number" and variant.constant is not None and self._trace.captures.heap.arenas:
+            # Such code passes whole grids around its loops, and needs to know their widths.
+            variant.is_pinned = True
+            return variant.constant
         if family == "number":
             return Scalar(Var(np.dtype(detail)), detail)
         if family == "array":
@@ -195,6 +225,8 @@ class Targets:
         match target, value:
             case Scalar(var), _:
                 self._move(var, storage.atom_of(value), writes)
+            case Ref(_, var), Ref(_, handle):
+                self._move(var, handle, writes)
             case Array(Buffer(memory=ir.Memory() as memory)), Array() as array:
                 if array != target:
                     source = storage.copied(trace, array) if self._in_parallel else array

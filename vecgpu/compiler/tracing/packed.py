@@ -88,7 +88,16 @@ def _copy_into(trace: Trace, row_buffer: RowBuffer, contents: Value, offset: Ope
             write(trace, row_buffer, trace.op("add", offset, at), item)
     elif contents.row_buffer.schema.cases:
         with counting(trace, contents.length) as index:
-            write(trace, row_buffer, trace.op("add", offset, index), read(trace, contents, index))
+            _copy_row(trace, row_buffer, trace.op("add", offset, index), contents, index)
+
+
+def _copy_row(trace: Trace, row_buffer: RowBuffer, at: Atom, source: Packed, index: Atom) -> None:
+    schema = source.row_buffer.schema
+    if schema == row_buffer.schema and [key.family for key, _ in schema.cases] == ["ref"]:
+        handle = trace.load(source.row_buffer.columns[0], trace.op("add", source.start, index))
+        trace.store(row_buffer.columns[0], at, handle)
+    else:
+        write(trace, row_buffer, at, read(trace, source, index))
 
 
 def move_into(trace: Trace, row_buffer: RowBuffer, contents: Value) -> None:
@@ -186,7 +195,7 @@ def sliced(
     if row_buffer.schema.cases:
         with counting(trace, count) as at:
             source = trace.op("add", as_index(start), trace.op("mul", at, step))
-            write(trace, row_buffer, at, read(trace, packed, source))
+            _copy_row(trace, row_buffer, at, packed, source)
     return Packed(row_buffer, count, bound)
 
 

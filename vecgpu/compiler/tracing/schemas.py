@@ -14,15 +14,19 @@ from vecgpu.compiler.tracing import storage
 from vecgpu.compiler.tracing.origins import Pick
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.flow import NO_FLOW, Flow
+from vecgpu.compiler.values.heap import CLASSES
 from vecgpu.compiler.values.kinds import (
     ROW_OWNER,
     Array,
     Cell,
+    Handle,
     Owner,
     Raised,
+    Ref,
     Union,
     Unusable,
     Value,
+    Watcher,
     clock,
     number,
 )
@@ -35,7 +39,7 @@ from vecgpu.compiler.values.signatures import (
     children,
     signature,
 )
-from vecgpu.compiler.values.structure import Schema, Signature
+from vecgpu.compiler.values.structure import NONE, Schema, Signature
 from vecgpu.introspect.plain import Dropped
 
 MAX_WIDTH = 64
@@ -79,14 +83,16 @@ def of_parts(key: Signature, parts: Iterable[Schema], is_invalidated: bool) -> S
     is_wide = key.family == "array" and math.prod(key.detail[1]) > MAX_WIDTH
     if is_invalidated or is_opaque or is_wide or key.family in _NOT_IN_ROWS:
         raise _NoRow
-    return Schema(((key, tuple(parts)),))
+    return Schema(((key.in_rows, tuple(parts)),))
 
 
 def freeze(value: Value, flow: Flow) -> None:
     """Forbid later writes to a value that a row holds too."""
     for cell in cells_in(value, flow):
         for alias in (cell, *cell.may_alias):
-            if alias.born >= 0:
+            if isinstance(alias, Watcher):
+                alias.before_keeping()
+            elif alias.born >= 0:
                 alias.may_alias.add(_IN_A_ROW)
 
 
@@ -106,10 +112,12 @@ def encode(trace: Trace, schema: Schema, value: Value) -> list[Atom]:
     segments: dict[int, list[Atom]] = {}
     tag: Atom | None = None
     for guard, case in cases_of(value, trace.flow):
-        at = schema.positions[signature(case)]
+        at = schema.positions[signature(case).in_rows]
         key, parts = schema.cases[at]
         if key.family == "number":
             atoms = [storage.atom_of(case)]
+        elif key.family == "ref":
+            atoms = [case.handle if isinstance(case, Ref) else np.int64(0)]
         elif isinstance(case, Array):
             atoms = [storage.element(trace, case, index) for index in np.ndindex(case.shape)]
         else:
@@ -135,6 +143,9 @@ def decode(trace: Trace, schema: Schema, row: Iterator[Atom]) -> Value:
     for (key, parts), own in zip(schema.cases, schema.segments, strict=True):
         if key.family == "number":
             values.append(number(next(row), key.detail))
+        elif key.family == "ref":
+            may_be_none = schema.positions[NONE] == len(values)
+            values.append(_referred_to(trace, key.detail, next(row), may_be_none))
         elif key.family == "array":
             dtype, shape = key.detail
             values.append(storage.in_variables(trace.flow, dtype, shape, [next(row) for _ in own]))
@@ -146,13 +157,28 @@ def decode(trace: Trace, schema: Schema, row: Iterator[Atom]) -> Value:
     if not isinstance(tag, Var):
         return values[int(tag)]
     guards = [trace.copy(trace.op("eq", tag, at)) for at in range(len(values))]
-    return Union(tuple(zip(guards, values, strict=True)))
+    cases = ((g, *x) for g, one in zip(guards, values, strict=True) for x in cases_of(one, NO_FLOW))
+    return Union(
+        tuple((trace.copy(trace.all(g, h)) if isinstance(h, Var) else g, x) for g, h, x in cases)
+    )
+
+
+def _referred_to(trace: Trace, family: type, atom: Atom, may_be_none: bool) -> Value:
+    handle = atom if isinstance(atom, Var) else trace.copy(atom)
+    class_number = trace.op("bit_and", handle, CLASSES - 1)
+    found: list[tuple[int, Value]] = [(0, None)] if may_be_none else []
+    found += ((x.number, Ref(x.cls, handle)) for x in trace.captures.heap.arenas_of(family))
+    if len(found) == 1:
+        return found[0][1]
+    return Union(tuple((trace.copy(trace.op("eq", class_number, at)), x) for at, x in found))
 
 
 def encode_plain(schema: Schema, value: Any) -> list[Any]:
     """The row of a Python object."""
-    at = schema.positions[signature(value)]
+    at = schema.positions[signature(value).in_rows]
     key, parts = schema.cases[at]
+    if key.family == "ref":
+        return _row(schema, at, {at: [0 if value is None else value.handle]})
     if key.block:
         return _row(schema, at, {at: list(value.flat) if key.family == "array" else [value]})
     pairs = zip(parts, children(value, NO_FLOW), strict=True)
@@ -167,6 +193,8 @@ def decode_plain(schema: Schema, row: list[Any]) -> Any:
     start = has_tag + sum(map(len, schema.segments[:at]))
     if key.family == "number":
         return key.detail(row[start])
+    if key.family == "ref":
+        return Handle(key.detail, int(row[start])) if row[start] else None
     if key.family == "array":
         dtype, shape = key.detail
         return np.array(row[start : start + math.prod(shape)], dtype).reshape(shape)

@@ -127,6 +127,8 @@ def write(trace: Trace, target: Array, value_at: Callable[[Index], Atom]) -> Non
         for k, old in enumerate(items):
             items[k] = number(trace.select(trace.op("eq", at, k), atom, atom_of(old)))
     trace.flow.slots[buffer] = tuple(items)
+    if buffer.after_write:
+        buffer.after_write()
 
 
 def build(

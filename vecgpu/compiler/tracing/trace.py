@@ -19,6 +19,7 @@ from vecgpu.compiler.ir.builder import Builder
 from vecgpu.compiler.tracing.captures import BecomesState, Captures
 from vecgpu.compiler.tracing.origins import Origins
 from vecgpu.compiler.values.flow import Edge, Flow
+from vecgpu.compiler.values.heap import TracedObjects
 from vecgpu.compiler.values.kinds import (
     ROW_OWNER,
     Buffer,
@@ -37,6 +38,7 @@ from vecgpu.compiler.values.kinds import (
     Union,
     Unusable,
     Value,
+    Watcher,
 )
 from vecgpu.compiler.values.signatures import cases_of, cell_of, children, signature
 from vecgpu.compiler.values.structure import Signature
@@ -131,6 +133,9 @@ class Trace(Builder):
         self.origins: Origins | None = None
         # The signatures of the objects from before the call that rows were given copies of.
         self.constants_in_rows: set[Signature] = set()
+        self.objects = TracedObjects()
+        # The facts that follow from a condition's having a value. See joins.py.
+        self.implied: dict[tuple[Var, bool], dict[Var, bool]] = {}
         # Counted at run time, so that an endless loop is a fault.
         self.while_rounds = self.copy(np.int64(0))
 
@@ -178,6 +183,7 @@ class Trace(Builder):
         if condition in self.negations:
             self.assume(self.negations[condition], not truth)
         self.flow.facts[condition] = truth
+        self.flow.facts.update(self.implied.get((condition, truth), {}))
 
     def region(self, body: Callable[[Label], Value]) -> Value:
         """Run `body`, then continue from wherever it ends or jumps to the label that it gets."""
@@ -370,6 +376,8 @@ class Trace(Builder):
 
     def will_write(self, cell: Cell) -> None:
         self.check_fresh(cell)
+        for watcher in [x for x in cell.may_alias if isinstance(x, Watcher)]:
+            watcher.before_write(cell)
         for target in (cell, *cell.may_alias):
             if target.owner and target.owner.attribute:
                 raise BecomesState([target.owner.attribute], tuple(self.stack))
@@ -396,3 +404,5 @@ class Trace(Builder):
     def set_contents(self, cell: Cell, contents: Value) -> None:
         self.will_write(cell)
         self.flow.slots[cell] = contents
+        if cell.after_write:
+            cell.after_write()

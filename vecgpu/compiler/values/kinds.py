@@ -124,9 +124,25 @@ class Cell(Symbolic):
     initial: Value = None
     origin: Origin | None = None
     may_alias: MutableSet[Cell] = field(default_factory=set, repr=False)
+    # Set by a `Watcher`, and called once the contents have changed.
+    after_write: Callable[[], None] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         self.born = -1 if self.owner else next(clock)
+
+
+class Watcher(Cell):
+    """Is told what becomes of the cells that may alias it. State does not remember it."""
+
+    def __post_init__(self) -> None:
+        self.born = 0
+
+    def before_write(self, cell: Cell) -> None:
+        raise NotImplementedError
+
+    def before_keeping(self) -> None:
+        """Such a cell is about to be copied into a row or into the state."""
+        raise NotImplementedError
 
 
 class Container(Cell):
@@ -191,6 +207,31 @@ class Snapshot:
     fields: dict[str, Any]
     # Of a generator. Its count is kept in Python, and lasts as long as that very object.
     has_spawned: bool = False
+
+
+@dataclass(frozen=True)
+class Ref(Symbolic, ComparedByValue):
+    """An object whose fields are in the copy's arena for its class. See heap.py."""
+
+    cls: type
+    handle: Var
+
+
+@dataclass(eq=False)
+class Referent:
+    """The plain counterpart of a `Ref`, on its way into state. It gets its handle there."""
+
+    cls: type
+    fields: dict[str, Any]
+    handle: int = 0
+
+
+@dataclass(frozen=True)
+class Handle:
+    """The same, on its way out. `cls` may be only the first base of its class."""
+
+    cls: type
+    handle: int
 
 
 @dataclass(frozen=True)
@@ -312,6 +353,10 @@ class Sequence(Symbolic):
     bound: float = math.inf
 
 
+class Range(Sequence):
+    """A `range` with a bound that is decided at run time."""
+
+
 @dataclass(frozen=True, eq=False)
 class Stream(Symbolic):
     """Items that come one after another, as from a generator. See `iteration.each`."""
@@ -352,6 +397,8 @@ PythonObject: TypeAlias = Captured | ModuleType | np.ndarray[Any, Any]
 Value: TypeAlias = Symbolic | Constant | tuple["Value", ...] | Function | PythonObject
 Keywords: TypeAlias = dict[str, Value]
 
+# An object of a Python class, whose fields compiled code can write.
+Object: TypeAlias = Instance | OwnedObject | Ref
 Number: TypeAlias = KnownNumber | Scalar
 # A Python `int`, such as a length or an index.
 Integer: TypeAlias = int | Scalar
@@ -393,7 +440,7 @@ def kind_of(value: object) -> type:
     """What `type(value)` would be in Python."""
     if isinstance(value, Scalar | Container):
         return value.kind
-    if isinstance(value, OwnedObject | Snapshot):
+    if isinstance(value, OwnedObject | Snapshot | Ref | Referent | Handle):
         return value.cls
     if value is GENERATOR:
         return np.random.Generator

@@ -80,6 +80,8 @@ def signature(value: object) -> Signature:
             return Signature("deque", value.maxlen)
         case kinds.Instance() | Snapshot():
             return Signature("instance", kind)
+        case kinds.Ref() | kinds.Referent() | kinds.Handle():
+            return Signature("ref", kind)
         case Entries():
             return Signature("entries", _Keys(value.keys))
         case Numeral():

@@ -11,11 +11,12 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from vecgpu.compiler.ir import UINT8, Memory
+from vecgpu.compiler.ir import INT64, UINT8, Memory
+from vecgpu.introspect.records import family_of
 
 Family = Literal[
     "number", "array", "tuple", "entries", "constant", "object",
-    "packed", "numeral", "list", "deque", "set", "dict", "defaultdict", "instance",
+    "packed", "numeral", "list", "deque", "set", "dict", "defaultdict", "instance", "ref",
 ]  # fmt: skip
 
 # What a row buffer holds at first, where no bound is proved.
@@ -37,12 +38,21 @@ class Signature(NamedTuple):
             return np.dtype(self.detail), ()
         return self.detail if self.family == "array" else None
 
+    @property
+    def in_rows(self) -> Signature:
+        """Rows have one case for all the classes of a family, since a handle tells them apart."""
+        return Signature("ref", family_of(self.detail)) if self.family == "ref" else self
+
+
+NONE = Signature("constant", (type(None), None))
+
 
 @dataclass(frozen=True)
 class Schema:
     """The signatures that an item can have, each with its children's schemas.
 
-    A row is a tag, if there are several, and then the numbers of each in turn.
+    A row is a tag, if there are several, and then the numbers of each in turn. The first case
+    for references stands for None too.
     """
 
     cases: tuple[tuple[Signature, tuple[Schema, ...]], ...] = ()
@@ -57,6 +67,8 @@ class Schema:
         merged = dict(self.cases)
         for key, parts in other.cases:
             merged[key] = tuple(map(Schema.__or__, merged.get(key, parts), parts))
+        if NONE in merged and any(key.family == "ref" for key in merged):
+            del merged[NONE]
         return Schema(tuple(merged.items()))
 
     @cached_property
@@ -70,7 +82,18 @@ class Schema:
 
     @cached_property
     def positions(self) -> dict[Signature, int]:
-        return {key: at for at, (key, _) in enumerate(self.cases)}
+        found = {key: at for at, (key, _) in enumerate(self.cases)}
+        references = [at for key, at in found.items() if key.family == "ref"]
+        return found | {NONE: references[0]} if references else found
+
+    @cached_property
+    def families(self) -> list[type | None]:
+        """For each column, the family of the objects whose handles it holds, if it does."""
+        found: list[type | None] = [None] * (len(self.cases) > 1)
+        for (key, parts), own in zip(self.cases, self.segments, strict=True):
+            inner = [family for part in parts for family in part.families]
+            found += [key.detail] if key.family == "ref" else inner or [None] * len(own)
+        return found
 
     def nested(self) -> Iterator[Schema]:
         yield self
@@ -80,6 +103,8 @@ class Schema:
 
 
 def _columns(key: Signature, parts: tuple[Schema, ...]) -> list[np.dtype[Any]]:
+    if key.family == "ref":
+        return [INT64]
     if block := key.block:
         return [block[0]] * math.prod(block[1])
     return [dtype for part in parts for dtype in part.dtypes]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.compiler.env import layout
+from vecgpu.compiler.env import collection, layout
 from vecgpu.compiler.ir import SMALL_ARRAY, Memory
 from vecgpu.core.batch import AnyArray
 from vecgpu.core.engine import Settings
@@ -48,7 +48,9 @@ class Store:
         self.arrays: dict[Memory, AnyArray] = {}
         episode = [STATUS, ELAPSED, GENERATORS]
         if previous:
-            same = [slot for name, slot in slots.items() if previous.slots.get(name) == slot]
+            # Handles are given out afresh, and `previous` must keep those that it has.
+            kept_names = slots.keys() - collection.names_in(slots)
+            same = [slots[name] for name in kept_names if previous.slots.get(name) == slots[name]]
             kept = chain(episode, *map(layout.columns, same))
             self.arrays = {column: previous.arrays[column] for column in kept}
         for c in chain(episode, *map(layout.columns, slots.values()), scratch):
@@ -104,12 +106,14 @@ class Store:
         self, name: str, values: Sequence[Any], identities: layout.Identities | None = None
     ) -> HostRows:
         """Values as rows that `write` takes."""
-        slot, precision = self.slots[name], self._precision
-        columns = layout.columns(slot)
-        rows = {c: np.zeros((len(values), c.size), storage_dtype(c, precision)) for c in columns}
+        rows = self.blank(name, len(values))
         for row, value in enumerate(values):
-            layout.pack(slot, value, rows, row, identities)
+            layout.pack(self.slots[name], value, rows, row, identities)
         return rows
+
+    def blank(self, name: str, count: int) -> HostRows:
+        columns = layout.columns(self.slots[name])
+        return {c: np.zeros((count, c.size), storage_dtype(c, self._precision)) for c in columns}
 
     def carry_over(self, old: Store, name: str) -> None:
         """Take some state from a store that may lay it out in another way."""

@@ -21,6 +21,7 @@ from gymnasium import wrappers
 from vecgpu.compiler.diagnostics import DRAWS_A_WINDOW, Unsupported
 from vecgpu.compiler.env.program import location_of
 from vecgpu.compiler.tracing.captures import OPT_IN
+from vecgpu.compiler.values.heap import Heap
 from vecgpu.compiler.values.kinds import OwnedObject
 from vecgpu.errors import CompileError
 from vecgpu.factory.env_factory import Env, EnvFactory
@@ -201,7 +202,9 @@ class Copies:
                 reason = f"In a kernel, the generator in `self.{name}` is replaced"
                 raise unsupported(self.env.unwrapped, reason, OPT_IN)
 
-    def values(self, name: str, known: Sequence[OwnedObject]) -> list[Any]:
+    def values(self, name: str, known: Sequence[OwnedObject], heap: Heap) -> list[Any]:
+        if heap.families:
+            return [Directory(env, known, self.is_shared, heap).get(name) for env in self.distinct]
         return [self.directory(env, known).get(name) for env in self.distinct]
 
     def differs(self, name: str, known: Sequence[OwnedObject]) -> bool:
@@ -238,14 +241,14 @@ class Copies:
         # Other processes can write to a mapped file, or to shared memory.
         return id(thing) in self.shared or id(owner) in self.shared or isinstance(owner, mmap.mmap)
 
-    def has_alias(self, name: str, known: Sequence[OwnedObject]) -> set[str]:
+    def has_alias(self, name: str, known: Sequence[OwnedObject], heap: Heap) -> set[str]:
         def answer() -> set[str]:
-            return set().union(*(self.aliases(env, [name], known)[name] for env in self.distinct))
+            return set().union(*(self.aliases(x, [name], known, heap)[name] for x in self.distinct))
 
-        return self._remembered(("alias", name, self._key_for(known)), answer)
+        return self._remembered(("alias", name, self._key_for(known), *heap.families), answer)
 
     def aliases(
-        self, env: Env, names: Iterable[str], known: Sequence[OwnedObject]
+        self, env: Env, names: Iterable[str], known: Sequence[OwnedObject], heap: Heap
     ) -> dict[str, set[str]]:
         """For each name, the families of its parts that are also reached in another way.
 
@@ -267,6 +270,7 @@ class Copies:
             name: {
                 _family_of(part)
                 for part in parts
+                if not heap.holds(type(part))
                 if references[id(owner_of_memory(part))] > 1
                 or self.is_shared(part)
                 or is_read_only(part)

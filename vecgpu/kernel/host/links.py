@@ -17,17 +17,19 @@ import numpy as np
 from vecgpu.compiler import Program
 from vecgpu.compiler.env import layout
 from vecgpu.compiler.tracing import origins
+from vecgpu.compiler.tracing.arenas import referents_in
 from vecgpu.compiler.tracing.inferred_types import InferredType, Variant
 from vecgpu.compiler.values.flow import NO_FLOW
-from vecgpu.compiler.values.kinds import Cell, dense_strides
+from vecgpu.compiler.values.kinds import Cell, Handle, Referent, dense_strides
 from vecgpu.compiler.values.signatures import children, fitted
 from vecgpu.factory.env_factory import Env
 from vecgpu.introspect import owned
 from vecgpu.introspect.guards import Guard, bytes_of, keys_of
 from vecgpu.introspect.objects import equal, held_by, is_read_only, mutables_in, owner_of_memory
 from vecgpu.introspect.plain import MISSING
-from vecgpu.introspect.records import fields_of
+from vecgpu.introspect.records import fields_of, new_record, set_field
 from vecgpu.kernel.backend.loaded_kernel import LoadedKernel
+from vecgpu.kernel.host.arenas import Objects
 from vecgpu.kernel.host.portable import Directory
 
 Array = np.ndarray[Any, Any]
@@ -37,7 +39,7 @@ class Instance(Directory):
     """Tells which of one instance's objects a number stands for, and the other way round."""
 
     def __init__(self, program: Program, env: Env) -> None:
-        super().__init__(env, program.owned_objects, program.subject.is_shared)
+        super().__init__(env, program.owned_objects, program.subject.is_shared, program.types.heap)
         self._program = program
         self._walks: dict[str, list[Any]] = {}
 
@@ -98,8 +100,13 @@ class Instance(Directory):
 class Relinker(Instance):
     """Makes one copy's state into Python objects, given all of it before any is put."""
 
-    def __init__(self, kernel: LoadedKernel, env: Env, identities: layout.Identities) -> None:
+    def __init__(
+        self, kernel: LoadedKernel, env: Env, identities: layout.Identities, objects: Objects
+    ) -> None:
         super().__init__(kernel.program, env)
+        self._objects = objects
+        self._records: dict[int, Any] = {}
+        self._blank: list[tuple[Any, Referent]] = []
         self._identities = identities
         self._has_views = kernel.store.has_views
         self._made: dict[Hashable, Any] = {}
@@ -108,7 +115,20 @@ class Relinker(Instance):
         numbers = {number for _, number, _ in identities.values() if number in anchors}
         self._anchored = {number: self.anchored(anchors[number]) for number in numbers}
 
+    def put(self, name: str, value: Any, in_place: bool = False) -> None:
+        super().put(name, value, in_place)
+        while self._blank:
+            record, referent = self._blank.pop()
+            for field, part in referent.fields.items():
+                set_field(record, field, self._native(None, part))
+
     def _object_for(self, value: Any, build: Callable[[bool], Any]) -> Any:
+        if isinstance(value, Handle):
+            if value.handle not in self._records:
+                referent = self._objects[value]
+                self._records[value.handle] = new_record(referent.cls, {})
+                self._blank.append((self._records[value.handle], referent))
+            return self._records[value.handle]
         if id(value) not in self._identities:
             return build(False)
         _, number, view = self._identities[id(value)]
@@ -210,6 +230,12 @@ def unforeseen(
     places = {
         name: list(_places(own, phase.inferred_types.get(name), own.get(name))) for name in aliases
     }
+    # An object's fields are no variant's, and one name that leads to them will do.
+    unvisited = set(own.referents.values())
+    for name in aliases if unvisited else ():
+        for referent in unvisited.intersection(referents_in(own.get(name))):
+            unvisited.remove(referent)
+            places[name] += _places(own, None, tuple(referent.fields.values()))
     holders: dict[int, list[Variant | None]] = {}
     for variant, thing in chain(*places.values()):
         holders.setdefault(id(owner_of_memory(thing)), []).append(variant)

@@ -1,7 +1,8 @@
 """State as values that belong to no copy, which is how layouts and snapshots take it.
 
 A reference to an owned object becomes its `OwnedObject`, and another object of the copy's own, such
-as a record or a generator, becomes a `Snapshot`. What the caller can reach stays itself.
+as a record or a generator, becomes a `Snapshot`. One whose class goes by reference becomes a
+`Referent`, and comes back from a `Handle`. What the caller can reach stays itself.
 """
 
 from __future__ import annotations
@@ -16,7 +17,8 @@ import gymnasium
 import numpy as np
 
 from vecgpu.compiler.library.random import other_rngs
-from vecgpu.compiler.values.kinds import OwnedObject, Snapshot
+from vecgpu.compiler.values.heap import Heap
+from vecgpu.compiler.values.kinds import OwnedObject, Referent, Snapshot
 from vecgpu.compiler.values.signatures import signature
 from vecgpu.factory.env_factory import Env
 from vecgpu.introspect import owned
@@ -30,8 +32,16 @@ class Directory:
     """Gets and puts one copy's state by name, and knows which objects the copy owns."""
 
     def __init__(
-        self, env: Env, known: Sequence[OwnedObject], is_shared: Callable[[object], bool]
+        self,
+        env: Env,
+        known: Sequence[OwnedObject],
+        is_shared: Callable[[object], bool],
+        heap: Heap | None = None,
     ) -> None:
+        self._heap = heap or Heap()
+        # By the `id` of their objects.
+        self.referents: dict[int, Referent] = {}
+        self._unfilled: list[tuple[Referent, Any]] = []
         self._env = env
         self._known = known
         self._is_shared = is_shared
@@ -75,6 +85,10 @@ class Directory:
 
     def portable(self, thing: Any) -> Any:
         value = self._converted(thing)
+        # Afterwards, and one by one, since they may lead back here or form a long chain.
+        while self._unfilled and not self._entered:
+            referent, record = self._unfilled.pop()
+            referent.fields = self._converted(fields_of(record))
         if isinstance(value, np.ndarray | list | deque | set | dict | Snapshot):
             self.originals[id(value)] = value, thing
         return value
@@ -84,6 +98,11 @@ class Directory:
             return thing
         if id(thing) in self.owned_objects:
             return self.owned_objects[id(thing)]
+        if self._heap.holds(type(thing)) and not self._is_shared(thing):
+            if id(thing) not in self.referents:
+                self.referents[id(thing)] = Referent(type(thing), {})
+                self._unfilled.append((self.referents[id(thing)], thing))
+            return self.referents[id(thing)]
         if id(thing) in self._entered:
             return _Cycle()
         self._entered.add(id(thing))

@@ -12,6 +12,7 @@ from gymnasium import Space, wrappers
 from vecgpu.compiler.env import layout
 from vecgpu.compiler.ir import Memory
 from vecgpu.compiler.objects import clock_and_entropy, seeded_spaces
+from vecgpu.compiler.values.heap import HEAP
 from vecgpu.compiler.values.kinds import Snapshot
 from vecgpu.factory.env_factory import Env
 from vecgpu.factory.layers import built_in_layers, layers, skip_first_checks
@@ -27,7 +28,7 @@ from vecgpu.introspect.pcg64 import (
 from vecgpu.kernel.backend.loaded_kernel import LoadedKernel
 from vecgpu.kernel.backend.source import ELAPSED, GENERATORS
 from vecgpu.kernel.backend.store import HostRows
-from vecgpu.kernel.host import links, portable
+from vecgpu.kernel.host import arenas, links, portable
 from vecgpu.kernel.host.copies import time_limits_in, unsupported
 
 Instances = Mapping[int, Env]
@@ -71,8 +72,8 @@ def gather(kernel: LoadedKernel, instances: Instances, has_reset: bool = True) -
     identities: list[layout.Identities] = [{} for _ in envs]
     state = {x: kernel.store.read_values(x, indices, identities) for x in kernel.store.attributes}
     unwritten, kept = program.read_only - program.linked, program.never_rebound - program.linked
-    for row, env in enumerate(envs):
-        linker = links.Relinker(kernel, env, identities[row])
+    for row, (env, objects) in enumerate(zip(envs, arenas.read(kernel, indices), strict=True)):
+        linker = links.Relinker(kernel, env, identities[row], objects)
         for name, values in state.items():
             if name not in unwritten or not linker.holds(name, values[row]):
                 linker.put(name, values[row], name in kept)
@@ -108,6 +109,10 @@ def rows_of(
     identities: layout.Identities = {}
     for own in instances if state else ():
         identities |= own.identities(is_template)
+    if HEAP in program.slots and (HEAP in names or set(names) >= set(kernel.store.attributes)):
+        names = [name for name in names if name != HEAP]
+        state |= {x: [own.get(x) for own in instances] for x in names if x not in state}
+        rows |= arenas.packed(kernel, [own.referents.values() for own in instances])
     for name in names:
         values = state.get(name) or [own.get(name) for own in instances]
         rows |= kernel.store.packed(name, values, identities)

@@ -32,9 +32,9 @@ from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.kinds import (
     Array,
     Dict,
-    Instance,
     List,
-    OwnedObject,
+    Object,
+    Range,
     Value,
     is_number,
     kind_of,
@@ -151,6 +151,8 @@ def _choice(
 
     if is_number(a):
         return of_count(a)
+    if isinstance(a, Range) and size is None:
+        return number(atom_of(a.item(to_index(trace, of_count(a.length)))))
     is_short = arrays.is_sequence(a) and not ndarrays.is_long(trace, a)
     objects = _as_objects(trace, a) if is_short else None
     if objects is None:
@@ -175,9 +177,7 @@ def _is_opaque(item: Value) -> bool:
     if isinstance(item, enum.Enum):
         return not isinstance(item, int | float | str)
     looks_like_array = any(hasattr(kind_of(item), name) for name in ("__getitem__", "__array__"))
-    return isinstance(item, Dict) or (
-        isinstance(item, Instance | OwnedObject) and not looks_like_array
-    )
+    return isinstance(item, Dict) or (isinstance(item, Object) and not looks_like_array)
 
 
 def _places(

@@ -110,6 +110,8 @@ def _deepcopy(trace: Trace, x: Value) -> Value:
 
     def run(case: Value) -> Value:
         if isinstance(case, Packed):
+            if any(case.row_buffer.schema.families):
+                raise Unsupported("Kernels cannot `deepcopy` a list of objects", "Copy each one")
             return packed.copied(trace, case)
         originals: list[Cell | OwnedObject] = (
             [old, *old.may_alias] if (old := cell_of(case)) else []

@@ -1,0 +1,130 @@
+"""The arenas as state, and the collection of the rows whose objects nothing leads to any more."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from vecgpu.compiler.env.layout import Case, Slot
+from vecgpu.compiler.ir import BOOL, INT64, Atom, Memory
+from vecgpu.compiler.tracing import arenas
+from vecgpu.compiler.tracing.sweeps import Register, as_long_as, counting, scratch, when
+from vecgpu.compiler.tracing.trace import Trace
+from vecgpu.compiler.values.heap import CLASSES, HEAP, MADE, Arena, Heap
+from vecgpu.compiler.values.signatures import PACKED
+from vecgpu.compiler.values.structure import STATE_CAPACITY, RowBuffer
+from vecgpu.introspect.records import family_of
+
+Slots = Mapping[str, Slot]
+
+
+class Root(NamedTuple):
+    """A column of handles in the state. `length` says how many count, if not all do."""
+
+    column: Memory
+    length: Memory | None
+    family: type
+
+
+def roots(slots: Slots) -> Iterator[Root]:
+    return _roots(slot for name, slot in slots.items() if name != HEAP)
+
+
+def _roots(slots: Iterable[Slot]) -> Iterator[Root]:
+    for case in (case for slot in slots for case in slot.cases):
+        if case.signature.family == "ref" and case.column:
+            yield Root(case.column, None, family_of(case.signature.detail))
+        for column, family in _handles(case.row_buffer) if case.row_buffer else ():
+            yield Root(column, case.column, family)
+        yield from _roots(case.parts)
+
+
+def _handles(rows: RowBuffer) -> Iterator[tuple[Memory, type]]:
+    return ((column, x) for column, x in zip(rows.columns, rows.schema.families, strict=True) if x)
+
+
+def names_in(slots: Slots) -> set[str]:
+    """The state that has handles. The host writes it only all together, with the arenas."""
+    return {x for x in slots if any(roots({x: slots[x]}))} | {HEAP} if HEAP in slots else set()
+
+
+def reserve(heap: Heap, slots: Slots, made: Iterable[type] = (), method: str = "") -> None:
+    """A class that can have any number of objects gets a row for each place that can hold one."""
+    found = set(roots(slots))
+    for arena in heap.arenas.values():
+        arena.is_many |= method == "step" and arena.cls in made
+        if arena.is_many:
+            places = sum(x.column.size for x in found if x.family is family_of(arena.cls))
+            heap.reserve(arena, places + STATE_CAPACITY)
+
+
+def add_to(slots: dict[str, Slot], heap: Heap) -> None:
+    """Lay out the arenas, if there are any."""
+    if heap.misfit:
+        raise copy.copy(heap.misfit)
+    reserve(heap, slots)
+    cases = [Case(PACKED, MADE)]
+    for arena in filter(lambda x: x.has_rows, heap.arenas.values()):
+        cases += (Case(PACKED, column) for column in (arena.free_count, arena.free_rows))
+        cases += (Case(PACKED, row_buffer=arena.rows(name)) for name in arena.fields)
+    if heap.arenas:
+        slots[HEAP] = Slot(tuple(cases), None, None)
+
+
+def collect(trace: Trace, slots: Slots) -> None:
+    """Once the state is stored, free what it does not lead to, if an arena is half full."""
+    stored = [arena for arena in trace.captures.heap.arenas.values() if arena.has_rows]
+    is_short = (
+        trace.op("lt", trace.load(arena.free_count), arena.capacity // 2)
+        for arena in stored
+        if arena.cls in trace.objects.made
+    )
+    when(trace, trace.any(*is_short), partial(_collect, trace, stored, dict.fromkeys(roots(slots))))
+
+
+def _collect(trace: Trace, stored: list[Arena], found: Iterable[Root]) -> None:
+    """Mark and sweep. A handle left over from a type that a name no longer has does no harm."""
+    inner = {x.cls: [c for name in x.fields for c, _ in _handles(x.rows(name))] for x in stored}
+    columns = [*(root.column for root in found), *(c for own in inner.values() for c in own)]
+    pending, height = scratch(INT64, sum(x.size for x in columns)), Register(trace, 0)
+    marks = {arena.cls: scratch(BOOL, arena.capacity) for arena in stored}
+
+    def push(column: Memory, at: Atom) -> None:
+        trace.store(pending, height.get(), trace.load(column, at))
+        height.add(1)
+
+    def mark(arena: Arena, row: Atom) -> None:
+        def first_visit() -> None:
+            trace.store(marks[arena.cls], row, np.True_)
+            for column in inner[arena.cls]:
+                push(column, row)
+
+        when(trace, trace.negate(trace.load(marks[arena.cls], row)), first_visit)
+
+    for memory in marks.values():
+        with trace.repeat(memory.size) as row:
+            trace.store(memory, row, np.False_)
+    for root in found:
+        if root.length is None:
+            push(root.column, np.int64(0))
+            continue
+        with counting(trace, trace.load(root.length)) as at:
+            push(root.column, at)
+    with as_long_as(trace, lambda: trace.op("lt", 0, height.get())):
+        height.add(-1)
+        handle = trace.load(pending, height.get())
+        number, index = trace.op("bit_and", handle, CLASSES - 1), arenas.row_of(trace, handle)
+        for arena in stored:
+            when(trace, trace.op("eq", number, arena.number), partial(mark, arena, index))
+    for arena in stored:
+        count = Register(trace, 0)
+        with trace.repeat(arena.capacity) as at:
+            # The first rows come out on top, so those in use stay close together.
+            unused = trace.op("sub", arena.capacity - 1, at)
+            trace.store(arena.free_rows, count.get(), unused)
+            count.add(trace.cast(trace.negate(trace.load(marks[arena.cls], unused)), INT64))
+        trace.store(arena.free_count, 0, count.get())

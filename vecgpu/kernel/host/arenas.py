@@ -1,0 +1,95 @@
+"""Moves the objects that a kernel keeps by reference between its arenas and plain values."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from vecgpu.compiler import Program
+from vecgpu.compiler.env import layout
+from vecgpu.compiler.tracing import schemas
+from vecgpu.compiler.values.heap import CLASSES, HEAP, MADE
+from vecgpu.compiler.values.kinds import Handle, Referent, Snapshot
+from vecgpu.introspect.plain import MISSING
+from vecgpu.kernel.backend.loaded_kernel import LoadedKernel
+from vecgpu.kernel.backend.store import ALL, HostRows, Selection
+
+
+class Objects:
+    """One copy's objects, by their handles."""
+
+    def __init__(self, program: Program, rows: HostRows, row: int) -> None:
+        self._arenas = list(program.types.heap.arenas.values())
+        self._rows, self._row = rows, row
+
+    def __getitem__(self, handle: Handle) -> Referent:
+        at, number = divmod(handle.handle, CLASSES)
+        arena, fields = self._arenas[number - 1], {}
+        for name, schema in arena.fields.items():
+            columns = arena.rows(name).columns if schema.dtypes else ()
+            value = schemas.decode_plain(schema, [self._rows[x][self._row, at] for x in columns])
+            if value is not MISSING:
+                fields[name] = value
+        return Referent(arena.cls, fields)
+
+
+class Pairing:
+    """Matches one copy's objects with Python's, one for one, as a comparison meets them."""
+
+    def __init__(self, objects: Objects) -> None:
+        self._objects = objects
+        self._theirs: dict[int, Referent] = {}
+        self._taken: set[Referent] = set()
+        self._new: list[Handle] = []
+
+    def pairs(self, ours: Handle, theirs: object) -> bool:
+        if ours.handle in self._theirs:
+            return self._theirs[ours.handle] is theirs
+        if not isinstance(theirs, Referent) or theirs in self._taken:
+            return False
+        self._theirs[ours.handle] = theirs
+        self._taken.add(theirs)
+        self._new.append(ours)
+        return True
+
+    def new_pairs(self) -> Iterator[tuple[Snapshot, Snapshot]]:
+        """Those whose fields are still to be compared, which may lead to more."""
+        while self._new:
+            handle = self._new.pop()
+            ours, theirs = self._objects[handle], self._theirs[handle.handle]
+            yield Snapshot(ours.cls, ours.fields), Snapshot(theirs.cls, theirs.fields)
+
+
+def read(kernel: LoadedKernel, copies: Selection = ALL) -> list[Objects]:
+    program = kernel.program
+    columns = layout.columns(program.slots[HEAP]) if HEAP in program.slots else ()
+    rows = kernel.store.read(columns, copies)
+    count = kernel.store.num_envs if isinstance(copies, slice) else len(copies)
+    return [Objects(program, rows, row) for row in range(count)]
+
+
+def packed(kernel: LoadedKernel, copies: Sequence[Collection[Referent]]) -> HostRows:
+    """The arenas for each copy's objects, which get their handles here."""
+    arenas, rows = kernel.program.types.heap.arenas, kernel.store.blank(HEAP, len(copies))
+    stored: dict[type, Any] = {
+        cls: [(name, x.rows(name)) for name, schema in x.fields.items() if schema.dtypes]
+        for cls, x in arenas.items()
+    }
+    for row, referents in enumerate(copies):
+        counts: Counter[type] = Counter()
+        for referent in referents:
+            referent.handle = counts[referent.cls] * CLASSES + arenas[referent.cls].number
+            counts[referent.cls] += 1
+        rows[MADE][row] = len(referents)
+        for arena in filter(lambda x: x.has_rows, arenas.values()):
+            free = np.arange(counts[arena.cls], arena.capacity)[::-1]
+            rows[arena.free_count][row], rows[arena.free_rows][row, : len(free)] = len(free), free
+        for referent in referents:
+            for name, field in stored[referent.cls]:
+                numbers = schemas.encode_plain(field.schema, referent.fields.get(name, MISSING))
+                for column, number in zip(field.columns, numbers, strict=True):
+                    rows[column][row, referent.handle // CLASSES] = number
+    return rows
