@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 from vecgpu.compiler.diagnostics import OutOfCapacity, Unsupported
 from vecgpu.compiler.ir import Atom
@@ -225,7 +226,7 @@ def _admit(heap: Heap, name: str, referents: list[Referent]) -> None:
 
 def referents_in(value: Value) -> list[Referent]:
     found: dict[Referent, None] = {}
-    pending: list[object] = [value]
+    pending: list[Any] = [value]
     while pending:
         thing = pending.pop()
         if not isinstance(thing, Referent):
