@@ -7,6 +7,7 @@ from unittest import mock
 
 import pytest
 
+from tests.cached_traces import NOT_CACHED, by_way_of_the_cache
 from tests.kept_kernels import cache_for_one_run
 from tests.local_ray import ActorRecycler, local_ray
 from tests.optimisation import mostly_unoptimised
@@ -16,6 +17,9 @@ from vecgpu.pool import actors
 def pytest_addoption(parser):
     parser.addoption(
         "--optimised", action="store_true", help="as if every test were marked `optimised`"
+    )
+    parser.addoption(
+        "--cached-traces", action="store_true", help="take every trace back out of the cache"
     )
 
 
@@ -31,8 +35,16 @@ def pytest_configure(config):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item):
     is_optimised = item.config.option.optimised or item.get_closest_marker("optimised")
-    with contextlib.nullcontext() if is_optimised else mostly_unoptimised():
+    with (
+        contextlib.nullcontext() if is_optimised else mostly_unoptimised(),
+        by_way_of_the_cache() if item.config.option.cached_traces else contextlib.nullcontext(),
+    ):
         return (yield)
+
+
+def pytest_terminal_summary(terminalreporter):
+    for cause, count in NOT_CACHED.most_common():
+        terminalreporter.line(f"{count} traces were not cached: {cause}")
 
 
 @pytest.fixture

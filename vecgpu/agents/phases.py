@@ -33,6 +33,7 @@ from vecgpu.compiler.tracing.trace import Trace, Unreachable
 from vecgpu.compiler.values.kinds import Array, Method, Value, clock, number
 from vecgpu.compiler.values.registry import implements
 from vecgpu.core.batch import Leaf, Path, nest
+from vecgpu.introspect import lookups
 from vecgpu.kernel.backend import rows
 
 # Up to this many agents are unrolled into one function: SIMD lanes, and a single launch.
@@ -139,6 +140,7 @@ class _World:
         self._env = env
         self._class = cast(type[Joint], type(trace.captures.env))
         self._layout = self._class._vg_joint
+        lookups.note_filling(self._layout.info)
         self._count = len(self._layout.agent_table)
         self._outputs = interface.columns_for("observation", self._layout.observation_space)
         self._actions = interface.columns_for("action", self._layout.action_space)

@@ -72,9 +72,11 @@ def check(id: Any, **kwargs: Any) -> Report:
     """
     # Imported here, so that workers start without the compiler.
     from vecgpu.kernel.host.streams import rewinding_all_of
+    from vecgpu.kernel.host.trace_cache import afresh
 
     # Constructors may draw from the caller's generators.
-    with rewinding_all_of(*(id if isinstance(id, list | tuple) else [id]), *kwargs.values()):
+    factories = id if isinstance(id, list | tuple) else [id]
+    with rewinding_all_of(*factories, *kwargs.values()), afresh():
         return _check(id, kwargs)
 
 

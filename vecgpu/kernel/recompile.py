@@ -31,12 +31,12 @@ from vecgpu.factory.env_factory import Env
 from vecgpu.introspect import owned
 from vecgpu.introspect.guards import Guard, GuardList
 from vecgpu.introspect.objects import mutables_in
-from vecgpu.kernel.backend import cache
+from vecgpu.kernel.backend import cache, progress
 from vecgpu.kernel.backend.cpu import CpuKernel
 from vecgpu.kernel.backend.cuda import CudaKernel
 from vecgpu.kernel.backend.loaded_kernel import LoadedKernel, capacity_faults
 from vecgpu.kernel.compare import COPIES, first_difference
-from vecgpu.kernel.host import links, transfer
+from vecgpu.kernel.host import links, trace_cache, transfer
 from vecgpu.kernel.host.constants import Constants
 from vecgpu.kernel.host.copies import Copies, time_limits_in, unsupported
 
@@ -177,6 +177,7 @@ class Recompiler:
         kernel = self._build(types, program.parameters, self.kernel, program.takes_empty_options)
         self._install(kernel)
 
+    @progress.stage("building")
     def add_method(self, lookup: Lookup, is_sound: Callable[[Program], bool]) -> None:
         """Compile a method too. If that raises or is not sound, nothing has changed."""
         old = self.kernel.program
@@ -224,6 +225,7 @@ class Recompiler:
             return self._build(*preferred, self.kernel)
         return self._build(*fallback, self.kernel)
 
+    @progress.stage("building")
     def _build(
         self,
         types: StateTypes,
@@ -271,9 +273,10 @@ class Recompiler:
             request.methods = tuple(method.lookup for method in earlier.methods)
         return request
 
+    @progress.stage("tracing")
     def _compile(self, request: Request) -> Program:
         with self._copies.unchanging():
-            program = compile_env(request)
+            program = trace_cache.compiled(request, compile_env)
             self._copies.check_state(program.slots)
             return program if self._is_on_cpu else _with_final_capacity(program, request)
 
@@ -330,6 +333,7 @@ class Recompiler:
             raise unsupported(env, reason, fix, type(env).step)
         cache.add(key, b"")
 
+    @progress.stage("comparing")
     def compare(
         self, program: Program, settings: Settings, steps: int, time_limit: int, count: int = COPIES
     ) -> str | None:
@@ -368,7 +372,7 @@ def _with_final_capacity(program: Program, request: Request) -> Program:
     if not request.has_opted_in:
         unsupported = Unsupported(f"In a kernel, {change}", OPT_IN, sites[0].stack)
         raise CompileError(unsupported.explain(type(request.subject.env.unwrapped).__name__))
-    program = compile_env(replace(request, types=types))
+    program = trace_cache.compiled(replace(request, types=types), compile_env)
     program.notes[change] = None
     return program
 

@@ -35,7 +35,7 @@ from vecgpu.compiler.values.kinds import (
     kind_of,
 )
 from vecgpu.compiler.values.signatures import cases_of, cell_of
-from vecgpu.introspect import records
+from vecgpu.introspect import lookups, records
 from vecgpu.introspect.owned import name_of
 from vecgpu.introspect.plain import DESCRIPTIONS, GENERATOR, MISSING, is_plain
 
@@ -85,6 +85,7 @@ def _of_super(trace: Trace, proxy: Super, name: str, absent: Absent) -> Value:
 
 @attribute_of.on(ModuleType)
 def _of_module(trace: Trace, module: ModuleType, name: str, absent: Absent) -> Value:
+    lookups.note_member(module, name)
     if hasattr(module, name):
         return trace.captures.member(module, name)
     trace.captures.guard_absence(module, name)

@@ -16,6 +16,7 @@ from vecgpu.compiler.tracing.trace import Label, Trace
 from vecgpu.compiler.values.flow import Namespace
 from vecgpu.compiler.values.kinds import Symbolic, Union, Value
 from vecgpu.compiler.values.source import Definition
+from vecgpu.introspect import lookups
 from vecgpu.introspect.code import is_library
 from vecgpu.introspect.plain import MISSING
 
@@ -123,6 +124,7 @@ def run_import(trace: Trace, scope: Scope, node: ast.Import | ast.ImportFrom) ->
     """Running a module for the first time may do anything, so a user's must be loaded already."""
 
     def module(name: str) -> ModuleType:
+        lookups.note_import(name)
         if name not in sys.modules and not is_library(name):
             raise Unsupported(f"`{name}` is not imported yet", "Import it at the top of the file")
         imported: ModuleType = trace.python(importlib.import_module, name)
@@ -139,6 +141,7 @@ def run_import(trace: Trace, scope: Scope, node: ast.Import | ast.ImportFrom) ->
         source = module(trace.python(importlib.util.resolve_name, relative, package))
         if not hasattr(source, alias.name):
             module(f"{source.__name__}.{alias.name}")
+        lookups.note_member(source, alias.name)
         store_name(trace, scope, name, trace.captures.member(source, alias.name))
 
 

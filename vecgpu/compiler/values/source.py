@@ -14,6 +14,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from vecgpu.compiler.diagnostics import Unsupported
+from vecgpu.introspect import lookups
 from vecgpu.introspect.code import Location
 
 Definition = ast.FunctionDef | ast.Lambda
@@ -22,6 +23,7 @@ _FLAGS = __future__.annotations.compiler_flag | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
 
 
 def definition_of(function: FunctionType) -> Definition:
+    lookups.note_function(function)
     code = function.__code__
     where = (Location.of(code),)
     for _ in range(2):

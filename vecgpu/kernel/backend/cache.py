@@ -5,9 +5,12 @@ from __future__ import annotations
 import atexit
 import functools
 import hashlib
+import math
 import os
 import shutil
 import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
@@ -32,11 +35,32 @@ def directory() -> Path:
 
 
 def find(key: str) -> Path | None:
+    return next((path for path, _ in entries(key)), None)
+
+
+def entries(key: str) -> Iterator[tuple[Path, bytes]]:
     """An entry's name ends in the hash of its contents, which shows up a damaged one."""
-    for path in directory().glob(f"{key}-*"):
-        if path.is_file() and path.name == _name(key, path.read_bytes()):
-            return path
-    return None
+    for path, _ in _newest_first(f"{key}-"):
+        with suppress(FileNotFoundError, IsADirectoryError):
+            if path.name == _name(key, contents := path.read_bytes()):
+                yield path, contents
+
+
+def trim(prefix: str, most_entries: float = math.inf, most_bytes: float = math.inf) -> None:
+    """Of the entries whose keys start so, delete the oldest until the rest are within bounds."""
+    for at, (path, size) in enumerate(_newest_first(prefix)):
+        most_bytes -= size
+        if at >= most_entries or most_bytes < 0:
+            path.unlink(missing_ok=True)
+
+
+def _newest_first(prefix: str) -> list[tuple[Path, int]]:
+    """With their sizes."""
+    found = {}
+    for path in directory().glob(f"{prefix}*"):
+        with suppress(FileNotFoundError):  # another process has trimmed it
+            found[path] = path.stat()
+    return [(x, found[x].st_size) for x in sorted(found, key=lambda x: -found[x].st_mtime_ns)]
 
 
 def add(key: str, contents: bytes) -> Path:
