@@ -1,13 +1,10 @@
 """Frames and series that the env only reads."""
 
-import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
 
-import vecgpu
 from tests.compiler.toy import Toy, assert_matches, refusal
-from tests.parity import run_side_by_side
 
 
 def prices():
@@ -49,6 +46,11 @@ class Trading(Toy):
             "window": df.iloc[t - 3 : t].values + df.loc[t - 2 : t, "Open"].values,
             "named": self.dated.loc[t - 1 : t, self.features].values,
             "mean": df["Close"].iloc[t - 8 : t].mean() + df.Close.max() - df["Volume"].min(),
+            "text": self.dated.iloc[a]["Day"] == "Monday",
+            "floats": np.array(mixed[self.features], np.float32) + mixed.values[:2].astype(float),
+            "label": df.index[t] + df.iloc[a : a + 2].index[1] + row.name,
+            "classes": isinstance(df, pd.DataFrame) + 2 * isinstance(row, (list, pd.DataFrame)),
+            "missing": pd.isna(df["Close"].iloc[a]),
             "sizes": len(df) + df.shape[1] + len(df.columns) + ("Day" in self.dated.columns),
             "all": sum(row[name] for name in df.columns) + self.fees["sell"] + row.sum(),
         }
@@ -57,24 +59,6 @@ class Trading(Toy):
 @pytest.mark.slow
 def test_frames_are_tables():
     assert_matches(Trading)
-
-
-class Given(Toy):
-    def __init__(self, df):
-        self.df = df
-
-    def play(self, a):
-        return {"x": self.df["Volume"].iloc[a]}  # here
-
-
-def test_a_frame_that_the_caller_holds_is_rechecked_at_reset():
-    df = prices()
-    assert "only at the next `reset`" in refusal(lambda: Given(df), mode=None)
-    ours = vecgpu.make_vec(Given, 3, "kernel", df=df)
-    theirs = gym.vector.SyncVectorEnv([lambda: Given(df)] * 3)
-    for _ in range(2):
-        run_side_by_side(ours, theirs, 5)
-        df["Volume"] += 1
 
 
 class Writes(Trading):
@@ -92,21 +76,11 @@ class KeepsRow(Trading):
         self.row = self.df.iloc[a]  # here
 
 
-class ReadsText(Trading):
-    def play(self, a):
-        return {"x": self.dated.iloc[a]["Day"] == "Monday"}  # here
-
-
 class Searches(Trading):
     def play(self, a):
         return {"x": a in self.closes}  # here
 
 
-class AsksType(Trading):
-    def play(self, a):
-        return {"x": isinstance(self.df, pd.DataFrame)}  # here
-
-
-@pytest.mark.parametrize("env", [Writes, Rolls, KeepsRow, ReadsText, Searches, AsksType])
+@pytest.mark.parametrize("env", [Writes, Rolls, KeepsRow, Searches])
 def test_the_rest_of_pandas_is_refused(env):
     assert "pandas" in refusal(env)

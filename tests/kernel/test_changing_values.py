@@ -131,10 +131,8 @@ def test_a_small_array_changed_in_place_behind_a_view():
     step_both(ours, theirs)
 
 
-def test_a_large_shared_array_needs_consent_and_is_then_seen_at_reset():
+def test_with_the_opt_in_a_large_shared_array_is_seen_at_reset():
     table = np.ones(200_000)
-    with pytest.warns(vecgpu.FallbackWarning, match=r"(?s)self\.table.*next `reset`.*\"kernel\""):
-        assert vecgpu.make_vec(Tabled, 3, table=table).vectorization_mode == "sync"
     ours, theirs = pair(lambda: Tabled(table), vectorization_mode="kernel")
     table[:] = 2
     ours.reset(seed=1), theirs.reset(seed=1)

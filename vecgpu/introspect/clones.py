@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections import Counter
+from collections.abc import Iterable
 from types import CellType, FunctionType
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 
 from vecgpu.factory.env_factory import Env
 from vecgpu.factory.layers import layers
+from vecgpu.introspect.frames import can_share_memory
 from vecgpu.introspect.objects import (
     as_view,
     cells_of,
@@ -21,7 +23,7 @@ from vecgpu.introspect.objects import (
     owner_of_memory,
 )
 from vecgpu.introspect.plain import is_plain
-from vecgpu.introspect.records import BOOKKEEPING, fields_of
+from vecgpu.introspect.records import BOOKKEEPING, fields_of, is_pandas
 
 
 def clone(thing: Any, memo: dict[int, Any]) -> Any:
@@ -39,6 +41,7 @@ def clone_env(env: Env, shared: dict[int, Any]) -> Env:
     originals = {id(x): x for x in inner if isinstance(x, gymnasium.Env)}
     # Not by `deepcopy`: an env may pickle as its constructor's arguments.
     memo = shared | {key: object.__new__(type(old)) for key, old in originals.items()}
+    share_frames(inner, memo)
     _clone_views(inner, memo)
     clone_functions([x for old in originals.values() for x in fields_of(old).values()], memo)
     for key, original in originals.items():
@@ -60,6 +63,14 @@ def _clone_views(things: list[Any], memo: dict[int, Any]) -> None:
         if (arguments := as_view(view)) and bases[id(view.base)] > 1 and id(view) not in memo:
             shape, dtype, base, *place = arguments
             memo[id(view)] = np.ndarray(shape, dtype, clone(base, memo), *place)
+
+
+def share_frames(things: Iterable[Any], memo: dict[int, Any]) -> None:
+    """pandas copies a shallow copy's data when either side is written to."""
+    for data in things:
+        is_new = is_pandas(data) and id(data) not in memo
+        if is_new and can_share_memory(data, lambda x: id(owner_of_memory(x)) in memo):
+            memo[id(data)] = data.copy(deep=False)
 
 
 def _holds_objects(function: FunctionType) -> bool:

@@ -16,11 +16,14 @@ import numpy as np
 
 from vecgpu.introspect.code import Stack
 from vecgpu.introspect.contents import SEQUENCES, Selection, Variable, members, memory_of, read
+from vecgpu.introspect.frames import structure_of
 from vecgpu.introspect.plain import MISSING, same
-from vecgpu.introspect.records import attributes_of, field_of, is_pandas, slots_of
+from vecgpu.introspect.records import attributes_of, field_of, slots_of
 
 # What may be rechecked at every step. One unit takes about 50 ns.
 BUDGET = 256
+# A third of what Gymnasium's loop takes for a copy that does nothing.
+_BUDGET_PER_COPY = 32
 # Where a class has `tp_version_tag`. CPython zeroes it at any change to the class or to a base,
 # and gives it a number never used before at the next lookup.
 _VERSION_OFFSET = object.__basicsize__ + 46 * ctypes.sizeof(ctypes.c_void_p)
@@ -79,21 +82,23 @@ def keys_of(container: Any, _: object) -> object:
     return tuple(container) if isinstance(container, dict | set) else len(container)
 
 
-def arrays_of(data: Any) -> list[np.ndarray[Any, Any]]:
-    """The index of a pandas frame or series, and then each column."""
-    columns = [column for _, column in data.items()] if data.ndim == 2 else [data]
-    return [np.asarray(part) for part in (data.index, *columns)]
+def bytes_of(array: Any, _: object) -> object:
+    return array.shape, array.tobytes()
 
 
-def bytes_of(data: Any, _: object) -> object:
-    """Of an array; or of the labels and the numbers of a pandas frame or series."""
-    if not is_pandas(data):
-        return data.shape, data.tobytes()
-    arrays = arrays_of(data)
-    labels = data.columns if data.ndim == 2 else data.index if arrays[0].dtype.hasobject else ()
-    return tuple(labels), tuple(
-        (x.dtype.str, b"" if x.dtype.hasobject else x.tobytes()) for x in arrays
-    )
+def layout_of(array: Any, _: object) -> object:
+    return array.shape, array.strides, array.dtype
+
+
+def cost_of(array: Any) -> float:
+    """Of a guard on `bytes_of`."""
+    cost: float = 2 + array.nbytes / 512
+    return cost if array.flags.c_contiguous or cost <= BUDGET else 8 * cost
+
+
+def budget_for(num_envs: int) -> int:
+    """What a step may spend where the other choice is to run every copy as Python."""
+    return BUDGET + _BUDGET_PER_COPY * num_envs
 
 
 class _ClassVersion:
@@ -180,7 +185,10 @@ def _test_for(guard: Guard, name: Callable[[object], str]) -> str:
         return f"{holder}.{key} is {name(value)}"
     if get is field_of and not slots_of(type(guard.holder)):
         return f"{name(key)} not in {holder}.__dict__"
-    relation = "==" if get in (keys_of, bytes_of, members_of) else "is"
+    if get is bytes_of and guard.holder.flags.c_contiguous:
+        # This compares without making a copy.
+        return f"{holder}.shape == {name(value[0])} and {name(value[1].startswith)}({holder})"
+    relation = "==" if get in (keys_of, bytes_of, members_of, layout_of, structure_of) else "is"
     return f"{name(get)}({holder}, {name(key)}) {relation} {name(value)}"
 
 
@@ -198,10 +206,10 @@ def _function_for(test: str) -> CodeType:
     return compile("\n".join(lines), "<guards>", "exec")
 
 
-def split_by_cost(guards: list[Guard]) -> tuple[list[Guard], list[Guard]]:
+def split_by_cost(guards: list[Guard], budget: float) -> tuple[list[Guard], list[Guard]]:
     """Those that fit the budget of a step, cheapest first, and the rest."""
     ordered = sorted(guards, key=lambda guard: guard.cost)
-    count = sum(spent <= BUDGET for spent in accumulate(guard.cost for guard in ordered))
+    count = sum(spent <= budget for spent in accumulate(guard.cost for guard in ordered))
     return ordered[:count], ordered[count:]
 
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import functools
 from collections import deque
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-from vecgpu.introspect.guards import bytes_of
-from vecgpu.introspect.plain import MISSING, is_plain, same
+from vecgpu.introspect import frames
+from vecgpu.introspect.plain import MISSING, is_plain, is_time, same
 from vecgpu.introspect.records import fields_of, is_pandas, is_record
 
 _SEQUENCES = (list, tuple, deque)
@@ -20,7 +20,7 @@ WRAPPERS = (functools.partial, MethodType, staticmethod, classmethod, property)
 
 
 def is_atomic(thing: object) -> bool:
-    return thing is MISSING or is_plain(thing) or isinstance(thing, ModuleType)
+    return thing is MISSING or is_plain(thing) or isinstance(thing, ModuleType) or is_time(thing)
 
 
 def parts_of(thing: Any) -> list[Any]:
@@ -119,6 +119,13 @@ def as_view(thing: Any) -> tuple[Any, ...] | None:
     return thing.shape, thing.dtype, base, thing.ctypes.data - base.ctypes.data, thing.strides
 
 
+def place_of(thing: Any) -> Hashable:
+    """Equal for one object, and for views of the same elements."""
+    if isinstance(thing, np.ndarray):
+        return thing.ctypes.data, thing.shape, thing.strides, thing.dtype
+    return id(thing)
+
+
 def with_owners(things: Iterable[Any]) -> dict[int, Any]:
     """These and the owners of their memory, by id."""
     return {id(x): x for thing in things for x in (thing, owner_of_memory(thing))}
@@ -154,6 +161,8 @@ def equal(
             if owned_objects[0].get(id(x)) != owned_objects[1].get(id(y)):
                 return False
             continue
+        if type(x) is np.ndarray and x.base is not None and place_of(x) == place_of(y):
+            continue
         if isinstance(x, np.ndarray) and not x.dtype.hasobject:
             if (x.dtype, x.shape, x.tobytes()) != (y.dtype, y.shape, y.tobytes()):
                 return False
@@ -179,7 +188,7 @@ def _comparable_parts(thing: Any) -> list[Any] | None:
     if type(thing) is np.random.Generator:
         return [thing.bit_generator.state]
     if is_pandas(thing):
-        return [bytes_of(thing, None)]
+        return frames.comparable_parts(thing)
     fields = {} if is_atomic(thing) else _fields(thing)
     return [*fields, *fields.values()] if fields or is_record(thing) else None
 

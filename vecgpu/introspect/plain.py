@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import enum
 from dataclasses import dataclass
 from types import UnionType
@@ -13,6 +14,7 @@ from typing_extensions import TypeIs
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 _STRINGS = (str, bytes, np.str_, np.bytes_)
 _PLAIN_TYPES = (type(None), bool, int, float, *_STRINGS, range, slice, type(...), UnionType)
+_TIMES = (datetime.datetime, datetime.date, datetime.timedelta, np.datetime64, np.timedelta64)
 # What NumPy says about a number type.
 DESCRIPTIONS = (np.dtype, np.finfo, np.iinfo)
 
@@ -58,6 +60,15 @@ def is_tuple(value: object) -> TypeIs[tuple[Any, ...]]:
     return type(value) is tuple or (isinstance(value, tuple) and hasattr(value, "_fields"))
 
 
+def is_time(value: object) -> bool:
+    """Whether this is a time or a duration of `datetime`'s, NumPy's or pandas'."""
+    if not isinstance(value, _TIMES):
+        return False
+    kind = type(value)
+    is_pandas = kind.__name__ in ("Timestamp", "Timedelta") and kind.__module__.startswith("pandas")
+    return is_pandas or kind in _TIMES
+
+
 def is_plain(value: object) -> bool:
     """Whether this is known, immutable data, on which Python's operators run no user code."""
     if is_tuple(value) or type(value) is frozenset:
@@ -79,5 +90,7 @@ def same(a: Any, b: Any) -> bool:
         return len(a) == len(b) and all(map(same, a, b))
     if isinstance(a, float | np.floating):
         return float(a).hex() == float(b).hex()
+    if is_time(a):
+        return repr(a) == repr(b) and getattr(a, "unit", "") == getattr(b, "unit", "")
     comparable = int | str | bytes | np.generic | ComparedByValue
     return isinstance(a, comparable) and bool(a == b)

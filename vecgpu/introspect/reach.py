@@ -30,7 +30,8 @@ from vecgpu.factory.layers import BUILT_IN_WRAPPERS, fused
 from vecgpu.introspect.bytecode import Footprint, Uses, footprint_of, uses_of
 from vecgpu.introspect.code import is_foreign, is_library
 from vecgpu.introspect.contents import Selection, Variable
-from vecgpu.introspect.guards import ContentsGuard, arrays_of
+from vecgpu.introspect.frames import arrays_of
+from vecgpu.introspect.guards import ContentsGuard
 from vecgpu.introspect.objects import (
     WRAPPERS,
     cells_of,
@@ -43,7 +44,7 @@ from vecgpu.introspect.objects import (
     parts_of,
     wrapped_by,
 )
-from vecgpu.introspect.plain import ATOMS, is_plain
+from vecgpu.introspect.plain import ATOMS, is_plain, is_time
 from vecgpu.introspect.records import NAMESPACES, is_fixed, is_pandas, is_record
 
 # Their functions give the same results for the same arguments, and keep no state.
@@ -193,7 +194,7 @@ class Reach(CodeWalk):
             return [type(thing), thing.value]
         if type(thing) in (tuple, frozenset):
             return list(thing)
-        is_inert = is_plain(thing) or thing is NotImplemented
+        is_inert = is_plain(thing) or is_time(thing) or thing is NotImplemented
         if is_inert or isinstance(thing, logging.Logger) or _is_field(thing):
             return []
         if isinstance(thing, FunctionType) and not _is_trusted(thing.__module__):
@@ -212,7 +213,7 @@ class Reach(CodeWalk):
             self._is_known = False
             return gc.get_referents(thing)
         if is_pandas(thing):  # an env may keep a view of a column
-            return [x for x in arrays_of(thing) if not x.dtype.hasobject]
+            return [*arrays_of(thing)]
         if type(thing) in NAMESPACES:
             return parts_of(thing)
         if not isinstance(thing, _DATA):

@@ -22,6 +22,7 @@ _EMPTY_BASES = (object, abc.ABC, typing.Generic, typing.Protocol, *argparse.Name
 MAGIC = ("__new__", "__getattribute__", "__setattr__", "__del__")
 # The flag of a class that is written in C.
 _IMMUTABLE_TYPE = 1 << 8
+_PANDAS_DATA = frozenset({"DataFrame", "Series", "Index", "RangeIndex", "DatetimeIndex"})
 # These describe how an env was made. They are large, and no step relies on what they hold.
 BOOKKEEPING = frozenset({"spec", "_cached_spec", "_saved_kwargs", "_previous_data"})
 
@@ -54,9 +55,9 @@ def is_record(thing: object) -> bool:
 
 
 def is_pandas(thing: object) -> bool:
-    """Whether this is a frame or a series. pandas is never imported to find out."""
+    """Whether this is a frame, a series or an index. pandas is never imported to find out."""
     cls = type(thing)
-    return cls.__name__ in ("DataFrame", "Series") and is_in_pandas(cls)
+    return cls.__name__ in _PANDAS_DATA and is_in_pandas(cls)
 
 
 def is_in_pandas(cls: type) -> bool:

@@ -62,6 +62,7 @@ class Recompiler:
         self._settings = settings
         self._has_opted_in = has_opted_in
         self._is_on_cpu = settings.placement.gpu is None
+        copies.reads_in_place = self._is_on_cpu and settings.precision != "float32"
         self.is_running = False
         # The instances that Python code has just run on, while they are taken in.
         self._current: transfer.Instances = {}

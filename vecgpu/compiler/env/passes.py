@@ -343,7 +343,7 @@ class Passes:
     def _split_guards(self) -> tuple[list[Guard], list[Guard]]:
         """Those to check before each step, and before each reset."""
         captures = self._captures
-        cheap, costly = split_by_cost(list(captures.guards.values()))
+        cheap, costly = split_by_cost(captures.all_guards(), captures.budget)
         if costly:
             captures.stack[:] = costly[0].stack
             captures.require_opt_in(
@@ -354,7 +354,8 @@ class Passes:
 
     def _program(self, reset: list[ir.Statement], step: list[ir.Statement]) -> Program:
         captures, env = self._captures, self._env
-        used = set(ir.memories([*reset, *step, *(x for each in self._methods for x in each.body)]))
+        code = [*reset, *step, *(x for each in self._methods for x in each.body)]
+        used = set(ir.memories(code))
         step_guards, reset_guards = self._split_guards()
         if max(ir.local_bytes(reset), ir.local_bytes(step)) > MAX_LOCAL_BYTES:
             raise TooLarge(f"Its temporary arrays exceed the limit of {MAX_LOCAL_BYTES:,} bytes")
@@ -364,6 +365,9 @@ class Passes:
             if cell.owner and cell in self._anchors
         }
         self._types.anchors |= anchors
+        linked = {x for name in self._linked for x in layout.columns(self._slots[name])}
+        loaded = {x.memory for x in ir.walk(code) if isinstance(x, ir.Load)}
+        captures.settle_live_tables(used, self._anchors, not linked.isdisjoint(loaded))
         captures.tables = {table: data for table, data in captures.tables.items() if table in used}
         captures.clocks = {read: table for read, table in captures.clocks.items() if table in used}
         return Program(

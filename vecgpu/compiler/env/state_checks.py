@@ -9,12 +9,12 @@ from vecgpu.compiler.diagnostics import TooLarge, Unsupported
 from vecgpu.compiler.env import layout
 from vecgpu.compiler.env.interface import OPTIONS
 from vecgpu.compiler.env.state import Phase, StateTypes
-from vecgpu.compiler.library.third_party import pandas
 from vecgpu.compiler.tracing.captures import Captures
 from vecgpu.compiler.tracing.inferred_types import InferredType, Variant
 from vecgpu.compiler.values.flow import Flow
 from vecgpu.compiler.values.kinds import ROW_OWNER, Cell, Symbolic, Value, Watcher
 from vecgpu.compiler.values.signatures import cells_in
+from vecgpu.compiler.values.stand_ins import Coded, StandIn
 from vecgpu.compiler.values.structure import Schema, Signature
 from vecgpu.introspect.plain import is_plain
 
@@ -26,8 +26,12 @@ def check_objects(captures: Captures, name: str, inferred: InferredType) -> None
     """An object that is stored as a mere tag must be the same one for every copy."""
     for variant in inferred.all_variants():
         thing, (family, detail) = variant.only, variant.signature
-        if family == "instance" and issubclass(detail, pandas.StandIn):
+        if family == "instance" and issubclass(detail, StandIn):
             raise Unsupported(f"`self.{name}` keeps part of a pandas frame", "Keep its `.values`")
+        rows = variant.rows.schema.nested() if variant.rows else ()
+        for kind in (detail, *(key.detail for schema in rows for key, _ in schema.cases)):
+            if isinstance(kind, type) and issubclass(kind, Coded) and not kind.is_lasting:
+                raise Unsupported(f"`self.{name}` keeps a string of a frame that you can change")
         if family in ("set", "dict", "defaultdict") and _has_object_keys(variant):
             raise Unsupported(
                 f"`self.{name}` keeps objects as keys or in a set", "Use named tuples"

@@ -27,7 +27,6 @@ from vecgpu.compiler.values.kinds import (
     Bounded,
     List,
     Packed,
-    Scalar,
     Shape,
     UnknownLength,
     Value,
@@ -269,7 +268,7 @@ def reader(trace: Trace, value: Value, dtype: DType) -> Callable[[Index], Atom]:
 def _large_constants(trace: Trace, operands: tuple[Value, ...]) -> list[Any] | None:
     """The operands, if all are known and some are in memory, where the builder cannot fold."""
     is_large = any(isinstance(x, Array) and x.size > SMALL_ARRAY for x in operands)
-    if not is_large or any(isinstance(x, Scalar | Bounded) for x in operands):
+    if not is_large or storage.has_run_time_part(trace, operands):
         return None
     data = [storage.known_data(trace, x) if isinstance(x, Array) else x for x in operands]
     if any(x is None for x in data):

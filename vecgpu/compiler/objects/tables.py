@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import INT64, Atom, Var
 from vecgpu.compiler.tracing import schemas, storage
 from vecgpu.compiler.tracing.storage import MAX_SELECTS, atom_of
@@ -129,7 +130,11 @@ def _in_place(trace: Trace, at: Var, items: tuple[Value, ...]) -> Value:
     if len(arrays) == len(items):
         first = arrays[0]
         if first.size > MAX_SELECTS and len({(x.dtype, x.shape) for x in arrays}) == 1:
-            data = np.concatenate([storage.known_data(trace, x) for x in arrays], axis=None)
+            parts = [part for x in arrays if (part := storage.known_data(trace, x)) is not None]
+            if len(parts) < len(arrays):
+                reason = "This chooses among more of your arrays than can be rechecked at each step"
+                raise Unsupported(reason, "Pass them as one array")
+            data = np.concatenate(parts, axis=None)
             table = trace.captures.table(data)
             buffer = Buffer(data.dtype, data.size, table, owner=first.buffer.owner, initial=data)
             offset = trace.op("mul", at, first.size)

@@ -40,8 +40,9 @@ from vecgpu.compiler.values.kinds import (
     forced,
     kind_of,
 )
-from vecgpu.compiler.values.signatures import cases_of, nested_cases
+from vecgpu.compiler.values.signatures import cases_of
 from vecgpu.compiler.values.source import Definition, definition_of
+from vecgpu.compiler.values.stand_ins import StandIn
 from vecgpu.compiler.values.survey import SKIPPED
 from vecgpu.factory.layers import layers
 from vecgpu.introspect import records
@@ -78,14 +79,13 @@ def call(trace: Trace, callee: Value, args: list[Value], kwargs: Keywords) -> Va
         return call(trace, draw.substitute, [GENERATOR, *args], kwargs)
     if args and any(_takes_over(callee, case) for _, case in cases_of(args[0], trace.flow)):
         return trace.dispatch(partial(_on_object, trace, callee, args[1:], kwargs), args[0])
-    classes = nested_cases(tuple(args[1:]), trace.flow) if callee is isinstance else ()
-    if any(isinstance(x, type) and records.is_in_pandas(x) for x in classes):
-        raise Unsupported("Kernels cannot test for pandas' classes", "Test it in `__init__`")
     entry = callee if isinstance(callee, registry.Entry) else registry.lookup(callee)
     if callee is gymnasium.Env.reset and args and args[0] != captures.owned_objects[0]:
         entry = None  # only the env itself has the kernel's own generator
     if callable(callee) and len(args) <= registry.pure_inputs(callee) and "out" not in kwargs:
         with suppress(_NotKnown):
+            if storage.has_run_time_part(trace, [*args, *kwargs.values()]):
+                raise _NotKnown
             known_args = [_concrete(trace, arg) for arg in args]
             known_kwargs = {name: _concrete(trace, arg) for name, arg in kwargs.items()}
             return _fresh(trace, trace.python(callee, *known_args, **known_kwargs))
@@ -187,7 +187,9 @@ def _on_object(
     if id(callee) in _PROTOCOLS:
         return objects.special(trace, first, _PROTOCOLS[id(callee)], *rest, **kwargs)
     if callee is np.array or callee is np.asarray:
-        return call(trace, callee, [objects.special(trace, first, "__array__"), *rest], kwargs)
+        dtype = rest[:1] or [kwargs.get("dtype")] if issubclass(kind_of(first), StandIn) else []
+        array = objects.special(trace, first, "__array__", *dtype)
+        return call(trace, callee, [array, *rest], kwargs)
     if rest or kwargs:
         raise Unsupported("Kernels copy an object only without a `memo`")
     return objects.copied(trace, first, is_deep=callee is copy.deepcopy)

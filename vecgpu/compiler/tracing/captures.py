@@ -17,10 +17,12 @@ import numpy as np
 
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import Memory
+from vecgpu.compiler.tracing import live
 from vecgpu.compiler.values import registry
 from vecgpu.compiler.values.flow import Namespace
 from vecgpu.compiler.values.heap import Heap
 from vecgpu.compiler.values.kinds import (
+    Array,
     Buffer,
     Captured,
     Cell,
@@ -33,12 +35,14 @@ from vecgpu.compiler.values.kinds import (
     whole,
 )
 from vecgpu.compiler.values.signatures import cell_of, container, signature
+from vecgpu.compiler.values.stand_ins import coded
 from vecgpu.compiler.values.structure import LOCAL_CAPACITY
 from vecgpu.compiler.values.survey import SKIPPED, Skips
-from vecgpu.introspect import guards, owned, records
+from vecgpu.introspect import frames, guards, owned, records
 from vecgpu.introspect.code import Location, Stack, is_installed, is_library
 from vecgpu.introspect.guards import CodeGuard, Guard
-from vecgpu.introspect.plain import GENERATOR, MISSING, is_plain, is_tuple
+from vecgpu.introspect.objects import owner_of_memory
+from vecgpu.introspect.plain import GENERATOR, MISSING, is_plain, is_time, is_tuple
 from vecgpu.introspect.records import is_record
 
 OPT_IN = 'Pass vectorization_mode="kernel" to accept that'
@@ -56,6 +60,9 @@ class Subject(Protocol):
 
     # What code outside the env can reach, by id.
     shared: dict[int, Any]
+    num_envs: int
+    # Whether the kernel's tables can be the caller's own arrays.
+    reads_in_place: bool
 
     @property
     def env(self) -> gymnasium.Env[Any, Any]:
@@ -96,6 +103,10 @@ class Dependencies:
     # The attributes that were compiled in, with the values that they had.
     constants: dict[str, object] = field(default_factory=dict)
     tables: dict[Memory, np.ndarray[Any, Any]] = field(default_factory=dict)
+    # Those that are the caller's own memory, which may change between any two calls.
+    live_tables: set[Memory] = field(default_factory=set)
+    # The ids of the owners of that memory, unless the code reads state that is a view of it.
+    unguarded_memory: set[int] = field(default_factory=set)
     # For each clock that is read, the table that holds its latest reading.
     clocks: dict[Callable[[], int], Memory] = field(default_factory=dict)
     # The shared generators that the env draws from, and the names by which it reaches them.
@@ -130,6 +141,10 @@ class Captures(Dependencies):
         self.parameters: dict[Hashable, Value] = {}
         self.guards: dict[Hashable, Guard] = {}
         self.reset_guards: dict[Hashable, Guard] = {}
+        self.budget = guards.BUDGET if has_opted_in else guards.budget_for(subject.num_envs)
+        self.live = live.LiveTables()
+        # The arrays that pandas keeps its data in, by id, and whose they are.
+        self._columns: dict[int, tuple[object, Owner]] = {}
         self.clock_read_at: Stack = ()
         self.has_transposes = False
         self._adopted: dict[int, tuple[object, Value]] = {}
@@ -277,7 +292,8 @@ class Captures(Dependencies):
         if thing is MISSING or isinstance(thing, Symbolic) or is_plain(thing):
             return Captured(thing)
         if id(thing) not in self._adopted:
-            if owner.shared or self.subject.is_shared(thing):
+            owner = self._columns.get(id(thing), (thing, owner))[1]
+            if id(thing) not in self._columns and (owner.shared or self.subject.is_shared(thing)):
                 owner = Owner(f"{owner.description}, which the caller can reach", shared=True)
             self._adopted[id(thing)] = thing, self._convert(thing, owner)
         return self._adopted[id(thing)][1]
@@ -287,7 +303,26 @@ class Captures(Dependencies):
         return self.adopt(parameter.default, owner)
 
     def objects_by_cell(self) -> dict[Cell, object]:
-        return {cell: x for x, value in self._adopted.values() if (cell := cell_of(value))}
+        found = {cell: x for x, value in self._adopted.values() if (cell := cell_of(value))}
+        for cell, x in found.items():
+            # Views count their offsets in the buffer.
+            if isinstance(cell, Buffer) and cell.memory in self.live.memories:
+                found[cell] = x if np.asarray(x).flags.c_contiguous else self.tables[cell.memory]
+        return found
+
+    def all_guards(self) -> list[Guard]:
+        return [*self.guards.values(), *self.live.folded.values()]
+
+    def budget_left(self) -> float:
+        return self.budget - sum(guard.cost for guard in self.all_guards())
+
+    def settle_live_tables(self, used: set[Memory], kept: Iterable[Cell], is_read: bool) -> None:
+        """State may be a view of the `kept` cells. `is_read` says whether code reads any such."""
+        self.live_tables = self.live.memories.keys() & used
+        if is_read:
+            self.live.check_kept(kept, self.budget_left())
+        else:
+            self.unguarded_memory = {id(owner_of_memory(x)) for x in self.live.memories.values()}
 
     def table(self, data: np.ndarray[Any, Any]) -> Memory:
         new = Memory("table", len(self._tables), data.dtype, (data.size,))
@@ -302,20 +337,17 @@ class Captures(Dependencies):
             raise BecomesState([owner.attribute])
         if owner.attribute and is_record(thing) and self.heap.holds(type(thing)):
             raise BecomesState([owner.attribute])  # the state may lead to the same object
-        if records.is_pandas(thing):
-            self._guard_whole(guards.bytes_of, thing, owner, math.inf)
-            return Captured(registry.STAND_INS["pandas"](thing))
+        if is_time(thing):
+            time: Value = coded(thing)
+            return time
+        if records.is_pandas(thing) or (type(thing) is np.ndarray and thing.dtype.kind == "M"):
+            return self._stand_in(thing, owner)
         key = signature(thing)
-        if key.family == "array" or (type(thing) is np.ndarray and thing.dtype.kind in "SU"):
-            self._guard_whole(guards.bytes_of, thing, owner, thing.nbytes / 512)
+        if type(thing) is np.ndarray and thing.dtype.kind in "SU":
+            self._guard_whole(guards.bytes_of, thing, owner, guards.cost_of(thing) - 2)
         match key.family:
             case "array":
-                self.check_order(thing)
-                if not thing.flags.writeable:
-                    owner = Owner(f"{owner.description}, which is read-only", shared=owner.shared)
-                data = thing.flatten()
-                buffer = Buffer(data.dtype, data.size, self.table(data), owner=owner, initial=data)
-                return whole(buffer, thing.shape)
+                return self._convert_array(thing, owner)
             case "list" | "deque":
                 self._guard_whole(guards.keys_of, thing, owner, 0)
                 items = tuple(self._item(thing, at, owner) for at in range(len(thing)))
@@ -333,6 +365,40 @@ class Captures(Dependencies):
             self.guard_class(type(thing))
         self._owners[id(thing)] = owner
         return Captured(thing)
+
+    def _stand_in(self, data: Any, owner: Owner) -> Value:
+        def keep(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+            if not owner.shared and not self.subject.is_shared(array):
+                return array.copy()
+            self._columns[id(array)] = array, Owner(owner.description, shared=True)
+            return array
+
+        if type(data) is np.ndarray:
+            self._guard_whole(guards.layout_of, data, owner, 2)
+            return Captured(registry.STAND_INS["datetimes"](data, keep))
+        self._guard_whole(frames.structure_of, data, owner, math.inf if self.has_opted_in else 30)
+        return Captured(registry.STAND_INS["pandas"](data, keep, owner.shared))
+
+    def _convert_array(self, data: np.ndarray[Any, Any], owner: Owner) -> Array:
+        self.check_order(data)
+        cost, is_column = guards.cost_of(data), id(data) in self._columns
+        described = owner
+        if not data.flags.writeable:
+            described = Owner(f"{owner.description}, which is read-only", shared=owner.shared)
+        if owner.shared and self.subject.reads_in_place and not self.has_opted_in:
+            is_large = data.nbytes > live.LEAST_BYTES
+            spent = self.budget - self.budget_left() if is_large else 0
+            is_wanted = is_column or (is_large and spent + cost > guards.BUDGET)
+            if is_wanted and (array := self.live.array_for(data, described)):
+                self.tables |= self.live.memories
+                if not is_column:
+                    self._guard_whole(guards.layout_of, data, owner, 2)
+                return array
+        is_left_to_reset = is_column and self.has_opted_in
+        self._guard_whole(guards.bytes_of, data, owner, math.inf if is_left_to_reset else cost - 2)
+        flat = data.flatten()
+        buffer = Buffer(flat.dtype, flat.size, self.table(flat), owner=described, initial=flat)
+        return whole(buffer, data.shape)
 
     def _item(self, holder: Any, key: Hashable, owner: Owner) -> Lazy:
         if owner.shared:

@@ -15,9 +15,11 @@ from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.flow import Flow
 from vecgpu.compiler.values.kinds import (
     Array,
+    Bounded,
     Buffer,
     Scalar,
     Shape,
+    Union,
     Value,
     clock,
     dense_strides,
@@ -31,6 +33,8 @@ MAX_LOCAL_BYTES = 4 << 20
 # Up to this many values, a chain of selects beats a load. A C++ compiler turns a longer one into
 # branches, which are mispredicted.
 MAX_SELECTS = 8
+
+_RUN_TIME = (Scalar, Bounded, Union)
 
 Index = Sequence[Operand]
 One = TypeVar("One")
@@ -241,17 +245,30 @@ def will_write(trace: Trace, buffer: Buffer) -> None:
     buffer.initial = None
 
 
+def has_run_time_part(trace: Trace, values: Iterable[Value]) -> bool:
+    """Ask this first about all operands, since `known_data` can cost a guard."""
+
+    def varies(array: Array) -> bool:
+        buffer = array.buffer
+        # In a loop, a write that has not been traced yet may come first.
+        is_intact = buffer.owner or (buffer.initial is not None and not trace.loop_depth)
+        if isinstance(array.offset, Var) or (buffer.memory and not is_intact):
+            return True
+        items = trace.contents(buffer)
+        return not buffer.memory and any(isinstance(item, Scalar) for item in items)
+
+    cases = map(trace.narrowed, values)
+    return any(varies(x) if isinstance(x, Array) else isinstance(x, _RUN_TIME) for x in cases)
+
+
 def known_data(trace: Trace, array: Array) -> np.ndarray[Any, Any] | None:
     """A copy of the array's elements, if they are known at compile time."""
-    buffer = array.buffer
-    # In a loop, a write that has not been traced yet may come first.
-    is_intact = buffer.owner or (buffer.initial is not None and not trace.loop_depth)
-    if isinstance(array.offset, Var) or (buffer.memory and not is_intact):
+    buffer, captures = array.buffer, trace.captures
+    if has_run_time_part(trace, [array]):
         return None
-    items = trace.contents(buffer)
-    if not buffer.memory and any(isinstance(item, Scalar) for item in items):
-        return None
-    flat = np.asarray(items, buffer.dtype)
+    if buffer.memory in captures.live.memories:
+        return captures.live.fold(array, captures.budget_left(), tuple(trace.stack))
+    flat = np.asarray(trace.contents(buffer), buffer.dtype)
     strides = [stride * flat.itemsize for stride in array.strides]
     return np.lib.stride_tricks.as_strided(flat[array.offset :], array.shape, strides).copy()
 

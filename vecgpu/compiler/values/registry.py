@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from types import FunctionType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -42,6 +43,7 @@ class Pure:
 
 # Keyed by `id`, since callees need not be hashable. Libraries keep their functions alive.
 FUNCTIONS: dict[int, Entry] = {}
+BY_NAME: dict[tuple[str, str], Entry] = {}
 GLOBAL_DRAWS: dict[int, GlobalDraw] = {}
 MEMBERS: dict[tuple[type, str], Entry] = {}
 PURE: dict[int, Pure] = {}
@@ -67,6 +69,11 @@ def implements(*originals: Any) -> Callable[[Function], Function]:
     return register
 
 
+def implements_named(package: str, name: str, function: Callable[..., Any]) -> None:
+    """For a member of a package that may never be imported."""
+    BY_NAME[package, name] = Entry(f"{package}.{name}", function)
+
+
 def method(name: str, *kinds: type, is_property: bool = False) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         for kind in kinds:
@@ -82,7 +89,11 @@ def pure(*originals: Any, inputs: int = sys.maxsize) -> None:
 
 
 def lookup(callee: object) -> Entry | None:
-    return FUNCTIONS.get(id(callee))
+    if id(callee) in FUNCTIONS or not isinstance(callee, type | FunctionType):
+        return FUNCTIONS.get(id(callee))
+    package, name = str(callee.__module__).partition(".")[0], callee.__name__
+    entry = BY_NAME.get((package, name))
+    return entry if entry and getattr(sys.modules.get(package), name, None) is callee else None
 
 
 def global_draw(callee: object) -> GlobalDraw | None:

@@ -15,6 +15,7 @@ from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.values import kinds
 from vecgpu.compiler.values.flow import NO_FLOW, Flow
 from vecgpu.compiler.values.kinds import Array, Cell, Container, Entries, Numeral, Snapshot, Value
+from vecgpu.compiler.values.stand_ins import Coded, coded
 from vecgpu.compiler.values.structure import Family, Signature
 from vecgpu.introspect.plain import Dropped, is_tuple
 
@@ -88,6 +89,8 @@ def signature(value: object) -> Signature:
             return NUMERAL
     if value is None or isinstance(value, _CONSTANTS):
         return Signature("constant", (type(value), value))
+    if (time := coded(value)) is not value:
+        return signature(time)
     return Signature("object", id(value))
 
 
@@ -120,6 +123,8 @@ def children(value: Value | Snapshot, flow: Flow) -> tuple[Value, ...]:
             parts = (Entries.of(value),)
         case Snapshot():
             parts = (Entries.of(value.fields),)
+        case _ if (time := coded(value)) is not value:
+            parts = time
     return tuple(map(kinds.forced, parts))
 
 
@@ -146,6 +151,8 @@ def assembled_plain(key: Signature, parts: tuple[Any, ...]) -> Any:
     """The Python object with this signature and these children."""
     family, detail = key
     match family:
+        case "tuple" if isinstance(detail, type) and issubclass(detail, Coded):
+            return next(iter(detail.decoded(*([part] for part in parts))))
         case "tuple":
             return assembled(key, parts, NO_FLOW)
         case "entries":

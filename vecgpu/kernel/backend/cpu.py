@@ -145,7 +145,7 @@ class CpuKernel(LoadedKernel):
         try:
             yield
         finally:
-            if self.store.has_views and self.journal.is_kept:
+            if (self.store.has_views or self.program.live_tables) and self.journal.is_kept:
                 self.journal.expire()
 
     def _readable_address(self, actions: Any) -> int:

@@ -8,7 +8,7 @@ from typing import Any
 from vecgpu.compiler import Program
 from vecgpu.factory.env_factory import Env
 from vecgpu.introspect import owned
-from vecgpu.introspect.clones import clone, clone_functions
+from vecgpu.introspect.clones import clone, clone_functions, share_frames
 from vecgpu.introspect.objects import equal, is_atomic
 from vecgpu.introspect.plain import same
 from vecgpu.kernel.host.copies import Copies
@@ -22,6 +22,7 @@ class Constants:
         # The copy that was compiled. The kept values go on referring to its owned objects.
         self._model = copies.directory(program.env, self._known)
         memo = copies.shared | {id(thing): thing for thing in self._model.objects.values()}
+        share_frames(program.constants.values(), memo)
         self._values = {
             name: value if is_atomic(value) else clone(value, memo)
             for name, value in program.constants.items()

@@ -36,6 +36,7 @@ from vecgpu.introspect.objects import (
     is_read_only,
     mutables_in,
     owner_of_memory,
+    place_of,
     with_owners,
 )
 from vecgpu.introspect.pcg64 import is_pcg64
@@ -57,6 +58,7 @@ _FAMILIES = {np.ndarray: "array", list: "list", deque: "deque", set: "set", dict
 class Copies:
     def __init__(self, factory: EnvFactory, num_envs: int, has_opted_in: bool = False) -> None:
         self.num_envs = num_envs
+        self.reads_in_place = False
         # Stands for every copy that is not in `own`.
         self.template: Env | None = None
         self.own: dict[int, Env] = {}
@@ -225,7 +227,7 @@ class Copies:
 
         def shared_in(env: Env) -> tuple[Hashable, ...]:
             held = held_by([owned.get(env, name)], self._is_named_apart, self.shared)
-            return tuple(_place_of(x) for x in held if self.is_shared(x))
+            return tuple(place_of(x) for x in held if self.is_shared(x))
 
         return self._remembered(
             ("separate", name),
@@ -329,13 +331,6 @@ def _check_walkable(env: Env) -> None:
     except Exception as error:
         reason = f"It holds an object that cannot be looked into: {error!r:.200}"
         raise unsupported(env.unwrapped, reason) from error
-
-
-def _place_of(thing: Any) -> Hashable:
-    """Equal for one object, and for views of the same elements."""
-    if isinstance(thing, np.ndarray):
-        return thing.ctypes.data, thing.shape, thing.strides, thing.dtype
-    return id(thing)
 
 
 def _family_of(thing: Any) -> str:

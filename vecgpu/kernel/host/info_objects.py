@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from vecgpu.compiler.env.info_objects import Pattern
+from vecgpu.compiler.values.stand_ins import Coded
 from vecgpu.core.arrays import to_numpy
 from vecgpu.core.batch import Batch, Field, Fields
 
@@ -43,5 +44,7 @@ def _values(pattern: Pattern, columns: Iterator[Any], count: int) -> Iterable[An
     if pattern.parts is None:
         return itertools.repeat(pattern.tag, count)
     parts = [_values(part, columns, count) for part in pattern.parts]
+    if issubclass(kind, Coded):
+        return kind.decoded(*parts)
     rows = zip(*parts, strict=True) if parts else itertools.repeat((), count)
     return rows if kind is tuple else map(getattr(kind, "_make", kind), rows)

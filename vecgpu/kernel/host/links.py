@@ -284,7 +284,8 @@ def guards(kernel: LoadedKernel) -> list[Guard]:
         if anchor.env is None:
             if anchor.guards is None:
                 anchor.guards = list(_guards_on(anchor.thing, known, made))
-            found += (x for x in anchor.guards if x.identity not in known or not x.holds())
+            if id(owner_of_memory(anchor.thing)) not in program.unguarded_memory:
+                found += (x for x in anchor.guards if x.identity not in known or not x.holds())
     return list(dict.fromkeys(found))
 
 

@@ -30,6 +30,7 @@ from vecgpu.compiler.values.kinds import (
     number,
 )
 from vecgpu.compiler.values.registry import pure
+from vecgpu.compiler.values.stand_ins import Coded, StandIn
 from vecgpu.introspect.plain import MISSING, is_plain
 
 pure(abs, round, divmod, pow, range, int, float, str, repr, format, ord, chr)
@@ -72,6 +73,8 @@ def _round(trace: Trace, number: Case, ndigits: Case = None) -> Value:
 @implements(str)
 def _str(trace: Trace, value: Value, /) -> Value:
     def run(case: Value) -> Value:
+        if isinstance(case, Coded):
+            return objects.special(trace, case, "spelled")
         if is_plain(case):
             return trace.python(str, case)
         if kind_of(case) is int or issubclass(kind_of(case), np.integer):
@@ -98,13 +101,18 @@ def _type(trace: Trace, value: Case, /) -> Value:
     kind = value.kind if isinstance(value, Raised) else kind_of(value)
     if issubclass(kind, Symbolic):
         raise Unsupported("Kernels cannot test the type of this value")
-    return kind
+    return objects.special(trace, value, "original") if issubclass(kind, StandIn) else kind
 
 
 @implements(isinstance)
 def _isinstance(trace: Trace, value: Case, classes: Value, /) -> Value:
     if not is_plain(classes):
         raise Unsupported("`isinstance` needs a class or a tuple of classes")
+    if issubclass(kind_of(value), StandIn):
+        options = classes if isinstance(classes, tuple) else (classes,)
+        own = tuple(x for x in options if isinstance(x, type) and issubclass(x, StandIn))
+        if issubclass(kind_of(value), own) or len(own) == len(options):
+            return issubclass(kind_of(value), own)
     return trace.python(issubclass, _type(trace, value), classes)
 
 

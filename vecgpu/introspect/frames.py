@@ -1,0 +1,85 @@
+"""What a pandas frame, series or index is made of. pandas is never imported to find out.
+
+This reads pandas' own blocks. Holding a column as a series would make the caller's next write copy
+it, and so cut it off from the arrays that view it.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from vecgpu.introspect.plain import ComparedByValue
+
+Array = np.ndarray[Any, Any]
+
+
+def is_index(data: Any) -> bool:
+    return not hasattr(type(data), "iloc")
+
+
+def columns_of(data: Any) -> list[Any]:
+    """Each as the NumPy array or the extension array that pandas writes to."""
+    return list(data._iter_column_arrays()) if data.ndim == 2 else [data._values]
+
+
+def memory_of(column: Any) -> Array | None:
+    """A column's numbers or times, if NumPy holds them."""
+    array = getattr(column, "_ndarray", column) if column.dtype.kind in "mM" else column
+    return array if type(array) is np.ndarray and not array.dtype.hasobject else None
+
+
+def arrays_of(data: Any) -> list[Array]:
+    """The memory of which an env may keep views."""
+    labels = [] if is_index(data) else [data.index._values]
+    return [x for x in map(memory_of, [*labels, *columns_of(data)]) if x is not None]
+
+
+class Identities(ComparedByValue):
+    """Equal to another of the very same objects."""
+
+    def __init__(self, things: list[Any]) -> None:
+        self._things = things
+        self._ids = list(map(id, things))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Identities) and self._ids == other._ids
+
+
+def structure_of(data: Any, _: object) -> Identities:
+    """It changes with anything but a write to the memory of a column."""
+    if is_index(data):
+        return Identities([])
+    found = [*data._mgr.axes]
+    for block in data._mgr.blocks:
+        # A write to one of Arrow's arrays replaces it.
+        found += block.values, getattr(block.values, "_pa_array", None)
+    return Identities(found)
+
+
+class _Equals(ComparedByValue):
+    def __init__(self, values: Any) -> None:
+        self._values = values
+
+    def __eq__(self, other: Any) -> bool:
+        ours, theirs = self._values, other._values
+        return type(ours) is type(theirs) and ours.dtype == theirs.dtype and ours.equals(theirs)
+
+
+def comparable_parts(data: Any) -> list[Any]:
+    if is_index(data):
+        return [_Equals(data), tuple(data.names)]
+    columns = [x if type(x) is np.ndarray else _Equals(x) for x in columns_of(data)]
+    labels = [part for axis in data.axes for part in comparable_parts(axis)]
+    return [*labels, *columns, data.name if data.ndim == 1 else None]
+
+
+def can_share_memory(data: Any, is_shared: Callable[[Array], bool]) -> bool:
+    """Whether a shallow copy is as good as one that is made in the way that `data` was."""
+    pandas: Any = sys.modules["pandas"]
+    if int(pandas.__version__.partition(".")[0]) >= 3 or pandas.options.mode.copy_on_write is True:
+        return True
+    return all(x is not None and is_shared(x) for x in map(memory_of, columns_of(data)))
