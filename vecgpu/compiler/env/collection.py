@@ -16,8 +16,11 @@ from vecgpu.compiler.tracing.sweeps import Register, as_long_as, counting, scrat
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.heap import CLASSES, HEAP, MADE, Arena, Heap
 from vecgpu.compiler.values.signatures import PACKED
-from vecgpu.compiler.values.structure import STATE_CAPACITY, RowBuffer
+from vecgpu.compiler.values.structure import RowBuffer
 from vecgpu.introspect.records import family_of
+
+# As many objects as one call may make and drop again, before an arena has to grow.
+_TEMPORARIES = 64
 
 Slots = Mapping[str, Slot]
 
@@ -59,7 +62,7 @@ def reserve(heap: Heap, slots: Slots, made: Iterable[type] = (), method: str = "
         arena.is_many |= method == "step" and arena.cls in made
         if arena.is_many:
             places = sum(x.column.size for x in found if x.family is family_of(arena.cls))
-            heap.reserve(arena, places + STATE_CAPACITY)
+            heap.reserve(arena, places + _TEMPORARIES)
 
 
 def add_to(slots: dict[str, Slot], heap: Heap) -> None:

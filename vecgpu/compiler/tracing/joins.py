@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -26,9 +27,10 @@ from vecgpu.compiler.values.kinds import (
     Unusable,
     Value,
     clock,
-    is_number,
+    kind_of,
 )
 from vecgpu.compiler.values.signatures import assembled, cases_of, cell_of, children
+from vecgpu.compiler.values.structure import Signature
 from vecgpu.introspect.plain import MISSING, same
 
 MAX_VARIANTS = 64
@@ -72,28 +74,38 @@ def join(trace: Trace, edges: list[Edge]) -> tuple[Flow, Value]:
     for edge in edges:
         targets.fill(edge)
     result = merged.slots.pop(_RESULT)
-    if trace.captures.heap.arenas and isinstance(result, Scalar) and result.kind is bool:
-        _correlate(trace, result.var, edges, merged)
+    if trace.captures.heap.arenas and _RESULT in inferred_types:
+        _correlate(trace, result, inferred_types[_RESULT], edges, merged)
     return merged, result
 
 
-def _correlate(trace: Trace, result: Var, edges: list[Edge], merged: Flow) -> None:
-    """What a test implies, so that after `if item.is_movable():` only such classes are left."""
-    if not all(is_number(x.value) and storage.atom_of(x.value) is not result for x in edges):
-        return
-    for truth in (False, True):
+def _correlate(
+    trace: Trace, result: Value, inferred: InferredType, edges: list[Edge], merged: Flow
+) -> None:
+    """What a test of the result implies, so that `if item.is_movable():` rules out some classes."""
+
+    def imply(test: Var, truth: bool, when: Callable[[Edge], Iterable[Atom]]) -> None:
         possible = []
-        for edge in edges:
+        for edge, condition in [(each, x) for each in edges for x in when(each)]:
             with temporarily(trace, flow=Flow(facts=dict(edge.flow.facts))):
-                atom = storage.atom_of(edge.value)
-                if trace.known(atom) in (None, truth):
-                    if isinstance(atom, Var):
-                        trace.assume(atom, truth)
-                    possible.append(trace.flow.facts.items())
+                if trace.known(condition) in (None, truth):
+                    if isinstance(condition, Var):
+                        trace.assume(condition, truth)
+                    possible.append(set(trace.flow.facts.items()))
         if possible:
-            trace.implied[result, truth] = dict(set(possible[0]).intersection(*possible[1:]))
+            trace.implied[test, truth] = dict(set.intersection(*possible))
         else:
-            merged.facts[result] = not truth
+            merged.facts[test] = not truth
+
+    def guards_of(key: Signature, edge: Edge) -> list[Atom]:
+        return [g for g, x in cases_of(edge.value, edge.flow) if inferred.fitted(x)[0] == key]
+
+    if isinstance(result, Union):
+        for (guard, _), key in zip(result.cases, inferred.variants, strict=True):
+            imply(guard, True, partial(guards_of, key))
+    elif isinstance(result, Scalar) and all(kind_of(edge.value) is bool for edge in edges):
+        for truth in (False, True):
+            imply(result.var, truth, lambda edge: [storage.atom_of(edge.value)])
 
 
 def _are_old_instances(trace: Trace, key: Hashable, edges: list[Edge]) -> bool:
