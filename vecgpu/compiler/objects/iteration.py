@@ -43,6 +43,8 @@ from vecgpu.introspect.plain import is_plain
 
 # Nested loops are unrolled while the product of their lengths stays within this.
 UNROLL_BUDGET = 32
+# Code with objects by reference is large and has no lanes, so longer ranges gain nothing from it.
+_FEW_ROUNDS = 4
 
 Visit = Callable[[Value], None]
 Filled = TypeVar("Filled", bound=Container)
@@ -331,6 +333,8 @@ def _walk(trace: Trace, sequence: Sequence, visit: Visit, pace: Pace) -> None:
     if pace.unrolls and not can_unroll:
         raise _NotUnrollable("The number of items is not known at compile time")
     budget = max(UNROLL_BUDGET, trace.unrolled) if pace.unrolls is None else 0
+    if trace.captures.heap.arenas and isinstance(sequence, Range) and (length or 0) > _FEW_ROUNDS:
+        budget = 0
     if length is None or (not pace.unrolls and length * trace.unrolled > budget):
         checkpoint = Checkpoint(trace)
         try:

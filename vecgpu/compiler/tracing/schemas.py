@@ -58,7 +58,8 @@ class _NoRow(Exception):
 
 def covering(values: Iterable[Value], flow: Flow, known: Schema | None = None) -> Schema | None:
     """A schema for these values and all that is `known`; None if they do not fit in rows."""
-    return joined((of_value(value, flow) for value in values), known)
+    distinct = {id(value): value for value in values}.values()
+    return joined((of_value(value, flow) for value in distinct), known)
 
 
 def joined(schemas: Iterable[Schema], known: Schema | None) -> Schema | None:

@@ -84,6 +84,8 @@ class Directory:
             owned.put(self._env, name, new)
 
     def portable(self, thing: Any) -> Any:
+        if thing is None:  # most of a grid
+            return None
         value = self._converted(thing)
         # Afterwards, and one by one, since they may lead back here or form a long chain.
         while self._unfilled and not self._entered:
