@@ -27,7 +27,7 @@ from vecgpu.compiler.values.signatures import children, signature
 
 PRELUDE = """\
 import bisect, collections, copy, dataclasses, functools, heapq, itertools, math, operator, typing
-import gymnasium
+import gymnasium, statistics
 import numpy as np
 from gymnasium import spaces
 

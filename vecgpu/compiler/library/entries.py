@@ -65,17 +65,33 @@ def inline(polyfill: Polyfill, trace: Trace, /, *args: Value, **kwargs: Value) -
     return trace.call(polyfill, list(args), kwargs)
 
 
-def defines(*originals: object) -> Callable[[Function], Function]:
-    """Register a polyfill, which takes the originals' arguments."""
+def _inlining(polyfill: Polyfill) -> Implementation:
+    entry, own = functools.partial(inline, polyfill), inspect.signature(polyfill)
+    trace = inspect.Parameter("trace", inspect.Parameter.POSITIONAL_ONLY)
+    vars(entry)["__signature__"] = own.replace(parameters=[trace, *own.parameters.values()])
+    return entry
 
-    def register(polyfill: Function) -> Function:
-        entry, own = functools.partial(inline, polyfill), inspect.signature(polyfill)
-        trace = inspect.Parameter("trace", inspect.Parameter.POSITIONAL_ONLY)
-        vars(entry)["__signature__"] = own.replace(parameters=[trace, *own.parameters.values()])
-        implements(*originals)(entry)
+
+def _registering(register: Callable[[Implementation], object]) -> Callable[[Function], Function]:
+    def decorate(polyfill: Function) -> Function:
+        register(_inlining(polyfill))
         return polyfill
 
-    return register
+    return decorate
+
+
+def defines(*originals: object) -> Callable[[Function], Function]:
+    """Register a polyfill, which takes the originals' arguments."""
+    return _registering(implements(*originals))
+
+
+def defines_method(name: str, *kinds: type) -> Callable[[Function], Function]:
+    return _registering(method(name, *kinds))
+
+
+def widens(*names: str) -> Callable[[Function], Function]:
+    """Register a polyfill for the arguments that the entries of these names do not take."""
+    return _registering(lambda x: registry.WIDER.update({n: registry.Entry(n, x) for n in names}))
 
 
 def replaces(holder: Any, *names: str) -> Callable[[Function], Function]:

@@ -8,7 +8,7 @@ import inspect
 from collections.abc import Callable
 from dataclasses import FrozenInstanceError, dataclass
 from functools import partial
-from types import FunctionType, ModuleType
+from types import ClassMethodDescriptorType, FunctionType, ModuleType
 
 import gymnasium
 import numpy as np
@@ -241,6 +241,8 @@ def bind(trace: Trace, cls: type, name: str, instance: Value) -> Value:
     if instance is not None and not isinstance(instance, tuple):
         owner = objects.defining_class(cls, name)
         entry = entry or registry.MEMBERS.get((cls, name)) or registry.MEMBERS.get((owner, name))
+    if isinstance(found, ClassMethodDescriptorType):
+        entry = entry or registry.MEMBERS.get((cls, name))
     if entry:
         return entry if instance is None else _bound(trace, entry, instance)
     if isinstance(found, classmethod):

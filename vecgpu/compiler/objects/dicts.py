@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections import Counter, OrderedDict
 from collections.abc import Callable
 from functools import partial
@@ -196,7 +197,9 @@ def view(
 
 
 @operators.on_container.on(Dict)
-def _compare(trace: Trace, cell: Dict, op: Operator, operands: Operands) -> Value:
+def _operate(trace: Trace, cell: Dict, op: Operator, operands: Operands) -> Value:
+    if op[0] is operator.or_ and all(kind_of(x) is dict for x in operands):
+        return trace.call(polyfills.merged, list(operands), {})
     if op not in (EQ, NE) or any(type(x) is not Dict for x in operands):
         raise operators.unsupported(op, operands)
     are_ordered = all(kind_of(x) is OrderedDict for x in operands)

@@ -124,7 +124,7 @@ def _consumed(trace: Trace, iterator: Iterator) -> Sequence | Stream:
     return iterator.sequence
 
 
-def stepped(trace: Trace, length: Integer, start: Value, step: int) -> Sequence:
+def stepped(trace: Trace, length: Integer, start: Value, step: Integer) -> Sequence:
     return Range(length, lambda at: operate(trace, ADD, start, operate(trace, MUL, at, step)))
 
 

@@ -181,6 +181,10 @@ def other_members(a: Any, in_a: Any, b: Any, in_b: Any) -> bool:
     return not a == b  # noqa: SIM201
 
 
+def merged(a: Any, b: Any) -> Any:
+    return {**a, **b}
+
+
 def same_entries(a: Any, b: Any) -> bool:
     return len(a) == len(b) and all(key in b and value in (b[key],) for key, value in a.items())
 

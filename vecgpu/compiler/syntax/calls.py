@@ -47,7 +47,7 @@ from vecgpu.compiler.values.survey import SKIPPED
 from vecgpu.factory.layers import layers
 from vecgpu.introspect import records
 from vecgpu.introspect.code import Location, is_library, library_name
-from vecgpu.introspect.plain import GENERATOR, is_plain
+from vecgpu.introspect.plain import GENERATOR, is_plain, same
 
 MAX_CALL_DEPTH = 48
 
@@ -56,6 +56,8 @@ _PROTOCOLS = {
     id(function): f"__{function.__name__}__" for function in (abs, float, int, iter, len, round)
 }
 _SINGLE_DISPATCH = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
+_NUMPY_DEFAULTS: Keywords = {"order": "C", "keepdims": False, "out": None, "assume_unique": False}
+_IN_C_ORDER = ("zeros", "ones", "empty", "full", "flatten", "ravel", "reshape")
 CALLABLES = (Method, Closure, registry.Entry)
 
 
@@ -93,10 +95,7 @@ def call(trace: Trace, callee: Value, args: list[Value], kwargs: Keywords) -> Va
         # An entry tests an option with `is None`, which a union of one case would not pass.
         args = list(map(trace.narrowed, args))
         kwargs = {name: trace.narrowed(x) for name, x in kwargs.items()}
-        try:
-            entry.signature.bind(trace, *args, **kwargs)
-        except TypeError as error:
-            raise Unsupported(f"Kernels cannot call `{entry.name}` in this way: {error}") from None
+        entry, kwargs = _fitting(trace, entry, args, kwargs)
         with rngs.drawing_from(trace, args[0] if args else None):
             result: Value = entry.function(trace, *args, **kwargs)
             return result
@@ -132,6 +131,29 @@ def call(trace: Trace, callee: Value, args: list[Value], kwargs: Keywords) -> Va
     what = f"`{name}`" if name else describe(callee)
     when = " with arguments that change at run time" if registry.pure_inputs(callee) > 0 else ""
     raise Unsupported(f"Kernels cannot call {what}{when}", SEE_FUNCTIONS)
+
+
+def _fitting(
+    trace: Trace, entry: registry.Entry, args: list[Value], kwargs: Keywords
+) -> tuple[registry.Entry, Keywords]:
+    """The entry that takes these arguments, less any that only spell out a default."""
+    needed = {k: x for k, x in kwargs.items() if not _is_default(entry.name, k, x)}
+    attempts = (entry, kwargs), (entry, needed), (registry.WIDER.get(entry.name, entry), needed)
+    errors = []
+    for taker, keywords in attempts:
+        try:
+            taker.signature.bind(trace, *args, **keywords)
+            return taker, keywords
+        except TypeError as error:
+            errors.append(error)
+    raise Unsupported(f"Kernels cannot call `{entry.name}` in this way: {errors[1]}")
+
+
+def _is_default(function: str, keyword: str, value: Value) -> bool:
+    holder, _, name = function.partition(".")
+    if holder not in ("numpy", "ndarray") or (keyword == "order" and name not in _IN_C_ORDER):
+        return False
+    return keyword in _NUMPY_DEFAULTS and same(value, _NUMPY_DEFAULTS[keyword])
 
 
 def inline(trace: Trace, function: FunctionType, args: list[Value], kwargs: Keywords) -> Value:

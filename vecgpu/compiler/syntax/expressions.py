@@ -216,7 +216,8 @@ def _call(trace: Trace, scope: Scope, node: ast.Call) -> Value:
         callee = evaluate(trace, scope, node.func)
     if callee is super and not node.args:
         return attributes.Super(load_name(trace, scope, "__class__"), scope.receiver)
-    sole = node.args[0] if len(node.args) == 1 and not node.keywords else None
+    is_bare = all(keyword.arg == "default" for keyword in node.keywords)
+    sole = node.args[0] if len(node.args) == 1 and is_bare else None
     if isinstance(sole, ast.GeneratorExp) and set_loops.is_order_free(callee, sole):
         args = [comprehensions.comprehend(trace, scope, sole, in_any_order=True)]
     else:

@@ -45,6 +45,8 @@ class Pure:
 FUNCTIONS: dict[int, Entry] = {}
 BY_NAME: dict[tuple[str, str], Entry] = {}
 GLOBAL_DRAWS: dict[int, GlobalDraw] = {}
+# By an entry's name: what takes the calls whose arguments it does not.
+WIDER: dict[str, Entry] = {}
 MEMBERS: dict[tuple[type, str], Entry] = {}
 PURE: dict[int, Pure] = {}
 # Functions that read the time or entropy, and what answers for them in a comparison with Python.

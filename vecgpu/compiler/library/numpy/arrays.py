@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -29,7 +30,15 @@ from vecgpu.compiler.objects.iteration import unpacked
 from vecgpu.compiler.objects.operators import truth
 from vecgpu.compiler.tracing import storage
 from vecgpu.compiler.tracing.trace import Trace
-from vecgpu.compiler.values.kinds import Array, Value, is_kernel_dtype, is_number, kind_of, number
+from vecgpu.compiler.values.kinds import (
+    Array,
+    Bounded,
+    Value,
+    is_kernel_dtype,
+    is_number,
+    kind_of,
+    number,
+)
 from vecgpu.compiler.values.registry import pure
 
 pure(np.arange, np.linspace, np.eye, np.identity, np.dtype, np.finfo, np.iinfo, np.tri)
@@ -169,8 +178,14 @@ def _tolist(trace: Trace, a: ArrayLike) -> Value:
     def run(array: Array) -> Value:
         return trace.new_list([_tolist(trace, row) for row in unpacked(trace, array)])
 
+    if isinstance(a, Bounded) and not a.is_window and capacity_of(a).size > SMALL_ARRAY:
+        return trace.call(_rows_as_lists, [a], {})
     source = bounded.loosened(a) if capacity_of(a).size <= SMALL_ARRAY else a
     return arrays.with_arrays(trace, run, source) if ndim_of(a) else _only_item(trace, a)
+
+
+def _rows_as_lists(a: Any) -> Any:
+    return [row.tolist() for row in a]
 
 
 def _measure(name: str, measure: Callable[[Trace, AnyArray], Value]) -> None:

@@ -203,6 +203,8 @@ def median(a: Any, axis: Any = None) -> Any:
 
 @defines(np.quantile)
 def quantile(a: Any, q: Any) -> Any:
+    if isinstance(q, list | tuple) and np.asarray(a).dtype == np.float64:
+        return np.array([np.quantile(a, float(x)) for x in q])
     if not isinstance(q, int | float) or isinstance(q, np.generic):
         refuse("quantile but at one Python number")
     if not 0 <= q <= 1:
@@ -220,7 +222,7 @@ def quantile(a: Any, q: Any) -> Any:
 
 @defines(np.percentile)
 def percentile(a: Any, q: Any) -> Any:
-    return np.quantile(a, q / 100)
+    return np.quantile(a, [x / 100 for x in q] if isinstance(q, list | tuple) else q / 100)
 
 
 @defines(np.select)

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, Literal
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import INT64, Atom
@@ -20,6 +21,7 @@ from vecgpu.compiler.library.arguments import (
     KnownInts,
     KnownShape,
     constant,
+    known,
     known_axis,
     known_shape,
     row_or_axis,
@@ -44,6 +46,7 @@ from vecgpu.compiler.values.kinds import (
     kind_of,
     whole,
 )
+from vecgpu.introspect.plain import is_plain
 
 NumPyArray = np.ndarray[Any, Any]
 
@@ -75,7 +78,7 @@ def _view(
     result = with_arrays(
         trace, lambda x: viewed(trace, x, lambda model: function(model, *args, **named)), a
     )
-    if function in (np.broadcast_to, np.diagonal, np.ndarray.diagonal):
+    if function in (np.broadcast_to, np.diagonal, sliding_window_view):
         return trace.dispatch(partial(read_only.view, trace), result)
     stays_scalar = is_number(a) and np.isscalar(function(kind_of(a)(0), *args, **named))
     is_flipped_scalar = function is np.flip and not ndim_of(result)
@@ -83,12 +86,35 @@ def _view(
 
 
 for _function in (
-    *(np.transpose, np.swapaxes, np.moveaxis, np.squeeze, np.expand_dims, np.diagonal),
+    *(np.transpose, np.swapaxes, np.moveaxis, np.squeeze, np.expand_dims),
     *(np.flip, np.fliplr, np.flipud, np.atleast_1d, np.atleast_2d, np.broadcast_to),
+    sliding_window_view,
 ):
     implements(_function)(partial(_view, _function))
-for _name in ("transpose", "swapaxes", "squeeze", "diagonal"):
+for _name in ("transpose", "swapaxes", "squeeze"):
     method(_name, np.ndarray)(partial(_view, getattr(np.ndarray, _name)))
+
+
+@implements(np.diagonal)
+@method("diagonal", np.ndarray)
+def _diagonal(
+    trace: Trace, a: Case, offset: Value = 0, axis1: Value = 0, axis2: Value = 1
+) -> Value:
+    is_matrix = isinstance(a, Array) and len(a.shape) == 2 and (axis1, axis2) == (0, 1)
+    if is_plain(trace.narrowed(offset)) or not isinstance(a, Array) or not is_matrix:
+        return _view(np.diagonal, trace, a, offset, axis1, axis2)
+    (rows, columns), op, zero = a.shape, trace.op, np.int64(0)
+    at = atom_of(to_index(trace, offset))
+    is_vast = trace.outside_range(at, -(2**31), 2**31 - 1)
+    trace.throw_if(is_vast, OverflowError, "the offset does not fit a C int")
+    row, column = (ufuncs.maximum(trace, zero, x) for x in (op("neg", at), at))
+    left = ufuncs.minimum(trace, op("sub", rows, row), op("sub", columns, column))
+    # An empty diagonal may start past the array's end.
+    start = trace.select(op("lt", 0, left), storage.position(trace, a, [row, column]), zero)
+    line = Array(a.buffer, (min(a.shape),), (sum(a.strides),), bounded.as_length(start))
+    view = read_only.view(trace, line)
+    extent = bounded.Extent(line.shape, (bounded.at_most(trace, left, min(a.shape)),), False)
+    return bounded.within(view, extent)
 
 
 @method("T", *ARRAY_TYPES, is_property=True)
@@ -223,13 +249,14 @@ def _take(trace: Trace, a: ArrayLike, indices: ArrayLike, axis: Value = None) ->
 
 
 @implements(np.diag)
-def _diag(trace: Trace, v: FixedArray, k: Known[int] = 0) -> Value:
+def _diag(trace: Trace, v: FixedArray, k: Value = 0) -> Value:
     if len(v.shape) not in (1, 2):
         trace.throw(ValueError, "Input must be 1- or 2-d.")
     if len(v.shape) == 2:
-        return _view(np.diagonal, trace, v, k)
-    result = storage.build(trace, v.dtype, (v.size + abs(k),) * 2, lambda _: v.dtype.type(0))
-    arrays.assign(trace, viewed(trace, result, lambda x: x.diagonal(k)), v)
+        return _diagonal(trace, v, k)
+    offset = known(trace, k, "`k`")
+    result = storage.build(trace, v.dtype, (v.size + abs(offset),) * 2, lambda _: v.dtype.type(0))
+    arrays.assign(trace, viewed(trace, result, lambda x: x.diagonal(offset)), v)
     return result
 
 

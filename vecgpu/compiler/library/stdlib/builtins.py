@@ -33,7 +33,7 @@ from vecgpu.compiler.values.registry import pure
 from vecgpu.compiler.values.stand_ins import Coded, StandIn
 from vecgpu.introspect.plain import MISSING, is_plain
 
-pure(abs, round, divmod, pow, range, int, float, str, repr, format, ord, chr)
+pure(abs, round, divmod, pow, range, int, float, str, repr, format, ord, chr, bin, hex)
 pure(*(getattr(str, name) for name in dir(str) if not name.startswith("_")))
 
 

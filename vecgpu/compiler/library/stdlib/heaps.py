@@ -42,6 +42,18 @@ def heappop(heap: Any, /) -> Any:
     return smallest
 
 
+@defines(heapq.heapreplace)
+def heapreplace(heap: Any, item: Any, /) -> Any:
+    smallest = heap[0]
+    _sink(heap, 0, item)
+    return smallest
+
+
+@defines(heapq.heappushpop)
+def heappushpop(heap: Any, item: Any, /) -> Any:
+    return heapreplace(heap, item) if heap and heap[0] < item else item
+
+
 @defines(heapq.heapify)
 def heapify(heap: Any, /) -> None:
     for top in range(len(heap) // 2 - 1, -1, -1):

@@ -186,13 +186,20 @@ def _range(trace: Trace, first: Value, second: Value = None, step: Value = 1, /)
     bounds = (0, first, step) if second is None else (first, second, step)
     start, stop, stride = (to_index(trace, bound) for bound in bounds)
     if not isinstance(stride, int):
-        raise NotConstant("The step of a `range` must be known at compile time")
+        size = inline(_range_length, trace, start, stop, stride)
+        return stepped(trace, to_index(trace, size), start, stride)
     if not stride:
         trace.throw(ValueError, "range() arg 3 must not be zero")
     count = operate(trace, SUB, *((stop, start) if stride > 0 else (start, stop)))
     if abs(stride) > 1:
         count = operate(trace, FLOOR_DIV, operate(trace, ADD, count, abs(stride) - 1), abs(stride))
     return stepped(trace, to_index(trace, _best(GT, trace, count, 0)), start, stride)
+
+
+def _range_length(start: int, stop: int, step: int) -> int:
+    if not step:
+        raise ValueError("range() arg 3 must not be zero")
+    return max(0, -((start - stop) // step))
 
 
 def _sequence(trace: Trace, iterable: Value) -> Sequence:
