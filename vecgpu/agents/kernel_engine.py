@@ -40,6 +40,8 @@ def trial_size(agents: int, steps: int) -> tuple[int, int]:
 
 
 class _Recompiler(Recompiler):
+    takes_exits = False
+
     def compare(
         self, program: Program, settings: Settings, steps: int, time_limit: int, count: int = COPIES
     ) -> str | None:

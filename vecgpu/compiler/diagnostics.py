@@ -68,6 +68,10 @@ class UnsupportedAlias(Unsupported):
         )
 
 
+class AlwaysExits(Unsupported):
+    """No path through `step`, or through another method, compiles."""
+
+
 class FollowsSkip(Unsupported):
     """In a survey, a line fails only because another was left out, so it is not reported."""
 
@@ -94,6 +98,8 @@ class FaultSite:
     is_certain: bool = False
     # For an `OutOfCapacity`.
     attribute: str = ""
+    # For an exit, whose `kind` is `Unsupported`.
+    fix: str = ""
 
     def exception(self, copy: int, step: int) -> BaseException:
         where = f"in copy {copy} of the vector env, after {step} steps of its episode"

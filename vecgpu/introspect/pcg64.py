@@ -33,17 +33,34 @@ def words_of(generator: np.random.Generator) -> list[int]:
 
 def generator_from(words: Sequence[int], earlier: Iterable[Any] = ()) -> np.random.Generator:
     """If this is a later state of something in `earlier`, it takes over that one's seed."""
-    state_high, state_low, step_high, step_low, spare = words = list(map(int, words))
-    increment = step_high << 64 | step_low
+    words = list(map(int, words))
+    increment = words[2] << 64 | words[3]
     old = next((x for x in earlier if is_pcg64(x) and words_of(x)[2:4] == words[2:4]), None)
     bits = np.random.PCG64(copy.copy(old.bit_generator.seed_seq) if old else seed_for(increment))
-    bits.state = {
+    bits.state = _state_for(words)
+    return np.random.Generator(bits)
+
+
+def _state_for(words: Sequence[int]) -> Any:
+    state_high, state_low, step_high, step_low, spare, *_ = words
+    return {
         "bit_generator": "PCG64",
-        "state": {"state": state_high << 64 | state_low, "inc": increment},
+        "state": {"state": state_high << 64 | state_low, "inc": step_high << 64 | step_low},
         "has_uint32": int(spare != 0),
         "uinteger": spare % _HAS_SPARE,
     }
-    return np.random.Generator(bits)
+
+
+def move_on(env: Env, words: list[int]) -> bool:
+    """`set_generator` in place, if the words are of the stream that the env's generator is on."""
+    old: Any = env._np_random
+    if not is_pcg64(old) or env._np_random_seed != words[5] or has_spawned(old):
+        return False
+    state = _state_for(words)
+    if old.bit_generator.state["state"]["inc"] != state["state"]["inc"]:
+        return False
+    old.bit_generator.state = state
+    return True
 
 
 def set_generator(env: Env, words: list[int], entropy: int) -> None:

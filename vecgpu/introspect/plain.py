@@ -55,6 +55,10 @@ class Dropped(ComparedByValue):
     __len__ = __iter__ = __getitem__ = __contains__ = __bool__ = __str__ = __array__ = fail
 
 
+class InPython(Dropped):
+    """In a kernel's state, this says that the copy's Python instance has the value."""
+
+
 def is_tuple(value: object) -> TypeIs[tuple[Any, ...]]:
     """Whether this is a tuple or a named tuple."""
     return type(value) is tuple or (isinstance(value, tuple) and hasattr(value, "_fields"))

@@ -14,7 +14,7 @@ from vecgpu.factory.layers import layers
 from vecgpu.introspect import owned
 from vecgpu.introspect.clones import clone
 from vecgpu.introspect.objects import is_atomic, mutables_in
-from vecgpu.introspect.plain import MISSING, Dropped
+from vecgpu.introspect.plain import MISSING, Dropped, InPython
 from vecgpu.introspect.records import is_record
 from vecgpu.kernel.host.copies import Copies
 from vecgpu.kernel.host.write_backs import are_bare_arrays
@@ -85,6 +85,8 @@ class Attributes:
         values = kernel.store.read_values(field)
         if not are_bare_arrays(values):
             for value in values:
+                if isinstance(value, InPython):
+                    return None
                 if isinstance(value, Dropped):
                     value.fail()
             if all(map(_is_inert, values)):

@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import numpy as np
@@ -23,11 +23,12 @@ from vecgpu.compiler.env.interface import OPTIONS
 from vecgpu.compiler.objects.clock_and_entropy import NEXT_SEED, ClockAndEntropy
 from vecgpu.compiler.values.kinds import Handle, Snapshot
 from vecgpu.core.arrays import to_numpy
-from vecgpu.core.batch import Batch, Field, Final, leaves_of, path_name
+from vecgpu.core.batch import Batch, Field, Final, leaves_of, nest, path_name
 from vecgpu.core.info import holds_objects
 from vecgpu.factory.env_factory import Env, EnvFactory
 from vecgpu.introspect.objects import has_finalizer, held_by
 from vecgpu.introspect.plain import Dropped
+from vecgpu.kernel.backend.cpu import CpuKernel, Stopped
 from vecgpu.kernel.backend.loaded_kernel import LoadedKernel
 from vecgpu.kernel.host import arenas, links, transfer
 from vecgpu.kernel.host.copies import time_limit_of
@@ -69,19 +70,37 @@ def _disarm(things: Iterable[Any]) -> None:
                 thing.__class__ = gymnasium.Env
 
 
+class _Gate(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """While it is shut, no call reaches the env."""
+
+    is_shut = False
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        return (self._blank(), {}) if self.is_shut else self.env.reset(seed=seed, options=options)
+
+    def step(self, action: Any) -> Any:
+        return (self._blank(), 0.0, False, False, {}) if self.is_shut else self.env.step(action)
+
+    def _blank(self) -> Any:
+        space = self.observation_space
+        return nest(space, (np.zeros(leaf.shape, leaf.dtype) for leaf in leaves_of(space)))
+
+
 class _Comparison:
     def __init__(self, kernel: LoadedKernel, envs: list[Env], time_limit: int) -> None:
         self._kernel = kernel
         self._envs = dict(enumerate(TimeLimit(env, time_limit) for env in envs))
         kernel.set_time_limit(time_limit_of(self._envs[0]))
         self._streams = [OwnStream(env, kernel.program) for env in self._envs.values()]
+        self._exited = np.zeros(len(envs), bool)
+        self._gates = [_Gate(env) for env in self._streams]
         self._calls = 0
         transfer.restart_fresh_seeds(kernel, 0)
         space = kernel.program.env.observation_space
         settings = replace(kernel.settings, observation_mode=(space, space))
-        self._python = SyncEngine(EnvFactory(None, (), {}, built=[*self._streams]), settings)
+        self._python = SyncEngine(EnvFactory(None, (), {}, built=[*self._gates]), settings)
         self._when = ""
-        self._has_drifted = False
+        self._has_drifted = self._has_exited = False
 
         precision = kernel.settings.precision
         is_rough = kernel.program.inexact or kernel.device.is_cuda
@@ -93,7 +112,9 @@ class _Comparison:
         kernel, python = self._kernel, self._python
         actions = batch_space(copy.deepcopy(python.action_space), len(self._envs))
         actions.seed(0)
-        is_running = False
+        is_running = python.is_ready = kernel.program.resets_in_python
+        if is_running:
+            transfer.gather(kernel, self._envs)
         for step in range(steps):
             if is_running:
                 self._when, action = f"at step {step}", actions.sample()
@@ -113,7 +134,7 @@ class _Comparison:
     def _both(self, in_kernel: Call, in_python: Call, is_step: bool) -> bool:
         """Make one call on each side. Says whether they can go on without a reset."""
         self._agree_on_clock_and_entropy()
-        ours = self._attempt(in_kernel)
+        ours = self._attempt(partial(self._without_exits, in_kernel, is_step))
         if isinstance(ours, EndlessLoop):
             return False  # Python would never come back
         theirs = self._attempt(in_python)
@@ -122,16 +143,36 @@ class _Comparison:
             transfer.gather(self._kernel, self._envs)
             return False
         self._has_drifted = False
+        if self._exited.any():
+            self._python.set_ended(self._kernel.ended())
         self._compare_outputs("", ours, theirs)
         for name in ("rewards", "terminations", "truncations") if is_step else ():
             self._compare_rows(name, getattr(ours, name), getattr(theirs, name))
-        if ours.final and theirs.final:
+        if ours.final and theirs.final and not self._has_exited:
             self._compare_outputs("final ", ours.final, theirs.final)
         self._compare_state()
         if self._has_drifted:
             # Rounding grows in an unstable system, so each step is judged from the same state.
             transfer.gather(self._kernel, self._envs)
         return True
+
+    def _without_exits(self, call: Call, is_step: bool) -> Batch:
+        """Code that is left to Python may do anything, so those copies sit the call out."""
+        kernel = cast(CpuKernel, self._kernel)
+        self._exited[:] = False
+        shared = kernel.program.subject.shared.values() if kernel.program.in_order else ()
+        with rewinding(shared, with_globals=bool(kernel.program.in_order)):
+            try:
+                batch = call()
+            except Stopped:
+                if site := kernel.full_container():
+                    raise site.exception(0, 0) from None
+                self._exited[[index for index, _ in kernel.stops()]] = self._has_exited = True
+                kernel.set_ended(kernel.ended() | (self._exited & (not is_step)))
+                batch = kernel.batch if is_step else kernel.batch.without_final()
+        for gate, has_exited in zip(self._gates, self._exited, strict=True):
+            gate.is_shut = has_exited
+        return batch
 
     def _agree_on_clock_and_entropy(self) -> None:
         """Both sides read one made-up clock, and take the same seeds for fresh entropy."""
@@ -178,8 +219,8 @@ class _Comparison:
         is_objects = holds_objects(ours)
         ours = ours if is_objects else to_numpy(ours)
         if is_objects or not np.array_equal(ours, theirs):
-            for index, pair in enumerate(zip(ours, theirs, strict=True)):
-                self._compare(name, index, *pair, typed=is_objects)
+            for index in np.flatnonzero(~self._exited).tolist():
+                self._compare(name, index, ours[index], theirs[index], typed=is_objects)
 
     def _compare_state(self) -> None:
         directories = [links.Instance(self._kernel.program, env) for env in self._envs.values()]

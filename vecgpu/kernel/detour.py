@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,28 +19,21 @@ from vecgpu.pool.sync import SyncEngine
 
 
 class Detour(SyncEngine):
-    """The "sync" engine over gathered instances, the first of which is copy `first`."""
+    """The "sync" engine over gathered instances."""
 
-    def __init__(
-        self, kernel: LoadedKernel, factory: EnvFactory, envs: list[Env], first: int = 0
-    ) -> None:
-        model, settings = kernel.program.env, replace(kernel.settings, num_envs=len(envs))
+    def __init__(self, kernel: LoadedKernel, factory: EnvFactory, envs: list[Env]) -> None:
+        model, settings = kernel.program.env, kernel.settings
         # Not `SyncEngine`'s: the copies' spaces were compared when they were made.
         Engine.__init__(self, settings, model.observation_space, kernel.actions.space, model)
         self._envs = envs
         self._use(new_batch(self.observation_space, settings))
-        self._episodes = Episodes(factory, envs, self.observation_space, self._batch, first)
+        self._episodes = Episodes(factory, envs, self.observation_space, self._batch)
         with kernel.device.active():
             seen = list(map(kernel.device.download, kernel.batch.observations))
         ended = kernel.ended()
         self._episodes.resume(ended, seen)
         self.ended = self._ended
-        self.ended[:] = ended[first : first + len(envs)]
-
-    def repeat_step(self, actions: list[AnyArray]) -> Batch:
-        """A step with actions that the kernel has accepted."""
-        self._begin_step(actions)
-        return self.step_wait(None)
+        self.ended[:] = ended
 
 
 def shown(kernel: LoadedKernel, batch: Batch) -> Batch:

@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack
-from functools import partial
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any, cast
 
+from vecgpu.compiler.diagnostics import OutOfCapacity
 from vecgpu.compiler.env.idle import is_idle
 from vecgpu.core.batch import AnyArray, Batch, Fields, Mask, nest
 from vecgpu.core.engine import Engine, Settings
 from vecgpu.core.lookup import Lookup
 from vecgpu.core.seeds import Seeds, seed_of, selected
-from vecgpu.errors import CompileError, FallbackWarning
 from vecgpu.factory.env_factory import Env, EnvFactory
 from vecgpu.kernel.attributes import Attributes, in_several
-from vecgpu.kernel.backend.cpu import CpuKernel
+from vecgpu.kernel.backend.cpu import CpuKernel, Stopped
 from vecgpu.kernel.detour import Detour, shown, shown_reset
+from vecgpu.kernel.exits import Exits
 from vecgpu.kernel.host import snapshots, streams, transfer
 from vecgpu.kernel.host.copies import Copies
-from vecgpu.kernel.host.info_objects import decoded, with_objects
+from vecgpu.kernel.host.info_objects import decoded
 from vecgpu.kernel.methods import Methods
 from vecgpu.kernel.recompile import Recompiler
 from vecgpu.kernel.router import Router, error_settings
@@ -37,6 +37,7 @@ from vecgpu.snapshots.envs import load_into
 from vecgpu.snapshots.header import check_identity, checked_like, identity_of
 from vecgpu.snapshots.named import Named
 from vecgpu.snapshots.pickled import Pickles
+from vecgpu.snapshots.shared import Shared
 
 _LARGEST_SEED = 2**63 - 1
 
@@ -57,6 +58,7 @@ class KernelEngine(Engine):
         self.is_on_device = settings.placement.gpu is not None
         self.recompiler = self.recompiler_class(copies, settings, has_opted_in)
         self.router = Router(factory, copies, self.recompiler, may_leave=not has_opted_in)
+        self.exits = Exits(factory, self.recompiler, self.router, self._as_kernel_gives)
         self._attributes = Attributes(copies, self.recompiler, self.router)
         self._methods = Methods(copies, self.recompiler, self.router, self._attributes)
         self._spaces = transfer.SingleSpaces(self.recompiler.kernel, copies.instance(0))
@@ -72,11 +74,15 @@ class KernelEngine(Engine):
         if detour := self._routed(at_reset=True, replaces_all=mask is None):
             self.router.share([options])
             batch = self._by_detour(detour, Detour.reset, seeds, mask, options)
+        elif self.recompiler.kernel.program.resets_in_python:
+            batch = self._reset_in_python(seeds, mask, options)
         elif is_small and (options is None or self.recompiler.take_options(options)):
             batch = self._reset_in_kernel(seeds, mask, options)
         else:
             batch = self._reset_in_python(seeds, mask, options)
         self.is_ready = self.recompiler.is_running = True
+        if self.recompiler.kernel.program.is_provisional:
+            self.router.settle()
         if seed_of(seeds, 0) is not None and (mask is None or mask[0]):
             self._spaces.seed(self.recompiler.kernel, self.router.envs.get(0))
         return batch
@@ -88,18 +94,23 @@ class KernelEngine(Engine):
             return self._by_detour(detour, Detour.step, actions)
         if recompiler.reads_clocks:
             recompiler.kernel.read_clocks()
-        if (reports_objects := recompiler.reports_objects) and self.is_on_device:
+        if (adds_infos := recompiler.adds_infos) and self.is_on_device:
             self.synchronize()  # the host reads them, so refuse a capture before the launch
         try:
             batch = recompiler.kernel.step(actions)
-        except BaseException as error:
+        except (Stopped, OutOfCapacity) as error:
+            self.is_ready, stop = False, error.with_traceback(None)
+        except BaseException:
             self.is_ready = not recompiler.kernel.is_faulted
-            if not self.router.can_take_back(error):
-                raise
-            fault = error
+            raise
         else:
-            return self._with_objects(batch) if reports_objects else batch
-        return self._step_again(fault)
+            return self._with_infos(batch) if adds_infos else batch
+        kernel = cast(CpuKernel, recompiler.kernel)
+        if self._has_made_room(stop):
+            return self.step(nest(self.action_space, iter(kernel.latest_actions)))
+        batch = self.exits.finish_step()
+        self.is_ready = True
+        return batch
 
     def synchronize(self) -> None:
         try:
@@ -117,7 +128,7 @@ class KernelEngine(Engine):
 
     def info_fields(self) -> Fields:
         detour, fields = self.router.detour, decoded(self.recompiler.kernel.batch.info)
-        return fields | detour.info_fields() if detour else fields
+        return fields | self.exits.rows.wider_fields() | (detour.info_fields() if detour else {})
 
     def instances(self) -> list[Env]:
         detour = self.router.detour
@@ -170,7 +181,7 @@ class KernelEngine(Engine):
         with self.active():
             seen = list(map(kernel.device.download, kernel.batch.observations))
         found = {"is_running": recompiler.is_running, "ended": kernel.ended(), "observations": seen}
-        is_in_kernel = not self.router.envs
+        is_in_kernel = not (self.router.envs or self._has_exits)
         if is_in_kernel and (named := snapshots.read_named(kernel, copies, recompiler.as_made)):
             return found | named | {"env": identity_of(copies.distinct[0])}
         pickles = Pickles(self._factory)
@@ -186,7 +197,7 @@ class KernelEngine(Engine):
         named = None if "pickles" in snapshot else Named(snapshot)
         if named:
             check_identity(named.identity, copies.distinct[0])
-        direct = None if router.envs else named
+        direct = None if router.envs or self._has_exits else named
         if not (direct and snapshots.write_named(kernel, copies, direct, recompiler.as_made)):
             with ExitStack() as undo:
                 undo.callback(setattr, recompiler, "is_running", recompiler.is_running)
@@ -217,15 +228,20 @@ class KernelEngine(Engine):
                 router.collect(())
                 close_each(router.take(range(copies.num_envs)).values())
 
+    @property
+    def _has_exits(self) -> bool:
+        """If so, Python may have changed things that the kernel knows nothing of."""
+        return bool(self.recompiler.kernel.program.exits or self.exits.tally)
+
     def _routed(self, at_reset: bool, replaces_all: bool = True) -> Detour | None:
         try:
             return self.router.route(at_reset, replaces_all)
         finally:
             self.is_ready &= not self.recompiler.kernel.is_faulted
 
-    def _with_objects(self, batch: Batch) -> Batch:
+    def _with_infos(self, batch: Batch) -> Batch:
         with self.active():
-            return with_objects(batch)
+            return self.exits.rows.widened(batch)
 
     def _settle(self) -> None:
         self.synchronize()
@@ -247,43 +263,38 @@ class KernelEngine(Engine):
     def _as_kernel_gives(self, batch: Batch) -> Batch:
         return batch
 
-    def _step_again(self, fault: BaseException) -> Batch:
-        kernel = cast(CpuKernel, self.recompiler.kernel)
-        actions = kernel.journal.actions()
-
-        def in_python(detour: Detour, rows: slice = slice(None)) -> Batch:
-            return detour.repeat_step([leaf[rows] for leaf in actions])
-
-        if detour := self._recover(fault, partial(kernel.repeat_step, actions), in_python):
-            return self._by_detour(detour, in_python)
-        return self.step(nest(self.action_space, iter(actions)))
+    def _has_made_room(self, stop: BaseException) -> bool:
+        """If a container was full, take the call back and enlarge it, ready for another try."""
+        kernel = self.recompiler.kernel
+        if not isinstance(kernel, CpuKernel):
+            raise stop
+        if isinstance(stop, OutOfCapacity):
+            name = stop.attribute
+        elif not kernel.program.in_order and (site := kernel.full_container()):
+            name = site.attribute
+        else:
+            return False
+        kernel.take_back()
+        self.is_ready = self.recompiler.is_running
+        self.router.enlarge(name)
+        return True
 
     def _reset_in_kernel(self, seeds: Seeds, mask: Mask | None, options: Any) -> Batch:
         kernel, self.is_ready = self.recompiler.kernel, False
         stream = streams.first_stream(kernel.program, seeds)
         kernel.read_clocks()
-        reset = partial(kernel.reset, seeds, mask, options is not None, stream)
         try:
-            batch = reset()
-        except BaseException as error:
-            if not self.router.can_take_back(error):
-                raise
-            fault = error
+            batch = kernel.reset(seeds, mask, options is not None, stream)
+        except (Stopped, OutOfCapacity) as error:
+            stop = error.with_traceback(None)
         else:
-            return self._with_objects(batch) if self.recompiler.reports_objects else batch
+            return self._with_infos(batch) if self.recompiler.adds_infos else batch
         self.router.share([options])
-        if detour := self._recover(fault, reset, lambda x, _: x.reset(seeds, mask, options)):
+        if not self._has_made_room(stop):
+            return self.exits.finish_reset(seeds, mask, options)
+        if detour := self.router.detour:
             return self._by_detour(detour, Detour.reset, seeds, mask, options)
         return self._reset_in_kernel(seeds, mask, options)
-
-    def _recover(self, fault: BaseException, *ways: Any) -> Detour | None:
-        try:
-            detour = self.router.recover(fault, *ways)
-        except (CompileError, FallbackWarning):  # and then nothing has moved
-            self.is_ready = self.recompiler.is_running
-            raise
-        self.is_ready = self.recompiler.is_running
-        return detour
 
     def _reset_in_python(self, seeds: Seeds, mask: Mask | None, options: Any) -> Batch:
         """Only the chosen copies leave the kernel, and only for this call."""
@@ -293,7 +304,8 @@ class KernelEngine(Engine):
             self.observation_space, new_batch(self.observation_space, self.settings)
         )
         self.router.share([options])
-        with self.router.in_python(indices) as instances:
+        shared = self._factory.once(Shared) if self._has_exits else nullcontext()
+        with self.router.in_python(indices) as instances, shared:
             self.is_ready &= not self.router.may_leave
             wrapped = (
                 (i, streams.OwnStream(env, program, seed_of(stream, i)))

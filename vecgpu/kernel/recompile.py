@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import itertools
 import secrets
+from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -39,10 +40,14 @@ from vecgpu.kernel.compare import COPIES, first_difference
 from vecgpu.kernel.host import links, trace_cache, transfer
 from vecgpu.kernel.host.constants import Constants
 from vecgpu.kernel.host.copies import Copies, time_limits_in, unsupported
+from vecgpu.kernel.host.crossing import Crossing
 
 _LARGEST_PARAMETER = 1024
 # A GPU thread has little memory for its temporaries.
 _CAPACITY_ON_GPU = 128
+# After this many kernels for the sake of one attribute, its new types stay in Python.
+_MOST_WIDENINGS = 2
+_TOO_LARGE = "holds an integer that is too large for a kernel"
 _TRIAL_STEPS = 24
 _TRIAL_TIME_LIMIT = 9
 # Fewer copies than this are reset in Python within milliseconds, which beats compiling again.
@@ -64,6 +69,12 @@ class Recompiler:
         self._is_on_cpu = settings.placement.gpu is None
         copies.reads_in_place = self._is_on_cpu and settings.precision != "float32"
         self.is_running = False
+        # Whether the host has something to add to the kernel's infos.
+        self.adds_infos = False
+        self._crossing: Crossing | None = None
+        # How often Python code has made each attribute outdate the kernel.
+        self._changes = Counter[str]()
+        self._in_python: dict[str, Unsupported] = {}
         # The instances that Python code has just run on, while they are taken in.
         self._current: transfer.Instances = {}
         self._options: dict[str, Any] = {}
@@ -81,13 +92,34 @@ class Recompiler:
         self.kernel.set_time_limit(limit)
         self.kernel.store.write(episodes, list(copies.own))
 
+    @property
+    def takes_exits(self) -> bool:
+        return self._is_on_cpu and not self._has_opted_in
+
+    @property
+    def crossing(self) -> Crossing | None:
+        """The cheap way to Python and back, where there is one."""
+        if not self.is_running or not self._has_crossing:
+            return None
+        self._crossing = self._crossing or Crossing(self.kernel, self._constants)
+        return self._crossing
+
+    def is_outdated(self) -> bool:
+        return bool(self.step_guards.changed())
+
+    def refresh_in_place(self) -> bool:
+        """`refresh`, in the middle of a call, where there can be no new kernel."""
+        return links.outdated(self.kernel) is None and self._refresh([self.step_guards], False)
+
     def refresh(self, at_reset: bool) -> None:
         """Take in the caller's changes to values that the kernel has guards on."""
         self._follow_held_objects()
-        lists = [self.step_guards, *([self._reset_guards] if at_reset else [])]
+        self._refresh([self.step_guards, *([self._reset_guards] if at_reset else [])], True)
+
+    def _refresh(self, lists: list[GuardList], may_compile: bool) -> bool:
         changed = [x for guards in lists if not guards.look_unchanged() for x in guards.changed()]
         if not changed:
-            return
+            return True
         program = self.kernel.program
         known = {guard.identity: name for name, guard in program.parameters.items()}
         # A number that has changed becomes state, so that it can change again without compiling.
@@ -101,13 +133,15 @@ class Recompiler:
             gone = {guard.identity for guard in changed}
             kept = {name: x for name, x in program.parameters.items() if x.identity not in gone}
             promoted = kept | {names[key]: guard for key, guard in numbers.items()}
-            self._install(self._build_either((types, promoted), (program.types, kept)))
-            return
+            if may_compile:
+                self._install(self._build_either((types, promoted), (program.types, kept)))
+            return may_compile
         for key, guard in numbers.items():
             self.kernel.store.write_values(names[key], [guard.current()])
             guard.value = guard.current()
         for guards in lists:
             guards.index()
+        return True
 
     def take_options(self, options: Any) -> bool:
         """Hand options to the kernel, if it can take them. New numbers need no compiling."""
@@ -137,33 +171,16 @@ class Recompiler:
         copies, envs = self._copies, list(instances.values())
         copies.check_generators(envs)
         limit, episodes = copies.time_limit(), transfer.episode_rows(envs)
-        kernel, program = self.kernel, self.kernel.program
-        names, known, heap = kernel.store.attributes, program.owned_objects, program.types.heap
-        aliases = [
-            links.unforeseen(program, env, copies.aliases(env, names, known, heap), self.is_running)
-            for env in envs
-        ]
-        directories = [links.Instance(program, env) for env in envs]
-        types, is_outdated = program.types.copy(), False
-        for name in names:
-            values = [own.get(name) for own in directories]
-            aliased = {family for own in aliases for family in own[name]}
-            is_outdated |= types.admit(name, values, self.is_running, aliased)
-        changed = self._constants.changed(envs)
-        if is_outdated or changed:
-            # Numbers that have changed once may well change again, so they become state.
-            promoted = types.copy()
-            for name in changed:
-                values = copies.values(name, known, heap)
-                if all(map(_is_small, values)) and not copies.has_alias(name, known, heap):
-                    promoted.admit(name, values, self.is_running, False)
-            self._current = instances
+        self._current = instances
+        try:
+            kernel = self._kernel_for(envs)
             try:
-                attempts = (promoted, program.parameters), (types, program.parameters)
-                kernel = self._build_either(*attempts)
-            finally:
-                self._current = {}
-        rows = transfer.rows_of(kernel, envs, kernel.store.attributes)
+                rows = transfer.rows_of(kernel, envs, kernel.store.attributes)
+            except OverflowError:
+                kernel = self._keeping_large_numbers(kernel, envs)
+                rows = transfer.rows_of(kernel, envs, kernel.store.attributes)
+        finally:
+            self._current = {}
         if kernel is not self.kernel:
             self._install(kernel)
         kernel.store.write(rows | episodes, list(instances))
@@ -171,10 +188,56 @@ class Recompiler:
         links.forget_unused(kernel)
         self._renew_guards()
 
-    def enlarge(self, error: OutOfCapacity) -> None:
+    def _kernel_for(self, envs: list[Env]) -> LoadedKernel:
+        """The present one, if it was compiled for what these instances hold."""
+        copies, program = self._copies, self.kernel.program
+        if program.is_provisional and self.is_running:
+            request = self._request(StateTypes(), program.parameters, None)
+            return self._loaded(self._compile_afresh(request), self.kernel, None)
+        names, known, heap = self.kernel.store.attributes, program.owned_objects, program.types.heap
+        aliases = [
+            links.unforeseen(program, env, copies.aliases(env, names, known, heap), self.is_running)
+            for env in envs
+        ]
+        directories = [links.Instance(program, env) for env in envs]
+        types, widened = program.types.copy(), []
+        for name in names:
+            values = [own.get(name) for own in directories]
+            aliased = {family for own in aliases for family in own[name]}
+            widened += [name] * types.admit(name, values, self.is_running, aliased)
+        changed = self._constants.changed(envs)
+        if not (widened or changed):
+            return self.kernel
+        # What an exit does, it does again and again.
+        self._changes.update([*widened, *changed] if program.exits else ())
+        for name in (x for x in widened if self._changes[x] > _MOST_WIDENINGS):
+            self._leave_in_python(name, "keeps taking new kinds of value")
+        # Numbers that have changed once may well change again, so they become state.
+        promoted = types.copy()
+        for name in changed:
+            values, aliased = copies.values(name, known, heap), copies.has_alias(name, known, heap)
+            if (all(map(_is_small, values)) and not aliased) or self._changes[name] > 1:
+                promoted.admit(name, values, self.is_running, aliased)
+        return self._build_either((promoted, program.parameters), (types, program.parameters))
+
+    def _leave_in_python(self, name: str, why: str) -> None:
+        """From the next kernel on, the values that do not fit its columns stay in the instances."""
+        self._in_python.setdefault(name, Unsupported(f"`self.{name}` {why}"))
+
+    def _keeping_large_numbers(self, kernel: LoadedKernel, envs: list[Env]) -> LoadedKernel:
+        program = kernel.program
+        directories = (links.Instance(program, env) for env in envs if self.takes_exits)
+        for own, name in itertools.product(directories, kernel.store.attributes):
+            if not links.can_pack(program, name, own.get(name)):
+                self._leave_in_python(name, _TOO_LARGE)
+        if self._in_python.keys() <= program.in_python.keys():
+            return kernel
+        return self._build(program.types, program.parameters, self.kernel)
+
+    def enlarge(self, name: str) -> None:
         """Give more capacity to the container that has run out."""
         program = self.kernel.program
-        types = program.types.with_more_capacity(error.attribute)
+        types = program.types.with_more_capacity(name)
         kernel = self._build(types, program.parameters, self.kernel, program.takes_empty_options)
         self._install(kernel)
 
@@ -223,7 +286,9 @@ class Recompiler:
 
     def _build_either(self, preferred: _Attempt, fallback: _Attempt) -> LoadedKernel:
         with suppress(CompileError):
-            return self._build(*preferred, self.kernel)
+            kernel = self._build(*preferred, self.kernel)
+            if len(kernel.program.exits) <= len(self.kernel.program.exits) or self._changes:
+                return kernel
         return self._build(*fallback, self.kernel)
 
     @progress.stage("building")
@@ -269,7 +334,11 @@ class Recompiler:
         self, types: StateTypes, parameters: dict[str, Guard], earlier: Program | None
     ) -> Request:
         request = Request(self._copies, self._has_opted_in, types, self.is_running, parameters)
-        request.owned_objects = earlier.owned_objects if earlier else None
+        request.takes_exits, request.in_python = self.takes_exits, dict(self._in_python)
+        if earlier:
+            request.owned_objects = earlier.owned_objects
+            request.in_python |= earlier.in_python
+            request.only_in_python = earlier.only_in_python
         if earlier and self.is_running:
             request.methods = tuple(method.lookup for method in earlier.methods)
         return request
@@ -315,13 +384,15 @@ class Recompiler:
         self._renew_guards()
         self._reset_guards = GuardList(program.reset_guards)
         self._constants = Constants(program, self._copies)
-        self.reports_objects = any(isinstance(path[-1], Pattern) for path in program.info)
+        self.adds_infos |= any(isinstance(path[-1], Pattern) for path in program.info)
+        can_cross = self._is_on_cpu and not (self._has_opted_in or program.is_provisional)
+        self._crossing, self._has_crossing = None, can_cross and Crossing.suits(kernel)
         self.reads_clocks = bool(program.clocks)
 
     def _try_out(self, kernel: LoadedKernel) -> None:
         """End a first compile with a short run against the Python class."""
         key = cache.key_for("tried", kernel.source.text)
-        if cache.find(key):
+        if kernel.program.is_provisional or cache.find(key):
             return
         # In float32 a threshold may well fall on the other side, and that would prove nothing.
         precision = self._settings.precision.replace("float32", "float64")
@@ -340,6 +411,7 @@ class Recompiler:
     ) -> str | None:
         """The first difference between a program and clones of the copies, if there is one."""
         is_same_step = settings.autoreset_mode is AutoresetMode.SAME_STEP
+        is_same_step &= not program.exits
         mode = AutoresetMode.SAME_STEP if is_same_step else AutoresetMode.NEXT_STEP
         small = replace(settings, num_envs=count, autoreset_mode=mode, copy=False)
         kernel, envs = _new_kernel(program, small), self._copies.sample(count)

@@ -6,13 +6,12 @@ import gc
 import warnings
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
-from typing import cast
+from itertools import chain
 
 import numpy as np
 from gymnasium import Space
 from numpy._core._ufunc_config import _extobj_contextvar  # type: ignore[attr-defined]
 
-from vecgpu.compiler.diagnostics import OutOfCapacity
 from vecgpu.compiler.env import layout
 from vecgpu.core.limits import check_host_memory
 from vecgpu.errors import CompileError, FallbackWarning, is_kernels_failure, reason_for
@@ -20,11 +19,11 @@ from vecgpu.factory.env_factory import LEAST_INSTANCE_BYTES, Env, EnvFactory
 from vecgpu.factory.layers import layers
 from vecgpu.introspect import owned
 from vecgpu.introspect.references import outside_references, reached_from
-from vecgpu.kernel.backend.cpu import CpuKernel
 from vecgpu.kernel.backend.store import HostRows
 from vecgpu.kernel.detour import Detour
 from vecgpu.kernel.host import links, transfer
 from vecgpu.kernel.host.copies import Copies
+from vecgpu.kernel.host.crossing import Visit
 from vecgpu.kernel.host.write_backs import WriteBack
 from vecgpu.kernel.recompile import Recompiler
 
@@ -57,6 +56,8 @@ class Router:
         # Attributes to write back, by name. They spare a large batch an instance for each copy.
         self.pending: dict[str, WriteBack] = {}
         self._usual_references: dict[int, int] = {}
+        # For the copies that can cross cheaply. One for an earlier kernel is only kept alive.
+        self._visits: dict[int, Visit] = {}
         # What `_publish` left in the columns that the caller has views of, and for which copies.
         self._published: tuple[HostRows, list[int]] = {}, []
         self.detour: Detour | None = None
@@ -77,7 +78,7 @@ class Router:
             return self.detour
         self._patience, self.detour = self._patience if self.detour else 0, None
         if self.may_leave and not {"ignore", "warn", "print"}.issuperset(np.geterr().values()):
-            self._leave(_RAISES)
+            self.leave(_RAISES)
         elif at_reset or self.envs or self.pending:
             self.settle(recompiler.kernel.program.replaced if replaces_all else ())
         if not self.detour and (at_reset or not recompiler.step_guards.look_unchanged()):
@@ -92,10 +93,12 @@ class Router:
         self._recompiler.kernel.synchronize()
         self._follow_views()
         self.collect(about_to_replace if self.may_leave else [*self.pending])
+        for index in () if self.detour or self._published[0] else [*self.envs]:
+            self._put_cheaply(index)
         if self.detour or not self.envs:
             return
         if self.may_leave and self._is_held_after_sweep():
-            self._leave(_HELD)
+            self.leave(_HELD)
         else:
             self._give_back()
 
@@ -154,36 +157,24 @@ class Router:
             raise
         self.update_views()
 
-    def can_take_back(self, error: BaseException) -> bool:
-        kernel = self._recompiler.kernel
-        is_wanted = self.may_leave or isinstance(error, OutOfCapacity)
-        return kernel.is_faulted and kernel.keeps_journal and is_wanted
+    def visit(self, index: int, call: Callable[[int, Env], object]) -> None:
+        """Run Python on one copy. Unless it can go back at once, it is in `envs` afterwards."""
+        if not self._take_cheaply(index):
+            self.take([index])
+        call(index, self.envs[index])
+        if not self._put_cheaply(index):
+            self.usual = None
 
-    def recover(
-        self,
-        fault: BaseException,
-        in_kernel: Callable[[], object],
-        in_python: Callable[[Detour, slice], object],
-    ) -> Detour | None:
-        """Take back a failed call. Raises the env's own error, or says where to call again."""
-        kernel = cast(CpuKernel, self._recompiler.kernel)
-        site, index = kernel.last_fault
-        kernel.take_back()
-        if isinstance(fault, OutOfCapacity):
-            with self._leaving_on_failure():
-                self._recompiler.enlarge(fault)
-            return self.detour
-        if site.is_certain:
-            with self.in_python([index]):
-                try:
-                    in_python(self.new_detour(range(index, index + 1)), slice(index, index + 1))
-                except Exception:
-                    # As in a loop, the copies before this one move, and those after it do not.
-                    with kernel.only_first(index):
-                        in_kernel()
-                    raise
-                self._release()  # Python's rounding has let it pass
-        return self._leave(f"The kernel stopped where Python may go on: {fault}", for_good=True)
+    def give_back_after_error(self) -> None:
+        """A traceback holds the env too, and a notebook keeps the last one."""
+        self.usual = None
+        if self.envs:
+            self._give_back()
+
+    def enlarge(self, name: str) -> None:
+        """Give an attribute's containers more capacity, or temporary ones if there is no name."""
+        with self._leaving_on_failure():
+            self._recompiler.enlarge(name)
 
     def _is_held_after_sweep(self) -> bool:
         program = self._recompiler.kernel.program
@@ -217,9 +208,9 @@ class Router:
                 self._recompiler.restore_constants(self._copies.distinct)
             if not (self.may_leave and is_kernels_failure(error)):
                 raise
-            self._leave(reason_for(error), for_good=True)
+            self.leave(reason_for(error), for_good=True)
 
-    def _leave(self, reason: str, for_good: bool = False) -> Detour:
+    def leave(self, reason: str, for_good: bool = False) -> Detour:
         """Run every copy as Python from now on, until `route` finds that it need not."""
         kernel, self.usual = self._recompiler.kernel, None
         kernel.synchronize()
@@ -236,10 +227,9 @@ class Router:
             warnings.warn(f'Going on in "sync" mode. {reason}', FallbackWarning, stacklevel=1)
         return detour
 
-    def new_detour(self, copies: range | None = None) -> Detour:
-        copies = copies or range(self._copies.num_envs)
-        envs = list(self.take(copies).values())
-        return Detour(self._recompiler.kernel, self._factory, envs, copies.start)
+    def new_detour(self) -> Detour:
+        envs = list(self.take(range(self._copies.num_envs)).values())
+        return Detour(self._recompiler.kernel, self._factory, envs)
 
     @property
     def has_all(self) -> bool:
@@ -249,11 +239,40 @@ class Router:
         """Up-to-date instances. Until `_release`, they have the state and the kernel does not."""
         check_host_memory(len(indices), LEAST_INSTANCE_BYTES)
         self._follow_views()
-        if new := {i: self._copies.instance(i) for i in indices if i not in self.envs}:
-            transfer.gather(self._recompiler.kernel, new, self._recompiler.is_running)
-            self._usual_references |= outside_references([new], self._copies.shared)
-            self.envs |= new
+        if new := [i for i in indices if i not in self.envs and not self._take_cheaply(i)]:
+            self._gather(new)
+            for visit in filter(None, map(self._visits.get, new)):
+                visit.crossing.learn(visit)
         return {index: self.envs[index] for index in indices}
+
+    def _gather(self, indices: list[int]) -> None:
+        new, crossing = {i: self._copies.instance(i) for i in indices}, self._recompiler.crossing
+        transfer.gather(self._recompiler.kernel, new, self._recompiler.is_running)
+        outside: dict[int, int] = {}
+        for index in indices:
+            self._visits.pop(index, None)
+            if crossing and (visit := crossing.meet(new[index], outside)):
+                self._visits[index] = visit
+        outside |= outside_references([new], self._copies.shared)
+        self._usual_references |= outside
+        self.envs |= new
+
+    def _current_visit(self, index: int) -> Visit | None:
+        visit = self._visits.get(index)
+        return visit if visit and visit.crossing is self._recompiler.crossing else None
+
+    def _take_cheaply(self, index: int) -> bool:
+        visit = self._current_visit(index)
+        if visit and index not in self.envs and visit.crossing.take(index, visit):
+            self.envs[index] = visit.env
+        return index in self.envs
+
+    def _put_cheaply(self, index: int) -> bool:
+        visit = self._current_visit(index)
+        if visit and visit.crossing.put(index, visit):
+            del self.envs[index]
+            self._usual_references = self._usual_references if self.envs else {}
+        return index not in self.envs
 
     def _publish(self) -> None:
         """Write the instances to the kernel's columns. If that raises, those are unchanged."""
@@ -282,6 +301,8 @@ class Router:
                     own.put(name, value)
 
     def _release(self) -> None:
+        for index in self.envs:
+            self._visits.pop(index, None)
         self.envs, self._usual_references, self._published = {}, {}, ({}, [])
 
     def _is_held(self, *ours: dict[int, Env]) -> bool:
@@ -290,7 +311,10 @@ class Router:
         `ours` are other containers of them that vecgpu still has.
         """
         counts = outside_references([self.envs, *ours], self._copies.shared).items()
-        held = {key for key, count in counts if count > self._usual_references.get(key, 0)}
+        visits = filter(None, map(self._visits.get, self.envs))
+        earlier = {id(visit.outside): visit.outside for visit in visits}.values()
+        usual = dict(chain(*(x.items() for x in (*earlier, self._usual_references))))
+        held = {key for key, count in counts if count > usual.get(key, 0)}
         if not held:
             return False
         program, envs = self._recompiler.kernel.program, self.envs.values()

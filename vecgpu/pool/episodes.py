@@ -43,12 +43,12 @@ class Episodes:
         for env in envs:
             translate_for_wrappers(env)
         self._factory, self._envs = factory, envs
-        self._shared = factory.once(Shared)
-        self._action_space = envs[0].action_space
+        self.shared = factory.once(Shared)
+        self._action_space: Any = envs[0].action_space if envs else None
         self._batch = batch
         self._first = first
         self._placement = placement
-        self._ended = [False] * len(envs)
+        self._ended = [False] * len(batch.rewards)
         self._current = Recorder(observation_space, batch, placement)
         self._final = batch.final and Recorder(observation_space, batch, placement, batch.final)
         self._has_finals = False
@@ -57,7 +57,7 @@ class Episodes:
         """`seeds` and `mask` are the whole vector env's."""
         self._current.infos.clear()
         chosen = [(i, env) for i, env in self._indexed() if mask is None or mask[i]]
-        with self._shared:
+        with self.shared:
             reset_each(self._current, chosen, seeds, options, self._first)
         for index, _ in chosen:
             self._ended[index - self._first] = False
@@ -72,19 +72,35 @@ class Episodes:
             batch.gpu_rows.pop(id(batch.rewards), None)
         batch.terminations.fill(False)
         batch.truncations.fill(False)
-        with self._shared:
-            batch.rewards[:] = self._step_each(
-                per_copy(self._action_space, actions, len(self._envs))
-            )
+        with self.shared:
+            each = per_copy(self._action_space, actions, len(self._envs))
+            batch.rewards[:] = self._step_each(enumerate(zip(self._envs, each, strict=True)))
+
+    def clear_rows(self, rows: list[int]) -> None:
+        """Before `step_one` and `reset_one`, which are for envs that come and go."""
+        self._batch.terminations.fill(False)
+        self._batch.truncations.fill(False)
+        self._current.infos.clear()
+        if self._final:
+            self._final.clear(rows)
+
+    def step_one(self, row: int, env: Env, action: Any, has_ended: bool) -> bool:
+        """Says whether the copy then awaits a reset."""
+        self._ended[row] = has_ended
+        (self._batch.rewards[row],) = self._step_each([(row, (env, action))])
+        return self._ended[row]
+
+    def reset_one(self, row: int, env: Env, seeds: Seeds, options: Any) -> None:
+        reset_each(self._current, [(row, env)], seeds, options)
 
     def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-        with self._shared:
+        with self.shared:
             return call_each(self._indexed(), name, args, kwargs)
 
     def apply(self, function: Callable[[int, Any], Any], indices: list[int]) -> tuple[Any, ...]:
         """`indices` may include other copies than these."""
         own = filter(range(self._first, self._first + len(self._envs)).__contains__, indices)
-        with self._shared:
+        with self.shared:
             return for_each(((index, self._envs[index - self._first]) for index in own), function)
 
     def set_attr(self, name: str, values: list[Any]) -> None:
@@ -92,7 +108,7 @@ class Episodes:
         for_each(
             self._indexed(), lambda i, env: env.set_wrapper_attr(name, values[i - self._first])
         )
-        self._shared.give(name, values)
+        self.shared.give(name, values)
 
     def pickles(self) -> list[Any]:
         return Pickles(self._factory).dump(dict(self._indexed()))
@@ -117,14 +133,14 @@ class Episodes:
     def _indexed(self) -> Iterable[tuple[int, Env]]:
         return enumerate(self._envs, self._first)
 
-    def _step_each(self, actions: Iterable[Any]) -> list[Any]:
+    def _step_each(self, calls: Iterable[tuple[int, tuple[Env, Any]]]) -> list[Any]:
         """The rewards. A cheap env takes a few microseconds, so the usual case makes no calls."""
         record, ended, ndarray = self._current.record, self._ended, np.ndarray
         rows, shape, dtype = self._current.usual_observation
         rewards: list[Any] = []
         row = 0
         try:
-            for row, (env, action) in enumerate(zip(self._envs, actions, strict=True)):
+            for row, (env, action) in calls:
                 if ended[row]:
                     record(row, *reset_result(env.reset(), env))
                     ended[row] = False
@@ -137,7 +153,7 @@ class Episodes:
                 rewards.append(reward if type(reward) is float else self._plain_reward(row, reward))
                 if terminated is not False or truncated is not False:
                     seen, info = self._conclude(
-                        row, as_flag(terminated), as_flag(truncated), seen, info
+                        row, env, as_flag(terminated), as_flag(truncated), seen, info
                     )
                 is_usual = type(seen) is ndarray and seen.dtype == dtype and seen.shape == shape
                 if is_usual and type(info) is dict and not info:
@@ -149,7 +165,9 @@ class Episodes:
             raise
         return rewards
 
-    def _conclude(self, row: int, terminated: bool, truncated: bool, *last: Any) -> tuple[Any, ...]:
+    def _conclude(
+        self, row: int, env: Env, terminated: bool, truncated: bool, *last: Any
+    ) -> tuple[Any, ...]:
         """Note the end of an episode, if it is one. Returns the observation and info to show."""
         if not (terminated or truncated):
             return last
@@ -159,7 +177,7 @@ class Episodes:
             return last
         self._has_finals = True
         self._final.record(row, *last)
-        return reset_result(self._envs[row].reset(), self._envs[row])
+        return reset_result(env.reset(), env)
 
     def _plain_reward(self, row: int, reward: Any) -> Any:
         if type(reward) in _PLAIN_NUMBERS:

@@ -75,6 +75,17 @@ class InfoTable:
             self.fields[path].mask[:] = mask
             old[mask] = values[mask]
 
+    def take(self, rows: np.ndarray[Any, Any], fields: Fields) -> None:
+        """Fill some blank rows from the same ones of another table."""
+        if not all(_fits(field.values, self.fields.get(path)) for path, field in fields.items()):
+            for index in rows.tolist():
+                self.record(index, value_at(fields, (), index))
+            return
+        for path, field in fields.items():
+            for target, source in zip(self.fields[path], field, strict=True):
+                if target is not None and source is not None:
+                    target[rows] = source[rows]
+
     def merge(self, rows: slice, fields: Fields) -> None:
         """Take the columns of a table that holds some of the rows."""
         if not all(_fits(field.values, self.fields.get(path)) for path, field in fields.items()):

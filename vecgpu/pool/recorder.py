@@ -56,9 +56,9 @@ class Recorder:
         if info is not None and (type(info) is not dict or info):
             self.infos.record(index, info)
 
-    def clear(self) -> None:
+    def clear(self, chosen: list[int] | slice = slice(None)) -> None:
         for rows in self.observations:
-            rows.fill(None if rows.dtype.hasobject else 0)
+            rows[chosen] = None if rows.dtype.hasobject else 0
             self._gpu_rows.pop(id(rows), None)
         self.infos.clear()
 

@@ -42,6 +42,10 @@ class SyncEngine(LoopEngine):
     def _load(self, snapshot: Mapping[str, Any]) -> None:
         self._episodes.load(snapshot, is_trial=False)
 
+    def set_ended(self, ended: Mask) -> None:
+        self._ended[:] = ended
+        self._episodes.resume(ended, self._batch.observations)
+
     def instances(self) -> list[Env]:
         return list(self._envs)
 

@@ -10,50 +10,99 @@ from dataclasses import replace
 import numpy as np
 
 from vecgpu.compiler import diagnostics, library
-from vecgpu.compiler.diagnostics import NotConstant, TooLarge, Unsupported, UnsupportedAlias
+from vecgpu.compiler.diagnostics import (
+    AlwaysExits,
+    NotConstant,
+    TooLarge,
+    Unsupported,
+    UnsupportedAlias,
+)
 from vecgpu.compiler.env.passes import Passes
-from vecgpu.compiler.env.program import Program, Rearranged, Request
+from vecgpu.compiler.env.program import Program, Rearranged, Request, exits_in
 from vecgpu.compiler.tracing.captures import BecomesState
 from vecgpu.compiler.values import survey
 from vecgpu.compiler.values.heap import BecomesReferenced
 from vecgpu.errors import CompileError
+from vecgpu.introspect import owned
 
 _FRAMES = 3000
+_MOST_LATE_EXITS = 8
 
 library.load()
 
 
 def compile_env(request: Request) -> Program:
+    first = None
     try:
-        return _compile(request)
+        first = _compile(request)
+        if request.needs_options or not exits_in(first.reset, first.faults):
+            return first
     except Unsupported as unsupported:
-        # The cause may be in code that only options reach, and that can run as Python.
         if request.needs_options:
             raise _error(request, [unsupported]) from None
+        if isinstance(unsupported, AlwaysExits):
+            raise _failure(replace(request, takes_empty_options=False), unsupported) from None
+    # The cause may be in code that only options reach, and that can run as Python.
     request = replace(request, takes_empty_options=False)
+    if first and first.resets_in_python:
+        return first
     try:
-        return _compile(request)
+        second = _compile(request)
     except Unsupported as unsupported:
-        problems = survey.complete(unsupported, lambda x: _compile(replace(request, skips=x)))
-        raise _error(request, problems) from unsupported.__cause__
+        if first:
+            return first
+        raise _failure(request, unsupported) from unsupported.__cause__
+    return first if first and len(first.exits) <= len(second.exits) else second
 
 
 def _compile(request: Request) -> Program:
     """What makes more code, or less general code, is tried only once it may help."""
-    try:
-        return _find_state(request)
-    except UnsupportedAlias as unsupported:
-        if request.keeps_objects:
-            raise
+    state = dict.fromkeys(map(str, request.types.stored.inferred_types))
+    alias: UnsupportedAlias | None = None
+    while True:
+        state |= dict.fromkeys(request.in_python)
         try:
-            return _compile(replace(request, keeps_objects=True))
-        except Unsupported:
-            raise unsupported from None
-    except NotConstant:
-        # What is not known at compile time may be, once integers that never change are pinned.
-        if request.pins:
-            raise
-    return _compile(replace(request, pins=True))
+            return _find_state(request, state)
+        except Unsupported as unsupported:
+            if isinstance(unsupported, UnsupportedAlias) and not request.keeps_objects:
+                request, alias = replace(request, keeps_objects=True), unsupported
+            elif isinstance(unsupported, NotConstant) and not request.pins:
+                # What is not known at compile time may be, once steady integers are pinned.
+                request = replace(request, pins=True)
+            elif request.takes_exits and (lenient := _leaving_more(request, unsupported)):
+                request = lenient
+            elif alias and not request.takes_exits:
+                raise alias from None
+            else:
+                raise
+
+
+def _leaving_more(request: Request, why: Unsupported) -> Request | None:
+    """For a problem that is found only after its line has been traced."""
+    if isinstance(why, AlwaysExits) or len(request.exit_lines) >= _MOST_LATE_EXITS:
+        return None
+    if name := why.attribute:
+        if owned.is_hidden(name) or name in request.only_in_python:
+            return None
+        if name in request.types.stored.inferred_types:
+            raise Rearranged
+        if name in request.in_python:
+            return replace(request, only_in_python=request.only_in_python | {name})
+        return replace(request, in_python=request.in_python | {name: why})
+    # Too large a reset is left to Python as a whole.
+    if isinstance(why, TooLarge) and why.method != "reset":
+        return None
+    places = why.stack[:1] if isinstance(why, TooLarge) else why.stack[-1:]
+    lines = {(at.file, at.line): why for at in places}
+    is_new = lines.keys() - request.exit_lines.keys()
+    return replace(request, exit_lines=request.exit_lines | lines) if is_new else None
+
+
+def _failure(request: Request, first: Unsupported) -> CompileError:
+    def compile_without(skips: survey.Skips) -> Program:
+        return _compile(replace(request, skips=skips, takes_exits=False))
+
+    return _error(request, survey.complete(first, compile_without))
 
 
 def _error(request: Request, problems: list[Unsupported]) -> CompileError:
@@ -61,8 +110,7 @@ def _error(request: Request, problems: list[Unsupported]) -> CompileError:
     return CompileError("\n\n".join(x.explain(f"{name}.{x.method}") for x in problems))
 
 
-def _find_state(request: Request) -> Program:
-    state = dict.fromkeys(map(str, request.types.stored.inferred_types))
+def _find_state(request: Request, state: dict[str, None]) -> Program:
     while True:
         passes = Passes(request, state)
         try:

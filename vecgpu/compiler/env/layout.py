@@ -32,7 +32,7 @@ Rows = Mapping[Memory, np.ndarray[Any, Any]]
 Identities = dict[int, tuple[Any, int, tuple[int, ...]]]
 
 # For objects that have no other name. They are odd, since others are numbered by their `id`.
-_unused_numbers = itertools.count(-1, -2)
+unused_number = itertools.count(-1, -2).__next__
 
 
 @dataclass(frozen=True)
@@ -241,7 +241,7 @@ def pack(
     if slot.tag:
         rows[slot.tag][row, 0] = index
     if case.origin:
-        _, number, view = (identities or {}).get(id(value)) or (None, next(_unused_numbers), ())
+        _, number, view = (identities or {}).get(id(value)) or (None, unused_number(), ())
         view = (view or (0, *kinds.dense_strides(value.shape))) if case.origin.size > 1 else ()
         rows[case.origin][row] = number, *view
     if case.column and case.row_buffer:

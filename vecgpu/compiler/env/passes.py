@@ -5,21 +5,24 @@ from __future__ import annotations
 import inspect
 from collections.abc import Collection, Hashable, Iterator
 from contextlib import contextmanager
-from dataclasses import fields
+from dataclasses import fields, replace
+from functools import partial
 
 import gymnasium
 
 from vecgpu.compiler import ir, library
 from vecgpu.compiler.diagnostics import (
+    AlwaysExits,
     FaultSite,
     FollowsSkip,
+    NotConstant,
     TooLarge,
     Unsupported,
     UnsupportedAlias,
 )
 from vecgpu.compiler.env import collection, interface, layout, state_checks
 from vecgpu.compiler.env.methods import Method, trace_method
-from vecgpu.compiler.env.program import Program, Rearranged, Request, location_of
+from vecgpu.compiler.env.program import Program, Rearranged, Request, exits_in, location_of
 from vecgpu.compiler.env.state import Loader, Phase, store_state
 from vecgpu.compiler.objects import attributes
 from vecgpu.compiler.objects.clock_and_entropy import NEXT_SEED, check_clocks
@@ -30,16 +33,16 @@ from vecgpu.compiler.tracing.captures import BecomesState, Captures, Dependencie
 from vecgpu.compiler.tracing.inferred_types import InferredType, Variant
 from vecgpu.compiler.tracing.joins import join
 from vecgpu.compiler.tracing.storage import MAX_LOCAL_BYTES
-from vecgpu.compiler.tracing.trace import Trace, Unreachable
+from vecgpu.compiler.tracing.trace import Caught, Trace, Unreachable
 from vecgpu.compiler.values import survey
-from vecgpu.compiler.values.flow import NO_FLOW
+from vecgpu.compiler.values.flow import NO_FLOW, Flow
 from vecgpu.compiler.values.heap import HEAP
 from vecgpu.compiler.values.kinds import Cell, Value
 from vecgpu.compiler.values.signatures import cells_in
 from vecgpu.introspect import owned
 from vecgpu.introspect.code import Stack
 from vecgpu.introspect.guards import Guard, split_by_cost
-from vecgpu.introspect.plain import same
+from vecgpu.introspect.plain import MISSING, InPython, same
 
 MAX_PASSES = 24
 _OWN_FOLDER = library.__path__[0]
@@ -58,6 +61,9 @@ class Passes:
         self._captures.heap = self._types.heap
         self._captures.skips = request.skips
         self._captures.keeps_objects = request.keeps_objects
+        self._captures.exit_lines = request.exit_lines
+        self._captures.in_python = request.in_python
+        self._resets_in_python = False
         self._info: interface.InfoSchema = {}
         self._method = "step"
         self._changed_at: dict[Hashable, Stack] = {}
@@ -80,6 +86,8 @@ class Passes:
                 had_transposes = self._captures.has_transposes
                 self._methods = list(self._trace_methods())
                 reset = self._trace("reset", self._types.stored)
+                if self._is_provisional:
+                    self._types.running = self._types.stored.copy()
                 step = reset and self._trace("step", self._types.running)
                 if reset and step and had_transposes == self._captures.has_transposes:
                     break
@@ -96,11 +104,14 @@ class Passes:
         self._check_links(reset, step)
         reset_ir, step_ir = ir.without_dead_code(reset.block), ir.without_dead_code(step.block)
         check_clocks(self._captures, reset_ir + step_ir, reset.tested | step.tested)
-        return self._program(reset_ir, step_ir)
+        return self._program(reset_ir, step_ir, step.statements_run)
+
+    @property
+    def _is_provisional(self) -> bool:
+        return self._resets_in_python and not self._request.is_running
 
     def located(self, unsupported: Unsupported) -> Unsupported:
-        stack = unsupported.stack or self._start_of(self._method)
-        unsupported.stack = tuple(at for at in stack if not at.file.startswith(_OWN_FOLDER))
+        unsupported.stack = _users(unsupported.stack or self._start_of(self._method))
         unsupported.method = self._method
         return unsupported
 
@@ -135,18 +146,41 @@ class Passes:
             path = owned.path_of(name)
             is_of_space = isinstance(owned.locate(self._env, path), gymnasium.Space)
             has_holder = (owned.path_of(path) if is_of_space else path) in paths
-            if name in self._types.stored.inferred_types or not has_holder:
-                continue
-            if self._captures.is_skipped(name):
+            is_new = has_holder and name not in self._types.stored.inferred_types
+            if has_holder and name in self._request.in_python:
+                self._types.admit(name, [InPython(name)], True, False)
+            if (
+                not is_new
+                or self._captures.is_skipped(name)
+                or name in self._request.only_in_python
+            ):
                 continue
             if name == NEXT_SEED:
                 self._types.admit(name, [0], True, False)
             else:
                 values = subject.values(name, known, self._types.heap)
                 is_aliased = subject.has_alias(name, known, self._types.heap)
+                if name in self._request.in_python:
+                    values = [x for x in values if self._can_store(name, x, NO_FLOW)]
                 self._types.admit(name, values, self._request.is_running, is_aliased)
         self._types = self._types.copy()  # which turns `aliased` into pairs of aliases
         self._captures.heap = self._types.heap
+
+    def _can_store(self, name: str, value: Value, flow: Flow) -> bool:
+        inferred = InferredType(always_varies=True)
+        try:
+            inferred.absorb(value, flow)
+            state_checks.check_objects(self._captures, name, inferred)
+            layout.lay_out(name, inferred)
+        except Unsupported:
+            return False
+        return True
+
+    def _check_write(self, trace: Trace, name: str, value: Value) -> None:
+        why = self._request.in_python.get(name)
+        is_barred = name in self._request.only_in_python
+        if why and (is_barred or not self._can_store(name, value, trace.flow)):
+            raise Unsupported(why.reason, why.fix)
 
     @contextmanager
     def _promoting_differing(self) -> Iterator[None]:
@@ -191,6 +225,9 @@ class Passes:
         """Load the state, call the method and store what it leaves. None if any type widened."""
         self._method, captures = method, self._captures
         trace = Trace(captures, self._faults, calls, join)
+        trace.handled = self._retried()
+        captures.check_write = partial(self._check_write, trace)
+        self._resets_in_python &= method != "reset"
         loaded, cells = self._load(trace, phase)
         revision = self._heap_revision
         try:
@@ -232,7 +269,9 @@ class Passes:
                 return None
             if isinstance(stop, Unsupported):
                 raise
-            raise self._never_returns(trace) from None
+            self._check_leaving(trace)
+            self._resets_in_python |= method == "reset"
+            self._replaced[method] = set()
         finally:
             captures.stack.clear()
         return trace if revision == captures.heap.revision else None
@@ -241,7 +280,33 @@ class Passes:
         """These come first, so that one which cannot be compiled costs little."""
         for position, lookup in enumerate(self._request.methods):
             self._method, trace = "step", Trace(self._captures, {}, calls, join)
-            yield trace_method(trace, lookup, self._load(trace, self._types.running)[0], position)
+            state = self._load(trace, self._types.running)[0]
+            try:
+                yield trace_method(trace, lookup, state, position)
+            except Unsupported as why:
+                if isinstance(why, self._retried()):
+                    raise
+                raise AlwaysExits(why.reason, why.fix, why.stack) from None
+
+    def _retried(self) -> Caught:
+        """What must not become an exit, since another attempt may compile it."""
+        request = self._request
+        if not request.takes_exits:
+            return Unsupported
+        ways = {NotConstant: request.pins, UnsupportedAlias: request.keeps_objects}
+        return TooLarge, *(kind for kind, is_tried in ways.items() if not is_tried)
+
+    def _check_leaving(self, trace: Trace) -> None:
+        """A reset may always be an exit. For a step that is, Python alone is faster."""
+        exits = exits_in(trace.block, list(self._faults))
+        if self._method == "reset" and exits:
+            return
+        read = self._captures.constants.values()
+        if self._is_provisional and any(x is None or x is MISSING for x in read):
+            return  # the first reset may well set these
+        if exits:
+            raise AlwaysExits(exits[0].message, exits[0].fix, exits[0].stack)
+        raise self._never_returns(trace)
 
     def _dropped(
         self, trace: Trace, values: dict[str, Value], cells: dict[str, set[Cell]]
@@ -278,16 +343,20 @@ class Passes:
         return values, cells
 
     def _call(self, trace: Trace, method: str) -> tuple[Value, ...]:
+        for start in self._start_of(method):
+            if why := self._request.exit_lines.get((start.file, start.line)):
+                trace.exit(why)
         function = attributes.get_attribute(trace, self._captures.outermost, method)
         if method == "reset":
             seed = interface.read_seed(trace)
             options = interface.read_options(trace) if self._request.takes_empty_options else None
-            result = trace.call(function, [], {"seed": seed, "options": options})
+            call = partial(trace.call, function, [], {"seed": seed, "options": options})
             names = ["observation", "info"]
         else:
             action = interface.read_action(trace, self._env.action_space)
-            result = trace.call(function, [action], {})
+            call = partial(trace.call, function, [action], {})
             names = ["observation", "reward", "terminated", "truncated", "info"]
+        result = trace.or_exit(call)
         results: tuple[Value, ...] = (survey.SKIPPED,) * len(names)
         with self._surveyed(trace):
             results = interface.split_result(trace, result, names)
@@ -326,6 +395,8 @@ class Passes:
         )
 
     def _check_unset_reads(self, reset: Trace, step: Trace) -> None:
+        if exits_in(reset.block + step.block, list(self._faults)):
+            return  # Python may set them
         for name, stack in (reset.unset_reads | step.unset_reads).items():
             if name not in self._slots and self._captures.skips is None:
                 raise Unsupported(f"`self.{name}` is never set", "Check its spelling", stack)
@@ -352,7 +423,9 @@ class Passes:
             )
         return cheap, [*costly, *captures.reset_guards.values()]
 
-    def _program(self, reset: list[ir.Statement], step: list[ir.Statement]) -> Program:
+    def _program(
+        self, reset: list[ir.Statement], step: list[ir.Statement], step_statements: int
+    ) -> Program:
         captures, env = self._captures, self._env
         code = [*reset, *step, *(x for each in self._methods for x in each.body)]
         used = set(ir.memories(code))
@@ -380,7 +453,7 @@ class Passes:
             actions=interface.columns_for("action", env.action_space),
             observations=interface.columns_for("observation", env.observation_space),
             info=self._info,
-            faults=list(self._faults),
+            faults=[replace(x, stack=_users(x.stack)) for x in self._faults],
             step_guards=step_guards,
             reset_guards=reset_guards,
             parameters=self._request.parameters,
@@ -390,4 +463,12 @@ class Passes:
             never_rebound=self._slots.keys() - self._rebound,
             replaced=self._replaced["reset"] & self._replaced["step"],
             takes_empty_options=self._request.takes_empty_options,
+            resets_in_python=self._resets_in_python,
+            is_provisional=self._is_provisional,
+            step_statements=step_statements,
+            only_in_python=self._request.only_in_python,
         )
+
+
+def _users(stack: Stack) -> Stack:
+    return tuple(at for at in stack if not at.file.startswith(_OWN_FOLDER))

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from vecgpu.compiler import ir
-from vecgpu.compiler.diagnostics import FaultSite
+from vecgpu.compiler.diagnostics import FaultSite, Unsupported
 from vecgpu.compiler.env import interface, layout
 from vecgpu.compiler.env.methods import Method
 from vecgpu.compiler.env.state import StateTypes
@@ -47,6 +47,18 @@ class Program(Dependencies):
     # State that every call rebinds, having done nothing with the old object but read it.
     replaced: set[str]
     takes_empty_options: bool
+    # Whether every reset is an exit. Until one has run, the types of the state are then a guess,
+    # and the program is provisional: it is never built.
+    resets_in_python: bool
+    is_provisional: bool
+    # How many statements of Python `step` stands for.
+    step_statements: int
+    only_in_python: frozenset[str]
+
+    @cached_property
+    def exits(self) -> list[FaultSite]:
+        """The code that is left to Python."""
+        return exits_in([*self.reset, *self.step], self.faults)
 
     @cached_property
     def in_order(self) -> set[str]:
@@ -87,10 +99,21 @@ class Request:
     keeps_objects: bool = False
     # The lines to leave out, in a survey.
     skips: Skips | None = None
+    # Whether unsupported code becomes an exit. The rest is what earlier attempts have shown:
+    # the lines that must be exits, and the state that may stay in Python, or always does.
+    takes_exits: bool = False
+    exit_lines: dict[tuple[str, int], Unsupported] = field(default_factory=dict)
+    in_python: dict[str, Unsupported] = field(default_factory=dict)
+    only_in_python: frozenset[str] = frozenset()
 
 
 class Rearranged(Exception):
-    """The objects that the given state belongs to have moved, so its names mean nothing now."""
+    """The objects that the given state belongs to have moved, or its types cannot be kept."""
+
+
+def exits_in(body: list[ir.Statement], faults: list[FaultSite]) -> list[FaultSite]:
+    sites = (faults[x.code - 1] for x in ir.walk(body) if isinstance(x, ir.Fault))
+    return list(dict.fromkeys(site for site in sites if site.kind is Unsupported))
 
 
 def location_of(function: Any) -> Stack:

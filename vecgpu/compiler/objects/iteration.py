@@ -232,7 +232,8 @@ def to_add(trace: Trace, cell: Container, iterable: Value) -> Value:
         checkpoint = Checkpoint(trace)
         trace.flow.invalidated[cell] = tuple(trace.stack)  # so that any use of it is unsupported
         try:
-            listed(trace, iterable)
+            with trace.handling():
+                listed(trace, iterable)
         except (Unsupported, Unreachable):
             return iterable
         finally:
@@ -261,7 +262,8 @@ def gathered(
     """Fill a container. Its length is known at compile time wherever it can be."""
     checkpoint = Checkpoint(trace)
     try:
-        each(trace, iterable, partial(add, cell), Pace(unrolls=True))
+        with trace.handling(_NotUnrollable):
+            each(trace, iterable, partial(add, cell), Pace(unrolls=True))
         return cell
     except _NotUnrollable:
         checkpoint.restore()
@@ -286,7 +288,8 @@ def each(trace: Trace, iterable: Value, visit: Visit, pace: Pace) -> None:
     def walk_list(cell: List, _: Value) -> None:
         checkpoint = Checkpoint(trace)
         try:
-            walk()
+            with trace.handling(_Resized):
+                walk()
         except _Resized:
             checkpoint.restore()
             _walk(trace, _live_list(trace, cell), visit, pace)
@@ -329,23 +332,37 @@ def _walk(trace: Trace, sequence: Sequence, visit: Visit, pace: Pace) -> None:
         counter = trace.copy(atom_of(0))
         loop_forever(trace, body, can_unroll and pace.unrolls is None)
 
+    def looped() -> None:
+        trace.region(at_run_time)
+
+    def unrolled() -> None:
+        assert length is not None
+        for at in range(length):
+            trace.count_statement()
+            one_round(at, length, math.inf)
+
     can_unroll = length is not None and length <= MAX_ITEMS
     if pace.unrolls and not can_unroll:
         raise _NotUnrollable("The number of items is not known at compile time")
     budget = max(UNROLL_BUDGET, trace.unrolled) if pace.unrolls is None else 0
     if trace.captures.heap.arenas and isinstance(sequence, Range) and (length or 0) > _FEW_ROUNDS:
         budget = 0
-    if length is None or (not pace.unrolls and length * trace.unrolled > budget):
-        checkpoint = Checkpoint(trace)
+    if length is not None and (pace.unrolls or length * trace.unrolled <= budget):
+        return unrolled()
+    if not can_unroll:
+        return looped()
+    # The body may need to know which round it is in, to build a list, say.
+    checkpoint = Checkpoint(trace)
+    failures: list[object] = []
+    for way in (looped, unrolled):
         try:
-            trace.region(at_run_time)
-            return
+            with trace.handling():
+                return way()
         except Unsupported as unsupported:
-            # The body may need to know which round it is in, to build a list, say.
-            if isinstance(unsupported, TooLarge | _Resized) or not can_unroll:
+            is_final = isinstance(unsupported, TooLarge | _Resized)
+            if is_final or (failures and isinstance(unsupported, trace.handled)):
                 raise
+            failures.append(unsupported.stack)
             checkpoint.restore()
-    assert length is not None
-    for at in range(length):
-        trace.count_statement()
-        one_round(at, length, math.inf)
+    # There has to be an exit. If unrolling got no further, it would only make more code.
+    return looped() if failures[0] == failures[1] else unrolled()

@@ -274,7 +274,8 @@ def by_length(trace: Trace, action: Callable[[], Value], *inputs: Value) -> Valu
         return action()
     checkpoint = Checkpoint(trace)
     try:
-        return action()
+        with trace.handling(UnknownLength):
+            return action()
     except UnknownLength as unknown:
         cell = next((x for x in varying if x is unknown.cell), None)
         if cell is None:

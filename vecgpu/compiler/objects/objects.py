@@ -25,6 +25,7 @@ from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.objects import attributes, hashing, operators, references, seeded_spaces
 from vecgpu.compiler.objects.by_kind import fold
 from vecgpu.compiler.tracing import arenas
+from vecgpu.compiler.tracing.exits import in_kernel
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values import registry
 from vecgpu.compiler.values.heap import HEAP, BecomesReferenced
@@ -96,7 +97,7 @@ def field(trace: Trace, thing: Value, name: str) -> Value:
     captures, thing = trace.captures, _holder(trace, thing, name)
     if isinstance(thing, OwnedObject):
         key, slots = (captures.attributes, name_of(thing.path, name)), trace.flow.slots
-        value = slots[key] if key in slots else captures.attribute(key[1])
+        value = in_kernel(trace, key[1], slots[key]) if key in slots else captures.attribute(key[1])
     elif isinstance(thing, Instance):
         value = trace.dispatch(lambda x: x.as_dict().get(name, MISSING), trace.contents(thing))
     elif isinstance(thing, Ref):
@@ -121,6 +122,7 @@ def set_field(trace: Trace, thing: Value, name: str, value: Value) -> None:
 
     thing = _holder(trace, thing, name)
     if isinstance(thing, OwnedObject):
+        trace.captures.check_write(name_of(thing.path, name), value)
         trace.flow.slots[trace.captures.attributes, name_of(thing.path, name)] = value
         trace.last_change[name_of(thing.path, name)] = tuple(trace.stack)
     elif isinstance(thing, Instance):

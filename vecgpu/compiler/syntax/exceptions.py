@@ -46,7 +46,8 @@ def _message(trace: Trace, scope: Scope, node: ast.expr) -> str:
     """A message's text. Where it cannot be worked out, its source will do."""
     checkpoint = Checkpoint(trace)
     try:
-        return template(expressions.evaluate(trace, scope, node), ast.unparse(node))
+        with trace.handling():
+            return template(expressions.evaluate(trace, scope, node), ast.unparse(node))
     except Unsupported:
         if trace.handlers:
             raise
@@ -67,8 +68,9 @@ def run_raise(trace: Trace, scope: Scope, node: ast.Raise) -> None:
     named = node.exc and _as_written(trace, scope, node.exc)
     checkpoint.restore()
     try:
-        parts = [expressions.evaluate(trace, scope, x) for x in (node.exc, node.cause) if x]
-        trace.dispatch(throw, *(parts or [scope.handling]))
+        with trace.handling():
+            parts = [expressions.evaluate(trace, scope, x) for x in (node.exc, node.cause) if x]
+            trace.dispatch(throw, *(parts or [scope.handling]))
     except Unsupported:
         if trace.handlers or not named:
             raise

@@ -38,7 +38,7 @@ def execute(trace: Trace, scope: Scope, block: list[ast.stmt]) -> None:
     for node in block:
         with trace.at_line(node.lineno):
             trace.count_statement()
-            _execute(trace, scope, node)
+            trace.or_exit(partial(_execute, trace, scope, node))
 
 
 def _execute(trace: Trace, scope: Scope, node: ast.stmt) -> None:

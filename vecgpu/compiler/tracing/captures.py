@@ -119,6 +119,8 @@ class Dependencies:
     notes: dict[str, None] = field(default_factory=dict)
     # Whether a result may differ from NumPy's in its last bits.
     inexact: bool = False
+    # The state whose values do not all fit in columns, and why. See exits.py.
+    in_python: dict[str, Unsupported] = field(default_factory=dict)
 
 
 class Captures(Dependencies):
@@ -135,6 +137,9 @@ class Captures(Dependencies):
         self.capacity = LOCAL_CAPACITY
         self.heap = Heap()
         self.skips: Skips | None = None
+        # Lines that are exits whatever they do, by file and number.
+        self.exit_lines: dict[tuple[str, int], Unsupported] = {}
+        self.check_write: Callable[[str, Value], None] = lambda name, value: None
         self.attributes = Namespace()
         self.stack: list[Location] = []
         # Guarded values that the kernel reads from state, by `Guard.identity`.
@@ -183,6 +188,19 @@ class Captures(Dependencies):
         if not self.has_opted_in:
             raise Unsupported(f"In a kernel, {change}", OPT_IN, tuple(self.stack))
         self.note(change)
+
+    def mark(self) -> list[int]:
+        return [len(x) for x in (self.differing, *self._relied_on())]
+
+    def rewind(self, mark: list[int]) -> None:
+        """Forget what only code that was then left to Python has relied on."""
+        del self.differing[mark[0] :]
+        for found, count in zip(self._relied_on(), mark[1:], strict=True):
+            while len(found) > count:
+                found.popitem()
+
+    def _relied_on(self) -> tuple[dict[Any, Any], ...]:
+        return self.constants, self.guards, self.reset_guards, self._adopted
 
     def is_skipped(self, name: str) -> bool:
         return self.skips is not None and name in self.skips.attributes

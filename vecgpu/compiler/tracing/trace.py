@@ -136,6 +136,8 @@ class Trace(Builder):
         self.objects = TracedObjects()
         # The facts that follow from a condition's having a value. See joins.py.
         self.implied: dict[tuple[Var, bool], dict[Var, bool]] = {}
+        # Each other kind of `Unsupported` becomes an exit. These are for the code around to handle.
+        self.handled: Caught = Unsupported
         # Counted at run time, so that an endless loop is a fault.
         self.while_rounds = self.copy(np.int64(0))
 
@@ -166,7 +168,40 @@ class Trace(Builder):
 
     def at_line(self, line: int) -> AbstractContextManager[None]:
         *callers, here = self.stack
-        return self.standing_at([*callers, Location(here.file, line, here.function)])
+        stack = [*callers, Location(here.file, line, here.function)]
+        if why := self.captures.exit_lines.get((here.file, line)):
+            with self.standing_at(stack):
+                self.exit(Unsupported(why.reason, why.fix))
+        return self.standing_at(stack)
+
+    # Exits
+
+    def or_exit(self, compile_it: Callable[[], T]) -> T:
+        """If some code turns out to be unsupported, an exit takes its place."""
+        if self.handled is Unsupported:
+            return compile_it()
+        mark, relied_on = self.mark(), self.captures.mark()
+        edges = [(label, len(label.edges)) for label in self.open_labels]
+        try:
+            return compile_it()
+        except Unsupported as unsupported:
+            if isinstance(unsupported, self.handled):
+                raise
+            self.rewind(mark)
+            self.captures.rewind(relied_on)
+            for label, count in edges:
+                del label.edges[count:]
+            self.exit(unsupported)
+
+    def exit(self, why: Unsupported) -> NoReturn:
+        """Leave this copy's call to Python."""
+        stack = why.stack or tuple(self.stack)
+        self._stop(FaultSite(Unsupported, why.reason, stack, fix=why.fix))
+
+    def handling(self, kind: type[Unsupported] = Unsupported) -> AbstractContextManager[None]:
+        """For code that has another way to try, so that this kind must not become an exit."""
+        is_all = Unsupported in (kind, self.handled)
+        return temporarily(self, handled=Unsupported if is_all else (kind, self.handled))
 
     # Paths
 
@@ -234,11 +269,11 @@ class Trace(Builder):
 
         def body(label: Label) -> Value:
             def take(action: Callable[[], Value]) -> NoReturn:
-                self.jump(label, action())
+                self.jump(label, self.or_exit(action))
 
             for condition, action in cases:
                 self.leave_if(condition(), partial(take, action))
-            return otherwise()
+            return self.or_exit(otherwise)
 
         return self.region(body)
 
@@ -305,7 +340,9 @@ class Trace(Builder):
         self, kind: type[BaseException], message: str, is_certain: bool = False, attribute: str = ""
     ) -> NoReturn:
         """Stop the copy. Python might have gone on, so the env's handlers do not see it."""
-        site = FaultSite(kind, message, tuple(self.stack), is_certain, attribute)
+        self._stop(FaultSite(kind, message, tuple(self.stack), is_certain, attribute))
+
+    def _stop(self, site: FaultSite) -> NoReturn:
         self.raised.append(site)
         self.emit(ir.Fault(self.faults.setdefault(site, len(self.faults) + 1)))
         raise Unreachable

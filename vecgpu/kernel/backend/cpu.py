@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from vecgpu.compiler import Program
+from vecgpu.compiler.diagnostics import FaultSite, OutOfCapacity
+from vecgpu.compiler.env import layout
 from vecgpu.core.arrays import is_tensor, tensor_address, to_numpy
 from vecgpu.core.batch import AnyArray, Batch
 from vecgpu.core.engine import Settings, check_none_ended
@@ -21,7 +23,8 @@ from vecgpu.errors import RUN_AS_PYTHON, CompileError
 from vecgpu.kernel.backend.build import load_library
 from vecgpu.kernel.backend.journal import COLUMNS, Journal
 from vecgpu.kernel.backend.loaded_kernel import Arguments, LoadedKernel
-from vecgpu.kernel.backend.source import ELAPSED
+from vecgpu.kernel.backend.shared_rngs import SharedRngs
+from vecgpu.kernel.backend.source import ELAPSED, Code
 
 _REFUSED, _LOG_IS_FULL = -1, -2
 # A reset's list of seeds takes as much memory as so many steps' actions.
@@ -30,6 +33,12 @@ _RESET_IN_STEPS = 8
 _NANOSECONDS_PER_COPY = 10
 # From here on, copying an array costs more than telling the kernel where another one is.
 _LARGE_BYTES = 24 << 10
+# After a call has stopped, the state is saved before each of so many more.
+_WARY_CALLS = 32
+
+
+class Stopped(Exception):
+    """A call has left some copies for Python. `CpuKernel.stops` goes on with it."""
 
 
 class CpuKernel(LoadedKernel):
@@ -48,7 +57,15 @@ class CpuKernel(LoadedKernel):
 
         batch = self.batch
         results = [*batch.observations, batch.rewards, batch.terminations, batch.truncations]
-        self._is_large = any(array.nbytes >= _LARGE_BYTES for array in results + self._staged)
+        is_large = any(array.nbytes >= _LARGE_BYTES for array in results + self._staged)
+        self._is_large = is_large and not program.in_order
+        self._left = np.zeros(count, np.uint32)
+        self._shared_rngs = SharedRngs(program, self.tables)
+        self._wary_calls = 0
+        sites = enumerate(program.faults, 1)
+        self._capacity_faults = [(code, x) for code, x in sites if x.kind is OutOfCapacity]
+        # The arguments of the latest reset, if that is the call which has stopped.
+        self._stopped_reset: Arguments | None = None
         copied = results if settings.copy else []
         self._copied = [(3 * at, id(x), x.shape, x.dtype) for at, x in enumerate(copied)]
         # The caller's copies of the latest step's results, by the `id` of the original.
@@ -64,6 +81,7 @@ class CpuKernel(LoadedKernel):
         self._actions_at = self._positions[names[program.actions[0]]]
         arguments = self.standing_arguments()
         arguments |= {names[c]: x for c, x in zip(program.actions, self._staged, strict=True)}
+        arguments["left"] = self._left
         arguments["max_threads"] = settings.num_workers or usable_cores()
         arguments["reset_ns"] = _NANOSECONDS_PER_COPY * count
         self._pack(self._struct, arguments)
@@ -71,7 +89,11 @@ class CpuKernel(LoadedKernel):
     def _start_journal(self, log_words: int) -> None:
         program, positions, names = self.program, self._positions, self.source.names
         self._clocks = [self.tables[table] for table in program.clocks.values()]
-        state = [*self.store.arrays.values(), *self._clocks] if self.keeps_journal else []
+        unwritten = {x for name in program.read_only for x in layout.columns(program.slots[name])}
+        self._written = [column for column in self.store.arrays if column not in unwritten]
+        self._saved_rows: list[tuple[AnyArray, AnyArray]] = []
+        state = [*map(self.store.arrays.get, self._written), *self._clocks]
+        state = state if self.keeps_journal else []
         words = (ctypes.c_int64 * log_words).from_buffer(self._struct, 8 * len(positions))
         self.journal = Journal(state, self.actions.leaves, self.settings.num_envs, words)
         self.store.after_write = self.journal.expire
@@ -81,6 +103,8 @@ class CpuKernel(LoadedKernel):
             words[COLUMNS + 4 * at : COLUMNS + 4 * (at + 1)] = entry
 
     def _load_code(self) -> None:
+        if self.program.is_provisional:
+            return
         self._library = library = load_library(self.source.text)
         self._step, self._step_unchecked = library.vg_step, library.vg_step_unchecked
         self._step_and_copy = library.vg_step_and_copy
@@ -100,15 +124,16 @@ class CpuKernel(LoadedKernel):
         if status == _LOG_IS_FULL:
             with self._journalling():
                 return self.step(actions)
+        if address:
+            self._staged[0][...] = to_numpy(actions)
         if status == _REFUSED:
-            if address:
-                self._staged[0][...] = to_numpy(actions)
             # The kernel only says that something looks wrong. It may be an ignored action.
             if self.settings.autoreset_mode is AutoresetMode.DISABLED:
                 check_none_ended(self.ended())
             self.actions.checked(self._staged, self.ended)
             status = self._step_unchecked(self._struct)
         if status:
+            self._stopped_reset = None
             raise self._fault(status)
         return self.batch
 
@@ -117,35 +142,84 @@ class CpuKernel(LoadedKernel):
         for table in self._clocks:
             self.journal.note(partial(np.copyto, table, table.copy()))
 
-    def take_back(self) -> None:
-        """Return to the state before the call that has just failed."""
-        self.journal.take_back(self.repeat_step)
-        self.is_faulted, self.ready_copies = False, {}
+    @property
+    def latest_actions(self) -> list[AnyArray]:
+        """Those of a step that has stopped."""
+        return self._staged
 
-    def repeat_step(self, actions: list[AnyArray]) -> None:
-        """A step with actions that have been accepted before."""
+    def take_back(self) -> None:
+        """Return every copy to its state before the call that has just failed."""
+        actions = [array.copy() for array in self._staged]
+        self._left.fill(0)
+        self.journal.take_back(self._repeat_step)
+        self.is_faulted, self.ready_copies = False, {}
+        self._stage(actions)
+
+    def full_container(self) -> FaultSite | None:
+        """One for which the call that has stopped has done so."""
+        found = (site for code, site in self._capacity_faults if code in self._left)
+        return next(found, None)
+
+    def stops(self) -> Iterator[tuple[int, FaultSite]]:
+        """Go on with a call that has `Stopped`, and give each copy that it leaves, in order.
+
+        That copy is then as it was before the call, and those before it are done.
+        """
+        if not self.journal.is_fresh:
+            self.take_back()
+            self.journal.save()
+            with suppress(Stopped):
+                entry = "vg_step_unchecked" if self._stopped_reset is None else "vg_reset"
+                self.launch(entry, self._stopped_reset or {})
+        resume = self._entry("vg_resume_step" if self._stopped_reset is None else "vg_resume_reset")
+        self._wary_calls, first, index = _WARY_CALLS, self._positions["first"], -1
+        self.journal.expire()
+        while True:
+            self._struct[first] = index + 1
+            self._shared_rngs.lend()
+            status = resume(self._struct)
+            self._shared_rngs.collect()
+            if not status:
+                break
+            index, code = divmod(status, 1 << 24)
+            self._left[index] = 0
+            self._put_back(index)
+            yield index, self.program.faults[code - 1]
+        self.is_faulted = False
+
+    def take_back_from(self, first: int, to_repeat: bool) -> None:
+        """Within `stops`, undo the call for the later copies. They may then make it again."""
+        self._put_back(slice(first, None))
+        self._left[first:] = Code.WAITING if to_repeat else 0
+
+    def _put_back(self, copies: int | slice) -> None:
+        if not self._saved_rows:
+            pairs = zip(self._written, self.journal.saved, strict=False)
+            self._saved_rows = [(self.store.flat(x), self.store.flat(x, own)) for x, own in pairs]
+        for live, saved in self._saved_rows:
+            live[copies] = saved[copies]
+
+    def _stage(self, actions: list[AnyArray]) -> None:
         for array, staged in zip(actions, self._staged, strict=True):
             staged[...] = array
+
+    def _repeat_step(self, actions: list[AnyArray]) -> None:
+        self._stage(actions)
         self.launch("vg_step_unchecked", {})
 
     @contextmanager
-    def only_first(self, count: int) -> Iterator[None]:
-        """A call within this leaves the other copies as they are, and is not replayed."""
-        self._pack(self._struct, {"count": count})
-        try:
-            yield
-        finally:
-            self._pack(self._struct, {"count": self.settings.num_envs})
-            self.journal.expire()
-
-    @contextmanager
     def _journalling(self) -> Iterator[None]:
+        """Every call that draws from shared generators comes by here, as it cannot be replayed."""
         if self.journal.is_full:
             self.journal.save()
+        self._shared_rngs.lend()
         try:
             yield
         finally:
-            if (self.store.has_views or self.program.live_tables) and self.journal.is_kept:
+            self._shared_rngs.collect()
+            self._wary_calls -= self._wary_calls > 0
+            is_wary = self._wary_calls or self.store.has_views or self.program.live_tables
+            if self.program.in_order or (is_wary and self.journal.is_kept):
                 self.journal.expire()
 
     def _readable_address(self, actions: Any) -> int:
@@ -182,24 +256,30 @@ class CpuKernel(LoadedKernel):
         arrays = self.actions.shaped(actions)
         if not self.actions.cast_safely(arrays):
             arrays = self.actions.checked(arrays, self.ended)
-        for array, staged in zip(arrays, self._staged, strict=True):
-            staged[...] = array
+        self._stage(arrays)
         return self._staged[0]
 
     def launch(self, entry: str, arguments: Arguments) -> None:
         self._pack(self._struct, arguments)
-        function = getattr(self._library, entry)
-        function.restype = ctypes.c_int64
-        if status := function(self._struct):
+        if status := self._entry(entry)(self._struct):
             raise self._fault(status)
 
+    def _entry(self, name: str) -> Callable[..., int]:
+        function = getattr(self._library, name)
+        function.restype = ctypes.c_int64
+        return cast(Callable[..., int], function)
+
     def _launch_reset(self, arguments: Arguments) -> Batch:
-        self.ready_copies = {}
+        self.ready_copies, self._stopped_reset = {}, arguments
         with self._journalling():
             self.launch("vg_reset", arguments)
             self.journal.note(partial(self.launch, "vg_reset", arguments), _RESET_IN_STEPS)
         return self.batch
 
     def _fault(self, status: int) -> BaseException:
+        if not self.program.has_opted_in:
+            self.is_faulted = True
+            return Stopped()
+        self._left.fill(0)
         index, code = divmod(status, 1 << 24)
         return self.fault(code, index, int(self.store.view(ELAPSED)[index]))

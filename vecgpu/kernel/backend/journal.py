@@ -1,7 +1,8 @@
 """Takes back a CPU kernel's call that failed half way.
 
 The state is saved now and then, and the kernel logs each step's actions. Replaying those gives the
-state before the failed call, at a cost of about a byte for each copy and step.
+state before the failed call, at a cost of about a byte for each copy and step. While calls fail
+often it is saved before each, so that any one copy can be put back at once.
 """
 
 from __future__ import annotations
@@ -36,8 +37,8 @@ class Journal:
     ) -> None:
         self.words = words
         self._state, self.is_kept = state, bool(state)
-        self._saved: list[AnyArray] = []
-        self._saved_at = 0.0
+        self.saved: list[AnyArray] = []
+        self._saved_at, self._earlier_steps = 0.0, 0
         # What else happened since, such as a reset, and after how many steps.
         self._events: list[tuple[int, Callable[[], object]]] = []
         self._actions = actions = actions if state else ()
@@ -51,19 +52,29 @@ class Journal:
     def is_full(self) -> bool:
         return bool(self.words[LOGGED] >= self.words[LIMIT])
 
+    @property
+    def is_fresh(self) -> bool:
+        """Whether the saved state is the one from just before the latest call."""
+        return not (self.words[LOGGED] or self._events)
+
+    @property
+    def steps(self) -> int:
+        """How many the kernel has made without stopping."""
+        return self._earlier_steps + int(self.words[LOGGED])
+
     def expire(self) -> None:
         """The state has been written in a way that a replay would miss."""
         self.words[LIMIT] = 0
 
     def save(self) -> None:
         started, steps = time.perf_counter(), self.words[LOGGED]
-        self._saved = self._saved or [np.empty_like(array) for array in self._state]
-        for saved, array in zip(self._saved, self._state, strict=True):
+        self.saved = self.saved or [np.empty_like(array) for array in self._state]
+        for saved, array in zip(self.saved, self._state, strict=True):
             saved[...] = array
         finished = time.perf_counter()
         share = (finished - started) / (finished - self._saved_at)
         wanted = int(steps * share * _TIME_PER_SAVE) if self.is_kept else self._capacity
-        self._saved_at, self._events = finished, []
+        self._saved_at, self._events, self._earlier_steps = finished, [], self.steps
         self.words[LOGGED], self.words[LIMIT] = 0, min(self._capacity, _FIRST_STEPS + wanted)
 
     def note(self, event: Callable[[], object], steps: int = 0) -> None:
@@ -72,19 +83,17 @@ class Journal:
             self._events.append((self.words[LOGGED], event))
             self.words[LIMIT] -= steps
 
-    def actions(self, step: int | None = None) -> list[AnyArray]:
-        """Those of a logged step, or else of the one that has just failed."""
-        step = self.words[LOGGED] if step is None else step
+    def _actions_at(self, step: int) -> list[AnyArray]:
         return [log[step].astype(x.dtype) for log, x in zip(self.logs, self._actions, strict=True)]
 
     def take_back(self, step: Callable[[list[AnyArray]], object]) -> None:
         """`step` counts itself in the log, as any step does."""
-        for saved, array in zip(self._saved, self._state, strict=True):
+        for saved, array in zip(self.saved, self._state, strict=True):
             array[...] = saved
         steps, self.words[LOGGED] = self.words[LOGGED], 0
         for position, event in [*self._events, (steps, lambda: None)]:
             for at in range(self.words[LOGGED], position):
-                step(self.actions(at))
+                step(self._actions_at(at))
             event()
         self.expire()
 

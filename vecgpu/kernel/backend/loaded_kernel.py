@@ -42,8 +42,6 @@ class LoadedKernel(ABC):
 
     store: Store
     _struct: Words
-    # Where the latest fault was, and in which copy.
-    last_fault: tuple[FaultSite, int]
 
     def __init__(
         self,
@@ -151,7 +149,6 @@ class LoadedKernel(ABC):
 
     def fault(self, code: int, index: int, step: int) -> BaseException:
         self.is_faulted = True
-        self.last_fault = self.program.faults[code - 1], index
         return self.program.faults[code - 1].exception(index, step)
 
     def new_outputs(self, allocate: Callable[[tuple[int, ...], Any], AnyArray]) -> Arguments:

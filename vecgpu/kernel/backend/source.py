@@ -33,6 +33,8 @@ class Code(enum.IntEnum):
     NO_SEED = -1
     LISTED_SEEDS = -2
     SKIPPED = -3
+    WAITING = 0xFFFFFC
+    RESET_WAITING = 0xFFFFFD
     BAD_ACTION = 0xFFFFFE
     RESET_NEEDED = 0xFFFFFF
 
@@ -48,7 +50,8 @@ SCALARS = (
     *("count", "pitch", "time_limit", "autoreset", "narrow_rewards", "entropy"),
     *("first_seed", "first_stream", "has_options"),
 )
-CPU_SCALARS = ("max_threads", "step_ns", "reset_ns", "state_ns")
+CPU_SCALARS = ("max_threads", "step_ns", "reset_ns", "state_ns", "first")
+CPU_POINTERS = {"left": "u32*"}
 CUDA_SCALARS = ("wide_actions", "threads", "graph")
 CUDA_POINTERS = {
     "fault_claim": "u32*",
@@ -103,13 +106,13 @@ def generate(program: Program, precision: str, cuda: bool, is_annotated: bool = 
 
     types = dict.fromkeys((*SCALARS, *(CUDA_SCALARS if cuda else CPU_SCALARS)), "i64")
     types |= {name: f"{c_type(dtype)}*" for name, dtype in POINTERS.items()}
-    types |= CUDA_POINTERS if cuda else {}
+    types |= CUDA_POINTERS if cuda else CPU_POINTERS
     for column, name in names.items():
         prefixes = {"observation": ("", "final_", "last_"), "info": ("", "final_")}
         for prefix in prefixes.get(column.role, ("",)):
             types[prefix + name] = f"{c_type(storage_dtype(column, precision))}*"
 
-    lanes = None if cuda else if_converted(plan.step)
+    lanes = None if cuda or "step" in program.in_order else if_converted(plan.step)
     packs = 0 if lanes is None else packs_for(lanes)
     definitions = {
         "VG_REAL": "float" if precision == "float32" else "double",
@@ -119,6 +122,8 @@ def generate(program: Program, precision: str, cuda: bool, is_annotated: bool = 
         "VG_ARGUMENTS(X)": " ".join(f"X({kind}, {name})" for name, kind in types.items()),
         "VG_HAS_STATE": int(plan.global_state is not None),
         "VG_STAGED": int(plan.is_staged),
+        "VG_RESET_IN_ORDER": int("reset" in program.in_order),
+        "VG_STEP_IN_ORDER": int("step" in program.in_order),
         **_row_macros(program, names, agents),
     } | ({"VG_CUDA": 1} if cuda else {})
 

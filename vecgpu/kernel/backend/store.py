@@ -66,6 +66,11 @@ class Store:
         by_element = array.reshape(*column.shape, self.pitch)[..., : self.num_envs]
         return by_element.transpose(len(column.shape), *range(len(column.shape)))
 
+    def flat(self, column: Memory, array: AnyArray = None) -> AnyArray:
+        """The live column, or an array that is laid out as it is, as (num_envs, column.size)."""
+        array = self.arrays[column] if array is None else array
+        return array if self._is_by_copy(column) else array[:, : self.num_envs].T
+
     def expose(self) -> None:
         """The caller is about to get views."""
         self.has_views = True

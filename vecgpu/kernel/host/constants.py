@@ -21,9 +21,10 @@ class Constants:
         self._known = program.owned_objects
         # The copy that was compiled. The kept values go on referring to its owned objects.
         self._model = copies.directory(program.env, self._known)
+        self.owned_objects = self._model.owned_objects
         memo = copies.shared | {id(thing): thing for thing in self._model.objects.values()}
         share_frames(program.constants.values(), memo)
-        self._values = {
+        self.values = {
             name: value if is_atomic(value) else clone(value, memo)
             for name, value in program.constants.items()
             if name not in program.slots
@@ -31,15 +32,15 @@ class Constants:
 
     def changed(self, envs: list[Env]) -> list[str]:
         pairs = [(env, self._copies.directory(env, self._known)) for env in envs]
-        return [name for name in self._values if not all(self._holds(name, *x) for x in pairs)]
+        return [name for name in self.values if not all(self._holds(name, *x) for x in pairs)]
 
     def unchanged(self, envs: list[Env]) -> set[str]:
-        return self._values.keys() - self.changed(envs)
+        return self.values.keys() - self.changed(envs)
 
     def restore(self, env: Env, except_for: Collection[str] = ()) -> None:
         """An object is read before its fields, so it is put back before they are."""
         own = self._copies.directory(env, self._known)
-        for name, value in self._values.items():
+        for name, value in self.values.items():
             if name in except_for or self._holds(name, env, own):
                 continue
             memo: dict[int, Any] = dict(self._copies.shared)
@@ -49,7 +50,7 @@ class Constants:
             own = self._copies.directory(env, self._known)
 
     def _holds(self, name: str, env: Env, own: Directory) -> bool:
-        value, found = self._values[name], owned.get(env, name)
+        value, found = self.values[name], owned.get(env, name)
         return same(value, found) or equal(
             value, found, self._copies.is_shared, (self._model.owned_objects, own.owned_objects)
         )

@@ -26,7 +26,7 @@ from vecgpu.factory.env_factory import Env
 from vecgpu.introspect import owned
 from vecgpu.introspect.guards import Guard, bytes_of, keys_of
 from vecgpu.introspect.objects import equal, held_by, is_read_only, mutables_in, owner_of_memory
-from vecgpu.introspect.plain import MISSING
+from vecgpu.introspect.plain import MISSING, InPython
 from vecgpu.introspect.records import fields_of, new_record, set_field
 from vecgpu.kernel.backend.loaded_kernel import LoadedKernel
 from vecgpu.kernel.host.arenas import Objects
@@ -42,6 +42,13 @@ class Instance(Directory):
         super().__init__(env, program.owned_objects, program.subject.is_shared, program.types.heap)
         self._program = program
         self._walks: dict[str, list[Any]] = {}
+
+    def get(self, name: str) -> Any:
+        value = super().get(name)
+        if name not in self._program.in_python:
+            return value
+        fits = not self._program.types.running.inferred(name).copy().absorb(value, NO_FLOW)
+        return value if fits and can_pack(self._program, name, value) else InPython(name)
 
     def held_in(self, name: str) -> list[Any]:
         """The copy's own objects under a name, in an order that is the same for every copy."""
@@ -167,6 +174,18 @@ class Relinker(Instance):
             if isinstance(value, np.ndarray):
                 views.setdefault(number, set()).add((_normal(view, value.shape), value.shape))
         return {n: 1 + max(starmap(_last_index, x)) for n, x in views.items() if len(x) > 1}
+
+
+def can_pack(program: Program, name: str, value: Any) -> bool:
+    """For a value of a type that the state has: whether its integers are small enough."""
+    slot = program.slots[name]
+    try:
+        layout.pack(
+            slot, value, {x: np.zeros((1, x.size), x.dtype) for x in layout.columns(slot)}, 0
+        )
+    except OverflowError:
+        return False
+    return True
 
 
 def find_paths(program: Program) -> None:

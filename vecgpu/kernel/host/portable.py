@@ -24,7 +24,7 @@ from vecgpu.factory.env_factory import Env
 from vecgpu.introspect import owned
 from vecgpu.introspect.objects import equal, mutables_in
 from vecgpu.introspect.pcg64 import generator_from, has_spawned, is_pcg64, words_of
-from vecgpu.introspect.plain import GENERATOR, MISSING, is_plain, is_tuple
+from vecgpu.introspect.plain import GENERATOR, MISSING, InPython, is_plain, is_tuple
 from vecgpu.introspect.records import fields_of, is_record, new_record
 
 
@@ -76,6 +76,8 @@ class Directory:
         return is_own and equal(self.get(name), value)
 
     def put(self, name: str, value: Any, in_place: bool = False) -> None:
+        if type(value) is InPython:
+            return
         old = owned.get(self._env, name)
         if _is_long_seed(name, old) and value == -1:
             return

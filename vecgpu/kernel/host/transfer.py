@@ -22,6 +22,7 @@ from vecgpu.introspect.pcg64 import (
     generator_from,
     has_spawned,
     is_pcg64,
+    move_on,
     set_generator,
     words_of,
 )
@@ -65,10 +66,7 @@ def gather(kernel: LoadedKernel, instances: Instances, has_reset: bool = True) -
     links.find_paths(program)
     generators = kernel.store.read([GENERATORS], indices)[GENERATORS].tolist()
     for index, env, words in zip(indices, envs, generators, strict=True):
-        old = env.unwrapped._np_random
-        set_generator(env.unwrapped, words, kernel.entropy + index)
-        if not program.subject.is_shared(old) and portable.overwrite(old, env.unwrapped._np_random):
-            env.unwrapped._np_random = old
+        put_generator(kernel, index, env, words)
     identities: list[layout.Identities] = [{} for _ in envs]
     state = {x: kernel.store.read_values(x, indices, identities) for x in kernel.store.attributes}
     unwritten, kept = program.read_only - program.linked, program.never_rebound - program.linked
@@ -87,6 +85,16 @@ def gather(kernel: LoadedKernel, instances: Instances, has_reset: bool = True) -
                 layer._elapsed_steps = elapsed
             elif isinstance(layer, wrappers.OrderEnforcing):
                 layer._has_reset = True
+
+
+def put_generator(kernel: LoadedKernel, index: int, env: Env, words: list[int]) -> None:
+    own, old = env.unwrapped, env.unwrapped._np_random
+    is_own = old is not None and not kernel.program.subject.is_shared(old)
+    if is_own and move_on(own, words):
+        return
+    set_generator(own, words, kernel.entropy + index)
+    if is_own and portable.overwrite(old, own._np_random):
+        own._np_random = old
 
 
 def restart_fresh_seeds(kernel: LoadedKernel, first: int) -> None:
@@ -121,7 +129,7 @@ def rows_of(
 
 def episode_rows(envs: Sequence[Env]) -> HostRows:
     """Generators and step counts."""
-    words = [_generator_words(env.unwrapped) for env in envs]
+    words = [generator_words(env.unwrapped) for env in envs]
     used = [id(x.bit_generator) for env in envs if (x := env.unwrapped._np_random) is not None]
     if len(set(used)) < len(used):
         raise unsupported(
@@ -133,7 +141,7 @@ def episode_rows(envs: Sequence[Env]) -> HostRows:
     return rows
 
 
-def _generator_words(env: Env) -> list[int]:
+def generator_words(env: Env) -> list[int]:
     if env._np_random is None:
         return [0] * GENERATORS.size
     if not is_pcg64(env._np_random):

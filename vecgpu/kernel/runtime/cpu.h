@@ -1,4 +1,5 @@
 // The CPU's entry points: lanes first, then whatever they left, in chunks that threads share.
+// What is still to do for a copy after that is in `left`: a wait for its turn, or a fault.
 
 namespace vg {
 
@@ -16,6 +17,11 @@ VG_OUTLINE void report(Job& job, i64 i, int code) {
 }
 
 VG_INLINE bool goes_on(Job& job) { return !__atomic_load_n(&job.abandoned, __ATOMIC_RELAXED); }
+
+VG_INLINE void leave(Job& job, i64 i, int code) {
+  job.buffers.left[i] = code;
+  if (code != kWaiting && code != kResetWaiting) report(job, i, code);
+}
 
 #if VG_PACKS
 // The episode logic for one pack. Clears a bit in `left` for each copy that has moved, and sets
@@ -55,6 +61,8 @@ VG_INLINE void step_lanes(const Buffers& b, i64 first, i64 count, u64& left, u64
 
 VG_OUTLINE int step_alone(const Buffers& b, i64 i) { return step_copy(b, i); }
 
+VG_OUTLINE int reset_alone(const Buffers& b, i64 i) { return reset_copy(b, i); }
+
 VG_OUTLINE int finish_alone(const Buffers& b, i64 i) {
   return after_step(b, i, b.terminations[i] | b.truncations[i]);
 }
@@ -77,10 +85,11 @@ static __attribute__((noinline)) void step_piece(Job& job, i64 begin, i64 end) {
       if (VG_PACKS) generator(b, first + at).prefetch();
     }
   }
-  for (const u16* it = waiting; it != last && goes_on(job); ++it) {
+  for (const u16* it = waiting; it != last; ++it) {
     const i64 i = begin + *it % kHasMoved;
-    const int fault = *it & kHasMoved ? finish_alone(job.buffers, i) : step_alone(job.buffers, i);
-    if (fault) report(job, i, fault);
+    const int code = *it & kHasMoved ? finish_alone(job.buffers, i)
+                     : goes_on(job)  ? step_alone(job.buffers, i) : kWaiting;
+    if (code) leave(job, i, code);
   }
 }
 
@@ -95,9 +104,35 @@ static void step_range(Job& job, i64 begin, i64 end) {
 }
 
 static void reset_range(Job& job, i64 begin, i64 end) {
-  for (i64 i = begin; i < end && goes_on(job); ++i) {
-    if (const int fault = reset_copy(job.buffers, i)) report(job, i, fault);
+  for (i64 i = begin; i < end; ++i) {
+    if (const int code = goes_on(job) ? reset_alone(job.buffers, i) : kWaiting) leave(job, i, code);
   }
+}
+
+#if !VG_RESET_IN_ORDER && !VG_STEP_IN_ORDER
+VG_INLINE void remember_shared(const Buffers&) {}
+VG_INLINE void take_back_shared(const Buffers&) {}
+#endif
+
+// Gives the waiting copies their turns, as a loop would, and stops at the first with a fault.
+template <auto kCall> static i64 in_order(const Buffers& b, i64 first) {
+  for (i64 i = first; i < b.count; ++i) {
+    int code = b.left[i];
+    if (!code) continue;
+    remember_shared(b);
+    if (code == kWaiting) code = kCall(b, i);
+    if (code == kResetWaiting) code = start_episode(b, i);
+    b.left[i] = code;
+    if (!code) continue;
+    take_back_shared(b);
+    return i << 24 | code;
+  }
+  return 0;
+}
+
+template <auto kCall> static i64 all_in_order(const Buffers& b) {
+  for (i64 i = 0; i < b.count; ++i) b.left[i] = kWaiting;
+  return in_order<kCall>(b, 0);
 }
 
 // The actions of the steps since the state was saved, from which a failed call is taken back.
@@ -151,7 +186,8 @@ static bool is_legal(const Buffers& b) {
 }
 
 static i64 step_unchecked(Buffers& b, const Delivery* deliveries) {
-  const i64 fault = run({b, step_range, deliveries}, b.step_ns);
+  i64 fault = VG_STEP_IN_ORDER ? all_in_order<step_alone>(b) : run({b, step_range, deliveries}, b.step_ns);
+  if (VG_RESET_IN_ORDER && !VG_STEP_IN_ORDER) fault = in_order<step_alone>(b, 0);
   log_of(b).steps += !fault;
   return fault;
 }
@@ -169,7 +205,14 @@ static i64 step(Buffers& b, const Delivery* deliveries) {
 VG_EXPORT vg_step_unchecked(vg::Buffers* b) { return vg::step_unchecked(*b, nullptr); }
 VG_EXPORT vg_step(vg::Buffers* b) { return vg::step(*b, nullptr); }
 VG_EXPORT vg_step_and_copy(vg::Buffers* b, const vg::Delivery* to) { return vg::step(*b, to); }
-VG_EXPORT vg_reset(vg::Buffers* b) { return vg::run({*b, vg::reset_range}, b->reset_ns); }
+VG_EXPORT vg_reset(vg::Buffers* b) {
+  if (VG_RESET_IN_ORDER) return vg::all_in_order<vg::reset_alone>(*b);
+  return vg::run({*b, vg::reset_range}, b->reset_ns);
+}
+
+// These go on with a call that has stopped, from copy `first`.
+VG_EXPORT vg_resume_step(vg::Buffers* b) { return vg::in_order<vg::step_alone>(*b, b->first); }
+VG_EXPORT vg_resume_reset(vg::Buffers* b) { return vg::in_order<vg::reset_alone>(*b, b->first); }
 
 #if VG_HAS_STATE
 // Writes each world's global state.

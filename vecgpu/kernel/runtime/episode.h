@@ -84,20 +84,25 @@ int start_episode(const Buffers& b, i64 i, i64 seed = kNoSeed, bool has_options 
   return env_reset(b, i, seed != kNoSeed, seed, has_options);
 }
 
+// If only `reset` draws from a generator that the copies share, only it waits for its turn.
+VG_INLINE int autoreset(const Buffers& b, i64 i) {
+  return VG_RESET_IN_ORDER && !VG_STEP_IN_ORDER ? kResetWaiting : start_episode(b, i);
+}
+
 VG_INLINE int after_step(const Buffers& b, i64 i, bool ended) {
   if (b.autoreset != kSameStep) {
     b.status[i] = ended ? kEnded : kRunning;
     return 0;
   }
   record_final(b, i, ended);
-  return ended ? start_episode(b, i) : 0;
+  return ended ? autoreset(b, i) : 0;
 }
 
 VG_INLINE int step_copy(const Buffers& b, i64 i) {
   if (b.status[i] == kEnded) {
     if (b.autoreset == kDisabled) return kResetNeeded;
     conclude_without_step(b, i);
-    return start_episode(b, i);
+    return autoreset(b, i);
   }
   Outcome outcome{};
   if (const int fault = env_step(b, i, outcome)) return fault;

@@ -168,7 +168,7 @@ def _check_key(trace: Trace, cell: List, key: Value) -> None:
     checkpoint, items = Checkpoint(trace), listed(trace, cell)
     unsupported = Unsupported("This `key` uses the list that it sorts", "Use `sorted`")
     try:
-        with unread(trace, [cell], unsupported):
+        with trace.handling(), unread(trace, [cell], unsupported):
             each(trace, items, visit, Pace())
     except (Unsupported, Unreachable) as error:
         if error is unsupported:

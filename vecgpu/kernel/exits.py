@@ -1,0 +1,143 @@
+"""Finishes a call that a CPU kernel has left to Python for some copies, in the order of a loop."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any, cast
+
+import numpy as np
+
+from vecgpu.compiler.diagnostics import FaultSite, OutOfCapacity
+from vecgpu.core.batch import AnyArray, Batch, Mask, nest
+from vecgpu.core.seeds import Seeds, selected
+from vecgpu.factory.env_factory import EnvFactory
+from vecgpu.kernel.backend.cpu import CpuKernel
+from vecgpu.kernel.backend.source import STATUS, Code
+from vecgpu.kernel.host.python_rows import PythonRows
+from vecgpu.kernel.recompile import Recompiler
+from vecgpu.kernel.router import Router
+
+# Rough costs in microseconds. The choice between a kernel and Python rests on these and not on a
+# clock, so that a run repeats to the last bit.
+_PYTHON_STEP, _PYTHON_STATEMENT, _MOST_STATEMENTS = 4, 0.3, 1000
+_STOP, _CROSSING, _CROSSING_PER_NAME, _GENERAL_CROSSING = 50, 12, 1, 500
+_RECOMPILE, _FREE_RECOMPILES = 2e6, 4
+# What exits may lose before the run moves to Python, and how much of earlier savings counts.
+_TOLERATED_LOSS, _TOLERATED_STEPS, _MOST_SAVED = 2e4, 4, 1e7
+
+
+@dataclass
+class Tally:
+    calls: int = 0
+    seconds: float = 0.0
+
+
+class Exits:
+    """`as_kernel_gives` turns the results of Python's loop into those of the kernel's."""
+
+    def __init__(
+        self,
+        factory: EnvFactory,
+        recompiler: Recompiler,
+        router: Router,
+        as_kernel_gives: Callable[[Batch], Batch],
+    ) -> None:
+        self._recompiler = recompiler
+        self._router = router
+        self.rows = PythonRows(factory, recompiler.kernel, as_kernel_gives)
+        # For each place at which the kernel has stopped, the work that Python did instead.
+        self.tally = defaultdict[FaultSite, Tally](Tally)
+        self._saved = 0.0
+        # As they were at the latest exit: the kernel's journal, and the steps that it had counted.
+        self._journal: object = None
+        self._steps = self._recompiles = self._general_crossings = 0
+
+    @property
+    def _kernel(self) -> CpuKernel:
+        return cast(CpuKernel, self._recompiler.kernel)
+
+    def finish_step(self) -> Batch:
+        kernel, rows = self._kernel, self.rows
+        space, actions = kernel.actions.space, [leaf.copy() for leaf in kernel.latest_actions]
+        status = kernel.store.flat(STATUS)[:, 0]
+
+        def step(index: int, env: Any) -> None:
+            action = nest(space, iter([_own(leaf, index) for leaf in actions]))
+            has_ended = rows.step(index, env, action, status.item(index) == Code.ENDED)
+            status[index] = Code.ENDED if has_ended else Code.RUNNING
+
+        batch = self._finish(step, None, is_step=True)
+        self._count_cost(kernel)
+        return batch
+
+    def finish_reset(self, seeds: Seeds, mask: Mask | None, options: Any) -> Batch:
+        status = self._kernel.store.flat(STATUS)[:, 0]
+
+        def reset(index: int, env: Any) -> None:
+            self.rows.reset(index, env, seeds, options)
+            status[index] = Code.RUNNING
+
+        return self._finish(reset, mask, is_step=False)
+
+    def _finish(self, call: Callable[[int, Any], None], mask: Mask | None, is_step: bool) -> Batch:
+        kernel, recompiler, router = self._kernel, self._recompiler, self._router
+        recompiler.is_running, is_full, index = True, False, -1
+        try:
+            with self.rows.filling():
+                for index, site in kernel.stops():
+                    started, tally = perf_counter(), self.tally[site]
+                    router.visit(index, call)
+                    tally.calls += 1
+                    tally.seconds += perf_counter() - started
+                    is_full |= site.kind is OutOfCapacity and not site.attribute
+                    if recompiler.step_guards.look_unchanged() or not recompiler.is_outdated():
+                        continue
+                    # The later copies have run with a shared value that Python has just changed.
+                    is_current = recompiler.refresh_in_place()
+                    kernel.take_back_from(index + 1, to_repeat=is_current)
+                    rest = selected(mask, kernel.settings.num_envs)
+                    for index in [] if is_current else [x for x in rest if x > index]:
+                        router.visit(index, call)
+        except BaseException:
+            # As in a loop, the copies after the one that has raised have not moved.
+            kernel.take_back_from(index + 1, to_repeat=False)
+            kernel.is_faulted = True
+            router.give_back_after_error()
+            raise
+        batch = self.rows.put_into(kernel, is_step)
+        recompiler.adds_infos |= self.rows.has_wider_infos
+        router.update_views()
+        if is_full:
+            router.enlarge("")
+        return batch
+
+    def _count_cost(self, kernel: CpuKernel) -> None:
+        """Move the run to Python once the exits have lost more than the kernel has saved."""
+        count, exits, router = kernel.settings.num_envs, len(self.rows.indices), self._router
+        statements = min(kernel.program.step_statements, _MOST_STATEMENTS)
+        crossing = _CROSSING + _CROSSING_PER_NAME * len(kernel.store.attributes)
+        lost: float = _STOP + exits * crossing
+        if kernel.journal is self._journal:
+            lost += self._general_crossings * _GENERAL_CROSSING
+        else:
+            self._steps, self._recompiles = 0, self._recompiles + bool(self._general_crossings)
+            lost += _RECOMPILE * (self._general_crossings and self._recompiles > _FREE_RECOMPILES)
+        in_kernel = (kernel.journal.steps - self._steps + 1) * count - exits
+        saved = in_kernel * (_PYTHON_STEP + _PYTHON_STATEMENT * statements)
+        self._saved = min(self._saved + saved - lost, _MOST_SAVED)
+        self._journal, self._steps = kernel.journal, kernel.journal.steps
+        self._general_crossings = len(router.envs)
+        if self._saved < -_TOLERATED_LOSS - _TOLERATED_STEPS * count * crossing:
+            site = max(self.tally, key=lambda site: self.tally[site].calls)
+            lines = "\n".join(map(str, site.stack))
+            reason = f"Python is needed so often that it is faster alone, mostly here:\n{lines}"
+            router.leave(f"{reason}\n{site.message}.", for_good=True)
+
+
+def _own(leaf: AnyArray, index: int) -> Any:
+    """An env may keep its action, which then must not be a view of the others'."""
+    action = leaf[index]
+    return action.copy() if type(action) is np.ndarray else action
