@@ -8,7 +8,7 @@ import dataclasses
 import gc
 import json
 
-from tests.fuzz import lives
+from tests.fuzz import exits, lives
 from tests.fuzz.judge import verdicts
 from tests.fuzz.programs import source_for
 
@@ -21,6 +21,7 @@ def main():
     parser.add_argument("end", type=int)
     parser.add_argument("--optimised", action="store_true", help="build as users' kernels are")
     parser.add_argument("--lives", action="store_true", help="also call, change and close them")
+    parser.add_argument("--exits", action="store_true", help="add code that runs in Python")
     arguments = parser.parse_args()
     has_findings = False
     gc.set_threshold(200_000)  # tracing makes many objects, and few cycles
@@ -28,6 +29,8 @@ def main():
         seeds = range(first, min(first + BATCH, arguments.end))
         if arguments.lives:
             found = map(lives.verdict_for, seeds)
+        elif arguments.exits:
+            found = exits.verdicts(seeds, arguments.optimised)
         else:
             found = verdicts(list(map(source_for, seeds)), arguments.optimised)
         for seed, verdict in zip(seeds, found, strict=True):

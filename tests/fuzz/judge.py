@@ -37,6 +37,8 @@ class Verdict:
     # The calls whose results were compared, and those in which both sides raised.
     calls: int = 0
     faults: int = 0
+    # The calls of single copies that were left to Python.
+    exits: int = 0
 
 
 def verdicts(sources, is_optimised=False):

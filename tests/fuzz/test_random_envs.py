@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.fuzz import lives
+from tests.fuzz import exits, lives
 from tests.fuzz.judge import CALLS, verdicts
 from tests.fuzz.programs import source_for
 from vecgpu.compiler import ir
@@ -18,6 +18,12 @@ def test_kernels_equal_python(seeds, is_optimised):
     assert {seed: x.detail for seed, x in found.items() if x.outcome == "finding"} == {}
     assert sum(x.calls for x in found.values()) > 0.7 * CALLS * len(seeds)
     assert sum(x.has_lanes for x in found.values()) >= len(seeds) / 2
+
+
+def test_kernels_with_exits_equal_python():
+    found = dict(enumerate(exits.verdicts(range(20))))
+    assert {seed: x.detail for seed, x in found.items() if x.outcome == "finding"} == {}
+    assert sum(x.calls == exits.CALLS and x.exits > 10 for x in found.values()) >= 10
 
 
 def test_whole_lives_equal_python():
