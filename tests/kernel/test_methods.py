@@ -73,6 +73,9 @@ class Shelves(gym.Env):
     def total(self):
         return int(self.load.sum())
 
+    def free(self):
+        return np.flatnonzero(self.load < 2)
+
     def own(self):
         return self.load
 
@@ -160,6 +163,7 @@ def test_results_are_pythons_in_value_and_type():
     for _ in range(9):
         pair.call("summary", 2.0, half=True)
         pair.call("total")
+        pair.call("free")
         pair.step()
     pair.call("summary", 2, half=True)
 
@@ -187,7 +191,8 @@ def test_a_method_with_effects_or_second_names_is_left_to_python(has_opted_in):
 
     names = [name for name in vars(Shelves) if not name.startswith("_")] + ["misspelt"]
     # With the opt-in, the history that `summary` reads is a log, and is dropped.
-    expected = {"action_masks", "total", "own", "share"} | (set() if has_opted_in else {"summary"})
+    expected = {"action_masks", "total", "free", "own", "share"}
+    expected |= set() if has_opted_in else {"summary"}
     assert set(filter(compiles, names)) == expected
 
 

@@ -131,7 +131,10 @@ class Methods:
             values = self._attributes.state(method.result)
             return values and [values[at] for at in indices]
         rows = kernel.store.read(method.columns[1:], ALL if is_all else indices)
-        return unpack_all(method.result, rows, len(indices))
+        values = unpack_all(method.result, rows, len(indices))
+        if method.is_cut:
+            return [array[tuple(map(slice, lengths))].copy() for array, *lengths in values]
+        return values
 
 
 def _is_data(thing: object) -> bool:

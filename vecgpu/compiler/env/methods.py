@@ -23,7 +23,7 @@ from vecgpu.compiler.tracing.inferred_types import InferredType
 from vecgpu.compiler.tracing.storage import MAX_LOCAL_BYTES
 from vecgpu.compiler.tracing.trace import Trace, Unreachable, temporarily
 from vecgpu.compiler.values.heap import BecomesReferenced
-from vecgpu.compiler.values.kinds import Cell, Value, clock
+from vecgpu.compiler.values.kinds import Bounded, Cell, Value, clock, number
 from vecgpu.compiler.values.signatures import cases_of, cell_of, cells_in, children, signature
 from vecgpu.compiler.values.structure import Signature
 from vecgpu.core.lookup import Lookup
@@ -43,6 +43,8 @@ class Method:
     body: list[ir.Statement]
     # Where it leaves a new value, or the name of the state that it returns itself.
     result: layout.Slot | str
+    # Whether that value stands for an array: it is a larger one, and the lengths to cut it to.
+    is_cut: bool
 
     @property
     def columns(self) -> list[Memory]:
@@ -63,6 +65,12 @@ def trace_method(trace: Trace, lookup: Lookup, state: dict[str, Value], position
     _check_state_kept(trace, state, start)
     if trace.captures.clocks != clocks or _has_effects(trace.block[1:]):
         raise Unsupported(_CHANGES)
+    is_cut = isinstance(value, Bounded)
+    if isinstance(value, Bounded):
+        value = (
+            value.capacity,
+            *(number(x, int) if isinstance(x, ir.Var) else x for x in value.lengths),
+        )
     is_mutable = any(cells_in(value, trace.flow))
     own = [name for name, held in state.items() if is_mutable and same(held, value)]
     result = own[0] if own else _stored(trace, value, f"<result {position}>", start)
@@ -70,7 +78,7 @@ def trace_method(trace: Trace, lookup: Lookup, state: dict[str, Value], position
     body = ir.without_dead_code(trace.block)
     if ir.local_bytes(body) > MAX_LOCAL_BYTES:
         raise Unsupported("Its temporary arrays are too large")
-    return Method(lookup, body, result)
+    return Method(lookup, body, result, is_cut)
 
 
 def _answer(trace: Trace, lookup: Lookup) -> Value:
