@@ -59,6 +59,11 @@ class InPython(Dropped):
     """In a kernel's state, this says that the copy's Python instance has the value."""
 
 
+# By `id`, since a class need not be hashable.
+_PLAIN_BY_TYPE = {id(x): x in _PLAIN_TYPES for x in (*_PLAIN_TYPES, list, dict, np.ndarray)}
+_PLAIN_BASES = (np.number, np.bool_, type, Dropped, *DESCRIPTIONS)
+
+
 def is_tuple(value: object) -> TypeIs[tuple[Any, ...]]:
     """Whether this is a tuple or a named tuple."""
     return type(value) is tuple or (isinstance(value, tuple) and hasattr(value, "_fields"))
@@ -75,13 +80,13 @@ def is_time(value: object) -> bool:
 
 def is_plain(value: object) -> bool:
     """Whether this is known, immutable data, on which Python's operators run no user code."""
+    if (answer := _PLAIN_BY_TYPE.get(id(type(value)))) is not None:
+        return answer
     if is_tuple(value) or type(value) is frozenset:
         return all(map(is_plain, value))
     if isinstance(value, enum.Enum):
         return not isinstance(value, Marker)
-    return type(value) in _PLAIN_TYPES or isinstance(
-        value, (np.number, np.bool_, type, Dropped, *DESCRIPTIONS)
-    )
+    return isinstance(value, _PLAIN_BASES)
 
 
 def same(a: Any, b: Any) -> bool:

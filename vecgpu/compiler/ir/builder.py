@@ -35,6 +35,7 @@ _FOLDS: dict[str, Callable[..., Any]] = {
     "invert": np.invert,
     "trunc": np.trunc,
 }
+_ATOM = (Var, np.generic)
 _PREDICATES = frozenset({"lt", "le", "eq", "ne", "mul_overflows", "power_overflows"})
 
 
@@ -179,8 +180,11 @@ def _key(atom: Atom) -> Hashable:
 
 
 def _typed(operands: tuple[Operand, ...]) -> tuple[Atom, ...]:
-    dtype = next((x.dtype for x in operands if isinstance(x, Var | np.generic)), INT64)
-    return tuple(x if isinstance(x, Var | np.generic) else dtype.type(x) for x in operands)
+    atoms = [x for x in operands if isinstance(x, _ATOM)]
+    if len(atoms) == len(operands):
+        return tuple(atoms)
+    kind = (atoms[0].dtype if atoms else INT64).type
+    return tuple([x if isinstance(x, _ATOM) else kind(x) for x in operands])
 
 
 def _simplified(name: str, args: tuple[Atom, ...]) -> Atom | None:

@@ -278,11 +278,8 @@ def _inline(
     if len(trace.stack) >= MAX_CALL_DEPTH:
         raise TooLarge(f"Calls are nested deeper than the limit of {MAX_CALL_DEPTH}", "Use a loop")
     name = getattr(definition, "name", "<lambda>")
-    body = definition.body
-    block: list[ast.stmt] = (
-        body if isinstance(body, list) else [ast.copy_location(ast.Return(body), body)]
-    )
-    scope = Scope(function, assigned_names([definition.args, *block]), parent)
+    block, names, is_generator = _outline(definition)
+    scope = Scope(function, set(names), parent)
     if parent is None and args:
         scope.receiver = args[0]
     bound = _bound_arguments(trace, name, definition.args, defaults, args, kwargs)
@@ -295,11 +292,21 @@ def _inline(
 
     trace.stack.append(_place(trace, function, definition.lineno, name))
     try:
-        if comprehensions.is_generator(block):
+        if is_generator:
             return comprehensions.generator(trace, scope, partial(trace.region, run))
         return trace.region(run)
     finally:
         trace.stack.pop()
+
+
+@functools.lru_cache(maxsize=1024)
+def _outline(definition: Definition) -> tuple[list[ast.stmt], set[str], bool]:
+    """Its statements, its locals, and whether it is a generator."""
+    body = definition.body
+    block: list[ast.stmt] = (
+        body if isinstance(body, list) else [ast.copy_location(ast.Return(body), body)]
+    )
+    return block, assigned_names([definition.args, *block]), comprehensions.is_generator(block)
 
 
 def _bound_arguments(

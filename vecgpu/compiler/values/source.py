@@ -50,9 +50,7 @@ def definition_of(function: FunctionType) -> Definition:
 @functools.lru_cache(maxsize=1024)
 def _find(code: CodeType, file: str, text: str, assertion_rewriter: Any) -> list[Definition]:
     statements = _parse(text)
-    holders = [
-        s for s in statements if _first_line(s) <= code.co_firstlineno <= (s.end_lineno or 0)
-    ]
+    holders = [statement for statement in statements if _spans(statement, code.co_firstlineno)]
     # A file is compiled whole, a notebook cell statement by statement. Their bytecode differs.
     for unit in (statements, tuple(holders)):
         flags = code.co_flags & _FLAGS | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
@@ -136,8 +134,14 @@ def _definitions(node: ast.AST, code: CodeType, owner: str) -> Iterator[Definiti
     is_named = getattr(node, "name", "<lambda>") == code.co_name
     if isinstance(node, Definition) and is_named and _first_line(node) == code.co_firstlineno:
         yield _mangled(node, owner)
+    owner = node.name if isinstance(node, ast.ClassDef) else owner
     for child in ast.iter_child_nodes(node):
-        yield from _definitions(child, code, node.name if isinstance(node, ast.ClassDef) else owner)
+        if not isinstance(child, ast.stmt) or _spans(child, code.co_firstlineno):
+            yield from _definitions(child, code, owner)
+
+
+def _spans(statement: ast.stmt, line: int) -> bool:
+    return _first_line(statement) <= line <= (statement.end_lineno or 0)
 
 
 def _mangled(definition: Definition, owner: str) -> Definition:
