@@ -58,7 +58,8 @@ def compare(case: Case, device: str | None, turns: int) -> None:
 
 def start_up() -> None:
     """In a fresh process, so that only the cache on disk helps."""
-    probe = [sys.executable, str(Path(__file__).with_name("start_up.py")), str(MILLION)]
+    script = str(Path(__file__).with_name("start_up.py"))
+    probe = [sys.executable, script, "CartPole-v1", "--copies", str(MILLION), "--probe"]
     runs = [subprocess.run(probe, capture_output=True, check=True).stdout for _ in range(3)]
     results = [json.loads(run) for run in runs]
     seconds, size = (min(result[key] for result in results) for key in ("seconds", "bytes"))

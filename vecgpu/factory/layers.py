@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -27,10 +26,11 @@ def by_name(outside_in: Sequence[Any]) -> dict[str, Any]:
     Snapshots store these names.
     """
     innermost, *around = reversed(outside_in)
-    found, counts = {"": innermost}, Counter[str]()
+    found = {"": innermost}
+    counts: dict[str, int] = {}
     for layer in around:
         name = type(layer).__name__
-        counts[name] += 1
+        counts[name] = counts.get(name, 0) + 1
         found[name if counts[name] == 1 else f"{name}#{counts[name]}"] = layer
     return found
 

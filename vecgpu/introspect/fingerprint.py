@@ -27,8 +27,9 @@ from typing import Any
 import numpy as np
 
 from vecgpu.introspect.code import is_library
+from vecgpu.introspect.frames import structure_of
 from vecgpu.introspect.plain import ATOMS, DESCRIPTIONS, MISSING
-from vecgpu.introspect.records import attributes_of, field_of, is_in_pandas, slots_of
+from vecgpu.introspect.records import attributes_of, field_of, is_in_pandas, is_pandas, slots_of
 
 # Past these, a fingerprint would take about as long as the work that it is meant to save.
 MAX_PARTS = 500_000
@@ -163,7 +164,9 @@ class Fingerprint:
             names = ("__name__", "__qualname__", "__module__", "__self__", "__objclass__")
             return "routine", [getattr(thing, name, None) for name in names]
         if is_in_pandas(kind):  # its attributes are full of caches
-            return _reduced(thing)
+            parts = structure_of(thing, None).things if is_pandas(thing) else ()
+            label, held = _reduced(thing)
+            return (label, list(map(self._number, parts))), held
         fields = [] if issubclass(kind, logging.Logger) else self._fields(thing)
         label, parts = (self._of_array if issubclass(kind, np.ndarray) else _built_in_part)(thing)
         return label, parts + fields

@@ -42,7 +42,7 @@ class Identities(ComparedByValue):
     """Equal to another of the very same objects."""
 
     def __init__(self, things: list[Any]) -> None:
-        self._things = things
+        self.things = things
         self._ids = list(map(id, things))
 
     def __eq__(self, other: object) -> bool:

@@ -38,6 +38,9 @@ _BY_TYPE: dict[type, Signature] = {
     Counter: Signature("defaultdict"),
     kinds.Packed: PACKED,
 }
+# By the `id` of a type that settles it. Every item of every copy's state is asked for its own.
+_COMMON = {id(kind): Signature("number", kind) for kind in (*kinds.PYTHON_NUMBERS, np.int64)}
+_COMMON[id(type(None))] = Signature("constant", (type(None), None))
 _DIGITS = re.compile("0|-?[1-9][0-9]{0,17}")
 _CONSTANTS = (
     str | bytes | enum.Enum | np.dtype | kinds.Unusable | kinds.Raised | kinds.OwnedObject | Dropped
@@ -62,6 +65,8 @@ def _type_and_sign(key: object) -> tuple[type, object]:
 
 def signature(value: object) -> Signature:
     """The signature of a traced value, or of the plain Python object that it stands for."""
+    if known := _COMMON.get(id(type(value))):
+        return known
     kind = kinds.kind_of(value)
     if kinds.is_number(value):
         return Signature("number", kind)

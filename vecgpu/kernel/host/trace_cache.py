@@ -184,6 +184,8 @@ class _Entries:
             steps.append((step, fingerprint.digest()))
         if isinstance(outcome, Program):
             _drop_paths(outcome.types)
+            for table in outcome.live_tables:
+                dumper().require_alive(outcome.tables[table])
         data = marshal.dumps((steps, dumper().dumps((outcome, filled))))
         if len(data) <= _LARGEST_ENTRY:
             cache.add(self._key, data)

@@ -58,7 +58,7 @@ class Dumper(pickle.Pickler):
 
     def dumps(self, thing: Any) -> bytes:
         self.dump(thing)
-        if not self._integers.isdisjoint(self._copied):
+        if any(x in self._copied or _is_address(x) for x in self._integers):
             raise NoFingerprint("It relies on the `id` of an object that is not kept")
         self.dump(self._guards[:])
         return self._file.getvalue()
@@ -93,10 +93,10 @@ class Dumper(pickle.Pickler):
     def reducer_override(self, thing: Any) -> Any:
         kind = type(thing)
         if isinstance(thing, Guard):
-            self._require_alive(thing.holder)
+            self.require_alive(thing.holder)
             self._guards.append(thing)
         elif isinstance(thing, Anchor):
-            self._require_alive(thing.thing)
+            self.require_alive(thing.thing)
         if kind.__module__.startswith(_OURS) or isinstance(thing, np.generic):
             return NotImplemented
         if isinstance(thing, np.dtype):
@@ -114,21 +114,27 @@ class Dumper(pickle.Pickler):
         name = getattr(thing, "__qualname__", kind.__name__)
         raise NoFingerprint(f"It refers to a `{name}` that the env does not lead to")
 
-    def _require_alive(self, thing: Any) -> None:
+    def require_alive(self, thing: Any) -> None:
         """A copy of it would not show the caller's changes."""
-        base = thing.base if isinstance(thing, np.ndarray) else None
         is_known = id(thing) in self._numbers or id(thing) in self._names
-        if not (is_known or id(base) in self._numbers or isinstance(thing, ModuleType)):
+        is_view = isinstance(thing, np.ndarray) and id(self._base_of(thing)) in self._numbers
+        if not (is_known or is_view or isinstance(thing, ModuleType)):
             raise NoFingerprint(f"It watches a `{type(thing).__name__}` that cannot be found again")
+
+    def _base_of(self, array: Any) -> Any:
+        """The first that has a number, or else the last. `as_strided` puts an object in between."""
+        while id(array) not in self._numbers and getattr(array, "base", None) is not None:
+            array = array.base
+        return array
 
     def _for_array(self, array: np.ndarray[Any, Any]) -> Any:
         """A new view of live memory stays one."""
-        base: Any = array.base
-        while isinstance(base, np.ndarray) and id(base) not in self._numbers:
-            base = base.base if id(base) not in self._unseen else ...
-        if base is None or type(base) is bytes:
+        base = self._base_of(array)
+        is_alive = id(base) in self._numbers
+        if not is_alive and id(base) not in self._unseen and type(base) in (np.ndarray, bytes):
             return NotImplemented
-        if not isinstance(base, np.ndarray) or not base.flags.forc or base.dtype.hasobject:
+        is_plain = isinstance(base, np.ndarray) and base.flags.forc and not base.dtype.hasobject
+        if not (is_alive and is_plain):
             raise NoFingerprint("It has a view of memory that cannot be found again")
         place = array.shape, array.dtype, base, array.ctypes.data - base.ctypes.data, array.strides
         return _view, (place, array.flags.writeable)
@@ -155,6 +161,12 @@ class Loader(pickle.Unpickler):
             case ["id", number]:
                 return id(self._things[int(number)])
         return self._subject
+
+
+def _is_address(number: int) -> bool:
+    """Whether this is near to where Python keeps its small objects, or its large ones."""
+    is_near = any(abs(number - id(x)) < 1 << 38 for x in (_OURS, Dumper))
+    return is_near and number >= _SMALLEST_SURE_ID and not number % 8
 
 
 def _named_tuple(cls: Any, items: tuple[Any, ...]) -> Any:
