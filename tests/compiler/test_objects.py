@@ -339,7 +339,7 @@ class TwoNames(Toy):
         self.first = self.second = types.SimpleNamespace(x=0)
 
     def play(self, a):
-        self.first.x += a  # here
+        self.first.x += a
         return {"x": self.second.x}
 
 
@@ -378,7 +378,6 @@ class Circular(Toy):
     ("env", "reason"),
     [
         (SetsShared, "not one copy's own state"),
-        (TwoNames, "a second name"),
         (KeepsOwnFunction, "holds a value of type `function`"),
         (KeepsOldGenerator, "as it was before `reset`"),
         (Crowd, "the limit of"),
@@ -402,9 +401,9 @@ def test_too_many_fields_are_refused():
         vecgpu.make_vec(Throng, 2, "kernel")
 
 
-def test_an_object_that_holds_itself_is_refused():
-    with pytest.raises(vecgpu.CompileError, match="nested too deeply"):
-        vecgpu.make_vec(Circular, 2, "kernel")
+@pytest.mark.parametrize("env", [TwoNames, Circular])
+def test_an_object_can_have_two_names_or_hold_itself(env):
+    assert_matches(env)
 
 
 class SharesALine(Toy):

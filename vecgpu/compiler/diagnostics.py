@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from vecgpu.errors import RUN_AS_PYTHON
@@ -70,6 +71,26 @@ class UnsupportedAlias(Unsupported):
 
 class AlwaysExits(Unsupported):
     """No path through `step`, or through another method, compiles."""
+
+
+class NeedsReferences(Unsupported):
+    """Compiling again with the objects of these classes kept by reference may help."""
+
+    classes: Collection[type] = ()
+
+
+class ObjectAlias(UnsupportedAlias, NeedsReferences):
+    """The same, if `keeps_objects` does not."""
+
+
+def for_objects(why: Unsupported, classes: Collection[type]) -> Unsupported:
+    """The reason, marked as one that keeping these classes by reference may remove."""
+    if not classes:
+        return why
+    is_alias = isinstance(why, UnsupportedAlias)
+    marked = ObjectAlias(why.stack) if is_alias else NeedsReferences(why.reason, why.fix, why.stack)
+    marked.classes = classes
+    return marked
 
 
 class FollowsSkip(Unsupported):

@@ -205,6 +205,10 @@ class Recompiler:
             values = [own.get(name) for own in directories]
             aliased = {family for own in aliases for family in own[name]}
             widened += [name] * types.admit(name, values, self.is_running, aliased)
+        for name in sorted({name for own in directories for name in own.other_holders()}):
+            # Only as state does it go on leading to the same object.
+            values, aliased = copies.values(name, known, heap), copies.has_alias(name, known, heap)
+            widened += [name] * types.admit(name, values, self.is_running, aliased)
         changed = self._constants.changed(envs)
         if not (widened or changed):
             return self.kernel

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -12,6 +12,7 @@ import numpy as np
 from vecgpu.compiler import diagnostics, library
 from vecgpu.compiler.diagnostics import (
     AlwaysExits,
+    NeedsReferences,
     NotConstant,
     TooLarge,
     Unsupported,
@@ -24,6 +25,7 @@ from vecgpu.compiler.values import survey
 from vecgpu.compiler.values.heap import BecomesReferenced
 from vecgpu.errors import CompileError
 from vecgpu.introspect import owned
+from vecgpu.introspect.records import family_of
 
 _FRAMES = 3000
 _MOST_LATE_EXITS = 8
@@ -121,9 +123,13 @@ def _find_state(request: Request, state: dict[str, None]) -> Program:
                 raise passes.located(UnsupportedAlias(promotion.stack)) from None
             state |= dict.fromkeys(promotion.names)
         except BecomesReferenced as promotion:
-            request = _with_references(request, promotion.families)
+            request = _with_references(request, promotion.classes)
         except Unsupported as unsupported:
-            raise passes.located(unsupported) from None
+            # An alias is first given its cheaper chance, with `keeps_objects`.
+            is_due = request.keeps_objects or not isinstance(unsupported, UnsupportedAlias)
+            if not (isinstance(unsupported, NeedsReferences) and is_due):
+                raise passes.located(unsupported) from None
+            request = _with_references(request, unsupported.classes)
         except RecursionError:
             raise passes.located(TooLarge("The code or its state is nested too deeply")) from None
         except (Rearranged, TimeoutError):  # the second comes from the caller's own alarm
@@ -133,11 +139,11 @@ def _find_state(request: Request, state: dict[str, None]) -> Program:
             raise passes.located(kind(f"The compiler failed: {bug!r:.200}")) from bug
 
 
-def _with_references(request: Request, families: set[type]) -> Request:
+def _with_references(request: Request, classes: Collection[type]) -> Request:
     if request.owned_objects is not None:  # the state so far has these objects as values
         raise Rearranged
     types = request.types.copy()
-    types.heap.families |= families
+    types.heap.families |= set(map(family_of, classes))
     return replace(request, types=types)
 
 

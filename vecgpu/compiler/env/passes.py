@@ -15,10 +15,12 @@ from vecgpu.compiler.diagnostics import (
     AlwaysExits,
     FaultSite,
     FollowsSkip,
+    NeedsReferences,
     NotConstant,
     TooLarge,
     Unsupported,
     UnsupportedAlias,
+    for_objects,
 )
 from vecgpu.compiler.env import collection, interface, layout, state_checks
 from vecgpu.compiler.env.methods import Method, trace_method
@@ -214,7 +216,7 @@ class Passes:
                 raise
         collection.add_to(slots, self._types.heap)
         self._heap_revision = self._types.heap.revision
-        state_checks.check_width(slots.values())
+        state_checks.check_width(slots.values(), self._types)
         self._linked = {name for name, slot in slots.items() if any(layout.origin_columns(slot))}
         if self._linked:
             inferred = InferredType(always_varies=True)
@@ -294,7 +296,7 @@ class Passes:
         if not request.takes_exits:
             return Unsupported
         ways = {NotConstant: request.pins, UnsupportedAlias: request.keeps_objects}
-        return TooLarge, *(kind for kind, is_tried in ways.items() if not is_tried)
+        return TooLarge, NeedsReferences, *(kind for kind, is_tried in ways.items() if not is_tried)
 
     def _check_leaving(self, trace: Trace) -> None:
         """A reset may always be an exit. For a step that is, Python alone is faster."""
@@ -379,7 +381,8 @@ class Passes:
                     rows.row_buffer = None  # state has its own, so another one is no news
             widened |= phase.aliases.update(phase.inferred_types)
             for written_at in phase.aliases.invalidated.values():
-                raise UnsupportedAlias(written_at)
+                classes = state_checks.classes_of(self._types.heap, phase.aliases.invalidated)
+                raise for_objects(UnsupportedAlias(written_at), classes)
         return widened or info_before != self._info
 
     def _never_returns(self, trace: Trace) -> Unsupported:
@@ -405,6 +408,7 @@ class Passes:
         state_checks.check_options(self._types.stored)
         in_rows = reset.constants_in_rows | step.constants_in_rows
         if lost := state_checks.name_with_unknown_link(self._types, in_rows):
+            state_checks.check_objects_in_rows(self._types, self._request.has_opted_in)
             with step.standing_at([*self._changed_at.get(lost, ())]):
                 self._captures.require_opt_in(
                     f"`self.{lost}` holds a copy of any list, array or object that has been in a "

@@ -12,6 +12,7 @@ from vecgpu.compiler.env.state import Phase, StateTypes
 from vecgpu.compiler.tracing.captures import Captures
 from vecgpu.compiler.tracing.inferred_types import InferredType, Variant
 from vecgpu.compiler.values.flow import Flow
+from vecgpu.compiler.values.heap import BecomesReferenced, Heap
 from vecgpu.compiler.values.kinds import ROW_OWNER, Cell, Symbolic, Value, Watcher
 from vecgpu.compiler.values.signatures import cells_in
 from vecgpu.compiler.values.stand_ins import Coded, StandIn
@@ -55,10 +56,18 @@ def _has_object_keys(container: Variant) -> bool:
     return any(x.family in _OBJECTS for key in keys for y in key.nested() for x, _ in y.cases)
 
 
-def check_width(slots: Iterable[layout.Slot]) -> None:
+def classes_of(heap: Heap, variants: Iterable[Variant]) -> list[type]:
+    """Those that could go by reference."""
+    return heap.referable(x.signature.detail for x in variants if x.signature.family == "instance")
+
+
+def check_width(slots: Iterable[layout.Slot], types: StateTypes) -> None:
     """Each column is an argument of the kernel, and thousands take minutes to build."""
     own = (set(layout.columns(slot)) - set(layout.origin_columns(slot)) for slot in slots)
     if sum(map(len, own)) > MAX_COLUMNS:
+        lists = (x for x in types.stored.variants() if x.signature.family == "list")
+        if classes := classes_of(types.heap, (x for v in lists for x in v.parts[0].all_variants())):
+            raise BecomesReferenced(classes)
         raise TooLarge(
             f"Its state exceeds the limit of {MAX_COLUMNS} separate numbers and arrays",
             "Keep many objects' fields together in NumPy arrays",
@@ -92,6 +101,14 @@ def name_with_unknown_link(types: StateTypes, constants_in_rows: set[Signature])
             return str(name)
         holders |= own
     return None
+
+
+def check_objects_in_rows(types: StateTypes, has_opted_in: bool) -> None:
+    """An object that is both in a row and under a name keeps its identity only by reference."""
+    pairs = types.stored.aliases.pairs
+    by_row = (one for one, other in pairs if isinstance(other, Cell) and other.owner == ROW_OWNER)
+    if not has_opted_in and (classes := classes_of(types.heap, by_row)):
+        raise BecomesReferenced(classes)
 
 
 def _signatures_in(schemas: Iterable[Schema]) -> set[Signature]:

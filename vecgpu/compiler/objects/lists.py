@@ -20,7 +20,7 @@ from vecgpu.compiler.tracing.inferred_types import has_many_references
 from vecgpu.compiler.tracing.loops import Checkpoint
 from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Case, Trace
-from vecgpu.compiler.values.heap import BecomesReferenced, is_referable
+from vecgpu.compiler.values.heap import BecomesReferenced
 from vecgpu.compiler.values.kinds import (
     Container,
     Contents,
@@ -49,7 +49,8 @@ from vecgpu.compiler.values.structure import Schema
 # What needs a known length is traced once for each that is possible, up to this many.
 MAX_FORKS = 63
 _ANY_LENGTH = 1 << 40
-_MAX_PLACES = 16
+# Objects in a grid of more places than this go by reference.
+_MAX_PLACES, _MAX_PLACES_WITH_GAPS = 32, 16
 
 
 def with_contents(trace: Trace, cell: Value, function: Callable[[Items], Value]) -> Value:
@@ -103,7 +104,10 @@ def row(trace: Trace, contents: Items, at: Atom, to_write: bool = False) -> Valu
 
 def get(trace: Trace, cell: Value, key: Value, to_write: bool = False) -> Value:
     def run(contents: Items) -> Value:
-        return row(trace, contents, checked(trace, key, packed.length_of(contents)), to_write)
+        at = checked(trace, key, packed.length_of(contents))
+        if isinstance(at, Var) and type(contents) is tuple:
+            _check_grid(trace, cell, contents, contents)
+        return row(trace, contents, at, to_write)
 
     return with_contents(trace, cell, run)
 
@@ -124,15 +128,17 @@ def put(trace: Trace, cell: Container, key: Value, item: Value) -> None:
     _change(trace, cell, run)
 
 
-def _check_grid(trace: Trace, cell: Container, old: Items, item: Value) -> None:
-    """As values, the objects in a grid with gaps would multiply the layouts of every place."""
-    classes = [x.kind for _, x in cases_of(item, trace.flow) if is_referable(x)]
-    is_grid = classes and type(old) is tuple and len(old) * _rows(trace, cell) > _MAX_PLACES
-    if is_grid and any(x is None for x in nested_cases(old, trace.flow)):
-        raise BecomesReferenced(classes)
+def _check_grid(trace: Trace, cell: Value, old: Items, item: Value) -> None:
+    """As values, the objects in a grid would multiply the code or the layouts of every place."""
+    if type(old) is not tuple:
+        return
+    if classes := trace.captures.heap.as_values(nested_cases(item, trace.flow)):
+        has_gaps = any(x is None for x in nested_cases(old, trace.flow))
+        if len(old) * _rows(trace, cell) > (_MAX_PLACES_WITH_GAPS if has_gaps else _MAX_PLACES):
+            raise BecomesReferenced(classes)
 
 
-def _rows(trace: Trace, cell: Container) -> int:
+def _rows(trace: Trace, cell: Value) -> int:
     """The number of rows in the grid that a list is a row of."""
     grids = (x for x in trace.flow.slots.values() if type(x) is tuple)
     return max((len(rows) for rows in grids if any(row is cell for row in rows)), default=1)

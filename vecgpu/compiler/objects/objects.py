@@ -20,7 +20,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from vecgpu.compiler.diagnostics import NotConstant, Unsupported
+from vecgpu.compiler.diagnostics import NotConstant, Unsupported, for_objects
 from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.objects import attributes, hashing, operators, references, seeded_spaces
 from vecgpu.compiler.objects.by_kind import fold
@@ -43,6 +43,7 @@ from vecgpu.compiler.values.kinds import (
     kind_of,
     number,
 )
+from vecgpu.compiler.values.signatures import cells_in
 from vecgpu.introspect import records
 from vecgpu.introspect.code import is_library
 from vecgpu.introspect.owned import name_of
@@ -127,6 +128,7 @@ def set_field(trace: Trace, thing: Value, name: str, value: Value) -> None:
         trace.last_change[name_of(thing.path, name)] = tuple(trace.stack)
     elif isinstance(thing, Instance):
         hashing.check_write(trace, thing, name)
+        _check_link(trace, thing, value)
         trace.dispatch(update, thing, trace.contents(thing))
     elif isinstance(thing, Ref):
         arenas.write(trace, thing, name, value)
@@ -136,6 +138,13 @@ def set_field(trace: Trace, thing: Value, name: str, value: Value) -> None:
             f"This sets `.{name}` on {describe(thing)}, which is not one copy's own state",
             "Keep the value in the env, or in an object that the env creates",
         )
+
+
+def _check_link(trace: Trace, holder: Instance, value: Value) -> None:
+    """As values, objects that lead to others of their own class would nest without end."""
+    inner = trace.captures.heap.as_values(cells_in(value, trace.flow))
+    if holder.kind in inner:
+        raise BecomesReferenced([holder.kind])
 
 
 def _holder(trace: Trace, thing: Value, name: str) -> Value:
@@ -395,7 +404,8 @@ def identical(trace: Trace, a: Value, b: Value) -> Atom:
         return trace.op("eq", a.handle, b.handle)
     if isinstance(a, Instance) and isinstance(b, Instance) and a is not b and a.kind is b.kind:
         if b in a.may_alias or all(any(alias.owner for alias in x.may_alias) for x in (a, b)):
-            raise Unsupported("These may be one object on some paths only", "Compare their fields")
+            why = Unsupported("These may be one object on some paths only", "Compare their fields")
+            raise for_objects(why, trace.captures.heap.as_values([a]))
     elif isinstance(a, tuple) and type(a) is type(b):
         raise Unsupported(f"`is` on {describe(a)} cannot be decided in a kernel", "Use `==`")
     return np.bool_(a == b if isinstance(a, OwnedObject) else a is b)

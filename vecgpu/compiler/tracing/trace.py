@@ -13,7 +13,13 @@ from typing import NamedTuple, NoReturn, Protocol, TypeAlias, TypeVar, overload
 import numpy as np
 
 from vecgpu.compiler import ir
-from vecgpu.compiler.diagnostics import FaultSite, TooLarge, Unsupported, UnsupportedAlias
+from vecgpu.compiler.diagnostics import (
+    FaultSite,
+    TooLarge,
+    Unsupported,
+    UnsupportedAlias,
+    for_objects,
+)
 from vecgpu.compiler.ir import Atom, Var
 from vecgpu.compiler.ir.builder import Builder
 from vecgpu.compiler.tracing.captures import BecomesState, Captures
@@ -40,7 +46,7 @@ from vecgpu.compiler.values.kinds import (
     Value,
     Watcher,
 )
-from vecgpu.compiler.values.signatures import cases_of, cell_of, children, signature
+from vecgpu.compiler.values.signatures import cases_of, cell_of, cells_in, children, signature
 from vecgpu.compiler.values.structure import Signature
 from vecgpu.introspect.code import Location, Stack
 
@@ -394,7 +400,13 @@ class Trace(Builder):
 
     def check_fresh(self, cell: Cell) -> None:
         if cell in self.flow.invalidated:
-            raise UnsupportedAlias(self.flow.invalidated[cell])
+            why = UnsupportedAlias(self.flow.invalidated[cell])
+            raise for_objects(why, self._copied_around(cell))
+
+    def _copied_around(self, cell: Cell) -> list[type]:
+        """The classes of the objects that are or hold a cell, and may be copies of others."""
+        copies = [x for x in self.flow.slots if isinstance(x, Instance) and x.may_alias]
+        return self.captures.heap.as_values(x for x in copies if cell in cells_in(x, self.flow))
 
     @overload
     def contents(self, cell: List | Set) -> Items | Union: ...
@@ -419,11 +431,12 @@ class Trace(Builder):
             if target.owner and target.owner.attribute:
                 raise BecomesState([target.owner.attribute], tuple(self.stack))
             if target.owner:
-                raise Unsupported(
+                why = Unsupported(
                     f"This may write in place to {target.owner.description}, "
                     "and so to more than this copy's own state",
                     "Write to a `.copy()` of it",
                 )
+                raise for_objects(why, () if target.owner.shared else self._copied_around(cell))
         self.mutated.add(cell)
         self.last_change[cell] = tuple(self.stack)
         self.flow.invalidated.update(dict.fromkeys(cell.may_alias, self.last_change[cell]))

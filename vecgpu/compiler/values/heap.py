@@ -9,11 +9,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TypeGuard
 
 from vecgpu.compiler.diagnostics import TooLarge, Unsupported
 from vecgpu.compiler.ir import INT64, Memory
-from vecgpu.compiler.values.kinds import Instance, Ref, Watcher, kind_of
+from vecgpu.compiler.values.kinds import Instance, Ref, Watcher
 from vecgpu.compiler.values.signatures import signature
 from vecgpu.compiler.values.structure import RowBuffer, Schema
 from vecgpu.introspect.plain import MISSING
@@ -32,14 +31,8 @@ UNSET = Schema(((signature(MISSING), ()),))
 class BecomesReferenced(Exception):
     """The objects of these classes cannot be kept as values. Tracing starts again."""
 
-    def __init__(self, classes: Iterable[type]) -> None:
-        self.families = set(map(family_of, classes))
-
-
-def is_referable(value: object) -> TypeGuard[Instance]:
-    """Whether this is a user's object that is kept as a value. The compiler has some of its own."""
-    is_record = isinstance(value, Instance) and is_record_class(value.kind)
-    return is_record and not kind_of(value).__module__.startswith("vecgpu.compiler.")
+    def __init__(self, classes: list[type]) -> None:
+        self.classes = classes
 
 
 @dataclass
@@ -107,6 +100,19 @@ class Heap:
         if not self.families or type(cls).__hash__ is None:
             return False
         return family_of(cls) in self.families and (cls is object or is_record_class(cls))
+
+    def referable(self, classes: Iterable[type]) -> list[type]:
+        """Those that could go by reference, and do not yet. The compiler has some of its own."""
+        records = filter(is_record_class, dict.fromkeys(classes))
+        return [
+            cls
+            for cls in records
+            if not self.holds(cls) and not cls.__module__.startswith("vecgpu.compiler.")
+        ]
+
+    def as_values(self, values: Iterable[object]) -> list[type]:
+        """The same, for the classes of the objects among some values."""
+        return self.referable(x.kind for x in values if isinstance(x, Instance))
 
     def arenas_of(self, family: type) -> list[Arena]:
         return [arena for arena in self.arenas.values() if family_of(arena.cls) is family]

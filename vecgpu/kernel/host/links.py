@@ -72,6 +72,11 @@ class Instance(Directory):
         walks = ((name, enumerate(self.held_in(name))) for name in reversed(self.names))
         return {id(thing): (name, at) for name, walk in walks for at, thing in walk}
 
+    def other_holders(self) -> list[str]:
+        """The names outside the state that lead to a `Referent` that `get` has given out."""
+        names = (x for x in (self.names if self.referents else ()) if x not in self._program.slots)
+        return [x for x in names if not self.referents.keys().isdisjoint(map(id, self.held_in(x)))]
+
     def anchored(self, anchor: origins.Anchor) -> Any:
         if anchor.env is None:
             return anchor.thing
