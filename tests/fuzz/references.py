@@ -13,6 +13,7 @@ import gymnasium as gym
 import vecgpu
 from tests.compiler.test_references import state_of
 from tests.fuzz.judge import env_class
+from tests.optimisation import mostly_unoptimised
 from tests.parity import assert_same
 
 NAMES = "grid", "left", "right", "held", "by_key"
@@ -158,6 +159,7 @@ def source_for(seed):
     return TEMPLATE.format(grid=grid, cells=cells, pair=rng.choice(PAIRS), **parts)
 
 
+@mostly_unoptimised()
 def outcome_of(seed):
     """Raises on a difference. Otherwise it says how much of the env was compiled."""
     cls = env_class(source_for(seed))
