@@ -259,6 +259,8 @@ def _built_in_part(thing: Any) -> Description:
         if all("O" in loop for loop in thing.types):
             raise NoFingerprint(f"`{thing.__name__}` hides a Python function")
         return ("ufunc", thing.__name__, thing.types, _version_of("scipy")), []
+    if issubclass(native, BaseException):
+        return "exception", [thing.args, *_opaque(thing)[1]]
     if native is kind or is_library(str(kind.__module__)):
         return _reduced(thing)
     if is_library(str(native.__module__)):

@@ -18,6 +18,7 @@ from vecgpu.compiler.diagnostics import (
     Unsupported,
     UnsupportedAlias,
 )
+from vecgpu.compiler.env.budget import Budget
 from vecgpu.compiler.env.passes import Passes
 from vecgpu.compiler.env.program import Program, Rearranged, Request, exits_in
 from vecgpu.compiler.tracing.captures import BecomesState
@@ -34,22 +35,23 @@ library.load()
 
 
 def compile_env(request: Request) -> Program:
-    first = None
+    first, budget = None, Budget(is_limited=not request.has_opted_in)
     try:
-        first = _compile(request)
+        first = _compile(request, budget)
         if request.needs_options or not exits_in(first.reset, first.faults):
             return first
     except Unsupported as unsupported:
         if request.needs_options:
             raise _error(request, [unsupported]) from None
-        if isinstance(unsupported, AlwaysExits):
-            raise _failure(replace(request, takes_empty_options=False), unsupported) from None
+        if isinstance(unsupported, AlwaysExits) or not budget.allows_retry(unsupported):
+            without_options = replace(request, takes_empty_options=False)
+            raise _failure(without_options, unsupported) from unsupported.__cause__
     # The cause may be in code that only options reach, and that can run as Python.
     request = replace(request, takes_empty_options=False)
-    if first and first.resets_in_python:
+    if first and (first.resets_in_python or not first.reads_options or budget.is_spent):
         return first
     try:
-        second = _compile(request)
+        second = _compile(request, budget)
     except Unsupported as unsupported:
         if first:
             return first
@@ -57,14 +59,14 @@ def compile_env(request: Request) -> Program:
     return first if first and len(first.exits) <= len(second.exits) else second
 
 
-def _compile(request: Request) -> Program:
+def _compile(request: Request, budget: Budget) -> Program:
     """What makes more code, or less general code, is tried only once it may help."""
     state = dict.fromkeys(map(str, request.types.stored.inferred_types))
     alias: UnsupportedAlias | None = None
     while True:
         state |= dict.fromkeys(request.in_python)
         try:
-            return _find_state(request, state)
+            return _find_state(request, state, budget)
         except Unsupported as unsupported:
             if isinstance(unsupported, UnsupportedAlias) and not request.keeps_objects:
                 request, alias = replace(request, keeps_objects=True), unsupported
@@ -72,6 +74,8 @@ def _compile(request: Request) -> Program:
                 # What is not known at compile time may be, once steady integers are pinned.
                 request = replace(request, pins=True)
             elif request.takes_exits and (lenient := _leaving_more(request, unsupported)):
+                if budget.is_spent:
+                    raise
                 request = lenient
             elif alias and not request.takes_exits:
                 raise alias from None
@@ -102,7 +106,7 @@ def _leaving_more(request: Request, why: Unsupported) -> Request | None:
 
 def _failure(request: Request, first: Unsupported) -> CompileError:
     def compile_without(skips: survey.Skips) -> Program:
-        return _compile(replace(request, skips=skips, takes_exits=False))
+        return _compile(replace(request, skips=skips, takes_exits=False), Budget(is_limited=False))
 
     return _error(request, survey.complete(first, compile_without))
 
@@ -112,9 +116,9 @@ def _error(request: Request, problems: list[Unsupported]) -> CompileError:
     return CompileError("\n\n".join(x.explain(f"{name}.{x.method}") for x in problems))
 
 
-def _find_state(request: Request, state: dict[str, None]) -> Program:
+def _find_state(request: Request, state: dict[str, None], budget: Budget) -> Program:
     while True:
-        passes = Passes(request, state)
+        passes = Passes(request, state, budget)
         try:
             with np.errstate(all="ignore"), _deeper_stack():
                 return passes.run()

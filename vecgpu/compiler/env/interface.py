@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from vecgpu.compiler import ir
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.env import info_objects
 from vecgpu.compiler.ir import BOOL, FLOAT64, INT64, Memory, Role
@@ -19,7 +20,7 @@ from vecgpu.compiler.objects.subscripts import get_item
 from vecgpu.compiler.tracing import storage
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values import kinds
-from vecgpu.compiler.values.kinds import Array, Dict, Entries, Value, number
+from vecgpu.compiler.values.kinds import Array, Dict, Entries, Union, Value, number
 from vecgpu.compiler.values.signatures import cases_of
 from vecgpu.core.batch import Leaf, Path, leaves_of, nest, path_name
 from vecgpu.introspect.plain import MISSING
@@ -68,6 +69,12 @@ def read_options(trace: Trace) -> Value:
     """None, compiled options, or the empty dict that is left once `reset_mask` is taken out."""
     given = trace.flow.slots.get((trace.captures.attributes, OPTIONS))
     return trace.branch(trace.load(HAS_OPTIONS), lambda: given or trace.new_dict({}), lambda: None)
+
+
+def is_tested(options: Value, body: list[ir.Statement]) -> bool:
+    """Whether some code asks which of its cases a result of `read_options` is."""
+    guards = {guard for guard, _ in options.cases} if isinstance(options, Union) else set()
+    return any(not guards.isdisjoint(ir.reads(statement)) for statement in ir.walk(body))
 
 
 def split_result(trace: Trace, result: Value, names: list[str]) -> tuple[Value, ...]:

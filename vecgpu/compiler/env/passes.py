@@ -23,6 +23,7 @@ from vecgpu.compiler.diagnostics import (
     for_objects,
 )
 from vecgpu.compiler.env import collection, interface, layout, state_checks
+from vecgpu.compiler.env.budget import Budget
 from vecgpu.compiler.env.methods import Method, trace_method
 from vecgpu.compiler.env.program import Program, Rearranged, Request, exits_in, location_of
 from vecgpu.compiler.env.state import Loader, Phase, store_state
@@ -53,8 +54,9 @@ _OWN_FOLDER = library.__path__[0]
 class Passes:
     """One attempt, for which it is settled which attributes are state."""
 
-    def __init__(self, request: Request, state: Collection[str]) -> None:
+    def __init__(self, request: Request, state: Collection[str], budget: Budget) -> None:
         self._request = request
+        self._budget = budget
         self._types = request.types.copy()
         self._state = state
         self._env = request.subject.env
@@ -66,6 +68,7 @@ class Passes:
         self._captures.exit_lines = request.exit_lines
         self._captures.in_python = request.in_python
         self._resets_in_python = False
+        self._options: Value = None
         self._info: interface.InfoSchema = {}
         self._method = "step"
         self._changed_at: dict[Hashable, Stack] = {}
@@ -84,6 +87,7 @@ class Passes:
         self._admit_new_state()
         with self._promoting_differing():
             for _ in range(MAX_PASSES):
+                self._budget.check()
                 self._lay_out_state()
                 had_transposes = self._captures.has_transposes
                 self._methods = list(self._trace_methods())
@@ -276,6 +280,7 @@ class Passes:
             self._replaced[method] = set()
         finally:
             captures.stack.clear()
+            self._budget.spend(trace)
         return trace if revision == captures.heap.revision else None
 
     def _trace_methods(self) -> Iterator[Method]:
@@ -352,6 +357,7 @@ class Passes:
         if method == "reset":
             seed = interface.read_seed(trace)
             options = interface.read_options(trace) if self._request.takes_empty_options else None
+            self._options = options
             call = partial(trace.call, function, [], {"seed": seed, "options": options})
             names = ["observation", "info"]
         else:
@@ -467,6 +473,7 @@ class Passes:
             never_rebound=self._slots.keys() - self._rebound,
             replaced=self._replaced["reset"] & self._replaced["step"],
             takes_empty_options=self._request.takes_empty_options,
+            reads_options=interface.is_tested(self._options, reset),
             resets_in_python=self._resets_in_python,
             is_provisional=self._is_provisional,
             step_statements=step_statements,

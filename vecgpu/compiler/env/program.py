@@ -47,6 +47,8 @@ class Program(Dependencies):
     # State that every call rebinds, having done nothing with the old object but read it.
     replaced: set[str]
     takes_empty_options: bool
+    # Whether `reset` does anything else for a dict than for None.
+    reads_options: bool
     # Whether every reset is an exit. Until one has run, the types of the state are then a guess,
     # and the program is provisional: it is never built.
     resets_in_python: bool

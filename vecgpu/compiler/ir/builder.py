@@ -47,11 +47,11 @@ class Builder:
         # The calls that lead to the line that is being traced.
         self.stack: list[Location] = []
         self._computed: dict[Hashable, Var] = {}
-        self._emitted = 0
+        self.emitted = 0
 
     def emit(self, statement: ir.Statement) -> None:
-        self._emitted += 1
-        if self._emitted > MAX_STATEMENTS:
+        self.emitted += 1
+        if self.emitted > MAX_STATEMENTS:
             raise TooLarge(
                 f"The kernel would exceed the limit of {MAX_STATEMENTS:,} operations",
                 "Keep large collections in NumPy arrays, not in lists",
