@@ -176,7 +176,7 @@ def test_bench_prints_a_row_for_each_size_and_its_progress(vecgpu, arguments, mo
         (("check", "CartPole-v1", "precision=high"), "precision must be"),
         (("check", "CartPole-v1", "gravity=1"), "'gravity'. Give the env's arguments"),
         (("source", "vecgpu/Tag-v0", "gravity=1"), "'gravity'. Give the env's arguments"),
-        (("source", "CartPole-v1", "vectorization_mode=sync"), "always takes the kernel"),
+        (("source", "CartPole-v1", "vectorization_mode=sync"), "chooses it itself"),
         (("bench", "tests.array_env.envs:Race"), "batched already"),
     ],
 )

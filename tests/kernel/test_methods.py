@@ -3,6 +3,7 @@
 import contextlib
 import enum
 import gc
+import json
 from typing import NamedTuple
 
 import gymnasium as gym
@@ -285,3 +286,17 @@ def test_a_snapshot_opens_in_an_env_without_the_method():
     pair.both = pair.ours, pair.theirs
     pair.step()
     pair.call("action_masks")
+
+
+def test_a_method_sees_what_a_step_in_python_has_changed():
+    class Restocked(Shelves):
+        def step(self, action):
+            if self.turn == 2 and action == 0:
+                self.limits += int(json.loads("1"))
+            return super().step(action)
+
+    pair = Pair(Restocked)
+    for _ in range(18):
+        pair.call("action_masks")
+        pair.step()
+    assert len({limits[0] for limits in pair.theirs.get_attr("limits")}) > 1

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 import gymnasium
 
 from vecgpu.api.make import make_vec
 from vecgpu.api.options import keywords_for_env
-from vecgpu.errors import CompileError
 from vecgpu.factory.env_factory import MAKE_KEYWORDS, env_factory_for
 from vecgpu.vector.vec_env import VecEnv
 
@@ -23,10 +23,11 @@ STEPS = 600
 
 @dataclass(frozen=True)
 class Report:
-    """`ok` says whether the env compiles and matches Python. `str` gives the details."""
+    """`ok` says whether the env can run as a kernel and matches Python. `str` gives the details."""
 
     ok: bool
     _text: str
+    _is_kernel_by_default: bool
 
     def __str__(self) -> str:
         return self._text
@@ -64,54 +65,26 @@ def maker_for(id: Any, **kwargs: Any) -> Callable[..., Any]:
 
 
 def check(id: Any, **kwargs: Any) -> Report:
-    """Compile an env, and step the kernel beside Python with the same seeds and random actions.
+    """Say how `make_vec` will run an env, and step its kernel beside Python with random actions.
 
-    Takes what `make_vec` or `make_parallel_vec` takes. The report shows why the env does not
-    compile or the first difference, and lists what the kernel drops or does in another way. A
-    `MultiAgentEnv` also fails if its results depend on the order of its agents.
+    Takes what `make_vec` or `make_parallel_vec` takes. The report lists each line that runs in
+    Python with its share of the time, the first difference, and what "kernel" mode would change.
+    A `MultiAgentEnv` also fails if its results depend on the order of its agents.
     """
     # Imported here, so that workers start without the compiler.
+    from vecgpu.api.findings import report_on
     from vecgpu.kernel.host.streams import rewinding_all_of
     from vecgpu.kernel.host.trace_cache import afresh
 
-    # Constructors may draw from the caller's generators.
+    mode = kwargs.pop("vectorization_mode", None)
+    if mode not in (None, "kernel"):
+        raise ValueError(f"check compares a kernel with Python, so its mode cannot be {mode!r}")
+    # Constructors, and the lines that run in Python, may draw from the caller's generators.
     factories = id if isinstance(id, list | tuple) else [id]
     with rewinding_all_of(*factories, *kwargs.values()), afresh():
-        return _check(id, kwargs)
-
-
-def _check(id: Any, kwargs: dict[str, Any]) -> Report:
-    from vecgpu.agents.kernel_engine import JointEngine, trial_size
-    from vecgpu.compiler.values.survey import listing_every_line
-    from vecgpu.kernel.compare import COPIES
-
-    count = len(id) if isinstance(id, list | tuple) else COPIES
-    if kwargs.get("vectorization_mode", "kernel") != "kernel":
-        raise ValueError("check compares a kernel with Python, so it takes no vectorization_mode")
-    make = maker_for(id, **kwargs)
-    try:
-        with listing_every_line():
-            envs = make(id, **{"num_envs": count, **kwargs, "vectorization_mode": "kernel"})
-    except CompileError as error:
-        return Report(False, str(error))
-    with envs:
-        engine = kernel_engine_of(envs)
-        program = engine.recompiler.kernel.program
-        difference = engine.recompiler.compare(
-            program, engine.settings, STEPS, time_limit=STEPS // 2
-        )
-        problem = difference and f"differs from Python {difference}"
-        copies, steps = COPIES, STEPS
-        if isinstance(engine, JointEngine):
-            copies, steps = trial_size(len(envs.possible_agents), STEPS)
-            problem = problem or engine.order_dependence(steps)
-    name = type(program.env.unwrapped).__name__
-    verdict = (
-        problem
-        or f"matches Python for {steps} steps of {copies} cop{'y' if copies == 1 else 'ies'}"
-    )
-    notes = [f"  {note}" for note in program.notes]
-    return Report(not problem, "\n".join([f"{name} compiles, and {verdict}.", *notes]))
+        make = partial(maker_for(id, **kwargs), id, **kwargs)
+        count = len(id) if isinstance(id, list | tuple) else kwargs.get("num_envs")
+        return Report(*report_on(make, count, mode, STEPS))
 
 
 def kernel_engine_of(envs: Any) -> KernelEngine:

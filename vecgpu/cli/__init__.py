@@ -53,7 +53,7 @@ def _run(args: argparse.Namespace) -> int:
     if "num_envs" in keywords:
         raise UsageError("Leave out num_envs. Only `vecgpu bench` takes sizes, with --num-envs.")
     if "vectorization_mode" in keywords and args.command != "bench":
-        raise UsageError(f"Leave out vectorization_mode: `{args.command}` always takes the kernel.")
+        raise UsageError(f"Leave out vectorization_mode: `{args.command}` chooses it itself.")
     target = Target.load(args.env, keywords)
     if args.command == "check":
         return inspection.check(target)
@@ -103,7 +103,7 @@ def _parser() -> argparse.ArgumentParser:
 
     command("train", "train a policy with PPO, and leave it in a folder with a curve and a video")
     command("evaluate", "score a saved policy")
-    command("check", "say whether an env compiles, compare it with Python, and time both")
+    command("check", "say how an env will run and which lines need Python; compare it, and time it")
     source = command("source", "print the generated code, with its Python lines")
     source.add_argument("--cuda", action="store_true", help="for a GPU, which need not be here")
     source.add_argument("--whole", action="store_true", help="with the runtime, ready to compile")

@@ -27,16 +27,18 @@ def check(target: Target) -> int:
         observed = sum(math.prod(leaf.shape) for leaf in leaves_of(python.single_observation_space))
         fitting = MOST_OBSERVED * PYTHON_COPIES // max(1, observed * python.num_envs)
         count = max(PYTHON_COPIES, min(MOST_COPIES, fitting))
+        mode = None if report._is_kernel_by_default else "kernel"
         try:
-            with target.make_for_timing(count, "kernel") as kernel, quietly():
+            with quietly(), target.make_for_timing(count, mode) as kernel:
                 seconds = best_times([stepper(kernel), stepper(python)], turns=3)
         except Exception as error:  # so many steps reach what the comparison did not
             said = "".join(traceback.format_exception_only(error)).strip()
-            print(f"It could not be timed, as a longer run with random actions raised:\n{said}")
+            print(f"\nIt could not be timed, as a longer run with random actions raised:\n{said}")
             return 0
     ours, theirs = count / seconds[0], PYTHON_COPIES / seconds[1]
+    how = ' in "kernel" mode' if mode else ""
     print(
-        f"With {count:,} copies it takes {rate(ours)} steps a second, "
+        f"\nWith {count:,} copies{how} it takes {rate(ours)} steps a second, "
         f"{times(ours / theirs)} Python's {rate(theirs)}."
     )
     return 0

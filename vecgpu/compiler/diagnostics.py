@@ -122,6 +122,12 @@ class FaultSite:
     # For an exit, whose `kind` is `Unsupported`.
     fix: str = ""
 
+    def at_users_line(self) -> Unsupported:
+        """Why Python is needed here. A fault's message holds wherever it is."""
+        told = Unsupported(self.message, self.fix, self.stack).at_users_line()
+        reason = told.reason if self.kind is Unsupported else self.message or self.kind.__name__
+        return Unsupported(reason, told.fix, told.stack)
+
     def exception(self, copy: int, step: int) -> BaseException:
         where = f"in copy {copy} of the vector env, after {step} steps of its episode"
         text = "\n".join([f"{self.message} ({where})".lstrip(), *map(str, self.stack)])

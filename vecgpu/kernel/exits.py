@@ -131,10 +131,10 @@ class Exits:
         self._journal, self._steps = kernel.journal, kernel.journal.steps
         self._general_crossings = len(router.envs)
         if self._saved < -_TOLERATED_LOSS - _TOLERATED_STEPS * count * crossing:
-            site = max(self.tally, key=lambda site: self.tally[site].calls)
+            site = max(self.tally, key=lambda site: self.tally[site].calls).at_users_line()
             lines = "\n".join(map(str, site.stack))
             reason = f"Python is needed so often that it is faster alone, mostly here:\n{lines}"
-            router.leave(f"{reason}\n{site.message}.", for_good=True)
+            router.leave(f"{reason}\n{site.reason}.", for_good=True)
 
 
 def _own(leaf: AnyArray, index: int) -> Any:

@@ -106,11 +106,13 @@ class Methods:
         gc.collect()  # what an earlier attempt has left holds parts of the instances
         held = set(outside_references([self._copies.distinct], self._copies.shared))
         with suppress(CompileError, Rearranged):
-            self._recompiler.add_method(lookup, partial(self._reads_none_of, held))
+            self._recompiler.add_method(lookup, partial(self._is_sound, held))
 
-    def _reads_none_of(self, held: set[int], program: Program) -> bool:
-        """The caller may have kept an attribute from before the kernel had any use for it."""
+    def _is_sound(self, held: set[int], program: Program) -> bool:
         before, envs = self._recompiler.kernel.program, self._copies.distinct
+        if len(program.exits) > len(before.exits) or program.in_python.keys() - before.in_python:
+            return False
+        # The caller may have kept an attribute from before the kernel had any use for it.
         names = {*program.constants, *program.slots} - {*before.constants, *before.slots}
         parts, _ = reached_from([[owned.get(x, n) for x in envs for n in names]], self._ends())
         return not any(key in held and _is_data(part) for key, part in parts.items())

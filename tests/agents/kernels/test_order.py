@@ -43,7 +43,10 @@ def test_a_sum_passes_with_a_note_that_agents_take_turns():
 
 def test_independent_agents_pass_without_a_note():
     report = vecgpu.check(samples.Visitors, count=11)
-    assert str(report) == "Visitors compiles, and matches Python for 40 steps of 2 copies."
+    assert str(report).split("\n\n") == [
+        "By default, this env runs as a kernel.",
+        "Visitors compiles, and matches Python for 40 steps of 2 copies.",
+    ]
 
 
 @pytest.mark.slow_with("stand-in")
