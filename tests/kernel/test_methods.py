@@ -291,7 +291,7 @@ def test_a_snapshot_opens_in_an_env_without_the_method():
 def test_a_method_sees_what_a_step_in_python_has_changed():
     class Restocked(Shelves):
         def step(self, action):
-            if self.turn == 2 and action == 0:
+            if self.turn == 2 and action < 2:
                 self.limits += int(json.loads("1"))
             return super().step(action)
 

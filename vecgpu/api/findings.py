@@ -16,7 +16,6 @@ from vecgpu.compiler.values.survey import listing_every_line
 from vecgpu.errors import RUN_AS_PYTHON, CompileError, FallbackWarning
 from vecgpu.kernel.compare import COPIES
 from vecgpu.kernel.engine import KernelEngine
-from vecgpu.vector.vec_env import VecEnv
 
 # With fewer, a step's fixed cost would hide the share of the lines that run in Python.
 MEASURED_COPIES = 64
@@ -74,9 +73,8 @@ def _by_default(make: Make, count: int, steps: int) -> Finding:
             found.problems = fallback_in(caught).split("\n\n")
             return found
         engine = kernel_engine_of(envs)
-        flat = envs if isinstance(envs, VecEnv) else envs.as_vector_env()
         with listing_every_line():
-            found.run = measure(flat, engine, steps)
+            found.run = measure(engine, steps)
         found.mode, found.name = engine.mode, _name_in(engine)
         if found.is_kernel:
             _compare(found, envs, steps)

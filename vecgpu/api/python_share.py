@@ -11,10 +11,10 @@ from time import perf_counter
 from typing import Any
 
 from gymnasium.vector import AutoresetMode
+from gymnasium.vector.utils import batch_space
 
 from vecgpu.compiler.diagnostics import SEE_FUNCTIONS, FaultSite
 from vecgpu.compiler.tracing.captures import OPT_IN
-from vecgpu.core.arrays import to_numpy
 from vecgpu.errors import FallbackWarning
 from vecgpu.introspect.code import Location
 from vecgpu.kernel.compare import quietly
@@ -59,9 +59,12 @@ class Measurement:
         return f"{place}\n{said}" if place else said
 
 
-def measure(envs: Any, engine: KernelEngine, steps: int) -> Measurement:
-    """A short run with random actions. `envs` is a `VecEnv`, and the engine the one behind it."""
-    found, space = Measurement(engine.settings.num_envs), copy.deepcopy(envs.action_space)
+def measure(engine: KernelEngine, steps: int) -> Measurement:
+    """A short run with random actions."""
+    found = Measurement(engine.settings.num_envs)
+    if engine.is_on_device:  # a GPU leaves nothing to Python
+        return found
+    space = batch_space(copy.deepcopy(engine.action_space), found.copies)
     space.seed(0)
     deadline = perf_counter() + MOST_SECONDS
     with quietly(), warnings.catch_warnings(record=True) as caught:
@@ -70,7 +73,7 @@ def measure(envs: Any, engine: KernelEngine, steps: int) -> Measurement:
             actions, kernel, started = space.sample(), engine.recompiler.kernel, perf_counter()
             engine.exits.tally.clear()
             try:
-                _step(envs, actions, seed=None if engine.is_ready else found.steps * found.copies)
+                _step(engine, actions, seed=found.steps * found.copies)
             except Exception as error:  # random actions may well be illegal
                 found.error = found.error or f"{type(error).__name__}: {error}"
             seconds = perf_counter() - started
@@ -86,13 +89,13 @@ def measure(envs: Any, engine: KernelEngine, steps: int) -> Measurement:
     return found
 
 
-def _step(envs: Any, actions: Any, seed: int | None) -> None:
-    if seed is not None:
-        envs.reset(seed=seed)
-    _, _, terminated, truncated, _ = envs.step(actions)
-    is_manual = envs.autoreset_mode is AutoresetMode.DISABLED
-    if is_manual and (ended := to_numpy(terminated | truncated)).any():
-        envs.reset(options={"reset_mask": ended})
+def _step(engine: KernelEngine, actions: Any, seed: int) -> None:
+    if not engine.is_ready:
+        engine.reset(seed, None, None)
+    engine.step(actions)
+    is_manual = engine.settings.autoreset_mode is AutoresetMode.DISABLED
+    if is_manual and (ended := engine.recompiler.kernel.ended()).any():
+        engine.reset(None, ended, None)
 
 
 def fallback_in(caught: list[warnings.WarningMessage]) -> str:
