@@ -91,3 +91,5 @@ SMALL = {
 }
 
 LARGE = {"long lists": rows("len(x := np.argwhere(a > 0).tolist()), x[-1]", "i8[6,6]")}
+
+INDIRECT = {"_get", "_put", "leave_to_python_if"}

@@ -354,7 +354,7 @@ def test_equals_python(env):
 
 class Recursive(Toy):
     def play(self, a):
-        return self.play(a - 1) if a else {}  # here
+        return {"x": self.play(a - 1) if a else 0}  # here
 
 
 class Managed(Toy):
@@ -420,7 +420,7 @@ class CatchesStamped(Toy):
 @pytest.mark.parametrize(
     ("env", "reason"),
     [
-        (Recursive, "nested deeper"),
+        (Recursive, "cannot recurse"),
         (Managed, "`with`"),
         (Defaulting, "_missing_"),
         (DeclaresGlobal, "own state"),

@@ -47,8 +47,8 @@ class Prints(Toy):
 
 class Logs(Toy):
     def play(self, a):
-        LOGGER.debug("%d", a)  # here
-        LOGGER.info("a"), LOGGER.warning("a"), LOGGER.error("a"), LOGGER.critical("a")
+        LOGGER.warning("%d", a)  # here
+        LOGGER.debug("a"), LOGGER.info("a"), LOGGER.error("a"), LOGGER.critical("a")
         logging.debug("a"), logging.info("a"), logging.warning("a"), logging.error("a")
         logging.critical("a"), logging.log(50, "a"), LOGGER.log(50, "a")
 
@@ -63,17 +63,11 @@ class Samples(Toy):
         return {"x": self.action_space.sample()}  # here
 
 
-class Ranks(Toy):
-    def play(self, a):
-        return {"x": np.argsort([a, 2, 3])}  # here
-
-
 @pytest.mark.parametrize(
     ("env", "change"),
     [
         (Prints, "`print` is dropped"),
         (Logs, "logging is dropped"),
-        (Ranks, "ties in order"),
         (Draws, "own stream"),
         (Samples, "own stream"),
     ],

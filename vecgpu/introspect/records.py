@@ -23,6 +23,11 @@ MAGIC = ("__new__", "__getattribute__", "__setattr__", "__del__")
 # The flag of a class that is written in C.
 _IMMUTABLE_TYPE = 1 << 8
 _PANDAS_DATA = frozenset({"DataFrame", "Series", "Index", "RangeIndex", "DatetimeIndex"})
+# Classes in C that are nothing but these attributes.
+_NATIVE_FIELDS = {
+    ("pygame.rect", "Rect"): ("x", "y", "w", "h"),
+    ("pygame.math", "Vector2"): ("x", "y", "epsilon"),
+}
 # These describe how an env was made. They are large, and no step relies on what they hold.
 BOOKKEEPING = frozenset({"spec", "_cached_spec", "_saved_kwargs", "_previous_data"})
 
@@ -31,7 +36,7 @@ BOOKKEEPING = frozenset({"spec", "_cached_spec", "_saved_kwargs", "_previous_dat
 def is_record_class(cls: Any) -> bool:
     if issubclass(cls, gymnasium.Space) or cls is object or is_in_pandas(cls):
         return False
-    return all(
+    return bool(_native_fields(cls)) or all(
         base in _EMPTY_BASES or base in NAMESPACES or not (is_fixed(base) or _has_magic(base))
         for base in cls.__mro__
     )
@@ -42,6 +47,10 @@ def family_of(cls: Any) -> type:
     """The first of a record's classes, which those of its relatives start from too."""
     bases: list[type] = [base for base in cls.__mro__[1:] if base not in _EMPTY_BASES]
     return [cls, *bases][-1]
+
+
+def _native_fields(cls: type) -> tuple[str, ...]:
+    return _NATIVE_FIELDS.get((str(cls.__module__), cls.__name__), ())
 
 
 def is_fixed(cls: type) -> bool:
@@ -125,6 +134,8 @@ def set_field(thing: Any, name: str, value: Any) -> None:
             vars(thing).pop(name, None)
         else:
             vars(thing)[name] = value
+    elif _native_fields(type(thing)):
+        setattr(thing, name, value)
     elif value is not MISSING:
         object.__setattr__(thing, name, value)
     elif field_of(thing, name) is not MISSING:
@@ -146,4 +157,5 @@ def slots_of(cls: Any) -> tuple[str, ...]:
 def _listed_slots(cls: Any) -> tuple[str, ...]:
     bases = [base for base in cls.__mro__ if "__slots__" in vars(base)]
     members = {name: member for base in bases for name, member in vars(base).items()}
-    return tuple(name for name, member in members.items() if inspect.ismemberdescriptor(member))
+    slots = tuple(name for name, member in members.items() if inspect.ismemberdescriptor(member))
+    return _native_fields(cls) or slots

@@ -65,6 +65,7 @@ class Passes:
         self._captures.heap = self._types.heap
         self._captures.skips = request.skips
         self._captures.keeps_objects = request.keeps_objects
+        self._captures.takes_exits = request.takes_exits
         self._captures.exit_lines = request.exit_lines
         self._captures.in_python = request.in_python
         self._resets_in_python = False

@@ -12,8 +12,8 @@ from typing import Annotated, Any, TypeVar
 
 import numpy as np
 
-from vecgpu.compiler.diagnostics import NotConstant
-from vecgpu.compiler.ir import FLOAT64
+from vecgpu.compiler.diagnostics import NotConstant, OutOfCapacity
+from vecgpu.compiler.ir import FLOAT64, Atom
 from vecgpu.compiler.numeric import arrays, bounded, slices
 from vecgpu.compiler.numeric.arrays import DType
 from vecgpu.compiler.numeric.bounded import AnyArray, Extent, as_row, capacity_of
@@ -76,6 +76,8 @@ def extent_for(trace: Trace, shape: Value) -> Extent:
         length = storage.atom_of(to_index(trace, given))
         trace.throw_if(trace.op("lt", length, 0), ValueError, "negative dimensions are not allowed")
         most = slices.upper_bound(trace, length)
+        if most == math.inf and not issubclass(NotConstant, trace.handled):
+            length, most = _within_capacity(trace, length), trace.captures.capacity
         if most == math.inf:
             raise NotConstant(
                 "An array's shape must be known at compile time", "Bound it with `min(int(n), 100)`"
@@ -83,6 +85,14 @@ def extent_for(trace: Trace, shape: Value) -> Extent:
         trace.fault_if(trace.op("lt", int(most), length), OverflowError, slices.WRAPPED)
         parts.append(Extent((int(most),), (slices.simplified(trace, length),), False))
     return bounded.chained(*parts)
+
+
+def _within_capacity(trace: Trace, length: Atom) -> Atom:
+    """The last resort before an exit: as much room as a list gets, which grows if it must."""
+    capacity = trace.captures.capacity
+    message = "an array has outgrown the kernel's capacity for it"
+    trace.fault_if(trace.op("lt", capacity, length), OutOfCapacity, message)
+    return length
 
 
 def known_axis(trace: Trace, axis: Value, ndim: int) -> int:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from vecgpu.compiler.diagnostics import Unsupported
+from vecgpu.compiler.objects.operators import truth
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values import registry
 from vecgpu.compiler.values.kinds import Value
@@ -115,6 +116,12 @@ def intrinsic(function: Function) -> Callable[..., Any]:
 def inexact(trace: Trace) -> None:
     """Says that the result can differ from NumPy's in the last bits."""
     trace.captures.inexact = True
+
+
+@intrinsic
+def leave_to_python_if(trace: Trace, condition: Value, reason: str) -> None:
+    """For the rare inputs that a polyfill does not cover."""
+    trace.fault_if(truth(trace, condition), ValueError, f"in a kernel, this stops where {reason}")
 
 
 def refuse(what: str) -> NoReturn:

@@ -121,7 +121,7 @@ def _unmerged(trace: Trace, value: Value, name: str) -> Union | None:
 def set_attribute(trace: Trace, target: Value, name: str, value: Value) -> None:
     cls = kind_of(target)
     trace.captures.guard_class(cls)
-    found = inspect.getattr_static(cls, name, None)
+    found = inspect.getattr_static(registry.rewritten(cls, name), name, None)
     if records.is_frozen_field(cls, name):
         trace.throw(FrozenInstanceError, f"cannot assign to field '{name}'")
     if target is None or is_number(target) or isinstance(target, tuple):
@@ -200,7 +200,7 @@ def _of_instance(trace: Trace, instance: Value, name: str, absent: Absent) -> Va
             f"This uses a `{cls.__name__}` that is not one copy's own, or is of a class of its own",
             "Draw from `self.np_random`",
         )
-    found = inspect.getattr_static(cls, name, MISSING)
+    found = inspect.getattr_static(registry.rewritten(cls, name), name, MISSING)
     if _is_the_env(instance) and found is gymnasium.Env.np_random:
         return GENERATOR
     if _is_the_env(instance) and name in _GENERATOR_FIELDS:
@@ -234,6 +234,7 @@ def _of_instance(trace: Trace, instance: Value, name: str, absent: Absent) -> Va
 
 def bind(trace: Trace, cls: type, name: str, instance: Value) -> Value:
     """A member of a class, as seen from an instance, or from the class if that is None."""
+    cls = registry.rewritten(cls, name)
     found = inspect.getattr_static(cls, name)
     entry = objects.generated(cls, name)
     if entry and isinstance(found, FunctionType):

@@ -21,7 +21,7 @@ from vecgpu.compiler.numeric.arrays import items_of
 from vecgpu.compiler.objects import dicts, hashing, objects, rngs
 from vecgpu.compiler.objects.by_kind import per_case
 from vecgpu.compiler.objects.operators import EQ, operate, truth
-from vecgpu.compiler.syntax import comprehensions, exceptions, statements
+from vecgpu.compiler.syntax import comprehensions, exceptions, recursion, statements
 from vecgpu.compiler.tracing import storage
 from vecgpu.compiler.tracing.captures import OWN_STREAM
 from vecgpu.compiler.tracing.scopes import Closure, Scope, assigned_names
@@ -290,10 +290,20 @@ def _inline(
         statements.execute(trace, scope, block)
         scope.close(trace)
 
+    def again(callee: Value, more: list[Value], named: Keywords) -> Keywords | None:
+        if isinstance(callee, Method):
+            return again(callee.function, [callee.receiver, *more], named)
+        is_nested = isinstance(callee, Closure) and callee.definition is definition
+        if not (callee is function if parent is None else is_nested):
+            return None
+        return _bound_arguments(trace, name, definition.args, defaults, more, named)
+
     trace.stack.append(_place(trace, function, definition.lineno, name))
     try:
         if is_generator:
             return comprehensions.generator(trace, scope, partial(trace.region, run))
+        if isinstance(definition, ast.FunctionDef) and recursion.starts(trace, definition):
+            return recursion.call(trace, scope, definition, partial(trace.region, run), again)
         return trace.region(run)
     finally:
         trace.stack.pop()

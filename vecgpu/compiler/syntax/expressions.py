@@ -11,16 +11,16 @@ from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.objects import attributes, choices, dicts, lists, rngs, sets
 from vecgpu.compiler.objects.iteration import listed, unpacked
-from vecgpu.compiler.objects.operators import OPERATORS, identical, operate, template, text, truth
+from vecgpu.compiler.objects.operators import OPERATORS, identical, operate, truth
 from vecgpu.compiler.objects.subscripts import contains, get_item
-from vecgpu.compiler.syntax import comprehensions, set_loops, statements
+from vecgpu.compiler.syntax import comprehensions, set_loops, statements, strings
 from vecgpu.compiler.tracing.scopes import Closure, Scope, load_name
 from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Trace
-from vecgpu.compiler.values.kinds import Dict, List, Value, number
+from vecgpu.compiler.values.kinds import Dict, Keywords, List, Value, number
 from vecgpu.compiler.values.signatures import cases_of
 from vecgpu.compiler.values.source import Definition
-from vecgpu.introspect.plain import Dropped, is_plain
+from vecgpu.introspect.plain import Dropped
 
 # The receiver of one of these methods is fetched for writing, and so is not copied.
 _MUTATORS = frozenset([
@@ -71,7 +71,7 @@ def evaluate(trace: Trace, scope: Scope, node: ast.expr) -> Value:
         case ast.Call():
             return _call(trace, scope, node)
         case ast.JoinedStr():
-            return _formatted(trace, scope, node)
+            return strings.formatted(trace, value_of, node)
         case ast.NamedExpr() if node.target.id in scope.names:
             value = value_of(node.value)
             statements.assign(trace, scope, node.target, value)
@@ -95,15 +95,24 @@ def _subscript(trace: Trace, scope: Scope, node: ast.expr) -> Value:
     """An expression's value, or a `Choice` among constants."""
     if not isinstance(node, ast.Subscript):
         return evaluate(trace, scope, node)
-    container, key = _subscript(trace, scope, node.value), evaluate(trace, scope, node.slice)
+    container, key = _subscript(trace, scope, node.value), key_of(trace, scope, node)
     return lists.by_length(trace, partial(choices.narrow, trace, container, key), key)
+
+
+def key_of(trace: Trace, scope: Scope, node: ast.Subscript) -> Value:
+    """The key of an item that is read."""
+    if isinstance(node.slice, ast.JoinedStr):
+        # A loop is better unrolled, which spells any number.
+        value_of = partial(evaluate, trace, scope)
+        return strings.formatted(trace, value_of, node.slice, is_key=not trace.loop_depth)
+    return evaluate(trace, scope, node.slice)
 
 
 def holder(trace: Trace, scope: Scope, node: ast.expr) -> Value:
     """The value of an expression whose item or attribute is about to be set."""
     if not isinstance(node, ast.Subscript):
         return evaluate(trace, scope, node)
-    container, key = holder(trace, scope, node.value), evaluate(trace, scope, node.slice)
+    container, key = holder(trace, scope, node.value), key_of(trace, scope, node)
     return get_item(trace, container, key, to_write=True)
 
 
@@ -191,31 +200,29 @@ def _dict(trace: Trace, scope: Scope, keys: list[ast.expr | None], values: list[
     return cell
 
 
-def _formatted(trace: Trace, scope: Scope, node: ast.JoinedStr) -> Value:
-    pieces, is_known = [], True
-    for part in node.values:
-        if not isinstance(part, ast.FormattedValue):
-            pieces.append(template(evaluate(trace, scope, part)))
-            continue
-        value = trace.narrowed(evaluate(trace, scope, part.value))
-        spec = evaluate(trace, scope, part.format_spec) if part.format_spec else ""
-        if is_plain((value, spec)):
-            convert = {ord("r"): repr, ord("s"): str, ord("a"): ascii}.get(part.conversion)
-            pieces.append(trace.python(format, convert(value) if convert else value, spec))
-        else:
-            pieces.append(template(value, ast.unparse(part.value)))
-            is_known = False
-    return "".join(pieces) if is_known else text("".join(pieces))
-
-
 def _call(trace: Trace, scope: Scope, node: ast.Call) -> Value:
+    callee, args, kwargs = parts_of_call(trace, scope, node)
+    if callee is super and not node.args:
+        return attributes.Super(load_name(trace, scope, "__class__"), scope.receiver)
+    call = partial(trace.call, callee, args, kwargs)
+    return lists.by_length(trace, call, *args, *kwargs.values())
+
+
+def parts_of_call(
+    trace: Trace, scope: Scope, node: ast.Call
+) -> tuple[Value, list[Value], Keywords]:
     if isinstance(node.func, ast.Attribute) and node.func.attr in _MUTATORS:
         receiver = holder(trace, scope, node.func.value)
         callee = attributes.get_attribute(trace, receiver, node.func.attr)
     else:
         callee = evaluate(trace, scope, node.func)
-    if callee is super and not node.args:
-        return attributes.Super(load_name(trace, scope, "__class__"), scope.receiver)
+    with strings.in_message(strings.only_shows(callee)):
+        return callee, *_arguments(trace, scope, node, callee)
+
+
+def _arguments(
+    trace: Trace, scope: Scope, node: ast.Call, callee: Value
+) -> tuple[list[Value], Keywords]:
     is_bare = all(keyword.arg == "default" for keyword in node.keywords)
     sole = node.args[0] if len(node.args) == 1 and is_bare else None
     if isinstance(sole, ast.GeneratorExp) and set_loops.is_order_free(callee, sole):
@@ -230,5 +237,4 @@ def _call(trace: Trace, scope: Scope, node: ast.Call) -> Value:
         if repeated := [key for key in given if key in kwargs]:
             trace.throw(TypeError, f"got multiple values for keyword argument {repeated[0]!r}")
         kwargs |= given
-    call = partial(trace.call, callee, args, kwargs)
-    return lists.by_length(trace, call, *args, *kwargs.values())
+    return args, kwargs

@@ -95,7 +95,9 @@ def _execute(trace: Trace, scope: Scope, node: ast.stmt) -> None:
             pass
         case ast.Nonlocal() if all(map(scope.holder_of, node.names)):
             pass
-        case ast.Global() | ast.Nonlocal():
+        case ast.Global():
+            pass  # an assignment to the name is unsupported where it stands
+        case ast.Nonlocal():
             raise scopes.shared_name(node.names[0])
         case ast.Import() | ast.ImportFrom():
             scopes.run_import(trace, scope, node)
@@ -212,7 +214,7 @@ def _augment(trace: Trace, scope: Scope, node: ast.AugAssign) -> None:
         subscripts.set_item(trace, holder, key, new, was_read=is_there)
 
     # Key by key, so that one entry's type does not spread to the others.
-    trace.dispatch(update_item, value_of(target.slice))
+    trace.dispatch(update_item, expressions.key_of(trace, scope, target))
 
 
 # Loops

@@ -137,6 +137,8 @@ class Captures(Dependencies):
         self.capacity = LOCAL_CAPACITY
         self.heap = Heap()
         self.skips: Skips | None = None
+        # Whether a fault leaves just that call to Python.
+        self.takes_exits = False
         # Lines that are exits whatever they do, by file and number.
         self.exit_lines: dict[tuple[str, int], Unsupported] = {}
         self.check_write: Callable[[str, Value], None] = lambda name, value: None

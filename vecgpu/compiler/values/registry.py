@@ -48,6 +48,7 @@ GLOBAL_DRAWS: dict[int, GlobalDraw] = {}
 # By an entry's name: what takes the calls whose arguments it does not.
 WIDER: dict[str, Entry] = {}
 MEMBERS: dict[tuple[type, str], Entry] = {}
+_REWRITTEN: dict[tuple[str, str], Any] = {}
 PURE: dict[int, Pure] = {}
 # Functions that read the time or entropy, and what answers for them in a comparison with Python.
 CLOCKS_AND_ENTROPY: dict[int, Callable[..., Any]] = {}
@@ -83,6 +84,17 @@ def method(name: str, *kinds: type, is_property: bool = False) -> Callable[[Func
         return function
 
     return register
+
+
+def rewrites(module: str, name: str) -> Callable[[Function], Function]:
+    """Register a class whose members are inlined in the place of those of a class in C."""
+    return lambda cls: _REWRITTEN.setdefault((module, name), cls)
+
+
+def rewritten(cls: type, member: str) -> type:
+    """The class in which the compiler looks for a member."""
+    found: type | None = _REWRITTEN.get((str(cls.__module__), cls.__name__))
+    return found if found and member in vars(found) else cls
 
 
 def pure(*originals: Any, inputs: int = sys.maxsize) -> None:

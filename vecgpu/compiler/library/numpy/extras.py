@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.compiler.library.entries import defines, refuse, widens
+from vecgpu.compiler.library.entries import defines, leave_to_python_if, refuse, widens
 from vecgpu.compiler.values.registry import pure
 
 pure(np.triu_indices, np.tril_indices, np.diag_indices, np.binary_repr)
@@ -39,6 +39,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Any:
         refuse("`bincount` but of one row of integers")
     if (x < 0).any() or (weights is not None and np.shape(weights) != x.shape):
         raise ValueError("bincount takes no negative element, and one weight for each")
+    leave_to_python_if(weights is not None and len(x) == 0, "`bincount` has nothing to weigh")
     length = max(int(x.max()) + 1 if len(x) else 0, minlength)
     totals = np.zeros(length, int if weights is None else float)
     for at in range(len(x)):

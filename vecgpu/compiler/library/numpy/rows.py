@@ -11,6 +11,7 @@ import numpy as np
 
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import FLOAT64, INT64, SMALL_ARRAY, Atom
+from vecgpu.compiler.ir.builder import Operand
 from vecgpu.compiler.library.arguments import (
     ARRAY_TYPES,
     ArrayLike,
@@ -23,8 +24,9 @@ from vecgpu.compiler.library.arguments import (
 from vecgpu.compiler.library.entries import converting, implements, method
 from vecgpu.compiler.numeric import arrays, bounded, indexing, ufuncs
 from vecgpu.compiler.numeric.arrays import DType, Some, with_arrays
-from vecgpu.compiler.numeric.bounded import AnyArray, as_row, extent_of, ndim_of
+from vecgpu.compiler.numeric.bounded import AnyArray, as_row, capacity_of, extent_of, ndim_of
 from vecgpu.compiler.numeric.casts import as_element
+from vecgpu.compiler.numeric.doubts import doubt_if
 from vecgpu.compiler.numeric.sorting import precedes, sorted_row
 from vecgpu.compiler.tracing import storage
 from vecgpu.compiler.tracing.storage import Index, element
@@ -34,6 +36,11 @@ from vecgpu.compiler.values.kinds import Array, Value
 from vecgpu.compiler.values.registry import pure
 
 pure(np.cumsum, np.cumprod, np.sort, np.argsort, np.unique, inputs=2)
+
+_TIES = (
+    '`argsort` keeps ties in order, as with `kind="stable"`, where NumPy\'s default order '
+    "for them depends on the CPU"
+)
 
 
 def _by_lines(
@@ -87,6 +94,25 @@ method("cumsum", *ARRAY_TYPES)(implements(np.cumsum)(partial(accumulated, np.add
 method("cumprod", *ARRAY_TYPES)(implements(np.cumprod)(partial(accumulated, np.multiply)))
 
 
+def _places_without_ties(trace: Trace, row: AnyArray) -> AnyArray:
+    """Without ties, every algorithm gives one order."""
+    places, is_tied = sorted_row(trace, True, row), Register(trace, np.False_)
+
+    def item(at: Operand) -> Atom:
+        return element(trace, capacity_of(row), [element(trace, capacity_of(places), [at])])
+
+    def compare(index: Index) -> None:
+        before = ufuncs.maximum(trace, np.int64(0), trace.op("sub", index[0], 1))
+        rises = trace.any(
+            trace.op("eq", index[0], 0), precedes(trace, item(before), item(index[0]))
+        )
+        is_tied.set(trace.any(is_tied.get(), trace.negate(rises)))
+
+    bounded.visit(trace, extent_of(row), compare)
+    doubt_if(trace, is_tied.get(), _TIES)
+    return places
+
+
 @converting
 def _sorted(
     wants_places: bool,
@@ -98,15 +124,16 @@ def _sorted(
     stable: Known[object] = None,
 ) -> Value:
     trace.python(np.sort, [], kind=kind, stable=stable)
+    convert = partial(sorted_row, trace, wants_places)
     if wants_places and not stable and kind not in ("stable", "mergesort"):
-        trace.captures.require_opt_in(
-            '`argsort` keeps ties in order, as with `kind="stable"`, where NumPy\'s default order '
-            "for them depends on the CPU"
-        )
+        if trace.captures.takes_exits:
+            convert = partial(_places_without_ties, trace)
+        else:
+            trace.captures.require_opt_in(_TIES)
     if not wants_places and axis is not None:
         known_axis(trace, axis, ndim_of(a))
     dtype = INT64 if wants_places else a.dtype
-    return _by_lines(trace, a, axis, dtype, partial(sorted_row, trace, wants_places))
+    return _by_lines(trace, a, axis, dtype, convert)
 
 
 implements(np.sort)(partial(_sorted, False))

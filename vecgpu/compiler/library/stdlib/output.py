@@ -1,18 +1,22 @@
-"""Warnings, `print`, logging and the strings that they take. Kernels drop them all."""
+"""Warnings, `print`, logging and the strings that they take. Kernels show none of them."""
 
 from __future__ import annotations
 
 import logging
 import warnings
+from functools import partial
+from typing import Any
 
 import gymnasium
 
+from vecgpu.compiler.diagnostics import Unsupported
+from vecgpu.compiler.library.arguments import Case, Known
 from vecgpu.compiler.library.entries import implements
 from vecgpu.compiler.objects.operators import template, text
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.kinds import Value
 
-_LEVELS = ("debug", "info", "warning", "error", "critical", "log")
+_LEVELS = ("debug", "info", "warning", "error", "critical")
 
 
 @implements(warnings.warn, gymnasium.logger.warn, gymnasium.logger.deprecation)
@@ -27,9 +31,41 @@ def _print(
     trace.captures.require_opt_in("`print` is dropped")
 
 
-@implements(*(getattr(holder, level) for holder in (logging, logging.Logger) for level in _LEVELS))
-def _log(trace: Trace, *args: Value, **kwargs: Value) -> None:
-    trace.captures.require_opt_in("logging is dropped")
+def _is_silent(logger: Any, level: int) -> bool:
+    """The module's own functions give the root logger a handler if it has none."""
+    if logger is logging:
+        return bool(logging.root.handlers) and not logging.root.isEnabledFor(level)
+    return not logger.isEnabledFor(level)
+
+
+@implements(logging.Logger.isEnabledFor)
+def _is_enabled(trace: Trace, logger: Case, level: Known[int]) -> bool:
+    if logger is not logging and not isinstance(logger, logging.Logger):
+        raise Unsupported("Kernels use only a logger that all copies share")
+    is_silent = trace.python(_is_silent, logger, level)
+    trace.captures.guard(_is_silent, logger, level, is_silent)
+    return not is_silent
+
+
+def _log(trace: Trace, logger: Value, level: Value, /, *args: Value, **kwargs: Value) -> None:
+    if trace.captures.has_opted_in or _is_enabled(trace, logger, level):
+        trace.captures.require_opt_in("logging is dropped")
+
+
+def _log_at(level: int, trace: Trace, logger: Value, /, *args: Value, **kwargs: Value) -> None:
+    _log(trace, logger, level)
+
+
+def _log_to_root(level: int, trace: Trace, /, *args: Value, **kwargs: Value) -> None:
+    _log(trace, logging, level)
+
+
+implements(logging.Logger.log)(_log)
+implements(logging.log)(lambda trace, level, /, *args, **kwargs: _log(trace, logging, level))
+for _name in _LEVELS:
+    _level = getattr(logging, _name.upper())
+    implements(getattr(logging.Logger, _name))(partial(_log_at, _level))
+    implements(getattr(logging, _name))(partial(_log_to_root, _level))
 
 
 @implements(repr, format)

@@ -1,0 +1,52 @@
+"""F-strings that have few values, and logging that is switched off."""
+
+import logging
+
+import numpy as np
+import pytest
+
+import vecgpu
+from tests.compiler.toy import Toy, assert_matches
+
+LOGGER = logging.getLogger("tests.strings")
+
+
+class Keyed(Toy):
+    def start(self):
+        self.loads = {f"machine_{k}": 0 for k in range(40)}
+        self.queues = {"north_queue": 0, "south_queue": 0}
+
+    def play(self, a):
+        side = "north" if a % 2 else "south"
+        self.queues[f"{side}_queue"] += a
+        self.loads[f"machine_{a}"] += 1
+        self.last = f"went {side!r:>9}"
+        total = 0
+        for k in range(40):
+            total += k * self.loads[f"machine_{k}"]
+        return {"total": total, "last": self.last, "queue": self.queues[f"{side}_queue"]}
+
+
+def test_strings_with_few_values_are_keys_state_and_infos():
+    assert_matches(Keyed)
+
+
+class Logging(Toy):
+    def play(self, a):
+        LOGGER.debug(f"action {a:3d}")
+        if LOGGER.isEnabledFor(logging.INFO):
+            LOGGER.log(logging.INFO, "then %d", a)
+        LOGGER.debug(f"{None if a == 5 else a:.2f}")
+
+
+def test_logging_costs_nothing_until_it_is_switched_on(caplog):
+    with vecgpu.make_vec(Logging, 2) as envs:
+        envs.reset(seed=0)
+        envs.step(np.array([1, 2]))
+        assert not envs._engine.recompiler.kernel.program.exits and not caplog.messages
+        with pytest.raises(TypeError, match="passed to NoneType"):
+            envs.step(np.array([1, 5]))
+        envs.reset(seed=0)
+        with caplog.at_level(logging.INFO, LOGGER.name), pytest.warns(vecgpu.FallbackWarning):
+            envs.step(np.array([3, 4]))
+        assert caplog.messages == ["then 3", "then 4"]
