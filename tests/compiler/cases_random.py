@@ -1,4 +1,6 @@
-"""Rows for `Generator`'s distributions, choices and shuffles."""
+"""Rows for the distributions, choices and shuffles of each class of generator."""
+
+from functools import partial
 
 from tests.compiler.cases import each
 from tests.compiler.oracle import rows
@@ -9,6 +11,20 @@ def then_draw(expressions, *signatures, **options):
     found = rows(expressions, *signatures, **options)
     return [row._replace(expression=f"{row.expression}, rng.integers(2**30)") for row in found]
 
+
+def with_twister(kind, expressions, *signatures, **options):
+    """The same, with `r` for a generator of this class."""
+    around = f"((r := {kind}(int(rng.integers(2**32)))).random(), {{}}, r.random())"
+    found = rows(expressions, *signatures, **options)
+    return [row._replace(expression=around.format(row.expression)) for row in found]
+
+
+legacy = partial(with_twister, "np.random.RandomState")
+pythons = partial(with_twister, "random.Random")
+
+CALLED_IN = ["test_twisters.py"]
+# The standard library and its polyfills call these.
+INDIRECT = ["_randbelow", "next_normal", "item_at", "is_sequence", "distinct_places"]
 
 ONE_PARAMETER = "exponential rayleigh weibull pareto poisson geometric"
 LOCATED = "normal laplace logistic gumbel lognormal"
@@ -61,5 +77,40 @@ LARGE = {
         *then_draw(
             "(x := [a, 2, 3, 4], rng.shuffle(x)); (x := [(a, 1), (2, 3)], rng.shuffle(x))", "int"
         ),
+    ],
+    "a RandomState's arguments": [
+        *legacy(each("r.{}(a)", "exponential rayleigh weibull pareto poisson"), "float"),
+        *legacy(each("r.{}(a, b)", "uniform normal lognormal"), "float float"),
+        *legacy("r.binomial(a, b); r.binomial(a, b / 4)", "int float"),
+        *legacy("r.binomial(a, 0.4); r.geometric(1 / a)", "float", "u8[2]", tame=True),
+        *legacy("r.gamma(a, b); r.beta(a / 2, b / 2)", "float int", tame=True),
+        *legacy("r.randint(a); r.randint(-3, a, 2)", "int", "u8", "i8[2]"),
+        *legacy("r.randint(a); r.randint(-a, a, 2)", "float", tame=True),
+        *legacy("r.randint(a, b, dtype=np.int8); r.randint(a, b, dtype='u4')", "i8[3] int"),
+        *legacy("r.randint(3, size=()); r.randint(0, size=0); r.randint(2, dtype=bool)", ""),
+        *legacy("r.multinomial(b, a / 6); r.dirichlet(a - 1, 2)", "f64[3] int", tame=True),
+        *legacy("r.multivariate_normal(a + 20, [[2, 1], [1, 3]], 3)", "f32[2]", tame=True),
+        *legacy("r.choice(a); r.choice(a, 2); r.choice(a, ())", "int", "i8[3]", "i8[3,2]"),
+        *legacy("r.choice(a[a > 0], min(b, (a > 0).sum()), replace=False)", "i8[4] i64"),
+        *legacy("r.choice(min(a, 9), replace=False); r.choice(min(a, 9), 0, False)", "int"),
+        *legacy("r.choice([(a, 1), (2, 3)]); r.choice([]); r.choice(2.5)", "int"),
+        *legacy("r.choice(3, p=a); r.choice(2, p=[a[0], 1 - a[0]])", "f64[3]"),
+        *legacy("r.choice(a, 3, replace=False, p=a / a.sum())", "f32[4]", tame=True),
+        *legacy("r.permutation(a); (r.shuffle(a), a)", "i8[4]", "f32[3,2]"),
+        *legacy("r.permutation(np.int8(3)); r.permutation(0); r.permutation(2.5)", ""),
+        *legacy("r.randn(), r.seed(a), r.randn()", "int", "u8"),
+    ],
+    "a Random's arguments": [
+        *pythons("r.randrange(a, b, c)", "int i8 int", "u8 int i8", tame=True),
+        *pythons("r.randrange(a, b, -c); r.randrange(a, b, c - 3)", "i8 i8 i8"),
+        *pythons("r.randint(a, b); r.randrange(a)", "i8 u8", "i32 i32", "bool i8"),
+        *pythons("r.uniform(a, b); r.gauss(a, b)", "float int", "f32 float", "f32[2] int"),
+        *pythons("r.triangular(a, b, c)", "i8 float i8", tame=True),
+        *pythons("r.expovariate(a); r.getrandbits(int(a) % 64)", "i8"),
+        *pythons("r.choice(a); r.choice(a[a > 0]); r.choice(a.tolist())", "i8[3]", "f32[2,2]"),
+        *pythons("r.choices([1, 2.5, 3], a, k=2); r.choices(a, cum_weights=a)", "i8[3]", "f32[3]"),
+        *pythons("r.choices([1, 2], [a, b]); r.choices([], k=0)", "int f32", "bool bool"),
+        *pythons("sum(r.sample(range(a), min(int(b), 9))); r.sample((a, 2.5, b), 2)", "i8 i8"),
+        *pythons("r.gauss(0, 1), r.seed(a), r.gauss(0, 1)", "int", "bool"),
     ],
 }

@@ -19,7 +19,7 @@ def section(title, introduction, names):
     groups = defaultdict(set)
     for name in names:
         holder, _, last = name.rpartition(".")
-        if not name.startswith(UNLISTED) and not last.startswith("__"):
+        if not name.startswith(UNLISTED) and not last.startswith("_"):
             groups[holder].add(last)
     rows = [
         f"| {HEADINGS.get(holder, f'`{holder}`')} | `{' '.join(sorted(groups[holder]))}` |"
@@ -47,7 +47,8 @@ def generated():
         ),
         section(
             "Global generators",
-            "These need the [opt-in](kernels.md#opt-in), and draw from each copy's own stream.",
+            "On the CPU these [draw from the real generators](objects.md#random-generators). With "
+            "the [opt-in](kernels.md#opt-in), they draw from each copy's own stream.",
             [draw.name for draw in registry.GLOBAL_DRAWS.values()],
         ),
         section(

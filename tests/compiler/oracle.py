@@ -21,13 +21,14 @@ from vecgpu.compiler.ir import FLOAT64, INT64, SMALL_ARRAY, Memory
 from vecgpu.compiler.numeric import bounded
 from vecgpu.compiler.syntax import calls
 from vecgpu.compiler.tracing import storage
+from vecgpu.compiler.tracing.trace import temporarily
 from vecgpu.compiler.values import registry
 from vecgpu.compiler.values.kinds import Array, Bounded, Raised, number
 from vecgpu.compiler.values.signatures import children, signature
 
 PRELUDE = """\
 import bisect, collections, copy, dataclasses, functools, heapq, itertools, math, operator, typing
-import gymnasium, statistics
+import gymnasium, random, statistics
 import numpy as np
 from gymnasium import spaces
 
@@ -73,6 +74,11 @@ class Row(NamedTuple):
     operands: tuple
     # Small positive operands only.
     tame: bool = False
+
+    @property
+    def has_twister(self):
+        """Such a row is compiled without the opt-in, and may leave its errors to Python."""
+        return "random.Random" in self.expression
 
     @property
     def source(self):
@@ -121,7 +127,7 @@ def _run(envs, operands, starts, alone):
             target[copies, offset : offset + flat.shape[1]] = flat
             offset += flat.shape[1]
     # A copy that faults leaves no outcome, and the others go on.
-    with suppress(OverflowError, ValueError):
+    with suppress(OverflowError, ValueError, TypeError, IndexError):
         envs.step(np.zeros(envs.num_envs, int))
     return [state[name].copy() for name in ("outcome", "ints_out", "floats_out")]
 
@@ -166,6 +172,7 @@ def _in_python(row, args, seed):
         or any(x is complex or (type(x) is int and not -(2**63) <= x < 2**63) for x in outcome)
         or (" / " in row.expression and len(ints) and max(ints) > 2**53)
         or isinstance(result, OverflowError | MemoryError)
+        or (row.has_twister and isinstance(result, Exception))
     )
     return outcome, may_fault
 
@@ -268,7 +275,8 @@ class _Probe:
             self._record(trace, [], 0, [trace.region(partial(guarded, finished))])
 
         trace.captures.inexact = False
-        trace.region(both)
+        with temporarily(trace.captures, has_opted_in=not self.rows[index].has_twister):
+            trace.region(both)
         self.inexact |= {index} if trace.captures.inexact else set()
 
     def _column(self, dtype, suffix):

@@ -107,7 +107,7 @@ class OldGenerators(Toy):
 
     def reset(self, *, seed=None, options=None):
         if seed is not None:
-            self.state.seed(seed)  # here
+            self.state.seed(seed)
         self.python = random.Random(seed)
         SPACE.seed(seed)
         NESTED.seed(seed)
@@ -127,7 +127,6 @@ class OldGenerators(Toy):
 
 @pytest.mark.slow
 def test_other_kinds_of_generator_keep_their_distributions_under_consent():
-    assert "distribution is the same" in refusal(OldGenerators, mode=None)
     before = SHARED.bit_generator.state
     with vecgpu.make_vec(OldGenerators, 2000, "kernel") as envs:
         infos = []

@@ -145,7 +145,7 @@ def test_only_a_kernel_that_draws_from_a_distribution_compiles_them():
     def text(env):
         return generate(program_of(env), "float64", cuda=False).text
 
-    assert "namespace draw" in text(DrawsThenLeaves) and "namespace draw" not in text(OwnDraws)
+    assert "ziggurat" in text(DrawsThenLeaves) and "ziggurat" not in text(OwnDraws)
 
 
 def shuffled(items, shuffle):

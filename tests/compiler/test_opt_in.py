@@ -68,13 +68,18 @@ class Samples(Toy):
     [
         (Prints, "`print` is dropped"),
         (Logs, "logging is dropped"),
-        (Draws, "own stream"),
-        (Samples, "own stream"),
     ],
 )
 def test_without_consent_the_warning_says_what_would_change(env, change):
     message = refusal(env, mode=None)
     assert change in message and 'vectorization_mode="kernel"' in message
+
+
+@pytest.mark.parametrize("env", [Draws, Samples])
+def test_with_consent_a_shared_generator_is_replaced_and_listed(env):
+    with vecgpu.make_vec(env, 2, "kernel") as envs:
+        program = envs._engine.recompiler.kernel.program
+    assert not program.in_order and any("own stream" in note for note in program.notes)
 
 
 class PrintsAndLogs(Prints, Logs):

@@ -19,7 +19,7 @@ CLASSIC = ["CartPole-v1", "Pendulum-v1", "MountainCar-v0", "MountainCarContinuou
 
 @functools.cache
 def program_of(env):
-    copies = Copies(env_factory_for(env, {}), 4)
+    copies = Copies(env_factory_for(env, {}), 4, True)
     return compile_env(Request(copies, True, StateTypes(), False, {}))
 
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import random
 from collections import deque
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator
-from types import CellType, FunctionType, MethodType, ModuleType
+from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import gymnasium
@@ -40,6 +41,8 @@ def _bound_into(thing: Any) -> list[Any] | None:
     """What a callable carries with it."""
     if isinstance(thing, MethodType):
         return [thing.__func__, thing.__self__]
+    if isinstance(thing, BuiltinMethodType) and isinstance(thing.__self__, random.Random):
+        return [thing.__name__, thing.__self__]
     if isinstance(thing, functools.partial):
         return [thing.func, thing.args, thing.keywords]
     if isinstance(thing, FunctionType):
@@ -187,6 +190,8 @@ def _comparable_parts(thing: Any) -> list[Any] | None:
         return [getattr(thing, "__code__", None), *bound]
     if type(thing) is np.random.Generator:
         return [thing.bit_generator.state]
+    if type(thing) is random.Random:
+        return [np.array(thing.getstate()[1]), vars(thing)]
     if is_pandas(thing):
         return frames.comparable_parts(thing)
     fields = {} if is_atomic(thing) else _fields(thing)

@@ -37,11 +37,11 @@ def generator_from(words: Sequence[int], earlier: Iterable[Any] = ()) -> np.rand
     increment = words[2] << 64 | words[3]
     old = next((x for x in earlier if is_pcg64(x) and words_of(x)[2:4] == words[2:4]), None)
     bits = np.random.PCG64(copy.copy(old.bit_generator.seed_seq) if old else seed_for(increment))
-    bits.state = _state_for(words)
+    bits.state = state_for(words)
     return np.random.Generator(bits)
 
 
-def _state_for(words: Sequence[int]) -> Any:
+def state_for(words: Sequence[int]) -> Any:
     state_high, state_low, step_high, step_low, spare, *_ = words
     return {
         "bit_generator": "PCG64",
@@ -56,7 +56,7 @@ def move_on(env: Env, words: list[int]) -> bool:
     old: Any = env._np_random
     if not is_pcg64(old) or env._np_random_seed != words[5] or has_spawned(old):
         return False
-    state = _state_for(words)
+    state = state_for(words)
     if old.bit_generator.state["state"]["inc"] != state["state"]["inc"]:
         return False
     old.bit_generator.state = state

@@ -39,6 +39,10 @@ def global_rng(library: str) -> Any:
     return global_rngs()[library]
 
 
+def is_global(thing: Any) -> bool:
+    return any(thing is generator for generator in global_rngs().values())
+
+
 def state_of(generator: Any) -> Any:
     if isinstance(generator, np.random.Generator | np.random.BitGenerator):
         bits: Any = getattr(generator, "bit_generator", generator)

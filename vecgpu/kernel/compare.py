@@ -52,7 +52,8 @@ def first_difference(
 ) -> str | None:
     """`kernel` is a throw-away one, whose copies start as `envs` do."""
     program = kernel.program
-    with quietly(), rewinding(program.subject.shared.values(), bool(program.global_generators)):
+    shared = [*program.subject.shared.values(), *program.shared_rngs.values()]
+    with quietly(), rewinding(shared, bool(program.global_generators)):
         try:
             _Comparison(kernel, envs, time_limit).run(steps)
         except Difference as difference:
@@ -160,8 +161,7 @@ class _Comparison:
         """Code that is left to Python may do anything, so those copies sit the call out."""
         kernel = cast(CpuKernel, self._kernel)
         self._exited[:] = False
-        shared = kernel.program.subject.shared.values() if kernel.program.in_order else ()
-        with rewinding(shared, with_globals=bool(kernel.program.in_order)):
+        with rewinding(kernel.program.shared_rngs.values(), with_globals=False):
             try:
                 batch = call()
             except Stopped:

@@ -351,7 +351,6 @@ class Recompiler:
     def _compile(self, request: Request) -> Program:
         with self._copies.unchanging():
             program = trace_cache.compiled(request, compile_env)
-            self._copies.check_state(program.slots)
             return program if self._is_on_cpu else _with_final_capacity(program, request)
 
     def _compile_afresh(self, request: Request) -> Program:

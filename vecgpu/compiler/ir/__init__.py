@@ -73,7 +73,7 @@ class Words:
     kind: Literal["Twister", "PythonTwister", "LentGenerator"]
     memory: Memory
     start: Atom
-    # The user's calls that lead to the draw.
+    # The calls that lead to the draw.
     stack: Stack
 
 

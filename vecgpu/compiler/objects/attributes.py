@@ -130,6 +130,8 @@ def set_attribute(trace: Trace, target: Value, name: str, value: Value) -> None:
         rngs.replace_own(trace, name, value)
     elif isinstance(found, property) and found.fset:
         trace.call(found.fset, [target, value], {})
+    elif cls in GENERATOR_TYPES:
+        raise Unsupported(f"Kernels cannot set `.{name}` on a generator")
     elif _is_computed(found):
         raise Unsupported(f"`{cls.__name__}.{name}` is a descriptor that kernels cannot set")
     elif not cls.__dictoffset__ and found is None and objects.is_object(target):
@@ -162,9 +164,9 @@ def _is_computed(found: object) -> bool:
 
 
 def _is_builtin(value: Value) -> bool:
-    if isinstance(value, Object):
-        return kind_of(value) is np.random.Generator
-    is_constant = value is None or value is GENERATOR or type(value) in (str, bytes, tuple, slice)
+    if isinstance(value, Object) or kind_of(value) in GENERATOR_TYPES:
+        return kind_of(value) in GENERATOR_TYPES
+    is_constant = value is None or type(value) in (str, bytes, tuple, slice)
     return is_constant or is_number(value) or isinstance(value, (Symbolic, np.ufunc, *DESCRIPTIONS))
 
 
@@ -197,8 +199,7 @@ def _of_instance(trace: Trace, instance: Value, name: str, absent: Absent) -> Va
     trace.captures.guard_class(cls)
     if issubclass(cls, GENERATOR_TYPES):
         raise Unsupported(
-            f"This uses a `{cls.__name__}` that is not one copy's own, or is of a class of its own",
-            "Draw from `self.np_random`",
+            f"`{cls.__name__}` is a generator of a class of its own", "Draw from `self.np_random`"
         )
     found = inspect.getattr_static(registry.rewritten(cls, name), name, MISSING)
     if _is_the_env(instance) and found is gymnasium.Env.np_random:

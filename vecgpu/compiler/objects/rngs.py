@@ -2,13 +2,18 @@
 
 Each is an `Instance` that holds its words. Around every draw they change places with the copy's
 own stream, so the library's methods serve all generators alike.
+
+A copy's `RandomState` or `random.Random` is an `Instance` too, whose words are an array that draws
+work on in place. A generator that the copies share stands for itself, and is lent to the kernel.
 """
 
 from __future__ import annotations
 
+import random
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import cache
+from types import BuiltinMethodType, MethodType
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -16,13 +21,16 @@ import numpy as np
 from vecgpu.compiler import ir
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import UINT64, Atom
+from vecgpu.compiler.ir.builder import as_index
 from vecgpu.compiler.objects.by_kind import Result, per_case
+from vecgpu.compiler.tracing import storage
 from vecgpu.compiler.tracing.scopes import Closure
 from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.sweeps import when
 from vecgpu.compiler.tracing.trace import Trace, temporarily
-from vecgpu.compiler.values import kinds
+from vecgpu.compiler.values import kinds, registry
 from vecgpu.compiler.values.kinds import (
+    Array,
     Cell,
     Entries,
     Instance,
@@ -35,12 +43,22 @@ from vecgpu.compiler.values.kinds import (
     number,
 )
 from vecgpu.compiler.values.signatures import children, signature
+from vecgpu.introspect import twisters
+from vecgpu.introspect.objects import held_by, owner_of_memory
+from vecgpu.introspect.pcg64 import is_pcg64
 from vecgpu.introspect.plain import GENERATOR, is_tuple
 
 # A stream's words. The seed that it started from comes after them.
 _WORDS = 5
 # This word is odd once a stream has been seeded.
 _INCREMENT = 3
+# Enough for a `Loan` of runtime/twister.h.
+LOAN_WORDS = 8 + twisters.KEY_WORDS // 2
+_IN_CXX: dict[type, Any] = {
+    np.random.RandomState: "Twister",
+    random.Random: "PythonTwister",
+    np.random.Generator: "LentGenerator",
+}
 _FOLLOWS = "`self.np_random`, as it is held here, follows the generator that replaces it"
 
 
@@ -53,13 +71,81 @@ def seeded(trace: Trace, seed: Atom) -> Instance:
 
 def drawing_from(trace: Trace, generator: Value) -> AbstractContextManager[None]:
     """Within this, draws come from `generator` if it is one."""
-    stream = trace.stream
+    stream, words = trace.stream, trace.words
     if generator is GENERATOR and stream:
         raise Unsupported("This draws from two generators at once")
     if _is_second(generator) and not (stream and stream[0] is generator):
         stream = generator, _variables(trace, generator)
         trace.set_contents(generator, _contents(stream[1]))
-    return temporarily(trace, stream=stream)
+    if generator is GENERATOR or _is_second(generator):
+        words = None
+    elif kind_of(generator) is np.random.Generator:
+        stream, words = None, _lent(trace, generator)
+    return temporarily(trace, stream=stream, words=words)
+
+
+def new_twister(trace: Trace, kind: type) -> Instance:
+    """One that has yet to be seeded."""
+    words = storage.in_memory(np.dtype(np.uint32), (twisters.WORDS,))
+    return trace.new(Instance(kind), Entries(("words",), (words,)))
+
+
+def twisting(trace: Trace, twister: Value) -> AbstractContextManager[None]:
+    """Within this, draws come from a `RandomState` or a `random.Random`."""
+    if not isinstance(twister, Instance):
+        return temporarily(trace, stream=None, words=_lent(trace, twister))
+    (array,) = map(trace.narrowed, children(trace.contents(twister), trace.flow))
+    assert isinstance(array, Array) and array.contiguous and array.buffer.memory
+    trace.will_write(twister)
+    storage.will_write(trace, array.buffer)
+    words = _words(trace, twister.kind, array.buffer.memory, array.offset)
+    return temporarily(trace, stream=None, words=words)
+
+
+def draw(trace: Trace, target: ir.Var | None, op: str, *args: Atom) -> None:
+    is_shared = trace.words is not None and trace.words.memory.role == "table"
+    trace.emit(ir.Draw(target, op, args, is_shared=is_shared, words=trace.words))
+
+
+def bound_method(trace: Trace, callee: Value) -> Method | None:
+    """For a generator's method under a name of its own, such as `np.random.rand`."""
+    if not isinstance(callee, MethodType | BuiltinMethodType) or trace.captures.has_opted_in:
+        return None
+    owner: Any = callee.__self__
+    entry = registry.member(type(owner), callee.__name__) if type(owner) in _IN_CXX else None
+    if entry is None:
+        return None
+    return Method(entry, trace.captures.adopt(owner, trace.captures.owner_of(callee)))
+
+
+def is_replaced(trace: Trace, callee: Value) -> bool:
+    """Whether a global draw is redone on the copy's own stream, which takes the opt-in."""
+    return trace.captures.has_opted_in or not registry.lookup(callee)
+
+
+def _lent(trace: Trace, generator: Any) -> ir.Words:
+    captures, name = trace.captures, type(generator).__name__
+    if not captures.subject.is_shared(generator):
+        # Each copy may have its own, in a closure or a default.
+        own = held_by([captures.env], captures.subject.is_shared)
+        if not captures.owner_of(generator).shared or any(x is generator for x in own):
+            reason = f"This uses a `{name}` that is kept where a kernel's state cannot be"
+            raise Unsupported(reason, "Keep it in an attribute of the env")
+    if type(generator) is np.random.RandomState:  # `np.random.set_bit_generator` replaces it
+        captures.guard(getattr, generator, "_bit_generator", owner_of_memory(generator))
+    if not (twisters.is_twister(generator) or is_pcg64(generator)):
+        raise Unsupported(f"Kernels draw from a `{name}` only with its usual bit generator")
+    lent = captures.shared_rngs
+    table = next((x for x in lent if owner_of_memory(lent[x]) is owner_of_memory(generator)), None)
+    table = table or ir.Memory("table", f"generator {len(lent)}", ir.INT64, (LOAN_WORDS,))
+    if lent.setdefault(table, generator) is not generator and not is_pcg64(generator):
+        raise Unsupported(f"Two `{name}`s share one bit generator")
+    captures.tables.setdefault(table, np.zeros(table.shape, table.dtype))
+    return _words(trace, type(generator), table, 0)
+
+
+def _words(trace: Trace, kind: type, memory: ir.Memory, start: int | ir.Var) -> ir.Words:
+    return ir.Words(_IN_CXX[kind], memory, as_index(start), tuple(trace.stack))
 
 
 @per_case(2)

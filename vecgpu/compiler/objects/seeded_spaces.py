@@ -1,8 +1,9 @@
-"""A space that a copy owns and seeds has its generator in state, and runs Gymnasium's own code."""
+"""Spaces run Gymnasium's own `sample`. One that a copy owns has its generator in state."""
 
 from __future__ import annotations
 
 import inspect
+from typing import Any
 
 from gymnasium import spaces
 
@@ -27,15 +28,20 @@ def path_to(trace: Trace, space: Value) -> str | None:
     return None
 
 
-def method(trace: Trace, space: Value, name: str) -> Method | None:
-    """`seed`; and `sample`, once anything seeds the space."""
-    path = path_to(trace, space) if name in ("seed", "sample") else None
-    if path is None or name in vars(space):
+def method(trace: Trace, space: Any, name: str) -> Method | None:
+    """`seed` and `sample`. With the opt-in, a space that nothing seeds has no stream of its own."""
+    if name not in ("seed", "sample") or type(space) not in _KINDS or name in vars(space):
         return None
-    key = trace.captures.attributes, owned.name_of(path, FIELD)
-    if name == "sample" and key not in trace.flow.slots:
+    captures, path = trace.captures, path_to(trace, space)
+    if path is not None:
+        key = captures.attributes, owned.name_of(path, FIELD)
+        if name == "sample" and captures.has_opted_in and key not in trace.flow.slots:
+            return None
+        captures.seeded_spaces.add(path)
+    elif name == "seed" or captures.has_opted_in or not captures.owner_of(space).shared:
         return None
-    trace.captures.seeded_spaces.add(path)
+    else:
+        space.np_random  # noqa: B018 (it takes its seed from the system now, not at the first draw)
     function = inspect.getattr_static(type(space), name)
     entry = registry.Entry(name, lambda trace, /, *args, **kw: trace.inline(function, [*args], kw))
     return Method(entry, space)

@@ -75,7 +75,9 @@ def call(trace: Trace, callee: Value, args: list[Value], kwargs: Keywords) -> Va
         return _inline(
             trace, scope.function, callee.definition, scope, callee.defaults, args, kwargs
         )
-    if draw := registry.global_draw(callee):
+    if bound := rngs.bound_method(trace, callee):
+        return call(trace, bound, args, kwargs)
+    if (draw := registry.global_draw(callee)) and rngs.is_replaced(trace, callee):
         captures.require_opt_in(f"`{draw.name}` {OWN_STREAM}")
         captures.global_generators.add(draw.generator)
         return call(trace, draw.substitute, [GENERATOR, *args], kwargs)

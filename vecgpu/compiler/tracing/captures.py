@@ -109,7 +109,9 @@ class Dependencies:
     unguarded_memory: set[int] = field(default_factory=set)
     # For each clock that is read, the table that holds its latest reading.
     clocks: dict[Callable[[], int], Memory] = field(default_factory=dict)
-    # The shared generators that the env draws from, and the names by which it reaches them.
+    # The caller's generators that the kernel draws from, by the tables that lend them.
+    shared_rngs: dict[Memory, Any] = field(default_factory=dict)
+    # Those that each copy's own stream replaces, and the names by which the env reaches them.
     global_generators: set[str] = field(default_factory=set)
     random_bindings: dict[Hashable, Guard] = field(default_factory=dict)
     # The paths of the spaces that it samples.
@@ -276,8 +278,8 @@ class Captures(Dependencies):
         """A value that the caller can rebind between steps."""
         value = get(holder, key)
         guard = Guard(get, holder, key, value, description, tuple(self.stack))
-        if type(value) is np.random.Generator:
-            self.require_opt_in(f"{description} {OWN_STREAM}")
+        if type(value) is np.random.Generator and self.has_opted_in:
+            self.note(f"{description} {OWN_STREAM}")
             self.global_generators.add("numpy.random.Generator")
             self.random_bindings[guard.identity] = guard
             return GENERATOR

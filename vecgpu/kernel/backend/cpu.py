@@ -177,8 +177,10 @@ class CpuKernel(LoadedKernel):
         while True:
             self._struct[first] = index + 1
             self._shared_rngs.lend()
-            status = resume(self._struct)
-            self._shared_rngs.collect()
+            try:
+                status = resume(self._struct)
+            finally:
+                self._shared_rngs.collect()
             if not status:
                 break
             index, code = divmod(status, 1 << 24)

@@ -1,10 +1,11 @@
-"""What runtime/distributions.h needs to know about the installed NumPy."""
+"""The headers for a kernel's draws, and what they need to know about the installed NumPy."""
 
 from __future__ import annotations
 
 import bisect
 import functools
 import math
+from collections.abc import Iterator, Mapping
 from importlib import resources
 from typing import Any, NamedTuple
 
@@ -12,7 +13,11 @@ import numpy as np
 
 from vecgpu.compiler import Program, ir
 from vecgpu.compiler.codegen.printer import c_type
-from vecgpu.compiler.ir import FLOAT32, FLOAT64
+from vecgpu.compiler.diagnostics import Unsupported
+from vecgpu.compiler.ir import FLOAT32, FLOAT64, Memory
+from vecgpu.compiler.tracing.captures import OPT_IN, OWN_STREAM
+from vecgpu.errors import CompileError
+from vecgpu.introspect.code import Stack
 
 LAYERS = 256
 # How far a layer's threshold may be from the one that the widths imply, through rounding.
@@ -25,23 +30,52 @@ class Layer(NamedTuple):
     height: float
 
 
-def text_for(program: Program) -> str:
-    """The header with its tables; nothing, for a kernel that does not use it."""
-    draws = (s for s in ir.walk([*program.reset, *program.step]) if isinstance(s, ir.Draw))
-    return _text() if any("draw::" in draw.op for draw in draws) else ""
+def text_for(program: Program, names: Mapping[Memory, str], cuda: bool) -> str:
+    """The headers that a kernel's draws need besides random.h, with their tables."""
+    draws = [s for s in ir.walk([*program.reset, *program.step]) if isinstance(s, ir.Draw)]
+    in_memory = [draw.words for draw in draws if draw.words]
+    if in_memory and cuda:
+        raise _only_on_cpu(program, in_memory[0].stack)
+    parts = [_header("twister.h")] if in_memory else []
+    families = [x for x in ("draw", "legacy") if any(f"{x}::" in draw.op for draw in draws)]
+    lent = {names[x.words.memory]: x.words.kind for x in draws if x.words and x.is_shared}
+    return "\n".join([*parts, *map(_samplers, families), *_taking_back(lent)])
+
+
+def _only_on_cpu(program: Program, stack: Stack) -> CompileError:
+    reason = "Only a kernel for the CPU can draw from this generator itself"
+    fix = "Draw from `self.np_random`"
+    if not program.has_opted_in:
+        reason, fix = f"{reason}. On a GPU, this {OWN_STREAM}", OPT_IN
+    unsupported = Unsupported(reason, fix, stack)
+    return CompileError(unsupported.explain(type(program.env.unwrapped).__name__))
+
+
+def _taking_back(lent: Mapping[str, str]) -> Iterator[str]:
+    """What runtime/cpu.h calls before a copy's turn, and after one that has failed."""
+    loans = [f"{x if x == 'LentGenerator' else 'loan'}(b.{name})" for name, x in lent.items()]
+    for action in ("remember", "take_back") if lent else ():
+        body = " ".join(f"{loan}.{action}();" for loan in loans)
+        yield f"namespace vg {{ VG_INLINE void {action}_shared(const Buffers& b) {{ {body} }} }}"
 
 
 @functools.cache
-def _text() -> str:
+def _samplers(family: str) -> str:
     major, minor = map(int, np.__version__.split(".")[:2])
-    lines = [f"#define VG_NUMPY {100 * major + minor}"]
-    for name in ("normal", "exponential"):
+    macros: dict[str, object] = {"VG_NUMPY": 100 * major + minor, "VG_FAMILY": family}
+    macros["VG_LEGACY"] = int(family == "legacy")
+    for name in () if family == "legacy" else ("normal", "exponential"):
         for dtype in (FLOAT64, FLOAT32):
             layers = ziggurat(name, dtype)
             rows = ", ".join(f"{{{k}ull, {w.hex()}, {h.hex()}}}" for k, w, h in layers)
-            lines.append(f"#define VG_{name.upper()}_LAYERS_{c_type(dtype).upper()} {rows}")
-    header = resources.files("vecgpu.kernel").joinpath("runtime", "distributions.h").read_text()
-    return "\n".join([*lines, header])
+            macros[f"VG_{name.upper()}_LAYERS_{c_type(dtype).upper()}"] = rows
+    lines = [f"#define {name} {value}" for name, value in macros.items()]
+    return "\n".join([*lines, _header("distributions.h"), *(f"#undef {x}" for x in macros)])
+
+
+@functools.cache
+def _header(name: str) -> str:
+    return resources.files("vecgpu.kernel").joinpath("runtime", name).read_text()
 
 
 @functools.cache

@@ -161,7 +161,7 @@ def generate(program: Program, precision: str, cuda: bool, is_annotated: bool = 
     parts = [
         *(f"#define {name} {value}" for name, value in definitions.items()),
         *map(_header, _CUDA_PRELUDE if cuda else _CPU_PRELUDE),
-        distributions.text_for(program),
+        distributions.text_for(program, names, cuda),
         "namespace vg {",
         *(f"constexpr int k{n.title().replace('_', '')} = {int(v)};" for n, v in constants.items()),
         own_text,

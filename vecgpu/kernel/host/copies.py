@@ -7,7 +7,6 @@ own only when Python code has to run on it. Otherwise each copy is constructed.
 from __future__ import annotations
 
 import mmap
-import random
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -44,13 +43,12 @@ from vecgpu.introspect.plain import same
 from vecgpu.introspect.reach import is_deterministic, reach_of
 from vecgpu.introspect.records import fields_of, is_record
 from vecgpu.introspect.references import held_elsewhere
+from vecgpu.introspect.rngs import global_rngs
 from vecgpu.kernel.backend.loaded_kernel import NO_TIME_LIMIT
 from vecgpu.kernel.host.portable import Directory
 
 Answer = TypeVar("Answer")
 
-# State holds stand-ins for these. See `other_rngs.py`.
-_REPLACED = (np.random.RandomState, random.Random)
 _SEEDS = (int, type(None))
 _FAMILIES = {np.ndarray: "array", list: "list", deque: "deque", set: "set", dict: "dict"}
 
@@ -93,7 +91,7 @@ class Copies:
         self.check_generators(self.distinct)
 
     def _find_shared(self, factory: EnvFactory) -> None:
-        self.shared = reach_of(factory).objects
+        self.shared = reach_of(factory).objects | with_owners(global_rngs().values())
         if len(factory.built) > 1:
             self.shared |= self._held_by_both(*factory.built[:2])
 
@@ -170,7 +168,7 @@ class Copies:
         self.shared |= with_owners(mutables_in(*things))
 
     def directory(self, env: Env, known: Sequence[OwnedObject]) -> Directory:
-        new = partial(Directory, env, known, self.is_shared)
+        new = partial(Directory, env, known, self.is_shared, None, self._has_opted_in)
         return self._remembered(("directory", id(env), self._key_for(known)), new)
 
     @contextmanager
@@ -197,16 +195,10 @@ class Copies:
         first = partial(self._remembered, answer=lambda: id(known))
         return self._remembered(id(known), lambda: (first(tuple(known)), known))[0]
 
-    def check_state(self, names: Iterable[str]) -> None:
-        """This comes after compiling, which can name the line that draws."""
-        for name in () if self._has_opted_in else names:
-            if any(type(x) in _REPLACED for x in mutables_in(owned.get(self.env, name))):
-                reason = f"In a kernel, the generator in `self.{name}` is replaced"
-                raise unsupported(self.env.unwrapped, reason, OPT_IN)
-
     def values(self, name: str, known: Sequence[OwnedObject], heap: Heap) -> list[Any]:
         if heap.families:
-            return [Directory(env, known, self.is_shared, heap).get(name) for env in self.distinct]
+            rest = known, self.is_shared, heap, self._has_opted_in
+            return [Directory(env, *rest).get(name) for env in self.distinct]
         return [self.directory(env, known).get(name) for env in self.distinct]
 
     def differs(self, name: str, known: Sequence[OwnedObject]) -> bool:

@@ -7,7 +7,6 @@ as a record or a generator, becomes a `Snapshot`. One whose class goes by refere
 
 from __future__ import annotations
 
-import random
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
@@ -21,7 +20,7 @@ from vecgpu.compiler.values.heap import Heap
 from vecgpu.compiler.values.kinds import OwnedObject, Referent, Snapshot
 from vecgpu.compiler.values.signatures import signature
 from vecgpu.factory.env_factory import Env
-from vecgpu.introspect import owned
+from vecgpu.introspect import owned, twisters
 from vecgpu.introspect.objects import equal, mutables_in
 from vecgpu.introspect.pcg64 import generator_from, has_spawned, is_pcg64, words_of
 from vecgpu.introspect.plain import GENERATOR, MISSING, InPython, is_plain, is_tuple
@@ -37,7 +36,9 @@ class Directory:
         known: Sequence[OwnedObject],
         is_shared: Callable[[object], bool],
         heap: Heap | None = None,
+        has_opted_in: bool = False,
     ) -> None:
+        self._has_opted_in = has_opted_in
         self._heap = heap or Heap()
         # By the `id` of their objects.
         self.referents: dict[int, Referent] = {}
@@ -81,9 +82,17 @@ class Directory:
         old = owned.get(self._env, name)
         if _is_long_seed(name, old) and value == -1:
             return
+        is_alike = type(value) is Snapshot and value.cls is type(old) and twisters.is_twister(old)
+        if is_alike and not self._is_shared(old) and (in_place or self._is_only_name(name)):
+            twisters.set_words(old, value.fields["words"])  # a new one takes far longer
+            return
         new = self._native(old, value)
         if not in_place or self._is_shared(old) or not overwrite(old, new):
             owned.put(self._env, name, new)
+
+    def _is_only_name(self, name: str) -> bool:
+        """Whether it is known that nothing else holds what this name does."""
+        return False
 
     def portable(self, thing: Any) -> Any:
         if thing is None:  # most of a grid
@@ -118,8 +127,10 @@ class Directory:
             if is_pcg64(thing):
                 words = tuple(map(np.uint64, words_of(thing)))
                 return Snapshot(np.random.Generator, {"words": words}, has_spawned(thing))
-            if type(thing) in (np.random.RandomState, random.Random):
+            if type(thing) in twisters.KINDS and self._has_opted_in:
                 return self._converted(other_rngs.converted(thing))
+            if twisters.is_twister(thing):
+                return Snapshot(type(thing), {"words": twisters.words_of(thing)})
             if is_record(thing):
                 return Snapshot(type(thing), _mapped(fields_of(thing), self.portable))
             return _mapped(thing, self.portable)
@@ -139,6 +150,8 @@ class Directory:
                 return _mapped(value, convert)
             if value.cls is np.random.Generator:
                 return generator_from(value.fields["words"], () if is_new else mutables_in(old))
+            if value.cls in twisters.KINDS:
+                return twisters.twister_from(value.cls, value.fields["words"])
             return new_record(value.cls, _mapped(value.fields, convert))
 
         return self._object_for(value, build)

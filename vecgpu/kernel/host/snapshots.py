@@ -16,6 +16,7 @@ from vecgpu.introspect.objects import equal
 from vecgpu.introspect.pcg64 import has_spawned, words_of
 from vecgpu.introspect.plain import MISSING
 from vecgpu.introspect.records import fields_of
+from vecgpu.introspect.rngs import is_global
 from vecgpu.kernel.backend.loaded_kernel import LoadedKernel
 from vecgpu.kernel.backend.source import ELAPSED, GENERATORS
 from vecgpu.kernel.host.constants import Constants
@@ -37,6 +38,8 @@ def read_named(kernel: LoadedKernel, copies: Copies, as_made: Constants) -> dict
     # Plain values say neither which of them are one object, nor how often a generator has spawned.
     generators = (env.unwrapped._np_random for env in copies.own.values())
     if kernel.program.linked or any(has_spawned(x) for x in generators if x):
+        return None
+    if not all(map(is_global, kernel.program.shared_rngs.values())):  # pickles keep their states
         return None
     names = kernel.store.attributes
     own = {name: kernel.store.read_values(name) for name in names}

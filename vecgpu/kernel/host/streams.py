@@ -73,6 +73,7 @@ class OwnStream(gymnasium.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: Env, program: Program, fallback_seed: int | None = None) -> None:
         super().__init__(env)
         self._bindings = list(program.random_bindings.values())
+        self._has_opted_in = program.has_opted_in
         self._uses_globals = bool(program.global_generators)
         self._fallback_seed = fallback_seed
         self._seeded_spaces = program.seeded_spaces
@@ -100,8 +101,8 @@ class OwnStream(gymnasium.Wrapper[Any, Any, Any, Any]):
         if isinstance(binding.value, np.random.Generator):
             return _OwnGenerator(self.unwrapped)
         draw = registry.global_draw(binding.value)
-        if draw is None:
-            made_up = self.clock_and_entropy
+        if draw is None or not self._has_opted_in:
+            made_up = id(binding.value) in registry.CLOCKS_AND_ENTROPY and self.clock_and_entropy
             return made_up.standing_in_for(binding.value) if made_up else binding.value
 
         def call(*args: Any, **kwargs: Any) -> Any:

@@ -12,6 +12,7 @@ from gymnasium import Space, wrappers
 from vecgpu.compiler.env import layout
 from vecgpu.compiler.ir import Memory
 from vecgpu.compiler.objects import clock_and_entropy, seeded_spaces
+from vecgpu.compiler.tracing.captures import GENERATOR_TYPES
 from vecgpu.compiler.values.heap import HEAP
 from vecgpu.compiler.values.kinds import Snapshot
 from vecgpu.factory.env_factory import Env
@@ -54,7 +55,7 @@ def _payloads(name: str, slot: layout.Slot) -> Iterator[tuple[str, Memory]]:
         family, detail = cases[0].signature
         # The fullest layout, if that is the only one: an object may start without any fields.
         layouts = [entries for entries in cases[0].parts[0].cases if entries.parts]
-        if len(layouts) == 1 and detail is not np.random.Generator:
+        if len(layouts) == 1 and detail not in GENERATOR_TYPES:
             for key, part in zip(layouts[0].signature.detail, layouts[0].parts, strict=True):
                 yield from _payloads(name + (f"[{key!r}]" if family == "dict" else f".{key}"), part)
 

@@ -1,9 +1,28 @@
-// The distributions of NumPy's Generator, draw for draw. They compute in float64 at every
-// precision, and their callers have checked the parameters.
+// NumPy's distributions, draw for draw: a Generator's, or with VG_LEGACY a RandomState's. They
+// compute in float64 at every precision, and their callers have checked the parameters.
 
 namespace vg {
-namespace draw {
+namespace VG_FAMILY {
 
+#if VG_LEGACY
+using Generator = Twister;
+
+// Marsaglia's polar method, which gives a pair.
+VG_OUTLINE f64 standard_normal(Generator g) {
+  if (*g.spare()) return g.take_spare();
+  for (;;) {
+    const f64 x = 2 * g.unit_double() - 1, y = 2 * g.unit_double() - 1, square = x * x + y * y;
+    if (square >= 1 || square == 0) continue;
+    const f64 stretch = op::sqrt(-2 * op::log(square) / square);
+    g.set_spare(true, stretch * x);
+    return stretch * y;
+  }
+}
+
+VG_INLINE f64 standard_exponential(Generator g) { return -op::log(1 - g.unit_double()); }
+VG_INLINE f64 rayleigh(Generator g, f64 scale) { return scale * op::sqrt(-2 * op::log1p(-g.unit_double())); }
+VG_INLINE f64 pareto(Generator g, f64 a) { return op::exp(standard_exponential(g) / a) - 1; }
+#else
 template <class T> VG_INLINE T unit(Generator g) {
   if constexpr (sizeof(T) == 4) return g.unit_float();
   else return g.unit_double();
@@ -63,12 +82,13 @@ VG_OUTLINE f64 standard_normal(Generator g) { return normal_from(g, kNormal); }
 VG_OUTLINE f32 narrow_standard_normal(Generator g) { return normal_from(g, kNarrowNormal); }
 VG_OUTLINE f64 standard_exponential(Generator g) { return exponential_from(g, kExponential); }
 VG_OUTLINE f32 narrow_standard_exponential(Generator g) { return exponential_from(g, kNarrowExponential); }
+VG_INLINE f64 rayleigh(Generator g, f64 scale) { return scale * op::sqrt(2 * standard_exponential(g)); }
+VG_INLINE f64 pareto(Generator g, f64 a) { return op::expm1(standard_exponential(g) / a); }
+#endif
 
 VG_INLINE f64 normal(Generator g, f64 loc, f64 scale) { return loc + scale * standard_normal(g); }
 VG_INLINE f64 lognormal(Generator g, f64 mean, f64 sigma) { return op::exp(normal(g, mean, sigma)); }
 VG_INLINE f64 exponential(Generator g, f64 scale) { return scale * standard_exponential(g); }
-VG_INLINE f64 rayleigh(Generator g, f64 scale) { return scale * op::sqrt(2 * standard_exponential(g)); }
-VG_INLINE f64 pareto(Generator g, f64 a) { return op::expm1(standard_exponential(g) / a); }
 VG_INLINE f64 weibull(Generator g, f64 a) { return a == 0 ? 0 : op::pow(standard_exponential(g), 1 / a); }
 
 VG_INLINE f64 standard_cauchy(Generator g) {
@@ -136,19 +156,21 @@ VG_OUTLINE f64 beta(Generator g, f64 a, f64 b) {
     const f64 x = standard_gamma(g, a);
     return x / (x + standard_gamma(g, b));
   }
-  if (a < 3e-103 && b < 3e-103) return (a + b) * g.unit_double() < a;
+  if (!VG_LEGACY && a < 3e-103 && b < 3e-103) return (a + b) * g.unit_double() < a;
   // Johnk's method, in logarithms where a power underflows.
   for (;;) {
     const f64 u = g.unit_double(), v = g.unit_double();
     const f64 x = op::pow(u, 1 / a), y = op::pow(v, 1 / b);
     if (x + y > 1 || u + v == 0) continue;
-    if (x > 0 && y > 0) return x / (x + y);
+    if (VG_LEGACY ? x + y > 0 : x > 0 && y > 0) return x / (x + y);
     const f64 lead = op::log(u) / a - op::log(v) / b;
+    if (VG_LEGACY) return op::exp((lead > 0 ? 0 : lead) - op::log(1 + op::exp(-op::abs(lead))));
     return op::exp((lead > 0 ? 0 : lead) - op::log1p(op::exp(-op::abs(lead))));
   }
 }
 
 VG_OUTLINE i64 geometric(Generator g, f64 p) {
+  if (VG_LEGACY && p < 1.0 / 3) return i64(op::ceil(op::log1p(-g.unit_double()) / op::log(1 - p)));
   if (p < 1.0 / 3) {
     const f64 trials = op::ceil(-standard_exponential(g) / op::log1p(-p));
     return trials < 0x1p63 ? i64(trials) : i64(~u64(0) >> 1);
@@ -198,9 +220,10 @@ VG_INLINE i64 negative_binomial(Generator g, f64 n, f64 p) {
   return mean < 0x1p63 ? poisson(g, mean) : 0;
 }
 
-VG_INLINE i64 binomial_by_search(Generator g, i64 n, f64 p) {
+// The binomial has changed with NumPy's version, `kNumpy`.
+template <int kNumpy> VG_INLINE i64 binomial_by_search(Generator g, i64 n, f64 p) {
   const f64 q = 1 - p, mean = n * p, far = mean + 10 * op::sqrt(mean * q + 1);
-  const f64 none = op::exp(n * (VG_NUMPY >= 204 ? op::log1p(-p) : op::log(q)));
+  const f64 none = op::exp(n * (kNumpy >= 204 ? op::log1p(-p) : op::log(q)));
   const i64 last = n < far ? n : i64(far);
   for (;;) {
     f64 u = g.unit_double(), mass = none;
@@ -213,13 +236,13 @@ VG_INLINE i64 binomial_by_search(Generator g, i64 n, f64 p) {
 }
 
 // What Stirling's formula leaves out. NumPy 2.5 corrected the first coefficient.
-VG_INLINE f64 stirling_rest(f64 x) {
-  const f64 x2 = x * x, first = VG_NUMPY >= 205 ? 13860 : 13680;
+template <int kNumpy> VG_INLINE f64 stirling_rest(f64 x) {
+  const f64 x2 = x * x, first = kNumpy >= 205 ? 13860 : 13680;
   return (first - (462 - (132 - (99 - 140 / x2) / x2) / x2) / x2) / x / 166320;
 }
 
 // Whether `height` is at most the probability of `k`, relative to the mode's.
-VG_INLINE bool is_under_binomial(f64 height, i64 k, i64 mode, i64 n, f64 p) {
+template <int kNumpy> VG_INLINE bool is_under_binomial(f64 height, i64 k, i64 mode, i64 n, f64 p) {
   const f64 q = 1 - p, variance = n * p * q;
   const i64 gap = k < mode ? mode - k : k - mode;
   if (gap <= 20 || gap >= variance / 2 - 1) {
@@ -234,15 +257,16 @@ VG_INLINE bool is_under_binomial(f64 height, i64 k, i64 mode, i64 n, f64 p) {
   if (level < estimate - error) return true;
   if (level > estimate + error) return false;
   const f64 x = f64(k) + 1, f = f64(mode) + 1, z = f64(n) + 1 - mode, w = f64(n) - k + 1;
-  const f64 sign = VG_NUMPY >= 205 ? -1 : 1;
+  const f64 sign = kNumpy >= 205 ? -1 : 1;
   return !(level > (mode + 0.5) * op::log(f / x) + (n - mode + 0.5) * op::log(z / w) +
-                       (k - mode) * op::log(w * p / (x * q)) + stirling_rest(f) + stirling_rest(z) +
-                       sign * stirling_rest(x) + sign * stirling_rest(w));
+                       (k - mode) * op::log(w * p / (x * q)) + stirling_rest<kNumpy>(f) +
+                       stirling_rest<kNumpy>(z) + sign * stirling_rest<kNumpy>(x) +
+                       sign * stirling_rest<kNumpy>(w));
 }
 
 // Kachitvichyanukul and Schmeiser's BTPE (1988). The envelope is a triangle, a parallelogram on
 // each side of it, and two exponential tails; `ends` are their running areas.
-VG_INLINE i64 binomial_by_rejection(Generator g, i64 n, f64 p) {
+template <int kNumpy> VG_INLINE i64 binomial_by_rejection(Generator g, i64 n, f64 p) {
   const f64 q = 1 - p, peak = n * p + p;
   const i64 mode = i64(peak);
   const f64 radius = op::floor(2.195 * op::sqrt(n * p * q) - 4.6 * q) + 0.5, middle = mode + 0.5;
@@ -267,16 +291,23 @@ VG_INLINE i64 binomial_by_rejection(Generator g, i64 n, f64 p) {
       height = is_left ? v * (u - ends[1]) * left_rate : v * (u - ends[2]) * right_rate;
       if (x < 0 || op::floor(x) > n) continue;
     }
-    if (const i64 k = i64(op::floor(x)); is_under_binomial(height, k, mode, n, p)) return k;
+    if (const i64 k = i64(op::floor(x)); is_under_binomial<kNumpy>(height, k, mode, n, p)) return k;
   }
 }
 
-VG_OUTLINE i64 binomial(Generator g, i64 n, f64 p) {
-  if (n == 0 || p == 0) return 0;
+template <int kNumpy> VG_INLINE i64 binomial_of(Generator g, i64 n, f64 p) {
   const f64 rarer = p <= 0.5 ? p : 1 - p;
-  const i64 count = rarer * n <= 30 ? binomial_by_search(g, n, rarer) : binomial_by_rejection(g, n, rarer);
+  const i64 count = rarer * n <= 30 ? binomial_by_search<kNumpy>(g, n, rarer)
+                                    : binomial_by_rejection<kNumpy>(g, n, rarer);
   return p <= 0.5 ? count : n - count;
 }
 
-}  // namespace draw
+VG_OUTLINE i64 binomial(Generator g, i64 n, f64 p) {
+  return n == 0 || p == 0 ? 0 : binomial_of<VG_NUMPY>(g, n, p);
+}
+
+// A RandomState's own is frozen, and draws even for a certain result. Its multinomial uses the other.
+VG_OUTLINE i64 frozen_binomial(Generator g, i64 n, f64 p) { return binomial_of<116>(g, n, p); }
+
+}  // namespace VG_FAMILY
 }  // namespace vg

@@ -15,8 +15,10 @@ from vecgpu.compiler.library.random.generator import (
     Constraint,
     Generator,
     drawn,
+    is_legacy,
     require,
     sampled,
+    sampler,
     shape_to_draw,
     standard,
 )
@@ -51,6 +53,8 @@ POSITIVE = Constraint("{} <= 0", lambda trace, x: trace.op("le", x, 0))
 PROBABILITY = _between(0, 1)
 # NumPy draws with a NaN for a shape, and a kernel's gamma sampler does not.
 NOT_NAN = Constraint("{} is NaN", Trace.is_nan, is_numpys=False)
+# A `RandomState` divides by the logarithm of `1 - p`, which must not round to 1.
+_NOT_TINY = Constraint("{} is tiny", lambda trace, x: trace.op("lt", x, 1e-15), is_numpys=False)
 
 _LOCATED = {"loc": [], "scale": [NON_NEGATIVE]}
 # Each one's parameters, in order, and the constraints on them.
@@ -95,7 +99,7 @@ _TOGETHER = {
 
 
 def _draw(trace: Trace, name: str, dtype: DType, *parameters: Atom) -> Atom:
-    return drawn(trace, f"sample<draw::{name}>", dtype, *parameters)
+    return drawn(trace, sampler(trace, name), dtype, *parameters)
 
 
 @converting
@@ -107,6 +111,7 @@ def _trials(trace: Trace, n: Case) -> Value:
 
 def _sample(trace: Trace, name: str, size: Value, given: dict[str, Value]) -> Value:
     dtype, kind = (INT64, int) if name in _COUNTS else (FLOAT64, float)
+    routine = "frozen_binomial" if name == "binomial" and is_legacy(trace) else name
 
     def run(*parameters: Array) -> Value:
         for key, array in zip(given, parameters, strict=True):
@@ -114,8 +119,11 @@ def _sample(trace: Trace, name: str, size: Value, given: dict[str, Value]) -> Va
         if name in _TOGETHER:
             require(trace, name, [_TOGETHER[name]], *parameters)
 
+        if name == "geometric" and is_legacy(trace):
+            require(trace, "p", [_NOT_TINY], *parameters)
+
         def draw(index: Index) -> Atom:
-            return _draw(trace, name, dtype, *(arrays.read(trace, x, index) for x in parameters))
+            return _draw(trace, routine, dtype, *(arrays.read(trace, x, index) for x in parameters))
 
         return sampled(trace, dtype, shape_to_draw(trace, size, *parameters), draw, kind)
 
@@ -193,8 +201,13 @@ def _multinomial(
 def _dirichlet(trace: Trace, generator: Value, alpha: Floats, size: Value = None) -> Value:
     def row() -> Value:
         require(trace, "alpha", [_between(0, np.inf)], alpha)
-        is_small = trace.op("lt", arrays.fold(trace, np.maximum, alpha, np.float64(0)), 0.1)
-        trace.fault_if(is_small, ValueError, "a kernel's `dirichlet` needs an alpha of 0.1 or more")
+        if is_legacy(trace):
+            require(trace, "alpha", [POSITIVE], alpha)
+        else:
+            is_small = trace.op("lt", arrays.fold(trace, np.maximum, alpha, np.float64(0)), 0.1)
+            trace.fault_if(
+                is_small, ValueError, "a kernel's `dirichlet` needs an alpha of 0.1 or more"
+            )
 
         def draw(index: Index) -> Atom:
             return _draw(trace, "standard_gamma", FLOAT64, element(trace, alpha, index))
@@ -215,7 +228,8 @@ def _multivariate_normal(
     data = storage.known_data(trace, cov)
     if data is None:
         raise NotConstant("A covariance matrix must be known at compile time")
-    directions, variances, _ = trace.python(np.linalg.svd, data)
+    left, variances, right = trace.python(np.linalg.svd, data)
+    directions = right.T if is_legacy(trace) else left
     factor = storage.of_data(trace, (directions * np.sqrt(variances)).T)
     shape = (*(() if size is None else known_shape(trace, size)), mean.size)
     noise = standard("standard_normal", trace, generator, shape)

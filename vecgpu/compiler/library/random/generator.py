@@ -55,8 +55,18 @@ _UNSIGNED = Constraint("{} < 0", ufuncs.RULES[np.signbit])
 
 def drawn(trace: Trace, op: str, dtype: DType, *args: Atom) -> Var:
     target = Var(dtype)
-    trace.emit(ir.Draw(target, op, args))
+    rngs.draw(trace, target, op, *args)
     return target
+
+
+def is_legacy(trace: Trace) -> bool:
+    """Whether draws now come from a `RandomState`, which shares this code."""
+    return trace.words is not None and trace.words.kind == "Twister"
+
+
+def sampler(trace: Trace, name: str) -> str:
+    """The draw that calls a function of runtime/distributions.h."""
+    return f"sample<{'legacy' if is_legacy(trace) else 'draw'}::{name}>"
 
 
 def shape_to_draw(trace: Trace, size: Value, *parameters: Value) -> Extent | None:
@@ -123,15 +133,16 @@ def standard(
     chosen = known_dtype(trace, dtype)
     if chosen not in (FLOAT32, FLOAT64):
         trace.throw(TypeError, f"Unsupported dtype {chosen} for {name}")
-    routine, shape = _STANDARD[name][chosen == FLOAT32], shape_to_draw(trace, size)
+    shape, is_narrow = shape_to_draw(trace, size), chosen == FLOAT32
+    if name == "random":
+        routine = "unit_float" if is_narrow else "unit"
+    else:
+        routine = sampler(trace, f"narrow_{name}" if is_narrow else name)
     return sampled(trace, chosen, shape, lambda index: drawn(trace, routine, chosen), float)
 
 
-_STANDARD = {"random": ("unit", "unit_float")} | {
-    name: (f"sample<draw::{name}>", f"sample<draw::narrow_{name}>")
-    for name in ("standard_normal", "standard_exponential")
-}
-for _name in _STANDARD:
+STANDARD = ("random", "standard_normal", "standard_exponential")
+for _name in STANDARD:
     method(_name, Generator)(partial(standard, _name))
 
 
@@ -142,7 +153,7 @@ def _uniform(
     def run(start: Array, end: Array) -> Value:
         span = arrays.call_ufunc(trace, np.subtract, end, start)
         require(trace, "the range", [_FINITE], span)
-        require(trace, "high - low", [_UNSIGNED], span)
+        require(trace, "high - low", [] if is_legacy(trace) else [_UNSIGNED], span)
 
         def draw(index: Index) -> Atom:
             scaled = trace.op("mul", arrays.read(trace, span, index), drawn(trace, "unit", FLOAT64))

@@ -18,7 +18,13 @@ from vecgpu.compiler.library.entries import inline, intrinsic, method
 from vecgpu.compiler.library.numpy.arrays import arange
 from vecgpu.compiler.library.numpy.rows import leading, running
 from vecgpu.compiler.library.random.distributions import tolerance
-from vecgpu.compiler.library.random.generator import Constraint, Generator, drawn, require
+from vecgpu.compiler.library.random.generator import (
+    Constraint,
+    Generator,
+    drawn,
+    is_legacy,
+    require,
+)
 from vecgpu.compiler.numeric import arrays, bounded
 from vecgpu.compiler.numeric.arrays import with_any_arrays
 from vecgpu.compiler.numeric.bounded import AnyArray, Extent, capacity_of, extent_of, one_array
@@ -85,7 +91,7 @@ def _permutation(trace: Trace, generator: Value, x: Case, axis: Value = 0) -> Va
 
 
 @method("shuffle", Generator)
-def _shuffle(trace: Trace, generator: Value, x: Case, axis: Value = 0) -> None:
+def shuffle_in_place(trace: Trace, generator: Value, x: Case, axis: Value = 0) -> None:
     if isinstance(x, AnyArray) and extent_of(x).capacity:
         arrays.assign(trace, x, _permutation(trace, generator, x, axis))
     elif isinstance(x, List) and known(trace, axis, "`axis`") == 0:
@@ -139,6 +145,8 @@ def _choice(
         lengths = extent_of(array).lengths
         if not lengths:
             return of_count(arrays.unwrapped(trace, array))
+        if len(lengths) > 1 and is_legacy(trace):
+            trace.throw(ValueError, "a must be 1-dimensional")
         along = known_axis(trace, axis, len(lengths))
         result = taken(trace, array, one_array(places(as_index(lengths[along]))), along)
         return result if size is not None else arrays.unwrapped(trace, result)
@@ -208,7 +216,15 @@ def _places(
     if replace:
         last = trace.op("sub", count, 1)
         return bounded.build(trace, INT64, extent, lambda _: _up_to(trace, last))
+    if is_legacy(trace):
+        return distinct(partial(_start_of_permutation, trace, count, wanted))
     return distinct(partial(_sample, trace, count, wanted, shuffle))
+
+
+def _start_of_permutation(trace: Trace, count: Atom, wanted: Atom, sample: Memory) -> None:
+    order = capacity_of(_permutation_of(trace, extent_for(trace, number(count, int))))
+    with counting(trace, wanted) as at:
+        trace.store(sample, at, element(trace, order, [at]))
 
 
 def _checked_totals(trace: Trace, chances: Array, count: Atom, is_narrow: bool) -> Array:

@@ -36,7 +36,7 @@ for _name in ("monotonic", "perf_counter", "time"):
     registry.CLOCKS_AND_ENTROPY[id(_clock)] = lambda source: source.nanoseconds / 1e9
 
 
-def _fresh_seed(trace: Trace) -> Value:
+def fresh_seed(trace: Trace) -> Value:
     key = trace.captures.attributes, NEXT_SEED
     if key not in trace.flow.slots:
         raise BecomesState([NEXT_SEED])
@@ -49,13 +49,13 @@ def _fresh_seed(trace: Trace) -> Value:
 def _default_rng(trace: Trace, seed: Case = None) -> Value:
     if kind_of(seed) is np.random.Generator:
         return seed
-    chosen = _fresh_seed(trace) if seed is None else checked_seed(trace, seed)
+    chosen = fresh_seed(trace) if seed is None else checked_seed(trace, seed)
     return rngs.seeded(trace, atom_of(chosen))
 
 
 @implements(seeding.np_random)
 def _np_random(trace: Trace, seed: Case = None) -> Value:
-    chosen = _fresh_seed(trace) if seed is None else gymnasium_seed(trace, seed)
+    chosen = fresh_seed(trace) if seed is None else gymnasium_seed(trace, seed)
     return rngs.seeded(trace, atom_of(chosen)), chosen
 
 
