@@ -205,6 +205,19 @@ def test_one_that_does_not_compile_still_has_its_effects():
     assert pair.ours.get_attr("asked") == (2,) * COUNT
 
 
+def test_a_failed_attempt_is_not_taken_for_the_caller_holding_the_env(monkeypatch):
+    monkeypatch.setattr(methods, "FEWEST_CALLS", 4)
+    pair = Pair()
+    gc.disable()
+    try:
+        for _ in range(12):
+            pair.call("draws", in_kernel=False)
+            pair.step()
+            assert pair.ours.vectorization_mode == "kernel"
+    finally:
+        gc.enable()
+
+
 def test_an_error_comes_from_python_and_the_run_goes_on():
     pair = Pair()
     for turn in range(5):

@@ -103,10 +103,11 @@ class Methods:
     def _compile(self, lookup: Lookup) -> None:
         self._patience *= 2
         del self._calls[repr(lookup)]
-        gc.collect()  # what an earlier attempt has left holds parts of the instances
+        gc.collect()  # compiling leaves cycles that hold parts of the instances, as a caller might
         held = set(outside_references([self._copies.distinct], self._copies.shared))
         with suppress(CompileError, Rearranged):
             self._recompiler.add_method(lookup, partial(self._is_sound, held))
+        gc.collect()
 
     def _is_sound(self, held: set[int], program: Program) -> bool:
         before, envs = self._recompiler.kernel.program, self._copies.distinct
