@@ -48,6 +48,7 @@ class Program(Env):
         super().__init__()
     def step(self, action):
         self.tick += 1 + int(action[0][0])
+        {writes}
         seen, reward, *rest = super().step(action)
         return seen, float(reward) + self.luck + SHARED['level'], *rest
 Env = Program
@@ -70,7 +71,9 @@ def source_for(seed):
         block.insert(rng.randrange(len(block)), ast.parse(line).body[0])
     if rng.random() < 0.1:
         methods["reset"].body.insert(1, ast.parse(rng.choice(_EXITS[:4])).body[0])
-    return _HEADER + ast.unparse(tree) + _AROUND
+    # What only exits write is a constant at first, and costs a second kernel.
+    writes = "pass" if rng.random() < 0.15 else "self.luck = self.luck / 2"
+    return _HEADER + ast.unparse(tree) + _AROUND.format(writes=writes)
 
 
 def verdicts(seeds, is_optimised=False):

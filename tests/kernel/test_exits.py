@@ -62,6 +62,7 @@ class Maze(Walk):
         return observation, info | {"rooms": self.count}
 
     def rarely(self, info):
+        assert self.action_space.contains(self.t % 3)
         self.x += self.rooms[self.t % 6, 2] / (1 + self.count) + self.start[1]
         self.visited.append((self.t, self.count))
 

@@ -31,6 +31,12 @@ class Settings:
     observation_mode: Any = "same"
     start_method: str = "spawn"
     timeout: float | None = None
+    # Whether a kernel runs on the CPU although the placement names a GPU.
+    steps_on_cpu: bool = False
+
+    @property
+    def is_cuda_kernel(self) -> bool:
+        return self.placement.gpu is not None and not self.steps_on_cpu
 
 
 class Engine(ABC):

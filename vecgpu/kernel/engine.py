@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import replace
 from typing import Any, cast
 
 from vecgpu.compiler.diagnostics import OutOfCapacity
@@ -12,6 +14,7 @@ from vecgpu.core.batch import AnyArray, Batch, Fields, Mask, nest
 from vecgpu.core.engine import Engine, Settings
 from vecgpu.core.lookup import Lookup
 from vecgpu.core.seeds import Seeds, seed_of, selected
+from vecgpu.errors import CompileError, FallbackWarning
 from vecgpu.factory.env_factory import Env, EnvFactory
 from vecgpu.kernel.attributes import Attributes, in_several
 from vecgpu.kernel.backend.cpu import CpuKernel, Stopped
@@ -55,8 +58,8 @@ class KernelEngine(Engine):
         single, batched = observation_spaces(copies.distinct, mode)
         super().__init__(settings, single, copies.env.action_space, copies.distinct[0])
         self.batched_observation_space = batched
-        self.is_on_device = settings.placement.gpu is not None
-        self.recompiler = self.recompiler_class(copies, settings, has_opted_in)
+        self.recompiler = self._compiled(has_opted_in)
+        self.is_on_device = self.settings.is_cuda_kernel
         self.router = Router(factory, copies, self.recompiler, may_leave=not has_opted_in)
         self.exits = Exits(factory, self.recompiler, self.router, self._as_kernel_gives)
         self._attributes = Attributes(copies, self.recompiler, self.router)
@@ -64,6 +67,20 @@ class KernelEngine(Engine):
         self._spaces = transfer.SingleSpaces(self.recompiler.kernel, copies.instance(0))
         self.observation_space = self._spaces.shown_for(self.observation_space)
         self.action_space = self._spaces.shown_for(self.action_space)
+
+    def _compiled(self, has_opted_in: bool) -> Recompiler:
+        """Exits and shared generators need the CPU, and a kernel there still beats Python."""
+        try:
+            return self.recompiler_class(self._copies, self.settings, has_opted_in)
+        except CompileError as error:
+            if has_opted_in or not self.settings.is_cuda_kernel:
+                raise
+            reason = str(error)
+        self.settings = replace(self.settings, steps_on_cpu=True)
+        recompiler = self.recompiler_class(self._copies, self.settings, has_opted_in)
+        message = f"Stepping on the CPU, since for the GPU {reason}"
+        warnings.warn(message, FallbackWarning, stacklevel=8)
+        return recompiler
 
     @property
     def mode(self) -> str:  # type: ignore[override]

@@ -66,7 +66,7 @@ class Recompiler:
         self._copies = copies
         self._settings = settings
         self._has_opted_in = has_opted_in
-        self._is_on_cpu = settings.placement.gpu is None
+        self._is_on_cpu = not settings.is_cuda_kernel
         copies.reads_in_place = self._is_on_cpu and settings.precision != "float32"
         self.is_running = False
         # Whether the host has something to add to the kernel's infos.
@@ -487,7 +487,7 @@ def _write_options(kernel: LoadedKernel, options: dict[str, Any]) -> bool:
 def _new_kernel(
     program: Program, settings: Settings, previous: LoadedKernel | None = None
 ) -> LoadedKernel:
-    if settings.placement.gpu is None:
+    if not settings.is_cuda_kernel:
         return CpuKernel(program, settings, previous)
     return CudaKernel(program, settings, previous if isinstance(previous, CudaKernel) else None)
 

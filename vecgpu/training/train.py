@@ -140,9 +140,8 @@ def train(
         ppo.take_reset(first)
         if placement.is_on_gpu and cuda_graphs:
             # A callback may change the env in ways that a graph cannot follow.
-            _use_graphs(
-                ppo, stack, with_envs=envs.vectorization_mode == "kernel" and callback is None
-            )
+            is_cuda_kernel = envs.vectorization_mode == "kernel" and envs._engine.is_on_device
+            _use_graphs(ppo, stack, with_envs=is_cuda_kernel and callback is None)
 
         identity = _identity(factory, keywords, ppo) if path else {}
         identity |= {"seed": seed, "number of processes": ranks.count}

@@ -17,7 +17,7 @@ from vecgpu.compiler.tracing import packed, schemas
 from vecgpu.compiler.tracing.inferred_types import InferredType, Variant
 from vecgpu.compiler.values.flow import NO_FLOW
 from vecgpu.compiler.values.kinds import dense_strides
-from vecgpu.compiler.values.signatures import assembled_plain, children, fitted
+from vecgpu.compiler.values.signatures import assembled_plain, children, fitted, signature
 from vecgpu.compiler.values.structure import Schema
 from vecgpu.core.batch import EXACT_IN_FLOAT
 from vecgpu.introspect.objects import mutables_in
@@ -113,10 +113,18 @@ def writer(store: Store, slot: layout.Slot, inferred: InferredType) -> Writer:
         key: (at, _case_writer(store, slot.cases[at], inferred.variants[key], inferred.is_contents))
         for key, at in places.items()
     }
-    numbers = {key.detail: case for key, case in cases.items() if key.family == "number"}
+    # For most values, the type alone or little more decides.
+    by_type = {key.detail: case for key, case in cases.items() if key.family == "number"}
+    by_type |= {type(None): case for key, case in cases.items() if key == signature(None)}
+    by_type |= {list: case for key, case in cases.items() if key.family == "list"}
+    by_layout = {key.detail: x for key, x in cases.items() if key.family in ("array", "tuple")}
 
     def write(index: int, value: Any, mutables: list[Any]) -> None:
-        if (case := numbers.get(type(value))) is None:
+        if (kind := type(value)) is np.ndarray:
+            case = by_layout.get((value.dtype, value.shape))
+        else:
+            case = by_layout.get(len(value)) if kind is tuple else by_type.get(kind)
+        if case is None:
             key, value = fitted(value, cases)
             if (case := cases.get(key)) is None:
                 raise Misfit
@@ -195,7 +203,10 @@ def _container_writer(
 
     def write(index: int, value: Any, mutables: list[Any]) -> None:
         count = len(mutables)
-        items = value if type(value) is tuple else children(value, NO_FLOW)
+        kind = type(value)
+        items = (
+            value if kind is tuple else [tuple(value)] if kind is list else children(value, NO_FLOW)
+        )
         for write_part, item in zip(parts, items, strict=True):
             write_part(index, item, mutables)
         # Whoever holds a tuple holds what is in it.

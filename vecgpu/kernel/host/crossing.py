@@ -12,6 +12,7 @@ import sys
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import compress, repeat
 from typing import Any
 
 import gymnasium
@@ -57,11 +58,14 @@ class Visit:
     objects: dict[OwnedObject, Any]
     time_limits: list[Any]
     # The object that has each name of the state, and each constant.
-    holders: list[Any]
+    state_holders: list[Any]
+    constant_holders: list[Any]
     # What `outside_references` gave then.
     outside: dict[int, int]
-    # By id, the counts of the objects that are more than `_ALONE`, and rightly so.
-    counts: dict[int, int] = field(default_factory=dict)
+    # The reference counts of the objects that stay, such as wrappers and constant arrays.
+    counts: list[int] = field(default_factory=list)
+    # By test: the very numbers and strings that have last passed it.
+    passed: dict[object, list[Any]] = field(default_factory=dict)
     # The generator's words, as the instance has them.
     words: list[int] | None = None
 
@@ -71,7 +75,6 @@ class Crossing:
         self._kernel, self._program = kernel, kernel.program
         program, store, running = kernel.program, kernel.store, kernel.program.types.running
         self._constants, self._is_shared = constants, program.subject.is_shared
-        self._names = [*store.attributes, *constants.values]
         self._state = [
             (
                 name,
@@ -82,13 +85,11 @@ class Crossing:
             )
             for name in store.attributes
         ]
-        self._tests = [
-            (name.rpartition(".")[2], self._test_for(value, ()))
-            for name, value in constants.values.items()
-        ]
-        self._paths = {owned.path_of(name) for name in self._names} - owned.roots(
-            program.env
-        ).keys()
+        self._keys = [name.rpartition(".")[2] for name in constants.values]
+        self._test_constants = self._test_for_each(list(constants.values.values()), ())
+        self._has_slots = any(slots_of(x.cls) for x in program.owned_objects)
+        paths = set(map(owned.path_of, [*store.attributes, *constants.values]))
+        self._paths = paths - owned.roots(program.env).keys()
         self._generators, self._elapsed = store.flat(GENERATORS), store.flat(ELAPSED)[:, 0]
 
     @staticmethod
@@ -98,18 +99,21 @@ class Crossing:
 
     def meet(self, env: Env, outside: dict[int, int]) -> Visit | None:
         """For an instance that has just been gathered. `learn` comes next."""
-        objects = self._directory(env).objects
-        holders = [owned.locate(env, owned.path_of(name)) for name in self._names]
-        if any(holder is MISSING for holder in holders):
+        starts = owned.roots(env)
+        of_state, of_constants = (
+            [owned.locate(env, owned.path_of(name), starts) for name in names]
+            for names in (self._kernel.store.attributes, self._constants.values)
+        )
+        if any(holder is MISSING for holder in (*of_state, *of_constants)):
             return None
-        return Visit(self, env, objects, time_limits_in(env), holders, outside)
+        objects = self._directory(env).objects
+        return Visit(self, env, objects, time_limits_in(env), of_state, of_constants, outside)
 
     def learn(self, visit: Visit) -> None:
         """Call this, and `put`, when no local variable holds the instance."""
         lasting: list[Any] = []
         self._holds_constants(visit, lasting)
-        counts = zip(map(id, lasting), map(sys.getrefcount, lasting), strict=True)
-        visit.counts = {key: count for key, count in counts if count > _ALONE}
+        visit.counts = list(map(sys.getrefcount, lasting))
 
     def take(self, index: int, visit: Visit) -> bool:
         """Bring the instance up to date, if that takes no links. If not, nothing has changed."""
@@ -122,8 +126,8 @@ class Crossing:
             return False
         if (words := self._generators[index].tolist()) != visit.words:
             transfer.put_generator(self._kernel, index, visit.env, words)
-        for (name, key, *_, is_data), holder, value in zip(
-            self._state, visit.holders, values, strict=False
+        for (name, key, _, _, is_data), holder, value in zip(
+            self._state, visit.state_holders, values, strict=True
         ):
             if not is_data:
                 self._directory(visit.env).put(name, value)
@@ -147,8 +151,8 @@ class Crossing:
             return False
         if max(map(sys.getrefcount, fresh), default=0) > _ALONE:
             return False
-        counts = zip(map(id, lasting), map(sys.getrefcount, lasting), strict=True)
-        if any(count > visit.counts.get(key, _ALONE) for key, count in counts):
+        is_unseen = all(map(operator.le, map(sys.getrefcount, lasting), visit.counts))
+        if not is_unseen or len(lasting) != len(visit.counts):
             return False
         if visit.time_limits:
             self._elapsed[index] = visit.time_limits[0]._elapsed_steps or 0
@@ -160,7 +164,9 @@ class Crossing:
         return Directory(env, self._program.owned_objects, self._is_shared)
 
     def _write_state(self, index: int, visit: Visit, mutables: list[Any]) -> None:
-        for (name, key, _, write, is_data), holder in zip(self._state, visit.holders, strict=False):
+        for (name, key, _, write, is_data), holder in zip(
+            self._state, visit.state_holders, strict=True
+        ):
             count = len(mutables)
             try:
                 if is_data:
@@ -184,42 +190,55 @@ class Crossing:
         env = visit.env
         for layer in layers(env):
             mutables += layer, vars(layer)
-        if (generator := env.unwrapped._np_random) is not None:
-            if not is_pcg64(generator) or type(env.unwrapped._np_random_seed) is not int:
+        if (generator := layer._np_random) is not None:
+            if not is_pcg64(generator) or type(layer._np_random_seed) is not int:
                 return False
             mutables += generator, generator.bit_generator
         for path in self._paths:
             mutables.append(thing := owned.locate(env, path))
-            if not any(thing is holder for holder in visit.holders):
+            if not any(thing is x for x in (*visit.state_holders, *visit.constant_holders)):
                 return False
-        holds = True
-        for (key, test), holder in zip(self._tests, visit.holders[len(self._state) :], strict=True):
-            holds &= test(field_of(holder, key), visit, mutables)
-        return holds
+        holders, keys = visit.constant_holders, self._keys
+        if self._has_slots:
+            return self._test_constants(list(map(field_of, holders, keys)), visit, mutables)
+        values = map(dict.get, map(vars, holders), keys, repeat(MISSING))
+        return self._test_constants(list(values), visit, mutables)
+
+    def _test_for_each(self, kept: list[Any], outer: tuple[int, ...]) -> Test:
+        are_atoms = list(map(is_atomic, kept))
+        atoms = list(compress(kept, are_atoms))
+        others = [(at, self._test_for(x, outer)) for at, x in enumerate(kept) if not are_atoms[at]]
+
+        def test(values: list[Any], visit: Visit, mutables: list[Any]) -> bool:
+            if len(values) != len(kept):
+                return False
+            passed = visit.passed.get(test, atoms)
+            if not all(map(operator.is_, compress(values, are_atoms), passed)):
+                now = list(compress(values, are_atoms))
+                if not all(same(*pair) or equal(*pair) for pair in zip(atoms, now, strict=True)):
+                    return False
+                visit.passed[test] = now
+            return not others or all([own(values[at], visit, mutables) for at, own in others])
+
+        return test
 
     def _test_for(self, kept: Any, outer: tuple[int, ...]) -> Test:
         places = self._constants.owned_objects
-        if is_atomic(kept) or self._is_shared(kept):
-            return lambda value, *_: value is kept or same(value, kept)
+        if self._is_shared(kept):
+            return lambda value, *_: value is kept
         if place := places.get(id(kept)):
             return lambda value, visit, _: value is visit.objects.get(place)
         if type(kept) is np.ndarray and not kept.dtype.hasobject:
             return _array_test(kept)
         if (found := _contents(kept)) is None or id(kept) in outer:
             return self._general_test(kept)
-        kind, is_flat = type(kept), all(map(is_atomic, found))
+        kind, test_parts = type(kept), self._test_for_each(found, (*outer, id(kept)))
         is_counted = not isinstance(kept, gymnasium.Space)  # which is only a description
-        tests = [self._test_for(part, (*outer, id(kept))) for part in found]
 
         def test(value: Any, visit: Visit, mutables: list[Any]) -> bool:
             parts = _contents(value) if type(value) is kind else None
-            if parts is None or len(parts) != len(found):
-                return False
             mutables += [value] * is_counted
-            if is_flat and all(map(operator.is_, parts, found)):
-                return True
-            inner = mutables if is_counted else []
-            return all(own(part, visit, inner) for own, part in zip(tests, parts, strict=True))
+            return parts is not None and test_parts(parts, visit, mutables if is_counted else [])
 
         return test
 
