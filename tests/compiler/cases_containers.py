@@ -40,6 +40,7 @@ SMALL = {
             tame=True,
         ),
         *rows("(1, 2, 1).index(a); (1, 2, 1).count(a); a in {1, None}; a in range(-1, 3)", "int"),
+        *rows("dict.fromkeys('ab', a); len(collections.OrderedDict.fromkeys([2, a, 2]))", "int"),
         *rows("range(3, 30, 4)[a]; ord('abc'[a]); 'abc'[a] == 'cba'[a]; 'ab'[a] in 'bc'", "int"),
         *rows(
             "min(a, key=abs); max(a, key=lambda v: v % 3); math.prod(a); next(iter(a));"

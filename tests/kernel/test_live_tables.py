@@ -172,3 +172,20 @@ def test_with_the_opt_in_a_frame_is_rechecked_at_reset():
     df.iloc[1, 1] = 3.0
     assert_same(ours.reset(seed=1), theirs.reset(seed=1))
     step_both(ours, theirs)
+
+
+class Writes(Folds):
+    def push(self, action):
+        if self.np_random.random() < 0.02:
+            self.table[0] += 1
+        return self.table[0] / 100
+
+
+def test_a_write_by_one_copy_in_python_reaches_the_later_ones():
+    tables = np.ones(100_000), np.ones(100_000)
+    ours = vecgpu.make_vec(Writes, 19, precision="exact", table=tables[0])
+    assert (tables[0] == 1).all()
+    theirs = gym.vector.SyncVectorEnv([lambda: Writes(tables[1])] * 19)
+    assert_same(ours.reset(seed=0), theirs.reset(seed=0))
+    step_both(ours, theirs, 20)
+    assert program_of(ours).live_tables and tables[0][0] == tables[1][0] > 1

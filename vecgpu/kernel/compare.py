@@ -32,7 +32,7 @@ from vecgpu.kernel.backend.cpu import CpuKernel, Stopped
 from vecgpu.kernel.backend.loaded_kernel import LoadedKernel
 from vecgpu.kernel.host import arenas, links, transfer
 from vecgpu.kernel.host.copies import time_limit_of
-from vecgpu.kernel.host.info_objects import with_objects
+from vecgpu.kernel.host.info_objects import start_as_objects, with_objects
 from vecgpu.kernel.host.streams import OwnStream, first_stream, rewinding
 from vecgpu.pool.sync import SyncEngine
 
@@ -100,6 +100,7 @@ class _Comparison:
         space = kernel.program.env.observation_space
         settings = replace(kernel.settings, observation_mode=(space, space))
         self._python = SyncEngine(EnvFactory(None, (), {}, built=[*self._gates]), settings)
+        start_as_objects(kernel.program.info, self._python._batch)
         self._when = ""
         self._has_drifted = self._has_exited = False
 

@@ -1,74 +1,153 @@
-"""Info values that Gymnasium batches as objects: strings, None, and tuples or lists.
+"""Info values that Gymnasium batches as objects: strings, None, times and containers.
 
-A kernel reports such a value as a nested dict, `{pattern: {position: number}}`. The pattern is all
+A kernel reports such a value as a nested dict, `{pattern: {position: numbers}}`. The pattern is all
 that is known at compile time, and the host puts the value together again.
 """
 
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterator
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 from vecgpu.compiler.diagnostics import Unsupported
-from vecgpu.compiler.numeric.arrays import items_of
+from vecgpu.compiler.ir import Atom, Memory, Var
+from vecgpu.compiler.numeric import bounded
+from vecgpu.compiler.tracing import packed, schemas
 from vecgpu.compiler.tracing.trace import Trace
-from vecgpu.compiler.values.kinds import Value, describe, is_number, kind_of
-from vecgpu.introspect.plain import MISSING, is_tuple
+from vecgpu.compiler.values.kinds import (
+    Array,
+    Bounded,
+    Dict,
+    Entries,
+    List,
+    Numeral,
+    Packed,
+    Set,
+    Snapshot,
+    Symbolic,
+    Text,
+    Value,
+    describe,
+    is_number,
+    kind_of,
+    number,
+)
+from vecgpu.compiler.values.signatures import cases_of, cells_in, children, signature
+from vecgpu.compiler.values.structure import Schema, Signature
+from vecgpu.introspect.plain import Marker, is_plain, is_tuple
+
+# A container whose items can have more combinations of types is reported as rows.
+_MOST_PATTERNS = 32
 
 
 @dataclass(frozen=True)
 class Pattern:
-    """A value's type, with its parts if it is a sequence, or with the value if it is a tag."""
+    """How to put a value together. It has `parts`, `rows` or a `tag`, or else one column."""
 
-    kind: type
+    key: Signature
     parts: tuple[Pattern, ...] | None = None
-    is_number: bool = False
-    tag: Value = None
+    # Of contents whose length varies. Their first column is that length.
+    rows: Schema | None = None
+    capacity: int = 0
+    tag: tuple[type, Value] | None = None
 
 
-# Patterns in prefix order. In place of a sequence's, its type and its length.
-Seen = list[Pattern | tuple[type, int]]
+# Under a key that holds a number or a dict at one time and an object at another.
+MIXED = Pattern(Signature("constant"), tag=(Marker, None))
+
+
+@dataclass(frozen=True)
+class Items(Symbolic):
+    """The part of a row buffer's column that is in use."""
+
+    column: Memory
+    start: int | Var
+    length: Atom
+
+
+class NotReported(Unsupported):
+    def __init__(self, value: object) -> None:
+        what = "a string that is built at run time" if isinstance(value, Text) else describe(value)
+        super().__init__(
+            f"can hold {what}", "Report numbers, arrays, strings or containers of those"
+        )
+        self.value = value
+
+
+# Patterns in prefix order, each with the number of its parts.
+Seen = list[tuple[Pattern, int]]
 
 
 def is_object(value: Value) -> bool:
-    return _is_tag(value) or is_tuple(value) or kind_of(value) is list
+    return _is_tag(value) or is_tuple(value) or isinstance(value, List | Set | Numeral)
 
 
 def _is_tag(value: Value) -> bool:
-    is_named = isinstance(value, enum.Enum) and not isinstance(value, int | float)
-    return value is None or type(value) is str or (is_named and value is not MISSING)
+    is_named = isinstance(value, enum.Enum) and not isinstance(value, Marker)
+    is_constant = type(value) in (str, bytes, range, frozenset) and is_plain(value)
+    return value is None or is_constant or is_named
 
 
-def encoded(trace: Trace, value: Value) -> Value:
-    return _encoded(trace, [value], [], [])
+def each_encoding(trace: Trace, value: Value, use: Callable[[Dict], object]) -> None:
+    """Call `use` once for each pattern that the value can have, on the paths where it does."""
+
+    def encode(pending: list[Value], seen: Seen, columns: list[Value]) -> None:
+        if not pending:
+            use(trace.new_dict({_pattern(iter(seen)): trace.new_dict(dict(enumerate(columns)))}))
+            return
+
+        def run(case: Value) -> None:
+            pattern, parts, own = _taken_apart(trace, case)
+            encode([*parts, *pending[1:]], [*seen, (pattern, len(parts))], [*columns, *own])
+
+        first = pending[0]
+        for _, case in cases_of(first, trace.flow):
+            if isinstance(case, Text):
+                raise NotReported(case)
+        trace.dispatch(run, bounded.fixed(trace, first) if isinstance(first, Bounded) else first)
+
+    encode([value], [], [])
 
 
-def _encoded(trace: Trace, pending: list[Value], seen: Seen, numbers: list[Value]) -> Value:
-    if not pending:
-        return trace.new_dict({_pattern(iter(seen)): trace.new_dict(dict(enumerate(numbers)))})
+def _taken_apart(trace: Trace, value: Value) -> tuple[Pattern, tuple[Value, ...], list[Value]]:
+    """Its pattern without the parts, the parts, and its own columns."""
+    key = signature(value)
+    if is_number(value) or isinstance(value, Array):
+        # A key for each pattern keeps each number in a column of its own dtype.
+        return Pattern(key), (), [value]
+    if _is_tag(value):
+        return Pattern(Signature("constant"), tag=(kind_of(value), value)), (), []
+    if isinstance(value, Packed):
+        rows = value.row_buffer
+        for part, _ in (case for schema in rows.schema.nested() for case in schema.cases):
+            if part.family in ("instance", "ref"):
+                raise NotReported(Snapshot(part.detail, {}))
+        columns = [Items(column, value.start, value.length) for column in rows.columns]
+        pattern = Pattern(key, rows=rows.schema, capacity=rows.capacity)
+        return pattern, (), [number(value.length, int), *columns]
+    if not (is_tuple(value) or isinstance(value, List | Set | Dict | Entries | Numeral)):
+        raise NotReported(value)
+    parts = children(value, trace.flow)
+    if isinstance(value, List | Set | Dict):
+        parts = (trace.contents(value),)
+    elif type(value) is tuple and _has_many_patterns(trace, parts):
+        parts = (packed.copied(trace, parts),)
+        key = Signature("list", tuple)
+    return Pattern(key, parts=()), parts, []
 
-    def run(case: Value) -> Value:
-        rest, kind = pending[1:], kind_of(case)
-        if is_number(case):
-            # A key for each pattern keeps each number in a column of its own dtype.
-            return _encoded(trace, rest, [*seen, Pattern(kind, is_number=True)], [*numbers, case])
-        if _is_tag(case):
-            return _encoded(trace, rest, [*seen, Pattern(kind, tag=case)], numbers)
-        if not is_object(case):
-            raise Unsupported(
-                f"A list or tuple in a kernel's info cannot hold {describe(case)}",
-                "Report a NumPy array",
-            )
-        items = items_of(trace, case)
-        return _encoded(trace, [*items, *rest], [*seen, (kind, len(items))], numbers)
 
-    return trace.dispatch(run, pending[0])
+def _has_many_patterns(trace: Trace, items: tuple[Value, ...]) -> bool:
+    def count(value: Value) -> int:
+        cases = cases_of(value, trace.flow)
+        return sum(math.prod(map(count, x)) if type(x) is tuple else 1 for _, x in cases)
+
+    if count(items) <= _MOST_PATTERNS or any(cells_in(items, trace.flow)):
+        return False
+    return bool(schemas.covering(items, trace.flow))
 
 
-def _pattern(seen: Iterator[Pattern | tuple[type, int]]) -> Pattern:
-    first = next(seen)
-    if isinstance(first, Pattern):
-        return first
-    kind, length = first
-    return Pattern(kind, tuple(_pattern(seen) for _ in range(length)))
+def _pattern(seen: Iterator[tuple[Pattern, int]]) -> Pattern:
+    first, count = next(seen)
+    return replace(first, parts=tuple(_pattern(seen) for _ in range(count))) if count else first

@@ -11,6 +11,7 @@ from gymnasium import spaces
 from vecgpu.compiler import ir
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.env import info_objects
+from vecgpu.compiler.env.info_objects import MIXED, Items, Pattern
 from vecgpu.compiler.ir import BOOL, FLOAT64, INT64, Memory, Role
 from vecgpu.compiler.numeric import arrays, bounded
 from vecgpu.compiler.numeric.casts import require_number, to_float
@@ -18,11 +19,13 @@ from vecgpu.compiler.objects.iteration import unpacked
 from vecgpu.compiler.objects.operators import truth
 from vecgpu.compiler.objects.subscripts import get_item
 from vecgpu.compiler.tracing import storage
+from vecgpu.compiler.tracing.sweeps import counting
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values import kinds
 from vecgpu.compiler.values.kinds import Array, Dict, Entries, Union, Value, number
-from vecgpu.compiler.values.signatures import cases_of
+from vecgpu.compiler.values.signatures import cases_of, nested_cases
 from vecgpu.core.batch import Leaf, Path, leaves_of, nest, path_name
+from vecgpu.introspect.code import Stack
 from vecgpu.introspect.plain import MISSING
 
 HAS_SEED = Memory("argument", "has_seed", BOOL)
@@ -128,64 +131,116 @@ def widen_schema(
     for _, case in cases_of(info, trace.flow):
         if case is None and not path:
             continue
-        if path and takes_objects and info_objects.is_object(case):
-            widen_schema(trace, schema, info_objects.encoded(trace, case), path)
-            continue
-        known = schema.get(path)
-        if isinstance(case, Dict):
-            if known:
-                raise _misfit(path, "is sometimes a number and sometimes not")
-            schema.update({path: None} if path else {})
-            for _, entries in cases_of(trace.contents(case), trace.flow):
-                if not isinstance(entries, Entries):
-                    raise _misfit(path, "has keys that are decided at run time")
-                for key, value in entries.as_dict().items():
-                    widen_schema(trace, schema, value, (*path, key), takes_objects)
-            if len({isinstance(x[-1], info_objects.Pattern) for x in schema if x[:-1] == path}) > 1:
-                raise _misfit(path, "is sometimes a dict and sometimes not")
-            continue
-        case = case.capacity if isinstance(case, kinds.Bounded) and case.is_window else case
-        if not path or not (kinds.is_number(case) or isinstance(case, Array)):
-            raise _misfit(path, f"can be {kinds.describe(case)}")
-        dtype = case.dtype if isinstance(case, Array) else np.dtype(kinds.kind_of(case))
-        shape = bounded.extent_of(case).capacity
-        if path in schema and not known:
+        try:
+            _widen(trace, schema, case, path, takes_objects)
+        except Unsupported as why:
+            if not _is_encoded(path):
+                why.stack = why.stack or _place_of(trace, path, getattr(why, "value", case))
+            raise
+
+
+def _widen(trace: Trace, schema: InfoSchema, case: Value, path: Path, takes_objects: bool) -> None:
+    known, is_dict = schema.get(path), isinstance(case, Dict)
+    if path and takes_objects:
+        is_object = info_objects.is_object(case)
+        kinds_seen = {isinstance(x[-1], Pattern) for x in schema if x[:-1] == path}
+        was_plain = bool(known) or (path in schema and True not in kinds_seen)
+        is_other = True in kinds_seen or (path in schema and bool(known) == is_dict)
+        if (was_plain if is_object else is_other) and (*path, MIXED) not in schema:
+            for child in [x for x in schema if x[: len(path)] == path]:
+                del schema[child]
+            schema |= {path: None, (*path, MIXED): None}
+        if is_object or (*path, MIXED) in schema:
+            try:
+                use = partial(widen_schema, trace, schema, path=path)
+                info_objects.each_encoding(trace, case, use)
+            except info_objects.NotReported as why:
+                why.reason = _misfit(path, why.reason).reason
+                raise
+            return
+    if isinstance(case, Dict):
+        if known:
             raise _misfit(path, "is sometimes a number and sometimes not")
-        if known and known.shape != shape:
-            raise _misfit(path, "does not keep one shape")
-        dtype = np.promote_types(dtype, known.dtype) if known else dtype
-        schema[path] = Memory("info", path, dtype, shape)
+        schema.update({path: None} if path else {})
+        for _, entries in cases_of(trace.contents(case), trace.flow):
+            if not isinstance(entries, Entries):
+                raise _misfit(path, "has keys that are decided at run time")
+            for key, value in entries.as_dict().items():
+                widen_schema(trace, schema, value, (*path, key), takes_objects)
+        return
+    if isinstance(case, Items):
+        schema[path] = Memory("info", path, case.column.dtype, case.column.shape)
+        return
+    case = case.capacity if isinstance(case, kinds.Bounded) and case.is_window else case
+    if not path or not (kinds.is_number(case) or isinstance(case, Array)):
+        raise _misfit(path, info_objects.NotReported(case).reason)
+    dtype = case.dtype if isinstance(case, Array) else np.dtype(kinds.kind_of(case))
+    shape = bounded.extent_of(case).capacity
+    if path in schema and not known:
+        raise _misfit(path, "is sometimes a number and sometimes not")
+    if known and known.shape != shape:
+        raise _misfit(path, "does not keep one shape")
+    dtype = np.promote_types(dtype, known.dtype) if known else dtype
+    schema[path] = Memory("info", path, dtype, shape)
+
+
+def _is_encoded(path: Path) -> bool:
+    return any(isinstance(key, Pattern) for key in path)
+
+
+def _place_of(trace: Trace, path: Path, value: Value) -> Stack:
+    """The line that gave the info's key this value, or else the dict any value."""
+    stores = trace.captures.stored_at.get(path[-1], []) if path else []
+    for stored, stack in stores:
+        if any(x is value for x in nested_cases(stored, trace.flow)):
+            return stack
+    cells = [value, *value.may_alias] if isinstance(value, Dict) else []
+    changes = filter(None, map(trace.last_change.get, cells))
+    return stores[-1][1] if stores else next(changes, ())
 
 
 def _misfit(path: Path, problem: str) -> Unsupported:
-    name = path_name("info", path)
     return Unsupported(
-        f"`{name}` {problem}, and in a kernel's info each key has one fixed layout",
-        "Report a number or a NumPy array, or leave the key out",
+        f"`{path_name('info', path)}` {problem}, which a kernel's info cannot report",
+        "Report numbers, arrays, strings or containers of those",
     )
 
 
 def write_info(trace: Trace, schema: InfoSchema, info: Value, path: Path = ()) -> None:
     def write(case: Value) -> None:
-        if isinstance(case, Dict):
-            trace.dispatch(write_entries, trace.contents(case))
+        if case is MISSING or (case is None and not path):
+            write_entries(Entries((), ()))
+        elif isinstance(case, Items):
+            _write_items(trace, case, schema[path])
         elif column := schema.get(path):
             store = partial(storage.copy_into_memory, trace, memory=column)
             arrays.with_arrays(trace, store, bounded.fixed(trace, case))
-        elif path and case is not MISSING:
-            write_info(trace, schema, info_objects.encoded(trace, case), path)
+        elif isinstance(case, Dict) and (*path, MIXED) not in schema:
+            write_dict(case)
         else:
-            write_entries(Entries((), ()))
+            info_objects.each_encoding(trace, case, write_dict)
+
+    def write_dict(cell: Dict) -> None:
+        trace.dispatch(write_entries, trace.contents(cell))
 
     def write_entries(entries: Entries) -> None:
         reported = entries.as_dict()
         for child in [other for other in schema if other[:-1] == path]:
             trace.store(mask_for(child), 0, np.bool_(child[-1] in reported))
-            column = schema[child]
-            blank = _zeros(trace, column) if column and child[-1] not in reported else MISSING
-            write_info(trace, schema, reported.get(child[-1], blank), child)
+            column, value = schema[child], reported.get(child[-1], MISSING)
+            if value is MISSING and isinstance(child[-1], Pattern):
+                continue  # the host reads nothing under it
+            if value is MISSING and column:
+                value = _zeros(trace, column)
+            write_info(trace, schema, value, child)
 
     trace.dispatch(write, info)
+
+
+def _write_items(trace: Trace, items: Items, column: Memory | None) -> None:
+    assert column is not None
+    with counting(trace, items.length) as at:
+        trace.store(column, at, trace.load(items.column, trace.op("add", items.start, at)))
 
 
 def _zeros(trace: Trace, column: Memory) -> Array:

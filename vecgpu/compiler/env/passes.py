@@ -29,7 +29,7 @@ from vecgpu.compiler.env.program import Program, Rearranged, Request, exits_in, 
 from vecgpu.compiler.env.state import Loader, Phase, store_state
 from vecgpu.compiler.objects import attributes
 from vecgpu.compiler.objects.clock_and_entropy import NEXT_SEED, check_clocks
-from vecgpu.compiler.syntax import calls
+from vecgpu.compiler.syntax import caches, calls
 from vecgpu.compiler.tracing import origins
 from vecgpu.compiler.tracing.arenas import Retrace
 from vecgpu.compiler.tracing.captures import BecomesState, Captures, Dependencies
@@ -441,6 +441,8 @@ class Passes:
         code = [*reset, *step, *(x for each in self._methods for x in each.body)]
         used = set(ir.memories(code))
         step_guards, reset_guards = self._split_guards()
+        if exits_in(code, list(self._faults)):
+            caches.check_none_mutable(captures)
         if max(ir.local_bytes(reset), ir.local_bytes(step)) > MAX_LOCAL_BYTES:
             raise TooLarge(f"Its temporary arrays exceed the limit of {MAX_LOCAL_BYTES:,} bytes")
         anchors = {

@@ -65,6 +65,8 @@ class Program(Dependencies):
     @cached_property
     def in_order(self) -> set[str]:
         """Which of "reset" and "step" the copies must run one after another."""
+        if self.live_tables and self.exits:  # Python may write to one, and no guard would tell
+            return {"reset", "step"}
         return {
             name
             for name, body in (("reset", self.reset), ("step", self.step))

@@ -42,6 +42,7 @@ from vecgpu.introspect.plain import DESCRIPTIONS, GENERATOR, MISSING, is_plain
 # Gives the value of an attribute that is not there, or raises.
 Absent = Callable[[], Value]
 
+_FUNCTIONS = (FunctionType, type(functools.cache(len)))
 _GENERATOR_FIELDS = ("_np_random", "_np_random_seed")
 
 
@@ -243,8 +244,8 @@ def bind(trace: Trace, cls: type, name: str, instance: Value) -> Value:
     if instance is not None and not isinstance(instance, tuple):
         owner = objects.defining_class(cls, name)
         entry = entry or registry.MEMBERS.get((cls, name)) or registry.MEMBERS.get((owner, name))
-    if isinstance(found, ClassMethodDescriptorType):
-        entry = entry or registry.MEMBERS.get((cls, name))
+    if isinstance(found, ClassMethodDescriptorType) and (own := registry.member(cls, name)):
+        return Method(own, cls)
     if entry:
         return entry if instance is None else _bound(trace, entry, instance)
     if isinstance(found, classmethod):
@@ -253,13 +254,13 @@ def bind(trace: Trace, cls: type, name: str, instance: Value) -> Value:
         value = trace.call(found.func, [instance], {})
         objects.set_field(trace, instance, name, value)
         return value
-    is_function = isinstance(found, FunctionType | staticmethod | property)
+    is_function = isinstance(found, (*_FUNCTIONS, staticmethod, property))
     if not is_function and hasattr(type(found), "__get__") and not issubclass(cls, enum.Enum):
         if instance is None and (name == "__name__" or registry.pure_inputs(found) > 0):
             return fold(trace, getattr, cls, name)
         raise Unsupported(f"Kernels cannot use `{cls.__name__}.{name}`")
     value = trace.captures.member(cls, name)
-    if instance is None or not isinstance(found, FunctionType | property):
+    if instance is None or not isinstance(found, (*_FUNCTIONS, property)):
         return value
     if isinstance(found, property):
         return trace.call(found.fget, [instance], {})

@@ -127,6 +127,8 @@ def put(trace: Trace, cell: Dict, key: Value, value: Value, was_read: bool = Fal
 
     is_present = was_read and not isinstance(cell, DefaultDict)
     trace.will_write(cell)
+    if type(key) is str:
+        trace.captures.stored_at.setdefault(key, []).append((value, tuple(trace.stack)))
     hashing.admit(trace, key)
     _at(trace, cell, key, use)
 

@@ -21,7 +21,7 @@ from vecgpu.compiler.numeric.arrays import items_of
 from vecgpu.compiler.objects import dicts, hashing, objects, rngs
 from vecgpu.compiler.objects.by_kind import per_case
 from vecgpu.compiler.objects.operators import EQ, operate, truth
-from vecgpu.compiler.syntax import comprehensions, exceptions, recursion, statements
+from vecgpu.compiler.syntax import caches, comprehensions, exceptions, recursion, statements
 from vecgpu.compiler.tracing import storage
 from vecgpu.compiler.tracing.captures import OWN_STREAM
 from vecgpu.compiler.tracing.scopes import Closure, Scope, assigned_names
@@ -110,6 +110,8 @@ def call(trace: Trace, callee: Value, args: list[Value], kwargs: Keywords) -> Va
     if isinstance(callee, MethodType):
         receiver = captures.adopt(callee.__self__, captures.owner_of(callee))
         return call(trace, callee.__func__, [receiver, *args], kwargs)
+    if type(callee) is caches.CACHED:
+        return caches.call_cached(trace, callee, args, kwargs)
     if type(callee) is partial:
         function, first, named = (captures.member(callee, x) for x in ("func", "args", "keywords"))
         args, kwargs = [*items_of(trace, first), *args], dicts.keywords(trace, named) | kwargs

@@ -155,6 +155,11 @@ class Captures(Dependencies):
         # The arrays that pandas keeps its data in, by id, and whose they are.
         self._columns: dict[int, tuple[object, Owner]] = {}
         self.clock_read_at: Stack = ()
+        # For each string, the values that dicts were given under it, and where.
+        self.stored_at: dict[Hashable, list[tuple[Value, Stack]]] = {}
+        # See caches.py: the types of each function's numbers, and who returns a mutable object.
+        self.cached_types: dict[object, tuple[set[Any], set[Any]]] = {}
+        self.cached_objects: dict[str, Stack] = {}
         self.has_transposes = False
         self._adopted: dict[int, tuple[object, Value]] = {}
         self._owners: dict[int, Owner] = {}
@@ -204,7 +209,7 @@ class Captures(Dependencies):
                 found.popitem()
 
     def _relied_on(self) -> tuple[dict[Any, Any], ...]:
-        return self.constants, self.guards, self.reset_guards, self._adopted
+        return self.constants, self.guards, self.reset_guards, self._adopted, self.cached_objects
 
     def is_skipped(self, name: str) -> bool:
         return self.skips is not None and name in self.skips.attributes

@@ -109,10 +109,9 @@ static void reset_range(Job& job, i64 begin, i64 end) {
   }
 }
 
-#if !VG_RESET_IN_ORDER && !VG_STEP_IN_ORDER
-VG_INLINE void remember_shared(const Buffers&) {}
-VG_INLINE void take_back_shared(const Buffers&) {}
-#endif
+// Templates, so that those of a kernel with shared generators take their place.
+template <class B> VG_INLINE void remember_shared(const B&) {}
+template <class B> VG_INLINE void take_back_shared(const B&) {}
 
 // Gives the waiting copies their turns, as a loop would, and stops at the first with a fault.
 template <auto kCall> static i64 in_order(const Buffers& b, i64 first) {

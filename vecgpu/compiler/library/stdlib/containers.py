@@ -238,6 +238,15 @@ method("issuperset", set)(partial(_with_set, polyfills.is_superset))
 # Dicts
 
 
+@method("fromkeys", dict)
+def _fromkeys(trace: Trace, holder: Value, keys: Value, value: Value = None, /) -> Value:
+    kind = holder if isinstance(holder, type) else kind_of(holder)
+    if kind not in (dict, collections.OrderedDict):
+        raise Unsupported(f"Kernels cannot call `{kind.__name__}.fromkeys`", "Use `dict.fromkeys`")
+    empty = trace.new(Dict(kind), Entries((), ()))
+    return gathered(trace, keys, empty, lambda cell, key: dicts.put(trace, cell, key, value))
+
+
 @method("get", dict)
 def _get(trace: Trace, cell: Dict, key: Value, default: Value = None, /) -> Value:
     return dicts.lookup(trace, cell, key, lambda: default)

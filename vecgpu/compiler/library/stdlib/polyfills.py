@@ -112,7 +112,7 @@ def takewhile(predicate: Any, iterable: Any, /) -> Any:
 
 
 @defines_method("from_iterable", itertools.chain)
-def from_iterable(iterables: Any, /) -> Any:
+def from_iterable(cls: Any, iterables: Any, /) -> Any:
     return (item for iterable in iterables for item in iterable)
 
 
