@@ -227,6 +227,34 @@ def test_what_python_leaves_behind_is_taken_in():
     assert ours.vectorization_mode == "kernel"
 
 
+class Drawing(Walk):
+    def __init__(self):
+        self.key, self.free, self.visited = 2**100, set(), set()
+
+    def reset(self, *, seed=None, options=None):
+        self.key, self.visited = 1, {0}
+        if not self.free:
+            self.free = set(range(0, 400, 9))
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        self.visited.add(self.t)
+        return super().step(action)
+
+    def rarely(self, info):
+        self.free -= set(range(0, 18 * self.t, 18))
+        self.x += next(iter(self.free)) / 100 + (3 in self.visited) + self.key
+
+
+def test_a_set_whose_order_an_exit_reads_never_leaves_python():
+    ours, theirs = pair(Drawing)
+    assert set(ours._engine.recompiler.kernel.program.in_python) <= {"free", "key"}
+    assert ours.get_attr("key") == theirs.get_attr("key")
+    run_side_by_side(ours, theirs, 60)
+    assert [list(x) for x in ours.get_attr("free")] == [list(x) for x in theirs.get_attr("free")]
+    assert ours.vectorization_mode == "kernel"
+
+
 LEAKED = []
 
 

@@ -57,6 +57,10 @@ FEWEST_COPIES_FOR_OPTIONS = 256
 _Attempt = tuple[StateTypes, dict[str, Guard]]
 
 
+class _NumbersStay(CompileError):
+    """The instances hold integers that are too large, which another kernel will leave there."""
+
+
 class Recompiler:
     kernel: LoadedKernel
     step_guards: GuardList
@@ -177,7 +181,10 @@ class Recompiler:
             try:
                 rows = transfer.rows_of(kernel, envs, kernel.store.attributes)
             except OverflowError:
-                kernel = self._keeping_large_numbers(kernel, envs)
+                program, names = kernel.program, kernel.store.attributes
+                if not (self.takes_exits and self._keeps_large_numbers(kernel, envs, names)):
+                    raise
+                kernel = self._build(program.types, program.parameters, self.kernel)
                 rows = transfer.rows_of(kernel, envs, kernel.store.attributes)
         finally:
             self._current = {}
@@ -192,8 +199,7 @@ class Recompiler:
         """The present one, if it was compiled for what these instances hold."""
         copies, program = self._copies, self.kernel.program
         if program.is_provisional and self.is_running:
-            request = self._request(StateTypes(), program.parameters, None)
-            return self._loaded(self._compile_afresh(request), self.kernel, None)
+            return self._build(program.types, program.parameters, self.kernel)
         names, known, heap = self.kernel.store.attributes, program.owned_objects, program.types.heap
         aliases = [
             links.unforeseen(program, env, copies.aliases(env, names, known, heap), self.is_running)
@@ -228,15 +234,14 @@ class Recompiler:
         """From the next kernel on, the values that do not fit its columns stay in the instances."""
         self._in_python.setdefault(name, Unsupported(f"`self.{name}` {why}"))
 
-    def _keeping_large_numbers(self, kernel: LoadedKernel, envs: list[Env]) -> LoadedKernel:
-        program = kernel.program
-        directories = (links.Instance(program, env) for env in envs if self.takes_exits)
-        for own, name in itertools.product(directories, kernel.store.attributes):
-            if not links.can_pack(program, name, own.get(name)):
+    def _keeps_large_numbers(self, kernel: LoadedKernel, envs: list[Env], names: list[str]) -> bool:
+        """Whether the next kernel will leave some in the instances, which this one does not."""
+        for own, name in itertools.product(
+            (links.Instance(kernel.program, x) for x in envs), names
+        ):
+            if not links.can_pack(kernel.program, name, own.get(name)):
                 self._leave_in_python(name, _TOO_LARGE)
-        if self._in_python.keys() <= program.in_python.keys():
-            return kernel
-        return self._build(program.types, program.parameters, self.kernel)
+        return not self._in_python.keys() <= kernel.program.in_python.keys()
 
     def enlarge(self, name: str) -> None:
         """Give more capacity to the container that has run out."""
@@ -312,10 +317,15 @@ class Recompiler:
                 return self._loaded(self._compile(request), previous, previous)
             request.methods = ()
         try:
+            if previous and previous.program.is_provisional and self.is_running:
+                raise Rearranged
             program, carried = self._compile(request), previous
         except Rearranged:
             program, carried = self._compile_afresh(request), None
-        return self._loaded(program, previous, carried)
+        try:
+            return self._loaded(program, previous, carried)
+        except _NumbersStay:
+            return self._build(types, parameters, previous, needs_options)
 
     def _loaded(
         self, program: Program, previous: LoadedKernel | None, carried: LoadedKernel | None
@@ -375,6 +385,8 @@ class Recompiler:
                 kernel.store.write(rows)
             kernel.store.write(transfer.rows_of(kernel, list(own.values()), names), list(own))
         except OverflowError as error:
+            if self.takes_exits and self._keeps_large_numbers(kernel, self._copies.distinct, names):
+                raise _NumbersStay from None
             reason = f"`self.{names[-1]}` does not fit in 64 bits: {error}"
             raise unsupported(self._copies.env, reason) from None
 

@@ -19,17 +19,16 @@ from vecgpu.compiler.diagnostics import (
     UnsupportedAlias,
 )
 from vecgpu.compiler.env.budget import Budget
+from vecgpu.compiler.env.exits import leaving_more
 from vecgpu.compiler.env.passes import Passes
 from vecgpu.compiler.env.program import Program, Rearranged, Request, exits_in
 from vecgpu.compiler.tracing.captures import BecomesState
 from vecgpu.compiler.values import survey
 from vecgpu.compiler.values.heap import BecomesReferenced
 from vecgpu.errors import CompileError
-from vecgpu.introspect import owned
 from vecgpu.introspect.records import family_of
 
 _FRAMES = 3000
-_MOST_LATE_EXITS = 8
 
 library.load()
 
@@ -73,7 +72,7 @@ def _compile(request: Request, budget: Budget) -> Program:
             elif isinstance(unsupported, NotConstant) and not request.pins:
                 # What is not known at compile time may be, once steady integers are pinned.
                 request = replace(request, pins=True)
-            elif request.takes_exits and (lenient := _leaving_more(request, unsupported)):
+            elif request.takes_exits and (lenient := leaving_more(request, unsupported)):
                 if budget.is_spent:
                     raise
                 request = lenient
@@ -81,27 +80,6 @@ def _compile(request: Request, budget: Budget) -> Program:
                 raise alias from None
             else:
                 raise
-
-
-def _leaving_more(request: Request, why: Unsupported) -> Request | None:
-    """For a problem that is found only after its line has been traced."""
-    if isinstance(why, AlwaysExits) or len(request.exit_lines) >= _MOST_LATE_EXITS:
-        return None
-    if name := why.attribute:
-        if owned.is_hidden(name) or name in request.only_in_python:
-            return None
-        if name in request.types.stored.inferred_types:
-            raise Rearranged
-        if name in request.in_python:
-            return replace(request, only_in_python=request.only_in_python | {name})
-        return replace(request, in_python=request.in_python | {name: why})
-    # Too large a reset is left to Python as a whole.
-    if isinstance(why, TooLarge) and why.method != "reset":
-        return None
-    places = why.stack[:1] if isinstance(why, TooLarge) else why.stack[-1:]
-    lines = {(at.file, at.line): why for at in places}
-    is_new = lines.keys() - request.exit_lines.keys()
-    return replace(request, exit_lines=request.exit_lines | lines) if is_new else None
 
 
 def _failure(request: Request, first: Unsupported) -> CompileError:

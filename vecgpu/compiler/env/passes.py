@@ -15,8 +15,6 @@ from vecgpu.compiler.diagnostics import (
     AlwaysExits,
     FaultSite,
     FollowsSkip,
-    NeedsReferences,
-    NotConstant,
     TooLarge,
     Unsupported,
     UnsupportedAlias,
@@ -24,6 +22,7 @@ from vecgpu.compiler.diagnostics import (
 )
 from vecgpu.compiler.env import collection, interface, layout, state_checks
 from vecgpu.compiler.env.budget import Budget
+from vecgpu.compiler.env.exits import can_store, check_sets, check_write, retried
 from vecgpu.compiler.env.methods import Method, trace_method
 from vecgpu.compiler.env.program import Program, Rearranged, Request, exits_in, location_of
 from vecgpu.compiler.env.state import Loader, Phase, store_state
@@ -36,9 +35,9 @@ from vecgpu.compiler.tracing.captures import BecomesState, Captures, Dependencie
 from vecgpu.compiler.tracing.inferred_types import InferredType, Variant
 from vecgpu.compiler.tracing.joins import join
 from vecgpu.compiler.tracing.storage import MAX_LOCAL_BYTES
-from vecgpu.compiler.tracing.trace import Caught, Trace, Unreachable
+from vecgpu.compiler.tracing.trace import Trace, Unreachable
 from vecgpu.compiler.values import survey
-from vecgpu.compiler.values.flow import NO_FLOW, Flow
+from vecgpu.compiler.values.flow import NO_FLOW
 from vecgpu.compiler.values.heap import HEAP
 from vecgpu.compiler.values.kinds import Cell, Value
 from vecgpu.compiler.values.signatures import cells_in
@@ -107,7 +106,10 @@ class Passes:
                     self._changed_at.get(name, ()),
                     attribute=name,
                 )
-        self._check_unset_reads(reset, step)
+        if exits_in(reset.block + step.block, list(self._faults)):
+            check_sets(step, self._types.stored)
+        else:
+            self._check_unset_reads(reset, step)  # which Python might set
         self._check_links(reset, step)
         reset_ir, step_ir = ir.without_dead_code(reset.block), ir.without_dead_code(step.block)
         check_clocks(self._captures, reset_ir + step_ir, reset.tested | step.tested)
@@ -168,26 +170,10 @@ class Passes:
                 values = subject.values(name, known, self._types.heap)
                 is_aliased = subject.has_alias(name, known, self._types.heap)
                 if name in self._request.in_python:
-                    values = [x for x in values if self._can_store(name, x, NO_FLOW)]
+                    values = [x for x in values if can_store(self._captures, name, x, NO_FLOW)]
                 self._types.admit(name, values, self._request.is_running, is_aliased)
         self._types = self._types.copy()  # which turns `aliased` into pairs of aliases
         self._captures.heap = self._types.heap
-
-    def _can_store(self, name: str, value: Value, flow: Flow) -> bool:
-        inferred = InferredType(always_varies=True)
-        try:
-            inferred.absorb(value, flow)
-            state_checks.check_objects(self._captures, name, inferred)
-            layout.lay_out(name, inferred)
-        except Unsupported:
-            return False
-        return True
-
-    def _check_write(self, trace: Trace, name: str, value: Value) -> None:
-        why = self._request.in_python.get(name)
-        is_barred = name in self._request.only_in_python
-        if why and (is_barred or not self._can_store(name, value, trace.flow)):
-            raise Unsupported(why.reason, why.fix)
 
     @contextmanager
     def _promoting_differing(self) -> Iterator[None]:
@@ -232,8 +218,8 @@ class Passes:
         """Load the state, call the method and store what it leaves. None if any type widened."""
         self._method, captures = method, self._captures
         trace = Trace(captures, self._faults, calls, join)
-        trace.handled = self._retried()
-        captures.check_write = partial(self._check_write, trace)
+        trace.handled = retried(self._request)
+        captures.check_write = partial(check_write, self._request, trace)
         self._resets_in_python &= method != "reset"
         loaded, cells = self._load(trace, phase)
         revision = self._heap_revision
@@ -292,17 +278,9 @@ class Passes:
             try:
                 yield trace_method(trace, lookup, state, position)
             except Unsupported as why:
-                if isinstance(why, self._retried()):
+                if isinstance(why, retried(self._request)):
                     raise
                 raise AlwaysExits(why.reason, why.fix, why.stack) from None
-
-    def _retried(self) -> Caught:
-        """What must not become an exit, since another attempt may compile it."""
-        request = self._request
-        if not request.takes_exits:
-            return Unsupported
-        ways = {NotConstant: request.pins, UnsupportedAlias: request.keeps_objects}
-        return TooLarge, NeedsReferences, *(kind for kind, is_tried in ways.items() if not is_tried)
 
     def _check_leaving(self, trace: Trace) -> None:
         """A reset may always be an exit. For a step that is, Python alone is faster."""
@@ -405,8 +383,6 @@ class Passes:
         )
 
     def _check_unset_reads(self, reset: Trace, step: Trace) -> None:
-        if exits_in(reset.block + step.block, list(self._faults)):
-            return  # Python may set them
         for name, stack in (reset.unset_reads | step.unset_reads).items():
             if name not in self._slots and self._captures.skips is None:
                 raise Unsupported(f"`self.{name}` is never set", "Check its spelling", stack)

@@ -36,7 +36,7 @@ def is_log(trace: Trace, scope: Scope, holder: Value, name: str) -> bool:
     subject = trace.captures.subject
     known = name_of(holder.path, name), trace.captures.owned_objects, trace.captures.heap
     allowed: set[ast.AST | None] = set()
-    for node in _nodes(trace, scope):
+    for node in nodes_run(trace, scope.function):
         match node:
             case ast.Expr(ast.Call(ast.Attribute(log, "clear"))):
                 allowed.add(log)
@@ -55,7 +55,7 @@ def is_log(trace: Trace, scope: Scope, holder: Value, name: str) -> bool:
 def is_unread(trace: Trace, scope: Scope, holder: Value, name: str) -> bool:
     return isinstance(holder, OwnedObject) and not any(
         isinstance(node, ast.Attribute) and node.attr == name and isinstance(node.ctx, ast.Load)
-        for node in _nodes(trace, scope)
+        for node in nodes_run(trace, scope.function)
     )
 
 
@@ -66,9 +66,9 @@ def dropped(trace: Trace, name: str) -> Dropped:
     return Dropped(name)
 
 
-def _nodes(trace: Trace, scope: Scope) -> Iterator[ast.AST]:
+def nodes_run(trace: Trace, *others: FunctionType) -> Iterator[ast.AST]:
     """The nodes of every method that `reset` and `step` may run, parents first."""
-    functions, names = [scope.function], {"reset", "step"}
+    functions, names = list(others), {"reset", "step"}
     functions += [function for name in names for function in _methods(trace, name)]
     for function in functions:
         try:

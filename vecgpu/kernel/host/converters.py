@@ -30,6 +30,10 @@ Reader = Callable[[int, list[int]], Any]
 Writer = Callable[[int, Any, list[Any]], None]
 
 
+# Values of types that have one signature.
+_SOLE: tuple[object, ...] = (None, [])
+
+
 class Misfit(Exception):
     """Only the general way, which may compile again, can move this value."""
 
@@ -115,8 +119,7 @@ def writer(store: Store, slot: layout.Slot, inferred: InferredType) -> Writer:
     }
     # For most values, the type alone or little more decides.
     by_type = {key.detail: case for key, case in cases.items() if key.family == "number"}
-    by_type |= {type(None): case for key, case in cases.items() if key == signature(None)}
-    by_type |= {list: case for key, case in cases.items() if key.family == "list"}
+    by_type |= {type(x): cases[signature(x)] for x in _SOLE if signature(x) in cases}
     by_layout = {key.detail: x for key, x in cases.items() if key.family in ("array", "tuple")}
 
     def write(index: int, value: Any, mutables: list[Any]) -> None:

@@ -218,7 +218,7 @@ class Crossing:
                 if not all(same(*pair) or equal(*pair) for pair in zip(atoms, now, strict=True)):
                     return False
                 visit.passed[test] = now
-            return not others or all([own(values[at], visit, mutables) for at, own in others])
+            return not others or all(own(values[at], visit, mutables) for at, own in others)
 
         return test
 
