@@ -161,12 +161,57 @@ def test_an_envs_own_generators_go_on_in_python_and_back():
     agree(lambda make: played(make(Owns, max_episode_steps=3), 7, look))
 
 
-@pytest.mark.parametrize("env", [Owns, Shares])
+class Replaces(Toy):
+    """Its `np_random` is a `RandomState` after an odd seed."""
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        if seed is not None and seed % 2:
+            self.np_random = np.random.RandomState(seed)
+        return 0, {}
+
+    def play(self, a):
+        return {"x": self.np_random.normal() + self.np_random.choice(7)}
+
+    def roll(self):
+        return self.np_random.random(), self.np_random_seed, type(self.np_random).__name__
+
+
+class StartsWithOne(Replaces):
+    def __init__(self):
+        self.np_random = np.random.RandomState(random.getrandbits(9))
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {"first": self.np_random.randint(9)}
+
+
+class GetsOneLater(Replaces):
+    reset = Toy.reset
+
+    def roll(self):
+        if self.np_random.random() < 0.2:
+            self.np_random = np.random.RandomState(self.np_random.choice(99))
+        return super().roll()
+
+
+@pytest.mark.parametrize("env", [Replaces, StartsWithOne, GetsOneLater])
+def test_np_random_can_be_a_random_state(env):
+    def scenario(make):
+        envs = make(env, max_episode_steps=3)
+        results = [played(envs, 5, lambda envs: envs.call("roll")), envs.reset(seed=4)]
+        results += played(envs, 2), [type(x).__name__ for x in envs.get_attr("_np_random")]
+        assert make is in_python or envs.vectorization_mode == "kernel"
+        return results
+
+    agree(scenario)
+
+
+@pytest.mark.parametrize("env", [Owns, Replaces, Shares])
 @pytest.mark.parametrize("mode", [None, "sync"])
 def test_a_snapshot_keeps_own_generators_and_those_that_an_attribute_holds(env, mode):
     def rest(envs):
         infos = [envs.step(np.ones(3, int))[-1] for _ in range(2)]
-        return [info["x" if env is Owns else "generator"] for info in infos]
+        return [info["generator" if env is Shares else "x"] for info in infos]
 
     with rewinding(SHARED, with_globals=True):
         envs = compiled(env, 3)

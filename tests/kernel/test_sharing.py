@@ -161,7 +161,7 @@ def test_an_env_that_seeds_its_action_space_seeds_the_single_one():
     agree(scenario)
 
 
-@pytest.mark.parametrize("kind", ["Philox", "subclass", "RandomState"])
+@pytest.mark.parametrize("kind", ["Philox", "subclass"])
 def test_another_kind_of_np_random_runs_as_python(kind):
     class Env(Base):
         def __init__(self):

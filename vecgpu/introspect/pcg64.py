@@ -14,14 +14,19 @@ _U32 = _HAS_SPARE = 1 << 32
 # In a generator's seed word: Gymnasium's -1, and a seed that only the instance can hold.
 _UNKNOWN_SEED = 2**64 - 1
 SEED_IN_INSTANCE = 2**64 - 2
+# The env's field for its generator. If that is a `RandomState`, it is state like any other field,
+# and these words stand where the stream's would.
+OWN = "_np_random"
+NO_STREAM = [1, 0, 0, 0, 0]
 
 
 def is_pcg64(thing: Any) -> bool:
     return type(thing) is np.random.Generator and type(thing.bit_generator) is np.random.PCG64
 
 
-def has_spawned(generator: np.random.Generator) -> bool:
-    return bool(getattr(generator.bit_generator.seed_seq, "n_children_spawned", 0))
+def has_spawned(generator: object) -> bool:
+    sequence = isinstance(generator, np.random.Generator) and generator.bit_generator.seed_seq
+    return bool(getattr(sequence, "n_children_spawned", 0))
 
 
 def words_of(generator: np.random.Generator) -> list[int]:
@@ -70,7 +75,8 @@ def set_generator(env: Env, words: list[int], entropy: int) -> None:
         return
     old = env._np_random
     is_kept = seed == SEED_IN_INSTANCE or not (old and has_spawned(old))
-    env._np_random = generator_from(stream, [old] if is_kept else [])
+    if stream != NO_STREAM:
+        env._np_random = generator_from(stream, [old] if is_kept else [])
     if seed != SEED_IN_INSTANCE:
         env._np_random_seed = -1 if seed == _UNKNOWN_SEED else seed
 

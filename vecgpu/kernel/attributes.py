@@ -11,7 +11,7 @@ import numpy as np
 
 from vecgpu.compiler.values.kinds import Handle, OwnedObject, Snapshot
 from vecgpu.factory.layers import layers
-from vecgpu.introspect import owned
+from vecgpu.introspect import owned, pcg64
 from vecgpu.introspect.clones import clone
 from vecgpu.introspect.objects import is_atomic, mutables_in
 from vecgpu.introspect.plain import MISSING, Dropped, InPython
@@ -134,12 +134,12 @@ class Attributes:
             if not name.isidentifier() or hasattr(getattr(type(layer), name, None), "__get__"):
                 break
             if name in vars(layer) or hasattr(type(layer), name) or field in slots:
-                return field
+                return "" if field == pcg64.OWN else field
         return ""
 
     def _is_plain(self, field: str) -> bool:
         values = (owned.get(env, field) for env in self._copies.distinct)
-        is_generator = field in ("_np_random", "_np_random_seed")
+        is_generator = field == "_np_random_seed"
         return bool(field) and not is_generator and all(map(_is_inert, values))
 
 

@@ -29,9 +29,10 @@ from vecgpu.core.engine import Settings
 from vecgpu.core.lookup import Lookup
 from vecgpu.errors import CompileError
 from vecgpu.factory.env_factory import Env
-from vecgpu.introspect import owned
+from vecgpu.introspect import owned, pcg64
 from vecgpu.introspect.guards import Guard, GuardList
 from vecgpu.introspect.objects import mutables_in
+from vecgpu.introspect.twisters import is_twister
 from vecgpu.kernel.backend import cache, progress
 from vecgpu.kernel.backend.cpu import CpuKernel
 from vecgpu.kernel.backend.cuda import CudaKernel
@@ -215,6 +216,8 @@ class Recompiler:
             # Only as state does it go on leading to the same object.
             values, aliased = copies.values(name, known, heap), copies.has_alias(name, known, heap)
             widened += [name] * types.admit(name, values, self.is_running, aliased)
+        if pcg64.OWN not in names and any(is_twister(x.unwrapped._np_random) for x in envs):
+            widened.append(pcg64.OWN)
         changed = self._constants.changed(envs)
         if not (widened or changed):
             return self.kernel

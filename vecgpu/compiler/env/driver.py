@@ -26,6 +26,7 @@ from vecgpu.compiler.tracing.captures import BecomesState
 from vecgpu.compiler.values import survey
 from vecgpu.compiler.values.heap import BecomesReferenced
 from vecgpu.errors import CompileError
+from vecgpu.introspect import pcg64
 from vecgpu.introspect.records import family_of
 
 _FRAMES = 3000
@@ -61,6 +62,7 @@ def compile_env(request: Request) -> Program:
 def _compile(request: Request, budget: Budget) -> Program:
     """What makes more code, or less general code, is tried only once it may help."""
     state = dict.fromkeys(map(str, request.types.stored.inferred_types))
+    state |= {pcg64.OWN: None} if request.subject.has_random_state else {}
     alias: UnsupportedAlias | None = None
     while True:
         state |= dict.fromkeys(request.in_python)

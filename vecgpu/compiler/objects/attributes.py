@@ -37,7 +37,7 @@ from vecgpu.compiler.values.kinds import (
 from vecgpu.compiler.values.signatures import cases_of, cell_of
 from vecgpu.introspect import lookups, records
 from vecgpu.introspect.owned import name_of
-from vecgpu.introspect.plain import DESCRIPTIONS, GENERATOR, MISSING, is_plain
+from vecgpu.introspect.plain import DESCRIPTIONS, MISSING, is_plain
 
 # Gives the value of an attribute that is not there, or raises.
 Absent = Callable[[], Value]
@@ -204,7 +204,7 @@ def _of_instance(trace: Trace, instance: Value, name: str, absent: Absent) -> Va
         )
     found = inspect.getattr_static(registry.rewritten(cls, name), name, MISSING)
     if _is_the_env(instance) and found is gymnasium.Env.np_random:
-        return GENERATOR
+        return rngs.own(trace)
     if _is_the_env(instance) and name in _GENERATOR_FIELDS:
         raise Unsupported(f"Kernels cannot read `self.{name}`", "Use `self.np_random` to draw")
     if name == "render" and _is_the_env(instance) and trace.captures.env.render_mode == "human":

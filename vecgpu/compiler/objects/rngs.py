@@ -24,6 +24,8 @@ from vecgpu.compiler.ir import UINT64, Atom
 from vecgpu.compiler.ir.builder import as_index
 from vecgpu.compiler.objects.by_kind import Result, per_case
 from vecgpu.compiler.tracing import storage
+from vecgpu.compiler.tracing.captures import BecomesState
+from vecgpu.compiler.tracing.exits import in_kernel
 from vecgpu.compiler.tracing.scopes import Closure
 from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.sweeps import when
@@ -45,7 +47,7 @@ from vecgpu.compiler.values.kinds import (
 from vecgpu.compiler.values.signatures import children, signature
 from vecgpu.introspect import twisters
 from vecgpu.introspect.objects import held_by, owner_of_memory
-from vecgpu.introspect.pcg64 import is_pcg64
+from vecgpu.introspect.pcg64 import NO_STREAM, OWN, is_pcg64
 from vecgpu.introspect.plain import GENERATOR, is_tuple
 
 # A stream's words. The seed that it started from comes after them.
@@ -148,12 +150,28 @@ def _words(trace: Trace, kind: type, memory: ir.Memory, start: int | ir.Var) -> 
     return ir.Words(_IN_CXX[kind], memory, as_index(start), tuple(trace.stack))
 
 
+def own(trace: Trace) -> Value:
+    """The env's `np_random`. Its state is None, unless that is a `RandomState`."""
+    held = in_kernel(trace, OWN, trace.flow.slots.get((trace.captures.attributes, OWN)))
+    if isinstance(held := trace.narrowed(held), Union):
+        return Union(tuple((guard, GENERATOR if x is None else x) for guard, x in held.cases))
+    return GENERATOR if held is None else held
+
+
 @per_case(2)
 def replace_own(trace: Trace, name: str, value: Value) -> None:
     """Set the env's `_np_random` or `_np_random_seed`."""
+    changes: dict[int, Atom]
     if name == "_np_random_seed" and kind_of(value) is int:
         changes = {_WORDS: trace.cast(atom_of(value), UINT64)}
-    elif name == "_np_random" and _is_second(value):
+    elif name == OWN and kind_of(value) is np.random.RandomState and isinstance(value, Instance):
+        if (key := (trace.captures.attributes, OWN)) not in trace.flow.slots:
+            raise BecomesState([OWN])
+        trace.captures.check_write(OWN, value)
+        retire_own(trace)
+        trace.flow.slots[key], trace.last_change[OWN] = value, tuple(trace.stack)
+        changes = dict(enumerate(map(np.uint64, NO_STREAM)))
+    elif name == OWN and _is_second(value):
         retire_own(trace)
         changes = dict(enumerate(_variables(trace, value)[:_WORDS]))
         trace.will_write(value)
@@ -165,15 +183,17 @@ def replace_own(trace: Trace, name: str, value: Value) -> None:
             f"This replaces the env's generator with {describe(value)}",
             "Use `super().reset(seed=seed)`",
         )
-    own = tuple(trace.copy(np.uint64(0)) for _ in range(_WORDS + 1))
-    trace.emit(ir.Draw(None, "exchange", own))
+    words = tuple(trace.copy(np.uint64(0)) for _ in range(_WORDS + 1))
+    trace.emit(ir.Draw(None, "exchange", words))
     for at, word in changes.items():
-        trace.move(own[at], word)
-    trace.emit(ir.Draw(None, "exchange", own))
+        trace.move(words[at], word)
+    trace.emit(ir.Draw(None, "exchange", words))
 
 
 def retire_own(trace: Trace) -> None:
     """The env is about to get a new generator. Whatever holds the old one keeps that."""
+    if (key := (trace.captures.attributes, OWN)) in trace.flow.slots:
+        trace.flow.slots[key] = None
     if "numpy.random.Generator" in trace.captures.global_generators:
         return  # its stand-in is the copy's own stream, before and after
 
@@ -187,10 +207,10 @@ def retire_own(trace: Trace) -> None:
         return trace.new(Instance(np.random.Generator), _contents(_own_words(trace)))
 
     trace.last_change[GENERATOR] = tuple(trace.stack)
-    for key, value in list(trace.flow.slots.items()):
+    for slot, value in list(trace.flow.slots.items()):
         if (new := _swapped(trace, value, old)) is not value:
-            trace.flow.slots[key] = new
-            trace.mutated.update([key] if isinstance(key, Cell) else [])
+            trace.flow.slots[slot] = new
+            trace.mutated.update([slot] if isinstance(slot, Cell) else [])
 
 
 def holding(trace: Trace, held: object, compute: Callable[[], Result]) -> Result:

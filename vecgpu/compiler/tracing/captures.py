@@ -68,6 +68,10 @@ class Subject(Protocol):
     def env(self) -> gymnasium.Env[Any, Any]:
         """One copy's outermost compiled layer."""
 
+    @property
+    def has_random_state(self) -> bool:
+        """Whether any instance has a `RandomState` for its `np_random`."""
+
     def values(self, name: str, known: Sequence[OwnedObject], heap: Heap) -> list[Any]:
         """An attribute of each distinct instance, as layouts take it; `MISSING` if not set."""
 

@@ -44,6 +44,7 @@ from vecgpu.introspect.reach import is_deterministic, reach_of
 from vecgpu.introspect.records import fields_of, is_record
 from vecgpu.introspect.references import held_elsewhere
 from vecgpu.introspect.rngs import global_rngs
+from vecgpu.introspect.twisters import is_twister
 from vecgpu.kernel.backend.loaded_kernel import NO_TIME_LIMIT
 from vecgpu.kernel.host.portable import Directory
 
@@ -128,12 +129,18 @@ class Copies:
             generator = env.unwrapped._np_random
             if generator is None:
                 continue
-            if not is_pcg64(generator) or type(env.unwrapped._np_random_seed) not in _SEEDS:
+            is_legacy = type(generator) is np.random.RandomState and not self._has_opted_in
+            is_known = is_pcg64(generator) or (is_legacy and is_twister(generator))
+            if not is_known or type(env.unwrapped._np_random_seed) not in _SEEDS:
                 reason = "Kernels need `np_random` as Gymnasium makes it: PCG64, with an `int` seed"
                 raise unsupported(env.unwrapped, reason, "Leave it to `super().reset(seed=seed)`")
             if self.is_shared(generator) and not self._has_opted_in:
                 reason = "`np_random` is held elsewhere too, and a kernel would draw from a copy"
                 raise unsupported(env.unwrapped, reason, OPT_IN)
+
+    @property
+    def has_random_state(self) -> bool:
+        return any(is_twister(env.unwrapped._np_random) for env in self.distinct)
 
     def unseed_spaces(self) -> None:
         """The vector env's single spaces are the first instance's, so that one becomes copy 0.
@@ -252,7 +259,8 @@ class Copies:
 
         def is_tag(thing: Any) -> bool:
             is_data = isinstance(thing, tuple(_FAMILIES))
-            is_known = id(thing) in directory.owned_objects or thing is env.unwrapped._np_random
+            is_stream = thing is env.unwrapped._np_random and is_pcg64(thing)
+            is_known = id(thing) in directory.owned_objects or is_stream
             return is_known or (id(thing) in self.shared and not is_data)
 
         held = {name: list(held_by([owned.get(env, name)], is_tag)) for name in names}

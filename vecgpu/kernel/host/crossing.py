@@ -26,9 +26,10 @@ from vecgpu.factory.env_factory import Env
 from vecgpu.factory.layers import layers
 from vecgpu.introspect import owned
 from vecgpu.introspect.objects import equal, held_by, is_atomic
-from vecgpu.introspect.pcg64 import is_pcg64
+from vecgpu.introspect.pcg64 import OWN, is_pcg64
 from vecgpu.introspect.plain import GENERATOR, MISSING, InPython, same
 from vecgpu.introspect.records import attributes_of, field_of, is_record, set_field, slots_of
+from vecgpu.introspect.twisters import is_twister
 from vecgpu.kernel.backend.loaded_kernel import LoadedKernel
 from vecgpu.kernel.backend.source import ELAPSED, GENERATORS
 from vecgpu.kernel.host import converters, transfer
@@ -161,7 +162,9 @@ class Crossing:
         return True
 
     def _directory(self, env: Env) -> Directory:
-        return Directory(env, self._program.owned_objects, self._is_shared)
+        directory = Directory(env, self._program.owned_objects, self._is_shared)
+        directory.linked = self._program.linked
+        return directory
 
     def _write_state(self, index: int, visit: Visit, mutables: list[Any]) -> None:
         for (name, key, _, write, is_data), holder in zip(
@@ -183,7 +186,8 @@ class Crossing:
 
     def _is_tag(self, visit: Visit, directory: Directory) -> Callable[[Any], bool]:
         """Whether the state keeps only which object a thing is."""
-        known = {*directory.owned_objects, id(visit.env.unwrapped._np_random)}
+        stream = visit.env.unwrapped._np_random
+        known = {*directory.owned_objects, id(stream if is_pcg64(stream) else None)}
         return lambda x: id(x) in known or (self._is_shared(x) and (is_record(x) or callable(x)))
 
     def _holds_constants(self, visit: Visit, mutables: list[Any]) -> bool:
@@ -191,9 +195,11 @@ class Crossing:
         for layer in layers(env):
             mutables += layer, vars(layer)
         if (generator := layer._np_random) is not None:
-            if not is_pcg64(generator) or type(layer._np_random_seed) is not int:
+            is_in_state = type(generator) is np.random.RandomState and OWN in self._program.slots
+            is_known = is_twister(generator) if is_in_state else is_pcg64(generator)
+            if not is_known or type(layer._np_random_seed) is not int:
                 return False
-            mutables += generator, generator.bit_generator
+            mutables += () if is_in_state else (generator, generator.bit_generator)
         for path in self._paths:
             mutables.append(thing := owned.locate(env, path))
             if not any(thing is x for x in (*visit.state_holders, *visit.constant_holders)):

@@ -41,7 +41,7 @@ class Instance(Directory):
     def __init__(self, program: Program, env: Env) -> None:
         is_shared, heap = program.subject.is_shared, program.types.heap
         super().__init__(env, program.owned_objects, is_shared, heap, program.has_opted_in)
-        self._program = program
+        self._program, self.linked = program, program.linked
         self._walks: dict[str, list[Any]] = {}
 
     def get(self, name: str) -> Any:
@@ -50,9 +50,6 @@ class Instance(Directory):
             return value
         fits = not self._program.types.running.inferred(name).copy().absorb(value, NO_FLOW)
         return value if fits and can_pack(self._program, name, value) else InPython(name)
-
-    def _is_only_name(self, name: str) -> bool:
-        return name not in self._program.linked
 
     def held_in(self, name: str) -> list[Any]:
         """The copy's own objects under a name, in an order that is the same for every copy."""

@@ -8,7 +8,7 @@ as a record or a generator, becomes a `Snapshot`. One whose class goes by refere
 from __future__ import annotations
 
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -22,7 +22,7 @@ from vecgpu.compiler.values.signatures import signature
 from vecgpu.factory.env_factory import Env
 from vecgpu.introspect import owned, twisters
 from vecgpu.introspect.objects import equal, mutables_in
-from vecgpu.introspect.pcg64 import generator_from, has_spawned, is_pcg64, words_of
+from vecgpu.introspect.pcg64 import OWN, generator_from, has_spawned, is_pcg64, words_of
 from vecgpu.introspect.plain import GENERATOR, MISSING, InPython, is_plain, is_tuple
 from vecgpu.introspect.records import fields_of, is_record, new_record
 
@@ -39,6 +39,8 @@ class Directory:
         has_opted_in: bool = False,
     ) -> None:
         self._has_opted_in = has_opted_in
+        # The names whose objects something else may hold too. Any, unless a program says which.
+        self.linked: Container[str] | None = None
         self._heap = heap or Heap()
         # By the `id` of their objects.
         self.referents: dict[int, Referent] = {}
@@ -68,6 +70,8 @@ class Directory:
 
     def get(self, name: str) -> Any:
         value = owned.get(self._env, name)
+        if name == OWN and not twisters.is_twister(value):
+            return None
         # Gymnasium's word for a seed that is not known
         return -1 if _is_long_seed(name, value) else self.portable(value)
 
@@ -77,22 +81,19 @@ class Directory:
         return is_own and equal(self.get(name), value)
 
     def put(self, name: str, value: Any, in_place: bool = False) -> None:
-        if type(value) is InPython:
+        if type(value) is InPython or (name == OWN and value is None):
             return
         old = owned.get(self._env, name)
         if _is_long_seed(name, old) and value == -1:
             return
         is_alike = type(value) is Snapshot and value.cls is type(old) and twisters.is_twister(old)
-        if is_alike and not self._is_shared(old) and (in_place or self._is_only_name(name)):
+        is_only_name = self.linked is not None and name not in self.linked
+        if is_alike and is_only_name and not self._is_shared(old):
             twisters.set_words(old, value.fields["words"])  # a new one takes far longer
             return
         new = self._native(old, value)
         if not in_place or self._is_shared(old) or not overwrite(old, new):
             owned.put(self._env, name, new)
-
-    def _is_only_name(self, name: str) -> bool:
-        """Whether it is known that nothing else holds what this name does."""
-        return False
 
     def portable(self, thing: Any) -> Any:
         if thing is None:  # most of a grid
@@ -122,7 +123,7 @@ class Directory:
         try:
             if self._is_shared(thing):
                 return _mapped(thing, self.portable)
-            if thing is self._env.unwrapped._np_random:
+            if thing is self._env.unwrapped._np_random and not twisters.is_twister(thing):
                 return GENERATOR
             if is_pcg64(thing):
                 words = tuple(map(np.uint64, words_of(thing)))

@@ -17,8 +17,10 @@ from vecgpu.compiler.values.heap import HEAP
 from vecgpu.compiler.values.kinds import Snapshot
 from vecgpu.factory.env_factory import Env
 from vecgpu.factory.layers import built_in_layers, layers, skip_first_checks
-from vecgpu.introspect import owned
+from vecgpu.introspect import owned, twisters
+from vecgpu.introspect.objects import owner_of_memory
 from vecgpu.introspect.pcg64 import (
+    NO_STREAM,
     SEED_IN_INSTANCE,
     generator_from,
     has_spawned,
@@ -131,7 +133,7 @@ def rows_of(
 def episode_rows(envs: Sequence[Env]) -> HostRows:
     """Generators and step counts."""
     words = [generator_words(env.unwrapped) for env in envs]
-    used = [id(x.bit_generator) for env in envs if (x := env.unwrapped._np_random) is not None]
+    used = [id(owner_of_memory(x)) for env in envs if (x := env.unwrapped._np_random) is not None]
     if len(set(used)) < len(used):
         raise unsupported(
             envs[0].unwrapped, "Several copies share one `np_random`", "Give each its own"
@@ -145,13 +147,14 @@ def episode_rows(envs: Sequence[Env]) -> HostRows:
 def generator_words(env: Env) -> list[int]:
     if env._np_random is None:
         return [0] * GENERATORS.size
-    if not is_pcg64(env._np_random):
+    is_in_state = twisters.is_twister(env._np_random)
+    if not (is_in_state or is_pcg64(env._np_random)):
         raise unsupported(env, "Kernels have only Gymnasium's own generator, PCG64")
     seed = env._np_random_seed
     # Seeding in the kernel overwrites the mark, and so starts the count of children again.
     if seed is None or not -1 <= seed < 2**63 or has_spawned(env._np_random):
         seed = SEED_IN_INSTANCE
-    return [*words_of(env._np_random), seed % 2**64]
+    return [*(NO_STREAM if is_in_state else words_of(env._np_random)), seed % 2**64]
 
 
 class SingleSpaces:
