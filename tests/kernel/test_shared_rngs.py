@@ -276,9 +276,10 @@ def test_a_gpu_needs_the_opt_in(env):
 
 
 @pytest.mark.parametrize("kind", twisters.KINDS)
-def test_words_that_are_no_state_are_refused(kind):
+def test_a_twister_is_rebuilt_from_its_words_and_from_no_others(kind):
     twister = kind(0)
     words = twisters.words_of(twister)
+    assert pickle.dumps(twisters.twister_from(kind, words)) == pickle.dumps(twister)
     words[twisters.KEY_WORDS] += 1
     for wrong in (words, words[:-1]):
         with pytest.raises(ValueError, match="not the words"):

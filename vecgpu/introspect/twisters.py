@@ -73,8 +73,17 @@ def set_words(twister: Any, words: Words) -> None:
         twister.gauss_next = normal if is_set else None
 
 
+class _Blank(np.random.bit_generator.ISeedSequence):
+    """A real `SeedSequence` takes twenty times as long to fill a key."""
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Any:
+        return [0] * n_words
+
+
 def twister_from(kind: type, words: Words) -> Any:
-    twister = kind(0)
+    twister = kind(0 if kind is random.Random else np.random.MT19937(_Blank()))
+    if kind is np.random.RandomState:
+        twister.seed(0)  # which forgets the sequence, so that no pickle names it
     set_words(twister, words)
     return twister
 
