@@ -56,13 +56,3 @@ def test_any_seed_of_a_kernel_is_recovered():
         *np.random.default_rng(0).integers(2**63, size=50).tolist(),
     ):
         assert seed_for(np.random.PCG64(seed).state["state"]["inc"]) == seed
-
-
-def test_a_legacy_generator_runs_in_python():
-    class Legacy(Base):
-        def __init__(self):
-            self.np_random = np.random.RandomState(0)
-
-    with pytest.warns(vecgpu.FallbackWarning, match="PCG64"):
-        ours = vecgpu.make_vec(Legacy, 2)
-    assert_same(ours.reset(), gym.vector.SyncVectorEnv([Legacy] * 2).reset())

@@ -10,7 +10,7 @@ import ctypes
 import functools
 import random
 import struct
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -81,7 +81,7 @@ class _Blank(np.random.bit_generator.ISeedSequence):
 
 
 def twister_from(kind: type, words: Words) -> Any:
-    twister = kind(0 if kind is random.Random else np.random.MT19937(_Blank()))
+    twister = kind(0 if kind is random.Random else np.random.MT19937(cast(Any, _Blank())))
     if kind is np.random.RandomState:
         twister.seed(0)  # which forgets the sequence, so that no pickle names it
     set_words(twister, words)

@@ -126,7 +126,7 @@ class Copies:
     def check_generators(self, envs: Iterable[Env]) -> None:
         """A kernel takes over each env's `np_random`, and draws from a copy of its state."""
         for env in envs:
-            generator = env.unwrapped._np_random
+            generator: object = env.unwrapped._np_random
             if generator is None:
                 continue
             is_legacy = type(generator) is np.random.RandomState and not self._has_opted_in

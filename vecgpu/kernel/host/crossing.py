@@ -26,7 +26,7 @@ from vecgpu.factory.env_factory import Env
 from vecgpu.factory.layers import layers
 from vecgpu.introspect import owned
 from vecgpu.introspect.objects import equal, held_by, is_atomic
-from vecgpu.introspect.pcg64 import OWN, is_pcg64
+from vecgpu.introspect.pcg64 import OWN, has_spawned, is_pcg64
 from vecgpu.introspect.plain import GENERATOR, MISSING, InPython, same
 from vecgpu.introspect.records import attributes_of, field_of, is_record, set_field, slots_of
 from vecgpu.introspect.twisters import is_twister
@@ -178,6 +178,8 @@ class Crossing:
                 directory = self._directory(visit.env)
                 write(index, directory.get(name), [])
                 mutables += held_by([field_of(holder, key)], self._is_tag(visit, directory))
+                if any(map(has_spawned, mutables[count:])):  # its count lasts as long as it does
+                    raise Misfit
             except (Misfit, OverflowError):
                 if name not in self._program.in_python:
                     raise
