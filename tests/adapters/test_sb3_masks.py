@@ -78,5 +78,6 @@ def test_lookups_need_no_instances_and_keep_sb3s_meaning():
     assert all(map(callable, ours.get_attr("action_masks")))
     with pytest.raises(TypeError, match="not callable"):
         ours.env_method("total")
+    ours.env_method("counts")
     ours.env_method("counts", indices=1)
-    assert ours.get_attr("asked") == [0, 1, 0, 0]
+    assert ours.get_attr("asked") == [1, 2, 1, 1]

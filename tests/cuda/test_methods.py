@@ -13,12 +13,13 @@ def test_a_method_runs_on_the_device_and_its_fault_freezes_nothing(engine):
     for envs in (ours, theirs):
         envs.reset(seed=0)
     for turn in range(5):
-        for name in ("action_masks", "share")[: 1 if turn == 3 else 2]:
+        for name in ("action_masks", "counts")[: 1 if turn == 3 else 2]:
             assert_identical(ours.call(name), theirs.call(name))
             assert not ours._engine.router.envs
         if turn == 3:
-            with pytest.raises(ZeroDivisionError):
-                ours.call("share")
+            for envs in (ours, theirs):
+                with pytest.raises(ZeroDivisionError):
+                    envs.call("counts")
         for envs in (ours, theirs):
             envs.step(np.arange(3))
     _, ptx = compiled_text(ours._engine.recompiler.kernel.source.text, "sm_90")

@@ -1,4 +1,4 @@
-"""Methods that only read the state run in the kernel once they are called often."""
+"""Methods run in the kernel once they are called often."""
 
 import contextlib
 import enum
@@ -85,9 +85,27 @@ class Shelves(gym.Env):
 
     def counts(self):
         self.asked += 1
+        self.load[1] += 1
+        return 6 // (3 - self.turn)
 
-    def fills(self):
-        self.load[0] = 0
+    def keeps(self):
+        self.mask = self.load < 3
+        return self.mask
+
+    def bumps(self):
+        either = self.load if self.turn % 2 else self.limits
+        either[2] += 1
+
+    def keeps_a_part(self):
+        self.mask = self.load < 3
+        return [self.mask]
+
+    def replaces(self):
+        old, self.load = self.load, self.load + 1
+        return old
+
+    def shares(self):
+        RULES["slack"] = 0
 
     def draws(self):
         return self.np_random.random()
@@ -180,7 +198,7 @@ def test_only_a_method_that_is_called_often_is_compiled(monkeypatch, compilation
 
 
 @pytest.mark.parametrize("has_opted_in", [False, True])
-def test_a_method_with_effects_or_second_names_is_left_to_python(has_opted_in):
+def test_a_method_with_other_effects_or_second_names_is_left_to_python(has_opted_in):
     recompiler = Pair().ours._engine.recompiler
     program = recompiler.kernel.program
 
@@ -192,17 +210,25 @@ def test_a_method_with_effects_or_second_names_is_left_to_python(has_opted_in):
 
     names = [name for name in vars(Shelves) if not name.startswith("_")] + ["misspelt"]
     # With the opt-in, the history that `summary` reads is a log, and is dropped.
-    expected = {"action_masks", "total", "free", "own", "share"}
+    expected = {"action_masks", "total", "free", "own", "share", "counts", "keeps", "bumps"}
     expected |= set() if has_opted_in else {"summary"}
     assert set(filter(compiles, names)) == expected
 
 
-def test_one_that_does_not_compile_still_has_its_effects():
+def test_a_method_may_write_and_a_fault_takes_that_back():
     pair = Pair()
-    for name in ("fills", "draws", "counts", "counts"):
-        pair.call(name, in_kernel=False)
+    for turn in range(6):
+        pair.call("keeps")
+        pair.call("bumps")
+        if turn == 3:
+            for envs in pair.both:
+                with pytest.raises(ZeroDivisionError):
+                    envs.call("counts")
+        else:
+            pair.call("counts")
         pair.step()
-    assert pair.ours.get_attr("asked") == (2,) * COUNT
+    assert pair.ours.get_attr("asked") == pair.theirs.get_attr("asked") == (6, 5, 5, 5, 5)
+    assert_identical(*(envs.get_attr("mask") for envs in pair.both))
 
 
 def test_a_failed_attempt_is_not_taken_for_the_caller_holding_the_env(monkeypatch):
@@ -308,8 +334,12 @@ def test_a_method_sees_what_a_step_in_python_has_changed():
                 self.limits += int(json.loads("1"))
             return super().step(action)
 
+        def restocks(self):
+            self.load[0] += 1  # which the replay before an exit must not lose
+
     pair = Pair(Restocked)
     for _ in range(18):
         pair.call("action_masks")
+        pair.call("restocks")
         pair.step()
     assert len({limits[0] for limits in pair.theirs.get_attr("limits")}) > 1

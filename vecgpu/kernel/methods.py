@@ -1,4 +1,4 @@
-"""Answers `call` from the kernel, for methods that only read the state and are called often."""
+"""Answers `call` from the kernel, for methods that are called often."""
 
 from __future__ import annotations
 
@@ -124,12 +124,24 @@ class Methods:
 
     def _run(self, position: int, indices: Sequence[int]) -> list[Any] | None:
         kernel = self._recompiler.kernel
-        method: Method = kernel.program.methods[position]
-        with kernel.device.active():
-            kernel.launch(f"vg_{method_name(position)}", {})
-        is_all = len(indices) == self._copies.num_envs
-        if not kernel.store.read([FINISHED])[FINISHED].all():
+        method, store = kernel.program.methods[position], kernel.store
+        if method.written and len(indices) < self._copies.num_envs:
             return None
+        with kernel.device.active():
+            before = {column: store.arrays[column].copy() for column in method.written}
+            if before:
+                store.after_write()
+            kernel.launch(f"vg_{method_name(position)}", {})
+        has_finished = store.read([FINISHED])[FINISHED].all()
+        if has_finished and (values := self._results(method, indices)) is not None:
+            return values
+        with kernel.device.active():
+            for column, array in before.items():
+                store.arrays[column][...] = array
+        return None
+
+    def _results(self, method: Method, indices: Sequence[int]) -> list[Any] | None:
+        kernel, is_all = self._recompiler.kernel, len(indices) == self._copies.num_envs
         if isinstance(method.result, str):
             values = self._attributes.state(method.result)
             return values and [values[at] for at in indices]

@@ -1,4 +1,4 @@
-"""Traces a method or a property that only reads the state, such as `action_masks`.
+"""Traces a method or a property of the env, such as `action_masks`.
 
 It is part of the env's program, so whatever it takes as fixed is guarded as the step's is.
 """
@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -18,7 +19,6 @@ from vecgpu.compiler.ir import BOOL, Memory
 from vecgpu.compiler.objects.attributes import get_attribute
 from vecgpu.compiler.syntax.calls import CALLABLES
 from vecgpu.compiler.tracing.arenas import Retrace
-from vecgpu.compiler.tracing.captures import BecomesState
 from vecgpu.compiler.tracing.inferred_types import InferredType
 from vecgpu.compiler.tracing.storage import MAX_LOCAL_BYTES
 from vecgpu.compiler.tracing.trace import Trace, Unreachable, temporarily
@@ -29,12 +29,11 @@ from vecgpu.compiler.values.structure import Signature
 from vecgpu.core.lookup import Lookup
 from vecgpu.introspect.plain import is_plain, same
 
-# Whether the latest method ran to its end. One that faults changes nothing, so Python takes over.
+# Whether the latest method ran to its end. If not, Python makes the call.
 FINISHED = Memory("state", ("<methods>", "finished"), BOOL)
 
 _IMMUTABLE = ("number", "tuple", "constant", "numeral")
 _DATA = (*_IMMUTABLE, "array", "list", "deque", "dict", "entries", "packed")
-_CHANGES = "It changes something"
 
 
 @dataclass
@@ -46,39 +45,59 @@ class Method:
     # Whether that value stands for an array: it is a larger one, and the lengths to cut it to.
     is_cut: bool
 
-    @property
+    @cached_property
+    def written(self) -> list[Memory]:
+        """The columns of the state that it may change."""
+        return [column for column in _stored_to(self.body) if column not in self.columns]
+
+    @cached_property
     def columns(self) -> list[Memory]:
         own = () if isinstance(self.result, str) else layout.columns(self.result)
         return list(dict.fromkeys([FINISHED, *own]))
 
 
-def trace_method(trace: Trace, lookup: Lookup, state: dict[str, Value], position: int) -> Method:
-    """`state` is what the trace has loaded."""
-    start, clocks = next(clock), dict(trace.captures.clocks)
-    trace.block.insert(0, ir.Store(FINISHED, np.int64(0), np.False_))
-    try:
-        # Nobody has agreed that a `print` in it is dropped.
-        with temporarily(trace.captures, has_opted_in=False):
-            value = _answer(trace, lookup)
-    except (BecomesReferenced, BecomesState, Retrace, Unreachable):
-        raise Unsupported("It changes something, or never returns") from None
-    _check_state_kept(trace, state, start)
-    if trace.captures.clocks != clocks or _has_effects(trace.block[1:]):
-        raise Unsupported(_CHANGES)
-    is_cut = isinstance(value, Bounded)
-    if isinstance(value, Bounded):
-        value = (
-            value.capacity,
-            *(number(x, int) if isinstance(x, ir.Var) else x for x in value.lengths),
-        )
-    is_mutable = any(cells_in(value, trace.flow))
-    own = [name for name, held in state.items() if is_mutable and same(held, value)]
-    result = own[0] if own else _stored(trace, value, f"<result {position}>", start)
-    trace.store(FINISHED, 0, np.True_)
-    body = ir.without_dead_code(trace.block)
-    if ir.local_bytes(body) > MAX_LOCAL_BYTES:
-        raise Unsupported("Its temporary arrays are too large")
-    return Method(lookup, body, result, is_cut)
+class MethodCall:
+    """Calls it, on a trace that has just loaded the state."""
+
+    def __init__(self, trace: Trace, lookup: Lookup) -> None:
+        self._trace, self._lookup, self._start = trace, lookup, next(clock)
+        captures, clocks = trace.captures, dict(trace.captures.clocks)
+        try:
+            # Nobody has agreed that a `print` in it is dropped.
+            with temporarily(captures, has_opted_in=False):
+                self._value = _answer(trace, lookup)
+        except (BecomesReferenced, Retrace, Unreachable):
+            raise Unsupported("It needs more objects by reference, or never returns") from None
+        if captures.clocks != clocks or any(isinstance(x, ir.Draw) for x in ir.walk(trace.block)):
+            raise Unsupported("It draws a number, or reads a clock")
+        # As the method leaves it.
+        self.state: dict[str, Value] = {
+            key[1]: value
+            for key, value in trace.flow.slots.items()
+            if isinstance(key, tuple) and key[0] is captures.attributes
+        }
+
+    def finish(self, changed: dict[str, layout.Slot], position: int) -> Method:
+        """Store its result, and then the state that it has changed."""
+        trace, value, state = self._trace, self._value, self.state
+        own_columns = {column for slot in changed.values() for column in layout.columns(slot)}
+        if not own_columns.issuperset(_stored_to(trace.block)):
+            raise Unsupported("It changes something other than the env's attributes")
+        is_cut = isinstance(value, Bounded)
+        if isinstance(value, Bounded):
+            lengths = (number(x, int) if isinstance(x, ir.Var) else x for x in value.lengths)
+            value = value.capacity, *lengths
+        is_mutable = any(cells_in(value, trace.flow))
+        own = [name for name, held in state.items() if is_mutable and same(held, value)]
+        name = f"<result {position}>"
+        result = own[0] if own else _stored(trace, value, name, state, self._start)
+        if changed:
+            store_state(trace, [(slot, state[name]) for name, slot in changed.items()])
+        trace.store(FINISHED, 0, np.True_)
+        body = ir.without_dead_code([ir.Store(FINISHED, np.int64(0), np.False_), *trace.block])
+        if ir.local_bytes(body) > MAX_LOCAL_BYTES:
+            raise Unsupported("Its temporary arrays are too large")
+        return Method(self._lookup, body, result, is_cut)
 
 
 def _answer(trace: Trace, lookup: Lookup) -> Value:
@@ -92,31 +111,19 @@ def _answer(trace: Trace, lookup: Lookup) -> Value:
     return trace.dispatch(used, trace.call(find, [lookup.name], {}))
 
 
-def _check_state_kept(trace: Trace, state: dict[str, Value], start: int) -> None:
-    for key, value in trace.flow.slots.items():
-        is_attribute = isinstance(key, tuple) and key[0] is trace.captures.attributes
-        if is_attribute and not (key[1] in state and same(value, state[key[1]])):  # type: ignore[index]
-            raise Unsupported(_CHANGES)
-    if not all(_is_new(cell, start) for cell in trace.mutated):
-        raise Unsupported(_CHANGES)
+def _stored_to(body: list[ir.Statement]) -> list[Memory]:
+    stores = (x for x in ir.walk(body) if isinstance(x, ir.Store) and x.memory.role != "local")
+    return list(dict.fromkeys(store.memory for store in stores))
 
 
-def _has_effects(body: list[ir.Statement]) -> bool:
-    return any(
-        isinstance(x, ir.Draw) or (isinstance(x, ir.Store) and x.memory.role != "local")
-        for x in ir.walk(body)
-    )
-
-
-def _is_new(cell: Cell, start: int) -> bool:
-    return all(each.born > start for each in (cell, *cell.may_alias))
-
-
-def _stored(trace: Trace, value: Value, name: str, start: int) -> layout.Slot:
+def _stored(
+    trace: Trace, value: Value, name: str, state: dict[str, Value], start: int
+) -> layout.Slot:
     """Columns keep no identities, so no part may have a second name."""
+    kept = {cell for held in state.values() for cell in cells_in(held, trace.flow)}
     for cell in cells_in(value, trace.flow):
         trace.check_fresh(cell)
-        if not _is_new(cell, start):
+        if any(x in kept or x.born < start for x in (cell, *cell.may_alias)):
             raise Unsupported("It returns a part of the env")
     _distinct_cells(trace, value)
     inferred = InferredType(always_varies=True)

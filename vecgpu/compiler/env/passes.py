@@ -23,7 +23,7 @@ from vecgpu.compiler.diagnostics import (
 from vecgpu.compiler.env import collection, interface, layout, state_checks
 from vecgpu.compiler.env.budget import Budget
 from vecgpu.compiler.env.exits import can_store, check_sets, check_write, retried
-from vecgpu.compiler.env.methods import Method, trace_method
+from vecgpu.compiler.env.methods import Method, MethodCall
 from vecgpu.compiler.env.program import Program, Rearranged, Request, exits_in, location_of
 from vecgpu.compiler.env.state import Loader, Phase, store_state
 from vecgpu.compiler.objects import attributes
@@ -41,6 +41,7 @@ from vecgpu.compiler.values.flow import NO_FLOW
 from vecgpu.compiler.values.heap import HEAP
 from vecgpu.compiler.values.kinds import Cell, Value
 from vecgpu.compiler.values.signatures import cells_in
+from vecgpu.core.lookup import Lookup
 from vecgpu.introspect import owned
 from vecgpu.introspect.code import Stack
 from vecgpu.introspect.guards import Guard, split_by_cost
@@ -73,6 +74,7 @@ class Passes:
         self._method = "step"
         self._changed_at: dict[Hashable, Stack] = {}
         self._last_widened = ""
+        self._methods: list[Method] = []
         self._written: set[str] = set()
         self._rebound: set[str] = set()
         self._replaced: dict[str, set[str]] = {}
@@ -90,7 +92,8 @@ class Passes:
                 self._budget.check()
                 self._lay_out_state()
                 had_transposes = self._captures.has_transposes
-                self._methods = list(self._trace_methods())
+                if not self._trace_methods():
+                    continue
                 reset = self._trace("reset", self._types.stored)
                 if self._is_provisional:
                     self._types.running = self._types.stored.copy()
@@ -270,17 +273,34 @@ class Passes:
             self._budget.spend(trace)
         return trace if revision == captures.heap.revision else None
 
-    def _trace_methods(self) -> Iterator[Method]:
+    def _trace_methods(self) -> bool:
         """These come first, so that one which cannot be compiled costs little."""
-        for position, lookup in enumerate(self._request.methods):
-            self._method, trace = "step", Trace(self._captures, {}, calls, join)
-            state = self._load(trace, self._types.running)[0]
-            try:
-                yield trace_method(trace, lookup, state, position)
-            except Unsupported as why:
-                if isinstance(why, retried(self._request)):
-                    raise
-                raise AlwaysExits(why.reason, why.fix, why.stack) from None
+        self._method, self._methods = "step", []
+        try:
+            return all(map(self._trace_method, self._request.methods))
+        except Unsupported as why:
+            if isinstance(why, retried(self._request)):
+                raise
+            raise AlwaysExits(why.reason, why.fix, why.stack) from None
+
+    def _trace_method(self, lookup: Lookup) -> bool:
+        """False if any type widened."""
+        trace = Trace(self._captures, {}, calls, join)
+        self._captures.check_write = partial(check_write, self._request, trace)
+        loaded, cells = self._load(trace, self._types.running)
+        call = MethodCall(trace, lookup)
+        if new := [name for name in call.state if name not in loaded]:
+            raise BecomesState(new)
+        rebound = [name for name, value in call.state.items() if not same(value, loaded[name])]
+        changed = [x for x in loaded if x in rebound or not trace.mutated.isdisjoint(cells[x])]
+        if changed and (HEAP in self._slots or self._request.in_python.keys() & changed):
+            raise Unsupported("It writes to state that has objects by reference or in Python")
+        if self._widen(trace, call.state, trace.new_dict({}), cells):
+            return False
+        self._written.update(changed)
+        self._rebound.update(rebound)
+        self._methods.append(call.finish({x: self._slots[x] for x in changed}, len(self._methods)))
+        return True
 
     def _check_leaving(self, trace: Trace) -> None:
         """A reset may always be an exit. For a step that is, Python alone is faster."""
@@ -417,7 +437,7 @@ class Passes:
         code = [*reset, *step, *(x for each in self._methods for x in each.body)]
         used = set(ir.memories(code))
         step_guards, reset_guards = self._split_guards()
-        if exits_in(code, list(self._faults)):
+        if exits_in(reset + step, list(self._faults)):
             caches.check_none_mutable(captures)
         if max(ir.local_bytes(reset), ir.local_bytes(step)) > MAX_LOCAL_BYTES:
             raise TooLarge(f"Its temporary arrays exceed the limit of {MAX_LOCAL_BYTES:,} bytes")

@@ -1,5 +1,5 @@
-// Entry points for the env's methods that only read its state. A fault in one leaves its copy as it
-// was, and only keeps the method from saying that it has finished.
+// Entry points for the env's other methods. A fault only keeps one from saying that it has finished,
+// and the host then puts back what it has written.
 
 namespace vg {
 
