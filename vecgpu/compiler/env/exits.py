@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from vecgpu.compiler.diagnostics import (
     AlwaysExits,
+    NeedsReferences,
     NotConstant,
     TooLarge,
     Unsupported,
@@ -32,7 +33,7 @@ def retried(request: Request) -> Caught:
     if not request.takes_exits:
         return Unsupported
     ways = {NotConstant: request.pins, UnsupportedAlias: request.keeps_objects}
-    return TooLarge, *(kind for kind, is_tried in ways.items() if not is_tried)
+    return TooLarge, NeedsReferences, *(kind for kind, is_tried in ways.items() if not is_tried)
 
 
 def leaving_more(request: Request, why: Unsupported) -> Request | None:
