@@ -46,6 +46,8 @@ class EnvFactory:
     first: int = 0
     # What a constructor has raised.
     failure: Exception | None = field(default=None, init=False)
+    # Gives the `built` instances back what an engine has taken from them.
+    make_whole: Callable[[], None] | None = field(default=None, init=False, compare=False)
     _results: dict[object, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def once(self, function: Callable[[EnvFactory], T]) -> T:
@@ -66,7 +68,8 @@ class EnvFactory:
     def is_array_env(self) -> bool:
         return any(getattr(getattr(x, "func", x), "_is_array_env", False) for x in self.creators)
 
-    def instances(self, count: int) -> list[Env]:
+    def instances(self, count: int, then: Callable[[Env], object] | None = None) -> list[Env]:
+        """`then` is given each new one."""
         while len(self.built) < count:
             index = self.first + len(self.built)
             try:
@@ -76,10 +79,19 @@ class EnvFactory:
                 if index:  # what stops the very first is not about one copy
                     blame_copy(error, index)
                 raise
+            if then:
+                then(self.built[-1])
         return self.built[:count]
 
     def all_instances(self, count: int, on_this_machine: int = 0) -> list[Env]:
         """One instance for each copy, unless the first shows that they cannot fit in memory."""
+        if self.make_whole:
+            self.make_whole()
+            self.make_whole = None
+        self.check_memory(count, on_this_machine)
+        return self.instances(count)
+
+    def check_memory(self, count: int, on_this_machine: int = 0, saved_bytes: int = 0) -> None:
         first = self.instances(1)[0]
         arrays = [x for x in vars(first.unwrapped).values() if issubclass(type(x), np.ndarray)]
         second = vars(self.instances(min(count, 2))[-1].unwrapped).values()
@@ -88,8 +100,8 @@ class EnvFactory:
         observation = sum(
             math.prod(x.shape) * x.dtype.itemsize for x in leaves_of(first.observation_space)
         )
+        own = max(own - saved_bytes, 0)
         check_host_memory(on_this_machine or count, LEAST_INSTANCE_BYTES + own + observation)
-        return self.instances(count)
 
     def close(self) -> None:
         while self.built:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 from collections import Counter
-from collections.abc import Iterable
 from types import CellType, FunctionType
 from typing import Any
 
@@ -13,7 +12,7 @@ import numpy as np
 
 from vecgpu.factory.env_factory import Env
 from vecgpu.factory.layers import layers
-from vecgpu.introspect.frames import can_share_memory
+from vecgpu.introspect import frames
 from vecgpu.introspect.objects import (
     as_view,
     cells_of,
@@ -41,19 +40,57 @@ def clone_env(env: Env, shared: dict[int, Any]) -> Env:
     originals = {id(x): x for x in inner if isinstance(x, gymnasium.Env)}
     # Not by `deepcopy`: an env may pickle as its constructor's arguments.
     memo = shared | {key: object.__new__(type(old)) for key, old in originals.items()}
-    share_frames(inner, memo)
-    _clone_views(inner, memo)
+    clone_memory(inner, memo)
     clone_functions([x for old in originals.values() for x in fields_of(old).values()], memo)
     for key, original in originals.items():
         for name, value in vars(original).items():
             is_kept = name in BOOKKEEPING or is_atomic(value)
             vars(memo[key])[name] = value if is_kept else clone(value, memo)
-    for array in inner:
-        if type(array) is np.ndarray and not array.flags.writeable and id(array) in memo:
-            frozen: Any = memo[id(array)]
-            frozen.flags.writeable = False
+    _keep_read_only(inner, memo)
     new: Env = memo[id(env)]
     return new
+
+
+def clone_data(tables: dict[str, Any], memo: dict[int, Any]) -> dict[str, Any]:
+    """Arrays and frames, which go on sharing memory with one another as they do now."""
+    clone_memory(list(tables.values()), memo)
+    new = {name: clone(table, memo) for name, table in tables.items()}
+    _keep_read_only(list(tables.values()), memo)
+    return new
+
+
+def _keep_read_only(things: list[Any], memo: dict[int, Any]) -> None:
+    for array in things:
+        if type(array) is np.ndarray and not array.flags.writeable and id(array) in memo:
+            memo[id(array)].flags.writeable = False
+
+
+def clone_memory(things: list[Any], memo: dict[int, Any]) -> None:
+    """Add the views and the frames among `things` to `memo`. Most frames need no new memory."""
+    found = {id(x): x for x in things if is_pandas(x) and id(x) not in memo}
+    viewed = _viewed(list(found.values()), things, memo) if found else []
+    _clone_views([*things, *(x for data in viewed for x in frames.blocks_of(data))], memo)
+    for data in viewed:
+        # pandas' own deep copy would leave the views behind.
+        make, arguments, state = data.__reduce_ex__(4)[:3]
+        memo[id(data)] = new = make(*arguments)
+        new.__setstate__(copy.deepcopy(state, memo))
+    for key, data in found.items():
+        is_shared = frames.can_share_memory(data, lambda x: id(owner_of_memory(x)) in memo)
+        if key not in memo and is_shared:
+            memo[key] = data.copy(deep=False)
+
+
+def _viewed(data: list[Any], things: list[Any], memo: dict[int, Any]) -> list[Any]:
+    """The frames that pandas writes to in place, and of which one of the arrays is a view."""
+    arrays = {id(owner_of_memory(x)) for x in things if type(x) is np.ndarray} - memo.keys()
+    owners = [{id(owner_of_memory(x)) for x in frames.blocks_of(one)} for one in data]
+    counts = Counter(key for own in owners for key in own)
+    return [
+        one
+        for one, own in zip(data, owners, strict=True)
+        if not arrays.isdisjoint(own) and all(counts[key] == 1 and key not in memo for key in own)
+    ]
 
 
 def _clone_views(things: list[Any], memo: dict[int, Any]) -> None:
@@ -63,14 +100,6 @@ def _clone_views(things: list[Any], memo: dict[int, Any]) -> None:
         if (arguments := as_view(view)) and bases[id(view.base)] > 1 and id(view) not in memo:
             shape, dtype, base, *place = arguments
             memo[id(view)] = np.ndarray(shape, dtype, clone(base, memo), *place)
-
-
-def share_frames(things: Iterable[Any], memo: dict[int, Any]) -> None:
-    """pandas copies a shallow copy's data when either side is written to."""
-    for data in things:
-        is_new = is_pandas(data) and id(data) not in memo
-        if is_new and can_share_memory(data, lambda x: id(owner_of_memory(x)) in memo):
-            memo[id(data)] = data.copy(deep=False)
 
 
 def _holds_objects(function: FunctionType) -> bool:

@@ -38,6 +38,12 @@ def arrays_of(data: Any) -> list[Array]:
     return [x for x in map(memory_of, [*labels, *columns_of(data)]) if x is not None]
 
 
+def blocks_of(data: Any) -> list[Array]:
+    """The arrays of numbers in which a frame or a series keeps its columns."""
+    blocks = () if is_index(data) else data._mgr.blocks
+    return [block.values for block in blocks if type(block.values) is np.ndarray]
+
+
 class Identities(ComparedByValue):
     """Equal to another of the very same objects."""
 

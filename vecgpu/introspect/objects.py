@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import random
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -17,6 +17,7 @@ from vecgpu.introspect.plain import MISSING, is_plain, is_time, same
 from vecgpu.introspect.records import fields_of, is_pandas, is_record
 
 _SEQUENCES = (list, tuple, deque)
+_COLLECTIONS = (*_SEQUENCES, set, frozenset)
 WRAPPERS = (functools.partial, MethodType, staticmethod, classmethod, property)
 
 
@@ -26,10 +27,14 @@ def is_atomic(thing: object) -> bool:
 
 def parts_of(thing: Any) -> list[Any]:
     """What a data object directly holds."""
-    if isinstance(thing, dict):
-        return [*thing, *thing.values()]
-    if isinstance(thing, (*_SEQUENCES, set, frozenset)):
-        return list(thing)
+    kind = type(thing)
+    # A subclass's own methods could do anything.
+    if issubclass(kind, dict):
+        base: Any = OrderedDict if issubclass(kind, OrderedDict) else dict
+        return [*base.keys(thing), *base.values(thing)]
+    if issubclass(kind, _COLLECTIONS):
+        base = kind if kind in _COLLECTIONS else next(x for x in kind.__mro__ if x in _COLLECTIONS)
+        return list(base.__iter__(thing))
     if isinstance(thing, np.ndarray):
         return list(thing.flat) if thing.dtype.hasobject else []
     if isinstance(thing, type | FunctionType | MethodType) or is_pandas(thing):

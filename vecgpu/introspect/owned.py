@@ -17,6 +17,7 @@ import gymnasium
 
 from vecgpu.factory.env_factory import Env
 from vecgpu.factory.layers import by_name, fused, layers
+from vecgpu.introspect.objects import parts_of
 from vecgpu.introspect.plain import MISSING, is_plain
 from vecgpu.introspect.records import field_of, fields_of, is_record, set_field
 
@@ -75,8 +76,8 @@ def _fields(path: str, thing: object) -> Iterator[tuple[str, Any]]:
 
 def _items(thing: Any) -> Iterator[tuple[Any, Any]]:
     if isinstance(thing, dict):
-        return ((key, item) for key, item in thing.items() if is_plain(key))
-    return enumerate(thing if isinstance(thing, list | tuple) else ())
+        return ((key, item) for key, item in dict.items(thing) if is_plain(key))
+    return enumerate(parts_of(thing) if isinstance(thing, list | tuple) else ())
 
 
 def _label(key: object) -> str:

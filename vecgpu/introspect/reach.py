@@ -12,11 +12,12 @@ import functools
 import gc
 import inspect
 import logging
+import random
 import re
 import sys
 import weakref
 from abc import ABC, abstractmethod
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from types import CellType, CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any, NamedTuple
@@ -58,8 +59,14 @@ _TRUSTED = (
 _MACHINERY = (
     *("vecgpu", "pettingzoo", "pandas", "gymnasium.core", "gymnasium.envs.registration"),
     *("gymnasium.wrappers.common", "gymnasium.utils.record_constructor"),
-    "gymnasium.utils.passive_env_checker",
+    *("gymnasium.utils.passive_env_checker", "dateutil", "pyarrow", "pytz", "six", "tzdata"),
 )
+# They are not looked into. What `_UNREPEATABLE` does not show, a traced construction does.
+_TRUSTED_IF_TRACED = ("numpy.random", "pandas", "datetime")
+_OUTSIDE_WORLD = ("http", "socket", "sqlite3", "subprocess", "urllib.request")
+_ENTROPY = random.SystemRandom.getrandbits.__code__
+# An env may hold a figure. To go through all the code that it leads to would take minutes.
+_MOST_HELD_CLASSES = 12
 _UNTRUSTED_BUILTINS = {
     *("open", "input", "print", "id", "hash", "exec", "eval", "__import__", "globals"),
 }
@@ -68,7 +75,8 @@ _UNTRUSTED_OPCODES = {"STORE_GLOBAL", "DELETE_GLOBAL", "IMPORT_NAME"}
 _NOT_RUN = {"__repr__", "__str__", "__hash__", "__del__", "__init_subclass__"}
 # Through these names, trusted modules draw numbers, tell the time or write to a file.
 _UNREPEATABLE = re.compile(
-    r"sample|np_random|[<=]?(datetime64|M8)(\[.*)?"
+    r"sample|np_random|(utc)?now|today|read_clipboard|(re)?set_option"
+    r"|to_(csv|excel|feather|hdf|html|json|latex|markdown|orc|parquet|pickle|sql|stata|string|xml)"
     r"|save(txt|z|z_compressed)?|tofile|dump|(open_)?memmap|r\+"
 )
 _ALWAYS_ENTERED = ("__main__", "gymnasium", "pettingzoo", "vecgpu")
@@ -152,7 +160,7 @@ class Reach(CodeWalk):
         """
         super().__init__()
         self.words |= {"__init__", "__new__", "__call__", "__getattr__"}
-        self._packages = {str(getattr(x, "__module__", "")).partition(".")[0] for x in code}
+        self._packages = set(map(_package_of, code))
         self._packages.update(_ALWAYS_ENTERED)
         self._footprint = footprint
         self.codes: set[CodeType] = set()
@@ -162,13 +170,13 @@ class Reach(CodeWalk):
     @property
     def is_understood(self) -> bool:
         """Whether the code that was found has no other inputs than the data that was found."""
-        # NumPy imports `random` only when it is first named.
-        may_draw = id(np) in self.things and "random" in self.words
-        return self._is_known and not (may_draw or any(map(_UNREPEATABLE.fullmatch, self.words)))
+        return self._is_known and not any(map(_UNREPEATABLE.fullmatch, self.words))
 
     def covers(self, footprint: Footprint) -> bool:
         """Whether all that ran was foreseen. A computed name or an env's id can lead elsewhere."""
         others = {module for code, module in footprint.modules.items() if code not in self.codes}
+        if _ENTROPY in footprint.modules or any(_is_within(x, _OUTSIDE_WORLD) for x in others):
+            return False
         return all(is_library(x) or _is_trusted(x) or _is_within(x, _MACHINERY) for x in others)
 
     def guard(self) -> ContentsGuard:
@@ -184,6 +192,9 @@ class Reach(CodeWalk):
         return [name for name in vars(cls) if name in self.words or name in special - _NOT_RUN]
 
     def _enter(self, thing: Any) -> list[Any]:
+        if _is_within(_module_of(thing), _TRUSTED_IF_TRACED):
+            self._is_known &= not _UNREPEATABLE.fullmatch(thing.__name__)
+            return []
         if isinstance(thing, ModuleType | type):
             return self._enter_namespace(thing)
         if thing is gymnasium.registry:  # it leads to every env that anyone has registered
@@ -252,9 +263,21 @@ class Reach(CodeWalk):
         return is_library(module) or (not is_entered and is_foreign(module))
 
 
+def _module_of(thing: Any) -> str:
+    """Of a module, a class or a function. It is empty for anything else."""
+    if isinstance(thing, ModuleType):
+        return thing.__name__
+    is_code = isinstance(thing, type | FunctionType | type(np.random.default_rng))
+    return str(thing.__module__) if is_code and not getattr(thing, "__self__", None) else ""
+
+
 def _is_field(thing: Any) -> bool:
     """Whether this is how a class with slots, or a named tuple, reaches a field."""
     return inspect.ismemberdescriptor(thing) or type(thing).__name__ == "_tuplegetter"
+
+
+def _package_of(thing: Any) -> str:
+    return str(getattr(thing, "__module__", "")).partition(".")[0]
 
 
 def _is_within(module: str, packages: Iterable[str]) -> bool:
@@ -290,6 +313,12 @@ def reach_of(factory: EnvFactory, footprint: Footprint | None = None) -> Reach:
     makers = [*factory.creators, *made, *factory.wrappers]
     held = list(held_by(factory.built[:1]))
     classes = {type(x) for x in held if isinstance(x, gymnasium.Env) or is_record(x)}
+    sizes = Counter(map(_package_of, classes))
+    classes = {
+        cls
+        for cls in classes
+        if issubclass(cls, gymnasium.Env) or sizes[_package_of(cls)] <= _MOST_HELD_CLASSES
+    }
     reach = Reach([*makers, *(base for cls in classes for base in cls.__mro__)], footprint)
     reach.add(type(env.unwrapped) for env in factory.built)
     inner = [type(x) for x in held if isinstance(x, gymnasium.Env)]
@@ -305,7 +334,7 @@ def is_deterministic(factory: EnvFactory) -> bool:
     if len(factory.built) != 1 or any(map(has_finalizer, held_by(factory.built))):
         return False
     reach = reach_of(factory)
-    guard = reach.guard()
+    guard, drawn = reach.guard(), np.random.get_state(legacy=False)
     traced = () if reach.is_understood else reach.codes
     footprint = footprint_of(lambda: factory.instances(2), traced)
     if not footprint or not reach.covers(footprint):
@@ -314,6 +343,6 @@ def is_deterministic(factory: EnvFactory) -> bool:
     if not reach.is_understood and not reach_of(factory, footprint).is_understood:
         return False
     first, second = map(fused, factory.instances(2))
-    return (
-        not guard.has_changed() and first.unwrapped is not second.unwrapped and equal(first, second)
-    )
+    # One that seeds the global generator before it draws leaves that as it has found it.
+    has_changed = guard.has_changed() or not equal(drawn, np.random.get_state(legacy=False))
+    return not has_changed and first.unwrapped is not second.unwrapped and equal(first, second)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copyreg
+import hashlib
 import io
 import marshal
 import pickle
@@ -35,6 +36,8 @@ from vecgpu.unpickling import code_from, set_fields
 # They say how the env was made, which a snapshot does not change.
 _FIXED = frozenset({"spec", "_cached_spec", "_saved_kwargs", "_ezpickle_args", "_ezpickle_kwargs"})
 
+_LEAST_TABLE_BYTES = 4096
+
 # A copy's pickle, or the pickle of what it shares and then its own.
 Stored = bytes | tuple[bytes, bytes]
 
@@ -48,6 +51,7 @@ class Pickles:
         self.codes = cache(self.shared.codes)
         # The functions and other globals that loading has imported.
         self._imported: dict[Any, Any] = {}
+        self.tables = _Tables()
         self._given = dict(_configs_by_look(configs_of(factory)))
         self._given |= {("argument", name): x for name, x in factory.kwargs.items() if _is_data(x)}
 
@@ -270,6 +274,30 @@ def _globals_of(cls: type) -> Iterator[tuple[Hashable, Any]]:
                     yield (f"{kind} variable", base.__qualname__, name), value
 
 
+class _Tables:
+    """One array for all large ones that are equal. Copies share it, and so it is stored once."""
+
+    def __init__(self) -> None:
+        self._by_contents: dict[Hashable, Any] = {}
+        # By id, each array that has been asked about, and the answer.
+        self._answers: dict[int, tuple[Any, Any]] = {}
+
+    def stored_for(self, thing: Any) -> Any:
+        """None for anything that is stored as it is."""
+        if type(thing) is not np.ndarray or thing.nbytes < _LEAST_TABLE_BYTES:
+            return None
+        if id(thing) not in self._answers:
+            self._answers[id(thing)] = thing, None if thing.dtype.hasobject else self._find(thing)
+        return self._answers[id(thing)][1]
+
+    def _find(self, array: Any) -> Any:
+        key = array.dtype, array.shape, array.strides, hashlib.sha256(array.tobytes("A")).digest()
+        if key not in self._by_contents:
+            self._by_contents[key] = table = np.copy(array)
+            self._answers[id(table)] = table, None
+        return self._by_contents[key]
+
+
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     places: dict[int, Hashable]
     owner: Pickles
@@ -295,6 +323,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return reduce_surface(thing)
         if view := as_view(thing):  # a view stays a view
             return np.ndarray, view
+        if (table := self.owner.tables.stored_for(thing)) is not None:
+            return np.copy, (table,)
         return super().reducer_override(thing)
 
 

@@ -8,9 +8,10 @@ from typing import Any
 from vecgpu.compiler import Program
 from vecgpu.factory.env_factory import Env
 from vecgpu.introspect import owned
-from vecgpu.introspect.clones import clone, clone_functions, share_frames
-from vecgpu.introspect.objects import equal, is_atomic
+from vecgpu.introspect.clones import clone, clone_functions, clone_memory
+from vecgpu.introspect.objects import equal, held_by, is_atomic
 from vecgpu.introspect.plain import same
+from vecgpu.introspect.records import is_pandas
 from vecgpu.kernel.host.copies import Copies
 from vecgpu.kernel.host.portable import Directory
 
@@ -23,7 +24,9 @@ class Constants:
         self._model = copies.directory(program.env, self._known)
         self.owned_objects = self._model.owned_objects
         memo = copies.shared | {id(thing): thing for thing in self._model.objects.values()}
-        share_frames(program.constants.values(), memo)
+        # A frame that shares its memory with the kept one is quick to compare.
+        if any(map(is_pandas, program.constants.values())):
+            clone_memory(list(held_by([program.env], copies.is_shared)), memo)
         self.values = {
             name: value if is_atomic(value) else clone(value, memo)
             for name, value in program.constants.items()

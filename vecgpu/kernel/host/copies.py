@@ -47,6 +47,7 @@ from vecgpu.introspect.rngs import global_rngs
 from vecgpu.introspect.twisters import is_twister
 from vecgpu.kernel.backend.loaded_kernel import NO_TIME_LIMIT
 from vecgpu.kernel.host.portable import Directory
+from vecgpu.kernel.host.tables import CommonTables, has_tables
 
 Answer = TypeVar("Answer")
 
@@ -63,6 +64,7 @@ class Copies:
         self.own: dict[int, Env] = {}
         # The second instance, which showed that the constructor is deterministic.
         self._spare: Env | None = None
+        self._tables: CommonTables | None = None
         self._has_opted_in = has_opted_in
         self._answers: dict[Hashable, Any] | None = None
 
@@ -82,14 +84,37 @@ class Copies:
         if self.is_known_deterministic and self._clones_well(first):
             self.template, self._spare = factory.instances(2)
         else:
-            self.own = dict(enumerate(factory.all_instances(num_envs)))
+            self.own = dict(enumerate(self._construct_all(factory)))
             self._find_shared(factory)
         for env in factory.built:
             check_compilable(env, has_opted_in)
             if _classes(env) != _classes(first):
                 raise unsupported(first.unwrapped, "The copies are of different classes")
-        self.shared |= held_elsewhere(self.own.values(), self.shared)
+        self.shared |= held_elsewhere(self.own.values(), self.shared | self._common_objects)
         self.check_generators(self.distinct)
+
+    def _construct_all(self, factory: EnvFactory) -> list[Env]:
+        """The first two stay whole, since they show what the copies share."""
+        count = self.num_envs
+        if count <= len(factory.built) or count <= 2 or not has_tables(factory.built[0]):
+            return factory.all_instances(count)
+        factory.instances(2)
+        self._find_shared(factory)
+        if any(self.is_shared(env.unwrapped) for env in factory.built):
+            return factory.all_instances(count)  # a later constructor may use the earlier ones
+        self._tables = tables = CommonTables(factory.built[1], self.shared)
+
+        def make_whole() -> None:
+            for env in factory.built:
+                tables.give_own(env)
+
+        factory.make_whole = make_whole
+        factory.check_memory(count, saved_bytes=tables.lend(factory.instances(3)[2]))
+        return factory.instances(count, tables.lend)
+
+    @property
+    def _common_objects(self) -> dict[int, Any]:
+        return self._tables.objects if self._tables else {}
 
     def _find_shared(self, factory: EnvFactory) -> None:
         self.shared = reach_of(factory).objects | with_owners(global_rngs().values())
@@ -121,6 +146,8 @@ class Copies:
                 self.own[index], self.template = self.template, None
             else:
                 self.own[index] = clone_env(self.template, self.shared)
+        elif self._tables:
+            self._tables.give_own(self.own[index])
         return self.own[index]
 
     def check_generators(self, envs: Iterable[Env]) -> None:
@@ -215,10 +242,12 @@ class Copies:
     def _differs(self, name: str, known: Sequence[OwnedObject]) -> bool:
         model, *others = self.distinct
         first, places = owned.get(model, name), self.directory(model, known).owned_objects
+        # Many copies may hold one of the common tables.
+        holders = {id(owned.get(env, name)): env for env in others}
         return not all(
             same(first, other := owned.get(env, name))
             or equal(first, other, owned_objects=(places, self.directory(env, known).owned_objects))
-            for env in others
+            for env in holders.values()
         )
 
     def has_separate_shared_objects(self, name: str) -> bool:
