@@ -1,5 +1,6 @@
 """Objects by reference: in grids, in lists whose length varies, and under several names."""
 
+import collections
 import dataclasses
 
 import gymnasium as gym
@@ -15,7 +16,7 @@ def described(thing, seen):
     """A value with its types, and with a number for each object, so that identities show."""
     if isinstance(thing, dict):
         return [(key, described(item, seen)) for key, item in thing.items()]
-    if isinstance(thing, list | tuple):
+    if isinstance(thing, list | tuple | collections.deque):
         return type(thing), [described(item, seen) for item in thing]
     if not hasattr(thing, "__dict__"):
         return repr(thing)
@@ -170,6 +171,66 @@ def test_objects_move_between_lists():
     assert_matches(Lift, ["waiting", "riding", "longest"])
 
 
+class Stop:
+    def __init__(self):
+        self.queue, self.served = collections.deque(), []
+
+
+class Rider:
+    def __init__(self, stop):
+        self.stop, self.patience = stop, 30
+        stop.queue.append(self)
+
+
+class Buses(Base):
+    """Its objects hold lists of others, and one of those outgrows its room."""
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.stops = [Stop() for _ in range(2)]
+        return np.zeros(3), {}
+
+    def step(self, action):
+        stop = self.stops[self.np_random.integers(2)]
+        newest = Rider(stop)
+        if action == 0:
+            rider = stop.queue.popleft()
+            rider.stop.served.append(rider.patience)
+        for stop in self.stops:
+            for rider in stop.queue:
+                rider.patience -= 1
+        lengths = [len(stop.queue) + sum(stop.served) for stop in self.stops]
+        return np.array([*lengths, newest.patience], float), 0.0, False, False, {}
+
+
+@pytest.mark.slow
+def test_objects_hold_lists_of_objects():
+    program = assert_matches(Buses, ["stops"])
+    assert program.types.heap.arenas[Stop].lists["queue"].width > 16
+
+
+class Painted(Tile):
+    def __init__(self):
+        self.picture = np.zeros(100)
+
+
+class Gallery(Garden):
+    """One of the family has too large a field, and needs no identity."""
+
+    def reset(self, *, seed=None, options=None):
+        self.painted = Painted()
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        self.painted.picture[action] += 1
+        return super().step(action)
+
+
+@pytest.mark.slow
+def test_a_relative_that_does_not_fit_stays_a_value():
+    assert Painted not in assert_matches(Gallery, ["grid", "painted"]).types.heap.arenas
+
+
 class Bullet:
     def __init__(self, position, velocity):
         self.position, self.velocity, self.marks = position, velocity, [0, 0]
@@ -194,7 +255,7 @@ class Shooter(Base):
         for bullet in self.bullets:
             bullet.move()
         self.bullets = [x for x in self.bullets if x.position[0] < 4]
-        total = sum((x.position for x in self.bullets), np.zeros(2))
+        total = sum([x.position for x in self.bullets], np.zeros(2))
         return np.array([*total, sum(x.marks[0] for x in self.bullets)]), 0.0, False, False, {}
 
 

@@ -29,11 +29,11 @@ class Thing:
     size = 1
 
     def __init__(self, n):
-        self.n, self.link = n, None
+        self.n, self.link, self.bag = n, None, []
         self.at = {pair}
 
     def worth(self):
-        return self.n * self.size + int(self.at[0])
+        return self.n * self.size + int(self.at[0]) + sum(item.n for item in self.bag)
 
     def poke(self, n):
         self.n = (self.n + n) % 50
@@ -120,12 +120,17 @@ STATEMENTS = (
     "if x:\n    x.note = {{0: 0.5, 1: 'a', 2: (1, 2)}}[self.pick(3)]",
     "if x:\n    x.at[0] += 1",
     "if x:\n    x.at = x.at.copy()",
+    "if x:\n    x.bag += [{new}]",
     "if isinstance(x, Ball):\n    x.colour = 'green'",
     "if x and self.held:\n    total += x.worth() * (x is self.held) + (x.link == self.held)",
     "total += hasattr(x, 'note') + (type(x) is Rock) + {list}.count(x)",
     "if x:\n    self.by_key[self.pick(3)] = x",
     "x = self.by_key.get(self.pick(3), x)",
     "total += len(set({list}))",
+    *("if x:\n    x.bag.append({new})", "if x and x.bag:\n    x = x.bag.pop(0)"),
+    "if x:\n    x.bag = [y for y in x.bag + {list} if y.n % 2][:5]",
+    "if x and self.held and x in self.held.bag:\n    self.held.bag.remove(x)",
+    "total += int(sum(at[0] for at in [y.at for y in {list}]))",
 )
 # These may need Python, and must still give its results.
 HARD_STATEMENTS = (
@@ -135,6 +140,9 @@ HARD_STATEMENTS = (
     "if x and self.pick(9) == 0:\n    x = copy.copy(x)",
     "if x and self.held and self.pick(9) == 0:\n    x.at = self.held.at",
     "if x and self.pick(9) == 0:\n    at = x.at\n    x.at = at.copy()\n    at[0] = 5",
+    "if x and self.pick(9) == 0:\n    os.getpid()\n    x.at[0] += 3",
+    "ats = [y.at for y in {list}]\nif x:\n    x.at[0] += 1\ntotal += int(sum(at[0] for at in ats))",
+    "if x and self.held and self.pick(9) == 0:\n    x.bag = self.held.bag",
     "if x and self.held:\n    at = x.at\n    self.held.at[0] += 2\n    total += int(at[0])",
 )
 

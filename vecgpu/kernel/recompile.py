@@ -369,8 +369,7 @@ class Recompiler:
     def _compile_afresh(self, request: Request) -> Program:
         """The env's objects have moved, so all state goes by way of the instances."""
         self._gather_all()
-        types = StateTypes()
-        types.heap.families = set(request.types.heap.families)
+        types = StateTypes(heap=request.types.heap.emptied())
         for name, guard in request.parameters.items():
             types.admit(name, [guard.current()], True, False)
         return self._compile(replace(request, types=types, owned_objects=None))

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.env.layout import Case, Slot
 from vecgpu.compiler.ir import BOOL, INT64, Atom, Memory
-from vecgpu.compiler.tracing import arenas
+from vecgpu.compiler.tracing import fields
 from vecgpu.compiler.tracing.sweeps import Register, as_long_as, counting, scratch, when
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.heap import CLASSES, HEAP, MADE, Arena, Heap
 from vecgpu.compiler.values.signatures import PACKED
-from vecgpu.compiler.values.structure import RowBuffer
 from vecgpu.introspect.records import family_of
 
 # As many objects as one call may make and drop again, before an arena has to grow.
@@ -41,13 +40,9 @@ def _roots(slots: Iterable[Slot]) -> Iterator[Root]:
     for case in (case for slot in slots for case in slot.cases):
         if case.signature.family == "ref" and case.column:
             yield Root(case.column, None, family_of(case.signature.detail))
-        for column, family in _handles(case.row_buffer) if case.row_buffer else ():
+        for column, family in case.row_buffer.handles if case.row_buffer else ():
             yield Root(column, case.column, family)
         yield from _roots(case.parts)
-
-
-def _handles(rows: RowBuffer) -> Iterator[tuple[Memory, type]]:
-    return ((column, x) for column, x in zip(rows.columns, rows.schema.families, strict=True) if x)
 
 
 def names_in(slots: Slots) -> set[str]:
@@ -68,12 +63,12 @@ def reserve(heap: Heap, slots: Slots, made: Iterable[type] = (), method: str = "
 def add_to(slots: dict[str, Slot], heap: Heap) -> None:
     """Lay out the arenas, if there are any."""
     if heap.misfit:
-        raise copy.copy(heap.misfit)
+        raise Unsupported(*heap.misfit)
     reserve(heap, slots)
     cases = [Case(PACKED, MADE)]
     for arena in filter(lambda x: x.has_rows, heap.arenas.values()):
         cases += (Case(PACKED, column) for column in (arena.free_count, arena.free_rows))
-        cases += (Case(PACKED, row_buffer=arena.rows(name)) for name in arena.fields)
+        cases += (Case(PACKED, row_buffer=rows) for rows in arena.row_buffers)
     if heap.arenas:
         slots[HEAP] = Slot(tuple(cases), None, None)
 
@@ -91,7 +86,7 @@ def collect(trace: Trace, slots: Slots) -> None:
 
 def _collect(trace: Trace, stored: list[Arena], found: Iterable[Root]) -> None:
     """Mark and sweep. A handle left over from a type that a name no longer has does no harm."""
-    inner = {x.cls: [c for name in x.fields for c, _ in _handles(x.rows(name))] for x in stored}
+    inner = {x.cls: [c for rows in x.row_buffers for c, _ in rows.handles] for x in stored}
     columns = [*(root.column for root in found), *(c for own in inner.values() for c in own)]
     pending, height = scratch(INT64, sum(x.size for x in columns)), Register(trace, 0)
     marks = {arena.cls: scratch(BOOL, arena.capacity) for arena in stored}
@@ -104,7 +99,8 @@ def _collect(trace: Trace, stored: list[Arena], found: Iterable[Root]) -> None:
         def first_visit() -> None:
             trace.store(marks[arena.cls], row, np.True_)
             for column in inner[arena.cls]:
-                push(column, row)
+                with trace.repeat(width := column.size // arena.capacity) as at:
+                    push(column, trace.op("add", trace.op("mul", row, width), at))
 
         when(trace, trace.negate(trace.load(marks[arena.cls], row)), first_visit)
 
@@ -120,7 +116,7 @@ def _collect(trace: Trace, stored: list[Arena], found: Iterable[Root]) -> None:
     with as_long_as(trace, lambda: trace.op("lt", 0, height.get())):
         height.add(-1)
         handle = trace.load(pending, height.get())
-        number, index = trace.op("bit_and", handle, CLASSES - 1), arenas.row_of(trace, handle)
+        number, index = trace.op("bit_and", handle, CLASSES - 1), fields.row_of(trace, handle)
         for arena in stored:
             when(trace, trace.op("eq", number, arena.number), partial(mark, arena, index))
     for arena in stored:

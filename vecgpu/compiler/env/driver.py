@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -24,10 +24,9 @@ from vecgpu.compiler.env.passes import Passes
 from vecgpu.compiler.env.program import Program, Rearranged, Request, exits_in
 from vecgpu.compiler.tracing.captures import BecomesState
 from vecgpu.compiler.values import survey
-from vecgpu.compiler.values.heap import BecomesReferenced
+from vecgpu.compiler.values.heap import BecomesReferenced, BecomesValues, Heap
 from vecgpu.errors import CompileError
 from vecgpu.introspect import pcg64
-from vecgpu.introspect.records import family_of
 
 _FRAMES = 3000
 
@@ -107,13 +106,17 @@ def _find_state(request: Request, state: dict[str, None], budget: Budget) -> Pro
                 raise passes.located(UnsupportedAlias(promotion.stack)) from None
             state |= dict.fromkeys(promotion.names)
         except BecomesReferenced as promotion:
-            request = _with_references(request, promotion.classes)
+            heap = request.types.heap.with_references(promotion.classes, is_needed=False)
+            request = _with_heap(request, heap)
+        except BecomesValues as demotion:
+            request = _with_heap(request, request.types.heap.without(demotion.cls))
         except Unsupported as unsupported:
             # An alias is first given its cheaper chance, with `keeps_objects`.
             is_due = request.keeps_objects or not isinstance(unsupported, UnsupportedAlias)
             if not (isinstance(unsupported, NeedsReferences) and is_due):
                 raise passes.located(unsupported) from None
-            request = _with_references(request, unsupported.classes)
+            heap = request.types.heap.with_references(unsupported.classes, is_needed=True)
+            request = _with_heap(request, heap)
         except RecursionError:
             raise passes.located(TooLarge("The code or its state is nested too deeply")) from None
         except (Rearranged, TimeoutError):  # the second comes from the caller's own alarm
@@ -123,12 +126,10 @@ def _find_state(request: Request, state: dict[str, None], budget: Budget) -> Pro
             raise passes.located(kind(f"The compiler failed: {bug!r:.200}")) from bug
 
 
-def _with_references(request: Request, classes: Collection[type]) -> Request:
-    if request.owned_objects is not None:  # the state so far has these objects as values
+def _with_heap(request: Request, heap: Heap) -> Request:
+    if request.owned_objects is not None:  # the state so far keeps its objects in the other way
         raise Rearranged
-    types = request.types.copy()
-    types.heap.families |= set(map(family_of, classes))
-    return replace(request, types=types)
+    return replace(request, types=replace(request.types, heap=heap))
 
 
 @contextmanager

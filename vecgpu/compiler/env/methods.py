@@ -22,7 +22,7 @@ from vecgpu.compiler.tracing.arenas import Retrace
 from vecgpu.compiler.tracing.inferred_types import InferredType
 from vecgpu.compiler.tracing.storage import MAX_LOCAL_BYTES
 from vecgpu.compiler.tracing.trace import Trace, Unreachable, temporarily
-from vecgpu.compiler.values.heap import BecomesReferenced
+from vecgpu.compiler.values.heap import BecomesReferenced, BecomesValues
 from vecgpu.compiler.values.kinds import Bounded, Cell, Value, clock, number
 from vecgpu.compiler.values.signatures import cases_of, cell_of, cells_in, children, signature
 from vecgpu.compiler.values.structure import Signature
@@ -66,7 +66,7 @@ class MethodCall:
             # Nobody has agreed that a `print` in it is dropped.
             with temporarily(captures, has_opted_in=False):
                 self._value = _answer(trace, lookup)
-        except (BecomesReferenced, Retrace, Unreachable):
+        except (BecomesReferenced, BecomesValues, Retrace, Unreachable):
             raise Unsupported("It needs more objects by reference, or never returns") from None
         if captures.clocks != clocks or any(isinstance(x, ir.Draw) for x in ir.walk(trace.block)):
             raise Unsupported("It draws a number, or reads a clock")

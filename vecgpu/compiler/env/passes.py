@@ -38,7 +38,7 @@ from vecgpu.compiler.tracing.storage import MAX_LOCAL_BYTES
 from vecgpu.compiler.tracing.trace import Trace, Unreachable
 from vecgpu.compiler.values import survey
 from vecgpu.compiler.values.flow import NO_FLOW
-from vecgpu.compiler.values.heap import HEAP
+from vecgpu.compiler.values.heap import HEAP, BecomesReferenced
 from vecgpu.compiler.values.kinds import Cell, Value
 from vecgpu.compiler.values.signatures import cells_in
 from vecgpu.core.lookup import Lookup
@@ -87,7 +87,7 @@ class Passes:
         """
         self._check_env()
         self._admit_new_state()
-        with self._promoting_differing():
+        with self._promoting_differing(), self._breaking_cycles():
             for _ in range(MAX_PASSES):
                 self._budget.check()
                 self._lay_out_state()
@@ -192,6 +192,16 @@ class Passes:
         if self._captures.differing:
             raise BecomesState(self._captures.differing)
 
+    @contextmanager
+    def _breaking_cycles(self) -> Iterator[None]:
+        """Objects that lead back to themselves are values without an end."""
+        try:
+            yield
+        except RecursionError:
+            if not self._types.heap.nested:
+                raise
+            raise BecomesReferenced(list(self._types.heap.nested)) from None
+
     def _lay_out_state(self) -> None:
         slots: dict[str, layout.Slot] = {}
         self._slots = slots
@@ -238,9 +248,9 @@ class Passes:
             if values.keys() - loaded.keys():
                 raise BecomesState([name for name in values if name not in loaded])
             collection.reserve(captures.heap, self._slots, trace.objects.made, method)
-            state_checks.check_kept(values.values(), trace.flow)
             if self._widen(trace, values, results[-1], cells) or revision != captures.heap.revision:
                 return None
+            state_checks.check_kept(trace, values.values(), self._types.stored)
             captures.stack[:] = self._start_of(method)
             with self._surveyed(trace):
                 interface.write_observation(trace, self._env.observation_space, results[0])
@@ -386,7 +396,7 @@ class Passes:
                     rows.row_buffer = None  # state has its own, so another one is no news
             widened |= phase.aliases.update(phase.inferred_types)
             for written_at in phase.aliases.invalidated.values():
-                classes = state_checks.classes_of(self._types.heap, phase.aliases.invalidated)
+                classes = state_checks.classes_of(self._types.heap, phase.aliases.invalidated, True)
                 raise for_objects(UnsupportedAlias(written_at), classes)
         return widened or info_before != self._info
 
@@ -410,8 +420,14 @@ class Passes:
     def _check_links(self, reset: Trace, step: Trace) -> None:
         state_checks.check_options(self._types.stored)
         in_rows = reset.constants_in_rows | step.constants_in_rows
-        if lost := state_checks.name_with_unknown_link(self._types, in_rows):
-            state_checks.check_objects_in_rows(self._types, self._request.has_opted_in)
+        lost = state_checks.name_with_unknown_link(self._types, in_rows)
+        has_exits = bool(exits_in(step.block, list(self._faults)))
+        if (lost or has_exits) and not self._request.has_opted_in:
+            state_checks.check_objects_in_rows(self._types, has_exits)
+        if has_exits and (stack := reset.objects.shared_at or step.objects.shared_at):
+            reason = "This gives an array or a container a second name, which Python could tell"
+            raise Unsupported(reason, "Use a `.copy()` or a tuple", stack)
+        if lost:
             with step.standing_at([*self._changed_at.get(lost, ())]):
                 self._captures.require_opt_in(
                     f"`self.{lost}` holds a copy of any list, array or object that has been in a "

@@ -11,7 +11,7 @@ import numpy as np
 
 from vecgpu.compiler.env.layout import Case, Slot, columns, purpose
 from vecgpu.compiler.ir import INT64, SMALL_ARRAY, Atom, Memory
-from vecgpu.compiler.tracing import arenas, origins, packed, storage
+from vecgpu.compiler.tracing import fields, origins, packed, storage
 from vecgpu.compiler.tracing.inferred_types import Aliases, InferredType, Variant
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.flow import NO_FLOW
@@ -95,10 +95,8 @@ class StateTypes:
     def with_more_capacity(self, name: str) -> StateTypes:
         """For an attribute's containers, or for temporary ones if the name is empty."""
         types = self.copy()
-        for arena in types.heap.arenas.values():
-            if arena.name == name:
-                arena.capacity *= _GROWTH
-                return types
+        if types.heap.enlarge(name, _GROWTH):
+            return types
         for rows in types.stored.inferred(name).all_rows() if name else ():
             rows.capacity *= _GROWTH
         types.capacity *= 1 if name else _GROWTH
@@ -114,7 +112,7 @@ class StateTypes:
         families = _MUTABLE if is_aliased is True else is_aliased or ()
         aliased = {(name, family) for family in families}
         values = list(values)
-        widened = arenas.admit(self.heap, name, values)
+        widened = fields.admit(self.heap, name, values)
         for phase in (self.stored, self.running) if is_running else (self.stored,):
             inferred = phase.inferred(name)
             widened |= sum(inferred.absorb(value, NO_FLOW) for value in values) > 0

@@ -11,9 +11,9 @@ from vecgpu.compiler.env.interface import OPTIONS
 from vecgpu.compiler.env.state import Phase, StateTypes
 from vecgpu.compiler.tracing.captures import Captures
 from vecgpu.compiler.tracing.inferred_types import InferredType, Variant
-from vecgpu.compiler.values.flow import Flow
+from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.heap import BecomesReferenced, Heap
-from vecgpu.compiler.values.kinds import ROW_OWNER, Cell, Symbolic, Value, Watcher
+from vecgpu.compiler.values.kinds import ROW_OWNER, Cell, Cycle, Symbolic, Value
 from vecgpu.compiler.values.signatures import cells_in
 from vecgpu.compiler.values.stand_ins import Coded, StandIn
 from vecgpu.compiler.values.structure import Schema, Signature
@@ -37,6 +37,8 @@ def check_objects(captures: Captures, name: str, inferred: InferredType) -> None
             raise Unsupported(
                 f"`self.{name}` keeps objects as keys or in a set", "Use named tuples"
             )
+        if type(thing) is Cycle and (classes := classes_of(captures.heap, inferred.all_variants())):
+            raise BecomesReferenced(classes)
         if family != "object" or isinstance(thing, Symbolic) or is_plain(thing):
             continue
         if captures.is_shared_record(thing):
@@ -56,9 +58,10 @@ def _has_object_keys(container: Variant) -> bool:
     return any(x.family in _OBJECTS for key in keys for y in key.nested() for x, _ in y.cases)
 
 
-def classes_of(heap: Heap, variants: Iterable[Variant]) -> list[type]:
+def classes_of(heap: Heap, variants: Iterable[Variant], is_needed: bool = False) -> list[type]:
     """Those that could go by reference."""
-    return heap.referable(x.signature.detail for x in variants if x.signature.family == "instance")
+    keys = (variant.signature for variant in variants)
+    return heap.referable((key.detail for key in keys if key.family == "instance"), is_needed)
 
 
 def check_width(slots: Iterable[layout.Slot], types: StateTypes) -> None:
@@ -74,17 +77,19 @@ def check_width(slots: Iterable[layout.Slot], types: StateTypes) -> None:
         )
 
 
-def check_kept(values: Iterable[Value], flow: Flow) -> None:
+def check_kept(trace: Trace, values: Iterable[Value], stored: Phase) -> None:
     """State may hold a copy of what was read from an object's field."""
-    for cell in cells_in(tuple(values), flow):
-        for watcher in (x for x in cell.may_alias if isinstance(x, Watcher)):
-            watcher.before_keeping()
+    for watcher in trace.objects.watchers.values():
+        cells = list(cells_in(tuple(values), trace.flow))
+        watcher.check_state(
+            cells, _signatures_in(x.rows.schema for x in stored.variants() if x.rows)
+        )
 
 
 def name_with_unknown_link(types: StateTypes, constants_in_rows: set[Signature]) -> str | None:
     """Rows keep no identities, so state must not be one object with another by way of a row."""
     stored, pairs = types.stored, types.stored.aliases.pairs
-    in_fields = _signatures_in(x for own in types.heap.arenas.values() for x in own.fields.values())
+    in_fields = _signatures_in(x.schema for y in types.heap.arenas.values() for x in y.row_buffers)
     by_row = {one for one, other in pairs if isinstance(other, Cell) and other.owner == ROW_OWNER}
     holders = set(constants_in_rows)
     for name, inferred in stored.inferred_types.items():
@@ -103,16 +108,26 @@ def name_with_unknown_link(types: StateTypes, constants_in_rows: set[Signature])
     return None
 
 
-def check_objects_in_rows(types: StateTypes, has_opted_in: bool) -> None:
-    """An object that is both in a row and under a name keeps its identity only by reference."""
-    pairs = types.stored.aliases.pairs
-    by_row = (one for one, other in pairs if isinstance(other, Cell) and other.owner == ROW_OWNER)
-    if not has_opted_in and (classes := classes_of(types.heap, by_row)):
+def check_objects_in_rows(types: StateTypes, has_exits: bool) -> None:
+    """An object that is in a row and elsewhere too keeps its identity only by reference.
+
+    If it is in two rows, it takes Python code to tell, which may change it in one of them.
+    """
+    stored = types.stored
+    by_row = (x for x, y in stored.aliases.pairs if isinstance(y, Cell) and y.owner == ROW_OWNER)
+    classes, seen = classes_of(types.heap, by_row), set()
+    for name, inferred in stored.inferred_types.items():
+        for rows in inferred.all_rows():
+            own = {key.detail for key in rows.schema.signatures if key.family == "instance"}
+            is_aliased = (name, "instance") in stored.aliased
+            classes += types.heap.referable(own if is_aliased else own & seen if has_exits else ())
+            seen |= own
+    if classes:
         raise BecomesReferenced(classes)
 
 
 def _signatures_in(schemas: Iterable[Schema]) -> set[Signature]:
-    return {key for schema in schemas for part in schema.nested() for key, _ in part.cases}
+    return {key for schema in schemas for key in schema.signatures}
 
 
 def check_options(stored: Phase) -> None:

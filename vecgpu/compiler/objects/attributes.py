@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import FrozenInstanceError, dataclass
 from functools import partial
 from types import ClassMethodDescriptorType, FunctionType, ModuleType
+from typing import NoReturn
 
 import gymnasium
 import numpy as np
@@ -17,16 +18,19 @@ from vecgpu.compiler.diagnostics import DRAWS_A_WINDOW, Unsupported
 from vecgpu.compiler.numeric import bounded
 from vecgpu.compiler.objects import objects, rngs, seeded_spaces
 from vecgpu.compiler.objects.by_kind import ByKind, fold, per_case
+from vecgpu.compiler.tracing import arenas
 from vecgpu.compiler.tracing.captures import GENERATOR_TYPES
 from vecgpu.compiler.tracing.scopes import when_set
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values import registry
+from vecgpu.compiler.values.heap import UNSET
 from vecgpu.compiler.values.kinds import (
     Entries,
     Instance,
     Method,
     Object,
     OwnedObject,
+    Ref,
     Symbolic,
     Union,
     Value,
@@ -34,7 +38,7 @@ from vecgpu.compiler.values.kinds import (
     is_number,
     kind_of,
 )
-from vecgpu.compiler.values.signatures import cases_of, cell_of
+from vecgpu.compiler.values.signatures import cases_of, cell_of, signature
 from vecgpu.introspect import lookups, records
 from vecgpu.introspect.owned import name_of
 from vecgpu.introspect.plain import DESCRIPTIONS, MISSING, is_plain
@@ -63,7 +67,8 @@ def get_attribute(trace: Trace, value: Value, name: str, default: Absent | None 
     def run(case: Value) -> Value:
         return attribute_of(trace, case, name, default or partial(_absent, trace, case, name))
 
-    return _unmerged(trace, value, name) or trace.dispatch(run, value)
+    found = None if default else _of_references(trace, value, name)
+    return found or _unmerged(trace, value, name) or trace.dispatch(run, value)
 
 
 @ByKind
@@ -116,6 +121,31 @@ def _unmerged(trace: Trace, value: Value, name: str) -> Union | None:
     if any(part is MISSING for part in parts) or not any(map(cell_of, parts)):
         return None
     return Union(tuple((trace.copy(trace.all(a, b)), part) for a, b, part in found))
+
+
+def _of_references(trace: Trace, value: Value, name: str) -> Union | None:
+    """The same for an object by reference whose class is decided at run time."""
+    cases = cases_of(trace.narrowed(value), trace.flow)
+    refs = [(guard, case) for guard, case in cases if isinstance(case, Ref)]
+    is_simple = all(x is None or isinstance(x, Ref) for _, x in cases) and not trace.objects.drafts
+    if len(refs) < 2 or not is_simple or trace.is_admitting:
+        return None
+    for _, ref in refs:
+        trace.captures.guard_class(ref.cls)
+        schema = trace.captures.heap.arenas[ref.cls].fields.get(name, UNSET)
+        is_plain_field = not _is_computed(inspect.getattr_static(ref.cls, name, None))
+        if not is_plain_field or signature(MISSING) in schema.positions:
+            return None
+    if (records.family_of(refs[0][1].cls), name) not in trace.captures.heap.written:
+        return None
+    for guard in (guard for guard, case in cases if case is None):
+        trace.leave_if(guard, partial(_absent, trace, None, name))
+    found = [
+        (trace.copy(trace.all(guard, own)), part)
+        for guard, ref in refs
+        for own, part in cases_of(arenas.read(trace, ref, name, guard), trace.flow)
+    ]
+    return Union(tuple(found))
 
 
 @per_case(1)
@@ -171,7 +201,7 @@ def _is_builtin(value: Value) -> bool:
     return is_constant or is_number(value) or isinstance(value, (Symbolic, np.ufunc, *DESCRIPTIONS))
 
 
-def _absent(trace: Trace, value: Value, name: str) -> Value:
+def _absent(trace: Trace, value: Value, name: str) -> NoReturn:
     is_handled = any(issubclass(AttributeError, caught) for caught, _ in trace.handlers)
     if isinstance(value, OwnedObject) and not is_handled:
         trace.unset_reads.setdefault(name_of(value.path, name), tuple(trace.stack))

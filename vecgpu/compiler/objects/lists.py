@@ -19,7 +19,7 @@ from vecgpu.compiler.tracing import packed
 from vecgpu.compiler.tracing.inferred_types import has_many_references
 from vecgpu.compiler.tracing.loops import Checkpoint
 from vecgpu.compiler.tracing.storage import atom_of
-from vecgpu.compiler.tracing.trace import Case, Trace
+from vecgpu.compiler.tracing.trace import Case, Trace, temporarily
 from vecgpu.compiler.values.heap import BecomesReferenced
 from vecgpu.compiler.values.kinds import (
     Container,
@@ -222,11 +222,13 @@ def copied(trace: Trace, cell: Container, as_list: bool = False) -> Container:
             new = assembled(signature(old), children(old, trace.flow), trace.flow)
         return trace.new(List() if as_list else container(signature(cell)), new)
 
-    return _joined(with_contents(trace, cell, run))
+    return _joined(trace, cell, run)
 
 
-def _joined(value: Value) -> Container:
+def _joined(trace: Trace, cell: Value, make: Callable[[Items], Value]) -> Container:
     """Paths that each give a new container join in one."""
+    with temporarily(trace.captures, keeps_objects=False):
+        value = with_contents(trace, cell, make)
     assert isinstance(value, Container)
     return value
 
@@ -242,7 +244,7 @@ def sliced(trace: Trace, cell: Value, span: Span | slice) -> Container:
         most = most if most <= packed.MAX_BOUND else source.bound
         return trace.new(List(), packed.sliced(trace, source, start, count, step, most))
 
-    return _joined(with_contents(trace, cell, run))
+    return _joined(trace, cell, run)
 
 
 def splice(trace: Trace, cell: Container, span: Span | slice, other: Value) -> None:

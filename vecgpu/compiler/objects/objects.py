@@ -142,7 +142,9 @@ def set_field(trace: Trace, thing: Value, name: str, value: Value) -> None:
 
 def _check_link(trace: Trace, holder: Instance, value: Value) -> None:
     """As values, objects that lead to others of their own class would nest without end."""
-    inner = trace.captures.heap.as_values(cells_in(value, trace.flow))
+    heap = trace.captures.heap
+    inner = heap.as_values(cells_in(value, trace.flow))
+    heap.nested += tuple(cls for cls in inner if cls not in heap.nested)
     if holder.kind in inner:
         raise BecomesReferenced([holder.kind])
 
@@ -405,7 +407,7 @@ def identical(trace: Trace, a: Value, b: Value) -> Atom:
     if isinstance(a, Instance) and isinstance(b, Instance) and a is not b and a.kind is b.kind:
         if b in a.may_alias or all(any(alias.owner for alias in x.may_alias) for x in (a, b)):
             why = Unsupported("These may be one object on some paths only", "Compare their fields")
-            raise for_objects(why, trace.captures.heap.as_values([a]))
+            raise for_objects(why, trace.captures.heap.as_values([a], is_needed=True))
     elif isinstance(a, tuple) and type(a) is type(b):
         raise Unsupported(f"`is` on {describe(a)} cannot be decided in a kernel", "Use `==`")
     return np.bool_(a == b if isinstance(a, OwnedObject) else a is b)

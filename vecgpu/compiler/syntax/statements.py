@@ -25,7 +25,7 @@ from vecgpu.compiler.tracing.loops import Checkpoint, loop_forever
 from vecgpu.compiler.tracing.scopes import Scope, store_name
 from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Label, Trace, temporarily
-from vecgpu.compiler.values.kinds import Array, Dict, List, Text, Value
+from vecgpu.compiler.values.kinds import Array, Dict, List, Ref, Text, Value
 from vecgpu.compiler.values.signatures import cases_of
 from vecgpu.introspect.plain import MISSING
 
@@ -199,8 +199,14 @@ def _augment(trace: Trace, scope: Scope, node: ast.AugAssign) -> None:
         return
     holder = expressions.holder(trace, scope, target.value)
     if isinstance(target, ast.Attribute):
-        old = attributes.get_attribute(trace, holder, target.attr)
-        attributes.set_attribute(trace, holder, target.attr, updated(old))
+
+        def update_field(case: Value) -> None:
+            old = attributes.get_attribute(trace, case, target.attr)
+            attributes.set_attribute(trace, case, target.attr, updated(old))
+
+        # Class by class, so that a field that is written in place stays that object's.
+        has_references = any(isinstance(x, Ref) for _, x in cases_of(holder, trace.flow))
+        trace.dispatch(update_field, holder) if has_references else update_field(holder)
         return
 
     def update_item(key: Value) -> None:

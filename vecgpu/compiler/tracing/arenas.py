@@ -6,26 +6,24 @@ place, the field must be its only lasting name: storing moves it there, and writ
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+
+import numpy as np
 
 from vecgpu.compiler.diagnostics import OutOfCapacity, Unsupported
 from vecgpu.compiler.ir import Atom
-from vecgpu.compiler.tracing import schemas
+from vecgpu.compiler.tracing import fields, schemas
 from vecgpu.compiler.tracing.trace import Trace
-from vecgpu.compiler.values.flow import NO_FLOW, Flow
-from vecgpu.compiler.values.heap import CLASS_BITS, CLASSES, MADE, Arena, Heap
-from vecgpu.compiler.values.kinds import Cell, Keywords, Ref, Referent, Value, Watcher
-from vecgpu.compiler.values.signatures import cases_of, cells_in, children
-from vecgpu.compiler.values.structure import Schema
+from vecgpu.compiler.values.heap import CLASSES, MADE, BecomesValues
+from vecgpu.compiler.values.kinds import ROW_OWNER, Cell, Keywords, Packed, Ref, Value, Watcher
+from vecgpu.compiler.values.signatures import cases_of, cell_of, cells_in, children, signature
+from vecgpu.compiler.values.structure import Signature
+from vecgpu.introspect.code import Stack
 from vecgpu.introspect.plain import MISSING, same
 from vecgpu.introspect.records import family_of
-
-# A list in a field has a layout for each of its lengths.
-_MAX_LENGTHS = 8
 
 
 class Retrace(Exception):
@@ -50,31 +48,38 @@ def allocate(trace: Trace, cls: type) -> Ref:
     return Ref(cls, trace.copy(trace.op("add", trace.op("mul", row, CLASSES), arena.number)))
 
 
-def row_of(trace: Trace, handle: Atom) -> Atom:
-    return trace.op("shift_right", handle, CLASS_BITS)
-
-
 def initialise(trace: Trace, ref: Ref, contents: Keywords) -> None:
     heap = trace.captures.heap
     arena = heap.arenas[ref.cls]
-    heap.cover(arena, {x: _schema(arena, x, value, trace.flow) for x, value in contents.items()})
+    with _unless_better_as_values(trace, ref):
+        fields.cover_all(heap, arena, contents, trace.flow)
     heap.reserve(arena, trace.objects.made[ref.cls])
     for name in arena.fields:
         _put(trace, ref, name, contents.get(name, MISSING))
 
 
-def read(trace: Trace, ref: Ref, name: str) -> Value:
-    """A field, which is or can be `MISSING`."""
-    arena = trace.captures.heap.arenas[ref.cls]
-    if name not in arena.fields:
+@contextmanager
+def _unless_better_as_values(trace: Trace, ref: Ref) -> Iterator[None]:
+    """A class whose fields do not fit may go by reference only for speed, or for its relatives."""
+    try:
+        yield
+    except fields.Misfit:
+        if ref.cls in trace.captures.heap.needed:
+            raise
+        raise BecomesValues(ref.cls) from None
+
+
+def read(trace: Trace, ref: Ref, name: str, guard: Atom = np.True_) -> Value:
+    """A field, which is or can be `MISSING`. Where the guard is false, it is any object's."""
+    if name not in trace.captures.heap.arenas[ref.cls].fields:
         return MISSING
-    rows, row = arena.rows(name), row_of(trace, ref.handle)
-    value = schemas.decode(trace, rows.schema, (trace.load(x, row) for x in rows.columns))
+    value = fields.load(trace, ref.cls, trace.select(guard, ref.handle, 0), name)
     if cells := list(cells_in(value, trace.flow)):
         place = _place(trace, ref, name)
         if not place.is_written:
             schemas.freeze(value, trace.flow)
         reading = _Reading(ref, value, cells)
+        place.signatures.update(_mutable_signatures(trace, value))
         for cell in cells:
             place.readings[cell] = reading
             place.may_alias.add(cell)
@@ -84,53 +89,45 @@ def read(trace: Trace, ref: Ref, name: str) -> Value:
 
 def write(trace: Trace, ref: Ref, name: str, value: Value) -> None:
     heap, place = trace.captures.heap, _place(trace, ref, name)
-    arena = heap.arenas[ref.cls]
     if place.is_written:
         reading = next(map(place.readings.get, cells_in(value, trace.flow)), None)
         if reading and reading.ref == ref and reading.is_live(trace):
             cases = (case for _, case in cases_of(reading.value, trace.flow))
             if any(same(x, value) for x in (reading.value, *cases)):
                 return  # as after `thing.position += step`
-        rebound = (reading.binding for reading in place.readings.values())
-        trace.flow.invalidated.update(dict.fromkeys(rebound, tuple(trace.stack)))
-    heap.widen(arena, name, _schema(arena, name, value, trace.flow))
+        _invalidate(trace, (reading.binding for reading in place.readings.values()))
+    fields.cover(heap, heap.arenas[ref.cls], name, value, trace.flow)
     _put(trace, ref, name, value)
 
 
 def _put(trace: Trace, ref: Ref, name: str, value: Value) -> None:
-    _store(trace, ref, name, value)
     cells = list(cells_in(value, trace.flow))
-    if not cells or not (place := _place(trace, ref, name)).is_written:
+    named = (x for cell in cells for x in (cell, *cell.may_alias))
+    has_other_name = any(x.owner or isinstance(x, Watcher) for x in named)
+    fields.store(trace, ref, name, value)
+    if not cells:
+        return
+    if not (place := _place(trace, ref, name)).is_written:
+        trace.objects.shared_at = tuple(trace.stack) if has_other_name else trace.objects.shared_at
         trace.note_row(value)
         schemas.freeze(value, trace.flow)
         return
+    if has_other_name or len(set(cells)) < len(cells):
+        raise place.second_name()
     for cell in cells:
         trace.check_fresh(cell)
-        if any(x.owner or isinstance(x, Watcher) for x in (cell, *cell.may_alias)):
-            raise place.second_name()
-        trace.flow.invalidated.update(dict.fromkeys((cell, *cell.may_alias), tuple(trace.stack)))
+    _invalidate(trace, (x for cell in cells for x in (cell, *cell.may_alias)))
 
 
-def _store(trace: Trace, ref: Ref, name: str, value: Value) -> None:
-    rows = trace.captures.heap.arenas[ref.cls].rows(name)
-    if rows.columns:
-        row = row_of(trace, ref.handle)
-        for pair in zip(rows.columns, schemas.encode(trace, rows.schema, value), strict=True):
-            trace.store(pair[0], row, pair[1])
+def _invalidate(trace: Trace, cells: Iterable[Cell]) -> None:
+    trace.flow.invalidated.update(dict.fromkeys(cells, tuple(trace.stack)))
 
 
-def _schema(arena: Arena, name: str, value: Value, flow: Flow) -> Schema:
-    schema = schemas.covering([value], flow, arena.fields.get(name))
-    nested = schema.nested() if schema else ()
-    lengths = (sum(key.family == "tuple" for key, _ in x.cases) for x in nested)
-    if not schema or max(lengths) > _MAX_LENGTHS:
-        raise Unsupported(
-            f"`{arena.cls.__name__}` objects are kept by reference, so `.{name}` must be a number, "
-            f"a string, such an object, or a small array or container of up to "
-            f"{schemas.MAX_WIDTH} numbers whose length hardly varies",
-            "Keep it in the env",
-        )
-    return schema
+def _mutable_signatures(trace: Trace, value: Value) -> Iterator[Signature]:
+    for _, case in cases_of(value, trace.flow):
+        yield from [signature(case)] if cell_of(case) else ()
+        for part in children(case, trace.flow):
+            yield from _mutable_signatures(trace, part)
 
 
 @dataclass(eq=False)
@@ -152,21 +149,34 @@ class _Place(Watcher):
     trace: Trace
     key: tuple[type, str]
     readings: dict[Cell, _Reading] = field(default_factory=dict)
+    signatures: set[Signature] = field(default_factory=set)
+    # Where such a cell was first copied into a row.
+    copied_at: Stack | None = None
 
     @property
     def is_written(self) -> bool:
         return self.key in self.trace.captures.heap.written
 
-    def second_name(self) -> Unsupported:
+    def second_name(self, stack: Stack = ()) -> Unsupported:
         return Unsupported(
-            f"`{self.key[0].__name__}.{self.key[1]}` is written in place, and here its object "
-            "may get a second name",
-            "Use a `.copy()`",
+            f"`{self.key[0].__name__}.{self.key[1]}` is written in place, and its object may have "
+            "a second name",
+            "Give that name a `.copy()`",
+            stack,
         )
 
-    def before_keeping(self) -> None:
-        if self.is_written:
+    def before_copying(self) -> None:
+        if self.copied_at is None:
+            self.copied_at = tuple(self.trace.stack)
+
+    def check_state(self, cells: Collection[Cell], rows: Collection[Signature]) -> None:
+        if not self.is_written:
+            return
+        if any(self in cell.may_alias for cell in cells):
             raise self.second_name()
+        may_have_copy = not self.signatures.isdisjoint(rows) or any(map(_may_be_from_row, cells))
+        if self.copied_at is not None and may_have_copy:
+            raise self.second_name(self.copied_at)
 
     def before_write(self, cell: Cell) -> None:
         trace, reading = self.trace, self.readings.get(cell)
@@ -179,18 +189,32 @@ class _Place(Watcher):
                 f"This writes in place to what may or may not be an object's `.{self.key[1]}`",
                 "Write to it through the object",
             )
-        others = (x for x in self.may_alias if self.readings.get(x) is not reading)
-        trace.flow.invalidated.update(dict.fromkeys(others, tuple(trace.stack)))
+        others = [x for x in self.may_alias if self.readings.get(x) is not reading]
+        if self.copied_at is not None:
+            cells = (x for x in trace.flow.slots if isinstance(x, Cell) and x not in reading.cells)
+            others += filter(self._may_hold_copy, cells)
+        _invalidate(trace, others)
         cell.after_write = partial(self._write_back, reading)
 
+    def _may_hold_copy(self, cell: Cell) -> bool:
+        layouts = (x for _, x in cases_of(self.trace.flow.contents(cell), self.trace.flow))
+        in_rows = (x.row_buffer.schema.signatures for x in layouts if isinstance(x, Packed))
+        return _may_be_from_row(cell) or not all(map(self.signatures.isdisjoint, in_rows))
+
     def _write_back(self, reading: _Reading) -> None:
-        trace, name = self.trace, self.key[1]
-        arena = trace.captures.heap.arenas[reading.ref.cls]
-        for cell in cells_in(reading.value, trace.flow):
-            if cell not in reading.cells:
-                raise self.second_name()
-        trace.captures.heap.widen(arena, name, _schema(arena, name, reading.value, trace.flow))
-        _store(trace, reading.ref, name, reading.value)
+        trace, ref, name = self.trace, reading.ref, self.key[1]
+        heap = trace.captures.heap
+        with _unless_better_as_values(trace, ref):
+            fields.cover(heap, heap.arenas[ref.cls], name, reading.value, trace.flow)
+        is_new = not set(cells_in(reading.value, trace.flow)) <= set(reading.cells)
+        if is_new and name not in heap.arenas[ref.cls].lists:
+            raise self.second_name()
+        fields.store(trace, ref, name, reading.value)
+
+
+def _may_be_from_row(cell: Cell) -> bool:
+    is_from_field = any(isinstance(x, _Place) and cell in x.readings for x in cell.may_alias)
+    return not is_from_field and any(x.owner == ROW_OWNER for x in cell.may_alias)
 
 
 def _place(trace: Trace, ref: Ref, name: str) -> _Place:
@@ -198,40 +222,3 @@ def _place(trace: Trace, ref: Ref, name: str) -> _Place:
     place = trace.objects.watchers.setdefault(key, _Place(trace, key))
     assert isinstance(place, _Place)
     return place
-
-
-def admit(heap: Heap, name: str, values: Iterable[Value]) -> bool:
-    """Cover the objects that an attribute leads to in Python. Says whether that widened it."""
-    before = heap.revision
-    try:
-        for value in values if heap.families else ():
-            _admit(heap, name, referents_in(value))
-    except Unsupported as misfit:
-        heap.misfit = misfit
-        return True
-    return heap.revision != before
-
-
-def _admit(heap: Heap, name: str, referents: list[Referent]) -> None:
-    for referent in referents:
-        arena, fields = heap.arena_for(referent.cls), referent.fields.items()
-        heap.cover(arena, {key: _schema(arena, key, x, NO_FLOW) for key, x in fields})
-    for cls, count in Counter(referent.cls for referent in referents).items():
-        arena = heap.arenas[cls]
-        arena.counts[name] = max(count, arena.counts.get(name, 0))
-    for arena in heap.arenas.values():
-        if (total := sum(arena.counts.values())) > arena.capacity:
-            heap.reserve(arena, total)
-
-
-def referents_in(value: Value) -> list[Referent]:
-    found: dict[Referent, None] = {}
-    pending: list[Any] = [value]
-    while pending:
-        thing = pending.pop()
-        if not isinstance(thing, Referent):
-            pending += () if thing is None else children(thing, NO_FLOW)
-        elif thing not in found:
-            found[thing] = None
-            pending += thing.fields.values()
-    return list(found)

@@ -81,7 +81,7 @@ def _check_capacity(trace: Trace, row_buffer: RowBuffer, length: Atom, bound: fl
         trace.leave_if(is_full, lambda: trace.fault(OutOfCapacity, message, attribute=name))
 
 
-def _copy_into(trace: Trace, row_buffer: RowBuffer, contents: Value, offset: Operand = 0) -> None:
+def copy_into(trace: Trace, row_buffer: RowBuffer, contents: Value, offset: Operand = 0) -> None:
     """Write all items, from `offset` on. They must fit."""
     if not isinstance(contents, Packed):
         for at, item in enumerate(rows_in(contents)):
@@ -106,7 +106,7 @@ def move_into(trace: Trace, row_buffer: RowBuffer, contents: Value) -> None:
     if source != row_buffer:
         bound = 0 if source and source.capacity <= row_buffer.capacity else bound_of(contents)
         _check_capacity(trace, row_buffer, length_of(contents), bound)
-        _copy_into(trace, row_buffer, contents)
+        copy_into(trace, row_buffer, contents)
 
 
 def _home(contents: Value) -> RowBuffer | None:
@@ -148,7 +148,7 @@ def _widened(trace: Trace, contents: Value, more: Value, growth: Atom, bound: fl
     if not is_kept or isinstance(growth, Var) or growth:
         _check_capacity(trace, row_buffer, length, bound)
     if not is_kept:
-        _copy_into(trace, row_buffer, contents)
+        copy_into(trace, row_buffer, contents)
     return Packed(row_buffer, length, bound)
 
 
@@ -183,7 +183,7 @@ def replaced(trace: Trace, packed: Packed, at: Atom, item: Value) -> Packed:
 
 def extended(trace: Trace, contents: Value, more: Value) -> Packed:
     new = _widened(trace, contents, more, length_of(more), bound_of(contents) + bound_of(more))
-    _copy_into(trace, new.row_buffer, more, length_of(contents))
+    copy_into(trace, new.row_buffer, more, length_of(contents))
     return new
 
 

@@ -92,7 +92,7 @@ def freeze(value: Value, flow: Flow) -> None:
     for cell in cells_in(value, flow):
         for alias in (cell, *cell.may_alias):
             if isinstance(alias, Watcher):
-                alias.before_keeping()
+                alias.before_copying()
             elif alias.born >= 0:
                 alias.may_alias.add(_IN_A_ROW)
 

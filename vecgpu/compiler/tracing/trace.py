@@ -406,7 +406,8 @@ class Trace(Builder):
     def _copied_around(self, cell: Cell) -> list[type]:
         """The classes of the objects that are or hold a cell, and may be copies of others."""
         copies = [x for x in self.flow.slots if isinstance(x, Instance) and x.may_alias]
-        return self.captures.heap.as_values(x for x in copies if cell in cells_in(x, self.flow))
+        around = (x for x in copies if cell in cells_in(x, self.flow))
+        return self.captures.heap.as_values(around, is_needed=True)
 
     @overload
     def contents(self, cell: List | Set) -> Items | Union: ...

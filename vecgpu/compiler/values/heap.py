@@ -7,14 +7,17 @@ a handle, `row * CLASSES + the class's number`, and 0 is None.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 
-from vecgpu.compiler.diagnostics import TooLarge, Unsupported
+import gymnasium
+
+from vecgpu.compiler.diagnostics import TooLarge
 from vecgpu.compiler.ir import INT64, Memory
 from vecgpu.compiler.values.kinds import Instance, Ref, Watcher
 from vecgpu.compiler.values.signatures import signature
 from vecgpu.compiler.values.structure import RowBuffer, Schema
+from vecgpu.introspect.code import Stack
 from vecgpu.introspect.plain import MISSING
 from vecgpu.introspect.records import family_of, is_record_class
 
@@ -29,10 +32,28 @@ UNSET = Schema(((signature(MISSING), ()),))
 
 
 class BecomesReferenced(Exception):
-    """The objects of these classes cannot be kept as values. Tracing starts again."""
+    """The objects of these classes are better not kept as values. Tracing starts again."""
 
     def __init__(self, classes: list[type]) -> None:
         self.classes = classes
+
+
+class BecomesValues(Exception):
+    """The fields of this class do not fit in an arena after all. Tracing starts again."""
+
+    def __init__(self, cls: type) -> None:
+        self.cls = cls
+
+
+@dataclass(frozen=True)
+class ListField:
+    """The items of a field whose list varies in length. Each object has room for `width`."""
+
+    schema: Schema
+    width: int = 16
+
+    def holding(self, schema: Schema, length: int) -> ListField:
+        return ListField(schema, self.width if length <= self.width else 2 * length)
 
 
 @dataclass
@@ -40,6 +61,7 @@ class Arena:
     cls: type
     number: int
     fields: dict[str, Schema]
+    lists: dict[str, ListField] = field(default_factory=dict)
     capacity: int = LEAST_CAPACITY
     # Whether `fields` covers any object yet, and whether the code can make any number of them.
     has_objects: bool = False
@@ -65,12 +87,20 @@ class Arena:
         return Memory("state", (self.name, "count"), INT64)
 
     def rows(self, name: str) -> RowBuffer:
-        schema = self.fields[name]
-        columns = (
-            Memory("state", (self.name, name, at), dtype, (self.capacity,))
-            for at, dtype in enumerate(schema.dtypes)
-        )
-        return RowBuffer(schema, tuple(columns), self.capacity)
+        return _row_buffer((self.name, name), self.fields[name], self.capacity)
+
+    def item_rows(self, name: str) -> RowBuffer:
+        own = self.lists[name]
+        return _row_buffer((self.name, name, "items"), own.schema, self.capacity * own.width)
+
+    @property
+    def row_buffers(self) -> list[RowBuffer]:
+        return [*map(self.rows, self.fields), *map(self.item_rows, self.lists)]
+
+
+def _row_buffer(path: tuple[str, ...], schema: Schema, size: int) -> RowBuffer:
+    columns = (Memory("state", (*path, at), x, (size,)) for at, x in enumerate(schema.dtypes))
+    return RowBuffer(schema, tuple(columns), size)
 
 
 @dataclass
@@ -82,47 +112,81 @@ class TracedObjects:
     # The fields of those whose `__init__` is running.
     drafts: dict[Ref, Instance] = field(default_factory=dict)
     watchers: dict[tuple[type, str], Watcher] = field(default_factory=dict)
+    # Where a field was given an array or a container that has another name.
+    shared_at: Stack = ()
 
 
 @dataclass
 class Heap:
     # A class goes by reference together with all that share its first base.
     families: set[type] = field(default_factory=set)
+    # Those whose code does not compile otherwise, and those that stay values in spite of it.
+    needed: set[type] = field(default_factory=set)
+    excluded: set[type] = field(default_factory=set)
     arenas: dict[type, Arena] = field(default_factory=dict)
     # The fields whose arrays or containers are written in place, each with its family.
     written: set[tuple[type, str]] = field(default_factory=set)
+    # The classes whose objects, as values, were put in the fields of others.
+    nested: tuple[type, ...] = ()
     # Rises whenever code that was traced before has become outdated.
     revision: int = 0
-    # Why an object that Python code has left in the state does not fit.
-    misfit: Unsupported | None = None
+    # Why an object that Python code has left in the state does not fit, and the fix.
+    misfit: tuple[str, str] | None = None
 
     def holds(self, cls: type) -> bool:
         if not self.families or type(cls).__hash__ is None:
             return False
-        return family_of(cls) in self.families and (cls is object or is_record_class(cls))
+        is_related = family_of(cls) in self.families and cls not in self.excluded
+        return is_related and (cls is object or is_record_class(cls))
 
-    def referable(self, classes: Iterable[type]) -> list[type]:
+    def referable(self, classes: Iterable[type], is_needed: bool = False) -> list[type]:
         """Those that could go by reference, and do not yet. The compiler has some of its own."""
-        records = filter(is_record_class, dict.fromkeys(classes))
         return [
             cls
-            for cls in records
+            for cls in dict.fromkeys(classes)
+            if is_record_class(cls) and not issubclass(cls, gymnasium.Env)
             if not self.holds(cls) and not cls.__module__.startswith("vecgpu.compiler.")
+            if is_needed or cls not in self.excluded
         ]
 
-    def as_values(self, values: Iterable[object]) -> list[type]:
+    def as_values(self, values: Iterable[object], is_needed: bool = False) -> list[type]:
         """The same, for the classes of the objects among some values."""
-        return self.referable(x.kind for x in values if isinstance(x, Instance))
+        return self.referable((x.kind for x in values if isinstance(x, Instance)), is_needed)
+
+    def emptied(self) -> Heap:
+        """Only which classes go by reference."""
+        return Heap(set(self.families), set(self.needed), set(self.excluded))
+
+    def with_references(self, classes: Collection[type], is_needed: bool) -> Heap:
+        heap = self.emptied()
+        heap.families.update(map(family_of, classes))
+        heap.needed.update(classes if is_needed else ())
+        heap.excluded -= heap.needed
+        return heap
+
+    def without(self, cls: type) -> Heap:
+        return replace(self.emptied(), excluded=self.excluded | {cls})
+
+    def enlarge(self, name: str, factor: int) -> bool:
+        """Says whether an `OutOfCapacity` for this name is about an arena."""
+        own, _, field_name = name.partition(".")
+        arena = next((x for x in self.arenas.values() if x.name == own), None)
+        if arena and field_name:
+            old = arena.lists[field_name]
+            arena.lists[field_name] = replace(old, width=factor * old.width)
+        elif arena:
+            arena.capacity *= factor
+        return arena is not None
 
     def arenas_of(self, family: type) -> list[Arena]:
         return [arena for arena in self.arenas.values() if family_of(arena.cls) is family]
 
     def copy(self) -> Heap:
         arenas = {
-            cls: replace(arena, fields=dict(arena.fields), counts=dict(arena.counts))
-            for cls, arena in self.arenas.items()
+            cls: replace(x, fields=dict(x.fields), lists=dict(x.lists), counts=dict(x.counts))
+            for cls, x in self.arenas.items()
         }
-        return replace(self, families=set(self.families), arenas=arenas, written=set(self.written))
+        return replace(self, arenas=arenas, written=set(self.written))
 
     def arena_for(self, cls: type) -> Arena:
         if cls not in self.arenas:
@@ -131,21 +195,6 @@ class Heap:
             self.arenas[cls] = Arena(cls, len(self.arenas) + 1, {})
             self.revision += 1
         return self.arenas[cls]
-
-    def widen(self, arena: Arena, name: str, schema: Schema) -> None:
-        """Cover a field of one object. Those that were covered before may well lack it."""
-        old = arena.fields.get(name, UNSET)
-        if (new := old | schema) != arena.fields.get(name):
-            arena.fields[name] = new
-            self.revision += 1
-
-    def cover(self, arena: Arena, schemas: Mapping[str, Schema]) -> None:
-        """Cover all the fields of one object."""
-        if not arena.has_objects:
-            arena.fields, arena.has_objects = dict(schemas), True
-            self.revision += 1
-        for name in arena.fields | dict(schemas):
-            self.widen(arena, name, schemas.get(name, UNSET))
 
     def reserve(self, arena: Arena, count: int) -> None:
         """Room for this many objects, and as many again that are no longer in use."""

@@ -10,7 +10,7 @@ import enum
 import itertools
 import math
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Mapping, MutableSet
+from collections.abc import Callable, Collection, Mapping, MutableSet
 from dataclasses import dataclass, field
 from types import EllipsisType, ModuleType, UnionType
 from typing import Any, NewType, TypeAlias, overload
@@ -21,7 +21,7 @@ from typing_extensions import TypeIs
 from vecgpu.compiler.diagnostics import NotConstant, Unsupported
 from vecgpu.compiler.ir import Atom, Memory, Var
 from vecgpu.compiler.values.registry import Entry
-from vecgpu.compiler.values.structure import RowBuffer
+from vecgpu.compiler.values.structure import RowBuffer, Signature
 from vecgpu.introspect.plain import GENERATOR, ComparedByValue, Dropped, Marker
 
 Shape = tuple[int, ...]
@@ -140,8 +140,12 @@ class Watcher(Cell):
     def before_write(self, cell: Cell) -> None:
         raise NotImplementedError
 
-    def before_keeping(self) -> None:
-        """Such a cell is about to be copied into a row or into the state."""
+    def before_copying(self) -> None:
+        """Such a cell is about to be copied into a row."""
+        raise NotImplementedError
+
+    def check_state(self, cells: Collection[Cell], rows: Collection[Signature]) -> None:
+        """A call leaves these cells in the state, which has these signatures in its rows."""
         raise NotImplementedError
 
 
@@ -207,6 +211,10 @@ class Snapshot:
     fields: dict[str, Any]
     # Of a generator. Its count is kept in Python, and lasts as long as that very object.
     has_spawned: bool = False
+
+
+class Cycle:
+    """In a `Snapshot`, it stands for an object that leads back to itself. No layout takes it."""
 
 
 @dataclass(frozen=True)

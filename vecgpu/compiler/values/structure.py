@@ -95,6 +95,10 @@ class Schema:
             found += [key.detail] if key.family == "ref" else inner or [None] * len(own)
         return found
 
+    @cached_property
+    def signatures(self) -> set[Signature]:
+        return {key for schema in self.nested() for key, _ in schema.cases}
+
     def nested(self) -> Iterator[Schema]:
         yield self
         for _, parts in self.cases:
@@ -119,6 +123,12 @@ class RowBuffer:
     capacity: int
     # If the host can enlarge it: its attribute's name, or "" for a temporary one.
     grows_with: str | None = None
+
+    @property
+    def handles(self) -> list[tuple[Memory, type]]:
+        """The columns that hold references, each with their family."""
+        pairs = zip(self.columns, self.schema.families, strict=True)
+        return [(column, family) for column, family in pairs if family]
 
     def holds(self, schema: Schema, bound: float) -> bool:
         return schema == self.schema and (self.grows_with is not None or bound <= self.capacity)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
@@ -10,12 +10,16 @@ import numpy as np
 
 from vecgpu.compiler import Program
 from vecgpu.compiler.env import layout
-from vecgpu.compiler.tracing import schemas
+from vecgpu.compiler.tracing.schemas import decode_plain, encode_plain
 from vecgpu.compiler.values.heap import CLASSES, HEAP, MADE
 from vecgpu.compiler.values.kinds import Handle, Referent, Snapshot
+from vecgpu.compiler.values.signatures import assembled_plain, signature
+from vecgpu.compiler.values.structure import RowBuffer
 from vecgpu.introspect.plain import MISSING
 from vecgpu.kernel.backend.loaded_kernel import LoadedKernel
 from vecgpu.kernel.backend.store import ALL, HostRows, Selection
+
+_LISTS = (list, deque)
 
 
 class Objects:
@@ -29,11 +33,16 @@ class Objects:
         at, number = divmod(handle.handle, CLASSES)
         arena, fields = self._arenas[number - 1], {}
         for name, schema in arena.fields.items():
-            columns = arena.rows(name).columns if schema.dtypes else ()
-            value = schemas.decode_plain(schema, [self._rows[x][self._row, at] for x in columns])
+            value = self._item(arena.rows(name), at) if schema.dtypes else decode_plain(schema, [])
+            if name in arena.lists and type(value) in _LISTS:
+                rows, start = arena.item_rows(name), at * arena.lists[name].width
+                value += [self._item(rows, start + k) for k in range(value.pop())]
             if value is not MISSING:
                 fields[name] = value
         return Referent(arena.cls, fields)
+
+    def _item(self, rows: RowBuffer, at: int) -> Any:
+        return decode_plain(rows.schema, [self._rows[x][self._row, at] for x in rows.columns])
 
 
 class Pairing:
@@ -88,8 +97,18 @@ def packed(kernel: LoadedKernel, copies: Sequence[Collection[Referent]]) -> Host
             free = np.arange(counts[arena.cls], arena.capacity)[::-1]
             rows[arena.free_count][row], rows[arena.free_rows][row, : len(free)] = len(free), free
         for referent in referents:
+            arena, at = arenas[referent.cls], referent.handle // CLASSES
             for name, field in stored[referent.cls]:
-                numbers = schemas.encode_plain(field.schema, referent.fields.get(name, MISSING))
-                for column, number in zip(field.columns, numbers, strict=True):
-                    rows[column][row, referent.handle // CLASSES] = number
+                value = referent.fields.get(name, MISSING)
+                if name in arena.lists and type(value) in _LISTS:
+                    items = arena.item_rows(name)
+                    for place, item in enumerate(value, at * arena.lists[name].width):
+                        _put(rows, row, items, place, item)
+                    value = assembled_plain(signature(value), ([len(value)],))
+                _put(rows, row, field, at, value)
     return rows
+
+
+def _put(rows: HostRows, row: int, target: RowBuffer, at: int, value: Any) -> None:
+    for column, number in zip(target.columns, encode_plain(target.schema, value), strict=True):
+        rows[column][row, at] = number

@@ -17,7 +17,7 @@ import numpy as np
 from vecgpu.compiler import Program
 from vecgpu.compiler.env import layout
 from vecgpu.compiler.tracing import origins
-from vecgpu.compiler.tracing.arenas import referents_in
+from vecgpu.compiler.tracing.fields import referents_in
 from vecgpu.compiler.tracing.inferred_types import InferredType, Variant
 from vecgpu.compiler.values.flow import NO_FLOW
 from vecgpu.compiler.values.kinds import Cell, Handle, Referent, dense_strides

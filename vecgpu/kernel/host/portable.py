@@ -17,7 +17,7 @@ import numpy as np
 
 from vecgpu.compiler.library.random import other_rngs
 from vecgpu.compiler.values.heap import Heap
-from vecgpu.compiler.values.kinds import OwnedObject, Referent, Snapshot
+from vecgpu.compiler.values.kinds import Cycle, OwnedObject, Referent, Snapshot
 from vecgpu.compiler.values.signatures import signature
 from vecgpu.factory.env_factory import Env
 from vecgpu.introspect import owned, twisters
@@ -118,7 +118,7 @@ class Directory:
                 self._unfilled.append((self.referents[id(thing)], thing))
             return self.referents[id(thing)]
         if id(thing) in self._entered:
-            return _Cycle()
+            return Cycle()
         self._entered.add(id(thing))
         try:
             if self._is_shared(thing):
@@ -184,10 +184,6 @@ def overwrite(old: Any, new: Any) -> bool:
 
 def _is_long_seed(name: str, value: Any) -> bool:
     return name.endswith("_np_random_seed") and type(value) is int and value >= 2**63
-
-
-class _Cycle:
-    """Stands for an object that leads back to itself. No layout takes it."""
 
 
 def _mapped(thing: Any, convert: Callable[[Any], Any]) -> Any:
