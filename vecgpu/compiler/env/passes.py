@@ -38,7 +38,7 @@ from vecgpu.compiler.tracing.storage import MAX_LOCAL_BYTES
 from vecgpu.compiler.tracing.trace import Trace, Unreachable
 from vecgpu.compiler.values import survey
 from vecgpu.compiler.values.flow import NO_FLOW
-from vecgpu.compiler.values.heap import HEAP, BecomesReferenced
+from vecgpu.compiler.values.heap import HEAP
 from vecgpu.compiler.values.kinds import Cell, Value
 from vecgpu.compiler.values.signatures import cells_in
 from vecgpu.core.lookup import Lookup
@@ -87,7 +87,7 @@ class Passes:
         """
         self._check_env()
         self._admit_new_state()
-        with self._promoting_differing(), self._breaking_cycles():
+        with self._promoting_differing():
             for _ in range(MAX_PASSES):
                 self._budget.check()
                 self._lay_out_state()
@@ -192,16 +192,6 @@ class Passes:
         if self._captures.differing:
             raise BecomesState(self._captures.differing)
 
-    @contextmanager
-    def _breaking_cycles(self) -> Iterator[None]:
-        """Objects that lead back to themselves are values without an end."""
-        try:
-            yield
-        except RecursionError:
-            if not self._types.heap.nested:
-                raise
-            raise BecomesReferenced(list(self._types.heap.nested)) from None
-
     def _lay_out_state(self) -> None:
         slots: dict[str, layout.Slot] = {}
         self._slots = slots
@@ -269,6 +259,9 @@ class Passes:
             self._written.update(changed)
             self._rebound.update(x for x in changed if not same(values[x], loaded[x]))
             self._replaced[method] = self._dropped(trace, values, cells)
+        except RecursionError:
+            state_checks.check_cycles(trace)
+            raise
         except (Unreachable, Unsupported, Retrace) as stop:
             # It may have read a field before the heap had all that the field can hold.
             if revision != captures.heap.revision:
@@ -396,7 +389,7 @@ class Passes:
                     rows.row_buffer = None  # state has its own, so another one is no news
             widened |= phase.aliases.update(phase.inferred_types)
             for written_at in phase.aliases.invalidated.values():
-                classes = state_checks.classes_of(self._types.heap, phase.aliases.invalidated, True)
+                classes = state_checks.invalidated_classes(self._types.heap, phase)
                 raise for_objects(UnsupportedAlias(written_at), classes)
         return widened or info_before != self._info
 

@@ -13,8 +13,8 @@ from vecgpu.compiler.tracing.captures import Captures
 from vecgpu.compiler.tracing.inferred_types import InferredType, Variant
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.heap import BecomesReferenced, Heap
-from vecgpu.compiler.values.kinds import ROW_OWNER, Cell, Cycle, Symbolic, Value
-from vecgpu.compiler.values.signatures import cells_in
+from vecgpu.compiler.values.kinds import ROW_OWNER, Cell, Cycle, Instance, Symbolic, Value, kind_of
+from vecgpu.compiler.values.signatures import cases_of, cells_in, children
 from vecgpu.compiler.values.stand_ins import Coded, StandIn
 from vecgpu.compiler.values.structure import Schema, Signature
 from vecgpu.introspect.plain import is_plain
@@ -25,6 +25,7 @@ _OBJECTS = ("instance", "ref")
 
 def check_objects(captures: Captures, name: str, inferred: InferredType) -> None:
     """An object that is stored as a mere tag must be the same one for every copy."""
+    heap = captures.heap
     for variant in inferred.all_variants():
         thing, (family, detail) = variant.only, variant.signature
         if family == "instance" and issubclass(detail, StandIn):
@@ -37,7 +38,7 @@ def check_objects(captures: Captures, name: str, inferred: InferredType) -> None
             raise Unsupported(
                 f"`self.{name}` keeps objects as keys or in a set", "Use named tuples"
             )
-        if type(thing) is Cycle and (classes := classes_of(captures.heap, inferred.all_variants())):
+        if kind_of(thing) is Cycle and (classes := classes_of(heap, inferred.all_variants())):
             raise BecomesReferenced(classes)
         if family != "object" or isinstance(thing, Symbolic) or is_plain(thing):
             continue
@@ -64,6 +65,16 @@ def classes_of(heap: Heap, variants: Iterable[Variant], is_needed: bool = False)
     return heap.referable((key.detail for key in keys if key.family == "instance"), is_needed)
 
 
+def invalidated_classes(heap: Heap, phase: Phase) -> list[type]:
+    """Of the objects in the state that are, or hold, what was written under another name."""
+
+    def is_invalidated(variant: Variant) -> bool:
+        inner = (x for part in variant.parts for x in part.all_variants())
+        return not phase.aliases.invalidated.keys().isdisjoint([variant, *inner])
+
+    return classes_of(heap, filter(is_invalidated, phase.variants()), is_needed=True)
+
+
 def check_width(slots: Iterable[layout.Slot], types: StateTypes) -> None:
     """Each column is an argument of the kernel, and thousands take minutes to build."""
     own = (set(layout.columns(slot)) - set(layout.origin_columns(slot)) for slot in slots)
@@ -75,6 +86,25 @@ def check_width(slots: Iterable[layout.Slot], types: StateTypes) -> None:
             f"Its state exceeds the limit of {MAX_COLUMNS} separate numbers and arrays",
             "Keep many objects' fields together in NumPy arrays",
         )
+
+
+def check_cycles(trace: Trace) -> None:
+    """As values, objects that lead back to themselves have no end."""
+    flow = trace.flow
+
+    def is_in_cycle(start: Instance) -> bool:
+        pending = list(children(start, flow))
+        seen: set[Cell] = set()
+        while pending and start not in seen:
+            for _, case in cases_of(pending.pop(), flow):
+                if not isinstance(case, Cell) or case not in seen:
+                    pending += children(case, flow)
+                    seen.update([case] if isinstance(case, Cell) else ())
+        return start in seen
+
+    cyclic = (x for x in flow.slots if isinstance(x, Instance) and is_in_cycle(x))
+    if classes := trace.captures.heap.as_values(cyclic):
+        raise BecomesReferenced(classes)
 
 
 def check_kept(trace: Trace, values: Iterable[Value], stored: Phase) -> None:
@@ -115,7 +145,8 @@ def check_objects_in_rows(types: StateTypes, has_exits: bool) -> None:
     """
     stored = types.stored
     by_row = (x for x, y in stored.aliases.pairs if isinstance(y, Cell) and y.owner == ROW_OWNER)
-    classes, seen = classes_of(types.heap, by_row), set()
+    classes = classes_of(types.heap, by_row)
+    seen: set[type] = set()
     for name, inferred in stored.inferred_types.items():
         for rows in inferred.all_rows():
             own = {key.detail for key in rows.schema.signatures if key.family == "instance"}

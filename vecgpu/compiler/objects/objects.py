@@ -142,10 +142,7 @@ def set_field(trace: Trace, thing: Value, name: str, value: Value) -> None:
 
 def _check_link(trace: Trace, holder: Instance, value: Value) -> None:
     """As values, objects that lead to others of their own class would nest without end."""
-    heap = trace.captures.heap
-    inner = heap.as_values(cells_in(value, trace.flow))
-    heap.nested += tuple(cls for cls in inner if cls not in heap.nested)
-    if holder.kind in inner:
+    if holder.kind in trace.captures.heap.as_values(cells_in(value, trace.flow)):
         raise BecomesReferenced([holder.kind])
 
 

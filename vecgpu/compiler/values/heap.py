@@ -126,8 +126,6 @@ class Heap:
     arenas: dict[type, Arena] = field(default_factory=dict)
     # The fields whose arrays or containers are written in place, each with its family.
     written: set[tuple[type, str]] = field(default_factory=set)
-    # The classes whose objects, as values, were put in the fields of others.
-    nested: tuple[type, ...] = ()
     # Rises whenever code that was traced before has become outdated.
     revision: int = 0
     # Why an object that Python code has left in the state does not fit, and the fix.
