@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import pickle
 
 import gymnasium as gym
 import numpy as np
@@ -134,6 +135,42 @@ def test_python_code_can_add_objects_between_steps():
     assert_matches(Garden, ["grid", "held", "first"], between=plant)
 
 
+class Spotter(Garden):
+    def spot(self):
+        self.spotted = next((x for row in self.grid[::-1] for x in row if x), None)
+
+
+@pytest.mark.slow
+def test_a_name_that_only_python_uses_keeps_its_object():
+    def spot(envs, step):
+        if step % 50 == 5:
+            envs.call("spot")
+
+    assert_matches(Spotter, ["grid", "held", "spotted"], between=spot)
+
+
+@pytest.mark.slow
+def test_objects_survive_a_snapshot():
+    names = "grid", "held", "first"
+    with vecgpu.make_vec(Garden, 3) as ours, vecgpu.make_vec(Garden, 3) as other:
+        ours.reset(seed=0)
+        for action in range(40):
+            ours.step(np.full(3, action % 4))
+        other.load_state_dict(pickle.loads(pickle.dumps(ours.state_dict())))
+        for action in range(20):
+            assert_same(other.step(np.full(3, action % 4)), ours.step(np.full(3, action % 4)))
+        assert other.vectorization_mode == "kernel"
+        assert state_of(other, names) == state_of(ours, names)
+
+
+def test_an_object_that_the_caller_holds_stays_live():
+    with vecgpu.make_vec(Garden, 2) as envs:
+        envs.reset(seed=0)
+        first = envs.get_attr("first")[0]
+        envs.step(np.array([3, 3]))
+        assert first.age == 1
+
+
 @dataclasses.dataclass(eq=False)
 class Passenger:
     floor: int
@@ -261,6 +298,17 @@ class Shooter(Base):
 
 def test_fields_are_changed_in_place():
     assert_matches(Shooter, ["gun", "bullets"])
+
+
+class SharedGun(Shooter):
+    def step(self, action):
+        self.bullets.append(Bullet(self.gun, np.ones(2)))
+        return super().step(0)
+
+
+def test_a_field_that_is_written_in_place_cannot_have_a_second_name():
+    with pytest.raises(vecgpu.CompileError, match=r"in place.*\.copy\(\)"):
+        vecgpu.make_vec(SharedGun, 2, "kernel")
 
 
 class Node:

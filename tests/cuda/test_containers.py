@@ -5,13 +5,14 @@ import pytest
 
 import vecgpu
 from tests.compiler.test_containers import Snake, Tables
+from tests.compiler.test_references import Buses, Garden
 from tests.compiler.toy import Toy
 from tests.conformance.engines import oracle
 from tests.cuda.test_nvrtc import compiled
 from tests.parity import run_side_by_side
 
 
-@pytest.mark.parametrize("env", [Tables, Snake])
+@pytest.mark.parametrize("env", [Tables, Snake, Garden])
 def test_nvrtc_compiles_them(env):
     assert compiled(env, "float64", "sm_90")[0].startswith(b"\x7fELF")
 
@@ -19,6 +20,13 @@ def test_nvrtc_compiles_them(env):
 def test_blackjack_equals_gymnasiums(engine):
     ours, theirs = engine.make("Blackjack-v1", num_envs=70), oracle("Blackjack-v1", num_envs=70)
     assert sum(run_side_by_side(ours, theirs, 8)) >= 70
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("env", [Garden, Buses])
+def test_objects_by_reference_equal_pythons(engine, env):
+    keywords = {"num_envs": 5, "max_episode_steps": 50}
+    assert sum(run_side_by_side(engine.make(env, **keywords), oracle(env, **keywords), 200)) >= 15
 
 
 class Hoarder(Toy):

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import vecgpu
+from tests.cuda.test_nvrtc import compiled
 from tests.parity import assert_same
 
 minigrid = pytest.importorskip("minigrid")
@@ -103,6 +104,7 @@ def test_minigrid_is_a_kernel_that_equals_python(name):
             if step % 67 == 66:
                 assert_same_state(ours, theirs)
         assert ours.vectorization_mode == "kernel"
+        assert not program.exits
         assert ours._engine.recompiler.kernel.program is program
         assert seen["goals"] > 10
         assert seen["drops"] or "DoorKey" not in name
@@ -111,3 +113,10 @@ def test_minigrid_is_a_kernel_that_equals_python(name):
         with pickle.loads(pickle.dumps(ours)) as restored:
             assert_same_state(restored, theirs)
             assert_same(restored.step(actions), copy.deepcopy(theirs).step(actions))
+
+
+def test_nvrtc_compiles_minigrid():
+    def make():
+        return ImgObsWrapper(gym.make("MiniGrid-DoorKey-5x5-v0"))
+
+    assert compiled(make, "float64", "sm_90")[0].startswith(b"\x7fELF")

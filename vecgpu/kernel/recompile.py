@@ -458,6 +458,7 @@ def _with_final_capacity(program: Program, request: Request) -> Program:
         ):
             types = types.with_more_capacity(str(name))
             inferred = types.stored.inferred(str(name))
+    types.heap = types.heap.with_lists_of(_CAPACITY_ON_GPU)
     change = f"a container that grows past {_CAPACITY_ON_GPU} items is a `MemoryError` on a GPU"
     if not request.has_opted_in:
         unsupported = Unsupported(f"In a kernel, {change}", OPT_IN, sites[0].stack)

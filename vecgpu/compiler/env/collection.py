@@ -30,6 +30,7 @@ class Root(NamedTuple):
     column: Memory
     length: Memory | None
     family: type
+    can_grow: bool = False
 
 
 def roots(slots: Slots) -> Iterator[Root]:
@@ -40,8 +41,9 @@ def _roots(slots: Iterable[Slot]) -> Iterator[Root]:
     for case in (case for slot in slots for case in slot.cases):
         if case.signature.family == "ref" and case.column:
             yield Root(case.column, None, family_of(case.signature.detail))
-        for column, family in case.row_buffer.handles if case.row_buffer else ():
-            yield Root(column, case.column, family)
+        if rows := case.row_buffer:
+            can_grow = rows.grows_with is not None
+            yield from (Root(x, case.column, family, can_grow) for x, family in rows.handles)
         yield from _roots(case.parts)
 
 
@@ -54,10 +56,10 @@ def reserve(heap: Heap, slots: Slots, made: Iterable[type] = (), method: str = "
     """A class that can have any number of objects gets a row for each place that can hold one."""
     found = set(roots(slots))
     for arena in heap.arenas.values():
-        arena.is_many |= method == "step" and arena.cls in made
+        own = [root for root in found if root.family is family_of(arena.cls)]
+        arena.is_many |= (method == "step" and arena.cls in made) or any(x.can_grow for x in own)
         if arena.is_many:
-            places = sum(x.column.size for x in found if x.family is family_of(arena.cls))
-            heap.reserve(arena, places + _TEMPORARIES)
+            heap.reserve(arena, sum(root.column.size for root in own) + _TEMPORARIES)
 
 
 def add_to(slots: dict[str, Slot], heap: Heap) -> None:

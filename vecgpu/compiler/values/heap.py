@@ -165,6 +165,12 @@ class Heap:
     def without(self, cls: type) -> Heap:
         return replace(self.emptied(), excluded=self.excluded | {cls})
 
+    def with_lists_of(self, width: int) -> Heap:
+        heap = self.copy()
+        for arena in heap.arenas.values():
+            arena.lists = {k: replace(x, width=max(x.width, width)) for k, x in arena.lists.items()}
+        return heap
+
     def enlarge(self, name: str, factor: int) -> bool:
         """Says whether an `OutOfCapacity` for this name is about an arena."""
         own, _, field_name = name.partition(".")
