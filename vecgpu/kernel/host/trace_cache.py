@@ -53,6 +53,7 @@ from vecgpu.kernel.host.trace_pickles import Dumper, Loader, compilers_globals
 SLOW = 0.2
 PREFIX = "trace"
 _MOST_FOR_ONE_KEY = 8
+_SAMPLE = 16
 _LARGEST_ENTRY = 64 << 20
 _MOST_BYTES = 512 << 20
 _PACKAGE = Path(__file__).parents[2]
@@ -258,17 +259,19 @@ def _differing(copies: Copies, paths: dict[str, type]) -> dict[str, list[str]]:
 
     Those may be drawn or timed, and so be new in every process.
     """
-    model, *others = copies.distinct[:16]
     known = [OwnedObject(path, cls) for path, cls in paths.items()]
+    model, *others = (copies.directory(env, known) for env in copies.distinct[:_SAMPLE])
     found: dict[str, list[str]] = {}
-    for path in paths:
-        theirs = [fields_of(owned.locate(env, path)) for env in others]
-        for field, own in fields_of(owned.locate(model, path)).items():
+    for place, thing in model.objects.items():
+        theirs = [(fields_of(x.objects.get(place)), x.owned_objects) for x in others]
+        for field, own in fields_of(thing).items():
             # To ask about all the copies is slow where they agree.
-            sample = (x.get(field, MISSING) for x in theirs[: None if is_atomic(own) else 3])
-            is_likely = str(field).isidentifier() and not all(equal(own, x) for x in sample)
-            if is_likely and copies.differs(owned.name_of(path, field), known):
-                found.setdefault(path, []).append(field)
+            is_likely = str(field).isidentifier() and not all(
+                equal(own, values.get(field, MISSING), owned_objects=(model.owned_objects, places))
+                for values, places in theirs[: None if is_atomic(own) else 3]
+            )
+            if is_likely and copies.differs(owned.name_of(place.path, field), known):
+                found.setdefault(place.path, []).append(field)
     return found
 
 
@@ -314,7 +317,8 @@ def _surroundings() -> list[Any]:
     features = np._core._multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
     machine = platform.machine(), platform.libc_ver(), [x for x in features if features[x]]
     versions = sys.version, np.__version__, gymnasium.__version__
-    return [_OWN_SOURCE, machine, versions, sys.flags.optimize, repr(np.get_printoptions())]
+    settings = sys.flags.optimize, repr(np.get_printoptions()), time.tzname, time.timezone
+    return [_OWN_SOURCE, machine, versions, settings]
 
 
 def _own_source() -> str | None:
