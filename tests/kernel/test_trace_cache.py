@@ -3,6 +3,7 @@
 import importlib
 import linecache
 import os
+import random
 import subprocess
 import sys
 import warnings
@@ -11,7 +12,7 @@ import numpy as np
 import pytest
 
 import vecgpu
-from tests.parity import run_side_by_side
+from tests.parity import assert_same, run_side_by_side
 from vecgpu.compiler import Request, compile_env
 from vecgpu.factory.env_factory import env_factory_for
 from vecgpu.kernel.backend import cache
@@ -134,10 +135,10 @@ class Project:
         self.forget()
         return importlib.import_module("shop_env")
 
-    def outcome(self, module=None, is_cached=True, has_opted_in=False, **kwargs):
+    def outcome(self, module=None, is_cached=True, has_opted_in=False, takes_exits=False, **kwargs):
         """The kernel's text and tables, or the message."""
         copies = Copies(env_factory_for((module or self.load()).Shop, kwargs), 4, has_opted_in)
-        request = Request(copies, has_opted_in)
+        request = Request(copies, has_opted_in, takes_exits=takes_exits)
         try:
             with copies.unchanging():
                 compile = trace_cache.compiled if is_cached else lambda x, _: compile_env(x)
@@ -266,6 +267,31 @@ def test_a_failure_is_kept_until_its_cause_is_gone(project):
     module = project.load()
     module.LATE = 1
     assert not isinstance(project.outcome(module, has_opted_in=True), str)
+
+
+def test_a_failure_goes_stale_when_a_logger_falls_silent(project, caplog):
+    project.edit("shop_env.py", "self.day += 1", "self.day += 1; self.log.info('a day')")
+    with caplog.at_level("INFO"):
+        messages = [project.outcome(takes_exits=True) for _ in range(2)]
+    assert "logging" in messages[0] == messages[1] and project.traces == 1
+    assert not isinstance(project.outcome(takes_exits=True), str)
+
+
+def test_a_kept_program_uses_the_data_and_generators_of_its_own_process(project, compilations):
+    more = "self.cash += np.random.rand() + random.random() + LARGE[self.day * (1 + action)]"
+    project.edit("shop_env.py", "self.day += 1", f"self.day += 1; {more}")
+    project.edit("shop_env.py", "RENT = 3", "RENT = 3; LARGE = np.arange(50_000.0)")
+    vecgpu.make_vec(project.load().Shop, 5)
+    module, results = project.load(), []
+    for mode in (None, "sync"):
+        module.LARGE[:] = np.arange(50_000.0)
+        envs = vecgpu.make_vec(module.Shop, 5, mode)
+        module.LARGE *= 3
+        np.random.seed(0), random.seed(0), envs.reset(seed=0)
+        results.append([envs.step(np.ones(5, int)), np.random.rand(), random.random()])
+        assert envs.vectorization_mode == (mode or "kernel")
+    assert_same(*results)
+    assert len(compilations) == 1
 
 
 def test_falling_back_again_gives_the_same_warning_without_tracing(project, compilations):

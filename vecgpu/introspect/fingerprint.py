@@ -155,7 +155,7 @@ class Fingerprint:
     def _contents(self, thing: Any) -> Description:
         kind = type(thing)
         if issubclass(kind, _GENERATORS):  # its state is never a constant
-            return "generator", [getattr(thing, "_bit_generator", None)]
+            return "generator", [getattr(thing, "_bit_generator", None), *attributes_of(thing)]
         if issubclass(kind, _UNREAD):
             return "unread", []
         if issubclass(kind, DESCRIPTIONS):

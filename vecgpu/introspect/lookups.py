@@ -5,14 +5,14 @@ Modules are too large to be fingerprinted whole, so a cached trace depends on ju
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import FunctionType, ModuleType
 from typing import Any, Literal
 
-Kind = Literal["function", "member", "import", "question"]
+Kind = Literal["function", "member", "import", "reading", "question"]
 
 
 @dataclass
@@ -46,6 +46,11 @@ def note_member(module: ModuleType, name: str) -> None:
 
 def note_import(name: str) -> None:
     note("import", name)
+
+
+def note_reading(get: Callable[[Any, Any], Any], holder: Any, key: Hashable) -> None:
+    """For an answer that is not simply held by an object, such as whether a logger is silent."""
+    note("reading", get, holder, key)
 
 
 def note_filling(target: dict[Any, Any]) -> None:

@@ -38,7 +38,7 @@ from vecgpu.compiler.values.signatures import cell_of, container, signature
 from vecgpu.compiler.values.stand_ins import coded
 from vecgpu.compiler.values.structure import LOCAL_CAPACITY
 from vecgpu.compiler.values.survey import SKIPPED, Skips
-from vecgpu.introspect import frames, guards, owned, records
+from vecgpu.introspect import frames, guards, lookups, owned, records
 from vecgpu.introspect.code import Location, Stack, is_installed, is_library
 from vecgpu.introspect.guards import CodeGuard, Guard
 from vecgpu.introspect.objects import owner_of_memory
@@ -249,6 +249,8 @@ class Captures(Dependencies):
 
     def guard(self, get: Getter, holder: Any, key: Hashable, value: object) -> None:
         """Compile again once `get(holder, key)` is no longer `value`."""
+        if get not in (getattr, operator.getitem, records.field_of, guards.members_of):
+            lookups.note_reading(get, holder, key)
         guard = CodeGuard(get, holder, key, value, f"`{key}`", tuple(self.stack), cost=0)
         self.guards.setdefault(guard.identity, guard)
 

@@ -206,6 +206,8 @@ class _Entries:
                 return builtins, own.get("__package__"), [x in own for x in names], found
             case "member", [module, name]:
                 return getattr(module, name, MISSING)
+            case "reading", [get, holder, key]:
+                return holder, get(holder, key)
             case "import", [name]:
                 return importlib.import_module(name) if is_library(name) else sys.modules.get(name)
             case "question", [name]:

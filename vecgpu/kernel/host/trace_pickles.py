@@ -118,7 +118,7 @@ class Dumper(pickle.Pickler):
         """A copy of it would not show the caller's changes."""
         is_known = id(thing) in self._numbers or id(thing) in self._names
         is_view = isinstance(thing, np.ndarray) and id(self._base_of(thing)) in self._numbers
-        if not (is_known or is_view or isinstance(thing, ModuleType)):
+        if not (is_known or is_view or isinstance(thing, ModuleType | type)):
             raise NoFingerprint(f"It watches a `{type(thing).__name__}` that cannot be found again")
 
     def _base_of(self, array: Any) -> Any:

@@ -20,6 +20,7 @@ from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values import registry
 from vecgpu.compiler.values.kinds import Value, describe, kind_of
+from vecgpu.introspect import lookups
 from vecgpu.introspect.guards import Guard
 from vecgpu.introspect.rngs import global_rng
 
@@ -29,6 +30,7 @@ _PYTHONS_ENTROPY = random.Random, "seed"
 
 
 def _entropy(trace: Trace, holder: object, name: str) -> Value:
+    lookups.note_reading(getattr, holder, name)
     binding = Guard(getattr, holder, name, getattr(holder, name), f"`{name}`", tuple(trace.stack))
     trace.captures.random_bindings[binding.identity] = binding
     return fresh_seed(trace)
