@@ -57,10 +57,12 @@ class Clock(Toy):
     def __init__(self):
         self.opening = datetime.datetime(2024, 2, 28, 22)
         self.end = pd.Timestamp("2024-03-01", tz="UTC")
+        self.lead = pd.Timedelta("4h").as_unit("s")
+        self.end = self.end.as_unit("s")  # adding to it gives a finer unit
 
     def start(self):
         self.now = self.opening
-        self.stamp = pd.Timestamp("2024-02-29 20:00", tz="UTC")
+        self.stamp = self.end - self.lead
         self.seen = []
 
     def play(self, a):

@@ -125,12 +125,12 @@ def call(trace: Trace, callee: Value, args: list[Value], kwargs: Keywords) -> Va
         return objects.construct(trace, callee, args, kwargs)
     if isinstance(callee, Object) or objects.is_written(type(callee).__call__):
         return objects.special(trace, callee, "__call__", *args, **kwargs)
+    if registry.pure_inputs(callee) > 0 and any(isinstance(trace.narrowed(x), Union) for x in args):
+        return trace.dispatch(lambda *cases: call(trace, callee, list(cases), kwargs), *args)
     if isinstance(callee, FunctionType) and not is_library(callee.__module__ or ""):
         return inline(trace, callee, args, kwargs)
     if callee is None:
         trace.throw(TypeError, "'NoneType' object is not callable")
-    if registry.pure_inputs(callee) > 0 and any(isinstance(trace.narrowed(x), Union) for x in args):
-        return trace.dispatch(lambda *cases: call(trace, callee, list(cases), kwargs), *args)
     name = getattr(callee, "__qualname__", getattr(callee, "__name__", None))
     what = f"`{name}`" if name else describe(callee)
     when = " with arguments that change at run time" if registry.pure_inputs(callee) > 0 else ""
