@@ -206,6 +206,60 @@ def test_np_random_can_be_a_random_state(env):
     agree(scenario)
 
 
+class Helper:
+    def __init__(self, *rngs):
+        self.generator, self.state, self.python = rngs
+
+    def draw(self):
+        return self.generator.normal() + self.state.normal() + self.python.gauss(0, 1)
+
+
+class LendsToAHelper(Toy):
+    """Each generator has two names. The old helper's are an episode behind."""
+
+    def __init__(self):
+        self.action_space = gym.spaces.Discrete(6)
+        self.generator, self.python = np.random.default_rng(2**100), random.Random(0)
+        self.np_random = np.random.RandomState(0)
+        self.helper = self.old = Helper(self.generator, self.np_random, self.python)
+
+    def reset(self, *, seed=None, options=None):
+        if seed is not None:
+            self.action_space.seed(seed)
+        if self.python.random() < 0.8:
+            start = self.python.randrange(999)
+            self.generator, self.python = np.random.default_rng(start), random.Random(start)
+            self.np_random = np.random.RandomState(start)
+        self.old = Helper(self.helper.generator, self.helper.state, self.helper.python)
+        self.helper = Helper(self.generator, self.np_random, self.python)
+        return 0, {}
+
+    def play(self, a):
+        own = self.generator.normal() + self.np_random.randn() + self.python.gauss(0, 1)
+        x = own + self.helper.draw() + self.old.draw() + self.action_space.sample()
+        return {"x": x + (self.python.vonmisesvariate(0, 1) if x > 9 else 0.0)}
+
+    def roll(self):
+        seed = self.generator.bit_generator.seed_seq.entropy
+        return self.helper.draw(), self.old.state is self.np_random, str(seed)
+
+
+def test_a_generator_that_a_helper_holds_too_stays_one_object():
+    def scenario(make):
+        envs = (make if make is in_python else vecgpu.make_vec)(
+            LendsToAHelper, 5, max_episode_steps=2
+        )
+        envs.reset(seed=1)
+        results = envs.single_action_space.sample(), played(envs, 40)
+        results += played(envs, 4, lambda envs: envs.call("roll")), envs.get_attr("np_random_seed")
+        assert make is in_python or (
+            envs._engine.exits.tally and envs.vectorization_mode == "kernel"
+        )
+        return results
+
+    agree(scenario)
+
+
 @pytest.mark.parametrize("env", [Owns, Replaces, Shares])
 @pytest.mark.parametrize("mode", [None, "sync"])
 def test_a_snapshot_keeps_own_generators_and_those_that_an_attribute_holds(env, mode):
@@ -226,11 +280,9 @@ class Second(Toy):
     def __init__(self):
         self.rng = random.Random(0)
         self.draw = self.rng.random
-        self.helper = SimpleNamespace(state=np.random.RandomState(0))
-        self.state = self.helper.state
 
     def play(self, a):
-        return {"x": self.rng.random() - self.draw() + self.state.rand() - self.helper.state.rand()}
+        return {"x": self.rng.random() - self.draw()}
 
 
 class InAClosure(Toy):

@@ -69,7 +69,8 @@ def add_to(slots: dict[str, Slot], heap: Heap) -> None:
     reserve(heap, slots)
     cases = [Case(PACKED, MADE)]
     for arena in filter(lambda x: x.has_rows, heap.arenas.values()):
-        cases += (Case(PACKED, column) for column in (arena.free_count, arena.free_rows))
+        columns = filter(None, (arena.free_count, arena.free_rows, arena.words))
+        cases += (Case(PACKED, column) for column in columns)
         cases += (Case(PACKED, row_buffer=rows) for rows in arena.row_buffers)
     if heap.arenas:
         slots[HEAP] = Slot(tuple(cases), None, None)

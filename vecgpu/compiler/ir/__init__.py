@@ -70,7 +70,7 @@ class Compute(Traced):
 class Words:
     """A generator whose state is in memory. `kind` is its class in runtime/twister.h."""
 
-    kind: Literal["Twister", "PythonTwister", "LentGenerator"]
+    kind: Literal["Twister", "PythonTwister", "OtherGenerator"]
     memory: Memory
     start: Atom
     # The calls that lead to the draw.

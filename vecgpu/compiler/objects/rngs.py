@@ -4,7 +4,9 @@ Each is an `Instance` that holds its words. Around every draw they change places
 own stream, so the library's methods serve all generators alike.
 
 A copy's `RandomState` or `random.Random` is an `Instance` too, whose words are an array that draws
-work on in place. A generator that the copies share stands for itself, and is lent to the kernel.
+work on in place. Where one has two names, all of its class go by reference, in an arena.
+
+A generator that the copies share stands for itself, and is lent to the kernel.
 """
 
 from __future__ import annotations
@@ -22,8 +24,9 @@ from vecgpu.compiler import ir
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import UINT64, Atom
 from vecgpu.compiler.ir.builder import as_index
+from vecgpu.compiler.objects import references
 from vecgpu.compiler.objects.by_kind import Result, per_case
-from vecgpu.compiler.tracing import storage
+from vecgpu.compiler.tracing import fields, storage
 from vecgpu.compiler.tracing.captures import BecomesState
 from vecgpu.compiler.tracing.exits import in_kernel
 from vecgpu.compiler.tracing.scopes import Closure
@@ -31,6 +34,7 @@ from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.sweeps import when
 from vecgpu.compiler.tracing.trace import Trace, temporarily
 from vecgpu.compiler.values import kinds, registry
+from vecgpu.compiler.values.heap import GENERATOR_ROWS, HEAP
 from vecgpu.compiler.values.kinds import (
     Array,
     Cell,
@@ -38,6 +42,7 @@ from vecgpu.compiler.values.kinds import (
     Instance,
     Method,
     Packed,
+    Ref,
     Union,
     Value,
     describe,
@@ -59,16 +64,35 @@ LOAN_WORDS = 8 + twisters.KEY_WORDS // 2
 _IN_CXX: dict[type, Any] = {
     np.random.RandomState: "Twister",
     random.Random: "PythonTwister",
-    np.random.Generator: "LentGenerator",
+    np.random.Generator: "OtherGenerator",
 }
 _FOLLOWS = "`self.np_random`, as it is held here, follows the generator that replaces it"
 
 
-def seeded(trace: Trace, seed: Atom) -> Instance:
+def seeded(trace: Trace, seed: Atom) -> Instance | Ref:
     generator = trace.new(Instance(np.random.Generator), _contents((np.uint64(0),) * _WORDS))
     with drawing_from(trace, generator):
         trace.emit(ir.Draw(None, "seed", (seed,)))
-    return generator
+    return _as_kept(trace, generator)
+
+
+def _as_kept(trace: Trace, generator: Instance) -> Instance | Ref:
+    """A new `Generator`, moved to its arena if they go by reference."""
+    if not trace.captures.heap.holds(np.random.Generator):
+        return generator
+    ref = references.new(trace, np.random.Generator, {})
+    row = _in_arena(trace, ref)
+    for at, word in enumerate(_variables(trace, generator)[:_WORDS]):
+        trace.store(row.memory, trace.op("add", row.start, at), word)
+    return ref
+
+
+def _in_arena(trace: Trace, ref: Ref) -> ir.Words:
+    memory = trace.captures.heap.arenas[ref.cls].words
+    assert memory is not None
+    trace.last_change[HEAP] = tuple(trace.stack)
+    start = trace.op("mul", fields.row_of(trace, ref.handle), GENERATOR_ROWS[ref.cls][1])
+    return _words(trace, ref.cls, memory, start)
 
 
 def drawing_from(trace: Trace, generator: Value) -> AbstractContextManager[None]:
@@ -82,12 +106,14 @@ def drawing_from(trace: Trace, generator: Value) -> AbstractContextManager[None]
     if generator is GENERATOR or _is_second(generator):
         words = None
     elif kind_of(generator) is np.random.Generator:
-        stream, words = None, _lent(trace, generator)
+        stream, words = None, _place_of(trace, generator)
     return temporarily(trace, stream=stream, words=words)
 
 
-def new_twister(trace: Trace, kind: type) -> Instance:
+def new_twister(trace: Trace, kind: type) -> Instance | Ref:
     """One that has yet to be seeded."""
+    if trace.captures.heap.holds(kind):
+        return references.new(trace, kind, {})
     words = storage.in_memory(np.dtype(np.uint32), (twisters.WORDS,))
     return trace.new(Instance(kind), Entries(("words",), (words,)))
 
@@ -95,7 +121,7 @@ def new_twister(trace: Trace, kind: type) -> Instance:
 def twisting(trace: Trace, twister: Value) -> AbstractContextManager[None]:
     """Within this, draws come from a `RandomState` or a `random.Random`."""
     if not isinstance(twister, Instance):
-        return temporarily(trace, stream=None, words=_lent(trace, twister))
+        return temporarily(trace, stream=None, words=_place_of(trace, twister))
     (array,) = map(trace.narrowed, children(trace.contents(twister), trace.flow))
     assert isinstance(array, Array) and array.contiguous and array.buffer.memory
     trace.will_write(twister)
@@ -125,6 +151,10 @@ def is_replaced(trace: Trace, callee: Value) -> bool:
     return trace.captures.has_opted_in or not registry.lookup(callee)
 
 
+def _place_of(trace: Trace, generator: Value) -> ir.Words:
+    return _in_arena(trace, generator) if isinstance(generator, Ref) else _lent(trace, generator)
+
+
 def _lent(trace: Trace, generator: Any) -> ir.Words:
     captures, name = trace.captures, type(generator).__name__
     if not captures.subject.is_shared(generator):
@@ -146,7 +176,7 @@ def _lent(trace: Trace, generator: Any) -> ir.Words:
     return _words(trace, type(generator), table, 0)
 
 
-def _words(trace: Trace, kind: type, memory: ir.Memory, start: int | ir.Var) -> ir.Words:
+def _words(trace: Trace, kind: type, memory: ir.Memory, start: int | Atom) -> ir.Words:
     return ir.Words(_IN_CXX[kind], memory, as_index(start), tuple(trace.stack))
 
 
@@ -164,7 +194,11 @@ def replace_own(trace: Trace, name: str, value: Value) -> None:
     changes: dict[int, Atom]
     if name == "_np_random_seed" and kind_of(value) is int:
         changes = {_WORDS: trace.cast(atom_of(value), UINT64)}
-    elif name == OWN and kind_of(value) is np.random.RandomState and isinstance(value, Instance):
+    elif (
+        name == OWN
+        and kind_of(value) is np.random.RandomState
+        and isinstance(value, Instance | Ref)
+    ):
         if (key := (trace.captures.attributes, OWN)) not in trace.flow.slots:
             raise BecomesState([OWN])
         trace.captures.check_write(OWN, value)
@@ -198,13 +232,15 @@ def retire_own(trace: Trace) -> None:
         return  # its stand-in is the copy's own stream, before and after
 
     @cache
-    def old() -> Instance:
+    def old() -> Instance | Ref:
         def start() -> None:
             trace.emit(ir.Draw(ir.Var(ir.FLOAT64), "unit", ()))  # which picks the seed
             trace.emit(ir.Draw(None, "seed", (trace.cast(_own_words(trace)[_WORDS], ir.INT64),)))
 
         when(trace, trace.op("eq", _own_words(trace)[_INCREMENT], 0), start)
-        return trace.new(Instance(np.random.Generator), _contents(_own_words(trace)))
+        return _as_kept(
+            trace, trace.new(Instance(np.random.Generator), _contents(_own_words(trace)))
+        )
 
     trace.last_change[GENERATOR] = tuple(trace.stack)
     for slot, value in list(trace.flow.slots.items()):

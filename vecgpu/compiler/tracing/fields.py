@@ -131,7 +131,8 @@ def admit(heap: Heap, name: str, values: Iterable[Value]) -> bool:
 
 def _admit(heap: Heap, name: str, referents: list[Referent]) -> None:
     for referent in referents:
-        cover_all(heap, heap.arena_for(referent.cls), referent.fields, NO_FLOW)
+        arena = heap.arena_for(referent.cls)
+        cover_all(heap, arena, {} if arena.words else referent.fields, NO_FLOW)
     for cls, count in Counter(referent.cls for referent in referents).items():
         arena = heap.arenas[cls]
         arena.counts[name] = max(count, arena.counts.get(name, 0))

@@ -9,14 +9,17 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import gymnasium
+import numpy as np
 
 from vecgpu.compiler.diagnostics import TooLarge
-from vecgpu.compiler.ir import INT64, Memory
+from vecgpu.compiler.ir import INT64, SMALL_ARRAY, UINT64, Memory
 from vecgpu.compiler.values.kinds import Instance, Ref, Watcher
 from vecgpu.compiler.values.signatures import signature
 from vecgpu.compiler.values.structure import RowBuffer, Schema
+from vecgpu.introspect import twisters
 from vecgpu.introspect.code import Stack
 from vecgpu.introspect.plain import MISSING
 from vecgpu.introspect.records import family_of, is_record_class
@@ -29,6 +32,11 @@ LEAST_CAPACITY = 4
 # Objects that have nothing to store need no rows, so they are only counted.
 MADE = Memory("state", (HEAP, "made"), INT64)
 UNSET = Schema(((signature(MISSING), ()),))
+# A generator has no fields, but a row of words that draws work on in place.
+GENERATOR_ROWS: dict[type, tuple[np.dtype[Any], int]] = {
+    np.random.Generator: (UINT64, 5),
+    **dict.fromkeys(twisters.KINDS, (np.dtype(np.uint32), twisters.WORDS)),
+}
 
 
 class BecomesReferenced(Exception):
@@ -75,7 +83,15 @@ class Arena:
 
     @property
     def has_rows(self) -> bool:
-        return any(schema.dtypes for schema in self.fields.values())
+        return self.cls in GENERATOR_ROWS or any(x.dtypes for x in self.fields.values())
+
+    @property
+    def words(self) -> Memory | None:
+        """All its generators' rows. A small column would not be in one piece."""
+        if self.cls not in GENERATOR_ROWS:
+            return None
+        dtype, width = GENERATOR_ROWS[self.cls]
+        return Memory("state", (self.name, "words"), dtype, (self.capacity * width + SMALL_ARRAY,))
 
     @property
     def free_rows(self) -> Memory:
@@ -135,14 +151,14 @@ class Heap:
         if not self.families or type(cls).__hash__ is None:
             return False
         is_related = family_of(cls) in self.families and cls not in self.excluded
-        return is_related and (cls is object or is_record_class(cls))
+        return is_related and (cls is object or _can_be_referred_to(cls))
 
     def referable(self, classes: Iterable[type], is_needed: bool = False) -> list[type]:
         """Those that could go by reference, and do not yet. The compiler has some of its own."""
         return [
             cls
             for cls in dict.fromkeys(classes)
-            if is_record_class(cls) and not issubclass(cls, gymnasium.Env)
+            if _can_be_referred_to(cls) and not issubclass(cls, gymnasium.Env)
             if not self.holds(cls) and not cls.__module__.startswith("vecgpu.compiler.")
             if is_needed or cls not in self.excluded
         ]
@@ -205,3 +221,7 @@ class Heap:
         if arena.has_rows and arena.capacity < 2 * count:
             arena.capacity = 2 * count
             self.revision += 1
+
+
+def _can_be_referred_to(cls: type) -> bool:
+    return cls in GENERATOR_ROWS or is_record_class(cls)

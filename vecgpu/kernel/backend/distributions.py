@@ -53,7 +53,7 @@ def _only_on_cpu(program: Program, stack: Stack) -> CompileError:
 
 def _taking_back(lent: Mapping[str, str]) -> Iterator[str]:
     """What runtime/cpu.h calls before a copy's turn, and after one that has failed."""
-    loans = [f"{x if x == 'LentGenerator' else 'loan'}(b.{name})" for name, x in lent.items()]
+    loans = [f"{x if x == 'OtherGenerator' else 'loan'}(b.{name})" for name, x in lent.items()]
     for action in ("remember", "take_back") if lent else ():
         body = " ".join(f"{loan}.{action}();" for loan in loans)
         yield f"namespace vg {{ VG_INLINE void {action}_shared(const Buffers& b) {{ {body} }} }}"

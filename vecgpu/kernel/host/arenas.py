@@ -11,7 +11,7 @@ import numpy as np
 from vecgpu.compiler import Program
 from vecgpu.compiler.env import layout
 from vecgpu.compiler.tracing.schemas import decode_plain, encode_plain
-from vecgpu.compiler.values.heap import CLASSES, HEAP, MADE
+from vecgpu.compiler.values.heap import CLASSES, GENERATOR_ROWS, HEAP, MADE
 from vecgpu.compiler.values.kinds import Handle, Referent, Snapshot
 from vecgpu.compiler.values.signatures import assembled_plain, signature
 from vecgpu.compiler.values.structure import RowBuffer
@@ -32,6 +32,8 @@ class Objects:
     def __getitem__(self, handle: Handle) -> Referent:
         at, number = divmod(handle.handle, CLASSES)
         arena, fields = self._arenas[number - 1], {}
+        if words := arena.words:
+            fields["words"] = self._rows[words][self._row, _row_of_words(arena.cls, at)]
         for name, schema in arena.fields.items():
             value = self._item(arena.rows(name), at) if schema.dtypes else decode_plain(schema, [])
             if name in arena.lists and type(value) in _LISTS:
@@ -98,6 +100,8 @@ def packed(kernel: LoadedKernel, copies: Sequence[Collection[Referent]]) -> Host
             rows[arena.free_count][row], rows[arena.free_rows][row, : len(free)] = len(free), free
         for referent in referents:
             arena, at = arenas[referent.cls], referent.handle // CLASSES
+            if referent.cls in GENERATOR_ROWS and (words := arena.words):
+                rows[words][row, _row_of_words(arena.cls, at)] = referent.fields["words"]
             for name, field in stored[referent.cls]:
                 value = referent.fields.get(name, MISSING)
                 if name in arena.lists and type(value) in _LISTS:
@@ -112,3 +116,8 @@ def packed(kernel: LoadedKernel, copies: Sequence[Collection[Referent]]) -> Host
 def _put(rows: HostRows, row: int, target: RowBuffer, at: int, value: Any) -> None:
     for column, number in zip(target.columns, encode_plain(target.schema, value), strict=True):
         rows[column][row, at] = number
+
+
+def _row_of_words(cls: type, at: int) -> slice:
+    width = GENERATOR_ROWS[cls][1]
+    return slice(at * width, (at + 1) * width)

@@ -23,9 +23,10 @@ from vecgpu.compiler.values.flow import NO_FLOW
 from vecgpu.compiler.values.kinds import Cell, Handle, Referent, dense_strides
 from vecgpu.compiler.values.signatures import children, fitted
 from vecgpu.factory.env_factory import Env
-from vecgpu.introspect import owned
+from vecgpu.introspect import owned, twisters
 from vecgpu.introspect.guards import Guard, bytes_of, keys_of
 from vecgpu.introspect.objects import equal, held_by, is_read_only, mutables_in, owner_of_memory
+from vecgpu.introspect.pcg64 import generator_from, is_pcg64
 from vecgpu.introspect.plain import MISSING, InPython
 from vecgpu.introspect.records import fields_of, new_record, set_field
 from vecgpu.kernel.backend.loaded_kernel import LoadedKernel
@@ -120,6 +121,9 @@ class Relinker(Instance):
         self._objects = objects
         self._records: dict[int, Any] = {}
         self._blank: list[tuple[Any, Referent]] = []
+        # Only they know the seeds that they started from.
+        holders = self.names if self._heap.holds(np.random.Generator) else ()
+        self._generators = [x for name in holders for x in self.held_in(name) if is_pcg64(x)]
         self._identities = identities
         self._has_views = kernel.store.has_views
         self._made: dict[Hashable, Any] = {}
@@ -138,9 +142,7 @@ class Relinker(Instance):
     def _object_for(self, value: Any, build: Callable[[bool], Any]) -> Any:
         if isinstance(value, Handle):
             if value.handle not in self._records:
-                referent = self._objects[value]
-                self._records[value.handle] = new_record(referent.cls, {})
-                self._blank.append((self._records[value.handle], referent))
+                self._records[value.handle] = self._new_object(self._objects[value])
             return self._records[value.handle]
         if id(value) not in self._identities:
             return build(False)
@@ -157,6 +159,14 @@ class Relinker(Instance):
         elif self._has_views and not self._is_current(self._made[key], value, number):
             return build(False)  # a write to `state_arrays` gives a name an object of its own
         return self._made[key]
+
+    def _new_object(self, referent: Referent) -> Any:
+        if referent.cls is np.random.Generator:
+            return generator_from(referent.fields["words"], self._generators)
+        if referent.cls in twisters.KINDS:
+            return twisters.twister_from(referent.cls, referent.fields["words"])
+        self._blank.append((record := new_record(referent.cls, {}), referent))
+        return record
 
     def _existing(self, value: Any, number: int, view: tuple[int, ...]) -> Any:
         """The object from before the kernel ran, unless the kernel has written to it."""

@@ -16,7 +16,7 @@ import gymnasium
 import numpy as np
 
 from vecgpu.compiler.library.random import other_rngs
-from vecgpu.compiler.values.heap import Heap
+from vecgpu.compiler.values.heap import GENERATOR_ROWS, Heap
 from vecgpu.compiler.values.kinds import Cycle, OwnedObject, Referent, Snapshot
 from vecgpu.compiler.values.signatures import signature
 from vecgpu.factory.env_factory import Env
@@ -112,7 +112,8 @@ class Directory:
             return thing
         if id(thing) in self.owned_objects:
             return self.owned_objects[id(thing)]
-        if self._heap.holds(type(thing)) and not self._is_shared(thing):
+        is_generator = type(thing) in GENERATOR_ROWS
+        if self._heap.holds(type(thing)) and not (is_generator or self._is_shared(thing)):
             if id(thing) not in self.referents:
                 self.referents[id(thing)] = Referent(type(thing), {})
                 self._unfilled.append((self.referents[id(thing)], thing))
@@ -125,6 +126,8 @@ class Directory:
                 return _mapped(thing, self.portable)
             if thing is self._env.unwrapped._np_random and not twisters.is_twister(thing):
                 return GENERATOR
+            if is_generator and self._heap.holds(type(thing)):
+                return self._generator_by_reference(thing)
             if is_pcg64(thing):
                 words = tuple(map(np.uint64, words_of(thing)))
                 return Snapshot(np.random.Generator, {"words": words}, has_spawned(thing))
@@ -137,6 +140,16 @@ class Directory:
             return _mapped(thing, self.portable)
         finally:
             self._entered.remove(id(thing))
+
+    def _generator_by_reference(self, thing: Any) -> Any:
+        """The generator itself, which no layout takes, if its words are not all there is to it."""
+        if twisters.is_twister(thing):
+            words = twisters.words_of(thing)
+        elif is_pcg64(thing) and not has_spawned(thing):
+            words = np.array(words_of(thing), np.uint64)
+        else:
+            return thing
+        return self.referents.setdefault(id(thing), Referent(type(thing), {"words": words}))
 
     def _native(self, old: Any, value: Any) -> Any:
         """`old` is what the instance has had under the name."""

@@ -14,7 +14,7 @@ from vecgpu.compiler.ir import Memory
 from vecgpu.compiler.objects import clock_and_entropy, seeded_spaces
 from vecgpu.compiler.tracing.captures import GENERATOR_TYPES
 from vecgpu.compiler.values.heap import HEAP
-from vecgpu.compiler.values.kinds import Snapshot
+from vecgpu.compiler.values.kinds import Handle, Referent, Snapshot
 from vecgpu.factory.env_factory import Env
 from vecgpu.factory.layers import built_in_layers, layers, skip_first_checks
 from vecgpu.introspect import owned, twisters
@@ -178,7 +178,8 @@ class SingleSpaces:
         for name, space in self._shown.items():
             if first is not None:
                 space._np_random = copy.deepcopy(owned.get(first, name))
-            elif name in kernel.program.slots and isinstance(
-                stored := kernel.store.read_values(name, [0])[0], Snapshot
-            ):
-                space._np_random = generator_from(stored.fields["words"])
+            elif name in kernel.program.slots:
+                stored = kernel.store.read_values(name, [0])[0]
+                stored = arenas.read(kernel, [0])[0][stored] if type(stored) is Handle else stored
+                if isinstance(stored, Snapshot | Referent):
+                    space._np_random = generator_from(stored.fields["words"])

@@ -216,9 +216,11 @@ struct PythonTwister : Twister {
   }
 };
 
-// An `np.random.Generator` on loan: its words, and what they were when the call began.
-struct LentGenerator : Generator {
-  VG_INLINE LentGenerator(i64* table) : Generator{reinterpret_cast<u64*>(table), 0} {}
+// An `np.random.Generator` in an arena, or on loan. In a loan, what the words were when the call
+// began comes after them.
+struct OtherGenerator : Generator {
+  VG_INLINE OtherGenerator(u64* own) : Generator{own, 0} {}
+  VG_INLINE OtherGenerator(i64* table) : Generator{reinterpret_cast<u64*>(table), 0} {}
 
   VG_INLINE void remember() const { __builtin_memcpy(words + kSeed, words, 8 * kSeed); }
   VG_INLINE void take_back() const { __builtin_memcpy(words, words + kSeed, 8 * kSeed); }
