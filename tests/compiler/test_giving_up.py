@@ -28,9 +28,9 @@ class Counting(gym.Env):
         return 1.0
 
 
-class Bottomless(Counting):
+class Bulky(Counting):
     def gain(self):
-        return self.gain()
+        return np.full(10_000_000, self.x).sum()
 
 
 class Talking(Counting):
@@ -77,8 +77,8 @@ def traced(cls, has_opted_in=False):
 
 @pytest.mark.parametrize("has_opted_in", [False, True])
 def test_a_step_that_is_too_large_is_tried_again_only_on_request(attempts, has_opted_in):
-    with pytest.raises(vecgpu.CompileError, match="nested"):
-        traced(Bottomless, has_opted_in)
+    with pytest.raises(vecgpu.CompileError, match="exceeds the limit"):
+        traced(Bulky, has_opted_in)
     assert (False in attempts) == has_opted_in
 
 
