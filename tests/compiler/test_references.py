@@ -21,14 +21,16 @@ def described(thing, seen):
         return type(thing), [described(item, seen) for item in thing]
     if not hasattr(thing, "__dict__"):
         return repr(thing)
-    if id(thing) in seen:
-        return seen[id(thing)]
-    seen[id(thing)] = len(seen)
+    if seen is not None:
+        if id(thing) in seen:
+            return seen[id(thing)]
+        seen[id(thing)] = len(seen)
     return type(thing), {name: described(x, seen) for name, x in sorted(vars(thing).items())}
 
 
-def state_of(envs, names):
-    return [described(values, {}) for values in zip(*map(envs.get_attr, names), strict=True)]
+def state_of(envs, names, with_identities=True):
+    copies = zip(*map(envs.get_attr, names), strict=True)
+    return [described(values, {} if with_identities else None) for values in copies]
 
 
 def assert_matches(cls, names, steps=150, between=lambda envs, step: None):

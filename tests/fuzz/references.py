@@ -15,6 +15,7 @@ from tests.compiler.test_references import state_of
 from tests.fuzz.judge import env_class
 from tests.optimisation import mostly_unoptimised
 from tests.parity import assert_same
+from vecgpu.compiler.values.heap import HEAP
 
 NAMES = "grid", "left", "right", "held", "by_key"
 TEMPLATE = """\
@@ -167,6 +168,13 @@ def source_for(seed):
     return TEMPLATE.format(grid=grid, cells=cells, pair=rng.choice(PAIRS), **parts)
 
 
+def has_identities(envs):
+    """Objects that are never changed or compared stay values, and two rows then give two."""
+    return (
+        envs.vectorization_mode != "kernel" or HEAP in envs._engine.recompiler.kernel.program.slots
+    )
+
+
 @mostly_unoptimised()
 def outcome_of(seed):
     """Raises on a difference. Otherwise it says how much of the env was compiled."""
@@ -181,7 +189,8 @@ def outcome_of(seed):
                 actions = theirs.action_space.sample()
                 assert_same(ours.step(actions), theirs.step(actions), where=f"step {step}")
                 if step % 23 == 22:
-                    assert state_of(ours, NAMES) == state_of(theirs, NAMES), f"step {step}"
+                    states = (state_of(x, NAMES, has_identities(ours)) for x in (ours, theirs))
+                    assert next(states) == next(states), f"step {step}"
             reasons = " ".join(str(warning.message) for warning in caught)
             assert "does not match" not in reasons, reasons
             assert "compiler failed" not in reasons, reasons
