@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import vecgpu
-from tests.parity import assert_same
+from tests.parity import assert_kernel_matches, assert_same
 from vecgpu.compiler.values.heap import HEAP
 
 
@@ -311,6 +311,32 @@ class SharedGun(Shooter):
 def test_a_field_that_is_written_in_place_cannot_have_a_second_name():
     with pytest.raises(vecgpu.CompileError, match=r"in place.*\.copy\(\)"):
         vecgpu.make_vec(SharedGun, 2, "kernel")
+
+
+class Tokens(Base):
+    """Objects with nothing to store need no rows, so this runs in SIMD lanes."""
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.a = self.b = object()
+        return np.zeros(3), {}
+
+    def step(self, action):
+        old = self.a
+        if action:
+            self.a = object()
+        self.b = object() if action % 2 else self.a
+        return (
+            np.array([self.a is old, self.a is self.b, self.b is old], float),
+            0,
+            False,
+            False,
+            {},
+        )
+
+
+def test_objects_without_fields_are_told_apart():
+    assert_kernel_matches(Tokens)
 
 
 class Node:

@@ -78,7 +78,10 @@ def add_to(slots: dict[str, Slot], heap: Heap) -> None:
 
 def collect(trace: Trace, slots: Slots) -> None:
     """Once the state is stored, free what it does not lead to, if an arena is half full."""
-    stored = [arena for arena in trace.captures.heap.arenas.values() if arena.has_rows]
+    arenas = trace.captures.heap.arenas
+    if not all(arenas[cls].has_rows for cls in trace.objects.made):
+        trace.store(MADE, 0, trace.copy(trace.objects.serial))
+    stored = [arena for arena in arenas.values() if arena.has_rows]
     is_short = (
         trace.op("lt", trace.load(arena.free_count), arena.capacity // 2)
         for arena in stored

@@ -38,7 +38,7 @@ from vecgpu.compiler.tracing.storage import MAX_LOCAL_BYTES
 from vecgpu.compiler.tracing.trace import Trace, Unreachable
 from vecgpu.compiler.values import survey
 from vecgpu.compiler.values.flow import NO_FLOW
-from vecgpu.compiler.values.heap import HEAP
+from vecgpu.compiler.values.heap import HEAP, MADE
 from vecgpu.compiler.values.kinds import Cell, Value
 from vecgpu.compiler.values.signatures import cells_in
 from vecgpu.core.lookup import Lookup
@@ -336,6 +336,7 @@ class Passes:
         copies: dict[Variant, Cell] = {}
         for name, slot in self._slots.items():
             if name == HEAP:
+                trace.move(trace.objects.serial, trace.load(MADE))
                 continue
             if name == origins.LAST_EPOCH and slot.payload:
                 trace.origins = origins.Origins(trace, slot.payload, self._anchors)

@@ -28,7 +28,7 @@ from vecgpu.compiler.tracing import arenas
 from vecgpu.compiler.tracing.exits import in_kernel
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values import registry
-from vecgpu.compiler.values.heap import HEAP, BecomesReferenced
+from vecgpu.compiler.values.heap import BecomesReferenced
 from vecgpu.compiler.values.kinds import (
     Array,
     Entries,
@@ -132,7 +132,6 @@ def set_field(trace: Trace, thing: Value, name: str, value: Value) -> None:
         trace.dispatch(update, thing, trace.contents(thing))
     elif isinstance(thing, Ref):
         arenas.write(trace, thing, name, value)
-        trace.last_change[HEAP] = tuple(trace.stack)
     else:
         raise Unsupported(
             f"This sets `.{name}` on {describe(thing)}, which is not one copy's own state",

@@ -17,7 +17,7 @@ from vecgpu.compiler.diagnostics import OutOfCapacity, Unsupported
 from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.tracing import fields, schemas
 from vecgpu.compiler.tracing.trace import Trace
-from vecgpu.compiler.values.heap import CLASSES, MADE, BecomesValues
+from vecgpu.compiler.values.heap import CLASSES, HEAP, BecomesValues
 from vecgpu.compiler.values.kinds import ROW_OWNER, Cell, Keywords, Packed, Ref, Value, Watcher
 from vecgpu.compiler.values.signatures import cases_of, cell_of, cells_in, children, signature
 from vecgpu.compiler.values.structure import Signature
@@ -43,8 +43,8 @@ def allocate(trace: Trace, cls: type) -> Ref:
         trace.store(arena.free_count, 0, count)
         row: Atom = trace.load(arena.free_rows, count)
     else:
-        row = trace.op("add", trace.load(MADE), 1)
-        trace.store(MADE, 0, row)
+        row = trace.op("add", trace.copy(trace.objects.serial), 1)
+        trace.move(trace.objects.serial, row)
     return Ref(cls, trace.copy(trace.op("add", trace.op("mul", row, CLASSES), arena.number)))
 
 
@@ -98,6 +98,7 @@ def write(trace: Trace, ref: Ref, name: str, value: Value) -> None:
         _invalidate(trace, (reading.binding for reading in place.readings.values()))
     fields.cover(heap, heap.arenas[ref.cls], name, value, trace.flow)
     _put(trace, ref, name, value)
+    trace.last_change[HEAP] = tuple(trace.stack)
 
 
 def _put(trace: Trace, ref: Ref, name: str, value: Value) -> None:
@@ -210,6 +211,7 @@ class _Place(Watcher):
         if is_new and name not in heap.arenas[ref.cls].lists:
             raise self.second_name()
         fields.store(trace, ref, name, reading.value)
+        trace.last_change[HEAP] = tuple(trace.stack)
 
 
 def _may_be_from_row(cell: Cell) -> bool:

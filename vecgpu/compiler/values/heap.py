@@ -15,7 +15,7 @@ import gymnasium
 import numpy as np
 
 from vecgpu.compiler.diagnostics import TooLarge
-from vecgpu.compiler.ir import INT64, SMALL_ARRAY, UINT64, Memory
+from vecgpu.compiler.ir import INT64, SMALL_ARRAY, UINT64, Memory, Var
 from vecgpu.compiler.values.kinds import Instance, Ref, Watcher
 from vecgpu.compiler.values.signatures import signature
 from vecgpu.compiler.values.structure import RowBuffer, Schema
@@ -125,6 +125,8 @@ class TracedObjects:
 
     # How many of each class it makes outside loops.
     made: Counter[type] = field(default_factory=Counter)
+    # `MADE`, during the call. In SIMD lanes, a load would miss an earlier store.
+    serial: Var = field(default_factory=lambda: Var(INT64))
     # The fields of those whose `__init__` is running.
     drafts: dict[Ref, Instance] = field(default_factory=dict)
     watchers: dict[tuple[type, str], Watcher] = field(default_factory=dict)
