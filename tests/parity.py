@@ -56,6 +56,11 @@ def run_side_by_side(ours, theirs, steps, policy=None, seed=0, tolerance=0.0):
     return tuple(ends)
 
 
+def assert_all_compiled(envs):
+    assert envs.vectorization_mode == "kernel"
+    assert envs._engine.recompiler.kernel.program.exits == []
+
+
 def assert_kernel_matches(factory, steps=60, num_envs=19, time_limit=17, tolerance=0.0, **kwargs):
     """The env compiles, and equals plain Python. 19 copies run both in lanes and alone.
 
@@ -70,8 +75,9 @@ def assert_kernel_matches(factory, steps=60, num_envs=19, time_limit=17, toleran
         )
         keywords = {"max_episode_steps": time_limit, **precision, **kwargs}
         with vecgpu.make_vec(factory, num_envs, **keywords) as ours:
-            assert ours.vectorization_mode == "kernel"
+            assert_all_compiled(ours)
             ends = run_side_by_side(ours, theirs, steps, tolerance=tolerance)
+            assert not ours._engine.exits.tally
             return ends, ours._engine.recompiler.kernel.source.own_text
 
     ends, text = compare(tolerance, precision="exact")

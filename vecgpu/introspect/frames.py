@@ -75,6 +75,26 @@ class _Equals(ComparedByValue):
         return type(ours) is type(theirs) and ours.dtype == theirs.dtype and ours.equals(theirs)
 
 
+def is_shallow_copy(data: Any, other: Any) -> bool:
+    """Whether two frames have the same labels and the very same memory, which is quick to tell."""
+    if is_index(data) or data.ndim == 1:
+        return False
+    ours, theirs = data._mgr, other._mgr
+    if len(ours.blocks) != len(theirs.blocks):
+        return False
+    axes = zip(ours.axes, theirs.axes, strict=True)
+    return all(a.is_(b) and a.names == b.names for a, b in axes) and all(
+        _place_of(a) == _place_of(b) for a, b in zip(ours.blocks, theirs.blocks, strict=True)
+    )
+
+
+def _place_of(block: Any) -> object:
+    array = getattr(block.values, "_ndarray", block.values)
+    is_numpys = type(array) is np.ndarray
+    where = array.__array_interface__ if is_numpys else id(getattr(array, "_pa_array", array))
+    return where, block.dtype, block.mgr_locs.as_array.tobytes()
+
+
 def comparable_parts(data: Any) -> list[Any]:
     if is_index(data):
         return [_Equals(data), tuple(data.names)]

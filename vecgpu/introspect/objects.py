@@ -171,6 +171,8 @@ def equal(
             continue
         if type(x) is np.ndarray and x.base is not None and place_of(x) == place_of(y):
             continue
+        if is_pandas(x) and frames.is_shallow_copy(x, y):
+            continue
         if isinstance(x, np.ndarray) and not x.dtype.hasobject:
             if (x.dtype, x.shape, x.tobytes()) != (y.dtype, y.shape, y.tobytes()):
                 return False

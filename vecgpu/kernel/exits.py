@@ -23,7 +23,8 @@ from vecgpu.kernel.router import Router
 # Rough costs in microseconds. The choice between a kernel and Python rests on these and not on a
 # clock, so that a run repeats to the last bit.
 _PYTHON_STEP, _PYTHON_STATEMENT, _MOST_STATEMENTS = 4, 0.3, 1000
-_STOP, _CROSSING, _CROSSING_PER_NAME, _GENERAL_CROSSING = 50, 12, 1, 500
+_STOP, _CROSSING, _CROSSING_PER_NAME, _GENERAL_CROSSING = 50, 20, 2, 500
+_BYTES_PER_MICROSECOND = 10_000
 _RECOMPILE, _FREE_RECOMPILES = 2e6, 4
 # What exits may lose before the run moves to Python, and how much of earlier savings counts.
 _TOLERATED_LOSS, _TOLERATED_STEPS, _MOST_SAVED = 2e4, 4, 1e7
@@ -119,6 +120,7 @@ class Exits:
         count, exits, router = kernel.settings.num_envs, len(self.rows.indices), self._router
         statements = min(kernel.program.step_statements, _MOST_STATEMENTS)
         crossing = _CROSSING + _CROSSING_PER_NAME * len(kernel.store.attributes)
+        crossing += getattr(self._recompiler.crossing, "bytes", 0) // _BYTES_PER_MICROSECOND
         lost: float = _STOP + exits * crossing
         if kernel.journal is self._journal:
             lost += self._general_crossings * _GENERAL_CROSSING

@@ -75,6 +75,8 @@ class Crossing:
     def __init__(self, kernel: LoadedKernel, constants: Constants) -> None:
         self._kernel, self._program = kernel, kernel.program
         program, store, running = kernel.program, kernel.store, kernel.program.types.running
+        # What each crossing copies or compares.
+        self.bytes = 2 * sum(x.size * x.dtype.itemsize for x in program.state_columns)
         self._constants, self._is_shared = constants, program.subject.is_shared
         self._state = [
             (
@@ -237,6 +239,7 @@ class Crossing:
         if place := places.get(id(kept)):
             return lambda value, visit, _: value is visit.objects.get(place)
         if type(kept) is np.ndarray and not kept.dtype.hasobject:
+            self.bytes += kept.nbytes
             return _array_test(kept)
         if (found := _contents(kept)) is None or id(kept) in outer:
             return self._general_test(kept)
@@ -260,13 +263,14 @@ class Crossing:
 
 
 def _array_test(kept: np.ndarray[Any, Any]) -> Test:
-    layout, data = (kept.dtype, kept.shape), kept.tobytes()
+    layout, data = (kept.dtype, kept.shape), bytearray(kept.tobytes())
+    has_buffer = kept.dtype.kind in "biuf"
 
     def test(value: Any, _: Visit, mutables: list[Any]) -> bool:
         if type(value) is not np.ndarray or (value.dtype, value.shape) != layout:
             return False
         mutables += [value] if value.base is None else [value, value.base]
-        return value.tobytes() == data
+        return data == (value.data if has_buffer and value.flags.c_contiguous else value.tobytes())
 
     return test
 
