@@ -202,8 +202,8 @@ def test_what_only_python_can_decide_is_left_to_it(case):
     theirs = gym.vector.SyncVectorEnv([Doubts] * 2)
     with vecgpu.make_vec(Doubts, 2) as ours:
         assert ours.vectorization_mode == "kernel"
-        with pytest.warns(vecgpu.FallbackWarning, match="Python may go on"):
-            run_side_by_side(ours, theirs, LATE + 1, lambda _: np.full(2, case))
+        run_side_by_side(ours, theirs, LATE + 1, lambda _: np.full(2, case))
+        assert ours._engine.exits.tally
 
 
 def test_any_meets_an_exception_that_python_may_stop_short_of():
@@ -212,8 +212,9 @@ def test_any_meets_an_exception_that_python_may_stop_short_of():
             return any(1 // (x - 1) == 0 for x in {1, case + 8})
 
     theirs = gym.vector.SyncVectorEnv([Divides])
-    with vecgpu.make_vec(Divides, 1) as ours, pytest.warns(vecgpu.FallbackWarning):
+    with vecgpu.make_vec(Divides, 1) as ours:
         run_side_by_side(ours, theirs, LATE + 1, lambda _: np.zeros(1, int))
+        assert ours._engine.exits.tally
 
 
 def test_kernel_mode_accepts_its_own_order_and_check_lists_it():

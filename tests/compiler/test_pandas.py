@@ -84,3 +84,15 @@ class Searches(Trading):
 @pytest.mark.parametrize("env", [Writes, Rolls, KeepsRow, Searches])
 def test_the_rest_of_pandas_is_refused(env):
     assert "pandas" in refusal(env)
+
+
+def test_frames_that_differ_only_in_labels_dates_or_strings_are_not_equal():
+    frame = pd.DataFrame({"x": [1.0, 2.0], "name": ["a", "b"]}, pd.date_range("2020", periods=2))
+    others = [
+        frame.rename(columns={"x": "y"}),
+        frame.set_axis(pd.date_range("2021", periods=2)),
+        frame.assign(name=["a", "c"]),
+        frame.assign(x=[1.0, 3.0]),
+    ]
+    assert [equal(frame, other) for other in others] == [False] * 4
+    assert equal(frame, frame.copy()) and equal(frame, frame.copy(deep=False))

@@ -257,10 +257,10 @@ def test_python_goes_on_where_a_kernel_cannot():
             return self.big % 7 / 100
 
     ours, theirs = pair(Doubles)
-    with pytest.warns(vecgpu.FallbackWarning, match="64 bits") as warnings:
-        step_both(ours, theirs, 70)
+    with pytest.warns(vecgpu.FallbackWarning, match="too large") as warnings:
+        step_both(ours, theirs, 120)
     assert len(warnings) == 1
-    assert ours.vectorization_mode == "sync" and ours.envs[0].big == 2**70
+    assert ours.vectorization_mode == "sync" and ours.envs[0].big == 2**120
     snapshot, expected = ours.state_dict(), ours.step([1] * 19)
     ours.load_state_dict(snapshot)
     assert_same(ours.step([1] * 19), expected)
@@ -385,7 +385,7 @@ def test_an_error_that_only_the_kernels_rounding_causes_is_not_raised():
     with vecgpu.make_vec(Exact, 3, precision="float32") as envs:
         envs.set_attr("config", [{"gain": gain} for gain in (0.0, 1.0, 0.0)])
         envs.reset(seed=0)
-        with pytest.warns(vecgpu.FallbackWarning, match="copy 1"):
-            for _ in range(LATE):
-                envs.step([0] * 3)
+        for _ in range(LATE):
+            envs.step([0] * 3)
+        assert [x.calls for x in envs._engine.exits.tally.values()] == [1]
         assert envs.get_attr("steps") == (LATE,) * 3

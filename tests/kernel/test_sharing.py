@@ -432,8 +432,7 @@ GROUND = frozen([0.0])
     ],
 )
 def test_writing_to_a_read_only_array_raises(factory):
-    with pytest.warns(vecgpu.FallbackWarning):
-        envs = started(vecgpu.make_vec(factory, 3))
+    envs = started(vecgpu.make_vec(factory, 3))
     steps(envs, 30)
     with pytest.raises(ValueError, match="read-only"):
         steps(envs, 1)
@@ -442,7 +441,7 @@ def test_writing_to_a_read_only_array_raises(factory):
 def test_a_read_only_array_from_set_attr_stays_so():
     envs = started(vecgpu.make_vec(lambda: Digs(np.zeros(1)), 2))
     envs.set_attr("ground", [frozen([0.0]), frozen([1.0])])
-    with pytest.warns(vecgpu.FallbackWarning), pytest.raises(ValueError, match="read-only"):
+    with pytest.raises(ValueError, match="read-only"):
         steps(envs, 31)
 
 

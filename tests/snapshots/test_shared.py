@@ -297,5 +297,5 @@ def test_a_large_table_that_the_caller_replaces_or_changes_between_snapshots_sta
 
 def test_gymnasiums_own_registry_is_not_watched_wherever_it_is_installed(monkeypatch):
     monkeypatch.setattr(gymnasium, "__file__", "/a/project/gymnasium/__init__.py")
-    shared = vecgpu.make_vec("CartPole-v1", 2, "sync")._engine._episodes._shared
+    shared = vecgpu.make_vec("CartPole-v1", 2, "sync")._engine._episodes.shared
     assert not any(thing is gymnasium.registry for thing in shared.things.values())

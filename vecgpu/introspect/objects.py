@@ -13,7 +13,7 @@ import gymnasium
 import numpy as np
 
 from vecgpu.introspect import frames
-from vecgpu.introspect.plain import MISSING, is_plain, is_time, same
+from vecgpu.introspect.plain import MISSING, ComparedByValue, is_plain, is_time, same
 from vecgpu.introspect.records import fields_of, is_pandas, is_record
 
 _SEQUENCES = (list, tuple, deque)
@@ -164,6 +164,8 @@ def equal(
             continue
         seen[id(x), id(y)] = x, y  # kept, or a temporary's id could be used again
         if type(x) is not type(y) or by_identity(x) or by_identity(y):
+            return False
+        if isinstance(x, ComparedByValue):  # so `same` has decided
             return False
         if id(x) in owned_objects[0] or id(y) in owned_objects[1]:
             if owned_objects[0].get(id(x)) != owned_objects[1].get(id(y)):

@@ -42,6 +42,7 @@ _DATA = frozenset({
     "number", "array", "tuple", "entries", "constant", "object", "packed", "numeral",
     "list", "deque", "set", "dict", "defaultdict",
 })  # fmt: skip
+_GET: Callable[..., Any] = dict.get
 _HOLDER = [object()]
 # The count of an object that one other holds, as seen from a list of such objects.
 _ALONE = max(map(sys.getrefcount, [*_HOLDER]))
@@ -211,7 +212,7 @@ class Crossing:
         holders, keys = visit.constant_holders, self._keys
         if self._has_slots:
             return self._test_constants(list(map(field_of, holders, keys)), visit, mutables)
-        values = map(dict.get, map(vars, holders), keys, repeat(MISSING))
+        values = map(_GET, map(vars, holders), keys, repeat(MISSING))
         return self._test_constants(list(values), visit, mutables)
 
     def _test_for_each(self, kept: list[Any], outer: tuple[int, ...]) -> Test:
@@ -270,7 +271,8 @@ def _array_test(kept: np.ndarray[Any, Any]) -> Test:
         if type(value) is not np.ndarray or (value.dtype, value.shape) != layout:
             return False
         mutables += [value] if value.base is None else [value, value.base]
-        return data == (value.data if has_buffer and value.flags.c_contiguous else value.tobytes())
+        now: object = value.data if has_buffer and value.flags.c_contiguous else value.tobytes()
+        return data == now
 
     return test
 
