@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from tests.compiler.toy import Toy, assert_matches, refusal
+from vecgpu.introspect.objects import equal
 
 
 def prices():
