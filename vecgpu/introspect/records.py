@@ -46,6 +46,8 @@ def is_record_class(cls: Any) -> bool:
 def family_of(cls: Any) -> type:
     """The first of a record's classes, which those of its relatives start from too."""
     bases: list[type] = [base for base in cls.__mro__[1:] if base not in _EMPTY_BASES]
+    # The compiler's own stand-ins are not each other's relatives.
+    bases = [base for base in bases if not base.__module__.startswith("vecgpu.compiler.")]
     return [cls, *bases][-1]
 
 

@@ -24,6 +24,7 @@ from vecgpu.compiler.env.passes import Passes
 from vecgpu.compiler.env.program import Program, Rearranged, Request, exits_in
 from vecgpu.compiler.tracing.captures import BecomesState
 from vecgpu.compiler.values import survey
+from vecgpu.compiler.values.boxes import NeedsBox
 from vecgpu.compiler.values.heap import BecomesReferenced, BecomesValues, Heap
 from vecgpu.errors import CompileError
 from vecgpu.introspect import pcg64
@@ -116,6 +117,8 @@ def _find_state(request: Request, state: dict[str, None], budget: Budget) -> Pro
             if not (isinstance(unsupported, NeedsReferences) and is_due):
                 raise passes.located(unsupported) from None
             heap = request.types.heap.with_references(unsupported.classes, is_needed=True)
+            if isinstance(unsupported, NeedsBox):
+                heap.boxed |= {unsupported.shape}
             request = _with_heap(request, heap)
         except RecursionError:
             raise passes.located(TooLarge("The code or its state is nested too deeply")) from None

@@ -21,6 +21,7 @@ from vecgpu.compiler.objects import lists, objects
 from vecgpu.compiler.objects.by_kind import ByKind, fold
 from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Trace
+from vecgpu.compiler.values import boxes
 from vecgpu.compiler.values.kinds import (
     Array,
     Bounded,
@@ -272,7 +273,12 @@ def identical(trace: Trace, a: Value, b: Value) -> Atom:
         return trace.op("eq", atom_of(a), atom_of(b))
     may_be_copy = isinstance(a, Symbolic | int | float | np.generic | str | tuple)
     if may_be_copy and not isinstance(a, enum.Enum):
-        raise Unsupported(f"`is` on {describe(a)} cannot be decided in a kernel", "Use `==`")
+        why = Unsupported(f"`is` on {describe(a)} cannot be decided in a kernel", "Use `==`")
+        raise (
+            boxes.for_item(why, a, trace.flow, trace.captures.heap.boxed)
+            if isinstance(a, Dict)
+            else why
+        )
     return np.bool_(a is b)
 
 

@@ -18,7 +18,7 @@ import numpy as np
 from vecgpu.compiler.diagnostics import SEE_FUNCTIONS, TooLarge, Unsupported
 from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.numeric.arrays import items_of
-from vecgpu.compiler.objects import dicts, hashing, objects, rngs
+from vecgpu.compiler.objects import boxing, dicts, hashing, objects, rngs
 from vecgpu.compiler.objects.by_kind import per_case
 from vecgpu.compiler.objects.operators import EQ, operate, truth
 from vecgpu.compiler.syntax import caches, comprehensions, exceptions, recursion, statements
@@ -98,9 +98,9 @@ def call(trace: Trace, callee: Value, args: list[Value], kwargs: Keywords) -> Va
         args = list(map(trace.narrowed, args))
         kwargs = {name: trace.narrowed(x) for name, x in kwargs.items()}
         entry, kwargs = _fitting(trace, entry, args, kwargs)
+        args = boxing.arguments(trace, entry.name, args)
         with rngs.drawing_from(trace, args[0] if args else None):
-            result: Value = entry.function(trace, *args, **kwargs)
-            return result
+            return boxing.result(trace, entry.name, entry.function(trace, *args, **kwargs))
     if exceptions.is_class(callee):
         return exceptions.construct(trace, callee, args, kwargs)
     if callee is hash and trace.is_hashing and len(args) == 1:

@@ -9,7 +9,7 @@ from typing import cast
 
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import Atom
-from vecgpu.compiler.objects import attributes, choices, dicts, lists, rngs, sets
+from vecgpu.compiler.objects import attributes, boxing, choices, dicts, lists, rngs, sets
 from vecgpu.compiler.objects.iteration import listed, unpacked
 from vecgpu.compiler.objects.operators import OPERATORS, identical, operate, truth
 from vecgpu.compiler.objects.subscripts import contains, get_item
@@ -17,7 +17,7 @@ from vecgpu.compiler.syntax import comprehensions, set_loops, statements, string
 from vecgpu.compiler.tracing.scopes import Closure, Scope, load_name
 from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Trace
-from vecgpu.compiler.values.kinds import Dict, Keywords, List, Value, number
+from vecgpu.compiler.values.kinds import Dict, Keywords, List, Method, Value, number
 from vecgpu.compiler.values.signatures import cases_of
 from vecgpu.compiler.values.source import Definition
 from vecgpu.introspect.plain import Dropped
@@ -53,7 +53,7 @@ def evaluate(trace: Trace, scope: Scope, node: ast.expr) -> Value:
         case ast.Set():
             return sets.of(trace, tuple(_spread(trace, scope, node.elts)))
         case ast.Dict():
-            return _dict(trace, scope, node.keys, node.values)
+            return boxing.boxed(trace, _dict(trace, scope, node.keys, node.values))
         case ast.UnaryOp(op=ast.Not()):
             return number(trace.negate(condition(trace, scope, node.operand)), bool)
         case ast.UnaryOp():
@@ -202,10 +202,24 @@ def _dict(trace: Trace, scope: Scope, keys: list[ast.expr | None], values: list[
 
 def _call(trace: Trace, scope: Scope, node: ast.Call) -> Value:
     callee, args, kwargs = parts_of_call(trace, scope, node)
+    if isinstance(callee, Method) and isinstance(callee.receiver, List) and node.args:
+        _box_item(trace, scope, node, args)
     if callee is super and not node.args:
         return attributes.Super(load_name(trace, scope, "__class__"), scope.receiver)
     call = partial(trace.call, callee, args, kwargs)
     return lists.by_length(trace, call, *args, *kwargs.values())
+
+
+def _box_item(trace: Trace, scope: Scope, node: ast.Call, args: list[Value]) -> None:
+    """A list that is added to another moves into its box here, and a local name follows it."""
+    item = node.args[-1]
+    is_local = isinstance(item, ast.Name) and scope.holder_of(item.id)
+    is_added = getattr(node.func, "attr", "") in ("append", "appendleft", "insert")
+    if is_added and (is_local or isinstance(item, ast.List)):
+        box = boxing.boxed(trace, args[-1])
+        if is_local and box is not args[-1]:
+            statements.assign(trace, scope, item, box)
+        args[-1] = box
 
 
 def parts_of_call(

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from vecgpu.compiler.diagnostics import EndlessLoop, Unsupported
-from vecgpu.compiler.objects import attributes, lists, rngs, subscripts
+from vecgpu.compiler.objects import attributes, boxing, lists, rngs, subscripts
 from vecgpu.compiler.objects.iteration import Pace, each, unpacked
 from vecgpu.compiler.objects.operators import OPERATORS, operate_in_place
 from vecgpu.compiler.syntax import (
@@ -51,6 +51,10 @@ def _execute(trace: Trace, scope: Scope, node: ast.stmt) -> None:
                 value_of(node.value)
         case ast.Assign():
             value = value_of(node.value)
+            if isinstance(node.value, ast.List | ast.ListComp) and isinstance(
+                node.targets[0], ast.Attribute
+            ):
+                boxing.box_items(trace, value)
             for target in node.targets:
                 assign(trace, scope, target, value)
         case ast.AnnAssign():

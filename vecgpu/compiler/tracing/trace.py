@@ -24,6 +24,7 @@ from vecgpu.compiler.ir import Atom, Var
 from vecgpu.compiler.ir.builder import Builder
 from vecgpu.compiler.tracing.captures import BecomesState, Captures
 from vecgpu.compiler.tracing.origins import Origins
+from vecgpu.compiler.values import boxes
 from vecgpu.compiler.values.flow import Edge, Flow
 from vecgpu.compiler.values.heap import TracedObjects
 from vecgpu.compiler.values.kinds import (
@@ -400,7 +401,8 @@ class Trace(Builder):
 
     def check_fresh(self, cell: Cell) -> None:
         if cell in self.flow.invalidated:
-            why = UnsupportedAlias(self.flow.invalidated[cell])
+            alias = UnsupportedAlias(self.flow.invalidated[cell])
+            why = boxes.for_item(alias, cell, self.flow, self.captures.heap.boxed)
             raise for_objects(why, self._copied_around(cell))
 
     def _copied_around(self, cell: Cell) -> list[type]:
@@ -437,6 +439,8 @@ class Trace(Builder):
                     "and so to more than this copy's own state",
                     "Write to a `.copy()` of it",
                 )
+                if target.owner == ROW_OWNER and not self._copied_around(cell):
+                    why = boxes.for_item(why, cell, self.flow, self.captures.heap.boxed)
                 raise for_objects(why, () if target.owner.shared else self._copied_around(cell))
         self.mutated.add(cell)
         self.last_change[cell] = tuple(self.stack)

@@ -16,6 +16,7 @@ import numpy as np
 
 from vecgpu.compiler.diagnostics import TooLarge
 from vecgpu.compiler.ir import INT64, SMALL_ARRAY, UINT64, Memory, Var
+from vecgpu.compiler.values.boxes import BoxShape, has_boxed_keys
 from vecgpu.compiler.values.kinds import Instance, Ref, Watcher
 from vecgpu.compiler.values.signatures import signature
 from vecgpu.compiler.values.structure import RowBuffer, Schema
@@ -144,6 +145,8 @@ class Heap:
     arenas: dict[type, Arena] = field(default_factory=dict)
     # The fields whose arrays or containers are written in place, each with its family.
     written: set[tuple[type, str]] = field(default_factory=set)
+    # The dicts and lists that go by reference. See boxes.py.
+    boxed: frozenset[BoxShape] = frozenset()
     # Rises whenever code that was traced before has become outdated.
     revision: int = 0
     # Why an object that Python code has left in the state does not fit, and the fix.
@@ -154,6 +157,12 @@ class Heap:
             return False
         is_related = family_of(cls) in self.families and cls not in self.excluded
         return is_related and (cls is object or _can_be_referred_to(cls))
+
+    def boxes(self, thing: object, is_item: bool = False) -> bool:
+        """Whether a plain dict or list goes by reference. `is_item`: it is in a list or a deque."""
+        if type(thing) is list:
+            return is_item and len(thing) in self.boxed
+        return type(thing) is dict and has_boxed_keys(self.boxed, thing)
 
     def referable(self, classes: Iterable[type], is_needed: bool = False) -> list[type]:
         """Those that could go by reference, and do not yet. The compiler has some of its own."""
@@ -171,7 +180,7 @@ class Heap:
 
     def emptied(self) -> Heap:
         """Only which classes go by reference."""
-        return Heap(set(self.families), set(self.needed), set(self.excluded))
+        return Heap(set(self.families), set(self.needed), set(self.excluded), boxed=self.boxed)
 
     def with_references(self, classes: Collection[type], is_needed: bool) -> Heap:
         heap = self.emptied()

@@ -301,7 +301,7 @@ class Copies:
             name: {
                 _family_of(part)
                 for part in parts
-                if not heap.holds(type(part))
+                if not heap.holds(type(part)) and (self.is_shared(part) or not heap.boxes(part))
                 if references[id(owner_of_memory(part))] > 1
                 or self.is_shared(part)
                 or is_read_only(part)

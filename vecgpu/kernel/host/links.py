@@ -19,6 +19,7 @@ from vecgpu.compiler.env import layout
 from vecgpu.compiler.tracing import origins
 from vecgpu.compiler.tracing.fields import referents_in
 from vecgpu.compiler.tracing.inferred_types import InferredType, Variant
+from vecgpu.compiler.values.boxes import FIELD, Box
 from vecgpu.compiler.values.flow import NO_FLOW
 from vecgpu.compiler.values.kinds import Cell, Handle, Referent, dense_strides
 from vecgpu.compiler.values.signatures import children, fitted
@@ -31,7 +32,7 @@ from vecgpu.introspect.plain import MISSING, InPython
 from vecgpu.introspect.records import fields_of, new_record, set_field
 from vecgpu.kernel.backend.loaded_kernel import LoadedKernel
 from vecgpu.kernel.host.arenas import Objects
-from vecgpu.kernel.host.portable import Directory
+from vecgpu.kernel.host.portable import Directory, overwrite
 
 Array = np.ndarray[Any, Any]
 
@@ -137,7 +138,10 @@ class Relinker(Instance):
         while self._blank:
             record, referent = self._blank.pop()
             for field, part in referent.fields.items():
-                set_field(record, field, self._native(None, part))
+                if referent.cls is Box:
+                    overwrite(record, self._native(None, part))
+                else:
+                    set_field(record, field, self._native(None, part))
 
     def _object_for(self, value: Any, build: Callable[[bool], Any]) -> Any:
         if isinstance(value, Handle):
@@ -165,7 +169,9 @@ class Relinker(Instance):
             return generator_from(referent.fields["words"], self._generators)
         if referent.cls in twisters.KINDS:
             return twisters.twister_from(referent.cls, referent.fields["words"])
-        self._blank.append((record := new_record(referent.cls, {}), referent))
+        is_box = referent.cls is Box
+        record = type(referent.fields[FIELD])() if is_box else new_record(referent.cls, {})
+        self._blank.append((record, referent))
         return record
 
     def _existing(self, value: Any, number: int, view: tuple[int, ...]) -> Any:

@@ -16,6 +16,7 @@ import gymnasium
 import numpy as np
 
 from vecgpu.compiler.library.random import other_rngs
+from vecgpu.compiler.values.boxes import FIELD, Box
 from vecgpu.compiler.values.heap import GENERATOR_ROWS, Heap
 from vecgpu.compiler.values.kinds import Cycle, OwnedObject, Referent, Snapshot
 from vecgpu.compiler.values.signatures import signature
@@ -95,27 +96,38 @@ class Directory:
         if not in_place or self._is_shared(old) or not overwrite(old, new):
             owned.put(self._env, name, new)
 
-    def portable(self, thing: Any) -> Any:
+    def portable(self, thing: Any, is_item: bool = False) -> Any:
         if thing is None:  # most of a grid
             return None
-        value = self._converted(thing)
+        value = self._converted(thing, is_item)
         # Afterwards, and one by one, since they may lead back here or form a long chain.
         while self._unfilled and not self._entered:
             referent, record = self._unfilled.pop()
-            referent.fields = self._converted(fields_of(record))
+            fields = {FIELD: record} if referent.cls is Box else fields_of(record)
+            self._entered.add(id(fields))
+            convert = self._parts if referent.cls is Box else self.portable
+            try:
+                referent.fields = _mapped(fields, convert)
+            finally:
+                self._entered.remove(id(fields))
         if isinstance(value, np.ndarray | list | deque | set | dict | Snapshot):
             self.originals[id(value)] = value, thing
         return value
 
-    def _converted(self, thing: Any) -> Any:
+    def _parts(self, thing: Any) -> Any:
+        is_list = bool(self._heap.boxed) and type(thing) in (list, deque)
+        return _mapped(thing, partial(self.portable, is_item=True) if is_list else self.portable)
+
+    def _converted(self, thing: Any, is_item: bool = False) -> Any:
         if is_plain(thing) or thing is MISSING or type(thing) is np.ndarray:
             return thing
         if id(thing) in self.owned_objects:
             return self.owned_objects[id(thing)]
-        is_generator = type(thing) in GENERATOR_ROWS
-        if self._heap.holds(type(thing)) and not (is_generator or self._is_shared(thing)):
+        is_generator, is_boxed = type(thing) in GENERATOR_ROWS, self._heap.boxes(thing, is_item)
+        is_referred = is_boxed or self._heap.holds(type(thing))
+        if is_referred and not (is_generator or self._is_shared(thing)):
             if id(thing) not in self.referents:
-                self.referents[id(thing)] = Referent(type(thing), {})
+                self.referents[id(thing)] = Referent(Box if is_boxed else type(thing), {})
                 self._unfilled.append((self.referents[id(thing)], thing))
             return self.referents[id(thing)]
         if id(thing) in self._entered:
@@ -137,7 +149,7 @@ class Directory:
                 return Snapshot(type(thing), {"words": twisters.words_of(thing)})
             if is_record(thing):
                 return Snapshot(type(thing), _mapped(fields_of(thing), self.portable))
-            return _mapped(thing, self.portable)
+            return self._parts(thing)
         finally:
             self._entered.remove(id(thing))
 
