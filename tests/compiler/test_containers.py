@@ -269,7 +269,7 @@ class WritingToAnItem(Toy):
         self.trail = []
 
     def play(self, a):
-        self.trail.append([a, 0])
+        self.trail.append(np.array([a, 0]))
         self.trail[0][1] += 1  # here
         return {"count": len(self.trail)}
 

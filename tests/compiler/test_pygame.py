@@ -1,9 +1,13 @@
 """pygame's rectangles and vectors, against the real ones."""
 
+import gymnasium as gym
 import pygame
+import pytest
 from pygame import Rect, Vector2
 
+import vecgpu
 from tests.compiler.toy import Toy, assert_matches
+from tests.parity import run_side_by_side
 
 FIELD = Rect(0, 0, 41, 30)
 
@@ -67,3 +71,27 @@ def test_rectangles_equal_pygames():
 
 def test_vectors_equal_pygames():
     assert_matches(Drift)
+
+
+class Interrupted(Toy):
+    def start(self):
+        self.ball, self.speed = Rect(0, 0, 4, 4), Vector2(1, 0)
+
+    def play(self, a):
+        self.speed.y += 0.5
+        self.ball.move_ip(self.speed)
+        if self.np_random.random() < 0.02:
+            self.ball.union_ip(FIELD)
+            self.speed.reflect_ip((0, 1))
+        return {"ball": tuple(self.ball)}
+
+
+@pytest.mark.slow
+def test_they_go_through_exits_and_snapshots():
+    theirs = gym.vector.SyncVectorEnv([Interrupted] * 19)
+    with vecgpu.make_vec(Interrupted, 19) as ours:
+        run_side_by_side(ours, theirs, 40)
+        assert ours.vectorization_mode == "kernel"
+        ours.load_state_dict(ours.state_dict())
+        assert ours.get_attr("ball") == theirs.get_attr("ball")
+        assert ours.get_attr("speed") == theirs.get_attr("speed")

@@ -297,7 +297,7 @@ def test_an_error_is_pythons_own_and_leaves_the_copies_as_a_loop_does():
 class Chatty(Walk):
     def step(self, action):
         if action < 3:
-            print(end="")
+            print(end="", file=None)
         return super().step(action)
 
     def rarely(self, info):
@@ -306,7 +306,7 @@ class Chatty(Walk):
 
 def test_a_run_that_needs_python_at_every_step_moves_there():
     ours, theirs = pair(Chatty, count=300)
-    with pytest.warns(vecgpu.FallbackWarning, match=r'(?s)faster alone.*print\(end=""\)'):
+    with pytest.warns(vecgpu.FallbackWarning, match=r'(?s)faster alone.*print\(end=""'):
         run_side_by_side(ours, theirs, 20)
     assert ours.vectorization_mode == "sync"
 

@@ -12,6 +12,7 @@ from vecgpu.introspect.code import Stack
 SEE_FUNCTIONS = "See docs/reference/functions.md"
 _OWN_FOLDER = os.path.dirname(__file__)
 
+DROPS_PRINT = "`print` is dropped"
 DRAWS_A_WINDOW = (
     'With render_mode="human" it draws a window at every step',
     'Use render_mode="rgb_array" and call `render`',

@@ -33,6 +33,7 @@ from vecgpu.kernel.backend.loaded_kernel import LoadedKernel
 from vecgpu.kernel.host import arenas, links, transfer
 from vecgpu.kernel.host.copies import time_limit_of
 from vecgpu.kernel.host.info_objects import start_as_objects, with_objects
+from vecgpu.kernel.host.portable import Directory
 from vecgpu.kernel.host.streams import OwnStream, first_stream, rewinding
 from vecgpu.pool.sync import SyncEngine
 
@@ -229,7 +230,8 @@ class _Comparison:
         for name in self._kernel.store.attributes:
             for index, ours in enumerate(self._kernel.store.read_values(name)):
                 if not isinstance(ours, Dropped):
-                    theirs, self._pairing = directories[index].get(name), pairings[index]
+                    # The value itself: a string that the kernel made need not fit its columns.
+                    theirs, self._pairing = Directory.get(directories[index], name), pairings[index]
                     self._compare(f"self.{name}", index, ours, theirs, typed=True)
                     for pair in self._pairing.new_pairs():
                         self._compare(f"an object in self.{name}", index, *pair, typed=True)

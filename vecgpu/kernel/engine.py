@@ -20,7 +20,7 @@ from vecgpu.kernel.attributes import Attributes, in_several
 from vecgpu.kernel.backend.cpu import CpuKernel, Stopped
 from vecgpu.kernel.detour import Detour, shown, shown_reset
 from vecgpu.kernel.exits import Exits
-from vecgpu.kernel.host import snapshots, streams, transfer
+from vecgpu.kernel.host import output, snapshots, streams, transfer
 from vecgpu.kernel.host.copies import Copies
 from vecgpu.kernel.host.info_objects import decoded
 from vecgpu.kernel.methods import Methods
@@ -257,6 +257,8 @@ class KernelEngine(Engine):
             self.is_ready &= not self.recompiler.kernel.is_faulted
 
     def _with_infos(self, batch: Batch) -> Batch:
+        if self.recompiler.buffers_prints:
+            output.write(batch, slice(None))
         with self.active():
             return self.exits.rows.widened(batch)
 

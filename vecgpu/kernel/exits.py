@@ -10,12 +10,13 @@ from typing import Any, cast
 
 import numpy as np
 
-from vecgpu.compiler.diagnostics import FaultSite, OutOfCapacity
+from vecgpu.compiler.diagnostics import DROPS_PRINT, FaultSite, OutOfCapacity
 from vecgpu.core.batch import AnyArray, Batch, Mask, nest
 from vecgpu.core.seeds import Seeds, selected
 from vecgpu.factory.env_factory import EnvFactory
 from vecgpu.kernel.backend.cpu import CpuKernel
 from vecgpu.kernel.backend.source import STATUS, Code
+from vecgpu.kernel.host import output
 from vecgpu.kernel.host.python_rows import PythonRows
 from vecgpu.kernel.recompile import Recompiler
 from vecgpu.kernel.router import Router
@@ -28,6 +29,8 @@ _BYTES_PER_MICROSECOND = 10_000
 _RECOMPILE, _FREE_RECOMPILES = 2e6, 4
 # What exits may lose before the run moves to Python, and how much of earlier savings counts.
 _TOLERATED_LOSS, _TOLERATED_STEPS, _MOST_SAVED = 2e4, 4, 1e7
+# `print` is buffered once it has been called this often, and in one call of so many.
+_TOLERATED_PRINTS, _CALLS_PER_PRINT = 4096, 100
 
 
 @dataclass
@@ -54,7 +57,7 @@ class Exits:
         self._saved = 0.0
         # As they were at the latest exit: the kernel's journal, and the steps that it had counted.
         self._journal: object = None
-        self._steps = self._recompiles = self._general_crossings = 0
+        self._steps = self._in_kernel = self._recompiles = self._general_crossings = 0
 
     @property
     def _kernel(self) -> CpuKernel:
@@ -86,9 +89,15 @@ class Exits:
     def _finish(self, call: Callable[[int, Any], None], mask: Mask | None, is_step: bool) -> Batch:
         kernel, recompiler, router = self._kernel, self._recompiler, self._router
         recompiler.is_running, is_full, index = True, False, -1
+
+        def write_output(copies: slice) -> None:
+            if recompiler.buffers_prints:
+                output.write(kernel.batch if is_step else kernel.batch.without_final(), copies)
+
         try:
             with self.rows.filling():
-                for index, site in kernel.stops():
+                for stopped, site in kernel.stops():
+                    write_output(slice(index + 1, index := stopped))
                     started, tally = perf_counter(), self.tally[site]
                     router.visit(index, call)
                     tally.calls += 1
@@ -108,6 +117,7 @@ class Exits:
             kernel.is_faulted = True
             router.give_back_after_error()
             raise
+        write_output(slice(index + 1, None))
         batch = self.rows.put_into(kernel, is_step)
         recompiler.adds_infos |= self.rows.has_wider_infos
         router.update_views()
@@ -132,11 +142,23 @@ class Exits:
         self._saved = min(self._saved + saved - lost, _MOST_SAVED)
         self._journal, self._steps = kernel.journal, kernel.journal.steps
         self._general_crossings = len(router.envs)
-        if self._saved < -_TOLERATED_LOSS - _TOLERATED_STEPS * count * crossing:
+        is_losing = self._saved < -_TOLERATED_LOSS - _TOLERATED_STEPS * count * crossing
+        self._in_kernel += in_kernel
+        if self._prints_often(is_losing):
+            self._saved = max(self._saved, 0.0)
+            router.buffer_prints()
+        elif is_losing:
             site = max(self.tally, key=lambda site: self.tally[site].calls).at_users_line()
             lines = "\n".join(map(str, site.stack))
             reason = f"Python is needed so often that it is faster alone, mostly here:\n{lines}"
             router.leave(f"{reason}\n{site.reason}.", for_good=True)
+
+    def _prints_often(self, is_losing: bool) -> bool:
+        """Whether a kernel that buffers `print` is worth compiling."""
+        prints = sum(x.calls for site, x in self.tally.items() if DROPS_PRINT in site.message)
+        is_frequent = prints * _CALLS_PER_PRINT > self._in_kernel
+        is_due = is_frequent and (is_losing or prints > _TOLERATED_PRINTS)
+        return is_due and not self._recompiler.buffers_prints
 
 
 def _own(leaf: AnyArray, index: int) -> Any:

@@ -75,7 +75,7 @@ class Recompiler:
         copies.reads_in_place = self._is_on_cpu and settings.precision != "float32"
         self.is_running = False
         # Whether the host has something to add to the kernel's infos.
-        self.adds_infos = False
+        self.adds_infos = self.buffers_prints = False
         self._crossing: Crossing | None = None
         # How often Python code has made each attribute outdate the kernel.
         self._changes = Counter[str]()
@@ -248,8 +248,14 @@ class Recompiler:
 
     def enlarge(self, name: str) -> None:
         """Give more capacity to the container that has run out."""
+        self._rebuild(self.kernel.program.types.with_more_capacity(name))
+
+    def buffer_prints(self) -> None:
+        self.buffers_prints = True
+        self._rebuild(self.kernel.program.types.copy())
+
+    def _rebuild(self, types: StateTypes) -> None:
         program = self.kernel.program
-        types = program.types.with_more_capacity(name)
         kernel = self._build(types, program.parameters, self.kernel, program.takes_empty_options)
         self._install(kernel)
 
@@ -352,6 +358,7 @@ class Recompiler:
     ) -> Request:
         request = Request(self._copies, self._has_opted_in, types, self.is_running, parameters)
         request.takes_exits, request.in_python = self.takes_exits, dict(self._in_python)
+        request.buffers_prints = self.buffers_prints
         if earlier:
             request.owned_objects = earlier.owned_objects
             request.in_python |= earlier.in_python

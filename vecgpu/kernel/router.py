@@ -176,6 +176,10 @@ class Router:
         with self._leaving_on_failure():
             self._recompiler.enlarge(name)
 
+    def buffer_prints(self) -> None:
+        with self._leaving_on_failure():
+            self._recompiler.buffer_prints()
+
     def _is_held_after_sweep(self) -> bool:
         program = self._recompiler.kernel.program
         if not self._is_held():

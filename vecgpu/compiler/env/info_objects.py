@@ -10,6 +10,7 @@ import enum
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import Atom, Memory, Var
@@ -40,6 +41,8 @@ from vecgpu.introspect.plain import Marker, is_plain, is_tuple
 
 # A container whose items can have more combinations of types is reported as rows.
 _MOST_PATTERNS = 32
+# The key under which a kernel that buffers `print` reports its lines.
+PRINTED = "<printed>"
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,22 @@ class NotReported(Unsupported):
 
 # Patterns in prefix order, each with the number of its parts.
 Seen = list[tuple[Pattern, int]]
+
+
+def with_printed(trace: Trace, info: Value) -> Value:
+    """The info, and in it the lines that the call has printed, if it can print any."""
+
+    def reported(lines: Value) -> Value:
+        return lines if type(lines) is tuple else trace.new(List(), lines)
+
+    lines = trace.contents(trace.printed) if trace.printed else ()
+    if type(lines) is tuple and not lines:
+        return info
+    return trace.call(_with_item, [info, PRINTED, trace.dispatch(reported, lines)], {})
+
+
+def _with_item(info: Any, key: str, value: Any) -> Any:
+    return {key: value} if info is None else {**info, key: value}
 
 
 def is_object(value: Value) -> bool:

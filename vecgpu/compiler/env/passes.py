@@ -20,7 +20,7 @@ from vecgpu.compiler.diagnostics import (
     UnsupportedAlias,
     for_objects,
 )
-from vecgpu.compiler.env import collection, interface, layout, state_checks
+from vecgpu.compiler.env import collection, info_objects, interface, layout, state_checks
 from vecgpu.compiler.env.budget import Budget
 from vecgpu.compiler.env.exits import can_store, check_sets, check_write, retried
 from vecgpu.compiler.env.methods import Method, MethodCall
@@ -367,11 +367,12 @@ class Passes:
             action = interface.read_action(trace, self._env.action_space)
             call = partial(trace.call, function, [action], {})
             names = ["observation", "reward", "terminated", "truncated", "info"]
+        trace.printed = trace.new_list(()) if self._request.buffers_prints else None
         result = trace.or_exit(call)
         results: tuple[Value, ...] = (survey.SKIPPED,) * len(names)
         with self._surveyed(trace):
             results = interface.split_result(trace, result, names)
-        return results
+        return *results[:-1], info_objects.with_printed(trace, results[-1])
 
     def _widen(
         self, trace: Trace, values: dict[str, Value], info: Value, cells: dict[str, set[Cell]]

@@ -106,6 +106,8 @@ class Request:
     # Whether unsupported code becomes an exit. The rest is what earlier attempts have shown:
     # the lines that must be exits, and the state that may stay in Python, or always does.
     takes_exits: bool = False
+    # Whether `print` leaves its lines among the infos, in place of being an exit.
+    buffers_prints: bool = False
     exit_lines: dict[tuple[str, int], Unsupported] = field(default_factory=dict)
     in_python: dict[str, Unsupported] = field(default_factory=dict)
     only_in_python: frozenset[str] = frozenset()

@@ -73,7 +73,8 @@ def _is_named_tuple(cls: type) -> bool:
 
 def defining_class(cls: type, name: str) -> Any:
     """The class that `cls` has a member from, or None."""
-    return next((base for base in cls.__mro__ if name in vars(base)), None)
+    bases = registry.rewritten(cls, name).__mro__
+    return next((base for base in bases if name in vars(base)), None)
 
 
 def _has_special_methods(cls: type) -> bool:

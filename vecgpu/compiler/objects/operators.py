@@ -17,7 +17,7 @@ from vecgpu.compiler.numeric import arrays, bounded, python_numbers, ufuncs
 from vecgpu.compiler.numeric.arrays import MAX_ITEMS
 from vecgpu.compiler.numeric.casts import INT_OVERFLOW, is_python_number
 from vecgpu.compiler.numeric.products import matrix_product
-from vecgpu.compiler.objects import lists, objects
+from vecgpu.compiler.objects import formatting, lists, objects
 from vecgpu.compiler.objects.by_kind import ByKind, fold
 from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Trace
@@ -139,7 +139,9 @@ def _same_tag(trace: Trace, a: Value, b: Value) -> Atom | None:
 def _operate(trace: Trace, op: Operator, *operands: Value) -> Value:
     function, ufunc = op
     if any(isinstance(x, Numeral) for x in operands):
-        return _on_text(op, operands)
+        is_joined = op is ADD and all(kind_of(x) in (str, formatting.Formatted) for x in operands)
+        kept = formatting.deferred(trace, "{}{}", operands) if is_joined else None
+        return _on_text(op, operands) if kept is None else kept
     has_object = any(map(objects.is_object, operands))
     if not has_object and all(map(is_plain, operands)):
         limit_size(op, operands)
@@ -153,7 +155,9 @@ def _operate(trace: Trace, op: Operator, *operands: Value) -> Value:
         trace.python(function, *(kind_of(x)(1) for x in operands))
         return python_numbers.arithmetic(trace, ufunc, *operands)
     if isinstance(operands[0], str) and function is operator.mod:
-        return text(operands[0])
+        values = operands[1] if type(operands[1]) is tuple else operands[1:]
+        kept = formatting.deferred(trace, operands[0], values, is_printf=True)
+        return text(operands[0]) if kept is None else kept
     if any(
         x is None or (isinstance(x, str | bytes | enum.Enum) and not isinstance(x, int))
         for x in operands

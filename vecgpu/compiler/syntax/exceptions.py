@@ -7,9 +7,9 @@ from functools import partial
 from typing import Any, TypeGuard
 
 from vecgpu.compiler.diagnostics import Unsupported
-from vecgpu.compiler.objects import objects
+from vecgpu.compiler.objects import formatting, objects
 from vecgpu.compiler.objects.operators import template
-from vecgpu.compiler.syntax import expressions, statements, strings
+from vecgpu.compiler.syntax import expressions, statements
 from vecgpu.compiler.tracing.loops import Checkpoint
 from vecgpu.compiler.tracing.scopes import Scope, store_name
 from vecgpu.compiler.tracing.trace import Label, Trace, temporarily
@@ -46,7 +46,7 @@ def _message(trace: Trace, scope: Scope, node: ast.expr) -> str:
     """A message's text. Where it cannot be worked out, its source will do."""
     checkpoint = Checkpoint(trace)
     try:
-        with trace.handling(), strings.in_message():
+        with trace.handling(), formatting.in_message():
             return template(expressions.evaluate(trace, scope, node), ast.unparse(node))
     except Unsupported:
         if trace.handlers:

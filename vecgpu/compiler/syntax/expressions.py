@@ -9,7 +9,16 @@ from typing import cast
 
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import Atom
-from vecgpu.compiler.objects import attributes, boxing, choices, dicts, lists, rngs, sets
+from vecgpu.compiler.objects import (
+    attributes,
+    boxing,
+    choices,
+    dicts,
+    formatting,
+    lists,
+    rngs,
+    sets,
+)
 from vecgpu.compiler.objects.iteration import listed, unpacked
 from vecgpu.compiler.objects.operators import OPERATORS, identical, operate, truth
 from vecgpu.compiler.objects.subscripts import contains, get_item
@@ -230,7 +239,7 @@ def parts_of_call(
         callee = attributes.get_attribute(trace, receiver, node.func.attr)
     else:
         callee = evaluate(trace, scope, node.func)
-    with strings.in_message(strings.only_shows(callee)):
+    with formatting.in_message(strings.only_shows(trace, callee)):
         return callee, *_arguments(trace, scope, node, callee)
 
 

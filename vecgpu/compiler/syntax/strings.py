@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import ast
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
+from vecgpu.compiler.objects import formatting
 from vecgpu.compiler.objects.operators import template, text
 from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Trace
@@ -23,8 +22,6 @@ _SHOWING = ("logging", "_warnings", "gymnasium.logger")
 
 Evaluate = Callable[[ast.expr], Value]
 
-_is_message = ContextVar("is_message", default=False)
-
 
 class _Part(NamedTuple):
     value: Value
@@ -32,27 +29,22 @@ class _Part(NamedTuple):
     conversion: int = -1
     source: str = ""
 
+    @property
+    def pattern(self) -> str:
+        conversion = f"!{chr(self.conversion)}" if self.conversion >= 0 else ""
+        return "{" + conversion + ":" + (self.spec if type(self.spec) is str else "") + "}"
+
     def spelled(self, trace: Trace, value: Value) -> str:
         convert = {ord("r"): repr, ord("s"): str, ord("a"): ascii}.get(self.conversion)
         return trace.python(format, convert(value) if convert else value, self.spec)
 
 
-@contextmanager
-def in_message(is_message: bool = True) -> Iterator[None]:
-    """Within this, strings are only shown, so their values are not worth telling apart."""
-    token = _is_message.set(is_message or _is_message.get())
-    try:
-        yield
-    finally:
-        _is_message.reset(token)
-
-
-def only_shows(callee: Value) -> bool:
+def only_shows(trace: Trace, callee: Value) -> bool:
     """Whether this is an exception class, or prints, logs or warns."""
     function = callee.function if isinstance(callee, Method) else callee
     module = str(getattr(function, "__module__", ""))
     is_exception = isinstance(function, type) and issubclass(function, BaseException)
-    return is_exception or function is print or module in _SHOWING
+    return is_exception or (function is print and trace.printed is None) or module in _SHOWING
 
 
 def formatted(trace: Trace, value_of: Evaluate, node: ast.JoinedStr, is_key: bool = False) -> Value:
@@ -62,13 +54,18 @@ def formatted(trace: Trace, value_of: Evaluate, node: ast.JoinedStr, is_key: boo
         parts = [x._replace(value=_small(trace, x.value)) for x in parts]
     options = [[case for _, case in cases_of(x.value, trace.flow)] for x in parts]
     are_known = all(is_plain((*x, part.spec)) for x, part in zip(options, parts, strict=True))
-    is_worthwhile = not _is_message.get() and math.prod(map(len, options)) <= MAX_SPELLINGS
+    is_worthwhile = (
+        not formatting.is_message.get() and math.prod(map(len, options)) <= MAX_SPELLINGS
+    )
 
     def joined(*values: Value) -> str:
         return "".join(x.spelled(trace, value) for x, value in zip(parts, values, strict=True))
 
     if not varying or (are_known and is_worthwhile):
         return trace.dispatch(joined, *(x.value for x in parts))
+    kept = formatting.deferred(trace, "".join(x.pattern for x in parts), [x.value for x in parts])
+    if kept is not None and all(type(x.spec) is str for x in parts):
+        return kept
     return text("".join(_shown(trace, x) for x in parts))
 
 

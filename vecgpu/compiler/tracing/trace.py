@@ -145,6 +145,8 @@ class Trace(Builder):
         self.implied: dict[tuple[Var, bool], dict[Var, bool]] = {}
         # Each other kind of `Unsupported` becomes an exit. These are for the code around to handle.
         self.handled: Caught = Unsupported
+        # The lines that this call has printed, if the kernel buffers them.
+        self.printed: List | None = None
         # Counted at run time, so that an endless loop is a fault.
         self.while_rounds = self.copy(np.int64(0))
 

@@ -87,7 +87,7 @@ def method(name: str, *kinds: type, is_property: bool = False) -> Callable[[Func
 
 
 def rewrites(module: str, name: str) -> Callable[[Function], Function]:
-    """Register a class whose members are inlined in the place of those of a class in C."""
+    """Register a class whose members are inlined in the place of another's."""
     return lambda cls: _REWRITTEN.setdefault((module, name), cls)
 
 

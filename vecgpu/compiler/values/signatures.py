@@ -15,7 +15,7 @@ from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.values import kinds
 from vecgpu.compiler.values.flow import NO_FLOW, Flow
 from vecgpu.compiler.values.kinds import Array, Cell, Container, Entries, Numeral, Snapshot, Value
-from vecgpu.compiler.values.stand_ins import Coded, coded
+from vecgpu.compiler.values.stand_ins import Coded, coded, is_decoding
 from vecgpu.compiler.values.structure import Family, Signature
 from vecgpu.introspect.plain import Dropped, is_tuple
 
@@ -156,7 +156,9 @@ def assembled_plain(key: Signature, parts: tuple[Any, ...]) -> Any:
     """The Python object with this signature and these children."""
     family, detail = key
     match family:
-        case "tuple" if isinstance(detail, type) and issubclass(detail, Coded):
+        case "tuple" if (
+            isinstance(detail, type) and issubclass(detail, Coded) and is_decoding.get()
+        ):
             return next(iter(detail.decoded(*([part] for part in parts))))
         case "tuple":
             return assembled(key, parts, NO_FLOW)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from vecgpu.compiler.values import registry
@@ -28,6 +30,19 @@ class Coded(StandIn):
     def decoded(cls, *fields: Iterable[Any]) -> Iterable[Any]:
         """The objects, from a column for each field. A constant field is the same in all rows."""
         raise NotImplementedError
+
+
+is_decoding = ContextVar("is_decoding", default=True)
+
+
+@contextmanager
+def undecoded() -> Iterator[None]:
+    """For state on its way from one kernel to another. A string could not be coded again."""
+    token = is_decoding.set(False)
+    try:
+        yield
+    finally:
+        is_decoding.reset(token)
 
 
 def coded(thing: Any) -> Any:

@@ -11,6 +11,7 @@ import numpy as np
 
 from vecgpu.compiler.env import collection, layout
 from vecgpu.compiler.ir import SMALL_ARRAY, Memory
+from vecgpu.compiler.values.stand_ins import undecoded
 from vecgpu.core.batch import AnyArray
 from vecgpu.core.engine import Settings
 from vecgpu.device.device import Device
@@ -120,6 +121,7 @@ class Store:
         columns = layout.columns(self.slots[name])
         return {c: np.zeros((count, c.size), storage_dtype(c, self._precision)) for c in columns}
 
+    @undecoded()
     def carry_over(self, old: Store, name: str) -> None:
         """Take some state from a store that may lay it out in another way."""
         before, after = old.slots[name], self.slots[name]

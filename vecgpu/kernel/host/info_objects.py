@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.compiler.env.info_objects import MIXED, Pattern
+from vecgpu.compiler.env.info_objects import MIXED, PRINTED, Pattern
 from vecgpu.compiler.tracing.schemas import decode_plain
 from vecgpu.compiler.values.signatures import assembled_plain
 from vecgpu.compiler.values.stand_ins import Coded
@@ -37,6 +37,10 @@ def start_as_objects(paths: Iterable[Path], batch: Batch) -> None:
 
 
 def decoded(fields: Fields) -> Fields:
+    return with_every_key({path: x for path, x in fields.items() if path[0] != PRINTED})
+
+
+def with_every_key(fields: Fields) -> Fields:
     result: Fields = {}
     for path, field in fields.items():
         if not any(isinstance(key, Pattern) for key in path):

@@ -12,7 +12,7 @@ from vecgpu.compiler.library.arguments import Case, known
 from vecgpu.compiler.library.entries import implements, method
 from vecgpu.compiler.library.numpy import math
 from vecgpu.compiler.numeric import casts, python_numbers
-from vecgpu.compiler.objects import attributes, objects, operators
+from vecgpu.compiler.objects import attributes, formatting, objects, operators
 from vecgpu.compiler.objects.iteration import length_of
 from vecgpu.compiler.objects.operators import ABS, FLOOR_DIV, MOD, POW, operate, truth
 from vecgpu.compiler.syntax import calls
@@ -79,7 +79,10 @@ def _str(trace: Trace, value: Value, /) -> Value:
             return trace.python(str, case)
         if kind_of(case) is int or issubclass(kind_of(case), np.integer):
             return Numeral(casts.to_int(trace, case))
-        return case if isinstance(case, Numeral) else operators.text(operators.template(case))
+        if isinstance(case, Numeral):
+            return case
+        kept = formatting.deferred(trace, "{!s}", [case])
+        return operators.text(operators.template(case)) if kept is None else kept
 
     return value if isinstance(value, Text) else trace.dispatch(run, value)
 

@@ -1,4 +1,4 @@
-"""Warnings, `print`, logging and the strings that they take. Kernels show none of them."""
+"""Warnings, `print`, logging and the strings that they take. See also kernel/host/output.py."""
 
 from __future__ import annotations
 
@@ -9,9 +9,10 @@ from typing import Any
 
 import gymnasium
 
-from vecgpu.compiler.diagnostics import Unsupported
+from vecgpu.compiler.diagnostics import DROPS_PRINT, Unsupported
 from vecgpu.compiler.library.arguments import Case, Known
 from vecgpu.compiler.library.entries import implements
+from vecgpu.compiler.objects import formatting, lists
 from vecgpu.compiler.objects.operators import template, text
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.kinds import Value
@@ -26,9 +27,17 @@ def _warn(trace: Trace, *args: Value, **kwargs: Value) -> None:
 
 @implements(print)
 def _print(
-    trace: Trace, *args: Value, sep: Value = " ", end: Value = "", flush: Value = False
+    trace: Trace, *args: Value, sep: Value = " ", end: Value = "\n", flush: Value = False
 ) -> None:
-    trace.captures.require_opt_in("`print` is dropped")
+    if trace.printed is None:
+        trace.captures.require_opt_in(DROPS_PRINT)
+        return
+    between = [part for x in args for part in (" " if sep is None else sep, x)][1:]
+    parts = [*between, "\n" if end is None else end]
+    line = formatting.deferred(trace, "{!s}" * len(parts), parts)
+    if line is None or not all(type(x) in (str, type(None)) for x in (sep, end)):
+        raise Unsupported("Kernels print only numbers, strings, and small arrays and lists")
+    lists.push(trace, trace.printed, line)
 
 
 def _is_silent(logger: Any, level: int) -> bool:
@@ -75,4 +84,6 @@ def _string(trace: Trace, value: Value, spec: Value = "", /) -> Value:
 
 @implements(str.format)
 def _format(trace: Trace, pattern: Value, /, *args: Value, **kwargs: Value) -> Value:
-    return text(template(pattern))
+    is_simple = type(pattern) is str and not kwargs
+    kept = formatting.deferred(trace, str(pattern), args) if is_simple else None
+    return text(template(pattern)) if kept is None else kept
