@@ -2,4 +2,4 @@
 
 CALLED_IN = ("test_clock_and_entropy.py", "test_objects.py", "test_pandas.py", "test_strings.py")
 INDIRECT = {"__iter__", "refuse", "refuse_at_run_time", "start", "step", "stop", "substitute_for"}
-INDIRECT |= {"interleaved", "spell"}
+INDIRECT |= {"interleaved", "reduced", "spell"}

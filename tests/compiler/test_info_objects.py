@@ -10,6 +10,7 @@ from gymnasium.vector import AutoresetMode
 
 import vecgpu
 from tests.compiler.toy import Toy, assert_matches, refusal
+from tests.parity import assert_kernel_matches
 
 Cell = collections.namedtuple("Cell", "row column")
 FROZEN = frozenset("a")
@@ -92,6 +93,21 @@ def test_a_key_that_is_sometimes_an_object_always_is(other):
     for actions in ([0, 1, 1], [1, 0, 1], [1, 1, 1]):
         winners = [envs.step(actions)[-1]["winner"] for envs in (ours, theirs)]
         assert repr(winners[0]) == repr(winners[1])
+
+
+@pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])
+def test_keys_that_are_decided_at_run_time_each_get_a_column(mode):
+    class Counts(Toy):
+        def start(self):
+            self.visits = {0: 0, 1: 0}
+
+        def play(self, a):
+            self.visits[a] = self.visits.get(a, 0) + 1
+            info = {a + at: [at, "x"] for at in range(a % 3)}
+            return {"visits": dict(self.visits), "some": info}
+
+    assert_kernel_matches(Counts, autoreset_mode=mode)
+    assert not vecgpu.make_vec(Counts, 2)._engine.recompiler.kernel.program.exits
 
 
 class Thing:

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from tests.compiler.toy import Toy, assert_matches, refusal
+from tests.parity import assert_kernel_matches
 from vecgpu.introspect.objects import equal
 
 
@@ -97,3 +98,25 @@ def test_frames_that_differ_only_in_labels_dates_or_strings_are_not_equal():
     ]
     assert [equal(frame, other) for other in others] == [False] * 4
     assert equal(frame, frame.copy()) and equal(frame, frame.copy(deep=False))
+
+
+class Idioms(Trading):
+    def play(self, a):
+        self.t += 1
+        window, mixed = self.df.iloc[self.t - 8 : self.t], self.dated.iloc[self.t]
+        closes, row = window["Close"], self.df.iloc[self.t]
+        return {
+            "reduced": (closes.std(), np.std(closes), np.mean(closes), window["Volume"].std()),
+            "whole": (self.closes.std(), np.max(self.closes), self.df["Open"].sum()),
+            "scaled": (2 * (window["Open"] / row["Volume"] - 1)).copy().values,
+            "frame": (window.copy().drop(columns="Close") * 0.5 + a).head(2).values,
+            "row": (row.drop(["Close"]) + 1).values + mixed.drop("Day").astype(float).values[0],
+            "objects": [mixed.to_dict(), mixed.tolist(), row.to_dict()["Open"]],
+            "found": (mixed.get("Volume"), mixed.get("x", 0), "Day" in mixed, "x" in row.index),
+            "sizes": (window.size, closes.size, window.empty, self.dated.drop("Day", axis=1).ndim),
+        }
+
+
+@pytest.mark.slow
+def test_the_usual_idioms():
+    assert_kernel_matches(Idioms, steps=20, vectorization_mode="kernel", tolerance=1e-12)

@@ -176,7 +176,7 @@ def equal(
         if is_pandas(x) and frames.is_shallow_copy(x, y):
             continue
         if isinstance(x, np.ndarray) and not x.dtype.hasobject:
-            if (x.dtype, x.shape, x.tobytes()) != (y.dtype, y.shape, y.tobytes()):
+            if not same_elements(x, y):
                 return False
             continue
         left, right = _comparable_parts(x), _comparable_parts(y)
@@ -189,6 +189,14 @@ def equal(
         else:
             pending += zip(left, right, strict=True)
     return True
+
+
+def same_elements(a: np.ndarray[Any, Any], b: np.ndarray[Any, Any]) -> bool:
+    """Bit for bit, with as few copies as will do."""
+    if (a.dtype, a.shape) != (b.dtype, b.shape):
+        return False
+    a, b = (a.T, b.T) if b.flags.f_contiguous else (a, b)
+    return a.tobytes().startswith(b if b.flags.c_contiguous else b.tobytes())  # type: ignore[arg-type]
 
 
 def _comparable_parts(thing: Any) -> list[Any] | None:

@@ -58,7 +58,9 @@ class Pattern:
 
 
 # Under a key that holds a number or a dict at one time and an object at another.
-MIXED = Pattern(Signature("constant"), tag=(Marker, None))
+MIXED = Pattern(Signature("constant"), tag=(Marker, "mixed"))
+# Under a dict whose keys are decided at run time. The host gives each key a column.
+SPREAD = Pattern(Signature("constant"), tag=(Marker, "spread"))
 
 
 @dataclass(frozen=True)

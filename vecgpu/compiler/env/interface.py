@@ -11,7 +11,7 @@ from gymnasium import spaces
 from vecgpu.compiler import ir
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.env import info_objects
-from vecgpu.compiler.env.info_objects import MIXED, Items, Pattern
+from vecgpu.compiler.env.info_objects import MIXED, SPREAD, Items, Pattern
 from vecgpu.compiler.ir import BOOL, FLOAT64, INT64, Memory, Role
 from vecgpu.compiler.numeric import arrays, bounded
 from vecgpu.compiler.numeric.casts import require_number, to_float
@@ -140,24 +140,14 @@ def widen_schema(
 
 
 def _widen(trace: Trace, schema: InfoSchema, case: Value, path: Path, takes_objects: bool) -> None:
-    known, is_dict = schema.get(path), isinstance(case, Dict)
-    if path and takes_objects:
-        is_object = info_objects.is_object(case)
-        kinds_seen = {isinstance(x[-1], Pattern) for x in schema if x[:-1] == path}
-        was_plain = bool(known) or (path in schema and True not in kinds_seen)
-        is_other = True in kinds_seen or (path in schema and bool(known) == is_dict)
-        if (was_plain if is_object else is_other) and (*path, MIXED) not in schema:
-            for child in [x for x in schema if x[: len(path)] == path]:
-                del schema[child]
-            schema |= {path: None, (*path, MIXED): None}
-        if is_object or (*path, MIXED) in schema:
-            try:
-                use = partial(widen_schema, trace, schema, path=path)
-                info_objects.each_encoding(trace, case, use)
-            except info_objects.NotReported as why:
-                why.reason = _misfit(path, why.reason).reason
-                raise
-            return
+    if takes_objects and _is_left_to_host(trace, schema, case, path):
+        try:
+            use = partial(widen_schema, trace, schema, path=path)
+            return info_objects.each_encoding(trace, case, use)
+        except info_objects.NotReported as why:
+            why.reason = _misfit(path, why.reason).reason
+            raise
+    known = schema.get(path)
     if isinstance(case, Dict):
         if known:
             raise _misfit(path, "is sometimes a number and sometimes not")
@@ -182,6 +172,32 @@ def _widen(trace: Trace, schema: InfoSchema, case: Value, path: Path, takes_obje
         raise _misfit(path, "does not keep one shape")
     dtype = np.promote_types(dtype, known.dtype) if known else dtype
     schema[path] = Memory("info", path, dtype, shape)
+
+
+def _is_left_to_host(trace: Trace, schema: InfoSchema, value: Value, path: Path) -> bool:
+    """Whether a value goes as a pattern. All of its key's do, once they cannot share a layout."""
+
+    def mark(marker: Pattern) -> None:
+        for child in [x for x in schema if x[: len(path)] == path]:
+            del schema[child]
+        schema.update(dict.fromkeys(filter(None, [path, (*path, marker)])))
+
+    if (*path, MIXED) in schema or not (path or isinstance(value, Dict)):
+        return bool(path)
+    is_spread = (*path, SPREAD) in schema
+    has_patterns = any(isinstance(x[-1], Pattern) for x in schema if x[:-1] == path)
+    before = "number" if schema.get(path) else "object" if has_patterns > is_spread else "dict"
+    now = "dict" if isinstance(value, Dict) else "number"
+    now = "object" if info_objects.is_object(value) else now
+    if path in schema and now != before:
+        mark(MIXED)
+        return True
+    # Only a kernel that takes exits is sure to have its infos on the host.
+    if isinstance(value, Dict) and not is_spread and trace.handled is not Unsupported:
+        cases = cases_of(trace.contents(value), trace.flow)
+        if is_spread := any(isinstance(contents, kinds.Packed) for _, contents in cases):
+            mark(SPREAD)
+    return is_spread or now == "object"
 
 
 def _is_encoded(path: Path) -> bool:
@@ -215,7 +231,7 @@ def write_info(trace: Trace, schema: InfoSchema, info: Value, path: Path = ()) -
         elif column := schema.get(path):
             store = partial(storage.copy_into_memory, trace, memory=column)
             arrays.with_arrays(trace, store, bounded.fixed(trace, case))
-        elif isinstance(case, Dict) and (*path, MIXED) not in schema:
+        elif isinstance(case, Dict) and schema.keys().isdisjoint([(*path, MIXED), (*path, SPREAD)]):
             write_dict(case)
         else:
             info_objects.each_encoding(trace, case, write_dict)

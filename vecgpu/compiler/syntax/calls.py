@@ -55,6 +55,8 @@ MAX_CALL_DEPTH = 48
 _PROTOCOLS = {
     id(function): f"__{function.__name__}__" for function in (abs, float, int, iter, len, round)
 }
+# NumPy leaves these to a pandas series.
+_REDUCTIONS = {id(getattr(np, name)): name for name in ("sum", "mean", "min", "max", "std")}
 _SINGLE_DISPATCH = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
 _NUMPY_DEFAULTS: Keywords = {"order": "C", "keepdims": False, "out": None, "assume_unique": False}
 _IN_C_ORDER = ("zeros", "ones", "empty", "full", "flatten", "ravel", "reshape")
@@ -202,6 +204,10 @@ def _takes_over(callee: Value, first: Value) -> bool:
         return objects.is_object(first) and records.is_record_class(kind_of(first))
     if callee is np.array or callee is np.asarray:
         return objects.defines(first, "__array__")
+    if id(callee) in _REDUCTIONS:
+        return issubclass(kind_of(first), StandIn) and objects.defines(
+            first, _REDUCTIONS[id(callee)]
+        )
     return id(callee) in _PROTOCOLS and objects.is_object(first)
 
 
@@ -212,6 +218,9 @@ def _on_object(
         return call(trace, callee, [first, *rest], kwargs)
     if id(callee) in _PROTOCOLS:
         return objects.special(trace, first, _PROTOCOLS[id(callee)], *rest, **kwargs)
+    if id(callee) in _REDUCTIONS:
+        defaults: Keywords = {"ddof": 0} if callee is np.std else {}
+        return objects.special(trace, first, _REDUCTIONS[id(callee)], *rest, **defaults | kwargs)
     if callee is np.array or callee is np.asarray:
         dtype = rest[:1] or [kwargs.get("dtype")] if issubclass(kind_of(first), StandIn) else []
         array = objects.special(trace, first, "__array__", *dtype)

@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.compiler.env.info_objects import MIXED, PRINTED, Pattern
+from vecgpu.compiler.env.info_objects import MIXED, PRINTED, SPREAD, Pattern
 from vecgpu.compiler.tracing.schemas import decode_plain
 from vecgpu.compiler.values.signatures import assembled_plain
 from vecgpu.compiler.values.stand_ins import Coded
 from vecgpu.compiler.values.structure import Schema
 from vecgpu.core.arrays import to_numpy
 from vecgpu.core.batch import AnyArray, Batch, Field, Fields, Path
+from vecgpu.pool.info_table import InfoTable
 
 Rows = np.ndarray[Any, Any]
 
@@ -46,13 +47,48 @@ def with_every_key(fields: Fields) -> Fields:
         if not any(isinstance(key, Pattern) for key in path):
             result[path] = field
         elif isinstance(pattern := path[-1], Pattern):
-            mask, values = result[path[:-1]]
+            parent, rows = path[:-1], np.flatnonzero(to_numpy(field.mask))
+            columns = (fields[(*path, at)].values for at in itertools.count())
+            if (*parent, SPREAD) in fields:
+                if len(rows):
+                    _spread(InfoTable(len(field.mask), result), parent, pattern, columns, rows)
+                continue
+            mask, values = result[parent]
             values = np.full(len(mask), None, object) if values is None else values
-            if len(rows := np.flatnonzero(to_numpy(field.mask))):
-                columns = (fields[(*path, at)].values for at in itertools.count())
+            if len(rows):
                 values[rows] = np.fromiter(_values(pattern, columns, rows), object, len(rows))
-            result[path[:-1]] = Field(mask, values)
+            result[parent] = Field(mask, values)
     return result
+
+
+def _spread(
+    table: InfoTable, path: Path, pattern: Pattern, columns: Iterator[AnyArray], rows: Rows
+) -> None:
+    """Give each key of some dicts a column. Mostly the copies have one key in the same place."""
+    schema = pattern.parts[0].rows if pattern.parts else None
+    if not schema or not schema.cases:
+        for index, entries in zip(rows.tolist(), _values(pattern, columns, rows), strict=True):
+            table.record(index, entries, path)
+        return
+    lengths, found = next(columns)[rows], [next(columns) for _ in schema.dtypes]
+    keys, values = schema.cases[0][1]
+    has_tag = len(values.cases) > 1
+    start = len(keys.dtypes) + has_tag
+    for at in range(lengths.max()):
+        having = rows[lengths > at]
+        parts = [column[having, at] for column in found]
+        key, value = decode_plain(schema, [part.item(0) for part in parts])
+        table.record(having[0], {key: value}, path)
+        mask, column = table.fields[(*path, key)]
+        case = int(parts[start - 1][0]) if has_tag else 0
+        is_alike = all((part == part[0]).all() for part in parts[:start])
+        if is_alike and values.cases[case][0].family == "number" and column is not None:
+            numbers = parts[start + sum(map(len, values.segments[:case]))]
+            if numbers.dtype == column.dtype:
+                column[having], mask[having] = numbers, True
+                continue
+        for index, (key, value) in zip(having, _items(schema, parts, len(having)), strict=True):
+            table.record(index, {key: value}, path)
 
 
 def _values(pattern: Pattern, columns: Iterator[AnyArray], rows: Rows) -> Iterable[Any]:
