@@ -154,3 +154,23 @@ def test_what_the_kernel_never_reads_does_not_stop_it():
     assert len({id(things[0]) for things in ours.get_attr("things")}) == 4
     step_both(ours, theirs)
     assert ours.vectorization_mode == "kernel"
+
+
+@pytest.mark.filterwarnings("ignore::vecgpu.FallbackWarning")  # the frames come to differ
+@pytest.mark.parametrize("env", [Priced, Numbered])
+def test_a_write_to_a_frame_is_seen_after_many_exits_without_one(env):
+    class Exits(env):
+        def push(self, action):
+            if self.np_random.random() < 0.3:
+                self.df.head().to_dict()
+                if self.x > 12:
+                    self.df.iloc[:2, 0] = 0.125
+            return super().push(action)
+
+    ours, theirs = pair(Exits, 5)
+    step_both(ours, theirs, 5)
+    assert_same(ours.call("reset", seed=1), theirs.call("reset", seed=1))
+    step_both(ours, theirs, 3)
+    assert ours.vectorization_mode == "kernel"
+    step_both(ours, theirs, 25)
+    assert theirs.envs[0].closes[0] == 0.125

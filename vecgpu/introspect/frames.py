@@ -57,13 +57,17 @@ class Identities(ComparedByValue):
 
 def structure_of(data: Any, _: object) -> Identities:
     """It changes with anything but a write to the memory of a column."""
+    return Identities(parts_in_place(data))
+
+
+def parts_in_place(data: Any) -> list[Any]:
     if is_index(data):
-        return Identities([])
+        return [data]
     found = [*data._mgr.axes]
     for block in data._mgr.blocks:
         # A write to one of Arrow's arrays replaces it.
-        found += block.values, getattr(block.values, "_pa_array", None)
-    return Identities(found)
+        found += block.values, getattr(block.values, "_pa_array", block.values)
+    return found
 
 
 class _Equals(ComparedByValue):
@@ -103,9 +107,27 @@ def comparable_parts(data: Any) -> list[Any]:
     return [*labels, *columns, data.name if data.ndim == 1 else None]
 
 
+def copies_on_write() -> bool:
+    pandas: Any = sys.modules["pandas"]
+    is_recent = int(pandas.__version__.partition(".")[0]) >= 3
+    return is_recent or pandas.options.mode.copy_on_write is True
+
+
 def can_share_memory(data: Any, is_shared: Callable[[Array], bool]) -> bool:
     """Whether a shallow copy is as good as one that is made in the way that `data` was."""
-    pandas: Any = sys.modules["pandas"]
-    if int(pandas.__version__.partition(".")[0]) >= 3 or pandas.options.mode.copy_on_write is True:
-        return True
-    return all(x is not None and is_shared(x) for x in map(memory_of, columns_of(data)))
+    memories = map(memory_of, columns_of(data))
+    return copies_on_write() or all(x is not None and is_shared(x) for x in memories)
+
+
+def comparable_column(column: Any) -> Any:
+    if (memory := memory_of(column)) is not None:
+        return memory
+    return column if type(column) is np.ndarray else _Equals(column)
+
+
+def can_differ_in_place(column: Any, other: Any) -> bool:
+    """Whether two equal columns can come to differ without a change of structure."""
+    ours, theirs = memory_of(column), memory_of(other)
+    if ours is None or theirs is None:
+        return not hasattr(column, "_pa_array")
+    return not np.may_share_memory(ours, theirs)

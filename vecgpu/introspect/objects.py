@@ -18,6 +18,8 @@ from vecgpu.introspect.records import fields_of, is_pandas, is_record
 
 _SEQUENCES = (list, tuple, deque)
 _COLLECTIONS = (*_SEQUENCES, set, frozenset)
+# Up to here, comparing the elements is quicker than asking where they are.
+_SMALL_ARRAY = 2048
 WRAPPERS = (functools.partial, MethodType, staticmethod, classmethod, property)
 
 
@@ -171,7 +173,12 @@ def equal(
             if owned_objects[0].get(id(x)) != owned_objects[1].get(id(y)):
                 return False
             continue
-        if type(x) is np.ndarray and x.base is not None and place_of(x) == place_of(y):
+        is_large_view = (
+            type(x) is np.ndarray
+            and x.base is not None
+            and (x.size > _SMALL_ARRAY or x.dtype.hasobject)
+        )
+        if is_large_view and place_of(x) == place_of(y):
             continue
         if is_pandas(x) and frames.is_shallow_copy(x, y):
             continue

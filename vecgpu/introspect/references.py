@@ -19,15 +19,19 @@ from gymnasium import Space
 from gymnasium.envs.registration import EnvSpec
 
 from vecgpu.factory.env_factory import Env
+from vecgpu.introspect import frames
 from vecgpu.introspect.objects import held_by, owner_of_memory, parts_of, with_owners
 from vecgpu.introspect.plain import ATOMS, is_plain
+from vecgpu.introspect.records import is_pandas
 
 _NOT_COUNTED = (type, ModuleType, np.generic)
 
 
-def outside_references(roots: list[Any], ends: Container[int]) -> dict[int, int]:
+def outside_references(
+    roots: list[Any], ends: Container[int], enters_descriptions: bool = False
+) -> dict[int, int]:
     """By id, the objects within `roots` to which others refer as well, and how often."""
-    return _surplus(*reached_from(roots, ends))
+    return _surplus(*reached_from(roots, ends, enters_descriptions))
 
 
 def _surplus(things: dict[int, Any], inside: Counter[int]) -> dict[int, int]:
@@ -42,7 +46,7 @@ def reached_from(
     """What some containers lead to, by id, and how often they and those refer to each.
 
     Each item of theirs is one copy's. What two copies reach, the second refers to from outside.
-    The descriptions are spaces and specs.
+    The descriptions are spaces, specs and frames, whose insides no other holder can change.
     """
     things: dict[int, Any] = {}
     owners: dict[int, int] = {}
@@ -58,7 +62,7 @@ def reached_from(
             inside[key] += is_own or type(thing) is np.ndarray or callable(part)
             if key not in things and not isinstance(part, left_out):
                 things[key] = part
-                if enters_descriptions or not isinstance(part, Space):
+                if enters_descriptions or not (isinstance(part, Space) or _copies_on_write(part)):
                     pending.append((part, owner or key))
     return things, inside
 
@@ -81,6 +85,10 @@ def _held_elsewhere(env: Env, known: dict[int, Any]) -> dict[int, Any]:
     own = {id(owner_of_memory(x)) for x in held_by([env], ends=known)} - known.keys()
     reached = held_by(outside, _is_held_by_vecgpu, known)
     return with_owners(x for x in reached if id(owner_of_memory(x)) in own)
+
+
+def _copies_on_write(thing: Any) -> bool:
+    return is_pandas(thing) and frames.copies_on_write()
 
 
 def _referents(thing: Any) -> list[Any]:

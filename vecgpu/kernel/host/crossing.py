@@ -28,7 +28,14 @@ from vecgpu.introspect import owned
 from vecgpu.introspect.objects import equal, held_by, is_atomic
 from vecgpu.introspect.pcg64 import OWN, has_spawned, is_pcg64
 from vecgpu.introspect.plain import GENERATOR, MISSING, InPython, same
-from vecgpu.introspect.records import attributes_of, field_of, is_record, set_field, slots_of
+from vecgpu.introspect.records import (
+    attributes_of,
+    field_of,
+    is_pandas,
+    is_record,
+    set_field,
+    slots_of,
+)
 from vecgpu.introspect.twisters import is_twister
 from vecgpu.kernel.backend.loaded_kernel import LoadedKernel
 from vecgpu.kernel.backend.source import ELAPSED, GENERATORS
@@ -37,6 +44,7 @@ from vecgpu.kernel.host.constants import Constants
 from vecgpu.kernel.host.converters import Misfit
 from vecgpu.kernel.host.copies import time_limits_in
 from vecgpu.kernel.host.portable import Directory
+from vecgpu.kernel.host.tables import still_equal
 
 _DATA = frozenset({
     "number", "array", "tuple", "entries", "constant", "object", "packed", "numeral",
@@ -242,6 +250,8 @@ class Crossing:
         if type(kept) is np.ndarray and not kept.dtype.hasobject:
             self.bytes += kept.nbytes
             return _array_test(kept)
+        if is_pandas(kept):
+            return lambda value, visit, mutables: still_equal(kept, value, visit.passed, mutables)
         if (found := _contents(kept)) is None or id(kept) in outer:
             return self._general_test(kept)
         kind, test_parts = type(kept), self._test_for_each(found, (*outer, id(kept)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
@@ -74,7 +75,32 @@ class CommonTables:
         """Whether anything but this dict leads to these tables, or to their memory."""
         memory = {id(owner_of_memory(x)) for y in own.values() for x in _memory_in(y)}
         parts = memory.union(map(id, own.values()))
-        return not parts.isdisjoint(outside_references([[own]], self._shared))
+        return not parts.isdisjoint(outside_references([[own]], self._shared, True))
+
+
+def still_equal(kept: Any, data: Any, passed: dict[object, list[Any]], mutables: list[Any]) -> bool:
+    """`equal` for a frame that is asked about again and again. `passed` remembers the last time."""
+    mutables.append(data)
+    if type(data) is not type(kept):
+        return False
+    parts = frames.parts_in_place(data)
+    # Weak references, or the data would seem to be held by the caller.
+    before, columns = passed.get(id(kept)) or ((), ())
+    if len(before) == len(parts) and all(ref() is x for ref, x in zip(before, parts, strict=True)):
+        now = frames.columns_of(data) if columns else []
+        return all(equal(column, frames.comparable_column(now[at])) for at, column in columns)
+    if not equal(kept, data):
+        return False
+    pairs = enumerate(zip(frames.columns_of(kept), frames.columns_of(data), strict=True))
+    passed[id(kept)] = [
+        list(map(weakref.ref, parts)),
+        [
+            (at, frames.comparable_column(x))
+            for at, (x, y) in pairs
+            if frames.can_differ_in_place(x, y)
+        ],
+    ]
+    return True
 
 
 def has_tables(env: Env) -> bool:
