@@ -146,6 +146,11 @@ class Slices(Dated):
         return {"x": self.df["text"].iloc[a][:2]}  # here
 
 
+class Packs(Dated):
+    def play(self, a):
+        return {"x": np.array([self.df.index[a]]).shape[-1]}  # here
+
+
 class Now(Dated):
     def play(self, a):
         return {"x": pd.Timestamp("now")}  # here
@@ -153,7 +158,32 @@ class Now(Dated):
 
 @pytest.mark.parametrize(
     ("env", "cause"),
-    [(Rounds, "`.floor` of a time"), (Masks, "of a time"), (Slices, "string"), (Now, "Timestamp")],
+    [
+        (Rounds, "`.floor` of a time"),
+        (Masks, "of a time"),
+        (Slices, "string"),
+        (Now, "Timestamp"),
+        (Packs, "array"),
+    ],
 )
 def test_the_rest_is_named(env, cause):
     assert cause in refusal(env)
+
+
+class Interrupted(Clock):
+    def play(self, a):
+        if self.np_random.random() < 0.02:
+            self.stamp = self.stamp.floor("h")
+            self.now = self.now.replace(minute=0)
+        return super().play(a)
+
+
+def test_times_cross_to_python_and_back():
+    theirs, ours = gym.vector.SyncVectorEnv([Interrupted] * 19), vecgpu.make_vec(Interrupted, 19)
+    ours.reset(seed=0), theirs.reset(seed=0)
+    for actions in np.random.default_rng(0).integers(6, size=(25, 19)):
+        assert shown(ours.step(actions)[-1]) == shown(theirs.step(actions)[-1])
+        held = ours.apply(lambda env: env.unwrapped.now, [3])
+        assert held == (theirs.envs[3].now,)
+    assert ours.vectorization_mode == "kernel"
+    assert ours._engine.recompiler.kernel.program.exits

@@ -1,6 +1,9 @@
 """Tables and lists of varying length on CUDA, where their room is final."""
 
+import collections
+
 import numpy as np
+import pandas as pd
 import pytest
 
 import vecgpu
@@ -12,7 +15,20 @@ from tests.cuda.test_nvrtc import compiled
 from tests.parity import run_side_by_side
 
 
-@pytest.mark.parametrize("env", [Tables, Snake, Garden])
+class Logs(Toy):
+    def __init__(self):
+        self.times = pd.date_range("2024-02-28", periods=64, freq="h")
+
+    def start(self):
+        self.last = collections.deque(maxlen=5)
+
+    def play(self, a):
+        self.last.append(a)
+        now = self.times[sum(self.last)]
+        return {"now": now, "day": now.day, "odd": [(x, x / 2) for x in self.last if x % 2]}
+
+
+@pytest.mark.parametrize("env", [Tables, Snake, Garden, Logs])
 def test_nvrtc_compiles_them(env):
     assert compiled(env, "float64", "sm_90")[0].startswith(b"\x7fELF")
 
@@ -48,3 +64,7 @@ def test_the_room_needs_consent_and_is_a_fault_when_full(engine):
     with pytest.raises(MemoryError, match=r"`self\.hoard` has outgrown.*copy 1"):
         envs.step(np.array([0, 1]))
         envs.synchronize()
+
+
+def test_times_and_lists_in_the_info_equal_pythons(engine):
+    run_side_by_side(engine.make(Logs, num_envs=5), oracle(Logs, num_envs=5), 12)

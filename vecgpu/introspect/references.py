@@ -20,8 +20,8 @@ from gymnasium.envs.registration import EnvSpec
 
 from vecgpu.factory.env_factory import Env
 from vecgpu.introspect import frames
-from vecgpu.introspect.objects import held_by, owner_of_memory, parts_of, with_owners
-from vecgpu.introspect.plain import ATOMS, is_plain
+from vecgpu.introspect.objects import held_by, is_atomic, owner_of_memory, parts_of, with_owners
+from vecgpu.introspect.plain import ATOMS
 from vecgpu.introspect.records import is_pandas
 
 _NOT_COUNTED = (type, ModuleType, np.generic)
@@ -37,7 +37,7 @@ def outside_references(
 def _surplus(things: dict[int, Any], inside: Counter[int]) -> dict[int, int]:
     # One reference is the dict's, and one the argument.
     counts = {key: sys.getrefcount(things[key]) - inside[key] - 2 for key in things}
-    return {key: count for key, count in counts.items() if count > 0 and not is_plain(things[key])}
+    return {key: count for key, count in counts.items() if count > 0 and not is_atomic(things[key])}
 
 
 def reached_from(
