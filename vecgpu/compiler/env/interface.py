@@ -180,9 +180,9 @@ def _is_left_to_host(trace: Trace, schema: InfoSchema, value: Value, path: Path)
     def mark(marker: Pattern) -> None:
         for child in [x for x in schema if x[: len(path)] == path]:
             del schema[child]
-        schema.update(dict.fromkeys(filter(None, [path, (*path, marker)])))
+        schema.update(dict.fromkeys([path, (*path, marker)]))
 
-    if (*path, MIXED) in schema or not (path or isinstance(value, Dict)):
+    if not path or (*path, MIXED) in schema:
         return bool(path)
     is_spread = (*path, SPREAD) in schema
     has_patterns = any(isinstance(x[-1], Pattern) for x in schema if x[:-1] == path)
