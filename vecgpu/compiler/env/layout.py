@@ -246,7 +246,10 @@ def pack(
         rows[case.origin][row] = number, *view
     if case.column and case.row_buffer:
         schema = case.row_buffer.schema
-        items = [schemas.encode_plain(schema, item) for item in packed.rows_in(value)]
+        found = packed.rows_in(value)
+        distinct = {id(item): item for item in found}
+        encoded = {key: schemas.encode_plain(schema, item) for key, item in distinct.items()}
+        items = [encoded[id(item)] for item in found]
         rows[case.column][row, 0] = len(items)
         for at, column in enumerate(case.row_buffer.columns):
             rows[column][row, : len(items)] = [item[at] for item in items]

@@ -32,7 +32,7 @@ from vecgpu.compiler.values.signatures import (
     nested_cases,
     signature,
 )
-from vecgpu.compiler.values.structure import STATE_CAPACITY, RowBuffer, Schema, Signature
+from vecgpu.compiler.values.structure import NONE, STATE_CAPACITY, RowBuffer, Schema, Signature
 from vecgpu.introspect.code import Stack
 from vecgpu.introspect.plain import same
 
@@ -136,6 +136,8 @@ class InferredType:
 
     def absorb(self, value: Value, flow: Flow) -> bool:
         """Widen the type to cover a value. Says whether it had to."""
+        if value is None and NONE in self.variants:  # most of a grid
+            return False
         widened = False
         for _, found in cases_of(value, flow):
             widened |= self._start_packing(found, flow)
