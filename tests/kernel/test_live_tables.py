@@ -189,3 +189,12 @@ def test_a_write_by_one_copy_in_python_reaches_the_later_ones():
     assert_same(ours.reset(seed=0), theirs.reset(seed=0))
     step_both(ours, theirs, 20)
     assert program_of(ours).live_tables and tables[0][0] == tables[1][0] > 1
+
+
+def test_a_search_does_not_check_a_huge_array_for_every_copy():
+    class Searches(Folds):
+        def push(self, action):
+            return float(np.searchsorted(self.table, self.x))
+
+    with pytest.warns(vecgpu.FallbackWarning, match="rechecked for its order"):
+        vecgpu.make_vec(Searches, 3, table=np.arange(1e6))

@@ -217,6 +217,9 @@ def _require_rising(trace: Trace, row: Array) -> None:
     data = storage.known_data(trace, row)
     if data is not None and np.array_equal(data, np.sort(data), equal_nan=True):
         return
+    if data is None and not storage.has_run_time_part(trace, [row]):
+        reason = "This searches more of your data than can be rechecked for its order at each step"
+        raise Unsupported(reason, "Give the env a `.copy()` of its own")
 
     def check(index: Index) -> None:
         later = element(trace, row, [trace.op("add", index[0], 1)])
