@@ -244,6 +244,15 @@ def test_a_failed_attempt_is_not_taken_for_the_caller_holding_the_env(monkeypatc
         gc.enable()
 
 
+def test_calls_with_no_step_between_them_leave_the_run_in_the_kernel(monkeypatch):
+    monkeypatch.setattr(methods, "FEWEST_CALLS", 3)
+    pair = Pair(lambda: gym.wrappers.TimeLimit(Shelves(), 4))
+    for call in range(1, 5):
+        pair.call("action_masks", in_kernel=call >= 3)
+    pair.step()
+    assert pair.ours.vectorization_mode == "kernel"
+
+
 def test_an_error_comes_from_python_and_the_run_goes_on():
     pair = Pair()
     for turn in range(5):

@@ -7,8 +7,10 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import repeat
 from operator import contains
 from typing import Any
+from weakref import ref
 
 from gymnasium import Space
 
@@ -50,8 +52,9 @@ class Methods:
         self._calls = Counter[str]()
         # Each attempt doubles the wait for the next, so that builds never take over a run.
         self._patience = 1
-        # The attributes of the wrappers that are not compiled, and so have no guards.
-        self._outer: list[dict[str, Any]] = []
+        # The wrappers that are not compiled, and so have no guards. To hold them, or their
+        # attributes, would look like the caller's doing.
+        self._outer: list[ref[Any]] = []
         self._outer_for = -1
 
     def answer(
@@ -97,8 +100,9 @@ class Methods:
         if self._outer_for != len(copies.own):
             outer = [layer for env in copies.distinct for layer in built_in_layers(env)]
             classes = {cls for layer in outer for cls in type(layer).__mro__}
-            self._outer, self._outer_for = list(map(vars, [*outer, *classes])), len(copies.own)
-        return any(map(contains, self._outer, [name] * len(self._outer)))
+            self._outer, self._outer_for = list(map(ref, [*outer, *classes])), len(copies.own)
+        alive = filter(None, map(ref.__call__, self._outer))
+        return any(map(contains, map(vars, alive), repeat(name)))
 
     def _compile(self, lookup: Lookup) -> None:
         self._patience *= 2

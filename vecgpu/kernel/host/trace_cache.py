@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import builtins
 import copy
+import enum
 import hashlib
 import importlib
 import linecache
@@ -25,7 +26,7 @@ from contextvars import ContextVar
 from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any, cast
 
 import gymnasium
@@ -116,6 +117,8 @@ class _Entries:
         fingerprint = _Fingerprint(copies.is_shared, masked)
         fingerprint.add(_surroundings())
         fingerprint.add([copies.env, self._owned, self._masked])
+        # These shape the code even where the copies disagree on them.
+        fingerprint.add([copies.env.observation_space, copies.env.action_space])
         fingerprint.add([owned.locate(copies.env, path) for path in self._owned])
         fingerprint.add([getattr(request, x.name) for x in fields(request) if x.name != "subject"])
         return fingerprint
@@ -253,7 +256,27 @@ class _Fingerprint(Fingerprint):
             thing = dict(sorted(thing.items(), key=lambda item: repr(item[0])))
         if type(thing) is Schema:  # without its cached properties
             return "schema", [getattr(thing, x.name) for x in fields(thing)]
+        if isinstance(thing, type) and _reads_globals_unnoted(thing):
+            raise NoFingerprint(f"`{thing.__name__}` has a special method that may read a global")
         return super().describe(thing)
+
+
+def _reads_globals_unnoted(cls: type) -> bool:
+    """The special methods of plain data, such as an enum's `__str__`, are run and not traced."""
+    bases = cls.__mro__ if issubclass(cls, enum.Enum | tuple) else ()
+    members = (x for base in bases for x in vars(base).values())
+    found = (getattr(x, "fget", getattr(x, "__func__", x)) for x in members)
+    own = [x for x in found if type(x) is FunctionType and not _is_fixed(x.__module__)]
+    own = [x for x in own if x.__name__ not in ("__new__", "__init__")]
+    read = (x.__globals__.get(name, cls) for x in own for name in uses_of(x.__code__).globals)
+    return any(x.__name__.endswith("_") for x in own) and not all(
+        x is cls or (isinstance(x, ModuleType) and _is_fixed(x.__name__)) for x in read
+    )
+
+
+def _is_fixed(module: str | None) -> bool:
+    """Whether the key covers its version."""
+    return is_library(str(module)) or str(module).startswith("vecgpu.")
 
 
 def _differing(copies: Copies, paths: dict[str, type]) -> dict[str, list[str]]:
