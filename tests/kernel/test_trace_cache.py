@@ -268,6 +268,23 @@ def test_each_set_of_arguments_has_its_own_entry(project):
     assert project.traces == 6
 
 
+def test_a_frame_with_strings_and_times_is_kept(project):
+    pandas = pytest.importorskip("pandas")
+    more = "self.frame['sky'].iloc[action] == 'rain'; self.cash += self.frame.index[action].day"
+    project.edit("shop_env.py", "self.day += 1", f"self.day += 1; self.cash += {more}")
+
+    def outcome(sky, start, is_cached=True):
+        columns = {"gain": [1.0, 2.0], "sky": pandas.array(sky, object)}
+        frame = pandas.DataFrame(columns, pandas.date_range(start, periods=2))
+        return project.outcome(frame=frame, has_opted_in=True, is_cached=is_cached)
+
+    cases = [(["sun", x], start) for x in ("rain", "fog") for start in ("2020-01", "2020-01-09")]
+    expected = [outcome(*case, is_cached=False) for case in cases]
+    assert not any(isinstance(x, str) for x in expected), expected
+    assert [outcome(*case) for case in cases * 2] == expected * 2
+    assert project.traces == len(cases)
+
+
 def test_a_kept_program_watches_the_objects_of_its_own_process(project, compilations):
     vecgpu.make_vec(project.load().Shop, 5)
     module = project.load()

@@ -145,7 +145,7 @@ class Fingerprint:
         if _is_native(cls) or (is_theirs and getattr(sys.modules.get(module), name, None) is cls):
             # The guard on a subclass lists these.
             numbers = [(key, self._number(x)) for key, x in members.items() if _is_method(x)]
-            return (label, _version_of(module), numbers), []
+            return (label, _version_of(module), numbers), list(cls.__bases__)
         # Python adds these on first use.
         members.pop("__slotnames__", None)
         members["__annotations__"] = members.pop("__annotations__", None) or None

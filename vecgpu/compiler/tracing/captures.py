@@ -267,7 +267,8 @@ class Captures(Dependencies):
     def guard_class(self, cls: type) -> None:
         """A class can gain a member, or have a method or a property replaced."""
         is_known = (guards.members_of, id(cls), None) in self.guards
-        if not is_known and not records.is_fixed(cls):
+        is_ours = str(cls.__module__).startswith("vecgpu.compiler.")
+        if not (is_known or is_ours or records.is_fixed(cls)):
             self.guard(guards.members_of, cls, None, guards.members_of(cls, None))
 
     def guard_function(self, function: FunctionType, *parts: str) -> None:

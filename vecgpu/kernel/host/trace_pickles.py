@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from vecgpu.compiler.tracing.origins import Anchor
+from vecgpu.compiler.values.stand_ins import Coded
 from vecgpu.introspect.code import is_library
 from vecgpu.introspect.fingerprint import Fingerprint, NoFingerprint
 from vecgpu.introspect.guards import Guard
@@ -105,6 +106,8 @@ class Dumper(pickle.Pickler):
             return self._for_array(thing)
         if is_tuple(thing) and not getattr(thing, "__dict__", None):
             return _named_tuple, (kind, tuple(thing))
+        if isinstance(thing, type) and issubclass(thing, Coded) and thing.is_lasting:
+            return type, (thing.__name__, thing.__bases__, dict(vars(thing)))  # a column's own
         if isinstance(thing, type | FunctionType | BuiltinFunctionType):
             module = thing.__module__ or ""  # the compiler names some of these itself
             if is_library(module) or module.startswith(("vecgpu.", "gymnasium.")):
