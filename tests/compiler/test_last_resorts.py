@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 
 import vecgpu
-from tests.compiler.toy import Toy
+from tests.compiler.toy import Toy, refusal
 from tests.parity import run_side_by_side
 
 WIDTH = 10
@@ -40,3 +40,18 @@ def test_sizes_without_a_bound_and_argsort_compile():
         run_side_by_side(envs, gym.vector.SyncVectorEnv([Unbounded] * 19), 40)
         assert envs.vectorization_mode == "kernel"
         assert not envs._engine.recompiler.kernel.program.exits
+
+
+def test_a_metaclass_that_tests_the_value_is_left_to_python():
+    class ByValue(type):
+        def __instancecheck__(cls, value):
+            return value > 4
+
+    class Large(metaclass=ByValue):
+        pass
+
+    class Env(Toy):
+        def play(self, a):
+            return {"is_large": isinstance(a, (str, float | Large))}  # here
+
+    assert "__instancecheck__" in refusal(Env)

@@ -31,6 +31,7 @@ from vecgpu.compiler.values.kinds import (
 )
 from vecgpu.compiler.values.registry import pure
 from vecgpu.compiler.values.stand_ins import Coded, StandIn
+from vecgpu.introspect.code import is_library
 from vecgpu.introspect.plain import MISSING, is_plain
 
 pure(abs, round, divmod, pow, range, int, float, str, repr, format, ord, chr, bin, hex)
@@ -111,12 +112,21 @@ def _type(trace: Trace, value: Case, /) -> Value:
 def _isinstance(trace: Trace, value: Case, classes: Value, /) -> Value:
     if not is_plain(classes):
         raise Unsupported("`isinstance` needs a class or a tuple of classes")
+    if _has_own_test(classes):
+        raise Unsupported("Kernels cannot run a metaclass's `__instancecheck__`")
     if issubclass(kind_of(value), StandIn):
         options = classes if isinstance(classes, tuple) else (classes,)
         own = tuple(x for x in options if isinstance(x, type) and issubclass(x, StandIn))
         if issubclass(kind_of(value), own) or len(own) == len(options):
             return issubclass(kind_of(value), own)
     return trace.python(issubclass, _type(trace, value), classes)
+
+
+def _has_own_test(classes: Value) -> bool:
+    if parts := classes if isinstance(classes, tuple) else typing.get_args(classes):
+        return any(map(_has_own_test, parts))
+    test = getattr(type(classes), "__instancecheck__", None)
+    return not is_library(getattr(test, "__module__", None) or "builtins")
 
 
 def _name(name: Value) -> str:
