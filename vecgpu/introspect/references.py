@@ -40,6 +40,13 @@ def _surplus(things: dict[int, Any], inside: Counter[int]) -> dict[int, int]:
     return {key: count for key, count in counts.items() if count > 0 and not is_atomic(things[key])}
 
 
+def drop_unreachable(things: dict[int, Any]) -> None:
+    """Remove those to which only this dict refers. A container is best listed before its items."""
+    for key in list(things):
+        if sys.getrefcount(things[key]) <= 2:
+            del things[key]
+
+
 def reached_from(
     roots: list[Any], ends: Container[int], enters_descriptions: bool = False
 ) -> tuple[dict[int, Any], Counter[int]]:

@@ -22,6 +22,7 @@ from vecgpu.kernel.detour import Detour, shown, shown_reset
 from vecgpu.kernel.exits import Exits
 from vecgpu.kernel.host import output, snapshots, streams, transfer
 from vecgpu.kernel.host.copies import Copies
+from vecgpu.kernel.host.crossing import has_second_name
 from vecgpu.kernel.host.info_objects import decoded
 from vecgpu.kernel.methods import Methods
 from vecgpu.kernel.recompile import Recompiler
@@ -91,7 +92,7 @@ class KernelEngine(Engine):
         if detour := self._routed(at_reset=True, replaces_all=mask is None):
             self.router.share([options])
             batch = self._by_detour(detour, Detour.reset, seeds, mask, options)
-        elif self.recompiler.kernel.program.resets_in_python:
+        elif self.recompiler.kernel.program.resets_in_python or self._drops_kept_generator(seeds):
             batch = self._reset_in_python(seeds, mask, options)
         elif is_small and (options is None or self.recompiler.take_options(options)):
             batch = self._reset_in_kernel(seeds, mask, options)
@@ -224,6 +225,8 @@ class KernelEngine(Engine):
                             recompiler.as_made.restore(env, except_for=named.names)
                     copies.share(load_into(instances, snapshot, Pickles(self._factory), undo))
                     recompiler.is_running = snapshot["is_running"]
+                    if router.may_leave:  # it cannot fail any more, and `undo` holds the envs
+                        undo.pop_all()
                 undo.pop_all()
         kernel = recompiler.kernel  # loading may have compiled another
         kernel.set_ended(ended)
@@ -249,6 +252,13 @@ class KernelEngine(Engine):
     def _has_exits(self) -> bool:
         """If so, Python may have changed things that the kernel knows nothing of."""
         return bool(self.recompiler.kernel.program.exits or self.exits.tally)
+
+    def _drops_kept_generator(self, seeds: Seeds) -> bool:
+        """What an exit has kept must go on from its latest draw, which seeding would overwrite."""
+        if seeds is None or not self.exits.tally:
+            return False
+        generators = (env.unwrapped._np_random for env in self._copies.own.values())
+        return has_second_name(list(filter(None, generators)))
 
     def _routed(self, at_reset: bool, replaces_all: bool = True) -> Detour | None:
         try:

@@ -58,6 +58,7 @@ class Exits:
         # As they were at the latest exit: the kernel's journal, and the steps that it had counted.
         self._journal: object = None
         self._steps = self._in_kernel = self._recompiles = self._general_crossings = 0
+        self._may_have_outdated = False
 
     @property
     def _kernel(self) -> CpuKernel:
@@ -103,7 +104,7 @@ class Exits:
                     tally.calls += 1
                     tally.seconds += perf_counter() - started
                     is_full |= site.kind is OutOfCapacity and not site.attribute
-                    if recompiler.step_guards.look_unchanged() or not recompiler.is_outdated():
+                    if not recompiler.is_outdated():
                         continue
                     # The later copies have run with a shared value that Python has just changed.
                     is_current = recompiler.refresh_in_place()
@@ -135,13 +136,15 @@ class Exits:
         if kernel.journal is self._journal:
             lost += self._general_crossings * _GENERAL_CROSSING
         else:
-            self._steps, self._recompiles = 0, self._recompiles + bool(self._general_crossings)
-            lost += _RECOMPILE * (self._general_crossings and self._recompiles > _FREE_RECOMPILES)
+            self._steps, self._recompiles = 0, self._recompiles + self._may_have_outdated
+            lost += _RECOMPILE * (self._may_have_outdated and self._recompiles > _FREE_RECOMPILES)
         in_kernel = (kernel.journal.steps - self._steps + 1) * count - exits
         saved = in_kernel * (_PYTHON_STEP + _PYTHON_STATEMENT * statements)
-        self._saved = min(self._saved + saved - lost, _MOST_SAVED)
+        most = max(_MOST_SAVED, 2 * _GENERAL_CROSSING * count)  # all may end an episode at once
+        self._saved = min(self._saved + saved - lost, most)
         self._journal, self._steps = kernel.journal, kernel.journal.steps
         self._general_crossings = len(router.envs)
+        self._may_have_outdated = bool(router.envs) or self._recompiler.is_outdated()
         is_losing = self._saved < -_TOLERATED_LOSS - _TOLERATED_STEPS * count * crossing
         self._in_kernel += in_kernel
         if self._prints_often(is_losing):

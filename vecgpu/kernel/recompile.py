@@ -110,7 +110,7 @@ class Recompiler:
         return self._crossing
 
     def is_outdated(self) -> bool:
-        return bool(self.step_guards.changed())
+        return not self.step_guards.look_unchanged() and bool(self.step_guards.changed())
 
     def refresh_in_place(self) -> bool:
         """`refresh`, in the middle of a call, where there can be no new kernel."""

@@ -6,6 +6,7 @@ import gc
 import warnings
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -155,7 +156,7 @@ class Router:
             if were_in_kernel and not is_undone:
                 self._give_back()
             raise
-        self.update_views()
+        self.update_views(instances)
 
     def visit(self, index: int, call: Callable[[int, Env], object]) -> None:
         """Run Python on one copy. Unless it can go back at once, it is in `envs` afterwards."""
@@ -173,34 +174,45 @@ class Router:
 
     def enlarge(self, name: str) -> None:
         """Give an attribute's containers more capacity, or temporary ones if there is no name."""
-        with self._leaving_on_failure():
-            self._recompiler.enlarge(name)
+        self._compile_again(partial(self._recompiler.enlarge, name))
 
     def buffer_prints(self) -> None:
-        with self._leaving_on_failure():
-            self._recompiler.buffer_prints()
+        self._compile_again(self._recompiler.buffer_prints)
 
-    def _is_held_after_sweep(self) -> bool:
+    def _compile_again(self, rebuild: Callable[[], None]) -> None:
+        """The new kernel takes its state from the columns, so those must be the newest."""
+        self.settle()
+        if not self.detour:
+            with self._leaving_on_failure():
+                rebuild()
+
+    def _is_held_after_sweep(self, *ours: dict[int, Env]) -> bool:
         program = self._recompiler.kernel.program
-        if not self._is_held():
+        if not self._is_held(*ours):
             return False
         if self._swept_after is program:
             return True
         # Compiling leaves tracebacks in cycles, and those hold the frames that called it.
         self._swept_after = program
         gc.collect()
-        return self._is_held()
+        return self._is_held(*ours)
 
     def _give_back(self) -> None:
         with self._leaving_on_failure():
             self._publish()
             self._release()
 
-    def update_views(self) -> None:
+    def update_views(self, *ours: dict[int, Env]) -> None:
         """Keep `state_arrays` live after Python has run."""
-        if self._recompiler.kernel.store.has_views and self.envs and not self.is_for_good:
-            with suppress(CompileError, OverflowError):  # the next step finds that too, and leaves
-                self._publish()
+        kernel = self._recompiler.kernel
+        if not (kernel.store.has_views and self.envs) or self.is_for_good:
+            return
+        is_held = self.detour or self._is_held_after_sweep(*ours)
+        with suppress(CompileError, OverflowError):  # the next step finds that too, and leaves
+            self._publish()
+            # A new program refers to the instance that was traced, as a caller might.
+            if kernel is not self._recompiler.kernel and not is_held:
+                self._release()
 
     @contextmanager
     def _leaving_on_failure(self) -> Iterator[None]:

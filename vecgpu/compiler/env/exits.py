@@ -25,6 +25,7 @@ from vecgpu.compiler.values.kinds import Value
 from vecgpu.introspect import owned
 
 _MOST_LATE_EXITS = 8
+_BLIND_FUNCTIONS = ("super", "type", "isinstance", "hasattr")
 _ORDER_FREE_METHODS = ("add", "clear", "discard", "remove", "update", "isdisjoint", "issubset")
 
 
@@ -78,7 +79,7 @@ def check_sets(trace: Trace, stored: Phase) -> None:
     """A set that has been in a kernel comes back in another order, which an exit could see."""
     for name, inferred in stored.inferred_types.items():
         has_set = any(x.signature.family == "set" for x in inferred.all_variants())
-        if has_set and _may_show_order(trace, str(name).rpartition(".")[2]):
+        if has_set and _may_show_order(trace, str(name)):
             raise Unsupported(
                 f"Code that runs in Python may depend on the order of the set in `self.{name}`",
                 "Use a list or a dict, or read it through `sorted`",
@@ -86,9 +87,14 @@ def check_sets(trace: Trace, stored: Phase) -> None:
             )
 
 
-def _may_show_order(trace: Trace, name: str) -> bool:
+def _may_show_order(trace: Trace, full_name: str) -> bool:
+    """Code that is not looked at may do so, if it is handed an object that leads to the set."""
+    *path, name = full_name.split(".")
+    holders = {"self", "env", "unwrapped", *path}
     harmless: set[ast.AST] = set()
-    for node in nodes_run(trace):
+    nodes = list(nodes_run(trace))
+    followed = {*_BLIND_FUNCTIONS, *(x.name for x in nodes if isinstance(x, ast.FunctionDef))}
+    for node in nodes:
         match node:
             case ast.Compare(comparators=[other]) | ast.UnaryOp(operand=other):
                 harmless.add(other)
@@ -98,6 +104,10 @@ def _may_show_order(trace: Trace, name: str) -> bool:
                 harmless.add(other)
             case ast.Call(ast.Attribute(other, method)) if method in _ORDER_FREE_METHODS:
                 harmless.add(other)
+            case ast.Call(ast.Name(callee) | ast.Attribute(attr=callee)) if callee not in followed:
+                given = [*node.args, *(keyword.value for keyword in node.keywords)]
+                if any(ast.unparse(x).rpartition(".")[2] in holders for x in given):
+                    return True
             case ast.Attribute(attr=found, ctx=ast.Load()) if found == name:
                 if node not in harmless:
                     return True

@@ -448,8 +448,10 @@ class Passes:
         code = [*reset, *step, *(x for each in self._methods for x in each.body)]
         used = set(ir.memories(code))
         step_guards, reset_guards = self._split_guards()
+        replaced = self._replaced["reset"] & self._replaced["step"]
         if exits_in(reset + step, list(self._faults)):
             caches.check_none_mutable(captures)
+            replaced = set()  # Python may write to any old object, or keep it
         if max(ir.local_bytes(reset), ir.local_bytes(step)) > MAX_LOCAL_BYTES:
             raise TooLarge(f"Its temporary arrays exceed the limit of {MAX_LOCAL_BYTES:,} bytes")
         anchors = {
@@ -481,7 +483,7 @@ class Passes:
             anchors=set(anchors),
             read_only=self._slots.keys() - self._written - collection.names_in(self._slots),
             never_rebound=self._slots.keys() - self._rebound,
-            replaced=self._replaced["reset"] & self._replaced["step"],
+            replaced=replaced,
             takes_empty_options=self._request.takes_empty_options,
             reads_options=interface.is_tested(self._options, reset),
             resets_in_python=self._resets_in_python,

@@ -42,7 +42,7 @@ from vecgpu.introspect.pcg64 import is_pcg64
 from vecgpu.introspect.plain import same
 from vecgpu.introspect.reach import is_deterministic, reach_of
 from vecgpu.introspect.records import fields_of, is_record
-from vecgpu.introspect.references import held_elsewhere
+from vecgpu.introspect.references import drop_unreachable, held_elsewhere
 from vecgpu.introspect.rngs import global_rngs
 from vecgpu.introspect.twisters import is_twister
 from vecgpu.kernel.backend.loaded_kernel import NO_TIME_LIMIT
@@ -67,6 +67,7 @@ class Copies:
         self._tables: CommonTables | None = None
         self._has_opted_in = has_opted_in
         self._answers: dict[Hashable, Any] | None = None
+        self._sweep_at = 0
 
         if factory.spec is not None and factory.spec.entry_point is None:
             raise CompileError(
@@ -200,6 +201,9 @@ class Copies:
     def share(self, things: Iterable[Any]) -> None:
         """Note objects that the caller has handed in, and may change later."""
         self.shared |= with_owners(mutables_in(*things))
+        if len(self.shared) > self._sweep_at:  # each reset may bring new options
+            drop_unreachable(self.shared)
+            self._sweep_at = len(self.shared) * 5 // 4 + 64
 
     def directory(self, env: Env, known: Sequence[OwnedObject]) -> Directory:
         new = partial(Directory, env, known, self.is_shared, None, self._has_opted_in)

@@ -161,7 +161,7 @@ class Crossing:
             visit.words = self._generators[index] = transfer.generator_words(visit.env.unwrapped)
         except (Misfit, OverflowError):
             return False
-        if max(map(sys.getrefcount, fresh), default=0) > _ALONE:
+        if has_second_name(fresh):
             return False
         is_unseen = all(map(operator.le, map(sys.getrefcount, lasting), visit.counts))
         if not is_unseen or len(lasting) != len(visit.counts):
@@ -271,6 +271,11 @@ class Crossing:
             return equal(kept, value, self._is_shared, (self._constants.owned_objects, own))
 
         return test
+
+
+def has_second_name(things: list[Any]) -> bool:
+    """Whether any of them has more than one reference besides this list's."""
+    return max(map(sys.getrefcount, things), default=0) > _ALONE
 
 
 def _array_test(kept: np.ndarray[Any, Any]) -> Test:
