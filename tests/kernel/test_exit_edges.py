@@ -11,6 +11,8 @@ import pytest
 from gymnasium.vector import AutoresetMode
 
 import vecgpu
+from tests.agents.kernels.envs import Visitors
+from tests.agents.pool.oracle import follow
 from tests.kernel.test_exits import COPIES, Maze, Printing, Walk, pair, play, without_t
 from tests.parity import assert_same, run_side_by_side
 from vecgpu.kernel import exits
@@ -203,3 +205,36 @@ def test_the_options_of_earlier_resets_are_let_go():
         envs.reset(options={"goal": (goal := np.zeros(2))})
         given.append(weakref.ref(goal))
     assert sum(goal() is not None for goal in given) < 150
+
+
+class Stamped(Walk):
+    def step(self, action):
+        self.stamp = self.t
+        return super().step(action)
+
+    def rarely(self, info):
+        pass
+
+
+def test_the_caller_may_set_an_integer_past_64_bits():
+    ours, theirs = pair(Stamped)
+    run_side_by_side(ours, theirs, 2)
+    ours.set_attr("stamp", 2**70)
+    assert copy.deepcopy(ours).get_attr("stamp") == ours.get_attr("stamp") == (2**70,) * COPIES
+    run_side_by_side(ours, theirs, 2)
+    assert ours.vectorization_mode == "kernel"
+
+
+class Gambling(Visitors):
+    def step_world(self):
+        super().step_world()
+        if self.luck < 0.06:
+            self.luck = (self.cycles + 2**40) * 2**40 % 7 / 7
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_a_world_whose_kernel_faults_goes_on_in_python(mode):
+    envs = vecgpu.make_parallel_vec(Gambling, 19, autoreset_mode=mode, precision="exact")
+    assert follow(envs, Gambling, 18) > 19
+    assert envs._engine.joint.exits.tally
+    assert envs.vectorization_mode == "kernel"

@@ -277,7 +277,12 @@ class Recompiler:
             return False
         if kernel.program.types.copy().admit(name, values, self.is_running, False):
             return False
-        kernel.store.write_values(name, values)
+        try:
+            kernel.store.write_values(name, values)
+        except OverflowError:
+            if not self.takes_exits:
+                raise
+            return False
         return True
 
     def restore_constants(self, envs: Iterable[Env]) -> None:

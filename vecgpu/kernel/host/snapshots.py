@@ -89,8 +89,11 @@ def write_named(kernel: LoadedKernel, copies: Copies, named: Named, as_made: Con
         for index in np.flatnonzero(~named.generators.any(axis=1)).tolist():
             seed = named.entropy + index
             named.generators[index] = [*words_of(np.random.default_rng(seed)), seed]
-    for name, values in state.items():
-        rows |= kernel.store.packed(name, values)
+    try:
+        for name, values in state.items():
+            rows |= kernel.store.packed(name, values)
+    except OverflowError:
+        return False
     kernel.store.write(rows)
     return True
 
