@@ -10,7 +10,7 @@ from gymnasium.envs.classic_control import PendulumEnv
 import vecgpu
 from tests.compiler.toy import Toy
 from tests.parity import assert_same, run_side_by_side
-from vecgpu.kernel.recompile import FEWEST_COPIES_FOR_OPTIONS
+from vecgpu.kernel.parameters import FEWEST_COPIES_FOR_OPTIONS
 
 
 def test_a_parameter_for_each_copy(compilations):

@@ -2,36 +2,29 @@
 
 from __future__ import annotations
 
-import copy
 import itertools
 import secrets
 from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
-import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from vecgpu.compiler import Program, Request, compile_env
 from vecgpu.compiler.diagnostics import OutOfCapacity, Unsupported
 from vecgpu.compiler.env import collection
 from vecgpu.compiler.env.info_objects import Pattern
-from vecgpu.compiler.env.interface import OPTIONS
 from vecgpu.compiler.env.program import Rearranged
 from vecgpu.compiler.env.state import StateTypes
 from vecgpu.compiler.tracing.captures import OPT_IN
-from vecgpu.compiler.tracing.inferred_types import InferredType
-from vecgpu.compiler.values.flow import NO_FLOW
-from vecgpu.compiler.values.kinds import Value, is_kernel_dtype, is_number
 from vecgpu.core.engine import Settings
 from vecgpu.core.lookup import Lookup
 from vecgpu.errors import CompileError
 from vecgpu.factory.env_factory import Env
 from vecgpu.introspect import owned, pcg64
 from vecgpu.introspect.guards import Guard, GuardList
-from vecgpu.introspect.objects import mutables_in
 from vecgpu.introspect.twisters import is_twister
 from vecgpu.kernel.backend import cache, progress
 from vecgpu.kernel.backend.cpu import CpuKernel
@@ -42,8 +35,8 @@ from vecgpu.kernel.host import links, trace_cache, transfer
 from vecgpu.kernel.host.constants import Constants
 from vecgpu.kernel.host.copies import Copies, time_limits_in, unsupported
 from vecgpu.kernel.host.crossing import Crossing
+from vecgpu.kernel.parameters import Options, fits_state, is_small, write_options, write_parameters
 
-_LARGEST_PARAMETER = 1024
 # A GPU thread has little memory for its temporaries.
 _CAPACITY_ON_GPU = 128
 # After this many kernels for the sake of one attribute, its new types stay in Python.
@@ -51,8 +44,6 @@ _MOST_WIDENINGS = 2
 _TOO_LARGE = "holds an integer that is too large for a kernel"
 _TRIAL_STEPS = 24
 _TRIAL_TIME_LIMIT = 9
-# Fewer copies than this are reset in Python within milliseconds, which beats compiling again.
-FEWEST_COPIES_FOR_OPTIONS = 256
 
 # The types of the state, and the guarded numbers to keep in it.
 _Attempt = tuple[StateTypes, dict[str, Guard]]
@@ -82,8 +73,7 @@ class Recompiler:
         self._in_python: dict[str, Unsupported] = {}
         # The instances that Python code has just run on, while they are taken in.
         self._current: transfer.Instances = {}
-        self._options: dict[str, Any] = {}
-        self._refused_options = InferredType(always_varies=True)
+        self._options = Options()
 
         if not has_opted_in and any(copies.is_shared(env.unwrapped) for env in copies.distinct):
             reason = "The caller can reach this env object, and in a kernel changes to it go unseen"
@@ -128,7 +118,7 @@ class Recompiler:
         program = self.kernel.program
         known = {guard.identity: name for name, guard in program.parameters.items()}
         # A number that has changed becomes state, so that it can change again without compiling.
-        numbers = {guard.identity: guard for guard in changed if _fits_state(guard.current())}
+        numbers = {guard.identity: guard for guard in changed if fits_state(guard.current())}
         unused = (f"<{at}>" for at in itertools.count(len(program.slots)))
         names = {key: known.get(key) or next(unused) for key in numbers}
         types, is_widened = program.types.copy(), False
@@ -150,26 +140,7 @@ class Recompiler:
 
     def take_options(self, options: Any) -> bool:
         """Hand options to the kernel, if it can take them. New numbers need no compiling."""
-        program = self.kernel.program
-        if type(options) is not dict or not program.takes_empty_options:
-            return False
-        if not options and OPTIONS not in program.slots:
-            return True
-        if self._settings.num_envs < FEWEST_COPIES_FOR_OPTIONS or not _is_numeric(options):
-            return False
-        types, earlier = program.types.copy(), self._options
-        self._options = copy.deepcopy(options)
-        # All copies are given one dict, so none may write to it.
-        if types.admit(OPTIONS, [{}, options], is_running=True, is_aliased=True):
-            refused = self._refused_options.copy()
-            if not refused.absorb(cast(Value, options), NO_FLOW):
-                return False
-            try:
-                self._install(self._build(types, program.parameters, self.kernel, True))
-            except CompileError:
-                self._refused_options, self._options = refused, earlier
-                return False
-        return _write_options(self.kernel, options)
+        return self._options.take(options, self.kernel, self._rebuild)
 
     def scatter(self, instances: transfer.Instances) -> None:
         """Write instances to the kernel, and recompile if Python's changes to them need it."""
@@ -229,7 +200,7 @@ class Recompiler:
         promoted = types.copy()
         for name in changed:
             values, aliased = copies.values(name, known, heap), copies.has_alias(name, known, heap)
-            if (all(map(_is_small, values)) and not aliased) or self._changes[name] > 1:
+            if (all(map(is_small, values)) and not aliased) or self._changes[name] > 1:
                 promoted.admit(name, values, self.is_running, aliased)
         return self._build_either((promoted, program.parameters), (types, program.parameters))
 
@@ -254,10 +225,11 @@ class Recompiler:
         self.buffers_prints = True
         self._rebuild(self.kernel.program.types.copy())
 
-    def _rebuild(self, types: StateTypes) -> None:
+    def _rebuild(self, types: StateTypes) -> LoadedKernel:
         program = self.kernel.program
         kernel = self._build(types, program.parameters, self.kernel, program.takes_empty_options)
         self._install(kernel)
+        return kernel
 
     @progress.stage("building")
     def add_method(self, lookup: Lookup, is_sound: Callable[[Program], bool]) -> None:
@@ -406,7 +378,7 @@ class Recompiler:
 
     def _install(self, kernel: LoadedKernel) -> None:
         program = kernel.program
-        _write_parameters(kernel)
+        write_parameters(kernel)
         kernel.read_clocks()
         transfer.restart_fresh_seeds(kernel, secrets.randbits(62))
         self.kernel = kernel
@@ -446,8 +418,8 @@ class Recompiler:
         kernel, envs = _new_kernel(program, small), self._copies.sample(count)
         kernel.store.write(transfer.rows_of(kernel, envs, kernel.store.attributes))
         kernel.store.write(transfer.episode_rows(envs))
-        _write_parameters(kernel)
-        _write_options(kernel, self._options if program.takes_empty_options else {})
+        write_parameters(kernel)
+        write_options(kernel, self._options.latest if program.takes_empty_options else {})
         transfer.gather(kernel, dict(enumerate(envs)), has_reset=False)
         try:
             return first_difference(kernel, envs, steps, time_limit)
@@ -480,45 +452,9 @@ def _with_final_capacity(program: Program, request: Request) -> Program:
     return program
 
 
-def _fits_state(value: Any) -> bool:
-    if type(value) is tuple:
-        return all(map(_fits_state, value))
-    return is_number(value) and (type(value) is not int or -(2**63) <= value < 2**63)
-
-
-def _is_small(value: Any) -> bool:
-    """Whether these are numbers that every copy can afford to have for itself."""
-    if value is None or not (_fits_state(value) or _is_numeric(value)):
-        return False
-    sizes = (x.size if isinstance(x, np.ndarray) else len(x) for x in mutables_in(value))
-    return sum(sizes) <= _LARGEST_PARAMETER
-
-
-def _is_numeric(value: Any) -> bool:
-    if type(value) is dict:
-        return all(type(key) is str and _is_numeric(item) for key, item in value.items())
-    if type(value) in (list, tuple):
-        return all(map(_is_numeric, value))
-    if type(value) is np.ndarray:
-        return is_kernel_dtype(value.dtype)
-    # An int may have to share a column with floats.
-    return value is None or (is_number(value) and (type(value) is not int or abs(value) < 2**53))
-
-
-def _write_options(kernel: LoadedKernel, options: dict[str, Any]) -> bool:
-    if OPTIONS in kernel.program.slots:
-        kernel.store.write_values(OPTIONS, [options])
-    return OPTIONS in kernel.program.slots
-
-
 def _new_kernel(
     program: Program, settings: Settings, previous: LoadedKernel | None = None
 ) -> LoadedKernel:
     if not settings.is_cuda_kernel:
         return CpuKernel(program, settings, previous)
     return CudaKernel(program, settings, previous if isinstance(previous, CudaKernel) else None)
-
-
-def _write_parameters(kernel: LoadedKernel) -> None:
-    for name, guard in kernel.program.parameters.items():
-        kernel.store.write_values(name, [guard.current()])
