@@ -31,6 +31,27 @@ def test_strings_with_few_values_are_keys_state_and_infos():
     assert_matches(Keyed)
 
 
+PRICES = {"k1": 1, "k2": 2}
+NEED_CHARACTERS = {
+    "get": lambda s: PRICES.get(s, 0),
+    "in": lambda s: s in {"k1"},
+    "set": lambda s: len({s, "k1"}),
+    "unpacking": lambda s: (lambda *letters: len(letters))(*s),
+}
+
+
+@pytest.mark.parametrize("name", NEED_CHARACTERS)
+def test_a_string_built_at_run_time_is_not_taken_for_a_tuple(name):
+    class Env(Toy):
+        def play(self, a):
+            return {"x": NEED_CHARACTERS[name](f"k{a}") if a == 1 else -1}
+
+    with vecgpu.make_vec(Env, 2) as envs:
+        envs.reset(seed=0)
+        assert envs.step(np.array([0, 1]))[-1]["x"].tolist() == [-1, NEED_CHARACTERS[name]("k1")]
+        assert envs.vectorization_mode == "kernel"
+
+
 class Logging(Toy):
     def play(self, a):
         LOGGER.debug(f"action {a:3d}")

@@ -41,6 +41,7 @@ from vecgpu.compiler.values.kinds import (
     number,
 )
 from vecgpu.compiler.values.signatures import cases_of, nested_cases
+from vecgpu.compiler.values.stand_ins import Coded
 from vecgpu.introspect import records
 from vecgpu.introspect.owned import name_of
 from vecgpu.introspect.plain import is_plain
@@ -234,7 +235,9 @@ def is_key(trace: Trace, candidate: Value, wanted: Value) -> Atom:
             return number(operators.matches(trace, x, y), bool)
 
         if not _has_own_rule(trace, (x, y)) and not _is_rounded(trace, x, y):
-            return isinstance(x, tuple) == isinstance(y, tuple) and is_equal()
+            # What is coded is a tuple only to the compiler.
+            is_tuple = [isinstance(z, tuple) and not isinstance(z, Coded) for z in (x, y)]
+            return is_tuple[0] == is_tuple[1] and is_equal()
         hashes = hashed(trace, x), hashed(trace, y)
         differ = partial(_apart, trace, *hashes, is_equal)
         return trace.branch(is_key(trace, *hashes), is_equal, differ)

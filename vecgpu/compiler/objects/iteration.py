@@ -39,6 +39,7 @@ from vecgpu.compiler.values.kinds import (
     kind_of,
     number,
 )
+from vecgpu.compiler.values.stand_ins import Coded
 from vecgpu.introspect.plain import is_plain
 
 # Nested loops are unrolled while the product of their lengths stays within this.
@@ -202,7 +203,7 @@ def unpacked(trace: Trace, value: Value) -> tuple[Value, ...]:
     def run(case: Value) -> tuple[Value, ...]:
         if isinstance(case, Iterator) and isinstance(case.sequence, Stream):
             case = listed(trace, case)
-        if isinstance(case, tuple | List):
+        if isinstance(case, tuple | List) and not isinstance(case, Coded):
             return arrays.items_of(trace, case)
         sequence = sequence_of(trace, case)
         return tuple(map(sequence.item, range(known_length(sequence))))
