@@ -162,3 +162,26 @@ def test_results_that_are_part_of_the_actions_survive_a_step_being_taken_back():
                 expected[0] = 0
             seen, expected = envs.step({"push": seen})[0], expected + 1
             assert seen[:, 0].tolist() == expected.tolist()
+
+
+class Logs(Toy):
+    def start(self):
+        self.actions, self.draws, self.rare = [], [0.0], []
+
+    def play(self, a):
+        self.actions.append(a)
+        self.draws.append(self.np_random.random())
+        if self.draws[-1] < 0.02:
+            self.rare.append(a)
+        return {"sizes": len(self.actions) + len(self.rare), "draw": self.draws[-2]}
+
+
+def test_logs_grow_together_and_far():
+    theirs, kernels = gym.vector.SyncVectorEnv([Logs] * 5), []
+    with vecgpu.make_vec(Logs, 5) as ours:
+        assert_same(ours.reset(seed=0), theirs.reset(seed=0))
+        for _ in range(200):
+            assert_same(ours.step(np.ones(5, int)), theirs.step(np.ones(5, int)))
+            kernels.append(ours._engine.recompiler.kernel)
+        assert len(set(map(id, kernels))) == 2
+        assert ours.get_attr("draws") == theirs.get_attr("draws")

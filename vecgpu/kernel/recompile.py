@@ -29,6 +29,7 @@ from vecgpu.introspect.twisters import is_twister
 from vecgpu.kernel.backend import cache, progress
 from vecgpu.kernel.backend.cpu import CpuKernel
 from vecgpu.kernel.backend.cuda import CudaKernel
+from vecgpu.kernel.backend.growth import enlarged
 from vecgpu.kernel.backend.loaded_kernel import LoadedKernel, capacity_faults
 from vecgpu.kernel.compare import COPIES, first_difference
 from vecgpu.kernel.host import links, trace_cache, transfer
@@ -219,7 +220,7 @@ class Recompiler:
 
     def enlarge(self, name: str) -> None:
         """Give more capacity to the container that has run out."""
-        self._rebuild(self.kernel.program.types.with_more_capacity(name))
+        self._rebuild(enlarged(self.kernel.program, self.kernel.store, name))
 
     def buffer_prints(self) -> None:
         self.buffers_prints = True

@@ -32,7 +32,7 @@ from vecgpu.compiler.values.structure import LOCAL_CAPACITY, RowBuffer
 from vecgpu.core.batch import EXACT_IN_FLOAT
 from vecgpu.introspect.plain import GENERATOR
 
-_GROWTH = 4
+GROWTH = 4
 
 _MUTABLE = ("array", "list", "deque", "set", "dict", "instance")
 _OLD_GENERATOR = Unusable(
@@ -92,14 +92,14 @@ class StateTypes:
         stored, running = self.stored.copy(), self.running.copy()
         return StateTypes(stored, running, self.capacity, dict(self.anchors), self.heap.copy())
 
-    def with_more_capacity(self, name: str) -> StateTypes:
+    def with_more_capacity(self, name: str, factor: int = GROWTH) -> StateTypes:
         """For an attribute's containers, or for temporary ones if the name is empty."""
         types = self.copy()
-        if types.heap.enlarge(name, _GROWTH):
+        if types.heap.enlarge(name, factor):
             return types
         for rows in types.stored.inferred(name).all_rows() if name else ():
-            rows.capacity *= _GROWTH
-        types.capacity *= 1 if name else _GROWTH
+            rows.capacity *= factor
+        types.capacity *= 1 if name else factor
         return types
 
     def admit(
