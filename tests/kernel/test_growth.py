@@ -81,8 +81,8 @@ class Logging(Toy):
         self.log = []
 
     def play(self, a):
-        self.log.append({"action": f"took {a}", "noise": self.np_random.random()})
-        self.status = f"took {a}"
+        self.log.append({"action": f"took { {1: a} }", "noise": self.np_random.random()})
+        self.status = f"took { {1: a} }"
         return {"next": self.np_random.random()}
 
     def render(self):

@@ -17,8 +17,6 @@ from vecgpu.compiler.diagnostics import (
     FollowsSkip,
     TooLarge,
     Unsupported,
-    UnsupportedAlias,
-    for_objects,
 )
 from vecgpu.compiler.env import collection, info_objects, interface, layout, state_checks
 from vecgpu.compiler.env.budget import Budget
@@ -391,8 +389,7 @@ class Passes:
                     rows.row_buffer = None  # state has its own, so another one is no news
             widened |= phase.aliases.update(phase.inferred_types)
             for written_at in phase.aliases.invalidated.values():
-                classes = state_checks.invalidated_classes(self._types.heap, phase)
-                raise for_objects(UnsupportedAlias(written_at), classes)
+                raise state_checks.alias_in_state(self._types.heap, phase, written_at)
         return widened or info_before != self._info
 
     def _never_returns(self, trace: Trace) -> Unsupported:

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
-from vecgpu.compiler.diagnostics import TooLarge, Unsupported
+from vecgpu.compiler.diagnostics import TooLarge, Unsupported, UnsupportedAlias, for_objects
 from vecgpu.compiler.env import layout
 from vecgpu.compiler.env.interface import OPTIONS
 from vecgpu.compiler.env.state import Phase, StateTypes
 from vecgpu.compiler.tracing.captures import Captures
 from vecgpu.compiler.tracing.inferred_types import InferredType, Variant
 from vecgpu.compiler.tracing.trace import Trace
+from vecgpu.compiler.values import boxes
 from vecgpu.compiler.values.heap import BecomesReferenced, Heap
 from vecgpu.compiler.values.kinds import ROW_OWNER, Cell, Cycle, Instance, Symbolic, Value, kind_of
 from vecgpu.compiler.values.signatures import cases_of, cells_in, children
 from vecgpu.compiler.values.stand_ins import Coded, StandIn
 from vecgpu.compiler.values.structure import Schema, Signature
+from vecgpu.introspect.code import Stack
 from vecgpu.introspect.plain import is_plain
 
 MAX_COLUMNS = 400
@@ -65,14 +67,31 @@ def classes_of(heap: Heap, variants: Iterable[Variant], is_needed: bool = False)
     return heap.referable((key.detail for key in keys if key.family == "instance"), is_needed)
 
 
-def invalidated_classes(heap: Heap, phase: Phase) -> list[type]:
-    """Of the objects in the state that are, or hold, what was written under another name."""
+def alias_in_state(heap: Heap, phase: Phase, written_at: Stack) -> Unsupported:
+    """For state that was written under another name. References or boxes may remove that."""
 
     def is_invalidated(variant: Variant) -> bool:
         inner = (x for part in variant.parts for x in part.all_variants())
         return not phase.aliases.invalidated.keys().isdisjoint([variant, *inner])
 
-    return classes_of(heap, filter(is_invalidated, phase.variants()), is_needed=True)
+    why = UnsupportedAlias(written_at)
+    if classes := classes_of(heap, filter(is_invalidated, phase.variants()), is_needed=True):
+        return for_objects(why, classes)
+    for item in filter(is_invalidated, _boxable_items(phase)):
+        for family, detail in item.parts[0].variants:
+            shape = tuple(detail) if family == "entries" else detail
+            if shape and shape not in heap.boxed:
+                return boxes.for_shape(why, shape)
+    return why
+
+
+def _boxable_items(phase: Phase) -> Iterator[Variant]:
+    """The dicts in any list, and the lists in one whose length varies."""
+    for holder in phase.variants():
+        layouts = holder.parts[0].variants if holder.signature.family in ("list", "deque") else {}
+        wanted = [Signature("dict"), *[Signature("list")] * (len(layouts) > 1)]
+        for item in (part for x in layouts.values() for part in x.parts):
+            yield from (item.variants[key] for key in wanted if key in item.variants)
 
 
 def check_width(slots: Iterable[layout.Slot], types: StateTypes) -> None:

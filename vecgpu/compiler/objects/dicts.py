@@ -202,6 +202,8 @@ def view(
 def _operate(trace: Trace, cell: Dict, op: Operator, operands: Operands) -> Value:
     if op[0] is operator.or_ and all(kind_of(x) is dict for x in operands):
         return trace.call(polyfills.merged, list(operands), {})
+    if op in (operators.LT, operators.GT) and all(kind_of(x) is dict for x in operands):
+        trace.throw(TypeError, "dicts have no order")  # as at the end of a heap's tuples
     if op not in (EQ, NE) or any(type(x) is not Dict for x in operands):
         raise operators.unsupported(op, operands)
     are_ordered = all(kind_of(x) is OrderedDict for x in operands)

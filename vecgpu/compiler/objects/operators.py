@@ -19,6 +19,7 @@ from vecgpu.compiler.numeric.casts import INT_OVERFLOW, is_python_number
 from vecgpu.compiler.numeric.products import matrix_product
 from vecgpu.compiler.objects import formatting, lists, objects
 from vecgpu.compiler.objects.by_kind import ByKind, fold
+from vecgpu.compiler.tracing import storage
 from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values import boxes
@@ -200,7 +201,13 @@ def limit_size(op: Operator, operands: Operands) -> None:
         raise TooLarge(f"This constant exceeds the limit of {MAX_ITEMS:,} bits or items")
 
 
+_TEXT_ARRAYS = [{np.ndarray, kind} for kind in (str, bytes, np.str_, np.bytes_)]
+
+
 def _with_non_number(trace: Trace, op: Operator, operands: Operands) -> Value:
+    is_map = any(type(x) is np.ndarray and x.ndim for x in operands)
+    if op in (EQ, NE) and is_map and {type(x) for x in operands} in _TEXT_ARRAYS:
+        return storage.constant(trace, trace.python(op[0], *operands))
     is_simple = all(isinstance(x, Symbolic | tuple) or is_plain(x) for x in operands)
     if op in (EQ, NE) and is_simple and not any(isinstance(x, Array | Bounded) for x in operands):
         return fold(trace, op[0], *(kind_of(x)(1) if is_number(x) else x for x in operands))

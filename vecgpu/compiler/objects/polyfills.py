@@ -82,6 +82,13 @@ def extreme(items: Any, key: Any, is_max: bool, default: Any) -> Any:
     return default[0]
 
 
+def total_in_any_order(items: Any, result: Any, checked: Any) -> Any:
+    result = checked(result)
+    for item in items:
+        result = result + checked(item)
+    return result
+
+
 def verdict_in_any_order(items: Any, decisive: bool) -> bool:
     is_decided = False
     for item in items:

@@ -19,6 +19,8 @@ from vecgpu.compiler.objects.operators import (
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.kinds import Set, Value
 
+UNKNOWN_ORDER = "A kernel does not know the order of a set's items"
+
 _OPERATIONS = {
     operator.or_: polyfills.union,
     operator.and_: polyfills.intersection,
@@ -79,4 +81,4 @@ def _has(trace: Trace, container: Value, wanted: Value) -> Value:
 
 @iteration.as_sequence.on(Set, frozenset)
 def _in_order(trace: Trace, container: Value) -> NoReturn:
-    raise Unsupported("A kernel does not know the order of a set's items", "Use `sorted`")
+    raise Unsupported(UNKNOWN_ORDER, "Use `sorted`")

@@ -6,23 +6,25 @@ from functools import partial
 
 import numpy as np
 
+from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.numeric.doubts import doubt_if, without_effects
 from vecgpu.compiler.objects import polyfills, sets
 from vecgpu.compiler.objects.operators import GT, LT, operate, truth
 from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Trace
-from vecgpu.compiler.values.kinds import Iterator, Set, Value, is_number, kind_of, number
+from vecgpu.compiler.values.kinds import Array, Iterator, Set, Value, is_number, kind_of, number
 from vecgpu.compiler.values.registry import Entry
 from vecgpu.compiler.values.signatures import cases_of
 
 OWN_ORDER = "a set's items come in another order, which can show here"
 # For polyfills: leaves the call to Python if its argument is true.
 DOUBT = Entry("doubt", lambda trace, x: doubt_if(trace, truth(trace, x), OWN_ORDER))
+_ADD_IN_ANY_ORDER = (int, bool, np.int64, np.bool_)
 
 
 class Items(Iterator):
-    """A generator expression over a set."""
+    """A comprehension over a set."""
 
 
 def is_unordered(trace: Trace, iterable: Value) -> bool:
@@ -44,6 +46,18 @@ def consume(trace: Trace, polyfill: Value, items: Value, *args: Value) -> Value:
         # A set that has been through a kernel has lost its history, and with it Python's order.
         if any(x.is_certain and issubclass(x.kind, caught) for x in trace.raised[start:]):
             trace.captures.require_opt_in(OWN_ORDER)
+
+
+def total(trace: Trace, items: Value, start: Value) -> Value:
+    """`sum`. Floats round, and narrow integers wrap, in a way that depends on the order."""
+
+    def checked(trace: Trace, item: Value) -> Value:
+        for _, x in cases_of(item, trace.flow):
+            if (x.dtype.type if isinstance(x, Array) else kind_of(x)) not in _ADD_IN_ANY_ORDER:
+                raise Unsupported(sets.UNKNOWN_ORDER, "Use `sorted`")
+        return item
+
+    return consume(trace, polyfills.total_in_any_order, items, start, Entry("checked", checked))
 
 
 def are_unlike(trace: Trace, a: Value, b: Value) -> Atom:

@@ -20,16 +20,18 @@ from vecgpu.compiler.values.kinds import Stream, Value
 _CONSUMER = "<consumer>"
 
 
-def comprehend(
-    trace: Trace, scope: Scope, node: Comprehension, in_any_order: bool = False
-) -> Value:
+def comprehend(trace: Trace, scope: Scope, node: Comprehension, consumer: Value = None) -> Value:
+    """`consumer` is the builtin that gets it, if that can take the items in any order."""
     first = expressions.evaluate(trace, scope, node.generators[0].iter)
-    is_of_set = in_any_order and unordered.is_unordered(trace, first)
+    is_of_set = consumer is not None and unordered.is_unordered(trace, first)
     stream = _stream(trace, scope, node, sets.members(trace, first) if is_of_set else first)
     match node:
         case ast.GeneratorExp():
             scope.capture()
             return (unordered.Items if is_of_set else kinds.Iterator)(stream)
+        case ast.ListComp() if is_of_set:
+            items = unordered.Items(stream)
+            return unordered.consume(trace, list, items) if consumer is len else items
         case ast.ListComp():
             return gathered(trace, stream, trace.new_list(()), partial(lists.push, trace))
         case ast.SetComp():

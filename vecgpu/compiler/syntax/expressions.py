@@ -248,8 +248,8 @@ def _arguments(
 ) -> tuple[list[Value], Keywords]:
     is_bare = all(keyword.arg == "default" for keyword in node.keywords)
     sole = node.args[0] if len(node.args) == 1 and is_bare else None
-    if isinstance(sole, ast.GeneratorExp) and set_loops.is_order_free(callee, sole):
-        args = [comprehensions.comprehend(trace, scope, sole, in_any_order=True)]
+    if isinstance(sole, ast.GeneratorExp | ast.ListComp) and set_loops.is_order_free(callee, sole):
+        args = [comprehensions.comprehend(trace, scope, sole, callee)]
     else:
         args = rngs.holding(trace, callee, partial(_spread, trace, scope, node.args))
     kwargs: dict[str, Value] = {}

@@ -20,20 +20,18 @@ from vecgpu.compiler.values.kinds import Array, Bounded, List, Span, Unusable, V
 from vecgpu.compiler.values.signatures import cases_of, cells_in
 
 _DEPENDS_ON_ORDER = "This may depend on the order of a set's items"
-_WITHOUT_EFFECTS = ("abs", "len", "max", "min")
+_REDUCING = (any, all, min, max, sum)
 
 
-def is_order_free(consumer: Value, node: ast.GeneratorExp) -> bool:
-    """Whether a builtin may give one result for a generator's items in any order."""
-    is_count = consumer is sum and (
-        isinstance(node.elt, ast.Compare) or ast.unparse(node.elt) == "1"
-    )
+def is_order_free(consumer: Value, node: ast.GeneratorExp | ast.ListComp) -> bool:
+    """Whether a builtin may give one result for a comprehension's items in any order.
+
+    That the items are made without effects is checked as they are traced.
+    """
     inner = [node.elt, *node.generators[0].ifs, *node.generators[1:]]
-    has_effects = any(
-        ast.unparse(x).partition("(")[0] not in _WITHOUT_EFFECTS for x in _calls(inner)
-    )
-    builtins = (any, all, min, max)
-    return not has_effects and (is_count or any(consumer is x for x in builtins))
+    binds = any(isinstance(x, ast.NamedExpr) for x in _parts(inner))
+    is_counted = consumer is len and isinstance(node, ast.ListComp)
+    return not binds and (is_counted or any(consumer is x for x in _REDUCING))
 
 
 def marks(trace: Trace, scope: Scope, loop: ast.For, iterable: Value) -> bool:

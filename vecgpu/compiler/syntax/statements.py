@@ -25,7 +25,8 @@ from vecgpu.compiler.tracing.loops import Checkpoint, loop_forever
 from vecgpu.compiler.tracing.scopes import Scope, store_name
 from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Label, Trace, temporarily
-from vecgpu.compiler.values.kinds import Array, Dict, List, Ref, Text, Value
+from vecgpu.compiler.values.boxes import Box
+from vecgpu.compiler.values.kinds import Array, Dict, List, Ref, Text, Value, kind_of
 from vecgpu.compiler.values.signatures import cases_of
 from vecgpu.introspect.plain import MISSING
 
@@ -217,7 +218,9 @@ def _augment(trace: Trace, scope: Scope, node: ast.AugAssign) -> None:
         old = subscripts.get_item(trace, holder, key, to_write=True)
         new = updated(old)
         cases = cases_of(old, trace.flow)
-        if isinstance(holder, List | Dict) and all(isinstance(x, Array | List) for _, x in cases):
+        is_box = all(kind_of(x) is Box for _, x in cases_of(holder, trace.flow))
+        is_builtin = is_box or isinstance(holder, List | Dict)
+        if is_builtin and all(isinstance(x, Array | List) for _, x in cases):
             return  # it has changed in place
         # A call might remove the item meanwhile.
         is_there = not any(isinstance(part, ast.Call) for part in ast.walk(node.value))

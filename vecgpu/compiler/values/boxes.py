@@ -53,10 +53,15 @@ def for_item(why: Unsupported, cell: Cell, flow: Flow, boxed: Collection[BoxShap
         for _, contents in cases_of(flow.contents(item), flow):
             shape = len(contents) if type(contents) is tuple else getattr(contents, "keys", None)
             if shape and shape not in boxed:
-                marked = _AliasedItem(why.stack) if is_alias else NeedsBox(why.reason, why.fix)
-                marked.classes, marked.shape = [Box], shape
-                return marked
+                return for_shape(why, shape)
     return why
+
+
+def for_shape(why: Unsupported, shape: BoxShape) -> Unsupported:
+    is_alias = isinstance(why, UnsupportedAlias)
+    marked = _AliasedItem(why.stack) if is_alias else NeedsBox(why.reason, why.fix)
+    marked.classes, marked.shape = [Box], shape
+    return marked
 
 
 def _content(thing: Any) -> Any:

@@ -90,8 +90,8 @@ def _is_spelt_out(trace: Trace, items: Value) -> bool:
 
 @implements(sum)
 def _sum(trace: Trace, iterable: Value, /, start: Value = 0) -> Value:
-    if isinstance(iterable, unordered.Items):
-        total = unordered.consume(trace, polyfills.total, iterable, start)
+    if unordered.is_unordered(trace, iterable):
+        total = unordered.total(trace, iterable, start)
     elif _is_spelt_out(trace, iterable):
         total = functools.reduce(partial(operate, trace, ADD), unpacked(trace, iterable), start)
     else:
