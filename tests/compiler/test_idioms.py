@@ -10,7 +10,7 @@ from scipy.stats import norm
 
 import vecgpu
 from tests.compiler.toy import Toy
-from tests.parity import assert_kernel_matches, run_side_by_side
+from tests.parity import assert_kernel_matches, assert_same, run_side_by_side
 
 
 class Pellets(Toy):
@@ -110,3 +110,54 @@ class Counts(Pellets):
 def test_what_depends_on_a_sets_order_is_left_to_python(env):
     with pytest.warns(vecgpu.FallbackWarning), vecgpu.make_vec(env, 3) as ours:
         run_side_by_side(ours, gym.vector.SyncVectorEnv([env] * 3), 10)
+
+
+class Server(Toy):
+    def start(self):
+        self.queue, self.current = [], None
+
+    def play(self, a):
+        self.queue.append({"size": self.np_random.random(), "kind": a})
+        self.current = self.queue.pop(0) if a < 3 else max(self.queue, key=lambda x: x["size"])
+        return {"size": self.current["size"], "total": float(sum(x["size"] for x in self.queue))}
+
+    def change(self):
+        self.current["size"] += 1
+
+
+class Snake(Toy):
+    def start(self):
+        self.body = [[0, 0]]
+        self.head = self.body[0]
+
+    def play(self, a):
+        head = [self.head[0] + a, self.head[1] + 1]
+        self.body.insert(0, head)
+        self.head = head
+        if a < 4:
+            self.body.pop()
+        return {"total": sum(x for x, _ in self.body), "bites": head in self.body[1:]}
+
+    def change(self):
+        self.head[0] += 1
+
+
+class Taken(Snake):
+    def play(self, a):
+        self.body.append([a, self.head[1] + 1])
+        self.head = self.body.pop(0) if a < 3 else self.body[-1]
+        self.body[-1][0] += 1
+        return {"total": sum(x for x, _ in self.body), "head": self.head[0]}
+
+
+@pytest.mark.parametrize("env", [Server, Snake, Taken])
+def test_an_item_with_a_name_of_its_own_stays_one_object(env):
+    assert_kernel_matches(env)
+    theirs, actions = gym.vector.SyncVectorEnv([env] * 6), np.arange(6)
+    with vecgpu.make_vec(env, 6) as ours:
+        run_side_by_side(ours, theirs, 10)
+        for _ in range(3):
+            assert_same(ours.step(actions), theirs.step(actions))
+            assert ours.call("change") == theirs.call("change")
+            assert_same(ours.step(actions), theirs.step(actions))
+        assert ours.vectorization_mode == "kernel"

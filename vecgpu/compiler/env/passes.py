@@ -416,6 +416,8 @@ class Passes:
         has_exits = bool(exits_in(step.block, list(self._faults)))
         if (lost or has_exits) and not self._request.has_opted_in:
             state_checks.check_objects_in_rows(self._types, has_exits)
+        if lost and not self._request.has_opted_in:
+            state_checks.check_items_in_rows(self._types)
         if has_exits and (stack := reset.objects.shared_at or step.objects.shared_at):
             reason = "This gives an array or a container a second name, which Python could tell"
             raise Unsupported(reason, "Use a `.copy()` or a tuple", stack)

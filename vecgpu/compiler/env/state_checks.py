@@ -77,12 +77,14 @@ def alias_in_state(heap: Heap, phase: Phase, written_at: Stack) -> Unsupported:
     why = UnsupportedAlias(written_at)
     if classes := classes_of(heap, filter(is_invalidated, phase.variants()), is_needed=True):
         return for_objects(why, classes)
-    for item in filter(is_invalidated, _boxable_items(phase)):
-        for family, detail in item.parts[0].variants:
-            shape = tuple(detail) if family == "entries" else detail
-            if shape and shape not in heap.boxed:
-                return boxes.for_shape(why, shape)
-    return why
+    shapes = _unboxed_shapes(heap, filter(is_invalidated, _boxable_items(phase)))
+    return boxes.for_shape(why, shapes[0]) if shapes else why
+
+
+def _unboxed_shapes(heap: Heap, items: Iterable[Variant]) -> list[boxes.BoxShape]:
+    layouts = (key for item in items for key in item.parts[0].variants)
+    shapes = (tuple(detail) if family == "entries" else detail for family, detail in layouts)
+    return [shape for shape in shapes if shape and shape not in heap.boxed]
 
 
 def _boxable_items(phase: Phase) -> Iterator[Variant]:
@@ -174,6 +176,16 @@ def check_objects_in_rows(types: StateTypes, has_exits: bool) -> None:
             seen |= own
     if classes:
         raise BecomesReferenced(classes)
+
+
+def check_items_in_rows(types: StateTypes) -> None:
+    """The same for a dict or a list, which goes by reference in a box."""
+    pairs = types.stored.aliases.pairs
+    by_row = {x for x, other in pairs if isinstance(other, Cell) and other.owner == ROW_OWNER}
+    plain = Signature("dict"), Signature("list")
+    items = (x for x in types.stored.variants() if x in by_row and x.signature in plain)
+    for shape in _unboxed_shapes(types.heap, items):
+        raise boxes.for_shape(Unsupported("An item of a list has a second name"), shape)
 
 
 def _signatures_in(schemas: Iterable[Schema]) -> set[Signature]:

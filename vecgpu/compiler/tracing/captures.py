@@ -369,7 +369,8 @@ class Captures(Dependencies):
             return tuple.__new__(type(thing), (self.adopt(item, owner) for item in thing))
         if type(thing) in GENERATOR_TYPES and owner.attribute:
             raise BecomesState([owner.attribute])
-        is_referred = self.heap.boxes(thing) or (is_record(thing) and self.heap.holds(type(thing)))
+        is_boxed = type(thing) is dict and self.heap.boxes(thing)
+        is_referred = is_boxed or (is_record(thing) and self.heap.holds(type(thing)))
         if owner.attribute and is_referred:
             raise BecomesState([owner.attribute])  # the state may lead to the same object
         if is_time(thing):

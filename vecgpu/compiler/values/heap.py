@@ -158,10 +158,10 @@ class Heap:
         is_related = family_of(cls) in self.families and cls not in self.excluded
         return is_related and (cls is object or _can_be_referred_to(cls))
 
-    def boxes(self, thing: object, is_item: bool = False) -> bool:
-        """Whether a plain dict or list goes by reference. `is_item`: it is in a list or a deque."""
+    def boxes(self, thing: object) -> bool:
+        """Whether a plain dict goes by reference, or a list does if it is an item of another."""
         if type(thing) is list:
-            return is_item and len(thing) in self.boxed
+            return len(thing) in self.boxed
         return type(thing) is dict and has_boxed_keys(self.boxed, thing)
 
     def referable(self, classes: Iterable[type], is_needed: bool = False) -> list[type]:

@@ -11,6 +11,7 @@ import numpy as np
 from vecgpu.compiler import Program
 from vecgpu.compiler.env import layout
 from vecgpu.compiler.tracing.schemas import decode_plain, encode_plain
+from vecgpu.compiler.values.boxes import FIELD, Box
 from vecgpu.compiler.values.heap import CLASSES, GENERATOR_ROWS, HEAP, MADE
 from vecgpu.compiler.values.kinds import Handle, Referent, Snapshot
 from vecgpu.compiler.values.signatures import assembled_plain, signature
@@ -59,6 +60,8 @@ class Pairing:
     def pairs(self, ours: Handle, theirs: object) -> bool:
         if ours.handle in self._theirs:
             return self._theirs[ours.handle] is theirs
+        if ours.cls is Box and type(theirs) is list:  # it has left the list that held it
+            theirs = Referent(Box, {FIELD: theirs})
         if not isinstance(theirs, Referent) or theirs in self._taken:
             return False
         self._theirs[ours.handle] = theirs

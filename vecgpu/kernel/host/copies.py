@@ -289,6 +289,7 @@ class Copies:
         Read-only arrays count too, since the kernel may not write to either kind.
         """
         directory = self.directory(env, known)
+        boxes = Directory(env, known, self.is_shared, heap).boxes
 
         def is_tag(thing: Any) -> bool:
             is_data = isinstance(thing, tuple(_FAMILIES))
@@ -305,7 +306,7 @@ class Copies:
             name: {
                 _family_of(part)
                 for part in parts
-                if not heap.holds(type(part)) and (self.is_shared(part) or not heap.boxes(part))
+                if not heap.holds(type(part)) and (self.is_shared(part) or not boxes(part))
                 if references[id(owner_of_memory(part))] > 1
                 or self.is_shared(part)
                 or is_read_only(part)

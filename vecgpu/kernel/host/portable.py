@@ -22,7 +22,7 @@ from vecgpu.compiler.values.kinds import Cycle, OwnedObject, Referent, Snapshot
 from vecgpu.compiler.values.signatures import signature
 from vecgpu.factory.env_factory import Env
 from vecgpu.introspect import owned, twisters
-from vecgpu.introspect.objects import equal, mutables_in
+from vecgpu.introspect.objects import equal, held_by, mutables_in
 from vecgpu.introspect.pcg64 import OWN, generator_from, has_spawned, is_pcg64, words_of
 from vecgpu.introspect.plain import GENERATOR, MISSING, InPython, is_plain, is_tuple
 from vecgpu.introspect.records import fields_of, is_record, new_record
@@ -68,6 +68,18 @@ class Directory:
     def owned_objects(self) -> dict[int, OwnedObject]:
         """By the `id` of their objects."""
         return {id(thing): owned_object for owned_object, thing in reversed(self.objects.items())}
+
+    @cached_property
+    def _items(self) -> set[int]:
+        """The ids of all that the copy's lists and deques hold."""
+        lists = (x for x in held_by([self._env], self._is_shared) if type(x) in (list, deque))
+        return {id(item) for items in lists for item in items}
+
+    def boxes(self, thing: Any, is_item: bool = False) -> bool:
+        """A list that goes by reference as an item does so under its other names too."""
+        if not self._heap.boxes(thing):
+            return False
+        return is_item or type(thing) is not list or id(thing) in self._items
 
     def get(self, name: str) -> Any:
         value = owned.get(self._env, name)
@@ -123,7 +135,7 @@ class Directory:
             return thing
         if id(thing) in self.owned_objects:
             return self.owned_objects[id(thing)]
-        is_generator, is_boxed = type(thing) in GENERATOR_ROWS, self._heap.boxes(thing, is_item)
+        is_generator, is_boxed = type(thing) in GENERATOR_ROWS, self.boxes(thing, is_item)
         is_referred = is_boxed or self._heap.holds(type(thing))
         if is_referred and not (is_generator or self._is_shared(thing)):
             if id(thing) not in self.referents:
