@@ -312,7 +312,7 @@ class Passes:
         if self._is_provisional and any(x is None or x is MISSING for x in read):
             return  # the first reset may well set these
         if exits:
-            raise AlwaysExits(exits[0].message, exits[0].fix, exits[0].stack)
+            raise AlwaysExits(exits[-1].message, exits[-1].fix, exits[-1].stack)
         raise self._never_returns(trace)
 
     def _dropped(
