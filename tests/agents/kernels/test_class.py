@@ -117,7 +117,7 @@ class Talks(Line):
         (WrongShape, r"in observe\n.*\n.*shape \(3,\), but its space has \(2,\)"),
         (KillsItself, r"in act\n.*\n`self.alive` is read-only"),
         (NoOptions, r"in reset_world\n.*\n.*wrong arguments"),
-        (BareInfo, r"in info\n.*\n`info` can be"),
+        (BareInfo, r"in info\n.*\n`info` can hold"),
         (OwnStep, r"in step\n.*\nIt overrides `step`"),
     ],
 )
