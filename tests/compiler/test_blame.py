@@ -3,6 +3,7 @@
 import re
 
 import gymnasium as gym
+import networkx
 import numpy as np
 import pytest
 import scipy.special
@@ -38,6 +39,19 @@ def test_the_call_is_named_and_the_library_is_not_entered(name, call):
     text, files = refusal(Env)
     assert f"Kernels cannot call `{name}`." in text
     assert files[-1] == __file__ and "scipy" not in "".join(files)
+
+
+def test_a_function_that_a_library_generates_is_named_too():
+    class Env(Toy):
+        def __init__(self):
+            self.graph = networkx.path_graph(9)
+            networkx.astar_path(self.graph, 0, 1)  # its first call generates it
+
+        def play(self, a):
+            return {"x": len(networkx.astar_path(self.graph, 0, a))}
+
+    text, files = refusal(Env)
+    assert "Kernels cannot call `networkx.astar_path`." in text and files[-1] == __file__
 
 
 def test_the_package_of_the_env_or_of_a_wrapper_is_the_users_own():

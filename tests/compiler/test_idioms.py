@@ -161,3 +161,12 @@ def test_an_item_with_a_name_of_its_own_stays_one_object(env):
             assert ours.call("change") == theirs.call("change")
             assert_same(ours.step(actions), theirs.step(actions))
         assert ours.vectorization_mode == "kernel"
+
+
+def test_loading_snapshots_again_and_again_keeps_the_kernel():
+    envs = vecgpu.make_vec(Server, 4)
+    envs.reset(seed=0)
+    for step in range(6):
+        envs.step(np.full(4, step))
+        assert envs.vectorization_mode == "kernel"
+        envs.load_state_dict(envs.state_dict())

@@ -43,7 +43,10 @@ def library_name(function: FunctionType, layers: Sequence[type]) -> str | None:
     `layers` are their classes, the env's last.
     """
     home = str(function.__globals__.get("__name__"))
-    if not is_installed(function.__code__.co_filename) or home.startswith("vecgpu."):
+    file = function.__code__.co_filename
+    # A library may generate functions, as networkx does around each of its own.
+    file = str(function.__globals__.get("__file__")) if file.startswith("<") else file
+    if not is_installed(file) or home.startswith("vecgpu."):
         return None
     # Gymnasium's `Env` has a `step` too, but that does not make an env one of Gymnasium's.
     steps = [x for x in layers[-1].__mro__ if "step" in vars(x) and x is not gymnasium.Env]

@@ -236,6 +236,7 @@ class KernelEngine(Engine):
         kernel.is_faulted = False
         self.is_ready = recompiler.is_running = snapshot["is_running"]
         router.detour = router.detour and router.new_detour()
+        router.expect_garbage()
 
     def close(self) -> None:
         copies, router = self._copies, self.router

@@ -21,6 +21,8 @@ from vecgpu.kernel.host.python_rows import PythonRows
 from vecgpu.kernel.recompile import Recompiler
 from vecgpu.kernel.router import Router
 
+# NumPy is slow to take an enum.
+_RUNNING, _ENDED = int(Code.RUNNING), int(Code.ENDED)
 # Rough costs in microseconds. The choice between a kernel and Python rests on these and not on a
 # clock, so that a run repeats to the last bit.
 _PYTHON_STEP, _PYTHON_STATEMENT, _MOST_STATEMENTS = 4, 0.3, 1000
@@ -70,9 +72,9 @@ class Exits:
         status = kernel.store.flat(STATUS)[:, 0]
 
         def step(index: int, env: Any) -> None:
-            action = nest(space, iter([_own(leaf, index) for leaf in actions]))
-            has_ended = rows.step(index, env, action, status.item(index) == Code.ENDED)
-            status[index] = Code.ENDED if has_ended else Code.RUNNING
+            has_ended = status.item(index) == _ENDED
+            action = None if has_ended else nest(space, (_own(leaf, index) for leaf in actions))
+            status[index] = _ENDED if rows.step(index, env, action, has_ended) else _RUNNING
 
         batch = self._finish(step, None, is_step=True)
         self._count_cost(kernel)
@@ -83,23 +85,27 @@ class Exits:
 
         def reset(index: int, env: Any) -> None:
             self.rows.reset(index, env, seeds, options)
-            status[index] = Code.RUNNING
+            status[index] = _RUNNING
 
         return self._finish(reset, mask, is_step=False)
 
     def _finish(self, call: Callable[[int, Any], None], mask: Mask | None, is_step: bool) -> Batch:
         kernel, recompiler, router = self._kernel, self._recompiler, self._router
         recompiler.is_running, is_full, index = True, False, -1
+        latest: FaultSite | None = None
 
-        def write_output(copies: slice) -> None:
+        def write_output(first: int, end: int | None = None) -> None:
             if recompiler.buffers_prints:
-                output.write(kernel.batch if is_step else kernel.batch.without_final(), copies)
+                batch = kernel.batch if is_step else kernel.batch.without_final()
+                output.write(batch, slice(first, end))
 
         try:
             with self.rows.filling():
                 for stopped, site in kernel.stops():
-                    write_output(slice(index + 1, index := stopped))
-                    started, tally = perf_counter(), self.tally[site]
+                    write_output(index + 1, index := stopped)
+                    if site is not latest:  # hashing one takes microseconds
+                        latest, tally = site, self.tally[site]
+                    started = perf_counter()
                     router.visit(index, call)
                     tally.calls += 1
                     tally.seconds += perf_counter() - started
@@ -118,7 +124,7 @@ class Exits:
             kernel.is_faulted = True
             router.give_back_after_error()
             raise
-        write_output(slice(index + 1, None))
+        write_output(index + 1)
         batch = self.rows.put_into(kernel, is_step)
         recompiler.adds_infos |= self.rows.has_wider_infos
         router.update_views()

@@ -186,6 +186,10 @@ class Router:
             with self._leaving_on_failure():
                 rebuild()
 
+    def expect_garbage(self) -> None:
+        """Unpickling leaves cycles too, which look like the caller's hold on an instance."""
+        self._swept_after = None
+
     def _is_held_after_sweep(self, *ours: dict[int, Env]) -> bool:
         program = self._recompiler.kernel.program
         if not self._is_held(*ours):

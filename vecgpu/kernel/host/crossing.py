@@ -50,6 +50,7 @@ _DATA = frozenset({
     "number", "array", "tuple", "entries", "constant", "object", "packed", "numeral",
     "list", "deque", "set", "dict", "defaultdict",
 })  # fmt: skip
+_LIMIT = operator.attrgetter("_max_episode_steps")
 _GET: Callable[..., Any] = dict.get
 _HOLDER = [object()]
 # The count of an object that one other holds, as seen from a list of such objects.
@@ -144,7 +145,10 @@ class Crossing:
             if not is_data:
                 self._directory(visit.env).put(name, value)
             elif type(value) is not InPython:
-                set_field(holder, key, value)
+                if self._has_slots or value is MISSING:
+                    set_field(holder, key, value)
+                else:
+                    vars(holder)[key] = value
         for layer in visit.time_limits:
             layer._elapsed_steps = self._elapsed.item(index)
         return True
@@ -166,11 +170,11 @@ class Crossing:
         is_unseen = all(map(operator.le, map(sys.getrefcount, lasting), visit.counts))
         if not is_unseen or len(lasting) != len(visit.counts):
             return False
-        if visit.time_limits:
-            self._elapsed[index] = visit.time_limits[0]._elapsed_steps or 0
-            limit: int = min(layer._max_episode_steps for layer in visit.time_limits)
-            return limit == self._kernel.time_limit
-        return True
+        for layer in visit.time_limits[:1]:
+            self._elapsed[index] = layer._elapsed_steps or 0
+        return not visit.time_limits or self._kernel.time_limit == min(
+            map(_LIMIT, visit.time_limits)
+        )
 
     def _directory(self, env: Env) -> Directory:
         directory = Directory(env, self._program.owned_objects, self._is_shared)
@@ -237,7 +241,10 @@ class Crossing:
                 if not all(same(*pair) or equal(*pair) for pair in zip(atoms, now, strict=True)):
                     return False
                 visit.passed[test] = now
-            return not others or all(own(values[at], visit, mutables) for at, own in others)
+            for at, own in others:  # noqa: SIM110, since a generator would cost as much as the rest
+                if not own(values[at], visit, mutables):
+                    return False
+            return True
 
         return test
 
