@@ -6,7 +6,6 @@ import tempfile
 import time
 
 import gymnasium
-import numpy as np
 from minigrid.wrappers import ImgObsWrapper
 
 import vecgpu
@@ -16,6 +15,7 @@ COPIES = 1024
 NAMES = "Empty-5x5", "Empty-8x8", "DoorKey-5x5", "DoorKey-8x8", "FourRooms", "LavaCrossingS9N1"
 TRAINED = "MiniGrid-DoorKey-5x5-v0"
 EPISODES = 100
+SEEDS = 6
 
 
 def speed(name):
@@ -32,22 +32,26 @@ def speed(name):
     )
 
 
-def training():
-    started = time.perf_counter()
-    policy = vecgpu.train(TRAINED, wrappers=[ImgObsWrapper])
-    seconds = time.perf_counter() - started
-    env, returns = ImgObsWrapper(gymnasium.make(TRAINED)), []
+def goals_reached(policy):
+    """In Gymnasium. Only the step that reaches the goal has a reward."""
+    env, goals = ImgObsWrapper(gymnasium.make(TRAINED)), 0
     for seed in range(EPISODES):
         observation, _ = env.reset(seed=seed)
         has_ended = False
         while not has_ended:
             observation, reward, *ends, _ = env.step(policy(observation))
             has_ended = any(ends)
-        returns.append(reward)  # only the last step has one
-    print(
-        f"\n{TRAINED}: trained in {seconds:.0f} s. In Gymnasium it reaches the goal in "
-        f"{np.count_nonzero(returns)} of {EPISODES} episodes, for a mean of {np.mean(returns):.2f}"
-    )
+        goals += reward > 0
+    return goals
+
+
+def training():
+    print(f"\n{TRAINED}: steps of training, and goals reached in {EPISODES} episodes, by seed")
+    for target in (0.95, None):
+        options = {"wrappers": [ImgObsWrapper], "target": target, "progress": False}
+        policies = (vecgpu.train(TRAINED, seed=seed, **options) for seed in range(SEEDS))
+        found = (f"{rate(x.history['steps'][-1])}: {goals_reached(x)}" for x in policies)
+        print(f"target={target}:", ", ".join(found), flush=True)
 
 
 def main():
