@@ -16,7 +16,7 @@ def test_one_policy_for_all_agents_clearly_beats_a_random_one():
 
 @pytest.mark.slow
 def test_the_custom_env_passes_its_check_and_runs():
-    report, result = run("examples/foragers.py").splitlines()
+    *_, report, result = run("examples/foragers.py").splitlines()
     assert "matches Python" in report
     assert 10 < float(result.split()[-2]) < 100
 
