@@ -70,7 +70,10 @@ def source_for(seed):
         line = f"if self.tick % {period} == {rng.randrange(1, period)}: {effect}"
         block.insert(rng.randrange(len(block)), ast.parse(line).body[0])
     if rng.random() < 0.1:
-        methods["reset"].body.insert(1, ast.parse(rng.choice(_EXITS[:4])).body[0])
+        # Before the seed, a draw would differ even between two runs of Python.
+        reset = methods["reset"].body
+        seeded = next(at for at, x in enumerate(reset, 1) if "super()" in ast.unparse(x))
+        reset.insert(seeded, ast.parse(rng.choice(_EXITS[:4])).body[0])
     # What only exits write is a constant at first, and costs a second kernel.
     writes = "pass" if rng.random() < 0.15 else "self.luck = self.luck / 2"
     return _HEADER + ast.unparse(tree) + _AROUND.format(writes=writes)

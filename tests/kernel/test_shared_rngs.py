@@ -15,7 +15,7 @@ import vecgpu
 from tests.compiler.test_twisters import Gusts, agree, compiled, in_python, played
 from tests.compiler.toy import Toy
 from tests.cuda.test_nvrtc import program_of
-from tests.parity import assert_same
+from tests.parity import assert_same, run_side_by_side
 from vecgpu.introspect import twisters
 from vecgpu.kernel.backend.source import generate
 from vecgpu.kernel.host.streams import rewinding
@@ -337,3 +337,20 @@ def test_a_twister_is_rebuilt_from_its_words_and_from_no_others(kind):
         with pytest.raises(ValueError, match="not the words"):
             twisters.set_words(twister, wrong)
     assert twister.random() == kind(0).random()
+
+
+class Slippery(Toy):
+    def __init__(self):
+        self.action_space = gym.spaces.Discrete(9)
+
+    def play(self, a):
+        return {"taken": self.action_space.sample()}
+
+
+def test_seeding_the_single_action_space_seeds_the_first_copys():
+    ours, theirs = vecgpu.make_vec(Slippery, 1), gym.vector.SyncVectorEnv([Slippery])
+    for seed in (3, 4):
+        for envs in (ours, theirs):
+            envs.single_action_space.seed(seed)
+        run_side_by_side(ours, theirs, 12)
+    assert ours.vectorization_mode == "kernel"

@@ -165,13 +165,24 @@ class SingleSpaces:
         self._paths = {id(owned.locate(first, path)): path for path in paths}
         # By the name of the state that holds copy 0's generator.
         self._shown: dict[str, Space[Any]] = {}
+        # Each one's generator, as it was when it and copy 0 last agreed.
+        self._agreed: dict[str, object] = {}
 
     def shown_for(self, space: Space[Any]) -> Space[Any]:
         """A copy of a seeded space, or each visit to copy 0 would undo the caller's draws."""
         if id(space) not in self._paths:
             return space
         name = owned.name_of(self._paths[id(space)], seeded_spaces.FIELD)
-        return self._shown.setdefault(name, copy.deepcopy(space))
+        shown = self._shown.setdefault(name, copy.deepcopy(space))
+        self._agreed[name] = shown._np_random
+        return shown
+
+    def seeded_by_caller(self) -> dict[str, Any]:
+        """The generators that copy 0 has yet to get."""
+        now = {name: space._np_random for name, space in self._shown.items()}
+        new = {name: copy.deepcopy(x) for name, x in now.items() if x is not self._agreed[name]}
+        self._agreed = dict(now)
+        return new
 
     def seed(self, kernel: LoadedKernel, first: Env | None) -> None:
         """After copy 0 was given a seed. `first` is its instance, if that has the newer state."""
@@ -183,3 +194,4 @@ class SingleSpaces:
                 stored = arenas.read(kernel, [0])[0][stored] if type(stored) is Handle else stored
                 if isinstance(stored, Snapshot | Referent):
                     space._np_random = generator_from(stored.fields["words"])
+            self._agreed[name] = space._np_random
