@@ -16,7 +16,6 @@ from vecgpu.core.lookup import Lookup
 from vecgpu.core.seeds import Seeds, seed_of, selected
 from vecgpu.errors import CompileError, FallbackWarning
 from vecgpu.factory.env_factory import Env, EnvFactory
-from vecgpu.introspect import owned
 from vecgpu.kernel.attributes import Attributes, in_several
 from vecgpu.kernel.backend.cpu import CpuKernel, Stopped
 from vecgpu.kernel.detour import Detour, shown, shown_reset
@@ -90,8 +89,8 @@ class KernelEngine(Engine):
 
     def reset(self, seeds: Seeds, mask: Mask | None, options: dict[str, Any] | None) -> Batch:
         is_small = _largest(seeds, self.settings.num_envs) <= _LARGEST_SEED
-        if seeded := self._spaces.seeded_by_caller():
-            self.apply(lambda _, env: [owned.put(env, x, seeded.pop(x)) for x in [*seeded]], [0])
+        if self._spaces.is_seeded_by_caller:
+            self.apply(lambda _, env: self._spaces.hand_to(env), [0])
         if detour := self._routed(at_reset=True, replaces_all=mask is None):
             self.router.share([options])
             batch = self._by_detour(detour, Detour.reset, seeds, mask, options)

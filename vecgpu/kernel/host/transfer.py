@@ -177,12 +177,15 @@ class SingleSpaces:
         self._agreed[name] = shown._np_random
         return shown
 
-    def seeded_by_caller(self) -> dict[str, Any]:
-        """The generators that copy 0 has yet to get."""
-        now = {name: space._np_random for name, space in self._shown.items()}
-        new = {name: copy.deepcopy(x) for name, x in now.items() if x is not self._agreed[name]}
-        self._agreed = dict(now)
-        return new
+    @property
+    def is_seeded_by_caller(self) -> bool:
+        return any(x._np_random is not self._agreed[name] for name, x in self._shown.items())
+
+    def hand_to(self, first: Env) -> None:
+        for name, space in self._shown.items():
+            if space._np_random is not self._agreed[name]:
+                owned.put(first, name, copy.deepcopy(space._np_random))
+                self._agreed[name] = space._np_random
 
     def seed(self, kernel: LoadedKernel, first: Env | None) -> None:
         """After copy 0 was given a seed. `first` is its instance, if that has the newer state."""
