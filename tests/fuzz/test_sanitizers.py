@@ -24,6 +24,11 @@ def test_random_envs_are_clean():
     assert run.returncode == 0 and '"equal"' in run.stdout, run.stdout + run.stderr
 
 
+def test_exits_are_clean_and_so_is_a_nan_in_a_flagged_lane():
+    run = sanitized("tests.fuzz", "6193", "6194", "--exits")
+    assert run.returncode == 0 and '"equal"' in run.stdout, run.stdout + run.stderr
+
+
 def test_threads_are_clean():
     run = sanitized("tests.fuzz.stock_envs", "threads")
     assert (run.returncode, run.stdout) == (0, "threads\n"), run.stderr

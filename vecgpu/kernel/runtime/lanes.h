@@ -173,7 +173,12 @@ template <class To, class From> VG_INLINE Pack<To> convert(Pack<From> x) {
         return convert<To>(integer);
       }
     }
-    return lane_by_lane<To>([](From lane) { return To(lane); }, x);
+    return lane_by_lane<To>([](From lane) {
+      if constexpr (kIsFloat<To>) return To(lane);
+      // A flagged lane may hold a NaN, or a number whose cast C++ leaves undefined.
+      else if (!(-0x1p63 <= lane && lane < 0x1p64)) return To(0);
+      else return lane < 0x1p63 ? To(i64(lane)) : To(u64(lane));
+    }, x);
   }
 }
 
