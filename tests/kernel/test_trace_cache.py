@@ -156,6 +156,12 @@ class Project:
         return compile_env(request)
 
 
+@pytest.fixture(autouse=True)
+def with_the_real_cache(pytestconfig):
+    if pytestconfig.getoption("--cached-traces"):
+        pytest.skip("these count traces, which that option changes")
+
+
 @pytest.fixture
 def project(tmp_path, monkeypatch):
     monkeypatch.setenv("VECGPU_CACHE_DIR", str(tmp_path / "cache"))
