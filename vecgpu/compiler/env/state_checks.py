@@ -139,9 +139,9 @@ def check_kept(trace: Trace, values: Iterable[Value], stored: Phase) -> None:
 
 def name_with_unknown_link(types: StateTypes, constants_in_rows: set[Signature]) -> str | None:
     """Rows keep no identities, so state must not be one object with another by way of a row."""
-    stored, pairs = types.stored, types.stored.aliases.pairs
+    stored = types.stored
     in_fields = _signatures_in(x.schema for y in types.heap.arenas.values() for x in y.row_buffers)
-    by_row = {one for one, other in pairs if isinstance(other, Cell) and other.owner == ROW_OWNER}
+    by_row = _aliased_by_row(stored)
     holders = set(constants_in_rows)
     for name, inferred in stored.inferred_types.items():
         in_rows = _signatures_in(rows.schema for rows in inferred.all_rows())
@@ -165,8 +165,7 @@ def check_objects_in_rows(types: StateTypes, has_exits: bool) -> None:
     If it is in two rows, it takes Python code to tell, which may change it in one of them.
     """
     stored = types.stored
-    by_row = (x for x, y in stored.aliases.pairs if isinstance(y, Cell) and y.owner == ROW_OWNER)
-    classes = classes_of(types.heap, by_row)
+    classes = classes_of(types.heap, _aliased_by_row(stored))
     seen: set[type] = set()
     for name, inferred in stored.inferred_types.items():
         for rows in inferred.all_rows():
@@ -180,12 +179,15 @@ def check_objects_in_rows(types: StateTypes, has_exits: bool) -> None:
 
 def check_items_in_rows(types: StateTypes) -> None:
     """The same for a dict or a list, which goes by reference in a box."""
-    pairs = types.stored.aliases.pairs
-    by_row = {x for x, other in pairs if isinstance(other, Cell) and other.owner == ROW_OWNER}
+    by_row = _aliased_by_row(types.stored)
     plain = Signature("dict"), Signature("list")
     items = (x for x in types.stored.variants() if x in by_row and x.signature in plain)
     for shape in _unboxed_shapes(types.heap, items):
         raise boxes.for_shape(Unsupported("An item of a list has a second name"), shape)
+
+
+def _aliased_by_row(stored: Phase) -> set[Variant]:
+    return {x for x, y in stored.aliases.pairs if isinstance(y, Cell) and y.owner == ROW_OWNER}
 
 
 def _signatures_in(schemas: Iterable[Schema]) -> set[Signature]:
