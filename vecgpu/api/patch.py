@@ -16,6 +16,7 @@ from gymnasium.vector import VectorEnv
 
 from vecgpu.api.make import make_vec
 from vecgpu.api.options import OPTION_NAMES
+from vecgpu.core.contexts import set_to
 
 _GYMNASIUMS_MAKE_VEC = registration.make_vec
 
@@ -70,11 +71,8 @@ def _patched_make_vec(*args: Any, **kwargs: Any) -> VectorEnv:
     if not _patches or _is_making.get():
         return _GYMNASIUMS_MAKE_VEC(*args, **kwargs)
     call = inspect.signature(_GYMNASIUMS_MAKE_VEC).bind(*args, **kwargs).arguments
-    token = _is_making.set(True)
-    try:
+    with set_to(_is_making, True):
         return make_vec(**_arguments(call, _patches[-1]._defaults))
-    finally:
-        _is_making.reset(token)
 
 
 def _arguments(call: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:

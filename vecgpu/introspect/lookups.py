@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 from types import FunctionType, ModuleType
 from typing import Any, Literal
 
+from vecgpu.core.contexts import set_to
+
 Kind = Literal["function", "member", "import", "reading", "question"]
 
 
@@ -28,11 +30,8 @@ _current: ContextVar[Lookups | None] = ContextVar("lookups", default=None)
 
 @contextmanager
 def noting() -> Iterator[Lookups]:
-    token = _current.set(lookups := Lookups())
-    try:
+    with set_to(_current, lookups := Lookups()):
         yield lookups
-    finally:
-        _current.reset(token)
 
 
 def note_function(function: FunctionType) -> None:

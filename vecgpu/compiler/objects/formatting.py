@@ -22,6 +22,7 @@ from vecgpu.compiler.values import registry
 from vecgpu.compiler.values.kinds import Array, List, Numeral, Value, forced, is_number, kind_of
 from vecgpu.compiler.values.signatures import cases_of
 from vecgpu.compiler.values.stand_ins import Coded
+from vecgpu.core.contexts import set_to
 from vecgpu.introspect.code import is_library
 from vecgpu.introspect.plain import is_plain
 
@@ -33,11 +34,8 @@ is_message = ContextVar("is_message", default=False)
 @contextmanager
 def in_message(is_within: bool = True) -> Iterator[None]:
     """Within this, no kernel shows or keeps a string, so its parts do not matter."""
-    token = is_message.set(is_within or is_message.get())
-    try:
+    with set_to(is_message, is_within or is_message.get()):
         yield
-    finally:
-        is_message.reset(token)
 
 
 def _needs_characters() -> NoReturn:

@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from vecgpu.compiler.values import registry
+from vecgpu.core.contexts import set_to
 from vecgpu.introspect.plain import is_time
 
 
@@ -38,11 +39,8 @@ is_decoding = ContextVar("is_decoding", default=True)
 @contextmanager
 def undecoded() -> Iterator[None]:
     """For state on its way from one kernel to another. A string could not be coded again."""
-    token = is_decoding.set(False)
-    try:
+    with set_to(is_decoding, False):
         yield
-    finally:
-        is_decoding.reset(token)
 
 
 def coded(thing: Any) -> Any:

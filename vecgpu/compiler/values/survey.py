@@ -19,6 +19,7 @@ from vecgpu.compiler.diagnostics import FollowsSkip, TooLarge, Unsupported
 from vecgpu.compiler.ir import BOOL, Var
 from vecgpu.compiler.values.kinds import Scalar, Unusable
 from vecgpu.compiler.values.source import Definition
+from vecgpu.core.contexts import set_to
 
 MAX_SECONDS = 30
 
@@ -36,11 +37,8 @@ SKIPPED = SkippedValue("This needs the result of a line that was left out")
 @contextmanager
 def listing_every_line() -> Iterator[None]:
     """Within this, a `CompileError` gives every reason that can be found."""
-    token = _is_wanted.set(True)
-    try:
+    with set_to(_is_wanted, True):
         yield
-    finally:
-        _is_wanted.reset(token)
 
 
 @dataclass

@@ -37,6 +37,7 @@ from vecgpu.compiler.env.state import StateTypes
 from vecgpu.compiler.values.flow import NO_FLOW
 from vecgpu.compiler.values.kinds import Cell, OwnedObject
 from vecgpu.compiler.values.structure import Schema, Signature
+from vecgpu.core.contexts import set_to
 from vecgpu.errors import CompileError
 from vecgpu.introspect import lookups, owned
 from vecgpu.introspect.bytecode import uses_of
@@ -70,11 +71,8 @@ _is_wanted = ContextVar("caches_traces", default=True)
 @contextmanager
 def afresh() -> Iterator[None]:
     """Within this, every env is traced."""
-    token = _is_wanted.set(False)
-    try:
+    with set_to(_is_wanted, False):
         yield
-    finally:
-        _is_wanted.reset(token)
 
 
 def compiled(request: Request, compile_env: Callable[[Request], Program]) -> Program:
