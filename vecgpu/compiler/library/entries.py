@@ -66,8 +66,9 @@ def inline(polyfill: Polyfill, trace: Trace, /, *args: Value, **kwargs: Value) -
     return trace.call(polyfill, list(args), kwargs)
 
 
-def _inlining(polyfill: Polyfill) -> Implementation:
-    entry, own = functools.partial(inline, polyfill), inspect.signature(polyfill)
+def inlining(polyfill: Polyfill, like: Polyfill | None = None) -> Implementation:
+    """It takes the parameters of `like`, or else its own."""
+    entry, own = functools.partial(inline, polyfill), inspect.signature(like or polyfill)
     trace = inspect.Parameter("trace", inspect.Parameter.POSITIONAL_ONLY)
     vars(entry)["__signature__"] = own.replace(parameters=[trace, *own.parameters.values()])
     return entry
@@ -75,7 +76,7 @@ def _inlining(polyfill: Polyfill) -> Implementation:
 
 def _registering(register: Callable[[Implementation], object]) -> Callable[[Function], Function]:
     def decorate(polyfill: Function) -> Function:
-        register(_inlining(polyfill))
+        register(inlining(polyfill))
         return polyfill
 
     return decorate

@@ -5,7 +5,6 @@ Most are the standard library's own Python, inlined, on top of a few routines of
 
 from __future__ import annotations
 
-import inspect
 import random
 from collections import deque
 from functools import partial
@@ -16,7 +15,7 @@ import numpy as np
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import FLOAT64, INT64, Atom
 from vecgpu.compiler.library.arguments import Case, extent_for
-from vecgpu.compiler.library.entries import inline, intrinsic, method, refuse
+from vecgpu.compiler.library.entries import inlining, intrinsic, method, refuse
 from vecgpu.compiler.library.random import sampling
 from vecgpu.compiler.library.random.generator import drawn
 from vecgpu.compiler.numeric import bounded
@@ -76,11 +75,8 @@ def _shuffle(trace: Trace, generator: Value, x: Case) -> None:
 
 def _polyfill(function: Any) -> Any:
     """It stands for the method of its name, whose parameters depend on Python's version."""
-    entry, name = partial(inline, function), function.__name__
-    own = inspect.signature(getattr(Random, name))
-    trace = inspect.Parameter("trace", inspect.Parameter.POSITIONAL_ONLY)
-    vars(entry)["__signature__"] = own.replace(parameters=[trace, *own.parameters.values()])
-    method(name, Random)(entry)
+    name = function.__name__
+    method(name, Random)(inlining(function, like=getattr(Random, name)))
     return function
 
 
