@@ -131,3 +131,70 @@ def test_a_write_in_python_to_a_cached_object_is_seen():
     with pytest.warns(vecgpu.FallbackWarning):
         ours = vecgpu.make_vec(Rarely, 4)
     assert last(ours) == last(gym.vector.SyncVectorEnv([Rarely] * 4)) != [0] * 4
+
+
+GAINS = [1.0, 2.0]
+
+
+@functools.cache
+def gain(a):
+    return GAINS[a % 2] * a
+
+
+@functools.cache
+def gain_by_default(a, gains=GAINS):
+    return gains[a % 2] * a
+
+
+@pytest.mark.filterwarnings("ignore::vecgpu.FallbackWarning")
+@pytest.mark.parametrize("cached", [gain, gain_by_default])
+def test_a_cache_keeps_its_answers_after_a_global_has_changed(cached):
+    class Env(Toy):
+        def play(self, a):
+            return {"x": GAINS[0] + GAINS[1] + (cached(a) if a > 2 else 0.0)}
+
+    def run(envs):
+        cached.cache_clear()
+        GAINS[1] = 2.0
+        envs.reset(seed=0)
+        envs.step([0, 3])
+        GAINS[1] = 10.0
+        return envs.step([3, 5])[-1]["x"].tolist()
+
+    assert run(vecgpu.make_vec(Env, 2)) == run(gym.vector.SyncVectorEnv([Env] * 2)) == [17, 61]
+
+
+@pytest.mark.filterwarnings("ignore::vecgpu.FallbackWarning")
+def test_a_cache_keeps_its_answers_after_an_attribute_has_changed():
+    class Env(Toy):
+        scale = 0.5
+
+        @functools.cache  # noqa: B019
+        def cost(self, a):
+            return self.scale * a
+
+        def play(self, a):
+            return {"x": self.cost(a) if a > 2 else 0.0}
+
+    def run(envs):
+        envs.reset(seed=0)
+        envs.step([0, 4])
+        envs.set_attr("scale", 2.0)
+        return envs.step([4, 4])[-1]["x"].tolist()
+
+    assert run(vecgpu.make_vec(Env, 2)) == run(gym.vector.SyncVectorEnv([Env] * 2)) == [8, 2]
+
+
+def test_a_cache_of_arguments_alone_or_of_spaces_needs_no_exit():
+    class Env(Toy):
+        def __init__(self):
+            self.spaces = {"red": gym.spaces.Discrete(3)}
+
+        @functools.cache  # noqa: B019
+        def space(self, agent):
+            return self.spaces[agent]
+
+        def play(self, a):
+            return {"x": doubled(a) + weights(6)[a] + self.space("red").contains(a)}
+
+    assert_kernel_matches(Env)

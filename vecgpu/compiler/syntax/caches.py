@@ -7,9 +7,11 @@ answer depends on nothing but the arguments, and nobody writes to it.
 from __future__ import annotations
 
 import functools
+from types import FunctionType
 from typing import Any
 
 import numpy as np
+from gymnasium import Space
 
 from vecgpu.compiler import ir
 from vecgpu.compiler.diagnostics import Unsupported
@@ -30,6 +32,7 @@ from vecgpu.compiler.values.kinds import (
     kind_of,
 )
 from vecgpu.compiler.values.signatures import cases_of, cells_in, children, nested_cases
+from vecgpu.introspect.objects import defaults_of
 from vecgpu.introspect.plain import is_plain
 
 Path = tuple[int, ...]
@@ -48,7 +51,14 @@ def call_cached(trace: Trace, cached: Any, args: list[Value], kwargs: Keywords) 
         is_self = isinstance(key, OwnedObject) and not objects.defines(key, "__eq__")
         if not (is_self or is_number(key) or is_plain(key) or isinstance(key, tuple)):
             raise Unsupported(f"The cached `{name}` is given {describe(key)}", _FIX)
-    result = _without_state(trace, name, functools.partial(trace.call, function, args, kwargs))
+    defaults = defaults_of(function) if isinstance(function, FunctionType) else ()
+    reads = [] if is_plain(defaults) else ["a mutable default"]
+    with temporarily(trace.captures, cached_reads=reads):
+        result = _without_state(trace, name, functools.partial(trace.call, function, args, kwargs))
+    # An env's spaces never change, and PettingZoo advises caching them.
+    if reads and not all(issubclass(kind_of(x), Space) for _, x in cases_of(result, trace.flow)):
+        change = f"the cached `{name}` follows a change to {reads[0]}, without `cache_clear()`"
+        trace.captures.require_opt_in(change)
     _check_types(trace, cached, name, given, result)
     if cells := list(cells_in(result, trace.flow)):
         shared = Cell(owner=Owner(f"what the cached `{name}` has returned"))

@@ -9,6 +9,7 @@ import random
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any, Protocol
 
@@ -51,6 +52,8 @@ OWN_STREAM = (
     "is the same, but the numbers differ"
 )
 GENERATOR_TYPES = (np.random.Generator, np.random.RandomState, random.Random)
+
+_COMPILER = str(Path(__file__).parents[1])
 
 Getter = Callable[[Any, Any], Any]
 
@@ -164,6 +167,8 @@ class Captures(Dependencies):
         # See caches.py: the types of each function's numbers, and who returns a mutable object.
         self.cached_types: dict[object, tuple[set[Any], set[Any]]] = {}
         self.cached_objects: dict[str, Stack] = {}
+        # And what the cached function that is being traced has read, besides its arguments.
+        self.cached_reads: list[str] = []
         self.has_transposes = False
         self._adopted: dict[int, tuple[object, Value]] = {}
         self._owners: dict[int, Owner] = {}
@@ -223,6 +228,7 @@ class Captures(Dependencies):
         if self.is_skipped(name):
             return SKIPPED
         value = owned.get(self.env, name)
+        self.cached_reads.append(f"`self.{name}`")
         if name not in self.constants:
             if self.subject.has_separate_shared_objects(name):
                 self.require_opt_in(
@@ -304,6 +310,8 @@ class Captures(Dependencies):
         is_name = is_module and (isinstance(value, ModuleType) or registry.lookup(value))
         if guarded:
             (self._for_names() if is_name else self.guards).setdefault(guard.identity, guard)
+            if self.stack and not (is_name or self.stack[-1].file.startswith(_COMPILER)):
+                self.cached_reads.append(description)
         if guard.identity in self.parameters:
             return self.parameters[guard.identity]
         return self.adopt(value, Owner(description, shared=True))
