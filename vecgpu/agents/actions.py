@@ -11,7 +11,7 @@ import numpy as np
 from vecgpu.agents.agent_table import AgentTable, Group
 from vecgpu.agents.padding import corner
 from vecgpu.core.actions import ActionReader, Bounds, bounds_of, cast_and_judge
-from vecgpu.core.arrays import is_cupy, to_numpy
+from vecgpu.core.arrays import is_cupy
 from vecgpu.core.batch import NUMERIC_SPACES, AnyArray, Mask, leaves_of, nest
 from vecgpu.core.devices import is_any_capturing
 
@@ -26,7 +26,7 @@ class AgentActions:
             (group, at) for group in agent_table.actions for at in range(len(group.leaves))
         ]
         # Each has a first axis over the group's members. Discrete padding must be zero.
-        self.bounds = [_member_bounds(group, at) for group, at in self.leaves]
+        self.bounds = [member_bounds(group, at) for group, at in self.leaves]
         # On a GPU, where a graph goes on using them.
         self._buffers: dict[tuple[Any, ...], AnyArray] = {}
         first = agent_table.actions[0]
@@ -42,7 +42,7 @@ class AgentActions:
         return [ActionReader(space, self._num_worlds, (agent,)) for agent, space in pairs]
 
     def stacked(
-        self, actions: Any, as_array: Callable[[Any], AnyArray], alive: Callable[[], AnyArray]
+        self, actions: Any, as_array: Callable[[Any], AnyArray], alive: Callable[[], Mask]
     ) -> list[AnyArray]:
         """From `{agent: batch}`. An agent that is out in every world may be left out."""
         agent_table = self._agent_table
@@ -52,7 +52,7 @@ class AgentActions:
                 " To pass one array with a row for each agent, use as_vector_env()."
             )
         if actions.keys() != agent_table.index.keys():
-            actions = self._completed(actions, to_numpy(alive()).reshape(self._num_worlds, -1))
+            actions = self._completed(actions, alive().reshape(self._num_worlds, -1))
         if (parts := self._plain(actions, as_array)) is not None:
             return [self._stack(agent_table.actions[0], 0, parts)]
         own = [
@@ -65,7 +65,7 @@ class AgentActions:
         ]
 
     def checked(self, arrays: list[AnyArray], alive: Callable[[], Mask]) -> list[AnyArray]:
-        """New host arrays in the spaces' dtypes. A bad action raises, or is zero if ignored."""
+        """New host arrays in the spaces' dtypes. A bad action raises, unless it is ignored."""
         results = []
         for (group, at), array, bounds in zip(self.leaves, arrays, self.bounds, strict=True):
             if bounds is not None:
@@ -73,7 +73,7 @@ class AgentActions:
                 cast, is_bad = cast_and_judge(group.leaves[at], by_member, bounds)
                 if np.count_nonzero(is_bad):
                     self._refuse(group, at, by_member, is_bad, alive())
-                    cast[is_bad] = 0
+                    cast = np.where(is_bad, np.clip(np.zeros_like(bounds[0]), *bounds), cast)
                 array = cast.reshape(array.shape)
             results.append(array)
         return results
@@ -139,7 +139,7 @@ class AgentActions:
         return rows
 
 
-def _member_bounds(group: Group, at: int) -> Bounds | None:
+def member_bounds(group: Group, at: int) -> Bounds | None:
     leaf = group.leaves[at]
     if not leaf.is_numeric:
         return None

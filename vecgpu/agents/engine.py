@@ -10,7 +10,7 @@ from typing import Any
 from vecgpu.agents.actions import AgentActions
 from vecgpu.agents.agent_table import AgentTable, space_of
 from vecgpu.core.arrays import Converter, to_numpy
-from vecgpu.core.batch import AnyArray
+from vecgpu.core.batch import AnyArray, Mask
 from vecgpu.core.engine import Engine, Settings
 
 
@@ -28,6 +28,9 @@ class AgentEngine(Engine):
 
     # If true, infos have a row for each world instead, and their paths begin with an agent's index.
     has_infos_by_agent = False
+    # Whether one agent of each world moves at a step. If so, the worlds in `paused` make no move.
+    takes_turns = False
+    paused: Mask | None = None
     # Stored in snapshots. A kernel keeps its format even if its worlds have moved to Python.
     snapshot_format: str
 
@@ -41,6 +44,12 @@ class AgentEngine(Engine):
     @abstractmethod
     def alive(self) -> AnyArray:
         """The rows that act next. It is copied or not as the arrays of a batch are."""
+
+    def acting(self) -> Mask:
+        """The rows whose actions count, on the host."""
+        with self.active():
+            alive = to_numpy(self.alive())
+        return alive if self.paused is None else alive & ~self.paused.repeat(len(self.agent_table))
 
     def as_array(self, value: Any) -> AnyArray:
         """Any array-like, on any device, as this engine's kind of array. Called when `active`."""

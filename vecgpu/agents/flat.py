@@ -21,7 +21,7 @@ from vecgpu.core.batch import AnyArray, Batch, Fields, Mask
 from vecgpu.core.seeds import Seeds
 from vecgpu.device.workspace import Workspace
 from vecgpu.unpickling import flat_view_of
-from vecgpu.vector.vec_env import VecEnv
+from vecgpu.vector.vec_env import StepResult, VecEnv
 
 
 class FlatVecEnv(VecEnv):
@@ -45,6 +45,7 @@ class FlatVecEnv(VecEnv):
         self._origin = partial(flat_view_of, worlds._origin, agent_indicator)
         self.num_worlds = worlds.num_envs
         self.possible_agents = list(worlds._engine.agent_table.agents)
+        self.takes_turns = worlds.takes_turns
 
     @property
     def alive(self) -> Any:
@@ -58,6 +59,13 @@ class FlatVecEnv(VecEnv):
         if np.shape(seed.tolist() if hasattr(seed, "tolist") else seed) == (self.num_worlds,):
             seed = [own for own in seed for _ in self.possible_agents]
         return super().reset(seed=seed, options=options)
+
+    def step(self, actions: Any, paused: Any = None) -> StepResult:
+        """In a game of turns, the worlds that `paused` marks make no move."""
+        if paused is None:
+            return super().step(actions)
+        with self._worlds._pausing(paused):
+            return super().step(actions)
 
     def info_struct(self) -> tuple[Any, ...]:
         latest = self._worlds._latest  # another view may have taken the latest step

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable
 from typing import Any, ClassVar
 
 import gymnasium
 import numpy as np
-from gymnasium import spaces
-from gymnasium.vector.utils import batch_space
 
-from vecgpu.agents.actions import AgentActions
-from vecgpu.agents.agent_table import AgentTable, Group, array_space
+from vecgpu.agents.agent_table import AgentTable, Group
 from vecgpu.agents.multi_agent_env import ByAgent, MultiAgentEnv
-from vecgpu.agents.world import WorldFactory, stack_spaces, stacked_observations, unstacked_actions
+from vecgpu.agents.seats import (
+    action_of,
+    action_space_of,
+    blank_stacks,
+    observation_space_of,
+    seating_of,
+    show,
+    span,
+)
+from vecgpu.agents.world_factory import WorldFactory
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.env.program import location_of
 from vecgpu.compiler.ir import Memory
@@ -22,7 +27,7 @@ from vecgpu.core.batch import AnyArray, Field, Leaf, Path
 from vecgpu.core.engine import Settings
 from vecgpu.errors import RUN_AS_PYTHON, CompileError
 from vecgpu.factory.env_factory import Env, EnvFactory
-from vecgpu.kernel.backend.rows import OBSERVED, RowSpace
+from vecgpu.kernel.backend.rows import OBSERVED
 from vecgpu.pool.info_table import InfoTable
 
 # A joint info has two arrays over the agents for each of their keys: `(MASK, path)` and
@@ -37,25 +42,10 @@ class JointLayout:
         self.agent_table = agent_table
         # One agent's keys. Compiling fills it.
         self.info: dict[Path, Memory | None] = {}
-        everyone = range(len(agent_table))
-        own = [
-            array_space((len(agent_table),), x) for x in (reward_dtype, *[bool] * (OBSERVED - 1))
-        ]
-        spans = [_span(group.members) for group in agent_table.observations for _ in group.leaves]
-        self.observation_space = _ByAgent(
-            own + stack_spaces(agent_table.observations),
-            [everyone] * OBSERVED + spans,
-            dict(zip(agent_table.agents, agent_table.observation_spaces, strict=True)),
-        )
-        actions = AgentActions(agent_table, 1)
-        self.action_space = _ByAgent(
-            [
-                _action_space(group.leaves[at], len(group.members), bounds)
-                for (group, at), bounds in zip(actions.leaves, actions.bounds, strict=True)
-            ],
-            [_span(group.members) for group, _ in actions.leaves],
-            dict(zip(agent_table.agents, agent_table.action_spaces, strict=True)),
-        )
+        self.observation_space = observation_space_of(agent_table, reward_dtype)
+        self.observation_space.has_infos_by_agent = False
+        self.action_space = action_space_of(agent_table)
+        self.seating = seating_of(agent_table)
 
     def observed(self, agent: int) -> list[tuple[int, int, Leaf]]:
         return _parts(self.agent_table.observations, agent, OBSERVED)
@@ -67,39 +57,17 @@ class JointLayout:
         """The stretches of agents whose spaces are the same."""
         observed, acted = self.agent_table.observation_spaces, self.agent_table.action_spaces
         runs = itertools.groupby(range(len(acted)), lambda at: (id(observed[at]), id(acted[at])))
-        return [_span(list(run)) for _, run in runs]
-
-
-def _span(agents: list[int]) -> range:
-    return range(agents[0], agents[-1] + 1)
+        return [span(list(run)) for _, run in runs]
 
 
 def _parts(groups: list[Group], agent: int, start: int) -> list[tuple[int, int, Leaf]]:
     """For each of an agent's own leaves: which array, the first agent in that, and the leaf."""
     for group in groups:
-        if agent in _span(group.members):
+        if agent in span(group.members):
             leaves = group.own_leaves[agent - group.members[0]]
             return [(start + at, group.members[0], leaf) for at, leaf in enumerate(leaves)]
         start += len(group.leaves)
     raise IndexError(agent)
-
-
-def _action_space(leaf: Leaf, count: int, bounds: Any) -> gymnasium.Space[Any]:
-    if leaf.discrete_bounds() is None:
-        return batch_space(leaf.space, count)
-    low, high = bounds
-    return spaces.MultiDiscrete(high - low + 1, low.dtype, start=low)
-
-
-class _ByAgent(RowSpace):
-    """Gymnasium's spaces are attributes and PettingZoo's are methods, so this is both."""
-
-    def __init__(self, parts: list[Any], members: list[range], own: ByAgent) -> None:
-        super().__init__(parts, members)
-        self._own = own
-
-    def __call__(self, agent: Hashable) -> Any:
-        return self._own[agent]
 
 
 class Joint(MultiAgentEnv):
@@ -113,9 +81,12 @@ class Joint(MultiAgentEnv):
 
     def step(self, action: Any) -> Any:
         layout = self._vg_joint
-        actions = unstacked_actions(layout.agent_table, action, set(self.agents))
+        actions = {x.name: action_of(x.acted, action, True) for x in layout.seating.seats}
         *results, infos = super().step(actions)
         return _observation(self, *results), 0.0, not self.alive.any(), False, _info(layout, infos)
+
+    def _vg_state(self) -> Any:
+        return self.state()
 
     @property
     def pettingzoo_time_limits(self) -> list[int]:
@@ -131,7 +102,11 @@ def _observation(env: Joint, observations: ByAgent, *outcomes: ByAgent) -> tuple
         for given, part in zip(outcomes, env._vg_joint.observation_space, strict=False)
     )
     flags = terminations, truncations, terminations | truncations, env.alive.copy()
-    return rewards, *flags, *stacked_observations(table, observations)
+    stacks = blank_stacks(env._vg_joint.seating)
+    for seat in env._vg_joint.seating.seats:
+        if seat.name in observations:
+            show(stacks, seat, observations[seat.name])
+    return rewards, *flags, *stacks
 
 
 def _info(layout: JointLayout, infos: ByAgent) -> dict[Any, AnyArray]:
@@ -180,7 +155,7 @@ class JointFactory(EnvFactory):
             layout = JointLayout(agent_table, self.settings.placement.reward_dtype)
             self.classes[type(env)] = _joint_class(type(env), layout)
         if agent_table != worlds[0].agent_table:
-            raise _unsupported(env, "The worlds differ in their agents or spaces")
+            raise unsupported(env, "The worlds differ in their agents or spaces")
         env.__class__ = self.classes[type(env)]
         joint: Env = env
         return joint
@@ -199,22 +174,26 @@ def _joint_class(cls: type[MultiAgentEnv], layout: JointLayout) -> type[Joint]:
 def _check_compilable(env: object, agent_table: AgentTable) -> None:
     if not isinstance(env, MultiAgentEnv):
         raise CompileError(
-            f"{env} is a `{type(env).__name__}`, and only a `vecgpu.MultiAgentEnv` without "
-            f"wrappers compiles. Write it as one, or {RUN_AS_PYTHON}."
+            f"A `vecgpu.MultiAgentEnv` does not compile inside wrappers, as in {env}. Wrap "
+            f"`as_vector_env()` instead, or {RUN_AS_PYTHON}."
         )
     for name in ("reset", "step", "agents"):
         if getattr(type(env), name) is not getattr(MultiAgentEnv, name):
             fix = "Move that code to `reset_world` or another phase"
-            raise _unsupported(env, f"It overrides `{name}`", fix, name)
+            raise unsupported(env, f"It overrides `{name}`", fix, name)
+    check_spaces(env, agent_table)
+
+
+def check_spaces(env: object, agent_table: AgentTable) -> None:
     for group in (*agent_table.observations, *agent_table.actions):
-        if len(_span(group.members)) != len(group.members):
+        if len(span(group.members)) != len(group.members):
             reason = "Its agents with one kind of space are not next to each other"
-            raise _unsupported(env, reason, "List them so")
+            raise unsupported(env, reason, "List them so")
         for leaf in group.leaves:
             if not leaf.is_numeric:
-                raise _unsupported(env, f"Kernels do not support the space {leaf.space}")
+                raise unsupported(env, f"Kernels do not support the space {leaf.space}")
 
 
-def _unsupported(env: Any, reason: str, fix: str = "", method: str = "__init__") -> CompileError:
+def unsupported(env: Any, reason: str, fix: str = "", method: str = "__init__") -> CompileError:
     where = location_of(getattr(type(env), method))
     return CompileError(Unsupported(reason, fix, where).explain(type(env).__name__))

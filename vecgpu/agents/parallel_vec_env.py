@@ -75,8 +75,14 @@ class ParallelVecEnv(Worlds):
         observations, infos = super().reset(seed=seed, options=options)
         return self._split_observations(observations), infos
 
-    def step(self, actions: Mapping[Any, Any]) -> StepResult:
-        """Step every world. Bad actions raise `ValueError`, and then no world has moved."""
+    def step(self, actions: Mapping[Any, Any], paused: Any = None) -> StepResult:
+        """Step every world. Bad actions raise `ValueError`, and then no world has moved.
+
+        In a game of turns, the worlds that `paused` marks make no move.
+        """
+        if paused is not None:
+            with self._pausing(paused):
+                return self.step(actions)
         return super().step(self._rows_of(actions))
 
     def step_async(self, actions: Mapping[Any, Any]) -> None:
@@ -101,7 +107,7 @@ class ParallelVecEnv(Worlds):
             self._refuse_step()
         context, as_array = engine.borrowing(actions)
         with context:
-            return engine.agent_actions.stacked(actions, as_array, engine.alive)
+            return engine.agent_actions.stacked(actions, as_array, engine.acting)
 
     def _index(self, agent: Hashable) -> int:
         if agent not in self._agent_table.index:

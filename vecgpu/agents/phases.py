@@ -17,7 +17,7 @@ from vecgpu.agents.multi_agent_env import MultiAgentEnv
 from vecgpu.compiler import ir
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.env import interface
-from vecgpu.compiler.env.agent_loops import each_agent, is_unchanged
+from vecgpu.compiler.env.agent_loops import each_agent
 from vecgpu.compiler.env.program import location_of
 from vecgpu.compiler.ir import BOOL, INT64, Atom, Memory, Var
 from vecgpu.compiler.ir.builder import as_index
@@ -27,10 +27,9 @@ from vecgpu.compiler.objects.operators import ADD, operate, truth
 from vecgpu.compiler.objects.subscripts import get_item
 from vecgpu.compiler.syntax import calls
 from vecgpu.compiler.tracing import storage
-from vecgpu.compiler.tracing.loops import Checkpoint
 from vecgpu.compiler.tracing.storage import atom_of
-from vecgpu.compiler.tracing.trace import Trace, Unreachable
-from vecgpu.compiler.values.kinds import Array, Method, Value, clock, number
+from vecgpu.compiler.tracing.trace import Trace
+from vecgpu.compiler.values.kinds import Array, Method, Value, number
 from vecgpu.compiler.values.registry import implements
 from vecgpu.core.batch import Leaf, Path, nest
 from vecgpu.introspect import lookups
@@ -38,6 +37,7 @@ from vecgpu.kernel.backend import rows
 
 # Up to this many agents are unrolled into one function: SIMD lanes, and a single launch.
 SMALL_WORLD = 8
+_ALIVE = "_vg_alive"
 
 # Gets the agent, and the index of an agent with the same spaces.
 Phase = Callable[[Value, int], object]
@@ -64,7 +64,6 @@ def _reset(trace: Trace, env: Value, *, seed: Value, options: Value) -> Value:
 @implements(Joint.step)
 def _step(trace: Trace, env: Value, action: Value) -> Value:
     world = _World(trace, env)
-    world.add_query()
     acting = world.alive()
     # If nobody ever leaves early, then everyone is in.
     can_leave = world.overrides("terminated")
@@ -178,32 +177,10 @@ class _World:
                         "draw, or write to what another one uses"
                     )
 
-    def add_query(self) -> None:
-        """`state`, if it gives an array and changes nothing. Otherwise it runs as Python."""
-        trace, query = self._trace, ir.Query()
-        checkpoint, start, before = Checkpoint(trace), next(clock), trace.flow.copy()
-        mutated = set(trace.mutated)
-        trace.emit(query)
-        try:
-            with trace.inside(query.body):
-                state = trace.narrowed(self.call("state")) if self.overrides("state") else None
-                if isinstance(state, Array):
-                    query.result = Memory("info", "state", state.dtype, state.shape)
-                    storage.copy_into_memory(trace, state, query.result)
-        except (Unsupported, Unreachable):
-            query.result = None
-        is_pure = is_unchanged(before, trace.flow, start) and not any(
-            isinstance(s, ir.Draw) or (isinstance(s, ir.Store) and s.memory.role == "state")
-            for s in ir.walk(query.body)
-        )
-        trace.flow, trace.mutated = before, mutated
-        if not (query.result and is_pure):
-            checkpoint.restore()
-
     # Flags, one for each agent
 
     def alive(self) -> Array:
-        alive = attributes.get_attribute(self._trace, self._env, rows.ALIVE_ATTRIBUTE)
+        alive = attributes.get_attribute(self._trace, self._env, _ALIVE)
         assert isinstance(alive, Array)
         return alive
 
@@ -212,7 +189,7 @@ class _World:
             return is_alive(number(as_index(index[0]), int))
 
         alive = storage.build(self._trace, BOOL, (self._count,), at)
-        attributes.set_attribute(self._trace, self._env, rows.ALIVE_ATTRIBUTE, alive)
+        attributes.set_attribute(self._trace, self._env, _ALIVE, alive)
 
     def new_flags(self, value: bool) -> Array:
         return storage.build(self._trace, BOOL, (self._count,), lambda index: np.bool_(value))

@@ -9,10 +9,11 @@ import numpy as np
 
 from vecgpu.agents.agent_table import Group, widened
 from vecgpu.agents.engine import AgentEngine, Relay
-from vecgpu.agents.world import WorldSpace
+from vecgpu.agents.seats import WorldSpace
 from vecgpu.core.batch import AnyArray, Batch, Final, Mask
 from vecgpu.core.engine import Engine
 from vecgpu.core.seeds import Seeds
+from vecgpu.kernel.backend.rows import ALIVE, OBSERVED
 from vecgpu.pool.buffers import blank
 from vecgpu.pool.info_table import InfoTable, value_at
 
@@ -24,8 +25,8 @@ class PooledEngine(Relay, AgentEngine):
     snapshot_format = "Python"
 
     def __init__(self, pool: Engine) -> None:
-        assert isinstance(pool.observation_space, WorldSpace)
-        agent_table = pool.observation_space.agent_table
+        assert isinstance(pool.action_space, WorldSpace)
+        agent_table, self.takes_turns = pool.action_space.agent_table, pool.action_space.can_pause
         if pool.settings.observation_mode == "different":
             everyone = list(range(pool.settings.num_envs))
             agent_table = widened(pool.apply(lambda _, world: world.agent_table, everyone))
@@ -45,7 +46,9 @@ class PooledEngine(Relay, AgentEngine):
         return self.step_wait(None)
 
     def step_async(self, actions: Any) -> None:
-        arrays = self.agent_actions.checked(actions, self.alive)
+        arrays = self.agent_actions.checked(actions, self.acting)
+        if self.takes_turns:
+            arrays.append(np.zeros(self._count, bool) if self.paused is None else self.paused)
         self._inner.step_async([self._by_world(rows) for rows in arrays])
 
     def step_wait(self, timeout: float | None) -> Batch:
@@ -68,8 +71,7 @@ class PooledEngine(Relay, AgentEngine):
 
     def load_state_dict(self, snapshot: Mapping[str, Any]) -> None:
         self._inner.load_state_dict(snapshot)
-        _, _, _, alive, *_ = snapshot["observations"]
-        self._alive[:] = np.ravel(alive)
+        self._alive[:] = np.ravel(snapshot["observations"][ALIVE])
 
     def instances(self) -> list[Any]:
         worlds: list[Any] = self._inner.instances()
@@ -83,7 +85,7 @@ class PooledEngine(Relay, AgentEngine):
 
     def _as_rows(self, worlds: Batch) -> Batch:
         """Observations and flags are views of the pool's buffers, the same at every step."""
-        rewards, terminations, truncations, alive, *stacks = worlds.observations
+        rewards, terminations, truncations, _, alive, *stacks = worlds.observations
         if self._batch is None:
             self._batch = Batch(
                 list(self._rows(stacks)),
@@ -118,7 +120,7 @@ class PooledEngine(Relay, AgentEngine):
             return
         left = final.mask.reshape(self._count, -1)
         sources = [
-            (left & last.mask[:, None], self._rows(last.observations[4:]), last.info),
+            (left & last.mask[:, None], self._rows(last.observations[OBSERVED:]), last.info),
             (left & ~last.mask[:, None], iter(batch.observations), worlds.info),
         ]
         for chosen, observations, infos in sources:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,10 +14,10 @@ from gymnasium.error import ResetNeeded
 
 from vecgpu.agents.engine import AgentEngine
 from vecgpu.agents.infos import AgentInfoFormat
-from vecgpu.core.arrays import Converter, converter, to_numbers
+from vecgpu.core.arrays import Converter, converter, to_numbers, to_numpy
 from vecgpu.core.batch import Batch
 from vecgpu.core.upload import Uploader
-from vecgpu.kernel.backend.rows import ENDED, OBSERVED, TERMINATIONS, TRUNCATIONS
+from vecgpu.kernel.backend.rows import ALIVE, ENDED, TERMINATIONS, TRUNCATIONS
 from vecgpu.snapshots.header import check_header, check_same
 from vecgpu.vector.vec_env import BaseVecEnv
 
@@ -51,6 +52,7 @@ class Worlds(BaseVecEnv):
     ) -> None:
         super().__init__(engine)
         self.possible_agents = list(engine.agent_table.agents)
+        self.takes_turns = engine.takes_turns
         self._declared_info, self._translate = info_space, translate
         self._infos = AgentInfoFormat(engine, self._convert, info_space)
         self._has_declared_info = isinstance(info_space, spaces.Dict)
@@ -77,31 +79,34 @@ class Worlds(BaseVecEnv):
         return super().call(name, *args, **kwargs)
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {
-            "possible_agents": self.possible_agents[:],
-            "engine": self._engine.snapshot_format,
-        }
+        own = {"possible_agents": self.possible_agents[:], "engine": self._engine.snapshot_format}
+        return as_stored(super().state_dict() | own)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         check_header(self._idle_engine(), state_dict)
         check_same("possible_agents", state_dict.get("possible_agents"), self.possible_agents)
         saved, own = state_dict.get("engine"), self._engine.snapshot_format
         if {saved, own} == {"kernel", "Python"}:
-            state_dict = self._converted(state_dict, is_for_python=own == "Python")
+            state_dict = self._translate(state_dict, own == "Python")
         else:
             check_same("engine", saved, own)
-        super().load_state_dict(state_dict)
+        super().load_state_dict(as_loaded(state_dict))
 
-    def _converted(self, snapshot: Mapping[str, Any], is_for_python: bool) -> Mapping[str, Any]:
-        """A kernel's snapshot has one more array than Python's, of the agents that have ended."""
-        seen = list(snapshot["observations"])
-        check_same("first observations", len(seen[:OBSERVED]), OBSERVED)
-        if is_for_python:
-            del seen[ENDED]
-        snapshot = self._translate({**snapshot, "observations": seen}, is_for_python)
-        if not is_for_python:
-            seen.insert(ENDED, np.logical_or(seen[TERMINATIONS], seen[TRUNCATIONS]))
-        return snapshot
+    @contextmanager
+    def _pausing(self, paused: Any) -> Iterator[None]:
+        if not self.takes_turns:
+            raise ValueError("Only a game of turns can be paused, and these agents act at once")
+        mask = to_numpy(paused)
+        if mask.dtype != np.bool_ or mask.shape != (self.num_envs,):
+            raise ValueError(
+                f"paused needs one bool for each world, so the shape ({self.num_envs},), and has "
+                f"{mask.dtype} in the shape {mask.shape}"
+            )
+        self._engine.paused = mask.copy()
+        try:
+            yield
+        finally:
+            self._engine.paused = None
 
     def _alive_rows(self) -> Any:
         engine = self._running_engine("reading `alive`")
@@ -114,6 +119,21 @@ class Worlds(BaseVecEnv):
         if not self._idle_engine().is_ready:
             raise ResetNeeded(f"Call reset() before {wanted}, and after an env has raised")
         return self._engine
+
+
+def as_stored(snapshot: dict[str, Any]) -> dict[str, Any]:
+    """Python's format has no array of the agents that have ended."""
+    seen = [x for at, x in enumerate(snapshot["observations"]) if at != ENDED]
+    return snapshot | {"observations": seen} if snapshot["engine"] == "Python" else snapshot
+
+
+def as_loaded(snapshot: Mapping[str, Any]) -> Mapping[str, Any]:
+    if snapshot["engine"] != "Python":
+        return snapshot
+    seen = list(snapshot["observations"])
+    check_same("first observations", len(seen[:ALIVE]), ALIVE)
+    seen.insert(ENDED, np.logical_or(seen[TERMINATIONS], seen[TRUNCATIONS]))
+    return {**snapshot, "observations": seen}
 
 
 def _stacked(states: Sequence[Any], convert: Converter) -> Any:

@@ -8,12 +8,13 @@ from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
-from vecgpu.agents.kernel_engine import JointEngine, trial_size
+from vecgpu.agents.kernels import JointEngine, WorldsKernel, trial_size
 from vecgpu.api.checking import kernel_engine_of
 from vecgpu.api.python_share import Measurement, fallback_in, measure
 from vecgpu.compiler.tracing.captures import OPT_IN
 from vecgpu.compiler.values.survey import listing_every_line
 from vecgpu.errors import RUN_AS_PYTHON, CompileError, FallbackWarning
+from vecgpu.factory.layers import users_env
 from vecgpu.kernel.compare import COPIES
 from vecgpu.kernel.engine import KernelEngine
 
@@ -107,8 +108,9 @@ def _compare(found: Finding, envs: Any, steps: int, earlier: Finding | None = No
         return
     difference = engine.recompiler.compare(program, engine.settings, steps, time_limit=steps // 2)
     problem, copies = difference and f"differs from Python {difference}", COPIES
-    if isinstance(engine, JointEngine):
+    if isinstance(engine, WorldsKernel):
         copies, steps = trial_size(len(envs.possible_agents), steps)
+    if isinstance(engine, JointEngine):
         problem = problem or engine.order_dependence(steps)
     found.differs = bool(problem)
     found.verdict = problem or f"matches Python for {steps} steps of {_copies(copies)}"
@@ -166,7 +168,7 @@ def _listed(heading: str, items: list[str]) -> str:
 
 
 def _name_in(engine: KernelEngine) -> str:
-    return type(engine.recompiler.kernel.program.env.unwrapped).__name__
+    return type(users_env(engine.recompiler.kernel.program.env)).__name__
 
 
 def _copies(count: int) -> str:

@@ -16,7 +16,7 @@ from pettingzoo.env_registry.exceptions import NamespaceNotFound, PettingZooRegi
 from vecgpu.agents.engine import AgentEngine
 from vecgpu.agents.parallel_vec_env import ParallelVecEnv
 from vecgpu.agents.pooled import PooledEngine
-from vecgpu.agents.world import WorldFactory
+from vecgpu.agents.world_factory import WorldFactory
 from vecgpu.api import mpe
 from vecgpu.api.make import PYTHON_ENGINES, choose_engine
 from vecgpu.api.options import Options, maker
@@ -30,8 +30,8 @@ def make_parallel_vec(options: Options) -> ParallelVecEnv:
     """Make `num_envs` worlds of a PettingZoo env. The other arguments are `make_vec`'s.
 
     Args:
-        id: A PettingZoo registry id, a `ParallelEnv` or `vecgpu.MultiAgentEnv` class, a factory,
-            or a list of factories. An AEC env is converted if it is parallelizable.
+        id: A PettingZoo registry id, a `ParallelEnv` or `AECEnv` class, a factory, or a list of
+            factories. An AEC env is a game of turns, unless it is parallelizable.
         vectorization_mode: "kernel", "sync", "async" or "ray". None compiles if it can, and
             otherwise runs "sync" with a `FallbackWarning`.
         wrappers: Functions from one world's `ParallelEnv` to another, such as SuperSuit's.
@@ -41,6 +41,7 @@ def make_parallel_vec(options: Options) -> ParallelVecEnv:
     factory = world_factory_for(options.id, options.kwargs)
     options.complete(factory)
     mode, settings = options.mode, options.settings()
+    factory.reward_dtype = settings.placement.reward_dtype
     if mode == "vector_entry_point":
         raise ValueError('PettingZoo envs have no vector entry point. Use "sync" or "async".')
     if settings.observation_mode not in ("same", "different"):

@@ -13,11 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from vecgpu.agents.world import WorldFactory
+from vecgpu.agents.world_factory import WorldFactory
+from vecgpu.agents.worlds import as_loaded, as_stored
 from vecgpu.core.arrays import require
 from vecgpu.core.engine import Settings
 from vecgpu.envs.mpe import MPE2_DEFAULTS, SCENARIOS
 from vecgpu.errors import RUN_AS_PYTHON, CompileError
+from vecgpu.kernel.backend.rows import ALIVE
 from vecgpu.pool.sync import SyncEngine
 from vecgpu.snapshots.header import FIX
 
@@ -39,7 +41,7 @@ def compilable(factory: WorldFactory) -> WorldFactory:
                 f"The kernel for {factory.id} does not support {name}={value!r}, which mpe2's own "
                 f"env does. Leave it out, or {RUN_AS_PYTHON}."
             )
-    return WorldFactory(None, [SCENARIOS[factory.id]], kwargs, factory.wrappers)
+    return replace(factory, factories=[SCENARIOS[factory.id]], kwargs=kwargs, built=[], id=None)
 
 
 def translated(
@@ -58,20 +60,23 @@ def translated(
         for each in factories:
             stack.callback(each.close)
         source, target = (SyncEngine(x, settings) for x in factories[:: 1 if to_mpe2 else -1])
-        as_made = _constants(source.instances()[0].unwrapped)
-        source.load_state_dict(snapshot)
+        olds: list[Any] = source.instances()
+        news: list[Any] = target.instances()
+        as_made = _constants(olds[0].raw)
+        source.load_state_dict(snapshot := as_loaded(snapshot))
         move: Callable[[Any, Any, Any], None] = _to_mpe2 if to_mpe2 else _from_mpe2
-        worlds = zip(source.instances(), target.instances(), strict=True)
-        for (old, new), alive in zip(worlds, snapshot["observations"][3], strict=True):
-            _check_constants(_constants(old.unwrapped), as_made)
-            for name in vars(old.unwrapped).keys() & vars(new.unwrapped).keys() & {*_PARAMETERS}:
-                setattr(new.unwrapped, name, getattr(old.unwrapped, name))
+        worlds = zip(olds, news, strict=True)
+        for (old, new), alive in zip(worlds, snapshot["observations"][ALIVE], strict=True):
+            _check_constants(_constants(old.raw), as_made)
+            for name in vars(old.raw).keys() & vars(new.raw).keys() & {*_PARAMETERS}:
+                setattr(new.raw, name, getattr(old.raw, name))
             if snapshot["is_running"]:
                 new.reset()
-                move(old.unwrapped, new.unwrapped, alive)
-                vars(new).update(_elapsed=vars(old)["_elapsed"], _alive=vars(old)["_alive"])
-                new.unwrapped.np_random = old.unwrapped.np_random
-        return {**snapshot, "engine": "Python", "pickles": target.state_dict()["pickles"]}
+                move(old.raw, new.raw, alive)
+                new.stored_fields = old.stored_fields
+                new.raw.np_random = old.raw.np_random
+        pickles = target.state_dict()["pickles"]
+        return as_stored({**snapshot, "engine": "Python", "pickles": pickles})
 
 
 def _to_mpe2(own: Any, env: Any, alive: Any) -> None:

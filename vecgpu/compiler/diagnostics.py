@@ -5,12 +5,15 @@ from __future__ import annotations
 import os
 from collections.abc import Collection
 from dataclasses import dataclass
+from pathlib import Path
 
 from vecgpu.errors import RUN_AS_PYTHON
+from vecgpu.factory.layers import IN_WORLD
 from vecgpu.introspect.code import Stack
 
 SEE_FUNCTIONS = "See docs/reference/functions.md"
-_OWN_FOLDER = os.path.dirname(__file__)
+# The compiler's own Python, and the adapter around a PettingZoo env.
+_OWN_FOLDERS = (os.path.dirname(__file__), str(Path(__file__).parents[1] / "agents"))
 
 DROPS_PRINT = "`print` is dropped"
 DRAWS_A_WINDOW = (
@@ -33,14 +36,15 @@ class Unsupported(Exception):
 
     def at_users_line(self) -> Unsupported:
         """What goes wrong inside a library is, to the user, a call that kernels cannot make."""
-        stack = tuple(at for at in self.stack if not at.file.startswith(_OWN_FOLDER))
+        stack = tuple(at for at in self.stack if not at.file.startswith(_OWN_FOLDERS))
+        reason = self.reason.replace(f"{IN_WORLD}.", "")
         own = max((n for n, at in enumerate(stack, 1) if not at.is_in_library), default=0)
         if own in (0, len(stack)):
-            return Unsupported(self.reason, self.fix, stack)
+            return Unsupported(reason, self.fix, stack)
         call = f"`{stack[own].function}`"
         # These have a way out that holds wherever they are.
         if isinstance(self, TooLarge) or "vectorization_mode" in self.fix:
-            return Unsupported(f"{self.reason} (inside {call})", self.fix, stack[:own])
+            return Unsupported(f"{reason} (inside {call})", self.fix, stack[:own])
         return Unsupported(f"Kernels cannot call {call}", SEE_FUNCTIONS, stack[:own])
 
     def explain(self, title: str) -> str:

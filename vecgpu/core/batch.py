@@ -80,6 +80,8 @@ def per_copy(space: spaces.Space[Any], leaves: Sequence[Any], count: int) -> Ite
     if isinstance(space, NUMERIC_SPACES) or not isinstance(space, spaces.Dict | spaces.Tuple):
         rows: Iterable[Any] = leaves[0]
         return rows
+    if isinstance(space, spaces.Tuple) and all(isinstance(x, NUMERIC_SPACES) for x in space):
+        return zip(*leaves, strict=True) if leaves else [()] * count
     return (nest(space, (leaf[index] for leaf in leaves)) for index in range(count))
 
 

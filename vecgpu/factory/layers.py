@@ -10,6 +10,8 @@ from gymnasium import wrappers
 
 # `gymnasium.make` adds these. Around all other wrappers, a kernel does their work itself.
 BUILT_IN_WRAPPERS = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
+# The attribute under which a world of many agents holds the user's env. Messages leave it out.
+IN_WORLD = "_vg_env"
 
 
 def layers(env: Any) -> list[Any]:
@@ -18,6 +20,11 @@ def layers(env: Any) -> list[Any]:
     while isinstance(found[-1], gymnasium.Wrapper):
         found.append(found[-1].env)
     return found
+
+
+def users_env(env: Any) -> Any:
+    """The innermost env. In a world of many agents, that is PettingZoo's."""
+    return vars(env.unwrapped).get(IN_WORLD, env.unwrapped)
 
 
 def by_name(outside_in: Sequence[Any]) -> dict[str, Any]:

@@ -27,7 +27,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from vecgpu.factory.env_factory import EnvFactory, load
-from vecgpu.factory.layers import BUILT_IN_WRAPPERS, fused
+from vecgpu.factory.layers import BUILT_IN_WRAPPERS, fused, users_env
 from vecgpu.introspect.bytecode import Footprint, Uses, footprint_of, uses_of
 from vecgpu.introspect.code import is_foreign, is_library
 from vecgpu.introspect.contents import Selection, Variable
@@ -320,7 +320,7 @@ def reach_of(factory: EnvFactory, footprint: Footprint | None = None) -> Reach:
         if issubclass(cls, gymnasium.Env) or sizes[_package_of(cls)] <= _MOST_HELD_CLASSES
     }
     reach = Reach([*makers, *(base for cls in classes for base in cls.__mro__)], footprint)
-    reach.add(type(env.unwrapped) for env in factory.built)
+    reach.add(type(users_env(env)) for env in factory.built)
     inner = [type(x) for x in held if isinstance(x, gymnasium.Env)]
     roots = [*makers, *factory.kwargs.values(), *inner]
     roots += [extra.kwargs for extra in (factory.spec.additional_wrappers if factory.spec else ())]
@@ -345,4 +345,4 @@ def is_deterministic(factory: EnvFactory) -> bool:
     first, second = map(fused, factory.instances(2))
     # One that seeds the global generator before it draws leaves that as it has found it.
     has_changed = guard.has_changed() or not equal(drawn, np.random.get_state(legacy=False))
-    return not has_changed and first.unwrapped is not second.unwrapped and equal(first, second)
+    return not has_changed and users_env(first) is not users_env(second) and equal(first, second)

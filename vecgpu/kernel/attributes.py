@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from vecgpu.compiler.values.kinds import Handle, OwnedObject, Snapshot
-from vecgpu.factory.layers import layers
+from vecgpu.factory.layers import IN_WORLD, layers, users_env
 from vecgpu.introspect import owned, pcg64
 from vecgpu.introspect.clones import clone
 from vecgpu.introspect.objects import is_atomic, mutables_in
@@ -128,6 +128,14 @@ class Attributes:
         if router.envs:
             return ""
         env, slots = self._copies.distinct[0], self._recompiler.kernel.program.slots
+        if (inner := users_env(env)) is not env.unwrapped:
+            # One of PettingZoo's wrappers may answer to the name first, now or after a reset.
+            *around, _ = env.pettingzoo_layers  # type: ignore[attr-defined]
+            field = owned.name_of(IN_WORLD, name)
+            is_hidden = any(x != field and x.endswith(f".{name}") for x in slots)
+            is_hidden |= any(name in vars(x) or hasattr(type(x), name) for x in around)
+            is_own = (name in vars(inner) or field in slots) and not hasattr(type(inner), name)
+            return field if is_own and not is_hidden else ""
         paths = {id(layer): path for path, layer in owned.roots(env).items()}
         for layer in layers(env):
             field = owned.name_of(paths[id(layer)], name) if id(layer) in paths else ""

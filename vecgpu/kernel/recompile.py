@@ -23,6 +23,7 @@ from vecgpu.core.engine import Settings
 from vecgpu.core.lookup import Lookup
 from vecgpu.errors import CompileError
 from vecgpu.factory.env_factory import Env
+from vecgpu.factory.layers import users_env
 from vecgpu.introspect import owned, pcg64
 from vecgpu.introspect.guards import Guard, GuardList
 from vecgpu.introspect.twisters import is_twister
@@ -76,7 +77,7 @@ class Recompiler:
         self._current: transfer.Instances = {}
         self._options = Options()
 
-        if not has_opted_in and any(copies.is_shared(env.unwrapped) for env in copies.distinct):
+        if not has_opted_in and any(copies.is_shared(users_env(env)) for env in copies.distinct):
             reason = "The caller can reach this env object, and in a kernel changes to it go unseen"
             raise unsupported(copies.env.unwrapped, reason, OPT_IN)
         copies.unseed_spaces()
@@ -404,7 +405,7 @@ class Recompiler:
             fix = "" if precision == "exact" else 'If rounding is the cause, pass precision="exact"'
             env = self._copies.env.unwrapped
             reason = f"The kernel does not match the Python: {difference}"
-            raise unsupported(env, reason, fix, type(env).step)
+            raise unsupported(env, reason, fix, type(users_env(env)).step)
         cache.add(key, b"")
 
     @progress.stage("comparing")
@@ -447,7 +448,7 @@ def _with_final_capacity(program: Program, request: Request) -> Program:
     change = f"a container that grows past {_CAPACITY_ON_GPU} items is a `MemoryError` on a GPU"
     if not request.has_opted_in:
         unsupported = Unsupported(f"In a kernel, {change}", OPT_IN, sites[0].stack)
-        raise CompileError(unsupported.explain(type(request.subject.env.unwrapped).__name__))
+        raise CompileError(unsupported.explain(type(users_env(request.subject.env)).__name__))
     program = trace_cache.compiled(replace(request, types=types), compile_env)
     program.notes[change] = None
     return program

@@ -38,12 +38,17 @@ class Recorder:
         # Nor does a flat dict of such arrays.
         items = [(x.path[0], rows, x.shape, x.dtype) for x, rows in plain if len(x.path) == 1]
         self._usual_items = items if isinstance(space, Dict) and len(space) == len(items) else []
+        is_numeric = all(leaf.is_numeric for leaf, _ in self._leaves)
+        self._is_checked = is_numeric and getattr(space, "is_checked", False)
 
     def record(self, index: int, observation: Any, info: Any) -> None:
         usual, shape, dtype = self.usual_observation
         is_array = type(observation) is np.ndarray or isinstance(observation, np.generic)
         if is_array and observation.dtype == dtype and observation.shape == shape:
             usual[index] = observation
+        elif self._is_checked:
+            for rows, value in zip(self.observations, observation, strict=False):
+                rows[index] = value
         elif not (type(observation) is dict and self._record_items(index, observation)):
             values = flatten(self._space, observation, "The observation")
             for (leaf, rows), value in zip(self._leaves, values, strict=True):
@@ -85,17 +90,17 @@ class Recorder:
 def conformed(
     leaf: Leaf, value: Any, batch_shape: tuple[int, ...] = (), name: str = "The observation"
 ) -> np.ndarray[Any, Any]:
-    array = to_numbers(value)
-    if array.shape == (*batch_shape, *leaf.shape) and array.dtype == leaf.dtype:
-        return array
-    name = leaf.name(name)
-    if array.shape != (*batch_shape, *leaf.shape):
-        raise ValueError(
-            f"{name} has shape {array.shape}, but its space has {(*batch_shape, *leaf.shape)}"
-        )
-    if not np.can_cast(array.dtype, leaf.dtype, "same_kind"):
-        raise TypeError(f"{name} has dtype {array.dtype}, but its space has {leaf.dtype}")
+    array, shape = to_numbers(value), (*batch_shape, *leaf.shape)
+    if array.shape != shape or array.dtype != leaf.dtype:
+        check_layout(array, shape, leaf.dtype, leaf.name(name))
     return array
+
+
+def check_layout(array: Any, shape: tuple[int, ...], dtype: Any, name: str) -> None:
+    if array.shape != shape:
+        raise ValueError(f"{name} has shape {array.shape}, but its space has {shape}")
+    if not np.can_cast(array.dtype, dtype, "same_kind"):
+        raise TypeError(f"{name} has dtype {array.dtype}, but its space has {dtype}")
 
 
 def one_number(value: Any, name: str) -> Any:

@@ -11,7 +11,7 @@ from gymnasium import wrappers
 
 from vecgpu.core.batch import AnyArray, leaves_of
 from vecgpu.core.engine import Engine
-from vecgpu.factory.layers import BUILT_IN_WRAPPERS, by_name, layers
+from vecgpu.factory.layers import BUILT_IN_WRAPPERS, by_name, layers, users_env
 
 VERSION = 1
 
@@ -68,7 +68,7 @@ def limit_as_made(layer: wrappers.TimeLimit[Any, Any]) -> int:
 def identity_of(env: Any) -> dict[str, Any]:
     """Modules are left out of wrappers' names, since libraries move them."""
     innermost, *around = named_layers(env).values()
-    cls = type(getattr(innermost, "old", env.unwrapped))
+    cls = type(getattr(innermost, "old", users_env(env)))
     limits = [limit_as_made(x) for x in around if isinstance(x, wrappers.TimeLimit)]
     limits += getattr(env, "pettingzoo_time_limits", ())
     return {

@@ -13,7 +13,7 @@ import numpy as np
 from gymnasium import wrappers
 
 from vecgpu.factory.env_factory import Env
-from vecgpu.factory.layers import built_in_layers, layers
+from vecgpu.factory.layers import built_in_layers, layers, users_env
 from vecgpu.introspect import owned
 from vecgpu.introspect.objects import equal
 from vecgpu.introspect.pcg64 import set_generator
@@ -82,7 +82,7 @@ class Named:
         for env in envs.values():
             check_identity(self.identity, env)
         # Names start at the env within a world.
-        envs = {i: x.unwrapped if hasattr(x, "pettingzoo_layers") else x for i, x in envs.items()}
+        envs = {i: users_env(x) if hasattr(x, "pettingzoo_layers") else x for i, x in envs.items()}
         for path in set(map(owned.path_of, self.own)):
             holders = [owned.locate(env, path) for env in envs.values()]
             if len(set(map(id, holders))) < len(holders):

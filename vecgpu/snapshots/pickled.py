@@ -23,6 +23,7 @@ from gymnasium.utils import EzPickle
 
 from vecgpu.errors import blame_copy
 from vecgpu.factory.env_factory import Env, EnvFactory
+from vecgpu.factory.layers import users_env
 from vecgpu.introspect.contents import is_scalar, write
 from vecgpu.introspect.objects import as_view, closure_of
 from vecgpu.introspect.records import attributes_of
@@ -138,7 +139,7 @@ class Pickles:
             pairs = (pair for own in fields.values() for pair in own.items())
             names = (name for name, value in pairs if not self._can_dump(value, places))
             problem = TypeError(
-                f"A snapshot cannot hold `{next(names, '?')}` of {type(env.unwrapped).__name__}, "
+                f"A snapshot cannot hold `{next(names, '?')}` of {type(users_env(env)).__name__}, "
                 f"which cannot be pickled ({error}). Give that object a __getstate__, or keep the "
                 "seed and the actions and replay them."
             )
@@ -210,6 +211,9 @@ def _is_importable(thing: Any) -> bool:
 
 
 def _put_fields(layer: Any, fields: dict[str, Any]) -> None:
+    if hasattr(type(layer), "stored_fields"):
+        layer.stored_fields = fields
+        return
     before = _fields(layer)
     write(layer, dict.fromkeys(before, ()))
     for name, new in fields.items():
@@ -234,6 +238,8 @@ def _layers(env: Env) -> dict[str, Any]:
 
 
 def _fields(layer: Any) -> dict[str, Any]:
+    if hasattr(type(layer), "stored_fields"):  # ours, whose attributes are not part of the format
+        return dict(layer.stored_fields)
     fixed = _FIXED | ({"env"} if hasattr(layer, "_cached_spec") else set())
     fields = attributes_of(layer).items()
     return {

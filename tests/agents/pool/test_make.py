@@ -8,7 +8,6 @@ import pytest
 import supersuit
 from gymnasium.error import AlreadyPendingCallError, ClosedEnvironmentError, ResetNeeded
 from mpe2 import simple_push_v3, simple_v3
-from pettingzoo.utils import parallel_to_aec
 
 import vecgpu
 from tests.agents.pool.envs import Script, Shifts
@@ -32,12 +31,6 @@ def test_an_id_registered_only_here_and_only_as_aec_reaches_workers(make_local, 
     assert make_local("Mine-v0", num_workers=1).get_attr("max_cycles") == (2, 2)
 
 
-def taking_turns():
-    env = parallel_to_aec(Script())
-    env.metadata["is_parallelizable"] = False
-    return env
-
-
 class Nameless(pettingzoo.ParallelEnv):
     pass
 
@@ -45,7 +38,6 @@ class Nameless(pettingzoo.ParallelEnv):
 @pytest.mark.parametrize(
     ("id", "keywords", "kind", "message"),
     [
-        (taking_turns, {}, TypeError, "AEC env whose agents take turns"),
         ("CartPole-v1", {}, TypeError, "Use make_vec"),
         (partial(gym.make, "CartPole-v1"), {}, TypeError, "use make_vec"),
         (simple_v3, {}, TypeError, "parallel_env"),
@@ -53,7 +45,7 @@ class Nameless(pettingzoo.ParallelEnv):
         (Nameless, {}, TypeError, "no `possible_agents`"),
         ("mpe/simple_spread_v1", {}, Exception, "Available version: v4"),
         ("mpe/simple_v3", {"max_cycle": 5}, TypeError, "max_cycle"),
-        (Script, {"wrappers": [lambda env: None]}, TypeError, "must return a ParallelEnv"),
+        (Script, {"wrappers": [lambda env: None]}, TypeError, "must return a PettingZoo env"),
         (Script, {"max_episode_steps": 0}, ValueError, "max_episode_steps"),
         (Script, {"copy": True, "vector_kwargs": {"copy": False}}, ValueError, "disagrees"),
         (lambda one=Script(): one, {}, ValueError, "one env object"),  # noqa: B008
@@ -64,13 +56,17 @@ def test_what_cannot_be_batched_is_refused(make, id, keywords, kind, message):
         make(id, **keywords)
 
 
-def test_a_plain_parallel_env_falls_back_with_one_warning():
+def test_an_env_that_no_kernel_can_run_falls_back_with_one_warning():
+    class Says(Script):
+        def action_space(self, agent):
+            return gym.spaces.Text(3)
+
     with pytest.warns(vecgpu.FallbackWarning, match='"sync" mode') as caught:
-        envs = vecgpu.make_parallel_vec(Script, 2)
+        envs = vecgpu.make_parallel_vec(Says, 2)
     assert [warning.filename for warning in caught] == [__file__]
     assert envs.vectorization_mode == "sync"
     with pytest.raises(vecgpu.CompileError):
-        vecgpu.make_parallel_vec(Script, 2, "kernel")
+        vecgpu.make_parallel_vec(Says, 2, "kernel")
     with pytest.raises(ValueError, match="no vector entry point"):
         vecgpu.make_parallel_vec(Script, 2, "vector_entry_point")
 
@@ -130,8 +126,7 @@ def test_a_world_cannot_move_behind_the_batchs_back(make, method):
 
 def test_a_kernel_stands_in_for_mpe2s_own_factory_and_for_no_other():
     assert vecgpu.make_parallel_vec(simple_v3.parallel_env).vectorization_mode == "kernel"
-    with pytest.warns(vecgpu.FallbackWarning):
-        envs = vecgpu.make_parallel_vec(pettingzoo.EnvSpec("mpe/simple_v3", Script))
+    envs = vecgpu.make_parallel_vec(pettingzoo.EnvSpec("mpe/simple_v3", Script))
     assert envs.possible_agents == ["a", "b", "c"]
 
 

@@ -1,4 +1,4 @@
-"""Traces one phase of a world: the same code for each of its agents."""
+"""Traces the parts of a world's step that have launches of their own: phases, and `state`."""
 
 from __future__ import annotations
 
@@ -9,11 +9,12 @@ from vecgpu.compiler.codegen.independence import are_independent
 from vecgpu.compiler.codegen.stages import EachAgent
 from vecgpu.compiler.diagnostics import TooLarge, Unsupported
 from vecgpu.compiler.ir import INT64, Memory, Var
+from vecgpu.compiler.objects.attributes import get_attribute
 from vecgpu.compiler.tracing import storage
 from vecgpu.compiler.tracing.loops import Checkpoint
-from vecgpu.compiler.tracing.trace import Trace
+from vecgpu.compiler.tracing.trace import Trace, Unreachable
 from vecgpu.compiler.values.flow import Flow, born
-from vecgpu.compiler.values.kinds import Buffer, Value, clock, number
+from vecgpu.compiler.values.kinds import Array, Buffer, Value, clock, number
 from vecgpu.compiler.values.registry import Entry
 from vecgpu.introspect.plain import same
 
@@ -62,10 +63,36 @@ def _at_once(trace: Trace, agents: range, body: Body) -> bool:
     # Each thread may count the rounds of its own `while` loops.
     assigned = ir.assigned(loop.body).keys() - {trace.while_rounds}
     carried = assigned.intersection(ir.assigned(trace.block[:-1]))
-    return not carried and is_unchanged(before, after, start) and are_independent(loop, is_private)
+    return not carried and _is_unchanged(before, after, start) and are_independent(loop, is_private)
 
 
-def is_unchanged(before: Flow, after: Flow, start: int) -> bool:
+def add_query(trace: Trace) -> None:
+    """A world's `state`, if it gives an array and changes nothing. Otherwise it runs as Python."""
+    if not hasattr(type(trace.captures.env), "_vg_state"):
+        return
+    query = ir.Query()
+    checkpoint, start, before = Checkpoint(trace), next(clock), trace.flow.copy()
+    mutated = set(trace.mutated)
+    trace.emit(query)
+    try:
+        with trace.inside(query.body), trace.handling():
+            method = get_attribute(trace, trace.captures.outermost, "_vg_state")
+            state = trace.narrowed(trace.call(method, [], {}))
+            if isinstance(state, Array):
+                query.result = Memory("info", "state", state.dtype, state.shape)
+                storage.copy_into_memory(trace, state, query.result)
+    except (Unsupported, Unreachable):
+        query.result = None
+    is_pure = _is_unchanged(before, trace.flow, start) and not any(
+        isinstance(s, ir.Draw) or (isinstance(s, ir.Store) and s.memory.role == "state")
+        for s in ir.walk(query.body)
+    )
+    trace.flow, trace.mutated = before, mutated
+    if not (query.result and is_pure):
+        checkpoint.restore()
+
+
+def _is_unchanged(before: Flow, after: Flow, start: int) -> bool:
     """Whether whatever existed at the time `start` has kept its value, memory aside."""
     for key, value in after.slots.items():
         if born(key) <= start and not (key in before.slots and same(value, before.slots[key])):

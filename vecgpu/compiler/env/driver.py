@@ -27,6 +27,7 @@ from vecgpu.compiler.values import survey
 from vecgpu.compiler.values.boxes import NeedsBox
 from vecgpu.compiler.values.heap import BecomesReferenced, BecomesValues, Heap
 from vecgpu.errors import CompileError
+from vecgpu.factory.layers import users_env
 from vecgpu.introspect import pcg64
 
 _FRAMES = 3000
@@ -92,7 +93,7 @@ def _failure(request: Request, first: Unsupported) -> CompileError:
 
 
 def _error(request: Request, problems: list[Unsupported]) -> CompileError:
-    name = type(request.subject.env.unwrapped).__name__
+    name = type(users_env(request.subject.env)).__name__
     return CompileError("\n\n".join(x.explain(f"{name}.{x.method}") for x in problems))
 
 

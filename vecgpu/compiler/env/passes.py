@@ -19,6 +19,7 @@ from vecgpu.compiler.diagnostics import (
     Unsupported,
 )
 from vecgpu.compiler.env import collection, info_objects, interface, layout, state_checks
+from vecgpu.compiler.env.agent_loops import add_query
 from vecgpu.compiler.env.budget import Budget
 from vecgpu.compiler.env.exits import can_store, check_sets, check_write, retried
 from vecgpu.compiler.env.methods import Method, MethodCall
@@ -40,6 +41,7 @@ from vecgpu.compiler.values.heap import HEAP, MADE
 from vecgpu.compiler.values.kinds import Cell, Value
 from vecgpu.compiler.values.signatures import cells_in
 from vecgpu.core.lookup import Lookup
+from vecgpu.factory.layers import users_env
 from vecgpu.introspect import owned
 from vecgpu.introspect.code import Stack
 from vecgpu.introspect.guards import Guard, split_by_cost
@@ -126,7 +128,7 @@ class Passes:
         return unsupported
 
     def _start_of(self, method: str) -> Stack:
-        return location_of(getattr(type(self._env.unwrapped), method))
+        return location_of(getattr(type(users_env(self._env)), method))
 
     @contextmanager
     def _surveyed(self, trace: Trace) -> Iterator[None]:
@@ -362,6 +364,7 @@ class Passes:
             call = partial(trace.call, function, [], {"seed": seed, "options": options})
             names = ["observation", "info"]
         else:
+            add_query(trace)
             action = interface.read_action(trace, self._env.action_space)
             call = partial(trace.call, function, [action], {})
             names = ["observation", "reward", "terminated", "truncated", "info"]

@@ -9,12 +9,16 @@ from gymnasium import Space, spaces
 
 # The first parts of such an env's observation. Its agents' own observations follow.
 REWARDS, TERMINATIONS, TRUNCATIONS, ENDED, ALIVE, OBSERVED = range(6)
-# The attribute that says whose actions count.
-ALIVE_ATTRIBUTE = "_vg_alive"
 
 
 class RowSpace(spaces.Tuple):  # type: ignore[type-arg]
     """Arrays with a first axis over agents. `members` says which agents, for each array."""
+
+    # For actions: whether the last array is one flag, which says that they are all ignored.
+    can_pause = False
+    # For observations: whether the paths of an info begin with an agent's index. If not, each of
+    # its values is an array over the agents.
+    has_infos_by_agent = True
 
     def __init__(self, parts: Sequence[Space[Any]], members: Sequence[range]) -> None:
         super().__init__(parts)

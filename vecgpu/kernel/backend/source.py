@@ -16,6 +16,8 @@ from vecgpu.compiler import Program, ir
 from vecgpu.compiler.codegen.printer import c_type, literal, print_body
 from vecgpu.compiler.codegen.simd import if_converted, packs_for
 from vecgpu.compiler.diagnostics import EndlessLoop
+from vecgpu.compiler.env.info_objects import PRINTED
+from vecgpu.compiler.env.interface import mask_for
 from vecgpu.compiler.ir import BOOL, FLOAT32, FLOAT64, INT64, SMALL_ARRAY, UINT8, UINT64, Memory
 from vecgpu.core.actions import bounds_of
 from vecgpu.core.batch import leaves_of
@@ -184,10 +186,19 @@ def _row_macros(program: Program, names: dict[Memory, str], agents: int) -> dict
     observed, infos = program.observations, program.info_columns
     members = dict.fromkeys([*observed, *infos], range(max(agents, 1)))
     space, outcomes = program.env.observation_space, 0
+    printed: list[Memory] = []
     if isinstance(space, rows.RowSpace):
         members |= zip(observed, space.members, strict=True)
-        # The masks that count are among a joint info's values.
-        infos, outcomes = list(filter(None, program.info.values())), rows.ALIVE
+        outcomes = rows.ALIVE
+        if space.has_infos_by_agent:
+            for path, values in program.info.items():
+                own = [mask_for(path), *filter(None, [values])]
+                agent = path[0] if isinstance(path[0], int) else 0
+                members |= dict.fromkeys(own, range(agent, agent + 1))
+                printed += own if path[0] == PRINTED else []
+            infos = [column for column in infos if column not in printed]
+        else:  # the masks that count are among the values
+            infos = list(filter(None, program.info.values()))
 
     def listed(columns: list[Memory]) -> str:
         spans = ((names[column], column.size, members[column]) for column in columns)
@@ -197,6 +208,7 @@ def _row_macros(program: Program, names: dict[Memory, str], agents: int) -> dict
         "VG_OUTCOMES(X)": listed(observed[:outcomes]),
         "VG_OBSERVATIONS(X)": listed(observed[outcomes:]),
         "VG_INFOS(X)": listed(infos),
+        "VG_WORLD_INFOS(X)": listed(printed),
         "VG_ENDED": names[observed[rows.ENDED]] if agents else "final_mask",
     }
 
@@ -212,10 +224,11 @@ def _action_test(program: Program, names: dict[Memory, str]) -> str:
     for at, (leaf, column) in enumerate(zip(leaves_of(space), program.actions, strict=True)):
         excuse = ""
         if isinstance(space, rows.RowSpace):
-            alive, members = program.slots[rows.ALIVE_ATTRIBUTE].payload, space.members[at]
-            assert alive is not None
+            members, last = space.members[at], names[program.observations[rows.ALIVE]]
             agent = f"{members.start} + k / {column.size // len(members)}"
-            excuse = f" || !state<{alive.size}>(b, b.{names[alive]}, i, {agent}).load()"
+            excuse = f" || !b.last_{last}[i * kAgents + {agent}]"
+            if space.can_pause:
+                excuse += f" || action<1>(b, b.{names[program.actions[-1]]}, i, 0).load()"
         low, high = (bound.astype(leaf.dtype).flat for bound in bounds_of(leaf))
         start = 0
         for bounds, run in itertools.groupby(zip(low, high, strict=True)):

@@ -40,11 +40,13 @@ VG_INLINE void conclude_without_step(const Buffers& b, i64 i) { conclude(b, i, O
 // With same-step autoreset, sets a row's last step aside before a reset overwrites it. Agents'
 // rewards and flags are columns like any other, so they are always set aside.
 VG_INLINE void record_row(const Buffers& b, i64 i, i64 agent) {
-  const bool ended = b.VG_ENDED[i * kRows + agent];
+  bool ended = b.VG_ENDED[i * kRows + agent];
 #define VG_RECORD(name, ...)                                    \
   if (ended) VG_ROW(__VA_ARGS__).copy(b.final_##name, b.name);  \
   else VG_ROW(__VA_ARGS__).clear(b.final_##name);
   VG_OBSERVATIONS(VG_RECORD) VG_INFOS(VG_RECORD)
+  ended = b.final_mask[i];
+  VG_WORLD_INFOS(VG_RECORD)
 #undef VG_RECORD
 #define VG_KEEP(name, ...) VG_ROW(__VA_ARGS__).copy(b.final_##name, b.name);
   VG_OUTCOMES(VG_KEEP)
@@ -63,7 +65,7 @@ VG_INLINE void repeat_row(const Buffers& b, i64 i, i64 agent) {
   VG_OBSERVATIONS(VG_REPEAT)
 #undef VG_REPEAT
 #define VG_CLEAR(name, ...) VG_ROW(__VA_ARGS__).clear(b.name);
-  VG_INFOS(VG_CLEAR) VG_OUTCOMES(VG_CLEAR)
+  VG_INFOS(VG_CLEAR) VG_WORLD_INFOS(VG_CLEAR) VG_OUTCOMES(VG_CLEAR)
 #undef VG_CLEAR
 }
 
