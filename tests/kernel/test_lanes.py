@@ -9,6 +9,7 @@ import pytest
 
 import vecgpu
 from tests.parity import assert_kernel_matches, assert_same
+from vecgpu.compiler import ir
 from vecgpu.kernel.backend import build
 
 pytestmark = pytest.mark.optimised
@@ -74,3 +75,39 @@ def test_they_equal_copies_alone(compiler, precision, monkeypatch):
             own = slice(3 * at, 3 * at + 3)
             their_seen, *their_rest, _ = envs.step(actions[own])
             assert_same([x[own] for x in (*seen, *rest)], [*their_seen, *their_rest])
+
+
+class Disc:
+    def __init__(self, radius):
+        self.radius, self.x = radius, 0.0
+
+    @property
+    def edge(self):
+        return self.x + self.radius
+
+
+class Crowd(gym.Env):
+    action_space = gym.spaces.Discrete(2)
+    observation_space = gym.spaces.Discrete(1)
+
+    def __init__(self):
+        self.discs = [Disc(0.1 * k) for k in range(12)]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        for disc in self.discs:
+            disc.x = self.np_random.random()
+        return 0, {}
+
+    def step(self, action):
+        for at, one in enumerate(self.discs):
+            for other_at, other in enumerate(self.discs):
+                if other_at > at and one is not other:
+                    one.x += 0.01 * int(action) * (other.edge - one.edge)
+        return 0, self.discs[0].x, False, False, {}
+
+
+def test_pairs_of_a_few_objects_are_straight_code():
+    step = vecgpu.make_vec(Crowd, 19)._engine.recompiler.kernel.program.step
+    assert not any(isinstance(x, ir.Loop | ir.Block) for x in ir.walk(step))
+    assert_kernel_matches(Crowd, steps=5)

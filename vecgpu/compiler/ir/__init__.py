@@ -235,9 +235,30 @@ def sources(body: list[Statement], wanted: Iterable[Atom | Memory]) -> set[Atom 
 def without_dead_code(body: list[Statement]) -> list[Statement]:
     """Drop the computations and local arrays that no effect depends on."""
     _read_tables_in_place(body)
+    body = _without_idle_blocks(body)
     effects = (statement for statement in walk(body) if _is_needed(statement, set()))
     read = [var for effect in effects for var in reads(effect)]
     return _keep(body, sources(body, [*read, *generators(body)]))
+
+
+def _without_idle_blocks(body: list[Statement]) -> list[Statement]:
+    """Every inlined call and unrolled round is a block, and most are left only at their end."""
+    arrivals = Counter(s.destination for s in walk(body) if isinstance(s, Jump))
+
+    def flattened(statements: list[Statement]) -> Iterator[Statement]:
+        for statement in statements:
+            if isinstance(statement, Nested):
+                statement.body = list(flattened(statement.body))
+            if type(statement) is not Block or arrivals[statement] > 1:
+                yield statement
+            elif not arrivals[statement]:
+                yield from statement.body
+            elif isinstance(last := statement.body[-1], Jump) and last.destination is statement:
+                yield from (*statement.body[:-1], *last.body)
+            else:
+                yield statement
+
+    return list(flattened(body))
 
 
 def _read_tables_in_place(body: list[Statement]) -> None:

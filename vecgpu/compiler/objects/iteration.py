@@ -27,6 +27,7 @@ from vecgpu.compiler.values.kinds import (
     Integer,
     Iterator,
     List,
+    OwnedObject,
     Packed,
     Range,
     Scalar,
@@ -35,6 +36,7 @@ from vecgpu.compiler.values.kinds import (
     Stream,
     Value,
     describe,
+    forced,
     is_number,
     kind_of,
     number,
@@ -44,6 +46,9 @@ from vecgpu.introspect.plain import is_plain
 
 # Nested loops are unrolled while the product of their lengths stays within this.
 UNROLL_BUDGET = 32
+# A run-time loop over owned objects tests for each of them at every use of its item. So loops over
+# this many are unrolled, and so are their pairs.
+_FEW_OBJECTS = 16
 # Code with objects by reference is large and has no lanes, so longer ranges gain nothing from it.
 _FEW_ROUNDS = 4
 
@@ -138,7 +143,11 @@ def _fixed_list(trace: Trace, cell: List, length: int) -> Sequence:
         verify()
         return lists.with_contents(trace, cell, partial(lists.row, trace, at=atom_of(at)))
 
-    return Sequence(length, item, verify)
+    items = trace.contents(cell)
+    if type(items) is not tuple or not 0 < length <= _FEW_OBJECTS:
+        return Sequence(length, item, verify)
+    are_owned = all(isinstance(forced(x), OwnedObject) for x in items)
+    return Sequence(length, item, verify, is_few_objects=are_owned)
 
 
 def _live_list(trace: Trace, cell: List) -> Sequence:
@@ -346,6 +355,8 @@ def _walk(trace: Trace, sequence: Sequence, visit: Visit, pace: Pace) -> None:
     if pace.unrolls and not can_unroll:
         raise _NotUnrollable("The number of items is not known at compile time")
     budget = max(UNROLL_BUDGET, trace.unrolled) if pace.unrolls is None else 0
+    if budget and sequence.is_few_objects:
+        budget = max(budget, _FEW_OBJECTS**2)
     if trace.captures.heap.arenas and isinstance(sequence, Range) and (length or 0) > _FEW_ROUNDS:
         budget = 0
     if length is not None and (pace.unrolls or length * trace.unrolled <= budget):

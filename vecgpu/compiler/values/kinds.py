@@ -359,6 +359,8 @@ class Sequence(Symbolic):
     has: Callable[[Integer], Atom] | None = None
     # A proved bound on a run-time length.
     bound: float = math.inf
+    # Whether its items lead to a few owned objects, one each.
+    is_few_objects: bool = False
 
 
 class Range(Sequence):
