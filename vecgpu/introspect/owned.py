@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import re
 from collections import deque
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Container, Iterator
 from typing import Any
 
 import gymnasium
@@ -67,6 +67,13 @@ def find_owned(
                 (path + _label(key), item) for key, item in _items(thing) if not is_plain(item)
             )
     return found
+
+
+def own_fields(env: Env, shared: Container[int]) -> dict[str, Any]:
+    """By name, what all of a copy's owned objects hold, except what has its id in `shared`."""
+    paths = find_owned(env, lambda thing: id(thing) in shared, ())
+    fields = (field for path in paths for field in _fields(path, locate(env, path)))
+    return {name: value for name, value in fields if id(value) not in shared}
 
 
 def _fields(path: str, thing: object) -> Iterator[tuple[str, Any]]:

@@ -248,6 +248,7 @@ class KernelEngine(Engine):
             if not router.has_all and is_idle(self.recompiler.kernel.program, "close"):
                 close_each(copies.distinct)
             else:
+                copies.keep_drawings_common()
                 router.collect(())
                 close_each(router.take(range(copies.num_envs)).values())
 

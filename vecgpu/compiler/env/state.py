@@ -111,7 +111,7 @@ class StateTypes:
         """
         families = _MUTABLE if is_aliased is True else is_aliased or ()
         aliased = {(name, family) for family in families}
-        values = list(values)
+        values = list({_likeness(value): value for value in values}.values())
         widened = fields.admit(self.heap, name, values)
         for phase in (self.stored, self.running) if is_running else (self.stored,):
             inferred = phase.inferred(name)
@@ -119,6 +119,13 @@ class StateTypes:
             widened |= not aliased <= phase.aliased
             phase.aliased |= aliased
         return widened
+
+
+def _likeness(value: Any) -> Hashable:
+    """Equal for values that are sure to widen a type alike. Each copy may bring its own."""
+    if type(value) is np.ndarray and value.base is None and value.dtype.kind in "biuf":
+        return value.dtype, value.shape, value.strides
+    return (type(value),) if isinstance(value, float) else id(value)
 
 
 class Loader:

@@ -32,6 +32,7 @@ from vecgpu.introspect.objects import (
     equal,
     has_finalizer,
     held_by,
+    is_atomic,
     is_read_only,
     mutables_in,
     owner_of_memory,
@@ -39,13 +40,14 @@ from vecgpu.introspect.objects import (
     with_owners,
 )
 from vecgpu.introspect.pcg64 import is_pcg64
-from vecgpu.introspect.plain import same
+from vecgpu.introspect.plain import MISSING, same
 from vecgpu.introspect.reach import is_deterministic, reach_of
-from vecgpu.introspect.records import fields_of, is_record
+from vecgpu.introspect.records import field_of, fields_of, is_record
 from vecgpu.introspect.references import drop_unreachable, held_elsewhere
 from vecgpu.introspect.rngs import global_rngs
 from vecgpu.introspect.twisters import is_twister
 from vecgpu.kernel.backend.loaded_kernel import NO_TIME_LIMIT
+from vecgpu.kernel.host.drawings import CommonDrawings, is_drawing
 from vecgpu.kernel.host.portable import Directory
 from vecgpu.kernel.host.tables import CommonTables, has_tables
 
@@ -64,7 +66,7 @@ class Copies:
         self.own: dict[int, Env] = {}
         # The second instance, which showed that the constructor is deterministic.
         self._spare: Env | None = None
-        self._tables: CommonTables | None = None
+        self._commons: list[CommonTables | CommonDrawings] = []
         self._has_opted_in = has_opted_in
         self._answers: dict[Hashable, Any] | None = None
         self._sweep_at = 0
@@ -96,26 +98,38 @@ class Copies:
 
     def _construct_all(self, factory: EnvFactory) -> list[Env]:
         """The first two stay whole, since they show what the copies share."""
-        count = self.num_envs
-        if count <= len(factory.built) or count <= 2 or not has_tables(factory.built[0]):
+        count, first = self.num_envs, factory.built[0]
+        is_bulky = has_tables(first) or any(map(is_drawing, held_by([first])))
+        if count <= len(factory.built) or count <= 2 or not is_bulky:
             return factory.all_instances(count)
         factory.instances(2)
         self._find_shared(factory)
         if any(self.is_shared(env.unwrapped) for env in factory.built):
             return factory.all_instances(count)  # a later constructor may use the earlier ones
-        self._tables = tables = CommonTables(factory.built[1], self.shared)
+        tables = CommonTables(factory.built[1], self.shared)
+        drawings = CommonDrawings(factory.built[1], self.shared)
+        self._commons = [tables, drawings]
+
+        def lend(env: Env) -> int:
+            drawings.lend(env)
+            return tables.lend(env)
 
         def make_whole() -> None:
             for env in factory.built:
                 tables.give_own(env)
+                drawings.give_own(env)
 
         factory.make_whole = make_whole
-        factory.check_memory(count, saved_bytes=tables.lend(factory.instances(3)[2]))
-        return factory.instances(count, tables.lend)
+        factory.check_memory(count, saved_bytes=lend(factory.instances(3)[2]))
+        return factory.instances(count, lend)
+
+    def keep_drawings_common(self) -> None:
+        """Before `close`, for which it is not worth making a surface and a font for each copy."""
+        self._commons = [x for x in self._commons if isinstance(x, CommonTables)]
 
     @property
     def _common_objects(self) -> dict[int, Any]:
-        return self._tables.objects if self._tables else {}
+        return {key: x for common in self._commons for key, x in common.objects.items()}
 
     def _find_shared(self, factory: EnvFactory) -> None:
         self.shared = reach_of(factory).objects | with_owners(global_rngs().values())
@@ -147,8 +161,9 @@ class Copies:
                 self.own[index], self.template = self.template, None
             else:
                 self.own[index] = clone_env(self.template, self.shared)
-        elif self._tables:
-            self._tables.give_own(self.own[index])
+        else:
+            for common in self._commons:
+                common.give_own(self.own[index])
         return self.own[index]
 
     def check_generators(self, envs: Iterable[Env]) -> None:
@@ -237,34 +252,46 @@ class Copies:
         if heap.families:
             rest = known, self.is_shared, heap, self._has_opted_in
             return [Directory(env, *rest).get(name) for env in self.distinct]
-        return [self.directory(env, known).get(name) for env in self.distinct]
+
+        def answer() -> list[Any]:
+            return [self.directory(env, known).get(name) for env in self.distinct]
+
+        return self._remembered(("values", name, self._key_for(known)), answer)
+
+    def _held(self, name: str) -> list[Any]:
+        """`owned.get` for each distinct instance. An object is found once for all its fields."""
+        path, _, field = name.rpartition(".")
+        holders = self._remembered(
+            ("holders", path), lambda: [owned.locate(env, path) for env in self.distinct]
+        )
+        return [MISSING if x is MISSING else field_of(x, field) for x in holders]
 
     def differs(self, name: str, known: Sequence[OwnedObject]) -> bool:
         question = "differs", name, self._key_for(known)
         return self._remembered(question, partial(self._differs, name, known))
 
     def _differs(self, name: str, known: Sequence[OwnedObject]) -> bool:
-        model, *others = self.distinct
-        first, places = owned.get(model, name), self.directory(model, known).owned_objects
+        (model, first), *others = zip(self.distinct, self._held(name), strict=True)
+        places = self.directory(model, known).owned_objects
         # Many copies may hold one of the common tables.
-        holders = {id(owned.get(env, name)): env for env in others}
         return not all(
-            same(first, other := owned.get(env, name))
+            same(first, other)
             or equal(first, other, owned_objects=(places, self.directory(env, known).owned_objects))
-            for env in holders.values()
+            for env, other in {id(x): (env, x) for env, x in others}.values()
         )
 
     def has_separate_shared_objects(self, name: str) -> bool:
         """Whether copies differ in which objects of the caller's an attribute leads to."""
 
-        def shared_in(env: Env) -> tuple[Hashable, ...]:
-            held = held_by([owned.get(env, name)], self._is_named_apart, self.shared)
+        def shared_in(value: Any) -> tuple[Hashable, ...]:
+            held = held_by([value], self._is_named_apart, self.shared)
             return tuple(place_of(x) for x in held if self.is_shared(x))
 
-        return self._remembered(
-            ("separate", name),
-            lambda: len(self.distinct) > 1 and len(set(map(shared_in, self.distinct))) > 1,
-        )
+        def answer() -> bool:
+            values = {id(x): x for x in self._held(name)}.values()
+            return len(values) > 1 and len(set(map(shared_in, values))) > 1
+
+        return self._remembered(("separate", name), answer)
 
     def _is_named_apart(self, thing: object) -> bool:
         """Whether an object's fields have names of their own."""
@@ -277,7 +304,9 @@ class Copies:
 
     def has_alias(self, name: str, known: Sequence[OwnedObject], heap: Heap) -> set[str]:
         def answer() -> set[str]:
-            return set().union(*(self.aliases(x, [name], known, heap)[name] for x in self.distinct))
+            pairs = zip(self.distinct, self._held(name), strict=True)
+            envs = (env for env, value in pairs if not is_atomic(value))
+            return set().union(*(self.aliases(x, [name], known, heap)[name] for x in envs))
 
         return self._remembered(("alias", name, self._key_for(known), *heap.families), answer)
 

@@ -12,7 +12,7 @@ from vecgpu.factory.env_factory import Env
 from vecgpu.introspect import frames, owned
 from vecgpu.introspect.clones import clone_data
 from vecgpu.introspect.objects import equal, held_by, owner_of_memory, with_owners
-from vecgpu.introspect.records import fields_of, is_pandas
+from vecgpu.introspect.records import is_pandas
 from vecgpu.introspect.references import outside_references
 
 # Less than this for a copy is not worth comparing.
@@ -27,13 +27,7 @@ class CommonTables:
 
     def __init__(self, model: Env, shared: Mapping[int, Any]) -> None:
         self._shared = shared
-        paths = owned.find_owned(model, lambda thing: id(thing) in shared, ())
-        found = {
-            owned.name_of(path, field): value
-            for path in paths
-            for field, value in fields_of(owned.locate(model, path)).items()
-            if id(value) not in shared and _memory_in(value) and str(field).isidentifier()
-        }
+        found = {name: x for name, x in owned.own_fields(model, shared).items() if _memory_in(x)}
         is_large = self._own_bytes(found) >= _LEAST_BYTES
         # The instances that hold any, by id.
         self._borrowers: set[int] = set()
