@@ -20,6 +20,7 @@ from gymnasium.wrappers import TimeLimit
 
 from vecgpu.compiler.diagnostics import EndlessLoop, OutOfCapacity
 from vecgpu.compiler.env.interface import OPTIONS
+from vecgpu.compiler.library.third_party import surfaces
 from vecgpu.compiler.objects.clock_and_entropy import NEXT_SEED, ClockAndEntropy
 from vecgpu.compiler.values.kinds import Handle, Snapshot
 from vecgpu.core.arrays import to_numpy
@@ -246,6 +247,8 @@ class _Comparison:
     def _is_close(self, ours: Any, theirs: Any, typed: bool) -> bool:
         if isinstance(ours, Handle):
             return self._pairing.pairs(ours, theirs)
+        if surfaces.is_surface(ours):
+            ours = surfaces.stand_in(ours)
         our_type, their_type = ((type(x), getattr(x, "dtype", None)) for x in (ours, theirs))
         if typed and our_type != their_type:
             return False

@@ -134,6 +134,7 @@ def each_encoding(trace: Trace, value: Value, use: Callable[[Dict], object]) -> 
 
 def _taken_apart(trace: Trace, value: Value) -> tuple[Pattern, tuple[Value, ...], list[Value]]:
     """Its pattern without the parts, the parts, and its own columns."""
+    value = packed.dense(trace, value)
     key = signature(value)
     if is_number(value) or isinstance(value, Array):
         # A key for each pattern keeps each number in a column of its own dtype.

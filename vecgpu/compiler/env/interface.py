@@ -18,12 +18,13 @@ from vecgpu.compiler.numeric.casts import require_number, to_float
 from vecgpu.compiler.objects.iteration import unpacked
 from vecgpu.compiler.objects.operators import truth
 from vecgpu.compiler.objects.subscripts import get_item
-from vecgpu.compiler.tracing import storage
+from vecgpu.compiler.tracing import sparse, storage
 from vecgpu.compiler.tracing.sweeps import counting
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values import kinds
 from vecgpu.compiler.values.kinds import Array, Dict, Entries, Union, Value, number
 from vecgpu.compiler.values.signatures import cases_of, nested_cases
+from vecgpu.compiler.values.sparse import Sparse
 from vecgpu.core.batch import Leaf, Path, leaves_of, nest, path_name
 from vecgpu.introspect.code import Stack
 from vecgpu.introspect.plain import MISSING
@@ -153,9 +154,9 @@ def _widen(trace: Trace, schema: InfoSchema, case: Value, path: Path, takes_obje
             raise _misfit(path, "is sometimes a number and sometimes not")
         schema.update({path: None} if path else {})
         for _, entries in cases_of(trace.contents(case), trace.flow):
-            if not isinstance(entries, Entries):
+            if not isinstance(entries, Entries | Sparse):
                 raise _misfit(path, "has keys that are decided at run time")
-            for key, value in entries.as_dict().items():
+            for key, value in _possible(entries).items():
                 widen_schema(trace, schema, value, (*path, key), takes_objects)
         return
     if isinstance(case, Items):
@@ -172,6 +173,10 @@ def _widen(trace: Trace, schema: InfoSchema, case: Value, path: Path, takes_obje
         raise _misfit(path, "does not keep one shape")
     dtype = np.promote_types(dtype, known.dtype) if known else dtype
     schema[path] = Memory("info", path, dtype, shape)
+
+
+def _possible(entries: Entries | Sparse) -> dict[Any, Value]:
+    return Entries(entries.keys, entries.values or ()).as_dict()
 
 
 def _is_left_to_host(trace: Trace, schema: InfoSchema, value: Value, path: Path) -> bool:
@@ -239,16 +244,22 @@ def write_info(trace: Trace, schema: InfoSchema, info: Value, path: Path = ()) -
     def write_dict(cell: Dict) -> None:
         trace.dispatch(write_entries, trace.contents(cell))
 
-    def write_entries(entries: Entries) -> None:
-        reported = entries.as_dict()
+    def write_entries(entries: Entries | Sparse) -> None:
+        reported = _possible(entries)
         for child in [other for other in schema if other[:-1] == path]:
-            trace.store(mask_for(child), 0, np.bool_(child[-1] in reported))
-            column, value = schema[child], reported.get(child[-1], MISSING)
-            if value is MISSING and isinstance(child[-1], Pattern):
-                continue  # the host reads nothing under it
-            if value is MISSING and column:
-                value = _zeros(trace, column)
-            write_info(trace, schema, value, child)
+            value = reported.get(child[-1], MISSING)
+            is_there = (
+                sparse.has(trace, entries, child[-1]) if isinstance(entries, Sparse) else np.True_
+            )
+            trace.branch(is_there, partial(write_item, child, value), partial(write_item, child))
+
+    def write_item(child: Path, value: Value = MISSING) -> None:
+        trace.store(mask_for(child), 0, np.bool_(value is not MISSING))
+        if value is MISSING and isinstance(child[-1], Pattern):
+            return  # the host reads nothing under it
+        if value is MISSING and (column := schema[child]):
+            value = _zeros(trace, column)
+        write_info(trace, schema, value, child)
 
     trace.dispatch(write, info)
 

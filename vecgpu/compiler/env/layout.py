@@ -22,6 +22,7 @@ from vecgpu.compiler.values import kinds
 from vecgpu.compiler.values.flow import NO_FLOW
 from vecgpu.compiler.values.kinds import OwnedObject, Shape, Symbolic, Unusable, Value
 from vecgpu.compiler.values.signatures import PACKED, assembled_plain, children, fitted
+from vecgpu.compiler.values.sparse import NOTHING
 from vecgpu.compiler.values.structure import RowBuffer, Signature
 from vecgpu.core.batch import EXACT_IN_FLOAT, Path
 
@@ -263,4 +264,5 @@ def pack(
             raise OverflowError(f"{value} is too large for a kernel's state to hold exactly")
         rows[case.column][row, case.offset : case.offset + flat.size] = flat
     for part, item in zip(case.parts, children(value, NO_FLOW), strict=True):
-        pack(part, item, rows, row, identities)
+        if item is not NOTHING:
+            pack(part, item, rows, row, identities)

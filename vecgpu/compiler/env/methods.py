@@ -33,7 +33,7 @@ from vecgpu.introspect.plain import is_plain, same
 FINISHED = Memory("state", ("<methods>", "finished"), BOOL)
 
 _IMMUTABLE = ("number", "tuple", "constant", "numeral")
-_DATA = (*_IMMUTABLE, "array", "list", "deque", "dict", "entries", "packed")
+_DATA = (*_IMMUTABLE, "array", "list", "deque", "dict", "entries", "sparse", "packed")
 
 
 @dataclass

@@ -82,7 +82,7 @@ def alias_in_state(heap: Heap, phase: Phase, written_at: Stack) -> Unsupported:
 
 
 def _unboxed_shapes(heap: Heap, items: Iterable[Variant]) -> list[boxes.BoxShape]:
-    layouts = (key for item in items for key in item.parts[0].variants)
+    layouts = (key for item in items for key in item.parts[0].variants if key.family != "sparse")
     shapes = (tuple(detail) if family == "entries" else detail for family, detail in layouts)
     return [shape for shape in shapes if shape and shape not in heap.boxed]
 
@@ -199,3 +199,16 @@ def check_options(stored: Phase) -> None:
     given = set(stored.inferred_types.get(OPTIONS, InferredType()).all_variants())
     if any(one not in given and other in given for one, other in stored.aliases.pairs):
         raise Unsupported("`reset` keeps a part of its options", "Keep a copy")
+
+
+def check_identities(stored: Phase) -> None:
+    """Each place in the state gets an object of its own back, though two may have had one."""
+    seen: set[Signature] = set()
+    for name, inferred in stored.inferred_types.items():
+        in_rows = _signatures_in(rows.schema for rows in inferred.all_rows())
+        for key in (*(x.signature for x in inferred.all_variants()), *in_rows):
+            is_coded = isinstance(key.detail, type) and issubclass(key.detail, Coded)
+            if is_coded and key.detail.has_identity and (key in seen or key in in_rows):
+                reason = f"`self.{name}` may hold a surface that has a second name"
+                raise Unsupported(reason, "Make it in `render`", attribute=str(name))
+            seen.add(key)

@@ -203,7 +203,8 @@ def _is_builtin(value: Value) -> bool:
 
 def _absent(trace: Trace, value: Value, name: str) -> NoReturn:
     is_handled = any(issubclass(AttributeError, caught) for caught, _ in trace.handlers)
-    if isinstance(value, OwnedObject) and not is_handled:
+    # A wrapper's `__getattr__` finds on other paths what it lacks on this one.
+    if isinstance(value, OwnedObject) and not is_handled and not hasattr(value.cls, "__getattr__"):
         trace.unset_reads.setdefault(name_of(value.path, name), tuple(trace.stack))
     elif isinstance(value, ModuleType | type):
         raise Unsupported(f"`{value.__name__}` has no attribute `{name}`", "Check its spelling")

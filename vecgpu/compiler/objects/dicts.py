@@ -5,16 +5,17 @@ from __future__ import annotations
 import operator
 from collections import Counter, OrderedDict
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import NoReturn
+from typing import NoReturn, TypeGuard, cast
 
 from vecgpu.compiler.diagnostics import NotConstant, Unsupported
 from vecgpu.compiler.ir import Atom, Var
 from vecgpu.compiler.objects import hashing, iteration, lists, operators, polyfills, subscripts
 from vecgpu.compiler.objects.operators import EQ, NE, Operands, Operator, check_hashable
-from vecgpu.compiler.tracing import packed
+from vecgpu.compiler.tracing import packed, sparse
 from vecgpu.compiler.tracing.storage import atom_of
-from vecgpu.compiler.tracing.trace import Trace
+from vecgpu.compiler.tracing.trace import Case, Trace
 from vecgpu.compiler.values.flow import Namespace
 from vecgpu.compiler.values.kinds import (
     DefaultDict,
@@ -31,9 +32,10 @@ from vecgpu.compiler.values.kinds import (
     number,
 )
 from vecgpu.compiler.values.signatures import cases_of
+from vecgpu.compiler.values.sparse import MAX_KEYS, Key, Sparse, is_key
 from vecgpu.introspect.plain import is_plain
 
-Pairs = Entries | Packed
+Pairs = Entries | Packed | Sparse
 Reader = Callable[[Trace, Pairs, Atom], Value]
 
 
@@ -52,6 +54,8 @@ def _at(trace: Trace, cell: Dict, key: Value, use: Callable[[Pairs, Atom, Value]
     def run(contents: Pairs, wanted: Value) -> Value:
         if isinstance(contents, Entries):
             return use(contents, hashing.position(trace, contents.keys, wanted), wanted)
+        if isinstance(contents, Sparse):
+            return _by_key(trace, contents, wanted, partial(use, contents))
         check_hashable(trace, wanted)
         at = trace.call(polyfills.find_member, [trace.new(List(), contents), wanted, True], {})
         return use(contents, atom_of(at), wanted)
@@ -59,12 +63,33 @@ def _at(trace: Trace, cell: Dict, key: Value, use: Callable[[Pairs, Atom, Value]
     return trace.dispatch(run, trace.contents(cell), key)
 
 
+def _by_key(
+    trace: Trace, contents: Sparse, wanted: Value, use: Callable[[Atom, Value], Value]
+) -> Value:
+    """`use` gets a position that is a constant: that among all the keys, or -1."""
+
+    def found(at: int) -> Value:
+        there, absent = (partial(use, atom_of(x), wanted) for x in (at, -1))
+        return trace.branch(atom_of(contents.present[at]), there, absent)
+
+    place, unknown = (
+        hashing.position(trace, contents.keys, wanted),
+        partial(use, atom_of(-1), wanted),
+    )
+    if not isinstance(place, Var):
+        return found(int(place)) if place >= 0 else unknown()
+    cases: list[Case] = [
+        (partial(trace.op, "eq", place, at), partial(found, at)) for at in range(len(contents.keys))
+    ]
+    return trace.switch(cases, unknown)
+
+
 def _read(
     trace: Trace, contents: Pairs, at: Atom, is_key: bool = False, to_write: bool = False
 ) -> Value:
     """The value, or the key, at a position."""
-    if isinstance(contents, Entries):
-        return lists.row(trace, contents.keys if is_key else contents.values, at, to_write)
+    if isinstance(contents, Entries | Sparse):
+        return lists.row(trace, contents.keys if is_key else contents.values or (), at, to_write)
     pair = packed.read(trace, contents, at)
     assert isinstance(pair, tuple)
     return pair[0 if is_key else 1]
@@ -72,6 +97,8 @@ def _read(
 
 @subscripts.searcher.on(Dict)
 def _has(trace: Trace, cell: Dict, wanted: Value) -> Value:
+    if isinstance(contents := trace.contents(cell), Sparse) and is_plain(wanted):
+        return number(sparse.has(trace, contents, wanted), bool)
     return _at(trace, cell, wanted, lambda _, at, key: number(trace.op("le", 0, at), bool))
 
 
@@ -106,12 +133,12 @@ def key_error(trace: Trace, key: Value) -> NoReturn:
 @subscripts.setter.on(Dict)
 def put(trace: Trace, cell: Dict, key: Value, value: Value, was_read: bool = False) -> None:
     def use(old: Pairs, at: Atom, wanted: Value) -> None:
-        def replace() -> None:
+        def overwrite() -> None:
             new: Value
             if isinstance(old, Packed):
                 new = packed.replaced(trace, old, at, (_read(trace, old, at, is_key=True), value))
             else:
-                new = Entries(old.keys, lists.replaced(trace, old.values, at, value))
+                new = replace(old, values=lists.replaced(trace, old.values or (), at, value))
             trace.set_contents(cell, new)
 
         def add() -> None:
@@ -119,18 +146,32 @@ def put(trace: Trace, cell: Dict, key: Value, value: Value, was_read: bool = Fal
             if isinstance(old, Entries) and is_plain(wanted):
                 new = Entries((*old.keys, wanted), (*old.values, value))
             else:
-                end = packed.length_of(old)
-                new = packed.inserted(trace, old, end, (wanted, value), cell.limit)
+                rows = packed.dense(trace, old)
+                end = packed.length_of(rows)
+                new = packed.inserted(trace, rows, end, (wanted, value), cell.limit)
             trace.set_contents(cell, new)
 
-        trace.branch(atom_of(False) if is_present else trace.op("lt", at, 0), add, replace)
+        if is_present and not isinstance(at, Var) and at < 0:
+            key_error(trace, wanted)
+        trace.branch(atom_of(False) if is_present else trace.op("lt", at, 0), add, overwrite)
 
     is_present = was_read and not isinstance(cell, DefaultDict)
     trace.will_write(cell)
     if type(key) is str:
         trace.captures.stored_at.setdefault(key, []).append((value, tuple(trace.stack)))
     hashing.admit(trace, key)
-    _at(trace, cell, key, use)
+
+    def run(old: Pairs, wanted: Value) -> None:
+        if isinstance(old, Sparse) and _can_add(old, wanted) and not is_present:
+            trace.set_contents(cell, sparse.with_key(trace, old, wanted, value))
+        else:
+            _at(trace, cell, wanted, use)
+
+    trace.dispatch(run, trace.contents(cell), key)
+
+
+def _can_add(contents: Sparse, key: Value) -> TypeGuard[Key]:
+    return is_key(key, is_dict=True) and (key in contents.keys or len(contents.keys) < MAX_KEYS)
 
 
 def pop(trace: Trace, cell: Dict, key: Value, absent: Callable[[], Value]) -> Value:
@@ -140,6 +181,8 @@ def pop(trace: Trace, cell: Dict, key: Value, absent: Callable[[], Value]) -> Va
         if isinstance(old, Entries) and not isinstance(at, Var):
             k = int(at)
             new = Entries(old.keys[:k] + old.keys[k + 1 :], old.values[:k] + old.values[k + 1 :])
+        elif isinstance(old, Sparse):
+            new = sparse.without(trace, old, [(atom_of(True), old.keys[int(cast(int, at))])])
         else:
             rows = old if isinstance(old, Packed) else packed.copied(trace, old)
             new = packed.deleted(trace, rows, at)
@@ -178,6 +221,8 @@ def view(
 
     def item(at: Integer) -> Value:
         def run(contents: Pairs) -> Value:
+            if isinstance(contents, Sparse):
+                return sparse.sweep(trace, contents, item_of).item(at)
             key = _read(trace, contents, atom_of(at), is_key=True)
             return item_for(key, partial(_read, trace, contents, atom_of(at)))
 
@@ -195,6 +240,12 @@ def view(
             is_changed = trace.any(*(trace.all(g, atom_of(x)) for g, x in cases if is_number(x)))
             trace.fault_if(is_changed, RuntimeError, "dictionary keys changed during iteration")
 
+    def item_of(key: Value) -> Value:
+        verify()
+        return item_for(key, partial(lookup, trace, cell, key, partial(key_error, trace, key)))
+
+    if isinstance(start, Sparse):
+        return replace(sparse.sweep(trace, start, item_of), verify=verify)
     return Sequence(length, item, verify, bound=lists.bound(trace, cell))
 
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,7 +17,7 @@ from vecgpu.compiler.numeric import slices
 from vecgpu.compiler.numeric.bounded import as_length
 from vecgpu.compiler.numeric.casts import to_index
 from vecgpu.compiler.objects.tables import are_flat, choose, either
-from vecgpu.compiler.tracing import packed
+from vecgpu.compiler.tracing import packed, sparse
 from vecgpu.compiler.tracing.inferred_types import has_many_references
 from vecgpu.compiler.tracing.loops import Checkpoint
 from vecgpu.compiler.tracing.storage import atom_of
@@ -39,11 +41,13 @@ from vecgpu.compiler.values.kinds import (
 from vecgpu.compiler.values.signatures import (
     assembled,
     cases_of,
+    cells_in,
     children,
     container,
     nested_cases,
     signature,
 )
+from vecgpu.compiler.values.sparse import MAX_KEYS, Sparse
 from vecgpu.compiler.values.structure import Schema
 
 # What needs a known length is traced once for each that is possible, up to this many.
@@ -53,18 +57,79 @@ _ANY_LENGTH = 1 << 40
 _MAX_PLACES, _MAX_PLACES_WITH_GAPS = 32, 16
 
 
-def with_contents(trace: Trace, cell: Value, function: Callable[[Items], Value]) -> Value:
+def with_layouts(trace: Trace, cell: Value, function: Callable[[Any], Value]) -> Value:
     """Call `function` on each layout that a container's contents can have, or on a tuple."""
     return trace.dispatch(function, trace.contents(cell) if isinstance(cell, Container) else cell)
 
 
-def _change(trace: Trace, cell: Container, function: Callable[[Items], Items]) -> None:
+def with_contents(trace: Trace, cell: Value, function: Callable[[Items], Value]) -> Value:
+    """The same, for a function that takes sparse contents only as rows."""
+    return with_layouts(trace, cell, lambda x: function(cast(Items, packed.dense(trace, x))))
+
+
+def _change(
+    trace: Trace,
+    cell: Container,
+    function: Callable[[Items], Items],
+    if_sparse: Callable[[Sparse], Value] = lambda old: None,
+) -> None:
+    """`if_sparse` gives None where it leaves the change to `function`."""
+
+    def run(old: Items | Sparse) -> None:
+        new = if_sparse(old) if isinstance(old, Sparse) else None
+        trace.set_contents(
+            cell, function(cast(Items, packed.dense(trace, old))) if new is None else new
+        )
+
+    with writing(trace, cell):
+        with_layouts(trace, cell, run)
+
+
+@contextmanager
+def writing(trace: Trace, cell: Container) -> Iterator[None]:
+    """Around a change. Attributes that may be the same list follow it, where they are.
+
+    So a helper can keep `self.agents` while the env takes agents out of it.
+    """
+    twins = _twins(trace, cell)
     trace.will_write(cell)
-    with_contents(trace, cell, lambda old: trace.set_contents(cell, function(old)))
+    yield
+    origins = trace.origins
+    if not origins or not twins or not _is_flat(trace, cell):
+        return
+
+    def follow(twin: List) -> None:
+        trace.flow.slots[twin] = trace.contents(copied(trace, cell))
+
+    for twin in twins:
+        del trace.flow.invalidated[twin]
+        trace.mutated.add(twin)
+        is_same = trace.op("eq", origins.number(twin), origins.number(cell))
+        trace.branch(is_same, partial(follow, twin), lambda: None)
+
+
+def _twins(trace: Trace, cell: Container) -> list[List]:
+    if not trace.origins or type(cell) is not List or not cell.may_alias:
+        return []
+    flow, attributes = trace.flow, trace.captures.attributes
+    state = tuple(x for key, x in flow.slots.items() if type(key) is tuple and key[0] is attributes)
+    found = (x for x in cells_in(state, flow) if type(x) is List and x in cell.may_alias)
+    return [x for x in dict.fromkeys(found) if x is not cell and x not in flow.invalidated]
+
+
+def _is_flat(trace: Trace, cell: Container) -> bool:
+    """Whether a copy of a list shares nothing that can be written."""
+    layouts = [x for _, x in cases_of(trace.contents(cell), trace.flow)]
+    return not any(cells_in(tuple(layouts), trace.flow))
+
+
+def _length_of(trace: Trace, contents: Value) -> Atom:
+    is_sparse = isinstance(contents, Sparse)
+    return sparse.length(trace, contents) if is_sparse else packed.length_of(contents)
 
 
 def length(trace: Trace, cell: Value) -> Integer:
-    count = with_contents(trace, cell, lambda x: number(packed.length_of(x), int))
+    count = with_layouts(trace, cell, lambda x: number(_length_of(trace, x), int))
     return number(atom_of(count), int)
 
 
@@ -78,7 +143,7 @@ def is_fixed(trace: Trace, cell: Value) -> bool:
 
 def known_length(trace: Trace, cell: Container) -> int | None:
     contents = trace.contents(cell)
-    count = None if isinstance(contents, Union) else packed.length_of(contents)
+    count = None if isinstance(contents, Union | Sparse) else packed.length_of(contents)
     return int(count) if isinstance(count, np.integer) else None
 
 
@@ -103,13 +168,15 @@ def row(trace: Trace, contents: Items, at: Atom, to_write: bool = False) -> Valu
 
 
 def get(trace: Trace, cell: Value, key: Value, to_write: bool = False) -> Value:
-    def run(contents: Items) -> Value:
-        at = checked(trace, key, packed.length_of(contents))
+    def run(contents: Items | Sparse) -> Value:
+        at = checked(trace, key, _length_of(trace, contents))
+        if isinstance(contents, Sparse):
+            return sparse.sweep(trace, contents, lambda name: name).item(number(at, int))
         if isinstance(at, Var) and type(contents) is tuple:
             _check_grid(trace, cell, contents, contents)
         return row(trace, contents, at, to_write)
 
-    return with_contents(trace, cell, run)
+    return with_layouts(trace, cell, run)
 
 
 def put(trace: Trace, cell: Container, key: Value, item: Value) -> None:
@@ -162,7 +229,13 @@ def insert(trace: Trace, cell: Container, key: Integer | None, item: Value) -> N
             return packed.inserted(trace, old, at, item, limit)
         return (*old[: int(at)], item, *old[int(at) :])
 
-    _change(trace, cell, run)
+    def add_name(old: Sparse) -> Value:
+        if key is None and type(item) is str and len(old.keys) < MAX_KEYS:
+            if trace.known(sparse.has(trace, old, item)) is False:
+                return sparse.with_key(trace, old, item)
+        return None
+
+    _change(trace, cell, run, add_name)
 
 
 def push(trace: Trace, cell: Container, item: Value, is_left: bool = False) -> None:
@@ -198,7 +271,10 @@ def delete(trace: Trace, cell: Container, key: Value) -> None:
             for k in range(len(items) - 1)
         )
 
-    _change(trace, cell, run)
+    def drop_name(old: Sparse) -> Value:
+        return sparse.without(trace, old, cases_of(get(trace, cell, key), trace.flow))
+
+    _change(trace, cell, run, drop_name)
 
 
 def extend(trace: Trace, cell: Container, other: Value) -> None:
@@ -225,10 +301,10 @@ def copied(trace: Trace, cell: Container, as_list: bool = False) -> Container:
     return _joined(trace, cell, run)
 
 
-def _joined(trace: Trace, cell: Value, make: Callable[[Items], Value]) -> Container:
+def _joined(trace: Trace, cell: Value, make: Callable[[Any], Value]) -> Container:
     """Paths that each give a new container join in one."""
     with temporarily(trace.captures, keeps_objects=False):
-        value = with_contents(trace, cell, make)
+        value = with_layouts(trace, cell, make)
     assert isinstance(value, Container)
     return value
 
@@ -236,7 +312,10 @@ def _joined(trace: Trace, cell: Value, make: Callable[[Items], Value]) -> Contai
 def sliced(trace: Trace, cell: Value, span: Span | slice) -> Container:
     """`cell[span]`, as a new list."""
 
-    def run(contents: Items) -> Value:
+    def run(layout: Items | Sparse) -> Value:
+        if isinstance(layout, Sparse) and span == slice(None):
+            return trace.new(List(), layout)
+        contents = cast(Items, packed.dense(trace, layout))
         if isinstance(span, slice) and not isinstance(contents, Packed):
             return trace.new_list(map(forced, trace.python(lambda: contents[span])))
         source = contents if isinstance(contents, Packed) else packed.copied(trace, contents)

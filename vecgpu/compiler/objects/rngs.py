@@ -50,6 +50,7 @@ from vecgpu.compiler.values.kinds import (
     number,
 )
 from vecgpu.compiler.values.signatures import children, signature
+from vecgpu.compiler.values.sparse import Sparse
 from vecgpu.introspect import twisters
 from vecgpu.introspect.objects import held_by, owner_of_memory
 from vecgpu.introspect.pcg64 import NO_STREAM, OWN, is_pcg64
@@ -271,7 +272,7 @@ def _swapped(trace: Trace, value: object, old: Callable[[], object]) -> Any:
     match value:
         case dict():
             return rebuilt(lambda *x: dict(zip(value, x, strict=True)), *value.values())
-        case Union() | Entries() | Method() | Closure():
+        case Union() | Entries() | Sparse() | Method() | Closure():
             return rebuilt(type(value), *vars(value).values())
         case Packed():
             may_hold = any(

@@ -29,6 +29,7 @@ from vecgpu.compiler.objects.operators import (
     operate,
     unsupported,
 )
+from vecgpu.compiler.tracing import sparse
 from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Case, Trace
 from vecgpu.compiler.values.kinds import (
@@ -45,6 +46,7 @@ from vecgpu.compiler.values.kinds import (
     number,
 )
 from vecgpu.compiler.values.signatures import cases_of
+from vecgpu.compiler.values.sparse import Sparse
 from vecgpu.introspect.plain import is_plain, is_tuple
 
 
@@ -172,11 +174,13 @@ def _has(trace: Trace, sequence: Value, wanted: Value) -> Value:
         is_outside = trace.outside_range(atom_of(wanted), sequence.start, sequence.stop - 1)
         return number(trace.negate(is_outside), bool)
     items = sequence if isinstance(sequence, List) else arrays.items_of(trace, sequence)
-    return lists.with_contents(trace, items, partial(search, trace, wanted, False))
+    return lists.with_layouts(trace, items, partial(search, trace, wanted, False))
 
 
-def search(trace: Trace, wanted: Value, by_hash: bool, contents: Items) -> Value:
-    if isinstance(contents, Packed):
+def search(trace: Trace, wanted: Value, by_hash: bool, contents: Items | Sparse) -> Value:
+    if isinstance(contents, Sparse) and is_plain(wanted):
+        return number(sparse.has(trace, contents, wanted), bool)
+    if isinstance(contents, Packed | Sparse):
         return trace.call(polyfills.contains, [trace.new(List(), contents), wanted, by_hash], {})
     items = tuple(map(forced, contents))
     if is_plain(items) and (by_hash or hashing.are_integer_keys(trace, items, wanted)):

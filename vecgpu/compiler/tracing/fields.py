@@ -81,14 +81,14 @@ def _widen(heap: Heap, arena: Arena, name: str, schema: Schema) -> None:
 
 
 def _layouts(schema: Schema) -> int:
-    return sum(key.family in ("tuple", "entries") for key, _ in schema.cases)
+    return sum(key.family in ("tuple", "entries", "sparse") for key, _ in schema.cases)
 
 
 def _has_many_lengths(schema: Schema, key: Signature, layouts: list[Value]) -> bool:
     known = [x for own, parts in schema.cases if own == key for x, _ in parts[0].cases]
     lengths = {*(x.detail for x in known), *map(packed.bound_of, layouts)}
     is_long = max(lengths) > schemas.MAX_WIDTH // 2
-    return is_long or len(lengths) >= MAX_LENGTHS or any(isinstance(x, Packed) for x in layouts)
+    return is_long or len(lengths) >= MAX_LENGTHS or any(type(x) is not tuple for x in layouts)
 
 
 def _cover_items(
@@ -108,7 +108,7 @@ def _cover_items(
         if isinstance(layout, Packed):
             items = items and items | layout.row_buffer.schema
         else:
-            items = items and schemas.covering(packed.rows_in(layout), flow, items)
+            items = items and schemas.covering(packed.possible_rows(layout), flow, items)
     if items is None:
         return None
     new = arena.lists[name] = (old or ListField(items)).holding(items, longest)
@@ -184,7 +184,7 @@ def store(trace: Trace, ref: Ref, name: str, value: Value) -> None:
             trace.store(column, row, atom)
 
     def store_list(cell: List, contents: Value) -> None:
-        length = _store_items(trace, arena, name, row, contents)
+        length = _store_items(trace, arena, name, row, packed.dense(trace, contents))
         store_row(trace.new(container(signature(cell)), (number(length, int),)))
 
     def store_case(case: Value) -> None:

@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from vecgpu.compiler.ir import Var
+from vecgpu.compiler.ir import BOOL, INT64, Var
 from vecgpu.compiler.tracing import packed, schemas
+from vecgpu.compiler.values import sparse
 from vecgpu.compiler.values.flow import NO_FLOW, Flow
 from vecgpu.compiler.values.kinds import (
     Array,
     Cell,
+    Dict,
     List,
     Packed,
     Ref,
     Referent,
+    Scalar,
     Set,
     Snapshot,
     Value,
@@ -32,15 +35,19 @@ from vecgpu.compiler.values.signatures import (
     nested_cases,
     signature,
 )
+from vecgpu.compiler.values.sparse import Sparse, Universe
 from vecgpu.compiler.values.structure import NONE, STATE_CAPACITY, RowBuffer, Schema, Signature
 from vecgpu.introspect.code import Stack
 from vecgpu.introspect.plain import same
 
 # Contents of more lengths than this are packed. A loop or the state packs them one sooner.
 MAX_LENGTHS = 3
+# A dict with more sets of keys than this is sparse.
+_MAX_LAYOUTS = 2
 _MAX_LOOSE_REFERENCES = 2
 
 _RESIZABLE = ("list", "deque", "set")
+_KEYED = ("list", "dict", "defaultdict")
 
 
 @dataclass
@@ -72,13 +79,19 @@ class Rows:
         while not is_packed and self.capacity < bound:
             self.capacity *= 2
         self.schema = schema
-        count = packed.length_of(contents)
-        length = None if isinstance(count, Var) else int(count)
+        count = None if isinstance(contents, Sparse) else packed.length_of(contents)
+        length = int(count) if isinstance(count, np.integer) else None
         self.length = length if self.is_first or length == self.length else None
         home = contents.row_buffer if isinstance(contents, Packed) and not contents.start else None
         self.row_buffer = home if self.is_first or home == self.row_buffer else None
         self.is_first = False
         return self != (before if self.is_unbounded else replace(before, capacity=self.capacity))
+
+    def include(self, other: Rows) -> None:
+        self.schema |= other.schema
+        self.bound, self.capacity = max(self.bound, other.bound), max(self.capacity, other.capacity)
+        self.length = self.length if self.length == other.length else None
+        self.row_buffer = None
 
 
 @dataclass(eq=False)
@@ -102,10 +115,27 @@ class Variant:
     is_view: bool = False
 
     def item_schema(self, known: Schema) -> Schema | None:
-        """For a tuple, the schema that covers its items too."""
+        """For a tuple or a sparse list, the schema that covers its items too."""
+        if self.signature.family == "sparse":
+            return schemas.covering(self.signature.detail.keys, NO_FLOW, known)
         if not self.varies:
             return schemas.covering(packed.rows_in(self.only), self.first_flow, known)
         return schemas.joined((part.schema() for part in self.parts), known)
+
+    def universe(self) -> Universe | None:
+        """For contents that could be sparse."""
+        family, detail = self.signature
+        if family == "tuple" and self.varies:
+            items = (
+                next(iter(x.variants.values())).only if len(x.variants) == 1 else None
+                for x in self.parts
+            )
+            return sparse.universe_for(items, is_dict=False)
+        if family == "tuple":
+            return (found := sparse.of(self.only)) and found.universe
+        if family == "entries":
+            return sparse.universe_for(detail, is_dict=True)
+        return detail if family == "sparse" else None
 
     def schema(self) -> Schema:
         if not self.varies:
@@ -125,6 +155,8 @@ class InferredType:
     is_contents: bool = False
     # Whether objects stay themselves, as cases of a union, and are not copied into a new one.
     keeps_objects: bool = False
+    # Whether these are the contents of a list or a dict, which are sparse if their keys vary.
+    is_keyed: bool = False
 
     def schema(self) -> Schema:
         return Schema.union(variant.schema() for variant in self.variants.values())
@@ -140,7 +172,7 @@ class InferredType:
             return False
         widened = False
         for _, found in cases_of(value, flow):
-            widened |= self._start_packing(found, flow)
+            widened |= self._widen_universe(found, flow) or self._start_packing(found, flow)
             key, case = self.fitted(found)
             if key is PACKED and (has_widened := self._absorb_rows(case, flow)) is not None:
                 widened |= has_widened
@@ -161,35 +193,114 @@ class InferredType:
                 if not self.always_varies and same(variant.only, case):
                     continue
                 first, variant.only, variant.varies = variant.only, None, True
-                is_contents = key.family in _RESIZABLE
-                variant.parts = [
-                    InferredType({}, self.always_varies, is_contents, self.keeps_objects)
-                    for _ in children(first, flow)
-                ]
+                variant.parts = [self._part(key) for _ in children(first, flow)]
                 _absorb_parts(variant, first, variant.first_flow)
                 widened = True
             widened |= _absorb_parts(variant, case, flow)
         return widened
+
+    def _part(self, of: Signature) -> InferredType:
+        is_contents, is_keyed = of.family in _RESIZABLE, of.family in _KEYED
+        return InferredType({}, self.always_varies, is_contents, self.keeps_objects, is_keyed)
+
+    def _is_sparse(self, contents: Value = None) -> bool:
+        return isinstance(contents, Sparse) or any(x.family == "sparse" for x in self.variants)
+
+    def _widen_universe(self, contents: Value, flow: Flow) -> bool:
+        """Replace the variants for each set of keys by a sparse one, if it is time to."""
+        if not (self.is_keyed or isinstance(contents, Sparse)) or not self.variants:
+            return False
+        if self.fitted(contents)[0] in self.variants or not (own := sparse.of(contents)):
+            return False
+        known = self._universes()
+        if own.universe.is_dict:
+            is_due = len(known) >= _MAX_LAYOUTS or self._is_sparse(contents)
+        else:
+            is_due = all(known) and (not self.always_varies or self._is_sparse(contents))
+        universe = sparse.union([own.universe, *filter(None, known)]) if is_due else None
+        if universe:
+            self._make_sparse(universe, flow)
+        return bool(universe)
+
+    def _make_sparse(self, universe: Universe, flow: Flow) -> None:
+        """A join then absorbs its values again. State and loops cannot, and keep their types."""
+        key, count = Signature("sparse", universe), len(universe.keys)
+        parts = [self._part(key) for _ in range(2 + count * universe.is_dict)]
+        for old in list(self.variants.values()):
+            if (own := old.universe()) and universe.covers(own):
+                del self.variants[old.signature]
+                for name, part in zip(own.keys[::-1], old.parts[::-1], strict=False):
+                    if self.always_varies and universe.is_dict:
+                        parts[2 + universe.keys.index(name)]._include(part)
+        if self.always_varies:
+            parts[0].absorb((Scalar(Var(BOOL), bool),) * count, flow)
+            parts[1].absorb(
+                (Scalar(Var(INT64), int),) * (0 if universe.is_ordered else count + 1), flow
+            )
+        self.variants[key] = Variant(key, None, flow, varies=True, parts=parts)
+
+    def _include(self, other: InferredType) -> None:
+        """Take over another's variants. Both always vary."""
+        for key, theirs in other.variants.items():
+            if (mine := self.variants.setdefault(key, theirs)) is theirs:
+                continue
+            mine.constant = mine.constant if same(mine.constant, theirs.constant) else None
+            mine.is_linked |= theirs.is_linked
+            mine.is_view |= theirs.is_view
+            mine.invalidated = mine.invalidated or theirs.invalidated
+            for path, cells in theirs.sources.items():
+                mine.sources.setdefault(path, set()).update(cells)
+            if mine.rows and theirs.rows:
+                mine.rows.include(theirs.rows)
+            for part, their_part in zip(mine.parts, theirs.parts, strict=True):
+                part._include(their_part)
+        if self.is_contents and (packed_variant := self.variants.get(PACKED)):
+            assert packed_variant.rows is not None
+            self._move_to(packed_variant.rows)
+        elif self._is_sparse() and len(self.variants) > 1:
+            if universe := sparse.union(list(filter(None, self._universes()))):
+                self._make_sparse(universe, NO_FLOW)
+
+    def follow(self, wider: Iterable[Signature]) -> None:
+        """Be sparse as a type that covers this one is, so as to share its layout."""
+        for key in wider:
+            if key.family == "sparse" and key not in self.variants:
+                if any(map(key.detail.covers, filter(None, self._universes()))):
+                    self._make_sparse(key.detail, NO_FLOW)
+
+    def _universes(self) -> list[Universe | None]:
+        return [variant.universe() for variant in self.variants.values()]
 
     def _start_packing(self, contents: Value, flow: Flow) -> bool:
         """Replace the variants for each length by a packed one, if it is time to."""
         if PACKED in self.variants:
             return False
         if not isinstance(contents, Packed):
-            is_new = self.is_contents and signature(contents) not in self.variants
-            is_due = len(self.variants) >= MAX_LENGTHS - self.always_varies
-            if not is_new or not (is_due or has_many_references(contents, flow)):
+            if not self.is_contents or self.fitted(contents)[0] in self.variants:
                 return False
-            if not schemas.covering(packed.rows_in(contents), flow):
+            most = 1 if self._is_sparse(contents) else MAX_LENGTHS - self.always_varies
+            if len(self.variants) < most and not has_many_references(contents, flow):
+                return False
+            if not schemas.covering(packed.possible_rows(contents), flow):
                 return False
         rows = Rows(Schema())
-        for key, variant in list(self.variants.items()):
-            if key.family == "tuple" and (schema := variant.item_schema(rows.schema)):
-                rows.absorb((None,) * key.detail, schema, False)
-                del self.variants[key]
+        self._move_to(rows)
         rows.bound = max(rows.bound, packed.bound_of(contents))
         self.variants[PACKED] = Variant(PACKED, None, flow, varies=True, rows=rows)
         return True
+
+    def _move_to(self, rows: Rows) -> None:
+        """Let rows take the place of a list's other variants."""
+        for key, variant in list(self.variants.items()):
+            is_sparse = key.family == "sparse" and not key.detail.is_dict
+            if (is_sparse or key.family == "tuple") and (
+                schema := variant.item_schema(rows.schema)
+            ):
+                rows.absorb(
+                    (None,) * (len(key.detail.keys) if is_sparse else key.detail), schema, False
+                )
+                rows.length = None if is_sparse else rows.length
+                del self.variants[key]
 
     def _absorb_rows(self, contents: Value, flow: Flow) -> bool | None:
         """None if the items do not fit in rows."""
@@ -198,7 +309,7 @@ class InferredType:
         if isinstance(contents, Packed):
             wider = rows.schema | contents.row_buffer.schema
             return rows.absorb(contents, wider, self.always_varies)
-        items = packed.rows_in(contents)
+        items = packed.possible_rows(contents)
         schema = schemas.covering(items, flow, rows.schema)
         if schema is None:
             return None
@@ -213,7 +324,11 @@ class InferredType:
             variants[key] = replace(
                 v, first_flow=NO_FLOW, parts=parts, sources={}, invalidated=None, rows=rows
             )
-        return InferredType(variants, self.always_varies, self.is_contents)
+        return replace(self, variants=variants, keeps_objects=False)
+
+    def was_rearranged(self) -> bool:
+        """Whether it may have to absorb its earlier values again."""
+        return any(x.rows or x.signature.family == "sparse" for x in self.all_variants())
 
     def all_rows(self) -> Iterator[Rows]:
         return (variant.rows for variant in self.all_variants() if variant.rows)
@@ -236,7 +351,8 @@ def inferred_type_for(
     key: Hashable, always_varies: bool = False, keeps_objects: bool = False
 ) -> InferredType:
     """An empty type for one of a flow's slots."""
-    return InferredType({}, always_varies, isinstance(key, List | Set), keeps_objects)
+    is_keyed = type(key) is List or isinstance(key, Dict)
+    return InferredType({}, always_varies, isinstance(key, List | Set), keeps_objects, is_keyed)
 
 
 def _absorb_origin(variant: Variant, value: Value) -> bool:

@@ -14,6 +14,7 @@ from vecgpu.compiler.ir import BOOL, INT64, Atom, Var
 from vecgpu.compiler.tracing import origins, packed, storage
 from vecgpu.compiler.tracing.inferred_types import Aliases, InferredType, Variant, inferred_type_for
 from vecgpu.compiler.tracing.trace import Trace, temporarily
+from vecgpu.compiler.values import sparse
 from vecgpu.compiler.values.flow import Edge, Flow
 from vecgpu.compiler.values.kinds import (
     Array,
@@ -30,6 +31,7 @@ from vecgpu.compiler.values.kinds import (
     kind_of,
 )
 from vecgpu.compiler.values.signatures import assembled, cases_of, cell_of, children
+from vecgpu.compiler.values.sparse import Sparse
 from vecgpu.compiler.values.structure import Signature
 from vecgpu.introspect.plain import MISSING, same
 
@@ -66,17 +68,52 @@ def join(trace: Trace, edges: list[Edge]) -> tuple[Flow, Value]:
             for value, flow in found:
                 inferred.absorb(value, flow)
             # What was absorbed before the contents were packed is frozen now.
-            for value, flow in found if any(inferred.all_rows()) else ():
+            for value, flow in found if inferred.was_rearranged() else ():
                 inferred.absorb(value, flow)
     aliases = Aliases(born_before=math.inf)
     aliases.update(inferred_types)
     targets = Targets(trace, inferred_types, aliases, merged)
     for edge in edges:
         targets.fill(edge)
+    for key in inferred_types:
+        if isinstance(contents := merged.slots[key], Sparse):
+            merged.slots[key] = _with_known_flags(contents, key, edges)
     result = merged.slots.pop(_RESULT)
     if trace.captures.heap.arenas and _RESULT in inferred_types:
         _correlate(trace, result, inferred_types[_RESULT], edges, merged)
     return merged, result
+
+
+def _with_known_flags(joined: Sparse, key: Hashable, edges: list[Edge]) -> Sparse:
+    """Where a condition tells whether a key is there, that is its flag.
+
+    A dict that is filled from `self.agents` is then known to have whichever agent that has.
+    """
+    found = [sparse.of(edge.flow.slots.get(key)) for edge in edges]
+    if not all(found):
+        return joined
+    facts = [edge.flow.facts for edge in edges]
+    decided = [x for x in facts[0] if {each.get(x) for each in facts} == {False, True}]
+
+    def flag(new: sparse.Flag, *own: sparse.Flag) -> sparse.Flag:
+        def serves(var: Var) -> bool:
+            pairs = zip(own, facts, strict=True)
+            return all(
+                (x.var is var or known.get(x.var, 0) is known.get(var))
+                if isinstance(x, Scalar)
+                else x is known.get(var)
+                for x, known in pairs
+            )
+
+        options = (*(x.var for x in own if isinstance(x, Scalar)), *decided)
+        return (
+            next((Scalar(var, bool) for var in options if serves(var)), new)
+            if isinstance(new, Scalar)
+            else new
+        )
+
+    columns = (x.over(joined.universe).present for x in found if x)
+    return replace(joined, present=tuple(map(flag, joined.present, *columns)))
 
 
 def _correlate(
@@ -248,7 +285,7 @@ class Targets:
                 for var, at in zip(self._elements[variant], np.ndindex(array.shape), strict=True):
                     self._move(var, storage.element(trace, array, at), writes)
             case Packed() as rows, _:
-                self._assign_rows(rows, value, writes)
+                self._assign_rows(rows, packed.dense(trace, value), writes)
             case _:
                 for inferred, part in zip(variant.parts, children(value, trace.flow), strict=True):
                     self._assign(inferred, part, writes)

@@ -76,7 +76,7 @@ def loop_forever(trace: Trace, body: Callable[[], None], can_unroll: bool = Fals
             for key, inferred in inferred_types.items():
                 value = slot(trace, edge.flow, key)
                 widened |= value is not ABSENT and inferred.absorb(value, edge.flow)
-                if any(inferred.all_rows()):
+                if inferred.was_rearranged():
                     widened |= inferred.absorb(slot(trace, entry, key), entry)
             outer = {cell: at for cell, at in edge.flow.invalidated.items() if cell.born < start}
             widened |= not outer.keys() <= invalidated.keys()

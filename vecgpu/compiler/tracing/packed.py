@@ -9,16 +9,18 @@ from __future__ import annotations
 import math
 from collections.abc import Sized
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from vecgpu.compiler.diagnostics import OutOfCapacity, Unsupported
 from vecgpu.compiler.ir import Atom, Memory, Var
 from vecgpu.compiler.ir.builder import Operand, as_index
-from vecgpu.compiler.tracing import schemas
-from vecgpu.compiler.tracing.sweeps import counting
+from vecgpu.compiler.tracing import schemas, sparse
+from vecgpu.compiler.tracing.sweeps import counting, when
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.kinds import Entries, Packed, Value, clock, forced
+from vecgpu.compiler.values.sparse import Sparse
 from vecgpu.compiler.values.structure import STATE_CAPACITY, RowBuffer, Schema
 
 # A larger bound is not worth setting memory aside for.
@@ -40,6 +42,23 @@ def rows_in(contents: Value) -> tuple[Value, ...]:
     return tuple(map(forced, contents))
 
 
+def possible_rows(contents: Value) -> tuple[Value, ...]:
+    return contents.rows if isinstance(contents, Sparse) else rows_in(contents)
+
+
+def dense(trace: Trace, contents: Value) -> Value:
+    """Sparse contents as new rows, which every operation takes. Others stay as they are."""
+    if not isinstance(contents, Sparse):
+        return contents
+    rows = contents.rows
+    row_buffer = new_row_buffer(trace, _schema_of(trace, rows), len(rows))
+    places = sparse.flags(trace, contents), sparse.indices(trace, contents)
+    for item, is_there, at in zip(rows, *places, strict=True):
+        schemas.freeze(item, trace.flow)
+        when(trace, is_there, partial(write, trace, row_buffer, at, item))
+    return Packed(row_buffer, sparse.length(trace, contents), len(rows))
+
+
 def length_of(contents: Value) -> Atom:
     return contents.length if isinstance(contents, Packed) else np.int64(bound_of(contents))
 
@@ -47,7 +66,7 @@ def length_of(contents: Value) -> Atom:
 def bound_of(contents: Value) -> float:
     if isinstance(contents, Packed):
         return contents.bound
-    items = contents.keys if isinstance(contents, Entries) else contents
+    items = contents.keys if isinstance(contents, Entries | Sparse) else contents
     assert isinstance(items, Sized)
     return len(items)
 

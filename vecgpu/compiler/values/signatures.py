@@ -12,9 +12,10 @@ from typing import Any, cast
 import numpy as np
 
 from vecgpu.compiler.ir import Atom
-from vecgpu.compiler.values import kinds
+from vecgpu.compiler.values import kinds, sparse
 from vecgpu.compiler.values.flow import NO_FLOW, Flow
 from vecgpu.compiler.values.kinds import Array, Cell, Container, Entries, Numeral, Snapshot, Value
+from vecgpu.compiler.values.sparse import Sparse
 from vecgpu.compiler.values.stand_ins import Coded, coded, is_decoding
 from vecgpu.compiler.values.structure import Family, Signature
 from vecgpu.introspect.plain import Dropped, is_tuple
@@ -90,6 +91,8 @@ def signature(value: object) -> Signature:
             return Signature("ref", kind)
         case Entries():
             return Signature("entries", _Keys(value.keys))
+        case Sparse():
+            return Signature("sparse", value.universe)
         case Numeral():
             return NUMERAL
     if value is None or isinstance(value, _CONSTANTS):
@@ -103,7 +106,12 @@ def fitted(value: Value, known: Collection[Signature]) -> tuple[Signature, Value
     """Which of the known signatures stands for a value, and the value as that takes it."""
     key = signature(value)
     if key not in known:
-        if PACKED in known and key.family in ("tuple", "entries"):
+        is_contents = key.family in ("tuple", "entries", "sparse")
+        for wider in known if is_contents else ():
+            own = sparse.of(value) if wider.family == "sparse" else None
+            if own and wider.detail.covers(own.universe):
+                return wider, own.over(wider.detail)
+        if PACKED in known and is_contents:
             return PACKED, value
         if NUMERAL in known and type(value) is str and _DIGITS.fullmatch(value):
             return NUMERAL, Numeral(int(value))
@@ -118,6 +126,8 @@ def children(value: Value | Snapshot, flow: Flow) -> tuple[Value, ...]:
             parts = value
         case Entries():
             parts = value.values
+        case Sparse():
+            parts = (value.present, value.ranks, *(value.values or ()))
         case Numeral():
             parts = (value.value,)
         case Container():
@@ -145,6 +155,8 @@ def assembled(key: Signature, parts: tuple[Value, ...], flow: Flow) -> Value:
             return tuple.__new__(key.detail, parts) if isinstance(key.detail, type) else parts
         case "entries":
             return Entries(tuple(key.detail), parts)
+        case "sparse":
+            return sparse.assembled(key.detail, parts).trimmed()
         case "numeral":
             return Numeral(cast(kinds.Integer, parts[0]))
     cell = container(key)
@@ -164,6 +176,8 @@ def assembled_plain(key: Signature, parts: tuple[Any, ...]) -> Any:
             return assembled(key, parts, NO_FLOW)
         case "entries":
             return dict(zip(detail, parts, strict=True))
+        case "sparse":
+            return sparse.assembled(detail, parts).plain()
         case "deque":
             return deque(parts[0], detail)
         case "defaultdict":

@@ -26,6 +26,8 @@ class Coded(StandIn):
     __slots__ = ()
     # Whether its fields mean the same after the caller has changed some data.
     is_lasting = True
+    # Whether Python could write to the object after all, and so tell it from a copy.
+    has_identity = False
 
     @classmethod
     def decoded(cls, *fields: Iterable[Any]) -> Iterable[Any]:

@@ -15,7 +15,7 @@ from vecgpu.compiler.ir import INT64, UINT8, Memory
 from vecgpu.introspect.records import family_of
 
 Family = Literal[
-    "number", "array", "tuple", "entries", "constant", "object",
+    "number", "array", "tuple", "entries", "sparse", "constant", "object",
     "packed", "numeral", "list", "deque", "set", "dict", "defaultdict", "instance", "ref",
 ]  # fmt: skip
 

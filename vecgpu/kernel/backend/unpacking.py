@@ -16,7 +16,7 @@ Column = np.ndarray[Any, Any]
 # The rows that are wanted, in order.
 Chosen = np.ndarray[Any, Any]
 
-_CONTAINERS = ("tuple", "list", "deque", "dict", "entries")
+_CONTAINERS = ("tuple", "list", "deque", "dict", "entries", "sparse")
 
 
 def unpack_all(slot: layout.Slot, rows: layout.Rows, count: int) -> list[Any]:

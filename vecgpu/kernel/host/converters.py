@@ -18,6 +18,7 @@ from vecgpu.compiler.tracing.inferred_types import InferredType, Variant
 from vecgpu.compiler.values.flow import NO_FLOW
 from vecgpu.compiler.values.kinds import dense_strides
 from vecgpu.compiler.values.signatures import assembled_plain, children, fitted, signature
+from vecgpu.compiler.values.sparse import NOTHING
 from vecgpu.compiler.values.structure import Schema
 from vecgpu.core.batch import EXACT_IN_FLOAT
 from vecgpu.introspect.objects import mutables_in
@@ -201,7 +202,7 @@ def _container_writer(
 ) -> Writer:
     """A container's contents come as a tuple that is made for the occasion."""
     parts = [writer(store, *pair) for pair in zip(case.parts, variant.parts, strict=True)]
-    is_mutable = case.signature.family not in ("tuple", "entries", "numeral")
+    is_mutable = case.signature.family not in ("tuple", "entries", "sparse", "numeral")
     is_tuple = case.signature.family == "tuple" and not is_contents
 
     def write(index: int, value: Any, mutables: list[Any]) -> None:
@@ -211,7 +212,8 @@ def _container_writer(
             value if kind is tuple else [tuple(value)] if kind is list else children(value, NO_FLOW)
         )
         for write_part, item in zip(parts, items, strict=True):
-            write_part(index, item, mutables)
+            if item is not NOTHING:
+                write_part(index, item, mutables)
         # Whoever holds a tuple holds what is in it.
         if is_mutable or (is_tuple and len(mutables) > count):
             mutables.append(value)

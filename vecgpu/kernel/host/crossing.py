@@ -47,7 +47,7 @@ from vecgpu.kernel.host.portable import Directory
 from vecgpu.kernel.host.tables import still_equal
 
 _DATA = frozenset({
-    "number", "array", "tuple", "entries", "constant", "object", "packed", "numeral",
+    "number", "array", "tuple", "entries", "sparse", "constant", "object", "packed", "numeral",
     "list", "deque", "set", "dict", "defaultdict",
 })  # fmt: skip
 _LIMIT = operator.attrgetter("_max_episode_steps")

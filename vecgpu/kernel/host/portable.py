@@ -16,6 +16,7 @@ import gymnasium
 import numpy as np
 
 from vecgpu.compiler.library.random import other_rngs
+from vecgpu.compiler.library.third_party import surfaces
 from vecgpu.compiler.values.boxes import FIELD, Box
 from vecgpu.compiler.values.heap import GENERATOR_ROWS, Heap
 from vecgpu.compiler.values.kinds import Cycle, OwnedObject, Referent, Snapshot
@@ -159,11 +160,16 @@ class Directory:
                 return self._converted(other_rngs.converted(thing))
             if twisters.is_twister(thing):
                 return Snapshot(type(thing), {"words": twisters.words_of(thing)})
+            if surfaces.is_surface(thing) and self._has_one_name(thing):
+                return surfaces.stand_in(thing) if surfaces.is_as_new(thing) else thing
             if is_record(thing):
                 return Snapshot(type(thing), _mapped(fields_of(thing), self.portable))
             return self._parts(thing)
         finally:
             self._entered.remove(id(thing))
+
+    def _has_one_name(self, thing: Any) -> bool:
+        return sum(x is thing for x in held_by([self._env], self._is_shared)) == 1
 
     def _generator_by_reference(self, thing: Any) -> Any:
         """The generator itself, which no layout takes, if its words are not all there is to it."""

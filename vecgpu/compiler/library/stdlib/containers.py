@@ -16,9 +16,11 @@ from vecgpu.compiler.objects import dicts, lists, objects, polyfills, sets
 from vecgpu.compiler.objects.iteration import Pace, each, extend, gathered, listed, to_add, unpacked
 from vecgpu.compiler.objects.operators import check_hashable
 from vecgpu.compiler.objects.subscripts import contains
-from vecgpu.compiler.tracing import packed, storage
+from vecgpu.compiler.tracing import packed, sparse, storage
+from vecgpu.compiler.tracing.origins import Origins, assign
 from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Trace
+from vecgpu.compiler.values import sparse as sparse_values
 from vecgpu.compiler.values.kinds import (
     Array,
     Cell,
@@ -36,7 +38,8 @@ from vecgpu.compiler.values.kinds import (
     is_number,
     kind_of,
 )
-from vecgpu.compiler.values.signatures import assembled, cell_of, children, signature
+from vecgpu.compiler.values.signatures import assembled, cases_of, cell_of, children, signature
+from vecgpu.compiler.values.sparse import Sparse
 from vecgpu.introspect.plain import is_plain
 
 SEQUENCES = (list, deque)
@@ -62,8 +65,9 @@ def _deque(trace: Trace, iterable: Value = (), maxlen: Value = None) -> Value:
 
 
 def _dict(kind: type, trace: Trace, other: Value = (), /, **entries: Value) -> Value:
-    cell = trace.new(Dict(kind), Entries((), ()))
-    _update(trace, cell, other, **entries)
+    is_sparse = isinstance(other, Dict) and isinstance(trace.contents(other), Sparse)
+    cell = trace.new(Dict(kind), trace.contents(other) if is_sparse else Entries((), ()))
+    _update(trace, cell, () if is_sparse else other, **entries)
     return cell
 
 
@@ -118,7 +122,7 @@ def _deepcopy(trace: Trace, x: Value) -> Value:
         )
         if isinstance(case, OwnedObject) and not objects.defines(case, "__copy__"):
             originals, case = [case], objects.copied(trace, case, is_deep=False)
-        if isinstance(case, Container | tuple | Entries):
+        if isinstance(case, Container | tuple | Entries | Sparse):
             if objects.defines(case, "__deepcopy__"):
                 raise Unsupported(f"{kind_of(case).__name__} defines `__deepcopy__`")
             if isinstance(case, Container):
@@ -131,15 +135,32 @@ def _deepcopy(trace: Trace, x: Value) -> Value:
             for alias in [alias for x in originals for alias in copies.get(x, ())]:
                 alias.may_alias.add(cell)
                 cell.may_alias.add(alias)
+            if trace.origins and isinstance(old, List):
+                _number_copy(trace.origins, trace, old, cell, copies)
             copies.setdefault(originals[0], []).append(cell)
         return new
 
     return trace.dispatch(run, x)
 
 
+def _number_copy(
+    origins: Origins,
+    trace: Trace,
+    old: Cell,
+    new: Cell,
+    copies: dict[Cell | OwnedObject, list[Cell]],
+) -> None:
+    """The copies of one list are one list."""
+    for other in (old, *old.may_alias):
+        for earlier in copies.get(other, ()):
+            is_same = trace.op("eq", origins.number(other), origins.number(old))
+            assign(new, [trace.select(is_same, origins.number(earlier), origins.number(new))])
+
+
 @method("clear", *SEQUENCES, set, dict)
 def _clear(trace: Trace, cell: Container) -> None:
-    trace.set_contents(cell, Entries((), ()) if isinstance(cell, Dict) else ())
+    with lists.writing(trace, cell):
+        trace.set_contents(cell, Entries((), ()) if isinstance(cell, Dict) else ())
     if isinstance(cell, Dict):
         dicts.note_removal(trace, cell)
 
@@ -165,8 +186,8 @@ def _pop(trace: Trace, cell: List, index: Value = -1, /) -> Value:
         lists.delete(trace, cell, index)
         return item
 
-    trace.will_write(cell)
-    return lists.with_contents(trace, cell, run)
+    with lists.writing(trace, cell):
+        return lists.with_layouts(trace, cell, run)
 
 
 method("pop", deque)(lambda trace, cell: _pop(trace, cell))
@@ -176,8 +197,17 @@ method("maxlen", deque, is_property=True)(lambda trace, cell: cell.maxlen)
 
 @method("remove", *SEQUENCES)
 def _remove(trace: Trace, cell: List, wanted: Value, /) -> None:
-    trace.will_write(cell)
-    lists.delete(trace, cell, inline(polyfills.index, trace, cell, wanted))
+    def run(old: Value) -> None:
+        names, cases = sparse_values.of(old), cases_of(wanted, trace.flow)
+        if names and all(type(x) is str for _, x in cases):
+            is_there = trace.any(*(trace.all(g, sparse.has(trace, names, x)) for g, x in cases))
+            trace.throw_if(trace.negate(is_there), ValueError, "the item is not there")
+            trace.set_contents(cell, sparse.without(trace, names, cases))
+        else:
+            lists.delete(trace, cell, inline(polyfills.index, trace, cell, wanted))
+
+    with lists.writing(trace, cell):
+        lists.with_layouts(trace, cell, run)
 
 
 @method("reverse", *SEQUENCES)
@@ -277,7 +307,7 @@ def _update(trace: Trace, cell: Dict, other: Value = (), /, **entries: Value) ->
 
     def run(case: Value) -> None:
         if isinstance(case, Dict):
-            lists.with_contents(trace, case, lambda _: run(_items(trace, case)))
+            lists.with_layouts(trace, case, lambda _: run(_items(trace, case)))
         else:
             gathered(trace, to_add(trace, cell, case), cell, add, is_new=False)
 

@@ -35,6 +35,7 @@ from vecgpu.compiler.objects.operators import ADD, FLOOR_DIV, GT, LT, SUB, Opera
 from vecgpu.compiler.objects.subscripts import get_item
 from vecgpu.compiler.objects.tables import either
 from vecgpu.compiler.tracing.loops import Checkpoint
+from vecgpu.compiler.tracing.sparse import Sweep
 from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Iterating, Trace, Unreachable, temporarily
 from vecgpu.compiler.values.kinds import (
@@ -277,7 +278,12 @@ def _reversed(trace: Trace, sequence: Value, /) -> Value:
         is_due = truth(trace, operate(trace, LT, at, items.length))
         return trace.all(is_due, has_item(trace, items, mirrored(at)))
 
-    return Iterator(replace(items, item=lambda at: items.item(mirrored(at)), has=items.has and has))
+    def item(at: Integer) -> Value:
+        return items.item(mirrored(at))
+
+    # A sweep would go through its keys from the front.
+    kind = Sequence if isinstance(items, Sweep) else type(items)
+    return Iterator(kind(items.length, item, items.verify, items.has and has, items.bound))
 
 
 @implements(iter)

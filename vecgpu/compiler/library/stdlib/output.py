@@ -21,7 +21,7 @@ _LEVELS = ("debug", "info", "warning", "error", "critical")
 
 
 @implements(warnings.warn, gymnasium.logger.warn, gymnasium.logger.deprecation)
-def _warn(trace: Trace, *args: Value, **kwargs: Value) -> None:
+def warn(trace: Trace, *args: Value, **kwargs: Value) -> None:
     trace.captures.note("this warning is dropped")
 
 
