@@ -2,7 +2,9 @@
 
 import copy
 import pickle
+import functools
 import statistics
+import types
 import warnings
 import weakref
 
@@ -64,7 +66,7 @@ def first_free(env):
     return next(iter(env.free))
 
 
-class Picking(Walk):
+class Freeing(Walk):
     def reset(self, *, seed=None, options=None):
         self.free = {40}
         return super().reset(seed=seed)
@@ -74,14 +76,44 @@ class Picking(Walk):
         self.free.discard(self.t * 24 % 48 + 8)
         return super().step(action)
 
+
+class Picking(Freeing):
     def rarely(self, info):
         self.x += statistics.fmean([first_free(self)]) / 100
 
 
-def test_an_exit_may_read_the_order_of_a_set_in_a_function_that_it_hands_the_env_to():
+class Renaming(Freeing):
+    def rarely(self, info):
+        world = self
+        self.x += statistics.fmean([first_free(world)]) / 100
+
+
+class Unusual(Freeing):
+    def rarely(this, info):
+        this.x += statistics.fmean(map(first_free, [this])) / 100
+
+
+class Calling(Freeing):
+    def __init__(self):
+        self.pick = functools.partial(first_free, self)
+
+    def rarely(self, info):
+        self.x += statistics.fmean([self.pick()]) / 100
+
+
+class Lending(Freeing):
+    def __init__(self):
+        self.view = types.SimpleNamespace(owner=self)
+
+    def rarely(self, info):
+        self.x += statistics.fmean([first_free(self.view.owner)]) / 100
+
+
+@pytest.mark.parametrize("env", [Picking, Renaming, Unusual, Calling, Lending])
+def test_an_exit_may_read_the_order_of_a_set_in_a_function_that_it_hands_the_env_to(env):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", vecgpu.FallbackWarning)
-        run_side_by_side(*pair(Picking), 40)
+        run_side_by_side(*pair(env), 40)
 
 
 FOUND = []

@@ -23,6 +23,8 @@ from vecgpu.compiler.tracing.trace import Caught, Trace
 from vecgpu.compiler.values.flow import Flow
 from vecgpu.compiler.values.kinds import Value
 from vecgpu.introspect import owned
+from vecgpu.introspect.objects import held_by
+from vecgpu.introspect.records import fields_of
 
 _MOST_LATE_EXITS = 8
 _BLIND_FUNCTIONS = ("super", "type", "isinstance", "hasattr")
@@ -88,27 +90,49 @@ def check_sets(trace: Trace, stored: Phase) -> None:
 
 
 def _may_show_order(trace: Trace, full_name: str) -> bool:
-    """Code that is not looked at may do so, if it is handed an object that leads to the set."""
-    *path, name = full_name.split(".")
-    holders = {"self", "env", "unwrapped", *path}
-    harmless: set[ast.AST] = set()
+    """Code that is not looked at may do so, once anything that leads to the set is passed on."""
     nodes = list(nodes_run(trace))
-    followed = {*_BLIND_FUNCTIONS, *(x.name for x in nodes if isinstance(x, ast.FunctionDef))}
+    holders, closed = _names_leading_to(trace.captures, full_name, nodes)
+    harmless: set[ast.AST | None] = set()
     for node in nodes:
         match node:
-            case ast.Compare(comparators=[other]) | ast.UnaryOp(operand=other):
-                harmless.add(other)
-            case ast.If(test=other) | ast.While(test=other):
+            case ast.Compare(left, _, [other]):
+                harmless |= {left, other}
+            case ast.UnaryOp(operand=other) | ast.If(test=other) | ast.While(test=other):
                 harmless.add(other)
             case ast.Call(ast.Name("len" | "bool" | "sorted" | "min" | "max"), [other], []):
                 harmless.add(other)
             case ast.Call(ast.Attribute(other, method)) if method in _ORDER_FREE_METHODS:
                 harmless.add(other)
-            case ast.Call(ast.Name(callee) | ast.Attribute(attr=callee)) if callee not in followed:
-                given = [*node.args, *(keyword.value for keyword in node.keywords)]
-                if any(ast.unparse(x).rpartition(".")[2] in holders for x in given):
-                    return True
-            case ast.Attribute(attr=found, ctx=ast.Load()) if found == name:
-                if node not in harmless:
+            case ast.Call(ast.Name(callee), given) if callee in _BLIND_FUNCTIONS:
+                harmless.update(given)
+            case ast.FunctionDef(name) if name in holders:  # a property, such as `unwrapped`
+                harmless.update(x.value for x in ast.walk(node) if isinstance(x, ast.Return))
+            case ast.Name(name, ast.Load()) if name in holders and node not in harmless:
+                return True
+            case ast.Attribute(base, name, context):
+                if getattr(base, "attr", None) not in closed:
+                    harmless.add(base)
+                is_read = isinstance(context, ast.Load) and node not in harmless
+                if is_read and (name in holders or name in closed):
                     return True
     return False
+
+
+def _names_leading_to(
+    captures: Captures, full_name: str, nodes: list[ast.AST]
+) -> tuple[set[str], set[str]]:
+    """Those of owned objects, whose methods are among the nodes, and those of anything else."""
+    holders, closed = {"self", "unwrapped"}, {"__dict__", full_name.rpartition(".")[2]}
+    functions = [x for x in nodes if isinstance(x, ast.FunctionDef)]
+    nested = {x for outer in functions for x in ast.walk(outer) if x is not outer}
+    for x in functions:
+        if x not in nested and "staticmethod" not in map(ast.unparse, x.decorator_list):
+            holders.update(first.arg for first in (*x.args.posonlyargs, *x.args.args)[:1])
+    owner = owned.locate(captures.env, owned.path_of(full_name))
+    things = [owned.locate(captures.env, x.path) for x in captures.owned_objects]
+    known = set(map(id, things))
+    for name, value in (field for thing in things for field in fields_of(thing).items()):
+        if any(x is owner for x in held_by([value])):
+            (holders if id(value) in known else closed).add(name)
+    return holders, closed
