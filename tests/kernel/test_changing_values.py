@@ -1,5 +1,6 @@
 """Values that the caller can still reach, and changes mid-run."""
 
+import enum
 import functools
 import sys
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ import pytest
 
 import vecgpu
 from tests.kernel.envs import Base, pair, step_both
+from tests.parity import assert_all_compiled
 from vecgpu.factory.env_factory import env_factory_for
 from vecgpu.introspect.references import held_elsewhere
 
@@ -324,3 +326,37 @@ def test_one_object_for_all_copies_to_write_to_is_a_warning():
     ours, _ = pair(lambda: gym.wrappers.NormalizeObservation(Base()), vectorization_mode="kernel")
     with pytest.warns(UserWarning, match="each copy gets its own copy"):
         ours.set_attr("obs_rms", ours.get_attr("obs_rms")[0])
+
+
+SCALES = {"sum": 1.0, "text": "a"}
+
+
+class Gear(enum.Enum):
+    LOW = 1
+
+    def __add__(self, other):
+        return self.value * GAIN * SCALES["sum"] * self.ratio + other
+
+    def __str__(self):
+        return SCALES["text"]
+
+
+Gear.LOW.ratio = 1.0
+
+
+class Geared(Base):
+    def push(self, action):
+        return (Gear.LOW + 1) * len(str(Gear.LOW)) * float(action)
+
+
+def test_what_an_enums_special_methods_read_is_followed(monkeypatch):
+    ours, theirs = pair(Geared)
+    for holder, key, value in [
+        (globals(), "GAIN", 2.0),
+        (SCALES, "sum", 3.0),
+        (SCALES, "text", "abc"),
+        (vars(Gear.LOW), "ratio", 0.5),
+    ]:
+        monkeypatch.setitem(holder, key, value)
+        step_both(ours, theirs)
+    assert_all_compiled(ours)

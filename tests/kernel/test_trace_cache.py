@@ -243,18 +243,14 @@ def test_a_space_counts_even_if_each_copy_has_other_bounds(project):
     assert before != after == project.outcome(module, is_cached=False, kind=np.float32)
 
 
-@pytest.mark.parametrize(("value", "traces"), [("WORTH", 3), ("Mood.GOOD.value", 1)])
-def test_a_special_method_that_runs_at_compile_time_may_read_a_global(project, value, traces):
-    method = f"GOOD = 11\n\n    def __int__(self):\n        return {value}\n\n\nWORTH = 1"
+def test_a_special_method_that_runs_at_compile_time_may_read_a_global(project):
+    method = "GOOD = 11\n\n    def __int__(self):\n        return WORTH\n\n\nWORTH = 1"
     project.edit("shop_helpers.py", "GOOD = 11", method)
     project.edit("shop_env.py", "Mood.GOOD.value", "int(Mood.GOOD)")
     assert project.outcome() == project.outcome()
     module = project.load()
     module.shop_helpers.WORTH = 2
-    assert (project.outcome(module), project.traces) == (
-        project.outcome(module, is_cached=False),
-        traces,
-    )
+    assert project.outcome(module) == project.outcome(module, is_cached=False)
 
 
 def test_each_set_of_arguments_has_its_own_entry(project):

@@ -169,6 +169,8 @@ class Captures(Dependencies):
         self.cached_objects: dict[str, Stack] = {}
         # And what the cached function that is being traced has read, besides its arguments.
         self.cached_reads: list[str] = []
+        # See special_methods.py.
+        self.special_reads: dict[type, guards.ContentsGuard | None] = {}
         self.has_transposes = False
         self._adopted: dict[int, tuple[object, Value]] = {}
         self._owners: dict[int, Owner] = {}

@@ -24,6 +24,7 @@ from vecgpu.compiler.ir import Atom, Var
 from vecgpu.compiler.ir.builder import Builder
 from vecgpu.compiler.tracing.captures import BecomesState, Captures
 from vecgpu.compiler.tracing.origins import Origins
+from vecgpu.compiler.tracing.special_methods import guard_reads
 from vecgpu.compiler.values import boxes
 from vecgpu.compiler.values.flow import Edge, Flow
 from vecgpu.compiler.values.heap import TracedObjects
@@ -381,6 +382,7 @@ class Trace(Builder):
 
     def python(self, function: Callable[..., T], *args: object, **kwargs: object) -> T:
         """Call a pure function now. What it raises, the kernel raises."""
+        guard_reads(self.captures, (*args, *kwargs.values()))
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")

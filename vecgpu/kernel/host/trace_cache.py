@@ -11,7 +11,6 @@ from __future__ import annotations
 
 import builtins
 import copy
-import enum
 import hashlib
 import importlib
 import linecache
@@ -26,7 +25,7 @@ from contextvars import ContextVar
 from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
-from types import FunctionType, ModuleType
+from types import FunctionType
 from typing import Any, cast
 
 import gymnasium
@@ -43,7 +42,7 @@ from vecgpu.introspect import lookups, owned
 from vecgpu.introspect.bytecode import uses_of
 from vecgpu.introspect.code import is_library
 from vecgpu.introspect.fingerprint import Description, Fingerprint, NoFingerprint
-from vecgpu.introspect.guards import GuardList
+from vecgpu.introspect.guards import ContentsGuard, GuardList
 from vecgpu.introspect.objects import equal, held_by, is_atomic
 from vecgpu.introspect.plain import MISSING
 from vecgpu.introspect.records import fields_of
@@ -254,27 +253,9 @@ class _Fingerprint(Fingerprint):
             thing = dict(sorted(thing.items(), key=lambda item: repr(item[0])))
         if type(thing) is Schema:  # without its cached properties
             return "schema", [getattr(thing, x.name) for x in fields(thing)]
-        if isinstance(thing, type) and _reads_globals_unnoted(thing):
-            raise NoFingerprint(f"`{thing.__name__}` has a special method that may read a global")
+        if type(thing) is ContentsGuard:
+            raise NoFingerprint("A special method of plain data has run, and may read a global")
         return super().describe(thing)
-
-
-def _reads_globals_unnoted(cls: type) -> bool:
-    """The special methods of plain data, such as an enum's `__str__`, are run and not traced."""
-    bases = cls.__mro__ if issubclass(cls, enum.Enum | tuple) else ()
-    members = (x for base in bases for x in vars(base).values())
-    found = (getattr(x, "fget", getattr(x, "__func__", x)) for x in members)
-    own = [x for x in found if type(x) is FunctionType and not _is_fixed(x.__module__)]
-    own = [x for x in own if x.__name__ not in ("__new__", "__init__")]
-    read = (x.__globals__.get(name, cls) for x in own for name in uses_of(x.__code__).globals)
-    return any(x.__name__.endswith("_") for x in own) and not all(
-        x is cls or (isinstance(x, ModuleType) and _is_fixed(x.__name__)) for x in read
-    )
-
-
-def _is_fixed(module: str | None) -> bool:
-    """Whether the key covers its version."""
-    return is_library(str(module)) or str(module).startswith("vecgpu.")
 
 
 def _differing(copies: Copies, paths: dict[str, type]) -> dict[str, list[str]]:
