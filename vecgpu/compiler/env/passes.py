@@ -210,6 +210,7 @@ class Passes:
                 raise
         collection.add_to(slots, self._types.heap)
         self._heap_revision = self._types.heap.revision
+        state_checks.check_identities(self._types.stored)
         state_checks.check_width(slots.values(), self._types)
         self._linked = {name for name, slot in slots.items() if any(layout.origin_columns(slot))}
         if self._linked:

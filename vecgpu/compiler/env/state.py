@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -25,9 +26,11 @@ from vecgpu.compiler.values.kinds import (
     Union,
     Unusable,
     Value,
+    is_number,
     number,
 )
 from vecgpu.compiler.values.signatures import assembled, cell_of, children
+from vecgpu.compiler.values.sparse import NOTHING, Sparse
 from vecgpu.compiler.values.structure import LOCAL_CAPACITY, RowBuffer
 from vecgpu.core.batch import EXACT_IN_FLOAT
 from vecgpu.introspect.plain import GENERATOR
@@ -140,6 +143,9 @@ class Loader:
     def load(self, slot: Slot, inferred: InferredType, is_live: Atom = np.True_) -> Value:
         """The value in a slot, which is one of the inferred type's variants."""
         trace = self._trace
+        inferred.follow(case.signature for case in slot.cases)
+        if not inferred.variants:
+            return NOTHING
         variants = {slot.index_of(key): variant for key, variant in inferred.variants.items()}
         values = {
             at: self._case(slot.cases[at], variant, trace.all(is_live, self._has(slot, at)))
@@ -186,6 +192,8 @@ class Loader:
         if case.column:
             value: Value = self._array(case.column, case.offset, *detail)
         else:
+            # The columns of a key that is not there hold anything.
+            is_live = np.False_ if family == "sparse" else is_live
             parts = tuple(map(partial(self.load, is_live=is_live), case.parts, variant.parts))
             value = assembled(case.signature, parts, trace.flow)
         if cell := cell_of(value):
@@ -272,10 +280,13 @@ def _visit(
         if case.origin and with_tags and trace.origins:
             trace.origins.store(case.origin, chosen)
         if case.column:
-            leaf(case, chosen)
+            leaf(case, packed.dense(trace, chosen))
             return
-        for part, item in zip(case.parts, children(chosen, trace.flow), strict=True):
-            _visit(trace, part, item, leaf, with_tags)
+        parts = zip(case.parts, children(chosen, trace.flow), strict=True)
+        flags = (True, True, *chosen.present) if isinstance(chosen, Sparse) else repeat(True)
+        for (part, item), is_there in zip(parts, flags, strict=False):
+            visit = partial(_visit, trace, part, item, leaf, with_tags)
+            trace.branch(storage.atom_of(is_number(item) or is_there), visit, lambda: None)
 
     trace.dispatch(run, value)
 

@@ -11,15 +11,18 @@ from typing import Any, TypeGuard, TypeVar
 import numpy as np
 
 from vecgpu.compiler.diagnostics import NotConstant, TooLarge, Unsupported
-from vecgpu.compiler.ir import Atom
+from vecgpu.compiler.ir import Atom, Var
 from vecgpu.compiler.numeric import arrays, bounded
 from vecgpu.compiler.numeric.arrays import MAX_ITEMS
 from vecgpu.compiler.objects import lists, objects, subscripts
 from vecgpu.compiler.objects.by_kind import ByKind, fold, per_case
 from vecgpu.compiler.objects.operators import ADD, MUL, operate
+from vecgpu.compiler.tracing import sparse
 from vecgpu.compiler.tracing.loops import Checkpoint, loop_forever
 from vecgpu.compiler.tracing.storage import atom_of
+from vecgpu.compiler.tracing.sweeps import Register
 from vecgpu.compiler.tracing.trace import Label, Trace, Unreachable, temporarily
+from vecgpu.compiler.values import sparse as sparse_values
 from vecgpu.compiler.values.kinds import (
     Container,
     Deque,
@@ -41,6 +44,7 @@ from vecgpu.compiler.values.kinds import (
     kind_of,
     number,
 )
+from vecgpu.compiler.values.sparse import Sparse
 from vecgpu.compiler.values.stand_ins import Coded
 from vecgpu.introspect.plain import is_plain
 
@@ -60,9 +64,11 @@ Filled = TypeVar("Filled", bound=Container)
 class Pace:
     """How nested loops are traced. `rounds` bounds how often the present item's code runs."""
 
-    # True: only unrolled, with no filter decided at run time. False: at run time if possible.
+    # True: only unrolled, and filtered at run time only if it gives names. False: at run time if possible.
     unrolls: bool | None = None
     rounds: float = 1
+    # Whether a filter that is decided at run time has let the present item through.
+    is_filtered: bool = False
 
 
 class _NotUnrollable(NotConstant):
@@ -118,6 +124,8 @@ def as_sequence(trace: Trace, value: Value) -> Sequence:
 
 @as_sequence.on(List)
 def _list_items(trace: Trace, cell: List) -> Sequence:
+    if type(cell) is List and isinstance(names := trace.contents(cell), Sparse):
+        return _sparse_list(trace, cell, names)
     length = lists.known_length(trace, cell)
     sequence = _live_list(trace, cell) if length is None else _fixed_list(trace, cell, length)
     return _unchanging(trace, cell, sequence) if isinstance(cell, Deque) else sequence
@@ -148,6 +156,14 @@ def _fixed_list(trace: Trace, cell: List, length: int) -> Sequence:
         return Sequence(length, item, verify)
     are_owned = all(isinstance(forced(x), OwnedObject) for x in items)
     return Sequence(length, item, verify, is_few_objects=are_owned)
+
+
+def _sparse_list(trace: Trace, cell: List, names: Sparse) -> Sequence:
+    def verify() -> None:
+        if trace.contents(cell) is not names:
+            raise _Resized("This list changes while it is iterated over")
+
+    return replace(sparse.sweep(trace, names, lambda name: name), verify=verify)
 
 
 def _live_list(trace: Trace, cell: List) -> Sequence:
@@ -270,10 +286,16 @@ def gathered(
     is_new: bool = True,
 ) -> Filled:
     """Fill a container. Its length is known at compile time wherever it can be."""
-    checkpoint = Checkpoint(trace)
+
+    def add_unrolled(item: Value) -> None:
+        if pace.is_filtered and not _stays_sparse(trace, cell, item):
+            raise _NotUnrollable("This filter makes the length depend on run-time values")
+        add(cell, item)
+
+    checkpoint, pace = Checkpoint(trace), Pace(unrolls=True)
     try:
         with trace.handling(_NotUnrollable):
-            each(trace, iterable, partial(add, cell), Pace(unrolls=True))
+            each(trace, iterable, add_unrolled, pace)
         return cell
     except _NotUnrollable:
         checkpoint.restore()
@@ -286,6 +308,16 @@ def gathered(
     each(trace, iterable, visit, pace)
     cell.limit = math.inf
     return cell
+
+
+def _stays_sparse(trace: Trace, cell: Container, item: Value) -> bool:
+    """Whether an item is a name for a list or a dict of names, or such a name and its value."""
+    contents = sparse_values.of(trace.contents(cell))
+    if not contents or len(contents.keys) == sparse_values.MAX_KEYS:
+        return False
+    if isinstance(cell, Dict):
+        return type(item[0] if type(item) is tuple and item else item) is str
+    return type(cell) is List and type(item) is str and item not in contents.keys
 
 
 @per_case(1)
@@ -308,18 +340,52 @@ def each(trace: Trace, iterable: Value, visit: Visit, pace: Pace) -> None:
     if isinstance(source, Stream):
         source.run(visit, pace)
     elif isinstance(source, List):
-        lists.with_contents(trace, source, partial(walk_list, source))
+        lists.with_layouts(trace, source, partial(walk_list, source))
     elif isinstance(source, Dict):
-        lists.with_contents(trace, source, walk)
+        lists.with_layouts(trace, source, walk)
     else:
         walk()
 
 
 def keep_if(trace: Trace, condition: Atom, action: Callable[[], None], pace: Pace) -> None:
     """A filter within `each`."""
-    if pace.unrolls and trace.known(condition) is None:
-        raise _NotUnrollable("This filter makes the length depend on run-time values")
-    trace.branch(condition, action, lambda: None)
+    with temporarily(pace, is_filtered=pace.is_filtered or trace.known(condition) is None):
+        trace.branch(condition, action, lambda: None)
+
+
+def _sweep(
+    trace: Trace, sweep: sparse.Sweep, one_round: Callable[[Integer, int, float], None], pace: Pace
+) -> None:
+    """Keys that may be out of order are swept again and again, for those that are due."""
+
+    def take(at: Atom) -> None:
+        trace.count_statement()
+        one_round(number(at, int), len(sweep.turns), len(sweep.turns))
+
+    def again_and_again(finished: Label) -> None:
+        def take_due(is_there: Atom, at: Atom) -> None:
+            if isinstance(is_there, Var):
+                trace.assume(is_there, True)
+            taken.add(1)
+            take(at)
+
+        def body() -> None:
+            is_done = trace.op("le", atom_of(sweep.length), taken.get())
+            trace.leave_if(is_done, partial(trace.jump, finished))
+            for is_there, at in sweep.turns:
+                is_due = trace.all(is_there, trace.op("eq", at, taken.get()))
+                keep_if(trace, is_due, partial(take_due, is_there, at), pace)
+
+        taken = Register(trace, 0)
+        loop_forever(trace, body)
+
+    if sweep.is_ordered:
+        for is_there, at in sweep.turns:
+            keep_if(trace, is_there, partial(take, at), pace)
+    elif pace.unrolls:
+        raise _NotUnrollable("The order of the items is not known at compile time")
+    else:
+        trace.region(again_and_again)
 
 
 def _walk(trace: Trace, sequence: Sequence, visit: Visit, pace: Pace) -> None:
@@ -351,6 +417,8 @@ def _walk(trace: Trace, sequence: Sequence, visit: Visit, pace: Pace) -> None:
             trace.count_statement()
             one_round(at, length, math.inf)
 
+    if isinstance(sequence, sparse.Sweep):
+        return _sweep(trace, sequence, one_round, pace)
     can_unroll = length is not None and length <= MAX_ITEMS
     if pace.unrolls and not can_unroll:
         raise _NotUnrollable("The number of items is not known at compile time")
