@@ -176,10 +176,19 @@ def blank_stacks(seating: Seating) -> list[AnyArray]:
 
 def show(stacks: list[AnyArray], seat: Seat, observation: Any) -> None:
     for part in seat.observed:
-        stacks[part.stack][part.place] = leaf_of(observation, part, seat.name)
+        stack, place, path, shape, dtype, _ = part
+        value = observation
+        if (
+            path
+            or type(value) is not np.ndarray
+            or value.dtype is not dtype
+            or value.shape != shape
+        ):
+            value = _leaf_of(observation, part, seat.name)
+        stacks[stack][place] = value
 
 
-def leaf_of(observation: Any, part: Part, agent: Hashable) -> Any:
+def _leaf_of(observation: Any, part: Part, agent: Hashable) -> Any:
     """The value for one part, checked against the agent's space."""
     value = observation
     try:

@@ -13,7 +13,6 @@ import gymnasium
 from vecgpu.agents.agent_table import AgentTable
 from vecgpu.agents.multi_agent_env import MultiAgentEnv
 from vecgpu.agents.seats import (
-    Seat,
     Seating,
     WorldSpace,
     action_of,
@@ -71,36 +70,49 @@ class World(gymnasium.Env[Any, Any]):
         result = self.env.reset(seed=seed, options=options)
         observations, infos = _dicts("reset", result, ("observations", "infos"))
         self._start(self._listed())
-        stacks, own = blank_stacks(self._seating), []
-        for seat, is_in in zip(self._seating.seats, self._is_in, strict=False):
-            _show_if(is_in, is_in, stacks, seat, observations)
-            own.append(info_of(infos, seat.name) if is_in else {})
-        return self._first(list(self._is_in), stacks), by_index(own)
+        stacks = blank_stacks(self._seating)
+        for seat in self._seating.seats:
+            if self._is_in[seat.number]:
+                _check_seen(seat.name, observations)
+                show(stacks, seat, observations[seat.name])
+        return self._first(list(self._is_in), stacks), self._by_index(infos, self._is_in)
 
     def step(self, action: Any) -> Any:
         env, seats, before = self.env, self._seating.seats, self._is_in
         given = {seat.name: action_of(seat.acted, action, before[seat.number]) for seat in seats}
         result = env.step({agent: given[agent] for agent in env.agents})
         observations, rewards, terminations, truncations, infos = _dicts("step", result, _RESULTS)
-        listed, is_time_up = self._listed(), self._counted()
-        stacks, own = blank_stacks(self._seating), []
-        paid, terminated, truncated, ended, alive = [], [], [], [], []
-        for seat, was_in, is_listed in zip(seats, before, listed, strict=False):
-            name = seat.name
-            is_terminated, is_truncated = flag_of(terminations, name), flag_of(truncations, name)
+        listed, is_time_up, count = self._listed(), self._counted(), len(seats)
+        stacks, paid, alive = blank_stacks(self._seating), [0.0] * count, [False] * count
+        terminated, truncated, ended = [False] * count, [False] * count, [False] * count
+        has_info = False
+        for seat in seats:
+            name, at = seat.name, seat.number
+            is_terminated, is_truncated = terminations.get(name), truncations.get(name)
+            if is_terminated is not False or is_truncated is not False:
+                is_terminated, is_truncated = as_flag(is_terminated), as_flag(is_truncated)
             # An env may go on listing an agent that is done. To come back, it must be seen.
-            stays = is_listed and (was_in or name in observations)
-            stays = stays and not (is_terminated or is_truncated or is_time_up)
-            _show_if(was_in or stays, stays, stacks, seat, observations)
-            own.append(info_of(infos, name) if was_in or stays else {})
-            paid.append(reward_of(rewards, name) if was_in or stays else 0.0)
-            terminated.append(was_in and (is_terminated or not (is_listed or is_truncated)))
-            truncated.append(was_in and (is_truncated or is_time_up))
-            ended.append(was_in and not stays)
-            alive.append(stays)
+            if listed[at] and not (is_terminated or is_truncated or is_time_up):
+                alive[at] = before[at] or name in observations
+            elif before[at]:
+                terminated[at] = bool(is_terminated or not (listed[at] or is_truncated))
+                truncated[at], ended[at] = bool(is_truncated or is_time_up), True
+            if before[at] or alive[at]:
+                if name in observations:
+                    show(stacks, seat, observations[name])
+                elif alive[at]:
+                    _check_seen(name, observations)
+                reward = rewards.get(name, 0.0)
+                paid[at] = float(reward) if type(reward) is float else reward_of(rewards, name)
+                has_info = has_info or bool(infos.get(name))
         self._is_in = tuple(alive)
+        info = self._by_index(infos, before) if has_info else {}
         seen = (paid, terminated, truncated, ended, alive, *stacks)
-        return seen, 0.0, not any(alive), False, by_index(own)
+        return seen, 0.0, True not in alive, False, info
+
+    def _by_index(self, infos: Mapping[Any, Any], before: tuple[bool, ...]) -> dict[int, Any]:
+        pairs = zip(self._seating.seats, before, self._is_in, strict=True)
+        return by_index([info_of(infos, x.name) if was or now else {} for x, was, now in pairs])
 
     def _vg_state(self) -> Any:
         return self.env.state()
@@ -179,11 +191,9 @@ class World(gymnasium.Env[Any, Any]):
         self._elapsed, self._is_in = self.env.cycles, tuple(self._listed())
 
 
-def _show_if(is_present: bool, stays: bool, stacks: list[Any], seat: Seat, seen: Any) -> None:
-    if is_present and seat.name in seen:
-        show(stacks, seat, seen[seat.name])
-    elif stays:
-        raise ValueError(f"{seat.name!r} is in `agents`, but has no observation")
+def _check_seen(agent: Any, observations: Mapping[Any, Any]) -> None:
+    if agent not in observations:
+        raise ValueError(f"{agent!r} is in `agents`, but has no observation")
 
 
 def _dicts(method: str, result: Any, names: tuple[str, ...]) -> list[Mapping[Any, Any]]:

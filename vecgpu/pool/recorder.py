@@ -43,12 +43,15 @@ class Recorder:
 
     def record(self, index: int, observation: Any, info: Any) -> None:
         usual, shape, dtype = self.usual_observation
-        is_array = type(observation) is np.ndarray or isinstance(observation, np.generic)
-        if is_array and observation.dtype == dtype and observation.shape == shape:
+        if self._is_checked:
+            for at, rows in enumerate(self.observations):
+                rows[index] = observation[at]
+        elif (
+            (type(observation) is np.ndarray or isinstance(observation, np.generic))
+            and observation.dtype == dtype
+            and observation.shape == shape
+        ):
             usual[index] = observation
-        elif self._is_checked:
-            for rows, value in zip(self.observations, observation, strict=False):
-                rows[index] = value
         elif not (type(observation) is dict and self._record_items(index, observation)):
             values = flatten(self._space, observation, "The observation")
             for (leaf, rows), value in zip(self._leaves, values, strict=True):

@@ -24,7 +24,7 @@ from vecgpu.compiler.values.heap import Heap
 from vecgpu.compiler.values.kinds import OwnedObject
 from vecgpu.errors import CompileError
 from vecgpu.factory.env_factory import Env, EnvFactory
-from vecgpu.factory.layers import built_in_layers, fused, layers
+from vecgpu.factory.layers import built_in_layers, fused, layers, users_env
 from vecgpu.factory.legacy import OldStyleEnv
 from vecgpu.introspect import owned
 from vecgpu.introspect.clones import clone_env
@@ -104,7 +104,7 @@ class Copies:
             return factory.all_instances(count)
         factory.instances(2)
         self._find_shared(factory)
-        if any(self.is_shared(env.unwrapped) for env in factory.built):
+        if any(self.is_shared(users_env(env)) for env in factory.built):
             return factory.all_instances(count)  # a later constructor may use the earlier ones
         tables = CommonTables(factory.built[1], self.shared)
         drawings = CommonDrawings(factory.built[1], self.shared)
@@ -369,8 +369,9 @@ def time_limit_of(env: Env) -> int:
 
 
 def unsupported(env: Env, reason: str, fix: str = "", function: Any = None) -> CompileError:
-    where = location_of(function or type(env).__init__) or location_of(type(env).step)
-    return CompileError(Unsupported(reason, fix, where).explain(type(env.unwrapped).__name__))
+    cls = type(users_env(env))
+    where = location_of(function or cls.__init__) or location_of(cls.step)
+    return CompileError(Unsupported(reason, fix, where).explain(cls.__name__))
 
 
 def check_compilable(env: Env, has_opted_in: bool) -> None:
@@ -378,11 +379,11 @@ def check_compilable(env: Env, has_opted_in: bool) -> None:
         reason = "Kernels need Gymnasium's API, with `reset(seed, options)` and a five-value `step`"
         old = type(env.unwrapped.old)
         raise CompileError(Unsupported(reason, stack=location_of(old.step)).explain(old.__name__))
-    for layer in () if has_opted_in else filter(has_finalizer, layers(env)):
+    for layer in () if has_opted_in else filter(has_finalizer, [*layers(env), users_env(env)]):
         reason = f"In a kernel, `{type(layer).__name__}.__del__` does not see the copy's state"
         raise unsupported(env.unwrapped, reason, OPT_IN, type(layer).__del__)
     if env.render_mode == "human" and not has_opted_in:
-        raise unsupported(env.unwrapped, *DRAWS_A_WINDOW, type(env.unwrapped).render)
+        raise unsupported(env.unwrapped, *DRAWS_A_WINDOW, type(users_env(env)).render)
 
 
 def _check_walkable(env: Env) -> None:
@@ -401,4 +402,4 @@ def _family_of(thing: Any) -> str:
 
 
 def _classes(env: Env) -> list[type]:
-    return list(map(type, layers(fused(env))))
+    return list(map(type, [*layers(fused(env)), *getattr(env, "pettingzoo_layers", ())]))
