@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -66,8 +67,12 @@ class AgentTable:
             )
         agents = list(env.possible_agents)
         parts = agents, [*map(env.observation_space, agents)], [*map(env.action_space, agents)]
-        is_known = known and parts == (known.agents, known.observation_spaces, known.action_spaces)
-        return known if known and is_known else cls(*parts)
+        if known and agents == known.agents:
+            given, own = [*parts[1], *parts[2]], [*known.observation_spaces, *known.action_spaces]
+            pairs = {(id(a), id(b)): (a, b) for a, b in zip(given, own, strict=True)}
+            if all(a is b or a == b for a, b in pairs.values()):
+                return known
+        return cls(*parts)
 
     def __len__(self) -> int:
         return len(self.agents)
@@ -126,7 +131,14 @@ def _shared(given: Iterable[Space[Any]]) -> list[Space[Any]]:
         if same is None:
             distinct.append(space)
         result.append(distinct[-1] if same is None else same)
-    return result
+    copies = {id(space): _detached(space) for space in distinct}
+    return [copies[id(space)] for space in result]
+
+
+def _detached(space: Space[Any]) -> Space[Any]:
+    """All worlds hold the table, and a kernel would take the first one's spaces for shared."""
+    other = copy.deepcopy(space)
+    return other if other == space else space
 
 
 def _is_same(one: Space[Any], other: Space[Any]) -> bool:

@@ -141,7 +141,8 @@ def _parts(groups: list[Group], with_idle: bool) -> Iterator[tuple[int, tuple[Pa
             parts = []
             for at, leaf in enumerate(group.own_leaves[place]):
                 where = (place, *corner(leaf.shape)) if place in group.corners[at] else place
-                dtype, idle = leaf.dtype if leaf.is_numeric else None, None
+                # NumPy's own object for it, which the dtype of a copied space is not.
+                dtype, idle = np.dtype(leaf.dtype.str) if leaf.is_numeric else None, None
                 if with_idle and leaf.is_numeric:
                     idle = nearest_to_zero(leaf)[()]
                 elif with_idle:
