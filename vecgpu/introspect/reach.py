@@ -81,8 +81,10 @@ _UNREPEATABLE = re.compile(
 )
 _ALWAYS_ENTERED = ("__main__", "gymnasium", "pettingzoo", "vecgpu")
 _DATA = (list, tuple, set, frozenset, dict, np.ndarray, gymnasium.Space)
+_CACHE = type(functools.cache(len))
+_SPACE_METHODS = ("observation_space", "action_space")
 # Only the garbage collector can list what all of these hold.
-_OPAQUE = (type(functools.cache(len)), deque, MappingProxyType)
+_OPAQUE = (_CACHE, deque, MappingProxyType)
 
 
 class Scope(NamedTuple):
@@ -166,10 +168,13 @@ class Reach(CodeWalk):
         self.codes: set[CodeType] = set()
         self.objects: dict[int, Any] = {}
         self._is_known = True
+        self._has_space_cache = False
 
     @property
     def is_understood(self) -> bool:
         """Whether the code that was found has no other inputs than the data that was found."""
+        if self._has_space_cache and "seed" in self.words:  # a clone's spaces would lack it
+            return False
         return self._is_known and not any(map(_UNREPEATABLE.fullmatch, self.words))
 
     def covers(self, footprint: Footprint) -> bool:
@@ -212,6 +217,9 @@ class Reach(CodeWalk):
             return self._enter_python_function(thing)
         if isinstance(thing, WRAPPERS):
             return [part for _, part in wrapped_by(thing)]
+        if is_space_cache(thing):
+            self._has_space_cache = True
+            return [thing.__wrapped__]
         if _is_trusted_callable(thing):
             self._is_known &= not _UNREPEATABLE.fullmatch(thing.__name__)
             return []
@@ -261,6 +269,11 @@ class Reach(CodeWalk):
     def _is_foreign(self, module: str) -> bool:
         is_entered = module.partition(".")[0] in self._packages
         return is_library(module) or (not is_entered and is_foreign(module))
+
+
+def is_space_cache(thing: Any) -> bool:
+    """PettingZoo advises a cache on these methods. It holds every env, but hands out only spaces."""
+    return type(thing) is _CACHE and getattr(thing, "__name__", "") in _SPACE_METHODS
 
 
 def _module_of(thing: Any) -> str:

@@ -10,7 +10,7 @@ from pettingzoo.utils import AgentSelector, parallel_to_aec, wrappers
 
 
 class Base:
-    metadata = {"name": "test_v0"}  # noqa: RUF012
+    metadata = {"name": "test_v0"}
     render_mode = None
     count = 5
 

@@ -7,7 +7,7 @@ from collections import Counter, OrderedDict
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import NoReturn, TypeGuard, cast
+from typing import NoReturn, cast
 
 from vecgpu.compiler.diagnostics import NotConstant, Unsupported
 from vecgpu.compiler.ir import Atom, Var
@@ -77,7 +77,7 @@ def _by_key(
         partial(use, atom_of(-1), wanted),
     )
     if not isinstance(place, Var):
-        return found(int(place)) if place >= 0 else unknown()
+        return found(int(place)) if int(place) >= 0 else unknown()
     cases: list[Case] = [
         (partial(trace.op, "eq", place, at), partial(found, at)) for at in range(len(contents.keys))
     ]
@@ -151,7 +151,7 @@ def put(trace: Trace, cell: Dict, key: Value, value: Value, was_read: bool = Fal
                 new = packed.inserted(trace, rows, end, (wanted, value), cell.limit)
             trace.set_contents(cell, new)
 
-        if is_present and not isinstance(at, Var) and at < 0:
+        if is_present and not isinstance(at, Var) and int(at) < 0:
             key_error(trace, wanted)
         trace.branch(atom_of(False) if is_present else trace.op("lt", at, 0), add, overwrite)
 
@@ -163,14 +163,14 @@ def put(trace: Trace, cell: Dict, key: Value, value: Value, was_read: bool = Fal
 
     def run(old: Pairs, wanted: Value) -> None:
         if isinstance(old, Sparse) and _can_add(old, wanted) and not is_present:
-            trace.set_contents(cell, sparse.with_key(trace, old, wanted, value))
+            trace.set_contents(cell, sparse.with_key(trace, old, cast(Key, wanted), value))
         else:
             _at(trace, cell, wanted, use)
 
     trace.dispatch(run, trace.contents(cell), key)
 
 
-def _can_add(contents: Sparse, key: Value) -> TypeGuard[Key]:
+def _can_add(contents: Sparse, key: Value) -> bool:
     return is_key(key, is_dict=True) and (key in contents.keys or len(contents.keys) < MAX_KEYS)
 
 

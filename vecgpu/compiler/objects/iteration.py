@@ -46,7 +46,7 @@ from vecgpu.compiler.values.kinds import (
 )
 from vecgpu.compiler.values.sparse import Sparse
 from vecgpu.compiler.values.stand_ins import Coded
-from vecgpu.introspect.plain import is_plain
+from vecgpu.introspect.plain import is_plain, same
 
 # Nested loops are unrolled while the product of their lengths stays within this.
 UNROLL_BUDGET = 32
@@ -64,7 +64,7 @@ Filled = TypeVar("Filled", bound=Container)
 class Pace:
     """How nested loops are traced. `rounds` bounds how often the present item's code runs."""
 
-    # True: only unrolled, and filtered at run time only if it gives names. False: at run time if possible.
+    # True: only unrolled, and no items but names are filtered. False: at run time if possible.
     unrolls: bool | None = None
     rounds: float = 1
     # Whether a filter that is decided at run time has let the present item through.
@@ -160,7 +160,7 @@ def _fixed_list(trace: Trace, cell: List, length: int) -> Sequence:
 
 def _sparse_list(trace: Trace, cell: List, names: Sparse) -> Sequence:
     def verify() -> None:
-        if trace.contents(cell) is not names:
+        if not same(trace.contents(cell), names):
             raise _Resized("This list changes while it is iterated over")
 
     return replace(sparse.sweep(trace, names, lambda name: name), verify=verify)

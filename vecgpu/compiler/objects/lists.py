@@ -124,8 +124,9 @@ def _is_flat(trace: Trace, cell: Container) -> bool:
 
 
 def _length_of(trace: Trace, contents: Value) -> Atom:
-    is_sparse = isinstance(contents, Sparse)
-    return sparse.length(trace, contents) if is_sparse else packed.length_of(contents)
+    if isinstance(contents, Sparse):
+        return sparse.length(trace, contents)
+    return packed.length_of(contents)
 
 
 def length(trace: Trace, cell: Value) -> Integer:
@@ -230,10 +231,10 @@ def insert(trace: Trace, cell: Container, key: Integer | None, item: Value) -> N
         return (*old[: int(at)], item, *old[int(at) :])
 
     def add_name(old: Sparse) -> Value:
-        if key is None and type(item) is str and len(old.keys) < MAX_KEYS:
-            if trace.known(sparse.has(trace, old, item)) is False:
-                return sparse.with_key(trace, old, item)
-        return None
+        if key is not None or type(item) is not str or len(old.keys) == MAX_KEYS:
+            return None
+        is_new = trace.known(sparse.has(trace, old, item)) is False
+        return sparse.with_key(trace, old, item) if is_new else None
 
     _change(trace, cell, run, add_name)
 

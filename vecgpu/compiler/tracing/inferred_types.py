@@ -132,7 +132,7 @@ class Variant:
             )
             return sparse.universe_for(items, is_dict=False)
         if family == "tuple":
-            return (found := sparse.of(self.only)) and found.universe
+            return found.universe if (found := sparse.of(self.only)) else None
         if family == "entries":
             return sparse.universe_for(detail, is_dict=True)
         return detail if family == "sparse" else None
@@ -258,15 +258,16 @@ class InferredType:
             assert packed_variant.rows is not None
             self._move_to(packed_variant.rows)
         elif self._is_sparse() and len(self.variants) > 1:
-            if universe := sparse.union(list(filter(None, self._universes()))):
+            universe = sparse.union([*filter(None, self._universes())])
+            if universe:
                 self._make_sparse(universe, NO_FLOW)
 
     def follow(self, wider: Iterable[Signature]) -> None:
         """Be sparse as a type that covers this one is, so as to share its layout."""
         for key in wider:
-            if key.family == "sparse" and key not in self.variants:
-                if any(map(key.detail.covers, filter(None, self._universes()))):
-                    self._make_sparse(key.detail, NO_FLOW)
+            is_new = key.family == "sparse" and key not in self.variants
+            if is_new and any(map(key.detail.covers, filter(None, self._universes()))):
+                self._make_sparse(key.detail, NO_FLOW)
 
     def _universes(self) -> list[Universe | None]:
         return [variant.universe() for variant in self.variants.values()]

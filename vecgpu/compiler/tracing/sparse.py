@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -40,8 +38,10 @@ def has(trace: Trace, contents: Sparse, key: Any) -> Atom:
 
 def _counts(trace: Trace, conditions: Sequence[Atom]) -> list[Atom]:
     """How many are true before each, and then in all."""
-    ones = (trace.cast(x, INT64) for x in conditions)
-    return list(itertools.accumulate(ones, partial(trace.op, "add"), initial=np.int64(0)))
+    counts: list[Atom] = [np.int64(0)]
+    for condition in conditions:
+        counts.append(trace.op("add", counts[-1], trace.cast(condition, INT64)))
+    return counts
 
 
 def length(trace: Trace, contents: Sparse) -> Atom:

@@ -65,9 +65,10 @@ def _deque(trace: Trace, iterable: Value = (), maxlen: Value = None) -> Value:
 
 
 def _dict(kind: type, trace: Trace, other: Value = (), /, **entries: Value) -> Value:
-    is_sparse = isinstance(other, Dict) and isinstance(trace.contents(other), Sparse)
-    cell = trace.new(Dict(kind), trace.contents(other) if is_sparse else Entries((), ()))
-    _update(trace, cell, () if is_sparse else other, **entries)
+    cell = trace.new(Dict(kind), Entries((), ()))
+    if isinstance(other, Dict) and isinstance(trace.contents(other), Sparse):
+        cell, other = trace.new(cell, trace.contents(other)), ()
+    _update(trace, cell, other, **entries)
     return cell
 
 
