@@ -1,8 +1,8 @@
 """Exits whose Python reaches past the state that a kernel has, or comes at an awkward time."""
 
 import copy
-import pickle
 import functools
+import pickle
 import statistics
 import types
 import warnings

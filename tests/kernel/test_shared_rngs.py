@@ -15,7 +15,7 @@ import vecgpu
 from tests.compiler.test_twisters import Gusts, agree, compiled, in_python, played
 from tests.compiler.toy import Toy
 from tests.cuda.test_nvrtc import program_of
-from tests.parity import assert_same, run_side_by_side
+from tests.parity import assert_all_compiled, assert_same, run_side_by_side
 from vecgpu.introspect import twisters
 from vecgpu.kernel.backend.source import generate
 from vecgpu.kernel.host.streams import rewinding
@@ -354,3 +354,29 @@ def test_seeding_the_single_action_space_seeds_the_first_copys():
             envs.single_action_space.seed(seed)
         run_side_by_side(ours, theirs, 12)
     assert ours.vectorization_mode == "kernel"
+
+
+@pytest.mark.parametrize("mode", [None, "kernel"])
+def test_the_single_action_space_draws_in_turn_with_the_first_copys(mode):
+    class Env(Slippery):
+        def reset(self, *, seed=None, options=None):
+            self.action_space.seed(seed)
+            return super().reset(seed=seed)
+
+        def roll(self):
+            return self.action_space.sample()
+
+    def drawn(envs):
+        envs.reset(seed=1)
+        space, found = envs.single_action_space, []
+        for at in range(12):
+            found += [space.sample() for _ in range(at % 3)]
+            found += [space.seed(7)] if at == 4 else []
+            found += envs.call("roll") if at == 8 else []
+            found += [pickle.loads(pickle.dumps(space)).sample()] if at == 9 else []
+            found += envs.step([0, 0])[-1]["taken"].tolist()
+        return found
+
+    ours = vecgpu.make_vec(Env, 2, mode)
+    assert drawn(ours) == drawn(gym.vector.SyncVectorEnv([Env] * 2))
+    assert_all_compiled(ours)

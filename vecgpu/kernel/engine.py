@@ -27,6 +27,7 @@ from vecgpu.kernel.host.info_objects import decoded
 from vecgpu.kernel.methods import Methods
 from vecgpu.kernel.recompile import Recompiler
 from vecgpu.kernel.router import Router, error_settings
+from vecgpu.kernel.single_spaces import SingleSpaces
 from vecgpu.pool.buffers import new_batch
 from vecgpu.pool.episodes import (
     call_each,
@@ -65,7 +66,8 @@ class KernelEngine(Engine):
         self.exits = Exits(factory, self.recompiler, self.router, self._as_kernel_gives)
         self._attributes = Attributes(copies, self.recompiler, self.router)
         self._methods = Methods(copies, self.recompiler, self.router, self._attributes)
-        self._spaces = transfer.SingleSpaces(self.recompiler.kernel, copies.instance(0))
+        sampled = self.recompiler.kernel.program.seeded_spaces
+        self._spaces = SingleSpaces(self.router, copies.instance(0), sampled)
         self.observation_space = self._spaces.shown_for(self.observation_space)
         self.action_space = self._spaces.shown_for(self.action_space)
 
@@ -89,8 +91,7 @@ class KernelEngine(Engine):
 
     def reset(self, seeds: Seeds, mask: Mask | None, options: dict[str, Any] | None) -> Batch:
         is_small = _largest(seeds, self.settings.num_envs) <= _LARGEST_SEED
-        if self._spaces.is_seeded_by_caller:
-            self.apply(lambda _, env: self._spaces.hand_to(env), [0])
+        self._spaces.hand_over()
         if detour := self._routed(at_reset=True, replaces_all=mask is None):
             self.router.share([options])
             batch = self._by_detour(detour, Detour.reset, seeds, mask, options)
@@ -103,12 +104,12 @@ class KernelEngine(Engine):
         self.is_ready = self.recompiler.is_running = True
         if self.recompiler.kernel.program.is_provisional:
             self.router.settle()
-        if seed_of(seeds, 0) is not None and (mask is None or mask[0]):
-            self._spaces.seed(self.recompiler.kernel, self.router.envs.get(0))
         return batch
 
     def step(self, actions: Any) -> Batch:
         recompiler = self.recompiler
+        if self._spaces.shown:
+            self._spaces.hand_over()
         is_usual = error_settings() is self.router.usual and recompiler.step_guards.look_unchanged()
         if not is_usual and (detour := self._routed(at_reset=False)):
             return self._by_detour(detour, Detour.step, actions)
@@ -174,14 +175,14 @@ class KernelEngine(Engine):
             return call_each(instances.items(), name, args, kwargs)
 
     def look_up(self, lookup: Lookup, indices: Sequence[int]) -> list[Any] | None:
-        self.synchronize()
+        self._catch_up()
         return self._methods.answer(lookup, indices, self._is_in_kernel)
 
     def _is_in_kernel(self) -> bool:
         return self.is_ready and not self._routed(at_reset=False, replaces_all=False)
 
     def apply(self, function: Callable[[int, Any], Any], indices: list[int]) -> tuple[Any, ...]:
-        self.synchronize()
+        self._catch_up()
         with self.router.in_python(indices) as instances:
             return for_each(instances.items(), function)
 
@@ -276,8 +277,12 @@ class KernelEngine(Engine):
         with self.active():
             return self.exits.rows.widened(batch)
 
-    def _settle(self) -> None:
+    def _catch_up(self) -> None:
         self.synchronize()
+        self._spaces.hand_over()
+
+    def _settle(self) -> None:
+        self._catch_up()
         self.router.settle()
 
     def _by_detour(self, detour: Detour, call: Callable[..., Batch], *args: Any) -> Batch:

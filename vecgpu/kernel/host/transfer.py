@@ -2,27 +2,23 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
-from gymnasium import Space, wrappers
+from gymnasium import wrappers
 
 from vecgpu.compiler.env import layout
 from vecgpu.compiler.ir import Memory
-from vecgpu.compiler.objects import clock_and_entropy, seeded_spaces
+from vecgpu.compiler.objects import clock_and_entropy
 from vecgpu.compiler.tracing.captures import GENERATOR_TYPES
 from vecgpu.compiler.values.heap import HEAP
-from vecgpu.compiler.values.kinds import Handle, Referent, Snapshot
 from vecgpu.factory.env_factory import Env
 from vecgpu.factory.layers import built_in_layers, layers, skip_first_checks
-from vecgpu.introspect import owned, twisters
+from vecgpu.introspect import twisters
 from vecgpu.introspect.objects import owner_of_memory
 from vecgpu.introspect.pcg64 import (
     NO_STREAM,
     SEED_IN_INSTANCE,
-    generator_from,
     has_spawned,
     is_pcg64,
     move_on,
@@ -155,46 +151,3 @@ def generator_words(env: Env) -> list[int]:
     if seed is None or not -1 <= seed < 2**63 or has_spawned(env._np_random):
         seed = SEED_IN_INSTANCE
     return [*(NO_STREAM if is_in_state else words_of(env._np_random)), seed % 2**64]
-
-
-class SingleSpaces:
-    """In Gymnasium these are copy 0's, so an env that seeds its spaces seeds them too."""
-
-    def __init__(self, kernel: LoadedKernel, first: Env) -> None:
-        paths = kernel.program.seeded_spaces
-        self._paths = {id(owned.locate(first, path)): path for path in paths}
-        # By the name of the state that holds copy 0's generator.
-        self._shown: dict[str, Space[Any]] = {}
-        # Each one's generator, as it was when it and copy 0 last agreed.
-        self._agreed: dict[str, object] = {}
-
-    def shown_for(self, space: Space[Any]) -> Space[Any]:
-        """A copy of a seeded space, or each visit to copy 0 would undo the caller's draws."""
-        if id(space) not in self._paths:
-            return space
-        name = owned.name_of(self._paths[id(space)], seeded_spaces.FIELD)
-        shown = self._shown.setdefault(name, copy.deepcopy(space))
-        self._agreed[name] = shown._np_random
-        return shown
-
-    @property
-    def is_seeded_by_caller(self) -> bool:
-        return any(x._np_random is not self._agreed[name] for name, x in self._shown.items())
-
-    def hand_to(self, first: Env) -> None:
-        for name, space in self._shown.items():
-            if space._np_random is not self._agreed[name]:
-                owned.put(first, name, copy.deepcopy(space._np_random))
-                self._agreed[name] = space._np_random
-
-    def seed(self, kernel: LoadedKernel, first: Env | None) -> None:
-        """After copy 0 was given a seed. `first` is its instance, if that has the newer state."""
-        for name, space in self._shown.items():
-            if first is not None:
-                space._np_random = copy.deepcopy(owned.get(first, name))
-            elif name in kernel.program.slots:
-                stored = kernel.store.read_values(name, [0])[0]
-                stored = arenas.read(kernel, [0])[0][stored] if type(stored) is Handle else stored
-                if isinstance(stored, Snapshot | Referent):
-                    space._np_random = generator_from(stored.fields["words"])
-            self._agreed[name] = space._np_random
