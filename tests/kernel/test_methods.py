@@ -13,6 +13,7 @@ import pytest
 import vecgpu
 from tests.parity import assert_same
 from vecgpu.compiler import compile_env
+from vecgpu.compiler.env import methods as compiler_methods
 from vecgpu.core.lookup import Lookup
 from vecgpu.errors import CompileError
 from vecgpu.kernel import methods
@@ -229,6 +230,21 @@ def test_a_method_may_write_and_a_fault_takes_that_back():
         pair.step()
     assert pair.ours.get_attr("asked") == pair.theirs.get_attr("asked") == (6, 5, 5, 5, 5)
     assert_identical(*(envs.get_attr("mask") for envs in pair.both))
+
+
+@pytest.mark.parametrize(("name", "compiled"), [("total", "free"), ("bumps", "keeps_quiet")])
+def test_a_method_whose_kernel_differs_from_python_is_not_used(monkeypatch, name, compiled):
+    class Env(Shelves):
+        def keeps_quiet(self):
+            self.load[3] += 1
+
+    answer = compiler_methods._answer
+    monkeypatch.setattr(
+        compiler_methods, "_answer", lambda trace, x: answer(trace, x._replace(name=compiled))
+    )
+    pair = Pair(Env)
+    pair.call(name, in_kernel=False)
+    pair.step()
 
 
 def test_a_failed_attempt_is_not_taken_for_the_caller_holding_the_env(monkeypatch):

@@ -31,6 +31,7 @@ from vecgpu.introspect.objects import has_finalizer, held_by
 from vecgpu.introspect.plain import Dropped
 from vecgpu.kernel.backend.cpu import CpuKernel, Stopped
 from vecgpu.kernel.backend.loaded_kernel import LoadedKernel
+from vecgpu.kernel.backend.method_calls import run_method
 from vecgpu.kernel.host import arenas, links, transfer
 from vecgpu.kernel.host.copies import time_limit_of
 from vecgpu.kernel.host.info_objects import start_as_objects, with_objects
@@ -158,6 +159,8 @@ class _Comparison:
         if self._has_drifted:
             # Rounding grows in an unstable system, so each step is judged from the same state.
             transfer.gather(self._kernel, self._envs)
+        if not self._exited.any():
+            self._compare_methods()
         return True
 
     def _without_exits(self, call: Call, is_step: bool) -> Batch:
@@ -224,6 +227,21 @@ class _Comparison:
         if is_objects or not np.array_equal(ours, theirs):
             for index in np.flatnonzero(~self._exited).tolist():
                 self._compare(name, index, ours[index], theirs[index], typed=is_objects)
+
+    def _compare_methods(self) -> None:
+        kernel = self._kernel
+        for position, method in enumerate(kernel.program.methods):
+            name = f"the result of `{method.lookup.name}`"
+            results = run_method(kernel, position, list(self._envs), kernel.store.read_values)
+            for index, ours in enumerate(results or ()):
+                try:
+                    theirs = method.lookup(self._envs[index].env)
+                except Exception as error:
+                    theirs = error
+                if isinstance(theirs, Exception) or not isinstance(method.result, str):
+                    self._compare(name, index, ours, theirs, typed=True)
+            if method.written:
+                self._compare_state()
 
     def _compare_state(self) -> None:
         directories = [links.Instance(self._kernel.program, env) for env in self._envs.values()]

@@ -15,7 +15,6 @@ from weakref import ref
 from gymnasium import Space
 
 from vecgpu.compiler import Program
-from vecgpu.compiler.env.methods import FINISHED, Method
 from vecgpu.compiler.env.program import Rearranged
 from vecgpu.core.lookup import Lookup
 from vecgpu.errors import CompileError
@@ -24,9 +23,7 @@ from vecgpu.introspect import owned
 from vecgpu.introspect.plain import is_plain, same
 from vecgpu.introspect.references import outside_references, reached_from
 from vecgpu.kernel.attributes import Attributes
-from vecgpu.kernel.backend.launches import method_name
-from vecgpu.kernel.backend.store import ALL
-from vecgpu.kernel.backend.unpacking import unpack_all
+from vecgpu.kernel.backend.method_calls import run_method
 from vecgpu.kernel.host.copies import Copies
 from vecgpu.kernel.recompile import Recompiler
 from vecgpu.kernel.router import Router
@@ -78,8 +75,9 @@ class Methods:
             return None
         if self._position(lookup) is None:
             self._compile(lookup)
-        position = self._position(lookup)
-        return None if position is None else self._run(position, indices)
+        if (position := self._position(lookup)) is None:
+            return None
+        return run_method(self._recompiler.kernel, position, indices, self._attributes.state)
 
     def _position(self, lookup: Lookup) -> int | None:
         methods = self._recompiler.kernel.program.methods
@@ -125,35 +123,6 @@ class Methods:
     def _ends(self) -> set[int]:
         compiled = (id(x) for env in self._copies.distinct for x in owned.roots(env).values())
         return {*self._copies.shared, *compiled}
-
-    def _run(self, position: int, indices: Sequence[int]) -> list[Any] | None:
-        kernel = self._recompiler.kernel
-        method, store = kernel.program.methods[position], kernel.store
-        if method.written and len(indices) < self._copies.num_envs:
-            return None
-        with kernel.device.active():
-            before = {column: store.arrays[column].copy() for column in method.written}
-            if before:
-                store.after_write()
-            kernel.launch(f"vg_{method_name(position)}", {})
-        has_finished = store.read([FINISHED])[FINISHED].all()
-        if has_finished and (values := self._results(method, indices)) is not None:
-            return values
-        with kernel.device.active():
-            for column, array in before.items():
-                store.arrays[column][...] = array
-        return None
-
-    def _results(self, method: Method, indices: Sequence[int]) -> list[Any] | None:
-        kernel, is_all = self._recompiler.kernel, len(indices) == self._copies.num_envs
-        if isinstance(method.result, str):
-            values = self._attributes.state(method.result)
-            return values and [values[at] for at in indices]
-        rows = kernel.store.read(method.columns[1:], ALL if is_all else indices)
-        values = unpack_all(method.result, rows, len(indices))
-        if method.is_cut:
-            return [array[tuple(map(slice, lengths))].copy() for array, *lengths in values]
-        return values
 
 
 def _is_data(thing: object) -> bool:
