@@ -10,7 +10,7 @@ from scipy.stats import norm
 
 import vecgpu
 from tests.compiler.toy import Toy
-from tests.parity import assert_kernel_matches, assert_same, run_side_by_side
+from tests.parity import assert_all_compiled, assert_kernel_matches, assert_same, run_side_by_side
 
 
 class Pellets(Toy):
@@ -80,11 +80,20 @@ class Option(Toy):
         return {"cdf": norm.cdf(x), "sf": norm.sf(x, 1, a + 1), "pdf": norm.pdf(a, loc=x, scale=2)}
 
 
-@pytest.mark.parametrize("env", [Pellets, Events, Map, Option, Particles, Jobs])
+@pytest.mark.parametrize("env", [Pellets, Events, Map, Particles, Jobs])
 def test_an_idiom_compiles_without_an_exit(env):
-    assert_kernel_matches(env, tolerance=1e-12 * (env is Option))
+    assert_kernel_matches(env)
     with vecgpu.make_vec(env, 19) as ours:
         assert not ours._engine.recompiler.kernel.program.exits
+
+
+def test_scipys_normal_compiles_unless_it_must_be_exact():
+    with vecgpu.make_vec(Option, 19) as ours:
+        assert_all_compiled(ours)
+        run_side_by_side(ours, gym.vector.SyncVectorEnv([Option] * 19), 10, tolerance=1e-12)
+    with pytest.warns(vecgpu.FallbackWarning, match="last bits"):
+        ours = vecgpu.make_vec(Option, 19, precision="exact")
+    run_side_by_side(ours, gym.vector.SyncVectorEnv([Option] * 19), 10)
 
 
 class Rounds(Pellets):

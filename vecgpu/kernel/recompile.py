@@ -66,6 +66,7 @@ class Recompiler:
         self._has_opted_in = has_opted_in
         self._is_on_cpu = not settings.is_cuda_kernel
         copies.reads_in_place = self._is_on_cpu and settings.precision != "float32"
+        copies.is_exact = settings.precision == "exact"
         self.is_running = False
         # Whether the host has something to add to the kernel's infos.
         self.adds_infos = self.buffers_prints = False

@@ -66,6 +66,8 @@ class Subject(Protocol):
     num_envs: int
     # Whether the kernel's tables can be the caller's own arrays.
     reads_in_place: bool
+    # Whether results must be Python's bit for bit.
+    is_exact: bool
 
     @property
     def env(self) -> gymnasium.Env[Any, Any]:

@@ -60,7 +60,7 @@ _FAMILIES = {np.ndarray: "array", list: "list", deque: "deque", set: "set", dict
 class Copies:
     def __init__(self, factory: EnvFactory, num_envs: int, has_opted_in: bool = False) -> None:
         self.num_envs = num_envs
-        self.reads_in_place = False
+        self.reads_in_place = self.is_exact = False
         # Stands for every copy that is not in `own`.
         self.template: Env | None = None
         self.own: dict[int, Env] = {}
