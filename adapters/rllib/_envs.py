@@ -34,7 +34,10 @@ class ListedInfos(VectorWrapper):
 
 
 class ListedWorlds(VectorMultiAgentEnv):  # type: ignore[misc]
-    """Each world is a dict of the agents that are in it. `worlds` is vecgpu's own batch."""
+    """Each world is a dict of the agents that are in it. `worlds` is vecgpu's own batch.
+
+    In a game of turns it has only the agent who moves next, and those whose game has just ended.
+    """
 
     def __init__(self, worlds: Any) -> None:
         self.worlds = worlds
@@ -59,10 +62,15 @@ class ListedWorlds(VectorMultiAgentEnv):  # type: ignore[misc]
             for agent, space in self.single_action_spaces.items()
         }
         self._alive: dict[Any, Any] = {}
+        # In a game of turns, by agent: where it has moved in this game, and its rewards since.
+        self._has_moved: dict[Any, Any] = {}
+        self._owed: dict[Any, Any] = {}
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         observations, infos = self.worlds.reset(seed=seed, options=options)
         self._alive = self.worlds.alive
+        self._has_moved = {agent: np.zeros(self.num_envs, bool) for agent in self._alive}
+        self._owed = {agent: np.zeros(self.num_envs) for agent in self._alive}
         return self._listed(observations, infos, self._alive)
 
     def step(self, actions: ByWorld) -> Any:
@@ -70,6 +78,9 @@ class ListedWorlds(VectorMultiAgentEnv):  # type: ignore[misc]
         observations, rewards, terminations, truncations, infos = self.worlds.step(batches)
         acted, self._alive = self._alive, self.worlds.alive
         present = {agent: acted[agent] | self._alive[agent] for agent in acted}
+        for agent in acted if self.worlds.takes_turns else ():
+            ended = terminations[agent] | truncations[agent]
+            present[agent], rewards[agent] = self._turn(agent, acted[agent], rewards[agent], ended)
         rewards, terminations, truncations = (
             self._by_world({agent: batch.tolist() for agent, batch in result.items()}, present)
             for result in (rewards, terminations, truncations)
@@ -83,6 +94,17 @@ class ListedWorlds(VectorMultiAgentEnv):  # type: ignore[misc]
 
     def close_extras(self, **kwargs: Any) -> None:
         self.worlds.close()
+
+    def _turn(self, agent: Any, acted: Any, rewards: Any, ended: Any) -> tuple[Any, Any]:
+        """Where RLlib hears of the agent now, and what its last move has earned there.
+
+        RLlib would drop a reward that comes before an agent's first move, so that move gets it.
+        """
+        has_moved, owed = self._has_moved[agent] | acted, self._owed[agent] + rewards
+        completes = has_moved & (self._alive[agent] | ended)
+        self._has_moved[agent] = has_moved & ~ended
+        self._owed[agent] = np.where(completes | ended, 0.0, owed)
+        return self._alive[agent] | completes, np.where(completes, owed, 0.0)
 
     def _actions(self, agent: Any, actions: ByWorld) -> Any:
         space, ignored = self.single_action_spaces[agent], self._ignored_actions[agent]

@@ -7,7 +7,7 @@ from typing import Any
 
 import pettingzoo
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
-from ray.rllib.env.wrappers.pettingzoo_env import ParallelPettingZooEnv
+from ray.rllib.env.wrappers.pettingzoo_env import ParallelPettingZooEnv, PettingZooEnv
 
 from ._envs import ALL
 
@@ -16,6 +16,8 @@ def create_parallel(creator: Callable[..., Any], /, *args: Any, **kwargs: Any) -
     env = creator(*args, **kwargs)
     if type(env) is ParallelPettingZooEnv:
         return env.par_env
+    if type(env) is PettingZooEnv:
+        return env.env
     return AsParallel(env) if isinstance(env, MultiAgentEnv) else env
 
 
@@ -48,7 +50,7 @@ class AsParallel(pettingzoo.ParallelEnv):  # type: ignore[misc]
         for agent in present.keys() - observations.keys():
             if not terminations[agent]:
                 raise ValueError(
-                    f"{agent!r} has not terminated, and got no observation. vecgpu steps all "
-                    "agents at once; leave an env whose agents take turns to RLlib's own runner."
+                    f"{agent!r} has not terminated, and got no observation. If the agents take "
+                    "turns, write the env as a PettingZoo AECEnv, or use RLlib's own runner."
                 )
         return observations, rewards, terminations, truncations, infos

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -73,12 +74,10 @@ def _needs_multi_agent(name: Any) -> ValueError:
 
 def _registered(id: str, is_multi_agent: bool) -> Any:
     """The id's spec, since a remote runner lacks what the user's script has registered."""
-    if not is_multi_agent:
-        return gymnasium.registry.get(id, id)
-    try:
-        return pettingzoo.spec("parallel", id)
-    except PettingZooRegistryError:
-        return id
+    for kind in ("parallel", "aec") if is_multi_agent else ():
+        with suppress(PettingZooRegistryError):
+            return pettingzoo.spec(kind, id)
+    return gymnasium.registry.get(id, id)
 
 
 def _is_rllibs_multi_agent_class(id: Any) -> bool:

@@ -53,7 +53,7 @@ def downloads_in_three_steps(config, stand_in):
 
 
 def run_example(name, steps):
-    """The mean return that it prints."""
+    """The mean returns that it prints."""
     with contextlib.redirect_stdout(io.StringIO()) as output:
         runpy.run_path(str(ROOT / "examples" / name))["train"](steps, seed=0, env_runners=0)
-    return float(output.getvalue().split()[-1])
+    return [float(x.split()[-1]) for x in output.getvalue().splitlines() if "return" in x]

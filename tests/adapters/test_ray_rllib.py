@@ -317,7 +317,7 @@ def test_later_changes_that_the_runner_cannot_serve_are_refused(tmp_path):
 
 
 def test_the_ppo_example_learns():
-    assert run_example("rllib_ppo.py", 20_000) > 100  # random actions get 22
+    assert run_example("rllib_ppo.py", 20_000)[0] > 100  # random actions get 22
 
 
 def test_the_benchmark_prints_a_ratio_for_each_row(monkeypatch, capsys):

@@ -8,6 +8,7 @@ import pytest
 import torch
 from gymnasium import spaces
 
+from tests.adapters.games import Scramble, plain_games
 from tests.adapters.rllib_tools import (
     SEED,
     configure,
@@ -255,7 +256,52 @@ def test_envs_written_for_rllib_are_taken_as_they_are(kind):
         replay(lambda: Scripted(lives), in_each_copy(runner, calls=2, num_timesteps=14))
 
 
-def test_an_env_whose_agents_take_turns_is_refused():
+class Lenient(Scramble):
+    """RLlib's default model knows no masks."""
+
+    def legal(self, agent):
+        return np.ones(4, np.int8)
+
+
+@pytest.mark.parametrize("kind", ["class", "registered"])
+def test_a_game_of_turns_stores_each_move_with_the_rewards_until_the_next_turn(kind):
+    from ray.rllib.env.wrappers.pettingzoo_env import PettingZooEnv
+    from ray.tune import register_env
+
+    register_env("scramble", lambda _: PettingZooEnv(Lenient()))
+    config = policy_each(Lenient().possible_agents)
+    configure(config, Lenient if kind == "class" else "scramble", 3, vectorization_mode="sync")
+    with new_runner(config) as runner:
+        worlds = in_each_copy(runner, calls=20, num_timesteps=21)
+    sat_out = 0
+    for index, chunks in enumerate(worlds):
+        moves = {}
+        games = plain_games(Lenient(), SEED + index, lambda x, moves=moves: next(moves[x])[1])
+        for id in dict.fromkeys(chunk.id_ for chunk in chunks):
+            own = [chunk for chunk in chunks if chunk.id_ == id]
+            if not own[-1].is_done:
+                assert own[-1] is chunks[-1]
+                break
+            stored = steps_by_agent(own)
+            moves.update({agent: iter(steps) for agent, steps in stored.items()})
+            for agent, expected in next(games).items():
+                sat_out += not expected
+                for ours, step in zip(stored.get(agent, ()), expected, strict=True):
+                    assert_same((ours[0], ours[3]), (step.seen, step.following))
+                    assert (ours[2], ours[4]) == (step.reward, (step.terminated, step.truncated))
+                    assert ours[5]["time"] == step.following[0]
+    assert sat_out > 10
+
+    config.training(train_batch_size_per_learner=200, minibatch_size=50, num_epochs=1)
+    algorithm = config.build_algo()
+    try:
+        losses = [algorithm.train()["learners"] for _ in range(2)][-1]
+    finally:
+        algorithm.stop()
+    assert np.isfinite([losses[x]["total_loss"] for x in Lenient().possible_agents]).all()
+
+
+def test_rllibs_own_kind_of_env_is_refused_if_its_agents_take_turns():
     config = shared_policy().environment(env_config={"lives": dict.fromkeys("ab", (0, 4, True))})
     configure(config, written_for_rllib(skipped="b"), 2, vectorization_mode="sync")
     with new_runner(config) as runner, pytest.raises(RuntimeError) as raised:
@@ -265,5 +311,6 @@ def test_an_env_whose_agents_take_turns_is_refused():
         configure(new_config(), written_for_rllib(), 2)
 
 
-def test_the_lstm_example_learns():
-    assert run_example("rllib_lstm.py", 8000) > 60  # random actions get 22
+def test_every_agent_of_the_lstm_example_learns():
+    returns = run_example("rllib_lstm.py", 8000)
+    assert len(returns) == 4 and min(returns) > 50  # random actions get 22
