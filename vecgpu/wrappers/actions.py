@@ -42,7 +42,7 @@ class _ActionWrapper(Wrapper):
             out = work.buffer("actions", array.shape, np.result_type(array.dtype, self._box.dtype))
             return self._give(work.run(self._function, array, *self._gpu_constants, out=out))
 
-    def _stepped(self, result: StepResult) -> StepResult:
+    def _stepped(self, result: StepResult, paused: Any = None) -> StepResult:
         return result  # without entering the workspace
 
 

@@ -175,6 +175,7 @@ class FrameStackObservation(ObservationWrapper):
 
     def __init__(self, env: VectorEnv, stack_size: int, *, padding_type: Any = "reset") -> None:
         super().__init__(env, follows_episodes=True)
+        self._refuse_turns("Stack each world's frames with SuperSuit, or use SB3's VecFrameStack.")
         frame_bytes = sum(np.empty(leaf.shape, leaf.dtype).nbytes for leaf in self._leaves)
         # The frames, the output, and the stacked space's two bounds.
         each = 2 * frame_bytes * (self.num_envs + 1)

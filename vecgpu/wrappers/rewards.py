@@ -28,6 +28,7 @@ class NormalizeReward(Wrapper):
 
     def __init__(self, env: VectorEnv, gamma: float = 0.99, epsilon: float = 1e-8) -> None:
         super().__init__(env, follows_episodes=True)
+        self._refuse_turns("Leave that to the trainer: SB3 has VecNormalize for it.")
         if not isinstance(gamma, numbers.Real) or not 0 <= float(gamma) <= 1:
             raise ValueError(f"gamma must be a number from 0 to 1, not {gamma!r}")
         self.epsilon = checked_epsilon(epsilon)
@@ -76,6 +77,8 @@ class ClipReward(Wrapper):
         if low > high:
             raise ValueError(f"min_reward, {low}, must not be above max_reward, {high}")
         super().__init__(env, follows_episodes=not low <= 0 <= high)
+        if self._follows_episodes:
+            self._refuse_turns("Choose bounds that include zero, which is most moves' reward.")
         self._bounds = low, high
 
     def _after_step(self, result: StepResult) -> StepResult:

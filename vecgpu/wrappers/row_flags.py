@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from vecgpu.core.arrays import to_numpy
 from vecgpu.core.batch import AnyArray
 from vecgpu.device.workspace import Workspace
 
@@ -29,13 +30,17 @@ class RowFlags:
         self.is_shown = flags[4]
         # It acts next.
         self.alive = flags[5]
+        # Its reward is real. In a game of turns, one may come at anybody's move.
+        self.is_paid: Any = self.acted
 
     def reset(self, mask: AnyArray | None, alive: AnyArray | None) -> None:
         # A reset of every row is a masked one with nothing before it.
         inputs = (True, False, False) if mask is None else (mask, self.is_shown, self.alive)
         self._work.run(_mark_reset, *inputs, inputs[0] if alive is None else alive, out=self._flags)
 
-    def step(self, terminated: AnyArray, truncated: AnyArray, alive: AnyArray | None) -> None:
+    def step(
+        self, terminated: AnyArray, truncated: AnyArray, alive: AnyArray | None, paused: Any = None
+    ) -> None:
         run, flags = self._work.run, self._flags
         if alive is not None:
             inputs = terminated, truncated, self.is_same_step, self.alive, alive
@@ -44,6 +49,44 @@ class RowFlags:
             run(_mark_same_step, terminated, truncated, out=flags[:4])
         else:
             run(_mark_next_step, terminated, truncated, self.alive, out=(*flags[:4], self.alive))
+
+
+class TurnFlags(RowFlags):
+    """For a game of turns. `starts` marks the rows whose totals start again, not a first turn."""
+
+    def __init__(self, work: Workspace, count: int, is_same_step: bool, agents: int) -> None:
+        super().__init__(work, count, is_same_step)
+        self._agents = agents
+        self.is_paid = True
+
+    def reset(self, mask: AnyArray | None, alive: AnyArray | None) -> None:
+        work, is_reset = self._work, True
+        if mask is not None:  # a world resets if it has a marked row, and its mover is one
+            marked, moved = (work.read(x).reshape(-1, self._agents) for x in (mask, self.alive))
+            is_reset = self._by_row(marked.any(axis=1) & (marked | ~moved).all(axis=1))
+        work.run(_mark_new_games, is_reset, self.is_shown, alive, out=self._flags)
+
+    def step(
+        self, terminated: AnyArray, truncated: AnyArray, alive: AnyArray | None, paused: Any = None
+    ) -> None:
+        waits = False if paused is None else self._by_row(to_numpy(paused))
+        inputs = terminated, truncated, self.is_same_step, waits, self.alive, alive
+        self._work.run(_mark_move, *inputs, out=self._flags)
+
+    def _by_row(self, by_world: AnyArray) -> Any:
+        return self._work.upload(np.repeat(by_world, self._agents))
+
+
+def _mark_new_games(is_reset: Any, is_shown: Any, alive: Any) -> Any:
+    return False, False, is_reset, alive & is_reset, np.where(is_reset, alive, is_shown), alive
+
+
+def _mark_move(
+    terminated: Any, truncated: Any, is_same_step: Any, waits: Any, was_alive: Any, alive: Any
+) -> Any:
+    ended = terminated | truncated
+    is_shown = alive | (ended & ~is_same_step)
+    return was_alive & ~waits, ended, ended, is_shown & ~waits, is_shown, alive
 
 
 def _mark_reset(mask: Any, is_shown: Any, was_alive: Any, present: Any) -> Any:

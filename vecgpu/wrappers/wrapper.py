@@ -21,7 +21,7 @@ from vecgpu.device.workspace import Workspace
 from vecgpu.vector.vec_env import StepResult, VecEnv
 from vecgpu.wrappers import stored
 from vecgpu.wrappers.moments import Moments, Statistics
-from vecgpu.wrappers.row_flags import RowFlags
+from vecgpu.wrappers.row_flags import RowFlags, TurnFlags
 
 
 class Wrapper(VectorWrapper):
@@ -59,13 +59,18 @@ class Wrapper(VectorWrapper):
         self._give = zero_copy(placement.output, placement.is_on_gpu)
         self._follows_episodes = follows_episodes
         self._has_agents = has_agents(env)
+        self._takes_turns = getattr(base, "takes_turns", False)
         self._has_reset = False
         # What a snapshot holds, and what must be the same where it is loaded.
         self._arrays: dict[str, AnyArray] = {}
         self._settings: dict[str, Any] = {}
         if follows_episodes:
             mode = getattr(base, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
-            self._rows = RowFlags(self._work, self.num_envs, mode is AutoresetMode.SAME_STEP)
+            arguments = self._work, self.num_envs, mode is AutoresetMode.SAME_STEP
+            agents = len(getattr(base, "possible_agents", ()))
+            self._rows = (
+                TurnFlags(*arguments, agents) if self._takes_turns else RowFlags(*arguments)
+            )
             self._arrays |= {"alive": self._rows.alive, "is_shown": self._rows.is_shown}
 
     def __getattr__(self, name: str) -> Any:
@@ -102,8 +107,9 @@ class Wrapper(VectorWrapper):
             self._has_reset = True
             return self._after_reset(*result)
 
-    def step(self, actions: Any) -> StepResult:
-        return self._stepped(self.env.step(self._before_step(actions)))
+    def step(self, actions: Any, paused: Any = None) -> StepResult:
+        pause = {} if paused is None else {"paused": paused}
+        return self._stepped(self.env.step(self._before_step(actions), **pause), paused)
 
     def step_async(self, actions: Any) -> None:
         self.env.step_async(self._before_step(actions))
@@ -193,10 +199,10 @@ class Wrapper(VectorWrapper):
     def _after_step(self, result: StepResult) -> StepResult:
         return result
 
-    def _stepped(self, result: StepResult) -> StepResult:
+    def _stepped(self, result: StepResult, paused: Any = None) -> StepResult:
         with self._work.active():
             if self._follows_episodes:
-                self._rows.step(self._take(result[2]), self._take(result[3]), self._alive())
+                self._rows.step(self._take(result[2]), self._take(result[3]), self._alive(), paused)
             return self._after_step(result)
 
     def _take(self, value: Any) -> AnyArray:
@@ -218,6 +224,13 @@ class Wrapper(VectorWrapper):
         if count > most:
             raise MemoryError(f"{name} is {count:,}, and this machine's memory holds {most:,}")
         return count
+
+    def _refuse_turns(self, fix: str) -> None:
+        if self._takes_turns:
+            raise ValueError(
+                f"{self._name} takes each step for a transition. In a game of turns, one runs from "
+                f"an agent's move to its next turn. {fix}"
+            )
 
     def _check_infos(self, infos: Any) -> None:
         if not isinstance(infos, dict):
