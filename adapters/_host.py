@@ -64,5 +64,14 @@ def split_infos(infos: Mapping[Any, Any], count: int) -> list[dict[Any, Any]]:
     return dicts
 
 
+def joined_infos(dicts: list[dict[Any, Any]]) -> dict[Any, Any]:
+    """The opposite of `split_infos`, with each value kept as an object."""
+    infos: dict[Any, Any] = {}
+    for key in {key: None for own in dicts for key in own}:
+        infos[key] = np.fromiter((own.get(key) for own in dicts), object, len(dicts))
+        infos[f"_{key}"] = np.array([key in own for own in dicts])
+    return infos
+
+
 def _is_on_gpu(value: Any) -> bool:
     return bool(value.is_cuda) if is_tensor(value) else is_cupy(value)

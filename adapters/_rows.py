@@ -15,7 +15,7 @@ from vecgpu.errors import HasAgentsError
 
 from ._host import Array, to_host
 
-_FINAL_KEYS = {"final_obs", "_final_obs", "final_info", "_final_info"}
+FINAL_KEYS = {"final_obs", "_final_obs", "final_info", "_final_info"}
 
 
 def make_for_rows(id: Any, count: int, **keywords: Any) -> Any:
@@ -25,6 +25,14 @@ def make_for_rows(id: Any, count: int, **keywords: Any) -> Any:
     with suppress(HasAgentsError):
         return vecgpu.make_vec(id, count, **keywords)
     return vecgpu.make_parallel_vec(id, count, **keywords)
+
+
+def check_same_step(envs: Any) -> None:
+    if (mode := envs.autoreset_mode) is not AutoresetMode.SAME_STEP:
+        raise ValueError(
+            f'This trainer would learn from wrong transitions with "{mode.value}" autoreset. '
+            'Make the env with autoreset_mode="SameStep".'
+        )
 
 
 class TrainerLeaf:
@@ -99,24 +107,27 @@ class Rows:
     """Resets a vector env and reads its results. A row is a copy, or one agent of a world."""
 
     def __init__(self, envs: Any) -> None:
+        if getattr(getattr(envs, "unwrapped", envs), "takes_turns", False):
+            raise ValueError(
+                "In a game of turns, this trainer would learn from the ignored actions of those "
+                'who wait. Give the SB3 adapter an opponent, such as opponent="random", or use '
+                "vecgpu.train or the RLlib adapter, which play every seat."
+            )
         envs = envs.as_vector_env() if hasattr(envs, "as_vector_env") else envs
-        if not isinstance(getattr(envs, "unwrapped", None), vecgpu.VecEnv):
+        if not hasattr(getattr(envs, "unwrapped", None), "vectorization_mode"):
             raise TypeError(
                 f"Expected what vecgpu.make_vec or make_parallel_vec returns, not {envs!r}"
             )
-        mode = envs.unwrapped.autoreset_mode
-        if mode is not AutoresetMode.SAME_STEP:
-            raise ValueError(
-                f'This trainer would learn from wrong transitions with "{mode.value}" autoreset. '
-                'Make the env with autoreset_mode="SameStep".'
-            )
+        check_same_step(envs.unwrapped)
         self.envs: Any = envs
         self.count = envs.num_envs
         self.leaves = trainer_leaves(envs.single_observation_space, "observation")
         self.rows_per_world = len(getattr(envs.unwrapped, "possible_agents", [None]))
         self.worlds = self.count // self.rows_per_world
-        self._has_agents = hasattr(envs.unwrapped, "possible_agents")
-        self._alive = np.ones(self.count, bool)
+        self.has_agents = hasattr(envs.unwrapped, "possible_agents")
+        self.alive = np.ones(self.count, bool)
+        # The latest observations and infos, as the env gave them.
+        self.shown: tuple[Any, Any] | None = None
 
     def reset(self, seed: Any, options: Any = None) -> tuple[list[Array], dict[Any, Any]]:
         observations, infos = self._fetched(self.envs.reset(seed=seed, options=options))
@@ -126,10 +137,10 @@ class Rows:
 
     def read(self, results: tuple[Any, ...]) -> Step:
         """Takes what the env's `step` returned."""
-        acted = self._alive
+        acted = self.alive
         observations, rewards, terminations, truncations, infos = self._fetched(results)
         ended = terminations | truncations
-        if self._has_agents:
+        if self.has_agents:
             ended &= acted
             rewards[~acted] = 0
         return Step(
@@ -140,20 +151,21 @@ class Rows:
             ended & ~terminations,
             self._finals(infos.get("final_obs"), ended),
             infos.get("final_info", {}),
-            {key: value for key, value in infos.items() if key not in _FINAL_KEYS},
+            {key: value for key, value in infos.items() if key not in FINAL_KEYS},
         )
 
     def _fetched(self, results: tuple[Any, ...]) -> Any:
         base = self.envs.unwrapped
-        results, self._alive = to_host((results, base.alive if self._has_agents else self._alive))
+        results, self.alive = to_host((results, base.alive if self.has_agents else self.alive))
+        self.shown = results[0], results[-1]
         if str(base.device).startswith("cuda"):
             base.synchronize()  # a copy that has faulted there gave no real results
         return results
 
     def _observed(self, observations: Any) -> list[Array]:
         arrays = [leaf.read(observations) for leaf in self.leaves]
-        for array in arrays if self._has_agents else ():
-            array[~self._alive] = 0
+        for array in arrays if self.has_agents else ():
+            array[~self.alive] = 0
         return arrays
 
     def _finals(self, finals: Any, ended: Array) -> list[Array]:

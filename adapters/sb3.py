@@ -6,15 +6,13 @@ import copy
 import operator
 import os
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import gymnasium
 import numpy as np
-import torch
-from gymnasium import spaces
 from gymnasium.error import ResetNeeded
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
@@ -24,13 +22,15 @@ from stable_baselines3.common.vec_env.base_vec_env import (
     VecEnvStepReturn,
 )
 
-from vecgpu.core.batch import nest, per_copy
 from vecgpu.core.lookup import Lookup
 
+from . import _masks
 from . import _sb3_each_copy as each
 from ._host import Array, split_infos
 from ._rows import Rows, Step, TrainerLeaf, make_for_rows
 from ._sb3_monitor import BatchMonitor
+from ._sb3_spaces import ObservationLayout
+from ._side import Side
 
 __all__ = ["SB3VecEnv", "make_vec_env"]
 
@@ -50,12 +50,16 @@ def make_vec_env(
     vec_env_kwargs: dict[str, Any] | None = None,
     monitor_kwargs: dict[str, Any] | None = None,
     wrapper_kwargs: dict[str, Any] | None = None,
+    *,
+    side: Any = None,
+    opponent: Any = None,
     **keywords: Any,
 ) -> SB3VecEnv:
     """SB3's `make_vec_env`, on vecgpu. Other keywords are `vecgpu.make_vec`'s.
 
     `vec_env_cls=SubprocVecEnv` means `vectorization_mode="async"`. All copies share one monitor
     file. With many agents, `n_envs` counts worlds, and each agent of each is an env to SB3.
+    `side` and `opponent` are `SB3VecEnv`'s.
     """
     if vec_env_cls not in (None, DummyVecEnv, SubprocVecEnv):
         raise TypeError(
@@ -77,7 +81,7 @@ def make_vec_env(
 
     filename = None if monitor_dir is None else os.path.join(monitor_dir, str(start_index))
     try:
-        adapted = SB3VecEnv(envs, filename=filename, **(monitor_kwargs or {}))
+        adapted = SB3VecEnv(envs, side, opponent, filename=filename, **(monitor_kwargs or {}))
     except BaseException:
         envs.close()
         raise
@@ -92,21 +96,30 @@ class SB3VecEnv(VecEnv):
 
     It records episodes as `Monitor` does, and takes that class's `filename`, `info_keywords`,
     `allow_early_resets` and `override_existing`. `vector_env` is the env underneath.
+
+    Args:
+        side: The agents that learn: a name, a list of names, or "adversary" for "adversary_0" and
+            its like. In a game of turns, each world is one env, and the worlds take these seats
+            in rotation; by default, every seat.
+        opponent: What plays the others: "random", an SB3 model, a `vecgpu.Policy`, or a function
+            from `{agent: observations}` and `{agent: masks}` or None to `{agent: actions}`.
     """
 
-    def __init__(self, envs: Any, **monitor_kwargs: Any) -> None:
-        self._rows = rows = Rows(envs)
-        self.vector_env = envs = rows.envs
-        self._parts = [_encodable(leaf.space) for leaf in rows.leaves]
-        is_nested = isinstance(envs.single_observation_space, spaces.Dict | spaces.Tuple)
-        space = _flat_dict(rows.leaves, self._parts) if is_nested else self._parts[0]
+    def __init__(
+        self, envs: Any, side: Any = None, opponent: Any = None, **monitor_kwargs: Any
+    ) -> None:
+        has_side = side is not None or opponent is not None
+        self._rows = rows = Rows(Side(envs, side, opponent) if has_side else envs)
+        self.vector_env = envs if has_side else rows.envs
+        self._batch = envs = rows.envs
+        self._layout = ObservationLayout(envs.single_observation_space)
         self._action = TrainerLeaf((), copy.deepcopy(envs.single_action_space))
         self._base = envs.unwrapped
         # An array env has one env object for all copies, and a vector entry point shows none.
         self._is_array_env = self._base.vectorization_mode == "array"
         self._is_opaque = self._base.vectorization_mode == "vector_entry_point"
         self._pending: Callable[[], Any] | None = None
-        super().__init__(rows.count, space, self._action.space)
+        super().__init__(rows.count, self._layout.space, self._action.space)
         self.metadata = dict(envs.metadata)
         self._monitor = BatchMonitor(rows.count, envs.spec and envs.spec.id, **monitor_kwargs)
         self._monitor.defers_to_env = self._are_wrapped_in([Monitor, each.EpisodeTally], [0])[0]
@@ -141,22 +154,23 @@ class SB3VecEnv(VecEnv):
             self.reset_infos = [new if is_reset else old for is_reset, new, old in triples]
         self._reset_seeds()
         self._reset_options()
-        return self._batched(observations)
+        first: VecEnvObs = self._layout.batched(observations)
+        return first
 
     def step_async(self, actions: Array) -> None:
         actions = self._action.for_env(actions)
-        if hasattr(self.vector_env, "step_async"):  # Gymnasium's vector wrappers lack it
-            self.vector_env.step_async(actions)
-            self._pending = self.vector_env.step_wait
+        if hasattr(self._batch, "step_async"):  # Gymnasium's vector wrappers lack it
+            self._batch.step_async(actions)
+            self._pending = self._batch.step_wait
         else:
-            self._pending = partial(self.vector_env.step, actions)
+            self._pending = partial(self._batch.step, actions)
 
     def step_wait(self) -> VecEnvStepReturn:
         step = self._rows.read(self._finish_step())
         infos = self._infos(step)
         self._monitor.record(step, infos)
         rewards = step.rewards.astype(np.float32, copy=False)
-        return self._batched(step.observations), rewards, step.dones, infos
+        return self._layout.batched(step.observations), rewards, step.dones, infos
 
     def close(self) -> None:
         self._monitor.close()
@@ -164,16 +178,14 @@ class SB3VecEnv(VecEnv):
 
     def get_images(self) -> Sequence[Array | None]:
         if self.render_mode == "rgb_array":
-            return list(self.vector_env.render())
+            return list(self._batch.render())
         warnings.warn(f'Images need render_mode="rgb_array", not {self.render_mode}', stacklevel=2)
         return [None] * self.num_envs
 
     def has_attr(self, attr_name: str) -> bool:
-        if attr_name in _MONITOR_METHODS:
+        if attr_name in _MONITOR_METHODS or self._envs_have(attr_name):
             return True
-        if self._is_array_env:
-            return super().has_attr(attr_name)
-        return not self._is_opaque and all(self._base.apply(Lookup(attr_name, "has")))
+        return attr_name == _masks.METHOD and self._reports_masks
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
         rows = self._chosen(indices)
@@ -202,6 +214,8 @@ class SB3VecEnv(VecEnv):
         rows = self._chosen(indices)
         if method_name in _MONITOR_METHODS:
             return [getattr(self._monitor, method_name)(row) for row in rows]
+        if method_name == _masks.METHOD and not (args or kwargs) and self._builds_masks:
+            return list(self._action_masks()[rows])
         if self._is_array_env:
             results = self._base.call(method_name, *args, **kwargs)
             return [results[row] for row in rows]
@@ -213,6 +227,45 @@ class SB3VecEnv(VecEnv):
         if wrapper_class is Monitor:
             return [True] * len(rows)
         return self._are_wrapped_in([wrapper_class], rows)
+
+    def _envs_have(self, name: str) -> bool:
+        if self._is_array_env:
+            return super().has_attr(name)
+        return not self._is_opaque and all(self._base.apply(Lookup(name, "has")))
+
+    @cached_property
+    def _reports_masks(self) -> bool:
+        """Only a reset shows the infos, and sb3-contrib's `evaluate_policy` asks before any."""
+        if self._rows.shown is None:
+            self._rows.reset(self._seeds, self._options[0] or None)
+        assert self._rows.shown is not None
+        is_reported = _masks.reported(*self._rows.shown, np.arange(0)) is not None
+        return is_reported and bool(_masks.choice_sizes(self.action_space))
+
+    @cached_property
+    def _mask_method(self) -> _masks.MaskMethod | None:
+        return _masks.MaskMethod.of(self._base) if self._rows.has_agents else None
+
+    @cached_property
+    def _builds_masks(self) -> bool:
+        """The method of an env with one agent is called as any other is."""
+        is_plain = not self._mask_method and self._envs_have(_masks.METHOD)
+        return not is_plain and bool(self._mask_method or self._reports_masks)
+
+    def _action_masks(self) -> Array:
+        """A row whose agent is out may do anything."""
+        rows, space = self._rows, self.action_space
+        if rows.shown is None:
+            raise ResetNeeded("Call reset() before asking for action masks")
+        (acting,) = rows.alive.nonzero()
+        masks = _masks.reported(*rows.shown, acting)
+        if masks is None and self._mask_method:
+            agents = self._base.possible_agents
+            masks = self._mask_method([agents[x % len(agents)] for x in acting], acting, space)
+        flags = np.ones((self.num_envs, sum(_masks.choice_sizes(space))), bool)
+        if masks is not None:
+            flags[acting] = _masks.as_flags(masks, space)
+        return flags
 
     def _are_wrapped_in(self, wrappers: list[type], rows: list[int]) -> list[bool]:
         if self._is_array_env or self._is_opaque:
@@ -259,15 +312,6 @@ class SB3VecEnv(VecEnv):
                 return self._rows.reset(self._seeds, {**(options or {}), "reset_mask": mask})
         return self._rows.reset(self._seeds, options)
 
-    def _batched(self, arrays: list[Array]) -> VecEnvObs:
-        """SB3's observations, from one array for each leaf."""
-        batch: VecEnvObs = nest(self.observation_space, map(_reshaped, arrays, self._parts))
-        return batch
-
-    def _row_by_row(self, arrays: list[Array]) -> Iterable[Any]:
-        shaped = list(map(_reshaped, arrays, self._parts))
-        return per_copy(self.observation_space, shaped, len(shaped[0]))
-
     def _infos(self, step: Step) -> list[dict[str, Any]]:
         """Row by row. One that ended gets its last info, and `reset_infos` its next first."""
         count = self.num_envs
@@ -279,7 +323,7 @@ class SB3VecEnv(VecEnv):
         )
         if ended := step.ended.nonzero()[0].tolist():
             finals = split_infos(step.final_infos, count) if step.final_infos else None
-            lasts = self._row_by_row(step.final_observations)
+            lasts = self._layout.row_by_row(step.final_observations)
             timeouts = step.timeouts[step.ended].tolist()
             for row, last, is_timeout in zip(ended, lasts, timeouts, strict=True):
                 first = self.reset_infos[row] = given[row] if given else {}
@@ -288,32 +332,8 @@ class SB3VecEnv(VecEnv):
                 if "episode" in first:
                     self._monitor.adopt(row, first, info)
         if absent := (~step.acted).nonzero()[0].tolist():
-            blanks = self._row_by_row([np.zeros_like(x[absent]) for x in step.observations])
+            blanks = self._layout.row_by_row([np.zeros_like(x[absent]) for x in step.observations])
             for row, blank in zip(absent, blanks, strict=True):
                 self.reset_infos[row] = given[row] if given else {}
                 infos[row] = {_TIMEOUT: False, "terminal_observation": blank, "absent": True}
         return infos
-
-
-def _flat_dict(leaves: list[TrainerLeaf], parts: list[Any]) -> spaces.Dict:
-    """SB3 takes one level of Dict, whose keys must be able to name torch modules."""
-    named: dict[str, Any] = {}
-    for leaf, part in zip(leaves, parts, strict=True):
-        key = "/".join(map(str, leaf.path)).replace(".", "_")
-        while not key or key in named or hasattr(torch.nn.ModuleDict(), key):
-            key += "_"
-        named[key] = part
-    return spaces.Dict(list(named.items()))  # a dict would be sorted
-
-
-def _encodable(space: Any) -> Any:
-    """SB3's networks fail on a Box without axes, and on a MultiDiscrete with several."""
-    if isinstance(space, spaces.Box) and not space.shape:
-        return spaces.Box(space.low.reshape(1), space.high.reshape(1), dtype=space.dtype.type)
-    if isinstance(space, spaces.MultiDiscrete) and space.nvec.ndim != 1:
-        return spaces.MultiDiscrete(space.nvec.ravel(), space.dtype)
-    return space
-
-
-def _reshaped(batch: Array, space: Any) -> Array:
-    return batch.reshape(len(batch), *space.shape)

@@ -25,6 +25,16 @@ def test_sb3_ppo_beats_a_random_policy_on_simple_spread():
     assert trained > untrained + 5
 
 
+def test_maskable_ppo_beats_random_play_at_tic_tac_toe():
+    untrained, trained = returns("examples/sb3_tictactoe.py")
+    assert abs(untrained) < 0.1 and trained > 0.7
+
+
+def test_each_side_of_simple_tag_learns_against_a_fixed_one():
+    chasers_before, chasers, runner_before, runner = returns("examples/sb3_tag.py")
+    assert chasers > 2 * chasers_before and runner > runner_before + 5
+
+
 @needs_rlpyt
 @pytest.mark.parametrize("algorithm", ["dqn", "c51", "ppo"])
 def test_rlpyt_learns_cartpole(algorithm):
