@@ -11,6 +11,7 @@ import pettingzoo
 from pettingzoo.utils import aec_to_parallel
 
 from vecgpu.agents.game import Game
+from vecgpu.agents.tuple_of_agents import TupleOfAgents
 from vecgpu.agents.world import World
 from vecgpu.factory.env_factory import Env, EnvFactory
 
@@ -38,8 +39,9 @@ def _parallel(env: Any) -> Any:
     if isinstance(env, pettingzoo.AECEnv):
         is_parallelizable = getattr(env, "metadata", {}).get("is_parallelizable")
         return aec_to_parallel(env) if is_parallelizable else env
+    if isinstance(env, gymnasium.Env) and not callable(env.action_space):
+        return TupleOfAgents(env)
     methods = ("reset", "step", "observation_space", "action_space")
     if not all(callable(getattr(env, name, None)) for name in methods):
-        fix = ". For a Gymnasium env, use make_vec." if isinstance(env, gymnasium.Env) else ""
-        raise TypeError(f"Factories and wrappers must return a PettingZoo env, not {env!r}{fix}")
+        raise TypeError(f"Factories and wrappers must return a PettingZoo env, not {env!r}")
     return env

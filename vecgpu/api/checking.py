@@ -12,7 +12,8 @@ import gymnasium
 
 from vecgpu.api.make import make_vec
 from vecgpu.api.options import keywords_for_env
-from vecgpu.factory.env_factory import MAKE_KEYWORDS, env_factory_for
+from vecgpu.errors import HasAgentsError
+from vecgpu.factory.env_factory import env_factory_for
 from vecgpu.vector.vec_env import VecEnv
 
 if TYPE_CHECKING:
@@ -39,29 +40,35 @@ class Report:
 
 
 def maker_for(id: Any, **kwargs: Any) -> Callable[..., Any]:
-    """`make_parallel_vec` for a PettingZoo env, otherwise `make_vec`. It may call a factory."""
+    """`make_parallel_vec` for an env with many agents, otherwise `make_vec`. It may build one."""
     # Imported here, so that `import vecgpu` stays quick.
     import pettingzoo
     from pettingzoo.env_registry.exceptions import NamespaceNotFound, PettingZooRegistryError
 
     from vecgpu.api.make_parallel import make_parallel_vec, world_factory_for
 
+    def by_an_instance() -> Callable[..., Any]:
+        factory = env_factory_for(id, keywords_for_env(kwargs))
+        factory.wrappers = kwargs.get("wrappers") or ()
+        try:
+            factory.instances(0 if factory.is_array_env else 1)
+        except Exception as error:  # any other comes again from `make_vec`
+            return make_parallel_vec if isinstance(error, HasAgentsError) else make_vec
+        factory.close()
+        return make_vec
+
     first = id[0] if isinstance(id, list | tuple) and id else id
     if isinstance(first, str):
         with suppress(gymnasium.error.Error):
-            env_factory_for(first, {})
-            return make_vec
+            return by_an_instance()
         # A misspelt name within one of PettingZoo's namespaces gets PettingZoo's error.
         with suppress(NamespaceNotFound if "/" in first else PettingZooRegistryError):
             world_factory_for(first, {})
             return make_parallel_vec
-    elif callable(first) and not isinstance(first, type):
-        theirs = keywords_for_env(kwargs)
-        first = first(**{name: x for name, x in theirs.items() if name not in MAKE_KEYWORDS})
-        getattr(first, "close", lambda: None)()
+        return make_vec
     kinds = pettingzoo.EnvSpec, pettingzoo.ParallelEnv, pettingzoo.AECEnv
     is_pettingzoos = issubclass(first if isinstance(first, type) else type(first), kinds)
-    return make_parallel_vec if is_pettingzoos else make_vec
+    return make_parallel_vec if is_pettingzoos else by_an_instance()
 
 
 def check(id: Any, **kwargs: Any) -> Report:

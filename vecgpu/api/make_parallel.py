@@ -6,11 +6,14 @@ import copy
 import importlib
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import gymnasium
 import pettingzoo
+from gymnasium.envs import registration
+from gymnasium.envs.registration import EnvSpec
 from pettingzoo.env_registry.exceptions import NamespaceNotFound, PettingZooRegistryError
 
 from vecgpu.agents.engine import AgentEngine
@@ -31,7 +34,8 @@ def make_parallel_vec(options: Options) -> ParallelVecEnv:
 
     Args:
         id: A PettingZoo registry id, a `ParallelEnv` or `AECEnv` class, a factory, or a list of
-            factories. An AEC env is a game of turns, unless it is parallelizable.
+            factories. An AEC env is a game of turns, unless it is parallelizable. A Gymnasium env
+            needs Tuple spaces, with a part for each agent.
         vectorization_mode: "kernel", "sync", "async" or "ray". None compiles if it can, and
             otherwise runs "sync" with a `FallbackWarning`.
         wrappers: Functions from one world's `ParallelEnv` to another, such as SuperSuit's.
@@ -79,8 +83,14 @@ def _engine(factory: WorldFactory, settings: Settings, mode: str | None) -> Agen
 
 def world_factory_for(id: Any, kwargs: dict[str, Any]) -> WorldFactory:
     kwargs = with_checked_limit(kwargs)
-    if isinstance(id, str | pettingzoo.EnvSpec):
-        spec = _find(id) if isinstance(id, str) else id
+    spec = _find(id) if isinstance(id, str) else id
+    if isinstance(spec, EnvSpec):
+        # The world keeps the time limit. Gymnasium's checker would object to a list of rewards.
+        bare = replace(spec, max_episode_steps=None, order_enforce=False, disable_env_checker=True)
+        if kwargs.get("max_episode_steps") is None:
+            kwargs["max_episode_steps"] = spec.max_episode_steps
+        return WorldFactory(None, [partial(gymnasium.make, bare)], kwargs)
+    if isinstance(spec, pettingzoo.EnvSpec):
         merged = {**copy.deepcopy(spec.kwargs), **kwargs}
         # As in `pettingzoo.make`, None means the spec's limit, and -1 the env's own default.
         cycles = merged.pop("max_cycles", None) if "max_cycles" in kwargs else None
@@ -123,8 +133,8 @@ def _find(id: str) -> Any:
             return wanted  # mpe2 is too old to register its ids
         with suppress(PettingZooRegistryError):
             return pettingzoo.spec("aec", id)
-        if id in gymnasium.registry:
-            raise TypeError(f"{id!r} is a Gymnasium env, with one agent. Use make_vec.") from error
+        with suppress(gymnasium.error.Error):
+            return registration._find_spec(id)
         raise
 
 

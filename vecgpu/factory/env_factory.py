@@ -20,6 +20,7 @@ from gymnasium.envs.registration import EnvSpec
 from vecgpu.core.batch import leaves_of
 from vecgpu.core.limits import check_host_memory, checked_count
 from vecgpu.errors import HasAgentsError, PettingZooIdError, blame_copy
+from vecgpu.factory.agent_count import wrapped_as_one_agent
 from vecgpu.factory.legacy import OldStyleEnv, create_modernised, is_old_style, modernised
 
 # An env object with its spaces takes more than this.
@@ -117,7 +118,10 @@ class EnvFactory:
     def split_kwargs(self) -> tuple[dict[str, Any], int | None]:
         """Those for a constructor, and `max_episode_steps`."""
         own = {name: x for name, x in self.kwargs.items() if name not in MAKE_KEYWORDS}
-        return own, self.kwargs.get("max_episode_steps")
+        limit = self.kwargs.get("max_episode_steps")
+        if limit is not None and self.factories and _requires_limit(self.factories[0]):
+            own["max_episode_steps"] = limit
+        return own, limit
 
     def _build(self, index: int) -> Env:
         if self.spec is not None:
@@ -132,6 +136,9 @@ class EnvFactory:
             env = modernised(env)
             if limit not in (None, -1):
                 env = gymnasium.wrappers.TimeLimit(env, limit)
+        return self._wrapped(env) if index else wrapped_as_one_agent(env, self._wrapped)
+
+    def _wrapped(self, env: Env) -> Env:
         for wrapper in self.wrappers:
             env = wrapper(env)
         return env
@@ -146,6 +153,14 @@ class EnvFactory:
 
 def load(entry_point: Any) -> Any:
     return entry_point if callable(entry_point) else registration.load_env_creator(entry_point)
+
+
+def _requires_limit(creator: Any) -> bool:
+    """A constructor that cannot do without `max_episode_steps`, as lbforaging's, gets it."""
+    with suppress(ValueError, KeyError):  # written in C, or without that parameter
+        parameter = inspect.signature(creator).parameters["max_episode_steps"]
+        return parameter.default is parameter.empty
+    return False
 
 
 def with_checked_limit(kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -187,6 +202,10 @@ def env_factory_for(id: Any, kwargs: dict[str, Any]) -> EnvFactory:
     kwargs = with_checked_limit(kwargs)
     if isinstance(id, str | EnvSpec):
         spec = copy.deepcopy(_find_spec(id) if isinstance(id, str) else id)
+        is_given = spec.entry_point and "max_episode_steps" in spec.kwargs
+        if is_given and _requires_limit(creator := load(spec.entry_point)):
+            limit = spec.kwargs.pop("max_episode_steps")
+            spec.entry_point = partial(creator, max_episode_steps=limit)
         return EnvFactory(replace(spec, kwargs={}), (), {**spec.kwargs, **kwargs})
     if type(id) is getattr(sys.modules.get("pettingzoo"), "EnvSpec", None):
         raise HasAgentsError(f"{id.id!r} is a PettingZoo spec. Use make_parallel_vec.")

@@ -183,7 +183,12 @@ class Episodes:
         if type(reward) in _PLAIN_NUMBERS:
             return reward
         if not (self._placement and self._placement.holds(reward)) or np.prod(reward.shape) != 1:
-            return float(one_number(reward, "reward"))
+            try:
+                return float(one_number(reward, "reward"))
+            except ValueError as error:
+                raise ValueError(
+                    f"{error}. With one for each agent, use make_parallel_vec."
+                ) from None
         rewards = self._batch.gpu_rows.setdefault(id(self._batch.rewards), {})
         rewards[row] = self._placement.snapshot(reward).reshape(())
         return 0.0

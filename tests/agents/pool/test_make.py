@@ -39,7 +39,7 @@ class Nameless(pettingzoo.ParallelEnv):
     ("id", "keywords", "kind", "message"),
     [
         ("CartPole-v1", {}, TypeError, "Use make_vec"),
-        (partial(gym.make, "CartPole-v1"), {}, TypeError, "use make_vec"),
+        (partial(gym.make, "CartPole-v1"), {}, TypeError, "Use make_vec"),
         (simple_v3, {}, TypeError, "parallel_env"),
         (Script(), {}, TypeError, "a function that returns a new env"),
         (Nameless, {}, TypeError, "no `possible_agents`"),
