@@ -25,7 +25,7 @@ from vecgpu.compiler.objects.subscripts import contains, get_item
 from vecgpu.compiler.syntax import comprehensions, set_loops, statements, strings
 from vecgpu.compiler.tracing.scopes import Closure, Scope, load_name
 from vecgpu.compiler.tracing.storage import atom_of
-from vecgpu.compiler.tracing.trace import Trace
+from vecgpu.compiler.tracing.trace import Trace, temporarily
 from vecgpu.compiler.values.kinds import Dict, Keywords, List, Method, Value, number
 from vecgpu.compiler.values.signatures import cases_of
 from vecgpu.compiler.values.source import Definition
@@ -122,7 +122,9 @@ def holder(trace: Trace, scope: Scope, node: ast.expr) -> Value:
     if not isinstance(node, ast.Subscript):
         return evaluate(trace, scope, node)
     container, key = holder(trace, scope, node.value), key_of(trace, scope, node)
-    return get_item(trace, container, key, to_write=True)
+    # The paths for each key then join in the items themselves, and not in a copy.
+    with temporarily(trace.captures, keeps_objects=True):
+        return get_item(trace, container, key, to_write=True)
 
 
 def condition(trace: Trace, scope: Scope, node: ast.expr) -> Atom:

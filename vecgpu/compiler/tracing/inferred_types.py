@@ -30,6 +30,7 @@ from vecgpu.compiler.values.signatures import (
     PACKED,
     cases_of,
     cell_of,
+    cells_in,
     children,
     fitted,
     nested_cases,
@@ -168,7 +169,7 @@ class InferredType:
 
     def absorb(self, value: Value, flow: Flow) -> bool:
         """Widen the type to cover a value. Says whether it had to."""
-        if value is None and NONE in self.variants:  # most of a grid
+        if self._has_already(value):
             return False
         widened = False
         for _, found in cases_of(value, flow):
@@ -192,12 +193,31 @@ class InferredType:
             if not variant.varies:
                 if not self.always_varies and same(variant.only, case):
                     continue
-                first, variant.only, variant.varies = variant.only, None, True
-                variant.parts = [self._part(key) for _ in children(first, flow)]
-                _absorb_parts(variant, first, variant.first_flow)
+                self._vary(variant)
                 widened = True
             widened |= _absorb_parts(variant, case, flow)
         return widened
+
+    def _has_already(self, value: Value) -> bool:
+        """A quick test for most of a grid, and for most of what a join's contents hold."""
+        seen = self.variants.get(signature(value)) if type(value) is Scalar else None
+        if seen is None:
+            return value is None and NONE in self.variants
+        return seen.constant is None and (seen.varies or seen.only is value)
+
+    def _vary(self, variant: Variant) -> None:
+        first, variant.only, variant.varies = variant.only, None, True
+        variant.parts = [self._part(variant.signature) for _ in children(first, variant.first_flow)]
+        _absorb_parts(variant, first, variant.first_flow)
+
+    def copy_out(self, cells: set[Cell]) -> None:
+        """Hold copies of these cells, even where no other cell has their place."""
+        for variant in self.variants.values():
+            is_kept = not variant.varies and variant.signature.family not in ("constant", "object")
+            if is_kept and not cells.isdisjoint(cells_in(variant.only, variant.first_flow)):
+                self._vary(variant)
+            for part in variant.parts:
+                part.copy_out(cells)
 
     def _part(self, of: Signature) -> InferredType:
         is_contents, is_keyed = of.family in _RESIZABLE, of.family in _KEYED

@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 from functools import partial
+from itertools import compress, repeat
+from operator import is_not
 
 import numpy as np
 
@@ -19,6 +21,7 @@ from vecgpu.compiler.values.flow import Edge, Flow
 from vecgpu.compiler.values.kinds import (
     Array,
     Buffer,
+    Cell,
     Instance,
     Packed,
     Ref,
@@ -30,7 +33,7 @@ from vecgpu.compiler.values.kinds import (
     clock,
     kind_of,
 )
-from vecgpu.compiler.values.signatures import assembled, cases_of, cell_of, children
+from vecgpu.compiler.values.signatures import assembled, cases_of, cell_of, cells_in, children
 from vecgpu.compiler.values.sparse import Sparse
 from vecgpu.compiler.values.structure import Signature
 from vecgpu.introspect.plain import MISSING, same
@@ -53,20 +56,20 @@ def join(trace: Trace, edges: list[Edge]) -> tuple[Flow, Value]:
         merged.invalidated.update(edge.flow.invalidated)
         merged.facts = dict(merged.facts.items() & edge.flow.facts.items())
     inferred_types: dict[Hashable, InferredType] = {}
-    differing = {
-        key: None
-        for edge in edges
-        for key, value in merged.slots.items()
-        if edge.flow.slots.get(key, ABSENT) is not value
-    }
+    is_spoilt_unevenly = any(len(x.flow.invalidated) < len(merged.invalidated) for x in edges)
+    differing = dict.fromkeys(key for edge in edges for key in _differing(edge.flow, merged))
     for key in differing:
         found = [(slot(trace, edge.flow, key), edge.flow) for edge in edges]
         found = [(value, flow) for value, flow in found if value is not ABSENT]
         if not all(same(value, found[0][0]) for value, _ in found):
+            doomed = _invalidated_elsewhere(found, merged) if is_spoilt_unevenly else set()
             keeps_objects = trace.captures.keeps_objects or _are_old_instances(trace, key, edges)
-            inferred = inferred_types[key] = inferred_type_for(key, keeps_objects=keeps_objects)
+            inferred = inferred_type_for(key, keeps_objects=keeps_objects and not doomed)
+            inferred_types[key] = inferred
             for value, flow in found:
                 inferred.absorb(value, flow)
+            if doomed:
+                inferred.copy_out(doomed)
             # What was absorbed before the contents were packed is frozen now.
             for value, flow in found if inferred.was_rearranged() else ():
                 inferred.absorb(value, flow)
@@ -82,6 +85,19 @@ def join(trace: Trace, edges: list[Edge]) -> tuple[Flow, Value]:
     if trace.captures.heap.arenas and _RESULT in inferred_types:
         _correlate(trace, result, inferred_types[_RESULT], edges, merged)
     return merged, result
+
+
+def _differing(flow: Flow, merged: Flow) -> Iterable[Hashable]:
+    """Without a loop in Python, since there are hundreds of slots and thousands of joins."""
+    own = map(flow.slots.get, merged.slots, repeat(ABSENT))
+    return compress(merged.slots, map(is_not, own, merged.slots.values()))
+
+
+def _invalidated_elsewhere(found: list[tuple[Value, Flow]], merged: Flow) -> set[Cell]:
+    """The cells in a slot that are invalidated only on paths on which it does not hold them."""
+    held = [(x, flow) for value, flow in found for x in cells_in(value, flow)]
+    spoilt = {x for x, flow in held if x in flow.invalidated}
+    return {x for x, _ in held if x in merged.invalidated} - spoilt
 
 
 def _with_known_flags(joined: Sparse, key: Hashable, edges: list[Edge]) -> Sparse:

@@ -68,6 +68,8 @@ def signature(value: object) -> Signature:
     """The signature of a traced value, or of the plain Python object that it stands for."""
     if known := _COMMON.get(id(type(value))):
         return known
+    if type(value) is tuple:
+        return Signature("tuple", len(value))
     kind = kinds.kind_of(value)
     if kinds.is_number(value):
         return Signature("number", kind)
@@ -120,6 +122,8 @@ def fitted(value: Value, known: Collection[Signature]) -> tuple[Signature, Value
 
 def children(value: Value | Snapshot, flow: Flow) -> tuple[Value, ...]:
     """A container's parts. A list or dict has one: its contents, which may be a union."""
+    if type(value) is kinds.Scalar or id(type(value)) in _COMMON:
+        return ()
     parts: Iterable[Value] = ()
     match value:
         case tuple() if is_tuple(value):
