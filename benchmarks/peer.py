@@ -96,6 +96,32 @@ def jaxmarl_steps(env_id, num_envs):
     return run
 
 
+def pgx_steps(env_id, num_envs, is_scanned):
+    import jax
+    import pgx
+    from pgx.experimental import act_randomly, auto_reset
+
+    env, key = pgx.make(env_id), jax.random.key(0)
+    step_all = jax.vmap(auto_reset(env.step, env.init))
+
+    @jax.jit
+    def step(carry, _=None):
+        key, choosing, stepping = jax.random.split(carry[0], 3)
+        action = act_randomly(choosing, carry[1].legal_action_mask)
+        return (key, step_all(carry[1], action, jax.random.split(stepping, num_envs))), None
+
+    scan = jax.jit(lambda carry: jax.lax.scan(step, carry, length=BATCHES))
+    carry = key, jax.vmap(env.init)(jax.random.split(key, num_envs))
+
+    def run():
+        nonlocal carry
+        for _ in range(1 if is_scanned else BATCHES):
+            carry, _ = (scan if is_scanned else step)(carry)
+        jax.block_until_ready(carry)
+
+    return run
+
+
 def random_actions(space, num_envs):
     generator, size = np.random.default_rng(0), (BATCHES, num_envs)
     if hasattr(space, "n"):
@@ -109,6 +135,8 @@ def main():
         run = envpool_steps(env_id, int(num_envs))
     elif peer in ("VMAS", "JaxMARL"):
         run = (vmas_steps if peer == "VMAS" else jaxmarl_steps)(env_id, int(num_envs))
+    elif peer.startswith("pgx"):
+        run = pgx_steps(env_id, int(num_envs), is_scanned=peer == "pgx, scanned")
     else:
         run = gymnax_steps(env_id, int(num_envs), is_scanned=peer == "gymnax, scanned")
     run(), run()  # JAX compiles again once the state's types have settled
