@@ -119,8 +119,8 @@ class JointEngine(WorldsKernel):
 class WorldEngine(WorldsKernel):
     """For any other PettingZoo env. It is compiled inside the `World` that the pool runs."""
 
-    # Snapshots are then pickles, as the pool's are, and pass between the two.
-    _has_exits = True
+    # The names would tie stored data to how a `World` holds the env.
+    stores_by_name = False
 
     def __init__(self, worlds: WorldFactory, settings: Settings, has_opted_in: bool) -> None:
         first: Any = worlds.instances(1)[0]

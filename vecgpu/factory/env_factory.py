@@ -21,6 +21,7 @@ from vecgpu.core.batch import leaves_of
 from vecgpu.core.limits import check_host_memory, checked_count
 from vecgpu.errors import HasAgentsError, PettingZooIdError, blame_copy
 from vecgpu.factory.agent_count import wrapped_as_one_agent
+from vecgpu.factory.layers import users_env
 from vecgpu.factory.legacy import OldStyleEnv, create_modernised, is_old_style, modernised
 
 # An env object with its spaces takes more than this.
@@ -94,8 +95,8 @@ class EnvFactory:
 
     def check_memory(self, count: int, on_this_machine: int = 0, saved_bytes: int = 0) -> None:
         first = self.instances(1)[0]
-        arrays = [x for x in vars(first.unwrapped).values() if issubclass(type(x), np.ndarray)]
-        second = vars(self.instances(min(count, 2))[-1].unwrapped).values()
+        arrays = [x for x in vars(users_env(first)).values() if issubclass(type(x), np.ndarray)]
+        second = vars(users_env(self.instances(min(count, 2))[-1])).values()
         others = [x for x in second if issubclass(type(x), np.ndarray)]
         own = sum(x.nbytes for x in arrays if not any(np.may_share_memory(x, y) for y in others))
         observation = sum(

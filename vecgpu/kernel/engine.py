@@ -49,6 +49,8 @@ _LARGEST_SEED = 2**63 - 1
 
 class KernelEngine(Engine):
     recompiler_class = Recompiler
+    # Whether snapshots may hold plain values by name. If not, they are pickles, as the pool's are.
+    stores_by_name = True
 
     def __init__(self, factory: EnvFactory, settings: Settings, has_opted_in: bool) -> None:
         self._factory = factory
@@ -202,7 +204,7 @@ class KernelEngine(Engine):
         with self.active():
             seen = list(map(kernel.device.download, kernel.batch.observations))
         found = {"is_running": recompiler.is_running, "ended": kernel.ended(), "observations": seen}
-        is_in_kernel = not (self.router.envs or self._has_exits)
+        is_in_kernel = self._is_all_in_columns
         if is_in_kernel and (named := snapshots.read_named(kernel, copies, recompiler.as_made)):
             return found | named | {"env": identity_of(copies.distinct[0])}
         pickles = Pickles(self._factory)
@@ -218,7 +220,7 @@ class KernelEngine(Engine):
         named = None if "pickles" in snapshot else Named(snapshot)
         if named:
             check_identity(named.identity, copies.distinct[0])
-        direct = None if router.envs or self._has_exits else named
+        direct = named if self._is_all_in_columns else None
         if not (direct and snapshots.write_named(kernel, copies, direct, recompiler.as_made)):
             with ExitStack() as undo:
                 undo.callback(setattr, recompiler, "is_running", recompiler.is_running)
@@ -252,6 +254,10 @@ class KernelEngine(Engine):
                 copies.keep_drawings_common()
                 router.collect(())
                 close_each(router.take(range(copies.num_envs)).values())
+
+    @property
+    def _is_all_in_columns(self) -> bool:
+        return self.stores_by_name and not (self.router.envs or self._has_exits)
 
     @property
     def _has_exits(self) -> bool:
