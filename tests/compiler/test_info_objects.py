@@ -82,17 +82,21 @@ def test_a_list_outgrows_its_column():
         assert ours.vectorization_mode == "kernel"
 
 
-@pytest.mark.parametrize("other", [0, {"x": 0}], ids=["number", "dict"])
-def test_a_key_that_is_sometimes_an_object_always_is(other):
+@pytest.mark.parametrize("mode", ["kernel", "sync"])
+@pytest.mark.parametrize(
+    "other", [3, np.ones(2, np.float32), {"x": 0.5, "y": {"z": "a"}}], ids=["number", "array", "dict"]
+)
+def test_a_key_holds_objects_only_at_the_steps_at_which_some_copy_gives_one(other, mode):
     class Mixes(Toy):
         def play(self, a):
-            return {"winner": other if a else None}
+            return {"winner": other if a else None} if a < 2 else {}
 
-    ours, theirs = vecgpu.make_vec(Mixes, 3, "kernel"), vecgpu.make_vec(Mixes, 3, "sync")
+    ours, theirs = vecgpu.make_vec(Mixes, 3, mode), gym.vector.SyncVectorEnv([Mixes] * 3)
     ours.reset(seed=0), theirs.reset(seed=0)
-    for actions in ([0, 1, 1], [1, 0, 1], [1, 1, 1]):
-        winners = [envs.step(actions)[-1]["winner"] for envs in (ours, theirs)]
-        assert repr(winners[0]) == repr(winners[1])
+    for actions in ([1, 1, 1], [0, 2, 0], [2, 1, 1], [0, 0, 0], [1, 2, 1]):
+        assert repr(ours.step(actions)[-1]) == repr(theirs.step(actions)[-1])
+    # Gymnasium cannot batch these, or makes None a NaN.
+    assert ours.step([1, 0, 2])[-1]["winner"].tolist()[1:] == [None, None]
 
 
 @pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import keyword
 import re
 from collections.abc import Iterable, Iterator
@@ -13,11 +14,13 @@ from gymnasium import spaces
 
 from vecgpu.core.arrays import Converter
 from vecgpu.core.batch import (
+    EXACT_IN_FLOAT,
     AnyArray,
     Batch,
     Field,
     Fields,
     Final,
+    Mask,
     Path,
     nest,
     path_name,
@@ -26,6 +29,11 @@ from vecgpu.core.batch import (
 )
 from vecgpu.core.engine import Engine
 from vecgpu.unpickling import make_struct
+
+SCALAR_DTYPES: dict[type, np.dtype[Any]] = {
+    kind: np.dtype(kind) for kind in (bool, int, float, *(np.dtype(x).type for x in "?bhilBHILfd"))
+}
+_BATCHED = (int, float, np.generic, np.ndarray, dict)
 
 
 @dataclass(eq=False)
@@ -69,11 +77,15 @@ class InfoFormat:
     def _nested(self, fields: Fields, like: AnyArray, is_final: bool = False) -> dict[Any, Any]:
         dicts: dict[Path, dict[Any, Any]] = {(): {}}
         for path, (mask, values) in self._fields(fields, like, is_final).items():
-            if self.is_dense or np.count_nonzero(self._host(mask)):
+            first = -1 if self.is_dense else self._host(mask).tobytes().find(1)
+            if self.is_dense or first >= 0:
                 parent, key = dicts[path[:-1]], path[-1]
-                parent[key] = (
-                    dicts.setdefault(path, {}) if values is None else self._convert(values)
-                )
+                if values is None:
+                    parent[key] = dicts.setdefault(path, {})
+                elif first >= 0 and values.dtype.hasobject and isinstance(values[first], _BATCHED):
+                    parent[key] = _unmixed(self._convert(values), self._host(mask))
+                else:
+                    parent[key] = self._convert(values)
                 parent[f"_{key}"] = self._convert(mask)
         return dicts[()]
 
@@ -99,6 +111,41 @@ class InfoFormat:
             for key, column in children
         ]
         return struct_of([key for key, _ in children], values)
+
+
+def _unmixed(objects: np.ndarray[Any, Any], mask: Mask) -> Any:
+    """Numbers or dicts, as in Gymnasium, if a key holds nothing else at this step."""
+    found = objects[mask].tolist()
+    if all(isinstance(x, dict) for x in found):
+        nested = {}
+        for key in dict.fromkeys(itertools.chain(*found)):
+            has = np.array([x is not None and key in x for x in objects])
+            column = np.fromiter((None if x is None else x.get(key) for x in objects), object)
+            nested |= {key: _unmixed(column, has), f"_{key}": has}
+        return nested
+    layouts = {layout_of(x) for x in found}
+    if any(dtype.hasobject for dtype, _ in layouts) or len({shape for _, shape in layouts}) > 1:
+        return objects
+    numbers = np.array(found)
+    if not all(holds(numbers.dtype, np.asarray(x)) for x in (found if len(layouts) > 1 else ())):
+        return objects
+    batched = np.zeros_like(numbers, shape=(len(mask), *numbers.shape[1:]))
+    batched[mask] = numbers
+    return batched
+
+
+def layout_of(value: Any) -> tuple[np.dtype[Any], tuple[int, ...]]:
+    """That of a column for this value alone."""
+    if type(value) in SCALAR_DTYPES and (type(value) is not int or -(2**63) <= value < 2**63):
+        return SCALAR_DTYPES[type(value)], ()
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufc":
+        return value.dtype, value.shape
+    return np.dtype(object), ()
+
+
+def holds(dtype: np.dtype[Any], values: np.ndarray[Any, Any]) -> bool:
+    may_round = dtype.kind == "f" and values.dtype.kind in "iu"
+    return not may_round or bool(np.all(np.abs(values) <= EXACT_IN_FLOAT))
 
 
 def struct_of(keys: Iterable[Any], values: Iterable[Any]) -> tuple[Any, ...]:
