@@ -33,7 +33,31 @@ class Screen(gymnasium.Env):
         return self.frame.copy(), 1.0, False, False, {}
 
 
+class Idle(gymnasium.Env):
+    """Does no work, so that only the handling of its results counts."""
+
+    observation_space = gymnasium.spaces.Box(-1, 1, (4,))
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, observation: Any, info: dict[str, Any]) -> None:
+        self.observation, self.info = observation, info
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        return self.observation, self.info
+
+    def step(self, action: Any) -> Any:
+        return self.observation, 0.0, False, False, self.info
+
+
+RICH = {"path": [1, 2, 3], "word": "left", "parts": {"gain": 1.0, "at": (1, 2)}, "raw": np.ones(3)}
 gymnasium.register("Screen-v0", Screen, max_episode_steps=500)
+for name, observation, info in [
+    ("RichInfo-v0", np.zeros(4, np.float32), RICH),
+    ("LongList-v0", np.zeros(4, np.float32), {"history": [0] * 500}),
+    ("ListObs-v0", [0.0, 1.0, 0.0, 1.0], {}),
+]:
+    arguments = {"observation": observation, "info": info}
+    gymnasium.register(name, Idle, disable_env_checker=True, kwargs=arguments)
 
 CASES = [
     ("Screen-v0", "async", "sync"),
@@ -41,6 +65,9 @@ CASES = [
     ("CartPole-v1", "async", "async"),
     ("Screen-v0", "sync", "sync"),
     ("CartPole-v1", "sync", "sync"),
+    ("RichInfo-v0", "sync", "sync"),
+    ("LongList-v0", "sync", "sync"),
+    ("ListObs-v0", "sync", "sync"),
 ]
 
 

@@ -154,6 +154,15 @@ def test_missing_infos_are_masked(infos_of):
     }
 
 
+def test_an_info_is_copied_to_any_depth(infos_of):
+    inner = [1]
+    value = [[inner], (inner,), {"a": inner}, [(inner, 2)], [[1], (2, 3)], {1}]
+    expected = repr(value)
+    found = infos_of({"key": value}, {"key": [inner, (2,)]})["key"]
+    inner.append(2)
+    assert (repr(found[0]), found[1]) == (expected, [[1], (2,)])
+
+
 def test_an_env_may_reuse_its_containers(make):
     envs = make(Reuser, 1, autoreset_mode=AutoresetMode.SAME_STEP)
     first_observations, first_infos = envs.reset()

@@ -31,8 +31,8 @@ from vecgpu.core.engine import Engine
 from vecgpu.unpickling import make_struct
 
 SCALAR_DTYPES: dict[type, np.dtype[Any]] = {
-    kind: np.dtype(kind) for kind in (bool, int, float, *(np.dtype(x).type for x in "?bhilBHILfd"))
-}
+    np.dtype(code).type: np.dtype(code) for code in "?bhilBHILfd"
+} | {kind: np.dtype(kind) for kind in (bool, int, float)}
 _BATCHED = (int, float, np.generic, np.ndarray, dict)
 
 
@@ -117,7 +117,7 @@ def _unmixed(objects: np.ndarray[Any, Any], mask: Mask) -> Any:
     """Numbers or dicts, as in Gymnasium, if a key holds nothing else at this step."""
     found = objects[mask].tolist()
     if all(isinstance(x, dict) for x in found):
-        nested = {}
+        nested: dict[Any, Any] = {}
         for key in dict.fromkeys(itertools.chain(*found)):
             has = np.array([x is not None and key in x for x in objects])
             column = np.fromiter((None if x is None else x.get(key) for x in objects), object)

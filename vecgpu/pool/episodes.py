@@ -136,7 +136,8 @@ class Episodes:
     def _step_each(self, calls: Iterable[tuple[int, tuple[Env, Any]]]) -> list[Any]:
         """The rewards. A cheap env takes a few microseconds, so the usual case makes no calls."""
         record, ended, ndarray = self._current.record, self._ended, np.ndarray
-        rows, shape, dtype = self._current.usual_observation
+        rows, shape, dtypes = self._current.usual_observation
+        write, record_info = self._current.write, self._current.infos.record
         rewards: list[Any] = []
         row = 0
         try:
@@ -155,11 +156,12 @@ class Episodes:
                     seen, info = self._conclude(
                         row, env, as_flag(terminated), as_flag(truncated), seen, info
                     )
-                is_usual = type(seen) is ndarray and seen.dtype == dtype and seen.shape == shape
-                if is_usual and type(info) is dict and not info:
+                if type(seen) is ndarray and seen.shape == shape and seen.dtype in dtypes:
                     rows[row] = seen
-                else:
-                    record(row, seen, info)
+                elif not write(row, seen):
+                    record(row, seen, None)
+                if info if type(info) is dict else info is not None:
+                    record_info(row, info)
         except (Exception, SystemExit) as error:
             blame_copy(error, self._first + row)
             raise

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from vecgpu.core.arrays import is_cupy, is_tensor, to_numpy
 from vecgpu.core.batch import EXACT_IN_FLOAT, Field, Fields, Path
+from vecgpu.core.info import SCALAR_DTYPES, holds, layout_of
 from vecgpu.pool.buffers import blank
 
 _OBJECT = np.dtype(object)
-_SCALAR_DTYPES = {
-    kind: np.dtype(kind) for kind in (float, bool, np.float64, np.float32, np.int64, np.bool_)
-}
+_FLOAT = np.dtype(float)
+_NO_FIELD = Field(None)
+# What needs no copy. Asking about a whole container at once keeps the loop in C.
+_ATOMS = frozenset({type(None), str, bytes, *SCALAR_DTYPES})
+_are_atoms = _ATOMS.issuperset
+_ROWS = frozenset({list, tuple})
 
 
 class InfoTable:
@@ -33,22 +38,32 @@ class InfoTable:
     def record(self, index: int, info: Any, parent: Path = ()) -> None:
         if type(info) is not dict and not isinstance(info, Mapping):
             raise TypeError(f"An info must be a dict or None, not {type(info).__name__}")
+        fields = self.fields
         for key, value in info.items():
-            path = (*parent, key)
-            field = self.fields.get(path)
-            column = None if field is None else field.values
-            if field and column is not None and _is_usual(value, column):
-                column[index] = value
-            elif isinstance(value, dict) and (field is None or field.values is None):
-                field = field or self.fields.setdefault(path, Field(np.zeros(self._num_envs, bool)))
+            path, kind = parent + (key,), type(value)  # noqa: RUF005 (it is quicker)
+            mask, column = fields.get(path, _NO_FIELD)
+            if column is None and isinstance(value, dict):
+                if mask is None:
+                    fields[path] = Field(mask := np.zeros(self._num_envs, bool))
                 self.record(index, value, path)
+            elif column is not None and (dtype := column.dtype) is _OBJECT:
+                column[index] = value if kind in _ATOMS else copied(value)
+            elif column is not None and (
+                # The usual values, which the column takes as they are.
+                value.dtype is dtype and value.shape == column.shape[1:]
+                if kind is np.ndarray
+                else column.ndim == 1
+                and (SCALAR_DTYPES.get(kind) is dtype or (kind is int and dtype is _FLOAT))
+                and (kind is not int or -EXACT_IN_FLOAT <= value <= EXACT_IN_FLOAT)
+            ):
+                column[index] = value
             else:
                 if is_tensor(value) or is_cupy(value):
                     value = to_numpy(value)
-                field = self._column_for(path, field, value)
-                assert field.values is not None
-                field.values[index] = copied(value) if field.values.dtype.hasobject else value
-            field.mask[index] = True
+                mask, column = self._column_for(path, fields.get(path), value)
+                assert column is not None
+                column[index] = copied(value) if column.dtype.hasobject else value
+            mask[index] = True
 
     def record_batch(self, infos: Mapping[Any, Any], parent: Path = ()) -> None:
         """Take infos that a vector env has batched already."""
@@ -104,7 +119,7 @@ class InfoTable:
             del self.fields[child]
 
     def _column_for(self, path: Path, field: Field | None, value: Any) -> Field:
-        dtype, shape = _layout_of(value)
+        dtype, shape = layout_of(value)
         if field is None:
             values = blank((self._num_envs, *shape), dtype)
             return self.fields.setdefault(path, Field(np.zeros(self._num_envs, bool), values))
@@ -115,7 +130,7 @@ class InfoTable:
             return field
         if old is not None and old.shape[1:] == shape and not dtype.hasobject:
             common = np.promote_types(old.dtype, dtype)
-            if _holds(common, old) and _holds(common, np.asarray(value)):
+            if holds(common, old) and holds(common, np.asarray(value)):
                 self.fields[path] = Field(field.mask, old.astype(common, copy=False))
                 return self.fields[path]
         objects = blank((self._num_envs,), _OBJECT)
@@ -139,17 +154,26 @@ def _fits(values: np.ndarray[Any, Any] | None, field: Field | None) -> bool:
         return field is not None and values is field.values
     own = field.values
     is_alike = (values.shape[1:], values.dtype.hasobject) == (own.shape[1:], own.dtype.hasobject)
-    return is_alike and np.can_cast(values.dtype, own.dtype) and _holds(own.dtype, values)
+    return is_alike and np.can_cast(values.dtype, own.dtype) and holds(own.dtype, values)
 
 
 def copied(value: Any) -> Any:
     """A copy of plain containers, which an env may reuse. Other objects stay as they are."""
-    if type(value) is dict:
+    kind = type(value)
+    if kind is list or kind is tuple or kind is set:
+        if _are_atoms(map(type, value)):
+            return kind(value)
+        if _ROWS.issuperset(map(type, value)) and _are_atoms(map(type, chain(*value))):
+            return kind([x[:] for x in value])
+        return kind(map(copied, value))
+    if kind in _ATOMS:
+        return value
+    if kind is dict:
+        if _are_atoms(map(type, value.values())):
+            return value.copy()
         return {key: copied(item) for key, item in value.items()}
     if isinstance(value, tuple) and hasattr(value, "_make"):
         return value._make(map(copied, value))
-    if type(value) in (list, tuple, set):
-        return type(value)(map(copied, value))
     if is_tensor(value) or is_cupy(value):
         value = to_numpy(value)
     if isinstance(value, np.ndarray) and value.dtype == object:
@@ -166,25 +190,3 @@ def _as_column(value: Any, count: int) -> np.ndarray[Any, Any]:
     if values.shape[:1] != (count,):
         values = np.broadcast_to(values, (count, *values.shape))
     return values if values.dtype.kind in "biufc" else values.astype(object)
-
-
-def _is_usual(value: Any, column: np.ndarray[Any, Any]) -> bool:
-    """A plain number or string that the column takes as it is. Most values are."""
-    kind = type(value)
-    is_plain = kind in _SCALAR_DTYPES or kind is int or kind is str
-    return is_plain and _layout_of(value) == (column.dtype, column.shape[1:])
-
-
-def _layout_of(value: Any) -> tuple[np.dtype[Any], tuple[int, ...]]:
-    if type(value) in _SCALAR_DTYPES:
-        return _SCALAR_DTYPES[type(value)], ()
-    if type(value) is int and -(2**63) <= value < 2**63:
-        return np.dtype(np.int64), ()
-    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufc":
-        return value.dtype, value.shape
-    return _OBJECT, ()
-
-
-def _holds(dtype: np.dtype[Any], values: np.ndarray[Any, Any]) -> bool:
-    may_round = dtype.kind == "f" and values.dtype.kind in "iu"
-    return not may_round or bool(np.all(np.abs(values) <= EXACT_IN_FLOAT))

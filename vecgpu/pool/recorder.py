@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Dict
+from gymnasium.spaces import Dict, Tuple
 
 from vecgpu.core.arrays import Placement, to_numbers
 from vecgpu.core.batch import Batch, Final, Leaf, flatten, leaves_of
+from vecgpu.core.info import SCALAR_DTYPES
 from vecgpu.pool.info_table import InfoTable, copied
+
+Writer = Callable[[int, Any], bool]
+_CONVERTED = frozenset({np.ndarray, list, tuple, *SCALAR_DTYPES})
 
 
 class Recorder:
@@ -29,30 +35,17 @@ class Recorder:
         self.observations = (final or batch).observations
         self.infos = InfoTable(len(batch.rewards), (final or batch).info)
         self._leaves = list(zip(leaves_of(space), self.observations, strict=True))
-        plain = [(leaf, rows) for leaf, rows in self._leaves if leaf.is_numeric and not placement]
-        # The usual observation, one array just as the space says, needs no further checks.
-        self.usual_observation: tuple[Any, Any, Any] = None, None, None
-        for leaf, rows in plain:
-            if not leaf.path:
-                self.usual_observation = rows, leaf.shape, leaf.dtype
-        # Nor does a flat dict of such arrays.
-        items = [(x.path[0], rows, x.shape, x.dtype) for x, rows in plain if len(x.path) == 1]
-        self._usual_items = items if isinstance(space, Dict) and len(space) == len(items) else []
-        is_numeric = all(leaf.is_numeric for leaf, _ in self._leaves)
-        self._is_checked = is_numeric and getattr(space, "is_checked", False)
+        self.write = _never if placement else _writer(space, iter(self._leaves))
+        # The usual observation, one array of the space's shape, needs no further checks.
+        self.usual_observation: tuple[Any, Any, Any] = None, None, ()
+        for leaf, rows in self._leaves:
+            if leaf.is_numeric and not (leaf.path or placement):
+                self.usual_observation = rows, leaf.shape, _castable_to(leaf.dtype)
+        if getattr(space, "is_checked", False) and all(x.is_numeric for x, _ in self._leaves):
+            self.write = partial(_write_checked, self.observations)
 
     def record(self, index: int, observation: Any, info: Any) -> None:
-        usual, shape, dtype = self.usual_observation
-        if self._is_checked:
-            for at, rows in enumerate(self.observations):
-                rows[index] = observation[at]
-        elif (
-            (type(observation) is np.ndarray or isinstance(observation, np.generic))
-            and observation.dtype == dtype
-            and observation.shape == shape
-        ):
-            usual[index] = observation
-        elif not (type(observation) is dict and self._record_items(index, observation)):
+        if not self.write(index, observation):
             values = flatten(self._space, observation, "The observation")
             for (leaf, rows), value in zip(self._leaves, values, strict=True):
                 if not leaf.is_numeric:
@@ -70,15 +63,6 @@ class Recorder:
             self._gpu_rows.pop(id(rows), None)
         self.infos.clear()
 
-    def _record_items(self, index: int, observation: dict[Any, Any]) -> bool:
-        """Whether all were usual, and so are written."""
-        for key, rows, shape, dtype in self._usual_items:
-            value = observation.get(key)
-            if type(value) is not np.ndarray or value.dtype != dtype or value.shape != shape:
-                return False
-            rows[index] = value
-        return bool(self._usual_items)
-
     def _stays(self, placement: Placement, leaf: Leaf, rows: Any, index: int, value: Any) -> bool:
         on_gpu = self._gpu_rows.setdefault(id(rows), {})
         on_gpu.pop(index, None)
@@ -88,6 +72,61 @@ class Recorder:
             conformed(leaf, np.broadcast_to(np.zeros((), dtype), kept.shape))
             on_gpu[index] = kept
         return index in on_gpu
+
+
+def _writer(space: Space[Any], leaves: Iterator[tuple[Leaf, Any]]) -> Writer:
+    """The quick way for plain values. It says whether it could write them, and never raises."""
+    if isinstance(space, Dict | Tuple):
+        keyed = space.spaces.items() if isinstance(space, Dict) else enumerate(space.spaces)
+        parts: list[tuple[Any, Writer]] = [(key, _writer(part, leaves)) for key, part in keyed]
+        kind = dict if isinstance(space, Dict) else tuple
+
+        def write_parts(index: int, value: Any) -> bool:
+            if type(value) is not kind or len(value) != len(parts):
+                return False
+            try:
+                for key, write in parts:
+                    if not write(index, value[key]):
+                        return False
+            except KeyError:
+                return False
+            return True
+
+        return write_parts
+    leaf, rows = next(leaves)
+    shape, dtypes, asarray = leaf.shape, _castable_to(leaf.dtype), np.asarray
+    takes_ints = not shape and leaf.dtype == int
+
+    def write_numbers(index: int, value: Any) -> bool:
+        if not (takes_ints and type(value) is int and value.bit_length() < 64):
+            try:
+                value = asarray(value) if type(value) in _CONVERTED else None
+            except Exception:  # it is ragged, or holds tensors
+                return False
+            if value is None or value.shape != shape or value.dtype not in dtypes:
+                return False
+        rows[index] = value
+        return True
+
+    def write_text(index: int, value: Any) -> bool:
+        rows[index] = value
+        return type(value) is str
+
+    return write_numbers if leaf.is_numeric else write_text
+
+
+def _write_checked(leaves: Sequence[Any], index: int, values: Any) -> bool:
+    for at, rows in enumerate(leaves):
+        rows[index] = values[at]
+    return True
+
+
+def _never(index: int, value: Any) -> bool:
+    return False
+
+
+def _castable_to(dtype: np.dtype[Any]) -> set[np.dtype[Any]]:
+    return {np.dtype(code) for code in "?bhilBHILefd" if np.can_cast(code, dtype, "same_kind")}
 
 
 def conformed(
