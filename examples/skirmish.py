@@ -4,7 +4,6 @@ import functools
 
 import numpy as np
 from gymnasium import spaces
-from gymnasium.utils import seeding
 from pettingzoo import ParallelEnv
 
 import vecgpu
@@ -20,7 +19,7 @@ class Skirmish(ParallelEnv):
 
     def __init__(self):
         self.possible_agents = [f"knight_{i}" for i in range(8)]
-        self.np_random = None
+        self.rng = None
 
     @functools.lru_cache(maxsize=None)  # noqa: B019, UP033
     def observation_space(self, agent):
@@ -31,8 +30,8 @@ class Skirmish(ParallelEnv):
         return spaces.Discrete(len(MOVES))
 
     def reset(self, seed=None, options=None):
-        if seed is not None or self.np_random is None:
-            self.np_random, _ = seeding.np_random(seed)
+        if seed is not None or self.rng is None:
+            self.rng = np.random.default_rng(seed)
         self.agents = self.possible_agents[:]
         self.squares = {agent: self.random_square() for agent in self.agents}
         self.health = dict.fromkeys(self.agents, HEALTH)
@@ -40,7 +39,7 @@ class Skirmish(ParallelEnv):
         return {a: self.observe(a) for a in self.agents}, {a: {} for a in self.agents}
 
     def random_square(self):
-        return int(self.np_random.integers(SIZE)), int(self.np_random.integers(SIZE))
+        return int(self.rng.integers(SIZE)), int(self.rng.integers(SIZE))
 
     def observe(self, agent):
         x, y = self.squares[agent]
@@ -71,5 +70,6 @@ if __name__ == "__main__":
     envs = vecgpu.make_parallel_vec(Skirmish, 4096)
     envs.reset(seed=0)
     for _ in range(MAX_STEPS - 1):
-        envs.step(envs.action_space.sample())
-    print(f"In {envs.vectorization_mode} mode, {envs.alive.mean():.0%} of the knights survive")
+        envs.step({agent: envs.action_space(agent).sample() for agent in envs.possible_agents})
+    share = np.mean(list(envs.alive.values()))
+    print(f"In {envs.vectorization_mode} mode, {share:.0%} of the knights are alive")

@@ -54,6 +54,7 @@ _TRUSTED = (
     *("functools", "itertools", "numbers", "operator", "_operator", "typing", "warnings"),
     *("gymnasium.spaces", "gymnasium.logger", "gymnasium.error", "gymnasium.utils.ezpickle"),
     *("gymnasium.vector.utils.space_utils", "gymnasium.wrappers.utils"),
+    *("vecgpu.agents.agent_table", "vecgpu.agents.seats"),
 )
 # What runs in any construction, without the env's own code naming it.
 _MACHINERY = (

@@ -89,7 +89,9 @@ def _held_elsewhere(env: Env, known: dict[int, Any]) -> dict[int, Any]:
     ends = known.keys() - {id(env)} if id(env) in known else known
     things, inside = reached_from([[env]], ends, enters_descriptions=True)
     outside = [things[key] for key in _surplus(things, inside)]
-    own = {id(owner_of_memory(x)) for x in held_by([env], ends=known)} - known.keys()
+    if not outside:
+        return {}
+    own = {id(owner_of_memory(x)) for x in held_by([env], lambda x: id(x) in ends)} - known.keys()
     reached = held_by(outside, _is_held_by_vecgpu, known)
     return with_owners(x for x in reached if id(owner_of_memory(x)) in own)
 
