@@ -183,9 +183,9 @@ class SB3VecEnv(VecEnv):
         return [None] * self.num_envs
 
     def has_attr(self, attr_name: str) -> bool:
-        if attr_name in _MONITOR_METHODS or self._envs_have(attr_name):
+        if attr_name == _masks.METHOD and self._builds_masks:
             return True
-        return attr_name == _masks.METHOD and self._reports_masks
+        return attr_name in _MONITOR_METHODS or self._envs_have(attr_name)
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
         rows = self._chosen(indices)
@@ -233,7 +233,6 @@ class SB3VecEnv(VecEnv):
             return super().has_attr(name)
         return not self._is_opaque and all(self._base.apply(Lookup(name, "has")))
 
-    @cached_property
     def _reports_masks(self) -> bool:
         """Only a reset shows the infos, and sb3-contrib's `evaluate_policy` asks before any."""
         if self._rows.shown is None:
@@ -250,7 +249,7 @@ class SB3VecEnv(VecEnv):
     def _builds_masks(self) -> bool:
         """The method of an env with one agent is called as any other is."""
         is_plain = not self._mask_method and self._envs_have(_masks.METHOD)
-        return not is_plain and bool(self._mask_method or self._reports_masks)
+        return not is_plain and bool(self._mask_method or self._reports_masks())
 
     def _action_masks(self) -> Array:
         """A row whose agent is out may do anything."""

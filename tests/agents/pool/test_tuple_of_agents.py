@@ -109,7 +109,6 @@ def test_a_class_that_requires_max_episode_steps_gets_it():
     assert_equals_gymnasium(envs, lambda: gym.make(FORAGING, max_episode_steps=50), 55)
 
 
-@pytest.mark.filterwarnings("ignore::vecgpu.FallbackWarning")
 @pytest.mark.parametrize("mode", ["sync", None])
 @pytest.mark.parametrize("gives", [list, tuple, np.array, float])
 @pytest.mark.slow_with("None")
@@ -123,6 +122,7 @@ def test_rewards_flags_and_infos_are_for_each_or_for_all(gives, mode):
         assert rewards == [[12, 12]] * 3 and ends == [[0, 0], [0, 0], [1, 1]]
     else:
         assert rewards == [[2, 10], [2, 10], [0, 10]] and ends == [[0, 0], [1, 0], [0, 1]]
+    assert envs.vectorization_mode == (mode or "kernel")
     if gives in (tuple, float):
         assert steps[0][4]["agent_1"]["time"][0] == (1 if gives is float else -1)
 
