@@ -22,6 +22,8 @@ class WorldFactory(EnvFactory):
 
     # If the factory is one of mpe2's own: its id, spelt as "mpe/simple_spread-v4".
     id: str | None = None
+    # Whether the caller gave that id, and not the factory itself.
+    is_by_id: bool = False
     reward_dtype: Any = np.float64
 
     def _build(self, index: int) -> Env:

@@ -99,7 +99,7 @@ def world_factory_for(id: Any, kwargs: dict[str, Any]) -> WorldFactory:
             merged.setdefault("max_cycles", cycles)
         factory = load(spec.entry_point)
         name = spec.id if factory is _lacks_mpe2 else _mpe2_id(factory)
-        return WorldFactory(None, [factory], merged, id=name)
+        return WorldFactory(None, [factory], merged, id=name, is_by_id=True)
     kinds = (
         "a PettingZoo id, a ParallelEnv class, a function that returns a new env "
         "(such as `simple_spread_v4.parallel_env`)"

@@ -1,6 +1,6 @@
-"""mpe2's envs do not compile, so for their ids a kernel runs a class of `vecgpu.envs.mpe`.
+"""For most of mpe2's ids, a kernel runs a twin from `vecgpu.envs.mpe`, which starts sooner.
 
-This module finds that class, and turns a snapshot of either class into one of the other.
+This module finds the twin, and turns a snapshot of either class into one of the other.
 """
 
 from __future__ import annotations
@@ -18,7 +18,6 @@ from vecgpu.agents.worlds import as_loaded, as_stored
 from vecgpu.core.arrays import require
 from vecgpu.core.engine import Settings
 from vecgpu.envs.mpe import MPE2_DEFAULTS, SCENARIOS
-from vecgpu.errors import RUN_AS_PYTHON, CompileError
 from vecgpu.kernel.backend.rows import ALIVE
 from vecgpu.pool.sync import SyncEngine
 from vecgpu.snapshots.header import FIX
@@ -30,18 +29,22 @@ _STATE = ("steps", "original_cam_range", "index", "_vg_cycles", "_np_random_seed
 
 
 def compilable(factory: WorldFactory) -> WorldFactory:
-    """The factory whose envs a kernel runs: this one, unless it makes mpe2's."""
-    if factory.id not in SCENARIOS:
-        return factory
+    """The factory whose envs a kernel runs: this one, unless an id has a twin that will do."""
+    has_twin = factory.is_by_id and factory.id in SCENARIOS and not _beyond_twin(factory)
+    return _twin(factory) if has_twin else factory
+
+
+def _beyond_twin(factory: WorldFactory) -> list[str]:
+    """The arguments that only mpe2's own class takes."""
+    given = factory.kwargs
+    names = [name for name, x in MPE2_DEFAULTS.items() if given.get(name, x) != x]
+    names += ["render_mode"] * (given.get("render_mode") == "human")
+    return names + ["wrappers"] * bool(factory.wrappers)
+
+
+def _twin(factory: WorldFactory) -> WorldFactory:
     kwargs = {name: x for name, x in factory.kwargs.items() if name not in MPE2_DEFAULTS}
-    for name, value in factory.kwargs.items():
-        is_changed = name in MPE2_DEFAULTS and value != MPE2_DEFAULTS[name]
-        if is_changed or (name == "render_mode" and value == "human"):
-            raise CompileError(
-                f"The kernel for {factory.id} does not support {name}={value!r}, which mpe2's own "
-                f"env does. Leave it out, or {RUN_AS_PYTHON}."
-            )
-    return replace(factory, factories=[SCENARIOS[factory.id]], kwargs=kwargs, built=[], id=None)
+    return replace(factory, factories=[SCENARIOS[str(factory.id)]], kwargs=kwargs, built=[], id=None)
 
 
 def translated(
@@ -51,11 +54,9 @@ def translated(
     if factory.id not in SCENARIOS:
         return snapshot
     require("mpe2", "Install it to load a snapshot of its envs")
-    theirs = replace(factory, built=[], wrappers=())
-    try:
-        factories = [compilable(theirs), theirs]
-    except CompileError as error:
-        raise ValueError(f"The snapshot is a kernel's. {error}") from error
+    for name in _beyond_twin(factory):
+        raise ValueError(f"The snapshot is of a built-in kernel, which has no `{name}`. {FIX}")
+    factories = [_twin(factory), replace(factory, built=[])]
     with ExitStack() as stack:
         for each in factories:
             stack.callback(each.close)

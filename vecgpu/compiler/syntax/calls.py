@@ -295,7 +295,7 @@ def _inline(
     scope = Scope(function, set(names), parent)
     if parent is None and args:
         scope.receiver = args[0]
-    bound = _bound_arguments(trace, name, definition.args, defaults, args, kwargs)
+    bound = _bound_arguments(trace, function, name, definition.args, defaults, args, kwargs)
     trace.flow.slots.update({(scope, key): value for key, value in bound.items()})
 
     def run(label: Label) -> None:
@@ -309,7 +309,7 @@ def _inline(
         is_nested = isinstance(callee, Closure) and callee.definition is definition
         if not (callee is function if parent is None else is_nested):
             return None
-        return _bound_arguments(trace, name, definition.args, defaults, more, named)
+        return _bound_arguments(trace, function, name, definition.args, defaults, more, named)
 
     trace.stack.append(_place(trace, function, definition.lineno, name))
     try:
@@ -334,6 +334,7 @@ def _outline(definition: Definition) -> tuple[list[ast.stmt], set[str], bool]:
 
 def _bound_arguments(
     trace: Trace,
+    function: FunctionType,
     name: str,
     spec: ast.arguments,
     defaults: Keywords,
@@ -356,6 +357,10 @@ def _bound_arguments(
     try:
         bound = inspect.Signature(parameters).bind(*args, **kwargs)
     except TypeError as error:
+        # Code may try one signature and then another. A polyfill may take less than its original.
+        is_users = not str(function.__module__).startswith("vecgpu.")
+        if is_users and any(issubclass(TypeError, caught) for caught, _ in trace.handlers):
+            trace.throw(TypeError, f"{name}(): {error}")
         raise Unsupported(f"`{name}` is called with the wrong arguments: {error}") from None
     bound.apply_defaults()
     values = {key: forced(value) for key, value in bound.arguments.items()}

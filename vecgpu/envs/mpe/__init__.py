@@ -17,7 +17,7 @@ SCENARIOS = {
 for _scenario in SCENARIOS.values():
     _scenario.__module__ = __name__  # snapshots record it, so it is the public one
 
-# Arguments that some of mpe2's envs take. The kernels do only what their defaults do.
+# Arguments that some of mpe2's envs take. The classes here do only what their defaults do.
 MPE2_DEFAULTS = {
     "benchmark_data": False,
     "curriculum": False,

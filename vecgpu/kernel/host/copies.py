@@ -28,6 +28,7 @@ from vecgpu.factory.layers import built_in_layers, fused, layers, users_env
 from vecgpu.factory.legacy import OldStyleEnv
 from vecgpu.introspect import owned
 from vecgpu.introspect.clones import clone_env
+from vecgpu.introspect.local_classes import merge_local_classes
 from vecgpu.introspect.objects import (
     equal,
     has_finalizer,
@@ -88,6 +89,7 @@ class Copies:
             self.template, self._spare = factory.instances(2)
         else:
             self.own = dict(enumerate(self._construct_all(factory)))
+            merge_local_classes(self.distinct)
             self._find_shared(factory)
         for env in factory.built:
             check_compilable(env, has_opted_in)
