@@ -24,7 +24,7 @@ from gymnasium.envs import registration
 from gymnasium.vector import AutoresetMode
 from pettingzoo.env_registry.exceptions import PettingZooRegistryError
 
-from vecgpu.agents import world
+from vecgpu.agents import world_factory
 from vecgpu.agents.parallel_vec_env import ParallelVecEnv
 from vecgpu.api import options
 from vecgpu.api.checking import maker_for
@@ -35,7 +35,7 @@ from vecgpu.vector.vec_env import VecEnv
 
 # Where an error is raised tells a mistake in the command from a fault that needs its traceback.
 _CHECK_KEYWORDS = {module.__name__ for module in (options, arrays, limits)}
-_CALL_CONSTRUCTORS = {module.__name__ for module in (env_factory, world, registration)}
+_CALL_CONSTRUCTORS = {module.__name__ for module in (env_factory, world_factory, registration)}
 
 
 class UsageError(Exception):

@@ -16,6 +16,7 @@ from vecgpu.core.batch import AnyArray, Batch, Mask, per_copy
 from vecgpu.core.seeds import Seeds, seed_of
 from vecgpu.errors import blame_copy
 from vecgpu.factory.env_factory import Env, EnvFactory
+from vecgpu.factory.layers import users_env
 from vecgpu.factory.legacy import reset_result, step_result, translate_for_wrappers
 from vecgpu.pool.recorder import Recorder, one_number
 from vecgpu.snapshots.envs import load_into
@@ -250,7 +251,7 @@ def close_each(envs: Iterable[Env]) -> None:
 
 
 def check_distinct(envs: Sequence[Env]) -> None:
-    if len({id(env.unwrapped) for env in envs}) < len(envs):
+    if len({id(users_env(env)) for env in envs}) < len(envs):
         raise ValueError(
             "Several copies are one env object. A factory must return a new env each time."
         )
