@@ -60,3 +60,11 @@ def test_mistakes_need_no_traceback(vecgpu, arguments, message, tmp_path):
     status, _, errors = vecgpu(*arguments)
     assert status == 2 and message in errors
     assert not list(tmp_path.iterdir())
+
+
+def test_a_game_is_trained_and_played_against_an_opponent(vecgpu):
+    game = "tests.training.games:Nim", "opponent=random", "vectorization_mode=sync"
+    status, output, errors = vecgpu("train", *game, "steps=1")
+    assert status == 0 and "runs/Nim-1/video.mp4" in output and "player_1" in errors
+    status, output, _ = vecgpu("evaluate", "runs/Nim-1", *game)
+    assert status == 0 and "as player_1" in output and "draws 0.0%" in output

@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_leaves
 
 import vecgpu
 from tests.training import envs
+from tests.training.games import Nim
 from tests.training.helpers import assert_same_weights, train
 from vecgpu.core.devices import CannotCapture
 from vecgpu.training import ppo
@@ -69,7 +70,7 @@ def use_graphs(monkeypatch):
 
     def with_graphs(self, *args, usual=ppo.PPO.__init__):
         usual(self, *args)
-        _use_graphs(self, contextlib.ExitStack(), with_envs=True)
+        _use_graphs(self, contextlib.ExitStack(), with_envs=type(self) is ppo.PPO)
 
     def start():
         for name in ("Stream", "current_stream", "stream"):
@@ -97,6 +98,16 @@ def test_replays_give_the_same_run(use_graphs, env):
     assert replayed.history["returns"][-1] == eager.history["returns"][-1]
 
 
+def test_the_update_of_a_game_replays_with_fixed_shapes(use_graphs):
+    keywords = SIZES | {"opponent": "random", "vectorization_mode": "sync", "steps": 1024}
+    eager = train(Nim, **keywords)["player_0"]
+    use_graphs()
+    replayed = train(Nim, **keywords)["player_0"]
+    assert Graph.replays == 3
+    for name, values in replayed._weights.items():
+        assert values == pytest.approx(eager._weights[name], abs=1e-5)
+
+
 def test_an_env_that_refuses_the_capture_is_stepped_as_usual(use_graphs, monkeypatch):
     eager, usual = train(envs.Hover, **SIZES), vecgpu.VecEnv.step
     use_graphs()
@@ -115,6 +126,14 @@ def test_an_env_that_refuses_the_capture_is_stepped_as_usual(use_graphs, monkeyp
 @pytest.mark.parametrize("env", ["CartPole-v1", envs.Hover, envs.Queue, envs.Errand])
 def test_real_graphs_give_the_same_run(env):
     graphed, eager = (train(env, device="cuda", cuda_graphs=x, **SIZES) for x in (True, False))
+    for name, values in graphed._weights.items():
+        assert values == pytest.approx(eager._weights[name], abs=1e-4)
+
+
+@pytest.mark.cuda
+def test_real_graphs_give_the_same_game():
+    keywords = SIZES | {"opponent": "random", "vectorization_mode": "sync", "device": "cuda"}
+    graphed, eager = (train(Nim, cuda_graphs=x, **keywords)["player_0"] for x in (True, False))
     for name, values in graphed._weights.items():
         assert values == pytest.approx(eager._weights[name], abs=1e-4)
 

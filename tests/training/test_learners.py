@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from tests.training.envs import ACTION_SPACES, NESTED, Any
+from tests.training.games import Nim
 from tests.training.helpers import assert_same_weights, ppo_of, train
 from vecgpu.kernel.backend import build
 from vecgpu.training import simd_learner
@@ -22,9 +23,14 @@ def two_learners(name, is_masked, hidden=(24, 16), **changes):
     """On one real rollout, with weights that are far enough from it for many rows to be clipped."""
     env = {"observations": NESTED, "actions": ACTION_SPACES[name], "is_masked": is_masked}
     sizes = {"num_envs": 13, "rollout_steps": 11, "hidden": hidden, "ent_coef": 0.05}
-    rollout = ppo_of(Any, vectorization_mode="sync", **env, **sizes).rollout
+    (rollout,) = ppo_of(Any, vectorization_mode="sync", **env, **sizes).rollouts
     rollout.settings = dataclasses.replace(rollout.settings, **changes)
     rollout.order = rollout.order[: rollout.settings.epochs]
+    assert rollout.ended[:-1].any()
+    return rollout, *learners_for(rollout)
+
+
+def learners_for(rollout):
     rng = np.random.default_rng(0)
     ours, theirs = SimdLearner(rollout, rng, 2), TorchLearner(rollout, rng, Ranks())
     ours._updates_alone = 0  # with its helper from the start
@@ -32,8 +38,7 @@ def two_learners(name, is_masked, hidden=(24, 16), **changes):
     for name, values in ours.parameters.items():
         values += rng.normal(0, 0.15, values.shape)
         theirs.parameters[name].data[...] = torch.tensor(values)
-    assert rollout.ended[:-1].any()
-    return rollout, ours, theirs
+    return ours, theirs
 
 
 def assert_close(ours, theirs, tolerance):
@@ -66,6 +71,13 @@ def test_adam_steps_are_equal(name, is_masked):
     np.testing.assert_allclose(ours.update(), theirs.update(), 1e-4, 1e-5)
     assert_close(ours.parameters, theirs.parameters, 2e-5)
     assert abs(ours.weights()["actor.0.weight"] - before["actor.0.weight"]).max() > 5e-3
+
+
+def test_gradients_are_equal_in_a_game_of_turns():
+    sizes = {"num_envs": 13, "hidden": (24, 16), "epochs": 1, "minibatches": 1}
+    (rollout,) = ppo_of(Nim, vectorization_mode="sync", **sizes).rollouts
+    assert rollout.unused[:-1].mean() > 0.5
+    assert_same_gradients(*learners_for(rollout))
 
 
 def test_adam_steps_are_equal_where_a_minibatch_has_only_resets():

@@ -170,9 +170,9 @@ def test_every_kind_of_damage_is_noticed(cartpole, tmp_path):
 
 
 def test_a_later_format_asks_for_an_upgrade(tmp_path):
-    metadata = {"vecgpu.policy": json.dumps({"version": 2})}
+    metadata = {"vecgpu.policy": json.dumps({"version": 3})}
     safetensors.numpy.save_file({}, tmp_path / "policy", metadata)
-    with pytest.raises(ValueError, match=r"version 2.*Upgrade vecgpu"):
+    with pytest.raises(ValueError, match=r"version 3.*Upgrade vecgpu"):
         vecgpu.Policy.load(tmp_path / "policy")
 
 

@@ -258,7 +258,7 @@ class TakesGamma(envs.Any):
         (envs.Any, {"run_dir": __file__}, "run_dir must name a folder"),
         (envs.Lamp, {"learner": "simd"}, "need the torch learner"),
         (TakesGamma, {"gamma": 0.5}, "could be for vecgpu or for the env"),
-        ("mpe/simple_v3", {}, "one agent"),
+        (envs.Any, {"opponent": "random"}, "`opponent` is for many agents"),
     ],
 )
 def test_bad_arguments_say_why(id, keywords, message):

@@ -14,7 +14,7 @@ def test_advantages_bootstrap_truncations_and_stop_at_every_end(learner, steps):
     sizes = {"num_envs": 40, "rollout_steps": steps, "gamma": 0.9, "gae_lambda": 0.8}
     ppo = ppo_of(Any, vectorization_mode="sync", normalize_rewards=False, learner=learner, **sizes)
     rewards, values, terminated, truncated, targets, normalised = (
-        np.asarray(getattr(ppo.rollout, name))
+        np.asarray(getattr(ppo.rollouts[0], name))
         for name in ("rewards", "values", "terminated", "truncated", "targets", "advantages")
     )
     assert terminated.any() and (truncated & ~terminated).any()
@@ -54,7 +54,7 @@ def test_the_mean_return_is_over_each_copys_latest_episodes(learner, copies, kep
 
 def test_observations_are_normalised_by_all_that_were_seen():
     seen = []
-    keep = lambda update: seen.append(update._run.ppo.rollout.features[1:].copy())  # noqa: E731
+    keep = lambda update: seen.append(update._run.ppo.rollouts[0].features[1:].copy())  # noqa: E731
     policy = train(Hover, steps=5000, callback=keep)
     rows = np.reshape(seen, (-1, 3)).astype(float)
     np.testing.assert_allclose(policy._weights["mean"], rows.mean(0), 1e-6)
@@ -78,7 +78,7 @@ def test_the_scale_of_rewards_does_not_matter():
 
 def test_copies_that_end_together_are_spread_out():
     ends = []
-    count = lambda update: ends.append(int(update._run.ppo.rollout.ended[1:].sum()))  # noqa: E731
+    count = lambda update: ends.append(int(update._run.ppo.rollouts[0].ended[1:].sum()))  # noqa: E731
     policy = train(Hover, steps=30 * 1024, callback=count)
     assert max(ends[:8]) == 64
     assert min(ends[-12:]) > 0 and max(ends[-12:]) < 32

@@ -15,7 +15,9 @@ from gymnasium.error import DependencyNotInstalled
 
 from vecgpu.cli.target import Target, UsageError, blaming_the_command, raised_in
 from vecgpu.training import evaluation, rollout, run_folder
+from vecgpu.training.policy_file import POLICY
 from vecgpu.training.ranks import is_first_process
+from vecgpu.training.seats import RANDOM
 from vecgpu.training.train import train as train_policy
 
 _RUNS = Path("runs")
@@ -36,11 +38,12 @@ def train(target: Target, name: str) -> int:
         return 0
     steps, seconds = policy.history["steps"][-1], policy.history["seconds"][-1]
     print(f"Trained for {steps:,} steps, in {seconds:.3g} s.")
-    print(f"Policy: {folder / run_folder.POLICY}\nCurve:  {folder / run_folder.CURVE}", flush=True)
+    print(f"Policy: {folder / POLICY}\nCurve:  {folder / run_folder.CURVE}", flush=True)
     ours = inspect.signature(train_policy).parameters
     for_envs = {name: x for name, x in keywords.items() if name not in ours}
     try:
-        evaluation.film(policy, target.id, folder / "video.mp4", 0, True, for_envs)
+        match = evaluation.Match(policy, keywords.get("opponent"), deterministic=True)
+        evaluation.film(match, target.id, folder / "video.mp4", 0, for_envs)
         print(f"Video:  {folder / 'video.mp4'}")
     except (evaluation.NoPictures, DependencyNotInstalled) as error:
         print(f"No video. {error}.")
@@ -48,10 +51,10 @@ def train(target: Target, name: str) -> int:
 
 
 def evaluate(policy: str, target: Target) -> int:
-    path = Path(policy, run_folder.POLICY) if Path(policy).is_dir() else Path(policy)
-    if not path.is_file():
+    path = Path(policy, POLICY) if Path(policy).is_dir() else Path(policy)
+    if policy != RANDOM and not path.is_file():
         raise UsageError(f"There is no file {path}")
-    print(_called(evaluation.evaluate, path, target.id, **target.keywords))
+    print(_called(evaluation.evaluate, policy, target.id, **target.keywords))
     return 0
 
 
@@ -60,7 +63,7 @@ def _called(function: Any, /, *args: Any, **keywords: Any) -> Any:
     try:
         with blaming_the_command():
             return function(*args, **keywords)
-    except (ValueError, TypeError, ImportError, FileExistsError) as error:
+    except (ValueError, TypeError, ImportError, FileExistsError, FileNotFoundError) as error:
         if not raised_in(error).startswith("vecgpu.training"):
             raise
         if raised_in(error) != rollout.__name__:

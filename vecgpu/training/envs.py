@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import random
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,39 +16,52 @@ from vecgpu.factory.env_factory import EnvFactory, env_factory_for
 from vecgpu.training.masks import with_masks_in_info
 from vecgpu.vector.vec_env import VecEnv
 
+if TYPE_CHECKING:
+    from vecgpu.agents.parallel_vec_env import ParallelVecEnv
+
 _CHOSEN_HERE = ("autoreset_mode", "copy", "output", "info_space", "vector_kwargs")
 
 
-@contextmanager
-def _for_one_agent() -> Iterator[None]:
-    try:
-        yield
-    except HasAgentsError:
-        raise HasAgentsError(
-            "This is a multi-agent env, and train and evaluate take envs with one agent. "
-            "Step it with make_parallel_vec, in your own loop or through an adapter."
-        ) from None
-
-
-@_for_one_agent()
 def factory_for(id: Any, keywords: dict[str, Any], ours: set[str]) -> EnvFactory:
     """Checks the keywords. `ours` are those that the caller's own parameters have taken."""
     for name in keywords.keys() & _CHOSEN_HERE:
         raise TypeError(f"Leave out `{name}`: train and evaluate choose how they step the env")
-    factory = env_factory_for(id, {})
+    try:
+        factory = env_factory_for(id, {})
+    except HasAgentsError:
+        # Imported here, so that training one agent starts without PettingZoo.
+        from vecgpu.api.make_parallel import world_factory_for
+
+        factory = world_factory_for(id, {})
     check_unambiguous(ours.difference(keywords.get("env_kwargs") or ()), factory)
     return factory
 
 
-@_for_one_agent()
-def make_envs(id: Any, factory: EnvFactory, count: int, keywords: dict[str, Any]) -> VecEnv:
+def make_envs(
+    id: Any, factory: EnvFactory, count: int, keywords: dict[str, Any]
+) -> VecEnv | ParallelVecEnv:
+    keywords = keywords | {"copy": False, "autoreset_mode": "NextStep"}
     is_batched = factory.is_array_env or not factory.creators
     wrappers = keywords.get("wrappers") or []
     if not is_batched and keywords.get("vectorization_mode") != "vector_entry_point":
         # `make_vec` says what is wrong with one wrapper in place of a list.
         wrappers = wrappers if callable(wrappers) else [*wrappers, with_masks_in_info]
-    keywords = keywords | {"wrappers": wrappers}
-    return make_vec(id, count, copy=False, autoreset_mode="NextStep", **keywords)
+    for_one: dict[str, Any] = keywords | {"wrappers": wrappers}
+    # What a factory returns shows only when it is called.
+    with suppress(HasAgentsError):
+        return make_vec(id, count, **for_one)
+    from vecgpu.api.make_parallel import make_parallel_vec
+
+    return make_parallel_vec(id, count, **keywords)
+
+
+def check_one_agent(**arguments: Any) -> None:
+    for name, value in arguments.items():
+        if value is not None:
+            raise TypeError(
+                f"`{name}` is for many agents, and this env has one. If it is the env's own "
+                f'argument, pass env_kwargs={{"{name}": ...}}.'
+            )
 
 
 def global_rng_states() -> tuple[Any, Any]:

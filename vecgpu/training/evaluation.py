@@ -8,22 +8,25 @@ import secrets
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from gymnasium import Space
 
 from vecgpu.core.arrays import to_numpy
-from vecgpu.core.batch import AnyArray, Mask, leaves_of
+from vecgpu.core.batch import AnyArray, Mask
 from vecgpu.core.limits import checked_count
 from vecgpu.factory.env_factory import EnvFactory
 from vecgpu.training import masks
-from vecgpu.training.envs import factory_for, make_envs, seeded_globally
-from vecgpu.training.policy import Policy
-from vecgpu.training.policy_file import described
+from vecgpu.training.envs import check_one_agent, factory_for, make_envs, seeded_globally
+from vecgpu.training.policy import Policy, TeamPolicy
+from vecgpu.training.seats import Cast, Strategy, strategy_of
 from vecgpu.training.settings import checked_seed
+from vecgpu.training.sides import sides_of
 from vecgpu.training.spaces import Outputs
-from vecgpu.vector.vec_env import VecEnv
+from vecgpu.vector.vec_env import BaseVecEnv, VecEnv
+
+if TYPE_CHECKING:
+    from vecgpu.agents.parallel_vec_env import ParallelVecEnv
 
 _MOST_COPIES, _LONGEST_EPISODE, _MOST_FRAMES = 100, 100_000, 3000
 # ffmpeg's codec, pixel format and filter. H.264 needs even sides.
@@ -46,6 +49,49 @@ class Evaluation(NamedTuple):
         )
 
 
+class AgentEvaluation(NamedTuple):
+    """With many agents. `played` says, by agent, in which episodes the policy had that agent."""
+
+    returns: dict[Any, AnyArray]
+    lengths: AnyArray
+    played: dict[Any, Mask]
+
+    @property
+    def outcomes(self) -> AnyArray:
+        """1, 0 or -1 for each episode, by the policy's mean return against the opponent's."""
+        returns, played = (np.stack(list(x.values())) for x in (self.returns, self.played))
+        if played.all():
+            raise ValueError("The policy played every agent. For outcomes, give an `opponent`.")
+        ours, theirs = (returns.mean(0, where=x) for x in (played, ~played))
+        return np.where(np.isclose(ours, theirs, 1e-12, 0), 0, np.where(ours > theirs, 1, -1))
+
+    @property
+    def wins(self) -> float:
+        """As a share of the episodes, like `draws` and `losses`."""
+        return float(np.mean(self.outcomes > 0))
+
+    @property
+    def draws(self) -> float:
+        return float(np.mean(self.outcomes == 0))
+
+    @property
+    def losses(self) -> float:
+        return float(np.mean(self.outcomes < 0))
+
+    def __str__(self) -> str:
+        by_side: dict[str, list[float]] = {}
+        for agent, side in sides_of(list(self.returns)).items():
+            by_side.setdefault(side, []).extend(self.returns[agent][self.played[agent]])
+        means = ", ".join(f"{np.mean(x):.4g} as {side}" for side, x in by_side.items() if x)
+        text = (
+            f"Mean return {means}, and mean length {self.lengths.mean():.4g}, over "
+            f"{len(self.lengths):,} episodes"
+        )
+        if all(x.all() for x in self.played.values()):
+            return text
+        return f"{text}\nWins {self.wins:.1%}, draws {self.draws:.1%}, losses {self.losses:.1%}"
+
+
 class NoPictures(ValueError):
     """The env does not draw itself."""
 
@@ -55,26 +101,31 @@ def evaluate(
     id: Any,
     episodes: int = 100,
     *,
+    opponent: Any = None,
     seed: int | None = None,
     deterministic: bool = True,
     video: str | os.PathLike[str] | None = None,
     num_envs: int | None = None,
     **keywords: Any,
-) -> Evaluation:
-    """Play whole episodes with a policy, or with a saved one. Episode i is seeded `seed + i`.
+) -> Any:
+    """Play whole episodes with a policy, a saved one or "random". Episode i is seeded `seed + i`.
+
+    The result has `returns` and `lengths`. With many agents, `returns` is a dict by agent, and
+    against an opponent there are `wins`, `draws` and `losses` too.
 
     Args:
+        opponent: As in `train`. Unless it is a dict, the policy takes each side in turn.
         deterministic: If false, actions are drawn as they were in training.
         video: An .mp4 or .gif file for the first episode.
         num_envs: How many episodes are played at once.
         **keywords: For `make_vec` and the env, as in `train`.
     """
-    policy = policy if isinstance(policy, Policy) else Policy.load(policy)
+    match = Match(strategy_of(policy, "policy"), opponent, deterministic)
     episodes, seed = checked_count("episodes", episodes), checked_seed(seed)
     seed = secrets.randbits(30) if seed is None else seed
-    factory = factory_for(id, keywords, set())
+    factory = factory_for(id, keywords, set() if opponent is None else {"opponent"})
     if video is not None:
-        film(policy, id, Path(video), seed, deterministic, keywords)
+        film(match, id, Path(video), seed, keywords)
     if num_envs is None:
         num_envs = len(id) if isinstance(id, list | tuple) else min(episodes, _MOST_COPIES)
     rng, totals = np.random.default_rng(seed), []
@@ -82,59 +133,96 @@ def evaluate(
         seeded_globally(rng),
         make_envs(id, factory, num_envs, keywords | {"output": "numpy"}) as envs,
     ):
-        for first in range(0, episodes, envs.num_envs):
-            totals.append(np.zeros((2, envs.num_envs)))
-            for rewards, is_playing in _play(policy, envs, seed + first, deterministic, rng):
-                totals[-1] += np.where(is_playing, rewards, 0), is_playing
-    returns, lengths = np.concatenate(totals, 1)[:, :episodes]
-    return Evaluation(returns, lengths.astype(np.int64))
+        cast, firsts = match.cast(envs), range(0, episodes, envs.num_envs)
+        for first in firsts:
+            totals.append(np.zeros((1 + (len(cast.sides) if cast else 1), envs.num_envs)))
+            for rewards, is_playing in match.play(envs, cast, seed, first, rng):
+                totals[-1] += np.where(is_playing, [is_playing, *rewards], 0)
+    lengths, *returns = np.concatenate(totals, 1)[:, :episodes]
+    if cast is None:
+        return Evaluation(returns[0], lengths.astype(np.int64))
+    plays = list(map(cast.plays, firsts))
+    played = {x: np.concatenate([own[x] for own in plays])[:episodes] for x in cast.sides}
+    by_agent = dict(zip(cast.sides, returns, strict=True))
+    return AgentEvaluation(by_agent, lengths.astype(np.int64), played)
 
 
-def _play(
-    policy: Policy, envs: VecEnv, seed: int, deterministic: bool, rng: np.random.Generator
-) -> Iterator[tuple[AnyArray, Mask]]:
-    """One episode in each copy: after the reset and each step, the rewards and whose they are."""
-    _check_spaces(policy, envs)
-    observations, infos = envs.reset(seed=seed)
-    outputs, count = Outputs(envs.single_action_space), envs.num_envs
-    source = masks.source_of(envs.single_observation_space, outputs, infos)
-    is_playing, ended = np.ones(count, bool), np.zeros(count, bool)
-    yield np.zeros(count), ended
-    for _ in range(_LONGEST_EPISODE):
-        flags = masks.of_step(np, source, outputs, observations, infos, ended) if source else None
-        actions = policy(observations, flags, rng=None if deterministic else rng)
-        observations, rewards, terminated, truncated, infos = envs.step(actions)
-        yield rewards, is_playing
-        ended = terminated | truncated
-        if not (is_playing := is_playing & ~ended).any():
-            return
-    raise ValueError(
-        f"An episode has not ended after {_LONGEST_EPISODE:,} steps. Pass max_episode_steps."
-    )
+class Match(NamedTuple):
+    policy: Strategy
+    opponent: Any
+    deterministic: bool
 
-
-def _check_spaces(policy: Policy, envs: VecEnv) -> None:
-    def essence(space: Space[Any]) -> dict[Any, Any]:
-        """A network does not depend on the bounds or the dtype of what it sees."""
-        return {
-            leaf.path: (leaf.shape, np.asarray(leaf.discrete_bounds()).tolist())
-            for leaf in leaves_of(space)
-        }
-
-    for name, ours, theirs, essential in (
-        ("observation", policy.observation_space, envs.single_observation_space, essence),
-        ("action", policy.action_space, envs.single_action_space, described),
-    ):
-        if essential(ours) != essential(theirs):
+    def cast(self, envs: VecEnv | ParallelVecEnv) -> Cast | None:
+        if not isinstance(envs, VecEnv):
+            return Cast(envs, self.opponent, self.policy)
+        check_one_agent(opponent=self.opponent)
+        if isinstance(self.policy, TeamPolicy):
             raise ValueError(
-                f"The policy was made for the {name} space {ours}, and this env has {theirs}. "
-                "Give the env, the arguments and the wrappers that it was trained with."
+                "The policy is for many agents, and this env has one. Give policy[agent]."
             )
+        if self.policy:
+            self.policy._check_spaces(envs.single_observation_space, envs.single_action_space)
+        return None
+
+    def play(
+        self, envs: Any, cast: Cast | None, seed: int, first: int, rng: np.random.Generator
+    ) -> Iterator[tuple[list[AnyArray], Mask]]:
+        """An episode in each copy, numbered from `first`.
+
+        After the reset and each step, it gives each agent's rewards, and the copies that count.
+        """
+        results = envs.reset(seed=seed + first)
+        steps = (
+            self._many(envs, cast, first, rng, *results) if cast else self._one(envs, rng, *results)
+        )
+        is_playing = np.ones(envs.num_envs, bool)
+        yield [np.zeros(envs.num_envs)] * (len(cast.sides) if cast else 1), ~is_playing
+        for rewards, ended in itertools.islice(steps, _LONGEST_EPISODE):
+            yield rewards, is_playing
+            if not (is_playing := is_playing & ~ended).any():
+                return
+        raise ValueError(
+            f"An episode has not ended after {_LONGEST_EPISODE:,} steps. Pass max_episode_steps."
+        )
+
+    def _one(
+        self, envs: VecEnv, rng: np.random.Generator, observations: Any, infos: Any
+    ) -> Iterator[tuple[list[AnyArray], Mask]]:
+        outputs, ended = Outputs(envs.single_action_space), np.zeros(envs.num_envs, bool)
+        source = masks.source_of(envs.single_observation_space, outputs, infos)
+        while True:
+            flags = (
+                masks.of_step(np, source, outputs, observations, infos, ended) if source else None
+            )
+            if self.policy:
+                actions = self.policy(observations, flags, rng=None if self.deterministic else rng)
+            else:
+                actions = outputs.at_random(rng, envs.num_envs, flags)
+            observations, rewards, terminated, truncated, infos = envs.step(actions)
+            yield [rewards], (ended := terminated | truncated)
+
+    def _many(
+        self,
+        envs: ParallelVecEnv,
+        cast: Cast,
+        first: int,
+        rng: np.random.Generator,
+        observations: Any,
+        infos: Any,
+    ) -> Iterator[tuple[list[AnyArray], Mask]]:
+        plays, draws = cast.plays(first), not self.deterministic
+        players = cast.players(dict.fromkeys(cast.own, self.policy), plays, np, draws)
+        players += cast.opposing(plays, np, draws)
+        while True:
+            actions: dict[Any, AnyArray] = {}
+            for player in players:
+                player.choose(observations, infos, envs.alive, rng)
+                player.add_to(actions, "cpu")
+            observations, rewards, _, _, infos = envs.step(actions)
+            yield list(rewards.values()), ~np.any(list(envs.alive.values()), 0)
 
 
-def film(
-    policy: Policy, id: Any, path: Path, seed: int, deterministic: bool, keywords: dict[str, Any]
-) -> None:
+def film(match: Match, id: Any, path: Path, seed: int, keywords: dict[str, Any]) -> None:
     import imageio_ffmpeg
 
     if path.suffix not in _VIDEOS:
@@ -145,7 +233,7 @@ def film(
         if "rgb_array" in envs.metadata.get("render_modes", ()):
             # For factories and old-style envs, which take no such argument.
             envs.envs[0].unwrapped.render_mode = "rgb_array"
-        steps = itertools.islice(_play(policy, envs, seed, deterministic, rng), _MOST_FRAMES)
+        steps = itertools.islice(match.play(envs, match.cast(envs), seed, 0, rng), _MOST_FRAMES)
         frames = (_frame(envs) for _ in steps)
         first, (codec, pixels, effect) = next(frames), _VIDEOS[path.suffix]
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -182,7 +270,7 @@ def _drawing(factory: EnvFactory, keywords: dict[str, Any]) -> dict[str, Any]:
     return kept | {"vectorization_mode": "sync", "env_kwargs": for_env}
 
 
-def _frame(envs: VecEnv) -> AnyArray:
+def _frame(envs: BaseVecEnv) -> AnyArray:
     try:
         picture = envs.render()[0]
     except NotImplementedError:

@@ -13,6 +13,8 @@ from vecgpu.training.policy_file import History
 from vecgpu.training.settings import LOSSES, Limits
 
 COLUMNS = ("steps", "seconds", "returns", "lengths", *LOSSES)
+# With many agents, each side has a column too, whose name starts with this.
+BY_SIDE = "returns/"
 _MOST_ROWS = 2000
 
 Row = dict[str, float]
@@ -41,9 +43,9 @@ class Log:
         is_extra = self.latest and self.latest["steps"] != self.rows[-1]["steps"]
         return [*self.rows, self.latest] if is_extra and self.latest else self.rows
 
-    def history(self) -> History:
+    def history(self, columns: tuple[str, ...]) -> History:
         rows = self.all_rows()
-        dtypes = dict.fromkeys(COLUMNS, "float64") | {"steps": "int64"}
+        dtypes = dict.fromkeys(columns, "float64") | {"steps": "int64"}
         return {name: np.array([row[name] for row in rows], x) for name, x in dtypes.items()}
 
 
@@ -63,6 +65,9 @@ class ProgressBar:
     def show(self, row: Row) -> None:
         if not self._bar.disable:
             figure = "no episode yet" if math.isnan(row["returns"]) else f"{row['returns']:.4g}"
+            sides = [f"{x[len(BY_SIDE) :]} {row[x]:.3g}" for x in row if x.startswith(BY_SIDE)]
+            if len(sides) == 2 and not math.isnan(row["returns"]):  # their mean may say nothing
+                figure = ", ".join(sides)
             self._bar.set_postfix_str(f"return: {figure}", refresh=False)
             self._bar.update(min(row["steps"], self._bar.total or math.inf) - self._bar.n)
 

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium import spaces
+from gymnasium import Space, spaces
 
 from vecgpu.core.batch import AnyArray, flatten
 from vecgpu.training import masks as action_masks
-from vecgpu.training.settings import MOST_DEVIATIONS
+from vecgpu.training.settings import MOST_DEVIATIONS, Hyperparameters
 from vecgpu.training.spaces import Inputs, Outputs
 
 # By the names of `Policy.to_torch().state_dict()`.
@@ -38,6 +38,24 @@ class Model:
     is_normalized: bool
     # The user's own torch module, which comes before the hidden layers.
     network: Any = None
+    # A batch of one of many agents has rows in which it does not act, and whose masks are empty.
+    is_for_agent: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        observed: Space[Any],
+        acted: Space[Any],
+        settings: Hyperparameters,
+        network: Any,
+        infos: Mapping[str, Any],
+        marks: int = 0,
+    ) -> Model:
+        """`infos` are a reset's."""
+        inputs, outputs = Inputs(observed, network is not None, marks), Outputs(acted)
+        source = action_masks.source_of(observed, outputs, infos)
+        is_normalized = bool(settings.normalize_observations)
+        return cls(inputs, outputs, settings.hidden, source, is_normalized, network)
 
     @property
     def input_limit(self) -> float:
@@ -60,9 +78,12 @@ class Model:
                     f"{leaf.name('observations')} has the shape {tuple(array.shape)}. The policy "
                     f"was trained on {leaf.space}, and takes one of those or a batch of them."
                 )
+        is_info = self.is_for_agent and isinstance(masks, Mapping)
+        if is_info:  # it has no mask if the agent acts in no world
+            masks = masks.get(action_masks.KEY) if self.mask_source == "info" else None
         if masks is None and self.mask_source == "observation":
             masks = observations[action_masks.KEY]
-        if masks is None and self.mask_source:
+        if masks is None and self.mask_source and not is_info:
             raise ValueError(
                 "This policy was trained with action masks, and knows nothing of illegal actions. "
                 "Call it as policy(observations, masks)."
@@ -84,7 +105,7 @@ class Model:
         for leaf, array in zip(self.inputs.leaves, call.leaves, strict=True):
             if not xp.isfinite(array).all():
                 raise ValueError(f"{leaf.name('observations')} has a value that is NaN or infinite")
-        if call.masks is not None:
+        if call.masks is not None and not self.is_for_agent:
             is_legal = self.outputs.has_legal_action(xp, call.masks).tolist()
             if not all(is_legal):
                 raise ValueError(

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from vecgpu.core.arrays import is_tensor, to_numpy
 from vecgpu.core.batch import Leaf, nest
 from vecgpu.training.model import Model
+from vecgpu.training.sides import Roster
 from vecgpu.training.spaces import image_axes, is_bounded
 
 _CHANNELS, _SMALLEST_SIDE, _IMAGE_FEATURES = (16, 32, 64), 7, 256
@@ -102,7 +103,7 @@ class PolicyModule(nn.Module):
                 "network must return a tensor of the shape (batch, features), and for a batch of "
                 f"{len(features)} it gave {getattr(found, 'shape', type(found))}"
             )
-        return found
+        return torch.cat([features, found], 1) if features.shape[1] else found
 
     def outputs(self, leaves: Sequence[Any]) -> Tensor:
         """The logits, or the Gaussian's means."""
@@ -124,3 +125,16 @@ class PolicyModule(nn.Module):
     def _tensor(self, value: Any) -> Tensor:
         tensor: Tensor = value if is_tensor(value) else torch.from_numpy(to_numpy(value).copy())
         return tensor.to(self.mean.device)
+
+
+class TeamModule(nn.Module):
+    """Observations by agent in, actions by agent out."""
+
+    def __init__(self, roster: Roster, parts: Sequence[nn.Module]) -> None:
+        super().__init__()
+        self.roster, self.parts = roster, nn.ModuleList(parts)
+        self.eval()
+
+    def forward(self, observations: Any, masks: Any = None) -> dict[Any, Tensor]:
+        calls = self.roster.calls(observations, masks)
+        return {agent: self.parts[at](*arguments) for agent, at, *arguments in calls}

@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from gymnasium import Space
 
 from vecgpu.core.arrays import is_cupy, is_tensor, require, require_cupy, to_numpy
-from vecgpu.core.batch import AnyArray, flatten
+from vecgpu.core.batch import AnyArray, flatten, leaves_of
 from vecgpu.core.devices import on_gpu
 from vecgpu.training import policy_file
 from vecgpu.training.model import Model, Weights
+from vecgpu.training.sides import Roster
 
 if TYPE_CHECKING:
     import torch
@@ -24,6 +26,9 @@ class Policy:
 
     `history` has an array for each of "steps", "seconds", "returns", "lengths" and the losses.
     """
+
+    observation_space: Any
+    action_space: Any
 
     def __init__(self, model: Model, weights: Weights, history: policy_file.History) -> None:
         self._model = model
@@ -89,19 +94,79 @@ class Policy:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one safetensors file, which holds no pickle."""
-        policy_file.save(Path(path), self._model, self._weights, self.history)
+        policy_file.save(Path(path), [(self._model, self._weights)], None, self.history)
 
-    @classmethod
-    def load(cls, path: str | os.PathLike[str], network: torch.nn.Module | None = None) -> Policy:
-        """A file holds no code, so if `train` had a `network`, give one of the same class."""
-        policy = cls(*policy_file.load(Path(path), network))
-        if network is not None:
+    @staticmethod
+    def load(path: str | os.PathLike[str], network: torch.nn.Module | None = None) -> Policy:
+        """From a file or a run's folder. If `train` had a `network`, give one of the same class."""
+        parts, roster, history = policy_file.load(Path(path), network)
+        policies = [Policy(*part, history) for part in parts]
+        for policy in policies if network is not None else ():
             policy._module = policy.to_torch().requires_grad_(False)
-        return policy
+        return TeamPolicy(roster, policies, history) if roster else policies[0]
+
+    def __getitem__(self, agent: Any) -> Policy:
+        """The policy of one of many agents. One that was trained for one agent plays any."""
+        return self
+
+    __iter__ = None  # or `__getitem__` would make it endless
+
+    def _check_spaces(self, observation_space: Space[Any], action_space: Space[Any]) -> None:
+        def essence(space: Space[Any]) -> dict[Any, Any]:
+            """A network does not depend on the bounds or the dtype of what it sees."""
+            return {
+                leaf.path: (leaf.shape, np.asarray(leaf.discrete_bounds()).tolist())
+                for leaf in leaves_of(space)
+            }
+
+        for name, ours, theirs, essential in (
+            ("observation", self.observation_space, observation_space, essence),
+            ("action", self.action_space, action_space, policy_file.described),
+        ):
+            if essential(ours) != essential(theirs):
+                raise ValueError(
+                    f"The policy was made for the {name} space {ours}, and this env has {theirs}. "
+                    "Give the env, the arguments and the wrappers that it was trained with."
+                )
+
+    def _purpose(self) -> str:
+        return str(self.action_space)
 
     def __repr__(self) -> str:
         steps, returns = self.history["steps"], self.history["returns"]
         trained = (
             f"{steps[-1]:,} steps, mean return {returns[-1]:.4g}" if len(steps) else "untrained"
         )
-        return f"<Policy for {self.action_space}: {trained}>"
+        return f"<Policy for {self._purpose()}: {trained}>"
+
+
+class TeamPolicy(Policy):
+    """A policy for many agents. Its arguments, its actions and its spaces are dicts by agent."""
+
+    def __init__(self, roster: Roster, parts: list[Policy], history: policy_file.History) -> None:
+        self._roster, self._parts, self.history = roster, parts, history
+        self.observation_space = {x: self[x].observation_space for x in roster.by_name}
+        self.action_space = {x: self[x].action_space for x in roster.by_name}
+
+    def __call__(
+        self, observations: Any, masks: Any = None, *, rng: np.random.Generator | None = None
+    ) -> Any:
+        """Actions for the agents in `observations`. `masks` can be the env's infos."""
+        calls = self._roster.calls(observations, masks)
+        return {agent: self._parts[at](*arguments, rng=rng) for agent, at, *arguments in calls}
+
+    def __getitem__(self, agent: Any) -> Policy:
+        return self._parts[self._roster[agent]]
+
+    def to_torch(self) -> torch.nn.Module:
+        modules = [part.to_torch() for part in self._parts]
+        from vecgpu.training.modules import TeamModule
+
+        return TeamModule(self._roster, modules)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        parts = [(part._model, part._weights) for part in self._parts]
+        policy_file.save(Path(path), parts, self._roster, self.history)
+
+    def _purpose(self) -> str:
+        return str(self._roster)

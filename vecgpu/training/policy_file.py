@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,16 @@ from gymnasium import Space, spaces
 
 from vecgpu.core.batch import AnyArray
 from vecgpu.training.model import Model, Weights
+from vecgpu.training.sides import Roster
 from vecgpu.training.spaces import Inputs, Outputs
 
-VERSION = 1
+VERSION = 2
+# Its name in a run's folder.
+POLICY = "policy.safetensors"
 _KEY, _HISTORY = "vecgpu.policy", "history/"
 
 History = dict[str, AnyArray]
+Part = tuple[Model, Weights]
 
 
 def write_whole(path: Path, contents: bytes) -> None:
@@ -36,16 +41,27 @@ def write_whole(path: Path, contents: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
-def save(path: Path, model: Model, weights: Weights, history: History) -> None:
-    description = {
-        "version": VERSION,
-        "observation_space": described(model.inputs.space),
-        "action_space": described(model.outputs.space),
-        "hidden": model.hidden,
-        "masks": model.mask_source,
-        "is_normalized": model.is_normalized,
-        "has_network": model.network is not None,
-    }
+def save(path: Path, parts: Sequence[Part], roster: Roster | None, history: History) -> None:
+    """A policy for one agent has no roster, and stays in version 1."""
+    shapes = [
+        {
+            "observation_space": described(model.inputs.space),
+            "action_space": described(model.outputs.space),
+            "hidden": model.hidden,
+            "masks": model.mask_source,
+            "is_normalized": model.is_normalized,
+            "has_network": model.network is not None,
+        }
+        for model, _ in parts
+    ]
+    description, weights = {"version": 1} | shapes[0], parts[0][1]
+    if roster:
+        pairs = zip(roster.parts, shapes, strict=True)
+        own = [{"side": side, "agents": agents} | shape for (side, agents), shape in pairs]
+        description = {"version": VERSION, "parts": own}
+        weights = {
+            f"parts.{at}.{name}": x for at, part in enumerate(parts) for name, x in part[1].items()
+        }
     named = weights | {_HISTORY + name: column for name, column in history.items()}
     tensors = {name: np.array(values, order="C") for name, values in named.items()}
     text = json.dumps(description)
@@ -54,7 +70,8 @@ def save(path: Path, model: Model, weights: Weights, history: History) -> None:
     )
 
 
-def load(path: Path, network: Any) -> tuple[Model, Weights, History]:
+def load(path: Path, network: Any) -> tuple[list[Part], Roster | None, History]:
+    path = path / POLICY if (path / POLICY).is_file() else path
     path.open("rb").close()  # for Python's own errors about a missing file or a folder
     try:
         with safetensors.safe_open(path, "numpy") as file:
@@ -71,6 +88,21 @@ def load(path: Path, network: Any) -> tuple[Model, Weights, History]:
         raise ValueError(f"{path} has version {version} of the policy format. Upgrade vecgpu.")
     if metadata.get("sha256") != _digest(text, tensors):
         raise ValueError(f"{path} is damaged: its contents do not match their checksum")
+    history = _taken(tensors, _HISTORY)
+    if "parts" not in found:
+        return [(_model(path, found, network), tensors)], None, history
+    parts = [
+        (_model(path, part, network), _taken(tensors, f"parts.{at}."))
+        for at, part in enumerate(found["parts"])
+    ]
+    return parts, Roster([(part["side"], part["agents"]) for part in found["parts"]]), history
+
+
+def _taken(tensors: Weights, prefix: str) -> Weights:
+    return {x.removeprefix(prefix): tensors.pop(x) for x in list(tensors) if x.startswith(prefix)}
+
+
+def _model(path: Path, found: dict[str, Any], network: Any) -> Model:
     if found["has_network"] != (network is not None):
         raise ValueError(
             f"{path} was trained {'with' if found['has_network'] else 'without'} a network of "
@@ -78,10 +110,7 @@ def load(path: Path, network: Any) -> tuple[Model, Weights, History]:
         )
     inputs = Inputs(_space(found["observation_space"]), is_raw=found["has_network"])
     shape = tuple(found["hidden"]), found["masks"], found["is_normalized"]
-    model = Model(inputs, Outputs(_space(found["action_space"])), *shape, network)
-    columns = [name for name in tensors if name.startswith(_HISTORY)]
-    history = {name.removeprefix(_HISTORY): tensors.pop(name) for name in columns}
-    return model, tensors, history
+    return Model(inputs, Outputs(_space(found["action_space"])), *shape, network, "side" in found)
 
 
 def _digest(text: str, tensors: Weights) -> str:

@@ -25,6 +25,12 @@ from vecgpu.training.settings import Hyperparameters
 class Rollout:
     """Its arrays go by step and copy, and never move: C++ and CUDA graphs point at them."""
 
+    has_agents = False
+    # The step that a rollout starts from. Those before it are carried over from earlier ones.
+    first = 0
+    # Set for CUDA graphs, in which no shape may depend on the data.
+    is_captured = False
+
     def __init__(
         self, xp: ModuleType, device: Any, settings: Hyperparameters, model: Model
     ) -> None:
@@ -41,6 +47,11 @@ class Rollout:
         self.features = self.zeros(steps + 1, copies, inputs.width)
         self.raw = [self.zeros(steps + 1, copies, *x.shape, dtype=x.dtype.name) for x in raw]
         self.terminated, self.truncated, self.ended = self.zeros(3, steps + 1, copies, dtype="bool")
+        # With one agent these are all the same: the rows from which no move is made, those that are
+        # not learnt from, and those at which the copy's episode has ended.
+        self.idle = self.unused = self.over = self.ended
+        # The env's copies, and how many rows can move at one step.
+        self.worlds = self.most_moves = copies
         width = outputs.width if mask_source else 0
         self.masks = ~self.zeros(steps + 1, copies, width, dtype="bool")
         self.values = self.zeros(steps + 1, copies)
@@ -58,7 +69,8 @@ class Rollout:
         self._shaped_samples = list(self.samples.reshape(steps, copies, *outputs.shape))
         self._codes = xp.asarray(inputs.codes, device=device)
         self._scaling = xp.asarray(outputs.scaling, device=device)
-        self._is_one_row = isinstance(inputs.space, Box) and inputs.space.shape == (inputs.width,)
+        is_row = isinstance(inputs.space, Box) and inputs.space.shape == (inputs.width,)
+        self._is_one_row = is_row and not inputs.raw
 
     def zeros(self, *shape: int, dtype: str = "float32") -> AnyArray:
         return self.xp.zeros(shape, dtype=getattr(self.xp, dtype), device=self.device)
@@ -67,6 +79,26 @@ class Rollout:
     def observed(self) -> list[AnyArray]:
         """The arrays whose last step is the next rollout's first."""
         return [self.features, *self.raw, self.terminated, self.truncated, self.ended, self.masks]
+
+    @property
+    def state(self) -> list[AnyArray]:
+        """What lasts from one rollout to the next."""
+        return [*(array[-1] for array in self.observed), self.mean, self.scale]
+
+    def unread(self) -> AnyArray:
+        """The rows whose observations nothing is learnt from."""
+        return self.terminated
+
+    def closings(self) -> AnyArray | None:
+        """The steps that end a transition, unless all do."""
+        return None
+
+    def close_transitions(self) -> AnyArray | bool:
+        """Settle `unused`, and return which steps are in a transition that this rollout ends."""
+        return True
+
+    def carry_over(self) -> None:
+        """After an update, keep the transitions that have not ended."""
 
     def actions(self, step: int) -> AnyArray:
         return self.outputs.actions(self.xp, self._shaped_samples[step], self._scaling)
@@ -87,14 +119,15 @@ class Rollout:
 
     def restart(self, copies: AnyArray, observations: Any, infos: Mapping[str, Any]) -> None:
         """Take in a reset of the copies that a mask marks, between two rollouts."""
-        self.terminated[0], self.truncated[0], self.ended[0] = False, False, False
-        self._observe(0, observations, infos)
+        first = self.first
+        self.terminated[first], self.truncated[first], self.ended[first] = False, False, False
+        self._observe(first, observations, infos)
         for array in self.observed:  # every step, so that `check` finds no blank rows
-            array[:, copies] = array[0][copies]
+            array[:, copies] = array[first][copies]
 
     def begin(self) -> None:
         for array in self.observed:
-            array[0] = array[-1]
+            array[self.first] = array[-1]
 
     def _observe(self, step: int, observations: Any, infos: Mapping[str, Any]) -> None:
         inputs = self.inputs
@@ -108,13 +141,18 @@ class Rollout:
             for array, at in zip(self.raw, inputs.raw, strict=True):
                 array[step] = leaves[at]
         if self.mask_source:
-            ended = self.terminated[step] | self.truncated[step]
             given = self.mask_source, self.outputs, observations, infos
-            self.masks[step] = masks.of_step(self.xp, *given, ended)
+            self.masks[step] = masks.of_step(self.xp, *given, self._needs_no_action(step))
         elif masks.KEY in infos and not self.outputs.is_gaussian:
             raise ValueError(
                 f'step gave info["{masks.KEY}"], and the first reset did not. Give it in both.'
             )
+
+    def _needs_no_action(self, step: int) -> AnyArray:
+        return self.terminated[step] | self.truncated[step]
+
+    def _place(self, column: int, first_copy: int) -> str:
+        return f"copy {first_copy + column}"
 
     def check(self, steps_before: int, first_copy: int) -> None:
         """Raise for the first thing that the env gave which cannot be learnt from."""
@@ -127,7 +165,7 @@ class Rollout:
         for is_inside in self.inputs.are_in_space(self.features):
             # Nothing is learnt from a terminal observation, and many envs let it stray.
             problem = "observation has a discrete value outside its space"
-            tests.append((0, is_inside | self.terminated, problem))
+            tests.append((0, is_inside | self.unread(), problem))
         if self.mask_source:
             problem = "action mask is missing or allows no action, though the episode goes on"
             tests.append((0, outputs.has_legal_action(xp, self.masks), problem))
@@ -135,10 +173,11 @@ class Rollout:
         for first_step, is_good, problem in tests:
             if not is_good.all():
                 step, copy, *_ = np.argwhere(~to_numpy(is_good))[0]
-                faults.append((steps_before + first_step + step, first_copy + copy, problem))
+                faults.append((steps_before + first_step + step - self.first, copy, problem))
         if faults:
             step, copy, problem = min(faults)
-            raise ValueError(f"At step {step} of copy {copy}, the {problem}. Correct the env.")
+            place = self._place(copy, first_copy)
+            raise ValueError(f"At step {step} of {place}, the {problem}. Correct the env.")
 
 
 def scan(terms: AnyArray, factors: AnyArray, backwards: bool = False) -> AnyArray:

@@ -82,7 +82,7 @@ class Run:
                     usual = signal.signal(signal.SIGINT, self._interrupt)
                     stack.callback(signal.signal, signal.SIGINT, usual)
                 if self.path and is_first:
-                    folder = self._folder = RunFolder(self.path, self.log)
+                    folder = self._folder = RunFolder(self.path, self.log, self.ppo.columns)
                     stack.callback(lambda: folder.close(self.policy()))
                 bar = ProgressBar(self.limits, self.log.latest, shows_progress and is_first)
                 self._train(stack.enter_context(closing(bar)))
@@ -117,7 +117,7 @@ class Run:
         self._is_interrupted = True
 
     def policy(self) -> Policy:
-        return Policy(self.ppo.rollout.model, self.ppo.weights, self.log.history())
+        return self.ppo.policy(self.log.history(self.ppo.columns))
 
     def _write_checkpoint(self) -> None:
         own = {"ppo": self.ppo.state_dict(), "envs": self._snapshot(), "rngs": global_rng_states()}

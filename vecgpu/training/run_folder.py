@@ -11,11 +11,11 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from vecgpu.training.history import COLUMNS, Log, Row
+from vecgpu.training.history import BY_SIDE, Log, Row
 from vecgpu.training.policy import Policy
-from vecgpu.training.policy_file import write_whole
+from vecgpu.training.policy_file import POLICY, write_whole
 
-CHECKPOINT, POLICY, CURVE = "checkpoint.pkl", "policy.safetensors", "curve.png"
+CHECKPOINT, CURVE = "checkpoint.pkl", "curve.png"
 CHECKPOINT_VERSION = 1
 _OURS = ".vecgpu"
 _START_AGAIN = "To start a new run, choose another run_dir."
@@ -50,13 +50,13 @@ def check_same_run(folder: Path, saved: dict[str, Any], asked: dict[str, Any]) -
 class RunFolder:
     """A resumed run writes its figures again, since a killed one may have written more or fewer."""
 
-    def __init__(self, path: Path, log: Log) -> None:
+    def __init__(self, path: Path, log: Log, columns: tuple[str, ...]) -> None:
         from tensorboardX import event_file_writer
 
         self._path, self._log = path, log
         path.mkdir(parents=True, exist_ok=True)
         self._file = (path / "progress.csv").open("w", buffering=1, newline="")
-        self._table = csv.DictWriter(self._file, COLUMNS)
+        self._table = csv.DictWriter(self._file, columns)
         self._table.writeheader()
         for old in path.glob(f"events.out.tfevents.*{_OURS}"):
             old.unlink()
@@ -101,7 +101,12 @@ def draw_curve(policy: Policy, path: Path) -> None:
 
     history, figure = policy.history, Figure((6, 3.6), 120, layout="constrained")
     axes = figure.subplots()
-    axes.plot(history["steps"], history["returns"])
+    sides = [name for name in history if name.startswith(BY_SIDE)]
+    axes.plot(history["steps"], history["returns"], label="mean")
+    if len(sides) > 1:
+        for name in sides:
+            axes.plot(history["steps"], history[name], label=name.removeprefix(BY_SIDE), lw=0.8)
+        axes.legend()
     axes.set(xlabel=f"Steps, in {history['seconds'][-1]:.3g} s", ylabel="Mean return")
     axes.xaxis.set_major_formatter(EngFormatter())
     axes.grid(alpha=0.3)

@@ -18,6 +18,12 @@ MOST_LOG_RATIO = 20.0
 # What a learner reports of an update, as means over its minibatches.
 LOSSES = ("policy_loss", "value_loss", "entropy", "approx_kl", "clip_fraction")
 
+# The defaults that depend on the env. With many agents, a critic that looks far past a short time
+# limit drifts. Self-play that stops exploring knows only its own few games, and loses to any other.
+FOR_ONE_AGENT = {"gamma": 0.99, "ent_coef": 0.003}
+FOR_AGENTS = FOR_ONE_AGENT | {"gamma": 0.95}
+FOR_TURNS = FOR_AGENTS | {"ent_coef": 0.2}
+
 _WIDEST_LAYER = 16_384
 _COUNTS = ("num_envs", "rollout_steps", "epochs", "minibatches")
 _POSITIVE = ("learning_rate", "clip_range", "max_grad_norm")
@@ -41,6 +47,11 @@ class Hyperparameters:
     max_grad_norm: float
     normalize_observations: bool
     normalize_rewards: bool
+
+    @classmethod
+    def of(cls, given: dict[str, Any], defaults: dict[str, Any]) -> Hyperparameters:
+        chosen = given | {name: x for name, x in defaults.items() if given[name] is None}
+        return cls(**{name: chosen[name] for name in cls.__annotations__})
 
     def __post_init__(self) -> None:
         for name in _COUNTS:

@@ -29,9 +29,9 @@ _LONGEST_REST = 128
 _FIELDS = [
     ("float*", "features noise log_probabilities values advantages targets mean scale"),
     ("Sample*", "samples"),
-    ("bool*", "masks ended"),
+    ("bool*", "masks truncated idle unused"),
     ("i64*", "order"),
-    ("i64", "num_envs rollout_steps epochs minibatches"),
+    ("i64", "num_envs rollout_steps epochs minibatches has_agents"),
     ("float", "learning_rate clip_range ent_coef vf_coef max_grad_norm"),
     ("float*", "weights moments gradients transposed tiles losses"),
     ("i64*", "rows adam_steps"),
@@ -69,6 +69,7 @@ class SimdLearner:
             "adam_steps": np.zeros(1, np.int64),
         }
         self._arguments = _Arguments(shards=shards, tile_size=tile, transposed_size=transposed)
+        self._arguments.has_agents = rollout.has_agents
         for name, value in (vars(rollout) | vars(settings) | self._arrays).items():
             if name in _TYPES and np.size(value):  # with no masks, their pointer stays null
                 setattr(self._arguments, name, value.ctypes.data if np.ndim(value) else value)

@@ -42,9 +42,10 @@ class Inputs:
     """One row of float32 features for each observation, with discrete values one-hot.
 
     Images stay as they are, for a convolutional network. So does every leaf for the user's own.
+    The last `marks` features are not observed: they say which side an agent is on.
     """
 
-    def __init__(self, space: Space[Any], is_raw: bool = False) -> None:
+    def __init__(self, space: Space[Any], is_raw: bool = False, marks: int = 0) -> None:
         self.space, self.leaves = space, leaves_of(space)
         for leaf in self.leaves:
             if not leaf.is_numeric:
@@ -56,7 +57,7 @@ class Inputs:
         self.flat = [at for at in range(len(self.leaves)) if at not in self.raw]
         counts = [_counts(self.leaves[at]) for at in self.flat]
         widths = [int(x.sum()) for x in counts]
-        self.width = _checked_width("observations", sum(widths))
+        self.width = _checked_width("observations", sum(widths) + marks)
         ends = itertools.accumulate(widths)
         self.columns = [slice(end - width, end) for width, end in zip(widths, ends, strict=True)]
         self.is_continuous = np.zeros(self.width, bool)
@@ -159,6 +160,11 @@ class Outputs:
         logits = outputs if masks is None else xp.where(masks, outputs, -math.inf)
         choices = [part.argmax(-1) for part in self.by_choice(logits)]
         return xp.stack(choices, -1).reshape(len(outputs), *self.shape)
+
+    def at_random(self, rng: np.random.Generator, count: int, masks: AnyArray | None) -> AnyArray:
+        """Legal actions, all equally likely."""
+        samples = self.likeliest(np, rng.uniform(-1, 1, (count, self.width)), masks)
+        return self.actions(np, samples, self.scaling).astype(self.dtype)
 
     def has_legal_action(self, xp: ModuleType, masks: AnyArray) -> AnyArray:
         return xp.stack([part.any(-1) for part in self.by_choice(masks)]).all(0)

@@ -45,16 +45,20 @@ class Moments:
         self._xp, self._total, self._memory = rollout.xp, total, memory
         self.state = rollout.zeros(3, width, dtype="float64")
 
-    def add(self, values: AnyArray) -> None:
+    def add(self, values: AnyArray, is_counted: AnyArray | None) -> None:
         """`values` go by step, copy and column. Summing one axis at a time is far quicker."""
         xp, (count, mean, variance) = self._xp, self.state
-        values, rows = xp.asarray(values, dtype=xp.float64), math.prod(values.shape[:2])
-        sums = [xp.full_like(count, rows), values.sum(0).sum(0), (values * values).sum(0).sum(0)]
-        added, first, second = self._total(xp.stack(sums))
-        square = ((variance + mean * mean) * count + second) / (count + added)
-        mean[...] = (mean * count + first) / (count + added)
+        rows = counted = xp.full_like(count, math.prod(values.shape[:2]))
+        if is_counted is not None:
+            values, counted = values * is_counted[..., None], 0 * rows + is_counted.sum()
+        values = xp.asarray(values, dtype=xp.float64)
+        sums = [rows, counted, values.sum(0).sum(0), (values * values).sum(0).sum(0)]
+        rows, added, first, second = self._total(xp.stack(sums))
+        divisor = (count + added).clip(1, None)
+        square = ((variance + mean * mean) * count + second) / divisor
+        mean[...] = (mean * count + first) / divisor
         variance[...] = square - mean * mean
-        count[...] = xp.minimum(count + added, self._memory * added)
+        count[...] = xp.minimum(count + added, self._memory * rows)
 
     def scale(self) -> AnyArray:
         return (abs(self.state[2]) + 1e-8) ** -0.5
@@ -69,10 +73,8 @@ class Statistics:
         self._is_continuous = xp.asarray(rollout.inputs.is_continuous, device=rollout.device)
         # Each copy's episode so far: its return, length and discounted return.
         self._running = rollout.zeros(3, copies, dtype="float64")
-        self._discounts = rollout.zeros(3, 1, dtype="float64") + 1
-        self._discounts[2] = rollout.settings.gamma
         # The return and length of each copy's latest episodes, in a ring, and a row for the rest.
-        self.kept = math.ceil(_EPISODES_IN_A_MEAN / copies)
+        self.kept = math.ceil(_EPISODES_IN_A_MEAN / rollout.worlds)
         self._latest = rollout.zeros(2, self.kept + 1, copies, dtype="float64")
         self._episodes = rollout.zeros(copies, dtype="int64")
         self._copies = xp.arange(copies, device=rollout.device)
@@ -82,41 +84,53 @@ class Statistics:
         moments = self._features.state, self._discounted.state
         return [*moments, self._running, self._latest, self._episodes]
 
-    def count_episodes(self) -> tuple[AnyArray, AnyArray]:
-        """Returns which rows are steps and not resets, and the discounted return so far at each."""
-        rollout, xp = self._rollout, self._rollout.xp
+    def count_episodes(self) -> AnyArray:
+        """Gives each step's discounted return so far. With many agents, episodes are worlds'."""
+        rollout, xp, first = self._rollout, self._rollout.xp, self._rollout.first
         rollout.ended[...] = rollout.terminated | rollout.truncated
-        is_step = xp.asarray(~rollout.ended[:-1], dtype=xp.float64)
-        rewards = rollout.rewards * is_step
+        is_step = xp.asarray(~rollout.over[first:-1], dtype=xp.float64)
+        rewards = rollout.rewards[first:] * is_step
         terms = xp.stack([rewards, is_step, rewards], 1)
-        factors = is_step[:, None] * self._discounts
+        discounts = self._decay(slice(first, -1), rollout.settings.gamma)
+        factors = xp.stack([is_step, is_step, discounts], 1)
         terms[0] += factors[0] * self._running
         running = scan(terms, factors)
         self._running[...] = running[-1]
 
-        numbers = self._episodes + rollout.ended[1:].cumsum(0)
+        is_last = rollout.over[first + 1 :]
+        numbers = self._episodes + is_last.cumsum(0)
         self._episodes[...] = numbers[-1]
-        is_kept = rollout.ended[1:] & (numbers > self._episodes - self.kept)
+        is_kept = is_last & (numbers > self._episodes - self.kept)
         rows = xp.where(is_kept, (numbers - 1) % self.kept, self.kept)
         self._latest[0, rows, self._copies] = running[:, 0]
         self._latest[1, rows, self._copies] = running[:, 1]
-        return is_step, running[:, 2]
+        return running[:, 2]
+
+    def _decay(self, steps: slice, factor: float) -> AnyArray:
+        """`factor` where a move is made, 0 at an end, and 1 where an agent waits."""
+        rollout, xp = self._rollout, self._rollout.xp
+        idle = rollout.idle[steps]
+        return factor * xp.asarray(~idle, dtype=xp.float64) + (idle & ~rollout.ended[steps])
 
     def prepare_update(self) -> None:
         """Count the rollout's episodes, and give it advantages and the critic's targets."""
-        rollout, settings, xp = self._rollout, self._rollout.settings, self._rollout.xp
-        is_step, discounted = self.count_episodes()
-        rewards = rollout.rewards
+        rollout, settings = self._rollout, self._rollout.settings
+        xp, discounted, rewards = rollout.xp, self.count_episodes(), rollout.rewards
         if settings.normalize_rewards:
-            self._discounted.add(discounted[..., None])
+            closings = rollout.closings()
+            closings = None if closings is None else closings[rollout.first :]
+            self._discounted.add(discounted[..., None], closings)
             rewards = xp.clip(rewards * self._discounted.scale(), -MOST_DEVIATIONS, MOST_DEVIATIONS)
 
-        values = rollout.values
-        errors = rewards + settings.gamma * values[1:] * ~rollout.terminated[1:] - values[:-1]
-        decay = settings.gamma * settings.gae_lambda * is_step
-        advantages = scan(errors * is_step, decay, backwards=True)
+        # A row that waits has no value, so the errors of a transition's steps add up to its own.
+        values, is_closed = rollout.values, rollout.close_transitions()
+        later = settings.gamma * values[1:] * ~rollout.unread()[1:]
+        errors = (rewards + later - values[:-1] * ~rollout.idle[:-1]) * is_closed
+        decay = self._decay(slice(1, None), settings.gamma * settings.gae_lambda)
+        is_used = xp.asarray(~rollout.unused[:-1], dtype=xp.float64)
+        advantages = scan(errors, decay, backwards=True) * is_used
         rollout.targets[...] = values[:-1] + advantages
-        sums = xp.stack([is_step.sum(), advantages.sum(), (advantages * advantages).sum()])
+        sums = xp.stack([is_used.sum(), advantages.sum(), (advantages * advantages).sum()])
         count, first, second = self._total(sums)
         mean, square = first / (count + 1e-30), second / (count + 1e-30)
         rollout.advantages[...] = (advantages - mean) / (abs(square - mean * mean) ** 0.5 + 1e-8)
@@ -125,16 +139,15 @@ class Statistics:
         """This comes after an update, which must see the inputs that its rollout saw."""
         rollout, where = self._rollout, self._rollout.xp.where
         if rollout.settings.normalize_observations and rollout.inputs.is_continuous.any():
-            self._features.add(rollout.features[1:])
+            new = slice(rollout.first + 1, None)
+            moves = ~rollout.idle[new] if rollout.has_agents else None
+            self._features.add(rollout.features[new], moves)
             rollout.mean[...] = where(self._is_continuous, self._features.state[1], 0)
             rollout.scale[...] = where(self._is_continuous, self._features.scale(), 1)
 
-    def sums(self) -> AnyArray:
-        """Over all processes, for `Episodes.of`."""
-        returns, lengths = self._latest[:, :-1]
-        counts = lengths.clip(0, 1)
-        parts = returns, returns * returns, lengths, counts, 1 - counts[0], 1 - counts[-1]
-        return self._total(self._rollout.xp.stack([part.sum() for part in parts]))
+    def latest(self) -> AnyArray:
+        """Returns and lengths, by episode, agent and world. Where there is none, both are zero."""
+        return self._latest[:, :-1].reshape(2, self.kept, -1, self._rollout.worlds)
 
     @contextmanager
     def apart(self) -> Iterator[None]:

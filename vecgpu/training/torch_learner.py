@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -73,8 +74,26 @@ class TorchLearner:
         raw = [torch.as_tensor(x).flatten(0, 1)[rows] for x in self._rollout.raw]
         return self._policy.embed(self._rows("features")[rows], raw)
 
-    def _step_rows(self, step: int) -> slice:
-        return slice(step * self._settings.num_envs, (step + 1) * self._settings.num_envs)
+    def _wanted(self, is_left_out: Tensor, most: int, least: int = 1) -> Tensor:
+        """The places that are wanted. For a graph, others follow them, up to the `most`."""
+        count = most if self._rollout.is_captured else max(int((~is_left_out).sum()), least)
+        return is_left_out.byte().argsort(stable=True)[:count]
+
+    def _step_rows(self, step: int) -> slice | Tensor:
+        rollout, start = self._rollout, step * self._settings.num_envs
+        rows = slice(start, start + self._settings.num_envs)
+        if not rollout.has_agents:
+            return rows
+        return start + self._wanted(self._rows("idle")[rows], rollout.most_moves)
+
+    def _minibatches(self, order: Tensor) -> list[Tensor]:
+        rollout, settings = self._rollout, self._settings
+        if not rollout.has_agents:
+            return [order[a:b] for a, b in itertools.pairwise(settings.minibatch_starts)]
+        first, count = rollout.first, settings.minibatches
+        most = first * settings.num_envs + (settings.rollout_steps - first) * rollout.most_moves
+        rows = order[self._wanted(self._rows("unused")[order], most, count)]
+        return [rows[at::count] for at in range(count)]
 
     def shuffle(self) -> None:
         noise = torch.as_tensor(self._rollout.noise)
@@ -98,8 +117,11 @@ class TorchLearner:
     @torch.no_grad()
     def estimate_values(self) -> None:
         values, size = self._rows("values"), self._settings.rows // self._settings.minibatches
-        for start in range(0, len(values), size):
-            rows = slice(start, start + size)
+        parts: Sequence[slice | Tensor] = [slice(x, x + size) for x in range(0, len(values), size)]
+        if self._rollout.has_agents:
+            unread = torch.as_tensor(self._rollout.unread()).flatten()
+            parts = torch.split(self._wanted(unread, len(values)), size)
+        for rows in parts:
             values[rows] = self._critic(self._embedded(rows))[:, 0]
 
     def _actor(self, embedded: Tensor, rows: slice | Tensor) -> Tensor:
@@ -120,7 +142,7 @@ class TorchLearner:
         return torch.cat(chosen, 1).sum(1), -(logs.exp() * logs).sum(1)
 
     def _losses(self, rows: Tensor) -> Tensor:
-        """The `LOSSES`, as means over the rows that are steps and not resets."""
+        """The `LOSSES`, as means over the rows that are learnt from."""
         embedded, clip = self._embedded(rows), self._settings.clip_range
         log_probability, entropy = self._judged(self._actor(embedded, rows), rows)
         change = log_probability - self._rows("log_probabilities")[rows]
@@ -130,7 +152,7 @@ class TorchLearner:
         policy_loss = -torch.min(ratio * advantage, clipped * advantage)
         value_loss = (self._critic(embedded)[:, 0] - self._rows("targets")[rows]).square() / 2
         by_row = [policy_loss, value_loss, entropy, ratio - 1 - log_ratio, clipped != ratio]
-        is_step = ~self._rows("ended")[rows]
+        is_step = ~self._rows("unused")[rows]
         return (torch.stack(by_row) * is_step).sum(1) / is_step.sum().clamp(min=1)
 
     @torch.enable_grad()
@@ -138,8 +160,8 @@ class TorchLearner:
         settings, gradient = self._settings, self._gradient
         total = gradient.new_zeros(len(LOSSES))
         for order in torch.as_tensor(self._rollout.order):
-            for start, end in itertools.pairwise(settings.minibatch_starts):
-                policy_loss, value_loss, entropy, _, _ = losses = self._losses(order[start:end])
+            for rows in self._minibatches(order):
+                policy_loss, value_loss, entropy, _, _ = losses = self._losses(rows)
                 loss = policy_loss + settings.vf_coef * value_loss - settings.ent_coef * entropy
                 gradient.zero_()
                 loss.backward()

@@ -21,19 +21,27 @@ from vecgpu.core.limits import usable_cores
 from vecgpu.errors import FallbackWarning
 from vecgpu.factory.env_factory import EnvFactory
 from vecgpu.kernel.backend.build import NoCompiler
-from vecgpu.training import masks, run_folder
-from vecgpu.training.envs import factory_for, make_envs, seeded_globally
+from vecgpu.training import run_folder
+from vecgpu.training.agent_ppo import AgentPPO
+from vecgpu.training.envs import check_one_agent, factory_for, make_envs, seeded_globally
 from vecgpu.training.model import Model
 from vecgpu.training.policy import Policy
-from vecgpu.training.policy_file import described
 from vecgpu.training.ppo import PPO, Learner
 from vecgpu.training.ranks import Ranks, TorchRanks, is_under_torchrun
 from vecgpu.training.rollout import Rollout
 from vecgpu.training.run import Run
-from vecgpu.training.settings import Hyperparameters, Limits, checked_number, checked_seed
+from vecgpu.training.settings import (
+    FOR_AGENTS,
+    FOR_ONE_AGENT,
+    FOR_TURNS,
+    Hyperparameters,
+    Limits,
+    checked_number,
+    checked_seed,
+)
 from vecgpu.training.simd_learner import SimdLearner
-from vecgpu.training.spaces import Inputs, Outputs
 from vecgpu.training.target import Target
+from vecgpu.vector.vec_env import VecEnv
 
 # Past these, torch's matrix products are about as fast, and use more cores.
 _WIDEST_HIDDEN, _WIDEST_END = 128, 4096
@@ -56,14 +64,16 @@ def train(
     minibatches: int = 4,
     hidden: Sequence[int] = (64, 64),
     learning_rate: float = 1e-3,
-    gamma: float = 0.99,
+    gamma: float | None = None,
     gae_lambda: float = 0.9,
     clip_range: float = 0.2,
-    ent_coef: float = 0.003,
+    ent_coef: float | None = None,
     vf_coef: float = 0.5,
     max_grad_norm: float = 0.5,
     normalize_observations: bool = True,
     normalize_rewards: bool = True,
+    groups: str | Sequence[Sequence[Any]] | None = None,
+    opponent: Any = None,
     network: Any = None,
     learner: str | None = None,
     device: Any = None,
@@ -77,7 +87,7 @@ def train(
     """Train a policy with PPO. Ctrl-C returns the policy so far, and an error has it as `.policy`.
 
     Args:
-        id: Whatever `make_vec` takes.
+        id: Whatever `make_vec` or `make_parallel_vec` takes.
         steps, target, seconds: Training ends at the first of these. `target` is a mean return.
             With none, it ends at the spec's reward threshold, or after a million steps.
         seed: The same seed gives the same weights.
@@ -85,7 +95,12 @@ def train(
         epochs, minibatches: It goes through them so many times, in so many parts.
         hidden: The widths of the tanh layers, which the actor and the critic each have.
         learning_rate, gamma, gae_lambda, clip_range, ent_coef, vf_coef, max_grad_norm: As in SB3.
+            `gamma` is 0.99, or 0.95 for many agents. `ent_coef` is 0.003, or 0.2 for turns.
         normalize_observations, normalize_rewards: By running statistics.
+        groups: Which of many agents share a network: "shared", "separate", or lists of their
+            names. By default, those with the same spaces whose names differ only in a number.
+        opponent: A `Policy`, a saved one's path or "random", which is held fixed while the learner
+            takes each side in turn; or a dict of those by agent or side.
         network: A torch module from observations to features, which comes before those layers.
         learner: "simd" or "torch". By default, "simd" takes small networks on the CPU.
         device: "cpu", "cuda", "cuda:1" or "auto", for the envs and the learner.
@@ -101,7 +116,7 @@ def train(
     factory = factory_for(id, keywords, {k for k, x in given.items() if x is not defaults.get(k)})
     if isinstance(id, list | tuple) and num_envs in (1, defaults["num_envs"]):
         given["num_envs"] = len(id)
-    settings = Hyperparameters(**{name: given[name] for name in Hyperparameters.__annotations__})
+    settings = Hyperparameters.of(given, FOR_ONE_AGENT)
     limits = Limits.of(steps, target, seconds, getattr(factory.spec, "reward_threshold", None))
     seed, interval = checked_seed(seed), checked_number("checkpoint_seconds", checkpoint_seconds, 0)
     if callback is not None and not callable(callback):
@@ -125,23 +140,33 @@ def train(
         stack.enter_context(seeded_globally(rng))
 
         where = {"device": placement.device} if placement.output == "torch" else {}
-        envs = stack.enter_context(make_envs(id, factory, settings.num_envs, keywords | where))
-        inputs = Inputs(envs.single_observation_space, is_raw=network is not None)
-        outputs = Outputs(envs.single_action_space)
+        envs = make_envs(id, factory, settings.num_envs, keywords | where)
+        stack.callback(envs.close)
         first = envs.reset(seed=int(rng.integers(2**31 - settings.num_envs)))
-        source = masks.source_of(inputs.space, outputs, first[1])
-        is_normalized = bool(settings.normalize_observations)
-        model = Model(inputs, outputs, settings.hidden, source, is_normalized, network)
         xp = require("torch", _NEEDS_TORCH) if where else np
-        rollout = Rollout(xp, placement.device, settings, model)
         threads = int(keywords.get("num_workers") or usable_cores())
-        chosen = stack.enter_context(closing(_learner(learner, rollout, rng, ranks, threads)))
-        ppo = PPO(envs, rollout, chosen, ranks)
+
+        def learner_for(rollout: Rollout) -> Learner:
+            return stack.enter_context(closing(_learner(learner, rollout, rng, ranks, threads)))
+
+        if isinstance(envs, VecEnv):
+            check_one_agent(groups=groups, opponent=opponent)
+            model = Model.of(
+                envs.single_observation_space, envs.single_action_space, settings, network, first[1]
+            )
+            rollout = Rollout(xp, placement.device, settings, model)
+            ppo = PPO(envs, settings, [rollout], [learner_for(rollout)], ranks)
+        else:
+            settings = Hyperparameters.of(given, FOR_TURNS if envs.takes_turns else FOR_AGENTS)
+            ppo = AgentPPO(
+                envs, first, settings, xp, network, groups, opponent, learner_for, rng, ranks
+            )
         ppo.take_reset(first)
         if placement.is_on_gpu and cuda_graphs:
             # A callback may change the env in ways that a graph cannot follow.
             is_cuda_kernel = envs.vectorization_mode == "kernel" and envs._engine.is_on_device
-            _use_graphs(ppo, stack, with_envs=is_cuda_kernel and callback is None)
+            with_envs = is_cuda_kernel and callback is None and isinstance(envs, VecEnv)
+            _use_graphs(ppo, stack, with_envs)
 
         identity = _identity(factory, keywords, ppo) if path else {}
         identity |= {"seed": seed, "number of processes": ranks.count}
@@ -187,7 +212,7 @@ def _learner(
                 message = f"train needs a C++ compiler or torch. {advice}, or {other}."
                 raise NoCompiler(message) from error
             message = f"Training in torch, which is slower, for lack of a C++ compiler. {advice}."
-            warnings.warn(message, FallbackWarning, stacklevel=3)
+            warnings.warn(message, FallbackWarning, stacklevel=4)
     require("torch", _NEEDS_TORCH)
     from vecgpu.training.torch_learner import TorchLearner
 
@@ -197,24 +222,24 @@ def _learner(
 def _use_graphs(ppo: PPO, stack: ExitStack, with_envs: bool) -> None:
     from vecgpu.training.graphs import Replayed
 
+    for rollout in ppo.rollouts:
+        rollout.is_captured = True
     ppo.learn = stack.enter_context(closing(Replayed(ppo.learn)))
     if with_envs:
         ppo.collect = stack.enter_context(closing(Replayed(ppo.collect)))
 
 
 def _identity(factory: EnvFactory, keywords: dict[str, Any], ppo: PPO) -> dict[str, Any]:
-    model, creator = ppo.rollout.model, factory.spec or factory.creators[0]
+    creator = factory.spec or factory.creators[0]
     # NaN comes back as a string, which equals itself.
     arguments = json.dumps(keywords_for_env(keywords), skipkeys=True, default=_comparable)
     return {
         "env": getattr(creator, "id", None) or getattr(creator, "__qualname__", None),
         **{f"`{name}`": x for name, x in json.loads(arguments, parse_constant=str).items()},
-        "observation space": described(model.inputs.space),
-        "action space": described(model.outputs.space),
-        "learner": "simd" if isinstance(ppo.learner, SimdLearner) else "torch",
-        "device": str(ppo.rollout.device).partition(":")[0],
-        "network": {name: list(x.shape) for name, x in ppo.weights.items() if "network." in name},
-        **vars(ppo.rollout.settings),
+        "learner": ", ".join(
+            "simd" if isinstance(x, SimdLearner) else "torch" for x in ppo.learners
+        ),
+        **ppo.identity(),
     }
 
 

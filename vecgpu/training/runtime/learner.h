@@ -157,13 +157,24 @@ static void gradient_task(const Arguments& a, i64 task, float* tile) {
   task % 2 ? add_up<false>(a, task / 2, tile) : add_up<true>(a, task / 2, tile);
 }
 
-static void value_task(const Arguments& a, i64 task, float* tile) {
-  const i64 count = (a.rollout_steps + 1) * a.num_envs, end = count * (task + 1) / (2 * a.shards);
-  for (i64 first = count * task / (2 * a.shards); first < end; first += kTile) {
-    const int rows = end - first < kTile ? end - first : kTile;
-    const float* values = outputs_for<Critic>(a, a.weights + kCriticAt, tile, [=](int at) { return first + at; }, rows);
-    for (int at = 0; at < rows; ++at) a.values[first + at] = values[at * kLanes];
+// Runs a network on the rows from `row` to `end` that are wanted, and hands each its outputs.
+template <class Network, int kRow, class Wanted, class Use>
+VG_INLINE void for_rows(const Arguments& a, const float* weights, float* tile, i64 row, i64 end, Wanted is_wanted, Use use) {
+  while (row < end) {
+    i64 rows[kTile];
+    int count = 0;
+    for (; row < end && count < kTile; ++row) rows[count] = row, count += !a.has_agents || is_wanted(row);
+    if (!count) return;
+    float* outputs = outputs_for<Network>(a, weights, tile, [&](int at) { return rows[at]; }, count);
+    for (int at = 0; at < count; ++at) use(rows[at], outputs + at * kRow);
   }
+}
+
+static void value_task(const Arguments& a, i64 task, float* tile) {
+  const i64 count = (a.rollout_steps + 1) * a.num_envs, tasks = 2 * a.shards;
+  for_rows<Critic, kLanes>(
+      a, a.weights + kCriticAt, tile, count * task / tasks, count * (task + 1) / tasks,
+      [&](i64 row) { return !a.idle[row] || a.truncated[row]; }, [&](i64 row, float* value) { a.values[row] = *value; });
 }
 
 // Tasks are numbered on from one round to the next, and any thread takes the next that is offered.
@@ -225,14 +236,9 @@ VG_EXPORT int vg_tile_rows() { return vg::kTile; }
 VG_EXPORT void vg_act(const vg::Arguments& a, int step) {
   using namespace vg;
   const Deviations deviations(a);
-  const i64 end = (step + 1) * a.num_envs;
-  for (i64 first = step * a.num_envs; first < end; first += kTile) {
-    const int count = end - first < kTile ? end - first : kTile;
-    float* outputs = outputs_for<Actor>(a, a.weights, a.tiles, [=](int at) { return first + at; }, count);
-    for (int at = 0; at < count; ++at) {
-      a.log_probabilities[first + at] = sample(a, first + at, outputs + at * padded(kOutputs), deviations.of);
-    }
-  }
+  for_rows<Actor, padded(kOutputs)>(
+      a, a.weights, a.tiles, step * a.num_envs, (step + 1) * a.num_envs, [&](i64 row) { return !a.idle[row]; },
+      [&](i64 row, float* outputs) { a.log_probabilities[row] = sample(a, row, outputs, deviations.of); });
 }
 
 VG_EXPORT void vg_values(vg::Arguments& a) { vg::run_tasks(a, 0); }
@@ -244,9 +250,9 @@ VG_EXPORT void vg_update(vg::Arguments& a) {
     i64 count = 0;
     for (i64 place = at * size / a.minibatches; place < (at + 1) * size / a.minibatches; ++place) {
       a.rows[count] = a.order[place];
-      count += !a.ended[a.order[place]];
+      count += !a.unused[a.order[place]];
     }
-    if (!count) {  // only resets
+    if (!count) {  // no move
       __builtin_memset(a.gradients, 0, 4 * a.shards * kParameters);
       adam_step(a, 1);
       continue;
