@@ -291,6 +291,8 @@ def gathered(
         if pace.is_filtered and not _stays_sparse(trace, cell, item):
             raise _NotUnrollable("This filter makes the length depend on run-time values")
         add(cell, item)
+        if pace.is_filtered:  # at once, so that each key's flag is the filter's own condition
+            trace.flow.slots[cell] = sparse_values.of(trace.contents(cell))
 
     checkpoint, pace = Checkpoint(trace), Pace(unrolls=True)
     try:
