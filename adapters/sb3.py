@@ -26,7 +26,7 @@ from vecgpu.core.lookup import Lookup
 
 from . import _masks
 from . import _sb3_each_copy as each
-from ._host import Array, split_infos
+from ._host import Array, joined_infos, split_infos
 from ._rows import Rows, Step, TrainerLeaf, make_for_rows
 from ._sb3_monitor import BatchMonitor
 from ._sb3_spaces import ObservationLayout
@@ -152,6 +152,8 @@ class SB3VecEnv(VecEnv):
             observations, infos = self._reset_some(options, mask)
             triples = zip(mask, split_infos(infos, self.num_envs), self.reset_infos, strict=True)
             self.reset_infos = [new if is_reset else old for is_reset, new, old in triples]
+        if self._rows.shown and not mask.all():  # the last of several resets had only its own infos
+            self._rows.shown = self._rows.shown[0], joined_infos(self.reset_infos)
         self._reset_seeds()
         self._reset_options()
         first: VecEnvObs = self._layout.batched(observations)

@@ -17,6 +17,7 @@ from vecgpu.adapters.sb3 import SB3VecEnv, make_vec_env
 
 import vecgpu
 from tests.adapters.games import Scramble, choice, plain_games, seen_in
+from tests.array_env.envs import Race
 from tests.parity import assert_same
 from tests.wrappers.helpers import Shifts
 
@@ -101,6 +102,47 @@ def test_the_worlds_take_the_sides_seats_in_rotation(side, seats):
     assert_plays_as_pettingzoo(envs, seats)
     envs.seed(SEED)  # in the middle of games, with rewards still to hand out
     assert_plays_as_pettingzoo(envs, seats)
+
+
+def test_worlds_with_different_options_all_have_their_masks():
+    envs = make_vec_env(Scramble, 4, SEED, opponent=scripted, **SYNC)
+    envs.set_options([{"level": world % 2} for world in range(4)])
+    assert_plays_as_pettingzoo(envs, ["ann", "bob_0", "bob_1", "ann"])
+
+
+@pytest.mark.slow
+def test_a_game_on_cuda_gives_the_same_steps(stand_in):
+    envs = make_vec_env(Scramble, 4, SEED, opponent=scripted, masks="observation", device="cuda")
+    assert_plays_as_pettingzoo(envs, ["ann", "bob_0", "bob_1", "ann"])
+
+
+class Dials(Shifts):
+    """Of each dial's values, only the last is legal."""
+
+    def action_space(self, agent):
+        return spaces.MultiDiscrete([2, 3], start=[1, 0])
+
+    def action_masks(self, agent):
+        return [0, 1], [0, 0, 1]
+
+    def step(self, actions):
+        assert all(list(action) == [2, 2] for action in actions.values())
+        return super().step(actions)
+
+
+def test_several_choices_have_a_mask_each():
+    envs = make_vec_env(Dials, 2, side=Dials().possible_agents[2], opponent="random", **SYNC)
+    envs.reset()
+    for _ in range(5):
+        assert get_action_masks(envs).tolist() == [[0, 1, 0, 0, 1]] * 2
+        envs.step(np.array([[1, 2]] * 2))
+
+
+def test_a_side_of_an_array_env():
+    envs = make_vec_env(Race, 2, 0, side=Race.possible_agents[0], opponent="random")
+    before = envs.reset()
+    after, rewards, *_ = envs.step(np.stack([envs.action_space.sample() for _ in range(2)]))
+    assert_same(np.ravel(after - before), rewards)
 
 
 def test_random_play_is_legal_even_and_seeded():
