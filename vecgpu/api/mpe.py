@@ -44,7 +44,9 @@ def _beyond_twin(factory: WorldFactory) -> list[str]:
 
 def _twin(factory: WorldFactory) -> WorldFactory:
     kwargs = {name: x for name, x in factory.kwargs.items() if name not in MPE2_DEFAULTS}
-    return replace(factory, factories=[SCENARIOS[str(factory.id)]], kwargs=kwargs, built=[], id=None)
+    return replace(
+        factory, factories=[SCENARIOS[str(factory.id)]], kwargs=kwargs, built=[], id=None
+    )
 
 
 def translated(

@@ -124,7 +124,7 @@ class StateTypes:
         return widened
 
 
-def _likeness(value: Any) -> Hashable:
+def _likeness(value: Any) -> object:
     """Equal for values that are sure to widen a type alike. Each copy may bring its own."""
     if type(value) is np.ndarray and value.base is None and value.dtype.kind in "biuf":
         return value.dtype, value.shape, value.strides

@@ -120,7 +120,7 @@ def _heaviside(trace: Builder, x: Atom, at_zero: Atom) -> Atom:
 
 def _log_add_exp(trace: Builder, a: Atom, b: Atom) -> Atom:
     op = trace.op
-    rest = op("log1p", op("exp", op("neg", op("abs", op("sub", a, b)))))
+    rest = op("log1p_exp", op("neg", op("abs", op("sub", a, b))))
     return op("add", maximum(trace, a, b), trace.select(op("eq", a, b), math.log(2), rest))
 
 

@@ -15,6 +15,7 @@ from gymnasium.vector import AutoresetMode
 from vecgpu.compiler import Program, ir
 from vecgpu.compiler.codegen.printer import c_type, literal, print_body
 from vecgpu.compiler.codegen.simd import if_converted, packs_for
+from vecgpu.compiler.codegen.usual import usual_step
 from vecgpu.compiler.diagnostics import EndlessLoop
 from vecgpu.compiler.env.info_objects import PRINTED
 from vecgpu.compiler.env.interface import mask_for
@@ -22,7 +23,7 @@ from vecgpu.compiler.ir import BOOL, FLOAT32, FLOAT64, INT64, SMALL_ARRAY, UINT8
 from vecgpu.core.actions import bounds_of
 from vecgpu.core.batch import leaves_of
 from vecgpu.kernel.backend import distributions, rows
-from vecgpu.kernel.backend.launches import Launch, method_name, plan_for, with_temporaries
+from vecgpu.kernel.backend.launches import Launch, Plan, method_name, plan_for, with_temporaries
 
 
 class Code(enum.IntEnum):
@@ -114,7 +115,7 @@ def generate(program: Program, precision: str, cuda: bool, is_annotated: bool = 
         for prefix in prefixes.get(column.role, ("",)):
             types[prefix + name] = f"{c_type(storage_dtype(column, precision))}*"
 
-    lanes = None if cuda or "step" in program.in_order else if_converted(plan.step)
+    lanes = None if cuda or "step" in program.in_order else _in_lanes(plan)
     packs = 0 if lanes is None else packs_for(lanes)
     definitions = {
         "VG_REAL": "float" if precision == "float32" else "double",
@@ -179,6 +180,11 @@ def generate(program: Program, precision: str, cuda: bool, is_annotated: bool = 
         parts += ["namespace vg {", *entries, "}  // namespace vg\n"]
     memory = plan.scratch, temporary_bytes, plan.global_state
     return Source("\n".join(parts), own_text, tuple(types), names, plan.launches, *memory)
+
+
+def _in_lanes(plan: Plan) -> list[ir.Statement] | None:
+    usual = usual_step(plan.reset, plan.step)
+    return (usual and if_converted(usual)) or if_converted(plan.step)
 
 
 def _row_macros(program: Program, names: dict[Memory, str], agents: int) -> dict[str, str]:

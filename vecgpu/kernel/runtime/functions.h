@@ -1,4 +1,4 @@
-// Sine, cosine and squares, written once for scalars and for lanes.
+// Sine, cosine, squares and softplus, written once for scalars and for lanes.
 
 namespace vg {
 namespace op {
@@ -15,6 +15,11 @@ struct LibraryCos {
 
 struct LibrarySquare {
   template <class T> static VG_OUTLINE T call(T x) { return pow(x, T(2)); }
+};
+
+// Below -38, `log1p` would return its argument.
+struct LibrarySoftplus {
+  template <class T> static VG_OUTLINE T call(T x) { return x < T(-38) ? exp(x) : log1p(exp(x)); }
 };
 
 template <class F, class T> VG_INLINE F horner(F, T only) { return F(only); }
@@ -117,6 +122,12 @@ template <class F> VG_INLINE F pow_two(F x) {
   }
 #endif
   return product;
+}
+
+// Soft contacts ask for this far from zero, where `exp` is slow to underflow.
+template <class F> VG_INLINE F log1p_exp(F x) {
+  using T = typename Element<F>::type;
+  return redo_where<LibrarySoftplus>(invert(lt(x, F(T(-746)))), F(T(0)), x);
 }
 
 }  // namespace op

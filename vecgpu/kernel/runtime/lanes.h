@@ -235,10 +235,16 @@ template <class Buffers> struct Draws {
 };
 
 template <class Function, class T>
+VG_OUTLINE void redo_lanes(Spilled<T>& result, u32 lanes, const Spilled<T>& x) {
+  for (; lanes; lanes &= lanes - 1) result.set(__builtin_ctz(lanes), Function::call(x[__builtin_ctz(lanes)]));
+}
+
+template <class Function, class T>
 VG_INLINE Pack<T> redo_where(Mask mask, Pack<T> usual, Pack<T> x) {
   if (__builtin_expect(!any(mask), 1)) return usual;
-  const auto redo = [](bool chosen, T kept, T lane) { return redo_where<Function>(chosen, kept, lane); };
-  return lane_by_lane<T>(redo, mask, usual, x);
+  Spilled<T> result(usual);
+  redo_lanes<Function>(result, bits_of(mask), Spilled<T>(x));
+  return result.gathered();
 }
 
 }  // namespace vg
