@@ -84,7 +84,9 @@ def test_a_list_outgrows_its_column():
 
 @pytest.mark.parametrize("mode", ["kernel", "sync"])
 @pytest.mark.parametrize(
-    "other", [3, np.ones(2, np.float32), {"x": 0.5, "y": {"z": "a"}}], ids=["number", "array", "dict"]
+    "other",
+    [3, np.ones(2, np.float32), {"x": 0.5, "y": {"z": "a"}}],
+    ids=["number", "array", "dict"],
 )
 def test_a_key_holds_objects_only_at_the_steps_at_which_some_copy_gives_one(other, mode):
     class Mixes(Toy):

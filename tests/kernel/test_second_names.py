@@ -301,3 +301,54 @@ def test_a_link_into_a_growing_list_needs_consent(name):
 
     with pytest.warns(vecgpu.FallbackWarning, match="whose length varies"):
         vecgpu.make_vec(Env, 2)
+
+
+def test_an_object_in_two_growing_lists_stays_one_though_only_a_call_changes_it():
+    class Coin:
+        def __init__(self, worth):
+            self.worth = worth
+
+    class Env(Base):
+        def reset(self, *, seed=None, options=None):
+            self.coins, self.recent = [], []
+            return super().reset(seed=seed)
+
+        def push(self, action):
+            self.coins.append(coin := Coin(float(action)))
+            self.recent.append(coin)
+            return sum(x.worth for x in self.recent)
+
+        def inflate(self):
+            self.coins[-1].worth += 0.5
+
+    ours, theirs = pair(Env, 3)
+    for _ in range(3):
+        step_both(ours, theirs)
+        ours.call("inflate"), theirs.call("inflate")
+    assert ours.vectorization_mode == "kernel"
+
+
+def test_an_array_that_two_objects_share_stays_one_though_only_a_call_changes_it():
+    class Node:
+        def __init__(self, place):
+            self.place, self.visits = place, 0
+
+    class Env(Base):
+        def reset(self, *, seed=None, options=None):
+            self.nodes = [Node(np.zeros(1))]
+            return super().reset(seed=seed)
+
+        def push(self, action):
+            self.nodes.append(Node(self.nodes[0].place))
+            self.nodes[int(action)].visits += 1
+            return self.nodes[-2].place[0]
+
+        def shift(self):
+            self.nodes[0].place += 0.5
+
+    with pytest.warns(vecgpu.FallbackWarning, match="second name"):
+        ours = vecgpu.make_vec(Env, 3)
+    theirs = gym.vector.SyncVectorEnv([Env] * 3)
+    for envs in (ours, theirs):
+        envs.reset(seed=0), envs.step([0, 1, 1]), envs.call("shift")
+    step_both(ours, theirs)

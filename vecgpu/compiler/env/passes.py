@@ -417,14 +417,15 @@ class Passes:
         state_checks.check_options(self._types.stored)
         in_rows = reset.constants_in_rows | step.constants_in_rows
         lost = state_checks.name_with_unknown_link(self._types, in_rows)
-        has_exits = bool(exits_in(step.block, list(self._faults)))
-        if (lost or has_exits) and not self._request.has_opted_in:
-            state_checks.check_objects_in_rows(self._types, has_exits)
+        if not self._request.has_opted_in:
+            state_checks.check_objects_in_rows(self._types)
         if lost and not self._request.has_opted_in:
             state_checks.check_items_in_rows(self._types)
-        if has_exits and (stack := reset.objects.shared_at or step.objects.shared_at):
-            reason = "This gives an array or a container a second name, which Python could tell"
-            raise Unsupported(reason, "Use a `.copy()` or a tuple", stack)
+        if stack := reset.objects.shared_at or step.objects.shared_at:
+            with step.standing_at([*stack]):
+                self._captures.require_opt_in(
+                    "a second name for this array or container gets a copy of it"
+                )
         if lost:
             with step.standing_at([*self._changed_at.get(lost, ())]):
                 self._captures.require_opt_in(

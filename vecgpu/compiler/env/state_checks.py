@@ -159,11 +159,8 @@ def name_with_unknown_link(types: StateTypes, constants_in_rows: set[Signature])
     return None
 
 
-def check_objects_in_rows(types: StateTypes, has_exits: bool) -> None:
-    """An object that is in a row and elsewhere too keeps its identity only by reference.
-
-    If it is in two rows, it takes Python code to tell, which may change it in one of them.
-    """
+def check_objects_in_rows(types: StateTypes) -> None:
+    """An object that is in a row and elsewhere too keeps its identity only by reference."""
     stored = types.stored
     classes = classes_of(types.heap, _aliased_by_row(stored))
     seen: set[type] = set()
@@ -171,7 +168,7 @@ def check_objects_in_rows(types: StateTypes, has_exits: bool) -> None:
         for rows in inferred.all_rows():
             own = {key.detail for key in rows.schema.signatures if key.family == "instance"}
             is_aliased = (name, "instance") in stored.aliased
-            classes += types.heap.referable(own if is_aliased else own & seen if has_exits else ())
+            classes += types.heap.referable(own if is_aliased else own & seen)
             seen |= own
     if classes:
         raise BecomesReferenced(classes)
