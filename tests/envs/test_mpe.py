@@ -1,4 +1,4 @@
-"""The MPE kernels against mpe2."""
+"""The built-in MPE kernels against mpe2."""
 
 import importlib
 import sys
@@ -123,13 +123,10 @@ def test_a_kernel_draws_each_world():
     np.testing.assert_array_equal(envs.render()[2], single.render())
 
 
-@pytest.mark.parametrize("kwargs", [{"num_agent_neighbors": 1}, {"render_mode": "human"}])
-def test_an_unsupported_argument_falls_back_to_mpe2(kwargs):
-    with pytest.warns(vecgpu.FallbackWarning, match=f"does not support {next(iter(kwargs))}="):
-        envs = vecgpu.make_parallel_vec(SPREAD, 2, **kwargs)
+def test_a_window_falls_back_to_mpe2():
+    with pytest.warns(vecgpu.FallbackWarning, match="window"):
+        envs = vecgpu.make_parallel_vec(SPREAD, 2, render_mode="human")
     assert type(envs.envs[0].unwrapped).__module__.startswith("mpe2.")
-    with pytest.raises(vecgpu.CompileError):
-        vecgpu.make_parallel_vec(SPREAD, 2, "kernel", **kwargs)
 
 
 def test_tag_takes_what_mpe2_does_at_the_edges():

@@ -1,0 +1,71 @@
+"""mpe2's own classes as kernels, against plain mpe2."""
+
+import importlib
+import re
+from functools import partial
+
+import pytest
+
+import vecgpu
+from tests.agents.pool.oracle import follow
+from tests.cuda.test_nvrtc import compiled_text
+from vecgpu.api.checking import kernel_engine_of
+
+SPREAD, TAG = "simple_spread_v4", "simple_tag_v4"
+CONTINUOUS = {"continuous_actions": True}
+OTHERS = ("adversary_v3", "crypto_v3", "push_v3", "reference_v3", "speaker_listener_v4")
+slow = partial(pytest.param, marks=pytest.mark.slow)
+
+
+def module(name):
+    return importlib.import_module(f"mpe2.{name}")
+
+
+def kernel_of(envs):
+    """That of mpe2's own class, which must have no exits."""
+    assert envs.vectorization_mode == "kernel"
+    kernel = kernel_engine_of(envs).recompiler.kernel
+    assert type(kernel.program.env.raw).__module__.startswith("mpe2.")
+    assert not kernel.program.exits
+    return kernel
+
+
+@pytest.mark.parametrize(
+    ("name", "kwargs"),
+    [
+        (SPREAD, {}),
+        slow(SPREAD, CONTINUOUS),
+        slow(TAG, {}),
+        slow(TAG, CONTINUOUS),
+        *(slow(f"simple_{name}", {}) for name in OTHERS),
+    ],
+)
+def test_episodes_equal_mpe2s_bit_for_bit(name, kwargs):
+    factory = module(name).parallel_env
+    with vecgpu.make_parallel_vec(factory, 11, precision="exact", **kwargs) as envs:
+        assert "env_step_lanes" in kernel_of(envs).source.own_text
+        assert follow(envs, partial(factory, **kwargs), 52) == 22
+
+
+@pytest.mark.parametrize(
+    ("id", "name", "kwargs"),
+    [
+        (module("simple_v3").raw_env, "simple_v3", {}),
+        ("mpe/simple_v3", "simple_v3", {"benchmark_data": True}),
+        slow(f"mpe/{SPREAD}", SPREAD, {"N": 2, "num_landmark_neighbors": 1, "curriculum": True}),
+    ],
+)
+def test_the_raw_class_compiles_and_so_does_what_a_twin_lacks(id, name, kwargs):
+    with vecgpu.make_parallel_vec(id, 11, autoreset_mode="SameStep", **kwargs) as envs:
+        kernel_of(envs)
+        assert follow(envs, partial(module(name).parallel_env, **kwargs), 26, tolerance=1e-6) == 11
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "kwargs"), [(SPREAD, {}), (TAG, CONTINUOUS)])
+def test_nvrtc_compiles_them(stand_in, name, kwargs):
+    factory = module(name).parallel_env
+    with vecgpu.make_parallel_vec(factory, 2, device="cuda", output="cupy", **kwargs) as envs:
+        cubin, ptx = compiled_text(kernel_of(envs).source.text, "sm_90")
+    assert cubin.startswith(b"\x7fELF")
+    assert set(re.findall(r"\.entry (\w+)", ptx)) >= {"vg_step", "vg_reset"}
