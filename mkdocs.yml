@@ -13,6 +13,7 @@ nav:
   - tutorial.md
   - How to:
       - how-to/train.md
+      - how-to/self-play.md
       - how-to/compile.md
       - how-to/debug.md
       - how-to/own-loop.md

@@ -18,6 +18,7 @@ SLOW_PAGES = [
     "docs/how-to/many-agents.md",
     "docs/how-to/rlpyt.md",
     "docs/how-to/sb3.md",
+    "docs/how-to/self-play.md",
     "docs/how-to/train.md",
     "docs/how-to/own-loop.md",
     "docs/reference/envs.md",

@@ -6,12 +6,9 @@ from tests.scripts import run
 
 
 @pytest.mark.slow
-def test_one_policy_for_all_agents_clearly_beats_a_random_one():
-    mode, baseline, *_, last = run("examples/ppo_agents.py").splitlines()
-    assert "in kernel mode" in mode
-    random, trained = (float(line.split()[-1]) for line in (baseline, last))
-    # It stops as soon as it has gained 6, and both figures are rounded.
-    assert -28.5 < random < -26 and trained - random > 5.8
+def test_self_play_beats_random_play():
+    wins = run("examples/self_play.py").splitlines()[-1].split()[1]
+    assert float(wins.rstrip("%,")) > 80
 
 
 @pytest.mark.slow
