@@ -12,6 +12,7 @@ from gymnasium.vector.utils import batch_space
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 
+import vecgpu
 from vecgpu.core.batch import flatten, nest
 
 from ._host import Array
@@ -29,6 +30,9 @@ def opponent_for(given: Any, worlds: Any, agents: list[Any]) -> Opponent:
         return RandomPlay(worlds)
     if isinstance(given, BaseAlgorithm | BasePolicy):
         return _Model(given, worlds, agents)
+    if isinstance(given, vecgpu.Policy):  # one that was trained for one agent plays any
+        parts = {agent: given[agent] for agent in agents}
+        return lambda seen, masks: {x: parts[x](seen[x], (masks or {}).get(x)) for x in seen}
     if not callable(given):
         raise TypeError(
             'opponent must be "random", an SB3 model, a vecgpu.Policy or a function of '

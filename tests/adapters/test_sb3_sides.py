@@ -272,6 +272,19 @@ def test_a_model_as_the_opponent_sees_what_it_saw_in_training():
     assert returns(model) == returns(by_hand) != returns("random")
 
 
+def test_a_vecgpu_policy_as_the_opponent_plays_as_when_it_is_called():
+    def played(opponent):
+        envs = make_vec_env(Scramble, 4, 0, opponent=opponent, **SYNC)
+        envs.reset()
+        return [envs.step(get_action_masks(envs).argmax(axis=1))[1].tolist() for _ in range(10)]
+
+    policy = vecgpu.train(Scramble, 256, seed=0, num_envs=4, **SYNC)
+    assert played(policy) == played(lambda *arguments: policy(*arguments)) != played("random")
+    assert played(policy["ann"]) == played(
+        lambda seen, masks: {x: policy["ann"](seen[x], masks[x]) for x in seen}
+    )
+
+
 def test_bad_sides_and_opponents_are_refused(monkeypatch):
     recurrent = RecurrentPPO("MlpLstmPolicy", "CartPole-v1", device="cpu")
     for id, keywords, error, message in [

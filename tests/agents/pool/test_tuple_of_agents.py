@@ -175,6 +175,11 @@ def test_trainers_find_the_agents_whatever_the_wrappers():
     assert envs.step(np.zeros(6, int))[1].shape == (6,)
 
 
+def test_train_finds_the_agents():
+    policy = vecgpu.train(FORAGING, 256, seed=0, num_envs=4, vectorization_mode="sync")
+    assert list(policy.action_space) == ["agent_0", "agent_1"]
+
+
 def test_an_env_that_does_not_count_its_agents_is_pointed_here_by_its_rewards():
     class Uncounted(Relay):
         n_agents = None
