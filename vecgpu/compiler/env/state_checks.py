@@ -5,6 +5,8 @@ from __future__ import annotations
 import inspect
 from collections.abc import Iterable, Iterator
 
+import numpy as np
+
 from vecgpu.compiler.diagnostics import TooLarge, Unsupported, UnsupportedAlias, for_objects
 from vecgpu.compiler.env import layout
 from vecgpu.compiler.env.interface import OPTIONS
@@ -46,8 +48,14 @@ def check_objects(captures: Captures, name: str, inferred: InferredType) -> None
             continue
         if captures.is_shared_record(thing):
             captures.subject.share([thing])
-        elif not inspect.isfunction(thing) or thing.__closure__:
+        elif not _is_only_code(thing):
             raise layout.unstorable(name, thing)
+
+
+def _is_only_code(thing: object) -> bool:
+    if isinstance(thing, np.ufunc):
+        return getattr(np, thing.__name__, None) is thing
+    return inspect.isfunction(thing) and not thing.__closure__
 
 
 def _has_object_keys(container: Variant) -> bool:

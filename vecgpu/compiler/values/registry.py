@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from types import FunctionType
+from types import BuiltinFunctionType, FunctionType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -103,11 +103,13 @@ def pure(*originals: Any, inputs: int = sys.maxsize) -> None:
 
 
 def lookup(callee: object) -> Entry | None:
-    if id(callee) in FUNCTIONS or not isinstance(callee, type | FunctionType):
+    if id(callee) in FUNCTIONS or not isinstance(callee, type | FunctionType | BuiltinFunctionType):
         return FUNCTIONS.get(id(callee))
-    package, name = str(callee.__module__).partition(".")[0], callee.__name__
-    entry = BY_NAME.get((package, name))
-    return entry if entry and getattr(sys.modules.get(package), name, None) is callee else None
+    module, name = str(callee.__module__), callee.__name__
+    for package in (module.partition(".")[0], module.partition("._")[0]):
+        if (package, name) in BY_NAME and getattr(sys.modules.get(package), name, None) is callee:
+            return BY_NAME[package, name]
+    return None
 
 
 def global_draw(callee: object) -> GlobalDraw | None:
