@@ -14,6 +14,7 @@ from typing import Any, cast
 import numpy as np
 
 from vecgpu.compiler import ir
+from vecgpu.compiler.codegen.straight import straightened
 from vecgpu.compiler.ir import FLOAT32, FLOAT64, Atom, Memory, Var
 
 _LABEL = re.compile(r" *(label\d+):;")
@@ -47,7 +48,7 @@ def print_body(
     An if-converted body is printed for a number of packs, their statements interleaved.
     """
     printer = _Printer(buffers, packs, is_annotated)
-    printer.block(body, 1)
+    printer.block(body if packs else straightened(body), 1)
     return "\n".join([*printer.declarations, *_without_idle_jumps(printer.lines)])
 
 

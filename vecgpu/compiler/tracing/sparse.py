@@ -54,11 +54,20 @@ def indices(trace: Trace, contents: Sparse) -> list[Atom]:
     if not ranks:
         return _counts(trace, present)[:-1]
 
-    def index(own: Atom) -> Atom:
+    def place(own: Atom) -> Atom:
         pairs = zip(present, ranks, strict=True)
         return _counts(trace, [trace.all(x, trace.op("lt", rank, own)) for x, rank in pairs])[-1]
 
-    return list(map(index, ranks))
+    return list(map(place, ranks))
+
+
+def index(trace: Trace, contents: Sparse, cases: Sequence[tuple[Atom, Any]]) -> Integer:
+    """Where the key is whose guard holds. It must be there."""
+    places = dict(zip(contents.keys, indices(trace, contents), strict=True))
+    found: Atom = np.int64(0)
+    for guard, key in cases:
+        found = trace.select(guard, places.get(key, found), found)
+    return number(found, int)
 
 
 def sweep(trace: Trace, contents: Sparse, item_for: Callable[[Value], Value]) -> Sweep:

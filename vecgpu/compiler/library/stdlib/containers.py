@@ -5,9 +5,11 @@ from __future__ import annotations
 import collections
 import copy
 from collections import deque
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from vecgpu.compiler.diagnostics import Unsupported
+from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.library.arguments import Case, known
 from vecgpu.compiler.library.entries import Polyfill, implements, inline, method
 from vecgpu.compiler.numeric.arrays import items_of
@@ -171,7 +173,6 @@ def _clear(trace: Trace, cell: Container) -> None:
 method("append", *SEQUENCES)(lambda trace, cell, item, /: lists.push(trace, cell, item))
 method("appendleft", deque)(lambda trace, cell, x, /: lists.push(trace, cell, x, is_left=True))
 method("extend", *SEQUENCES)(lambda trace, cell, iterable, /: extend(trace, cell, iterable))
-method("index", *SEQUENCES, tuple)(lambda trace, a, x, /: inline(polyfills.index, trace, a, x))
 method("count", *SEQUENCES, tuple)(lambda trace, a, x, /: inline(polyfills.count, trace, a, x))
 
 
@@ -196,19 +197,45 @@ method("popleft", deque)(lambda trace, cell: _pop(trace, cell, 0))
 method("maxlen", deque, is_property=True)(lambda trace, cell: cell.maxlen)
 
 
+def _with_name(
+    trace: Trace,
+    items: Value,
+    wanted: Value,
+    use: Callable[..., Value],
+    otherwise: Callable[[], Value],
+) -> Value:
+    """A name in a list of names needs no search. `use` gets the list, and each name's guard."""
+
+    def run(contents: Value) -> Value:
+        names, cases = sparse_values.of(contents), cases_of(wanted, trace.flow)
+        if not names or not all(type(x) is str for _, x in cases):
+            return otherwise()
+        is_there = trace.any(*(trace.all(g, sparse.has(trace, names, x)) for g, x in cases))
+        trace.throw_if(trace.negate(is_there), ValueError, "the item is not there")
+        return use(names, cases)
+
+    return lists.with_layouts(trace, items, run)
+
+
+@method("index", *SEQUENCES, tuple)
+def _index(trace: Trace, items: Value, wanted: Value, /) -> Value:
+    search = partial(inline, polyfills.index, trace, items, wanted)
+    return _with_name(trace, items, wanted, partial(sparse.index, trace), search)
+
+
 @method("remove", *SEQUENCES)
 def _remove(trace: Trace, cell: List, wanted: Value, /) -> None:
-    def run(old: Value) -> None:
-        names, cases = sparse_values.of(old), cases_of(wanted, trace.flow)
-        if names and all(type(x) is str for _, x in cases):
-            is_there = trace.any(*(trace.all(g, sparse.has(trace, names, x)) for g, x in cases))
-            trace.throw_if(trace.negate(is_there), ValueError, "the item is not there")
-            trace.set_contents(cell, sparse.without(trace, names, cases))
-        else:
-            lists.delete(trace, cell, inline(polyfills.index, trace, cell, wanted))
+    def drop(names: Sparse, cases: Sequence[tuple[Atom, Value]]) -> None:
+        trace.set_contents(cell, sparse.without(trace, names, cases))
 
     with lists.writing(trace, cell):
-        lists.with_layouts(trace, cell, run)
+        _with_name(
+            trace,
+            cell,
+            wanted,
+            drop,
+            lambda: lists.delete(trace, cell, _index(trace, cell, wanted)),
+        )
 
 
 @method("reverse", *SEQUENCES)
