@@ -233,7 +233,7 @@ def test_a_video_has_a_frame_for_each_move(nim, tmp_path):
 @pytest.mark.slow
 def test_both_sides_of_tag_beat_random_play():
     env = {"num_taggers": 3, "num_runners": 9}
-    policy = train(TAG, steps=150_000, **env)
+    policy = train(TAG, steps=80_000, **env)
     trained, usual = (
         vecgpu.evaluate(x, TAG, 400, seed=0, opponent="random", **env) for x in (policy, "random")
     )

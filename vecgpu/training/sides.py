@@ -52,7 +52,7 @@ def by_spaces(envs: ParallelVecEnv, agents: Iterable[Any]) -> list[list[Any]]:
 def groups_of(envs: ParallelVecEnv, learning: Sequence[Any], groups: Any) -> list[list[Any]]:
     """`groups` is `train`'s argument. Agents that it leaves out are grouped as by default.
 
-    Stems are kept apart, since one network for Tag's two leaves the runners worse than random.
+    Stems are kept apart: in one network, a small side such as Tag's taggers learns far more slowly.
     """
     sides = sides_of(envs.possible_agents)
     if isinstance(groups, str) and groups in ("shared", "separate"):
