@@ -500,3 +500,18 @@ class SometimesSized(Toy):
 
 def test_a_size_that_is_sometimes_none_is_refused():
     assert "size is None" in refusal(SometimesSized)
+
+
+class TriesSignatures(Toy):
+    def play(self, a):
+        total = 0
+        for rule in (lambda x: x + 1, lambda x, y: x * y):
+            try:
+                total += rule(a, 3)
+            except TypeError:
+                total -= rule(a)
+        return {"total": total}
+
+
+def test_a_call_with_the_wrong_arguments_can_be_caught():
+    assert_matches(TriesSignatures)

@@ -9,7 +9,10 @@ import pytest
 import vecgpu
 from tests.agents.pool.oracle import follow
 from tests.cuda.test_nvrtc import compiled_text
+from tests.parity import assert_same
+from tests.snapshots.test_worlds import play
 from vecgpu.api.checking import kernel_engine_of
+from vecgpu.compiler.env import budget
 
 SPREAD, TAG = "simple_spread_v4", "simple_tag_v4"
 CONTINUOUS = {"continuous_actions": True}
@@ -51,7 +54,7 @@ def test_episodes_equal_mpe2s_bit_for_bit(name, kwargs):
     ("id", "name", "kwargs"),
     [
         (module("simple_v3").raw_env, "simple_v3", {}),
-        ("mpe/simple_v3", "simple_v3", {"benchmark_data": True}),
+        slow("mpe/simple_v3", "simple_v3", {"benchmark_data": True}),
         slow(f"mpe/{SPREAD}", SPREAD, {"N": 2, "num_landmark_neighbors": 1, "curriculum": True}),
     ],
 )
@@ -59,6 +62,39 @@ def test_the_raw_class_compiles_and_so_does_what_a_twin_lacks(id, name, kwargs):
     with vecgpu.make_parallel_vec(id, 11, autoreset_mode="SameStep", **kwargs) as envs:
         kernel_of(envs)
         assert follow(envs, partial(module(name).parallel_env, **kwargs), 26, tolerance=1e-6) == 11
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["simple_line_v2", "simple_formation_v2"])
+def test_those_that_take_a_norm_are_equal_but_for_its_last_bit(name):
+    with vecgpu.make_parallel_vec(f"mpe/{name}", 11, N=3) as envs:
+        kernel_of(envs)
+        assert follow(envs, partial(module(name).parallel_env, N=3), 26, tolerance=1e-6) == 11
+
+
+@pytest.mark.parametrize("name", ["simple_world_comm_v3", "collect_treasure_v1"])
+def test_those_that_do_not_compile_run_as_python(name):
+    with pytest.warns(vecgpu.FallbackWarning), vecgpu.make_parallel_vec(f"mpe/{name}", 2) as envs:
+        follow(envs, module(name).parallel_env, 3)
+        assert envs.vectorization_mode == "sync"
+
+
+def test_the_twin_takes_over_from_a_class_that_is_too_large(monkeypatch):
+    monkeypatch.setattr(budget, "IN_ALL", 2000)
+    factory = module("simple_v3").parallel_env
+    with vecgpu.make_parallel_vec(factory, 3) as envs:
+        assert envs.vectorization_mode == "kernel" and "positions" in envs.state_arrays
+        assert follow(envs, factory, 26, tolerance=1e-5) == 3
+
+
+def test_a_snapshot_of_the_twin_loads_into_a_kernel_of_the_class():
+    twin = vecgpu.make_parallel_vec("mpe/simple_v3", 2)
+    own = vecgpu.make_parallel_vec(module("simple_v3").parallel_env, 2)
+    twin.reset(seed=0)
+    play(twin, 3)
+    own.load_state_dict(twin.state_dict())
+    assert_same(play(own, 30), play(twin, 30), tolerance=1e-5)
+    kernel_of(own)
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""Lanes take a step that is specialised to the usual bookkeeping, and leave the rest to the whole."""
+"""Lanes take a step for the usual bookkeeping, and leave other copies to the whole step."""
 
 import gymnasium as gym
 import numpy as np

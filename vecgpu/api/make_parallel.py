@@ -25,6 +25,7 @@ from vecgpu.api.make import PYTHON_ENGINES, choose_engine
 from vecgpu.api.options import Options, maker
 from vecgpu.core.arrays import require
 from vecgpu.core.engine import Settings
+from vecgpu.errors import CompileError
 from vecgpu.factory.env_factory import factories_in, load, with_checked_limit
 
 
@@ -74,7 +75,11 @@ def _engine(factory: WorldFactory, settings: Settings, mode: str | None) -> Agen
     # Imported here, so that Python worlds start without the compiler.
     from vecgpu.agents.kernel_engine import KernelWorlds
 
-    compiled = mpe.compilable(factory)
+    *preferred, compiled = mpe.compilable(factory)
+    for own in preferred:
+        with suppress(CompileError):
+            return KernelWorlds(own, settings, has_opted_in=mode == "kernel")
+        own.close()
     try:
         return KernelWorlds(compiled, settings, has_opted_in=mode == "kernel")
     finally:

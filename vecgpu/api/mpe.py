@@ -28,10 +28,11 @@ _PARAMETERS = ("max_cycles", "local_ratio")
 _STATE = ("steps", "original_cam_range", "index", "_vg_cycles", "_np_random_seed", "first_extent")
 
 
-def compilable(factory: WorldFactory) -> WorldFactory:
-    """The factory whose envs a kernel runs: this one, unless an id has a twin that will do."""
-    has_twin = factory.is_by_id and factory.id in SCENARIOS and not _beyond_twin(factory)
-    return _twin(factory) if has_twin else factory
+def compilable(factory: WorldFactory) -> list[WorldFactory]:
+    """The factories to try for a kernel. mpe2's own class is too large with many agents."""
+    if factory.id not in SCENARIOS or _beyond_twin(factory):
+        return [factory]
+    return [_twin(factory)] if factory.is_by_id else [factory, _twin(factory)]
 
 
 def _beyond_twin(factory: WorldFactory) -> list[str]:
