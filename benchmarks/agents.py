@@ -1,6 +1,11 @@
-"""simple_spread beside mpe2, VMAS and JaxMARL, and how Tag's time grows with its agents."""
+"""simple_spread beside mpe2, VMAS and JaxMARL, and how Tag's time grows with its agents.
+
+With --twins: kernels of mpe2's own classes beside the built-in ones, and beside plain mpe2.
+"""
 
 import argparse
+import importlib
+import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from types import SimpleNamespace
@@ -11,6 +16,7 @@ from peers import peer_stepper
 
 import vecgpu
 from vecgpu.cli.timing import best_times, stepper
+from vecgpu.envs.mpe import SCENARIOS
 
 SPREAD = "mpe/simple_spread_v4"
 PEERS = {"VMAS": "simple_spread", "JaxMARL": "MPE_simple_spread_v3"}
@@ -56,6 +62,38 @@ def spread(peers: str | None, device: str | None, turns: int) -> None:
         print(f"{ratio:.1f}x the faster peer")
 
 
+def plain_stepper(env: Any) -> Callable[[], float]:
+    actions = [{a: env.action_space(a).sample() for a in env.possible_agents} for _ in range(25)]
+
+    def episode() -> float:
+        started = time.perf_counter()
+        env.reset()
+        for action in actions:
+            env.step(action)
+        return (time.perf_counter() - started) / len(actions)
+
+    return episode
+
+
+def twins(names: list[str], worlds: int, device: str | None, turns: int) -> None:
+    print(f"{worlds:,} worlds. Seconds to make them, then ns a world's step, resets included.")
+    columns = "own", "twin", "own", "twin", "own / twin", "plain / own"
+    print(" " * 28 + "".join(f"{column:>12}" for column in columns))
+    for name in names:
+        factory = importlib.import_module(f"mpe2.{name}").parallel_env
+        with ExitStack() as stack:
+            starts, steppers = [], []
+            for id in (factory, f"mpe/{name}"):
+                started = time.perf_counter()
+                envs = stack.enter_context(vecgpu.make_parallel_vec(id, worlds, device=device))
+                starts.append(time.perf_counter() - started)
+                assert envs.vectorization_mode == "kernel"
+                steppers.append(by_agent_stepper(envs))
+            own, twin, plain = best_times([*steppers, plain_stepper(factory())], turns)
+        figures = *starts, own / worlds * 1e9, twin / worlds * 1e9, own / twin, plain * worlds / own
+        print(f"{name:<28}" + "".join(f"{x:>12,.1f}" for x in figures), flush=True)
+
+
 def tag(sizes: list[tuple[int, int]], device: str | None, turns: int) -> None:
     steppers = []
     for worlds, agents in sizes:
@@ -74,8 +112,13 @@ def main() -> None:
     parser.add_argument("--peers", metavar="PYTHON", help="an interpreter with vmas and jaxmarl")
     parser.add_argument("--device", help='such as "cuda": torch tensors there, not NumPy')
     parser.add_argument("--quick", action="store_true", help="one turn, and small worlds only")
+    parser.add_argument("--twins", action="store_true", help="mpe2's classes; takes minutes")
     args = parser.parse_args()
     turns = 1 if args.quick else 8
+    if args.twins:
+        names = [id.removeprefix("mpe/").replace("-", "_") for id in SCENARIOS]
+        twins(names[:1] if args.quick else names, 64 if args.quick else WORLDS, args.device, turns)
+        return
     spread(args.peers, args.device, turns)
     tag(TAG_SIZES[:2] if args.quick else TAG_SIZES, args.device, turns)
 
