@@ -22,6 +22,7 @@ from vecgpu.compiler.ir.builder import Builder
 # A shorter step is not worth it, nor one that shrinks less.
 SHORTEST = 1000
 LEAST_GAIN = 3
+_MOST_GROWTH = 1.25
 _MOST_STATEMENTS = 40_000
 # Of a loop whose end is decided at run time.
 _MOST_ROUNDS = 8
@@ -61,12 +62,20 @@ def usual_step(reset: Body, step: Body) -> Body | None:
             evaluator = _Evaluator(step, guess)
             left = evaluator.constants()
             if all(left.get(x) == value for x, value in guess.items()):
-                body = evaluator.finished()
-                return body if LEAST_GAIN * ir.size(body) <= size else None
+                if LEAST_GAIN * ir.size(body := evaluator.finished()) <= size:
+                    return body
+                break
             guess = {x: value for x, value in guess.items() if left.get(x) == value}
+        return _without_arrays(step) if ir.local_bytes(step) else None
     except _TooLong:
-        pass
-    return None
+        return None
+
+
+def _without_arrays(step: Body) -> Body | None:
+    """With no guess at all, a step can still lose the few short arrays that keep it from lanes."""
+    evaluator = _Evaluator(step, {})
+    body = evaluator.finished() if evaluator.is_complete else None
+    return body if body and ir.size(body) <= _MOST_GROWTH * ir.size(step) else None
 
 
 class _Evaluator(Builder):
@@ -81,6 +90,8 @@ class _Evaluator(Builder):
         self._values: Values = {}
         self._edges: dict[Hashable, list[_Edge]] = {}
         self._visited = 0
+        # Whether it has given up no path but those that fault anyway.
+        self.is_complete = True
         self._ends = self._run(body)
 
     def constants(self) -> Guess:
@@ -94,7 +105,8 @@ class _Evaluator(Builder):
                 self.store(*element, value)
         end, test = ir.Block(), Builder()
         is_usual = test.all(*(test.op("eq", test.load(*x), y) for x, y in self._guess.items()))
-        assert isinstance(is_usual, Var)
+        if not isinstance(is_usual, Var):
+            return ir.without_dead_code([*self._loads, *self.block])
         end.body = [ir.If(is_usual, [*self._loads, *self.block, ir.Jump(end)]), ir.Fault(_UNUSUAL)]
         return ir.without_dead_code([*test.block, end])
 
@@ -132,10 +144,12 @@ class _Evaluator(Builder):
                     self._edges[statement.destination].append(_Edge(self.block, self._values))
                 return False
             case ir.Fault():
-                return self._give_up()
+                self.emit(ir.Fault(_UNUSUAL))
+                return False
         return True
 
     def _give_up(self) -> bool:
+        self.is_complete = False
         self.emit(ir.Fault(_UNUSUAL))
         return False
 

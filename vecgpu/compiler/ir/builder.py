@@ -197,6 +197,7 @@ def _simplified(name: str, args: tuple[Atom, ...]) -> Atom | None:
             continue
         if constant.dtype == BOOL and name in ("bit_and", "bit_or"):
             return other if bool(constant) == (name == "bit_and") else constant
-        if (name, constant.item()) in (("add", 0), ("mul", 1)):
+        is_flag = constant.dtype == BOOL and name == "ne" and not constant
+        if is_flag or (name, constant.item()) in (("add", 0), ("mul", 1)):
             return other
     return None

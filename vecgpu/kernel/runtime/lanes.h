@@ -87,9 +87,16 @@ VG_DEFINE(mul_overflows) VG_DEFINE(power_overflows)
   template <class T> VG_INLINE Pack<T> name(Pack<T> a, Pack<T> b) {         \
     return lane_by_lane<T>([](T x, T y) { return name(x, y); }, a, b);      \
   }
-VG_DEFINE(shift_left) VG_DEFINE(shift_right) VG_DEFINE(quotient) VG_DEFINE(remainder)
-VG_DEFINE(integer_power)
+VG_DEFINE(shift_left) VG_DEFINE(shift_right) VG_DEFINE(quotient) VG_DEFINE(integer_power)
 #undef VG_DEFINE
+
+// Most remainders wrap a place or a turn around, which takes no division.
+template <class T> VG_INLINE Pack<T> remainder(Pack<T> a, Pack<T> b) {
+  const Pack<T> rest = select(lt(a, b), a, sub(a, b));
+  const Mask is_near = bit_and(lt(rest, b), lt(neg(b), rest));
+  if (kIsSigned<T> && !any(invert(bit_and(is_near, lt(Pack<T>(0), b))))) return rest;
+  return lane_by_lane<T>([](T x, T y) { return remainder(x, y); }, a, b);
+}
 
 #ifdef VG_X86_BUILTINS
 #define VG_DEFINE(T, ps)                                                                       \
