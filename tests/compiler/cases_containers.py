@@ -118,4 +118,7 @@ LARGE = {
     ],
 }
 
-CALLED_IN = ("test_containers.py",)
+CALLED_IN = ("test_containers.py", "test_sparse.py")
+# PettingZoo's wrappers call these.
+INDIRECT = {"warn_action_out_of_bound", "warn_on_illegal_move"}
+INDIRECT |= {"warn_step_after_terminated_truncated"}

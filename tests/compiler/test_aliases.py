@@ -120,7 +120,8 @@ class StartOverwritten(Toy):
         self.position = self.home
 
     def play(self, a):
-        self.position[0] += a  # here
+        self.position[0] += a
+        return {"x": self.home[0]}
 
 
 class RepeatedRows(Toy):
@@ -128,7 +129,7 @@ class RepeatedRows(Toy):
         self.rows = [[0, 0]] * 2
 
     def play(self, a):
-        self.rows[0][0] = a  # here
+        self.rows[0][0] = a
         return {"x": self.rows[1][0]}
 
 
@@ -147,10 +148,13 @@ class ViewOnlyInCOrder(Toy):
         SharedByReset,
         SharedByInit,
         SharedCounter,
-        StartOverwritten,
-        RepeatedRows,
         ViewOnlyInCOrder,
     ],
 )
 def test_writing_to_a_lasting_alias_is_refused(env):
     assert ".copy()" in refusal(env)
+
+
+@pytest.mark.parametrize("env", [StartOverwritten, RepeatedRows])
+def test_a_flat_list_is_written_under_all_its_names(env):
+    assert_matches(env)

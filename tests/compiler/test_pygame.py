@@ -95,3 +95,13 @@ def test_they_go_through_exits_and_snapshots():
         ours.load_state_dict(ours.state_dict())
         assert ours.get_attr("ball") == theirs.get_attr("ball")
         assert ours.get_attr("speed") == theirs.get_attr("speed")
+
+
+def test_a_surface_with_two_names_is_refused():
+    class Twice(Toy):
+        def reset(self, *, seed=None, options=None):
+            self.screen = self.canvas = pygame.Surface((4, 3))
+            return 0, {}
+
+    with pytest.raises(vecgpu.CompileError, match="surface that has a second name"):
+        vecgpu.make_vec(Twice, 2, "kernel")

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import builtins
 import enum
-import functools
 import gc
 import inspect
 import logging
@@ -47,6 +46,7 @@ from vecgpu.introspect.objects import (
 )
 from vecgpu.introspect.plain import ATOMS, is_plain, is_time
 from vecgpu.introspect.records import NAMESPACES, is_fixed, is_pandas, is_record
+from vecgpu.introspect.space_caches import CACHE, is_space_cache
 
 # Their functions give the same results for the same arguments, and keep no state.
 _TRUSTED = (
@@ -82,10 +82,8 @@ _UNREPEATABLE = re.compile(
 )
 _ALWAYS_ENTERED = ("__main__", "gymnasium", "pettingzoo", "vecgpu")
 _DATA = (list, tuple, set, frozenset, dict, np.ndarray, gymnasium.Space)
-_CACHE = type(functools.cache(len))
-_SPACE_METHODS = ("observation_space", "action_space")
 # Only the garbage collector can list what all of these hold.
-_OPAQUE = (_CACHE, deque, MappingProxyType)
+_OPAQUE = (CACHE, deque, MappingProxyType)
 
 
 class Scope(NamedTuple):
@@ -270,11 +268,6 @@ class Reach(CodeWalk):
     def _is_foreign(self, module: str) -> bool:
         is_entered = module.partition(".")[0] in self._packages
         return is_library(module) or (not is_entered and is_foreign(module))
-
-
-def is_space_cache(thing: Any) -> bool:
-    """PettingZoo advises a cache on these methods. It holds every env, but hands out only spaces."""
-    return type(thing) is _CACHE and getattr(thing, "__name__", "") in _SPACE_METHODS
 
 
 def _module_of(thing: Any) -> str:

@@ -19,7 +19,7 @@ from gymnasium import Space
 from gymnasium.envs.registration import EnvSpec
 
 from vecgpu.factory.env_factory import Env
-from vecgpu.introspect import frames
+from vecgpu.introspect import frames, space_caches
 from vecgpu.introspect.objects import held_by, is_atomic, owner_of_memory, parts_of, with_owners
 from vecgpu.introspect.plain import ATOMS
 from vecgpu.introspect.records import is_pandas
@@ -105,7 +105,10 @@ def _referents(thing: Any) -> list[Any]:
         return [thing.base, *parts_of(thing)]
     if isinstance(thing, FunctionType):
         return [thing.__closure__, thing.__defaults__, thing.__kwdefaults__]
-    return [] if isinstance(thing, FrameType | logging.Logger) else gc.get_referents(thing)
+    if isinstance(thing, FrameType | logging.Logger):
+        return []
+    found = gc.get_referents(thing)
+    return found if type(thing) in (list, dict, tuple) else [*found, *space_caches.held_for(thing)]
 
 
 def _is_held_by_vecgpu(thing: Any) -> bool:

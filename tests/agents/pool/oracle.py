@@ -40,7 +40,7 @@ def reported(infos, world):
     }
 
 
-def follow(envs, factory, steps, seed=3, tolerance=0.0):
+def follow(envs, factory, steps, seed=3, tolerance=0.0, has_state=True):
     """Returns how many worlds ended."""
     same = partial(assert_equal, tolerance=tolerance)
     mode, agents = envs.autoreset_mode, envs.possible_agents
@@ -87,5 +87,6 @@ def follow(envs, factory, steps, seed=3, tolerance=0.0):
             shown = on_host(envs.reset(options={"reset_mask": ended}))
             for world in np.flatnonzero(ended):
                 check_shown(world, *shown, *singles[world].reset())
-    same(on_host(envs.state()), np.stack([single.state() for single in singles]))
+    if has_state:
+        same(on_host(envs.state()), np.stack([single.state() for single in singles]))
     return endings
