@@ -32,6 +32,8 @@ class Part(NamedTuple):
     shape: tuple[int, ...]
     # None if it is not numeric.
     dtype: Any
+    # The path as messages show it, such as "['mask']". A kernel cannot put that together.
+    suffix: str
     # For an action: a valid one, for an agent that is done and that its env still lists.
     idle: Any = None
 
@@ -147,7 +149,8 @@ def _parts(groups: list[Group], with_idle: bool) -> Iterator[tuple[int, tuple[Pa
                     idle = nearest_to_zero(leaf)[()]
                 elif with_idle:
                     idle = copy.deepcopy(leaf.space).sample()
-                parts.append(Part(start + at, where, leaf.path, leaf.shape, dtype, idle))
+                suffix = path_name("", leaf.path)
+                parts.append(Part(start + at, where, leaf.path, leaf.shape, dtype, suffix, idle))
             yield member, tuple(parts)
         start += len(group.leaves)
 
@@ -177,7 +180,7 @@ def blank_stacks(seating: Seating) -> list[AnyArray]:
 
 def show(stacks: list[AnyArray], seat: Seat, observation: Any) -> None:
     for part in seat.observed:
-        stack, place, path, shape, dtype, _ = part
+        stack, place, path, shape, dtype, _, _ = part
         value = observation
         if (
             path
@@ -196,14 +199,13 @@ def _leaf_of(observation: Any, part: Part, agent: Hashable) -> Any:
         for key in part.path:
             value = value[key]
     except (LookupError, TypeError):
-        name = path_name("it", part.path)
         raise ValueError(
-            f"The observation of {agent!r} does not fit its space, by which {name} must exist"
+            f"The observation of {agent!r} does not fit its space, by which it{part.suffix} "
+            "must exist"
         ) from None
     if part.dtype is None:
         return value
     array = value if type(value) is np.ndarray and value.dtype is part.dtype else to_numbers(value)
     if array.shape != part.shape or array.dtype is not part.dtype:
-        name = path_name(f"The observation of {agent!r}", part.path)
-        check_layout(array, part.shape, part.dtype, name)
+        check_layout(array, part.shape, part.dtype, f"The observation of {agent!r}{part.suffix}")
     return array

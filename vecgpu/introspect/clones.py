@@ -97,7 +97,8 @@ def _clone_views(things: list[Any], memo: dict[int, Any]) -> None:
     """`deepcopy` would give a view memory of its own."""
     bases = Counter(id(owner_of_memory(x)) for x in things if type(x) is np.ndarray)
     for view in things:
-        if (arguments := as_view(view)) and bases[id(view.base)] > 1 and id(view) not in memo:
+        arguments = id(view) not in memo and as_view(view)
+        if arguments and (bases[id(view.base)] > 1 or id(view.base) in memo):
             shape, dtype, base, *place = arguments
             memo[id(view)] = np.ndarray(shape, dtype, clone(base, memo), *place)
 
