@@ -153,7 +153,7 @@ class Duel(Base, AECEnv):
             return
         self._cumulative_rewards[agent] = 0
         self._clear_rewards()
-        target = self.possible_agents[action]
+        target = f"player_{action}"
         self.lives[target] -= 1
         if self.lives[target] == 0:
             self.terminations[target] = True

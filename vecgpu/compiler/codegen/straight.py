@@ -71,7 +71,7 @@ def _without_branches(block: ir.Block, reassigned: set[Var]) -> Body | None:
         # A join's variables are set on several paths. What else a jump computes is work.
         moves = {s: s for s in jump.body if _is_copy(s) and s.target in reassigned}
         work += (*before, *(s for s in jump.body if s not in moves))
-        condition = statement.condition if isinstance(statement, ir.If) else np.True_
+        condition: Atom = statement.condition if isinstance(statement, ir.If) else np.True_
         paths.append((condition, {s.target: s.args[0] for s in moves.values()}))
     targets = dict.fromkeys(target for _, values in paths for target in values)
     cost = sum(not _is_copy(s) for s in work) + len(targets) * (len(paths) - 1)
@@ -115,9 +115,9 @@ def _choice(out: Body, condition: Atom, chosen: Atom, other: Atom) -> Atom:
 def _collapsed(outer: ir.For) -> Body:
     """One loop for two, if running on past the end of a row comes to the same."""
     first_only = ir.Compute(outer.index, "copy", (np.int64(0),))
-    if outer.count == 1:
+    if outer.count == 1 or not outer.body:
         return [first_only, *outer.body]
-    *before, inner = outer.body or [None]
+    *before, inner = outer.body
     is_plain = all(_is_copy(s) and not isinstance(s.args[0], Var) for s in before)
     if not is_plain or not isinstance(inner, ir.For):
         return [outer]

@@ -6,9 +6,10 @@ They can be stored, reported and printed. What needs their characters is an exit
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from string import Formatter
 from typing import Any, NamedTuple, NoReturn
 
@@ -17,12 +18,24 @@ import numpy as np
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import SMALL_ARRAY
 from vecgpu.compiler.tracing import storage
+from vecgpu.compiler.tracing.storage import atom_of
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values import registry
-from vecgpu.compiler.values.kinds import Array, List, Numeral, Value, forced, is_number, kind_of
+from vecgpu.compiler.values.kinds import (
+    Array,
+    List,
+    Numeral,
+    Union,
+    Value,
+    forced,
+    is_number,
+    kind_of,
+)
 from vecgpu.compiler.values.signatures import cases_of
+from vecgpu.compiler.values.sparse import MAX_KEYS
 from vecgpu.compiler.values.stand_ins import Coded
 from vecgpu.core.contexts import set_to
+from vecgpu.introspect import owned
 from vecgpu.introspect.code import is_library
 from vecgpu.introspect.plain import is_plain
 
@@ -98,9 +111,13 @@ def _text(pattern: str, is_printf: bool, values: tuple[Any, ...]) -> str:
 
 def deferred(trace: Trace, pattern: str, values: Iterable[Value], is_printf: bool = False) -> Value:
     """The string as a `Formatted`. None if it is not worth keeping, or making it might raise."""
+    parts = tuple(values)
+    if not is_message.get() and (
+        name := _as_agent(trace, partial(_text, pattern, is_printf), parts)
+    ):
+        return name
     if not trace.captures.takes_exits or is_message.get():
         return None
-    parts = tuple(values)
     models = [_models(trace, x) for x in parts]
     if not all(models):
         return None
@@ -121,6 +138,37 @@ def deferred(trace: Trace, pattern: str, values: Iterable[Value], is_printf: boo
     if is_plain(parts):
         return _text(pattern, is_printf, parts)
     return Formatted(pattern, is_printf, tuple(_frozen(trace, x) for x in parts))
+
+
+def _as_agent(trace: Trace, spell: Callable[[Any], str], parts: tuple[Value, ...]) -> Value:
+    """`f"player_{k}"` as a choice among constants, if that is how the env names its agents."""
+    varying = [x for x in parts if not is_plain(x)]
+    whole = varying[0] if len(varying) == 1 else None
+    convert: Callable[[int], Value] = str if isinstance(whole, Numeral) else int
+    cases = cases_of(whole.value if isinstance(whole, Numeral) else whole, trace.flow)
+    if not all(kind_of(x) in (int, np.int64) for _, x in cases):
+        return None
+    captures = trace.captures
+    paths = (owned.name_of(x.path, "possible_agents") for x in captures.owned_objects)
+    lists = (x for path in paths if type(x := owned.get(captures.env, path)) in (list, tuple))
+    agents = {name for names in lists for name in names if type(name) is str}
+    try:
+        spellings = [
+            spell(tuple(x if is_plain(x) else convert(k) for x in parts))
+            for k in range(min(len(agents) + 1, MAX_KEYS))
+        ]
+    except (TypeError, ValueError, LookupError, AttributeError):
+        return None
+    names = {k: x for k, x in enumerate(spellings) if x in agents and not x.isdigit()}
+    if len(names) < 2:
+        return None
+    guards = [
+        trace.copy(trace.any(*(trace.all(g, trace.op("eq", atom_of(x), k)) for g, x in cases)))
+        for k in names
+    ]
+    reason = "a kernel spells only the names in `possible_agents` in this way"
+    trace.fault_if(trace.negate(trace.any(*guards)), ValueError, reason)
+    return Union(tuple(zip(guards, names.values(), strict=True)))
 
 
 def _models(trace: Trace, value: Value) -> list[Any]:
