@@ -89,7 +89,8 @@ SIZES = {"learner": "torch", "num_envs": 16, "steps": 16 * 16 * 12, "epochs": 1}
 
 @pytest.mark.parametrize("env", [envs.Hover, envs.Queue, envs.Errand])
 @pytest.mark.slow
-def test_replays_give_the_same_run(use_graphs, env):
+def test_replays_give_the_same_run(use_graphs, env, monkeypatch):
+    monkeypatch.setattr("vecgpu.training.settings._UPDATES_AT_FULL_RATE", 3)
     eager = train(env, **SIZES)
     use_graphs()
     replayed = train(env, **SIZES)

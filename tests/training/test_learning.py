@@ -220,3 +220,9 @@ def test_ones_own_network_is_trained_and_saved(tmp_path):
         vecgpu.Policy.load(tmp_path / "policy")
     with pytest.raises(ValueError, match="not like the one that was trained"):
         vecgpu.Policy.load(tmp_path / "policy", torch.nn.Linear(4, 32))
+
+
+@pytest.mark.slow
+def test_a_policy_does_not_decay_when_training_goes_on():
+    policy = train("Pendulum-v1", seed=109)  # at a steady rate, this seed ends below -400
+    assert vecgpu.evaluate(policy, "Pendulum-v1", 200, seed=0).returns.mean() > -175

@@ -245,6 +245,7 @@ class TakesGamma(envs.Any):
         (envs.Any, {"hidden": (10**6, 10**6)}, "hidden"),
         (envs.Any, {"hidden": 64}, r"as in \(64, 64\)"),
         (envs.Any, {"gamma": 1.5}, "gamma must be finite, and from 0 to 1"),
+        (envs.Any, {"final_learning_rate": 0.1}, "from 0 to 0.001"),
         (envs.Any, {"learning_rate": 0}, "above 0"),
         (envs.Any, {"target": float("nan")}, "target must be finite"),
         (envs.Any, {"steps": "many"}, "steps must be a number"),
@@ -305,6 +306,22 @@ def test_a_run_goes_on_as_if_it_had_never_stopped(id, keywords, tmp_path):
         policy = train(id, steps=steps, seed=seed, run_dir=tmp_path, **keywords)
     assert_same_weights(policy, train(id, steps=4096, **keywords))
     assert_folder_shows(tmp_path, policy)
+
+
+@pytest.mark.parametrize("learner", ["simd", "torch"])
+def test_the_learning_rate_falls_to_its_final_value_across_a_resume(learner, monkeypatch, tmp_path):
+    def moved(**keywords):
+        seen = []
+        keep = lambda update: seen.append(update.policy._weights["actor.4.bias"])  # noqa: E731
+        for steps in (128, 5 * 128):
+            train(envs.Any, callback=keep, **BRIEF | sizes | keywords | {"steps": steps})
+        return abs(np.diff(seen, axis=0)).max(1)
+
+    sizes = {"epochs": 1, "minibatches": 1, "learner": learner}
+    steady = moved(run_dir=tmp_path / "steady")
+    monkeypatch.setattr(settings, "_UPDATES_AT_FULL_RATE", 1)
+    falling = moved(run_dir=tmp_path / "falling", final_learning_rate=3e-4)
+    np.testing.assert_allclose(falling / steady, [1 / 2, 1 / 3, 0.3, 0.3], 0.1)
 
 
 def test_a_killed_run_ends_with_the_same_weights(tmp_path):

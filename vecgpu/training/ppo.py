@@ -31,6 +31,8 @@ _LONGEST_TRIAL = 10
 class Learner(Protocol):
     """It reads and writes the arrays of the `Rollout` that it was made for."""
 
+    def set_learning_rate(self, rate: float) -> None: ...
+
     def shuffle(self) -> None:
         """Draw the next rollout's `noise` and `order`."""
 
@@ -83,6 +85,7 @@ class PPO:
         started = time.perf_counter() - self._seconds
         while True:
             for learner in self.learners:
+                learner.set_learning_rate(self.settings.learning_rate_of(self._updates + 1))
                 learner.shuffle()
             self._collect_and_check()
             figures = self.learn().tolist()

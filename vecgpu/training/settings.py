@@ -24,6 +24,9 @@ FOR_ONE_AGENT = {"gamma": 0.99, "ent_coef": 0.003}
 FOR_AGENTS = FOR_ONE_AGENT | {"gamma": 0.95}
 FOR_TURNS = FOR_AGENTS | {"ent_coef": 0.2}
 
+# At a steady rate, a policy that is sure of its actions sooner or later takes a step that ruins it.
+# The decay goes by updates and not by a limit, so that a run can be resumed with another limit.
+_UPDATES_AT_FULL_RATE, _FINAL_SHARE_OF_RATE = 100, 0.1
 _WIDEST_LAYER = 16_384
 _COUNTS = ("num_envs", "rollout_steps", "epochs", "minibatches")
 _POSITIVE = ("learning_rate", "clip_range", "max_grad_norm")
@@ -39,6 +42,7 @@ class Hyperparameters:
     minibatches: int
     hidden: tuple[int, ...]
     learning_rate: float
+    final_learning_rate: float | None
     gamma: float
     gae_lambda: float
     clip_range: float
@@ -62,6 +66,10 @@ class Hyperparameters:
             if name in _POSITIVE and not value:
                 raise ValueError(f"{name} must be above 0")
             setattr(self, name, value)
+        if self.final_learning_rate is not None:
+            self.final_learning_rate = checked_number(
+                "final_learning_rate", self.final_learning_rate, 0, self.learning_rate
+            )
         widths = _plain(self.hidden)
         if not isinstance(widths, list | tuple):
             raise TypeError(f"hidden must list the layers' widths, as in (64, 64), not {widths!r}")
@@ -73,6 +81,12 @@ class Hyperparameters:
                 f"A rollout has num_envs * rollout_steps = {self.rows} rows, which is too few for "
                 f"{self.minibatches} minibatches. Lower minibatches."
             )
+
+    def learning_rate_of(self, update: int) -> float:
+        """Updates are numbered from 1."""
+        first, final = self.learning_rate, self.final_learning_rate
+        final = first * _FINAL_SHARE_OF_RATE if final is None else final
+        return max(first * min(_UPDATES_AT_FULL_RATE / update, 1), final)
 
     @property
     def rows(self) -> int:

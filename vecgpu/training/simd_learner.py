@@ -119,6 +119,9 @@ class SimdLearner:
             views |= {f"{name}.weight": weight, f"{name}.bias": bias} if is_layer else {name: bias}
         return views
 
+    def set_learning_rate(self, rate: float) -> None:
+        self._arguments.learning_rate = rate
+
     def shuffle(self) -> None:
         rollout, noise = self._rollout, self._rollout.noise
         if rollout.outputs.is_gaussian:

@@ -57,9 +57,11 @@ class TorchLearner:
         for parameter, part in zip(parameters, parts, strict=True):
             parameter.data = parameter.data.contiguous()
             parameter.grad = part.view_as(parameter)
+        # A graph would keep a float as it was at the capture.
+        self._rate = torch.tensor(self._settings.learning_rate, dtype=torch.float32, device=device)
         self._optimizer = torch.optim.Adam(
             parameters,
-            self._settings.learning_rate,
+            self._rate,
             ADAM_BETAS,
             ADAM_EPSILON,
             fused=True,
@@ -94,6 +96,9 @@ class TorchLearner:
         most = first * settings.num_envs + (settings.rollout_steps - first) * rollout.most_moves
         rows = order[self._wanted(self._rows("unused")[order], most, count)]
         return [rows[at::count] for at in range(count)]
+
+    def set_learning_rate(self, rate: float) -> None:
+        self._rate.fill_(rate)
 
     def shuffle(self) -> None:
         noise = torch.as_tensor(self._rollout.noise)
@@ -179,6 +184,7 @@ class TorchLearner:
         """On the host, so that a run can go on with another GPU."""
         adam = self._optimizer.state_dict()
         adam["state"] = {at: _on_host(state) for at, state in adam["state"].items()}
+        adam["param_groups"][0]["lr"] = float(self._rate)
         return {
             "modules": _on_host(self._all.state_dict()),
             "optimizer": adam,
@@ -188,6 +194,7 @@ class TorchLearner:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._all.load_state_dict(state["modules"])
         self._optimizer.load_state_dict(state["optimizer"])
+        self._optimizer.param_groups[0]["lr"] = self._rate
         self._generator.set_state(state["rng"])
 
     def close(self) -> None:

@@ -64,6 +64,7 @@ def train(
     minibatches: int = 4,
     hidden: Sequence[int] = (64, 64),
     learning_rate: float = 1e-3,
+    final_learning_rate: float | None = None,
     gamma: float | None = None,
     gae_lambda: float = 0.9,
     clip_range: float = 0.2,
@@ -94,7 +95,9 @@ def train(
         num_envs, rollout_steps: An update learns from this many steps of this many copies.
         epochs, minibatches: It goes through them so many times, in so many parts.
         hidden: The widths of the tanh layers, which the actor and the critic each have.
-        learning_rate, gamma, gae_lambda, clip_range, ent_coef, vf_coef, max_grad_norm: As in SB3.
+        learning_rate, final_learning_rate: After 100 updates the first falls towards the second,
+            which by default is a tenth of it.
+        gamma, gae_lambda, clip_range, ent_coef, vf_coef, max_grad_norm: As in SB3.
             `gamma` is 0.99, or 0.95 for many agents. `ent_coef` is 0.003, or 0.2 for turns.
         normalize_observations, normalize_rewards: By running statistics.
         groups: Which of many agents share a network: "shared", "separate", or lists of their
