@@ -79,6 +79,18 @@ class Dice(AECEnv):
                 self.agent_selection = self.possible_agents[(at + later) % 3]
 
 
+class Heirs(Dice):
+    """The last steps of ann and bo pay those who are left. That of cy leaves old rewards."""
+
+    def _was_dead_step(self, action):
+        agent, old = self.agent_selection, dict(self.rewards)
+        super()._was_dead_step(action)
+        for heir in self.agents:
+            self.rewards[heir] = old[heir] if agent == "cy" else 4.0
+        if agent != "cy":
+            self._accumulate_rewards()
+
+
 def make(engine, env=Dice, num_envs=5, **kwargs):
     kwargs = {"device": engine.device, "output": "numpy", **engine.keywords, **kwargs}
     engine.made.append(vecgpu.make_parallel_vec(env, num_envs, engine.mode, **kwargs))
@@ -104,6 +116,10 @@ def test_whole_games_equal_a_plain_loop(engine, mode):
 def test_an_illegal_move_does_what_the_env_does(mode):
     envs = vecgpu.make_parallel_vec("classic/tictactoe-v3", 4, "sync", autoreset_mode=mode)
     assert follow_turns(envs, tictactoe_v3.env, 30, illegal=0.3)["truncations"]
+
+
+def test_rewards_of_dead_steps_count_once(local):
+    assert follow_turns(make(local, Heirs), Heirs, 30, pauses=0.1)["early exits"]
 
 
 def test_a_parallelizable_env_still_moves_all_agents_at_once():

@@ -41,7 +41,11 @@ class Loop:
             observation, _, terminated, truncated, info = env.last()
             self.seen[agent], self.told[agent] = copy.deepcopy((observation, info))
             if terminated or truncated:
+                before = dict(env._cumulative_rewards)
                 env.step(None)
+                for other in env.agents:
+                    gain = env._cumulative_rewards[other] - before[other]
+                    self.rewards[other] = self.rewards.get(other, 0) + gain
             else:
                 self.mover = agent
         for agent in self.flags.keys() - self.seen.keys():

@@ -16,7 +16,7 @@ class Game(World):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         self.env.reset(seed=seed, options=options)
         self._start(self._listed())
-        (_, _, _, _, alive, *stacks), info = self._next_turn([], False)
+        (_, _, _, _, alive, *stacks), info = self._next_turn([0.0] * len(self._is_in), False)
         if not any(alive):
             raise ValueError("Every agent is done after reset, so the game can never take a step")
         return self._first(alive, stacks), info
@@ -54,7 +54,7 @@ class Game(World):
                     alive[at] = not (is_done or is_time_up)
             if not is_done or dead_steps == count:
                 break
-            env.step(None)
+            self._dead_step(paid)
             dead_steps += 1
 
         listed, ended, stays = self._listed(), [], []
@@ -78,3 +78,18 @@ class Game(World):
             )
         self._is_in = tuple(stays)
         return (paid, terminated, truncated, ended, alive, *stacks), by_index(infos)
+
+    def _dead_step(self, paid: list[float]) -> None:
+        """It may pay those who are left. A reward that it has not accumulated is an old one."""
+        env = self.env
+        before = dict(getattr(env, "_cumulative_rewards", {}))
+        env.step(None)
+        rewards = env.rewards
+        for seat in self._seating.seats:
+            name = seat.name
+            if (
+                rewards.get(name)
+                and name in before
+                and env._cumulative_rewards[name] != before[name]
+            ):
+                paid[seat.number] += reward_of(rewards, name)
