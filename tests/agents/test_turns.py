@@ -189,6 +189,7 @@ def test_a_kernels_state_has_the_envs_own_names():
         each.reset(seed=0), play(each, 4)
         each.set_attr("totals", [np.full(3, n) for n in (1, 5, 9)])
     assert envs.state_arrays["totals"].tolist() == [[n] * 3 for n in (1, 5, 9)]
+    assert envs.state_arrays["rewards['bo']"].shape == (3,)
     for name in ("agent_selection", "agents", "metadata", "retires"):
         assert envs.get_attr(name) == python.get_attr(name)
     assert envs.apply(type) == (Dice,) * 3

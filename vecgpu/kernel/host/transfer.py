@@ -12,6 +12,7 @@ from vecgpu.compiler.ir import Memory
 from vecgpu.compiler.objects import clock_and_entropy
 from vecgpu.compiler.tracing.captures import GENERATOR_TYPES
 from vecgpu.compiler.values.heap import HEAP
+from vecgpu.compiler.values.sparse import Universe
 from vecgpu.factory.env_factory import Env
 from vecgpu.factory.layers import built_in_layers, layers, skip_first_checks
 from vecgpu.introspect import twisters
@@ -54,7 +55,10 @@ def _payloads(name: str, slot: layout.Slot) -> Iterator[tuple[str, Memory]]:
         # The fullest layout, if that is the only one: an object may start without any fields.
         layouts = [entries for entries in cases[0].parts[0].cases if entries.parts]
         if len(layouts) == 1 and detail not in GENERATOR_TYPES:
-            for key, part in zip(layouts[0].signature.detail, layouts[0].parts, strict=True):
+            keys, parts = layouts[0].signature.detail, layouts[0].parts
+            if isinstance(keys, Universe):  # its values follow its flags and ranks
+                keys, parts = keys.keys, parts[2:]
+            for key, part in zip(keys, parts, strict=True):
                 yield from _payloads(name + (f"[{key!r}]" if family == "dict" else f".{key}"), part)
 
 
