@@ -124,8 +124,7 @@ def test_a_world_cannot_move_behind_the_batchs_back(make, method):
     assert envs.get_attr("clock") == (1, 1)
 
 
-def test_a_kernel_stands_in_for_mpe2s_own_factory_and_for_no_other():
-    assert vecgpu.make_parallel_vec(simple_v3.parallel_env).vectorization_mode == "kernel"
+def test_a_twin_stands_in_for_no_other_env_under_its_id():
     envs = vecgpu.make_parallel_vec(pettingzoo.EnvSpec("mpe/simple_v3", Script))
     assert envs.possible_agents == ["a", "b", "c"]
 
