@@ -6,6 +6,7 @@ from gymnasium.vector import AutoresetMode
 
 import vecgpu
 from tests.adapters.games import Scramble, choice, plain_games
+from tests.agents.test_turns import Dice
 from tests.conformance.engines import MODES
 from vecgpu import wrappers
 from vecgpu.core.arrays import to_numpy
@@ -48,6 +49,23 @@ def test_statistics_are_those_of_each_agents_own_turns_and_all_its_rewards(mode,
         for (total, length), game in zip(found, games, strict=False):
             assert length == len(game[agent])
             assert not length or total == sum(step.reward for step in game[agent])
+
+
+@pytest.mark.parametrize("output", ["numpy", "cupy"])
+@pytest.mark.parametrize("mode", MODES[:2])
+def test_a_reward_after_an_agents_end_is_no_part_of_its_next_episode(mode, output):
+    flat = vecgpu.make_parallel_vec(Dice, 4, "sync", autoreset_mode=mode, output=output)
+    envs = wrappers.RecordEpisodeStatistics(flat.as_vector_env())
+    envs.reset(seed=0)
+    left, late = np.zeros((4, 3), bool), 0
+    for _ in range(80):
+        _, rewards, ended, _, infos = envs.step(np.ones(12, int))
+        late += to_numpy(rewards)[left.ravel()].sum()
+        for row in np.flatnonzero(to_numpy(ended)):  # it got 1 for each who left before it
+            assert to_numpy(infos["episode"]["r"])[row] == left[row // 3].sum() - 2
+        left |= to_numpy(ended).reshape(4, 3)
+        left[left.all(axis=1)] = False
+    assert late > 0
 
 
 def test_wrappers_that_take_a_step_for_a_transition_refuse_turns():

@@ -129,7 +129,7 @@ class RecordEpisodeStatistics(Wrapper):
 
     def _record_on_gpu(self, rewards: Any, passed: float) -> tuple[AnyArray, ...]:
         work, rows, outputs = self._work, self._rows, self._outputs()
-        inputs = rewards, passed, rows.is_paid, rows.acted, rows.ended, rows.starts
+        inputs = rewards, passed, rows.paid(), rows.acted, rows.ended, rows.starts
         work.run(_count_episodes, *inputs, *self._running, out=outputs + self._running)
         ranks = rows.ended.cumsum(out=work.buffer("ranks", (self.num_envs,), np.int64))
         work.kernel(*_REMEMBER)(rows.ended, *outputs[:3], ranks, self._count, *self._past)
@@ -139,7 +139,7 @@ class RecordEpisodeStatistics(Wrapper):
     def _record_on_host(self, rewards: Any, passed: float) -> tuple[AnyArray, ...] | None:
         """Few rows end or start in a step, and here only those need be touched."""
         rows, (returns, lengths, seconds), outputs = self._rows, self._running, None
-        np.add(returns, rewards, out=returns, where=rows.is_paid)
+        np.add(returns, rewards, out=returns, where=rows.paid())
         lengths += rows.acted
         seconds += passed
         (ended,), (starts,) = rows.ended.nonzero(), rows.starts.nonzero()

@@ -30,8 +30,10 @@ class RowFlags:
         self.is_shown = flags[4]
         # It acts next.
         self.alive = flags[5]
-        # Its reward is real. In a game of turns, one may come at anybody's move.
-        self.is_paid: Any = self.acted
+
+    def paid(self) -> AnyArray:
+        """The rows whose reward belongs to their episode. Ask once after each step and reset."""
+        return self.acted
 
     def reset(self, mask: AnyArray | None, alive: AnyArray | None) -> None:
         # A reset of every row is a masked one with nothing before it.
@@ -57,7 +59,15 @@ class TurnFlags(RowFlags):
     def __init__(self, work: Workspace, count: int, is_same_step: bool, agents: int) -> None:
         super().__init__(work, count, is_same_step)
         self._agents = agents
-        self.is_paid = True
+        self._has_left = work.keep(np.zeros(count, bool))
+
+    def paid(self) -> AnyArray:
+        """A reward may come at anybody's move, and even after the agent's episode has ended."""
+        is_in = ~self._has_left
+        has_left = (self.ended | (self._has_left & ~self.starts)).reshape(-1, self._agents)
+        is_new_game = (has_left & self.alive.reshape(has_left.shape)).any(axis=1).reshape(-1, 1)
+        self._has_left[...] = (has_left & ~is_new_game).reshape(-1)
+        return is_in
 
     def reset(self, mask: AnyArray | None, alive: AnyArray | None) -> None:
         work, is_reset = self._work, True
