@@ -69,6 +69,11 @@ def test_cuda_takes_them_by_default(stand_in, factory):
     assert cubin.startswith(b"\x7fELF")
 
 
+def test_a_short_stack_of_observations_does_not_keep_a_world_from_the_lanes():
+    with vecgpu.make_parallel_vec(Skirmish, WORLDS) as envs:
+        assert "env_step_lanes" in kernel_engine_of(envs).recompiler.kernel.source.own_text
+
+
 def step_both(ours, theirs, steps, rng):
     for _ in range(steps):
         sizes = {agent: ours.single_action_space(agent).n for agent in ours.possible_agents}
