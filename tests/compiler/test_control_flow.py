@@ -391,6 +391,24 @@ class TestsWhatWasLost(Toy):
         return {"x": rule is None}  # here
 
 
+class KeepsASlice(Toy):
+    def play(self, a):
+        kept, total = [np.zeros(2)], 0.0
+        for i in range(a):  # here
+            total += kept[0].sum()
+            kept[0] = (np.arange(5.0) + i)[:a]
+        return {"x": total}
+
+
+class KeepsAMethod(Toy):
+    def play(self, a):
+        kept, total = {"sum": None}, 0
+        for i in range(a):  # here
+            total += kept["sum"]() if kept["sum"] is not None else 0
+            kept["sum"] = (np.arange(3) + i).sum
+        return {"x": total}
+
+
 class TestsText(Toy):
     def play(self, a):
         return {"x": (f"{a}" == "3") is True}  # here
@@ -425,6 +443,8 @@ class CatchesStamped(Toy):
         (Defaulting, "_missing_"),
         (DeclaresGlobal, "own state"),
         (TestsWhatWasLost, "cannot outlive"),
+        (KeepsASlice, "from one round"),
+        (KeepsAMethod, "from one round"),
         (TestsText, "built at run time"),
         (StopsAMap, "StopIteration"),
         (CatchesStamped, "`id`"),

@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
+from dataclasses import fields, is_dataclass
 
 from vecgpu.compiler import ir
 from vecgpu.compiler.diagnostics import TooLarge, Unsupported
-from vecgpu.compiler.tracing.inferred_types import Aliases, InferredType, inferred_type_for
+from vecgpu.compiler.tracing.inferred_types import Aliases, InferredType, Variant, inferred_type_for
 from vecgpu.compiler.tracing.joins import ABSENT, Targets, slot
 from vecgpu.compiler.tracing.trace import Label, Trace, Unreachable, temporarily
 from vecgpu.compiler.values.flow import Edge, Flow, born
-from vecgpu.compiler.values.kinds import List, Symbolic, Union, Unusable, Value, clock
+from vecgpu.compiler.values.kinds import Cell, List, Symbolic, Union, Unusable, Value, clock
 from vecgpu.compiler.values.signatures import signature
 
 MAX_PASSES = 12
 MAX_DEPTH = 6
 
 _ONE_ROUND_ONLY = Unusable("A function or iterator cannot outlive one round of a run-time loop")
+_KEPT_FOR_LATER = (
+    "A method, or an array whose length is decided at run time, cannot be kept in a container "
+    "from one round of a run-time loop to the next",
+    "Use an array of fixed length",
+)
 
 
 class Checkpoint:
@@ -78,6 +84,8 @@ def loop_forever(trace: Trace, body: Callable[[], None], can_unroll: bool = Fals
                 widened |= value is not ABSENT and inferred.absorb(value, edge.flow)
                 if inferred.was_rearranged():
                     widened |= inferred.absorb(slot(trace, entry, key), entry)
+                if any(_needs_cell_after(x.only, start) for x in _objects_in(inferred)):
+                    raise Unsupported(*_KEPT_FOR_LATER)
             outer = {cell: at for cell, at in edge.flow.invalidated.items() if cell.born < start}
             widened |= not outer.keys() <= invalidated.keys()
             invalidated.update(outer)
@@ -116,3 +124,16 @@ def _is_made_anew(value: Value) -> bool:
     if isinstance(value, Union):
         return any(_is_made_anew(case) for _, case in value.cases)
     return isinstance(value, Symbolic) and signature(value).family == "object"
+
+
+def _objects_in(inferred: InferredType) -> Iterator[Variant]:
+    return (x for x in inferred.all_variants() if x.signature.family == "object")
+
+
+def _needs_cell_after(value: object, start: int) -> bool:
+    """Whether a value leads to a cell made since `start`, which the next pass will not have."""
+    if isinstance(value, Cell):
+        return value.born > start
+    if isinstance(value, Symbolic) and is_dataclass(value):
+        value = tuple(getattr(value, x.name) for x in fields(value))
+    return isinstance(value, tuple) and any(_needs_cell_after(x, start) for x in value)
