@@ -7,6 +7,7 @@ import sys
 import pytest
 
 import vecgpu
+from tests.scripts import ROOT
 from tests.training.helpers import assert_same_weights
 
 # torchrun looks up the machine's name for its log, whatever addresses it is given.
@@ -39,6 +40,9 @@ interrupt = lambda update: rank == 0 or update.steps < 4000 or signal.raise_sign
 assert train(run_dir="run", callback=interrupt).history["steps"][-1] == 4096
 train(6000, run_dir="run").save(f"resumed-{rank}")
 train(6000, seed=0).save(f"whole-{rank}")
+from tests.training.games import Nim
+game = {"opponent": "random", "num_envs": 3, "vectorization_mode": "sync", "progress": False}
+vecgpu.train(Nim, 400, **game).save(f"game-{rank}")
 """
 
 
@@ -52,6 +56,7 @@ def test_two_ranks_learn_together_and_resume(tmp_path):
         *(f"--rdzv-endpoint={tmp_path / 'agents'}", "script.py"),
     ]
     env = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
+    env["PYTHONPATH"] = os.pathsep.join([*env.get("PYTHONPATH", "").split(os.pathsep), str(ROOT)])
     subprocess.run(command, env=env, cwd=tmp_path, check=True, timeout=300)
 
     def load(name):
@@ -60,6 +65,7 @@ def test_two_ranks_learn_together_and_resume(tmp_path):
     assert (tmp_path / "states-0.npy").read_bytes() != (tmp_path / "states-1.npy").read_bytes()
     assert_same_weights(load("unseeded-0"), load("unseeded-1"))
     assert vecgpu.evaluate(load("unseeded-0"), "CartPole-v1", seed=0).returns.mean() > 100
+    assert_same_weights(load("game-0")["player_1"], load("game-1")["player_1"])
     assert load("whole-0").history["steps"][0] == 2 * 32 * 16
     for name in ("whole-1", "resumed-0", "resumed-1", "run/policy.safetensors"):
         assert_same_weights(load(name), load("whole-0"))

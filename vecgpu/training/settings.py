@@ -18,12 +18,6 @@ MOST_LOG_RATIO = 20.0
 # What a learner reports of an update, as means over its minibatches.
 LOSSES = ("policy_loss", "value_loss", "entropy", "approx_kl", "clip_fraction")
 
-# The defaults that depend on the env. With many agents, a critic that looks far past a short time
-# limit drifts. Self-play that stops exploring knows only its own few games, and loses to any other.
-FOR_ONE_AGENT = {"gamma": 0.99, "ent_coef": 0.003}
-FOR_AGENTS = FOR_ONE_AGENT | {"gamma": 0.95}
-FOR_TURNS = FOR_AGENTS | {"ent_coef": 0.2}
-
 # At a steady rate, a policy that is sure of its actions sooner or later takes a step that ruins it.
 # The decay goes by updates and not by a limit, so that a run can be resumed with another limit.
 _UPDATES_AT_FULL_RATE, _FINAL_SHARE_OF_RATE = 100, 0.1
@@ -53,7 +47,16 @@ class Hyperparameters:
     normalize_rewards: bool
 
     @classmethod
-    def of(cls, given: dict[str, Any], defaults: dict[str, Any]) -> Hyperparameters:
+    def of(
+        cls, given: dict[str, Any], has_agents: bool = False, takes_turns: bool = False
+    ) -> Hyperparameters:
+        """From `train`'s arguments, some of whose defaults depend on the env."""
+        # With many agents, a critic that looks far past a short time limit drifts.
+        defaults: dict[str, Any] = {"gamma": 0.95 if has_agents else 0.99, "ent_coef": 0.003}
+        if takes_turns:
+            # Self-play that stops exploring knows only its own few games, and loses to any other.
+            # With this much entropy it does not decay, and a steady rate learns more.
+            defaults |= {"ent_coef": 0.3, "final_learning_rate": given["learning_rate"]}
         chosen = given | {name: x for name, x in defaults.items() if given[name] is None}
         return cls(**{name: chosen[name] for name in cls.__annotations__})
 

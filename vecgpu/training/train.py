@@ -30,15 +30,7 @@ from vecgpu.training.ppo import PPO, Learner
 from vecgpu.training.ranks import Ranks, TorchRanks, is_under_torchrun
 from vecgpu.training.rollout import Rollout
 from vecgpu.training.run import Run
-from vecgpu.training.settings import (
-    FOR_AGENTS,
-    FOR_ONE_AGENT,
-    FOR_TURNS,
-    Hyperparameters,
-    Limits,
-    checked_number,
-    checked_seed,
-)
+from vecgpu.training.settings import Hyperparameters, Limits, checked_number, checked_seed
 from vecgpu.training.simd_learner import SimdLearner
 from vecgpu.training.target import Target
 from vecgpu.vector.vec_env import VecEnv
@@ -96,9 +88,9 @@ def train(
         epochs, minibatches: It goes through them so many times, in so many parts.
         hidden: The widths of the tanh layers, which the actor and the critic each have.
         learning_rate, final_learning_rate: After 100 updates the first falls towards the second,
-            which by default is a tenth of it.
+            which by default is a tenth of it, or all of it in a game of turns.
         gamma, gae_lambda, clip_range, ent_coef, vf_coef, max_grad_norm: As in SB3.
-            `gamma` is 0.99, or 0.95 for many agents. `ent_coef` is 0.003, or 0.2 for turns.
+            `gamma` is 0.99, or 0.95 for many agents. `ent_coef` is 0.003, or 0.3 for turns.
         normalize_observations, normalize_rewards: By running statistics.
         groups: Which of many agents share a network: "shared", "separate", or lists of their
             names. By default, those with the same spaces whose names differ only in a number.
@@ -119,7 +111,7 @@ def train(
     factory = factory_for(id, keywords, {k for k, x in given.items() if x is not defaults.get(k)})
     if isinstance(id, list | tuple) and num_envs in (1, defaults["num_envs"]):
         given["num_envs"] = len(id)
-    settings = Hyperparameters.of(given, FOR_ONE_AGENT)
+    settings = Hyperparameters.of(given)
     limits = Limits.of(steps, target, seconds, getattr(factory.spec, "reward_threshold", None))
     seed, interval = checked_seed(seed), checked_number("checkpoint_seconds", checkpoint_seconds, 0)
     if callback is not None and not callable(callback):
@@ -160,7 +152,7 @@ def train(
             rollout = Rollout(xp, placement.device, settings, model)
             ppo = PPO(envs, settings, [rollout], [learner_for(rollout)], ranks)
         else:
-            settings = Hyperparameters.of(given, FOR_TURNS if envs.takes_turns else FOR_AGENTS)
+            settings = Hyperparameters.of(given, has_agents=True, takes_turns=envs.takes_turns)
             ppo = AgentPPO(
                 envs, first, settings, xp, network, groups, opponent, learner_for, rng, ranks
             )
