@@ -356,6 +356,16 @@ def test_seeding_the_single_action_space_seeds_the_first_copys():
     assert ours.vectorization_mode == "kernel"
 
 
+@pytest.mark.filterwarnings("ignore::vecgpu.FallbackWarning")
+def test_a_kept_generator_of_the_single_action_space_goes_on_with_the_first_copys():
+    def drawn(envs):
+        envs.reset(seed=1), envs.single_action_space.seed(4)
+        kept = envs.single_action_space.np_random
+        return [(envs.step([0])[-1]["taken"].tolist(), kept.integers(99)) for _ in range(8)]
+
+    assert drawn(vecgpu.make_vec(Slippery, 1)) == drawn(gym.vector.SyncVectorEnv([Slippery]))
+
+
 @pytest.mark.parametrize("mode", [None, "kernel"])
 def test_the_single_action_space_draws_in_turn_with_the_first_copys(mode):
     class Env(Slippery):

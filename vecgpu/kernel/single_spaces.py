@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -48,6 +49,9 @@ class SingleSpaces:
         """Before copy 0 runs, give it the generators that the caller has drawn from or seeded."""
         for path, (space, stand_in) in self.shown.items():
             if space._np_random is not stand_in:
+                # A caller who keeps the generator itself needs Python's very object.
+                if self._router.may_leave and sys.getrefcount(space._np_random) > 2:
+                    self._router.share([space._np_random])
                 with self._router.in_python([0]) as instances:
                     owned.locate(instances[0], path)._np_random = space._np_random
                     space._np_random = stand_in

@@ -121,6 +121,8 @@ def _collapsed(outer: ir.For) -> Body:
     is_plain = all(_is_copy(s) and not isinstance(s.args[0], Var) for s in before)
     if not is_plain or not isinstance(inner, ir.For):
         return [outer]
+    if not ir.assigned(before).keys().isdisjoint(ir.assigned(inner.body)):
+        return [outer]  # each row starts these afresh
     # What each variable gains with a step of the inner index and of the outer one.
     slopes: dict[Atom, tuple[int, int]] = {inner.index: (1, 0), outer.index: (0, 1)}
     for statement in ir.walk(inner.body):
