@@ -13,7 +13,7 @@ from tests.scripts import ROOT
 from tests.training import envs
 from tests.training.games import Errands, Nim
 from tests.training.helpers import BRIEF, assert_same_weights, ppo_of, train
-from vecgpu.training.sides import sides_of
+from vecgpu.training.agents.sides import sides_of
 
 SYNC = {"vectorization_mode": "sync"}
 STORED = ROOT / "tests/training/stored"

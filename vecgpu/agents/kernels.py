@@ -9,7 +9,7 @@ from typing import Any, cast
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from vecgpu.agents import phases, polyfills  # noqa: F401 (they register with the compiler)
+from vecgpu.agents import phases
 from vecgpu.agents.joint import MASK, JointFactory, check_spaces, unsupported
 from vecgpu.agents.order import order_dependence
 from vecgpu.agents.world_factory import WorldFactory

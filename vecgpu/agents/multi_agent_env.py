@@ -12,9 +12,10 @@ from gymnasium.utils import seeding
 from pettingzoo import ParallelEnv
 
 from vecgpu.core.actions import ActionReader
+from vecgpu.core.arrays import one_number
 from vecgpu.core.batch import Leaf, Mask, flatten, leaves_of, nest, per_copy
 from vecgpu.core.limits import checked_count
-from vecgpu.pool.recorder import conformed, one_number
+from vecgpu.pool.recorder import conformed
 
 Spaces = Mapping[Any, gymnasium.Space[Any]]
 ByAgent = dict[Any, Any]

@@ -22,8 +22,8 @@ from vecgpu.agents.seats import (
     seating_of,
     show,
 )
+from vecgpu.core.arrays import one_number
 from vecgpu.pool.episodes import as_flag
-from vecgpu.pool.recorder import one_number
 
 _RESULTS = ("observations", "rewards", "terminations", "truncations", "infos")
 # Among more agents than this, a set finds one sooner than a list does.

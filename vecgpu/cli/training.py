@@ -15,9 +15,9 @@ from gymnasium.error import DependencyNotInstalled
 
 from vecgpu.cli.target import Target, UsageError, blaming_the_command, raised_in
 from vecgpu.training import evaluation, rollout, run_folder
+from vecgpu.training.agents.seats import RANDOM
 from vecgpu.training.policy_file import POLICY
 from vecgpu.training.ranks import is_first_process
-from vecgpu.training.seats import RANDOM
 from vecgpu.training.train import train as train_policy
 
 _RUNS = Path("runs")

@@ -199,6 +199,14 @@ def to_numbers(value: Any) -> np.ndarray[Any, Any]:
     return to_numpy(array.tolist()) if array.dtype.hasobject else array
 
 
+def one_number(value: Any, name: str) -> Any:
+    """A reward or flag that is not a plain number, such as a tensor or an array of length 1."""
+    array = to_numbers(value)
+    if array.size != 1 or array.dtype.kind not in "biufO" or value is None:
+        raise ValueError(f"The {name} must be one number, not {value!r}")
+    return array.item()
+
+
 def converter(
     placement: Placement,
     from_device: bool,

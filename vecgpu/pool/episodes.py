@@ -11,14 +11,14 @@ from gymnasium import Space
 from gymnasium.spaces.utils import is_space_dtype_shape_equiv
 from gymnasium.vector.utils import batch_differing_spaces
 
-from vecgpu.core.arrays import Placement
+from vecgpu.core.arrays import Placement, one_number
 from vecgpu.core.batch import AnyArray, Batch, Mask, per_copy
 from vecgpu.core.seeds import Seeds, seed_of
 from vecgpu.errors import blame_copy
 from vecgpu.factory.env_factory import Env, EnvFactory
 from vecgpu.factory.layers import users_env
 from vecgpu.factory.legacy import reset_result, step_result, translate_for_wrappers
-from vecgpu.pool.recorder import Recorder, one_number
+from vecgpu.pool.recorder import Recorder
 from vecgpu.snapshots.envs import load_into
 from vecgpu.snapshots.pickled import Pickles
 from vecgpu.snapshots.shared import Shared

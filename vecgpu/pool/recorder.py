@@ -143,11 +143,3 @@ def check_layout(array: Any, shape: tuple[int, ...], dtype: Any, name: str) -> N
         raise ValueError(f"{name} has shape {array.shape}, but its space has {shape}")
     if not np.can_cast(array.dtype, dtype, "same_kind"):
         raise TypeError(f"{name} has dtype {array.dtype}, but its space has {dtype}")
-
-
-def one_number(value: Any, name: str) -> Any:
-    """A reward or flag that is not a plain number, such as a tensor or an array of length 1."""
-    array = to_numbers(value)
-    if array.size != 1 or array.dtype.kind not in "biufO" or value is None:
-        raise ValueError(f"The {name} must be one number, not {value!r}")
-    return array.item()

@@ -17,11 +17,11 @@ from vecgpu.core.batch import AnyArray, Mask
 from vecgpu.core.limits import checked_count
 from vecgpu.factory.env_factory import EnvFactory
 from vecgpu.training import masks
+from vecgpu.training.agents.seats import Cast, Strategy, strategy_of
+from vecgpu.training.agents.sides import sides_of
 from vecgpu.training.envs import check_one_agent, factory_for, make_envs, seeded_globally
 from vecgpu.training.policy import Policy, TeamPolicy
-from vecgpu.training.seats import Cast, Strategy, strategy_of
 from vecgpu.training.settings import checked_seed
-from vecgpu.training.sides import sides_of
 from vecgpu.training.spaces import Outputs
 from vecgpu.vector.vec_env import BaseVecEnv, VecEnv
 

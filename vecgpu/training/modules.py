@@ -14,8 +14,8 @@ from torch import Tensor, nn
 
 from vecgpu.core.arrays import is_tensor, to_numpy
 from vecgpu.core.batch import Leaf, nest
+from vecgpu.training.agents.sides import Roster
 from vecgpu.training.model import Model
-from vecgpu.training.sides import Roster
 from vecgpu.training.spaces import image_axes, is_bounded
 
 _CHANNELS, _SMALLEST_SIDE, _IMAGE_FEATURES = (16, 32, 64), 7, 256

@@ -14,8 +14,8 @@ from vecgpu.core.arrays import is_cupy, is_tensor, require, require_cupy, to_num
 from vecgpu.core.batch import AnyArray, flatten, leaves_of
 from vecgpu.core.devices import on_gpu
 from vecgpu.training import policy_file
+from vecgpu.training.agents.sides import Roster
 from vecgpu.training.model import Model, Weights
-from vecgpu.training.sides import Roster
 
 if TYPE_CHECKING:
     import torch

@@ -14,8 +14,8 @@ import safetensors.numpy
 from gymnasium import Space, spaces
 
 from vecgpu.core.batch import AnyArray
+from vecgpu.training.agents.sides import Roster
 from vecgpu.training.model import Model, Weights
-from vecgpu.training.sides import Roster
 from vecgpu.training.spaces import Inputs, Outputs
 
 VERSION = 2

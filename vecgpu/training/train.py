@@ -22,7 +22,7 @@ from vecgpu.errors import FallbackWarning
 from vecgpu.factory.env_factory import EnvFactory
 from vecgpu.kernel.backend.build import NoCompiler
 from vecgpu.training import run_folder
-from vecgpu.training.agent_ppo import AgentPPO
+from vecgpu.training.agents.ppo import AgentPPO
 from vecgpu.training.envs import check_one_agent, factory_for, make_envs, seeded_globally
 from vecgpu.training.model import Model
 from vecgpu.training.policy import Policy

@@ -13,8 +13,8 @@ import numpy as np
 from vecgpu.core.arrays import to_numpy
 from vecgpu.core.batch import AnyArray, Mask, flatten, nest
 from vecgpu.training import masks
+from vecgpu.training.agents.sides import by_spaces, named, sides_of
 from vecgpu.training.policy import Policy, TeamPolicy
-from vecgpu.training.sides import by_spaces, named, sides_of
 from vecgpu.training.spaces import Outputs
 
 if TYPE_CHECKING:

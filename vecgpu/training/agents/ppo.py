@@ -14,7 +14,9 @@ import numpy as np
 
 from vecgpu.core.arrays import to_numpy
 from vecgpu.core.batch import AnyArray, Mask, nest
-from vecgpu.training.agent_rollout import AgentRollout
+from vecgpu.training.agents.rollout import AgentRollout
+from vecgpu.training.agents.seats import RANDOM, ByAgent, Cast, Seats
+from vecgpu.training.agents.sides import Roster, groups_of
 from vecgpu.training.history import BY_SIDE, Row
 from vecgpu.training.model import Model, Weights
 from vecgpu.training.policy import Policy, TeamPolicy
@@ -22,9 +24,7 @@ from vecgpu.training.policy_file import History
 from vecgpu.training.ppo import PPO, Learner
 from vecgpu.training.ranks import Ranks
 from vecgpu.training.rollout import Rollout
-from vecgpu.training.seats import RANDOM, ByAgent, Cast, Seats
 from vecgpu.training.settings import Hyperparameters
-from vecgpu.training.sides import Roster, groups_of
 from vecgpu.training.spaces import Inputs
 from vecgpu.training.target import Target
 
