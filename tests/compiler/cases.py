@@ -5,16 +5,7 @@ from vecgpu.compiler.numeric.ufuncs import RULES
 
 CALLED_IN = ("test_draws.py", "test_opt_in.py")
 # `reset` calls the first two, the library the next four, and `np.r_[...]` the last.
-INDIRECT = (
-    "super",
-    "reset",
-    "reseed",
-    "refuse",
-    "inexact",
-    "_approximate",
-    "partner",
-    "__getitem__",
-)
+INDIRECT = ("super", "reset", "reseed", "refuse", "inexact", "partner", "__getitem__")
 
 ARITHMETIC = "a + b; a - b; a * b; a / b; a // b; a % b; a ** b"
 BITWISE = "a & b; a | b; a ^ b; a << b; a >> b"

@@ -121,4 +121,4 @@ LARGE = {
 CALLED_IN = ("test_containers.py", "test_sparse.py")
 # PettingZoo's wrappers call these.
 INDIRECT = {"warn_action_out_of_bound", "warn_on_illegal_move"}
-INDIRECT |= {"warn_step_after_terminated_truncated"}
+INDIRECT |= {"warn_step_after_terminated_truncated", "one_number", "to_numbers"}
