@@ -51,6 +51,7 @@ GPU_PYTHON_VERSION ?= 3.12
 UNPACKED := $(CURDIR)/build/gpu
 # The GPU cases whose modules need nothing else.
 GPU_TESTS := tests/cuda tests/conformance tests/array_env tests/wrappers tests/agents/kernels \
+	tests/agents/games tests/agents/test_turns.py \
 	$(addprefix tests/envs/test_,mpe.py tag.py multi_cartpole.py) tests/device \
 	tests/pool/test_uploads.py tests/adapters/test_host.py tests/training/test_graphs.py
 

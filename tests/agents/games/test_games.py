@@ -69,6 +69,13 @@ def test_cuda_takes_them_by_default(stand_in, factory):
     assert cubin.startswith(b"\x7fELF")
 
 
+@pytest.mark.cuda
+@pytest.mark.parametrize("factory", [connect_four_v3.env, Skirmish, own.duel])
+def test_whole_games_on_a_gpu(factory):
+    with vecgpu.make_parallel_vec(factory, WORLDS, device="cuda", output="numpy") as envs:
+        play(envs, factory)
+
+
 def test_a_short_stack_of_observations_does_not_keep_a_world_from_the_lanes():
     with vecgpu.make_parallel_vec(Skirmish, WORLDS) as envs:
         assert "env_step_lanes" in kernel_engine_of(envs).recompiler.kernel.source.own_text
