@@ -72,7 +72,7 @@ def test_wrapped_classes_run_in_the_pool():
 
 
 def test_wrappers_make_the_default_mode_run_python():
-    with pytest.warns(vecgpu.FallbackWarning, match="do not include wrappers"):
+    with pytest.warns(vecgpu.FallbackWarning, match="does not compile inside wrappers"):
         envs = vecgpu.make_parallel_vec("vecgpu/Tag-v0", 2, wrappers=[supersuit.black_death_v3])
     assert envs.vectorization_mode == "sync"
 
