@@ -21,7 +21,7 @@ import torch
 import vecgpu
 from tests.parity import assert_same, run_side_by_side
 from tests.pool.envs import Moody, acts
-from vecgpu.core.limits import usable_cores
+from vecgpu.core.machine import usable_cores
 from vecgpu.pool.messages import Channel
 
 ROOT = Path(__file__).parents[2]

@@ -10,7 +10,7 @@ import subprocess
 from contextlib import suppress
 
 from vecgpu.api.make import make_vec
-from vecgpu.core.limits import usable_cores
+from vecgpu.core.machine import host_memory, usable_cores
 from vecgpu.kernel.backend import cache
 from vecgpu.kernel.backend.build import NoCompiler, find_compiler
 
@@ -21,6 +21,7 @@ def run() -> int:
     _say("Python", f"{platform.python_version()} on {platform.system()}, {platform.machine()}")
     _say("Packages", ", ".join(filter(None, map(_version, ("vecgpu", "gymnasium", "numpy")))))
     _say("Cores", str(usable_cores()))
+    _say("Memory", f"{host_memory() / 2**30:,.1f} GiB")
     _say("Compiler", _compiler())
     _say("Cache", _cache())
     _say("torch", _version("torch") or "missing. For tensors: pip install torch")

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import numbers
-import os
 from typing import Any
+
+from vecgpu.core.machine import host_memory
 
 MAX_ENVS = 2**31 - 1
 
@@ -15,14 +16,6 @@ def checked_count(name: str, value: Any) -> int:
         kind = ValueError if is_number else TypeError
         raise kind(f"{name} must be a whole number from 1 to {MAX_ENVS:,}, not {value!r}")
     return int(value)
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def host_memory() -> int:
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
 def check_host_memory(num_envs: int, bytes_per_copy: int) -> None:

@@ -15,7 +15,8 @@ import numpy as np
 
 from vecgpu.core.batch import AnyArray, Batch, Layout
 from vecgpu.core.engine import Settings
-from vecgpu.core.limits import check_host_memory, host_memory, usable_cores
+from vecgpu.core.limits import check_host_memory
+from vecgpu.core.machine import host_memory, usable_cores
 from vecgpu.errors import WorkerError
 from vecgpu.factory.env_factory import LEAST_INSTANCE_BYTES, EnvFactory
 from vecgpu.pool.buffers import arrays_in, layouts_for, map_segment, new_segment, unshare

@@ -17,7 +17,7 @@ import numpy as np
 
 from vecgpu.api.options import keywords_for_env
 from vecgpu.core.arrays import Placement, require, resolve_placement
-from vecgpu.core.limits import usable_cores
+from vecgpu.core.machine import usable_cores
 from vecgpu.errors import FallbackWarning
 from vecgpu.factory.env_factory import EnvFactory
 from vecgpu.kernel.backend.build import NoCompiler

@@ -15,7 +15,8 @@ from gymnasium.vector.utils import batch_space
 
 from vecgpu.core.arrays import Placement, is_tensor, to_numpy, zero_copy
 from vecgpu.core.batch import AnyArray
-from vecgpu.core.limits import checked_count, host_memory
+from vecgpu.core.limits import checked_count
+from vecgpu.core.machine import host_memory
 from vecgpu.core.seeds import split_options
 from vecgpu.device.workspace import Workspace
 from vecgpu.vector.vec_env import StepResult, VecEnv

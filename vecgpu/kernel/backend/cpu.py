@@ -17,7 +17,7 @@ from vecgpu.compiler.env import layout
 from vecgpu.core.arrays import is_tensor, tensor_address, to_numpy
 from vecgpu.core.batch import AnyArray, Batch
 from vecgpu.core.engine import Settings, check_none_ended
-from vecgpu.core.limits import usable_cores
+from vecgpu.core.machine import usable_cores
 from vecgpu.device.device import Device, address_of
 from vecgpu.errors import RUN_AS_PYTHON, CompileError
 from vecgpu.kernel.backend.build import load_library
