@@ -54,7 +54,8 @@ class KernelWorlds(Relay, AgentEngine):
     def step(self, actions: list[AnyArray]) -> Batch:
         # A CPU kernel rejects bad actions itself before any world moves, unless a cast hides them.
         is_on_host = isinstance(actions[0], np.ndarray)
-        if is_on_host and (self.is_on_device or not self.joint.actions.cast_safely(actions)):
+        leaves = [*actions, self._unpaused[0]] if self.takes_turns else actions
+        if is_on_host and (self.is_on_device or not self.joint.actions.cast_safely(leaves)):
             actions = self.agent_actions.checked(actions, self.acting)
         try:
             batch = self.joint.step(self._by_world(actions))

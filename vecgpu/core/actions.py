@@ -45,8 +45,8 @@ class ActionReader:
         return type(actions) is np.ndarray and (actions.shape, actions.dtype) == self.usual
 
     def cast_safely(self, arrays: list[AnyArray]) -> bool:
-        """Whether casting these to the dtypes of the first leaves keeps every bad action bad."""
-        pairs = zip(arrays, self.leaves, strict=False)
+        """Whether casting these to the space's dtypes leaves every bad action bad."""
+        pairs = zip(arrays, self.leaves, strict=True)
         return all(to.dtype.kind == "f" or np.can_cast(x.dtype, to.dtype) for x, to in pairs)
 
     def read(self, actions: Any, ignored: Callable[[], Mask]) -> list[AnyArray]:
