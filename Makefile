@@ -60,7 +60,7 @@ gpu-wheels:
 	$(PYTHON) -m pip download --quiet --no-deps --dest $(WHEELS) \
 		--only-binary :all: --python-version $(GPU_PYTHON_VERSION) \
 		gymnasium pettingzoo farama-notifications cloudpickle platformdirs typing-extensions \
-		tqdm safetensors mpe2 pygame-ce pytest-xdist execnet nvidia-cuda-sanitizer-api
+		psutil tqdm safetensors mpe2 pygame-ce pytest-xdist execnet nvidia-cuda-sanitizer-api
 
 GPU_LOG := build/gpu.log
 # An interrupt makes Python say where it was, and pytest give its summary.

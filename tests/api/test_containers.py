@@ -5,6 +5,7 @@ import os
 
 import gymnasium as gym
 import numpy as np
+import psutil
 import pytest
 
 import vecgpu
@@ -80,7 +81,7 @@ def test_the_limits_are_found(contain, layout):
 )
 def test_no_limit_gives_more_than_the_host_has_or_less_than_a_core(contain, lines, files, cores):
     contain(lines, files)
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    memory = psutil.virtual_memory().total
     assert (machine.usable_cores(), machine.host_memory()) == (cores, memory)
 
 

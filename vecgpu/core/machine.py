@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
+
 _ROOT = Path("/")
 
 
@@ -19,7 +21,7 @@ def usable_cores() -> int:
 
 
 def host_memory() -> int:
-    return int(min(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), _cgroup_limits()[1]))
+    return int(min(psutil.virtual_memory().total, _cgroup_limits()[1]))
 
 
 @functools.cache

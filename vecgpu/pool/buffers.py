@@ -18,9 +18,6 @@ from vecgpu.core.batch import AnyArray, Batch, Final, Layout, leaves_of, offsets
 from vecgpu.core.engine import Settings
 
 _MAP_FIXED = 0x10  # on Linux and macOS alike
-_mmap = ctypes.CDLL(None, use_errno=True).mmap
-_mmap.restype = ctypes.c_void_p
-_mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64)
 
 
 def layouts_for(space: Space[Any], count: int) -> list[Layout]:
@@ -90,6 +87,9 @@ def arrays_in(memory: mmap.mmap, layouts: Sequence[Layout]) -> list[np.ndarray[A
 
 
 def _map_over(memory: mmap.mmap, flags: int, descriptor: int) -> None:
+    _mmap = ctypes.CDLL(None, use_errno=True).mmap
+    _mmap.restype = ctypes.c_void_p
+    _mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64)
     address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
     access = mmap.PROT_READ | mmap.PROT_WRITE
     if _mmap(address, len(memory), access, flags | _MAP_FIXED, descriptor, 0) != address:

@@ -121,7 +121,8 @@ def _disconnect_all() -> None:
         process.disconnect()
 
 
-os.register_at_fork(after_in_child=_disconnect_all)
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_disconnect_all)
 
 
 def _spawn(

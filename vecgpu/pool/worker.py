@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 import select
 import signal
@@ -48,7 +47,9 @@ def _die_with(lifeline: int) -> None:
 
     That needs no help from Python, so it works on an env that is stuck holding the GIL.
     """
-    if hasattr(fcntl, "F_SETSIG"):
+    if sys.platform == "linux":
+        import fcntl
+
         fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
         fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
         fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
