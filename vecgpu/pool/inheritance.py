@@ -179,7 +179,8 @@ class Inheritance:
             raise TypeError(
                 f"The env uses `{address}`, which was set in this process to something that "
                 f"cannot be pickled ({type(address.get()).__name__}), so workers would run "
-                'without it. Set it in the env or its factory, or pass start_method="fork".'
+                'without it. Set it in the env or its factory, or pass start_method="fork" '
+                "(not on Windows)."
             )
 
     def _has_identity(self, thing: Any) -> bool:

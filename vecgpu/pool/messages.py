@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import io
-import math
-import os
 import socket
 import struct
 import traceback
-from array import array
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from types import SimpleNamespace
@@ -18,12 +15,13 @@ import cloudpickle
 
 from vecgpu.errors import WorkerError
 from vecgpu.introspect.rngs import global_rng, global_rngs, is_rng
+from vecgpu.pool.system import system
 from vecgpu.snapshots.pickled import Unpickler
 
 _LENGTH = struct.Struct("Q")
 _NOTHING, _SOMETHING = b"0", b"1"
-# Writing to a dead worker must not kill a caller that has restored SIGPIPE.
-_FLAGS = getattr(socket, "MSG_NOSIGNAL", 0)
+# Some systems take no more than an int holds, of milliseconds or of bytes.
+_LONGEST_TIMEOUT, _LARGEST_PIECE = 1e6, 1 << 20
 
 
 class RemoteTraceback(Exception):
@@ -141,40 +139,40 @@ def _try_loads(pickled: bytes | None) -> Any:
 
 
 class Channel:
-    """Carries byte strings, each with at most one descriptor. The usual step sends one byte."""
+    """Carries byte strings, each with at most one segment. The usual step sends one byte."""
 
     def __init__(self, connection: socket.socket) -> None:
         connection.setblocking(True)  # whatever `socket.setdefaulttimeout` says
         self.socket = connection
+        # A message that the other end stops reading for this many seconds raises `TimeoutError`.
+        self.patience: float | None = None
 
-    def limit_sending(self, seconds: float) -> None:
-        """A message that the other end stops reading for this long raises `BlockingIOError`."""
-        limit = struct.pack("ll", *divmod(math.ceil(min(seconds, 1e9) * 1e6), 10**6))
-        self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, limit)
-
-    def send(self, message: bytes = b"", descriptors: Sequence[int] = ()) -> None:
+    def send(self, message: bytes = b"", segments: Sequence[system.Segment] = ()) -> None:
         if not message:
-            self.socket.send(_NOTHING, _FLAGS)
+            self.socket.send(_NOTHING, system.SEND_FLAGS)
             return
-        self.socket.send(_SOMETHING, _FLAGS)
-        rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, array("i", descriptors)
-        self.socket.sendmsg([_LENGTH.pack(len(message))], [rights], _FLAGS)
-        self.socket.sendall(message, _FLAGS)
+        self.socket.send(_SOMETHING, system.SEND_FLAGS)
+        system.send_header(self.socket, _LENGTH.pack(len(message)), segments)
+        rest = memoryview(message)
+        if self.patience:
+            self.socket.settimeout(min(self.patience, _LONGEST_TIMEOUT))
+        while rest:
+            rest = rest[self.socket.send(rest[:_LARGEST_PIECE], system.SEND_FLAGS) :]
+        if self.patience:
+            self.socket.setblocking(True)
 
-    def receive(self) -> tuple[bytes | bytearray, list[int]]:
+    def receive(self) -> tuple[bytes | bytearray, list[system.Segment]]:
         """Raises `ConnectionError` if the other end has closed."""
         if self.socket.recv(1) == _NOTHING:
             return b"", []
-        header, descriptors, _, _ = socket.recv_fds(self.socket, _LENGTH.size, 1)
+        header, segments = system.receive_header(self.socket, _LENGTH.size)
         if len(header) < _LENGTH.size:
             raise ConnectionError
-        for descriptor in descriptors:
-            os.set_inheritable(descriptor, False)
         message = bytearray(_LENGTH.unpack(header)[0])
         rest = memoryview(message)
         while rest:
-            count = self.socket.recv_into(rest)
+            count = self.socket.recv_into(rest[:_LARGEST_PIECE])
             if not count:
                 raise ConnectionError
             rest = rest[count:]
-        return message, descriptors
+        return message, segments

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import math
 import mmap
-import os
-import select
 import signal
 import weakref
 from collections.abc import Sequence
@@ -19,12 +17,13 @@ from vecgpu.core.limits import check_host_memory
 from vecgpu.core.machine import host_memory, usable_cores
 from vecgpu.errors import WorkerError
 from vecgpu.factory.env_factory import LEAST_INSTANCE_BYTES, EnvFactory
-from vecgpu.pool.buffers import arrays_in, layouts_for, map_segment, new_segment, unshare
+from vecgpu.pool.buffers import arrays_in, layouts_for, new_segment
 from vecgpu.pool.crew import Worker
 from vecgpu.pool.launch import Process, Surroundings
 from vecgpu.pool.messages import Channel, dumps, loads
 from vecgpu.pool.sharded import ShardedEngine
 from vecgpu.pool.shared_infos import read_news
+from vecgpu.pool.system import system
 
 # A dead worker's socket closes at once, unless a process that it forked still holds it.
 _LOOK_FOR_DEATHS_EVERY = 0.2
@@ -41,14 +40,13 @@ class ProcessWorker(Worker):
         self.channel = Channel(process.socket)
         # Left true by an interrupt in the middle of a message, after which none makes sense.
         self.is_torn = False
-        self.poll = select.poll()
-        self.poll.register(process.socket, select.POLLIN)
+        self.poll = system.poller([process.socket])
 
-    def send(self, request: bytes, descriptors: Sequence[int] = ()) -> None:
+    def send(self, request: bytes, segments: Sequence[system.Segment] = ()) -> None:
         self.is_torn = self.is_busy = True
         try:
-            self.channel.send(request, descriptors)
-        except BlockingIOError:
+            self.channel.send(request, segments)
+        except TimeoutError:
             raise self.lose("did not take a request within the timeout") from None
         except OSError:
             raise self._death() from None
@@ -59,7 +57,7 @@ class ProcessWorker(Worker):
             raise self.lose("was interrupted in the middle of a message")
         self.is_torn = True
         try:
-            reply, descriptors = self.channel.receive()
+            reply, segments = self.channel.receive()
         except OSError:
             raise self._death() from None
         self.is_busy = self.is_torn = False
@@ -68,10 +66,10 @@ class ProcessWorker(Worker):
         try:
             result, news, objects = loads(reply)
             if news:
-                read_news(news, descriptors, self.infos)
+                read_news(news, segments, self.infos)
         finally:
-            for descriptor in descriptors:
-                os.close(descriptor)
+            for segment in segments:
+                system.close_segment(segment)
         for at, values in objects.items():
             self.arrays[at][self.rows] = values
         return result
@@ -85,21 +83,17 @@ class ProcessWorker(Worker):
 
     def answering(self, workers: list[Any], timeout: float | None) -> list[Worker]:
         # Waking for whichever is first would interrupt the others, so one gets a head start.
-        if workers[0].poll.poll(_HEAD_START_MS):
+        if workers[0].channel.socket.fileno() < 0 or workers[0].poll(_HEAD_START_MS):
             return workers[:1]
-        poll, by_descriptor = select.poll(), {}
+        by_descriptor = {}
         for worker in workers:
-            if worker.is_torn:
+            if worker.is_torn or worker.channel.socket.fileno() < 0:
                 return [worker]
             by_descriptor[worker.channel.socket.fileno()] = worker
-            poll.register(worker.channel.socket, select.POLLIN)
         seconds = min(math.inf if timeout is None else timeout, _LOOK_FOR_DEATHS_EVERY)
-        if events := poll.poll(1000 * seconds):
+        if events := system.poller(worker.channel.socket for worker in workers)(1000 * seconds):
             return [by_descriptor[descriptor] for descriptor, _ in events]
-        dead = [worker for worker in workers if worker.process.has_ended()]
-        for worker in dead:
-            worker.process.end()  # and its children, so that reading fails at once
-        return dead
+        return [worker for worker in workers if worker.process.end_if_dead()]
 
     def _death(self) -> WorkerError:
         status = self.process.end()
@@ -108,6 +102,8 @@ class ProcessWorker(Worker):
             return WorkerError(_NOT_OURS)
         if status == 0:  # or unknown, if the caller ignores SIGCHLD
             return self.lose("has ended")
+        if status >= 2**31:  # as Windows reports a crash
+            return self.lose(f"crashed with status 0x{status:X}")
         if status > 0:
             return self.lose(f"exited with status {status}")
         name = next((s.name for s in signal.Signals if s == -status), "a signal")
@@ -138,8 +134,8 @@ class ProcessEngine(ShardedEngine):
     def _allocate(self, layouts: list[Layout]) -> list[AnyArray]:
         self._layouts = layouts + layouts_for(self.action_space, self.settings.num_envs)
         self._segment = new_segment(self._layouts)
-        self._close_segment = weakref.finalize(self, os.close, self._segment)
-        memory = map_segment(self._segment)
+        self._close_segment = weakref.finalize(self, system.close_segment, self._segment)
+        memory = system.map_segment(self._segment)
         self._memory = weakref.ref(memory)
         arrays = arrays_in(memory, self._layouts)
         self._actions = arrays[len(layouts) :]
@@ -147,8 +143,7 @@ class ProcessEngine(ShardedEngine):
 
     def _send_attach(self, worker: Worker) -> None:
         assert isinstance(worker, ProcessWorker)
-        if self.settings.timeout:
-            worker.channel.limit_sending(self.settings.timeout)
+        worker.channel.patience = self.settings.timeout
         arguments = self.observation_space, self._layouts, len(self._arrays)
         worker.send(dumps(("attach_segment", arguments)), [self._segment])
 
@@ -179,4 +174,4 @@ class ProcessEngine(ShardedEngine):
         # `info_space` goes on showing the keys that were seen.
         self._batch = Batch([], np.empty(0), np.empty(0), np.empty(0), self.info_fields())
         if (held := memory()) is not None:
-            unshare(held)
+            system.unshare(held)

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import os
-import select
 import signal
-import socket
 import sys
 import time
 from contextlib import suppress
@@ -16,10 +14,11 @@ from gymnasium import Space
 
 from vecgpu.core.batch import Layout, Mask
 from vecgpu.core.seeds import Seeds
-from vecgpu.pool.buffers import arrays_in, map_segment
+from vecgpu.pool.buffers import arrays_in
 from vecgpu.pool.messages import Channel, Failure, dumps
 from vecgpu.pool.shard import Plan, Shard
 from vecgpu.pool.shared_infos import InfoWriter
+from vecgpu.pool.system import system
 
 # Waking from sleep costs more than a cheap step. So a worker whose requests come quickly stays
 # awake this long for the next, yielding its core to anything else that wants it.
@@ -29,10 +28,7 @@ SPIN_SECONDS = 0.001
 def serve(connection: int, lifeline: int, plan: Plan | None = None) -> NoReturn:
     """A forked worker brings its plan, which then need not be picklable."""
     try:
-        for descriptor in (connection, lifeline):
-            os.set_inheritable(descriptor, False)
-        _die_with(lifeline)
-        _Server(Channel(socket.socket(fileno=connection)), plan).run()
+        _Server(Channel(system.join(connection, lifeline)), plan).run()
     except ConnectionError:
         pass
     except BaseException:
@@ -40,19 +36,6 @@ def serve(connection: int, lifeline: int, plan: Plan | None = None) -> NoReturn:
     finally:
         flush_output()
         os._exit(1)
-
-
-def _die_with(lifeline: int) -> None:
-    """Have Linux kill this process group when the caller's end of the pipe closes.
-
-    That needs no help from Python, so it works on an env that is stuck holding the GIL.
-    """
-    if sys.platform == "linux":
-        import fcntl
-
-        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
-        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
 
 
 def flush_output() -> None:
@@ -66,20 +49,19 @@ class _Server(Shard):
         super().__init__(plan)
         self._channel = channel
         self._infos = InfoWriter()
-        # Descriptors to send with the next reply, and then close.
-        self._outgoing: list[int] = []
-        self._poll = select.poll()
-        self._poll.register(channel.socket, select.POLLIN)
+        # Segments to send with the next reply, and then close.
+        self._outgoing: list[system.Segment] = []
+        self._poll = system.poller([channel.socket])
         self._is_in_demand = self._is_answering = False
         signal.signal(signal.SIGINT, self._interrupt)
 
     def run(self) -> NoReturn:
         while True:
             self._wait()
-            request, descriptors = self._channel.receive()
+            request, segments = self._channel.receive()
             try:
                 self._is_answering = True
-                reply = self._reply_to(request, descriptors)
+                reply = self._reply_to(request, segments)
                 self._is_answering = False
             except BaseException as error:  # even `sys.exit` in an env
                 self._is_answering = False
@@ -88,7 +70,7 @@ class _Server(Shard):
                 flush_output()
             self._channel.send(reply, self._outgoing)
             while self._outgoing:
-                os.close(self._outgoing.pop())
+                system.close_segment(self._outgoing.pop())
 
     def _interrupt(self, *_: Any) -> None:
         """The caller is closing. The signal may come just after the answer has gone."""
@@ -98,27 +80,27 @@ class _Server(Shard):
     def _wait(self) -> None:
         started = time.perf_counter()
         while self._is_in_demand and time.perf_counter() - started < SPIN_SECONDS:
-            if self._poll.poll(0):
+            if self._poll(0):
                 return
-            os.sched_yield()
-        self._poll.poll()
+            system.yield_core()
+        self._poll(None)
         self._is_in_demand = time.perf_counter() - started < SPIN_SECONDS
 
-    def _reply_to(self, request: bytes | bytearray, descriptors: list[int]) -> bytes:
+    def _reply_to(self, request: bytes | bytearray, segments: list[system.Segment]) -> bytes:
         """A result, news of the infos and rows of objects. A usual step has empty messages."""
         if not request:
             self.step({})
             return self._report()
         method, args = self.read(request)
-        result = self.answer(method, (*args, *descriptors))
+        result = self.answer(method, (*args, *segments))
         return self._report() if method in ("reset", "step") else dumps((result, None, {}))
 
     def attach_segment(
-        self, space: Space[Any], layouts: list[Layout], count: int, descriptor: int
+        self, space: Space[Any], layouts: list[Layout], count: int, segment: system.Segment
     ) -> None:
         """The segment holds `count` arrays of results, and then the actions."""
-        arrays = [array[self.rows] for array in arrays_in(map_segment(descriptor), layouts)]
-        os.close(descriptor)
+        arrays = [array[self.rows] for array in arrays_in(system.map_segment(segment), layouts)]
+        system.close_segment(segment)
         self.attach(space, arrays[:count])
         self._actions = arrays[count:]
         self._objects = {at: x for at, x in enumerate(arrays[:count]) if x.dtype.hasobject}

@@ -1,0 +1,13 @@
+"""All that a pool does differently from one operating system to another.
+
+The two modules have the same names. `posix` says what each is for.
+"""
+
+import sys
+
+if sys.platform == "win32":
+    from vecgpu.pool.system import windows as system
+else:
+    from vecgpu.pool.system import posix as system
+
+__all__ = ["system"]
