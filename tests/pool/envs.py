@@ -2,8 +2,10 @@
 
 import copy
 import ctypes
+import faulthandler
 import os
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -13,6 +15,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+IS_WINDOWS = sys.platform == "win32"
 BOX = spaces.Box(0, 1, (2,))
 
 
@@ -107,20 +110,25 @@ class Moody(gym.Env):
             raise NeedsTwoArguments(7, "jammed")
         if act == "exit":
             sys.exit(3)
-        if act == "orphan" and os.fork() == 0:
+        if act == "orphan" and (self.start_helper() if IS_WINDOWS else os.fork()) == 0:
             time.sleep(600)
+        if act == "segfault" and IS_WINDOWS:
+            faulthandler._raise_exception(0xC0000005)
         if act in ("kill", "orphan", "segfault"):
-            os.kill(os.getpid(), signal.SIGSEGV if act == "segfault" else signal.SIGKILL)
+            os.kill(os.getpid(), signal.SIGSEGV if act == "segfault" else 9)
         if act in ("hang", "dawdle"):
             time.sleep(600 if act == "hang" else 0.5)
-        if act == "hang in C":
-            ctypes.PyDLL(None).sleep(600)  # holds the GIL
+        if act == "hang in C":  # holding the GIL
+            ctypes.PyDLL("kernel32").Sleep(600_000) if IS_WINDOWS else ctypes.PyDLL(None).sleep(600)
         if act == "unpicklable info":
             info["lock"] = threading.Lock()
         return os.getpid(), float(self.gear), False, False, info
 
     def close(self):
         self.mark(f"closed {os.getpid()} {id(self)}")
+
+    def start_helper(self):
+        return subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"]).pid
 
     def mark(self, name):
         if self.marks:

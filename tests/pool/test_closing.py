@@ -10,6 +10,7 @@ import pytest
 import vecgpu
 from tests.pool.envs import Diarist, Moody, acts
 from tests.pool.test_processes import start, wait_until
+from tests.systems import IS_WINDOWS, START_METHODS, open_handles
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning"),
@@ -19,7 +20,7 @@ pytestmark = [
 ENDINGS = {
     "returns": "run()",
     "raises": "run(); 1 / 0",
-    "in a child": "child = get_context('fork').Process(target=run); child.start(); child.join()",
+    "in a child": "child = get_context(METHOD).Process(target=run); child.start(); child.join()",
 }
 
 
@@ -34,7 +35,9 @@ def test_a_pool_that_is_open_at_exit_closes_its_envs(tmp_path, ending):
             envs = vecgpu.make_vec(Diarist, 3, "async", num_workers=2, folder=sys.argv[1])
             envs.reset()
             envs.step_async([0, 0, 0])
-        {ENDINGS[ending]}
+        METHOD = {"spawn" if IS_WINDOWS else "fork"!r}
+        if __name__ == "__main__":
+            {ENDINGS[ending]}
     """
     _, errors = start(tmp_path, script).communicate(timeout=120)
     assert errors.count("Traceback") == (ending == "raises")
@@ -54,7 +57,7 @@ def test_a_collected_pool_closes_its_envs(request, tmp_path, mode):
     assert (tmp_path / "diary").read_text() == "step close " * 2
 
 
-@pytest.mark.parametrize("start_method", ["spawn", "fork"])
+@pytest.mark.parametrize("start_method", START_METHODS)
 def test_files_that_no_env_closes_are_complete(make_async, tmp_path, start_method):
     class Careless(Moody):
         def __init__(self):
@@ -81,16 +84,17 @@ def test_the_envs_before_a_constructor_that_raises_are_closed(tmp_path):
 @pytest.mark.parametrize("copy", [True, False])
 def test_close_gives_up_shared_memory_and_results_stay_readable(copy):
     def held():
-        return psutil.Process().num_fds(), Path("/proc/self/maps").read_text().count("memfd:vecgpu")
+        maps = Path("/proc/self/maps").read_text() if psutil.LINUX else ""
+        return open_handles(), maps.count("memfd:vecgpu")
 
     gc.collect()
     before = held()
     envs = vecgpu.make_vec(Moody, 4, "async", num_workers=2, copy=copy)
     pids, infos = envs.reset()
     want = pids.tolist(), infos["draw"].tolist()
-    assert held()[1] > before[1]
+    assert held()[1] > before[1] or not psutil.LINUX
     envs.close()
-    assert held() == before
+    assert held() == before or IS_WINDOWS  # where a mapping keeps its handle
     assert "draw" in envs.info_space.spaces
     del envs
     assert (pids.tolist(), infos["draw"].tolist()) == want

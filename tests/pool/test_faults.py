@@ -14,6 +14,7 @@ from gymnasium.error import ResetNeeded
 import vecgpu
 from tests.parity import assert_same
 from tests.pool.envs import Moody, NeedsTwoArguments, Scripted, Tagged, acts
+from tests.systems import IS_WINDOWS, posix_only
 
 CALM = acts("", "", "", "")
 
@@ -62,13 +63,17 @@ def test_a_late_answer_is_not_taken_for_the_next_one(make_pool):
     assert_recovers(envs)
 
 
+KILLED = "exited with status 9" if IS_WINDOWS else "was killed by SIGKILL"
+CRASHED = "crashed with status 0xC0000005" if IS_WINDOWS else "was killed by SIGSEGV"
+
+
 @pytest.mark.parametrize(
-    ("act", "message"), [("kill", "SIGKILL"), ("segfault", "SIGSEGV"), ("orphan", "SIGKILL")]
+    ("act", "message"), [("kill", KILLED), ("segfault", CRASHED), ("orphan", KILLED)]
 )
 def test_a_killed_worker_is_named_with_its_signal_and_copies(make_async, act, message):
     envs = make_async(Moody, 4)
     envs.reset()
-    with pytest.raises(vecgpu.WorkerError, match=f"copies 2 to 3 was killed by {message}"):
+    with pytest.raises(vecgpu.WorkerError, match=f"copies 2 to 3 {message}"):
         envs.step(acts("", "", "", act))
     assert_recovers(envs)
 
@@ -152,14 +157,15 @@ def test_an_interrupted_step_leaves_a_pool_that_resets(make_async):
     envs = make_async(Moody, 4)
     envs.reset()
     envs.step_async(acts("dawdle", "", "dawdle", ""))
-    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
-            signal.setitimer(signal.ITIMER_REAL, 0.01)
+            threading.Timer(0.01, signal.raise_signal, [signal.SIGINT]).start()
             envs.step_wait()
-            signal.pause()
+            while True:
+                time.sleep(0.01)
     finally:
-        signal.signal(signal.SIGALRM, previous)
+        signal.signal(signal.SIGINT, previous)
     envs.reset()
     assert envs.step(CALM)[1].all()
 
@@ -180,7 +186,7 @@ def test_a_death_behind_another_workers_exception_is_not_missed(make_pool, next_
             if self.gear == 1:
                 raise LookupError
             time.sleep(0.5)
-            os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(os.getpid(), 9)
 
     envs = make_pool(Env, 4)
     envs.reset()
@@ -195,6 +201,7 @@ def test_a_death_behind_another_workers_exception_is_not_missed(make_pool, next_
     assert_recovers(envs)
 
 
+@posix_only
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 @pytest.mark.parametrize("start_method", ["spawn", "fork"])
 def test_a_caller_that_ignores_sigchld_still_hears_of_a_death(make_async, start_method):
@@ -222,9 +229,9 @@ def test_a_pool_that_outlives_ray_does_not_start_it_again(ray_cluster, monkeypat
 
 def test_the_timeout_covers_a_large_request_to_a_frozen_worker(make_async):
     envs = make_async(Moody, 4, timeout=1.5)
-    os.kill(envs.reset()[0][0], signal.SIGSTOP)
+    psutil.Process(int(envs.reset()[0][0])).suspend()
     with pytest.raises(vecgpu.WorkerError, match="copies 0 to 1 did not take a request"):
-        envs.set_attr("map", np.zeros(10**6))
+        envs.set_attr("map", np.zeros(10**7))
     assert_recovers(envs)
 
 

@@ -9,6 +9,7 @@ import sys
 import textwrap
 import threading
 import time
+import venv
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -21,6 +22,7 @@ import torch
 import vecgpu
 from tests.parity import assert_same, run_side_by_side
 from tests.pool.envs import Moody, acts
+from tests.systems import IS_WINDOWS, START_METHODS, open_handles, posix_only
 from vecgpu.core.machine import usable_cores
 from vecgpu.pool.messages import Channel
 
@@ -29,12 +31,12 @@ ROOT = Path(__file__).parents[2]
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 
 
-def start(tmp_path, script):
+def start(tmp_path, script, paths=()):
     path = tmp_path / "script.py"
     path.write_text(textwrap.dedent(script))
     return subprocess.Popen(
         [sys.executable, path, tmp_path],
-        env={**os.environ, "PYTHONPATH": str(ROOT)},
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, [ROOT, *paths]))},
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
@@ -107,46 +109,53 @@ def test_envs_from_a_notebook(tmp_path):
     assert process.returncode == 0
 
 
-@pytest.mark.parametrize("start_method", ["spawn", "fork"])
+LIKE_MACOS = pytest.param(
+    [Path(__file__).with_name("like_macos")],
+    id="like macOS",
+    marks=pytest.mark.skipif(not psutil.LINUX, reason="it takes things out of Linux's Python"),
+)
+
+
+@pytest.mark.parametrize("paths", [pytest.param([], id="as it is"), LIKE_MACOS])
+@pytest.mark.parametrize("start_method", START_METHODS)
 @pytest.mark.parametrize("ending", ["killed", "interrupted", "raises"])
-def test_nothing_outlives_the_caller(tmp_path, ending, start_method):
-    parent = start(
-        tmp_path,
-        f"""
-        import os, signal, sys, time, vecgpu
+def test_nothing_outlives_the_caller(tmp_path, ending, start_method, paths):
+    script = f"""
+        import os, signal, sys, threading, time, vecgpu
         from tests.pool.envs import Moody, acts
+        assert hasattr(os, "memfd_create") == {psutil.LINUX and not paths}
         signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
         envs = vecgpu.make_vec(
             Moody, 2, "async", num_workers=2, start_method={start_method!r}, marks=sys.argv[1]
         )
-        print(*envs.reset()[0], flush=True)
+        print(os.getpid(), *envs.reset()[0], *envs.call("start_helper"), flush=True)
         envs.step_async(acts("hang in C", ""))
         while not os.path.exists(sys.argv[1] + "/go"):
             time.sleep(0.01)
+        if {ending == "interrupted" and IS_WINDOWS}:  # the test has no console to press Ctrl-C in
+            threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
         1 / 0 if {ending == "raises"} else envs.step_wait()
-        """,
-    )
-    workers = [psutil.Process(int(pid)) for pid in parent.stdout.readline().split()]
+    """
+    parent = start(tmp_path, script, paths)
+    caller, *started = [psutil.Process(int(pid)) for pid in parent.stdout.readline().split()]
     wait_until((tmp_path / "hang in C").exists)
-    mappings = Path(f"/proc/{workers[0].pid}/maps").read_text().splitlines()
-    shared = [line for line in mappings if " rw-s " in line]
+    if psutil.LINUX:  # memory that has no name goes with its last process
+        mappings = Path(f"/proc/{started[0].pid}/maps").read_text().splitlines()
+        assert {line.split()[-1] for line in mappings if " rw-s " in line} == {"(deleted)"}
     (tmp_path / "go").touch()
     if ending == "killed":
-        parent.kill()
-    elif ending == "interrupted":
+        caller.kill()
+    elif ending == "interrupted" and not IS_WINDOWS:
         os.killpg(parent.pid, signal.SIGINT)  # as a terminal does
     _, errors = parent.communicate(timeout=60)
-    wait_until(lambda: all(map(is_gone, workers)))
-    assert len(workers) == 2
+    wait_until(lambda: all(map(is_gone, started)))
+    assert len(started) == 4
     assert errors.count("Traceback") == (ending != "killed")
-    # Memory that has no name goes with its last process.
-    assert shared
-    assert all(line.endswith("(deleted)") for line in shared)
 
 
 def test_closing_reaches_every_env_and_frees_everything(tmp_path):
     gc.collect()
-    descriptors = psutil.Process().num_fds()
+    descriptors = open_handles()
     envs = vecgpu.make_vec(Moody, 5, "async", marks=tmp_path)
     pids = envs.reset()[0].tolist()
     envs.close()
@@ -154,7 +163,7 @@ def test_closing_reaches_every_env_and_frees_everything(tmp_path):
     assert not any(map(psutil.pid_exists, pids))
     del envs
     gc.collect()
-    assert psutil.Process().num_fds() == descriptors
+    assert open_handles() == descriptors
 
 
 def test_a_forgotten_pool_ends_and_its_results_stay_readable():
@@ -173,9 +182,10 @@ def test_workers_outlive_the_thread_that_made_them_and_a_fork_of_the_caller():
     thread.join()
     with made[0] as envs:
         pids, _ = envs.reset()
-        child = multiprocessing.get_context("fork").Process(target=envs.close)
-        child.start()
-        child.join()
+        if not IS_WINDOWS:
+            child = multiprocessing.get_context("fork").Process(target=envs.close)
+            child.start()
+            child.join()
         assert_same(envs.step([0, 0])[0], pids)
 
 
@@ -193,7 +203,7 @@ def test_workers_import_little_and_cap_their_threads(monkeypatch):
     assert "OMP_NUM_THREADS" not in os.environ
 
 
-@pytest.mark.parametrize("start_method", ["spawn", "forkserver", "fork"])
+@pytest.mark.parametrize("start_method", ["forkserver", *START_METHODS])
 def test_unseeded_global_draws_differ_between_workers(make_async, start_method):
     np.random.seed(0)
     envs = make_async(Moody, 8, start_method=start_method)
@@ -206,6 +216,7 @@ def test_the_worker_count_changes_nothing(make_async, num_workers):
     assert run_side_by_side(ours, gym.make_vec("CartPole-v1", 5, "sync"), 60)[0] > 0
 
 
+@posix_only
 def test_a_forked_worker_needs_no_pickling(make_async):
     lock = threading.Lock()
     with pytest.raises(TypeError, match="cannot be pickled"):
@@ -213,18 +224,40 @@ def test_a_forked_worker_needs_no_pickling(make_async):
     assert make_async(lambda: lock and Moody(), 2, start_method="fork").reset()[0].all()
 
 
+@posix_only
 def test_fork_is_refused_once_cuda_is_initialised(make_async, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
     with pytest.raises(RuntimeError, match=r'after CUDA is initialised.*"spawn"'):
         make_async(Moody, 2, vector_kwargs={"context": "fork"})
 
 
+@posix_only
 @pytest.mark.cuda
 def test_after_cupy_has_used_the_gpu_fork_is_refused_and_spawn_works(make_async):
     pytest.importorskip("cupy").zeros(1)
     with pytest.raises(RuntimeError, match="after CUDA is initialised"):
         make_async(Moody, 2, start_method="fork")
     assert make_async(Moody, 2).reset()[0].all()
+
+
+@pytest.mark.skipif(not IS_WINDOWS, reason="elsewhere it works")
+def test_fork_is_refused_on_windows(make_async):
+    with pytest.raises(ValueError, match=r'Windows has no.*"spawn"'):
+        make_async(Moody, 2, start_method="fork")
+
+
+@pytest.mark.skipif(not IS_WINDOWS, reason="only there is a venv's Python a launcher")
+def test_workers_of_a_venv_are_in_that_venv(tmp_path):
+    venv.create(tmp_path / "venv")
+    script = """
+        import sys, vecgpu
+        with vecgpu.make_vec("CartPole-v1", 1, "async") as envs:
+            print(*envs.apply(lambda _: sys.prefix), *envs.apply(lambda _: sys.executable), sep="|")
+    """
+    python = tmp_path / "venv" / "Scripts/python.exe"
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
+    said = subprocess.check_output([python, "-c", textwrap.dedent(script)], env=environment)
+    assert list(map(Path, said.decode().strip().split("|"))) == [tmp_path / "venv", python]
 
 
 def test_the_usual_step_pickles_nothing(make_async, monkeypatch):
@@ -279,20 +312,23 @@ def test_workers_find_their_modules_and_directory_after_a_chdir(tmp_path):
     assert start(tmp_path, script).communicate(timeout=120) == ("run run\n", "")
 
 
+@posix_only
 def test_a_dead_worker_does_not_kill_a_caller_that_restored_sigpipe(tmp_path):
     script = """
-        import os, signal, vecgpu
+        import os, psutil, signal, vecgpu
         from tests.pool.envs import Moody
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
         envs = vecgpu.make_vec(Moody, 1, "async")
         pid = envs.reset()[0][0]
         os.kill(pid, 9)
-        os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+        while psutil.Process(int(pid)).status() != "zombie":
+            pass
         print(envs.reset()[0][0] != pid)
     """
     assert start(tmp_path, script).communicate(timeout=120) == ("True\n", "")
 
 
+@posix_only
 def test_a_forked_worker_survives_a_closed_stdout(tmp_path):
     script = """
         import sys, vecgpu
@@ -305,6 +341,7 @@ def test_a_forked_worker_survives_a_closed_stdout(tmp_path):
     assert start(tmp_path, script).communicate(timeout=120)[0] == "True\n"
 
 
+@posix_only
 def test_a_fork_of_the_caller_is_told_that_the_pool_is_not_its_own(make_async):
     envs = make_async(Moody, 2)
     envs.reset()

@@ -37,8 +37,9 @@ class InfoWriter:
             ]
             layout = keys, [(x.shape, x.dtype) for x in sources]
             segments = [new_segment(layout[1])]
-            self._sources = sources
-            self._shared = arrays_in(system.map_segment(segments[0]), layout[1])
+            # Kept even if no array is in it: on Windows, only that lets the caller open it.
+            self._memory = system.map_segment(segments[0])
+            self._sources, self._shared = sources, arrays_in(self._memory, layout[1])
         objects = {}
         for at, (source, shared) in enumerate(zip(sources, self._shared, strict=True)):
             if not source.dtype.hasobject:
