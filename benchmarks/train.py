@@ -17,7 +17,7 @@ import numpy as np
 
 import vecgpu
 from vecgpu.cli.timing import best_times, rate
-from vecgpu.kernel.backend.build import load_library
+from vecgpu.kernel.backend.build import header, load_library
 
 Turn = Callable[[], float]
 
@@ -27,9 +27,10 @@ TASKS = {"CartPole-v1": 475, "Acrobot-v1": -100, "Pendulum-v1": -200}
 FORWARD = 2 * (4 * 64 + 64 * 64) + 64 * 3
 MULTIPLY_ADDS = FORWARD + 4 * (3 * FORWARD - 2 * 4 * 64)
 FMA_LOOP = (
-    Path(vecgpu.__file__).parent.joinpath("training/runtime/network.h").read_text()
+    header("system.h")
+    + Path(vecgpu.__file__).parent.joinpath("training/runtime/network.h").read_text()
     + """
-extern "C" __attribute__((visibility("default"))) double multiply_adds(float x, int rounds) {
+VG_EXPORT double multiply_adds(float x, int rounds) {
   vg::Vector sums[12];
   for (int at = 0; at < 12; ++at) sums[at] = vg::broadcast(x + at);
   for (int round = 0; round < rounds; ++round) {

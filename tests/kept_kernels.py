@@ -17,7 +17,7 @@ from unittest import mock
 def cache_for_one_run(kept):
     """Points VECGPU_CACHE_DIR at a new cache. `kept` is the folder of builds, if there is one."""
     with (
-        tempfile.TemporaryDirectory(prefix="vecgpu-tests-") as cache,
+        tempfile.TemporaryDirectory(prefix="vecgpu-tests-", ignore_cleanup_errors=True) as cache,
         mock.patch.dict(os.environ, VECGPU_CACHE_DIR=cache),
         _linked(Path(kept).absolute(), Path(cache)) if kept else contextlib.nullcontext(),
     ):
@@ -26,15 +26,17 @@ def cache_for_one_run(kept):
 
 @contextlib.contextmanager
 def _linked(kept, cache):
+    """Windows lets few users make symbolic links, and nobody delete a library that is loaded."""
     kept.mkdir(parents=True, exist_ok=True)
-    for entry in _builds_in(kept):
-        (cache / entry.name).symlink_to(entry)
+    for name in _builds_in(kept):
+        (shutil.copyfile if os.name == "nt" else os.symlink)(kept / name, cache / name)
     try:
         yield
     finally:
-        for entry in _builds_in(cache):
-            shutil.move(entry, kept / entry.name)
+        for name in _builds_in(cache) - _builds_in(kept):
+            # In one move, since another run may be loading from there.
+            Path(shutil.copyfile(cache / name, kept / f"partial{os.getpid()}")).replace(kept / name)
 
 
 def _builds_in(folder):
-    return [x for x in folder.glob("*-*") if not x.is_symlink() and x.stat().st_size]
+    return {x.name for x in folder.glob("*-*.bin") if x.exists() and x.stat().st_size}

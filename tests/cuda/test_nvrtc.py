@@ -66,9 +66,9 @@ def test_two_envs_use_every_operation_and_draw():
     programs = map(program_of, (Everything, Statistics))
     statements = [s for program in programs for s in ir.walk([*program.reset, *program.step])]
     used = {s.op for s in statements if isinstance(s, ir.Compute | ir.Draw)}
-    header = source._header("scalar.h").partition("namespace op {")[2].partition("namespace op")[0]
+    header = source.header("scalar.h").partition("namespace op {")[2].partition("namespace op")[0]
     defined = {*re.findall(r"VG_INLINE \w+ (\w+)\(", header), *re.findall(r"DEFINE\((\w+)", header)}
-    defined |= {*re.findall(r" X\((\w+)\)", source._header("scalar.h")), "sin", "cos", "pow_two"}
+    defined |= {*re.findall(r" X\((\w+)\)", source.header("scalar.h")), "sin", "cos", "pow_two"}
     draws = {"seed", "unit", "unit_float", "up_to", "up_to<8>", "up_to<16>", "masked_up_to"}
     # Only the headers call these, and `name` is a macro's parameter.
     assert (defined | draws) - used == {"fma", "quarters", "where_odd", "negated_past_half", "name"}

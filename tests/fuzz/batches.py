@@ -9,7 +9,7 @@ from tests.optimisation import UNOPTIMISED
 from vecgpu.kernel.backend import build, cpu, source
 from vecgpu.kernel.recompile import Recompiler
 
-_LAST_SHARED_HEADER = source._header("functions.h")
+_LAST_SHARED_HEADER = build.header("functions.h")
 _MACRO = re.compile(r"^#define (\w+)", re.MULTILINE)
 
 
@@ -61,7 +61,7 @@ def _joined(texts):
     parts = []
     for at, text in enumerate(texts):
         head, header, own = text.partition(_LAST_SHARED_HEADER)
-        definitions = head[: head.index(source._header("scalar.h"))]
+        definitions = head[: head.index(build.header("system.h"))]
         own = own.replace("namespace vg {", f"namespace vg::k{at} {{")
         own = re.sub(r"\bvg::(?!k\d|i64)", f"vg::k{at}::", own)
         own = re.sub(r"\bvg_(?=\w+\()", f"k{at}_vg_", own)

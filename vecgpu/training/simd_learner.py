@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from vecgpu.core.batch import AnyArray
-from vecgpu.kernel.backend.build import load_library
+from vecgpu.kernel.backend.build import header, load_library
 from vecgpu.training import settings as constants
 from vecgpu.training.model import Weights, first_weights, layer_shapes
 from vecgpu.training.rollout import Rollout
@@ -209,6 +209,7 @@ def _source(rollout: Rollout) -> str:
         "kUnitGaussianEntropy": f"{math.log(2 * math.pi * math.e) / 2}f",
     }
     lines = [
+        header("system.h"),
         (_HEADERS / "network.h").read_text(),
         f"#define VG_HIDDEN {''.join(f'{width},' for width in rollout.settings.hidden)}",
         "namespace vg {",

@@ -9,11 +9,15 @@ import math
 import os
 import shutil
 import tempfile
+import uuid
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
+
+# What other processes cause. Windows refuses to replace or delete a file that is open or loaded.
+_GONE_OR_IN_USE = (FileNotFoundError, PermissionError)
 
 
 def key_for(*parts: str) -> str:
@@ -29,9 +33,22 @@ def directory() -> Path:
     path = wanted_directory()
     try:
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        _try_to_write_in(path)
     except OSError:
         return _temporary_directory()
-    return path if os.access(path, os.W_OK) else _temporary_directory()
+    return path
+
+
+@functools.cache
+def _try_to_write_in(folder: Path) -> None:
+    """On Windows, `os.access` says that any folder can be written."""
+    _partial_file(folder, b"").unlink()
+
+
+def _partial_file(folder: Path, contents: bytes) -> Path:
+    path = folder / f"partial{uuid.uuid4().hex}"
+    path.write_bytes(contents)
+    return path
 
 
 def find(key: str) -> Path | None:
@@ -41,7 +58,7 @@ def find(key: str) -> Path | None:
 def entries(key: str) -> Iterator[tuple[Path, bytes]]:
     """An entry's name ends in the hash of its contents, which shows up a damaged one."""
     for path, _ in _newest_first(f"{key}-"):
-        with suppress(FileNotFoundError, IsADirectoryError):
+        with suppress(*_GONE_OR_IN_USE, IsADirectoryError):
             if path.name == _name(key, contents := path.read_bytes()):
                 yield path, contents
 
@@ -51,28 +68,34 @@ def trim(prefix: str, most_entries: float = math.inf, most_bytes: float = math.i
     for at, (path, size) in enumerate(_newest_first(prefix)):
         most_bytes -= size
         if at >= most_entries or most_bytes < 0:
-            path.unlink(missing_ok=True)
+            with suppress(*_GONE_OR_IN_USE):
+                path.unlink()
 
 
 def _newest_first(prefix: str) -> list[tuple[Path, int]]:
     """With their sizes."""
     found = {}
     for path in directory().glob(f"{prefix}*"):
-        with suppress(FileNotFoundError):  # another process has trimmed it
+        with suppress(*_GONE_OR_IN_USE):
             found[path] = path.stat()
     return [(x, found[x].st_size) for x in sorted(found, key=lambda x: -found[x].st_mtime_ns)]
 
 
 def add(key: str, contents: bytes) -> Path:
     path = directory() / _name(key, contents)
-    with tempfile.NamedTemporaryFile(dir=path.parent, prefix="partial", delete=False) as file:
-        file.write(contents)
-    os.replace(file.name, path)
+    partial = _partial_file(path.parent, contents)
+    try:
+        partial.replace(path)
+    except PermissionError:
+        partial.unlink()
+        if not path.is_file():  # or another process has just added the same
+            raise
     return path
 
 
 def _name(key: str, contents: bytes) -> str:
-    return f"{key}-{hashlib.sha256(contents).hexdigest()[:16]}"
+    """Windows would add ".dll" to the name of a library that had no extension."""
+    return f"{key}-{hashlib.sha256(contents).hexdigest()[:16]}.bin"
 
 
 @functools.cache

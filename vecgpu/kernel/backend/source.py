@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import enum
-import functools
 import itertools
 from dataclasses import dataclass
-from importlib import resources
 from typing import Any
 
 import numpy as np
@@ -23,6 +21,7 @@ from vecgpu.compiler.ir import BOOL, FLOAT32, FLOAT64, INT64, SMALL_ARRAY, UINT8
 from vecgpu.core.actions import bounds_of
 from vecgpu.core.batch import leaves_of
 from vecgpu.kernel.backend import distributions, rows
+from vecgpu.kernel.backend.build import header
 from vecgpu.kernel.backend.launches import Launch, Plan, method_name, plan_for, with_temporaries
 
 
@@ -74,7 +73,10 @@ POINTERS: dict[str, np.dtype[Any]] = {
     "final_mask": BOOL,
 }
 # The headers that come before the generated functions.
-_CPU_PRELUDE = "scalar.h", "pack.h", "access.h", "lanes.h", "functions.h", "buffers.h", "random.h"
+_CPU_PRELUDE = (
+    *("system.h", "scalar.h", "pack.h", "access.h", "lanes.h"),
+    *("functions.h", "buffers.h", "random.h"),
+)
 _CUDA_PRELUDE = "scalar.h", "functions.h", "buffers.h", "temporaries.h", "random.h"
 
 
@@ -148,31 +150,35 @@ def generate(program: Program, precision: str, cuda: bool, is_annotated: bool = 
         "bool is_endless(int code)": _endless_test(program),
     }
     if lanes is not None:
-        header = (
+        head = (
             "void env_step_lanes(const Buffers& b, i64 i, const Mask* active, LaneOutcome* outcome)"
         )
-        functions[header] = print_body(lanes, names, packs)
+        functions[head] = print_body(lanes, names, packs)
     temporary_bytes = 0
     if cuda:
         real_bits = 32 if precision == "float32" else 64
         functions, temporary_bytes = with_temporaries(functions, real_bits)
         definitions["VG_HAS_TEMPORARIES"] = int(temporary_bytes > 0)
+    else:
+        others = map(ir.local_bytes, plan.functions.values())
+        episode = ir.local_bytes(plan.reset) + ir.local_bytes(plan.step)
+        definitions["VG_STACK_BYTES"] = max([episode, *others])
 
     own_text = "\n".join(f"\nVG_INLINE {head} {{\n{body}\n}}" for head, body in functions.items())
     constants = {**Code.__members__, **{mode.name: code for mode, code in AUTORESET_CODES.items()}}
     constants["AGENTS"] = agents
     parts = [
         *(f"#define {name} {value}" for name, value in definitions.items()),
-        *map(_header, _CUDA_PRELUDE if cuda else _CPU_PRELUDE),
+        *map(header, _CUDA_PRELUDE if cuda else _CPU_PRELUDE),
         distributions.text_for(program, names, cuda),
         "namespace vg {",
         *(f"constexpr int k{n.title().replace('_', '')} = {int(v)};" for n, v in constants.items()),
         own_text,
         "\n}  // namespace vg",
-        *map(_header, ["episode.h", *(["cuda.h"] if cuda else ["threads.h", "cpu.h"])]),
+        *map(header, ["episode.h", *(["cuda.h"] if cuda else ["threads.h", "cpu.h"])]),
     ]
     if program.methods:
-        parts.append(_header("methods.h"))
+        parts.append(header("methods.h"))
         parts += (f"VG_METHOD({method_name(at)})" for at in range(len(program.methods)) if not cuda)
     if cuda:
         kernels = dict.fromkeys(itertools.chain(*plan.launches.values()))
@@ -217,11 +223,6 @@ def _row_macros(program: Program, names: dict[Memory, str], agents: int) -> dict
         "VG_WORLD_INFOS(X)": listed(printed),
         "VG_ENDED": names[observed[rows.ENDED]] if agents else "final_mask",
     }
-
-
-@functools.cache
-def _header(name: str) -> str:
-    return resources.files("vecgpu.kernel").joinpath("runtime", name).read_text()
 
 
 def _action_test(program: Program, names: dict[Memory, str]) -> str:

@@ -114,7 +114,7 @@ template <class B> VG_INLINE void remember_shared(const B&) {}
 template <class B> VG_INLINE void take_back_shared(const B&) {}
 
 // Gives the waiting copies their turns, as a loop would, and stops at the first with a fault.
-template <auto kCall> static i64 in_order(const Buffers& b, i64 first) {
+template <auto kCall> static i64 give_turns(const Buffers& b, i64 first) {
   for (i64 i = first; i < b.count; ++i) {
     int code = b.left[i];
     if (!code) continue;
@@ -127,6 +127,10 @@ template <auto kCall> static i64 in_order(const Buffers& b, i64 first) {
     return i << 24 | code;
   }
   return 0;
+}
+
+template <auto kCall> static i64 in_order(const Buffers& b, i64 first) {
+  return with_stack_of<VG_STACK_BYTES>([&] { return give_turns<kCall>(b, first); });
 }
 
 template <auto kCall> static i64 all_in_order(const Buffers& b) {
@@ -199,23 +203,21 @@ static i64 step(Buffers& b, const Delivery* deliveries) {
 
 }  // namespace vg
 
-#define VG_EXPORT extern "C" __attribute__((visibility("default"))) vg::i64
-
-VG_EXPORT vg_step_unchecked(vg::Buffers* b) { return vg::step_unchecked(*b, nullptr); }
-VG_EXPORT vg_step(vg::Buffers* b) { return vg::step(*b, nullptr); }
-VG_EXPORT vg_step_and_copy(vg::Buffers* b, const vg::Delivery* to) { return vg::step(*b, to); }
-VG_EXPORT vg_reset(vg::Buffers* b) {
+VG_EXPORT vg::i64 vg_step_unchecked(vg::Buffers* b) { return vg::step_unchecked(*b, nullptr); }
+VG_EXPORT vg::i64 vg_step(vg::Buffers* b) { return vg::step(*b, nullptr); }
+VG_EXPORT vg::i64 vg_step_and_copy(vg::Buffers* b, const vg::Delivery* to) { return vg::step(*b, to); }
+VG_EXPORT vg::i64 vg_reset(vg::Buffers* b) {
   if (VG_RESET_IN_ORDER) return vg::all_in_order<vg::reset_alone>(*b);
   return vg::run({*b, vg::reset_range}, b->reset_ns);
 }
 
 // These go on with a call that has stopped, from copy `first`.
-VG_EXPORT vg_resume_step(vg::Buffers* b) { return vg::in_order<vg::step_alone>(*b, b->first); }
-VG_EXPORT vg_resume_reset(vg::Buffers* b) { return vg::in_order<vg::reset_alone>(*b, b->first); }
+VG_EXPORT vg::i64 vg_resume_step(vg::Buffers* b) { return vg::in_order<vg::step_alone>(*b, b->first); }
+VG_EXPORT vg::i64 vg_resume_reset(vg::Buffers* b) { return vg::in_order<vg::reset_alone>(*b, b->first); }
 
 #if VG_HAS_STATE
 // Writes each world's global state.
-VG_EXPORT vg_state(vg::Buffers* b) {
+VG_EXPORT vg::i64 vg_state(vg::Buffers* b) {
   const auto state_range = [](vg::Job& job, vg::i64 begin, vg::i64 end) {
     for (vg::i64 i = begin; i < end && goes_on(job); ++i) {
       if (const int fault = env_state(job.buffers, i, 0)) report(job, i, fault);

@@ -19,7 +19,7 @@ template <int (*kMethod)(const Buffers, i64, i64)> static i64 run_method(const B
 }
 
 #define VG_METHOD(name) \
-  VG_EXPORT vg_##name(vg::Buffers* b) { return vg::run_method<vg::env_##name>(*b); }
+  VG_EXPORT vg::i64 vg_##name(vg::Buffers* b) { return vg::run_method<vg::env_##name>(*b); }
 #endif
 
 }  // namespace vg

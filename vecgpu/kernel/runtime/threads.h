@@ -1,9 +1,5 @@
 // Runs a job over all copies, on as many threads as pay.
 
-#include <pthread.h>
-#include <sched.h>
-#include <time.h>
-
 namespace vg {
 
 constexpr i64 kGroup = 64;
@@ -37,12 +33,6 @@ template <class T> VG_INLINE T read(const T& shared) { return __atomic_load_n(&s
 template <class T> VG_INLINE void write(T& shared, T value) { __atomic_store_n(&shared, value, __ATOMIC_SEQ_CST); }
 VG_INLINE i64 fetch_add(i64& shared, i64 value) { return __atomic_fetch_add(&shared, value, __ATOMIC_SEQ_CST); }
 VG_INLINE bool claim(bool& is_taken) { return !__atomic_exchange_n(&is_taken, true, __ATOMIC_SEQ_CST); }
-
-static i64 now_ns(clockid_t clock = CLOCK_MONOTONIC) {
-  timespec time;
-  clock_gettime(clock, &time);
-  return time.tv_sec * 1000000000ll + time.tv_nsec;
-}
 
 // A thread takes the same share at every call, which keeps that state in its core's cache, and
 // then helps with the others'.
@@ -106,7 +96,7 @@ static void* help(void* argument) {
   const i64 thread = reinterpret_cast<i64>(argument);
   for (i64 served = -1, idle_since = now_ns(); now_ns() - idle_since < kLingerNs;) {
     if (read(crew.calls) == served) {
-      sched_yield();  // to anything else that wants this core
+      yield();  // to anything else that wants this core
       continue;
     }
     served = read(crew.calls);
@@ -122,16 +112,8 @@ static void* help(void* argument) {
 }
 
 static void start_helper(i64 thread) {
-  static const int forgets_after_fork = pthread_atfork(nullptr, nullptr, [] { crew = {}; });
-  pthread_attr_t attributes;
-  pthread_attr_init(&attributes);
-  pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-  pthread_attr_setstacksize(&attributes, 16 << 20);  // room for an env's temporary arrays
-  pthread_t helper;
-  if (pthread_create(&helper, &attributes, help, reinterpret_cast<void*>(thread))) {
-    write(crew.is_alive[thread], false);
-  }
-  pthread_attr_destroy(&attributes);
+  static const bool forgets_after_fork = (after_fork([] { crew = {}; }), true);
+  if (!start_thread(help, reinterpret_cast<void*>(thread))) write(crew.is_alive[thread], false);
 }
 
 // Returns the time that all threads spent on it.
@@ -144,13 +126,11 @@ static i64 run_together(Job& job, i64 threads, i64 grain, i64 started) {
   }
   // A new helper may take this very core. The clock that shows it is too slow for a streak.
   const bool is_streak = crew.streak >= kStreak;
-  const clockid_t clock = is_streak ? CLOCK_MONOTONIC : CLOCK_THREAD_CPUTIME_ID;
-  const i64 before = now_ns(clock), own_copies = shares.work(0), own_ns = now_ns(clock) - before;
+  const i64 before = now_ns(!is_streak), own_copies = shares.work(0), own_ns = now_ns(!is_streak) - before;
   write(crew.shares, static_cast<Shares*>(nullptr));
   // A helper that takes long has lost its core. Sleeping lets it have this one.
-  const timespec nap = {0, 20000};
   for (const i64 done = now_ns(); read(crew.inside);) {
-    if (now_ns() - done > kStartCostNs) nanosleep(&nap, nullptr);
+    if (now_ns() - done > kStartCostNs) nap();
   }
   const i64 by_itself_ns = own_copies ? i64(f64(own_ns) * job.buffers.count / own_copies) : shares.work_ns;
   const i64 gain_ns = by_itself_ns - (now_ns() - started);
@@ -186,7 +166,7 @@ static i64 run_timed(Job& job, i64 expected_ns) {
 }
 
 // `work_ns` says how long this took last time. Returns the first fault as `copy << 24 | code`.
-static i64 run(Job job, i64& work_ns) {
+static i64 run_here(Job job, i64& work_ns) {
   if (VG_PACKS && job.buffers.count <= kGroup) {
     job.run(job, 0, job.buffers.count);  // it cannot be split, and the clock is not free
   } else {
@@ -195,6 +175,10 @@ static i64 run(Job job, i64& work_ns) {
     work_ns = taken < most ? taken : most;
   }
   return job.first_fault == kNobody ? 0 : job.first_fault;
+}
+
+VG_INLINE i64 run(Job job, i64& work_ns) {
+  return with_stack_of<VG_STACK_BYTES>([&] { return run_here(job, work_ns); });
 }
 
 }  // namespace vg

@@ -2,10 +2,9 @@
 // the same. The text before this defines the sizes, the constants of settings.py, and `Arguments`.
 
 extern "C" {
-float expf(float);
-float logf(float);
-double pow(double, double);
-int sched_yield();
+VG_IMPORT float expf(float);
+VG_IMPORT float logf(float);
+VG_IMPORT double pow(double, double);
 }
 
 namespace vg {
@@ -195,7 +194,7 @@ static void run_tasks(Arguments& a, i64 count) {
   // On a busy core a yield loses milliseconds, and the last task usually ends far sooner.
   constexpr i64 kSpinsBeforeYielding = 200000;
   for (i64 spins = 0; __atomic_load_n(&a.finished, __ATOMIC_ACQUIRE) < end;) {
-    if (!take_task(a, 0) && ++spins > kSpinsBeforeYielding) sched_yield();
+    if (!take_task(a, 0) && ++spins > kSpinsBeforeYielding) yield();
   }
 }
 
@@ -227,8 +226,6 @@ static void adam_step(Arguments& a, i64 count) {
 }
 
 }  // namespace vg
-
-#define VG_EXPORT extern "C" __attribute__((visibility("default")))
 
 VG_EXPORT int vg_lanes() { return vg::kLanes; }
 VG_EXPORT int vg_tile_rows() { return vg::kTile; }
@@ -267,6 +264,6 @@ VG_EXPORT void vg_update(vg::Arguments& a) {
 // What the other threads run, for as long as the caller wants them.
 VG_EXPORT void vg_help(vg::Arguments& a, int thread) {
   while (__atomic_load_n(&a.wants_help, __ATOMIC_RELAXED)) {
-    if (!vg::take_task(a, thread)) sched_yield();
+    if (!vg::take_task(a, thread)) vg::yield();
   }
 }
