@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import errno
+import io
 import os
 import signal
 import sys
@@ -13,6 +15,8 @@ from vecgpu.cli import bench, doctor, inspection
 from vecgpu.cli.target import Target, UsageError, keyword_argument, raised_in
 from vecgpu.errors import CompileError
 
+_BROKEN_PIPE = (errno.EPIPE, errno.EINVAL) if sys.platform == "win32" else (errno.EPIPE,)
+_SIGPIPE = 13
 _KEYWORDS = {
     "train": "for the env or vecgpu.train, such as steps=2e6, target=475, seed=0 or run_dir=runs/a",
     "evaluate": "for the env or vecgpu.evaluate, such as episodes=1000 or video=play.gif",
@@ -21,6 +25,8 @@ _KEYWORDS = {
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """The exit status: 1 if an env does not compile or match, 2 if the command is wrong."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # on Windows a pipe has few characters
     try:
         status = _run(_parse(arguments))
         sys.stdout.flush()
@@ -30,12 +36,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print(file=sys.stderr)
         return 128 + signal.SIGINT
-    except BrokenPipeError as error:
-        if not raised_in(error).startswith(__name__):  # a pipe of the env's
+    except OSError as error:
+        is_broken_pipe = error.errno in _BROKEN_PIPE and not error.filename
+        if not is_broken_pipe or not raised_in(error).startswith(__name__):  # or it is the env's
             raise
         # The reader, such as `head`, has left, and Python would flush once more as it ends.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
+        return 128 + _SIGPIPE
     return status
 
 

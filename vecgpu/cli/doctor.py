@@ -45,7 +45,7 @@ def _version(package: str) -> str | None:
 def _output(*command: str) -> str:
     """What a command prints, or nothing if it fails."""
     try:
-        run = subprocess.run(command, capture_output=True, text=True, check=True, timeout=60)
+        run = subprocess.run(command, capture_output=True, errors="replace", check=True, timeout=60)
     except (OSError, subprocess.SubprocessError):
         return ""
     return run.stdout.strip()

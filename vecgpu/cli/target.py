@@ -50,7 +50,7 @@ class Target:
     @classmethod
     def load(cls, name: str, keywords: dict[str, Any]) -> Target:
         place, _, member = name.rpartition(":")
-        if not place and name.endswith(".py"):
+        if name.endswith(".py"):
             raise UsageError(f"Say which class to use, as in {name}:MyEnv")
         if not place:
             return cls(name, keywords)

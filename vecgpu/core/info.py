@@ -31,7 +31,7 @@ from vecgpu.core.engine import Engine
 from vecgpu.unpickling import make_struct
 
 SCALAR_DTYPES: dict[type, np.dtype[Any]] = {
-    np.dtype(code).type: np.dtype(code) for code in "?bhilBHILfd"
+    np.dtype(code).type: np.dtype(code) for code in "?bhilqBHILQfd"
 } | {kind: np.dtype(kind) for kind in (bool, int, float)}
 _BATCHED = (int, float, np.generic, np.ndarray, dict)
 

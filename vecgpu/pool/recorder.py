@@ -126,7 +126,7 @@ def _never(index: int, value: Any) -> bool:
 
 
 def _castable_to(dtype: np.dtype[Any]) -> set[np.dtype[Any]]:
-    return {np.dtype(code) for code in "?bhilBHILefd" if np.can_cast(code, dtype, "same_kind")}
+    return {np.dtype(code) for code in "?bhiqBHIQefd" if np.can_cast(code, dtype, "same_kind")}
 
 
 def conformed(

@@ -5,7 +5,9 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -36,9 +38,18 @@ def write_whole(path: Path, contents: bytes) -> None:
             file.write(contents)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        _replace(partial, path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _replace(new: Path, path: Path) -> None:
+    """Windows refuses while the old file is open, say in a virus scanner or in `evaluate`."""
+    for pause in (0.01, 0.05, 0.2, 1, 2, 4) if os.name == "nt" and path.is_file() else ():
+        with suppress(PermissionError):
+            return os.replace(new, path)
+        time.sleep(pause)
+    os.replace(new, path)
 
 
 def save(path: Path, parts: Sequence[Part], roster: Roster | None, history: History) -> None:

@@ -7,7 +7,7 @@ import hashlib
 import math
 import pickle
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -55,11 +55,12 @@ class RunFolder:
 
         self._path, self._log = path, log
         path.mkdir(parents=True, exist_ok=True)
-        self._file = (path / "progress.csv").open("w", buffering=1, newline="")
+        self._file = (path / "progress.csv").open("w", buffering=1, encoding="utf-8", newline="")
         self._table = csv.DictWriter(self._file, columns)
         self._table.writeheader()
         for old in path.glob(f"events.out.tfevents.*{_OURS}"):
-            old.unlink()
+            with suppress(PermissionError):  # on Windows, TensorBoard has it open
+                old.unlink()
         # `SummaryWriter` adds a thread and a queue, which Ctrl-C can leave stuck for ever.
         self._events = event_file_writer.EventsWriter(str(path.absolute() / "events"), _OURS)
         self._write_event(step=0, session_log={"status": "START"})  # TensorBoard drops what it had
