@@ -11,6 +11,7 @@ from tests.cached_traces import NOT_CACHED, by_way_of_the_cache
 from tests.kept_kernels import cache_for_one_run
 from tests.local_ray import ActorRecycler, local_ray
 from tests.optimisation import mostly_unoptimised
+from tests.systems import posix_only
 from vecgpu.pool import actors
 
 
@@ -82,6 +83,8 @@ def pytest_collection_modifyitems(items):
             item.add_marker("ray")
         if any(_has_parameter(item, x) for m in item.iter_markers("slow_with") for x in m.args):
             item.add_marker("slow")
+        if _has_parameter(item, "fork"):
+            item.add_marker(posix_only)
     items.sort(key=_uses_ray)
 
 

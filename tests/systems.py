@@ -8,7 +8,6 @@ import pytest
 IS_WINDOWS = sys.platform == "win32"
 
 posix_only = pytest.mark.skipif(IS_WINDOWS, reason="Windows has no fork and few signals")
-START_METHODS = ["spawn", pytest.param("fork", marks=posix_only)]
 
 
 def open_handles():

@@ -10,7 +10,7 @@ import pytest
 import vecgpu
 from tests.pool.envs import Diarist, Moody, acts
 from tests.pool.test_processes import start, wait_until
-from tests.systems import IS_WINDOWS, START_METHODS, open_handles
+from tests.systems import IS_WINDOWS, open_handles
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning"),
@@ -57,7 +57,7 @@ def test_a_collected_pool_closes_its_envs(request, tmp_path, mode):
     assert (tmp_path / "diary").read_text() == "step close " * 2
 
 
-@pytest.mark.parametrize("start_method", START_METHODS)
+@pytest.mark.parametrize("start_method", ["spawn", "fork"])
 def test_files_that_no_env_closes_are_complete(make_async, tmp_path, start_method):
     class Careless(Moody):
         def __init__(self):

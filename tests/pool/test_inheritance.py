@@ -15,6 +15,7 @@ import vecgpu
 from tests.pool import knobs, late_knobs, tuned
 from tests.pool.envs import Moody, Scripted, acts
 from tests.pool.tuned import Tuned
+from tests.systems import posix_only
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 
@@ -116,6 +117,7 @@ def test_a_hook_that_is_set_later(make_async, monkeypatch):
     assert envs.call("has_sink") == (True, True)
 
 
+@posix_only
 def test_a_setting_that_cannot_be_sent_is_an_error(make_async, monkeypatch):
     monkeypatch.setattr(knobs, "SINK", threading.Lock())
     with pytest.raises(TypeError, match=r'knobs\.SINK.*cannot be pickled.*"fork"'):

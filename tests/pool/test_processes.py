@@ -22,7 +22,7 @@ import torch
 import vecgpu
 from tests.parity import assert_same, run_side_by_side
 from tests.pool.envs import Moody, acts
-from tests.systems import IS_WINDOWS, START_METHODS, open_handles, posix_only
+from tests.systems import IS_WINDOWS, open_handles, posix_only
 from vecgpu.core.machine import usable_cores
 from vecgpu.pool.messages import Channel
 
@@ -117,7 +117,7 @@ LIKE_MACOS = pytest.param(
 
 
 @pytest.mark.parametrize("paths", [pytest.param([], id="as it is"), LIKE_MACOS])
-@pytest.mark.parametrize("start_method", START_METHODS)
+@pytest.mark.parametrize("start_method", ["spawn", "fork"])
 @pytest.mark.parametrize("ending", ["killed", "interrupted", "raises"])
 def test_nothing_outlives_the_caller(tmp_path, ending, start_method, paths):
     script = f"""
@@ -203,7 +203,7 @@ def test_workers_import_little_and_cap_their_threads(monkeypatch):
     assert "OMP_NUM_THREADS" not in os.environ
 
 
-@pytest.mark.parametrize("start_method", ["forkserver", *START_METHODS])
+@pytest.mark.parametrize("start_method", ["spawn", "forkserver", "fork"])
 def test_unseeded_global_draws_differ_between_workers(make_async, start_method):
     np.random.seed(0)
     envs = make_async(Moody, 8, start_method=start_method)
