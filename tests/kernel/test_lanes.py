@@ -59,8 +59,9 @@ def test_they_equal_python():
 @pytest.mark.parametrize("precision", ["float64", "float32"])
 @pytest.mark.parametrize("compiler", ["g++", "g++ -mno-avx2", "clang++"])
 def test_they_equal_copies_alone(compiler, precision, monkeypatch):
-    if not shutil.which(compiler.split()[0]) or "-march=native" not in build.FLAGS:
-        pytest.skip(f"needs {compiler} on x86-64")
+    program, *options = compiler.split()
+    if not shutil.which(program) or (options and "-march=native" not in build.FLAGS):
+        pytest.skip(f"needs {compiler}")
     monkeypatch.setenv("CXX", compiler)
     sizes = 16, 3, 3, 3, 3, 3, 1
     batch, *few = (vecgpu.make_vec(Assorted, n, "kernel", precision=precision) for n in sizes)

@@ -1,9 +1,11 @@
 """Kernels build with every compiler that users have, and for Arm."""
 
 import importlib.util
+import platform
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -12,10 +14,11 @@ import pytest
 import vecgpu
 from tests.kernel.test_large_batches import Noisy
 from tests.parity import assert_kernel_matches, run_side_by_side
-from vecgpu.kernel.backend import build
+from vecgpu.kernel.backend import build, source
 
 pytestmark = pytest.mark.optimised
 
+IS_ARM = platform.machine().lower() in ("aarch64", "arm64")
 ENVS = ["MountainCarContinuous-v0", "CartPole-v1", Noisy]
 
 needs_zig = pytest.mark.skipif(not importlib.util.find_spec("ziglang"), reason="needs ziglang")
@@ -51,6 +54,20 @@ def test_a_rounding_to_float32_is_kept_when_it_is_widened_again(compiler, monkey
     if "-march=native" in build.FLAGS and shutil.which("g++"):
         monkeypatch.setenv("CXX", compiler)
     assert_kernel_matches(Rounded, steps=5)
+
+
+@pytest.mark.skipif(not IS_ARM, reason="reads Arm's machine code")
+def test_on_arm_a_step_uses_neon(monkeypatch):
+    def vector_divisions():
+        text = make("CartPole-v1")._engine.recompiler.kernel.source.text
+        built = Path(build.load_library(text)._name).read_bytes()
+        words = np.frombuffer(built, "<u4", len(built) // 4)
+        return np.count_nonzero(words & 0xFFE0FC00 == 0x6E60FC00)  # fdiv v.2d, v.2d, v.2d
+
+    in_lanes = vector_divisions()
+    monkeypatch.setattr(source, "_in_lanes", lambda plan: None)
+    # CartPole's step divides four times, and a pack of float64 is two registers.
+    assert in_lanes >= vector_divisions() + 4 * 2
 
 
 @pytest.mark.slow

@@ -36,6 +36,18 @@ VG_INLINE void write_bools(bool* first, Mask mask) {
   __builtin_memcpy(first, kTable.rows + __builtin_ia32_movmskps256(Vector<f32>(mask.part[0])), kLanes);
 }
 #else
+#ifdef VG_NEON
+VG_INLINE Vector<i32> read_bytes(const void* first) {
+  f32 bytes;
+  __builtin_memcpy(&bytes, first, kLanes);
+  return VG_NEON("uxtl %0.8h, %1.8b\n uxtl %0.4s, %0.4h", "w"(bytes));
+}
+
+VG_INLINE void write_bytes(void* first, Vector<i32> lanes) {
+  const i32 bytes = VG_NEON("xtn %0.4h, %1.4s\n xtn %0.8b, %0.8h", "w"(lanes))[0];
+  __builtin_memcpy(first, &bytes, kLanes);
+}
+#else
 typedef u8 Bytes __attribute__((vector_size(kLanes), aligned(1), may_alias));
 
 VG_INLINE Vector<i32> read_bytes(const void* first) {
@@ -45,6 +57,7 @@ VG_INLINE Vector<i32> read_bytes(const void* first) {
 VG_INLINE void write_bytes(void* first, Vector<i32> lanes) {
   *static_cast<Bytes*>(first) = __builtin_convertvector(natural(lanes), Bytes);
 }
+#endif
 
 VG_INLINE void write_bools(bool* first, Mask mask) { write_bytes(first, mask.part[0] & 1); }
 #endif

@@ -140,6 +140,10 @@ template <class To, class From> VG_INLINE Pack<To> convert_float(Pack<From> x) {
     VG_RETURN_PARTS(To, __builtin_ia32_vinsertf128_ps256(
                             __builtin_ia32_ps256_ps(__builtin_ia32_cvtpd2ps256(x.part[0])),
                             __builtin_ia32_cvtpd2ps256(x.part[1]), 1))
+#elif defined(VG_NEON)
+  else if constexpr (sizeof(To) == 8)
+    VG_RETURN_PARTS(To, p ? VG_NEON("fcvtl2 %0.2d, %1.4s", "w"(x.part[0])) : VG_NEON("fcvtl %0.2d, %1.2s", "w"(x.part[0])))
+  else VG_RETURN_PARTS(To, VG_NEON("fcvtn %0.2s, %1.2d\n fcvtn2 %0.4s, %2.2d", "w"(x.part[0]), "w"(x.part[1])))
 #else
   else VG_RETURN_LANES(To, convert<To>(x[lane]))
 #endif

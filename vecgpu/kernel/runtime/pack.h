@@ -12,6 +12,10 @@ constexpr int kLanes = kRegisterBytes / 4;
 
 #if defined(__AVX2__) && defined(__FMA__) && !defined(__clang__)
 #define VG_X86_BUILTINS
+#elif defined(__aarch64__) && !defined(__clang__)
+// For the few instructions that GCC does not find by itself. <arm_neon.h> is slow to compile.
+#define VG_NEON(instructions, ...) \
+  ({ Vector<i32> out; asm(instructions : "=&w"(out) : __VA_ARGS__); out; })
 #endif
 
 template <class T> struct Register {
@@ -169,14 +173,20 @@ template <class T, int kPart> VG_INLINE typename Pack<T>::Bits spread(Mask mask)
   else return joined<kPart>(m, m);
 }
 
+// The bits that are set in any pair of lanes.
+VG_INLINE u64 merged(Vector<i32> lanes) {
+  u64 bits = 0;
+  VG_UNROLL for (int pair = 0; pair < kLanes / 2; ++pair) bits |= Vector<u64>(lanes)[pair];
+  return bits;
+}
+
 // One bit for each lane.
 VG_INLINE u32 bits_of(Mask mask) {
 #ifdef VG_X86_BUILTINS
   return __builtin_ia32_movmskps256(Vector<f32>(natural(mask.part[0])));
 #else
-  u32 bits = 0;
-  VG_UNROLL for (int lane = 0; lane < kLanes; ++lane) bits |= u32(mask[lane]) << lane;
-  return bits;
+  const u64 bits = merged(natural(mask.part[0]) & Vector<i32>{VG_ORDER((1, 2, 4, 8, 16, 32, 64, 128), (1, 2, 4, 8))});
+  return u32(bits | bits >> 32);
 #endif
 }
 
@@ -184,7 +194,7 @@ VG_INLINE bool any(Mask mask) {
 #ifdef VG_X86_BUILTINS
   return __builtin_ia32_movmskps256(Vector<f32>(mask.part[0]));
 #else
-  return bits_of(mask);
+  return merged(mask.part[0]);
 #endif
 }
 

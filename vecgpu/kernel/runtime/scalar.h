@@ -62,6 +62,8 @@ template <class To, class From> VG_INLINE To convert(From value) {
   if constexpr (kIsFloat<From> && kIsFloat<To> && sizeof(From) < sizeof(To)) {
 #ifdef __x86_64__
     asm("" : "+x"(value));
+#elif defined(__aarch64__)
+    asm("" : "+w"(value));
 #else
     asm("" : "+g"(value));
 #endif
