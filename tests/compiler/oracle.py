@@ -17,8 +17,9 @@ import numpy as np
 
 import vecgpu
 from tests.compiler import samples
-from vecgpu.compiler.ir import FLOAT64, INT64, SMALL_ARRAY, Memory
+from vecgpu.compiler.ir import FLOAT64, INT64, SMALL_ARRAY, UINT8, Memory
 from vecgpu.compiler.numeric import bounded
+from vecgpu.compiler.numeric.measured import wraps_negative
 from vecgpu.compiler.syntax import calls
 from vecgpu.compiler.tracing import storage
 from vecgpu.compiler.tracing.trace import temporarily
@@ -169,12 +170,22 @@ def _in_python(row, args, seed):
             and row.operands == ("f64",)
             and not 0 <= args[0] < 2**32
         )
+        or _may_saturate(row, args)
         or any(x is complex or (type(x) is int and not -(2**63) <= x < 2**63) for x in outcome)
         or (" / " in row.expression and len(ints) and max(ints) > 2**53)
         or isinstance(result, OverflowError | MemoryError)
         or (row.has_twister and isinstance(result, Exception))
     )
     return outcome, may_fault
+
+
+def _may_saturate(row, args):
+    """On Arm, what a negative float becomes in an unsigned dtype depends on NumPy's loop."""
+    if wraps_negative(FLOAT64, UINT8):
+        return False
+    is_unsigned = "uint" in row.expression or any(x.startswith("u") for x in row.operands)
+    has_negative = any(np.asarray(x).dtype.kind == "f" and np.any(x <= -1) for x in args)
+    return is_unsigned and has_negative
 
 
 def _is_vast(*args):

@@ -60,7 +60,8 @@ class Drift(Toy):
         return {
             "place": (*self.place, *((1, 2) - self.place).normalize(), *-self.speed),
             "products": (self.place * self.speed, self.place.cross(self.speed)),
-            "far": self.place.distance_to((x, 1)),
+            "far": (self.place.distance_to((x, 1)), self.place.distance_to(self.speed)),
+            "turned": tuple(self.place.rotate(x)),
             "near": self.place == self.place + Vector2(a * 4e-7, 0),
         }
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import FLOAT64, INT64, UINT64, Atom
+from vecgpu.compiler.numeric.measured import wraps_negative
 from vecgpu.compiler.tracing.storage import atom_of, check_dtype, sole_element
 from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.kinds import (
@@ -60,7 +61,7 @@ def astype(trace: Trace, atom: Atom, dtype: np.dtype[Any]) -> Atom:
     if atom.dtype.kind != "f" or dtype.kind not in "iu":
         return trace.cast(atom, dtype)
     if dtype.itemsize < 4:
-        low, high = -(2.0**31), 2.0**31
+        low, high = -(2.0**31) if wraps_negative(atom.dtype, dtype) else 0.0, 2.0**31
     else:
         low, high = float(np.iinfo(dtype).min), float(np.iinfo(dtype).max + 1)
     whole = trace.op("trunc", atom)

@@ -11,6 +11,7 @@ import numpy as np
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import BOOL, FLOAT32, INT64, UINT64, Atom, Var
 from vecgpu.compiler.ir.builder import Builder
+from vecgpu.compiler.numeric import measured
 from vecgpu.compiler.tracing.trace import Trace
 
 Rule = Callable[..., Atom]
@@ -107,6 +108,22 @@ def minimum(trace: Builder, a: Atom, b: Atom) -> Atom:
     return trace.select(trace.any(trace.op("lt", a, b), trace.is_nan(a)), a, b)
 
 
+def _breaking_ties(ufunc: np.ufunc, rule: Rule) -> Rule:
+    """`rule`, but choosing between 0.0 and -0.0 as this NumPy's `ufunc` does."""
+
+    def chosen(trace: Builder, a: Atom, b: Atom) -> Atom:
+        usual, op = rule(trace, a, b), trace.op
+        cannot_tie = any(not isinstance(x, Var) and x != 0 for x in (a, b))
+        if a.dtype.kind != "f" or cannot_tie or not measured.orders_zeros(ufunc, a.dtype):
+            return usual
+        # A sum of zeros is negative only if both are.
+        is_greatest = ufunc(0, 1) == 1
+        zero = op("add", a, b) if is_greatest else op("neg", op("sub", op("neg", a), b))
+        return trace.select(trace.all(op("eq", a, 0), op("eq", b, 0)), zero, usual)
+
+    return chosen
+
+
 def _ignoring_nan(rule: Rule) -> Rule:
     return lambda trace, a, b: trace.select(
         trace.is_nan(a), b, trace.select(trace.is_nan(b), a, rule(trace, b, a))
@@ -168,10 +185,10 @@ RULES: dict[np.ufunc, Rule] = {
     **{getattr(np, name): _rounding(name) for name in ("floor", "ceil", "trunc", "rint")},
     np.copysign: _op("copysign"),
     np.hypot: _op("hypot"),
-    np.maximum: maximum,
-    np.minimum: minimum,
-    np.fmax: _ignoring_nan(maximum),
-    np.fmin: _ignoring_nan(minimum),
+    np.maximum: _breaking_ties(np.maximum, maximum),
+    np.minimum: _breaking_ties(np.minimum, minimum),
+    np.fmax: _breaking_ties(np.fmax, _ignoring_nan(maximum)),
+    np.fmin: _breaking_ties(np.fmin, _ignoring_nan(minimum)),
     np.fmod: lambda trace, a, b: trace.op("fmod" if a.dtype.kind == "f" else "remainder", a, b),
     np.heaviside: _heaviside,
     np.less: _op("lt"),

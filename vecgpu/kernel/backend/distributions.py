@@ -15,6 +15,7 @@ from vecgpu.compiler import Program, ir
 from vecgpu.compiler.codegen.printer import c_type
 from vecgpu.compiler.diagnostics import Unsupported
 from vecgpu.compiler.ir import FLOAT32, FLOAT64, Memory
+from vecgpu.compiler.numeric.measured import numpy_fuses
 from vecgpu.compiler.tracing.captures import OPT_IN, OWN_STREAM
 from vecgpu.errors import CompileError
 from vecgpu.introspect.code import Stack
@@ -63,7 +64,7 @@ def _taking_back(lent: Mapping[str, str]) -> Iterator[str]:
 def _samplers(family: str) -> str:
     major, minor = map(int, np.__version__.split(".")[:2])
     macros: dict[str, object] = {"VG_NUMPY": 100 * major + minor, "VG_FAMILY": family}
-    macros["VG_LEGACY"] = int(family == "legacy")
+    macros |= {"VG_LEGACY": int(family == "legacy"), "VG_FUSED": int(numpy_fuses())}
     for name in () if family == "legacy" else ("normal", "exponential"):
         for dtype in (FLOAT64, FLOAT32):
             layers = ziggurat(name, dtype)

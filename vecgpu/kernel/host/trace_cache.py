@@ -320,7 +320,8 @@ def _surroundings() -> list[Any]:
     """What decides the results of functions that run at compile time, and how they are shown."""
     features = np._core._multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
     machine = platform.machine(), platform.libc_ver(), [x for x in features if features[x]]
-    versions = sys.version, np.__version__, gymnasium.__version__
+    numpy = np.__version__, repr(np.show_config("dicts")["Compilers"])
+    versions = sys.version, numpy, gymnasium.__version__
     settings = sys.flags.optimize, repr(np.get_printoptions()), time.tzname, time.timezone
     return [_OWN_SOURCE, machine, versions, settings]
 

@@ -4,6 +4,9 @@
 namespace vg {
 namespace VG_FAMILY {
 
+// `a * b + c`, where that is one expression in NumPy, and so may have been fused.
+template <class T> VG_INLINE T mul_add(T a, T b, T c) { return VG_FUSED ? op::fma(a, b, c) : a * b + c; }
+
 #if VG_LEGACY
 using Generator = Twister;
 
@@ -11,7 +14,7 @@ using Generator = Twister;
 VG_OUTLINE f64 standard_normal(Generator g) {
   if (*g.spare()) return g.take_spare();
   for (;;) {
-    const f64 x = 2 * g.unit_double() - 1, y = 2 * g.unit_double() - 1, square = x * x + y * y;
+    const f64 x = 2 * g.unit_double() - 1, y = 2 * g.unit_double() - 1, square = mul_add(x, x, y * y);
     if (square >= 1 || square == 0) continue;
     const f64 stretch = op::sqrt(-2 * op::log(square) / square);
     g.set_spare(true, stretch * x);
@@ -44,7 +47,7 @@ VG_TABLE Layer<f32> kNarrowExponential[] = {VG_EXPONENTIAL_LAYERS_F32};
 
 // A random height between a layer's bottom and its top.
 template <class T> VG_INLINE T height_in(Generator g, const Layer<T>* layer) {
-  return (layer[-1].height - layer->height) * unit<T>(g) + layer->height;
+  return mul_add(layer[-1].height - layer->height, unit<T>(g), layer->height);
 }
 
 template <class T> VG_INLINE T normal_tail(Generator g) {
@@ -86,7 +89,7 @@ VG_INLINE f64 rayleigh(Generator g, f64 scale) { return scale * op::sqrt(2 * sta
 VG_INLINE f64 pareto(Generator g, f64 a) { return op::expm1(standard_exponential(g) / a); }
 #endif
 
-VG_INLINE f64 normal(Generator g, f64 loc, f64 scale) { return loc + scale * standard_normal(g); }
+VG_INLINE f64 normal(Generator g, f64 loc, f64 scale) { return mul_add(scale, standard_normal(g), loc); }
 VG_INLINE f64 lognormal(Generator g, f64 mean, f64 sigma) { return op::exp(normal(g, mean, sigma)); }
 VG_INLINE f64 exponential(Generator g, f64 scale) { return scale * standard_exponential(g); }
 VG_INLINE f64 weibull(Generator g, f64 a) { return a == 0 ? 0 : op::pow(standard_exponential(g), 1 / a); }
@@ -104,16 +107,16 @@ VG_INLINE f64 above_zero(Generator g) {
 
 VG_INLINE f64 laplace(Generator g, f64 loc, f64 scale) {
   const f64 u = above_zero(g);
-  return u < 0.5 ? loc + scale * op::log(u + u) : loc - scale * op::log(2 - u - u);
+  return u < 0.5 ? mul_add(scale, op::log(u + u), loc) : mul_add(-scale, op::log(2 - u - u), loc);
 }
 
 VG_INLINE f64 logistic(Generator g, f64 loc, f64 scale) {
   const f64 u = above_zero(g);
-  return loc + scale * op::log(u / (1 - u));
+  return mul_add(scale, op::log(u / (1 - u)), loc);
 }
 
 VG_INLINE f64 gumbel(Generator g, f64 loc, f64 scale) {
-  return loc - scale * op::log(-op::log(1 - above_zero(g)));
+  return mul_add(-scale, op::log(-op::log(1 - above_zero(g))), loc);
 }
 
 VG_INLINE f64 triangular(Generator g, f64 left, f64 mode, f64 right) {
@@ -129,17 +132,17 @@ VG_OUTLINE f64 standard_gamma(Generator g, f64 shape) {
     const f64 u = g.unit_double(), allowance = standard_exponential(g);
     const bool is_low = u <= 1 - shape;
     const f64 excess = is_low ? 0 : -op::log((1 - u) / shape);
-    const f64 x = op::pow(is_low ? u : 1 - shape + shape * excess, 1 / shape);
+    const f64 x = op::pow(is_low ? u : mul_add(shape, excess, 1 - shape), 1 / shape);
     if (x <= allowance + excess) return x;
   }
   // Marsaglia and Tsang's cubed normal.
   const f64 d = shape - 1.0 / 3, c = 1 / op::sqrt(9 * d);
   for (;;) {
-    const f64 x = standard_normal(g), root = 1 + c * x, cube = root * root * root;
+    const f64 x = standard_normal(g), root = mul_add(c, x, 1.0), cube = root * root * root;
     if (root <= 0) continue;
     const f64 u = g.unit_double();
-    if (u < 1 - 0.0331 * (x * x) * (x * x)) return d * cube;
-    if (op::log(u) < 0.5 * x * x + d * (1 - cube + op::log(cube))) return d * cube;
+    if (u < mul_add(-0.0331 * (x * x), x * x, 1.0)) return d * cube;
+    if (op::log(u) < mul_add(0.5 * x, x, d * (1 - cube + op::log(cube)))) return d * cube;
   }
 }
 
@@ -189,7 +192,7 @@ VG_INLINE f64 log_factorial(i64 k) {
                        -1.917526917526918e-03, 8.417508417508418e-04,  -5.952380952380952e-04,
                        7.936507936507937e-04,  -2.777777777777778e-03, 8.333333333333333e-02};
   for (const f64 term : terms) series = series * ((1 / x) * (1 / x)) + term;
-  f64 result = series / x + 0.5 * 1.8378770664093453 + (x - 0.5) * op::log(x) - x;
+  f64 result = mul_add(x - 0.5, op::log(x), series / x + 0.5 * 1.8378770664093453) - x;
   for (i64 factor = 6; factor > k; --factor) result -= op::log(f64(factor));
   return result;
 }
@@ -203,15 +206,15 @@ VG_OUTLINE i64 poisson(Generator g, f64 mean) {
     return count;
   }
   // Hoermann's transformed rejection (1993).
-  const f64 b = 0.931 + 2.53 * op::sqrt(mean), a = -0.059 + 0.02483 * b;
+  const f64 b = mul_add(2.53, op::sqrt(mean), 0.931), a = mul_add(0.02483, b, -0.059);
   for (;;) {
     const f64 u = g.unit_double() - 0.5, v = g.unit_double(), margin = 0.5 - op::abs(u);
-    const f64 guess = op::floor((2 * a / margin + b) * u + mean + 0.43);
+    const f64 guess = op::floor(mul_add(2 * a / margin + b, u, mean) + 0.43);
     if (guess < 0 || guess >= 0x1p63 || (margin < 0.013 && v > margin)) continue;
     if (margin >= 0.07 && v <= 0.9277 - 3.6224 / (b - 2)) return i64(guess);
     const f64 height =
         op::log(v) + op::log(1.1239 + 1.1328 / (b - 3.4)) - op::log(a / (margin * margin) + b);
-    if (height <= -mean + guess * op::log(mean) - log_factorial(i64(guess))) return i64(guess);
+    if (height <= mul_add(guess, op::log(mean), -mean) - log_factorial(i64(guess))) return i64(guess);
   }
 }
 
@@ -222,7 +225,7 @@ VG_INLINE i64 negative_binomial(Generator g, f64 n, f64 p) {
 
 // The binomial has changed with NumPy's version, `kNumpy`.
 template <int kNumpy> VG_INLINE i64 binomial_by_search(Generator g, i64 n, f64 p) {
-  const f64 q = 1 - p, mean = n * p, far = mean + 10 * op::sqrt(mean * q + 1);
+  const f64 q = 1 - p, mean = n * p, far = mul_add(10.0, op::sqrt(mul_add(mean, q, 1.0)), mean);
   const f64 none = op::exp(n * (kNumpy >= 204 ? op::log1p(-p) : op::log(q)));
   const i64 last = n < far ? n : i64(far);
   for (;;) {
@@ -253,13 +256,13 @@ template <int kNumpy> VG_INLINE bool is_under_binomial(f64 height, i64 k, i64 mo
     return !(height > ratio);
   }
   const f64 level = op::log(height), estimate = op::mul(-gap, gap) / (2 * variance);
-  const f64 error = gap / variance * ((gap * (gap / 3.0 + 0.625) + 1.0 / 6) / variance + 0.5);
+  const f64 error = gap / variance * (mul_add(f64(gap), gap / 3.0 + 0.625, 1.0 / 6) / variance + 0.5);
   if (level < estimate - error) return true;
   if (level > estimate + error) return false;
   const f64 x = f64(k) + 1, f = f64(mode) + 1, z = f64(n) + 1 - mode, w = f64(n) - k + 1;
   const f64 sign = kNumpy >= 205 ? -1 : 1;
-  return !(level > (mode + 0.5) * op::log(f / x) + (n - mode + 0.5) * op::log(z / w) +
-                       (k - mode) * op::log(w * p / (x * q)) + stirling_rest<kNumpy>(f) +
+  const f64 factorials = mul_add(mode + 0.5, op::log(f / x), (n - mode + 0.5) * op::log(z / w));
+  return !(level > mul_add(f64(k - mode), op::log(w * p / (x * q)), factorials) + stirling_rest<kNumpy>(f) +
                        stirling_rest<kNumpy>(z) + sign * stirling_rest<kNumpy>(x) +
                        sign * stirling_rest<kNumpy>(w));
 }
@@ -267,11 +270,11 @@ template <int kNumpy> VG_INLINE bool is_under_binomial(f64 height, i64 k, i64 mo
 // Kachitvichyanukul and Schmeiser's BTPE (1988). The envelope is a triangle, a parallelogram on
 // each side of it, and two exponential tails; `ends` are their running areas.
 template <int kNumpy> VG_INLINE i64 binomial_by_rejection(Generator g, i64 n, f64 p) {
-  const f64 q = 1 - p, peak = n * p + p;
+  const f64 q = 1 - p, peak = mul_add(f64(n), p, p);
   const i64 mode = i64(peak);
-  const f64 radius = op::floor(2.195 * op::sqrt(n * p * q) - 4.6 * q) + 0.5, middle = mode + 0.5;
+  const f64 radius = op::floor(mul_add(2.195, op::sqrt(n * p * q), -4.6 * q)) + 0.5, middle = mode + 0.5;
   const f64 left = middle - radius, right = middle + radius, rise = 0.134 + 20.5 / (15.3 + mode);
-  const f64 left_slope = (peak - left) / (peak - left * p), right_slope = (right - peak) / (right * q);
+  const f64 left_slope = (peak - left) / mul_add(-left, p, peak), right_slope = (right - peak) / (right * q);
   const f64 left_rate = left_slope * (1 + left_slope / 2);
   const f64 right_rate = right_slope * (1 + right_slope / 2);
   f64 ends[4] = {radius, radius * (1 + 2 * rise)};
@@ -279,11 +282,11 @@ template <int kNumpy> VG_INLINE i64 binomial_by_rejection(Generator g, i64 n, f6
   ends[3] = ends[2] + rise / right_rate;
   for (;;) {
     const f64 u = g.unit_double() * ends[3], v = g.unit_double();
-    if (u <= ends[0]) return i64(op::floor(middle - radius * v + u));
+    if (u <= ends[0]) return i64(op::floor(mul_add(-radius, v, middle) + u));
     f64 x, height;
     if (u <= ends[1]) {
       x = left + (u - radius) / rise;
-      height = v * rise + 1 - op::abs(mode - x + 0.5) / radius;
+      height = mul_add(v, rise, 1.0) - op::abs(mode - x + 0.5) / radius;
       if (height > 1) continue;
     } else {
       const bool is_left = u <= ends[2];

@@ -27,6 +27,7 @@ from vecgpu.compiler.numeric.arrays import DType, Some, with_arrays
 from vecgpu.compiler.numeric.bounded import AnyArray, as_row, capacity_of, extent_of, ndim_of
 from vecgpu.compiler.numeric.casts import as_element
 from vecgpu.compiler.numeric.doubts import doubt_if
+from vecgpu.compiler.numeric.measured import multiply_add
 from vecgpu.compiler.numeric.sorting import precedes, sorted_row
 from vecgpu.compiler.tracing import storage
 from vecgpu.compiler.tracing.storage import Index, element
@@ -278,9 +279,9 @@ def _interp(
         second = ufuncs.minimum(trace, np.int64(last), passed)
         x0, x1, y0, y1 = (element(trace, row, [k]) for row in (xp, fp) for k in (first, second))
         slope = op("div", op("sub", y1, y0), op("sub", x1, x0))
-        y = op("add", op("mul", slope, op("sub", at, x0)), y0)
+        y = multiply_add(trace, slope, op("sub", at, x0), y0)
         # Infinite levels can spoil the line from one end, or from both.
-        other = op("add", op("mul", slope, op("sub", at, x1)), y1)
+        other = multiply_add(trace, slope, op("sub", at, x1), y1)
         y = select(trace.is_nan(y), other, y)
         y = select(trace.any(op("eq", at, x0), trace.all(trace.is_nan(y), op("eq", y0, y1))), y0, y)
         y = select(op("lt", element(trace, xp, [last]), at), above, y)

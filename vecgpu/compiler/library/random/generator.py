@@ -19,6 +19,7 @@ from vecgpu.compiler.numeric import arrays, bounded, ufuncs
 from vecgpu.compiler.numeric.arrays import DType, new_array, with_operands
 from vecgpu.compiler.numeric.bounded import Extent
 from vecgpu.compiler.numeric.casts import to_index, to_int
+from vecgpu.compiler.numeric.measured import multiply_add
 from vecgpu.compiler.objects import rngs
 from vecgpu.compiler.tracing import storage
 from vecgpu.compiler.tracing.storage import Index, atom_of
@@ -156,8 +157,8 @@ def _uniform(
         require(trace, "high - low", [] if is_legacy(trace) else [_UNSIGNED], span)
 
         def draw(index: Index) -> Atom:
-            scaled = trace.op("mul", arrays.read(trace, span, index), drawn(trace, "unit", FLOAT64))
-            return trace.op("add", arrays.read(trace, start, index), scaled)
+            width, first = (arrays.read(trace, x, index) for x in (span, start))
+            return multiply_add(trace, width, drawn(trace, "unit", FLOAT64), first)
 
         return sampled(trace, FLOAT64, shape_to_draw(trace, size, start, end), draw, float)
 
