@@ -14,8 +14,8 @@ PYTEST := VECGPU_CACHE_DIR=$(KERNELS) OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE=
 CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: *\(1[23]\).*/\1/p')
 comma := ,
 
-.PHONY: run bench test test-slow test-oldest lint docs gpu-wheels gpu gpu-present gpu-test \
-	gpu-sanitize gpu-bench gpu-bench-headline gpu-bench-train gpu-bench-large
+.PHONY: run bench test test-slow test-oldest test-arm lint docs gpu-wheels gpu gpu-present \
+	gpu-test gpu-sanitize gpu-bench gpu-bench-headline gpu-bench-train gpu-bench-large
 
 run: $(VENV)/installed
 	$(BIN)/python benchmarks/run.py --quick $(if $(CUDA),--device auto)
@@ -35,6 +35,9 @@ test-slow: $(VENV)/installed-dev
 
 test-oldest: $(VENV)/installed-dev
 	$(PYTEST) -m gymnasium_version
+
+test-arm:
+	.ci/arm
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

@@ -22,7 +22,8 @@ FLAGS = (
     *("-std=c++17", "-O2", "-ftree-vectorize", "-w", "-fno-exceptions", "-fno-rtti"),
     "-fno-threadsafe-statics",  # with those two, nothing needs C++'s own library
     *("-shared", "-fPIC", "-fvisibility=hidden"),
-    "-march=native" if platform.machine().lower() in ("x86_64", "amd64") else "-mcpu=native",
+    # Every 64-bit Arm has NEON and fused multiply-adds, which is all that kernels use.
+    *(["-march=native"] if platform.machine().lower() in ("x86_64", "amd64") else []),
     # Python rounds after every operation, and calls `pow` even for a square.
     *("-ffp-contract=off", "-fno-builtin", "-fno-math-errno", "-fno-trapping-math"),
 )
