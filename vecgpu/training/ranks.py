@@ -41,7 +41,8 @@ class TorchRanks(Ranks):
 
         self._distributed = distributed
         if not distributed.is_initialized():
-            distributed.init_process_group("cpu:gloo,cuda:nccl" if is_on_gpu else "gloo")
+            has_nccl = is_on_gpu and distributed.is_nccl_available()  # Windows has not
+            distributed.init_process_group("cpu:gloo,cuda:nccl" if has_nccl else "gloo")
             atexit.register(self._end_group)
         self.rank, self.count = distributed.get_rank(), distributed.get_world_size()
 

@@ -40,7 +40,7 @@ yield_core = os.sched_yield
 
 def new_segment(size: int) -> Segment:
     if hasattr(os, "memfd_create"):
-        descriptor = os.memfd_create("vecgpu")
+        descriptor: int = os.memfd_create("vecgpu")
     else:
         with tempfile.TemporaryFile() as file:
             descriptor = os.dup(file.fileno())
