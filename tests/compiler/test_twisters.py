@@ -74,7 +74,8 @@ def numpys_integers(rng, a):
         "unit": (rng.random(), rng.random_sample(2), rng.rand(), rng.rand(1, 2)),
         "uniform": (rng.uniform(3, -a), rng.uniform([0, 1], 4), rng.uniform(size=2)),
         "randint": (rng.randint(a + 1), rng.randint(-2, 3, size=2), rng.randint([1, 5], 6 + a)),
-        "wide": (rng.randint(2**32), rng.randint(2**32 + 1), rng.randint(-(2**62), 2**62 + a)),
+        "wide": [rng.randint(top, dtype=np.int64) for top in (2**32, 2**32 + 1)],
+        "widest": (rng.randint(2**31), rng.randint(-(2**62), 2**62 + a, dtype=np.int64)),
         "narrow": (rng.randint(0, 5, 7, np.uint8), rng.randint(-3, 300, 3, np.int16)),
         "bools": (rng.randint(2, size=35, dtype=bool), rng.randint(9, dtype=np.int32)),
         "choice": (rng.choice(a + 1), rng.choice([0.5, 2, a]), rng.choice(np.arange(40), 3)),
@@ -100,6 +101,7 @@ def numpys_distributions(rng, a):
         "triangular": rng.triangular(0, a, 6),
         "poisson": (rng.poisson(a), rng.poisson([9.9, 10, 47.5, 1e6])),
         "binomial": (rng.binomial(a, 0.3), rng.binomial([60, 61, 3000], [[0], [0.5], [0.8], [1]])),
+        "vast binomial": rng.binomial(2 * 10**9, 0.5, 20),
         "geometric": (rng.geometric([1e-4, 0.33, 0.34, 1]), rng.negative_binomial(3, 0.4)),
         "multinomial": (rng.multinomial(a, [0.2, 0, 0.8]), rng.multinomial(900, [0.5, 0.5], 2)),
         "dirichlet": (rng.dirichlet([1, 2]), rng.dirichlet([0.05, 0.02], 2)),
@@ -152,6 +154,28 @@ def test_every_draw_has_pythons_value_and_type(table, whose):
             return repr(envs.get_attr("drawn"))
 
     agree(lambda make: played(make(Env), 40, look))
+
+
+def test_a_stream_of_each_copys_own_gives_the_dtypes_of_numpys_global_one():
+    def drawn(a):
+        rng = np.random
+        return {
+            "randint": rng.randint(a + 1, size=2),
+            "choice": rng.choice(a + 1, 2),
+            "items": rng.choice([1, a], 2),
+            "permutation": rng.permutation(3),
+            "poisson": rng.poisson(a, 2),
+            "multinomial": rng.multinomial(a, [0.5, 0.5]),
+        }
+
+    class Env(Toy):
+        def play(self, a):
+            return drawn(a)
+
+    envs = compiled(Env, vectorization_mode="kernel")
+    envs.reset(seed=0)
+    infos = envs.step(np.ones(COPIES, int))[-1]
+    assert all(infos[name].dtype == x.dtype for name, x in drawn(1).items())
 
 
 class Drifts(Toy):

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -11,7 +12,7 @@ from tests.kept_kernels import cache_for_one_run
 from tests.kernel.envs import Base
 from tests.parity import assert_kernel_matches
 from vecgpu.kernel import recompile
-from vecgpu.kernel.backend import build
+from vecgpu.kernel.backend import build, cache
 
 SCRIPT = """
 import vecgpu
@@ -62,6 +63,16 @@ def test_a_cached_kernel_is_not_built_again(tmp_path, monkeypatch, builds):
     assert len(builds) == 1
     vecgpu.make_vec(Base, 3, "kernel", precision="exact")
     assert len(builds) == 2
+
+
+def test_a_library_that_is_loaded_can_be_added_again_and_trimmed(tmp_path, monkeypatch):
+    monkeypatch.setenv("VECGPU_CACHE_DIR", str(tmp_path))
+    envs = vecgpu.make_vec(Base, 3, "kernel")
+    path = Path(envs._engine.recompiler.kernel._library._name)
+    assert cache.add(path.name.partition("-")[0], path.read_bytes()) == path
+    assert not list(tmp_path.glob("partial*"))
+    cache.trim("", most_entries=0)
+    assert envs.reset(seed=0)[0].shape == (3, 1)
 
 
 def test_a_cache_that_cannot_be_written_still_works(tmp_path, monkeypatch):

@@ -1,20 +1,25 @@
-"""Kernels build with every compiler that users have, and for Arm."""
+"""Kernels build with every compiler that users have, and for every system."""
 
 import importlib.util
+import math
 import platform
 import shutil
-import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
 import pytest
 
 import vecgpu
+from tests.compiler import cases
+from tests.compiler.oracle import assert_rows_match
 from tests.kernel.test_large_batches import Noisy
 from tests.parity import assert_kernel_matches, run_side_by_side
-from vecgpu.kernel.backend import build, source
+from tests.training.helpers import ppo_of
+from vecgpu.kernel.backend import build, cpu, source
+from vecgpu.training import simd_learner
 
 pytestmark = pytest.mark.optimised
 
@@ -82,11 +87,65 @@ def test_the_compiler_extra_serves_a_machine_that_has_none(tmp_path, monkeypatch
 
 @pytest.mark.slow
 @needs_zig
-@pytest.mark.parametrize("target", ["aarch64-linux-gnu", "aarch64-macos"])
-def test_kernels_compile_for_arm(target, tmp_path):
+def test_zigs_kernels_call_pythons_own_c_library(tmp_path, monkeypatch):
+    monkeypatch.delenv("CXX", raising=False)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert_rows_match(cases.SMALL["math"])
+
+
+class Decays(Noisy):
+    def step(self, action):
+        seen, reward, *rest = super().step(action)
+        return seen, math.exp(-reward) * math.sin(reward), *rest
+
+
+@pytest.mark.slow
+@needs_zig
+@pytest.mark.parametrize("machine", ["x86_64", "aarch64"])
+@pytest.mark.parametrize(
+    ("system", "target", "imported"),
+    # How each format lists a function that the library does not have itself.
+    [("win32", "windows-gnu", b"\0\0%s\0"), ("darwin", "macos", b"@_%s\0")],
+    ids=["windows", "macos"],
+)
+def test_kernels_and_learners_build_for_other_systems(machine, system, target, imported):
+    texts = {
+        b"exp": make(Decays)._engine.recompiler.kernel.source.text,
+        b"expf": simd_learner._source(ppo_of("CartPole-v1").rollout),
+    }
+    zig = sys.executable, "-m", "ziglang", "cc", "-target", f"{machine}-{target}"
     flags = [flag for flag in build.FLAGS if "native" not in flag]
-    source, built = tmp_path / "kernel.cpp", tmp_path / "kernel.o"
-    source.write_text(make(Noisy)._engine.recompiler.kernel.source.text)
-    zig = [sys.executable, "-m", "ziglang", "cc", "-target", target]
-    subprocess.run([*zig, *flags, "-c", source, "-o", built], check=True)
-    assert b"vg_step" in built.read_bytes()
+    flags += ["-mcpu=x86_64_v3"] if machine == "x86_64" else []
+    for function, text in texts.items():
+        built = build._compile(zig, (*flags, *build.system_flags(system, is_zig=True)), text)
+        assert imported % function in built
+        assert (b"ucrtbase.dll" in built) == (system == "win32")
+
+
+@needs_zig
+@pytest.mark.parametrize("system", ["win32", "darwin"])
+def test_on_windows_and_macos_zig_is_used_unless_cxx_names_another(system, tmp_path, monkeypatch):
+    other = tmp_path / "a folder" / "g++.exe"
+    other.parent.mkdir()
+    shutil.copy(sys.executable, other)
+    monkeypatch.setattr(build, "sys", SimpleNamespace(platform=system))
+    monkeypatch.setenv("PATH", str(other.parent))
+    for ignored in ("", "cl.exe"):
+        monkeypatch.setenv("CXX", ignored)
+        assert Path(build.find_compiler()[0]).name == ("zig.exe" if system == "win32" else "zig")
+    for chosen, flags in ((str(other), []), (f'"{other}" -O1', ["-O1"])):
+        monkeypatch.setenv("CXX", chosen)
+        path, *rest = build.find_compiler()
+        assert (Path(path), rest) == (other, flags)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="CuPy's stand-in needs Linux")
+def test_cuda_needs_no_cpp_compiler(stand_in, monkeypatch):
+    # The stand-in builds with one, where CuPy has NVRTC.
+    for module in (cpu, simd_learner):
+        monkeypatch.setattr(module, "load_library", lambda *_: pytest.fail("It has asked for one"))
+    with vecgpu.make_vec("CartPole-v1", 19, device="cuda", output="numpy") as envs:
+        envs.reset(seed=0)
+        envs.set_attr("gravity", 5.0)
+        assert envs.step(np.zeros(19, int))[1].sum() == 19
+        assert envs.vectorization_mode == "kernel"

@@ -1,6 +1,7 @@
 """Why a comparison at "exact" usually speaks for the default precision too."""
 
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -22,6 +23,7 @@ def is_built_alike(env):
     return exact == default, not depends_on_precision(sources[0].own_text)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="other linkers stamp each build")
 @pytest.mark.parametrize(
     ("env", "expected"), [(Base, True), ("FrozenLake-v1", True), ("MountainCar-v0", False)]
 )

@@ -1,15 +1,18 @@
 """Results depend neither on threads nor on where in the batch a copy is."""
 
 import multiprocessing
-import os
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import psutil
 import pytest
 
 import vecgpu
-from tests.kernel.envs import Base
+from tests.kernel.envs import Base, pair, step_both
 from tests.parity import assert_same, run_side_by_side
+from tests.systems import posix_only
+from vecgpu.compiler import ir
 
 pytestmark = pytest.mark.optimised
 
@@ -53,11 +56,11 @@ def threads_during_steps(num_workers):
 
     def guard():
         while not done.wait(0.001):
-            counts.append(len(os.listdir("/proc/self/task")))
+            counts.append(psutil.Process().num_threads())
 
     watcher = threading.Thread(target=guard)
     watcher.start()
-    before = len(os.listdir("/proc/self/task"))
+    before = psutil.Process().num_threads()
     for _ in range(12):
         envs.step(np.zeros(512, int))
     done.set()
@@ -65,12 +68,36 @@ def threads_during_steps(num_workers):
     return max(counts) - before
 
 
-@pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="counts threads in /proc")
 @pytest.mark.parametrize("num_workers", [1, 3])
 def test_num_workers_caps_the_threads_and_python_runs_meanwhile(num_workers):
     # The kernel's threads exist only within a call, so seeing them shows that it left the GIL.
     # On a busy machine it stops adding them.
     assert (num_workers > 1) <= threads_during_steps(num_workers) < num_workers
+
+
+class Roomy(Base):
+    """Its step needs 3 MB, which is more than the whole stack of Python on Windows."""
+
+    def push(self, action):
+        return float(np.cumsum(np.full(190_000, self.x))[-1] % 1 + self.noise())
+
+    def noise(self):
+        return self.np_random.random()
+
+
+class RoomyInOrder(Roomy):
+    def noise(self):
+        return np.random.random() * 0
+
+
+@pytest.mark.parametrize("env", [Roomy, RoomyInOrder])
+def test_large_temporaries_fit_on_every_threads_stack(env):
+    ours, theirs = pair(env, 6, num_workers=3)
+    assert ir.local_bytes(ours._engine.recompiler.kernel.program.step) > 2 << 20
+    step_both(ours, theirs)
+    with ThreadPoolExecutor(1) as other_thread:
+        other_thread.submit(step_both, ours, theirs).result()
+    assert ours.vectorization_mode == "kernel" and not ours._engine.exits.tally
 
 
 def test_the_lowest_faulting_copy_is_reported_whatever_the_threads():
@@ -89,6 +116,7 @@ def test_the_lowest_faulting_copy_is_reported_whatever_the_threads():
         envs.step(np.ones(512, int))
 
 
+@posix_only
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_threaded_steps_go_on_after_a_fork():
     envs = vecgpu.make_vec("CartPole-v1", 200_000, num_workers=2)

@@ -30,7 +30,8 @@ from vecgpu.errors import CompileError
 from vecgpu.factory.layers import users_env
 from vecgpu.introspect import pcg64
 
-_FRAMES = 3000
+# Windows's stack is small, and before 3.12 Python crashes where that ends.
+_FRAMES = 1500 if sys.platform == "win32" and sys.version_info < (3, 12) else 3000
 
 library.load()
 

@@ -20,6 +20,8 @@ BOOL = np.dtype(np.bool_)
 UINT8 = np.dtype(np.uint8)
 INT64 = np.dtype(np.int64)
 UINT64 = np.dtype(np.uint64)
+# C's, which has 32 bits on Windows. A `RandomState` counts in it.
+LONG = np.dtype(np.long)
 FLOAT32 = np.dtype(np.float32)
 FLOAT64 = np.dtype(np.float64)
 

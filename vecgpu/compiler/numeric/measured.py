@@ -7,6 +7,7 @@ in pygame.
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterable
 from fractions import Fraction
 from typing import Any, Literal
@@ -43,6 +44,12 @@ def numpy_fuses() -> bool:
 def multiply_add(trace: Builder, a: Atom, b: Atom, c: Atom) -> Atom:
     """`a * b + c`, where that is one expression of NumPy's C."""
     return trace.op("fma", a, b, c) if numpy_fuses() else trace.op("add", trace.op("mul", a, b), c)
+
+
+@functools.cache
+def log2_is_a_ratio() -> bool:
+    """Whether `math.log2` divides by `log(2)`, as on Windows before Python 3.12."""
+    return all(math.log2(x) == math.log(x) / math.log(2) for x in np.linspace(1, 2, 200))
 
 
 @functools.cache

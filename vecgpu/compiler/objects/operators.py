@@ -175,11 +175,21 @@ def _operate(trace: Trace, op: Operator, *operands: Value) -> Value:
     if not has_array and not all(is_number(x) or isinstance(x, enum.IntEnum) for x in operands):
         container = next((x for x in operands if isinstance(x, tuple | Container)), None)
         return on_container(trace, container, op, operands)
-    if op is POW and not has_array:
-        return arrays.call_ufunc(trace, ufunc, *operands, rule=ufuncs.scalar_power)
+    if not has_array:
+        rule = ufuncs.scalar_power if op is POW else None
+        return _of_own_kind(arrays.call_ufunc(trace, ufunc, *operands, rule=rule), operands)
     if op is POW and isinstance(operands[0], Array | Bounded) and same(operands[1], 2):
         return arrays.call_ufunc(trace, np.square, operands[0])
     return arrays.call_ufunc(trace, ufunc, *operands)
+
+
+def _of_own_kind(result: Value, operands: Operands) -> Value:
+    """Where two types have one dtype, as `int32` and `intc` on Windows, a scalar keeps its own."""
+    kinds = [kind for kind in map(kind_of, operands) if issubclass(kind, np.integer)]
+    if not is_number(result) or not issubclass(kind_of(result), np.integer):
+        return result
+    own = next((kind for kind in kinds if np.dtype(kind) == kind_of(result)), kind_of(result))
+    return result if own is kind_of(result) else number(atom_of(result), own)
 
 
 @ByKind

@@ -40,7 +40,7 @@ def first_stream(program: Program, seeds: Seeds) -> int | None:
     if isinstance(seeds, int) or (isinstance(seeds, list) and None not in seeds):
         return 0
     if "numpy.random" in generators:
-        return int(np.random.randint(2**62))
+        return int(np.random.randint(2**62, dtype=np.int64))
     return random.getrandbits(62) if "random" in generators else secrets.randbits(62)
 
 

@@ -255,7 +255,9 @@ template <int kNumpy> VG_INLINE bool is_under_binomial(f64 height, i64 k, i64 mo
     for (i64 i = k + 1; i <= mode; ++i) ratio /= scaled / i - odds;
     return !(height > ratio);
   }
-  const f64 level = op::log(height), estimate = op::mul(-gap, gap) / (2 * variance);
+  // A RandomState squares in a `long`, which on Windows overflows sooner.
+  const i64 square = VG_LEGACY ? long(op::mul(-gap, gap)) : op::mul(-gap, gap);
+  const f64 level = op::log(height), estimate = square / (2 * variance);
   const f64 error = gap / variance * (mul_add(f64(gap), gap / 3.0 + 0.625, 1.0 / 6) / variance + 0.5);
   if (level < estimate - error) return true;
   if (level > estimate + error) return false;

@@ -98,7 +98,13 @@ template <class T> VG_INLINE Pack<T> remainder(Pack<T> a, Pack<T> b) {
   return lane_by_lane<T>([](T x, T y) { return remainder(x, y); }, a, b);
 }
 
-#ifdef VG_X86_BUILTINS
+#if __clang_major__ >= 18
+#define VG_DEFINE(name)                                                             \
+  template <class T, class... Rest> VG_INLINE Pack<T> name(Pack<T> x, Rest... rest) \
+      VG_RETURN_PARTS(T, __builtin_elementwise_##name(x.part[p], rest.part[p]...))
+VG_ROUNDING_FUNCTIONS(VG_DEFINE) VG_DEFINE(fma)
+#undef VG_DEFINE
+#elif defined(VG_X86_BUILTINS) && !defined(__clang__)
 #define VG_DEFINE(T, ps)                                                                       \
   VG_INLINE Pack<T> rint(Pack<T> x) VG_RETURN_PARTS(T, __builtin_ia32_round##ps(x.part[p], 8))   \
   VG_INLINE Pack<T> floor(Pack<T> x) VG_RETURN_PARTS(T, __builtin_ia32_round##ps(x.part[p], 9))  \
@@ -133,7 +139,7 @@ template <class T> VG_INLINE Pack<T> fmod(Pack<T> a, Pack<T> b) {
 
 template <class To, class From> VG_INLINE Pack<To> convert_float(Pack<From> x) {
   if constexpr (sizeof(To) == sizeof(From)) return x;
-#ifdef VG_X86_BUILTINS
+#if defined(VG_X86_BUILTINS) && !defined(__clang__)
   else if constexpr (sizeof(To) == 8)
     VG_RETURN_PARTS(To, __builtin_ia32_cvtps2pd256(__builtin_ia32_vextractf128_ps256(x.part[0], p)))
   else

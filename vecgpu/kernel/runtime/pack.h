@@ -12,6 +12,13 @@ constexpr int kLanes = kRegisterBytes / 4;
 
 #if defined(__AVX2__) && defined(__FMA__) && !defined(__clang__)
 #define VG_X86_BUILTINS
+#elif defined(__AVX2__) && defined(__clang__)
+// Clang drops such builtins from time to time, and then gets the portable code.
+#if __has_builtin(__builtin_ia32_permdf256) && __has_builtin(__builtin_ia32_movmskps256) && \
+    __has_builtin(__builtin_ia32_blendvps256) && __has_builtin(__builtin_ia32_blendvpd256) && \
+    __has_builtin(__builtin_ia32_pshufb256) && __has_builtin(__builtin_ia32_extract128i256)
+#define VG_X86_BUILTINS
+#endif
 #elif defined(__aarch64__) && !defined(__clang__)
 // For the few instructions that GCC does not find by itself. <arm_neon.h> is slow to compile.
 #define VG_NEON(instructions, ...) \

@@ -25,10 +25,10 @@
 #else
 #define VG_IEEE(name) __builtin_##name
 // Declared here because <cmath> would double the time to compile.
-#define VG_DECLARE(name) double name(double); float name##f(float);
+#define VG_DECLARE(name) VG_IMPORT double name(double); VG_IMPORT float name##f(float);
 extern "C" { VG_UNARY_FUNCTIONS(VG_DECLARE) VG_DECLARE(sin) VG_DECLARE(cos) }
 #undef VG_DECLARE
-#define VG_DECLARE(name) double name(double, double); float name##f(float, float);
+#define VG_DECLARE(name) VG_IMPORT double name(double, double); VG_IMPORT float name##f(float, float);
 extern "C" { VG_BINARY_FUNCTIONS(VG_DECLARE) VG_DECLARE(fmod) }
 #undef VG_DECLARE
 #endif

@@ -14,6 +14,7 @@ from vecgpu.compiler.library.entries import converting, method
 from vecgpu.compiler.library.random.generator import (
     Constraint,
     Generator,
+    count_dtype,
     drawn,
     is_legacy,
     require,
@@ -32,6 +33,7 @@ from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.kinds import Array, Value, number
 
 _LARGEST_POISSON_MEAN = 2.0**63 - 10 * 2.0**31.5
+_LARGEST_NARROW_COUNT = 2**31 - 2**20
 
 
 def _is_negative(trace: Trace, x: Atom) -> Atom:
@@ -78,7 +80,7 @@ DISTRIBUTIONS: dict[str, dict[str, list[Constraint]]] = {
     "binomial": {"n": [NON_NEGATIVE], "p": [PROBABILITY]},
 }
 _DEFAULTS = {"loc": 0.0, "mean": 0.0, "scale": 1.0, "sigma": 1.0, "lam": 1.0, "size": None}
-_COUNTS = ("poisson", "geometric", "binomial", "negative_binomial")
+COUNTS = ("poisson", "geometric", "binomial", "negative_binomial")
 
 
 def _is_no_triangle(trace: Trace, left: Atom, mode: Atom, right: Atom) -> Atom:
@@ -102,6 +104,14 @@ def _draw(trace: Trace, name: str, dtype: DType, *parameters: Atom) -> Atom:
     return drawn(trace, sampler(trace, name), dtype, *parameters)
 
 
+def _check_count(trace: Trace, x: Atom) -> None:
+    """Near the end of a 32-bit `long`, NumPy raises or overflows, which is left to it."""
+    dtype = count_dtype(trace)
+    if dtype != INT64:
+        is_vast = trace.op("lt", _LARGEST_NARROW_COUNT, x)
+        trace.fault_if(is_vast, ValueError, f"a count is too large for {dtype}")
+
+
 @converting
 def _trials(trace: Trace, n: Case) -> Value:
     if isinstance(n, Array) and not np.can_cast(n.dtype, INT64):
@@ -110,7 +120,7 @@ def _trials(trace: Trace, n: Case) -> Value:
 
 
 def _sample(trace: Trace, name: str, size: Value, given: dict[str, Value]) -> Value:
-    dtype, kind = (INT64, int) if name in _COUNTS else (FLOAT64, float)
+    dtype, kind = (count_dtype(trace), int) if name in COUNTS else (FLOAT64, float)
     routine = "frozen_binomial" if name == "binomial" and is_legacy(trace) else name
 
     def run(*parameters: Array) -> Value:
@@ -123,7 +133,14 @@ def _sample(trace: Trace, name: str, size: Value, given: dict[str, Value]) -> Va
             require(trace, "p", [_NOT_TINY], *parameters)
 
         def draw(index: Index) -> Atom:
-            return _draw(trace, routine, dtype, *(arrays.read(trace, x, index) for x in parameters))
+            values = [arrays.read(trace, x, index) for x in parameters]
+            if name not in COUNTS:
+                return _draw(trace, routine, FLOAT64, *values)
+            if name in ("poisson", "binomial"):
+                _check_count(trace, values[0])
+            count = _draw(trace, routine, INT64, *values)
+            _check_count(trace, count)
+            return trace.cast(count, dtype)
 
         return sampled(trace, dtype, shape_to_draw(trace, size, *parameters), draw, kind)
 
@@ -166,13 +183,14 @@ def _rows(
 def _multinomial(
     trace: Trace, generator: Value, n: Value, pvals: Floats, size: Value = None
 ) -> Value:
-    trials = trace.narrowed(_trials(trace, n))
+    trials, dtype = trace.narrowed(_trials(trace, n)), count_dtype(trace)
     if not isinstance(trials, Array) or trials.shape:
         raise Unsupported("In a kernel, `multinomial` takes one number of trials")
 
     def row() -> Value:
         require(trace, "pvals", [PROBABILITY], pvals)
         require(trace, "n", [NON_NEGATIVE], trials)
+        _check_count(trace, element(trace, trials, ()))
         last = pvals.size - 1
         leading = Array(pvals.buffer, (last,), pvals.strides, pvals.offset)
         total = arrays.fold(trace, np.add, leading, np.float64(0))
@@ -190,11 +208,11 @@ def _multinomial(
             )
             left.add(trace.op("neg", taken.get()))
             rest.add(trace.op("neg", chance))
-            return taken.get()
+            return trace.cast(taken.get(), dtype)
 
-        return storage.build(trace, INT64, pvals.shape, count)
+        return storage.build(trace, dtype, pvals.shape, count)
 
-    return _rows(trace, size, INT64, pvals, row)
+    return _rows(trace, size, dtype, pvals, row)
 
 
 @method("dirichlet", Generator)

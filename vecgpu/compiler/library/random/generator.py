@@ -12,7 +12,7 @@ import numpy as np
 
 from vecgpu.compiler import ir
 from vecgpu.compiler.diagnostics import Unsupported
-from vecgpu.compiler.ir import FLOAT32, FLOAT64, INT64, UINT64, Atom, Var
+from vecgpu.compiler.ir import FLOAT32, FLOAT64, INT64, LONG, UINT64, Atom, Var
 from vecgpu.compiler.library.arguments import Case, Known, extent_for, known_dtype
 from vecgpu.compiler.library.entries import implements, method, replaces
 from vecgpu.compiler.numeric import arrays, bounded, ufuncs
@@ -63,6 +63,10 @@ def drawn(trace: Trace, op: str, dtype: DType, *args: Atom) -> Var:
 def is_legacy(trace: Trace) -> bool:
     """Whether draws now come from a `RandomState`, which shares this code."""
     return trace.words is not None and trace.words.kind == "Twister"
+
+
+def count_dtype(trace: Trace) -> DType:
+    return LONG if is_legacy(trace) else INT64
 
 
 def sampler(trace: Trace, name: str) -> str:
@@ -175,7 +179,7 @@ def _integers(
     dtype: Value = np.int64,
     endpoint: Known[bool] = False,
 ) -> Value:
-    chosen = known_dtype(trace, dtype)
+    chosen = count_dtype(trace) if dtype is int else known_dtype(trace, dtype)
     if chosen.kind == "f" or chosen == UINT64:
         raise Unsupported(f"Kernels cannot draw integers of dtype {chosen}", "Use `.astype`")
     bits = 1 if chosen.kind == "b" else 8 * chosen.itemsize

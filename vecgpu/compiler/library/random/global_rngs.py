@@ -14,7 +14,7 @@ import numpy as np
 from gymnasium import spaces
 
 from vecgpu.compiler.library.entries import refuse, replaces
-from vecgpu.compiler.library.random.distributions import DISTRIBUTIONS
+from vecgpu.compiler.library.random.distributions import COUNTS, DISTRIBUTIONS
 from vecgpu.compiler.library.random.generator import Generator
 
 
@@ -40,7 +40,13 @@ def uniform(generator: Generator, low: Any = 0.0, high: Any = 1.0, size: Any = N
 def randint(
     generator: Generator, low: Any, high: Any = None, size: Any = None, dtype: Any = int
 ) -> Any:
-    return generator.integers(low, high, size, dtype)
+    drawn = generator.integers(low, high, size, np.long if dtype is int else dtype)
+    return int(drawn) if dtype is int and not isinstance(drawn, np.ndarray) else drawn
+
+
+def _in_longs(drawn: Any) -> Any:
+    """The dtype of a `RandomState`'s counts."""
+    return np.asarray(drawn, dtype=np.long) if isinstance(drawn, np.ndarray) else drawn
 
 
 @replaces(np.random, "choice")
@@ -50,7 +56,13 @@ def choice(
     chosen = generator.choice(a, size, replace, p)
     if size is None and isinstance(chosen, np.ndarray):
         raise ValueError("a must be 1-dimensional")
-    return chosen
+    return _in_longs(chosen) if isinstance(a, int | np.integer) else chosen
+
+
+@replaces(np.random, "permutation")
+def permutation(generator: Generator, x: Any) -> Any:
+    drawn = generator.permutation(x)
+    return _in_longs(drawn) if isinstance(x, int | np.int8 | np.int16 | np.int32) else drawn
 
 
 @replaces(np.random, "randn")
@@ -59,8 +71,11 @@ def randn(generator: Generator, *shape: int) -> Any:
 
 
 def _namesake(name: str) -> Callable[..., Any]:
+    is_count = name in (*COUNTS, "multinomial")
+
     def draw(generator: Generator, *args: Any, **kwargs: Any) -> Any:
-        return getattr(generator, name)(*args, **kwargs)
+        drawn = getattr(generator, name)(*args, **kwargs)
+        return _in_longs(drawn) if is_count else drawn
 
     return draw
 
@@ -68,7 +83,7 @@ def _namesake(name: str) -> Callable[..., Any]:
 for _name in (
     *DISTRIBUTIONS,
     *("standard_normal", "standard_exponential", "multivariate_normal", "multinomial", "dirichlet"),
-    *("shuffle", "permutation"),
+    "shuffle",
 ):
     replaces(np.random, _name)(_namesake(_name))
 

@@ -21,6 +21,7 @@ from vecgpu.compiler.library.random.distributions import tolerance
 from vecgpu.compiler.library.random.generator import (
     Constraint,
     Generator,
+    count_dtype,
     drawn,
     is_legacy,
     require,
@@ -86,8 +87,10 @@ def _permutation(trace: Trace, generator: Value, x: Case, axis: Value = 0) -> Va
         along = known_axis(trace, axis, len(extent.capacity))
         return taken(trace, array, _permutation_of(trace, extent.along([along])), along)
 
-    is_count = issubclass(kind_of(x), int | np.integer)
-    return with_any_arrays(trace, of_array, arange(trace, x) if is_count else x)
+    if issubclass(kind := kind_of(x), int | np.integer):
+        dtype = np.result_type(0 if issubclass(kind, int) else kind, count_dtype(trace))
+        x = arange(trace, x, dtype=None if dtype == INT64 else dtype)
+    return with_any_arrays(trace, of_array, x)
 
 
 @method("shuffle", Generator)
@@ -154,8 +157,14 @@ def _choice(
     def of_count(count: Value) -> Value:
         if issubclass(kind_of(count), float | np.floating):
             trace.throw(ValueError, "a must be a sequence or an integer")
-        chosen = places(atom_of(to_index(trace, count)))
-        return chosen if size is not None else number(arrays.read(trace, chosen, ()), int)
+        population, dtype = atom_of(to_index(trace, count)), count_dtype(trace)
+        if dtype != INT64:
+            is_vast = trace.op("lt", 2**31, population)
+            trace.fault_if(is_vast, ValueError, f"high is out of bounds for {dtype}")
+        chosen = places(population)
+        if size is None:
+            return number(arrays.read(trace, chosen, ()), int)
+        return chosen if dtype == INT64 else arrays.new_any_array(trace, chosen, dtype)
 
     if is_number(a):
         return of_count(a)

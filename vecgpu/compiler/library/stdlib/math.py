@@ -12,7 +12,7 @@ import numpy as np
 from vecgpu.compiler.ir import Atom
 from vecgpu.compiler.library.arguments import Case
 from vecgpu.compiler.library.entries import converting, defines, implements
-from vecgpu.compiler.numeric import ufuncs
+from vecgpu.compiler.numeric import measured, ufuncs
 from vecgpu.compiler.numeric.casts import require_number, to_float, to_int
 from vecgpu.compiler.objects.operators import DIV, operate
 from vecgpu.compiler.tracing.storage import atom_of
@@ -71,7 +71,7 @@ def _scaled(factor: float, trace: Trace, x: Value, /) -> Value:
 
 
 for _name in (
-    *("sqrt", "log2", "log10", "log1p", "erf", "erfc"),
+    *("sqrt", "log10", "log1p", "erf", "erfc"),
     *("asin", "acos", "atan", "tanh", "asinh", "acosh", "atanh"),
 ):
     implements(getattr(math, _name))(partial(_unary, _name, False))
@@ -97,6 +97,20 @@ def _log(trace: Trace, x: Value, base: Value = None, /) -> Value:
     if base is None:
         return result
     return operate(trace, DIV, result, _unary("log", False, trace, base))
+
+
+@implements(math.log2)
+def _log2(trace: Trace, x: Value, /) -> Value:
+    op, whole = trace.op, _double(trace, x)
+    usual = _checked(trace, "log2", whole)
+    if not measured.log2_is_a_ratio():
+        return usual
+    # Python takes out the power of two that leaves a rest between 1 and the number.
+    power = op("floor", atom_of(usual))
+    power = trace.select(op("lt", whole, op("exp2", power)), op("sub", power, 1), power)
+    power = trace.select(op("lt", whole, 1), op("add", power, 1), power)
+    rest = op("div", op("log", op("div", whole, op("exp2", power))), math.log(2))
+    return number(trace.select(trace.is_finite(whole), op("add", rest, power), whole), float)
 
 
 @implements(math.pow)
