@@ -8,6 +8,8 @@ import sys
 import gymnasium
 import pytest
 
+from tests.scripts import ROOT
+from tests.systems import posix_only
 from vecgpu.cli import main, timing
 from vecgpu.kernel.backend import build
 
@@ -200,6 +202,14 @@ def test_a_reader_that_leaves_gets_no_traceback(unbuffered, monkeypatch):
     assert (run.returncode, run.stderr) == (141, b"")
 
 
+def test_source_prints_whatever_the_outputs_encoding(tmp_path, monkeypatch):
+    env = "class Tilt(Base):\n    def push(self, action):\n        return action / 2  # \u03b8\n"
+    (tmp_path / "tilt.py").write_text(f"from tests.kernel.envs import Base\n{env}", "utf-8")
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
+    command = [sys.executable, "-m", "vecgpu", "source", f"{tmp_path / 'tilt.py'}:Tilt"]
+    assert rb"# \u03b8" in subprocess.check_output(command, cwd=ROOT)
+
+
 def test_an_envs_own_broken_pipe_keeps_its_traceback(vecgpu):
     with pytest.raises(BrokenPipeError):
         vecgpu("source", "cli_envs:fail", "error=BrokenPipeError")
@@ -212,6 +222,7 @@ def test_a_fault_within_the_constructor_keeps_its_traceback(vecgpu, env):
         vecgpu("source", env, "speed=high")
 
 
+@posix_only
 def test_doctor_measures_a_cache_whose_files_come_and_go(vecgpu, tmp_path, monkeypatch):
     (tmp_path / "listed, and then renamed").symlink_to("nothing")
     (tmp_path / "entry").write_bytes(bytes(1 << 19))
@@ -223,7 +234,7 @@ def test_doctor_measures_a_cache_whose_files_come_and_go(vecgpu, tmp_path, monke
 def test_doctor_says_that_the_cache_cannot_be_written(vecgpu, monkeypatch):
     monkeypatch.setenv("VECGPU_CACHE_DIR", "cli_envs.py/cache")
     monkeypatch.setenv("CXX", "nothing")
-    assert "cli_envs.py/cache cannot be written" in vecgpu("doctor")[1]
+    assert f"cli_envs.py{os.sep}cache cannot be written" in vecgpu("doctor")[1]
 
 
 @pytest.mark.parametrize(
@@ -231,13 +242,13 @@ def test_doctor_says_that_the_cache_cannot_be_written(vecgpu, monkeypatch):
     [
         ("nothing", "CXX is nothing. Correct it"),
         ('"g++', "CXX is not a command"),
-        ("false", "its exit status is 1"),
-        ("./orphan", "orphan does not start"),
+        (f'"{sys.executable}" -c exit(1)', "its exit status is 1"),
+        ("./orphan.exe", "orphan.exe does not start"),
     ],
 )
 def test_doctor_says_what_is_wrong_with_cxx(vecgpu, folder, compiler, cause, monkeypatch):
-    (folder / "orphan").write_text("#!/no/such/shell\n")
-    (folder / "orphan").chmod(0o755)
+    (folder / "orphan.exe").write_text("#!/no/such/shell\n")
+    (folder / "orphan.exe").chmod(0o755)
     monkeypatch.setenv("CXX", compiler)
     status, output, _ = vecgpu("doctor")
     assert (status, cause in output) == (1, True)
@@ -252,6 +263,7 @@ def test_doctor_names_what_it_found():
     assert {"Cache", "GPU", "CuPy"} <= found.keys()
 
 
+@posix_only
 def test_doctor_says_how_to_get_what_is_missing(vecgpu, tmp_path, monkeypatch):
     smi = tmp_path / "nvidia-smi"
     smi.write_text('#!/bin/sh\n[ "$1" ] && echo "A card, 8 MiB" || echo "CUDA Version: 12.4"\n')

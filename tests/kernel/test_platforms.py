@@ -111,7 +111,7 @@ class Decays(Noisy):
 def test_kernels_and_learners_build_for_other_systems(machine, system, target, imported):
     texts = {
         b"exp": make(Decays)._engine.recompiler.kernel.source.text,
-        b"expf": simd_learner._source(ppo_of("CartPole-v1").rollout),
+        b"expf": simd_learner._source(ppo_of("CartPole-v1").rollouts[0]),
     }
     zig = sys.executable, "-m", "ziglang", "cc", "-target", f"{machine}-{target}"
     flags = [flag for flag in build.FLAGS if "native" not in flag]
