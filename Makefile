@@ -14,8 +14,8 @@ PYTEST := VECGPU_CACHE_DIR=$(KERNELS) OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE=
 CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: *\(1[23]\).*/\1/p')
 comma := ,
 
-.PHONY: run bench test test-slow test-oldest test-arm lint docs gpu-wheels gpu gpu-present \
-	gpu-test gpu-sanitize gpu-bench gpu-bench-headline gpu-bench-train gpu-bench-large
+.PHONY: run bench test test-slow test-oldest test-arm test-windows lint docs gpu-wheels gpu \
+	gpu-present gpu-test gpu-sanitize gpu-bench gpu-bench-headline gpu-bench-train gpu-bench-large
 
 run: $(VENV)/installed
 	$(BIN)/python benchmarks/run.py --quick $(if $(CUDA),--device auto)
@@ -39,10 +39,15 @@ test-oldest: $(VENV)/installed-dev
 test-arm:
 	.ci/arm
 
+test-windows: $(VENV)/installed-dev
+	.ci/windows -m pytest @tests/platforms.txt
+
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	PYTHONPATH=$(NEWEST) $(BIN)/mypy
+	for system in linux win32 darwin; do \
+		PYTHONPATH=$(NEWEST) $(BIN)/mypy --platform $$system --cache-dir .mypy_cache/$$system || exit; \
+	done
 	$(BIN)/lint-imports
 
 docs: $(VENV)/installed-dev
@@ -117,7 +122,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/installed: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet $(TORCH) --editable '.[torch,bench$(if $(CUDA),$(comma)cuda$(CUDA))]'
+	$(BIN)/pip install --quiet $(TORCH) --editable '.[torch$(if $(CUDA),$(comma)cuda$(CUDA))]'
 	touch $@
 
 # The tests read CuPy's signatures even where there is no GPU.
