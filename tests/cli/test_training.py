@@ -1,6 +1,8 @@
 """`vecgpu train` and `vecgpu evaluate`."""
 
+import os
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -30,9 +32,9 @@ def test_a_class_leaves_a_policy_a_curve_and_a_video(vecgpu, tmp_path):
 
 def test_each_run_has_a_new_folder_unless_one_is_named(vecgpu):
     run = "train", "tests.training.envs:Queue", "num_envs=8"
-    assert "runs/Queue-1/" in vecgpu(*run, "steps=1")[1]
+    assert f"{Path('runs/Queue-1')}{os.sep}" in vecgpu(*run, "steps=1")[1]
     output = vecgpu(*run, "steps=1")[1]
-    assert "runs/Queue-2/" in output and "No video" in output
+    assert f"{Path('runs/Queue-2')}{os.sep}" in output and "No video" in output
     output = vecgpu(*run, "steps=200", "run_dir=runs/Queue-1")[1]
     assert "Resuming" in output and "256 steps" in output
 
@@ -65,6 +67,6 @@ def test_mistakes_need_no_traceback(vecgpu, arguments, message, tmp_path):
 def test_a_game_is_trained_and_played_against_an_opponent(vecgpu):
     game = "tests.training.games:Nim", "opponent=random", "vectorization_mode=sync"
     status, output, errors = vecgpu("train", *game, "steps=1")
-    assert status == 0 and "runs/Nim-1/video.mp4" in output and "player_1" in errors
+    assert status == 0 and str(Path("runs/Nim-1/video.mp4")) in output and "player_1" in errors
     status, output, _ = vecgpu("evaluate", "runs/Nim-1", *game)
     assert status == 0 and "as player_1" in output and "draws 0.0%" in output

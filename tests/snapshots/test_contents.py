@@ -4,7 +4,6 @@ import copy
 import itertools
 import os
 import pickle
-import signal
 import sys
 import threading
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import psutil
 import pytest
 from gymnasium.utils import EzPickle
 
@@ -232,7 +232,7 @@ def test_a_damaged_pickle_changes_no_worker():
 def test_a_snapshot_replaces_a_dead_worker():
     with running(Juggler, "async", num_workers=2) as envs:
         snapshot, expected = envs.state_dict(), play(envs)
-        os.kill(envs.apply(lambda env: os.getpid(), 0)[0], signal.SIGKILL)
+        psutil.Process(envs.apply(lambda env: os.getpid(), 0)[0]).kill()
         with pytest.raises(vecgpu.WorkerError):
             play(envs)
         envs.load_state_dict(snapshot)

@@ -1,8 +1,10 @@
 """Calling a policy, its torch module, and its file."""
 
 import json
+import os
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import gymnasium as gym
@@ -178,11 +180,20 @@ def test_a_later_format_asks_for_an_upgrade(tmp_path):
 
 def test_a_failed_save_leaves_the_old_file(cartpole, queue, tmp_path, monkeypatch):
     cartpole.save(tmp_path / "policy")
-    monkeypatch.setattr("os.fsync", lambda _: open(tmp_path))  # noqa: SIM115
-    with pytest.raises(IsADirectoryError):
+    monkeypatch.setattr("os.fsync", lambda _: os.close(-1))
+    with pytest.raises(OSError):
         queue.save(tmp_path / "policy")
     assert [path.name for path in tmp_path.iterdir()] == ["policy"]
     assert vecgpu.Policy.load(tmp_path / "policy").action_space == cartpole.action_space
+
+
+def test_a_save_outlasts_a_reader_of_the_old_file(cartpole, queue, tmp_path):
+    cartpole.save(tmp_path / "policy")
+    loaded = vecgpu.Policy.load(tmp_path / "policy")
+    threading.Timer(0.1, (tmp_path / "policy").open("rb").close).start()
+    queue.save(tmp_path / "policy")
+    assert vecgpu.Policy.load(tmp_path / "policy").action_space == queue.action_space
+    assert loaded.action_space == cartpole.action_space != queue.action_space
 
 
 @pytest.mark.parametrize(

@@ -330,7 +330,7 @@ import os, sys, vecgpu
 kill = lambda update: update.steps < 30_000 or os.kill(os.getpid(), 9)
 vecgpu.train("Pendulum-v1", 40_000, seed=0, run_dir=sys.argv[1], callback=kill, progress=False)
 """
-    assert subprocess.run([sys.executable, "-c", code, tmp_path], check=False).returncode == -9
+    assert abs(subprocess.call([sys.executable, "-c", code, tmp_path])) == 9
     starts = []
     policy = train("Pendulum-v1", steps=40_000, run_dir=tmp_path, callback=starts.append)
     assert starts[0].steps == 2048
