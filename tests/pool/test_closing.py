@@ -85,7 +85,7 @@ def test_the_envs_before_a_constructor_that_raises_are_closed(tmp_path):
 def test_close_gives_up_shared_memory_and_results_stay_readable(copy):
     def held():
         maps = Path("/proc/self/maps").read_text() if psutil.LINUX else ""
-        return open_handles(), maps.count("memfd:vecgpu")
+        return open_handles(), maps.count(" rw-s ")
 
     gc.collect()
     before = held()

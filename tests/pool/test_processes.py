@@ -123,7 +123,7 @@ def test_nothing_outlives_the_caller(tmp_path, ending, start_method, paths):
     script = f"""
         import os, signal, sys, threading, time, vecgpu
         from tests.pool.envs import Moody, acts
-        assert hasattr(os, "memfd_create") == {psutil.LINUX and not paths}
+        assert hasattr(os, "sched_getaffinity") == {psutil.LINUX and not paths}
         signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
         envs = vecgpu.make_vec(
             Moody, 2, "async", num_workers=2, start_method={start_method!r}, marks=sys.argv[1]

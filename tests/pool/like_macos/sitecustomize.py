@@ -3,4 +3,5 @@
 import fcntl
 import os
 
-del fcntl.F_SETSIG, os.memfd_create, os.waitid, os.sched_getaffinity
+del fcntl.F_SETSIG, os.waitid, os.sched_getaffinity
+vars(os).pop("memfd_create", None)  # conda's Python lacks it anyway
