@@ -226,7 +226,7 @@ def test_kernel_mode_raises_instead_and_closes_what_it_built():
 
 def test_without_a_compiler_the_default_mode_warns_and_keeps_the_results(monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
-    with pytest.warns(vecgpu.FallbackWarning, match=r'"sync".*Install g\+\+'):
+    with pytest.warns(vecgpu.FallbackWarning, match=r'"sync".*pip install ziglang'):
         envs = vecgpu.make_vec("CartPole-v1", 2)
     assert_same(envs.reset(seed=0), gym.make_vec("CartPole-v1", 2, "sync").reset(seed=0))
 
