@@ -104,7 +104,7 @@ def bulk_draws(rng):
         "narrow normal": rng.standard_normal(n, np.float32),
         "exponential": rng.standard_exponential(n),
         "narrow exponential": rng.standard_exponential(n, np.float32),
-        "poisson": rng.poisson([0.3, 9.9, 10, 47.5, 1e6], (n, 5)),
+        "poisson": rng.poisson([0.3, 9.9, 10, 47.5, 1e6, 1e15], (n, 6)),
         "binomial": rng.binomial([9, 60, 61, 400, 3000, 10**9], [[0.03], [0.5], [0.8]], (n, 3, 6)),
         "gamma": rng.gamma([0.01, 0.7, 1, 1.01, 30], 2, (n, 5)),
         "beta": rng.beta([1e-200, 0.002, 0.5, 3], [1e-190, 0.001, 1, 0.5], (n, 4)),

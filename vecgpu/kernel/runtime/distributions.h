@@ -197,6 +197,18 @@ VG_INLINE f64 log_factorial(i64 k) {
   return result;
 }
 
+// The logarithm of a count's probability. Its terms cancel for a vast mean, so from NumPy 2.6 on
+// a Generator expands them around the mean (Loader, 2002).
+VG_INLINE f64 log_poisson(f64 k, f64 mean) {
+  const f64 gap = k - mean, ratio = gap / (k + mean);
+  if (VG_LEGACY || VG_NUMPY < 206 || k < 500 || op::abs(ratio) >= 0.1) {
+    return mul_add(k, op::log(mean), -mean) - log_factorial(i64(k));
+  }
+  f64 deviance = gap * ratio, term = 2 * k * ratio;
+  for (int odd = 3; odd < 20; odd += 2) deviance += (term *= ratio * ratio) / odd;
+  return (1 / (360 * k * k) - 1.0 / 12) / k - deviance - 0.5 * (1.8378770664093453 + op::log(k));
+}
+
 VG_OUTLINE i64 poisson(Generator g, f64 mean) {
   if (mean == 0) return 0;
   if (mean < 10) {
@@ -214,7 +226,7 @@ VG_OUTLINE i64 poisson(Generator g, f64 mean) {
     if (margin >= 0.07 && v <= 0.9277 - 3.6224 / (b - 2)) return i64(guess);
     const f64 height =
         op::log(v) + op::log(1.1239 + 1.1328 / (b - 3.4)) - op::log(a / (margin * margin) + b);
-    if (height <= mul_add(guess, op::log(mean), -mean) - log_factorial(i64(guess))) return i64(guess);
+    if (height <= log_poisson(guess, mean)) return i64(guess);
   }
 }
 
@@ -311,7 +323,7 @@ VG_OUTLINE i64 binomial(Generator g, i64 n, f64 p) {
   return n == 0 || p == 0 ? 0 : binomial_of<VG_NUMPY>(g, n, p);
 }
 
-// A RandomState's own is frozen, and draws even for a certain result. Its multinomial uses the other.
+// A RandomState's own is frozen, and draws even for a certain result.
 VG_OUTLINE i64 frozen_binomial(Generator g, i64 n, f64 p) { return binomial_of<116>(g, n, p); }
 
 }  // namespace VG_FAMILY

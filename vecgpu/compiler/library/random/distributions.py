@@ -33,6 +33,8 @@ from vecgpu.compiler.tracing.trace import Trace
 from vecgpu.compiler.values.kinds import Array, Value, number
 
 _LARGEST_POISSON_MEAN = 2.0**63 - 10 * 2.0**31.5
+# From then on, a `RandomState` draws its multinomials with its own binomial.
+_FROZEN_MULTINOMIAL = np.lib.NumpyVersion(np.__version__) >= "2.5.0.dev0"
 _LARGEST_NARROW_COUNT = 2**31 - 2**20
 
 
@@ -201,11 +203,11 @@ def _multinomial(
         def count(index: Index) -> Atom:
             chance, taken = element(trace, pvals, index), Register(trace, left.get())
             share = trace.op("div", chance, rest.get())
-            when(
-                trace,
-                trace.op("lt", index[0], last),
-                lambda: taken.set(_draw(trace, "binomial", INT64, left.get(), share)),
-            )
+            routine, draws = "binomial", trace.op("lt", index[0], last)
+            if is_legacy(trace) and _FROZEN_MULTINOMIAL:
+                goes_on = trace.any(trace.op("eq", index[0], 0), trace.op("lt", 0, left.get()))
+                routine, draws = "frozen_binomial", trace.all(draws, goes_on)
+            when(trace, draws, lambda: taken.set(_draw(trace, routine, INT64, left.get(), share)))
             left.add(trace.op("neg", taken.get()))
             rest.add(trace.op("neg", chance))
             return trace.cast(taken.get(), dtype)
