@@ -92,4 +92,4 @@ SMALL = {
 
 LARGE = {"long lists": rows("len(x := np.argwhere(a > 0).tolist()), x[-1]", "i8[6,6]")}
 
-INDIRECT = {"_approximate", "_get", "_needs_characters", "_put", "leave_to_python_if"}
+INDIRECT = {"_approximate", "_fma", "_get", "_needs_characters", "_put", "leave_to_python_if"}
