@@ -62,5 +62,6 @@ def orders_zeros(extreme: np.ufunc, dtype: np.dtype[Any]) -> bool:
 @functools.cache
 def wraps_negative(source: np.dtype[Any], target: np.dtype[Any]) -> bool:
     """Whether a cast of -1.0 gives the bits of -1. On Arm, some of NumPy's loops give 0."""
-    row = np.full(67, -1, source)
-    return all((x.astype(target) == np.int8(-1).astype(target)).all() for x in (row, row[::2]))
+    row, wrapped = np.full(67, -1, source), np.int8(-1).astype(target)
+    with np.errstate(invalid="ignore"):
+        return all((x.astype(target) == wrapped).all() for x in (row, row[::2]))
