@@ -11,6 +11,7 @@ import vecgpu
 from tests.kept_kernels import cache_for_one_run
 from tests.kernel.envs import Base
 from tests.parity import assert_kernel_matches
+from tests.systems import posix_only
 from vecgpu.kernel import recompile
 from vecgpu.kernel.backend import build, cache
 
@@ -134,3 +135,9 @@ def test_each_run_of_the_tests_compares_the_kernels_that_it_keeps(tmp_path, buil
         with cache_for_one_run(kept=tmp_path):
             vecgpu.make_vec(Base, 3, "kernel")
     assert (len(builds), len(comparisons)) == (1, 3)
+
+
+@posix_only
+def test_only_its_owner_can_read_an_entry(tmp_path, monkeypatch):
+    monkeypatch.setenv("VECGPU_CACHE_DIR", str(tmp_path))
+    assert cache.add("key", b"a trace").stat().st_mode & 0o777 == 0o600

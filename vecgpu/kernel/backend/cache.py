@@ -46,7 +46,9 @@ def _try_to_write_in(folder: Path) -> None:
 
 
 def _partial_file(folder: Path, contents: bytes) -> Path:
+    """Not by `tempfile`, which on Windows keeps trying in a folder that cannot be written."""
     path = folder / f"partial{uuid.uuid4().hex}"
+    path.touch(0o600, exist_ok=False)
     path.write_bytes(contents)
     return path
 
