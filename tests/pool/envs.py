@@ -163,7 +163,7 @@ class Diarist(Scripted):
 
     def __init__(self, folder):
         super().__init__()
-        self.path, self.entries = Path(folder, "diary"), []
+        self.path, self.entries = Path(folder, f"diary {os.getpid()}"), []
 
     def step(self, action):
         self.entries.append("step ")

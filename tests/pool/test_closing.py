@@ -10,7 +10,7 @@ import pytest
 import vecgpu
 from tests.pool.envs import Diarist, Moody, acts
 from tests.pool.test_processes import start, wait_until
-from tests.systems import IS_WINDOWS, open_handles
+from tests.systems import IS_WINDOWS
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning"),
@@ -22,6 +22,10 @@ ENDINGS = {
     "raises": "run(); 1 / 0",
     "in a child": "child = get_context(METHOD).Process(target=run); child.start(); child.join()",
 }
+
+
+def diaries(folder):
+    return "".join(path.read_text() for path in folder.glob("diary*"))
 
 
 @pytest.mark.parametrize("ending", ENDINGS)
@@ -41,7 +45,7 @@ def test_a_pool_that_is_open_at_exit_closes_its_envs(tmp_path, ending):
     """
     _, errors = start(tmp_path, script).communicate(timeout=120)
     assert errors.count("Traceback") == (ending == "raises")
-    assert (tmp_path / "diary").read_text() == "step close " * 3
+    assert diaries(tmp_path) == "step close " * 3
 
 
 @pytest.mark.parametrize("mode", ["async", "ray"])
@@ -54,7 +58,7 @@ def test_a_collected_pool_closes_its_envs(request, tmp_path, mode):
     envs.cycle = envs
     del envs
     gc.collect()
-    assert (tmp_path / "diary").read_text() == "step close " * 2
+    assert diaries(tmp_path) == "step close " * 2
 
 
 @pytest.mark.parametrize("start_method", ["spawn", "fork"])
@@ -78,14 +82,14 @@ def test_files_that_no_env_closes_are_complete(make_async, tmp_path, start_metho
 def test_the_envs_before_a_constructor_that_raises_are_closed(tmp_path):
     with pytest.raises(ZeroDivisionError):
         vecgpu.make_vec([lambda: Diarist(tmp_path), lambda: 1 / 0], 2, "async", num_workers=1)
-    assert (tmp_path / "diary").read_text() == "close "
+    assert diaries(tmp_path) == "close "
 
 
 @pytest.mark.parametrize("copy", [True, False])
 def test_close_gives_up_shared_memory_and_results_stay_readable(copy):
     def held():
         maps = Path("/proc/self/maps").read_text() if psutil.LINUX else ""
-        return open_handles(), maps.count(" rw-s ")
+        return psutil.POSIX and psutil.Process().num_fds(), maps.count(" rw-s ")
 
     gc.collect()
     before = held()
@@ -94,7 +98,7 @@ def test_close_gives_up_shared_memory_and_results_stay_readable(copy):
     want = pids.tolist(), infos["draw"].tolist()
     assert held()[1] > before[1] or not psutil.LINUX
     envs.close()
-    assert held() == before or IS_WINDOWS  # where a mapping keeps its handle
+    assert held() == before
     assert "draw" in envs.info_space.spaces
     del envs
     assert (pids.tolist(), infos["draw"].tolist()) == want

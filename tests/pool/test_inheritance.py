@@ -1,6 +1,7 @@
 """What the caller has set in modules, classes and plain objects, as the workers see it."""
 
 import functools
+import importlib
 import sys
 import threading
 import types
@@ -16,6 +17,7 @@ from tests.pool import knobs, late_knobs, tuned
 from tests.pool.envs import Moody, Scripted, acts
 from tests.pool.tuned import Tuned
 from tests.systems import posix_only
+from vecgpu.pool.reach import is_installed
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 
@@ -224,3 +226,11 @@ def test_worlds_see_the_same(tune):
         seen = envs.reset()[0]["a"]
     assert seen[:, 0].tolist() == [2, 2]
     assert seen[0, 1] != seen[1, 1]
+
+
+@pytest.mark.parametrize("name", ["logging", "unicodedata", "select", "_ctypes"])
+def test_pythons_own_modules_are_not_taken_for_the_users(name, monkeypatch):
+    module = importlib.import_module(name)
+    if hasattr(module, "__file__"):  # on Windows, Python 3.10 imports from "lib", not "Lib"
+        monkeypatch.setattr(module, "__file__", module.__file__.replace("\\Lib\\", "\\lib\\"))
+    assert is_installed(name)

@@ -1,9 +1,11 @@
 """How workers start, what they hold, and how they end."""
 
+import contextlib
 import gc
 import multiprocessing
 import os
 import signal
+import socket
 import subprocess
 import sys
 import textwrap
@@ -22,7 +24,7 @@ import torch
 import vecgpu
 from tests.parity import assert_same, run_side_by_side
 from tests.pool.envs import Moody, acts
-from tests.systems import IS_WINDOWS, open_handles, posix_only
+from tests.systems import IS_WINDOWS, posix_only
 from vecgpu.core.machine import usable_cores
 from vecgpu.pool.messages import Channel
 
@@ -155,7 +157,7 @@ def test_nothing_outlives_the_caller(tmp_path, ending, start_method, paths):
 
 def test_closing_reaches_every_env_and_frees_everything(tmp_path):
     gc.collect()
-    descriptors = open_handles()
+    descriptors = psutil.POSIX and psutil.Process().num_fds()
     envs = vecgpu.make_vec(Moody, 5, "async", marks=tmp_path)
     pids = envs.reset()[0].tolist()
     envs.close()
@@ -163,7 +165,26 @@ def test_closing_reaches_every_env_and_frees_everything(tmp_path):
     assert not any(map(psutil.pid_exists, pids))
     del envs
     gc.collect()
-    assert open_handles() == descriptors
+    assert IS_WINDOWS or psutil.Process().num_fds() == descriptors
+
+
+@pytest.mark.skipif(not IS_WINDOWS, reason="elsewhere, descriptors are counted")
+def test_pools_give_their_handles_back():
+    def highest_handle():
+        """A new one takes a free place in the table. Wine cannot count them."""
+        gc.collect()
+        with contextlib.ExitStack() as stack:
+            return max(stack.enter_context(socket.socket()).fileno() for _ in range(500))
+
+    def run_pool():
+        with vecgpu.make_vec(Moody, 1, "async") as envs:
+            envs.reset()
+
+    run_pool()  # libraries open some for themselves
+    before = highest_handle()
+    for _ in range(6):
+        run_pool()
+    assert highest_handle() - before < 6 * 4  # they are numbered in fours
 
 
 def test_a_forgotten_pool_ends_and_its_results_stay_readable():

@@ -11,6 +11,7 @@ import sysconfig
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from os.path import join, normcase
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -32,7 +33,9 @@ from vecgpu.introspect.rngs import global_rngs, is_rng
 _FRAMEWORKS = ("gymnasium.", "pettingzoo.utils.", "pettingzoo.env_registry.", "ray.", "vecgpu.")
 _BUNDLED_ENVS = ("gymnasium.envs.", "vecgpu.envs.")
 _NOT_ENTERED = (logging.Logger, logging.Handler, io.IOBase, threading.Thread, FrameType, CodeType)
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+_STANDARD_LIBRARY = tuple(
+    map(normcase, [sysconfig.get_path("stdlib"), join(sys.base_exec_prefix, "DLLs")])
+)
 
 
 class Address(NamedTuple):
@@ -240,7 +243,7 @@ def is_installed(module: str) -> bool:
         file = next(filter(None, files), None)
     if package == "__main__" or not file:
         return package in sys.stdlib_module_names and package != "__main__"
-    return "-packages" in file or file.startswith(_STANDARD_LIBRARY) or file == "built-in"
+    return "-packages" in file or normcase(file).startswith(_STANDARD_LIBRARY) or file == "built-in"
 
 
 def is_importable(module: str) -> bool:

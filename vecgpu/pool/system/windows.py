@@ -108,6 +108,7 @@ class Spawned(subprocess.Popen[bytes]):
             lifeline.send(b"!")
 
     def kill_all(self) -> None:
+        _kernel.TerminateJobObject(self._job, 0)  # a monitoring tool may have it open too
         job, self._job = self._job, HANDLE()
         if job:
             _kernel.CloseHandle(job)

@@ -62,7 +62,8 @@ def choice(
 @replaces(np.random, "permutation")
 def permutation(generator: Generator, x: Any) -> Any:
     drawn = generator.permutation(x)
-    return _in_longs(drawn) if isinstance(x, int | np.int8 | np.int16 | np.int32) else drawn
+    fits = isinstance(x, int | np.int8 | np.int16 | np.int32 | np.uint8 | np.uint16)
+    return _in_longs(drawn) if fits else drawn
 
 
 @replaces(np.random, "randn")
