@@ -6,7 +6,6 @@ import bisect
 import functools
 import math
 from collections.abc import Iterator, Mapping
-from importlib import resources
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +18,7 @@ from vecgpu.compiler.numeric.measured import numpy_fuses
 from vecgpu.compiler.tracing.captures import OPT_IN, OWN_STREAM
 from vecgpu.errors import CompileError
 from vecgpu.introspect.code import Stack
+from vecgpu.kernel.backend.build import header
 
 LAYERS = 256
 # How far a layer's threshold may be from the one that the widths imply, through rounding.
@@ -37,7 +37,7 @@ def text_for(program: Program, names: Mapping[Memory, str], cuda: bool) -> str:
     in_memory = [draw.words for draw in draws if draw.words]
     if in_memory and cuda:
         raise _only_on_cpu(program, in_memory[0].stack)
-    parts = [_header("twister.h")] if in_memory else []
+    parts = [header("twister.h")] if in_memory else []
     families = [x for x in ("draw", "legacy") if any(f"{x}::" in draw.op for draw in draws)]
     lent = {names[x.words.memory]: x.words.kind for x in draws if x.words and x.is_shared}
     return "\n".join([*parts, *map(_samplers, families), *_taking_back(lent)])
@@ -71,12 +71,7 @@ def _samplers(family: str) -> str:
             rows = ", ".join(f"{{{k}ull, {w.hex()}, {h.hex()}}}" for k, w, h in layers)
             macros[f"VG_{name.upper()}_LAYERS_{c_type(dtype).upper()}"] = rows
     lines = [f"#define {name} {value}" for name, value in macros.items()]
-    return "\n".join([*lines, _header("distributions.h"), *(f"#undef {x}" for x in macros)])
-
-
-@functools.cache
-def _header(name: str) -> str:
-    return resources.files("vecgpu.kernel").joinpath("runtime", name).read_text()
+    return "\n".join([*lines, header("distributions.h"), *(f"#undef {x}" for x in macros)])
 
 
 @functools.cache

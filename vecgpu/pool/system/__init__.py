@@ -6,8 +6,10 @@ The two modules have the same names. `posix` says what each is for.
 import sys
 
 if sys.platform == "win32":
-    from vecgpu.pool.system import windows as system
-else:
-    from vecgpu.pool.system import posix as system
+    from vecgpu.pool.system import windows
 
-__all__ = ["system"]
+    system = windows
+else:
+    from vecgpu.pool.system import posix
+
+    system = posix
