@@ -69,13 +69,17 @@ def shuffled(rng, items):
     return items
 
 
+# `randint`'s default, wherever that has 64 bits.
+WIDE = int if np.dtype(np.long).itemsize == 8 else np.int64
+
+
 def numpys_integers(rng, a):
     return {
         "unit": (rng.random(), rng.random_sample(2), rng.rand(), rng.rand(1, 2)),
         "uniform": (rng.uniform(3, -a), rng.uniform([0, 1], 4), rng.uniform(size=2)),
         "randint": (rng.randint(a + 1), rng.randint(-2, 3, size=2), rng.randint([1, 5], 6 + a)),
-        "wide": [rng.randint(top, dtype=np.int64) for top in (2**32, 2**32 + 1)],
-        "widest": (rng.randint(2**31), rng.randint(-(2**62), 2**62 + a, dtype=np.int64)),
+        "wide": [rng.randint(top, dtype=WIDE) for top in (2**32, 2**32 + 1)],
+        "widest": (rng.randint(2**31), rng.randint(-(2**62), 2**62 + a, dtype=WIDE)),
         "narrow": (rng.randint(0, 5, 7, np.uint8), rng.randint(-3, 300, 3, np.int16)),
         "bools": (rng.randint(2, size=35, dtype=bool), rng.randint(9, dtype=np.int32)),
         "choice": (rng.choice(a + 1), rng.choice([0.5, 2, a]), rng.choice(np.arange(40), 3)),

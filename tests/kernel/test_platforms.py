@@ -122,6 +122,15 @@ def test_kernels_and_learners_build_for_other_systems(machine, system, target, i
         assert (b"ucrtbase.dll" in built) == (system == "win32")
 
 
+@pytest.mark.slow
+@needs_zig
+def test_kernels_build_for_arm_linux():
+    zig = sys.executable, "-m", "ziglang", "cc", "-target", "aarch64-linux-gnu"
+    flags = *(x for x in build.FLAGS if "native" not in x), *build.system_flags("linux", True)
+    text = make(Noisy)._engine.recompiler.kernel.source.text
+    assert b"vg_step" in build._compile(zig, flags, text)
+
+
 @needs_zig
 @pytest.mark.parametrize("system", ["win32", "darwin"])
 def test_on_windows_and_macos_zig_is_used_unless_cxx_names_another(system, tmp_path, monkeypatch):

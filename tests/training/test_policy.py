@@ -181,7 +181,7 @@ def test_a_later_format_asks_for_an_upgrade(tmp_path):
 def test_a_failed_save_leaves_the_old_file(cartpole, queue, tmp_path, monkeypatch):
     cartpole.save(tmp_path / "policy")
     monkeypatch.setattr("os.fsync", lambda _: os.close(-1))
-    with pytest.raises(OSError):
+    with pytest.raises(OSError, match="Bad file descriptor"):
         queue.save(tmp_path / "policy")
     assert [path.name for path in tmp_path.iterdir()] == ["policy"]
     assert vecgpu.Policy.load(tmp_path / "policy").action_space == cartpole.action_space

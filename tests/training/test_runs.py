@@ -17,6 +17,7 @@ from tensorboardX.proto.event_pb2 import Event
 
 import vecgpu
 from tests.scripts import ROOT
+from tests.systems import IS_WINDOWS
 from tests.training import envs
 from tests.training.helpers import BRIEF, assert_same_weights, train
 from vecgpu.training import history, settings
@@ -330,7 +331,7 @@ import os, sys, vecgpu
 kill = lambda update: update.steps < 30_000 or os.kill(os.getpid(), 9)
 vecgpu.train("Pendulum-v1", 40_000, seed=0, run_dir=sys.argv[1], callback=kill, progress=False)
 """
-    assert abs(subprocess.call([sys.executable, "-c", code, tmp_path])) == 9
+    assert subprocess.call([sys.executable, "-c", code, tmp_path]) == (9 if IS_WINDOWS else -9)
     starts = []
     policy = train("Pendulum-v1", steps=40_000, run_dir=tmp_path, callback=starts.append)
     assert starts[0].steps == 2048

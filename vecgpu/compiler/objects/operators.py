@@ -185,9 +185,9 @@ def _operate(trace: Trace, op: Operator, *operands: Value) -> Value:
 
 def _of_own_kind(result: Value, operands: Operands) -> Value:
     """Where two types have one dtype, as `int32` and `intc` on Windows, a scalar keeps its own."""
-    kinds = [kind for kind in map(kind_of, operands) if issubclass(kind, np.integer)]
     if not is_number(result) or not issubclass(kind_of(result), np.integer):
         return result
+    kinds = [kind for kind in map(kind_of, operands) if issubclass(kind, np.integer)]
     own = next((kind for kind in kinds if np.dtype(kind) == kind_of(result)), kind_of(result))
     return result if own is kind_of(result) else number(atom_of(result), own)
 
